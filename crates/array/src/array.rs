@@ -1,0 +1,162 @@
+use std::fmt;
+
+use keyfold_backend::{Buffer, DType, Device, with_element};
+use smallvec::SmallVec;
+
+use crate::device::default_device;
+use crate::graph::Tracer;
+
+pub(crate) type Shape = SmallVec<[usize; 4]>;
+
+/// All that is known of an array while it is traced.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Type {
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+impl Type {
+    #[inline]
+    pub fn new(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: Shape::from_slice(shape) }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// With one more axis, of `len`, in front.
+    pub fn stacked(&self, len: usize) -> Self {
+        Self::new(self.dtype, &[&[len], &self.shape[..]].concat())
+    }
+
+    /// Without the first axis.
+    pub fn row(&self) -> Self {
+        Self::new(self.dtype, &self.shape[1..])
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+/// An immutable array of any shape and [`DType`]. A clone is cheap, since it shares the memory.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let x = Array::from([[1.0, 2.0], [3.0, 4.0]]);
+/// let y = x.at(s![0, 0]).set(10.0);
+/// assert_eq!((&x + &y).sum_axis(1), Array::from([15.0, 14.0]));
+/// assert_eq!(x.get(s![0, 0]).item::<f32>(), 1.0);
+/// ```
+///
+/// An element cannot be assigned to:
+///
+/// ```compile_fail,E0608
+/// # use keyfold_array::prelude::*;
+/// let mut x = Array::arange(10);
+/// x[0] = 10;
+/// ```
+///
+/// Inside a transformation such as [`jit`](crate::jit), an array is *traced*: it has a shape and a
+/// type, but no values to read. `==` compares shapes, types and all values; [`Array::equal`]
+/// compares element by element.
+#[derive(Clone)]
+#[must_use = "arrays are immutable, so an operation's only effect is its result"]
+pub struct Array {
+    pub(crate) ty: Type,
+    pub(crate) device: Device,
+    pub(crate) data: Data,
+}
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    /// In row-major order.
+    Values(Buffer),
+    Traced(Tracer),
+}
+
+impl Array {
+    #[inline]
+    pub(crate) fn from_buffer(values: Buffer, shape: &[usize]) -> Self {
+        let ty = Type::new(values.dtype(), shape);
+        debug_assert_eq!(ty.size(), values.len());
+        Self { ty, device: default_device(), data: Data::Values(values) }
+    }
+
+    /// The length of each axis.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// let x = Array::zeros([2, 3]);
+    /// assert_eq!((x.shape(), x.ndim(), x.size(), x.dtype()), (&[2, 3][..], 2, 6, DType::F32));
+    /// ```
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.ty.shape
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn ndim(&self) -> usize {
+        self.ty.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.ty.size()
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype
+    }
+
+    /// The device that holds the array.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Waits until the array has been computed. On the CPU it always has.
+    pub fn block_until_ready(&self) -> &Self {
+        self
+    }
+
+    /// The values, unless the array is traced.
+    #[inline]
+    pub(crate) fn buffer(&self) -> Option<&Buffer> {
+        match &self.data {
+            Data::Values(values) => Some(values),
+            Data::Traced(_) => None,
+        }
+    }
+
+    /// The values, which `operation` cannot do without.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn values(&self, operation: &str) -> &Buffer {
+        match self.buffer() {
+            Some(values) => values,
+            None => panic!(
+                "{operation}: this {} is traced, so it has no values; read an array only after the \
+                 transformation has returned it, and branch on one with `cond` or `where_`",
+                self.ty
+            ),
+        }
+    }
+}
+
+impl PartialEq for Array {
+    #[track_caller]
+    fn eq(&self, other: &Self) -> bool {
+        let (left, right) = (self.values("=="), other.values("=="));
+        self.ty == other.ty
+            && with_element!(self.dtype(), T => left.as_slice::<T>() == right.as_slice::<T>())
+    }
+}

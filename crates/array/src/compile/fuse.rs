@@ -1,0 +1,149 @@
+//! Decides which operations share a kernel call, and the order of the calls.
+
+use keyfold_backend::{Binary, DType, Elementwise};
+
+use super::simplify::drop_unused;
+use crate::array::Shape;
+use crate::graph::{Graph, Node, Var};
+use crate::primitives::Primitive;
+
+/// The nodes of a graph in groups that each become one call.
+pub(super) struct Schedule {
+    /// In running order. A group is a chain of elementwise nodes of one shape, or one other node.
+    pub groups: Vec<Vec<usize>>,
+    /// For each variable, the one that it equals but for axes of length 1. The reshapes between the
+    /// two are in no group, so a chain runs across them.
+    pub origins: Vec<Var>,
+}
+
+/// `shape` without its axes of length 1.
+pub(super) fn squeezed(shape: &[usize]) -> Shape {
+    shape.iter().copied().filter(|&len| len != 1).collect()
+}
+
+/// Moves the addition of a row vector into the matrix product that nothing else reads.
+pub(super) fn absorb_biases(mut graph: Graph) -> Graph {
+    let producers = graph.producers();
+    let mut readers = vec![0; graph.types.len()];
+    let reads = graph.nodes.iter().flat_map(|node| &node.inputs).chain(&graph.outputs);
+    reads.for_each(|&var| readers[var] += 1);
+    for index in 0..graph.nodes.len() {
+        let Node { primitive, inputs, outputs } = &graph.nodes[index];
+        if *primitive != Elementwise::Binary(Binary::Add).into() {
+            continue;
+        }
+        let sum = &graph.types[outputs.start];
+        let absorbed = [(inputs[0], inputs[1]), (inputs[1], inputs[0])].into_iter().find_map(
+            |(product, bias)| {
+                let (node, row) = (&graph.nodes[producers[product]?], &graph.types[bias]);
+                let is_plain =
+                    matches!(node.primitive, Primitive::MatMul(_)) && node.inputs.len() == 2;
+                let is_row =
+                    row.shape.last() == sum.shape.last() && Some(&row.size()) == sum.shape.last();
+                let fits = sum.dtype == DType::F32
+                    && graph.types[product] == *sum
+                    && readers[product] == 1;
+                let inputs = [&node.inputs[..], &[bias]].concat();
+                (is_plain && is_row && fits).then(|| Node {
+                    inputs,
+                    outputs: outputs.clone(),
+                    ..node.clone()
+                })
+            },
+        );
+        if let Some(node) = absorbed {
+            graph.nodes[index] = node;
+        }
+    }
+    drop_unused(graph)
+}
+
+pub(super) fn schedule(graph: &Graph) -> Schedule {
+    let shape = |var: Var| squeezed(&graph.types[var].shape);
+    let mut origins: Vec<Var> = (0..graph.types.len()).collect();
+    let mut nodes = Vec::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        match node.primitive {
+            Primitive::Reshape(_) if shape(node.inputs[0]) == shape(node.outputs.start) => {
+                origins[node.outputs.start] = origins[node.inputs[0]];
+            }
+            _ => nodes.push(index),
+        }
+    }
+
+    let producers = graph.producers();
+    let mut needs = vec![Vec::new(); graph.nodes.len()];
+    let mut last_effect = None;
+    for &index in &nodes {
+        needs[index]
+            .extend(graph.nodes[index].inputs.iter().filter_map(|&var| producers[origins[var]]));
+        if graph.nodes[index].primitive.has_effect() {
+            needs[index].extend(last_effect.replace(index));
+        }
+    }
+    let can_chain = |source: usize, reader: usize| {
+        let [source, reader] = [source, reader].map(|index| &graph.nodes[index]);
+        [source, reader].iter().all(|node| matches!(node.primitive, Primitive::Elementwise(_)))
+            && shape(source.outputs.start) == shape(reader.outputs.start)
+    };
+    let groups = chains(&nodes, &needs, can_chain);
+    Schedule { groups: in_running_order(groups, &needs), origins }
+}
+
+/// Groups the nodes, in the order of each group's last node.
+///
+/// A node's depth is the most calls that must follow its own. Only nodes of one depth are chained,
+/// so no path can leave a chain and come back to it, and each node joins its earliest reader.
+fn chains(
+    nodes: &[usize],
+    needs: &[Vec<usize>],
+    can_chain: impl Fn(usize, usize) -> bool,
+) -> Vec<Vec<usize>> {
+    let mut depths = vec![0; needs.len()];
+    for &reader in nodes.iter().rev() {
+        for &source in &needs[reader] {
+            depths[source] =
+                depths[source].max(depths[reader] + usize::from(!can_chain(source, reader)));
+        }
+    }
+    // A union-find in which each group's last node leads it.
+    let mut leaders: Vec<usize> = (0..needs.len()).collect();
+    for &reader in nodes {
+        for &source in needs[reader].iter().filter(|&&source| depths[source] == depths[reader]) {
+            let mut member = source;
+            while member != reader {
+                let next = std::mem::replace(&mut leaders[member], reader);
+                member = if next == member { reader } else { next };
+            }
+        }
+    }
+    for &node in nodes.iter().rev() {
+        leaders[node] = leaders[leaders[node]];
+    }
+    let mut groups = vec![Vec::new(); needs.len()];
+    nodes.iter().for_each(|&node| groups[leaders[node]].push(node));
+    groups.retain(|group| !group.is_empty());
+    groups
+}
+
+/// Keeps the groups in their order, but for pulling forward one that an earlier group reads.
+fn in_running_order(mut groups: Vec<Vec<usize>>, needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
+    let mut group_of = vec![0; needs.len()];
+    for (group, nodes) in groups.iter().enumerate() {
+        nodes.iter().for_each(|&node| group_of[node] = group);
+    }
+    let mut ordered = Vec::new();
+    let mut pending: Vec<usize> = (0..groups.len()).rev().collect();
+    while let Some(&group) = pending.last() {
+        let sources =
+            groups[group].iter().flat_map(|&node| &needs[node]).map(|&node| group_of[node]);
+        let waiting = pending.len();
+        pending.extend(sources.filter(|&source| source != group && !groups[source].is_empty()));
+        if pending.len() == waiting {
+            pending.pop();
+            ordered
+                .extend(Some(std::mem::take(&mut groups[group])).filter(|nodes| !nodes.is_empty()));
+        }
+    }
+    ordered
+}

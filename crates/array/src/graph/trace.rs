@@ -1,0 +1,128 @@
+//! Running a function on arrays that have no values, to record its graph.
+//!
+//! While a trace is under way on a thread, it records every operation, also one on constants. That
+//! keeps all of a compiled function's arithmetic on our kernels.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Graph, Var};
+use crate::array::{Data, Type};
+use crate::primitives::{Constant, Primitive};
+use crate::{Array, default_device};
+
+/// Values from outside a trace are written into its graph up to this size, and passed in above it.
+const LITERAL_BYTES: usize = 32;
+
+/// A variable of one trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tracer {
+    trace: u64,
+    var: Var,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Traced(Tracer),
+    Memory(usize, Type),
+}
+
+struct Trace {
+    id: u64,
+    graph: Graph,
+    captures: Vec<Array>,
+    captured: HashMap<Identity, Var>,
+}
+
+thread_local! {
+    /// The traces under way, the innermost last.
+    static TRACES: RefCell<Vec<Trace>> = const { RefCell::new(Vec::new()) };
+}
+
+#[inline]
+pub(crate) fn is_tracing() -> bool {
+    TRACES.with_borrow(|traces| !traces.is_empty())
+}
+
+/// The graph of `function` on arrays of `types`, and the outside arrays that it captured. Those
+/// are further inputs of the graph, after its own.
+#[track_caller]
+pub(crate) fn trace(
+    types: impl IntoIterator<Item = Type>,
+    function: impl FnOnce(Vec<Array>) -> Vec<Array>,
+) -> (Graph, Vec<Array>) {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+    let mut trace =
+        Trace { id, graph: Graph::default(), captures: Vec::new(), captured: HashMap::new() };
+    let vars: Vec<Var> = types.into_iter().map(|ty| trace.graph.add_input(ty)).collect();
+    let inputs = vars.into_iter().map(|var| trace.array(var)).collect();
+
+    /// Ends the trace, also if the function panics.
+    struct End;
+    impl Drop for End {
+        fn drop(&mut self) {
+            TRACES.with_borrow_mut(Vec::pop);
+        }
+    }
+    TRACES.with_borrow_mut(|traces| traces.push(trace));
+    let _end = End;
+    let outputs = function(inputs);
+    check_in_scope(&"a transformed function's result", &outputs);
+    innermost(|trace| {
+        trace.graph.outputs = outputs.iter().map(|output| trace.var(output)).collect();
+        (std::mem::take(&mut trace.graph), std::mem::take(&mut trace.captures))
+    })
+}
+
+/// Adds an operation to the innermost trace.
+pub(crate) fn record(primitive: Primitive, inputs: &[Array], types: Vec<Type>) -> Vec<Array> {
+    innermost(|trace| {
+        let inputs = inputs.iter().map(|input| trace.var(input)).collect();
+        trace.graph.add_node(primitive, inputs, types).map(|var| trace.array(var)).collect()
+    })
+}
+
+/// Refuses an array whose trace has ended or belongs to another thread.
+#[track_caller]
+pub(crate) fn check_in_scope(operation: &dyn std::fmt::Display, arrays: &[Array]) {
+    for array in arrays {
+        let Data::Traced(tracer) = array.data else { continue };
+        assert!(
+            TRACES.with_borrow(|traces| traces.iter().any(|trace| trace.id == tracer.trace)),
+            "{operation}: a traced {} has left the function that it was traced in; return it from \
+             that function instead of storing it outside",
+            array.ty
+        );
+    }
+}
+
+fn innermost<R>(work: impl FnOnce(&mut Trace) -> R) -> R {
+    TRACES.with_borrow_mut(|traces| work(traces.last_mut().expect("a trace is under way")))
+}
+
+impl Trace {
+    fn array(&self, var: Var) -> Array {
+        let data = Data::Traced(Tracer { trace: self.id, var });
+        Array { ty: self.graph.types[var].clone(), device: default_device(), data }
+    }
+
+    fn var(&mut self, array: &Array) -> Var {
+        let identity = match &array.data {
+            Data::Traced(tracer) if tracer.trace == self.id => return tracer.var,
+            Data::Traced(tracer) => Identity::Traced(*tracer),
+            Data::Values(values) if values.bytes().len() <= LITERAL_BYTES => {
+                let constant = Constant { values: values.clone(), shape: array.ty.shape.clone() };
+                return self.graph.add_node(constant.into(), Vec::new(), [array.ty.clone()]).start;
+            }
+            Data::Values(values) => {
+                Identity::Memory(values.bytes().as_ptr().addr(), array.ty.clone())
+            }
+        };
+        *self.captured.entry(identity).or_insert_with(|| {
+            self.captures.push(array.clone());
+            self.graph.add_input(array.ty.clone())
+        })
+    }
+}

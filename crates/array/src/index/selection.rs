@@ -1,0 +1,217 @@
+//! What an index means for an array of a given shape.
+
+use keyfold_backend::{DType, Reduction, Span};
+
+use super::rows::{Rows, from_start, positions};
+use super::{End, Index, Item, OutOfBounds};
+use crate::Array;
+use crate::array::Shape;
+use crate::axes::{around, broadcast_shapes, inverse};
+
+/// A window of the array, and perhaps rows picked from that window.
+pub(super) struct Selection {
+    spans: Vec<Span>,
+    /// The window's shape, with new axes and without those that a position removes.
+    window_shape: Shape,
+    picks: Option<Picks>,
+    /// The shape of what is selected.
+    pub shape: Shape,
+}
+
+struct Picks {
+    /// The order of the window's axes that brings the indexed ones together.
+    order: Shape,
+    /// The window in that order as `[batch, rows, width]`.
+    table: [usize; 3],
+    count: usize,
+    rows: Rows,
+}
+
+impl Selection {
+    #[track_caller]
+    pub fn new(array: &Array, index: Vec<Index>, mode: Option<OutOfBounds>) -> Self {
+        let items = spelt_out(array, index);
+        let is_picked = |(item, len): &(Item, usize)| match item {
+            Item::Position(position) => !(-(*len as i64)..*len as i64).contains(position),
+            item => matches!(item, Item::Array(_)),
+        };
+        // Beside an array, and when out of range, a position is an array of its own.
+        let has_picks = items.iter().any(is_picked);
+        let (mut spans, mut window_shape) = (Vec::new(), Shape::new());
+        let (mut picked, mut picked_axes, mut picked_items) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, (item, len)) in items.into_iter().enumerate() {
+            let along = match item {
+                Item::Ellipsis => continue,
+                Item::NewAxis => {
+                    window_shape.push(1);
+                    continue;
+                }
+                Item::Slice { start, end, step } => {
+                    spans.push(span(start, end, step, len));
+                    window_shape.push(spans[spans.len() - 1].len);
+                    continue;
+                }
+                Item::Position(position) if !has_picks => {
+                    spans.push(Span::range(position.rem_euclid(len as i64) as usize, 1));
+                    continue;
+                }
+                Item::Position(position) => array.scalar_as(position, DType::I64),
+                Item::Array(along) => along,
+            };
+            picked.push((from_start(&positions("index", &along), len), len));
+            picked_axes.push(window_shape.len());
+            picked_items.push(place);
+            spans.push(Span::range(0, len));
+            window_shape.push(len);
+        }
+        if !has_picks {
+            return Self { spans, shape: window_shape.clone(), window_shape, picks: None };
+        }
+
+        let shapes: Vec<&[usize]> = picked.iter().map(|(along, _)| along.shape()).collect();
+        let common = match broadcast_shapes(&shapes) {
+            Ok(common) => common,
+            Err(problem) => panic!("index: the index arrays' {problem}"),
+        };
+        // The picked axes give way to the index arrays' where they stand, or first if apart.
+        let together = picked_items.windows(2).all(|pair| pair[1] == pair[0] + 1);
+        let first = if together { picked_axes[0] } else { 0 };
+        let mut order: Shape =
+            (0..window_shape.len()).filter(|axis| !picked_axes.contains(axis)).collect();
+        order.insert_from_slice(first, &picked_axes);
+        let ordered: Shape = order.iter().map(|&axis| window_shape[axis]).collect();
+        let (table, count) =
+            (around(&ordered, first..first + picked.len()), common.iter().product());
+        let spread = |each: Array| {
+            each.broadcast_to(&common).reshape([1, count]).broadcast_to([table[0], count])
+        };
+        let shape = [&ordered[..first], &common, &ordered[first + picked.len()..]].concat().into();
+        let picks = Picks { order, table, count, rows: Rows::new(&picked, mode, spread) };
+        Self { spans, window_shape, picks: Some(picks), shape }
+    }
+
+    #[track_caller]
+    pub fn read(&self, array: &Array) -> Array {
+        let window = array.window(&self.spans).reshape(&self.window_shape);
+        let Some(picks) = &self.picks else { return window };
+        let table = window.permute_dims(&picks.order[..]).reshape(picks.table);
+        picks.rows.read("index", table).reshape(&self.shape)
+    }
+
+    /// `array` with `values`, of the selection's shape and the array's type, put in or combined in.
+    #[track_caller]
+    pub fn write(&self, array: Array, op: Option<Reduction>, values: Array) -> Array {
+        let sliced: Shape = self.spans.iter().map(|span| span.len).collect();
+        let Some(picks) = &self.picks else {
+            let updated = match op {
+                None => values,
+                Some(Reduction::Sum) => self.read(&array) + values,
+                Some(Reduction::Prod) => self.read(&array) * values,
+                Some(Reduction::Max) => self.read(&array).maximum(values),
+                Some(Reduction::Min) => self.read(&array).minimum(values),
+            };
+            return array.with_window(&self.spans, &updated.reshape(sliced));
+        };
+        let ordered =
+            array.window(&self.spans).reshape(&self.window_shape).permute_dims(&picks.order[..]);
+        let (ordered_shape, table) = (ordered.ty.shape.clone(), ordered.reshape(picks.table));
+        // If the table is all of the array, no other owner may remain, or it would be copied.
+        let outside = (self.spans != array.whole_spans()).then_some(array);
+        drop(ordered);
+        let updates = values.reshape([picks.table[0], picks.count, picks.table[2]]);
+        let updated = picks.rows.write(op, table, updates).reshape(ordered_shape);
+        let window = updated.permute_dims(&inverse(&picks.order)[..]).reshape(sliced);
+        match outside {
+            Some(array) => array.with_window(&self.spans, &window),
+            None => window,
+        }
+    }
+}
+
+/// One item for each axis, with its length, and with masks turned into positions. New axes and
+/// the ellipsis stay as markers.
+#[track_caller]
+fn spelt_out(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
+    let shape = array.shape();
+    let mut items: Vec<Item> = index.into_iter().map(|index| index.0).collect();
+    let axes_taken = |item: &Item| match item {
+        Item::NewAxis | Item::Ellipsis => 0,
+        Item::Array(mask) if mask.dtype() == DType::Bool => mask.ndim(),
+        _ => 1,
+    };
+    let taken: usize = items.iter().map(axes_taken).sum();
+    assert!(taken <= shape.len(), "index: {taken} axes are indexed, but the shape is {shape:?}");
+    match items.iter().filter(|item| matches!(item, Item::Ellipsis)).count() {
+        0 => items.push(Item::Ellipsis),
+        count => assert!(count == 1, "index: there are {count} ellipses, and one is the most"),
+    }
+
+    let (mut spelt, mut axis) = (Vec::new(), 0);
+    for item in items {
+        let expanded = match item {
+            Item::NewAxis => {
+                spelt.push((item, 1));
+                continue;
+            }
+            Item::Ellipsis => {
+                spelt.push((item, 0));
+                vec![Index::from(..).0; shape.len() - taken]
+            }
+            Item::Array(mask) if mask.dtype() == DType::Bool => {
+                let covered = &shape[axis..][..mask.ndim()];
+                assert!(
+                    mask.shape() == covered && mask.ndim() > 0,
+                    "index: a mask of shape {:?} does not fit shape {shape:?} at axis {axis}",
+                    mask.shape()
+                );
+                true_positions(&mask).into_iter().map(Item::Array).collect()
+            }
+            item => vec![item],
+        };
+        for item in expanded {
+            spelt.push((item, shape[axis]));
+            axis += 1;
+        }
+    }
+    spelt
+}
+
+/// For each axis of `mask`, the positions of its true elements.
+#[track_caller]
+fn true_positions(mask: &Array) -> Vec<Array> {
+    let Some(flags) = mask.buffer() else {
+        panic!(
+            "index: the result's shape depends on the values of this mask, which is traced; use \
+             `where_`, or make the mask outside the transformation"
+        )
+    };
+    let found: Vec<usize> =
+        (0..).zip(flags.as_slice::<bool>()).filter(|(_, flag)| **flag).map(|(at, _)| at).collect();
+    let along = |axis: usize| {
+        let [_, len, inner] = around(mask.shape(), axis..axis + 1);
+        let positions: Vec<usize> = found.iter().map(|at| at / inner % len).collect();
+        Array { device: mask.device, ..Array::from(positions) }
+    };
+    (0..mask.ndim()).map(along).collect()
+}
+
+/// The positions of a slice along an axis of `len`, by Python's rules.
+#[track_caller]
+fn span(start: Option<i64>, end: End, step: i64, len: usize) -> Span {
+    assert!(step != 0, "index: a slice's step cannot be 0");
+    let (len, step) = (len as i64, step.clamp(-(1 << 32), 1 << 32));
+    let (least, most) = if step > 0 { (0, len) } else { (-1, len - 1) };
+    let (from, to) = if step > 0 { (least, most) } else { (most, least) };
+    let from_start = |position: i64| if position < 0 { position + len } else { position };
+    let start = start.map_or(from, from_start).clamp(least, most);
+    let stop = match end {
+        End::Open => to,
+        End::Before(position) => from_start(position),
+        End::Through(position) => from_start(position).saturating_add(step.signum()),
+    };
+    match (stop.clamp(least, most) - start + step - step.signum()) / step {
+        ..=0 => Span::range(0, 0),
+        1 => Span::range(start as usize, 1),
+        count => Span { start: start as usize, step: step as isize, len: count as usize },
+    }
+}

@@ -1,0 +1,80 @@
+//! Immutable arrays with key-splitting random numbers, `grad`, `vmap` and `jit`, in the manner of
+//! JAX.
+//!
+//! ```
+//! use keyfold_array::prelude::*;
+//!
+//! let [weight_key, input_key] = Key::new(42).split();
+//! let weights = random::normal(weight_key, [8, 2]);
+//! let inputs = random::normal(input_key, [100, 8]);
+//!
+//! let loss = |weights: Array| inputs.matmul(&weights).tanh().square().mean();
+//! let descend = jit(|weights: Array| &weights - 0.1 * grad(loss)(weights.clone()));
+//! let improved = descend(weights.clone());
+//! assert!(loss(improved).item::<f32>() < loss(weights).item::<f32>());
+//! ```
+//!
+//! # Panics
+//!
+//! A caller's mistake, such as shapes that do not fit, panics at the caller's line with the
+//! operation and what it was given. Only reading and writing files returns a `Result`.
+
+// Lets `#[derive(Tree)]` name this crate from inside it.
+extern crate self as keyfold_array;
+
+mod array;
+mod axes;
+mod compile;
+mod device;
+mod display;
+mod graph;
+mod index;
+pub mod npy;
+mod operand;
+mod ops;
+mod primitives;
+pub mod random;
+mod transform;
+pub mod tree;
+
+pub use array::Array;
+pub use axes::{Axes, Length, keepdims};
+pub use device::{default_device, device_get, device_put, devices, with_default_device};
+pub use graph::Graph;
+pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
+pub use keyfold_backend::{DType, Device, Element, TensorData, bf16, f16};
+/// Implements [`Tree`](trait@Tree) for a struct whose fields are trees.
+///
+/// A field marked `#[tree(static)]` is carried along as it is and must be `Clone + PartialEq`;
+/// [`jit`] compiles once for each value of it.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// #[derive(Tree)]
+/// struct Layer {
+///     weight: Array,
+///     #[tree(static)]
+///     frozen: bool,
+/// }
+/// assert_eq!(tree::leaves(&Layer { weight: Array::ones([2]), frozen: true }).len(), 1);
+/// ```
+pub use keyfold_derive::Tree;
+pub use keyfold_kernels::{SimdError, SimdLevel};
+pub use operand::Operand;
+pub use ops::{Nested, where_};
+pub use random::Key;
+pub use transform::{
+    MappedAxes, case, cond, grad, is_jit_enabled, jit, make_graph, scan, scan_reverse,
+    stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes, while_loop,
+    without_jit,
+};
+pub use tree::Tree;
+
+/// What most array code needs: `use keyfold_array::prelude::*`.
+pub mod prelude {
+    pub use crate::{
+        Array, DType, Device, Key, NewAxis, Tree, case, cond, grad, jit, keepdims, random, s, scan,
+        scan_reverse, stop_gradient, switch, tree, value_and_grad, value_and_grad_with_aux, vmap,
+        vmap_axes, where_, while_loop,
+    };
+}

@@ -1,0 +1,130 @@
+//! Functions of two or three operands. They broadcast, and promote to a common type.
+
+use keyfold_backend::{Binary, DType, Elementwise};
+
+use crate::operand::{convert, inexact, promote, result_type};
+use crate::primitives::bind;
+use crate::{Array, Operand, where_};
+
+/// The operands of `op`, in the type that it works in.
+#[track_caller]
+pub(super) fn operands_of(op: Binary, left: Operand, right: Operand) -> [Array; 2] {
+    let operands = [left, right];
+    let dtype = match (op, result_type(&operands)) {
+        (Binary::Divide, dtype) => inexact(dtype),
+        (Binary::Remainder | Binary::Power, DType::Bool) => DType::I32,
+        (_, dtype) => dtype,
+    };
+    convert(&Elementwise::Binary(op), operands, dtype)
+}
+
+#[track_caller]
+pub(super) fn primitive(op: Binary, operands: [Array; 2]) -> Array {
+    bind(Elementwise::Binary(op), operands)
+}
+
+/// `op` as the operators mean it.
+#[track_caller]
+pub(super) fn apply(op: Binary, [x, y]: [Array; 2]) -> Array {
+    if op != Binary::Remainder {
+        return primitive(op, [x, y]);
+    }
+    let y = if y.dtype().is_integer() { where_(y.equal(0), 1, y) } else { y };
+    let truncated = primitive(op, [x, y.clone()]);
+    where_(rounds_the_wrong_way(&truncated, &y), &truncated + y, truncated)
+}
+
+/// Whether a division that leaves `remainder` was rounded up rather than down.
+fn rounds_the_wrong_way(remainder: &Array, divisor: &Array) -> Array {
+    remainder.not_equal(0) & remainder.less(0).not_equal(divisor.less(0))
+}
+
+impl Array {
+    /// Rust's `%`, for operands of one type.
+    pub(crate) fn truncated_remainder(&self, divisor: &Self) -> Self {
+        primitive(Binary::Remainder, [self.clone(), divisor.clone()])
+    }
+
+    /// The larger of each pair, or NaN if either is.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// let x = Array::from([-2, 0, 2]);
+    /// assert_eq!(x.maximum(0), Array::from([0, 0, 2]));
+    /// assert_eq!(x.clip(-1, 1), Array::from([-1, 0, 1]));
+    /// ```
+    #[track_caller]
+    pub fn maximum(&self, other: impl Into<Operand>) -> Self {
+        primitive(Binary::Maximum, operands_of(Binary::Maximum, self.into(), other.into()))
+    }
+
+    /// The smaller of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn minimum(&self, other: impl Into<Operand>) -> Self {
+        primitive(Binary::Minimum, operands_of(Binary::Minimum, self.into(), other.into()))
+    }
+
+    /// `self.maximum(low).minimum(high)`.
+    #[track_caller]
+    pub fn clip(&self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
+        self.maximum(low).minimum(high)
+    }
+
+    /// The quotient rounded down, which goes with `%`: that takes the divisor's sign.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// let x = Array::from([7, -7]);
+    /// assert_eq!((x.floor_divide(2), &x % 2), (Array::from([3, -4]), Array::from([1, 1])));
+    /// ```
+    #[track_caller]
+    pub fn floor_divide(&self, other: impl Into<Operand>) -> Self {
+        let [x, y] = operands_of(Binary::Remainder, self.into(), other.into());
+        let remainder = primitive(Binary::Remainder, [x.clone(), y.clone()]);
+        let quotient = match x.dtype().is_float() {
+            true => ((x - &remainder) / &y).round(),
+            false => primitive(Binary::Divide, [x, y.clone()]),
+        };
+        where_(rounds_the_wrong_way(&remainder, &y), &quotient - 1, quotient)
+    }
+
+    /// Each element to the power `exponent`. A Rust integer is applied by multiplying.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// assert_eq!(Array::from([2, -3]).power(3), Array::from([8, -27]));
+    /// assert_eq!(Array::from([4, 9]).power(0.5), Array::from([2.0, 3.0]));
+    /// ```
+    #[track_caller]
+    pub fn power(&self, exponent: impl Into<Operand>) -> Self {
+        let exponent = exponent.into();
+        let Some(whole) = exponent.integer() else {
+            return primitive(Binary::Power, operands_of(Binary::Power, self.into(), exponent));
+        };
+        assert!(
+            whole >= 0 || self.dtype().is_float(),
+            "power: {} cannot take the negative exponent {whole}; convert it to a float",
+            self.ty
+        );
+        let [base, _] = operands_of(Binary::Power, self.into(), 1.into());
+        let count = whole.unsigned_abs();
+        let Some(top) = count.checked_ilog2() else { return base.ones_like() };
+        let power = (0..top).rev().fold(base.clone(), |power, bit| match count >> bit & 1 {
+            0 => power.square(),
+            _ => power.square() * &base,
+        });
+        if whole < 0 { 1.0 / power } else { power }
+    }
+
+    /// `self * factor + term`, rounded once. Integers become floats.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// assert_eq!(Array::from([1.0, 2.0]).mul_add(3.0, 1.0), Array::from([4.0, 7.0]));
+    /// ```
+    #[track_caller]
+    pub fn mul_add(&self, factor: impl Into<Operand>, term: impl Into<Operand>) -> Self {
+        let base = self.astype(inexact(self.dtype()));
+        bind(Elementwise::MulAdd, promote(&"mul_add", [base.into(), factor.into(), term.into()]))
+    }
+}

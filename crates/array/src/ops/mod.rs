@@ -1,0 +1,16 @@
+//! The methods of [`crate::Array`], as ordinary functions over the primitives.
+
+mod arithmetic;
+mod compare;
+mod convert;
+mod create;
+mod join;
+mod linalg;
+mod math;
+mod operators;
+mod reduce;
+mod shape;
+mod sort;
+
+pub use compare::where_;
+pub use convert::Nested;

@@ -1,0 +1,91 @@
+//! Rust's operators, on arrays, references and scalars.
+//!
+//! A scalar on the left is an `f64` or an `i32`. With one type of each kind, a literal there needs
+//! no suffix and loses no digits.
+
+use std::ops;
+
+use keyfold_backend::{Binary, DType, Elementwise, Unary};
+
+use super::arithmetic::{apply, operands_of};
+use crate::compile::compiled;
+use crate::primitives::{bind, check};
+use crate::{Array, Operand};
+
+macro_rules! binary {
+    ($($op:ident: $trait:ident $method:ident, $assign_trait:ident $assign:ident;)*) => {$(
+        binary!(@ $op $trait $method, [R: Into<Operand>] Array, R);
+        binary!(@ $op $trait $method, [R: Into<Operand>] &Array, R);
+        binary!(@ $op $trait $method, [] f64, Array);
+        binary!(@ $op $trait $method, [] f64, &Array);
+        binary!(@ $op $trait $method, [] i32, Array);
+        binary!(@ $op $trait $method, [] i32, &Array);
+
+        impl<R: Into<Operand>> ops::$assign_trait<R> for Array {
+            /// Rebinds this variable, in its own memory if no other array shares that.
+            #[track_caller]
+            fn $assign(&mut self, right: R) {
+                assign(self, Binary::$op, right.into());
+            }
+        }
+    )*};
+    (@ $op:ident $trait:ident $method:ident, [$($generics:tt)*] $left:ty, $right:ty) => {
+        impl<$($generics)*> ops::$trait<$right> for $left {
+            type Output = Array;
+
+            #[track_caller]
+            fn $method(self, right: $right) -> Array {
+                apply(Binary::$op, operands_of(Binary::$op, self.into(), right.into()))
+            }
+        }
+    };
+}
+
+binary! {
+    Add: Add add, AddAssign add_assign;
+    Subtract: Sub sub, SubAssign sub_assign;
+    Multiply: Mul mul, MulAssign mul_assign;
+    Divide: Div div, DivAssign div_assign;
+    Remainder: Rem rem, RemAssign rem_assign;
+    And: BitAnd bitand, BitAndAssign bitand_assign;
+    Or: BitOr bitor, BitOrAssign bitor_assign;
+    Xor: BitXor bitxor, BitXorAssign bitxor_assign;
+    ShiftLeft: Shl shl, ShlAssign shl_assign;
+    ShiftRight: Shr shr, ShrAssign shr_assign;
+}
+
+#[track_caller]
+fn assign(target: &mut Array, op: Binary, right: Operand) {
+    let operands = operands_of(op, (&*target).into(), right);
+    // A mistake must panic before the target lets go of its values.
+    check(&Elementwise::Binary(op).into(), &operands);
+    *target = Array::zeros_as([], DType::Bool);
+    *target = compiled("assign", operands, |operands| apply(op, operands));
+}
+
+macro_rules! unary {
+    ($($op:ident: $trait:ident $method:ident;)*) => {$(
+        impl ops::$trait for Array {
+            type Output = Array;
+
+            #[track_caller]
+            fn $method(self) -> Array {
+                bind(Elementwise::Unary(Unary::$op), [self])
+            }
+        }
+
+        impl ops::$trait for &Array {
+            type Output = Array;
+
+            #[track_caller]
+            fn $method(self) -> Array {
+                ops::$trait::$method(self.clone())
+            }
+        }
+    )*};
+}
+
+unary! {
+    Negative: Neg neg;
+    Not: Not not;
+}

@@ -1,0 +1,146 @@
+//! Choosing among graphs, and the two primitives that only mark a place in one.
+
+use std::sync::Arc;
+
+use keyfold_backend::{Buffer, eager};
+use keyfold_kernels::{Program, View};
+
+use super::{Backward, Batched, Rules, bind_all};
+use crate::array::Type;
+use crate::compile::compile;
+use crate::graph::Graph;
+use crate::transform::{call_batched, pull_back_again, switch_among};
+use crate::{Array, where_};
+
+/// Runs the branch at an `i32` index, clamped, on the remaining operands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Switch {
+    pub branches: Vec<Arc<Graph>>,
+}
+
+impl Rules for Switch {
+    fn name(&self) -> String {
+        "switch".into()
+    }
+
+    fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(self.branches[0].output_types())
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        let (index, operands, wanted) =
+            (&backward.inputs[0], &backward.inputs[1..], &backward.wanted[1..]);
+        let mut found = switch_among(index, self.branches.len(), |branch| {
+            pull_back_again(&self.branches[branch], operands, wanted, backward.cotangents.to_vec())
+        })
+        .into_iter();
+        backward.wanted.iter().map(|wanted| wanted.then(|| found.next())?).collect()
+    }
+
+    fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
+        let (index, operands) = (&inputs[0], &inputs[1..]);
+        let run = |branch: usize| -> Vec<Array> {
+            let results = call_batched(&self.branches[branch], operands.to_vec(), size);
+            results.iter().map(|result| result.mapped(size)).collect()
+        };
+        if !index.is_mapped {
+            return switch_among(&index.array, self.branches.len(), run);
+        }
+        // Members may disagree, so every branch runs. One that a member does not take must not
+        // reach its gradient either, since that could be NaN.
+        let index = index.array.clip(0, self.branches.len() - 1);
+        let run_guarded = |branch: usize| {
+            let taken = index.equal(branch);
+            let guard = |operand: &Batched| {
+                if !operand.array.dtype().is_float() {
+                    return operand.clone();
+                }
+                let rows = operand.mapped(size);
+                Batched {
+                    array: choose(&taken, &rows, &crate::stop_gradient(&rows)),
+                    is_mapped: true,
+                }
+            };
+            (
+                call_batched(&self.branches[branch], operands.iter().map(guard).collect(), size),
+                taken,
+            )
+        };
+        let mut chosen: Vec<Array> =
+            run_guarded(0).0.iter().map(|result| result.mapped(size)).collect();
+        for (results, taken) in (1..self.branches.len()).map(run_guarded) {
+            for (chosen, result) in chosen.iter_mut().zip(results) {
+                *chosen = choose(&taken, &result.mapped(size), chosen);
+            }
+        }
+        chosen
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View> {
+        let branches = self.branches.iter().map(|branch| compile(branch)).collect();
+        let shapes: Vec<&[usize]> = results.iter().map(|result| &result.shape[..]).collect();
+        program.switch(&inputs[0], branches, &inputs[1..], &shapes)
+    }
+}
+
+/// For each member of a batch, its row of `chosen` if its flag is set and else of `otherwise`.
+pub(super) fn choose(flags: &Array, chosen: &Array, otherwise: &Array) -> Array {
+    let flags = Batched { array: flags.clone(), is_mapped: true };
+    where_(flags.with_rank(chosen.ndim() - 1), chosen, otherwise)
+}
+
+/// Its operand, with no gradient.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StopGradient;
+
+impl Rules for StopGradient {
+    fn name(&self) -> String {
+        "stop_gradient".into()
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        bind_all(Self.into(), vec![inputs[0].array.clone()])
+    }
+
+    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
+        Some(inputs[0].0.clone())
+    }
+
+    fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        inputs.to_vec()
+    }
+}
+
+/// Prints its operand to standard error, after this label, and has no result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DebugPrint(pub String);
+
+impl Rules for DebugPrint {
+    fn name(&self) -> String {
+        "debug_print".into()
+    }
+
+    fn details(&self) -> Option<String> {
+        Some(format!("{:?}", self.0))
+    }
+
+    fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(Vec::new())
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        bind_all(self.clone().into(), vec![inputs[0].array.clone()])
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        let (label, shape) = (self.0.clone(), inputs[0].shape());
+        program.inspect(&inputs[0], move |values| {
+            eprintln!("{label}: {}", Array::from_buffer(values, &shape));
+        });
+        Vec::new()
+    }
+}

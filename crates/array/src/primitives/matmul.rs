@@ -1,0 +1,43 @@
+use keyfold_backend::{Buffer, eager};
+use keyfold_kernels::{Program, View};
+
+use super::{Backward, Batched, Rules};
+use crate::Array;
+use crate::array::Type;
+
+/// `[m, k]` times `[k, n]`, or `[batch, m, k]` times `[batch, k, n]`.
+///
+/// The compiler may add a bias of `[n]` as a third operand, after all transformations are done.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MatMul;
+
+impl Rules for MatMul {
+    fn name(&self) -> String {
+        "matmul".into()
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        let (mut product, last) = (inputs[0].clone(), inputs[0].shape.len() - 1);
+        product.shape[last] = inputs[1].shape[last];
+        Ok(vec![product])
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        backward.each(|index, cotangent| match index {
+            0 => cotangent.matmul(&backward.inputs[1].swapaxes(-1, -2)),
+            _ => backward.inputs[0].swapaxes(-1, -2).matmul(cotangent),
+        })
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        vec![inputs[0].array.matmul(&inputs[1].array)]
+    }
+
+    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
+        eager::matmul(inputs[0], inputs[1])
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.matmul(&inputs[0], &inputs[1], inputs.get(2))]
+    }
+}

@@ -1,0 +1,129 @@
+//! Primitives that work along one axis.
+
+use keyfold_backend::{Buffer, DType, Reduction, eager};
+use keyfold_kernels::{Program, View};
+
+use super::{Backward, Batched, Rules, bind};
+use crate::array::Type;
+use crate::{Array, keepdims, where_};
+
+/// For each factor, the product of the others in its group, without dividing by a zero. `product`
+/// and `total` give each element the product and the sum of its group.
+pub(super) fn product_of_others(
+    factors: &Array,
+    product: impl Fn(Array) -> Array,
+    total: impl Fn(Array) -> Array,
+) -> Array {
+    let is_zero = factors.equal(0);
+    let (nonzero, zeros) = (where_(&is_zero, 1, factors), where_(&is_zero, factors, 0));
+    let flags = is_zero.astype(factors.dtype());
+    let other_zeros = total(flags.clone()) - flags;
+    // A lone zero among the others stays a factor, so that second derivatives are right.
+    let lone_zero = where_(other_zeros.equal(1), total(zeros.clone()) - zeros, 0);
+    product(nonzero.clone()) / nonzero * where_(other_zeros.equal(0), 1, lone_zero)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reduce {
+    pub op: Reduction,
+    pub axis: usize,
+}
+
+impl Rules for Reduce {
+    fn name(&self) -> String {
+        format!("{:?}", self.op).to_lowercase()
+    }
+
+    fn details(&self) -> Option<String> {
+        Some(format!("axis {}", self.axis))
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        let mut result = inputs[0].clone();
+        result.shape.remove(self.axis);
+        Ok(vec![result])
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        let (x, axis) = (&backward.inputs[0], self.axis);
+        let total = |terms: Array| terms.sum_axis(keepdims(axis));
+        backward.each(|_, cotangent| {
+            let cotangent = cotangent.expand_dims(axis);
+            match self.op {
+                Reduction::Sum => cotangent.broadcast_to(x.shape()),
+                Reduction::Prod => {
+                    cotangent * product_of_others(x, |all| all.prod_axis(keepdims(axis)), total)
+                }
+                // All that tie for the result share its cotangent.
+                Reduction::Max | Reduction::Min => {
+                    let wins = x.equal(backward.outputs[0].expand_dims(axis));
+                    where_(&wins, cotangent / total(wins.astype(x.dtype())), 0)
+                }
+            }
+        })
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        vec![bind(Self { op: self.op, axis: self.axis + 1 }, [inputs[0].array.clone()])]
+    }
+
+    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
+        (self.op == Reduction::Sum).then(|| eager::sum(inputs[0], self.axis))?
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.reduce(self.op, &inputs[0], self.axis)]
+    }
+}
+
+/// The running sums along this axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cumsum(pub usize);
+
+impl Rules for Cumsum {
+    fn name(&self) -> String {
+        "cumsum".into()
+    }
+
+    fn details(&self) -> Option<String> {
+        Some(format!("axis {}", self.0))
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        backward.each(|_, cotangent| cotangent.flip(self.0).cumsum(self.0).flip(self.0))
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        vec![inputs[0].array.cumsum(self.0 + 1)]
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.accumulate(Reduction::Sum, &inputs[0], self.0)]
+    }
+}
+
+/// The positions that sort the last axis, stably.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Argsort;
+
+impl Rules for Argsort {
+    fn name(&self) -> String {
+        "argsort".into()
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![Type::new(DType::I32, &inputs[0].shape)])
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        vec![bind(Self, [inputs[0].array.clone()])]
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.argsort(&inputs[0])]
+    }
+}

@@ -1,0 +1,93 @@
+//! Primitives that make values from little or nothing.
+
+use keyfold_backend::{Buffer, DType, eager};
+use keyfold_kernels::{Program, View, Words};
+
+use super::{Batched, Rules, bind};
+use crate::Array;
+use crate::array::{Shape, Type};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Constant {
+    pub values: Buffer,
+    pub shape: Shape,
+}
+
+impl Rules for Constant {
+    fn name(&self) -> String {
+        "constant".into()
+    }
+
+    fn details(&self) -> Option<String> {
+        let values = (0..self.values.len()).map(|index| self.values.get(index).to_string());
+        Some(values.collect::<Vec<_>>().join(", "))
+    }
+
+    fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![Type::new(self.values.dtype(), &self.shape)])
+    }
+
+    fn batch(&self, _: &[Batched], _: usize) -> Vec<Array> {
+        unreachable!("there is no operand to be batched")
+    }
+
+    fn eager(&self, _: &[eager::Operand], _: &Type) -> Option<Buffer> {
+        Some(self.values.clone())
+    }
+
+    fn lower(&self, program: &mut Program, _: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.constant(&self.values, &self.shape)]
+    }
+}
+
+/// `0..len`, as `i32`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Iota {
+    pub len: usize,
+}
+
+impl Rules for Iota {
+    fn name(&self) -> String {
+        "arange".into()
+    }
+
+    fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![Type::new(DType::I32, &[self.len])])
+    }
+
+    fn batch(&self, _: &[Batched], _: usize) -> Vec<Array> {
+        unreachable!("there is no operand to be batched")
+    }
+
+    fn lower(&self, program: &mut Program, _: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.iota(self.len)]
+    }
+}
+
+/// For `u32` keys `[..., 2]` and counters `[...]`, each key's `count` blocks from its counter on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Threefry {
+    pub count: usize,
+    pub words: Words,
+}
+
+impl Rules for Threefry {
+    fn name(&self) -> String {
+        "threefry".into()
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        let mut blocks = inputs[1].clone();
+        blocks.shape.push(self.count);
+        blocks.shape.extend((self.words == Words::Both).then_some(2));
+        Ok(vec![blocks])
+    }
+
+    fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
+        vec![bind(self.clone(), [inputs[0].mapped(size), inputs[1].mapped(size)])]
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.threefry(&inputs[0], &inputs[1], self.count as u32, self.words)]
+    }
+}

@@ -1,0 +1,310 @@
+//! Integers, and choices among things.
+
+use keyfold_backend::DType;
+use keyfold_kernels::Words;
+
+use super::{Key, draw, gumbel, uniform, with_key};
+use crate::axes::{broadcast_shapes, resolve_axis};
+use crate::operand::{check_fits, integer_range};
+use crate::{Array, Length, Operand, where_};
+
+/// Random `u32`.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// assert_eq!(random::bits(Key::new(42), [1]), Array::from([2098992034u32]));
+/// ```
+#[track_caller]
+pub fn bits(key: Key, shape: impl AsRef<[usize]>) -> Array {
+    bits_as(key, shape, DType::U32)
+}
+
+/// As [`bits`], of any unsigned type.
+#[track_caller]
+pub fn bits_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
+    assert!(dtype.is_unsigned(), "bits: the type must be unsigned, not {dtype}");
+    let shape = shape.as_ref();
+    draw("bits", key, shape, [], |key, []| {
+        let count = shape.iter().product();
+        if dtype != DType::U64 {
+            return key.blocks("bits", count, Words::Mixed).reshape(shape).astype(dtype);
+        }
+        let words = key.blocks("bits", count, Words::Both).astype(dtype).split(2, 1);
+        (&words[0] << 32 | &words[1]).reshape(shape)
+    })
+}
+
+/// `i32` from `low` up to but not including `high`, which broadcast to `shape`. An empty range
+/// gives `low`.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// assert_eq!(random::randint(Key::new(42), [4], 0, 10), Array::from([4, 4, 1, 9]));
+/// ```
+#[track_caller]
+pub fn randint(
+    key: Key,
+    shape: impl AsRef<[usize]>,
+    low: impl Into<Operand>,
+    high: impl Into<Operand>,
+) -> Array {
+    randint_as(key, shape, low, high, DType::I32)
+}
+
+/// As [`randint`], of any integer type. The range of a narrow type is cut to what it holds.
+#[track_caller]
+pub fn randint_as(
+    key: Key,
+    shape: impl AsRef<[usize]>,
+    low: impl Into<Operand>,
+    high: impl Into<Operand>,
+    dtype: DType,
+) -> Array {
+    assert!(dtype.is_integer(), "randint: it draws integers, not {dtype}");
+    let (shape, is_narrow) = (shape.as_ref(), dtype.size() < 4);
+    let drawn = if is_narrow { DType::I32 } else { dtype };
+    let bounds = [integer_bound(low.into(), drawn, &key), integer_bound(high.into(), drawn, &key)];
+    draw("randint", key, shape, bounds, |key, [mut low, mut high]| {
+        if is_narrow {
+            let (least, greatest) = integer_range(dtype);
+            (low, high) =
+                (low.clip(least as i32, greatest as i32), high.minimum(greatest as i32 + 1));
+        }
+        let word = if drawn.size() == 8 { DType::U64 } else { DType::U32 };
+        let span = where_(high.greater(&low), (high - &low).astype(word), 1);
+        // Two words reduced modulo the span leave a bias too small to see.
+        let [upper, lower] =
+            key.split().map(|key| bits_as(key, shape, word).truncated_remainder(&span));
+        let base = span.scalar_as(1u64 << (4 * word.size()), word).truncated_remainder(&span);
+        let offset =
+            (upper * base.square().truncated_remainder(&span) + lower).truncated_remainder(&span);
+        (low + offset.astype(drawn)).astype(dtype)
+    })
+}
+
+#[track_caller]
+fn integer_bound(bound: Operand, dtype: DType, key: &Key) -> Array {
+    match bound.array() {
+        Some(array) if array.dtype().is_integer() => array.saturate_cast(dtype),
+        None if bound.integer().is_some() => bound.into_array("randint", dtype, key.device()),
+        _ => panic!("randint: the bounds must be integers"),
+    }
+}
+
+/// `true` with chance `probability`, which broadcasts to `shape`.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let flips = random::bernoulli(Key::new(0), [2], Array::from([0.0, 1.0]));
+/// assert_eq!(flips, Array::from([false, true]));
+/// ```
+#[track_caller]
+pub fn bernoulli(key: Key, shape: impl AsRef<[usize]>, probability: impl Into<Operand>) -> Array {
+    let chance = probability.into().into_array("bernoulli", DType::F32, key.device());
+    draw("bernoulli", key, shape.as_ref(), [chance], |key, [chance]| {
+        uniform(key, shape.as_ref()).less(chance)
+    })
+}
+
+/// For logits of `[..., classes]`, one `i32` class of `[...]` each, with chances `softmax(logits)`.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let logits = Array::from([[0.0, f64::NEG_INFINITY], [-99.0, 99.0]]);
+/// assert_eq!(random::categorical(Key::new(0), &logits), Array::from([0, 1]));
+/// ```
+#[track_caller]
+pub fn categorical(key: Key, logits: &Array) -> Array {
+    let axis = resolve_axis("categorical", -1, logits.shape());
+    categorical_with(key, &logits.shape()[..axis], logits, axis)
+}
+
+/// As [`categorical`], with the classes along `axis`. The logits' other axes broadcast to `shape`.
+#[track_caller]
+pub fn categorical_with(
+    key: Key,
+    shape: impl AsRef<[usize]>,
+    logits: &Array,
+    axis: impl Length,
+) -> Array {
+    let (shape, axis) = (shape.as_ref(), resolve_axis("categorical", axis, logits.shape()));
+    let mut batch = logits.shape().to_vec();
+    let classes = batch.remove(axis);
+    assert!(
+        classes > 0 && broadcast_shapes(&[&batch, shape]).is_ok_and(|common| common[..] == *shape),
+        "categorical: logits of shape {:?}, with the classes along axis {axis}, cannot give {shape:?}",
+        logits.shape()
+    );
+    let (mut noise_shape, axis) = (shape.to_vec(), axis + shape.len() - batch.len());
+    noise_shape.insert(axis, classes);
+    with_key("categorical", key, [logits.clone()], |key, [logits]| {
+        (gumbel(key, noise_shape) + logits).argmax_axis(axis)
+    })
+}
+
+/// `0..len` in random order, as `i32`.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// assert_eq!(random::permutation(Key::new(0), 5).sort(0), Array::arange(5));
+/// ```
+#[track_caller]
+pub fn permutation(key: Key, len: usize) -> Array {
+    draw("permutation", key, &[len], [], |key, []| random_orders(key, &[len], 0))
+}
+
+/// The entries along `axis` in random order.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let rows = random::shuffle(Key::new(0), &Array::from([[1, 1], [2, 2], [3, 3]]), 0);
+/// assert_eq!(rows.get(s![.., 0]), rows.get(s![.., 1]));
+/// ```
+#[track_caller]
+pub fn shuffle(key: Key, array: &Array, axis: impl Length) -> Array {
+    let axis = resolve_axis("shuffle", axis, array.shape());
+    array.take_with(&permutation(key, array.shape()[axis]), axis, crate::OutOfBounds::Clip)
+}
+
+/// As [`shuffle`], with an order of its own for each line along `axis`.
+#[track_caller]
+pub fn shuffle_independently(key: Key, array: &Array, axis: impl Length) -> Array {
+    let axis = resolve_axis("shuffle", axis, array.shape());
+    with_key("shuffle", key, [array.clone()], |key, [array]| {
+        array.pick_along(&random_orders(key, array.shape(), axis), axis)
+    })
+}
+
+/// Sorts by random words, often enough that ties among them leave no trace.
+fn random_orders(mut key: Key, shape: &[usize], axis: usize) -> Array {
+    let size = shape.iter().product::<usize>().max(1);
+    let rounds = (3.0 * libm::log(size as f64) / libm::log(u32::MAX.into())).ceil() as usize;
+    let orders = (0..rounds).map(|_| bits(key.fresh(), shape).argsort(axis));
+    let composed = orders.reduce(|earlier, later| earlier.pick_along(&later, axis));
+    composed.unwrap_or_else(|| Array::zeros_as(shape, DType::I32))
+}
+
+/// Whether one thing can be drawn twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Replacement {
+    /// It can: the draws are independent.
+    #[default]
+    With,
+    /// It cannot.
+    Without,
+}
+
+/// What [`choice`] draws from: the `i32` below a `usize`, or the rows of an array.
+#[derive(Clone, Debug)]
+pub struct Population {
+    len: usize,
+    rows: Option<Array>,
+}
+
+impl From<usize> for Population {
+    fn from(len: usize) -> Self {
+        Self { len, rows: None }
+    }
+}
+
+impl From<&Array> for Population {
+    #[track_caller]
+    fn from(rows: &Array) -> Self {
+        Self {
+            len: rows.shape()[resolve_axis("choice", 0, rows.shape())],
+            rows: Some(rows.clone()),
+        }
+    }
+}
+
+impl Population {
+    #[track_caller]
+    fn check_supplies(&self, shape: &[usize], replacement: Replacement) -> usize {
+        let count = shape.iter().product();
+        assert!(self.len > 0 || count == 0, "choice: there is nothing to choose from");
+        assert!(
+            replacement == Replacement::With || count <= self.len,
+            "choice: {count} draws without replacement need as many things, not {}",
+            self.len
+        );
+        check_fits("choice", keyfold_backend::Scalar::Unsigned(self.len as u64), DType::I32);
+        count
+    }
+
+    #[track_caller]
+    fn at(self, positions: Array) -> Array {
+        match self.rows {
+            Some(rows) => rows.get(positions),
+            None => positions,
+        }
+    }
+}
+
+/// `shape` draws from `population`, all with equal chance.
+///
+/// ```
+/// # use keyfold_array::{prelude::*, random::Replacement};
+/// let hand = random::choice(Key::new(0), [3], &Array::from([7, 8, 9]), Replacement::Without);
+/// assert_eq!(hand.sort(0), Array::from([7, 8, 9]));
+/// ```
+#[track_caller]
+pub fn choice(
+    key: Key,
+    shape: impl AsRef<[usize]>,
+    population: impl Into<Population>,
+    replacement: Replacement,
+) -> Array {
+    let (shape, population) = (shape.as_ref(), population.into());
+    let count = population.check_supplies(shape, replacement);
+    let positions = match replacement {
+        Replacement::With => randint(key, shape, 0, population.len),
+        Replacement::Without => permutation(key, population.len).get(..count).reshape(shape),
+    };
+    population.at(positions)
+}
+
+/// As [`choice`], with chances in proportion to a vector of `weights`.
+///
+/// ```
+/// # use keyfold_array::{prelude::*, random::Replacement};
+/// let weights = Array::from([0.0, 3.0, 0.0]);
+/// let drawn = random::weighted_choice(Key::new(0), [2], 3, &weights, Replacement::With);
+/// assert_eq!(drawn, Array::from([1, 1]));
+/// ```
+#[track_caller]
+pub fn weighted_choice(
+    key: Key,
+    shape: impl AsRef<[usize]>,
+    population: impl Into<Population>,
+    weights: &Array,
+    replacement: Replacement,
+) -> Array {
+    let (shape, population) = (shape.as_ref(), population.into());
+    let (count, len) = (population.check_supplies(shape, replacement), population.len);
+    assert!(
+        weights.shape() == [len],
+        "choice: {len} things need as many weights, not {}",
+        weights.ty
+    );
+    let positions =
+        with_key("choice", key, [weights.astype(DType::F32)], |key, [weights]| match replacement {
+            _ if count == 0 => Array::zeros_as(shape, DType::I32),
+            Replacement::With => {
+                let totals = weights.cumsum(0);
+                first_reaching(&totals, &(totals.get(-1) * (1 - uniform(key, shape))))
+            }
+            Replacement::Without => (gumbel(key, [len]) + weights.log())
+                .argsort_descending(0)
+                .get(..count)
+                .reshape(shape),
+        });
+    population.at(positions)
+}
+
+/// For each target, the first position at which rising `totals` reach it, by binary search.
+fn first_reaching(totals: &Array, targets: &Array) -> Array {
+    let strides = (0..usize::BITS - totals.size().leading_zeros()).rev().map(|bit| 1 << bit);
+    strides.fold(Array::zeros_as(targets.shape(), DType::I32), |below, stride: i32| {
+        where_(totals.get(&below + (stride - 1)).less(targets), &below + stride, below)
+    })
+}

@@ -1,0 +1,73 @@
+//! Initial weights, as in `jax.nn.initializers`. A shape is `[..., outputs]`, with two axes or more.
+
+use keyfold_backend::DType;
+
+use super::{Key, draw, normal, truncated_normal, uniform_between};
+use crate::{Array, keepdims, scan};
+
+/// The number of inputs to each output.
+#[track_caller]
+fn fan_in(operation: &str, shape: &[usize]) -> usize {
+    assert!(shape.len() >= 2, "{operation}: weights have at least two axes, not shape {shape:?}");
+    shape[..shape.len() - 1].iter().product()
+}
+
+/// Uniform weights of variance `2 / inputs`, for layers before a ReLU.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// assert!(random::he_uniform(Key::new(0), [6, 32]).abs().max().item::<f32>() <= 1.0);
+/// ```
+#[track_caller]
+pub fn he_uniform(key: Key, shape: impl AsRef<[usize]>) -> Array {
+    let variance = (2.0 / fan_in("he_uniform", shape.as_ref()) as f64) as f32;
+    uniform_between(key, shape, -1, 1) * (3.0 * variance).sqrt()
+}
+
+/// Normal weights of variance `1 / inputs`, cut off at two deviations.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// assert!((random::lecun_normal(Key::new(0), [100, 100]).var(0).item::<f32>() - 0.01).abs() < 1e-3);
+/// ```
+#[track_caller]
+pub fn lecun_normal(key: Key, shape: impl AsRef<[usize]>) -> Array {
+    /// The deviation of a standard normal that is cut off at 2.
+    const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
+    let variance = (1.0 / fan_in("lecun_normal", shape.as_ref()) as f64) as f32;
+    truncated_normal(key, shape, -2.0, 2.0) * (variance.sqrt() / TRUNCATED_DEVIATION)
+}
+
+/// A random `[inputs, outputs]` matrix whose rows or columns, whichever are fewer, are orthogonal
+/// and of length `scale`.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let w = random::orthogonal(Key::new(0), [8, 3], 1.0);
+/// assert!((w.transpose().matmul(&w) - Array::eye(3)).abs().max().item::<f32>() < 1e-6);
+/// ```
+#[track_caller]
+pub fn orthogonal(key: Key, shape: impl AsRef<[usize]>, scale: f64) -> Array {
+    let shape = shape.as_ref();
+    let (inputs, outputs) = (fan_in("orthogonal", shape), shape[shape.len() - 1]);
+    if inputs * outputs == 0 {
+        return Array::zeros(shape);
+    }
+    draw("orthogonal", key, shape, [], |key, []| {
+        let vectors = normal(key, [inputs.max(outputs), inputs.min(outputs)]).transpose();
+        let basis = gram_schmidt(vectors.astype(DType::F64)).astype(DType::F32);
+        if inputs < outputs { basis } else { basis.transpose() }.reshape(shape) * scale
+    })
+}
+
+/// Makes each row a unit vector orthogonal to those before it. Its error grows with the matrix's
+/// condition number, so it wants double precision.
+fn gram_schmidt(rows: Array) -> Array {
+    let order = Array::arange(rows.shape()[0]);
+    let orthogonalize = |rest: Array, index: Array| {
+        let row = rest.get(index);
+        let unit = &row / row.square().sum().sqrt();
+        (&rest - (&rest * &unit).sum_axis(keepdims(1)) * &unit, unit)
+    };
+    scan(rows, order, orthogonalize).1
+}

@@ -1,0 +1,128 @@
+//! Branching on the value of an array.
+
+use super::jit::runs_in_rust;
+use super::{check_alike, share_captures};
+use crate::graph::{Graph, trace};
+use crate::primitives::{Switch, bind_all};
+use crate::{Array, DType, Tree, tree, where_};
+
+/// Runs `if_true` or `if_false`, as a scalar `bool` array says. Both are traced.
+///
+/// Under [`vmap`](crate::vmap), a predicate that differs by row has both run.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let root = jit(|x: Array| cond(&x.greater(0), || x.sqrt(), || x.zeros_like()));
+/// assert_eq!(root(Array::from(9.0)), Array::from(3.0));
+/// ```
+///
+/// # Panics
+/// If the branches differ in their results' structure, shapes or types.
+#[track_caller]
+pub fn cond<T: Tree>(
+    predicate: &Array,
+    if_true: impl FnOnce() -> T,
+    if_false: impl FnOnce() -> T,
+) -> T {
+    check_predicate("cond", predicate);
+    let (mut if_true, mut if_false) = (Some(if_true), Some(if_false));
+    choose("cond", &predicate.astype(DType::I32), 2, |branch| match branch {
+        0 => if_false.take().expect("a branch runs once")(),
+        _ => if_true.take().expect("a branch runs once")(),
+    })
+}
+
+/// Runs the branch at `index`, an integer scalar that is clamped to their number.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let x = Array::from(4.0);
+/// assert_eq!(switch(&Array::from(1), &[&|| x.sqrt(), &|| x.square(), &|| -&x]), Array::from(16.0));
+/// ```
+#[track_caller]
+pub fn switch<T: Tree>(index: &Array, branches: &[&dyn Fn() -> T]) -> T {
+    assert!(!branches.is_empty(), "switch: there are no branches");
+    assert!(
+        index.ndim() == 0 && index.dtype().is_integer(),
+        "switch: the index must be an integer scalar, not {}",
+        index.ty
+    );
+    choose("switch", &index.saturate_cast(DType::I32), branches.len(), |branch| branches[branch]())
+}
+
+/// Runs the branch of the first predicate that holds, or `default` if none does.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let x = Array::from(0.5);
+/// let clipped = case(
+///     &[(x.less(0), &|| x.zeros_like()), (x.greater(1), &|| x.ones_like())],
+///     || x.clone(),
+/// );
+/// assert_eq!(clipped, x);
+/// ```
+#[track_caller]
+pub fn case<T: Tree>(cases: &[(Array, &dyn Fn() -> T)], default: impl Fn() -> T) -> T {
+    let Some((first, _)) = cases.first() else { return default() };
+    let mut index = first.scalar_as(cases.len(), DType::I32);
+    for (position, (predicate, _)) in cases.iter().enumerate().rev() {
+        check_predicate("case", predicate);
+        index = where_(predicate, position, index);
+    }
+    let run = |branch: usize| cases.get(branch).map_or_else(&default, |(_, branch)| branch());
+    choose("case", &index, cases.len() + 1, run)
+}
+
+#[track_caller]
+pub(super) fn check_predicate(operation: &str, predicate: &Array) {
+    assert!(
+        predicate.ndim() == 0 && predicate.dtype() == DType::Bool,
+        "{operation}: the predicate must be a bool scalar, not {}; `where_` chooses by element",
+        predicate.ty
+    );
+}
+
+#[track_caller]
+fn choose<T: Tree>(
+    operation: &str,
+    index: &Array,
+    count: usize,
+    mut run: impl FnMut(usize) -> T,
+) -> T {
+    if runs_in_rust() {
+        return run((index.item::<i32>().max(0) as usize).min(count - 1));
+    }
+    let mut results = Vec::new();
+    let branches = trace_each(count, |branch| {
+        results.push(run(branch));
+        tree::leaves(&results[branch])
+    });
+    for other in &results[1..] {
+        check_alike(
+            &format!("{operation}: the branches give different results"),
+            &results[0],
+            other,
+        );
+    }
+    tree::with_leaves(&results[0], bind_switch(index, branches))
+}
+
+/// The arrays that `run` gives for the branch at `index`, among `count`.
+pub(crate) fn switch_among(
+    index: &Array,
+    count: usize,
+    run: impl FnMut(usize) -> Vec<Array>,
+) -> Vec<Array> {
+    bind_switch(index, trace_each(count, run))
+}
+
+fn trace_each(count: usize, mut run: impl FnMut(usize) -> Vec<Array>) -> Vec<(Graph, Vec<Array>)> {
+    (0..count).map(|branch| trace([], |_| run(branch))).collect()
+}
+
+#[track_caller]
+fn bind_switch(index: &Array, branches: Vec<(Graph, Vec<Array>)>) -> Vec<Array> {
+    let (branches, mut operands) = share_captures(branches);
+    operands.insert(0, index.clone());
+    bind_all(Switch { branches }.into(), operands)
+}

@@ -1,0 +1,162 @@
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use keyfold_kernels::{Plan, Runner};
+
+use super::{Traced, trace_tree, types_of};
+use crate::array::{Data, Type};
+use crate::compile::compile;
+use crate::device::Restore;
+use crate::graph::{Graph, is_tracing};
+use crate::{Array, Device, Tree, default_device, tree};
+
+thread_local! {
+    static ENABLED: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Compiles `function`, once for each structure, shapes and types of its argument.
+///
+/// The Rust code runs only while it is traced, so what it captures is fixed then. Several
+/// arguments go in a tuple. An argument that nothing else shares lends its memory to the results,
+/// so `state = step(state)` updates in place. Compiled code gives the same bits on every CPU.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let layer = jit(|(x, weights): (Array, Array)| x.matmul(&weights).relu());
+/// assert_eq!(layer((Array::ones([1, 3]), Array::ones([3, 2]))), Array::from([[3.0, 3.0]]));
+/// ```
+pub fn jit<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
+    let first = Link::default();
+    move |argument| {
+        if runs_in_rust() || is_tracing() {
+            return function(argument);
+        }
+        let mut link = &first;
+        loop {
+            let mut is_new = false;
+            let compiled = link.get_or_init(|| {
+                is_new = true;
+                Box::new(Compiled::new(&function, &argument))
+            });
+            if is_new || compiled.takes(&argument) {
+                return compiled.run(argument);
+            }
+            link = &compiled.next;
+        }
+    }
+}
+
+/// Runs `body` with nothing compiled on this thread: [`jit`] has no effect, and loops and branches
+/// are Rust's own. Arrays then have values that can be printed and read at every step.
+///
+/// ```
+/// # use keyfold_array::{prelude::*, without_jit};
+/// let peek = jit(|x: Array| Array::from(x.item::<i32>() + 1));
+/// assert_eq!(without_jit(|| peek(Array::from(1))), Array::from(2));
+/// ```
+pub fn without_jit<R>(body: impl FnOnce() -> R) -> R {
+    let _restore = Restore::set(&ENABLED, false);
+    body()
+}
+
+/// Whether this thread is outside [`without_jit`].
+#[inline]
+pub fn is_jit_enabled() -> bool {
+    ENABLED.get()
+}
+
+/// Whether control flow should call its functions directly.
+#[inline]
+pub(super) fn runs_in_rust() -> bool {
+    !is_jit_enabled() && !is_tracing()
+}
+
+/// A function that returns the [`Graph`] of `function` for an argument, without running it.
+///
+/// ```
+/// # use keyfold_array::{make_graph, prelude::*};
+/// let graph = make_graph(|x: Array| x.sin().sum())(Array::ones([3]));
+/// assert_eq!(graph.to_string(), "\
+/// |v0: f32[3]| {
+///   v1: f32[3] = sin(v0)
+///   v2: f32[] = sum[axis 0](v1)
+///   return v2
+/// }
+/// ");
+/// ```
+pub fn make_graph<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> Graph {
+    move |argument| {
+        trace_tree("make_graph", &argument, types_of(&tree::leaves(&argument)), &function).graph
+    }
+}
+
+/// The signatures seen so far form a list that only grows, so a call finds its own without a lock.
+type Link<T, U> = OnceLock<Box<Compiled<T, U>>>;
+
+struct Compiled<T, U> {
+    /// The argument and the result as they were traced, for their structures.
+    argument: T,
+    result: U,
+    types: Vec<Type>,
+    captures: Vec<Array>,
+    device: Device,
+    plan: Arc<Plan>,
+    /// One for each thread that has been in the function at the same time.
+    #[expect(clippy::vec_box, reason = "each call moves a runner out and back")]
+    idle: Mutex<Vec<Box<Runner>>>,
+    next: Link<T, U>,
+}
+
+impl<T: Tree, U: Tree> Compiled<T, U> {
+    fn new(function: &impl Fn(T) -> U, argument: &T) -> Self {
+        let types = types_of(&tree::leaves(argument));
+        let mut hollow = None;
+        let Traced { graph, captures, result, device } =
+            trace_tree("jit", argument, types.clone(), |traced| {
+                hollow = Some(tree::map(&traced, Array::clone));
+                function(traced)
+            });
+        Self {
+            argument: hollow.expect("the function ran"),
+            result,
+            types,
+            captures,
+            device,
+            plan: compile(&graph).into(),
+            idle: Mutex::default(),
+            next: Link::new(),
+        }
+    }
+
+    fn takes(&self, argument: &T) -> bool {
+        let mut fits = self.argument.same_structure(argument);
+        let mut types = self.types.iter();
+        tree::for_each(argument, |leaf| {
+            fits &= types.next() == Some(&leaf.ty)
+                && leaf.device == self.device
+                && leaf.buffer().is_some();
+        });
+        let is_placed = !self.types.is_empty() || !self.captures.is_empty();
+        fits && (is_placed || self.device == default_device())
+    }
+
+    fn run(&self, argument: T) -> U {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = idle().pop();
+        let mut runner = spare.unwrap_or_else(|| Runner::new(self.plan.clone()).into());
+        let mut supply = |leaf: &Array| runner.push(leaf.values("jit").clone());
+        tree::for_each(&argument, &mut supply);
+        self.captures.iter().for_each(supply);
+        // The runner now holds the only reference to what the caller gave away.
+        drop(argument);
+        let mut outputs = runner.run();
+        let result = tree::map(&self.result, |leaf| Array {
+            ty: leaf.ty.clone(),
+            device: self.device,
+            data: Data::Values(outputs.next().expect("there is an output for each leaf")),
+        });
+        drop(outputs);
+        idle().push(runner);
+        result
+    }
+}

@@ -1,0 +1,86 @@
+//! Functions that take a function of arrays.
+
+mod branch;
+mod grad;
+mod jit;
+mod looping;
+mod vmap;
+
+pub(crate) use branch::switch_among;
+pub use branch::{case, cond, switch};
+pub(crate) use grad::pull_back_again;
+pub use grad::{grad, stop_gradient, value_and_grad, value_and_grad_with_aux};
+pub use jit::{is_jit_enabled, jit, make_graph, without_jit};
+pub use looping::{scan, scan_reverse, while_loop};
+pub(crate) use looping::{scan_over, while_over};
+pub use vmap::{MappedAxes, vmap, vmap_axes};
+pub(crate) use vmap::{call_batched, mapped_outputs};
+
+use crate::array::Type;
+use crate::device::common_device;
+use crate::graph::{self, Graph};
+use crate::{Array, Device, Tree, default_device, tree, with_default_device};
+
+/// A function of trees, traced.
+struct Traced<U> {
+    graph: Graph,
+    captures: Vec<Array>,
+    /// The result, whose leaves are of no more use.
+    result: U,
+    /// Where the arguments and captures are.
+    device: Device,
+}
+
+/// Traces `function` on the structure of `argument`, with leaves of `types`.
+fn trace_tree<T: Tree, U: Tree>(
+    operation: &str,
+    argument: &T,
+    types: Vec<Type>,
+    function: impl FnOnce(T) -> U,
+) -> Traced<U> {
+    let leaves = tree::leaves(argument);
+    graph::check_in_scope(&operation, &leaves);
+    let mut result = None;
+    let (graph, captures) =
+        with_default_device(leaves.first().map_or_else(default_device, Array::device), || {
+            graph::trace(types, |traced| {
+                tree::leaves(result.insert(function(tree::with_leaves(argument, traced))))
+            })
+        });
+    let device = common_device(&operation, leaves.iter().chain(&captures).map(Array::device));
+    Traced { graph, captures, result: result.expect("the function ran"), device }
+}
+
+fn types_of(arrays: &[Array]) -> Vec<Type> {
+    arrays.iter().map(|array| array.ty.clone()).collect()
+}
+
+/// Gives graphs that share their first inputs the same captures too, and returns those.
+fn share_captures(traced: Vec<(Graph, Vec<Array>)>) -> (Vec<std::sync::Arc<Graph>>, Vec<Array>) {
+    let all: Vec<Array> = traced.iter().flat_map(|(_, captures)| captures.clone()).collect();
+    let mut before = 0;
+    let widen = |(mut graph, captures): (Graph, Vec<Array>)| {
+        let own = graph.inputs.split_off(graph.inputs.len() - captures.len());
+        for (index, capture) in all.iter().enumerate() {
+            match index.checked_sub(before).and_then(|index| own.get(index)) {
+                Some(&var) => graph.inputs.push(var),
+                None => _ = graph.add_input(capture.ty.clone()),
+            }
+        }
+        before += captures.len();
+        graph.into()
+    };
+    (traced.into_iter().map(widen).collect(), all)
+}
+
+/// Refuses two trees that differ in structure, shapes or types.
+#[track_caller]
+fn check_alike<T: Tree>(problem: &str, first: &T, second: &T) {
+    assert!(
+        first.same_structure(second)
+            && types_of(&tree::leaves(first)) == types_of(&tree::leaves(second)),
+        "{problem}: {} and {}",
+        tree::describe(first),
+        tree::describe(second)
+    );
+}

@@ -1,0 +1,176 @@
+use std::hash::{Hash, Hasher};
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut, checked};
+use ndarray::{ArcArray1, Axis};
+
+use crate::{DType, Element, Scalar, with_element};
+
+const CACHE_LINE: usize = 64;
+const INLINE_WORDS: usize = 4;
+
+/// A flat run of elements. A clone shares the memory, and writing to a shared buffer copies it.
+///
+/// Two buffers are equal if their types and bits are.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    dtype: DType,
+    len: usize,
+    memory: Memory,
+}
+
+/// The float variants are the storage of `burn-ndarray`, so they cross to Burn without a copy.
+#[derive(Clone, Debug)]
+pub(crate) enum Memory {
+    /// Scalars and keys are made at every step of a run, so they stay off the heap.
+    Inline([u64; INLINE_WORDS]),
+    F32(ArcArray1<f32>),
+    F64(ArcArray1<f64>),
+    Words(ArcArray1<u64>),
+}
+
+impl Buffer {
+    /// `len` zeros.
+    #[inline]
+    pub fn zeros(dtype: DType, len: usize) -> Self {
+        let bytes = len.checked_mul(dtype.size()).expect("the buffer's size fits a usize");
+        let memory = match dtype {
+            _ if bytes <= INLINE_WORDS * 8 => Memory::Inline([0; INLINE_WORDS]),
+            DType::F32 => Memory::F32(aligned_zeros(len)),
+            DType::F64 => Memory::F64(aligned_zeros(len)),
+            _ => Memory::Words(aligned_zeros(bytes.div_ceil(8))),
+        };
+        Self { dtype, len, memory }
+    }
+
+    /// A copy of `values`.
+    #[inline]
+    pub fn from_slice<T: Element>(values: &[T]) -> Self {
+        Self::from_bytes(T::DTYPE, cast_slice(values))
+    }
+
+    /// A copy of elements in native byte order. Any byte but 0 is a true `bool`.
+    #[inline]
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        let mut buffer = Self::zeros(dtype, bytes.len() / dtype.size());
+        let target = buffer.bytes_mut();
+        target.copy_from_slice(bytes);
+        if dtype == DType::Bool {
+            target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        buffer
+    }
+
+    /// `value` of each position below `len`, converted to `dtype`.
+    pub fn from_fn(dtype: DType, len: usize, value: impl Fn(usize) -> Scalar) -> Self {
+        let mut buffer = Self::zeros(dtype, len);
+        with_element!(dtype, T => {
+            let targets = buffer.as_mut_slice::<T>().iter_mut().enumerate();
+            targets.for_each(|(at, target)| *target = T::from_scalar(value(at)));
+        });
+        buffer
+    }
+
+    pub(crate) fn from_memory(dtype: DType, len: usize, memory: Memory) -> Self {
+        Self { dtype, len, memory }
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether [`Self::bytes_mut`] would get by without a copy.
+    #[inline]
+    pub fn is_unique(&self) -> bool {
+        match &self.memory {
+            Memory::Inline(_) => true,
+            Memory::F32(values) => values.is_unique(),
+            Memory::F64(values) => values.is_unique(),
+            Memory::Words(values) => values.is_unique(),
+        }
+    }
+
+    /// The elements in native byte order, aligned for their type.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let bytes: &[u8] = match &self.memory {
+            Memory::Inline(words) => cast_slice(words),
+            Memory::F32(values) => cast_slice(values.as_slice().expect(CONTIGUOUS)),
+            Memory::F64(values) => cast_slice(values.as_slice().expect(CONTIGUOUS)),
+            Memory::Words(values) => cast_slice(values.as_slice().expect(CONTIGUOUS)),
+        };
+        &bytes[..self.len * self.dtype.size()]
+    }
+
+    /// As [`Self::bytes`], after a copy if the memory is shared.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let bytes: &mut [u8] = match &mut self.memory {
+            Memory::Inline(words) => cast_slice_mut(words),
+            Memory::F32(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
+            Memory::F64(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
+            Memory::Words(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
+        };
+        &mut bytes[..self.len * self.dtype.size()]
+    }
+
+    /// The elements. Panics unless `T` is their type.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> &[T] {
+        assert_eq!(self.dtype, T::DTYPE);
+        checked::cast_slice(self.bytes())
+    }
+
+    /// As [`Self::as_slice`], after a copy if the memory is shared.
+    #[inline]
+    pub fn as_mut_slice<T: Element>(&mut self) -> &mut [T] {
+        assert_eq!(self.dtype, T::DTYPE);
+        checked::cast_slice_mut(self.bytes_mut())
+    }
+
+    /// The element at `index`.
+    pub fn get(&self, index: usize) -> Scalar {
+        let bytes = &self.bytes()[index * self.dtype.size()..][..self.dtype.size()];
+        with_element!(self.dtype, T => checked::from_bytes::<T>(bytes).to_scalar())
+    }
+}
+
+const CONTIGUOUS: &str = "a buffer's memory is contiguous";
+
+/// Zeros that start on a cache line, so that no vector load straddles two.
+fn aligned_zeros<T: Pod + Default>(len: usize) -> ArcArray1<T> {
+    let values = vec![T::default(); len + CACHE_LINE / size_of::<T>()];
+    let start = (values.as_ptr().addr().wrapping_neg() % CACHE_LINE) / size_of::<T>();
+    ArcArray1::from_vec(values).slice_axis_move(Axis(0), (start..start + len).into())
+}
+
+impl PartialEq for Buffer {
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Buffer {}
+
+impl Hash for Buffer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, self.bytes()).hash(state);
+    }
+}

@@ -1,0 +1,23 @@
+//! Element types, devices, storage and the eager primitives of keyfold.
+//!
+//! This is the only crate that imports Burn, and its primitives are not generic, so Burn is
+//! compiled once. It is a part of `keyfold-array` and has no stable interface of its own.
+
+mod buffer;
+mod device;
+mod dtype;
+pub mod eager;
+mod element;
+mod exchange;
+mod file;
+mod ops;
+
+pub use buffer::Buffer;
+pub use burn_backend::TensorData;
+pub use device::Device;
+pub use dtype::DType;
+pub use element::{Element, Scalar};
+pub use exchange::{from_tensor_data, to_tensor_data};
+pub use file::write_atomically;
+pub use half::{bf16, f16};
+pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary};

@@ -1,0 +1,175 @@
+//! The vocabulary that the graph, the eager backend and the kernels share.
+
+use std::fmt;
+
+use crate::DType;
+
+/// An operation on one element from each operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Elementwise {
+    /// `f(x)`, of the type of `x`.
+    Unary(Unary),
+    /// `f(x, y)`, all of one type.
+    Binary(Binary),
+    /// `f(x, y)`, a `bool`.
+    Compare(Comparison),
+    /// `if mask { x } else { y }`.
+    Select,
+    /// `x * y + z`, rounded once.
+    MulAdd,
+    /// `x as T`.
+    Cast(DType),
+}
+
+impl Elementwise {
+    /// The result's type given the operands' types, or `None` if the operation does not take them.
+    pub fn result(self, operands: &[DType]) -> Option<DType> {
+        match (self, operands) {
+            (Self::Unary(op), &[x]) if op.takes(x) => Some(x),
+            (Self::Binary(op), &[x, y]) if x == y && op.takes(x) => Some(x),
+            (Self::Compare(_), &[x, y]) if x == y => Some(DType::Bool),
+            (Self::Select, &[DType::Bool, x, y]) if x == y => Some(x),
+            (Self::MulAdd, &[x, y, z]) if x == y && x == z && x.is_float() => Some(x),
+            (Self::Cast(target), &[_]) => Some(target),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Elementwise {
+    /// The operation's name in the array API, such as `not_equal`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::Unary(op) => format!("{op:?}"),
+            Self::Binary(op) => format!("{op:?}"),
+            Self::Compare(op) => format!("{op:?}"),
+            Self::Select => return f.write_str("where"),
+            Self::MulAdd => return f.write_str("mul_add"),
+            Self::Cast(dtype) => return write!(f, "astype({dtype})"),
+        };
+        for (position, letter) in name.char_indices() {
+            let gap = if position > 0 && letter.is_uppercase() { "_" } else { "" };
+            write!(f, "{gap}{}", letter.to_ascii_lowercase())?;
+        }
+        Ok(())
+    }
+}
+
+/// A function of one element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the variants are the usual mathematical functions")]
+pub enum Unary {
+    Negative,
+    Abs,
+    Not,
+    Floor,
+    Ceil,
+    Round,
+    Sqrt,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Tanh,
+    Relu,
+    Sin,
+    Cos,
+    Erf,
+    Erfinv,
+}
+
+impl Unary {
+    fn takes(self, dtype: DType) -> bool {
+        match self {
+            Self::Negative | Self::Abs | Self::Relu => dtype != DType::Bool,
+            Self::Not => !dtype.is_float(),
+            _ => dtype.is_float(),
+        }
+    }
+}
+
+/// A function of two elements. Integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    /// For `bool`, or.
+    Add,
+    /// Not for `bool`.
+    Subtract,
+    /// For `bool`, and.
+    Multiply,
+    /// Integers round towards zero, and dividing one by zero sets every bit.
+    Divide,
+    /// Has the dividend's sign. An integer divided by zero leaves itself.
+    Remainder,
+    /// An integer to a negative power is rounded towards zero.
+    Power,
+    /// NaN if either is. Of two equal values, such as 0 and -0, the second.
+    Maximum,
+    /// NaN if either is. Of two equal values, the second.
+    Minimum,
+    /// Bitwise.
+    And,
+    /// Bitwise.
+    Or,
+    /// Bitwise.
+    Xor,
+    /// Zero if the count is negative or not below the width.
+    ShiftLeft,
+    /// Arithmetic for signed types. A count out of range shifts everything out.
+    ShiftRight,
+}
+
+impl Binary {
+    fn takes(self, dtype: DType) -> bool {
+        match self {
+            Self::Add | Self::Multiply | Self::Maximum | Self::Minimum => true,
+            Self::Subtract | Self::Divide | Self::Remainder | Self::Power => dtype != DType::Bool,
+            Self::And | Self::Or | Self::Xor => !dtype.is_float(),
+            Self::ShiftLeft | Self::ShiftRight => dtype.is_integer(),
+        }
+    }
+}
+
+/// A comparison. The other two are these with the operands swapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    /// `==`.
+    Equal,
+    /// `!=`.
+    NotEqual,
+    /// `<`.
+    Less,
+    /// `<=`.
+    LessEqual,
+}
+
+/// A way to combine any number of elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    /// By [`Binary::Add`].
+    Sum,
+    /// By [`Binary::Multiply`].
+    Prod,
+    /// By [`Binary::Maximum`].
+    Max,
+    /// By [`Binary::Minimum`].
+    Min,
+}
+
+/// The positions `start`, `start + step`, ... along one axis, `len` of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The first position.
+    pub start: usize,
+    /// The distance from one position to the next.
+    pub step: isize,
+    /// The number of positions.
+    pub len: usize,
+}
+
+impl Span {
+    /// The positions `start..start + len`.
+    pub fn range(start: usize, len: usize) -> Self {
+        Self { start, step: 1, len }
+    }
+}

@@ -1,0 +1,30 @@
+//! SIMD kernels, and the plans that run them over preallocated memory.
+//!
+//! A [`Program`] records kernel calls on strided [`View`]s. Finishing it places every intermediate
+//! result in one arena and gives a [`Plan`], which a [`Runner`] runs without allocating.
+//!
+//! Each kernel fixes its order of operations by shapes and strides alone, so a plan gives the same
+//! bits at every [`SimdLevel`]. This crate is a part of `keyfold-array` and has no stable
+//! interface of its own.
+//!
+//! # Safety
+//!
+//! Kernels work on raw pointers, since a result may take over an operand's memory. They are sound
+//! because a program checks each view against its slot when a call is recorded, every call fills
+//! the whole of the slots that it creates, and a runner checks the buffers that it is given.
+
+#![allow(unsafe_code)]
+
+mod math;
+mod number;
+mod plan;
+mod simd;
+mod steps;
+mod strided;
+mod view;
+
+pub use plan::{LoopBody, Plan, Program, Runner};
+pub use simd::{SimdError, SimdLevel};
+pub use steps::map::{Instruction, Keep, Operand};
+pub use steps::threefry::{Words, threefry};
+pub use view::View;

@@ -1,0 +1,179 @@
+//! Elementary functions of an `f32`, from IEEE operations alone and without branches, so that they
+//! vectorise and round alike everywhere.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+/// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
+const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
+
+/// The polynomial with these coefficients, highest power first, by Horner's rule.
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[0];
+    let mut next = 1;
+    while next < N {
+        sum = sum.mul_add(x, coefficients[next]);
+        next += 1;
+    }
+    sum
+}
+
+/// Lets NaN through, in the form that maps onto one instruction for each bound.
+#[inline(always)]
+fn clamp(x: f32, low: f32, high: f32) -> f32 {
+    let x = if high < x { high } else { x };
+    if low > x { low } else { x }
+}
+
+#[inline(always)]
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits((exponent.wrapping_add(127) as u32) << 23)
+}
+
+/// `2^n e^r` with `|r| <= ln 2 / 2`, by a minimax polynomial in `r`.
+#[inline(always)]
+pub(crate) fn exp(x: f32) -> f32 {
+    // Adding this rounds to an integer and leaves it in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    const SERIES: [f32; 7] =
+        [0.001_381_461_3, 0.008_368_71, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
+    let x = clamp(x, -104.0, 89.0);
+    let shifted = x.mul_add(LOG2_E, ROUNDER);
+    let whole = shifted - ROUNDER;
+    let rest = whole.mul_add(-LN_2.1, whole.mul_add(-LN_2.0, x));
+    let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+    // Two factors, since `2^n` alone is out of range where the result is subnormal or the largest.
+    let half = exponent >> 1;
+    polynomial(rest, SERIES) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+}
+
+/// A minimax rational function, `x P(x^2) / Q(x^2)`.
+#[inline(always)]
+pub(crate) fn tanh(x: f32) -> f32 {
+    // The first value at which the function below reaches 1.
+    const SATURATION: f32 = 8.093_031;
+    const P: [f32; 5] = [1.471_139_4e-8, 2.155_528_1e-5, 0.003_552_083_4, 0.134_283_53, 1.0];
+    const Q: [f32; 5] = [8.321_276e-7, 0.000_337_866_3, 0.026_091_123, 0.467_616_8, 1.0];
+    let x = clamp(x, -SATURATION, SATURATION);
+    let square = x * x;
+    x * polynomial(square, P) / polynomial(square, Q)
+}
+
+/// Cephes' approximation, in the order of operations of JAX's CPU backend, which makes the
+/// samplers equal to JAX's to the last bit.
+#[inline(always)]
+pub(crate) fn log(value: f32) -> f32 {
+    let subnormal = value < f32::MIN_POSITIVE;
+    let bits = if subnormal { value * 8_388_608.0 } else { value }.to_bits();
+    let exponent = ((bits >> 23) as i32 - if subnormal { 149 } else { 126 }) as f32;
+    let mantissa = f32::from_bits(bits & 0x007f_ffff | 0x3f00_0000);
+    let low = mantissa < FRAC_1_SQRT_2;
+    let x = (mantissa - 1.0) + if low { mantissa } else { 0.0 };
+    let exponent = exponent - if low { 1.0 } else { 0.0 };
+
+    let square = x * x;
+    let cube = square * x;
+    let p = polynomial(x, [7.037_683_6e-2, -1.151_461e-1, 1.167_699_84e-1]);
+    let q = polynomial(x, [-1.242_014_1e-1, 1.424_932_3e-1, -1.666_805_7e-1]);
+    let r = polynomial(x, [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1]);
+    let tail = polynomial(cube, [p, q, r, LN_2.1 * exponent]);
+    let result = LN_2.0.mul_add(exponent, (-0.5f32).mul_add(square, x) + tail);
+
+    let result = if value < f32::INFINITY { result } else { value };
+    let result = if value == 0.0 { f32::NEG_INFINITY } else { result };
+    if value < 0.0 { f32::NAN } else { result }
+}
+
+/// As [`log`], from the same source.
+#[inline(always)]
+pub(crate) fn log1p(x: f32) -> f32 {
+    const N: [f32; 7] =
+        [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553];
+    const D: [f32; 7] = [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66];
+    let square = x * x;
+    let ratio = polynomial(x, N) / polynomial(x, D);
+    let near_zero = x + (-0.5f32).mul_add(square, x * square * ratio);
+    let elsewhere = log(1.0 + x);
+    if x.abs() < 0.414_213_57 { near_zero } else { elsewhere }
+}
+
+/// The single-precision form of Giles, "Approximating the erfinv function" (2010).
+#[inline(always)]
+pub(crate) fn erfinv(x: f32) -> f32 {
+    #[rustfmt::skip]
+    const CENTRE: [f32; 9] = [
+        2.810_226_4e-8, 3.432_739_4e-7, -3.523_387_7e-6, -4.391_506_5e-6, 2.185_808_7e-4,
+        -1.253_725e-3, -4.177_681_6e-3, 0.246_640_73, 1.501_409_4,
+    ];
+    #[rustfmt::skip]
+    const TAIL: [f32; 9] = [
+        -2.002_142_6e-4, 1.009_505_6e-4, 1.349_343_2e-3, -3.673_428_4e-3, 5.739_507_7e-3,
+        -7.622_461_3e-3, 9.438_870_5e-3, 1.001_674, 2.832_976_8,
+    ];
+    let w = -log1p(-x * x);
+    let (centre, tail) = (polynomial(w - 2.5, CENTRE), polynomial(w.sqrt() - 3.0, TAIL));
+    let scale = if w < 5.0 { centre } else { tail };
+    x * if x.abs() == 1.0 { f32::INFINITY } else { scale }
+}
+
+/// Refines [`erfinv`] to double precision by Newton's method.
+pub(crate) fn erfinv_f64(x: f64) -> f64 {
+    if x.is_nan() || x.abs() >= 1.0 {
+        return if x.abs() == 1.0 { x * f64::INFINITY } else { f64::NAN };
+    }
+    let slope = |y: f64| std::f64::consts::FRAC_2_SQRT_PI * libm::exp(-y * y);
+    let mut y = f64::from(erfinv((x.abs() as f32).min(1f32.next_down())));
+    for _ in 0..5 {
+        // Near 1 the equation is solved in `log erfc`, which keeps its digits and is nearly linear.
+        y += match libm::erfc(y) {
+            rest if rest < 0.5 => libm::log(rest / (1.0 - x.abs())) * rest / slope(y),
+            _ => (x.abs() - libm::erf(y)) / slope(y),
+        };
+    }
+    y.copysign(x)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The largest error over a spread of all floats, in units of the last place of the truth.
+    fn worst_error(ours: fn(f32) -> f32, truth: fn(f64) -> f64) -> f64 {
+        let specials = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX];
+        let inputs = (0..=u32::MAX).step_by(1021).map(f32::from_bits).chain(specials);
+        let error = |x: f32| {
+            let (got, want) = (ours(x), truth(x.into()));
+            let rounded = want as f32;
+            if !rounded.is_finite() {
+                assert!(got == rounded || got.is_nan() && want.is_nan(), "{x} gives {got}");
+                return 0.0;
+            }
+            assert!(got.is_finite(), "{x} gives {got}");
+            (f64::from(got) - want).abs() / f64::from(rounded.abs().next_up() - rounded.abs())
+        };
+        inputs.map(error).fold(0.0, f64::max)
+    }
+
+    #[test]
+    fn the_functions_are_within_a_few_units_of_the_last_place() {
+        assert!(worst_error(exp, libm::exp) < 1.5);
+        assert!(worst_error(log, libm::log) < 1.5);
+        assert!(worst_error(log1p, libm::log1p) < 3.0);
+        assert!(worst_error(tanh, libm::tanh) < 6.0);
+    }
+
+    #[test]
+    fn tanh_reaches_one_and_never_passes_it() {
+        assert_eq!([tanh(20.0), tanh(f32::NEG_INFINITY)], [1.0, -1.0]);
+        assert!((5f32.to_bits()..10f32.to_bits()).all(|bits| tanh(f32::from_bits(bits)) <= 1.0));
+    }
+
+    #[test]
+    fn erfinv_inverts_erf_in_double_precision() {
+        for x in [1e-300, 0.1, -0.5, 0.9, 0.999_999, 1.0 - f64::EPSILON] {
+            let y = erfinv_f64(x);
+            assert!((libm::erf(y) / x - 1.0).abs() < 1e-15, "{x}");
+            assert!((libm::erfc(y.abs()) / (1.0 - x.abs()) - 1.0).abs() < 1e-13, "{x}");
+        }
+    }
+}

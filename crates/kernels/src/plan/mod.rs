@@ -1,0 +1,112 @@
+//! From recorded kernel calls to a plan that runs them.
+
+mod place;
+mod program;
+mod runner;
+
+use std::fmt;
+
+use keyfold_backend::{Buffer, DType};
+
+pub use program::Program;
+pub use runner::Runner;
+pub(crate) use runner::{Context, Pointers};
+
+use crate::SimdLevel;
+
+/// A run of memory whose address is settled when a plan runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot(usize);
+
+impl Slot {
+    /// Memory that each step may use as it likes while it runs.
+    pub const SCRATCH: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub slot: Slot,
+    /// In bytes.
+    pub offset: usize,
+}
+
+/// The type and number of the elements in a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub dtype: DType,
+    pub len: usize,
+}
+
+impl Extent {
+    pub fn bytes(self) -> usize {
+        self.len * self.dtype.size()
+    }
+}
+
+/// Memory that a plan's caller provides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Port {
+    Input(usize),
+    Output(usize),
+}
+
+#[derive(Clone, Debug)]
+enum Home {
+    /// At this many bytes into the arena.
+    Arena(usize),
+    Constant(Buffer),
+    Port(Port),
+}
+
+pub(crate) trait Kernel: Send + Sync {
+    /// # Safety
+    /// The context must hold a pointer to memory of the recorded extent for every slot, and a
+    /// frame for each of [`Self::plans`].
+    unsafe fn run(&self, context: &mut Context);
+
+    /// The plans that this kernel calls.
+    fn plans(&self) -> &[Plan] {
+        &[]
+    }
+}
+
+struct Step {
+    label: String,
+    kernel: Box<dyn Kernel>,
+}
+
+/// A flat list of kernel calls, with a place for every result. It prints as one line for each call.
+pub struct Plan {
+    level: SimdLevel,
+    steps: Vec<Step>,
+    homes: Vec<Home>,
+    /// The slots whose home is a port.
+    ports: Vec<(Slot, Port)>,
+    arena_bytes: usize,
+    pub(crate) inputs: Vec<Extent>,
+    pub(crate) outputs: Vec<Extent>,
+    /// For each output, an input that is dead by the time that the output is written.
+    donors: Vec<Option<usize>>,
+}
+
+/// A plan that writes its leading outputs over its leading inputs, as one turn of a loop does.
+pub struct LoopBody {
+    pub(crate) plan: Plan,
+    pub(crate) carries: usize,
+}
+
+impl Plan {
+    fn write_steps(&self, f: &mut fmt::Formatter<'_>, indent: usize) -> fmt::Result {
+        for step in &self.steps {
+            writeln!(f, "{:indent$}{}", "", step.label)?;
+            step.kernel.plans().iter().try_for_each(|plan| plan.write_steps(f, indent + 2))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_steps(f, 0)
+    }
+}

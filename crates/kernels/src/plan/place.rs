@@ -1,0 +1,135 @@
+//! Gives every result its memory: an output, a dead input or a reused part of the arena.
+
+use std::ops::Range;
+
+use super::runner::LINE;
+use super::{Extent, Home, Port, Slot};
+
+/// The memory that one step touches.
+#[derive(Debug, Default)]
+pub(crate) struct Usage {
+    pub reads: Vec<Slot>,
+    pub writes: Vec<Slot>,
+    /// Pairs of a slot read and a slot written, of one size, that may be the same memory.
+    pub in_place: Vec<(Slot, Slot)>,
+    /// Whether the step has nothing to do if its pair is the same memory.
+    pub is_plain_copy: bool,
+}
+
+pub(super) struct Placement<'a> {
+    extents: &'a [Extent],
+    homes: Vec<Option<Home>>,
+    usages: &'a [Usage],
+    /// The step that first writes each slot.
+    born: Vec<usize>,
+    /// The step that last touches each slot, if any does.
+    dies: Vec<Option<usize>>,
+}
+
+impl<'a> Placement<'a> {
+    pub fn new(
+        extents: &'a [Extent],
+        homes: Vec<Option<Home>>,
+        usages: &'a [Usage],
+        outputs: &[Slot],
+    ) -> Self {
+        let (mut born, mut dies) = (vec![usize::MAX; homes.len()], vec![None; homes.len()]);
+        for (step, usage) in usages.iter().enumerate() {
+            usage.writes.iter().for_each(|slot| born[slot.0] = born[slot.0].min(step));
+            usage.reads.iter().chain(&usage.writes).for_each(|slot| dies[slot.0] = Some(step));
+        }
+        outputs.iter().for_each(|slot| dies[slot.0] = Some(usize::MAX));
+        Self { extents, homes, usages, born, dies }
+    }
+
+    /// Whether `new` may be written to the memory of `old`.
+    pub fn can_replace(&self, old: Slot, new: Slot) -> bool {
+        let born = self.born[new.0];
+        self.dies[old.0].is_none_or(|dies| {
+            dies < born || (dies == born && self.usages[born].in_place.contains(&(old, new)))
+        })
+    }
+
+    /// The slot that `slot` starts as a plain copy of, if nothing else needs that one afterwards.
+    fn copied_from(&self, slot: Slot) -> Option<Slot> {
+        let usage = &self.usages[self.born[slot.0]];
+        let source = usage.is_plain_copy.then(|| usage.reads[0])?;
+        self.can_replace(source, slot).then_some(source)
+    }
+
+    /// Places the outputs, and returns for each an input whose memory it may take.
+    pub fn place_outputs(
+        &mut self,
+        inputs: &[Slot],
+        outputs: &[Slot],
+        carries: usize,
+    ) -> Vec<Option<usize>> {
+        // Results that are only copied on to an output start out in it, so that a series of
+        // updates to one array never moves it.
+        let mut starts = Vec::new();
+        for (index, &output) in outputs.iter().enumerate() {
+            let is_carry = index < carries;
+            let port = if is_carry { Port::Input(index) } else { Port::Output(index) };
+            let mut start = output;
+            self.homes[start.0] = Some(Home::Port(port));
+            while let Some(source) = self.copied_from(start)
+                && self.homes[source.0].is_none()
+                && (!is_carry || self.can_replace(inputs[index], source))
+            {
+                start = source;
+                self.homes[start.0] = Some(Home::Port(port));
+            }
+            starts.push(start);
+        }
+
+        // Inputs only ever come free, so serving the earliest output first serves the most.
+        let mut order: Vec<usize> = (carries..outputs.len()).collect();
+        order.sort_by_key(|&index| (self.born[starts[index].0], starts[index].0));
+        let mut free: Vec<usize> = (carries..inputs.len()).collect();
+        let mut donors = vec![None; outputs.len()];
+        for index in order {
+            let start = starts[index];
+            let suits = |input: Slot| {
+                self.extents[input.0] == self.extents[start.0] && self.can_replace(input, start)
+            };
+            // The input that died last is the warmest, and the source itself if this is a copy.
+            let best = (0..free.len()).filter(|&at| suits(inputs[free[at]]));
+            let best = best.max_by_key(|&at| self.dies[inputs[free[at]].0]);
+            donors[index] = best.map(|at| free.swap_remove(at));
+        }
+        donors
+    }
+
+    /// Places all other results in the arena, after the scratch memory, and returns its size.
+    pub fn place_the_rest(mut self) -> (Vec<Home>, usize) {
+        let padded = |slot: Slot| self.extents[slot.0].bytes().next_multiple_of(LINE);
+        // In order of address.
+        let mut live: Vec<(Slot, Range<usize>)> = Vec::new();
+        let mut size = padded(Slot::SCRATCH);
+        for (step, usage) in self.usages.iter().enumerate() {
+            for &slot in &usage.writes {
+                if self.homes[slot.0].is_some() {
+                    continue;
+                }
+                let replaces = |old: Slot| {
+                    usage.in_place.contains(&(old, slot)) && self.dies[old.0] == Some(step)
+                };
+                let at = live.iter().position(|(old, _)| replaces(*old)).unwrap_or_else(|| {
+                    let mut start = padded(Slot::SCRATCH);
+                    let mut at = 0;
+                    while at < live.len() && live[at].1.start < start + padded(slot) {
+                        (start, at) = (live[at].1.end, at + 1);
+                    }
+                    live.insert(at, (slot, start..start + padded(slot)));
+                    at
+                });
+                live[at].0 = slot;
+                self.homes[slot.0] = Some(Home::Arena(live[at].1.start));
+                size = size.max(live[at].1.end);
+            }
+            live.retain(|(slot, _)| self.dies[slot.0] > Some(step));
+        }
+        let homes = self.homes.into_iter().map(|home| home.expect("every result is written"));
+        (homes.collect(), size)
+    }
+}

@@ -1,0 +1,136 @@
+use std::ptr;
+use std::sync::Arc;
+
+use keyfold_backend::{Buffer, DType};
+
+use super::{Address, Home, Plan, Port};
+use crate::SimdLevel;
+
+/// The alignment of every result in the arena: a cache line, and the widest vector.
+pub(super) const LINE: usize = 64;
+
+/// What a kernel sees of a running plan.
+pub(crate) struct Context<'a> {
+    pub level: SimdLevel,
+    pub pointers: Pointers<'a>,
+    /// A frame for each plan that the kernel calls.
+    pub frames: &'a mut [Frame],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pointers<'a>(&'a [*mut u8]);
+
+impl Pointers<'_> {
+    #[inline(always)]
+    pub fn at<T>(self, address: Address) -> *mut T {
+        self.0[address.slot.0].wrapping_add(address.offset).cast()
+    }
+}
+
+/// The memory for running one plan.
+pub(crate) struct Frame {
+    pointers: Vec<*mut u8>,
+    /// For each step, the frames of its plans.
+    inner: Vec<Vec<Frame>>,
+    _arena: Vec<u8>,
+}
+
+impl Frame {
+    fn new(plan: &Plan) -> Self {
+        let mut arena = vec![0u8; plan.arena_bytes + LINE];
+        let start = arena.as_mut_ptr();
+        let start = start.wrapping_add(start.addr().wrapping_neg() % LINE);
+        let pointers = plan.homes.iter().map(|home| match home {
+            Home::Arena(offset) => start.wrapping_add(*offset),
+            Home::Constant(values) => values.bytes().as_ptr().cast_mut(),
+            Home::Port(_) => ptr::null_mut(),
+        });
+        let inner =
+            plan.steps.iter().map(|step| step.kernel.plans().iter().map(Self::new).collect());
+        Self { pointers: pointers.collect(), inner: inner.collect(), _arena: arena }
+    }
+
+    /// Runs `plan` on the memory that `locate` gives.
+    ///
+    /// # Safety
+    /// The frame must be the plan's own, and each port must have the plan's extent for it. Outputs
+    /// and the carries of a loop must be writable.
+    #[inline]
+    pub unsafe fn run(&mut self, plan: &Plan, mut locate: impl FnMut(Port) -> *mut u8) {
+        for &(slot, port) in &plan.ports {
+            self.pointers[slot.0] = locate(port);
+        }
+        for (step, frames) in plan.steps.iter().zip(&mut self.inner) {
+            let pointers = Pointers(&self.pointers);
+            // SAFETY: every slot now points into the arena, at a constant or at a port.
+            unsafe { step.kernel.run(&mut Context { level: plan.level, pointers, frames }) };
+        }
+    }
+}
+
+/// A plan together with the memory to run it.
+pub struct Runner {
+    plan: Arc<Plan>,
+    frame: Frame,
+    inputs: Vec<Buffer>,
+    outputs: Vec<Buffer>,
+    input_pointers: Vec<*mut u8>,
+    output_pointers: Vec<*mut u8>,
+}
+
+// SAFETY: the pointers lead to memory that the runner owns or keeps alive through its plan, and
+// they are followed only during `run`, which takes `&mut self`.
+unsafe impl Send for Runner {}
+
+impl Runner {
+    /// Allocates the plan's arena.
+    pub fn new(plan: Arc<Plan>) -> Self {
+        Self {
+            frame: Frame::new(&plan),
+            inputs: Vec::with_capacity(plan.inputs.len()),
+            outputs: Vec::with_capacity(plan.outputs.len()),
+            input_pointers: vec![ptr::null_mut(); plan.inputs.len()],
+            output_pointers: vec![ptr::null_mut(); plan.outputs.len()],
+            plan,
+        }
+    }
+
+    /// Supplies the next input. If nothing else shares its memory, an output may take that over.
+    #[inline]
+    pub fn push(&mut self, input: Buffer) {
+        self.inputs.push(input);
+    }
+
+    /// Runs the plan on the inputs supplied. Only an output with no input to replace is allocated.
+    pub fn run(&mut self) -> impl Iterator<Item = Buffer> {
+        let Self { plan, frame, inputs, outputs, input_pointers, output_pointers } = self;
+        assert_eq!(inputs.len(), plan.inputs.len());
+        for ((input, extent), pointer) in inputs.iter().zip(&plan.inputs).zip(&mut *input_pointers)
+        {
+            assert!(input.dtype() == extent.dtype && input.len() == extent.len);
+            *pointer = input.bytes().as_ptr().cast_mut();
+        }
+        outputs.clear();
+        for (index, (extent, &donor)) in plan.outputs.iter().zip(&plan.donors).enumerate() {
+            let donor = donor.filter(|&donor| inputs[donor].is_unique());
+            // `outputs` has room for all, so a buffer that is stored inline stays where it lands.
+            outputs.push(match donor {
+                Some(donor) => std::mem::replace(&mut inputs[donor], Buffer::zeros(DType::U8, 0)),
+                None => Buffer::zeros(extent.dtype, extent.len),
+            });
+            output_pointers[index] = outputs[index].bytes_mut().as_mut_ptr();
+            if let Some(donor) = donor {
+                input_pointers[donor] = output_pointers[index];
+            }
+        }
+        let locate = |port| match port {
+            Port::Input(index) => input_pointers[index],
+            Port::Output(index) => output_pointers[index],
+        };
+        // SAFETY: the inputs were checked above, the outputs are unshared buffers of the plan's
+        // extents, and only a `LoopBody` writes to its inputs.
+        unsafe { frame.run(plan, locate) };
+        inputs.clear();
+        outputs.drain(..)
+    }
+}

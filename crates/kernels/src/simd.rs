@@ -1,0 +1,100 @@
+use std::fmt;
+use std::sync::LazyLock;
+
+use fearless_simd::Level;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use fearless_simd::Simd;
+
+const VARIABLE: &str = "KEYFOLD_SIMD";
+
+/// An instruction set that this processor has. All of them give the same bits.
+#[derive(Clone, Copy, Debug)]
+pub struct SimdLevel(pub(crate) Isa);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Isa {
+    Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(fearless_simd::Neon),
+}
+
+/// `KEYFOLD_SIMD` names no level that this processor has.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{VARIABLE} is `{found}`, but this processor has: {available}")]
+pub struct SimdError {
+    found: String,
+    available: String,
+}
+
+impl SimdLevel {
+    /// The levels of this processor, the fastest first.
+    pub fn available() -> Vec<Self> {
+        #[allow(unused_variables, reason = "other architectures have only the scalar level")]
+        let detected = Level::new();
+        let levels = [
+            #[cfg(target_arch = "x86_64")]
+            detected.as_avx512().map(Isa::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            detected.as_avx2().map(Isa::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            detected.as_neon().map(Isa::Neon),
+            Some(Isa::Scalar),
+        ];
+        levels.into_iter().flatten().map(Self).collect()
+    }
+
+    /// The level in use: the one that `KEYFOLD_SIMD` names, or else the fastest.
+    pub fn current() -> Result<Self, SimdError> {
+        static CURRENT: LazyLock<Result<SimdLevel, SimdError>> = LazyLock::new(|| {
+            let levels = SimdLevel::available();
+            let Some(name) = std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) else {
+                return Ok(levels[0]);
+            };
+            let names: Vec<String> = levels.iter().map(SimdLevel::to_string).collect();
+            let position = names.iter().position(|known| name.eq_ignore_ascii_case(known));
+            position.map(|position| levels[position]).ok_or_else(|| SimdError {
+                found: name.to_string_lossy().into_owned(),
+                available: names.join(", "),
+            })
+        });
+        CURRENT.clone()
+    }
+
+    /// Runs `body` compiled for this level. It and all that it calls must be `#[inline(always)]`.
+    #[inline(always)]
+    pub(crate) fn vectorize(self, body: impl FnOnce()) {
+        match self.0 {
+            Isa::Scalar => out_of_line(body),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(simd) => simd.vectorize(body),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(simd) => simd.vectorize(body),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(simd) => simd.vectorize(body),
+        }
+    }
+}
+
+/// Keeps the scalar body's stack frame out of the path to the other levels.
+#[inline(never)]
+fn out_of_line(body: impl FnOnce()) {
+    body();
+}
+
+impl fmt::Display for SimdLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Isa::Scalar => "scalar",
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(_) => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(_) => "neon",
+        })
+    }
+}

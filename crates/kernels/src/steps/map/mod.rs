@@ -1,0 +1,173 @@
+//! A chain of elementwise operations, run block by block so that what passes between them stays in
+//! the first-level cache. Fusing never changes a bit of the result.
+
+mod assemble;
+mod routines;
+
+use keyfold_backend::{DType, Elementwise};
+
+use self::assemble::Assembler;
+use self::routines::{CHUNK, Call, Operation, Routine};
+use crate::number::with_word;
+use crate::plan::{Address, Context, Kernel};
+use crate::strided::{Axis, copy_range};
+use crate::view::is_narrow;
+use crate::{Program, View};
+
+/// Elements in a block.
+const BLOCK: usize = 512;
+
+/// One operation of a chain.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    /// What to compute.
+    pub op: Elementwise,
+    /// What to compute it from.
+    pub operands: Vec<Operand>,
+    /// Whether anything after the chain reads the result.
+    pub keep: Keep,
+}
+
+/// Where an instruction reads.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    /// Memory, seen in the chain's shape.
+    View(View),
+    /// The result of the instruction at this index.
+    Result(usize),
+}
+
+/// What becomes of an instruction's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    /// Only the chain reads it.
+    No,
+    /// It is stored in whichever order suits the chain.
+    Yes,
+    /// It is stored, and will have to be copied unless it is row-major.
+    RowMajor,
+}
+
+impl Program {
+    /// Runs `chain` over `shape`, and returns a view for each instruction that is kept.
+    pub fn map(&mut self, shape: &[usize], mut chain: Vec<Instruction>) -> Vec<View> {
+        let order = cheapest_order(shape, &chain);
+        for operand in chain.iter_mut().flat_map(|instruction| &mut instruction.operands) {
+            if let Operand::View(view) = operand {
+                assert_eq!(view.shape()[..], *shape);
+                *view = view.transpose(&order);
+            }
+        }
+        let shape: Vec<usize> = order.iter().map(|&axis| shape[axis]).collect();
+        let results = Assembler::record(self, &shape, &chain);
+        results.iter().map(|result| result.untranspose(&order)).collect()
+    }
+}
+
+/// The order of the axes in which to walk `shape`: a narrow matrix may go column by column.
+fn cheapest_order(shape: &[usize], chain: &[Instruction]) -> Vec<usize> {
+    let len: usize = shape.iter().product();
+    let cost = |order: &[usize]| -> usize {
+        let reading = |operand: &Operand| match operand {
+            Operand::View(view) if !view.is_uniform() => match view.transpose(order).runs()[..] {
+                [run] if run.stride == 1 => 0,
+                // Starting a line costs about as much as moving eight elements one by one.
+                [.., run] => 8 * len / run.len + if run.stride.abs() > 1 { len } else { 0 },
+                [] => 0,
+            },
+            _ => 0,
+        };
+        let writing = |keep| if keep == Keep::RowMajor && order[0] != 0 { len } else { 0 };
+        let each =
+            |it: &Instruction| it.operands.iter().map(reading).sum::<usize>() + writing(it.keep);
+        chain.iter().map(each).sum()
+    };
+    match *shape {
+        [rows, columns] if len > 0 && is_narrow(rows, columns) && cost(&[1, 0]) < cost(&[0, 1]) => {
+            vec![1, 0]
+        }
+        _ => (0..shape.len()).collect(),
+    }
+}
+
+/// Where an operand or result is for each block.
+#[derive(Clone, Copy, Debug)]
+struct Cursor {
+    start: Address,
+    /// Bytes per element for an array in memory; 0 for one that every block finds in one place.
+    advance: usize,
+    /// 1, or 0 for a chunk of equal values that stands for a whole block.
+    step: usize,
+}
+
+enum Action {
+    /// Copies a block of a strided view to a register.
+    Load {
+        source: Address,
+        axes: Vec<Axis>,
+        dtype: DType,
+        target: Address,
+    },
+    Compute {
+        routine: Routine,
+        operation: Operation,
+        sources: [Cursor; 3],
+        target: Cursor,
+    },
+}
+
+/// Fills a chunk with one value before the first block.
+struct Splat {
+    source: Address,
+    dtype: DType,
+    target: Address,
+}
+
+struct Map {
+    len: usize,
+    splats: Vec<Splat>,
+    actions: Vec<Action>,
+}
+
+impl Kernel for Map {
+    unsafe fn run(&self, context: &mut Context) {
+        let Context { level, pointers, .. } = *context;
+        for splat in &self.splats {
+            // SAFETY: the source is an element of a recorded view, and the target a reserved chunk.
+            with_word!(splat.dtype.size(), T => unsafe {
+                pointers.at::<[T; CHUNK]>(splat.target).write([*pointers.at::<T>(splat.source); CHUNK]);
+            });
+        }
+        for start in (0..self.len).step_by(BLOCK) {
+            let len = BLOCK.min(self.len - start);
+            let locate = |at: Cursor| pointers.at::<u8>(at.start).wrapping_add(start * at.advance);
+            for action in &self.actions {
+                match *action {
+                    Action::Load { source, ref axes, dtype, target } => {
+                        with_word!(dtype.size(), T => {
+                            let (source, target) = (pointers.at::<T>(source), pointers.at::<T>(target));
+                            // SAFETY: the axes walk a recorded view, and a register holds a block.
+                            level.vectorize(#[inline(always)] || unsafe { copy_range(source, target, axes, start, len) });
+                        })
+                    }
+                    Action::Compute { routine, operation, sources: [a, b, c], target } => {
+                        let (sources, steps) =
+                            ([locate(a), locate(b), locate(c)], [a.step, b.step, c.step]);
+                        // SAFETY: each cursor leads to `len` elements of the routine's types, or
+                        // to a chunk if its step is 0.
+                        unsafe {
+                            routine(&Call {
+                                level,
+                                operation,
+                                sources,
+                                steps,
+                                target: locate(target),
+                                len,
+                            })
+                        };
+                    }
+                }
+            }
+        }
+    }
+}

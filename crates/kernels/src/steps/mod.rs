@@ -1,0 +1,10 @@
+//! The kernels. Each file adds its methods to [`crate::Program`].
+
+mod control;
+mod copy;
+mod index;
+pub(crate) mod map;
+mod matmul;
+mod reduce;
+mod sort;
+pub(crate) mod threefry;

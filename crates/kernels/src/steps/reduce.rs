@@ -1,0 +1,233 @@
+//! Combining the elements along one axis.
+
+use std::array;
+use std::cmp::Reverse;
+use std::marker::PhantomData;
+
+use keyfold_backend::{DType, Reduction, with_element};
+
+use crate::number::Number;
+use crate::plan::{Address, Context, Kernel};
+use crate::{Program, View};
+
+/// A long contiguous line is dealt out to this many partial results, whatever the vector width.
+const LANES: usize = 32;
+
+/// Partial results restart after this many terms, which keeps a long sum's error small.
+const GROUP: usize = 256;
+
+impl Program {
+    /// `view` without `axis`.
+    pub fn reduce(&mut self, op: Reduction, view: &View, axis: usize) -> View {
+        // Follow the operand's order in memory, so that a narrow array is reduced along its batch.
+        let mut order: Vec<usize> = (0..view.dims.len()).collect();
+        order.sort_by_key(|&axis| Reverse(view.dims[axis].stride));
+        if !view.transpose(&order).is_contiguous() {
+            order.sort_unstable();
+        }
+        let source = self.contiguous(&view.transpose(&order));
+        let position = order.iter().position(|&other| other == axis).expect("the axis exists");
+        let mut shape = source.shape();
+        shape.remove(position);
+        let result = self.allocate(view.dtype, &shape);
+
+        let label = format!("{op:?} {}{:?} along {axis}", view.dtype, view.shape()).to_lowercase();
+        let lines = Lines::new(&source, position, &result);
+        match view.dtype {
+            DType::F32 | DType::F64 | DType::I32 => self.record(
+                label,
+                [&source],
+                [&result],
+                Vectorized { op, dtype: view.dtype, lines },
+            ),
+            dtype => with_element!(dtype, T => {
+                let kernel = Sequential::<T> { op, lines, running: false, element: PhantomData };
+                self.record(label, [&source], [&result], kernel)
+            }),
+        };
+        order.remove(position);
+        order.iter_mut().filter(|other| **other > axis).for_each(|other| *other -= 1);
+        result.untranspose(&order)
+    }
+
+    /// The running results along `axis`.
+    pub fn accumulate(&mut self, op: Reduction, view: &View, axis: usize) -> View {
+        let source = self.contiguous(view);
+        let result = self.allocate(view.dtype, &view.shape());
+        let lines = Lines::new(&source, axis, &result);
+        let label = format!("running {op:?} {}{:?}", view.dtype, view.shape()).to_lowercase();
+        with_element!(view.dtype, T => {
+            let kernel = Sequential::<T> { op, lines, running: true, element: PhantomData };
+            self.record(label, [&source], [&result], kernel);
+        });
+        result
+    }
+}
+
+/// A contiguous operand seen as `[outer, len, inner]`.
+#[derive(Clone, Copy)]
+struct Lines {
+    source: Address,
+    result: Address,
+    outer: usize,
+    len: usize,
+    inner: usize,
+}
+
+impl Lines {
+    fn new(source: &View, axis: usize, result: &View) -> Self {
+        let shape = source.shape();
+        let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+        Self { source: source.address(), result: result.address(), outer, len: shape[axis], inner }
+    }
+}
+
+struct Sequential<T> {
+    op: Reduction,
+    lines: Lines,
+    /// Whether every partial result is kept, or only the last.
+    running: bool,
+    element: PhantomData<T>,
+}
+
+impl<T: Number> Kernel for Sequential<T> {
+    unsafe fn run(&self, context: &mut Context) {
+        let Lines { source, result, outer, len, inner } = self.lines;
+        let (source, result) = (context.pointers.at::<T>(source), context.pointers.at::<T>(result));
+        for line in 0..outer * inner {
+            let start = line / inner * len * inner + line % inner;
+            let mut total = T::identity(self.op);
+            // SAFETY: the source is `[outer, len, inner]`, and so is a running result; any other
+            // is `[outer, inner]`.
+            unsafe {
+                for at in (0..len).map(|index| start + index * inner) {
+                    total = T::combine(self.op, total, *source.add(at));
+                    if self.running {
+                        *result.add(at) = total;
+                    }
+                }
+                if !self.running {
+                    *result.add(line) = total;
+                }
+            }
+        }
+    }
+}
+
+struct Vectorized {
+    op: Reduction,
+    dtype: DType,
+    lines: Lines,
+}
+
+impl Kernel for Vectorized {
+    unsafe fn run(&self, context: &mut Context) {
+        // SAFETY: the type is the operand's.
+        unsafe {
+            match self.dtype {
+                DType::F32 => self.run_as::<f32>(context),
+                DType::F64 => self.run_as::<f64>(context),
+                _ => self.run_as::<i32>(context),
+            }
+        }
+    }
+}
+
+impl Vectorized {
+    unsafe fn run_as<T: Number>(&self, context: &Context) {
+        let lines = self.lines;
+        let (source, result) =
+            (context.pointers.at(lines.source), context.pointers.at(lines.result));
+        macro_rules! each {
+            ($($op:ident),*) => {
+                match self.op {
+                    $(Reduction::$op => context.level.vectorize(
+                        #[inline(always)]
+                        // SAFETY: the pointers are those of the recorded views.
+                        || unsafe { reduce::<T>(Reduction::$op, lines, source, result) },
+                    ),)*
+                }
+            };
+        }
+        each!(Sum, Prod, Max, Min);
+    }
+}
+
+#[inline(always)]
+unsafe fn reduce<T: Number>(op: Reduction, lines: Lines, source: *const T, result: *mut T) {
+    let Lines { outer, len, inner, .. } = lines;
+    for block in 0..outer {
+        // SAFETY: the block is `[len, inner]`, and each call keeps to its columns.
+        unsafe {
+            let (source, result) = (source.add(block * len * inner), result.add(block * inner));
+            if inner == 1 {
+                *result = reduce_line(op, source, len);
+                continue;
+            }
+            let mut column = 0;
+            macro_rules! by {
+                ($($width:expr),*) => {$(
+                    while column + $width <= inner {
+                        let totals = reduce_columns::<T, $width>(op, source.add(column), len, inner);
+                        result.add(column).cast::<[T; $width]>().write(totals);
+                        column += $width;
+                    }
+                )*};
+            }
+            by!(32, 8, 4, 1);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn reduce_line<T: Number>(op: Reduction, source: *const T, len: usize) -> T {
+    let mut total = T::identity(op);
+    // SAFETY: the line is `len / LANES` rows of `LANES` elements, and then the rest.
+    unsafe {
+        if len >= LANES {
+            let lanes = reduce_columns::<T, LANES>(op, source, len / LANES, LANES);
+            let eight: [T; 8] = halve(op, halve::<T, LANES, 16>(op, lanes));
+            let two: [T; 2] = halve(op, halve::<T, 8, 4>(op, eight));
+            total = T::combine(op, two[0], two[1]);
+        }
+        for index in len / LANES * LANES..len {
+            total = T::combine(op, total, *source.add(index));
+        }
+    }
+    total
+}
+
+#[inline(always)]
+fn halve<T: Number, const N: usize, const HALF: usize>(op: Reduction, lanes: [T; N]) -> [T; HALF] {
+    array::from_fn(
+        #[inline(always)]
+        |lane| T::combine(op, lanes[lane], lanes[lane + HALF]),
+    )
+}
+
+/// Reduces `N` neighbouring columns from top to bottom.
+#[inline(always)]
+unsafe fn reduce_columns<T: Number, const N: usize>(
+    op: Reduction,
+    source: *const T,
+    rows: usize,
+    stride: usize,
+) -> [T; N] {
+    let mut totals = [T::identity(op); N];
+    for first in (0..rows).step_by(GROUP) {
+        let mut group = [T::identity(op); N];
+        for row in first..rows.min(first + GROUP) {
+            // SAFETY: the caller has `rows` rows of at least `N` elements, `stride` apart.
+            absorb(op, &mut group, unsafe { source.add(row * stride).cast::<[T; N]>().read() });
+        }
+        absorb(op, &mut totals, group);
+    }
+    totals
+}
+
+#[inline(always)]
+fn absorb<T: Number, const N: usize>(op: Reduction, totals: &mut [T; N], terms: [T; N]) {
+    for lane in 0..N {
+        totals[lane] = T::combine(op, totals[lane], terms[lane]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Stable sorting, and the positions that it starts from.
+
+use std::marker::PhantomData;
+use std::slice;
+
+use keyfold_backend::{DType, Element, Scalar, with_element};
+
+use crate::plan::{Address, Context, Kernel, Slot};
+use crate::{Program, View};
+
+/// Below this length, comparisons beat the fixed cost of a radix pass.
+const RADIX_FROM: usize = 128;
+
+impl Program {
+    /// The `i32` positions that put each line of the last axis in rising order, ties as they
+    /// stand. NaN comes last, and the two zeros tie.
+    pub fn argsort(&mut self, view: &View) -> View {
+        let source = self.contiguous(view);
+        let order = self.allocate(DType::I32, &view.shape());
+        let len = view.dims.last().expect("there is an axis").len;
+        let (ends, lines) = ([source.address(), order.address()], view.len() / len.max(1));
+        self.reserve_scratch(2 * len * size_of::<Entry>());
+        let label = format!("argsort {}{:?}", view.dtype, view.shape());
+        with_element!(view.dtype, T => {
+            let kernel = Argsort::<T> { ends, lines, len, element: PhantomData };
+            self.record(label, [&source], [&order], kernel);
+        });
+        order
+    }
+
+    /// `0..len`, as `i32`.
+    pub fn iota(&mut self, len: usize) -> View {
+        let positions = self.allocate(DType::I32, &[len]);
+        let kernel = Iota { target: positions.address(), len };
+        self.record(format!("iota [{len}]"), [], [&positions], kernel);
+        positions
+    }
+}
+
+struct Iota {
+    target: Address,
+    len: usize,
+}
+
+impl Kernel for Iota {
+    unsafe fn run(&self, context: &mut Context) {
+        // SAFETY: the target is a slot of `len` elements that nothing else uses during this step.
+        let target =
+            unsafe { slice::from_raw_parts_mut(context.pointers.at(self.target), self.len) };
+        target.iter_mut().enumerate().for_each(|(index, value)| *value = index as i32);
+    }
+}
+
+/// A rank and the position that it came from.
+type Entry = [u64; 2];
+
+struct Argsort<T> {
+    ends: [Address; 2],
+    lines: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Kernel for Argsort<T> {
+    unsafe fn run(&self, context: &mut Context) {
+        let (pointers, size) = (context.pointers, self.lines * self.len);
+        let scratch = pointers.at::<Entry>(Address { slot: Slot::SCRATCH, offset: 0 });
+        // SAFETY: these are three different slots, of the sizes recorded and reserved.
+        let (source, order, scratch) = unsafe {
+            (
+                slice::from_raw_parts(pointers.at::<T>(self.ends[0]), size),
+                slice::from_raw_parts_mut(pointers.at::<i32>(self.ends[1]), size),
+                slice::from_raw_parts_mut(scratch, 2 * self.len),
+            )
+        };
+        let (mut entries, mut spare) = scratch.split_at_mut(self.len);
+        let len = self.len.max(1);
+        for (source, order) in source.chunks(len).zip(order.chunks_mut(len)) {
+            for (position, (entry, &value)) in entries.iter_mut().zip(source).enumerate() {
+                *entry = [rank(value), position as u64];
+            }
+            if len < RADIX_FROM {
+                entries.sort_unstable();
+            } else {
+                let bytes =
+                    if T::DTYPE.is_float() { size_of::<T>().max(4) } else { size_of::<T>() };
+                for byte in 0..bytes {
+                    sort_by_byte(entries, spare, byte);
+                    std::mem::swap(&mut entries, &mut spare);
+                }
+            }
+            order.iter_mut().zip(&*entries).for_each(|(slot, entry)| *slot = entry[1] as i32);
+        }
+    }
+}
+
+/// An integer that sorts as `value` should, as wide as `T` or, for halves, as `f32`.
+#[inline(always)]
+fn rank<T: Element>(value: T) -> u64 {
+    let by_sign =
+        |bits: u64, sign: u64| if bits & sign == 0 { bits | sign } else { !bits & (sign - 1) };
+    match value.to_scalar() {
+        Scalar::Bool(value) => value.into(),
+        Scalar::Unsigned(value) => value,
+        Scalar::Signed(value) => (value as u64).wrapping_add(1 << (8 * size_of::<T>() - 1)),
+        Scalar::Float(value) if value.is_nan() => u64::MAX,
+        // Adding zero turns -0 into 0.
+        Scalar::Float(value) if T::DTYPE == DType::F64 => by_sign((value + 0.0).to_bits(), 1 << 63),
+        Scalar::Float(value) => by_sign((value as f32 + 0.0).to_bits().into(), 1 << 31),
+    }
+}
+
+fn sort_by_byte(entries: &[Entry], sorted: &mut [Entry], byte: usize) {
+    let digit = |entry: &Entry| usize::from((entry[0] >> (8 * byte)) as u8);
+    let mut starts = [0u32; 256];
+    entries.iter().for_each(|entry| starts[digit(entry)] += 1);
+    let mut total = 0;
+    for start in &mut starts {
+        total += std::mem::replace(start, total);
+    }
+    for entry in entries {
+        let start = &mut starts[digit(entry)];
+        sorted[*start as usize] = *entry;
+        *start += 1;
+    }
+}

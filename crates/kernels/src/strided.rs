@@ -1,0 +1,175 @@
+//! Copies between strided windows.
+
+use fearless_simd::{Fallback, Simd, SimdBase, f32x4};
+
+use crate::view::View;
+
+/// One axis of a copy: its length, and the stride on each side in elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Axis {
+    pub len: usize,
+    pub from: isize,
+    pub to: isize,
+}
+
+impl Axis {
+    const SINGLE: Self = Self { len: 1, from: 0, to: 0 };
+}
+
+/// The fewest axes, but at least two, that walk two views of one shape together.
+pub(crate) fn paired_axes(from: &View, to: &View) -> Vec<Axis> {
+    let mut axes: Vec<Axis> = Vec::new();
+    for (from, to) in from.dims.iter().zip(&to.dims).filter(|(dim, _)| dim.len != 1) {
+        let axis = Axis { len: from.len, from: from.stride, to: to.stride };
+        let span = axis.len as isize;
+        match axes.last_mut() {
+            Some(last) if last.from == axis.from * span && last.to == axis.to * span => {
+                *last = Axis { len: last.len * axis.len, ..axis };
+            }
+            _ => axes.push(axis),
+        }
+    }
+    while axes.len() < 2 {
+        axes.insert(0, Axis::SINGLE);
+    }
+    axes
+}
+
+/// The offsets on both sides of the position that is `index`th in row-major order.
+#[inline(always)]
+pub(crate) fn offsets(axes: &[Axis], mut index: usize) -> (isize, isize) {
+    let (mut from, mut to) = (0, 0);
+    for (position, axis) in axes.iter().enumerate().rev() {
+        let along = if position == 0 { index } else { index % axis.len };
+        index = if position == 0 { 0 } else { index / axis.len };
+        from += along as isize * axis.from;
+        to += along as isize * axis.to;
+    }
+    (from, to)
+}
+
+/// Copies along one axis.
+///
+/// # Safety
+/// Every position of `axis` must be valid on both sides, and the sides must not overlap.
+#[inline(always)]
+pub(crate) unsafe fn copy_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) {
+    const CHUNK: usize = 8;
+    let Axis { len, .. } = axis;
+    // SAFETY: each chunk and element lies within the `len` positions that the caller vouches for.
+    unsafe {
+        if len >= CHUNK && axis.to == 1 && (axis.from == 0 || axis.from == 1) {
+            // The last chunk steps back over the one before, which saves a scalar tail.
+            let starts = (0..len.div_ceil(CHUNK)).map(|chunk| (chunk * CHUNK).min(len - CHUNK));
+            let write = |start, chunk| to.add(start).cast::<[T; CHUNK]>().write(chunk);
+            if axis.from == 0 {
+                let chunk = [*from; CHUNK];
+                starts.for_each(|start| write(start, chunk));
+            } else {
+                starts.for_each(|start| write(start, from.add(start).cast::<[T; CHUNK]>().read()));
+            }
+        } else {
+            for index in 0..len as isize {
+                *to.offset(index * axis.to) = *from.offset(index * axis.from);
+            }
+        }
+    }
+}
+
+/// Copies a matrix.
+///
+/// # Safety
+/// As for [`copy_line`], over both axes.
+#[inline(always)]
+pub(crate) unsafe fn copy_plane<T: Copy>(from: *const T, to: *mut T, rows: Axis, columns: Axis) {
+    let turned = |a: Axis, b: Axis| a.from == 1 && b.to == 1 && a.len >= 4 && b.len >= 4;
+    let (rows, columns) = match turned(columns, rows) || (columns.len < 8 && rows.len > columns.len)
+    {
+        true => (columns, rows),
+        false => (rows, columns),
+    };
+    // SAFETY: both paths visit only positions of the two axes.
+    unsafe {
+        if size_of::<T>() == 4 && turned(rows, columns) {
+            return transpose_plane(from.cast(), to.cast(), rows, columns);
+        }
+        for row in 0..rows.len as isize {
+            copy_line(from.offset(row * rows.from), to.offset(row * rows.to), columns);
+        }
+    }
+}
+
+/// Copies a column-major matrix of at least 4 by 4 to a row-major one, in blocks of that size.
+#[inline(always)]
+unsafe fn transpose_plane(from: *const f32, to: *mut f32, rows: Axis, columns: Axis) {
+    // Four lanes are in the baseline of both architectures, so no level is needed.
+    #[cfg(target_arch = "x86_64")]
+    let simd = fearless_simd::Level::baseline().as_sse2();
+    #[cfg(target_arch = "aarch64")]
+    let simd = fearless_simd::Level::baseline().as_neon();
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let simd = None::<Fallback>;
+
+    let starts = |len: usize| (0..len.div_ceil(4)).map(move |block| (4 * block).min(len - 4));
+    for column in starts(columns.len) {
+        for row in starts(rows.len) {
+            // SAFETY: the block starts at least 4 positions before the end of each axis.
+            unsafe {
+                let from = from.offset(column as isize * columns.from).add(row);
+                let to = to.offset(row as isize * rows.to).add(column);
+                match simd {
+                    Some(simd) => transpose_block(simd, from, columns.from, to, rows.to),
+                    None => transpose_block(Fallback::new(), from, columns.from, to, rows.to),
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn transpose_block<S: Simd>(
+    simd: S,
+    from: *const f32,
+    from_stride: isize,
+    to: *mut f32,
+    to_stride: isize,
+) {
+    // SAFETY: the caller passes four readable lines and four writable ones, of four values each.
+    unsafe {
+        let line = |index| {
+            f32x4::load_array(simd, from.offset(index * from_stride).cast::<[f32; 4]>().read())
+        };
+        let (even, odd) = (line(0).interleave(line(2)), line(1).interleave(line(3)));
+        let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+        for (index, line) in (0..).zip([low.0, low.1, high.0, high.1]) {
+            to.offset(index * to_stride).cast::<[f32; 4]>().write(line.to_array());
+        }
+    }
+}
+
+/// Copies the positions `start..start + len`, counted in row-major order, to a contiguous run.
+///
+/// # Safety
+/// Those positions must be valid from `from`, and `len` elements from `to`.
+#[inline(always)]
+pub(crate) unsafe fn copy_range<T: Copy>(
+    from: *const T,
+    to: *mut T,
+    axes: &[Axis],
+    start: usize,
+    len: usize,
+) {
+    let (&inner, outer) = axes.split_last().expect("there are at least two axes");
+    let (mut line, mut along) =
+        if start == 0 { (0, 0) } else { (start / inner.len, start % inner.len) };
+    let mut done = 0;
+    while done < len {
+        let count = (inner.len - along).min(len - done);
+        let offset = offsets(outer, line).0 + along as isize * inner.from;
+        // SAFETY: the line is a part of the range.
+        unsafe {
+            copy_line(from.offset(offset), to.add(done), Axis { len: count, to: 1, ..inner })
+        };
+        (line, along, done) = (line + 1, 0, done + count);
+    }
+}

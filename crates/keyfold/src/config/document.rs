@@ -1,0 +1,202 @@
+//! YAML as a tree that remembers where each value came from, so that overrides can be applied
+//! before anything is checked and an error can still name its line.
+
+use std::fmt;
+use std::io::Read;
+
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
+
+use super::ConfigError;
+
+const MOST_BYTES: usize = 1 << 20;
+const MOST_DEPTH: usize = 32;
+
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub value: Value,
+    /// `file:line`, or the override.
+    pub place: String,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Value {
+    Null,
+    Bool(bool),
+    Integer(i128),
+    Float(f64),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub fn read(name: &str, yaml: impl Read) -> Result<Self, ConfigError> {
+        let mut root = parse(yaml, &|line| format!("{name}:{line}"))?;
+        root.place = name.to_owned();
+        Ok(root)
+    }
+
+    /// Applies `path.to.key=value`, where the value is YAML and a number in the path is a position
+    /// in a list.
+    pub fn set(&mut self, assignment: &str) -> Result<(), ConfigError> {
+        let place = format!("--set {assignment}");
+        let error = |problem: String| ConfigError { place: place.clone(), problem };
+        let Some((path, yaml)) = assignment.split_once('=') else {
+            return Err(error("an override is KEY=VALUE, such as `ppo.clip=0.1`".into()));
+        };
+        if path.split('.').count() > MOST_DEPTH {
+            return Err(error(format!("a key has at most {MOST_DEPTH} parts")));
+        }
+        let mut node = self;
+        for part in path.split('.').map(str::trim) {
+            if !matches!(node.value, Value::Map(_) | Value::List(_)) {
+                *node = Self { value: Value::Map(Vec::new()), place: place.clone() };
+            }
+            node = match &mut node.value {
+                Value::List(items) => {
+                    let count = items.len();
+                    let item = part.parse().ok().and_then(|at: usize| items.get_mut(at));
+                    item.ok_or_else(|| {
+                        error(format!("`{part}` is no position in a list of {count}"))
+                    })?
+                }
+                Value::Map(entries) => {
+                    let at = entries.iter().position(|(key, _)| key == part).unwrap_or_else(|| {
+                        entries.push((
+                            part.to_owned(),
+                            Self { value: Value::Null, place: place.clone() },
+                        ));
+                        entries.len() - 1
+                    });
+                    &mut entries[at].1
+                }
+                _ => unreachable!("it was just made a mapping"),
+            };
+        }
+        *node = parse(yaml.as_bytes(), &|_| place.clone())?;
+        Ok(())
+    }
+
+    /// Where the value at `path` was given, or else the nearest section around it.
+    pub fn place_of(&self, path: &str) -> &str {
+        let (part, rest) = path.split_once('.').unwrap_or((path, ""));
+        let child = match &self.value {
+            Value::Map(entries) => {
+                entries.iter().find(|(key, _)| key == part).map(|(_, node)| node)
+            }
+            Value::List(items) => part.parse().ok().and_then(|at: usize| items.get(at)),
+            _ => None,
+        };
+        child.map_or(&self.place, |child| child.place_of(rest))
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("empty"),
+            Self::Bool(value) => value.fmt(f),
+            Self::Integer(value) => value.fmt(f),
+            Self::Float(value) => write!(f, "{value:?}"),
+            Self::Text(text) => write!(
+                f,
+                "the text \"{}\"",
+                text.chars().take(60).collect::<String>().escape_debug()
+            ),
+            Self::List(_) => f.write_str("a list"),
+            Self::Map(_) => f.write_str("a mapping"),
+        }
+    }
+}
+
+fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<Node, ConfigError> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        budget: serde_saphyr::budget! { max_reader_input_bytes: Some(MOST_BYTES), max_depth: MOST_DEPTH, max_nodes: 100_000 },
+    };
+    match serde_saphyr::from_reader_with_options::<_, Parsed>(yaml, options) {
+        Ok(parsed) => Ok(parsed.placed(1, place)),
+        Err(error) => Err(ConfigError {
+            place: place(error.location().map_or(1, |location| location.line())),
+            problem: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        }),
+    }
+}
+
+/// A value as the parser gives it.
+enum Parsed {
+    Scalar(Value),
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<String>, Parsed)>),
+}
+
+impl Parsed {
+    fn placed(self, line: u64, place: &dyn Fn(u64) -> String) -> Node {
+        let value = match self {
+            Self::Scalar(value) => value,
+            Self::List(items) => Value::List(
+                items
+                    .into_iter()
+                    .map(|item| item.value.placed(item.referenced.line(), place))
+                    .collect(),
+            ),
+            Self::Map(entries) => {
+                let entry = |(key, value): (Spanned<String>, Self)| {
+                    (key.value, value.placed(key.referenced.line(), place))
+                };
+                Value::Map(entries.into_iter().map(entry).collect())
+            }
+        };
+        Node { value, place: place(line) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+macro_rules! scalars {
+    ($($method:ident($($type:ty)?) $variant:ident;)*) => {$(
+        fn $method<E>(self, $(value: $type)?) -> Result<Parsed, E> {
+            Ok(Parsed::Scalar(Value::$variant$((<$type>::into(value)))?))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Parsed;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number, text, a list or a mapping")
+    }
+
+    scalars! {
+        visit_unit() Null;
+        visit_bool(bool) Bool;
+        visit_i64(i64) Integer;
+        visit_u64(u64) Integer;
+        visit_i128(i128) Integer;
+        visit_f64(f64) Float;
+        visit_str(&str) Text;
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::Map)
+    }
+}

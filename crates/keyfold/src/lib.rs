@@ -1,0 +1,32 @@
+//! Fast, bit-exact reinforcement learning on a JAX-style array core.
+//!
+//! This crate reads configs, writes runs and provides the command line. It re-exports the libraries
+//! that it is built on: [`array`](mod@array), [`envs`] and [`rl`].
+//!
+//! ```
+//! let config = keyfold::Config::parse("{ env: CartPole-v1, algorithm: ppo, total_steps: 2048 }")?;
+//! # let scratch = tempfile::tempdir()?;
+//! # let folder = scratch.path().join("run");
+//! let summary = keyfold::train(&config, &folder, |_| ())?;
+//! assert_eq!(summary.steps, 2048);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod cli;
+mod config;
+mod run;
+
+pub use config::{
+    AlgorithmName, CheckpointConfig, Config, ConfigError, EnvName, EvalConfig, LogConfig,
+    NormalizeConfig,
+};
+pub use keyfold_array as array;
+pub use keyfold_envs as envs;
+pub use keyfold_rl as rl;
+pub use run::{Progress, RunError, Summary, train};
+
+/// What most programs need: `use keyfold::prelude::*`.
+pub mod prelude {
+    pub use keyfold_array::prelude::*;
+    pub use keyfold_envs::{Env, EnvError, EnvFactory, Outcome, Space, Step};
+}

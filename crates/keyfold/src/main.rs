@@ -1,0 +1,5 @@
+//! The `keyfold` command.
+
+fn main() -> std::process::ExitCode {
+    keyfold::cli::main()
+}

@@ -1,0 +1,64 @@
+//! Distributions over actions.
+
+use keyfold_array::{Array, Key, Tree, random, where_};
+
+/// One of `n` classes, for each of a batch. A logit of -inf rules its class out.
+///
+/// ```
+/// # use keyfold_rl::{array::prelude::*, distributions::Categorical};
+/// let coin = Categorical::new(&Array::from([0.0, f64::NEG_INFINITY, 0.0]));
+/// assert_eq!(coin.probs(), Array::from([0.5, 0.0, 0.5]));
+/// assert_eq!(coin.entropy(), Array::from(2f32.ln()));
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct Categorical {
+    logits: Array,
+    log_probs: Array,
+}
+
+impl Categorical {
+    /// From `[..., n]` logarithms of weights.
+    #[track_caller]
+    pub fn new(logits: &Array) -> Self {
+        Self { logits: logits.clone(), log_probs: logits.log_softmax(-1) }
+    }
+
+    /// `i32[...]`: one draw each.
+    pub fn sample(&self, key: Key) -> Array {
+        random::categorical(key, &self.logits)
+    }
+
+    /// `i32[...]`: the likeliest class.
+    pub fn mode(&self) -> Array {
+        self.logits.argmax_axis(-1)
+    }
+
+    /// `[..., n]`.
+    pub fn probs(&self) -> Array {
+        self.log_probs.exp()
+    }
+
+    /// `[...]`: the logarithm of the chance of `classes`, which are `i32[...]`.
+    #[track_caller]
+    pub fn log_prob(&self, classes: &Array) -> Array {
+        let count = self.logits.shape()[self.logits.ndim() - 1];
+        where_(classes.expand_dims(-1).equal(Array::arange(count)), &self.log_probs, 0).sum_axis(-1)
+    }
+
+    /// `[...]`, in nats.
+    pub fn entropy(&self) -> Array {
+        -self.expectation(&self.log_probs)
+    }
+
+    /// `[...]`: the Kullback-Leibler divergence KL(`self` || `other`).
+    #[track_caller]
+    pub fn kl(&self, other: &Self) -> Array {
+        self.expectation(&(&self.log_probs - &other.log_probs))
+    }
+
+    /// An impossible class adds nothing, to the value or the gradient, even if its term is infinite.
+    fn expectation(&self, terms: &Array) -> Array {
+        let probs = self.probs();
+        (where_(probs.greater(0), terms, 0) * probs).sum_axis(-1)
+    }
+}

@@ -1,0 +1,109 @@
+//! Turning gradients into new parameters.
+
+use keyfold_array::{Array, Tree, tree};
+
+/// The length of all of a tree's elements as one vector.
+pub fn global_norm<T: Tree>(gradients: &T) -> Array {
+    let squares = tree::leaves(gradients).into_iter().map(|leaf| leaf.square().sum());
+    squares.reduce(|sum, term| sum + term).unwrap_or_else(|| Array::zeros([])).sqrt()
+}
+
+/// `gradients`, scaled down together so that their [`global_norm`] is at most `limit`.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, optim::clip_by_global_norm};
+/// let clipped = clip_by_global_norm(&[Array::from(6.0), Array::from(8.0)], 5.0);
+/// assert_eq!(clipped, [Array::from(3.0), Array::from(4.0)]);
+/// ```
+pub fn clip_by_global_norm<T: Tree>(gradients: &T, limit: f64) -> T {
+    let scale = (limit / global_norm(gradients)).minimum(1);
+    tree::map(gradients, |gradient| gradient * &scale)
+}
+
+/// Adam (Kingma and Ba 2015, arXiv:1412.6980, algorithm 1), with its memory for parameters `P`.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, optim::*};
+/// let x = Array::from(1.0);
+/// let adam = Adam::new(AdamConfig::default(), &x);
+/// let (x, _adam) = adam.update(&x, &Array::from(300.0), &Array::from(0.25));
+/// assert!((x.item::<f32>() - 0.75).abs() < 1e-6);
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct Adam<P> {
+    /// Running means of the gradients and of their squares.
+    mean: P,
+    mean_square: P,
+    /// `1 - beta^t` for each. As running means of 1, they need no step count that could overflow.
+    mean_weight: Array,
+    mean_square_weight: Array,
+    #[tree(static)]
+    config: AdamConfig,
+}
+
+/// The constants of [`Adam`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct AdamConfig {
+    /// The decay of the gradients' mean: 0.9.
+    pub beta1: f64,
+    /// The decay of their mean square: 0.999.
+    pub beta2: f64,
+    /// Added to the root of the mean square: 1e-8.
+    pub epsilon: f64,
+}
+
+impl Default for AdamConfig {
+    fn default() -> Self {
+        Self { beta1: 0.9, beta2: 0.999, epsilon: 1e-8 }
+    }
+}
+
+impl AdamConfig {
+    /// With another `epsilon`.
+    #[must_use]
+    pub fn with_epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+}
+
+impl<P: Tree> Adam<P> {
+    /// The optimiser before its first step on `params`.
+    pub fn new(config: AdamConfig, params: &P) -> Self {
+        let zeros = || tree::map(params, Array::zeros_like);
+        Self {
+            mean: zeros(),
+            mean_square: zeros(),
+            mean_weight: Array::zeros([]),
+            mean_square_weight: Array::zeros([]),
+            config,
+        }
+    }
+
+    /// The parameters and the optimiser after one step down `gradients`.
+    #[track_caller]
+    pub fn update(self, params: &P, gradients: &P, learning_rate: &Array) -> (P, Self) {
+        let AdamConfig { beta1, beta2, epsilon } = self.config;
+        let mean = tree::zip_map(&self.mean, gradients, |mean, g| decay(beta1, mean, g));
+        let mean_square =
+            tree::zip_map(&self.mean_square, gradients, |mean, g| decay(beta2, mean, &g.square()));
+        let mean_weight = beta1 * self.mean_weight + (1.0 - beta1);
+        let mean_square_weight = beta2 * self.mean_square_weight + (1.0 - beta2);
+
+        // Both bias corrections move out of the quotient, to be computed once and not per element.
+        let root = mean_square_weight.sqrt();
+        let (rate, epsilon) = (learning_rate * &root / &mean_weight, epsilon * root);
+        let directions =
+            tree::zip_map(&mean, &mean_square, |mean, square| mean / (square.sqrt() + &epsilon));
+        let params =
+            tree::zip_map(params, &directions, |param, direction| param - direction * &rate);
+        (params, Self { mean, mean_square, mean_weight, mean_square_weight, config: self.config })
+    }
+}
+
+/// One step of a running mean. Left alone, such a mean would decay into subnormal numbers, which
+/// are slow on some processors; adding and taking away a small one rounds those off.
+fn decay(beta: f64, mean: &Array, value: &Array) -> Array {
+    const SMALL: f64 = 1e-24;
+    beta * mean + (1.0 - beta) * value + SMALL - SMALL
+}

@@ -1,0 +1,63 @@
+//! Estimates of what a step was worth.
+
+use keyfold_array::{Array, scan_reverse, where_};
+
+/// Steps in time order with a critic's values. Every field is `[T, ...]`.
+#[derive(Clone, Copy, Debug)]
+pub struct ValuedSteps<'a> {
+    /// What each step earned.
+    pub rewards: &'a Array,
+    /// The value of the observation that it started from.
+    pub values: &'a Array,
+    /// The value of the observation that it led to, before any reset.
+    pub next_values: &'a Array,
+    /// Whether it reached an end of the task.
+    pub terminated: &'a Array,
+    /// Whether its episode was cut off there.
+    pub truncated: &'a Array,
+}
+
+/// Generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438, eq. 16), `[T, ...]`.
+///
+/// A time limit cuts the trace but still bootstraps; only termination has no future.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, returns::*};
+/// let (zeros, never) = (&Array::zeros([2]), &Array::from([false, false]));
+/// let rewards = &Array::from([1.0, 8.0]);
+/// let steps = ValuedSteps { rewards, values: zeros, next_values: zeros, terminated: never, truncated: never };
+/// assert_eq!(gae(steps, 0.5, 0.5), Array::from([3.0, 8.0]));
+/// ```
+#[track_caller]
+pub fn gae(steps: ValuedSteps<'_>, gamma: f64, lambda: f64) -> Array {
+    let td_errors =
+        steps.rewards + where_(steps.terminated, 0, gamma * steps.next_values) - steps.values;
+    let decays = where_(steps.terminated | steps.truncated, 0, td_errors.full_like(gamma * lambda));
+    let beyond_the_end = Array::zeros_as(&td_errors.shape()[1..], td_errors.dtype());
+    let (_, advantages) =
+        scan_reverse(beyond_the_end, (td_errors, decays), |later, (td_error, decay)| {
+            let advantage = td_error + decay * later;
+            (advantage.clone(), advantage)
+        });
+    advantages
+}
+
+/// `values` shifted and scaled to mean 0 and sample deviation 1. A single value stays as it is.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, returns::standardize};
+/// assert_eq!(standardize(&Array::from([2.0, 4.0, 6.0])), Array::from([-1.0, 0.0, 1.0]));
+/// ```
+pub fn standardize(values: &Array) -> Array {
+    if values.size() < 2 {
+        values.clone()
+    } else {
+        (values - values.mean()) / (values.std(1) + 1e-8)
+    }
+}
+
+/// The share of the variance of `targets` that `predictions` account for. NaN if there is none.
+pub fn explained_variance(predictions: &Array, targets: &Array) -> Array {
+    let variance = targets.var(0);
+    where_(variance.greater(0), 1 - (targets - predictions).var(0) / &variance, f64::NAN)
+}

@@ -1,0 +1,119 @@
+use std::borrow::Cow;
+
+use keyfold_array::Key;
+
+use crate::{Point, Space};
+
+/// Whatever went wrong inside an environment. Any error or string converts to it with `?` or `into`.
+pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A task that an agent acts in.
+///
+/// It needs no `Clone`, `Send` or serde, so it can wrap a simulator. Take all randomness from the
+/// keys, and a run will repeat exactly.
+///
+/// ```
+/// use keyfold_envs::array::Key;
+/// use keyfold_envs::{Env, EnvError, Outcome, Space, Step};
+///
+/// /// Pays for saying whether a number is positive.
+/// struct Sign(f32);
+///
+/// impl Env for Sign {
+///     type Observation = [f32; 1];
+///     type Action = usize;
+///
+///     fn observation_space(&self) -> Space {
+///         Space::bounded([-1.0], [1.0])
+///     }
+///
+///     fn action_space(&self) -> Space {
+///         Space::Discrete(2)
+///     }
+///
+///     fn reset(&mut self, key: Key) -> Result<[f32; 1], EnvError> {
+///         self.0 = key.into_rng().uniform(-1.0, 1.0);
+///         Ok([self.0])
+///     }
+///
+///     fn step(&mut self, action: usize, _: Key) -> Result<Step<[f32; 1]>, EnvError> {
+///         let is_right = (action == 1) == (self.0 > 0.0);
+///         Ok(Step::new([self.0], f32::from(is_right), Outcome::Terminated))
+///     }
+/// }
+/// ```
+pub trait Env {
+    /// What the agent sees: a point of [`Self::observation_space`].
+    type Observation: Point;
+    /// What the agent does: a point of [`Self::action_space`].
+    type Action: Point;
+
+    /// The observations that can occur.
+    fn observation_space(&self) -> Space;
+
+    /// The actions that can be taken.
+    fn action_space(&self) -> Space;
+
+    /// Starts an episode, and returns its first observation.
+    fn reset(&mut self, key: Key) -> Result<Self::Observation, EnvError>;
+
+    /// Takes one action. After a step that ends the episode, `reset` comes next.
+    fn step(&mut self, action: Self::Action, key: Key)
+    -> Result<Step<Self::Observation>, EnvError>;
+}
+
+/// Whether an episode goes on after a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// It does.
+    Running,
+    /// It reached an end of the task itself, after which nothing more is earned.
+    Terminated,
+    /// It was cut off, as by a time limit. The last observation still has a value.
+    Truncated,
+}
+
+impl Outcome {
+    /// From Gymnasium's two flags. If both are set, the episode has terminated.
+    pub fn from_flags(terminated: bool, truncated: bool) -> Self {
+        match (terminated, truncated) {
+            (true, _) => Self::Terminated,
+            (false, true) => Self::Truncated,
+            (false, false) => Self::Running,
+        }
+    }
+}
+
+/// What an action led to.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Step<O> {
+    /// The next observation, which is the episode's final one if that has ended.
+    pub observation: O,
+    /// What the action earned.
+    pub reward: f32,
+    /// Whether the episode goes on.
+    pub outcome: Outcome,
+    /// Named values for the run's log.
+    pub metrics: Vec<(Cow<'static, str>, f64)>,
+}
+
+impl<O> Step<O> {
+    /// A step with no metrics.
+    pub fn new(observation: O, reward: f32, outcome: Outcome) -> Self {
+        Self { observation, reward, outcome, metrics: Vec::new() }
+    }
+
+    /// Adds a value to the run's log, which shows each name's mean since its last line.
+    ///
+    /// ```
+    /// # use keyfold_envs::{Outcome, Step};
+    /// let step = Step::new([0.0], 1.0, Outcome::Terminated).with_metric("success", 1.0);
+    /// assert_eq!(step.metrics.len(), 1);
+    /// ```
+    #[must_use]
+    pub fn with_metric(mut self, name: impl Into<Cow<'static, str>>, value: f64) -> Self {
+        self.metrics.push((name.into(), value));
+        self
+    }
+}

@@ -1,0 +1,63 @@
+use keyfold_array::Key;
+
+use crate::{Env, EnvError, Outcome, Space, Step};
+
+/// Truncates an environment's episodes after a number of steps.
+///
+/// ```
+/// # use keyfold_envs::{*, array::Key};
+/// let mut env = TimeLimit::new(CartPole::default(), 1);
+/// env.reset(Key::new(0))?;
+/// assert_eq!(env.step(0, Key::new(1))?.outcome, Outcome::Truncated);
+/// # Ok::<(), EnvError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct TimeLimit<E> {
+    env: E,
+    limit: u64,
+    elapsed: u64,
+}
+
+impl<E> TimeLimit<E> {
+    /// `env` with episodes of at most `limit` steps.
+    pub fn new(env: E, limit: u64) -> Self {
+        Self { env, limit, elapsed: 0 }
+    }
+
+    /// The environment inside.
+    pub fn inner(&self) -> &E {
+        &self.env
+    }
+
+    /// The environment inside, to change.
+    pub fn inner_mut(&mut self) -> &mut E {
+        &mut self.env
+    }
+}
+
+impl<E: Env> Env for TimeLimit<E> {
+    type Observation = E::Observation;
+    type Action = E::Action;
+
+    fn observation_space(&self) -> Space {
+        self.env.observation_space()
+    }
+
+    fn action_space(&self) -> Space {
+        self.env.action_space()
+    }
+
+    fn reset(&mut self, key: Key) -> Result<E::Observation, EnvError> {
+        self.elapsed = 0;
+        self.env.reset(key)
+    }
+
+    fn step(&mut self, action: E::Action, key: Key) -> Result<Step<E::Observation>, EnvError> {
+        let mut step = self.env.step(action, key)?;
+        self.elapsed += 1;
+        if step.outcome == Outcome::Running && self.elapsed >= self.limit {
+            step.outcome = Outcome::Truncated;
+        }
+        Ok(step)
+    }
+}

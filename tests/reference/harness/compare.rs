@@ -1,0 +1,54 @@
+//! Whether a result is the expected one.
+
+use keyfold::array::{Array, DType};
+use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
+
+use super::value::{Value, dtype_named, elements, float};
+
+pub fn compare(got: &Value, want: &Json, tolerance: &Json) -> Result<(), String> {
+    match (got, want) {
+        (Value::Array(array), _) if want.get("dtype").is_some() => {
+            compare_array(array, want, tolerance)
+        }
+        (Value::List(items), Json::Array(wanted)) if items.len() == wanted.len() => {
+            items.iter().zip(wanted).try_for_each(|(item, want)| compare(item, want, tolerance))
+        }
+        (Value::Map(_), Json::Object(wanted)) => wanted.iter().try_for_each(|(key, want)| {
+            compare(&got[key.as_str()], want, tolerance)
+                .map_err(|problem| format!("{key}: {problem}"))
+        }),
+        (Value::Text(dtype), Json::String(name)) if *dtype == dtype_named(name).to_string() => {
+            Ok(())
+        }
+        // A cell of the promotion table that only JAX's other mode has.
+        (Value::Null, Json::String(name)) if name.ends_with("64") => Ok(()),
+        (Value::Integer(_) | Value::Float(_), Json::Number(_)) if got.number() == float(want) => {
+            Ok(())
+        }
+        _ => Err(format!("got {got:?}, want {want}")),
+    }
+}
+
+fn compare_array(got: &Array, want: &Json, tolerance: &Json) -> Result<(), String> {
+    let dtype = dtype_named(want["dtype"].as_str().unwrap());
+    if got.dtype() != dtype || want["shape"] != Json::from(got.shape()) {
+        return Err(format!("got {got:?}, want {dtype}{}", want["shape"]));
+    }
+    let agrees = match want.get("data").map(|data| elements(data, dtype)) {
+        None => want["sha256"] == format!("{:x}", Sha256::digest(got.as_bytes())),
+        Some(want) if !dtype.is_float() => got.as_bytes() == want.as_bytes(),
+        Some(want) => {
+            let [got, want] = [got, &want].map(|array| array.astype(DType::F64).to_vec::<f64>());
+            got.into_iter().zip(want).all(|(got, want)| match tolerance.get("rtol") {
+                _ if want.is_nan() => got.is_nan(),
+                Some(rtol) if want.is_finite() => {
+                    (got - want).abs() <= float(&tolerance["atol"]) + float(rtol) * want.abs()
+                }
+                _ => got.to_bits() == want.to_bits(),
+            })
+        }
+    };
+    let shown = want.get("data").unwrap_or(&want["head"]);
+    agrees.then_some(()).ok_or_else(|| format!("got {got:?}, want {shown}"))
+}

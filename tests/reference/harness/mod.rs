@@ -1,0 +1,148 @@
+pub mod array;
+mod compare;
+pub mod envs;
+pub mod random;
+pub mod rl;
+mod value;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::Once;
+use std::{env, fs, io};
+
+use keyfold::array::{jit, without_jit};
+use serde_json::Value as Json;
+
+use self::value::Value;
+
+/// One line of a data file.
+pub struct Case(Json);
+
+impl Case {
+    fn op(&self) -> &str {
+        self.0["op"].as_str().unwrap()
+    }
+
+    fn is(&self, flag: &str) -> bool {
+        self.0[flag] == true
+    }
+}
+
+/// What becomes of a case.
+pub enum Plan {
+    /// It runs eagerly and then compiled, with its arrays as arguments.
+    Both,
+    /// It is plain Rust, and runs once.
+    Once,
+    /// A rule, named here, excuses it.
+    SetAside(&'static str),
+    /// It needs a feature, named here, that does not exist.
+    NotBuilt(String),
+}
+
+pub struct Family {
+    plan: fn(&Case) -> Plan,
+    /// The result for a case, which has `op`, `args` and `kwargs`.
+    evaluate: fn(&Value) -> Value,
+}
+
+pub fn run_family(name: &str, family: Family) {
+    let root = env::var_os("KEYFOLD_REFERENCE_DIR").map_or_else(
+        || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/reference"),
+        PathBuf::from,
+    );
+    let folder = fs::read_dir(root.join(name))
+        .unwrap_or_else(|error| panic!("{}/{name}: {error}", root.display()));
+    let mut files: Vec<PathBuf> = folder.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+    files.sort();
+    assert!(!files.is_empty(), "there are no cases in {}/{name}", root.display());
+
+    let (mut passed, mut failures) = (0, Vec::new());
+    let (mut set_aside, mut not_built) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+    for line in files.iter().flat_map(|file| {
+        fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>()
+    }) {
+        let case = Case(serde_json::from_str(&line).unwrap());
+        let eager = |call: Value| without_jit(|| (family.evaluate)(&call));
+        let compiled = jit(|call: Value| (family.evaluate)(&call));
+        let verdict = match (family.plan)(&case) {
+            Plan::Both => {
+                check(&case, "eager", eager).and_then(|()| check(&case, "compiled", compiled))
+            }
+            Plan::Once => check(&case, "plain", eager),
+            Plan::SetAside(rule) => {
+                *set_aside.entry(rule).or_default() += 1;
+                continue;
+            }
+            Plan::NotBuilt(feature) => {
+                *not_built.entry(feature).or_default() += 1;
+                continue;
+            }
+        };
+        match verdict {
+            Ok(()) => passed += 1,
+            Err(failure) => failures.push(failure),
+        }
+    }
+
+    let mut report = format!("\n{name}: {passed} cases pass, {} fail\n", failures.len());
+    set_aside
+        .iter()
+        .for_each(|(rule, count)| writeln!(report, "  set aside, {count}: {rule}").unwrap());
+    if !not_built.is_empty() {
+        let features: Vec<String> =
+            not_built.iter().map(|(feature, count)| format!("{feature} ({count})")).collect();
+        writeln!(report, "  not built yet: {}", features.join(", ")).unwrap();
+    }
+    // Unlike `print!`, this shows when the test passes too.
+    io::stdout().write_all(report.as_bytes()).unwrap();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn check(case: &Case, mode: &str, evaluate: impl Fn(Value) -> Value) -> Result<(), String> {
+    let call = Value::call(&case.0);
+    let verdict = match (catch(|| evaluate(call)), case.0.get("error")) {
+        (Ok(result), None) => compare::compare(&result, &case.0["expect"], &case.0["tol"]),
+        (Ok(_), Some(kind)) => Err(format!("there was no {kind} error")),
+        (Err(panic), None) => Err(panic.text),
+        (Err(panic), Some(_)) if panic.blames_the_caller => Ok(()),
+        (Err(panic), Some(_)) => {
+            Err(format!("the panic does not point at the caller: {}", panic.text))
+        }
+    };
+    verdict.map_err(|problem| format!("{} ({mode}): {problem}", case.0["id"]))
+}
+
+struct Panic {
+    text: String,
+    blames_the_caller: bool,
+}
+
+fn catch<R>(body: impl FnOnce() -> R) -> Result<R, Panic> {
+    thread_local! {
+        static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
+        static CAUGHT: Cell<String> = const { Cell::new(String::new()) };
+    }
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if IS_CATCHING.get() { CAUGHT.set(info.to_string()) } else { usual(info) }
+        }));
+    });
+    IS_CATCHING.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(body));
+    IS_CATCHING.set(false);
+    result.map_err(|_| {
+        let text = CAUGHT.take();
+        Panic {
+            blames_the_caller: text.replace('\\', "/").contains("tests/reference/harness/"),
+            text,
+        }
+    })
+}
