@@ -9,7 +9,7 @@ use crate::graph::Tracer;
 pub(crate) type Shape = SmallVec<[usize; 4]>;
 
 /// All that is known of an array while it is traced.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Type {
     pub dtype: DType,
     pub shape: Shape,
@@ -18,7 +18,15 @@ pub(crate) struct Type {
 impl Type {
     #[inline]
     pub fn new(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: Shape::from_slice(shape) }
+        // Arrays are made and cloned at every step of a run, where a call to `memcpy` would show.
+        let shape = match shape.len() {
+            len @ ..=4 => Shape::from_buf_and_len(
+                std::array::from_fn(|axis| *shape.get(axis).unwrap_or(&0)),
+                len,
+            ),
+            _ => Shape::from_slice(shape),
+        };
+        Self { dtype, shape }
     }
 
     #[inline]
@@ -34,6 +42,13 @@ impl Type {
     /// Without the first axis.
     pub fn row(&self) -> Self {
         Self::new(self.dtype, &self.shape[1..])
+    }
+}
+
+impl Clone for Type {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(self.dtype, &self.shape)
     }
 }
 

@@ -48,6 +48,12 @@ impl Buffer {
         Self::from_bytes(T::DTYPE, cast_slice(values))
     }
 
+    /// The two words of a key, of which a run makes several at every step.
+    #[inline]
+    pub fn from_pair(words: [u32; 2]) -> Self {
+        Self { dtype: DType::U32, len: 2, memory: Memory::Inline([bytemuck::cast(words), 0, 0, 0]) }
+    }
+
     /// A copy of elements in native byte order. Any byte but 0 is a true `bool`.
     #[inline]
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {

@@ -13,14 +13,12 @@ use keyfold_array::{Array, Key, Tree, random, where_};
 #[derive(Clone, Debug, Tree)]
 pub struct Categorical {
     logits: Array,
-    log_probs: Array,
 }
 
 impl Categorical {
     /// From `[..., n]` logarithms of weights.
-    #[track_caller]
     pub fn new(logits: &Array) -> Self {
-        Self { logits: logits.clone(), log_probs: logits.log_softmax(-1) }
+        Self { logits: logits.clone() }
     }
 
     /// `i32[...]`: one draw each.
@@ -35,25 +33,30 @@ impl Categorical {
 
     /// `[..., n]`.
     pub fn probs(&self) -> Array {
-        self.log_probs.exp()
+        self.log_probs().exp()
     }
 
     /// `[...]`: the logarithm of the chance of `classes`, which are `i32[...]`.
     #[track_caller]
     pub fn log_prob(&self, classes: &Array) -> Array {
         let count = self.logits.shape()[self.logits.ndim() - 1];
-        where_(classes.expand_dims(-1).equal(Array::arange(count)), &self.log_probs, 0).sum_axis(-1)
+        where_(classes.expand_dims(-1).equal(Array::arange(count)), self.log_probs(), 0)
+            .sum_axis(-1)
     }
 
     /// `[...]`, in nats.
     pub fn entropy(&self) -> Array {
-        -self.expectation(&self.log_probs)
+        -self.expectation(&self.log_probs())
     }
 
     /// `[...]`: the Kullback-Leibler divergence KL(`self` || `other`).
     #[track_caller]
     pub fn kl(&self, other: &Self) -> Array {
-        self.expectation(&(&self.log_probs - &other.log_probs))
+        self.expectation(&(self.log_probs() - other.log_probs()))
+    }
+
+    fn log_probs(&self) -> Array {
+        self.logits.log_softmax(-1)
     }
 
     /// An impossible class adds nothing, to the value or the gradient, even if its term is infinite.

@@ -18,6 +18,7 @@
 
 mod algorithm;
 mod algorithms;
+mod digest;
 pub mod distributions;
 mod error;
 mod evaluation;

@@ -84,26 +84,24 @@ impl<P: Tree> Adam<P> {
     #[track_caller]
     pub fn update(self, params: &P, gradients: &P, learning_rate: &Array) -> (P, Self) {
         let AdamConfig { beta1, beta2, epsilon } = self.config;
-        let mean = tree::zip_map(&self.mean, gradients, |mean, g| decay(beta1, mean, g));
-        let mean_square =
-            tree::zip_map(&self.mean_square, gradients, |mean, g| decay(beta2, mean, &g.square()));
+        // Left alone, the means would decay into subnormal numbers, which are slow on some
+        // processors. One is rounded off on a small number, and the other kept above a smaller one.
+        let mean = tree::zip_map(&self.mean, gradients, |mean, g| {
+            beta1 * mean + ((1.0 - beta1) * g + 1e-24) - 1e-24
+        });
+        let mean_square = tree::zip_map(&self.mean_square, gradients, |mean, g| {
+            beta2 * mean + (g * g * (1.0 - beta2) + 1e-36)
+        });
         let mean_weight = beta1 * self.mean_weight + (1.0 - beta1);
         let mean_square_weight = beta2 * self.mean_square_weight + (1.0 - beta2);
 
         // Both bias corrections move out of the quotient, to be computed once and not per element.
         let root = mean_square_weight.sqrt();
         let (rate, epsilon) = (learning_rate * &root / &mean_weight, epsilon * root);
-        let directions =
-            tree::zip_map(&mean, &mean_square, |mean, square| mean / (square.sqrt() + &epsilon));
-        let params =
-            tree::zip_map(params, &directions, |param, direction| param - direction * &rate);
+        let changes = tree::zip_map(&mean, &mean_square, |mean, square| {
+            mean / (square.sqrt() + &epsilon) * &rate
+        });
+        let params = tree::zip_map(params, &changes, |param, change| param - change);
         (params, Self { mean, mean_square, mean_weight, mean_square_weight, config: self.config })
     }
-}
-
-/// One step of a running mean. Left alone, such a mean would decay into subnormal numbers, which
-/// are slow on some processors; adding and taking away a small one rounds those off.
-fn decay(beta: f64, mean: &Array, value: &Array) -> Array {
-    const SMALL: f64 = 1e-24;
-    beta * mean + (1.0 - beta) * value + SMALL - SMALL
 }

@@ -10,6 +10,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
+use crate::digest::digest;
 use crate::nn::{Activation, Encoding, Linear, Mlp};
 
 const FORMAT_VERSION: u32 = 1;
@@ -49,6 +50,8 @@ struct Header {
     activation: Activation,
     layers: usize,
     head: Head,
+    /// The SHA-256 of the tensors' bytes, layer by layer.
+    sha256: String,
 }
 
 /// What the network's outputs mean.
@@ -101,6 +104,7 @@ impl Policy {
             activation: self.actor.activation,
             layers: self.actor.layers.len(),
             head: Head::Argmax,
+            sha256: digest(self),
         };
         let leaves = tree::named_leaves(self);
         let mut tensors = Vec::new();
@@ -127,7 +131,7 @@ impl Policy {
             let found = &header["format_version"];
             return Err(format!("its format is version {found}, and this keyfold reads {FORMAT_VERSION}; upgrade keyfold").into());
         }
-        let Header { encoding, activation, layers, head: Head::Argmax, .. } =
+        let Header { encoding, activation, layers, head: Head::Argmax, sha256, .. } =
             serde_json::from_value(header)?;
 
         let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?;
@@ -155,6 +159,11 @@ impl Policy {
                 bias: read(format!("actor.layers.{layer}.bias"), &[width], 1)?,
             });
         }
-        Ok(Self { encoding, actor })
+        let policy = Self { encoding, actor };
+        if digest(&policy) == sha256 {
+            Ok(policy)
+        } else {
+            Err("its weights do not match its checksum".into())
+        }
     }
 }

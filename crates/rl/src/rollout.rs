@@ -1,4 +1,4 @@
-use keyfold_array::{Array, Tree, tree};
+use keyfold_array::{Array, Tree, cond, scan, tree};
 use keyfold_envs::{VecEnv, VecEnvError, VecStep};
 
 /// `T` consecutive steps of `N` environments. Every leaf is `[T, N, ...]`.
@@ -13,6 +13,22 @@ pub struct Rollout<X> {
     pub extras: X,
     /// What that led to.
     pub results: VecStep,
+}
+
+impl<X> Rollout<X> {
+    /// The value of the observation that each step led to, `[T, N]`, for the steps that did not
+    /// terminate. `values` are those of [`Self::observations`], and `critic` maps `[N, ...]` to `[N]`.
+    ///
+    /// It is mostly the next row of `values`, so `critic` runs only on the last step and on those
+    /// that a time limit cut off.
+    pub fn next_values(&self, values: &Array, critic: impl Fn(&Array) -> Array) -> Array {
+        let is_unknown = self.results.truncated.any_axis(1).into_at(-1).set(true);
+        let rows = (is_unknown, self.results.next_observations.clone(), values.roll(-1, 0));
+        let pick = |(), (is_unknown, next, known): (Array, Array, Array)| {
+            ((), cond(&is_unknown, || critic(&next), || known))
+        };
+        scan((), rows, pick).1
+    }
 }
 
 /// Takes `steps` steps in `envs`. `act` maps observations `[N, ...]` to actions and any extras.

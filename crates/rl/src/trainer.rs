@@ -3,8 +3,8 @@ use std::collections::{BTreeMap, VecDeque};
 use keyfold_array::random::KeyStream;
 use keyfold_array::{Array, DType, Key};
 use keyfold_envs::{EnvFactory, Episode, VecEnv};
-use sha2::{Digest, Sha256};
 
+use crate::digest::digest;
 use crate::{
     Algorithm, Budget, Evaluation, Metrics, Policy, SettingError, Task, TrainError, evaluate,
 };
@@ -151,12 +151,7 @@ impl<A: Algorithm> Trainer<A> {
 
     /// The SHA-256 of the parameters' bytes, in hexadecimal.
     pub fn digest(&self) -> String {
-        let mut hasher = Sha256::new();
-        self.algorithm
-            .parameters(self.state())
-            .iter()
-            .for_each(|leaf| hasher.update(leaf.as_bytes()));
-        format!("{:x}", hasher.finalize())
+        digest(&self.algorithm.parameters(self.state()))
     }
 }
 

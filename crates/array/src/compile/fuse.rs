@@ -1,10 +1,7 @@
 //! Decides which operations share a kernel call, and the order of the calls.
 
-use keyfold_backend::{Binary, DType, Elementwise};
-
-use super::simplify::drop_unused;
 use crate::array::Shape;
-use crate::graph::{Graph, Node, Var};
+use crate::graph::{Graph, Var};
 use crate::primitives::Primitive;
 
 /// The nodes of a graph in groups that each become one call.
@@ -19,43 +16,6 @@ pub(super) struct Schedule {
 /// `shape` without its axes of length 1.
 pub(super) fn squeezed(shape: &[usize]) -> Shape {
     shape.iter().copied().filter(|&len| len != 1).collect()
-}
-
-/// Moves the addition of a row vector into the matrix product that nothing else reads.
-pub(super) fn absorb_biases(mut graph: Graph) -> Graph {
-    let producers = graph.producers();
-    let mut readers = vec![0; graph.types.len()];
-    let reads = graph.nodes.iter().flat_map(|node| &node.inputs).chain(&graph.outputs);
-    reads.for_each(|&var| readers[var] += 1);
-    for index in 0..graph.nodes.len() {
-        let Node { primitive, inputs, outputs } = &graph.nodes[index];
-        if *primitive != Elementwise::Binary(Binary::Add).into() {
-            continue;
-        }
-        let sum = &graph.types[outputs.start];
-        let absorbed = [(inputs[0], inputs[1]), (inputs[1], inputs[0])].into_iter().find_map(
-            |(product, bias)| {
-                let (node, row) = (&graph.nodes[producers[product]?], &graph.types[bias]);
-                let is_plain =
-                    matches!(node.primitive, Primitive::MatMul(_)) && node.inputs.len() == 2;
-                let is_row =
-                    row.shape.last() == sum.shape.last() && Some(&row.size()) == sum.shape.last();
-                let fits = sum.dtype == DType::F32
-                    && graph.types[product] == *sum
-                    && readers[product] == 1;
-                let inputs = [&node.inputs[..], &[bias]].concat();
-                (is_plain && is_row && fits).then(|| Node {
-                    inputs,
-                    outputs: outputs.clone(),
-                    ..node.clone()
-                })
-            },
-        );
-        if let Some(node) = absorbed {
-            graph.nodes[index] = node;
-        }
-    }
-    drop_unused(graph)
 }
 
 pub(super) fn schedule(graph: &Graph) -> Schedule {

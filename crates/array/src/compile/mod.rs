@@ -1,5 +1,6 @@
 //! From a graph to a plan: simplify, fuse, and lower to kernel calls.
 
+mod epilogue;
 mod fuse;
 mod lower;
 mod simplify;
@@ -31,7 +32,7 @@ pub(crate) fn compile_loop(graph: &Graph, carries: usize) -> LoopBody {
 }
 
 fn build(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = fuse::absorb_biases(simplify::simplify(graph));
+    let graph = epilogue::absorb_biases(simplify::simplify(graph));
     let mut program = new_program();
     let outputs = lower::lower(&graph, &fuse::schedule(&graph), &mut program);
     (program, outputs)

@@ -138,6 +138,7 @@ impl Array {
     /// let x = Array::from([1.5, 2.5]);
     /// assert_eq!(Array::from_bytes(x.as_bytes(), x.shape(), x.dtype()), x);
     /// ```
+    #[inline]
     #[track_caller]
     pub fn from_bytes(bytes: &[u8], shape: impl AsRef<[usize]>, dtype: DType) -> Self {
         let ty = Type::new(dtype, shape.as_ref());
@@ -148,7 +149,7 @@ impl Array {
             ty.size(),
             bytes.len() as f64 / dtype.size() as f64
         );
-        Self::from_buffer(Buffer::from_bytes(dtype, bytes), &ty.shape)
+        Self::from_buffer(Buffer::from_bytes(dtype, bytes), shape.as_ref())
     }
 
     /// The elements in row-major order, without a copy. `T` must be their type.

@@ -6,7 +6,7 @@ use crate::array::Shape;
 use crate::axes::{around, resolve_axis};
 use crate::compile::compiled;
 use crate::operand::inexact;
-use crate::primitives::{Cumsum, Reduce, bind};
+use crate::primitives::{ArgReduce, Cumsum, Reduce, bind};
 use crate::{Array, Axes, Length, keepdims, scan, stop_gradient, where_};
 
 /// The axes of a reduction, checked and in rising order.
@@ -204,12 +204,8 @@ impl Array {
 
     #[track_caller]
     fn first_position(&self, op: Reduction, along: &Along) -> Self {
-        compiled("argmax", [self.clone()], |[x]| {
-            let (x, axis) = along.merged(&x);
-            let best = bind(Reduce { op, axis }, [x.clone()]).expand_dims(axis);
-            let positions = where_(x.equal(best) | x.isnan(), x.positions(axis), along.count);
-            positions.min_axis(axis).reshape(&along.result_shape)
-        })
+        let (merged, axis) = along.merged(self);
+        bind(ArgReduce(op), [merged.moveaxis(axis, -1)]).reshape(&along.result_shape)
     }
 
     /// Whether any element along `axes` is not zero.

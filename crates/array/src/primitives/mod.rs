@@ -23,7 +23,7 @@ use keyfold_kernels::{Program, View};
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
 pub(crate) use looping::{Scan, While};
 pub(crate) use matmul::MatMul;
-pub(crate) use reduce::{Argsort, Cumsum, Reduce};
+pub(crate) use reduce::{ArgReduce, Argsort, Cumsum, Reduce};
 pub(crate) use source::{Constant, Iota, Threefry};
 
 use crate::array::{Data, Type};
@@ -90,8 +90,8 @@ macro_rules! primitives {
 #[rustfmt::skip]
 primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
-    Concatenate, Gather, Scatter, Reduce, Cumsum, Argsort, MatMul, Scan, While, Switch,
-    StopGradient, DebugPrint
+    Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Scan, While,
+    Switch, StopGradient, DebugPrint
 );
 
 impl Primitive {
@@ -224,6 +224,7 @@ pub(crate) fn check(primitive: &Primitive, inputs: &[Array]) -> (Vec<Type>, Devi
 /// Indices are `i32`, which bounds the elements of an array.
 pub(crate) const MAX_SIZE: usize = i32::MAX as usize;
 
+#[inline]
 #[track_caller]
 pub(crate) fn check_size(operation: &dyn fmt::Display, ty: &Type) {
     let size = ty.shape.iter().try_fold(1usize, |size, &len| size.checked_mul(len.max(1)));

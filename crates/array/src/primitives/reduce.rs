@@ -106,6 +106,28 @@ impl Rules for Cumsum {
     }
 }
 
+/// The position along the last axis of the first maximum, minimum or NaN.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ArgReduce(pub Reduction);
+
+impl Rules for ArgReduce {
+    fn name(&self) -> String {
+        format!("arg{:?}", self.0).to_lowercase()
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![Type::new(DType::I32, &inputs[0].shape[..inputs[0].shape.len() - 1])])
+    }
+
+    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
+        vec![bind(self.clone(), [inputs[0].array.clone()])]
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.position_of(self.0, &inputs[0])]
+    }
+}
+
 /// The positions that sort the last axis, stably.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Argsort;

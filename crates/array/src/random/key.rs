@@ -1,6 +1,7 @@
-use keyfold_backend::DType;
+use keyfold_backend::{Buffer, DType};
 use keyfold_kernels::{Words, threefry};
 
+use crate::array::{Data, Type};
 use crate::primitives::{Threefry, bind};
 use crate::tree::Path;
 use crate::{Array, Device, Operand, Tree};
@@ -42,7 +43,7 @@ impl Key {
     /// ```
     #[inline]
     pub fn from_words(words: [u32; 2]) -> Self {
-        Self(Array::from_buffer(keyfold_backend::Buffer::from_slice(&words), &[2]))
+        Self(Array::from_buffer(Buffer::from_pair(words), &[2]))
     }
 
     /// The two words. Panics if the key is traced or a batch.
@@ -113,7 +114,10 @@ impl Key {
     /// ```
     #[track_caller]
     pub fn fresh(&mut self) -> Self {
-        let [next, fresh] = self.clone().split();
+        let [next, fresh] = match self.known("fresh") {
+            Some(stream) => [stream.get(0), stream.get(1)],
+            None => self.clone().split(),
+        };
         *self = next;
         fresh
     }
@@ -212,8 +216,7 @@ impl KeyStream {
     /// The key for `index`. Below 2^32 it is the one that `fold_in` and `split` give.
     #[inline]
     pub fn get(&self, index: u64) -> Key {
-        let mut key = Key::from_words(threefry(self.words, index));
-        key.0.device = self.device;
-        key
+        let data = Data::Values(Buffer::from_pair(threefry(self.words, index)));
+        Key(Array { ty: Type::new(DType::U32, &[2]), device: self.device, data })
     }
 }

@@ -132,7 +132,9 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         let mut fits = self.argument.same_structure(argument);
         let mut types = self.types.iter();
         tree::for_each(argument, |leaf| {
-            fits &= types.next() == Some(&leaf.ty)
+            fits &= types
+                .next()
+                .is_some_and(|ty| ty.dtype == leaf.dtype() && ty.shape.iter().eq(leaf.shape()))
                 && leaf.device == self.device
                 && leaf.buffer().is_some();
         });

@@ -100,16 +100,23 @@ impl Kernel for Gather {
         let line = Axis { len: width.len, from: width.stride, to: 1 };
         let last = rows.len as isize - 1;
         let offset = |index: i32| (index as isize).min(last).max(0) * rows.stride;
+        let row_bytes = if width.stride == 1 || width.len == 1 { width.len * self.size } else { 0 };
         // SAFETY: the index is clamped to a row of the table, and the result is contiguous.
         with_word!(self.size, T => unsafe {
-            match width.len {
-                1 => self.rows.for_each::<T>(context.pointers, |index, table, picked| {
-                    *picked = *table.offset(offset(index));
-                }),
-                _ => self.rows.for_each::<T>(context.pointers, |index, table, picked| {
-                    copy_line(table.offset(offset(index)), picked, line);
-                }),
+            // A short row is one move, where a loop would cost more than its copying.
+            macro_rules! by_size {
+                ($($bytes:literal)*) => {
+                    match row_bytes {
+                        $($bytes => self.rows.for_each::<T>(context.pointers, |index, table, picked| {
+                            *picked.cast::<[u8; $bytes]>() = *table.offset(offset(index)).cast();
+                        }),)*
+                        _ => self.rows.for_each::<T>(context.pointers, |index, table, picked| {
+                            copy_line(table.offset(offset(index)), picked, line);
+                        }),
+                    }
+                };
             }
+            by_size!(1 4 8 12 16 24);
         });
     }
 }

@@ -5,6 +5,6 @@ mod copy;
 mod index;
 pub(crate) mod map;
 mod matmul;
+mod positions;
 mod reduce;
-mod sort;
 pub(crate) mod threefry;

@@ -252,3 +252,14 @@ impl Config {
         }
     }
 }
+
+/// Where a key that has slipped out of its section, or into one, belongs.
+fn home_of(key: &str) -> Option<String> {
+    let least = serde_json::json!({ "env": EnvName::CartPole, "algorithm": AlgorithmName::Ppo });
+    let all = serde_json::to_value(serde_json::from_value::<Config>(least).ok()?).ok()?;
+    if all.get(key).is_some() {
+        return Some("at the top level".into());
+    }
+    let sections = all.as_object()?.iter().filter(|(_, section)| section.get(key).is_some());
+    sections.map(|(name, _)| format!("under `{name}`")).reduce(|all, one| format!("{all} or {one}"))
+}

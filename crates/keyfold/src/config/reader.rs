@@ -104,11 +104,13 @@ impl<'a> Reader<'a> {
                         .find(|entry| entry.0 == key)
                         .map_or(place, |entry| &entry.1.place);
                 }
-                format!(
-                    "`{}` is not a key; {}",
-                    self.below(key.escape_debug()),
-                    suggestion(&key, "keys here", known)
-                )
+                let name = self.below(key.escape_debug());
+                match super::home_of(&key) {
+                    Some(home) => format!("`{name}` is not a key here; it belongs {home}"),
+                    None => {
+                        format!("`{name}` is not a key; {}", suggestion(&key, "keys here", known))
+                    }
+                }
             }
             Problem::UnknownChoice(choice, known) => {
                 format!(

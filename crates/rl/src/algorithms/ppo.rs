@@ -201,20 +201,22 @@ pub struct State {
     pub key: Key,
 }
 
-/// The rollout, whose extras are its log-probabilities, as rows with advantages.
+/// The rollout, with the distributions that it was drawn from, as rows with advantages.
 fn estimate(
     config: &PpoConfig,
     encoding: &Encoding,
     params: &Params,
-    rollout: Rollout<Array>,
+    rollout: Rollout<Categorical>,
 ) -> Batch {
-    let Rollout { observations, actions, extras: old_log_probs, results } = rollout;
-    let features = encoding.apply(&observations);
+    let features = encoding.apply(&rollout.observations);
     let old_values = params.values(&features);
+    let next_values = rollout.next_values(&old_values, |next| params.values(&encoding.apply(next)));
+    let Rollout { actions, extras: old_policy, results, .. } = rollout;
+    let old_log_probs = old_policy.log_prob(&actions);
     let steps = ValuedSteps {
         rewards: &results.rewards,
         values: &old_values,
-        next_values: &params.values(&encoding.apply(&results.next_observations)),
+        next_values: &next_values,
         terminated: &results.terminated,
         truncated: &results.truncated,
     };
@@ -263,8 +265,8 @@ pub struct Ppo {
     network: NetworkConfig,
     task: Task,
     actions: usize,
-    act: Compiled<(Mlp, Array, Key), (Array, Array)>,
-    learn: Compiled<(State, Rollout<Array>, Array), (State, Metrics)>,
+    act: Compiled<(Mlp, Array, Key), (Array, Categorical)>,
+    learn: Compiled<(State, Rollout<Categorical>, Array), (State, Metrics)>,
 }
 
 impl Ppo {
@@ -285,9 +287,7 @@ impl Ppo {
         let encoding = Encoding::of(&task.observation_space);
         let act = jit(move |(actor, observations, key): (Mlp, Array, Key)| {
             let policy = Categorical::new(&actor.forward(&encoding.apply(&observations)));
-            let actions = policy.sample(key);
-            let log_probs = policy.log_prob(&actions);
-            (actions, log_probs)
+            (policy.sample(key), policy)
         });
         let (config, encoding) = (*config, Encoding::of(&task.observation_space));
         let learn = jit(move |(state, rollout, learning_rate): (State, _, Array)| {

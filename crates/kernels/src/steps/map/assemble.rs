@@ -2,13 +2,13 @@
 
 use keyfold_backend::{Buffer, DType, Elementwise};
 
-use super::routines::{self, CHUNK, Operation};
-use super::{Action, BLOCK, Cursor, Instruction, Keep, Map, Operand, Splat};
+use super::routines::{self, CHUNK, Call, Cursor, Operation};
+use super::{Action, BLOCK, Instruction, Keep, Map, Operand, Splat};
 use crate::plan::{Address, Slot};
 use crate::strided::paired_axes;
 use crate::{Program, View};
 
-/// One routine call: an instruction, or two that run as one.
+/// One routine call: an instruction, or several that run as one.
 struct Line {
     operation: Operation,
     operands: Vec<Operand>,
@@ -87,12 +87,12 @@ impl<'a> Assembler<'a> {
             });
 
             let operand_type = dtype_of(line.operands.last().expect("there is an operand"));
-            this.map.actions.push(Action::Compute {
-                routine: routines::select(line.operation, operand_type),
-                operation: line.operation,
-                sources: [0, 1, 2].map(|index| *used.get(index).unwrap_or(&target)),
-                target,
-            });
+            let routine = routines::select(this.program.level, line.operation, operand_type);
+            let sources = [0, 1, 2, 3].map(|index| *used.get(index).unwrap_or(&target));
+            this.map.actions.push(Action::Compute(
+                routine,
+                Call { operation: line.operation, sources, target },
+            ));
         }
         this.finish(&lines, writes)
     }
@@ -203,12 +203,9 @@ fn pair_up(chain: &[Instruction], dtypes: &[DType]) -> Vec<Line> {
             else {
                 return None;
             };
-            let Operation::Single(Elementwise::Binary(inner)) = lines[index].as_ref()?.operation
-            else {
-                return None;
-            };
             let is_private = uses[index] == 1 && chain[index].keep == Keep::No;
-            let operation = Operation::pair(inner, outer, side == 1, dtypes[result])?;
+            let operation =
+                lines[index].as_ref()?.operation.then(outer, side == 1, dtypes[result])?;
             is_private.then_some((index, operation, operands[1 - side].clone()))
         };
         let line = match pair(0).or_else(|| pair(1)) {

@@ -7,7 +7,7 @@ mod routines;
 use keyfold_backend::{DType, Elementwise};
 
 use self::assemble::Assembler;
-use self::routines::{CHUNK, Call, Operation, Routine};
+use self::routines::{CHUNK, Call, Routine};
 use crate::number::with_word;
 use crate::plan::{Address, Context, Kernel};
 use crate::strided::{Axis, copy_range};
@@ -64,7 +64,7 @@ impl Program {
     }
 }
 
-/// The order of the axes in which to walk `shape`: a narrow matrix may go column by column.
+/// The order of the axes in which to walk `shape`: a narrow array may go column by column.
 fn cheapest_order(shape: &[usize], chain: &[Instruction]) -> Vec<usize> {
     let len: usize = shape.iter().product();
     let cost = |order: &[usize]| -> usize {
@@ -82,22 +82,11 @@ fn cheapest_order(shape: &[usize], chain: &[Instruction]) -> Vec<usize> {
             |it: &Instruction| it.operands.iter().map(reading).sum::<usize>() + writing(it.keep);
         chain.iter().map(each).sum()
     };
-    match *shape {
-        [rows, columns] if len > 0 && is_narrow(rows, columns) && cost(&[1, 0]) < cost(&[0, 1]) => {
-            vec![1, 0]
-        }
-        _ => (0..shape.len()).collect(),
-    }
-}
-
-/// Where an operand or result is for each block.
-#[derive(Clone, Copy, Debug)]
-struct Cursor {
-    start: Address,
-    /// Bytes per element for an array in memory; 0 for one that every block finds in one place.
-    advance: usize,
-    /// 1, or 0 for a chunk of equal values that stands for a whole block.
-    step: usize,
+    let row_major: Vec<usize> = (0..shape.len()).collect();
+    let Some((&columns, rows)) = shape.split_last().filter(|_| len > 0) else { return row_major };
+    let by_columns: Vec<usize> = [rows.len()].into_iter().chain(0..rows.len()).collect();
+    let turns = is_narrow(len / columns, columns) && cost(&by_columns) < cost(&row_major);
+    if turns { by_columns } else { row_major }
 }
 
 enum Action {
@@ -108,12 +97,7 @@ enum Action {
         dtype: DType,
         target: Address,
     },
-    Compute {
-        routine: Routine,
-        operation: Operation,
-        sources: [Cursor; 3],
-        target: Cursor,
-    },
+    Compute(Routine, Call),
 }
 
 /// Fills a chunk with one value before the first block.
@@ -140,7 +124,6 @@ impl Kernel for Map {
         }
         for start in (0..self.len).step_by(BLOCK) {
             let len = BLOCK.min(self.len - start);
-            let locate = |at: Cursor| pointers.at::<u8>(at.start).wrapping_add(start * at.advance);
             for action in &self.actions {
                 match *action {
                     Action::Load { source, ref axes, dtype, target } => {
@@ -150,22 +133,11 @@ impl Kernel for Map {
                             level.vectorize(#[inline(always)] || unsafe { copy_range(source, target, axes, start, len) });
                         })
                     }
-                    Action::Compute { routine, operation, sources: [a, b, c], target } => {
-                        let (sources, steps) =
-                            ([locate(a), locate(b), locate(c)], [a.step, b.step, c.step]);
-                        // SAFETY: each cursor leads to `len` elements of the routine's types, or
-                        // to a chunk if its step is 0.
-                        unsafe {
-                            routine(&Call {
-                                level,
-                                operation,
-                                sources,
-                                steps,
-                                target: locate(target),
-                                len,
-                            })
-                        };
-                    }
+                    // SAFETY: each cursor leads to `len` elements of the routine's types, or to a
+                    // chunk if its step is 0; and the routine is one of this processor's.
+                    Action::Compute(routine, ref call) => unsafe {
+                        routine(call, pointers, start, len)
+                    },
                 }
             }
         }

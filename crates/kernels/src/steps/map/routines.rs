@@ -7,8 +7,9 @@ use std::fmt;
 
 use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, with_element};
 
-use crate::SimdLevel;
 use crate::number::{Number, with_word};
+use crate::plan::{Address, Pointers};
+use crate::simd::{Isa, SimdLevel};
 
 /// Elements in one turn of a vectorised loop.
 pub(super) const CHUNK: usize = 32;
@@ -16,20 +17,40 @@ pub(super) const CHUNK: usize = 32;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Operation {
     Single(Elementwise),
-    /// `outer(inner(a, b), c)`, or `outer(c, inner(a, b))` if swapped, each rounded on its own.
-    Pair {
-        inner: Binary,
-        outer: Binary,
-        swapped: bool,
-    },
+    /// A binary operation on the first two sources, then one link for each further source. Each
+    /// rounds on its own.
+    Linked(Binary, Link, Option<Link>),
+}
+
+/// Combines the result so far with one more source.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Link {
+    op: Binary,
+    /// Whether the result so far is the right operand.
+    swapped: bool,
+}
+
+impl Link {
+    #[inline(always)]
+    fn apply(self, so_far: f32, source: f32) -> f32 {
+        if self.swapped {
+            f32::binary(self.op, source, so_far)
+        } else {
+            f32::binary(self.op, so_far, source)
+        }
+    }
 }
 
 impl Operation {
-    /// The two operations as one, if there is a routine for that.
-    pub fn pair(inner: Binary, outer: Binary, swapped: bool, dtype: DType) -> Option<Self> {
-        let swapped = swapped && !matches!(outer, Binary::Add | Binary::Multiply);
-        let pair = Self::Pair { inner, outer, swapped };
-        vectorized(pair, dtype).map(|_| pair)
+    /// This operation followed by `op`, if there is one routine for all of that.
+    pub fn then(self, op: Binary, swapped: bool, dtype: DType) -> Option<Self> {
+        let link = Link { op, swapped: swapped && !matches!(op, Binary::Add | Binary::Multiply) };
+        let linked = match self {
+            Self::Single(Elementwise::Binary(first)) => Self::Linked(first, link, None),
+            Self::Linked(first, second, None) => Self::Linked(first, second, Some(link)),
+            _ => return None,
+        };
+        vectorized(SimdLevel(Isa::Scalar), linked, dtype).map(|_| linked)
     }
 }
 
@@ -37,29 +58,41 @@ impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Single(op) => op.fmt(f),
-            Self::Pair { inner, outer, .. } => {
-                write!(f, "{}+{}", Elementwise::Binary(inner), Elementwise::Binary(outer))
+            Self::Linked(first, second, third) => {
+                Elementwise::Binary(first).fmt(f)?;
+                [second]
+                    .iter()
+                    .chain(&third)
+                    .try_for_each(|link| write!(f, "+{}", Elementwise::Binary(link.op)))
             }
         }
     }
 }
 
-/// The arguments of a routine. The target may be one of the sources, if their sizes agree.
-pub(super) struct Call {
-    pub level: SimdLevel,
-    pub operation: Operation,
-    pub sources: [*mut u8; 3],
-    /// 1 for a source of `len` elements, 0 for one [`CHUNK`] of equal ones.
-    pub steps: [usize; 3],
-    pub target: *mut u8,
-    pub len: usize,
+/// Where an operand or a result is for each block.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cursor {
+    pub start: Address,
+    /// Bytes per element for an array in memory; 0 for one that every block finds in one place.
+    pub advance: usize,
+    /// 1, or 0 for a [`CHUNK`] of equal values that stands for a whole block.
+    pub step: usize,
 }
 
-pub(super) type Routine = unsafe fn(&Call);
+/// An operation with its memory. The target may be one of the sources, if their sizes agree.
+pub(super) struct Call {
+    pub operation: Operation,
+    /// A routine ignores those beyond its operands.
+    pub sources: [Cursor; 4],
+    pub target: Cursor,
+}
+
+/// Computes the block that has a given start and length.
+pub(super) type Routine = unsafe fn(&Call, Pointers, usize, usize);
 
 /// The routine for `operation`, whose last operand is of `dtype`.
-pub(super) fn select(operation: Operation, dtype: DType) -> Routine {
-    vectorized(operation, dtype).unwrap_or_else(|| match operation {
+pub(super) fn select(level: SimdLevel, operation: Operation, dtype: DType) -> Routine {
+    vectorized(level, operation, dtype).unwrap_or_else(|| match operation {
         Operation::Single(Elementwise::Cast(target)) => {
             with_element!(dtype, From => with_element!(target, To => convert::<From, To>))
         }
@@ -67,60 +100,70 @@ pub(super) fn select(operation: Operation, dtype: DType) -> Routine {
     })
 }
 
-/// A vectorised routine from a function of three elements; `()` stands for an unused one.
+/// A level's routine for a function of four elements, where `()` stands for an unused one.
 macro_rules! routine {
-    ($function:expr) => {
-        |call: &Call| {
-            call.level.vectorize(
-                #[inline(always)]
-                // SAFETY: a routine's caller passes memory of the types that it was selected for.
-                || unsafe {
-                    in_chunks(
-                        call,
-                        #[inline(always)]
-                        $function,
-                    )
-                },
-            )
+    ($level:expr, $function:expr) => {
+        routine!($level, in_chunks, $function)
+    };
+    ($level:expr, $walk:ident, $function:expr) => {
+        match $level.0 {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(_) => {
+                routine!(@ #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")] $walk CHUNK, $function)
+            }
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(_) => routine!(@ #[target_feature(enable = "avx2,fma")] $walk CHUNK, $function),
+            _ => routine!(@ #[inline(never)] $walk 16, $function),
         }
     };
+    (@ #[$features:meta] $walk:ident $chunk:expr, $function:expr) => {{
+        #[$features]
+        unsafe fn routine(call: &Call, pointers: Pointers, start: usize, len: usize) {
+            // SAFETY: the call's memory is of the types that the routine was selected for.
+            unsafe { Walk::new(call, pointers, start).$walk::<{ $chunk }>(len, #[inline(always)] $function) }
+        }
+        routine as Routine
+    }};
 }
 
-fn vectorized(operation: Operation, dtype: DType) -> Option<Routine> {
+fn vectorized(level: SimdLevel, operation: Operation, dtype: DType) -> Option<Routine> {
     let op = match operation {
         Operation::Single(op) => op,
-        Operation::Pair { inner, outer, swapped } if dtype == DType::F32 => {
-            return vectorized_pair(inner, outer, swapped);
+        Operation::Linked(first, second, third) if dtype == DType::F32 => {
+            return linked(level, first, second, third);
         }
-        Operation::Pair { .. } => return None,
+        Operation::Linked(..) => return None,
     };
     macro_rules! table {
-        ($($t:ident: [$($unary:ident)*] [$($binary:ident)*] [$($compare:ident)*] [$($to:ident)*];)*) => {
+        ($($t:ident: [$($unary:ident)* $(; $($long:ident)*)?] [$($binary:ident)*] [$($compare:ident)*] [$($to:ident)*];)*) => {
             match op {
                 $(
                     $(Elementwise::Unary(Unary::$unary) if dtype == $t::DTYPE => {
-                        routine!(|x: $t, (), ()| $t::unary(Unary::$unary, x))
+                        routine!(level, |x: $t, (), (), ()| $t::unary(Unary::$unary, x))
                     })*
                     $(Elementwise::Binary(Binary::$binary) if dtype == $t::DTYPE => {
-                        routine!(|x: $t, y: $t, ()| $t::binary(Binary::$binary, x, y))
+                        routine!(level, |x: $t, y: $t, (), ()| $t::binary(Binary::$binary, x, y))
                     })*
                     $(Elementwise::Compare(Comparison::$compare) if dtype == $t::DTYPE => {
-                        routine!(|x: $t, y: $t, ()| $t::compare(Comparison::$compare, x, y))
+                        routine!(level, |x: $t, y: $t, (), ()| $t::compare(Comparison::$compare, x, y))
                     })*
                     $(Elementwise::Cast(to) if dtype == $t::DTYPE && to == $to::DTYPE => {
-                        routine!(|x: $t, (), ()| $to::from_scalar(x.to_scalar()))
+                        routine!(level, |x: $t, (), (), ()| $to::from_scalar(x.to_scalar()))
                     })*
                 )*
-                Elementwise::MulAdd if dtype == DType::F32 => routine!(|x, y, z| f32::fused(x, y, z)),
+                $($($(Elementwise::Unary(Unary::$long) if dtype == $t::DTYPE => {
+                    routine!(level, with_padding, |x: $t, (), (), ()| $t::unary(Unary::$long, x))
+                })*)?)*
+                Elementwise::MulAdd if dtype == DType::F32 => routine!(level, |x, y, z, ()| f32::fused(x, y, z)),
                 Elementwise::Select => with_word!(dtype.size(), T => {
-                    routine!(|mask: u8, x: T, y: T| if mask != 0 { x } else { y })
+                    routine!(level, |mask: u8, x: T, y: T, ()| if mask != 0 { x } else { y })
                 }),
                 _ => return None,
             }
         };
     }
     Some(table! {
-        f32: [Negative Abs Floor Ceil Round Sqrt Exp Log Log1p Tanh Relu Erfinv]
+        f32: [Negative Abs Floor Ceil Round Sqrt Relu; Exp Log Log1p Tanh Erfinv]
             [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual] [f64];
         f64: [] [Add Subtract Multiply Divide] [] [f32];
         i32: [] [Add Subtract Multiply Maximum Minimum] [Equal NotEqual Less LessEqual] [f32 u32];
@@ -130,104 +173,153 @@ fn vectorized(operation: Operation, dtype: DType) -> Option<Routine> {
     })
 }
 
-fn vectorized_pair(inner: Binary, outer: Binary, swapped: bool) -> Option<Routine> {
+fn linked(level: SimdLevel, first: Binary, second: Link, third: Option<Link>) -> Option<Routine> {
+    const ADD: Link = Link { op: Binary::Add, swapped: false };
+    const SUBTRACT: Link = Link { op: Binary::Subtract, swapped: false };
+    const SUBTRACT_FROM: Link = Link { op: Binary::Subtract, swapped: true };
+    const MULTIPLY: Link = Link { op: Binary::Multiply, swapped: false };
+    const DIVIDE: Link = Link { op: Binary::Divide, swapped: false };
+    const DIVIDE_INTO: Link = Link { op: Binary::Divide, swapped: true };
     macro_rules! table {
-        ($($inner:ident: $($outer:ident $swapped:literal)*;)*) => {
-            match (inner, outer, swapped) {
-                $($((Binary::$inner, Binary::$outer, $swapped) => routine!(|a: f32, b: f32, c: f32| {
-                    let first = f32::binary(Binary::$inner, a, b);
-                    let (x, y) = if $swapped { (c, first) } else { (first, c) };
-                    f32::binary(Binary::$outer, x, y)
-                }),)*)*
+        ($($first:ident: $($second:ident [$($third:ident)*])*;)*) => {
+            match (first, second, third) {
+                $($(
+                    (Binary::$first, $second, None) => {
+                        routine!(level, |a, b, c, ()| $second.apply(f32::binary(Binary::$first, a, b), c))
+                    }
+                    $((Binary::$first, $second, Some($third)) => {
+                        routine!(level, |a, b, c, d| $third.apply($second.apply(f32::binary(Binary::$first, a, b), c), d))
+                    })*
+                )*)*
                 _ => return None,
             }
         };
     }
     Some(table! {
-        Add: Add false Subtract false Multiply false Divide true;
-        Subtract: Add false Subtract false Multiply false Divide false;
-        Multiply: Add false Subtract false Subtract true Multiply false Divide false;
-        Divide: Add false Subtract true Multiply false;
+        Add: ADD [ADD] SUBTRACT [] MULTIPLY [] DIVIDE_INTO [MULTIPLY];
+        Subtract: ADD [] SUBTRACT [] MULTIPLY [ADD] DIVIDE [];
+        Multiply: ADD [ADD SUBTRACT] SUBTRACT [] SUBTRACT_FROM [MULTIPLY] MULTIPLY [ADD] DIVIDE [];
+        Divide: ADD [] SUBTRACT_FROM [] MULTIPLY [];
     })
 }
 
-#[inline(always)]
-unsafe fn in_chunks<A: Copy, B: Copy, C: Copy, R: Copy + Default>(
+unsafe fn convert<From: Element, To: Element>(
     call: &Call,
-    function: impl Fn(A, B, C) -> R + Copy,
+    pointers: Pointers,
+    start: usize,
+    len: usize,
 ) {
-    let mut walk = Walk::new(call);
-    // SAFETY: the three loops take `len` elements between them.
+    // SAFETY: the call's memory is of these types.
     unsafe {
-        walk.apply::<CHUNK>(call.len / CHUNK, function);
-        if !call.len.is_multiple_of(CHUNK) {
-            walk.apply::<4>(call.len % CHUNK / 4, function);
-            walk.apply::<1>(call.len % 4, function);
-        }
+        Walk::new(call, pointers, start)
+            .apply::<1>(len, |x: From, (), (), ()| To::from_scalar(x.to_scalar()))
     }
 }
 
-unsafe fn convert<From: Element, To: Element>(call: &Call) {
-    // SAFETY: the caller passes `len` elements of each type.
-    unsafe {
-        Walk::new(call).apply::<1>(call.len, |x: From, (), ()| To::from_scalar(x.to_scalar()))
+unsafe fn compute<T: Number>(call: &Call, pointers: Pointers, start: usize, len: usize) {
+    macro_rules! each {
+        ($function:expr) => {
+            // SAFETY: the call has a source of `T` for each operand that its operation takes.
+            unsafe { Walk::new(call, pointers, start).apply::<1>(len, $function) }
+        };
     }
-}
-
-unsafe fn compute<T: Number>(call: &Call) {
-    // SAFETY: the caller passes `len` elements of `T` for each operand that the operation takes.
-    unsafe {
-        match call.operation {
-            Operation::Single(Elementwise::Unary(op)) => {
-                Walk::new(call).apply::<1>(call.len, |x, (), ()| T::unary(op, x));
-            }
-            Operation::Single(Elementwise::Binary(op)) => {
-                Walk::new(call).apply::<1>(call.len, |x, y, ()| T::binary(op, x, y));
-            }
-            Operation::Single(Elementwise::Compare(op)) => {
-                Walk::new(call).apply::<1>(call.len, |x, y, ()| T::compare(op, x, y));
-            }
-            Operation::Single(Elementwise::MulAdd) => {
-                Walk::new(call).apply::<1>(call.len, T::fused)
-            }
-            other => unreachable!("{other} has a routine of its own"),
-        }
+    match call.operation {
+        Operation::Single(Elementwise::Unary(op)) => each!(|x, (), (), ()| T::unary(op, x)),
+        Operation::Single(Elementwise::Binary(op)) => each!(|x, y, (), ()| T::binary(op, x, y)),
+        Operation::Single(Elementwise::Compare(op)) => each!(|x, y, (), ()| T::compare(op, x, y)),
+        Operation::Single(Elementwise::MulAdd) => each!(|x, y, z, ()| T::fused(x, y, z)),
+        other => unreachable!("{other} has a routine of its own"),
     }
 }
 
 /// Typed pointers that move through a call's memory.
-struct Walk<A, B, C, R> {
-    sources: (*const A, *const B, *const C),
-    steps: [usize; 3],
+struct Walk<A, B, C, D, R> {
+    sources: (*const A, *const B, *const C, *const D),
+    steps: [usize; 4],
     target: *mut R,
 }
 
-impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
+impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> {
     #[inline(always)]
-    fn new(call: &Call) -> Self {
-        let [a, b, c] = call.sources;
+    fn new(call: &Call, pointers: Pointers, start: usize) -> Self {
+        #[inline(always)]
+        fn locate<T>(cursor: &Cursor, pointers: Pointers, start: usize) -> *mut T {
+            match size_of::<T>() {
+                0 => std::ptr::dangling_mut(),
+                _ => pointers.at::<T>(cursor.start).wrapping_byte_add(start * cursor.advance),
+            }
+        }
+        let [a, b, c, d] = &call.sources;
         Self {
-            sources: (a.cast(), b.cast(), c.cast()),
-            steps: call.steps,
-            target: call.target.cast(),
+            sources: (
+                locate(a, pointers, start),
+                locate(b, pointers, start),
+                locate(c, pointers, start),
+                locate(d, pointers, start),
+            ),
+            steps: [a.step, b.step, c.step, d.step],
+            target: locate(&call.target, pointers, start),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn in_chunks<const N: usize>(
+        mut self,
+        len: usize,
+        function: impl Fn(A, B, C, D) -> R + Copy,
+    ) {
+        // SAFETY: the three loops take `len` elements between them.
+        unsafe {
+            self.apply::<N>(len / N, function);
+            if !len.is_multiple_of(N) {
+                self.apply::<4>(len % N / 4, function);
+                self.apply::<1>(len % 4, function);
+            }
+        }
+    }
+
+    /// For a long function of one element, whose last few are cheaper as a padded vector than singly.
+    #[inline(always)]
+    unsafe fn with_padding<const N: usize>(
+        mut self,
+        len: usize,
+        function: impl Fn(A, B, C, D) -> R + Copy,
+    ) {
+        // SAFETY: whole chunks are taken from memory, and the rest passes through the stack.
+        unsafe {
+            self.apply::<N>(len / N, function);
+            self.apply::<8>(len % N / 8, function);
+            let (rest, source, target) = (len % 8, self.sources.0, self.target);
+            if rest > 0 {
+                let padded: [A; 8] = std::array::from_fn(|lane| *source.add(lane.min(rest - 1)));
+                let mut results = [R::default(); 8];
+                (self.sources.0, self.target) = (padded.as_ptr(), results.as_mut_ptr());
+                self.apply::<8>(1, function);
+                (0..8).for_each(|lane| *target.add(lane.min(rest - 1)) = results[lane]);
+            }
         }
     }
 
     /// Reading a whole chunk before writing one lets it vectorise even where the two overlap.
     #[inline(always)]
-    unsafe fn apply<const N: usize>(&mut self, chunks: usize, function: impl Fn(A, B, C) -> R) {
+    unsafe fn apply<const N: usize>(&mut self, chunks: usize, function: impl Fn(A, B, C, D) -> R) {
         for _ in 0..chunks {
-            let (a, b, c) = self.sources;
+            let (a, b, c, d) = self.sources;
             // SAFETY: the caller has `chunks * N` elements left, and `N` is at most a chunk.
             unsafe {
-                let (x, y, z) = (*a.cast::<[A; N]>(), *b.cast::<[B; N]>(), *c.cast::<[C; N]>());
+                let chunk = (
+                    *a.cast::<[A; N]>(),
+                    *b.cast::<[B; N]>(),
+                    *c.cast::<[C; N]>(),
+                    *d.cast::<[D; N]>(),
+                );
                 let mut results = [R::default(); N];
-                for lane in 0..N {
-                    results[lane] = function(x[lane], y[lane], z[lane]);
+                for (lane, result) in results.iter_mut().enumerate() {
+                    *result = function(chunk.0[lane], chunk.1[lane], chunk.2[lane], chunk.3[lane]);
                 }
                 self.target.cast::<[R; N]>().write(results);
-                let [i, j, k] = self.steps;
-                self.sources = (a.add(i * N), b.add(j * N), c.add(k * N));
+                let [i, j, k, l] = self.steps;
+                self.sources = (a.add(i * N), b.add(j * N), c.add(k * N), d.add(l * N));
                 self.target = self.target.add(N);
             }
         }

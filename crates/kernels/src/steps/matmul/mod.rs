@@ -1,8 +1,9 @@
 //! Matrix products.
 //!
-//! Every element is one chain of fused multiply-adds, from zero, in order of the shared axis. No
-//! choice of tile, vector width or batch size can therefore change a bit of it.
+//! Every element is one chain of fused multiply-adds, from zero, in order of the shared axis, or in
+//! `dots` a fixed number of such chains. No tile, vector width or batch size changes a bit of it.
 
+mod dots;
 mod tiles;
 
 use std::marker::PhantomData;
@@ -38,7 +39,7 @@ impl Program {
         };
         let mut c = result.clone();
         // Vectors run along the result's rows, so the transposed product suits a narrow one.
-        if is_narrow(m, n) && a.dims[1].stride == 1 && bias.is_none() {
+        if is_narrow(m, n) && a.dims[1].stride == 1 && a.dims[2].stride != 1 && bias.is_none() {
             (a, b, c) = (b.transpose(&SWAP), a.transpose(&SWAP), c.transpose(&SWAP));
         }
 
@@ -49,8 +50,13 @@ impl Program {
         let reads = [&a, &b].into_iter().chain(&bias);
         match a.dtype {
             DType::F32 => {
-                self.reserve_scratch(tiles::scratch_bytes(c.dims[1].len, k));
-                let kernel = Tiled { stacks, bias: bias.as_ref().map(View::address) };
+                let as_dots = left.dims[left.dims.len() - 1].stride == 1 && dots::suits(k, n);
+                self.reserve_scratch(if as_dots {
+                    dots::scratch_bytes(k)
+                } else {
+                    tiles::scratch_bytes(c.dims[1].len, k)
+                });
+                let kernel = Vectorized { stacks, bias: bias.as_ref().map(View::address), as_dots };
                 self.record(label, reads, [&c], kernel)
             }
             dtype => with_element!(dtype, T => {
@@ -68,30 +74,40 @@ struct Stacks([(Address, [Dim; 3]); 3]);
 impl Stacks {
     #[inline(always)]
     fn for_each<T>(&self, context: &Context, mut visit: impl FnMut([Matrix<T>; 3], [usize; 3])) {
-        let [(_, [batch, m, k]), (_, [_, _, n]), _] = self.0;
+        let [left, right, result] = &self.0;
+        let ([batch, m, k], n) = (&left.1, &right.1[2]);
         for index in 0..batch.len as isize {
-            let matrices = self.0.map(|(address, [batch, rows, columns])| Matrix {
-                start: context.pointers.at::<T>(address).wrapping_offset(index * batch.stride),
+            let matrix = |(address, [batch, rows, columns]): &(Address, [Dim; 3])| Matrix {
+                start: context.pointers.at::<T>(*address).wrapping_offset(index * batch.stride),
                 row: rows.stride,
                 column: columns.stride,
-            });
+            };
+            let matrices = [matrix(left), matrix(right), matrix(result)];
             visit(matrices, [m.len, k.len, n.len]);
         }
     }
 }
 
-struct Tiled {
+struct Vectorized {
     stacks: Stacks,
+    as_dots: bool,
     bias: Option<Address>,
 }
 
-impl Kernel for Tiled {
+impl Kernel for Vectorized {
     unsafe fn run(&self, context: &mut Context) {
         let bias = self.bias.map(|bias| context.pointers.at::<f32>(bias).cast_const());
         let scratch = context.pointers.at(Address { slot: Slot::SCRATCH, offset: 0 });
         self.stacks.for_each(context, |[a, b, c], [m, k, n]| {
+            let product = Product { a, b, c, m, k, n, bias, scratch };
             // SAFETY: the matrices are the recorded views, and the scratch memory was reserved.
-            unsafe { Product { a, b, c, m, k, n, bias, scratch }.run(context.level) };
+            unsafe {
+                if self.as_dots {
+                    dots::run(&product, context.level)
+                } else {
+                    product.run(context.level)
+                }
+            };
         });
     }
 }

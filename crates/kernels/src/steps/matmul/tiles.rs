@@ -1,6 +1,7 @@
 //! The `f32` product, cut into tiles whose sums stay in registers.
 
-use std::{ptr, slice};
+use std::hint::black_box;
+use std::{array, ptr, slice};
 
 use fearless_simd::{Fallback, Simd, SimdFloat};
 
@@ -13,6 +14,7 @@ const DEPTH: usize = 256;
 const HEIGHT: usize = 256;
 /// The widest panel that is ever staged: four vectors of sixteen lanes.
 const WIDTH: usize = 64;
+const MOST_ROWS: usize = 8;
 
 /// Room for a panel of the right operand, one of the result and a row of the bias.
 pub(super) fn scratch_bytes(m: usize, k: usize) -> usize {
@@ -63,7 +65,7 @@ impl Product {
     /// # Safety
     /// The matrices and the bias must be valid for their sizes, the scratch memory for
     /// [`scratch_bytes`], and neither it nor `c` may overlap anything else.
-    pub unsafe fn run(self, level: SimdLevel) {
+    pub unsafe fn run(&self, level: SimdLevel) {
         // SAFETY: passed on from the caller.
         unsafe {
             match level.0 {
@@ -78,90 +80,96 @@ impl Product {
         }
     }
 
-    unsafe fn run_with<S: Simd, V: Vector<S>, const REGISTERS: usize>(self, simd: S) {
-        for row in (0..self.m).step_by(HEIGHT) {
-            let m = HEIGHT.min(self.m - row);
-            // An empty shared axis still has its zeros to write.
-            for inner in (0..self.k.max(1)).step_by(DEPTH) {
-                let k = DEPTH.min(self.k - inner);
-                let mut column = 0;
-                while column < self.n {
-                    let vectors = panel_vectors(REGISTERS, V::LEN, m, self.n - column);
-                    let n = (vectors * V::LEN).min(self.n - column);
-                    let bias = self.bias.filter(|_| inner + k == self.k);
-                    let panel = Self {
-                        a: self.a.from(row, inner),
-                        b: self.b.from(inner, column),
-                        c: self.c.from(row, column),
-                        bias: bias.map(|bias| bias.wrapping_add(column)),
+    #[inline(never)]
+    unsafe fn run_with<S: Simd, V: Vector<S>, const REGISTERS: usize>(&self, simd: S) {
+        let mut column = 0;
+        macro_rules! panels {
+            ($vectors:literal, $most:expr) => {
+                let needed = (self.n - column).div_ceil(V::LEN) / $vectors;
+                let n = (needed.min($most) * $vectors * V::LEN).min(self.n - column);
+                if n > 0 {
+                    // SAFETY: these columns are a part of the product.
+                    unsafe {
+                        self.columns(column, n).run_panels::<S, V, REGISTERS, $vectors>(simd)
+                    };
+                    column += n;
+                }
+            };
+        }
+        // Wide panels need more registers, or so few rows that narrow ones would stall.
+        if REGISTERS >= 32 || self.m <= 2 {
+            panels!(4, usize::MAX);
+        }
+        // One vector alone would be bound by its loads, so an odd number starts with three.
+        panels!(3, (self.n - column).div_ceil(V::LEN) % 2);
+        panels!(2, usize::MAX);
+        panels!(1, 1);
+        debug_assert_eq!(column, self.n);
+    }
+
+    #[inline(always)]
+    fn columns(&self, first: usize, n: usize) -> Self {
+        let bias = self.bias.map(|bias| bias.wrapping_add(first));
+        Self { b: self.b.from(0, first), c: self.c.from(0, first), bias, n, ..*self }
+    }
+
+    /// The product in panels of `VECTORS` vectors, the last of which may be ragged.
+    #[inline(always)]
+    unsafe fn run_panels<S: Simd, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+    ) {
+        let width = VECTORS * V::LEN;
+        // Rows far apart evict each other from the cache, so a panel in much use is packed.
+        let is_direct = self.b.column == 1 && self.c.column == 1 && (self.m <= 24 || self.k <= 8);
+        let direct = if is_direct { self.n / width } else { 0 };
+        // SAFETY: each call gets a part of the product, with whole vectors in every row.
+        unsafe {
+            if direct > 0 {
+                self.run_rows::<S, V, REGISTERS, VECTORS>(simd, direct, false);
+            }
+            if direct * width == self.n {
+                return;
+            }
+            for row in (0..self.m).step_by(HEIGHT) {
+                // An empty shared axis still has its zeros to write.
+                for inner in (0..self.k.max(1)).step_by(DEPTH) {
+                    let (m, k) = (HEIGHT.min(self.m - row), DEPTH.min(self.k - inner));
+                    let (a, b, c) =
+                        (self.a.from(row, inner), self.b.from(inner, 0), self.c.from(row, 0));
+                    let block = Self {
+                        a,
+                        b,
+                        c,
                         m,
                         k,
-                        n,
-                        ..self
+                        bias: self.bias.filter(|_| inner + k == self.k),
+                        ..*self
                     };
-                    // SAFETY: the panel is a part of the product.
-                    unsafe {
-                        match vectors {
-                            1 => panel.run_panel::<S, V, REGISTERS, 1>(simd, inner > 0),
-                            2 => panel.run_panel::<S, V, REGISTERS, 2>(simd, inner > 0),
-                            _ => panel.run_panel::<S, V, REGISTERS, 4>(simd, inner > 0),
+                    for column in (direct * width..self.n).step_by(width) {
+                        let panel = block.columns(column, width.min(self.n - column));
+                        let staged = simd.vectorize(
+                            #[inline(always)]
+                            || panel.staged(VECTORS * V::LEN, inner > 0),
+                        );
+                        staged.run_rows::<S, V, REGISTERS, VECTORS>(simd, 1, inner > 0);
+                        if staged.c.start != panel.c.start {
+                            simd.vectorize(
+                                #[inline(always)]
+                                || staged.c.copy_to(panel.c, m, panel.n),
+                            );
                         }
                     }
-                    column += n;
                 }
             }
         }
     }
 
-    /// The product for at most `VECTORS` vectors of columns. If `resume`, it goes on from `c`.
-    #[inline(never)]
-    unsafe fn run_panel<S: Simd, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
-        self,
-        simd: S,
-        resume: bool,
-    ) {
-        simd.vectorize(
-            #[inline(always)]
-            // SAFETY: after staging, all three have whole contiguous vectors in every row.
-            || unsafe {
-                let staged = self.staged(VECTORS * V::LEN, resume);
-                let most = const { tile_rows(REGISTERS, VECTORS) };
-                let mut row = 0;
-                while row < self.m {
-                    // Two middling tiles beat a full one and one too small to hide any latency.
-                    let left = self.m - row;
-                    let rows = if left > most && left < 2 * most {
-                        left.div_ceil(2)
-                    } else {
-                        left.min(most)
-                    };
-                    let tile =
-                        Self { a: staged.a.from(row, 0), c: staged.c.from(row, 0), ..staged };
-                    macro_rules! by_rows {
-                        ($($rows:literal)*) => {
-                            match rows {
-                                $($rows if const { $rows <= tile_rows(REGISTERS, VECTORS) } => {
-                                    tile.run_tile::<S, V, $rows, VECTORS>(simd, resume)
-                                })*
-                                _ => unreachable!(),
-                            }
-                        };
-                    }
-                    by_rows!(1 2 3 4 5 6 7 8);
-                    row += rows;
-                }
-                if staged.c.start != self.c.start {
-                    staged.c.copy_to(self.c, self.m, self.n);
-                }
-            },
-        );
-    }
-
-    /// The same panel, with whatever is not `width` contiguous columns moved to scratch memory.
+    /// The same panel in scratch memory, as far as it is not `width` contiguous columns already.
     #[inline(always)]
-    unsafe fn staged(self, width: usize, resume: bool) -> Self {
+    unsafe fn staged(&self, width: usize, resume: bool) -> Self {
         let scratch = Matrix { start: self.scratch, row: width as isize, column: 1 };
-        let (mut staged, ragged) = (self, self.n < width);
+        let (mut staged, ragged) = (Self { b: scratch, ..*self }, self.n < width);
         // SAFETY: the scratch memory has room for `k`, `m` and one more row of this width.
         unsafe {
             if ragged {
@@ -172,10 +180,12 @@ impl Product {
                     staged.bias = Some(scratch.at(self.k, 0));
                 }
             }
-            // Rows far apart evict each other from the cache, so a panel in much use is packed too.
-            if ragged || self.b.column != 1 || self.m > 24 {
-                staged.b = scratch;
-                self.b.copy_to(staged.b, self.k, self.n);
+            if ragged || self.b.column != 1 {
+                self.b.copy_to(scratch, self.k, self.n);
+            } else {
+                for row in 0..self.k {
+                    ptr::copy_nonoverlapping(self.b.at(row, 0), scratch.at(row, 0), width);
+                }
             }
             if ragged || self.c.column != 1 {
                 staged.c = scratch.from(self.k + 1, 0);
@@ -187,44 +197,117 @@ impl Product {
         staged
     }
 
+    /// All rows of the first `panels` panels. If `resume`, the sums go on from `c`.
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
-    unsafe fn run_tile<S: Simd, V: Vector<S>, const ROWS: usize, const VECTORS: usize>(
-        self,
+    unsafe fn run_rows<S: Simd, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
+        &self,
         simd: S,
+        panels: usize,
         resume: bool,
     ) {
-        let mut sums = [[V::splat(simd, 0.0); VECTORS]; ROWS];
-        // SAFETY: `a` has `ROWS` rows of `k`; `b`, `c` and the bias have `VECTORS` vectors a row.
-        unsafe {
-            if resume {
-                for row in 0..ROWS {
-                    sums[row] = load(simd, self.c.at(row, 0));
-                }
-            }
-            let (mut a, mut b) = (self.a.start, self.b.start);
-            for _ in 0..self.k {
-                let right: [V; VECTORS] = load(simd, b);
-                for row in 0..ROWS {
-                    let left = V::splat(simd, *a.offset(row as isize * self.a.row));
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = left.mul_add_precise(right[vector], sums[row][vector]);
+        let most = const { tile_rows(REGISTERS, VECTORS) };
+        let mut first = 0;
+        while first < self.m {
+            // Two middling tiles beat a full one and one too small to hide any latency.
+            let (rows, count) = match self.m - first {
+                left if left <= most => (left, 1),
+                left if left < 2 * most - 1 => (left.div_ceil(2), 1),
+                left => (most, (left + 1) / most - 1),
+            };
+            macro_rules! by_rows {
+                ($($rows:literal)*) => {
+                    match rows {
+                        $($rows if const { $rows <= tile_rows(REGISTERS, VECTORS) } => simd.vectorize(
+                            #[inline(always)]
+                            // SAFETY: the tiles are among the rows and panels that the caller has.
+                            || unsafe { self.run_tiles::<S, V, $rows, VECTORS>(simd, first, count, panels, resume) },
+                        ),)*
+                        _ => unreachable!(),
                     }
-                }
-                (a, b) = (a.wrapping_offset(self.a.column), b.wrapping_offset(self.b.row));
+                };
             }
-            if let Some(bias) = self.bias {
-                let bias: [V; VECTORS] = load(simd, bias);
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        sums[row][vector] += bias[vector];
+            by_rows!(1 2 3 4 5 6 7 8);
+            first += rows * count;
+        }
+    }
+
+    /// `count` by `panels` tiles, from row `first` down.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
+    unsafe fn run_tiles<S: Simd, V: Vector<S>, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        first: usize,
+        count: usize,
+        panels: usize,
+        resume: bool,
+    ) {
+        // Left to see that these are multiples, the optimiser chains one addition on another in
+        // the innermost loop.
+        let offsets: [isize; ROWS] =
+            array::from_fn(|row| if row == 0 { 0 } else { black_box(row as isize * self.a.row) });
+        let width = (VECTORS * V::LEN) as isize;
+        for top in (0..count).map(|tile| first + tile * ROWS) {
+            for column in (0..panels).map(|panel| panel * VECTORS * V::LEN) {
+                let mut sums = [[V::splat(simd, 0.0); VECTORS]; ROWS];
+                let (mut a, mut b) = (self.a.at(top, 0), self.b.start.wrapping_add(column));
+                let c = Matrix { start: self.c.at(top, 0).wrapping_add(column), ..self.c };
+                // SAFETY: `a` has `ROWS` rows of `k`; `b`, `c` and the bias have `VECTORS` vectors.
+                unsafe {
+                    if resume {
+                        for row in 0..ROWS {
+                            sums[row] = load(simd, c.at(row, 0));
+                        }
                     }
-                }
-            }
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    let target = self.c.at(row, 0).add(vector * V::LEN);
-                    sums[row][vector].store_slice(slice::from_raw_parts_mut(target, V::LEN));
+                    macro_rules! advance {
+                        ($a_step:expr, $b_step:expr) => {
+                            let right: [V; VECTORS] = load(simd, b);
+                            for row in 0..ROWS {
+                                let left = V::splat(simd, *a.offset(offsets[row]));
+                                for vector in 0..VECTORS {
+                                    sums[row][vector] =
+                                        left.mul_add_precise(right[vector], sums[row][vector]);
+                                }
+                            }
+                            (a, b) = (a.wrapping_offset($a_step), b.wrapping_offset($b_step));
+                        };
+                    }
+                    macro_rules! advance_by_fours {
+                        ($a_step:expr) => {
+                            for _ in 0..self.k / 4 {
+                                advance!($a_step, width);
+                                advance!($a_step, width);
+                                advance!($a_step, width);
+                                advance!($a_step, width);
+                            }
+                        };
+                    }
+                    // Most of the work is in tall tiles on a packed panel, where steps that are
+                    // constants cost no instruction.
+                    let is_packed = ROWS >= 4 && self.b.row == width;
+                    if is_packed && self.a.column == 1 {
+                        advance_by_fours!(1);
+                    } else if is_packed {
+                        advance_by_fours!(self.a.column);
+                    }
+                    for _ in 0..if is_packed { self.k % 4 } else { self.k } {
+                        advance!(self.a.column, self.b.row);
+                    }
+                    if let Some(bias) = self.bias {
+                        let bias: [V; VECTORS] = load(simd, bias.add(column));
+                        for row in 0..ROWS {
+                            for vector in 0..VECTORS {
+                                sums[row][vector] += bias[vector];
+                            }
+                        }
+                    }
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            let target = c.at(row, 0).add(vector * V::LEN);
+                            sums[row][vector]
+                                .store_slice(slice::from_raw_parts_mut(target, V::LEN));
+                        }
+                    }
                 }
             }
         }
@@ -252,16 +335,7 @@ unsafe fn load<S: Simd, V: Vector<S>, const VECTORS: usize>(
 /// The most rows whose sums fit the registers, beside a row of the panel and one factor.
 const fn tile_rows(registers: usize, vectors: usize) -> usize {
     let rows = (registers - vectors - 1) / vectors;
-    if rows > 8 { 8 } else { rows }
-}
-
-/// How many vectors wide the next panel is, with `columns` still to do.
-fn panel_vectors(registers: usize, lanes: usize, rows: usize, columns: usize) -> usize {
-    match columns.div_ceil(lanes) {
-        4.. if registers >= 32 || rows <= 2 => 4,
-        2.. => 2,
-        _ => 1,
-    }
+    if rows > MOST_ROWS { MOST_ROWS } else { rows }
 }
 
 #[cfg(test)]
@@ -299,7 +373,7 @@ mod tests {
                     n,
                 };
                 // SAFETY: each vector has the size that the product is told.
-                unsafe { run(product, Fallback::new()) };
+                unsafe { run(&product, Fallback::new()) };
                 assert_eq!(c, expected, "[{m}, {k}] x [{k}, {n}]");
             }
         }

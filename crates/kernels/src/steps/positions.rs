@@ -1,11 +1,13 @@
-//! Stable sorting, and the positions that it starts from.
+//! Kernels whose results are positions.
 
 use std::marker::PhantomData;
 use std::slice;
 
-use keyfold_backend::{DType, Element, Scalar, with_element};
+use keyfold_backend::{DType, Element, Reduction, Scalar, with_element};
 
 use crate::plan::{Address, Context, Kernel, Slot};
+use crate::strided::{Axis, offsets, paired_axes};
+use crate::view::Dim;
 use crate::{Program, View};
 
 /// Below this length, comparisons beat the fixed cost of a radix pass.
@@ -28,12 +30,65 @@ impl Program {
         order
     }
 
+    /// For each line of the last axis, the `i32` position of its first NaN, or else of its first
+    /// greatest or least element.
+    pub fn position_of(&mut self, op: Reduction, view: &View) -> View {
+        let (&line, lines) = view.dims.split_last().expect("there is an axis");
+        assert!(line.len > 0);
+        let starts = View { dims: lines.into(), ..*view };
+        let positions = self.allocate(DType::I32, &starts.shape());
+        let (ends, axes) =
+            ([view.address(), positions.address()], paired_axes(&starts, &positions));
+        let label = format!("arg{op:?} {}{:?}", view.dtype, view.shape()).to_lowercase();
+        with_element!(view.dtype, T => {
+            let kernel = Extreme::<T> { is_max: op == Reduction::Max, ends, axes, line, element: PhantomData };
+            self.record(label, [view], [&positions], kernel);
+        });
+        positions
+    }
+
     /// `0..len`, as `i32`.
     pub fn iota(&mut self, len: usize) -> View {
         let positions = self.allocate(DType::I32, &[len]);
         let kernel = Iota { target: positions.address(), len };
         self.record(format!("iota [{len}]"), [], [&positions], kernel);
         positions
+    }
+}
+
+struct Extreme<T> {
+    is_max: bool,
+    ends: [Address; 2],
+    /// From each line's start to its result.
+    axes: Vec<Axis>,
+    line: Dim,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Kernel for Extreme<T> {
+    unsafe fn run(&self, context: &mut Context) {
+        let (source, target) =
+            (context.pointers.at::<T>(self.ends[0]), context.pointers.at::<i32>(self.ends[1]));
+        let is_nan = |value: T| value.partial_cmp(&value).is_none();
+        let (inner, outer) = self.axes.split_last().expect("there are two axes");
+        for (from, to) in
+            (0..outer.iter().map(|axis| axis.len).product()).map(|at| offsets(outer, at))
+        {
+            for along in 0..inner.len as isize {
+                // SAFETY: the axes and the line walk the recorded views.
+                unsafe {
+                    let line = source.offset(from + along * inner.from);
+                    let mut best = (0, *line);
+                    for position in 1..self.line.len as isize {
+                        let value = *line.offset(position * self.line.stride);
+                        let is_beyond = if self.is_max { value > best.1 } else { value < best.1 };
+                        let wins = is_beyond | (is_nan(value) & !is_nan(best.1));
+                        best = std::hint::select_unpredictable(wins, (position, value), best);
+                    }
+                    *target.offset(to + along * inner.to) = best.0 as i32;
+                }
+            }
+        }
     }
 }
 

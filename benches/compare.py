@@ -1,0 +1,136 @@
+#!/usr/bin/env python3
+"""Run keyfold and its peers in turn on one core, and print the ratios.
+
+The peers live in a virtual environment, which this sets up the first time (about 8 GB).
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS_FOLDER = ROOT / "benches/peers"
+CONFIGS = ROOT / "configs/bench"
+
+Result = dict[str, Any]
+
+TRAINING_PEERS = {
+    "RLtools": ["rltools"],
+    "rejax": ["rejax"],
+    "rejax, JAX 0.6": ["rejax", "--set", "jax=0.6"],
+}
+# For the workloads that are no training run: our benchmark's name, and the peers.
+LIBRARY_WORKLOADS = {
+    "rng-small": (
+        "rng",
+        {"NumPy": ["numpy"], "JAX": ["jax"], "JAX 0.6": ["jax", "--set", "jax=0.6"]},
+    ),
+}
+
+
+def build(*command: str) -> str:
+    """Build with cargo, and return the path of the executable."""
+    argv = ["cargo", *command, "--message-format=json-render-diagnostics"]
+    lines = subprocess.run(argv, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    artifacts = [json.loads(line) for line in lines]
+    kind = "bench" if command[0] == "bench" else "bin"
+    return next(
+        str(artifact["executable"])
+        for artifact in artifacts
+        if artifact.get("executable") and kind in artifact["target"]["kind"]
+    )
+
+
+def run_ours(argv: list[str]) -> Result:
+    """One process on the core that the peers get, with its time and memory as a whole."""
+    core = min(os.sched_getaffinity(0))
+    start = time.perf_counter()
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, preexec_fn=lambda: os.sched_setaffinity(0, [core])
+    ) as child:
+        assert child.stdout
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{argv[0]} failed")
+    result: Result = json.loads(output)
+    # The peak counts this script's own pages from before the exec, so it is an upper bound.
+    return result | {"wall_s": time.perf_counter() - start, "peak_rss_mb": usage.ru_maxrss / 1024}
+
+
+def train_ours(executable: str, workload: str) -> Result:
+    with tempfile.TemporaryDirectory() as out:
+        config = str(CONFIGS / f"{workload}.yaml")
+        result = run_ours([executable, "train", config, "--out", out, "--threads", "1", "--json"])
+    return result | {"steps_per_s": result["steps"] / result["wall_s"]}
+
+
+def run_peer(venv: Path, peer: list[str], workload: str) -> Result:
+    argv = [str(venv / "bin/python"), str(PEERS_FOLDER / "run.py"), peer[0], workload, *peer[1:]]
+    result: Result = json.loads(subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout)
+    return result
+
+
+def measure(venv: Path, workload: str, rounds: int) -> dict[str, list[Result]]:
+    """Ours runs before each peer, so that a machine whose speed drifts treats all alike."""
+    if workload in LIBRARY_WORKLOADS:
+        bench, peers = LIBRARY_WORKLOADS[workload]
+        executable = build("bench", "--no-run", "--bench", bench)
+    else:
+        peers, executable = TRAINING_PEERS, build("build", "--release")
+    results: dict[str, list[Result]] = {name: [] for name in ["keyfold", *peers]}
+    for _ in range(rounds):
+        for name, peer in peers.items():
+            is_training = workload not in LIBRARY_WORKLOADS
+            ours = train_ours(executable, workload) if is_training else run_ours([executable])
+            results["keyfold"].append(ours)
+            results[name].append(run_peer(venv, peer, workload))
+    return results
+
+
+def report(results: dict[str, list[Result]]) -> Iterator[str]:
+    """For each figure that both sides give: the medians, and how many times better ours is."""
+    for figure in results["keyfold"][0]:
+        medians = {
+            name: statistics.median(run[figure] for run in runs)
+            for name, runs in results.items()
+            if figure.endswith(("_s", "_ns", "_mb")) and figure in runs[0]
+        }
+        if len(medians) < 2:
+            continue
+        yield f"  {figure}"
+        for name, value in medians.items():
+            ratio = medians["keyfold"] / value
+            ratio = ratio if figure.endswith("_per_s") else 1 / ratio
+            verdict = "" if name == "keyfold" else f"  keyfold is {ratio:.2f} times as good"
+            yield f"    {name:<16}{value:>16,.2f}{verdict}"
+
+
+def main() -> None:
+    known = [*sorted(path.stem for path in CONFIGS.glob("*.yaml")), *LIBRARY_WORKLOADS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(known)}")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each peer (default: 3)")
+    parser.add_argument("--venv", type=Path, default=Path.home() / ".cache/keyfold-peers")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(known):
+        parser.error(f"there is no workload {unknown.pop()}; there are {', '.join(known)}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not (args.venv / "jax-0.6/bin/python").exists():
+        subprocess.run(["bash", str(PEERS_FOLDER / "setup.sh"), str(args.venv)], check=True)
+    for workload in args.workloads or known:
+        lines = report(measure(args.venv, workload, args.rounds))
+        print(workload, *lines, sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

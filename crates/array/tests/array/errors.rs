@@ -1,0 +1,91 @@
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use keyfold_array::prelude::*;
+
+pub fn panic_message<R>(body: impl FnOnce() -> R) -> String {
+    let payload = catch_unwind(AssertUnwindSafe(body)).err().expect("there was no panic");
+    payload
+        .downcast_ref::<String>()
+        .cloned()
+        .unwrap_or_else(|| payload.downcast_ref::<&str>().unwrap().to_string())
+}
+
+macro_rules! assert_refused {
+    ($($call:expr => $message:literal,)*) => {$(
+        let message = panic_message(|| $call);
+        assert!(message.contains($message), "{} says: {message}", stringify!($call));
+    )*};
+}
+
+#[test]
+fn a_mistake_names_the_operation_and_what_it_was_given() {
+    let (x, bytes) = (Array::ones([64, 4]), Array::from([1u8, 2]));
+    assert_refused! {
+        x.matmul(&Array::ones([8, 2])) => "matmul: inner sizes differ: [64, 4] and [8, 2]",
+        x.greater(&bytes) => "greater: shapes [64, 4] and [2] do not broadcast",
+        x.reshape([-1, 5]) => "reshape: shape [64, 4] does not fit [-1, 5]",
+        x.sum_axis(2) => "sum: axis 2 is out of range for shape [64, 4]",
+        &x & &x => "and: f32 is not a type that it takes",
+        bytes.logical_and(true) => "logical_and: it takes bool, not u8",
+        &bytes + 300 => "add: 300 does not fit u8, which holds 0 to 255",
+        bytes.at(0).set(0.5) => "at.set: u8[2] cannot hold f32 values",
+        x.to_vec::<i32>() => "to_vec: f32[64, 4] does not fit i32",
+        x.item::<f32>() => "item: f32[64, 4] has 256 elements",
+        Array::from_slice(&[1, 2, 3], [2, 2]) => "i32[2, 2] has 4 elements, but there is data for 3",
+        Array::zeros([1 << 40, 1 << 40]) => "is too large",
+        random::uniform(Key::new(0).split_batch(3), []) => "uniform: this is a batch of keys, u32[3, 2]",
+        random::uniform_between(Key::new(0), [3], &bytes, 9) => "shape [2] does not broadcast to [3]",
+    }
+}
+
+#[test]
+fn what_a_transformation_cannot_do_is_said_clearly() {
+    let x = || Array::ones([3]);
+    let halve = |x: Array| while_loop(x.sum(), |y| y.greater(1), |y| y / 2);
+    assert_refused! {
+        jit(|x: Array| Array::from(x.sum().item::<f32>()))(x()) => "item: this f32[] is traced",
+        jit(|x: Array| x.get(x.greater(0)))(x()) => "shape depends on the values of this mask",
+        grad(halve)(x()) => "a `while_loop` has no gradient",
+        grad(|x: Array| cond(&x.any(), || halve(x.clone()), || x.sum()))(x()) => "a `while_loop` has no gradient",
+        grad(|x: Array| x)(x()) => "must return a float scalar, not f32[3]",
+        vmap(|(a, b): (Array, Array)| a + b)((x(), Array::ones([4]))) => "lengths [3, 4]",
+        scan(Array::from(0), x(), |sum, row| (sum + row, ())) => "shapes and types: (i32[]) and (f32[])",
+        cond(&x().any(), x, || Array::ones([4])) => "different results: (f32[4]) and (f32[3])",
+        cond(&x().greater(0), x, x) => "must be a bool scalar, not bool[3]",
+    }
+    assert_eq!(x() + 1, Array::full([3], 2.0), "a failed trace must not linger");
+}
+
+#[test]
+fn a_traced_array_cannot_be_used_after_its_trace() {
+    let leaked = RefCell::new(None);
+    jit(|x: Array| _ = leaked.replace(Some(x)))(Array::ones([3]));
+    let leaked = leaked.take().unwrap();
+    assert_refused! {
+        &leaked + 1 => "has left the function",
+        jit(|x: Array| x + &leaked)(Array::ones([3])) => "has left the function",
+    }
+}
+
+#[test]
+fn a_failed_assignment_leaves_the_variable_as_it_was() {
+    let mut x = Array::ones([3]);
+    panic_message(|| x += Array::ones([4]));
+    assert_eq!(x, Array::ones([3]));
+}
+
+#[test]
+fn saturating_casts_stop_at_the_ends_of_the_target() {
+    assert_eq!(Array::from([-1, 300]).saturate_cast(DType::U8), Array::from([0u8, 255]));
+    assert_eq!(Array::from([u64::MAX]).saturate_cast(DType::I64), Array::from([i64::MAX]));
+    assert_eq!(
+        Array::from([i64::MIN, i64::MAX]).saturate_cast(DType::U32),
+        Array::from([0, u32::MAX])
+    );
+    assert_eq!(
+        Array::from([1e9, -1e9]).saturate_cast(DType::F16).to_vec::<f32>(),
+        [65504.0, -65504.0]
+    );
+    assert_eq!(Array::from([1e9, f64::NAN]).saturate_cast(DType::I16), Array::from([i16::MAX, 0]));
+}

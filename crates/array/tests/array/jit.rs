@@ -1,0 +1,147 @@
+use std::cell::Cell;
+use std::process::Command;
+use std::{env, thread};
+
+use keyfold_array::make_graph;
+use keyfold_array::prelude::*;
+
+#[derive(Clone, Tree)]
+struct Scaled<T> {
+    values: T,
+    #[tree(static)]
+    power: i32,
+}
+
+#[test]
+fn a_function_is_traced_once_for_each_signature() {
+    let traces = Cell::new(0);
+    let raise = jit(|Scaled { values, power }: Scaled<Vec<Array>>| {
+        traces.set(traces.get() + 1);
+        Array::concatenate(&values, 0).power(power)
+    });
+    let call = |values: &[Array], power| {
+        raise(Scaled { values: values.to_vec(), power }).sum().item::<f64>()
+    };
+    for _ in 0..2 {
+        assert_eq!(call(&[Array::from([2.0])], 2), 4.0);
+        assert_eq!(call(&[Array::from([3.0])], 2), 9.0);
+        assert_eq!(call(&[Array::from([2.0])], 3), 8.0);
+        assert_eq!(call(&[Array::from([2])], 2), 4.0);
+        assert_eq!(call(&[Array::from([2.0, 1.0])], 2), 5.0);
+        assert_eq!(call(&[Array::from([2.0]), Array::from([1.0])], 2), 5.0);
+    }
+    assert_eq!(traces.get(), 5);
+}
+
+#[test]
+fn threads_can_share_a_compiled_function() {
+    let total = jit(|x: Array| (x * 2).cumsum(0).get(-1));
+    thread::scope(|scope| {
+        for value in 0..4 {
+            let total = &total;
+            scope.spawn(move || {
+                (0..200).for_each(|_| {
+                    assert_eq!(total(Array::full([500], value)).item::<i32>(), 1000 * value)
+                })
+            });
+        }
+    });
+}
+
+#[test]
+fn an_argument_passed_twice_or_captured_is_not_overwritten() {
+    let captured = Array::ones([100]);
+    let mix =
+        jit(|(a, b): (Array, Array)| (&a + 1, (a * 3 + b.flip(0) + &captured), captured.clone()));
+    let x = Array::ones([100]);
+    assert_eq!(
+        mix((x.clone(), x)),
+        (Array::full([100], 2.0), Array::full([100], 5.0), Array::ones([100]))
+    );
+    assert_eq!(captured, Array::ones([100]));
+}
+
+#[test]
+fn a_row_gives_the_same_bits_in_any_batch() {
+    let [first, second] = Key::new(0).split();
+    let (rows, weights) = (random::normal(first, [300, 300]), random::normal(second, [300, 5]));
+    let forward = jit(|x: Array| (x.matmul(&weights) + weights.get(0)).tanh().log_softmax(-1));
+    let all = forward(rows.clone());
+    for count in [1, 2, 7, 16, 33] {
+        assert_eq!(forward(rows.get(..count)), all.get(..count));
+    }
+}
+
+#[test]
+fn a_layer_is_two_kernel_calls_and_unread_work_is_dropped() {
+    let layer = |(x, weights, bias): (Array, Array, Array)| {
+        let _unread = x.exp().sum();
+        (x.matmul(&weights.transpose()) + bias).tanh() * Array::from(2.0).sqrt()
+    };
+    let graph =
+        make_graph(layer)((Array::ones([4, 8, 5]), Array::ones([32, 5]), Array::ones([32])));
+    assert_eq!(
+        graph.kernels(),
+        "matmul f32[32, 5] x [5, 32] + bias\nmap [4, 8, 32]: tanh, multiply\n"
+    );
+}
+
+#[test]
+fn a_long_sum_keeps_its_accuracy() {
+    let total = jit(|x: Array| x.sum())(Array::full([3_000_000], 0.1)).item::<f32>();
+    assert!((total / 300_000.0 - 1.0).abs() < 1e-5, "{total}");
+}
+
+#[test]
+fn long_lines_sort_in_every_type() {
+    for &dtype in DType::ALL {
+        let x = (random::normal(Key::new(0), [2, 300]) * 100).astype(dtype);
+        let sorted_by_rust = |row: usize| {
+            let mut values = x.get(row).astype(DType::F64).to_vec::<f64>();
+            values.sort_by(f64::total_cmp);
+            Array::from_slice(&values, [300])
+        };
+        assert_eq!(
+            x.sort(1).astype(DType::F64),
+            Array::stack(&[sorted_by_rust(0), sorted_by_rust(1)], 0),
+            "{dtype}"
+        );
+    }
+}
+
+#[test]
+fn graphviz_text_keeps_a_label_as_text() {
+    let graph = make_graph(|x: Array| scan((), x, |(), row| (row.debug_print("a \"b\" \\"), ())))(
+        Array::ones([2]),
+    );
+    assert!(
+        graph.to_dot().contains(r#"[label="debug_print[\"a \\\"b\\\" \\\\\"]"];"#),
+        "{}",
+        graph.to_dot()
+    );
+    assert!(graph.to_dot().contains("subgraph cluster_"));
+}
+
+/// Standard error cannot be read from inside, so this test runs itself again.
+#[test]
+fn a_debug_print_fires_once_each_time_compiled_code_reaches_it() {
+    if env::var_os("KEYFOLD_TEST_CHILD").is_some() {
+        let noisy = |product: Array, x: Array| {
+            cond(&x.greater(1), || x.debug_print("big"), || ());
+            product.debug_print("so far");
+            (product * x, ())
+        };
+        let gradient = jit(grad(|x: Array| scan(Array::from(1.0), x, noisy).0));
+        assert_eq!(gradient(Array::from([2.0, 1.0])), Array::from([1.0, 2.0]));
+        assert_eq!(gradient(Array::from([0.5, 3.0])), Array::from([3.0, 0.5]));
+        return;
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    let output = child
+        .args(["a_debug_print_fires", "--nocapture"])
+        .env("KEYFOLD_TEST_CHILD", "1")
+        .output()
+        .unwrap();
+    let printed = "big: 2.0\nso far: 1.0\nso far: 2.0\nso far: 1.0\nbig: 3.0\nso far: 0.5\n";
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), printed);
+}

@@ -1,0 +1,133 @@
+use std::fs;
+
+use assert_cmd::Command;
+use keyfold::Config;
+use serde_json::Value;
+use tempfile::tempdir;
+
+use crate::{json_lines, keyfold, results, short_run};
+
+/// What a command that exits with 2 says.
+fn refusal(command: &mut Command) -> String {
+    String::from_utf8_lossy(&command.assert().code(2).stdout("").get_output().stderr).into_owned()
+}
+
+#[test]
+fn the_cartpole_preset_solves_cartpole() {
+    let folder = tempdir().unwrap();
+    let result = &results(keyfold(folder.path()).args(["train", "ppo_cartpole", "--json"]))[0];
+    assert!(result["eval_return"].as_f64().unwrap() >= 475.0, "{result}");
+}
+
+#[test]
+fn without_jit_the_same_algorithm_learns() {
+    let folder = tempdir().unwrap();
+    let arguments = ["--no-jit", "--set", "total_steps=10_000", "--set", "eval.episodes=10"];
+    let result = &results(&mut short_run(folder.path(), &arguments))[0];
+    // Acting at random earns about 22.
+    assert!(result["eval_return"].as_f64().unwrap() > 100.0, "{result}");
+    assert!(
+        fs::read_to_string(folder.path().join("runs/ppo_cartpole-1/seed-0/manifest.json"))
+            .unwrap()
+            .contains("\"jit\": false")
+    );
+}
+
+#[test]
+fn a_run_leaves_its_config_manifest_metrics_and_policy() {
+    let folder = tempdir().unwrap();
+    let result =
+        &results(&mut short_run(folder.path(), &["--seed", "7", "--set", "log.every=1000"]))[0];
+    let keys: Vec<&str> = result.as_object().unwrap().keys().map(String::as_str).collect();
+    assert_eq!(
+        keys,
+        ["run", "seed", "steps", "seconds", "steps_per_second", "eval_return", "digest"]
+    );
+
+    let run = folder.path().join(result["run"].as_str().unwrap());
+    assert!(run.ends_with("runs/ppo_cartpole-1/seed-7"));
+    let manifest: Value =
+        serde_json::from_str(&fs::read_to_string(run.join("manifest.json")).unwrap()).unwrap();
+    assert!(manifest["finished"] == true && manifest["digests"]["parameters"] == result["digest"]);
+    let metrics = json_lines(&fs::read_to_string(run.join("metrics.jsonl")).unwrap());
+    assert_eq!(
+        metrics.iter().map(|line| line["step"].as_u64().unwrap()).collect::<Vec<_>>(),
+        [1024, 2048]
+    );
+    assert_eq!(metrics[1]["eval/mean_reward"], result["eval_return"]);
+    assert!(metrics[0]["train/approx_kl"].is_f64() && metrics[0]["rollout/ep_rew_mean"].is_f64());
+    keyfold::rl::Policy::load(run.join("policy.safetensors")).unwrap();
+
+    assert_eq!(Config::load(run.join("config.yaml"), &[]).unwrap().seed, 7);
+    let again =
+        &results(keyfold(folder.path()).args(["train", "--json"]).arg(run.join("config.yaml")))[0];
+    assert_eq!(again["digest"], result["digest"]);
+}
+
+#[test]
+fn a_run_is_never_overwritten() {
+    let folder = tempdir().unwrap();
+    for expected in ["runs/ppo_cartpole-1/seed-0", "runs/ppo_cartpole-2/seed-0"] {
+        assert_eq!(
+            results(&mut short_run(folder.path(), &[]))[0]["run"]
+                .as_str()
+                .unwrap()
+                .replace('\\', "/"),
+            expected
+        );
+    }
+    results(&mut short_run(folder.path(), &["--out", "study", "--seed", "1"]));
+    assert!(
+        refusal(&mut short_run(folder.path(), &["--out", "study", "--seeds", "0..3"]))
+            .contains("seed-1 exists already")
+    );
+    assert!(!folder.path().join("study/seed-0").exists());
+    results(&mut short_run(folder.path(), &["--out", "study", "--seed", "2"]));
+}
+
+#[test]
+fn bad_input_exits_with_2_before_anything_is_written() {
+    let folder = tempdir().unwrap();
+    fs::write(
+        folder.path().join("typo.yaml"),
+        "env: CartPole-v1\nalgorithm: ppo\nppo:\n  cilp: 0.1\n",
+    )
+    .unwrap();
+    let train = |config: &str| refusal(keyfold(folder.path()).args(["train", config]));
+    assert_eq!(
+        train("typo.yaml"),
+        "error: typo.yaml:4: `ppo.cilp` is not a key; did you mean `clip`?\n"
+    );
+    assert!(train("ppo_cartpol").contains("no such file or preset; did you mean `ppo_cartpole`?"));
+    assert!(train(".").contains("this is a folder"));
+    for (arguments, message) in [
+        (
+            &["--set", "ppo.gamma=2"][..],
+            "--set ppo.gamma=2: `ppo.gamma` is 2, but must be from 0 to 1",
+        ),
+        (&["--set", "clip"], "KEY=VALUE"),
+        (&["--seeds", "3..3"], "the end is excluded"),
+        (&["--seeds", "0..99999999999"], "100000 seeds are the most"),
+        (&["--seed", "1", "--seeds", "0..2"], "cannot be used with"),
+        (&["--threads", "0"], "--threads"),
+        (&["--out", "typo.yaml/runs"], "cannot write typo.yaml"),
+    ] {
+        let said = refusal(&mut short_run(folder.path(), arguments));
+        assert!(said.contains(message), "{said}");
+    }
+    assert!(
+        refusal(short_run(folder.path(), &[]).env("KEYFOLD_SIMD", "mmx"))
+            .contains("KEYFOLD_SIMD is `mmx`")
+    );
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_run_that_diverges_exits_with_1() {
+    let folder = tempdir().unwrap();
+    let assertion = short_run(folder.path(), &["--set", "ppo.learning_rate=1e38"]).assert().code(1);
+    assert!(
+        String::from_utf8_lossy(&assertion.get_output().stderr)
+            .contains("seed 0: training diverged")
+    );
+}

@@ -1,0 +1,183 @@
+use std::fs;
+
+use keyfold::Config;
+use keyfold::rl::Schedule;
+use serde_json::Value;
+
+const START: &str = "env: CartPole-v1\nalgorithm: ppo\n";
+
+fn with(lines: &str) -> Config {
+    Config::parse(&format!("{START}{lines}")).unwrap()
+}
+
+#[test]
+fn the_documented_config_is_the_default_one() {
+    let page = include_str!("../../docs/config.md");
+    let yaml = page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    assert_eq!(Config::parse(yaml).unwrap(), with(""));
+}
+
+#[test]
+fn numbers_may_be_written_in_any_of_the_usual_ways() {
+    for count in ["1e6", "1_000_000", "!!float 1e6", "1000000.0", "1.0E+6"] {
+        assert_eq!(with(&format!("total_steps: {count}")).total_steps, 1_000_000, "{count}");
+    }
+    let ppo = with("ppo: { learning_rate: 3e-4, entropy_coef: .0, value_coef: 1 }").ppo;
+    assert_eq!(
+        (ppo.learning_rate, ppo.entropy_coef, ppo.value_coef),
+        (Schedule::constant(3e-4), 0.0, 1.0)
+    );
+    assert_eq!(with("seed: 18446744073709551615").seed, u64::MAX);
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = format!("{START}# é\nppo:\n  clip: 0.1\neval:\n");
+    let utf16: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for bytes in [
+        clean.replace('\n', "\r\n").into_bytes(),
+        format!("\u{feff}---\n{clean}").into_bytes(),
+        utf16,
+    ] {
+        fs::write(file.path(), bytes).unwrap();
+        assert_eq!(Config::load(file.path(), &[]).unwrap(), with("ppo: { clip: 0.1 }"));
+    }
+}
+
+#[test]
+fn an_error_gives_the_line_what_was_found_and_what_would_work() {
+    for (lines, message) in [
+        ("total_steps: 1.5", "config:3: `total_steps` is 1.5, but must be a whole number"),
+        ("num_envs: -4", "config:3: `num_envs` is -4, but must be a whole number"),
+        (
+            "total_steps: 100",
+            "config:3: `total_steps` is 100, which is less than one iteration of 512",
+        ),
+        ("n_envs: 4", "config:3: `n_envs` is not a key; did you mean `num_envs`?"),
+        ("gamma: 0.9", "config:3: `gamma` is not a key here; it belongs under `ppo`"),
+        (
+            "network:\n  activation: Tanh",
+            "config:4: `network.activation` cannot be `Tanh`; did you mean `tanh`?",
+        ),
+        (
+            "network:\n  hidden:\n    - 8\n    - 0",
+            "config:6: `network.hidden.1` is 0, but must be from 1 to 8192",
+        ),
+        ("network: { hidden: 64 }", "config:3: `network.hidden` is 64, but must be a list"),
+        (
+            "ppo:\n\n  minibatches: 5",
+            "config:5: `ppo.minibatches` is 5, which does not divide the 512 steps",
+        ),
+        ("ppo:\n  minibatches: 0", "config:4: `ppo.minibatches` is 0, which does not divide"),
+        ("ppo:\n  gamma: 0,99", "config:4: `ppo.gamma` is the text \"0,99\", but must be a number"),
+        ("ppo:\n  clip: .nan", "config:4: `ppo.clip` is NaN, but must be a finite number above 0"),
+        (
+            "ppo:\n  learning_rate: { from: 1, too: 0 }",
+            "config:4: `ppo.learning_rate.too` is not a key; did you mean `to`?",
+        ),
+        ("ppo:\n  learning_rate: { from: 1, to: -1 }", "config:4: `ppo.learning_rate.to` is -1"),
+        (
+            "ppo:\n  normalize_advantages: no",
+            "config:4: `ppo.normalize_advantages` is the text \"no\", but must be true or false",
+        ),
+        ("env_options: { max_episode_steps: 0 }", "is 0, but must be at least 1"),
+        ("seed: 1\nseed: 2", "config:4:"),
+        ("ppo: [", "config:"),
+    ] {
+        let error = Config::parse(&format!("{START}{lines}")).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+    assert!(Config::parse("").unwrap_err().to_string().contains("`env` is missing"));
+    assert!(
+        Config::parse("env: cartpole\nalgorithm: ppo")
+            .unwrap_err()
+            .to_string()
+            .contains("did you mean `CartPole-v1`?")
+    );
+}
+
+#[test]
+fn a_huge_or_deep_document_is_refused() {
+    let doubling: String =
+        (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    for text in
+        ["[".repeat(100_000), "# comment\n".repeat(200_000), format!("a0: &a0 [1]\n{doubling}")]
+    {
+        assert!(
+            Config::parse(&format!("{START}x: 1\n{text}"))
+                .is_err_and(|error| !error.problem.contains("is not a key"))
+        );
+    }
+}
+
+#[test]
+fn overrides_reach_sections_lists_and_schedules() {
+    let overrides = [
+        "network.hidden=[8, 8]",
+        "network.hidden.1=3",
+        "ppo.learning_rate.to=1e-5",
+        "eval.every=0",
+    ];
+    let config = Config::load("ppo_cartpole", &overrides).unwrap();
+    assert_eq!(
+        (&config.network.hidden[..], config.eval.every, config.ppo.learning_rate.at(1.0)),
+        (&[8, 3][..], 0, 1e-5)
+    );
+}
+
+#[test]
+fn saving_and_loading_leaves_a_config_as_it_was() {
+    let first =
+        with("ppo: { learning_rate: { from: 0.1e-7, to: 0.3, over: 0.7 }, value_clip: 0.2 }");
+    assert_eq!(
+        (0..5).fold(first.clone(), |config, _| Config::parse(&config.to_yaml()).unwrap()),
+        first
+    );
+}
+
+#[test]
+fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
+    let workloads: Value =
+        serde_json::from_str(include_str!("../../benches/peers/workloads.json")).unwrap();
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs/bench")).unwrap() {
+        let path = entry.unwrap().path();
+        let own = &workloads[path.file_stem().unwrap().to_str().unwrap()];
+        let workload = |key: &str| {
+            own.get(key).unwrap_or_else(|| &workloads[own["like"].as_str().unwrap()][key])
+        };
+        let config = serde_json::to_value(Config::load(&path, &[]).unwrap()).unwrap();
+        let renamed = [
+            ("steps", "/total_steps"),
+            ("envs", "/num_envs"),
+            ("rollout", "/ppo/rollout_steps"),
+            ("env", "/env"),
+        ];
+        let network = ["hidden", "activation"].map(|key| (key, format!("/network/{key}")));
+        let ppo = [
+            "epochs",
+            "minibatches",
+            "learning_rate",
+            "gamma",
+            "gae_lambda",
+            "clip",
+            "entropy_coef",
+            "value_coef",
+            "max_grad_norm",
+        ];
+        let pairs = renamed
+            .map(|(key, at)| (key, at.to_owned()))
+            .into_iter()
+            .chain(network)
+            .chain(ppo.map(|key| (key, format!("/ppo/{key}"))));
+        for (key, pointer) in pairs {
+            assert_eq!(
+                config.pointer(&pointer),
+                Some(workload(key)),
+                "{key} in {}",
+                path.display()
+            );
+        }
+    }
+}
