@@ -29,6 +29,10 @@ TRAINING_PEERS = {
 }
 # For the workloads that are no training run: our benchmark's name, and the peers.
 LIBRARY_WORKLOADS = {
+    "replay": (
+        "replay",
+        {"Flashbax": ["flashbax"], "Flashbax, 0.6": ["flashbax", "--set", "jax=0.6"]},
+    ),
     "rng-small": (
         "rng",
         {"NumPy": ["numpy"], "JAX": ["jax"], "JAX 0.6": ["jax", "--set", "jax=0.6"]},

@@ -76,3 +76,50 @@ fn changing_only_the_shape_copies_nothing() {
     let (bytes, reshaped) = bytes_allocated(|| x.reshape([-1, 10]).expand_dims(0).squeeze());
     assert_eq!((bytes, reshaped.shape()), (0, &[LARGE / 10, 10][..]));
 }
+
+#[test]
+fn adding_and_sampling_into_slices_allocate_nothing() {
+    let plain = ReplayConfig::new(1000).envs(2);
+    let distinct = plain.clone().trajectories(1).replacement(random::Replacement::Without);
+    for config in
+        [plain.clone(), plain.n_step(3, 0.9).prioritized(0.6, 0.4).observations_once(), distinct]
+    {
+        let mut buffer =
+            config.build(&Transition::like(Array::zeros([3]), Array::from(0))).unwrap();
+        let (mut key, mut draws) = (Key::new(0), keyfold::rl::replay::Draws::new(8));
+        let mut iterate = |steps: std::ops::Range<usize>| {
+            for step in steps {
+                let [observation, next_observation] = [step, step + 1].map(|at| [at as f32; 6]);
+                let [terminated, truncated] = [[step % 50 == 0; 2], [false; 2]];
+                buffer
+                    .add_batch(Transition {
+                        observation,
+                        action: [0, 1],
+                        reward: [1f32; 2],
+                        next_observation,
+                        terminated,
+                        truncated,
+                    })
+                    .unwrap();
+                if step > 10 {
+                    let targets =
+                        ([0f32; 24], [0; 8], [0f32; 8], [0f32; 24], [false; 8], [false; 8]);
+                    buffer.sample_into(key.fresh(), targets, &mut draws).unwrap();
+                }
+            }
+        };
+        iterate(0..20);
+        assert_eq!(bytes_allocated(|| iterate(20..5000)).0, 0);
+    }
+}
+
+#[test]
+fn a_buffer_takes_little_more_than_its_data() {
+    let example = Transition::like(Array::zeros_as([100], DType::U8), Array::from(0));
+    let bytes_per_step =
+        |config: ReplayConfig| bytes_allocated(|| config.build(&example)).0 as f64 / 1e5;
+    let (config, record) = (ReplayConfig::new(100_000), 100.0 + 4.0 + 4.0 + 100.0 + 2.0);
+    assert!(bytes_per_step(config.clone()) < record + 0.1);
+    assert!(bytes_per_step(config.clone().observations_once()) < record - 100.0 + 0.1);
+    assert!(bytes_per_step(config.prioritized(0.6, 0.4)) < record + 5.0);
+}

@@ -15,7 +15,9 @@ SHAPES = [(), (0, 3), (7,), (2, 3, 4)]
 def npy_copy():
     argv = ["cargo", "build", "--workspace", "--example", "npy_copy", "--message-format=json"]
     built = subprocess.run(argv, cwd=Path(__file__).parent, check=True, stdout=subprocess.PIPE)
-    (executable,) = filter(None, (json.loads(x).get("executable") for x in built.stdout.splitlines()))
+    (executable,) = filter(
+        None, (json.loads(x).get("executable") for x in built.stdout.splitlines())
+    )
     return lambda *paths: subprocess.run([executable, *paths], check=True, capture_output=True)
 
 
@@ -24,7 +26,9 @@ def variants(code):
     rng = np.random.default_rng(0)
     for shape in SHAPES:
         size = int(np.prod(shape)) * np.dtype(code).itemsize
-        values = rng.integers(0, 2 if code == "?" else 256, size, np.uint8).view(code).reshape(shape)
+        values = (
+            rng.integers(0, 2 if code == "?" else 256, size, np.uint8).view(code).reshape(shape)
+        )
         for byte_order in "<>":
             for order in "CF":
                 yield values.astype(byte_order + code, order=order)

@@ -20,7 +20,10 @@ fn digest_of_seed_1(level: Option<SimdLevel>, arguments: &[&str]) -> Value {
 /// This value is pinned from our own output. A change to it means that seeded runs have changed.
 #[test]
 fn a_short_run_has_its_pinned_digest() {
-    assert_eq!(digest_of_seed_1(None, &[ODD, &["--seed=1"]].concat()), "PINNED");
+    assert_eq!(
+        digest_of_seed_1(None, &[ODD, &["--seed=1"]].concat()),
+        "82fc670bc6946ba163bbec2c8ff74d7448658c2ab5a10d81071ca01d678fc331"
+    );
 }
 
 #[test]

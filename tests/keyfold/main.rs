@@ -6,6 +6,8 @@ mod digests;
 mod environments;
 mod formats;
 mod pitfalls;
+mod replay;
+mod replay_model;
 
 use std::path::Path;
 

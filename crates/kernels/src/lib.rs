@@ -18,12 +18,14 @@
 mod math;
 mod number;
 mod plan;
+mod prefetch;
 mod simd;
 mod steps;
 mod strided;
 mod view;
 
 pub use plan::{LoopBody, Plan, Program, Runner};
+pub use prefetch::prefetch;
 pub use simd::{SimdError, SimdLevel};
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::threefry::{Words, threefry};

@@ -29,4 +29,15 @@ pub use run::{Progress, RunError, Summary, train};
 pub mod prelude {
     pub use keyfold_array::prelude::*;
     pub use keyfold_envs::{Env, EnvError, EnvFactory, Outcome, Space, Step};
+    pub use keyfold_rl::replay::{
+        ReplayBuffer, ReplayConfig, Sample, Transition, sample_experience,
+    };
 }
+
+/// Runs the examples of the manual as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/arrays.md")]
+#[doc = include_str!("../../../docs/replay.md")]
+#[doc = include_str!("../../../docs/runs.md")]
+struct Manual;

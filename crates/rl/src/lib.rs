@@ -16,6 +16,9 @@
 //! # Ok::<(), keyfold_rl::TrainError>(())
 //! ```
 
+#[cfg(target_endian = "big")]
+compile_error!("keyfold's digests and files are little-endian");
+
 mod algorithm;
 mod algorithms;
 mod digest;
@@ -26,6 +29,7 @@ mod metrics;
 pub mod nn;
 pub mod optim;
 mod policy;
+pub mod replay;
 pub mod returns;
 mod rollout;
 mod schedule;

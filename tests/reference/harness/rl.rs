@@ -2,6 +2,7 @@ use keyfold::prelude::*;
 use keyfold::rl::distributions::Categorical;
 use keyfold::rl::nn::{Activation, Linear, Mlp};
 use keyfold::rl::optim::{Adam, AdamConfig, clip_by_global_norm, global_norm};
+use keyfold::rl::replay::WeightScale;
 use keyfold::rl::returns::{ValuedSteps, gae};
 use keyfold::rl::{PpoConfig, Schedule, ppo};
 
@@ -18,6 +19,7 @@ fn plan(case: &Case) -> Plan {
         }
         "ppo" if kwargs["params"].get("log_std").is_some() => "continuous ppo".to_owned(),
         "gae" | "categorical" | "optimize" | "ppo" => return Plan::Both,
+        "prioritized_replay" | "n_step_returns" => return Plan::Once,
         other => other.to_owned(),
     })
 }
@@ -45,6 +47,8 @@ fn evaluate(call: &Value) -> Value {
             ])
         }
         "optimize" => optimize(kwargs),
+        "prioritized_replay" => prioritized_replay(kwargs),
+        "n_step_returns" => n_step_returns(kwargs),
         _ => ppo_loss(kwargs),
     }
 }
@@ -122,4 +126,62 @@ fn ppo_loss(kwargs: &Value) -> Value {
             Value::map([("actor", layers(gradients.actor)), ("critic", layers(gradients.critic))]),
         ),
     ])
+}
+
+fn prioritized_replay(kwargs: &Value) -> Value {
+    let priorities = kwargs["priorities"].array();
+    let [in_buffer, in_batch] = [WeightScale::Buffer, WeightScale::Batch].map(|scale| {
+        let config = ReplayConfig::new(priorities.size())
+            .prioritized(kwargs["alpha"].number(), kwargs["beta"].number());
+        let mut buffer = config.weight_scale(scale).build(&Array::zeros([])).unwrap();
+        buffer.add_batch(&priorities).unwrap();
+        let handles: Vec<_> = buffer.handles().collect();
+        buffer.update_priorities(&handles, priorities.as_slice()).unwrap();
+        let sampled: Vec<_> = kwargs["sampled"]
+            .array()
+            .to_vec::<i32>()
+            .iter()
+            .map(|&at| handles[at as usize])
+            .collect();
+        let chances: Vec<f64> =
+            handles.iter().map(|&handle| buffer.probability(handle).unwrap()).collect();
+        (buffer.get(&sampled).unwrap().weights, Array::from(chances))
+    });
+    Value::map([
+        ("probabilities", in_batch.1),
+        ("weights_buffer_max", in_buffer.0),
+        ("weights_batch_max", in_batch.0),
+    ])
+}
+
+/// Through a buffer whose observations are the values, and whose actions number the steps.
+fn n_step_returns(kwargs: &Value) -> Value {
+    let [reward, values, terminated, truncated] =
+        ["rewards", "next_values", "terminated", "truncated"].map(|name| kwargs[name].array());
+    let [steps, envs] = *reward.shape() else { unreachable!() };
+    let (n, gamma) = (kwargs["n"].integer::<usize>(), kwargs["gamma"].number());
+    let config = ReplayConfig::new(steps.max(n) * envs).envs(envs).n_step(n, gamma);
+    let mut buffer = config.build(&Transition::like(Array::zeros([]), Array::from(0))).unwrap();
+    // The last row bootstraps, as one that is cut off does.
+    let truncated = truncated.into_at(-1).set(true);
+    let rollout = Transition {
+        observation: values.clone(),
+        action: Array::arange(steps * envs).reshape([steps, envs]),
+        reward,
+        next_observation: values,
+        terminated,
+        truncated,
+    };
+    (0..steps)
+        .for_each(|step| buffer.add_batch(&tree::map(&rollout, |leaf| leaf.get(step))).unwrap());
+
+    let Sample { batch, discounts, .. } =
+        buffer.get(&buffer.handles().collect::<Vec<_>>()).unwrap();
+    let parts = [
+        ("returns", &batch.reward + &discounts * batch.next_observation),
+        ("reward_sums", batch.reward),
+        ("discounts", discounts),
+    ];
+    let order = batch.action.argsort(0).reshape([steps, envs]);
+    Value::map(parts.map(|(name, part)| (name, part.get(&order))))
 }

@@ -162,7 +162,7 @@ impl Kernel for While {
         // byte, and all of the body's are carries.
         unsafe {
             context.frames[0].run(&self.plans[0], locate);
-            while *verdict != 0 {
+            while verdict.read() != 0 {
                 context.frames[1].run(&self.plans[1], locate);
                 context.frames[0].run(&self.plans[0], locate);
             }

@@ -167,7 +167,7 @@ unsafe fn reduce<T: Number>(op: Reduction, lines: Lines, source: *const T, resul
             let mut column = 0;
             macro_rules! by {
                 ($($width:expr),*) => {$(
-                    while column + $width <= inner {
+                    for _ in 0..(inner - column) / $width {
                         let totals = reduce_columns::<T, $width>(op, source.add(column), len, inner);
                         result.add(column).cast::<[T; $width]>().write(totals);
                         column += $width;

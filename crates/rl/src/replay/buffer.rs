@@ -1,0 +1,256 @@
+//! The buffer, and what changes it.
+
+use std::fmt;
+
+use keyfold_array::{Array, Tree, tree};
+
+use super::config::Exponents;
+use super::layout::{Layout, mismatch};
+use super::storage::{Place, Storage};
+use super::sum_tree::SumTree;
+use super::{Fields, ReplayConfig, ReplayError, WeightScale};
+use crate::SettingError;
+
+/// The latest records `R` that were added, to draw batches from. [`ReplayConfig`] builds one, and
+/// the [module's page](super) has an example.
+///
+/// A record is any [`Tree`] of arrays. What is drawn is a *window*: one step, or several of one
+/// episode of one environment. A window can be drawn once all of it has been added.
+#[derive(Clone)]
+pub struct ReplayBuffer<R = super::Transition> {
+    pub(super) config: ReplayConfig,
+    /// For its structure.
+    pub(super) example: R,
+    pub(super) storage: Storage,
+    /// The chance of each window, unless all stored steps are windows of equal chance.
+    pub(super) tree: Option<SumTree>,
+    /// The mass of the highest priority so far.
+    pub(super) top_mass: f32,
+}
+
+/// Names a window that was drawn, for updating its priority. Once the window has been overwritten,
+/// the handle names nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Handle {
+    ring: usize,
+    step: u64,
+}
+
+impl From<Place> for Handle {
+    fn from(Place { ring, step, .. }: Place) -> Self {
+        Self { ring, step }
+    }
+}
+
+impl<R: Tree> ReplayBuffer<R> {
+    pub(super) fn new(config: ReplayConfig, example: &R) -> Result<Self, ReplayError> {
+        config.check()?;
+        let layout = Layout::new(&config, example)?;
+        let too_large =
+            || ReplayError::OutOfMemory { count: config.capacity, record_bytes: layout.row_bytes };
+        let (rings, ring_len) = (config.rings(), config.capacity.div_ceil(config.rings()));
+        let storage = Storage::new(layout.clone(), rings, ring_len).ok_or_else(too_large)?;
+        let is_uneven = config.exponents.is_some() || config.window() > 1 || rings > 1;
+        let tree = || {
+            SumTree::new(rings * ring_len, config.weight_scale == WeightScale::Buffer)
+                .ok_or_else(too_large)
+        };
+        let tree = is_uneven.then(tree).transpose()?;
+        Ok(Self { example: tree::map(example, Array::clone), storage, tree, top_mass: 1.0, config })
+    }
+
+    /// Adds one step of the only environment, over the oldest if the buffer is full.
+    #[inline]
+    pub fn add(&mut self, record: impl Fields<R>) -> Result<(), ReplayError> {
+        if self.storage.rings.len() > 1 {
+            return mismatch(format!(
+                "there are {} environments, so use `add_to` or `add_batch`",
+                self.config.envs
+            ));
+        }
+        self.add_to(0, record)
+    }
+
+    /// Adds one step of environment `env`.
+    #[inline]
+    pub fn add_to(&mut self, env: usize, record: impl Fields<R>) -> Result<(), ReplayError> {
+        if env >= self.config.envs {
+            return mismatch(format!(
+                "there is no environment {env} among {}; `envs` sets their number",
+                self.config.envs
+            ));
+        }
+        self.check(&record, None)?;
+        self.append(env.min(self.storage.rings.len() - 1), &record, 0, 1);
+        Ok(())
+    }
+
+    /// Adds one step of each environment, from fields of `[envs, ...]`. A buffer that reads no step
+    /// together with another takes any number.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::prelude::*, replay::*};
+    /// let mut buffer = ReplayConfig::new(100).envs(2).build(&(Array::zeros([3]), Array::from(0u8)))?;
+    /// buffer.add_batch((&[0.5f32; 6], [7u8, 8]))?;
+    /// assert_eq!(buffer.len(), 2);
+    /// # Ok::<(), ReplayError>(())
+    /// ```
+    pub fn add_batch(&mut self, records: impl Fields<R>) -> Result<(), ReplayError> {
+        if self.config.is_ordered() {
+            self.check(&records, Some(self.config.envs))?;
+            (0..self.config.envs).for_each(|env| self.append(env, &records, env, 1));
+            return Ok(());
+        }
+        let (total, mut done) = (self.storage.layout.count(&records), 0);
+        self.check(&records, Some(total))?;
+        // Each field passes over the same rows, so they go in groups that stay in the cache.
+        let group = (8192 / self.storage.layout.row_bytes).max(1);
+        while done < total {
+            let count =
+                group.min(total - done).min(self.storage.ring_len - self.storage.rings[0].cursor);
+            self.append(0, &records, done, count);
+            done += count;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self, fields: &impl Fields<R>, batch: Option<usize>) -> Result<(), ReplayError> {
+        if !fields.is_like(&self.example) {
+            return mismatch(format!(
+                "the record differs in structure or in a static field from {}",
+                self.storage.layout.describe()
+            ));
+        }
+        self.storage.layout.check(fields, batch)
+    }
+
+    #[inline]
+    fn append(&mut self, ring: usize, fields: &impl Fields<R>, first: usize, count: usize) {
+        self.storage.append(ring, fields, first, count);
+        if self.tree.is_some() {
+            let written = self.storage.rings[ring].written;
+            (written - count as u64..written).for_each(|step| self.open_windows(ring, step));
+        }
+    }
+
+    /// Closes the window that `step` has overwritten, and opens those that it completes.
+    fn open_windows(&mut self, ring: usize, step: u64) {
+        let Self { config, storage, tree: Some(tree), top_mass, .. } = self else { return };
+        let place = |storage: &Storage, age: u64| {
+            storage.find(ring, step - age).expect("a window fits its ring")
+        };
+        let (window, newest) = (config.window() as u64, place(storage, 0));
+        let (running, ends) = (storage.rings[ring].running + 1, storage.ends_episode(newest));
+        storage.rings[ring].running = if ends { 0 } else { running };
+        if window > 1 {
+            tree.set(newest.slot, None);
+        }
+        // An episode's end completes the shorter folds that lead up to it too.
+        let shortest = if ends && config.n_step.is_some() { 1 } else { window };
+        for length in shortest..=window.min(running) {
+            tree.set(place(storage, length - 1).slot, Some(*top_mass));
+        }
+    }
+
+    /// Sets the priority of each handle's window, usually to the magnitude of its TD error. A
+    /// handle that names nothing any more is skipped, and a window of priority 0 is never drawn.
+    pub fn update_priorities(
+        &mut self,
+        handles: &[Handle],
+        priorities: &[f32],
+    ) -> Result<(), ReplayError> {
+        let alpha = self.exponents()?.alpha as f32;
+        if handles.len() != priorities.len() {
+            return mismatch(format!(
+                "there are {} handles but {} priorities",
+                handles.len(),
+                priorities.len()
+            ));
+        }
+        if let Some(position) =
+            priorities.iter().position(|priority| !(0.0..f32::INFINITY).contains(priority))
+        {
+            return Err(ReplayError::Priority { position, value: priorities[position] });
+        }
+        for (&handle, &priority) in handles.iter().zip(priorities) {
+            if let (Some(place), Some(tree)) = (self.place_of(handle), &mut self.tree) {
+                let mass = libm::powf(priority, alpha);
+                tree.set(place.slot, Some(mass));
+                self.top_mass = self.top_mass.max(mass);
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes the exponent of the importance weights, which usually rises to 1 over a run.
+    pub fn set_beta(&mut self, beta: f64) -> Result<(), ReplayError> {
+        SettingError::check("beta", beta, 0.0..=1.0)?;
+        self.exponents()?.beta = beta;
+        Ok(())
+    }
+
+    fn exponents(&mut self) -> Result<&mut Exponents, SettingError> {
+        let problem = "was not chosen for this buffer, so it has no priorities";
+        self.config.exponents.as_mut().ok_or_else(|| SettingError::new("prioritized", problem))
+    }
+}
+
+impl<R> ReplayBuffer<R> {
+    /// The number of steps stored.
+    pub fn len(&self) -> usize {
+        (0..self.storage.rings.len()).map(|ring| self.storage.stored(ring)).sum()
+    }
+
+    /// Whether nothing has been added.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The most steps that it stores.
+    pub fn capacity(&self) -> usize {
+        self.storage.rings.len() * self.storage.ring_len
+    }
+
+    /// Every complete window. Those of one environment come oldest first.
+    pub fn handles(&self) -> impl Iterator<Item = Handle> {
+        let of_ring = |ring: usize| {
+            let written = self.storage.rings[ring].written;
+            (written - self.storage.stored(ring) as u64..written)
+                .map(move |step| Handle { ring, step })
+        };
+        (0..self.storage.rings.len())
+            .flat_map(of_ring)
+            .filter(|&handle| self.place_of(handle).is_some())
+    }
+
+    /// The chance that one draw gives this window, or `None` if the handle names nothing.
+    pub fn probability(&self, handle: Handle) -> Option<f64> {
+        let slot = self.place_of(handle)?.slot;
+        Some(match &self.tree {
+            Some(tree) => {
+                f64::from(tree.masses()[slot].abs()) / tree.total().max(f64::MIN_POSITIVE)
+            }
+            None => 1.0 / self.len() as f64,
+        })
+    }
+
+    #[inline]
+    pub(super) fn place_of(&self, Handle { ring, step }: Handle) -> Option<Place> {
+        self.storage
+            .find(ring, step)
+            .filter(|place| self.tree.as_ref().is_none_or(|tree| tree.is_open(place.slot)))
+    }
+}
+
+impl<R> fmt::Debug for ReplayBuffer<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "ReplayBuffer({} of {} {})",
+            self.len(),
+            self.capacity(),
+            self.storage.layout.describe()
+        )
+    }
+}

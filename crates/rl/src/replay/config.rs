@@ -1,0 +1,151 @@
+use keyfold_array::Tree;
+use keyfold_array::random::Replacement;
+use serde::{Deserialize, Serialize};
+
+use super::{ReplayBuffer, ReplayError};
+use crate::SettingError;
+
+/// The kind of buffer to build. The options combine, but for `n_step` with `trajectories`.
+///
+/// Some need fields of certain names in the record, all of which [`Transition`](super::Transition)
+/// has. The [module's page](super) has an example.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[must_use]
+pub struct ReplayConfig {
+    pub(super) capacity: usize,
+    pub(super) envs: usize,
+    pub(super) n_step: Option<NStep>,
+    pub(super) trajectories: Option<usize>,
+    pub(super) exponents: Option<Exponents>,
+    pub(super) weight_scale: WeightScale,
+    pub(super) observations_once: bool,
+    pub(super) distinct: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct NStep {
+    pub steps: usize,
+    pub gamma: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Exponents {
+    pub alpha: f64,
+    pub beta: f64,
+}
+
+/// Which importance weight is scaled to 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WeightScale {
+    /// The largest in each batch.
+    #[default]
+    Batch,
+    /// The largest in the buffer, so that weights compare across batches.
+    Buffer,
+}
+
+impl ReplayConfig {
+    /// A ring of `capacity` steps of one environment, sampled uniformly with replacement.
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            envs: 1,
+            n_step: None,
+            trajectories: None,
+            exponents: None,
+            weight_scale: WeightScale::default(),
+            observations_once: false,
+            distinct: false,
+        }
+    }
+
+    /// Takes steps from `count` environments. Where the order of steps matters, each gets an equal
+    /// share of the capacity, rounded up.
+    pub fn envs(self, count: usize) -> Self {
+        Self { envs: count, ..self }
+    }
+
+    /// Folds up to `steps` steps of an episode into one: `reward` is their discounted sum, and
+    /// `terminated`, `truncated` and each field named `next_...` are the last one's.
+    ///
+    /// It needs an `f32` scalar `reward` and a `bool` scalar `terminated`.
+    pub fn n_step(self, steps: usize, gamma: f64) -> Self {
+        Self { n_step: Some(NStep { steps, gamma }), ..self }
+    }
+
+    /// Samples `length` consecutive steps of one episode, as `[batch, length, ...]`. A shorter
+    /// episode is never drawn. It needs a `bool` scalar `terminated`.
+    pub fn trajectories(self, length: usize) -> Self {
+        Self { trajectories: Some(length), ..self }
+    }
+
+    /// Draws in proportion to `priority^alpha`, with importance weights of `chance^-beta` (Schaul
+    /// et al. 2016, arXiv:1511.05952). What is new gets the highest priority so far, at first 1.
+    pub fn prioritized(self, alpha: f64, beta: f64) -> Self {
+        Self { exponents: Some(Exponents { alpha, beta }), ..self }
+    }
+
+    /// Chooses how the importance weights are scaled.
+    pub fn weight_scale(self, weight_scale: WeightScale) -> Self {
+        Self { weight_scale, ..self }
+    }
+
+    /// Stores `next_observation` only where it differs from the following step's `observation`,
+    /// which about halves the memory for images. Samples are the same as without it.
+    pub fn observations_once(self) -> Self {
+        Self { observations_once: true, ..self }
+    }
+
+    /// Chooses whether a batch can hold the same draw twice.
+    pub fn replacement(self, replacement: Replacement) -> Self {
+        Self { distinct: replacement == Replacement::Without, ..self }
+    }
+
+    /// An empty buffer for records with the fields, shapes and types of `example`.
+    pub fn build<R: Tree>(self, example: &R) -> Result<ReplayBuffer<R>, ReplayError> {
+        ReplayBuffer::new(self, example)
+    }
+
+    /// The most steps that one draw covers.
+    pub(super) fn window(&self) -> usize {
+        self.n_step.map(|n_step| n_step.steps).or(self.trajectories).unwrap_or(1)
+    }
+
+    /// Whether a step is read together with those that follow it.
+    pub(super) fn is_ordered(&self) -> bool {
+        self.window() > 1 || self.observations_once
+    }
+
+    pub(super) fn rings(&self) -> usize {
+        if self.is_ordered() { self.envs } else { 1 }
+    }
+
+    pub(super) fn check(&self) -> Result<(), SettingError> {
+        SettingError::check("capacity", self.capacity, 1..=usize::MAX / 2)?;
+        SettingError::check("envs", self.envs, 1..=1 << 20)?;
+        let (window, share) = (self.window(), self.capacity.div_ceil(self.rings()));
+        let key = if self.n_step.is_some() { "n_step" } else { "trajectories" };
+        if !(1..=share).contains(&window) {
+            let problem = format!(
+                "is {window}, but must be from 1 to {share}, which is each environment's share of the capacity"
+            );
+            return Err(SettingError::new(key, problem));
+        }
+        if let Some(NStep { gamma, .. }) = self.n_step {
+            SettingError::check("gamma", gamma, 0.0..=1.0)?;
+            if self.trajectories.is_some() {
+                return Err(SettingError::new(
+                    "n_step",
+                    "cannot go with `trajectories`, whose returns are the learner's to sum",
+                ));
+            }
+        }
+        if let Some(Exponents { alpha, beta }) = self.exponents {
+            SettingError::check("alpha", alpha, 0.0..=1.0)?;
+            SettingError::check("beta", beta, 0.0..=1.0)?;
+        }
+        Ok(())
+    }
+}

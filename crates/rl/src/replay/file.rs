@@ -1,0 +1,179 @@
+//! A buffer's file. `docs/replay.md` describes the format.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::path::Path;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use keyfold_array::Tree;
+use keyfold_backend::write_atomically;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{ReplayBuffer, ReplayConfig, ReplayError};
+
+const MAGIC: &str = "keyfold replay buffer ";
+const FORMAT_VERSION: u32 = 1;
+const CHECKSUM_BYTES: u64 = 32;
+const LONGEST_HEADER: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    config: ReplayConfig,
+    record: String,
+    top_mass: f32,
+}
+
+fn invalid<T>(problem: impl Into<String>) -> io::Result<T> {
+    Err(io::Error::new(io::ErrorKind::InvalidData, problem.into()))
+}
+
+impl<R: Tree> ReplayBuffer<R> {
+    /// Writes the settings, steps and priorities to a file, which replaces `path` only once it is
+    /// whole.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::prelude::*, replay::*};
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("buffer");
+    /// let example = Array::zeros([2]);
+    /// let mut buffer = ReplayConfig::new(100).build(&example)?;
+    /// buffer.add_batch(&random::normal(Key::new(0), [50, 2]))?;
+    /// buffer.save(&path)?;
+    /// let loaded = ReplayBuffer::load(&path, &example)?;
+    /// assert_eq!(loaded.sample(Key::new(1), 8)?, buffer.sample(Key::new(1), 8)?);
+    /// # Ok::<(), ReplayError>(())
+    /// ```
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), ReplayError> {
+        let path = path.as_ref();
+        write_atomically(path, |file| self.write(file))
+            .map_err(|cause| ReplayError::File { path: path.into(), cause })
+    }
+
+    /// Reads what [`Self::save`] wrote, for records like `example`.
+    pub fn load(path: impl AsRef<Path>, example: &R) -> Result<Self, ReplayError> {
+        let path = path.as_ref();
+        let read = || Self::read_file(BufReader::new(File::open(path)?), example);
+        read().map_err(|cause| ReplayError::File { path: path.into(), cause })
+    }
+
+    fn write(&self, file: &mut impl Write) -> io::Result<()> {
+        let mut checksum = Sha256::new();
+        let mut put = |bytes: &[u8]| {
+            checksum.update(bytes);
+            file.write_all(bytes)
+        };
+        let storage = &self.storage;
+        let header = Header {
+            config: self.config.clone(),
+            record: storage.layout.describe(),
+            top_mass: self.top_mass,
+        };
+        put(format!("{MAGIC}{FORMAT_VERSION}\n{}\n", serde_json::to_string(&header)?).as_bytes())?;
+        for (index, ring) in storage.rings.iter().enumerate() {
+            let (first, stored, size) =
+                (index * storage.ring_len, storage.stored(index), storage.layout.row_bytes);
+            put(cast_slice(&[ring.written, ring.running, ring.successors.steps.len() as u64]))?;
+            put(&storage.rows[first * size..][..stored * size])?;
+            put(cast_slice(&ring.successors.steps))?;
+            put(&ring.successors.bytes)?;
+            if let Some(tree) = &self.tree {
+                put(cast_slice(&tree.masses()[first..][..stored]))?;
+            }
+        }
+        file.write_all(&checksum.finalize())
+    }
+
+    fn read_file(mut file: BufReader<File>, example: &R) -> io::Result<Self> {
+        let mut contents = verified(&mut file)?;
+        let header: Header = serde_json::from_slice(&line(&mut contents)?)?;
+        let mut buffer = Self::new(header.config, example).map_err(io::Error::other)?;
+        let record = buffer.storage.layout.describe();
+        if header.record != record {
+            return invalid(format!(
+                "its records are {}, but the example is {record}",
+                header.record
+            ));
+        }
+        buffer.top_mass = header.top_mass;
+        for ring in 0..buffer.storage.rings.len() {
+            buffer.read_ring(ring, &mut contents)?;
+        }
+        if contents.limit() > 0 || !(1.0..f32::INFINITY).contains(&header.top_mass) {
+            return invalid(INCONSISTENT);
+        }
+        Ok(buffer)
+    }
+
+    fn read_ring(&mut self, index: usize, contents: &mut io::Take<impl Read>) -> io::Result<()> {
+        let storage = &mut self.storage;
+        let counts = values::<u64>(contents, 3)?;
+        let (written, running, successors) = (counts[0], counts[1], counts[2]);
+        if written >= 1 << 62 || running > written {
+            return invalid(INCONSISTENT);
+        }
+        let ring = &mut storage.rings[index];
+        (ring.written, ring.running, ring.cursor) =
+            (written, running, (written % storage.ring_len as u64) as usize);
+
+        let (first, stored, size) =
+            (index * storage.ring_len, storage.stored(index), storage.layout.row_bytes);
+        contents.read_exact(&mut storage.rows[first * size..][..stored * size])?;
+        let kept = &mut storage.rings[index].successors;
+        kept.steps = values(contents, successors)?;
+        kept.bytes =
+            values(contents, successors.saturating_mul(storage.layout.successor_bytes as u64))?;
+        if !kept.steps.iter().chain([&written]).is_sorted_by(|earlier, later| earlier < later) {
+            return invalid(INCONSISTENT);
+        }
+        let Some(tree) = &mut self.tree else { return Ok(()) };
+        for (slot, mass) in (first..).zip(values::<f32>(contents, stored as u64)?) {
+            if !(0.0..f32::INFINITY).contains(&mass) {
+                return invalid(INCONSISTENT);
+            }
+            tree.set(slot, (mass.to_bits() != 0).then_some(mass));
+        }
+        Ok(())
+    }
+}
+
+const INCONSISTENT: &str = "its parts do not agree with each other";
+
+/// What follows the first line, once the version and the checksum have been found good.
+fn verified(file: &mut BufReader<File>) -> io::Result<io::Take<&mut BufReader<File>>> {
+    let first = line(file)?;
+    let Some(version) = first.strip_prefix(MAGIC.as_bytes()).map(String::from_utf8_lossy) else {
+        return invalid("it is not a keyfold replay buffer");
+    };
+    if version.trim() != FORMAT_VERSION.to_string() {
+        return invalid(format!(
+            "its format is version {:.10}, and this keyfold reads {FORMAT_VERSION}; upgrade keyfold",
+            version.trim()
+        ));
+    }
+    let len = file.get_ref().metadata()?.len().saturating_sub(CHECKSUM_BYTES + first.len() as u64);
+    let (mut checksum, mut stated) = (Sha256::new_with_prefix(&first), Vec::new());
+    io::copy(&mut file.take(len), &mut checksum)?;
+    file.take(CHECKSUM_BYTES).read_to_end(&mut stated)?;
+    if stated != checksum.finalize()[..] {
+        return invalid("it is cut off or damaged: its checksum does not match");
+    }
+    file.seek(io::SeekFrom::Start(first.len() as u64))?;
+    Ok(file.take(len))
+}
+
+fn line(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    input.take(LONGEST_HEADER).read_until(b'\n', &mut line)?;
+    Ok(line)
+}
+
+/// Allocates no more than the file holds.
+fn values<T: Pod>(contents: &mut io::Take<impl Read>, count: u64) -> io::Result<Vec<T>> {
+    if count > contents.limit() / size_of::<T>() as u64 {
+        return invalid(INCONSISTENT);
+    }
+    let mut values = vec![T::zeroed(); count as usize];
+    contents.read_exact(cast_slice_mut(&mut values))?;
+    Ok(values)
+}

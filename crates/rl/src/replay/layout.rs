@@ -1,0 +1,258 @@
+//! Where each field of a record lies, and what it means to the buffer.
+
+use keyfold_array::{DType, Tree, tree};
+
+use super::fields::sealed::{Data, Form, Room};
+use super::{Fields, FieldsMut, ReplayConfig, ReplayError};
+
+#[derive(Clone, Debug)]
+pub(super) struct Column {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// The size of one record's value.
+    pub bytes: usize,
+    /// Where that starts: in a row, or for a shared column, in a successor.
+    pub offset: usize,
+    /// For a column that mostly repeats the next row's observation: where that is in a row.
+    pub shared_with: Option<usize>,
+    /// Whether a fold of several steps takes the last one's value.
+    pub from_last: bool,
+}
+
+/// A record is one row, so that a random draw touches few cache lines.
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub columns: Vec<Column>,
+    pub row_bytes: usize,
+    /// The size of the shared columns together.
+    pub successor_bytes: usize,
+    /// The offsets of the fields with these names, where they are scalars of the right type.
+    pub reward: Option<usize>,
+    pub terminated: Option<usize>,
+    pub truncated: Option<usize>,
+}
+
+pub(super) fn mismatch<T>(problem: String) -> Result<T, ReplayError> {
+    Err(ReplayError::Mismatch(problem))
+}
+
+impl Layout {
+    pub fn new(config: &ReplayConfig, example: &impl Tree) -> Result<Self, ReplayError> {
+        let (mut columns, mut row_bytes, mut successor_bytes) = (Vec::new(), 0, 0);
+        for (name, leaf) in tree::named_leaves(example) {
+            let is_shared =
+                config.observations_once && name.split('.').next() == Some("next_observation");
+            let (bytes, end) = (
+                leaf.size() * leaf.dtype().size(),
+                if is_shared { &mut successor_bytes } else { &mut row_bytes },
+            );
+            let from_last =
+                name.starts_with("next_") || name == "terminated" || name == "truncated";
+            let (dtype, shape, shared_with) =
+                (leaf.dtype(), leaf.shape().to_vec(), is_shared.then_some(0));
+            columns.push(Column {
+                name,
+                dtype,
+                shape,
+                bytes,
+                offset: *end,
+                shared_with,
+                from_last,
+            });
+            *end += bytes;
+        }
+        let mut layout = Self {
+            columns,
+            row_bytes,
+            successor_bytes,
+            reward: None,
+            terminated: None,
+            truncated: None,
+        };
+        if layout.columns.is_empty() || layout.columns.iter().any(|column| column.bytes == 0) {
+            return mismatch(format!(
+                "a record needs fields, each with at least one element, not {}",
+                layout.describe()
+            ));
+        }
+        if config.observations_once {
+            layout.pair_observations()?;
+        }
+        let is_windowed = config.n_step.is_some() || config.trajectories.is_some();
+        layout.reward = layout.scalar("reward", DType::F32, config.n_step.is_some())?;
+        layout.terminated = layout.scalar("terminated", DType::Bool, is_windowed)?;
+        layout.truncated = layout.scalar(
+            "truncated",
+            DType::Bool,
+            is_windowed && layout.column("truncated").is_some(),
+        )?;
+        Ok(layout)
+    }
+
+    fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    fn scalar(
+        &self,
+        name: &str,
+        dtype: DType,
+        is_needed: bool,
+    ) -> Result<Option<usize>, ReplayError> {
+        match self
+            .column(name)
+            .filter(|column| column.dtype == dtype && column.bytes == dtype.size())
+        {
+            None if is_needed => mismatch(format!(
+                "windows of steps need a field `{name}` that is one {dtype}, but the record is {}",
+                self.describe()
+            )),
+            found => Ok(found.map(|column| column.offset)),
+        }
+    }
+
+    fn pair_observations(&mut self) -> Result<(), ReplayError> {
+        let partner = |next: &Column| {
+            let own = self.column(next.name.strip_prefix("next_")?)?;
+            (next.shared_with.is_some() && (own.dtype, &own.shape) == (next.dtype, &next.shape))
+                .then_some(own.offset)
+        };
+        let partners: Vec<Option<usize>> = self.columns.iter().map(partner).collect();
+        if self.successor_bytes == 0
+            || self
+                .columns
+                .iter()
+                .zip(&partners)
+                .any(|(column, partner)| column.shared_with.is_some() != partner.is_some())
+        {
+            return mismatch(format!(
+                "`observations_once` needs fields `observation` and `next_observation` that are alike, but the record is {}",
+                self.describe()
+            ));
+        }
+        self.columns
+            .iter_mut()
+            .zip(partners)
+            .for_each(|(column, partner)| column.shared_with = partner);
+        Ok(())
+    }
+
+    /// `{ observation: f32[4], action: i32[] }`.
+    pub fn describe(&self) -> String {
+        let fields = self
+            .columns
+            .iter()
+            .map(|column| format!("{}: {}{:?}", column.name, column.dtype, column.shape));
+        format!("{{ {} }}", fields.collect::<Vec<_>>().join(", "))
+    }
+
+    /// How many records `fields` hold, going by the first.
+    pub fn count<R>(&self, fields: &impl Fields<R>) -> usize {
+        let mut count = None;
+        fields.visit(|data| {
+            let first = &self.columns[0];
+            count.get_or_insert(
+                data.bytes.len() / data.dtype.size() / (first.bytes / first.dtype.size()),
+            );
+        });
+        count.unwrap_or(0)
+    }
+
+    /// Refuses anything but one record, or a batch of that many.
+    #[inline]
+    pub fn check<R>(
+        &self,
+        fields: &impl Fields<R>,
+        batch: Option<usize>,
+    ) -> Result<(), ReplayError> {
+        let (mut seen, mut problem) = (0, None);
+        fields.visit(|data| {
+            if let Some(column) = self.columns.get(seen).filter(|column| !column.takes(data, batch))
+            {
+                problem.get_or_insert_with(|| column.refusal(data, batch));
+            }
+            seen += 1;
+        });
+        self.verdict(seen, problem)
+    }
+
+    /// Refuses anything but room for exactly `rows` records.
+    pub fn check_room<R>(
+        &self,
+        targets: &mut impl FieldsMut<R>,
+        rows: usize,
+    ) -> Result<(), ReplayError> {
+        let (mut seen, mut problem) = (0, None);
+        targets.visit(|room| {
+            let data = match &room {
+                Room::Bytes(dtype, bytes) => Data { dtype: *dtype, bytes, form: Form::Flat },
+                Room::Bools(flags) => Data {
+                    dtype: DType::Bool,
+                    bytes: bytemuck::cast_slice(flags),
+                    form: Form::Flat,
+                },
+            };
+            if let Some(column) =
+                self.columns.get(seen).filter(|column| !column.takes(data, Some(rows)))
+            {
+                problem.get_or_insert_with(|| column.refusal(data, Some(rows)));
+            }
+            seen += 1;
+        });
+        self.verdict(seen, problem)
+    }
+
+    #[inline]
+    fn verdict(&self, fields: usize, problem: Option<String>) -> Result<(), ReplayError> {
+        if fields != self.columns.len() {
+            return mismatch(format!(
+                "there are {fields} fields, but the record is {}",
+                self.describe()
+            ));
+        }
+        problem.map_or(Ok(()), mismatch)
+    }
+}
+
+impl Column {
+    #[inline]
+    fn takes(&self, data: Data, batch: Option<usize>) -> bool {
+        let rows = batch.unwrap_or(1);
+        if data.dtype != self.dtype {
+            return rows.saturating_mul(self.bytes) == 4 && self.narrowed(data).is_some();
+        }
+        match (data.form, batch) {
+            (Form::Shaped(shape), Some(rows)) => shape.split_first() == Some((&rows, &self.shape)),
+            (Form::Shaped(shape), None) => shape == self.shape,
+            _ => data.bytes.len() == rows.saturating_mul(self.bytes),
+        }
+    }
+
+    /// The 32-bit form of a lone `f64` or `usize`, which is what Rust's literals and indices are.
+    #[inline]
+    pub fn narrowed(&self, data: Data) -> Option<[u8; 4]> {
+        let word = data.bytes.try_into().ok().filter(|_| matches!(data.form, Form::Scalar))?;
+        match (data.dtype, self.dtype) {
+            (DType::F64, DType::F32) => Some((f64::from_ne_bytes(word) as f32).to_ne_bytes()),
+            (DType::U64, DType::I32) => {
+                i32::try_from(u64::from_ne_bytes(word)).ok().map(i32::to_ne_bytes)
+            }
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn refusal(&self, data: Data, batch: Option<usize>) -> String {
+        let found = match data.form {
+            Form::Shaped(shape) => format!("{}{shape:?}", data.dtype),
+            _ => format!("{} values of {}", data.bytes.len() / data.dtype.size(), data.dtype),
+        };
+        format!(
+            "`{}` is {found}, but must be {}{:?}",
+            self.name,
+            self.dtype,
+            [batch.as_slice(), &self.shape].concat()
+        )
+    }
+}

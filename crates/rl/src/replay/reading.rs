@@ -1,0 +1,220 @@
+//! From chosen windows to a batch.
+
+use keyfold_array::{Array, Key, Tree, tree};
+use keyfold_kernels::prefetch;
+
+use super::config::NStep;
+use super::fields::sealed::{Room, Targets};
+use super::layout::{Column, mismatch};
+use super::storage::{Place, copy};
+use super::{Draws, FieldsMut, Handle, ReplayBuffer, ReplayError};
+
+/// A batch of `B` windows. Each array converts to Burn's `TensorData`, so
+/// `Tensor::from_data(sample.batch.observation, &device)` works on any backend.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sample<R> {
+    /// The records: every field is `[B, ...]`, or `[B, length, ...]` for trajectories.
+    pub batch: R,
+    /// `f32[B]`: what the value after each window counts for. It is 0 if the window terminated,
+    /// and otherwise `gamma^steps` with `n_step` and 1 without.
+    pub discounts: Array,
+    /// `f32[B]`: the importance weights, which are 1 without priorities.
+    pub weights: Array,
+    /// For [`ReplayBuffer::update_priorities`].
+    pub handles: Vec<Handle>,
+}
+
+impl<R: Tree> ReplayBuffer<R> {
+    /// Draws `batch_size` windows. The same buffer and key give the same batch.
+    pub fn sample(&self, key: Key, batch_size: usize) -> Result<Sample<R>, ReplayError> {
+        self.check_supply(batch_size)?;
+        self.read_arrays(batch_size, |draws| self.draw(key, draws))
+    }
+
+    /// As [`Self::sample`], into the caller's memory. Each target has exactly the batch's size.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::prelude::*, replay::*};
+    /// let mut buffer = ReplayConfig::new(100).build(&(Array::zeros([2]), Array::from(0u8)))?;
+    /// buffer.add(([1.0f32, 2.0], 7u8))?;
+    /// let (mut points, mut labels, mut draws) = ([0f32; 4], [0u8; 2], Draws::new(2));
+    /// buffer.sample_into(Key::new(0), (&mut points, &mut labels), &mut draws)?;
+    /// assert_eq!((points, labels), ([1.0, 2.0, 1.0, 2.0], [7, 7]));
+    /// # Ok::<(), ReplayError>(())
+    /// ```
+    pub fn sample_into(
+        &self,
+        key: Key,
+        mut targets: impl FieldsMut<R>,
+        draws: &mut Draws,
+    ) -> Result<(), ReplayError> {
+        self.check_supply(draws.batch_size())?;
+        self.storage.layout.check_room(&mut targets, self.rows_in(draws.batch_size()))?;
+        self.draw(key, draws);
+        self.read(&mut targets, draws);
+        Ok(())
+    }
+
+    /// The windows that `handles` name, as a batch.
+    pub fn get(&self, handles: &[Handle]) -> Result<Sample<R>, ReplayError> {
+        if let Some(at) = handles.iter().position(|&handle| self.place_of(handle).is_none()) {
+            return mismatch(format!(
+                "handle {at} names a window that is not in the buffer any more"
+            ));
+        }
+        self.read_arrays(handles.len(), |draws| {
+            draws.firsts.extend(handles.iter().filter_map(|&handle| self.place_of(handle)))
+        })
+    }
+
+    fn rows_in(&self, batch_size: usize) -> usize {
+        batch_size.saturating_mul(self.config.trajectories.unwrap_or(1))
+    }
+
+    fn read_arrays(
+        &self,
+        batch_size: usize,
+        choose: impl FnOnce(&mut Draws),
+    ) -> Result<Sample<R>, ReplayError> {
+        let (layout, rows) = (&self.storage.layout, self.rows_in(batch_size));
+        let allocate = |column: &Column| {
+            let fits_an_array =
+                rows.saturating_mul(column.bytes / column.dtype.size()) <= i32::MAX as usize;
+            fits_an_array.then(|| bytemuck::try_zeroed_vec(rows * column.bytes).ok())?
+        };
+        let too_large = ReplayError::OutOfMemory {
+            count: rows,
+            record_bytes: layout.row_bytes + layout.successor_bytes,
+        };
+        let mut filled =
+            Owned(layout.columns.iter().map(allocate).collect::<Option<_>>().ok_or(too_large)?);
+        let mut draws = Draws::new(batch_size);
+        choose(&mut draws);
+        self.read(&mut filled, &mut draws);
+
+        let arrays = layout.columns.iter().zip(filled.0).map(|(column, bytes)| {
+            Array::from_bytes(
+                &bytes,
+                [&[batch_size], self.config.trajectories.as_slice(), &column.shape].concat(),
+                column.dtype,
+            )
+        });
+        let [discounts, weights] = [draws.discounts, draws.weights].map(Array::from);
+        Ok(Sample {
+            batch: tree::with_leaves(&self.example, arrays),
+            discounts,
+            weights,
+            handles: draws.handles,
+        })
+    }
+
+    /// Fills checked `targets`, and the rest of `draws`, from `draws.firsts`.
+    fn read(&self, targets: &mut impl FieldsMut<R>, draws: &mut Draws) {
+        draws.firsts.iter().for_each(|&first| prefetch(self.storage.row(first)));
+        draws.handles.clear();
+        draws.handles.extend(draws.firsts.iter().map(|&first| Handle::from(first)));
+        self.weigh(draws);
+        self.fold(draws);
+        let mut columns = self.storage.layout.columns.iter();
+        targets.visit(|room| {
+            let column = columns.next().expect("the targets were checked");
+            match room {
+                Room::Bytes(_, bytes) => self.read_column(column, draws, bytes, copy),
+                Room::Bools(flags) => self.read_column(column, draws, flags, |to, from| {
+                    to.iter_mut().zip(from).for_each(|(flag, &byte)| *flag = byte != 0);
+                }),
+            }
+        });
+    }
+
+    fn read_column<T>(
+        &self,
+        column: &Column,
+        draws: &Draws,
+        target: &mut [T],
+        copy: impl Fn(&mut [T], &[u8]),
+    ) {
+        let (storage, mut values) = (&self.storage, target.chunks_exact_mut(column.bytes));
+        let is_folded = self.config.n_step.is_some();
+        if let Some(length) = self.config.trajectories {
+            for &first in &draws.firsts {
+                let steps = std::iter::successors(Some(first), |&place| Some(storage.after(place)))
+                    .take(length);
+                steps
+                    .zip(&mut values)
+                    .for_each(|(place, value)| copy(value, storage.value(column, place)));
+            }
+        } else if is_folded && column.name == "reward" {
+            draws
+                .rewards
+                .iter()
+                .zip(values)
+                .for_each(|(sum, value)| copy(value, &sum.to_ne_bytes()));
+        } else {
+            let places = if column.from_last { &draws.lasts } else { &draws.firsts };
+            places
+                .iter()
+                .zip(values)
+                .for_each(|(&place, value)| copy(value, storage.value(column, place)));
+        }
+    }
+
+    /// Walks each window to its last step, summing its rewards on the way.
+    fn fold(&self, Draws { firsts, lasts, rewards, discounts, .. }: &mut Draws) {
+        let (storage, window) = (&self.storage, self.config.window());
+        let gamma = self.config.n_step.map_or(1.0, |NStep { gamma, .. }| gamma);
+        let reward = |place: Place| match storage
+            .layout
+            .reward
+            .and_then(|at| storage.row(place)[at..].first_chunk())
+        {
+            Some(&bytes) => f64::from(f32::from_ne_bytes(bytes)),
+            None => 0.0,
+        };
+        lasts.clear();
+        rewards.clear();
+        discounts.clear();
+        for &first in &*firsts {
+            let (mut last, mut sum, mut discount) = (first, reward(first), gamma);
+            for _ in 1..window {
+                if storage.ends_episode(last) {
+                    break;
+                }
+                last = storage.after(last);
+                (sum, discount) = (sum + discount * reward(last), discount * gamma);
+            }
+            lasts.push(last);
+            rewards.push(sum as f32);
+            discounts.push(if storage.has_flag(last, storage.layout.terminated) {
+                0.0
+            } else {
+                discount as f32
+            });
+        }
+    }
+
+    /// `(N P)^-beta` over its largest value, in which only the masses remain.
+    fn weigh(&self, Draws { firsts, weights, .. }: &mut Draws) {
+        weights.clear();
+        let (Some(tree), Some(exponents)) = (&self.tree, self.config.exponents) else {
+            return weights.resize(firsts.len(), 1.0);
+        };
+        weights.extend(firsts.iter().map(|first| tree.masses()[first.slot]));
+        let in_batch =
+            || weights.iter().copied().filter(|&mass| mass > 0.0).fold(f32::INFINITY, f32::min);
+        let least = tree.minimum().unwrap_or_else(in_batch);
+        weights.iter_mut().for_each(|mass| {
+            *mass = libm::powf((least / mass.abs()).min(1.0), exponents.beta as f32)
+        });
+    }
+}
+
+/// A batch's fields as bytes, on their way to becoming arrays.
+struct Owned(Vec<Vec<u8>>);
+
+impl<R> Targets<R> for Owned {
+    fn visit(&mut self, mut visit: impl FnMut(Room)) {
+        self.0.iter_mut().for_each(|bytes| visit(Room::Bytes(keyfold_array::DType::U8, bytes)));
+    }
+}

@@ -1,0 +1,208 @@
+//! The steps themselves, in one ring for each environment.
+
+use super::Fields;
+use super::layout::{Column, Layout};
+
+/// One step that has been added.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Place {
+    pub ring: usize,
+    /// How many steps its ring had taken before it.
+    pub step: u64,
+    /// Its row among those of all rings.
+    pub slot: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ring {
+    /// The steps ever added.
+    pub written: u64,
+    /// `written` modulo the ring's length.
+    pub cursor: usize,
+    /// The steps since an episode last ended.
+    pub running: u64,
+    pub successors: Successors,
+}
+
+/// The next observations that no row holds: at the ends of episodes, and of the newest step.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Successors {
+    /// In rising order. Some at the front may have been overwritten.
+    pub steps: Vec<u64>,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub(super) struct Storage {
+    pub layout: Layout,
+    pub ring_len: usize,
+    pub rows: Vec<u8>,
+    pub rings: Vec<Ring>,
+}
+
+impl Storage {
+    /// `None` if the memory is not to be had. It is touched only as it fills.
+    pub fn new(layout: Layout, rings: usize, ring_len: usize) -> Option<Self> {
+        let bytes = ring_len.checked_mul(rings)?.checked_mul(layout.row_bytes)?;
+        Some(Self {
+            layout,
+            ring_len,
+            rows: bytemuck::try_zeroed_vec(bytes).ok()?,
+            rings: vec![Ring::default(); rings],
+        })
+    }
+
+    pub fn stored(&self, ring: usize) -> usize {
+        self.rings[ring].written.min(self.ring_len as u64) as usize
+    }
+
+    /// The step that `slot` holds now.
+    #[inline]
+    pub fn in_slot(&self, slot: usize) -> Place {
+        let ring = if self.rings.len() == 1 { 0 } else { slot / self.ring_len };
+        let (Ring { written, cursor, .. }, position) =
+            (&self.rings[ring], slot - ring * self.ring_len);
+        let age =
+            if position < *cursor { cursor - position } else { cursor + self.ring_len - position };
+        Place { ring, step: written.wrapping_sub(age as u64), slot }
+    }
+
+    /// Where a step is, unless it has been overwritten or has not happened.
+    #[inline]
+    pub fn find(&self, ring: usize, step: u64) -> Option<Place> {
+        let Ring { written, cursor, .. } = self.rings.get(ring)?;
+        let age = written
+            .checked_sub(step)
+            .filter(|age| (1..=self.ring_len as u64).contains(age))? as usize;
+        let position = if age <= *cursor { cursor - age } else { cursor + self.ring_len - age };
+        Some(Place { ring, step, slot: ring * self.ring_len + position })
+    }
+
+    #[inline]
+    pub fn after(&self, Place { ring, step, slot }: Place) -> Place {
+        let wraps = slot + 1 == (ring + 1) * self.ring_len;
+        Place { ring, step: step + 1, slot: if wraps { ring * self.ring_len } else { slot + 1 } }
+    }
+
+    #[inline]
+    pub fn row(&self, place: Place) -> &[u8] {
+        &self.rows[place.slot * self.layout.row_bytes..][..self.layout.row_bytes]
+    }
+
+    #[inline]
+    pub fn has_flag(&self, place: Place, offset: Option<usize>) -> bool {
+        offset.is_some_and(|offset| self.row(place)[offset] != 0)
+    }
+
+    #[inline]
+    pub fn ends_episode(&self, place: Place) -> bool {
+        self.has_flag(place, self.layout.terminated) || self.has_flag(place, self.layout.truncated)
+    }
+
+    #[inline]
+    pub fn value(&self, column: &Column, place: Place) -> &[u8] {
+        let Some(observation) = column.shared_with else {
+            return &self.row(place)[column.offset..][..column.bytes];
+        };
+        let Successors { steps, bytes } = &self.rings[place.ring].successors;
+        match steps.binary_search(&place.step) {
+            Ok(at) => &bytes[at * self.layout.successor_bytes + column.offset..][..column.bytes],
+            Err(_) => &self.row(self.after(place))[observation..][..column.bytes],
+        }
+    }
+
+    /// Writes the records `first..first + count` of checked `fields` to a ring that has room for
+    /// them before it wraps. With shared columns, `count` is 1.
+    #[inline]
+    pub fn append<R>(&mut self, ring: usize, fields: &impl Fields<R>, first: usize, count: usize) {
+        let Self { layout, ring_len, rows, rings } = self;
+        let state = &mut rings[ring];
+        let rows = &mut rows[(ring * *ring_len + state.cursor) * layout.row_bytes..]
+            [..count * layout.row_bytes];
+        layout.write(fields, false, first, rows, layout.row_bytes);
+        if layout.successor_bytes > 0 {
+            let successor = state.successors.advance(layout, rows, state.written, *ring_len);
+            layout.write(fields, true, first, successor, layout.successor_bytes);
+        }
+        state.written += count as u64;
+        state.cursor = if state.cursor + count == *ring_len { 0 } else { state.cursor + count };
+    }
+}
+
+impl Layout {
+    /// Fills `records`, each of `stride` bytes, with the columns that are or are not `shared`.
+    #[inline]
+    fn write<R>(
+        &self,
+        fields: &impl Fields<R>,
+        shared: bool,
+        first: usize,
+        records: &mut [u8],
+        stride: usize,
+    ) {
+        let mut columns = self.columns.iter();
+        fields.visit(|data| {
+            let Some(column) =
+                columns.next().filter(|column| column.shared_with.is_some() == shared)
+            else {
+                return;
+            };
+            let narrowed = if data.dtype == column.dtype { None } else { column.narrowed(data) };
+            let values = narrowed.as_ref().map_or(data.bytes, |word| word);
+            let (mut from, mut to) = (first * column.bytes, column.offset);
+            while to < records.len() {
+                copy(&mut records[to..to + column.bytes], &values[from..from + column.bytes]);
+                (from, to) = (from + column.bytes, to + stride);
+            }
+        });
+    }
+}
+
+impl Successors {
+    /// Makes room for the successor of `step`, whose `row` may make the one before it redundant.
+    fn advance(&mut self, layout: &Layout, row: &[u8], step: u64, ring_len: usize) -> &mut [u8] {
+        let size = layout.successor_bytes;
+        let repeats = |last: &[u8]| {
+            let is_same = |column: &Column| {
+                column.shared_with.is_none_or(|at| {
+                    last[column.offset..][..column.bytes] == row[at..][..column.bytes]
+                })
+            };
+            layout.columns.iter().all(is_same)
+        };
+        if self.bytes.rchunks(size).next().is_some_and(repeats) {
+            self.steps.pop();
+        }
+        // Dropping the overwritten ones only when they are half of all keeps the cost constant.
+        let dead = self.steps.partition_point(|&old| old + ring_len as u64 <= step);
+        if 2 * dead > self.steps.len() {
+            self.steps.drain(..dead);
+            self.bytes.drain(..dead * size);
+        }
+        self.steps.push(step);
+        self.bytes.resize(self.steps.len() * size, 0);
+        &mut self.bytes[(self.steps.len() - 1) * size..]
+    }
+}
+
+/// `copy_from_slice`, without the call to `memcpy` that would cost a short field more than its bytes.
+#[inline(always)]
+pub(super) fn copy(to: &mut [u8], from: &[u8]) {
+    /// Both ends, which overlap and so cover any length from `N` to `2 N`.
+    #[inline(always)]
+    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..][..N].copy_from_slice(&from[last..]);
+    }
+    let to = &mut to[..from.len()];
+    match from.len() {
+        1 => to[0] = from[0],
+        4..=8 => ends::<4>(to, from),
+        9..=16 => ends::<8>(to, from),
+        17..=32 => ends::<16>(to, from),
+        33..=64 => ends::<32>(to, from),
+        65..=128 => ends::<64>(to, from),
+        _ => to.copy_from_slice(from),
+    }
+}
