@@ -97,6 +97,8 @@ pub struct VecEnv {
     shape: Vec<usize>,
     observations: Array,
     turns: u64,
+    /// The environment that has failed, after which they are out of step.
+    failed: Option<usize>,
     batch: Batch,
     finished: Vec<Episode>,
     /// The sum and the number of each metric's values.
@@ -154,6 +156,7 @@ impl VecEnv {
             shape,
             observations,
             turns: 0,
+            failed: None,
             batch,
             finished,
             metrics,
@@ -186,7 +189,7 @@ impl VecEnv {
     }
 
     /// Takes one action in each environment. Panics unless `actions` are `[N, ...]`, in the shape
-    /// and type of the action space.
+    /// and type of the action space. After an error, every further step is one too.
     #[track_caller]
     pub fn step(&mut self, actions: &Array) -> Result<VecStep, VecEnvError> {
         let (count, space) = (self.members.len(), &self.action_space);
@@ -199,10 +202,18 @@ impl VecEnv {
             actions.dtype(),
             actions.shape()
         );
+        if let Some(env) = self.failed {
+            return Err(VecEnvError::new(
+                env,
+                self.turns,
+                "an earlier call failed; make a new runner",
+            ));
+        }
         self.batch.clear();
         let (actions, size) = (actions.as_bytes(), actions.as_bytes().len() / count);
         for env in 0..count {
             let stepped = self.step_member(env, &actions[env * size..][..size]);
+            self.failed = stepped.is_err().then_some(env);
             stepped.map_err(|cause| VecEnvError { env, step: self.turns, cause })?;
         }
         self.turns += 1;

@@ -63,7 +63,7 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
         ),
         (
             "network:\n  hidden:\n    - 8\n    - 0",
-            "config:6: `network.hidden.1` is 0, but must be from 1 to 8192",
+            "config:6: `network.hidden.1` is 0, but must be from 1 to 2048",
         ),
         ("network: { hidden: 64 }", "config:3: `network.hidden` is 64, but must be a list"),
         (
@@ -114,16 +114,11 @@ fn a_huge_or_deep_document_is_refused() {
 
 #[test]
 fn overrides_reach_sections_lists_and_schedules() {
-    let overrides = [
-        "network.hidden=[8, 8]",
-        "network.hidden.1=3",
-        "ppo.learning_rate.to=1e-5",
-        "eval.every=0",
-    ];
+    let overrides = ["network.hidden.1=3", "ppo.learning_rate.to=1e-5", "eval.every=0"];
     let config = Config::load("ppo_cartpole", &overrides).unwrap();
     assert_eq!(
         (&config.network.hidden[..], config.eval.every, config.ppo.learning_rate.at(1.0)),
-        (&[8, 3][..], 0, 1e-5)
+        (&[64, 3][..], 0, 1e-5)
     );
 }
 

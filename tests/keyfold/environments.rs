@@ -142,6 +142,7 @@ fn a_bad_reward_or_action_names_the_environment_and_the_step() {
         error.to_string(),
         "environment 1 failed at its step 0: in the action, 2 is not in Discrete(2)"
     );
+    assert!(envs.step(&Array::from([0, 1])).is_err(), "environment 0 is a step ahead");
 }
 
 #[test]

@@ -61,6 +61,19 @@ fn an_impossible_action_leaves_the_gradient_finite() {
 }
 
 #[test]
+fn a_class_that_does_not_exist_has_no_chance() {
+    let log_probs = Categorical::new(&Array::zeros([2, 1])).log_prob(&Array::from([0, 5]));
+    assert_eq!(log_probs, Array::from([0.0, f64::NEG_INFINITY]));
+}
+
+#[test]
+fn adam_keeps_the_parameters_type() {
+    let x = Array::ones_as([2], DType::F16);
+    let (x, _) = Adam::new(AdamConfig::default(), &x).update(&x, &(&x * 1e-3), &Array::from(0.25));
+    assert_eq!(x, Array::full_as([2], 0.75, DType::F16));
+}
+
+#[test]
 fn runs_share_no_streams() {
     let mut starts = Vec::new();
     for seed in [0, 1] {

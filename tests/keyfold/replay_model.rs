@@ -134,7 +134,7 @@ proptest! {
                     terminated: it.terminated.into(),
                     truncated: it.truncated.into(),
                 };
-                buffer.add_batch(&tree::stack(&(0..envs).map(&mut next).map(as_arrays).collect::<Vec<_>>())).unwrap();
+                buffer.add_batch(tree::stack(&(0..envs).map(&mut next).map(as_arrays).collect::<Vec<_>>())).unwrap();
             }
 
             let (expected, handles) = (model.windows(), buffer.handles().collect::<Vec<_>>());

@@ -18,6 +18,9 @@ type Cpu = NdArray<f32, i32>;
 /// Burn's CPU tensors stop at this rank.
 const MAX_RANK: usize = 6;
 
+/// Burn adds terms one after another, so the error of a longer sum would show.
+const LONGEST_SUM: usize = 4096;
+
 /// A buffer with the shape to read it in.
 pub type Operand<'a> = (&'a Buffer, &'a [usize]);
 
@@ -85,8 +88,10 @@ pub fn matmul(left: Operand, right: Operand) -> Option<Buffer> {
 
 /// The sum along `axis`.
 pub fn sum((buffer, shape): Operand, axis: usize) -> Option<Buffer> {
-    let around = [shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()];
-    from_burn(Cpu::float_sum_dim(to_burn((buffer, &around))?, 1))
+    let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+    let lines = &[outer, shape[axis], inner][..if inner == 1 { 2 } else { 3 }];
+    (shape[axis] <= LONGEST_SUM)
+        .then(|| from_burn(Cpu::float_sum_dim(to_burn((buffer, lines))?, 1)))?
 }
 
 /// The axes in the order `axes`.

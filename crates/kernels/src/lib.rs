@@ -15,17 +15,18 @@
 
 #![allow(unsafe_code)]
 
+mod hints;
 mod math;
 mod number;
 mod plan;
-mod prefetch;
 mod simd;
 mod steps;
 mod strided;
 mod view;
 
+pub use hints::{prefer_huge_pages, prefetch};
+pub use math::raise;
 pub use plan::{LoopBody, Plan, Program, Runner};
-pub use prefetch::prefetch;
 pub use simd::{SimdError, SimdLevel};
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::threefry::{Words, threefry};

@@ -3,6 +3,8 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+use crate::simd::{Isa, SimdLevel};
+
 /// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
 
@@ -64,56 +66,125 @@ pub(crate) fn tanh(x: f32) -> f32 {
 #[inline(always)]
 pub(crate) fn log(value: f32) -> f32 {
     let subnormal = value < f32::MIN_POSITIVE;
-    let bits = if subnormal { value * 8_388_608.0 } else { value }.to_bits();
-    let exponent = ((bits >> 23) as i32 - if subnormal { 149 } else { 126 }) as f32;
-    let mantissa = f32::from_bits(bits & 0x007f_ffff | 0x3f00_0000);
-    let low = mantissa < FRAC_1_SQRT_2;
-    let x = (mantissa - 1.0) + if low { mantissa } else { 0.0 };
-    let exponent = exponent - if low { 1.0 } else { 0.0 };
+    let (x, exponent) = log_reduce(if subnormal { value * 8_388_608.0 } else { value });
+    let result = log_series(x, exponent - if subnormal { 23.0 } else { 0.0 });
+    let result = if value < f32::INFINITY { result } else { value };
+    let result = if value == 0.0 { f32::NEG_INFINITY } else { result };
+    if value < 0.0 { f32::NAN } else { result }
+}
 
+/// `(x, e)` with `value = (1 + x) 2^e` and `x` near 0, for a positive normal value.
+#[inline(always)]
+fn log_reduce(value: f32) -> (f32, f32) {
+    let exponent = ((value.to_bits() >> 23) as i32 - 126) as f32;
+    let mantissa = f32::from_bits(value.to_bits() & 0x007f_ffff | 0x3f00_0000);
+    let low = mantissa < FRAC_1_SQRT_2;
+    ((mantissa - 1.0) + if low { mantissa } else { 0.0 }, exponent - if low { 1.0 } else { 0.0 })
+}
+
+#[inline(always)]
+fn log_series(x: f32, exponent: f32) -> f32 {
     let square = x * x;
     let cube = square * x;
     let p = polynomial(x, [7.037_683_6e-2, -1.151_461e-1, 1.167_699_84e-1]);
     let q = polynomial(x, [-1.242_014_1e-1, 1.424_932_3e-1, -1.666_805_7e-1]);
     let r = polynomial(x, [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1]);
     let tail = polynomial(cube, [p, q, r, LN_2.1 * exponent]);
-    let result = LN_2.0.mul_add(exponent, (-0.5f32).mul_add(square, x) + tail);
-
-    let result = if value < f32::INFINITY { result } else { value };
-    let result = if value == 0.0 { f32::NEG_INFINITY } else { result };
-    if value < 0.0 { f32::NAN } else { result }
+    LN_2.0.mul_add(exponent, (-0.5f32).mul_add(square, x) + tail)
 }
 
 /// As [`log`], from the same source.
 #[inline(always)]
 pub(crate) fn log1p(x: f32) -> f32 {
+    log1p_from(x, log1p_ratio(x), log(1.0 + x))
+}
+
+#[inline(always)]
+fn log1p_ratio(x: f32) -> f32 {
     const N: [f32; 7] =
         [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553];
     const D: [f32; 7] = [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66];
-    let square = x * x;
-    let ratio = polynomial(x, N) / polynomial(x, D);
-    let near_zero = x + (-0.5f32).mul_add(square, x * square * ratio);
-    let elsewhere = log(1.0 + x);
-    if x.abs() < 0.414_213_57 { near_zero } else { elsewhere }
+    polynomial(x, N) / polynomial(x, D)
 }
+
+#[inline(always)]
+fn log1p_from(x: f32, ratio: f32, plain: f32) -> f32 {
+    let square = x * x;
+    let near_zero = x + (-0.5f32).mul_add(square, x * square * ratio);
+    if x.abs() < 0.414_213_57 { near_zero } else { plain }
+}
+
+#[rustfmt::skip]
+const ERFINV_CENTRE: [f32; 9] = [
+    2.810_226_4e-8, 3.432_739_4e-7, -3.523_387_7e-6, -4.391_506_5e-6, 2.185_808_7e-4,
+    -1.253_725e-3, -4.177_681_6e-3, 0.246_640_73, 1.501_409_4,
+];
 
 /// The single-precision form of Giles, "Approximating the erfinv function" (2010).
 #[inline(always)]
 pub(crate) fn erfinv(x: f32) -> f32 {
-    #[rustfmt::skip]
-    const CENTRE: [f32; 9] = [
-        2.810_226_4e-8, 3.432_739_4e-7, -3.523_387_7e-6, -4.391_506_5e-6, 2.185_808_7e-4,
-        -1.253_725e-3, -4.177_681_6e-3, 0.246_640_73, 1.501_409_4,
-    ];
     #[rustfmt::skip]
     const TAIL: [f32; 9] = [
         -2.002_142_6e-4, 1.009_505_6e-4, 1.349_343_2e-3, -3.673_428_4e-3, 5.739_507_7e-3,
         -7.622_461_3e-3, 9.438_870_5e-3, 1.001_674, 2.832_976_8,
     ];
     let w = -log1p(-x * x);
-    let (centre, tail) = (polynomial(w - 2.5, CENTRE), polynomial(w.sqrt() - 3.0, TAIL));
+    let (centre, tail) = (polynomial(w - 2.5, ERFINV_CENTRE), polynomial(w.sqrt() - 3.0, TAIL));
     let scale = if w < 5.0 { centre } else { tail };
     x * if x.abs() == 1.0 { f32::INFINITY } else { scale }
+}
+
+/// [`erfinv`] of each element, about twice as fast. In one piece it is too long a chain for the
+/// processor to overlap with the next, so it goes in short passes, and the rare tails afterwards.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "the passes index several arrays alike")]
+pub(crate) fn erfinv_each<const N: usize>(x: &[f32; N]) -> [f32; N] {
+    let (mut a, mut b) = ([0.0; N], [0.0; N]);
+    for at in 0..N {
+        (a[at], b[at]) = log_reduce(1.0 - x[at] * x[at]);
+    }
+    for at in 0..N {
+        a[at] = log_series(a[at], b[at]);
+    }
+    for at in 0..N {
+        b[at] = log1p_ratio(-x[at] * x[at]);
+    }
+    for at in 0..N {
+        b[at] = log1p_from(-x[at] * x[at], b[at], a[at]);
+    }
+    for at in 0..N {
+        a[at] = x[at] * polynomial(-2.5 - b[at], ERFINV_CENTRE);
+    }
+    for (x, results) in x.as_chunks::<16>().0.iter().zip(a.as_chunks_mut::<16>().0) {
+        // As integers, the magnitudes' maximum takes few instructions and puts NaN on top.
+        if x.iter().fold(0, |most, x| x.abs().to_bits().max(most)) > 0.9966f32.to_bits() {
+            for at in 0..16 {
+                results[at] = erfinv(x[at]);
+            }
+        }
+    }
+    a
+}
+
+/// Raises each of `values`, which are not negative, to a power from 0 to 1. The relative error is
+/// below 1e-5, and the powers 0, 1/2 and 1 are exact.
+pub fn raise(values: &mut [f32], exponent: f32) {
+    match exponent {
+        0.0 => values.fill(1.0),
+        0.5 => values.iter_mut().for_each(|value| *value = value.sqrt()),
+        1.0 => {}
+        _ => SimdLevel::current().unwrap_or(SimdLevel(Isa::Scalar)).vectorize(
+            #[inline(always)]
+            || {
+                for value in &mut *values {
+                    *value = exponent * log(*value);
+                }
+                for value in values {
+                    *value = exp(*value).min(f32::MAX);
+                }
+            },
+        ),
+    }
 }
 
 /// Refines [`erfinv`] to double precision by Newton's method.
@@ -166,6 +237,18 @@ mod tests {
     fn tanh_reaches_one_and_never_passes_it() {
         assert_eq!([tanh(20.0), tanh(f32::NEG_INFINITY)], [1.0, -1.0]);
         assert!((5f32.to_bits()..10f32.to_bits()).all(|bits| tanh(f32::from_bits(bits)) <= 1.0));
+    }
+
+    #[test]
+    fn erfinv_in_passes_gives_the_same_bits() {
+        let near_the_tail = (0.99f32.to_bits()..1.001f32.to_bits()).map(f32::from_bits);
+        let inputs: Vec<f32> =
+            (0..=u32::MAX).step_by(4099).map(f32::from_bits).chain(near_the_tail).collect();
+        for x in inputs.as_chunks::<32>().0 {
+            for (got, want) in erfinv_each(x).into_iter().zip(x.map(erfinv)) {
+                assert!(got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(), "{x:?}");
+            }
+        }
     }
 
     #[test]

@@ -98,3 +98,23 @@ impl fmt::Display for SimdLevel {
         })
     }
 }
+
+/// Evaluates an expression with a level's token, for kernels that use explicit vectors.
+macro_rules! with_token {
+    ($level:expr, $simd:ident => $body:expr) => {
+        match $level.0 {
+            $crate::simd::Isa::Scalar => {
+                let $simd = fearless_simd::Fallback::new();
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx2($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon($simd) => $body,
+        }
+    };
+}
+
+pub(crate) use with_token;

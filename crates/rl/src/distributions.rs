@@ -1,6 +1,6 @@
 //! Distributions over actions.
 
-use keyfold_array::{Array, Key, Tree, random, where_};
+use keyfold_array::{Array, Key, Tree, device_put, random, where_};
 
 /// One of `n` classes, for each of a batch. A logit of -inf rules its class out.
 ///
@@ -39,9 +39,18 @@ impl Categorical {
     /// `[...]`: the logarithm of the chance of `classes`, which are `i32[...]`.
     #[track_caller]
     pub fn log_prob(&self, classes: &Array) -> Array {
-        let count = self.logits.shape()[self.logits.ndim() - 1];
-        where_(classes.expand_dims(-1).equal(Array::arange(count)), self.log_probs(), 0)
-            .sum_axis(-1)
+        let (&count, batch) = self.logits.shape().split_last().unwrap_or((&0, &[]));
+        assert!(
+            classes.shape() == batch && classes.dtype().is_integer() && count > 0,
+            "log_prob: logits of shape {:?} take integers of shape {batch:?}, not {}{:?}",
+            self.logits.shape(),
+            classes.dtype(),
+            classes.shape()
+        );
+        let is_chosen =
+            classes.expand_dims(-1).equal(device_put(&Array::arange(count), classes.device()));
+        let exists = classes.greater_equal(0) & classes.less(count);
+        where_(exists, where_(is_chosen, self.log_probs(), 0).sum_axis(-1), f64::NEG_INFINITY)
     }
 
     /// `[...]`, in nats.

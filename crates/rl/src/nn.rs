@@ -26,7 +26,7 @@ impl Default for NetworkConfig {
 }
 
 impl NetworkConfig {
-    /// Refuses more than 64 layers, a width of 0 or above 8,192, and layers that would hold more
+    /// Refuses more than 64 layers, a width of 0 or above 2,048, and layers that would hold more
     /// than 2^28 values for a batch of `rows`.
     pub fn check(&self, rows: usize) -> Result<(), SettingError> {
         if self.hidden.len() > 64 {
@@ -36,11 +36,10 @@ impl NetworkConfig {
             ));
         }
         for (layer, &width) in self.hidden.iter().enumerate() {
-            SettingError::check(&format!("network.hidden.{layer}"), width, 1..=8192)?;
+            SettingError::check(&format!("network.hidden.{layer}"), width, 1..=2048)?;
         }
         let units: usize = self.hidden.iter().sum();
-        let weights: usize = self.hidden.windows(2).map(|pair| pair[0] * pair[1]).sum();
-        match units.saturating_mul(rows).max(weights) <= 1 << 28 {
+        match units.saturating_mul(rows) <= 1 << 28 {
             true => Ok(()),
             false => Err(SettingError::new(
                 "network.hidden",

@@ -1,6 +1,6 @@
 //! Turning gradients into new parameters.
 
-use keyfold_array::{Array, Tree, tree};
+use keyfold_array::{Array, DType, Tree, default_device, device_put, tree};
 
 /// The length of all of a tree's elements as one vector.
 pub fn global_norm<T: Tree>(gradients: &T) -> Array {
@@ -70,12 +70,17 @@ impl AdamConfig {
 impl<P: Tree> Adam<P> {
     /// The optimiser before its first step on `params`.
     pub fn new(config: AdamConfig, params: &P) -> Self {
-        let zeros = || tree::map(params, Array::zeros_like);
+        // Half precision could not hold the means of squares.
+        let zeros = || {
+            tree::map(params, |param| param.zeros_like().astype(param.dtype().promote(DType::F32)))
+        };
+        let device = tree::leaves(params).first().map_or_else(default_device, Array::device);
+        let zero = device_put(&Array::zeros([]), device);
         Self {
             mean: zeros(),
             mean_square: zeros(),
-            mean_weight: Array::zeros([]),
-            mean_square_weight: Array::zeros([]),
+            mean_weight: zero.clone(),
+            mean_square_weight: zero,
             config,
         }
     }
@@ -84,6 +89,15 @@ impl<P: Tree> Adam<P> {
     #[track_caller]
     pub fn update(self, params: &P, gradients: &P, learning_rate: &Array) -> (P, Self) {
         let AdamConfig { beta1, beta2, epsilon } = self.config;
+        let shapes = |tree: &P| {
+            tree::leaves(tree).iter().map(|leaf| leaf.shape().to_vec()).collect::<Vec<_>>()
+        };
+        let [own, given, of_gradients] = [&self.mean, params, gradients].map(shapes);
+        assert!(
+            own == given && own == of_gradients,
+            "Adam: it was made for shapes {own:?}, but has parameters {given:?} and gradients {of_gradients:?}"
+        );
+        let gradients = &tree::zip_map(gradients, &self.mean, |g, mean| g.astype(mean.dtype()));
         // Left alone, the means would decay into subnormal numbers, which are slow on some
         // processors. One is rounded off on a small number, and the other kept above a smaller one.
         let mean = tree::zip_map(&self.mean, gradients, |mean, g| {
@@ -101,7 +115,8 @@ impl<P: Tree> Adam<P> {
         let changes = tree::zip_map(&mean, &mean_square, |mean, square| {
             mean / (square.sqrt() + &epsilon) * &rate
         });
-        let params = tree::zip_map(params, &changes, |param, change| param - change);
+        let params =
+            tree::zip_map(params, &changes, |param, change| (param - change).astype(param.dtype()));
         (params, Self { mean, mean_square, mean_weight, mean_square_weight, config: self.config })
     }
 }

@@ -69,7 +69,15 @@ impl Policy {
     }
 
     /// The greedy actions, `i32[...]`, for observations with any leading axes `[...]`.
+    #[track_caller]
     pub fn act(&self, observations: &Array) -> Array {
+        if let Encoding::Flatten(shape) = &self.encoding {
+            let given = observations.shape();
+            assert!(
+                given.ends_with(shape),
+                "act: observations of shape {given:?} do not end in {shape:?}"
+            );
+        }
         type Act = Box<dyn Fn((Policy, Array)) -> Array + Send + Sync>;
         static ACT: LazyLock<Act> = LazyLock::new(|| {
             Box::new(jit(|(policy, observations): (Policy, Array)| {

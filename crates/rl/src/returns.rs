@@ -1,6 +1,6 @@
 //! Estimates of what a step was worth.
 
-use keyfold_array::{Array, scan_reverse, where_};
+use keyfold_array::{Array, device_put, scan_reverse, where_};
 
 /// Steps in time order with a critic's values. Every field is `[T, ...]`.
 #[derive(Clone, Copy, Debug)]
@@ -30,10 +30,18 @@ pub struct ValuedSteps<'a> {
 /// ```
 #[track_caller]
 pub fn gae(steps: ValuedSteps<'_>, gamma: f64, lambda: f64) -> Array {
+    let shapes =
+        [steps.rewards, steps.values, steps.next_values, steps.terminated, steps.truncated]
+            .map(Array::shape);
+    assert!(
+        !shapes[0].is_empty() && shapes == [shapes[0]; 5],
+        "gae: the fields must have one shape, with time first, not {shapes:?}"
+    );
     let td_errors =
         steps.rewards + where_(steps.terminated, 0, gamma * steps.next_values) - steps.values;
     let decays = where_(steps.terminated | steps.truncated, 0, td_errors.full_like(gamma * lambda));
-    let beyond_the_end = Array::zeros_as(&td_errors.shape()[1..], td_errors.dtype());
+    let beyond_the_end =
+        device_put(&Array::zeros_as(&shapes[0][1..], td_errors.dtype()), td_errors.device());
     let (_, advantages) =
         scan_reverse(beyond_the_end, (td_errors, decays), |later, (td_error, decay)| {
             let advantage = td_error + decay * later;

@@ -173,7 +173,7 @@ fn n_step_returns(kwargs: &Value) -> Value {
         truncated,
     };
     (0..steps)
-        .for_each(|step| buffer.add_batch(&tree::map(&rollout, |leaf| leaf.get(step))).unwrap());
+        .for_each(|step| buffer.add_batch(tree::map(&rollout, |leaf| leaf.get(step))).unwrap());
 
     let Sample { batch, discounts, .. } =
         buffer.get(&buffer.handles().collect::<Vec<_>>()).unwrap();

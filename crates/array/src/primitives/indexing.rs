@@ -6,7 +6,6 @@
 use keyfold_backend::{DType, Reduction};
 use keyfold_kernels::{Program, View};
 
-use super::reduce::product_of_others;
 use super::{Backward, Batched, Rules, bind, bind_all};
 use crate::array::Type;
 use crate::{Array, where_};
@@ -140,4 +139,20 @@ impl Rules for Scatter {
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.scatter(self.0, &inputs[0], &inputs[1], &inputs[2])]
     }
+}
+
+/// For each factor, the product of the others in its group, without dividing by a zero. `product`
+/// and `total` give each element the product and the sum of its group.
+fn product_of_others(
+    factors: &Array,
+    product: impl Fn(Array) -> Array,
+    total: impl Fn(Array) -> Array,
+) -> Array {
+    let is_zero = factors.equal(0);
+    let (nonzero, zeros) = (where_(&is_zero, 1, factors), where_(&is_zero, factors, 0));
+    let flags = is_zero.astype(factors.dtype());
+    let other_zeros = total(flags.clone()) - flags;
+    // A lone zero among the others stays a factor, so that second derivatives are right.
+    let lone_zero = where_(other_zeros.equal(1), total(zeros.clone()) - zeros, 0);
+    product(nonzero.clone()) / nonzero * where_(other_zeros.equal(0), 1, lone_zero)
 }

@@ -7,20 +7,9 @@ use super::{Backward, Batched, Rules, bind};
 use crate::array::Type;
 use crate::{Array, keepdims, where_};
 
-/// For each factor, the product of the others in its group, without dividing by a zero. `product`
-/// and `total` give each element the product and the sum of its group.
-pub(super) fn product_of_others(
-    factors: &Array,
-    product: impl Fn(Array) -> Array,
-    total: impl Fn(Array) -> Array,
-) -> Array {
-    let is_zero = factors.equal(0);
-    let (nonzero, zeros) = (where_(&is_zero, 1, factors), where_(&is_zero, factors, 0));
-    let flags = is_zero.astype(factors.dtype());
-    let other_zeros = total(flags.clone()) - flags;
-    // A lone zero among the others stays a factor, so that second derivatives are right.
-    let lone_zero = where_(other_zeros.equal(1), total(zeros.clone()) - zeros, 0);
-    product(nonzero.clone()) / nonzero * where_(other_zeros.equal(0), 1, lone_zero)
+/// For each element, the product of those before it along `axis`.
+fn product_before(x: &Array, axis: usize) -> Array {
+    where_(x.positions(axis).equal(0), 1, x.roll(1, axis)).cumprod(axis)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +41,8 @@ impl Rules for Reduce {
             match self.op {
                 Reduction::Sum => cotangent.broadcast_to(x.shape()),
                 Reduction::Prod => {
-                    cotangent * product_of_others(x, |all| all.prod_axis(keepdims(axis)), total)
+                    cotangent
+                        * (product_before(x, axis) * product_before(&x.flip(axis), axis).flip(axis))
                 }
                 // All that tie for the result share its cotangent.
                 Reduction::Max | Reduction::Min => {

@@ -6,7 +6,7 @@ use keyfold_backend::DType;
 
 use super::{Key, bits_as, draw};
 use crate::operand::{inexact, result_type};
-use crate::{Array, Operand};
+use crate::{Array, Operand, device_put};
 
 /// `f32` from 0 up to but not including 1.
 ///
@@ -54,10 +54,10 @@ pub fn uniform_as(
     })
 }
 
-/// As [`uniform`], in the shape and float type of `like`.
+/// As [`uniform`], in the shape, float type and device of `like`.
 #[track_caller]
 pub fn uniform_like(key: Key, like: &Array) -> Array {
-    uniform_as(key, like.shape(), 0, 1, like.dtype())
+    uniform_as(device_put(&key, like.device()), like.shape(), 0, 1, like.dtype())
 }
 
 /// The bits after the leading one of a float type.
@@ -71,7 +71,7 @@ fn mantissa_bits(dtype: DType) -> u32 {
 }
 
 /// Every multiple of the type's epsilon below 1, with equal chance.
-fn unit(key: Key, shape: &[usize], dtype: DType) -> Array {
+pub(super) fn unit(key: Key, shape: &[usize], dtype: DType) -> Array {
     let (word, integer) = match dtype {
         DType::BF16 => (DType::U8, DType::U8),
         DType::F16 => (DType::U16, DType::U16),
@@ -106,10 +106,10 @@ pub fn normal_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     })
 }
 
-/// As [`normal`], in the shape and float type of `like`.
+/// As [`normal`], in the shape, float type and device of `like`.
 #[track_caller]
 pub fn normal_like(key: Key, like: &Array) -> Array {
-    normal_as(key, like.shape(), like.dtype())
+    normal_as(device_put(&key, like.device()), like.shape(), like.dtype())
 }
 
 /// `mean + deviation * normal`, where both broadcast to `shape`. It has gradients for both.
@@ -172,9 +172,16 @@ pub fn exponential(key: Key, shape: impl AsRef<[usize]>) -> Array {
 /// ```
 #[track_caller]
 pub fn gumbel(key: Key, shape: impl AsRef<[usize]>) -> Array {
-    draw("gumbel", key, shape.as_ref(), [], |key, []| {
-        -(-(uniform(key, shape.as_ref()) + f32::MIN_POSITIVE).log()).log()
-    })
+    draw("gumbel", key, shape.as_ref(), [], |key, []| gumbel_as(key, shape.as_ref(), DType::F32))
+}
+
+pub(super) fn gumbel_as(key: Key, shape: &[usize], dtype: DType) -> Array {
+    let least_normal = match dtype {
+        DType::F16 => keyfold_backend::f16::MIN_POSITIVE.to_f64(),
+        DType::F64 => f64::MIN_POSITIVE,
+        _ => f32::MIN_POSITIVE.into(),
+    };
+    -(-(unit(key, shape, dtype) + least_normal).log()).log()
 }
 
 #[track_caller]

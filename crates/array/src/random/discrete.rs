@@ -3,9 +3,10 @@
 use keyfold_backend::DType;
 use keyfold_kernels::Words;
 
+use super::continuous::{gumbel_as, unit};
 use super::{Key, draw, gumbel, uniform, with_key};
 use crate::axes::{broadcast_shapes, resolve_axis};
-use crate::operand::{check_fits, integer_range};
+use crate::operand::{check_fits, inexact, integer_range, result_type};
 use crate::{Array, Length, Operand, where_};
 
 /// Random `u32`.
@@ -100,9 +101,11 @@ fn integer_bound(bound: Operand, dtype: DType, key: &Key) -> Array {
 /// ```
 #[track_caller]
 pub fn bernoulli(key: Key, shape: impl AsRef<[usize]>, probability: impl Into<Operand>) -> Array {
-    let chance = probability.into().into_array("bernoulli", DType::F32, key.device());
+    let chance = probability.into();
+    let dtype = inexact(result_type(std::slice::from_ref(&chance)));
+    let chance = chance.into_array("bernoulli", dtype, key.device());
     draw("bernoulli", key, shape.as_ref(), [chance], |key, [chance]| {
-        uniform(key, shape.as_ref()).less(chance)
+        unit(key, shape.as_ref(), dtype).less(chance)
     })
 }
 
@@ -137,8 +140,8 @@ pub fn categorical_with(
     );
     let (mut noise_shape, axis) = (shape.to_vec(), axis + shape.len() - batch.len());
     noise_shape.insert(axis, classes);
-    with_key("categorical", key, [logits.clone()], |key, [logits]| {
-        (gumbel(key, noise_shape) + logits).argmax_axis(axis)
+    with_key("categorical", key, [logits.to_float()], |key, [logits]| {
+        (gumbel_as(key, &noise_shape, logits.dtype()) + logits).argmax_axis(axis)
     })
 }
 

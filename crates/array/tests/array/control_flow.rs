@@ -109,6 +109,7 @@ fn a_while_loop_is_fine_beside_a_gradient_that_avoids_it() {
 #[test]
 fn a_product_has_the_right_derivatives_at_zeros() {
     let product = |x: Array| x.prod();
+    assert_eq!(grad(product)(Array::full([2], 1e-30)), Array::full([2], 1e-30));
     assert_gives(grad(product), Array::from([2.0, 0.0, 3.0]), Array::from([0.0, 6.0, 0.0]));
     assert_gives(grad(product), Array::from([0.0, 0.0, 3.0]), Array::zeros([3]));
     assert_gives(

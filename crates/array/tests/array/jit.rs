@@ -88,8 +88,10 @@ fn a_layer_is_two_kernel_calls_and_unread_work_is_dropped() {
 
 #[test]
 fn a_long_sum_keeps_its_accuracy() {
-    let total = jit(|x: Array| x.sum())(Array::full([3_000_000], 0.1)).item::<f32>();
-    assert!((total / 300_000.0 - 1.0).abs() < 1e-5, "{total}");
+    let tenths = Array::full([3_000_000], 0.1);
+    for total in [tenths.sum(), jit(|x: Array| x.sum())(tenths)] {
+        assert!((total.item::<f32>() / 300_000.0 - 1.0).abs() < 1e-5, "{total}");
+    }
 }
 
 #[test]

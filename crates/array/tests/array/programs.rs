@@ -40,7 +40,7 @@ impl Program {
         for &(operation, [a, b, choice]) in &self.instructions {
             // Recent values are likelier, which makes chains.
             let pick = |at: usize| {
-                &values[values.len() - 1 - at % if at % 3 == 0 { values.len() } else { 2 }]
+                &values[values.len() - 1 - at % if at.is_multiple_of(3) { values.len() } else { 2 }]
             };
             let (x, y) = (pick(a), pick(b));
             // Rounding must not flip a branch, so conditions come from the inputs alone.

@@ -96,8 +96,23 @@ impl<'a> Placement<'a> {
             let best = (0..free.len()).filter(|&at| suits(inputs[free[at]]));
             let best = best.max_by_key(|&at| self.dies[inputs[free[at]].0]);
             donors[index] = best.map(|at| free.swap_remove(at));
+            if donors[index].is_none() {
+                self.start_earlier(start);
+            }
         }
         donors
+    }
+
+    /// Lets the results that lead up to an output, each in place of the last, use its new memory.
+    fn start_earlier(&mut self, mut slot: Slot) {
+        while let Some(&(source, _)) =
+            self.usages[self.born[slot.0]].in_place.iter().find(|&&(source, target)| {
+                target == slot && self.homes[source.0].is_none() && self.can_replace(source, slot)
+            })
+        {
+            self.homes[source.0] = self.homes[slot.0].clone();
+            slot = source;
+        }
     }
 
     /// Places all other results in the arena, after the scratch memory, and returns its size.

@@ -74,6 +74,8 @@ pub struct Runner {
     frame: Frame,
     inputs: Vec<Buffer>,
     outputs: Vec<Buffer>,
+    /// Each input that an output has taken over, with that output.
+    taken: Vec<(usize, usize)>,
     input_pointers: Vec<*mut u8>,
     output_pointers: Vec<*mut u8>,
 }
@@ -89,6 +91,7 @@ impl Runner {
             frame: Frame::new(&plan),
             inputs: Vec::with_capacity(plan.inputs.len()),
             outputs: Vec::with_capacity(plan.outputs.len()),
+            taken: Vec::with_capacity(plan.outputs.len()),
             input_pointers: vec![ptr::null_mut(); plan.inputs.len()],
             output_pointers: vec![ptr::null_mut(); plan.outputs.len()],
             plan,
@@ -103,26 +106,29 @@ impl Runner {
 
     /// Runs the plan on the inputs supplied. Only an output with no input to replace is allocated.
     pub fn run(&mut self) -> impl Iterator<Item = Buffer> {
-        let Self { plan, frame, inputs, outputs, input_pointers, output_pointers } = self;
+        let Self { plan, frame, inputs, outputs, taken, input_pointers, output_pointers } = self;
         assert_eq!(inputs.len(), plan.inputs.len());
-        for ((input, extent), pointer) in inputs.iter().zip(&plan.inputs).zip(&mut *input_pointers)
-        {
+        for (input, extent) in inputs.iter().zip(&plan.inputs) {
             assert!(input.dtype() == extent.dtype && input.len() == extent.len);
-            *pointer = input.bytes().as_ptr().cast_mut();
         }
         outputs.clear();
+        taken.clear();
         for (index, (extent, &donor)) in plan.outputs.iter().zip(&plan.donors).enumerate() {
             let donor = donor.filter(|&donor| inputs[donor].is_unique());
-            // `outputs` has room for all, so a buffer that is stored inline stays where it lands.
+            taken.extend(donor.map(|donor| (donor, index)));
             outputs.push(match donor {
                 Some(donor) => std::mem::replace(&mut inputs[donor], Buffer::zeros(DType::U8, 0)),
                 None => Buffer::zeros(extent.dtype, extent.len),
             });
-            output_pointers[index] = outputs[index].bytes_mut().as_mut_ptr();
-            if let Some(donor) = donor {
-                input_pointers[donor] = output_pointers[index];
-            }
         }
+        // A small buffer lies inside its vector, so pointers are taken once nothing moves any more.
+        for (pointer, input) in input_pointers.iter_mut().zip(&*inputs) {
+            *pointer = input.bytes().as_ptr().cast_mut();
+        }
+        for (pointer, output) in output_pointers.iter_mut().zip(&mut *outputs) {
+            *pointer = output.bytes_mut().as_mut_ptr();
+        }
+        taken.iter().for_each(|&(input, output)| input_pointers[input] = output_pointers[output]);
         let locate = |port| match port {
             Port::Input(index) => input_pointers[index],
             Port::Output(index) => output_pointers[index],

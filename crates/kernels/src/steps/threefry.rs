@@ -2,9 +2,11 @@
 
 use std::slice;
 
+use fearless_simd::prelude::*;
 use keyfold_backend::DType;
 
 use crate::plan::{Address, Context, Kernel};
+use crate::simd::with_token;
 use crate::{Program, View};
 
 /// What to keep of each block.
@@ -16,25 +18,39 @@ pub enum Words {
     Mixed,
 }
 
+/// Runs the rounds on `N` blocks side by side, since each is one long chain of operations. The
+/// words may be vectors, so the caller says how to add two and how to make one.
+macro_rules! rounds {
+    ($key:expr, $blocks:expr, $groups:expr, $add:expr, $repeat:expr) => {
+        let mut schedule = [$key[0], $key[1], $key[0] ^ $key[1] ^ 0x1BD1_1BDA];
+        for group in 0u32..$groups + 1 {
+            if group % 2 == 1 {
+                rounds!(@ $blocks, $add, 13 15 26 6);
+            } else if group > 0 {
+                rounds!(@ $blocks, $add, 17 29 16 24);
+            }
+            for [a, b] in &mut $blocks {
+                *a = $add(*a, $repeat(schedule[0]));
+                *b = $add(*b, $repeat(schedule[1].wrapping_add(group)));
+            }
+            schedule = [schedule[1], schedule[2], schedule[0]];
+        }
+    };
+    (@ $blocks:expr, $add:expr, $($by:literal)*) => {
+        $(for [a, b] in &mut $blocks {
+            *a = $add(*a, *b);
+            *b = (*b << $by | *b >> (32 - $by)) ^ *a;
+        })*
+    };
+}
+
 /// The block of `key` at `counter`, whose high word comes first.
 #[inline(always)]
+#[allow(clippy::manual_rotate, reason = "vectors share the code, and have no `rotate_left`")]
 pub fn threefry(key: [u32; 2], counter: u64) -> [u32; 2] {
-    let schedule = [key[0], key[1], key[0] ^ key[1] ^ 0x1BD1_1BDA];
-    let mut x =
-        [((counter >> 32) as u32).wrapping_add(key[0]), (counter as u32).wrapping_add(key[1])];
-    // Written out, so that a loop over counters has a straight body to vectorise.
-    macro_rules! groups {
-        ($($group:literal: $($rotation:literal)*;)*) => {$(
-            $(
-                x[0] = x[0].wrapping_add(x[1]);
-                x[1] = x[1].rotate_left($rotation) ^ x[0];
-            )*
-            x[0] = x[0].wrapping_add(schedule[$group % 3]);
-            x[1] = x[1].wrapping_add(schedule[($group + 1) % 3]).wrapping_add($group);
-        )*};
-    }
-    groups!(1: 13 15 26 6; 2: 17 29 16 24; 3: 13 15 26 6; 4: 17 29 16 24; 5: 13 15 26 6;);
-    x
+    let mut blocks = [[(counter >> 32) as u32, counter as u32]];
+    rounds!(key, blocks, 5, u32::wrapping_add, std::convert::identity);
+    blocks[0]
 }
 
 impl Program {
@@ -65,50 +81,72 @@ struct Threefry {
 impl Kernel for Threefry {
     unsafe fn run(&self, context: &mut Context) {
         let [keys, starts, blocks] = self.addresses.map(|at| context.pointers.at::<u32>(at));
+        let len = self.count * if self.words == Words::Both { 2 } else { 1 };
         for index in 0..self.keys {
-            // SAFETY: there are `self.keys` keys and starts, and `count` blocks for each, in a
-            // slot that nothing else uses during this step.
-            unsafe {
-                let (key, start) = (*keys.cast::<[u32; 2]>().add(index), *starts.add(index));
-                let first = index * self.count;
-                match self.words {
-                    Words::Both => {
-                        let blocks = blocks.cast::<[u32; 2]>().add(first);
-                        let blocks = slice::from_raw_parts_mut(blocks, self.count);
-                        context.level.vectorize(
-                            #[inline(always)]
-                            || fill(key, start, blocks, |block| block),
-                        );
-                    }
-                    Words::Mixed => {
-                        let blocks = slice::from_raw_parts_mut(blocks.add(first), self.count);
-                        context.level.vectorize(
-                            #[inline(always)]
-                            || fill(key, start, blocks, |[a, b]| a ^ b),
-                        );
-                    }
-                }
-            }
+            // SAFETY: there are `self.keys` keys and starts, and `len` words for each, in a slot
+            // that nothing else uses during this step.
+            let (key, start, out) = unsafe {
+                (
+                    *keys.cast::<[u32; 2]>().add(index),
+                    *starts.add(index),
+                    slice::from_raw_parts_mut(blocks.add(index * len), len),
+                )
+            };
+            with_token!(context.level, simd => fill(simd, key, start, self.words, out));
         }
     }
 }
 
+#[inline(never)]
+fn fill<S: Simd>(simd: S, key: [u32; 2], mut counter: u32, words: Words, out: &mut [u32]) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let rest = fill_vectors::<S, 4>(simd, key, &mut counter, words, out);
+            let rest = fill_vectors::<S, 1>(simd, key, &mut counter, words, rest);
+            for block in rest.chunks_mut(if words == Words::Both { 2 } else { 1 }) {
+                match (threefry(key, counter.into()), block) {
+                    ([a, b], [mixed]) => *mixed = a ^ b,
+                    (pair, both) => both.copy_from_slice(&pair),
+                }
+                counter = counter.wrapping_add(1);
+            }
+        },
+    );
+}
+
+/// Fills `out` by `N` vectors of blocks at a time, and returns what is left of it.
 #[inline(always)]
-fn fill<T>(key: [u32; 2], start: u32, blocks: &mut [T], keep: impl Fn([u32; 2]) -> T) {
-    let counter = |index: usize| u64::from(start.wrapping_add(index as u32));
-    // A block is one long chain of dependent operations, so four vectors go through side by side.
-    let quarter = blocks.len() / 64 * 16;
-    let (first, rest) = blocks.split_at_mut(quarter);
-    let (second, rest) = rest.split_at_mut(quarter);
-    let (third, rest) = rest.split_at_mut(quarter);
-    let (fourth, rest) = rest.split_at_mut(quarter);
-    for index in 0..quarter {
-        first[index] = keep(threefry(key, counter(index)));
-        second[index] = keep(threefry(key, counter(index + quarter)));
-        third[index] = keep(threefry(key, counter(index + 2 * quarter)));
-        fourth[index] = keep(threefry(key, counter(index + 3 * quarter)));
+fn fill_vectors<'a, S: Simd, const N: usize>(
+    simd: S,
+    key: [u32; 2],
+    counter: &mut u32,
+    words: Words,
+    out: &'a mut [u32],
+) -> &'a mut [u32] {
+    let (lanes, repeat) = (S::u32s::LEN, |word: u32| S::u32s::splat(simd, word));
+    let (each, offsets) = (
+        if words == Words::Both { 2 * lanes } else { lanes },
+        S::u32s::from_fn(simd, |lane| lane as u32),
+    );
+    let mut chunks = out.chunks_exact_mut(N * each);
+    for chunk in &mut chunks {
+        let mut blocks = [[repeat(0); 2]; N];
+        for [_, low] in &mut blocks {
+            (*low, *counter) = (offsets + *counter, counter.wrapping_add(lanes as u32));
+        }
+        // Unrolled, the optimiser would finish one vector before starting on the next.
+        rounds!(key, blocks, std::hint::black_box(5), std::ops::Add::add, repeat);
+        for (at, [a, b]) in blocks.into_iter().enumerate() {
+            let out = &mut chunk[at * each..][..each];
+            if words == Words::Mixed {
+                (a ^ b).store_slice(out);
+            } else {
+                let (first, second) = a.interleave(b);
+                first.store_slice(&mut out[..lanes]);
+                second.store_slice(&mut out[lanes..]);
+            }
+        }
     }
-    for (index, target) in rest.iter_mut().enumerate() {
-        *target = keep(threefry(key, counter(index + 4 * quarter)));
-    }
+    chunks.into_remainder()
 }

@@ -39,8 +39,8 @@ impl Node {
     }
 
     /// Applies `path.to.key=value`, where the value is YAML and a number in the path is a position
-    /// in a list.
-    pub fn set(&mut self, assignment: &str) -> Result<(), ConfigError> {
+    /// in a list. A list or section on the way that was left out starts as in `defaults`.
+    pub fn set(&mut self, assignment: &str, defaults: &Self) -> Result<(), ConfigError> {
         let place = format!("--set {assignment}");
         let error = |problem: String| ConfigError { place: place.clone(), problem };
         let Some((path, yaml)) = assignment.split_once('=') else {
@@ -49,11 +49,17 @@ impl Node {
         if path.split('.').count() > MOST_DEPTH {
             return Err(error(format!("a key has at most {MOST_DEPTH} parts")));
         }
-        let mut node = self;
+        let (mut node, mut default) = (self, Some(defaults));
         for part in path.split('.').map(str::trim) {
-            if !matches!(node.value, Value::Map(_) | Value::List(_)) {
-                *node = Self { value: Value::Map(Vec::new()), place: place.clone() };
+            let is_container = |node: &Self| matches!(node.value, Value::Map(_) | Value::List(_));
+            if !is_container(node) {
+                let inherited = default
+                    .filter(|default| matches!(node.value, Value::Null) && is_container(default));
+                let value =
+                    inherited.map_or(Value::Map(Vec::new()), |default| default.value.clone());
+                *node = Self { value, place: place.clone() };
             }
+            default = default.and_then(|default| default.child(part));
             node = match &mut node.value {
                 Value::List(items) => {
                     let count = items.len();
@@ -82,14 +88,17 @@ impl Node {
     /// Where the value at `path` was given, or else the nearest section around it.
     pub fn place_of(&self, path: &str) -> &str {
         let (part, rest) = path.split_once('.').unwrap_or((path, ""));
-        let child = match &self.value {
+        self.child(part).map_or(&self.place, |child| child.place_of(rest))
+    }
+
+    pub fn child(&self, part: &str) -> Option<&Self> {
+        match &self.value {
             Value::Map(entries) => {
                 entries.iter().find(|(key, _)| key == part).map(|(_, node)| node)
             }
             Value::List(items) => part.parse().ok().and_then(|at: usize| items.get(at)),
             _ => None,
-        };
-        child.map_or(&self.place, |child| child.place_of(rest))
+        }
     }
 }
 

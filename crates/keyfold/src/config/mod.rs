@@ -11,7 +11,7 @@ use keyfold_rl::nn::NetworkConfig;
 use keyfold_rl::{Budget, Ppo, PpoConfig, SettingError, Task, TrainError, Trainer};
 use serde::{Deserialize, Serialize};
 
-use self::document::Node;
+use self::document::{Node, Value};
 use self::reader::suggestion;
 
 /// The configs that are built into the binary.
@@ -198,7 +198,10 @@ impl Config {
 
     fn read(name: &str, yaml: impl Read, overrides: &[&str]) -> Result<Self, ConfigError> {
         let mut document = Node::read(name, yaml)?;
-        overrides.iter().try_for_each(|assignment| document.set(assignment))?;
+        if !overrides.is_empty() {
+            let defaults = defaults();
+            overrides.iter().try_for_each(|assignment| document.set(assignment, &defaults))?;
+        }
         let config: Self = reader::read(&document)?;
         match config.check() {
             Ok(()) => Ok(config),
@@ -221,12 +224,10 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), TrainError> {
         SettingError::check("eval.episodes", self.eval.episodes, 1..=1_000_000)?;
         let NormalizeConfig { observations, rewards } = self.normalize;
-        for (key, _) in [("observations", observations), ("rewards", rewards)]
-            .iter()
-            .filter(|(_, is_on)| *is_on)
-        {
+        if observations || rewards {
+            let key = if observations { "normalize.observations" } else { "normalize.rewards" };
             let problem = "is true, but this version has no normalisers; set it to false";
-            Err(SettingError::new(format!("normalize.{key}"), problem))?;
+            return Err(SettingError::new(key, problem).into());
         }
         Trainer::check(&self.factory(), self.budget(), |task| self.algorithm(task))
     }
@@ -253,13 +254,24 @@ impl Config {
     }
 }
 
+/// Every key that has a default, with it.
+fn defaults() -> Node {
+    let read = |yaml: &str| Node::read("the defaults", yaml.as_bytes()).expect("the text is YAML");
+    let least: Config =
+        reader::read(&read("{ env: CartPole-v1, algorithm: ppo }")).expect("the keys are known");
+    let mut all = read(&least.to_yaml());
+    if let Value::Map(entries) = &mut all.value {
+        entries.retain(|(key, _)| key != "env" && key != "algorithm");
+    }
+    all
+}
+
 /// Where a key that has slipped out of its section, or into one, belongs.
 fn home_of(key: &str) -> Option<String> {
-    let least = serde_json::json!({ "env": EnvName::CartPole, "algorithm": AlgorithmName::Ppo });
-    let all = serde_json::to_value(serde_json::from_value::<Config>(least).ok()?).ok()?;
-    if all.get(key).is_some() {
-        return Some("at the top level".into());
-    }
-    let sections = all.as_object()?.iter().filter(|(_, section)| section.get(key).is_some());
-    sections.map(|(name, _)| format!("under `{name}`")).reduce(|all, one| format!("{all} or {one}"))
+    let Value::Map(entries) = defaults().value else { return None };
+    let home = |(name, section): &(String, Node)| match section.child(key) {
+        _ if name == key => Some("at the top level".to_owned()),
+        child => child.map(|_| format!("under `{name}`")),
+    };
+    entries.iter().filter_map(home).reduce(|all, one| format!("{all} or {one}"))
 }

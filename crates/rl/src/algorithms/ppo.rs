@@ -84,7 +84,8 @@ impl PpoConfig {
     fn check(&self, num_envs: usize) -> Result<(), SettingError> {
         self.learning_rate.check("ppo.learning_rate", 0.0..=f64::MAX)?;
         SettingError::check("ppo.rollout_steps", self.rollout_steps, 1..=(1 << 24) / num_envs)?;
-        SettingError::check("ppo.epochs", self.epochs, 1..=1000)?;
+        SettingError::check("ppo.minibatches", self.minibatches, 0..=1 << 20)?;
+        SettingError::check("ppo.epochs", self.epochs, 1..=(1 << 20) / self.minibatches.max(1))?;
         SettingError::check("ppo.gamma", self.gamma, 0.0..=1.0)?;
         SettingError::check("ppo.gae_lambda", self.gae_lambda, 0.0..=1.0)?;
         SettingError::check_positive("ppo.clip", self.clip)?;

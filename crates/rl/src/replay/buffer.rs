@@ -3,6 +3,7 @@
 use std::fmt;
 
 use keyfold_array::{Array, Tree, tree};
+use keyfold_kernels::raise;
 
 use super::config::Exponents;
 use super::layout::{Layout, mismatch};
@@ -104,7 +105,7 @@ impl<R: Tree> ReplayBuffer<R> {
         let (total, mut done) = (self.storage.layout.count(&records), 0);
         self.check(&records, Some(total))?;
         // Each field passes over the same rows, so they go in groups that stay in the cache.
-        let group = (8192 / self.storage.layout.row_bytes).max(1);
+        let group = (2048 / self.storage.layout.row_bytes).max(1);
         while done < total {
             let count =
                 group.min(total - done).min(self.storage.ring_len - self.storage.rings[0].cursor);
@@ -154,12 +155,14 @@ impl<R: Tree> ReplayBuffer<R> {
     }
 
     /// Sets the priority of each handle's window, usually to the magnitude of its TD error. A
-    /// handle that names nothing any more is skipped, and a window of priority 0 is never drawn.
+    /// handle that names nothing any more is skipped, and a window of priority 0 is never drawn
+    /// unless `alpha` is 0.
     pub fn update_priorities(
         &mut self,
         handles: &[Handle],
         priorities: &[f32],
     ) -> Result<(), ReplayError> {
+        const GROUP: usize = 64;
         let alpha = self.exponents()?.alpha as f32;
         if handles.len() != priorities.len() {
             return mismatch(format!(
@@ -173,11 +176,17 @@ impl<R: Tree> ReplayBuffer<R> {
         {
             return Err(ReplayError::Priority { position, value: priorities[position] });
         }
-        for (&handle, &priority) in handles.iter().zip(priorities) {
-            if let (Some(place), Some(tree)) = (self.place_of(handle), &mut self.tree) {
-                let mass = libm::powf(priority, alpha);
-                tree.set(place.slot, Some(mass));
-                self.top_mass = self.top_mass.max(mass);
+        for (handles, priorities) in handles.chunks(GROUP).zip(priorities.chunks(GROUP)) {
+            let (mut slots, mut masses, mut count) = ([0; GROUP], [0.0; GROUP], 0);
+            for (&handle, &priority) in handles.iter().zip(priorities) {
+                if let Some(place) = self.place_of(handle) {
+                    (slots[count], masses[count], count) = (place.slot, priority, count + 1);
+                }
+            }
+            raise(&mut masses[..count], alpha);
+            self.top_mass = masses.into_iter().fold(self.top_mass, f32::max);
+            if let Some(tree) = &mut self.tree {
+                tree.set_all(&slots[..count], &masses[..count]);
             }
         }
         Ok(())

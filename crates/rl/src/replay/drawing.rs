@@ -2,13 +2,13 @@
 
 use std::collections::{BinaryHeap, HashSet};
 
-use keyfold_array::Key;
 use keyfold_array::random::KeyRng;
 use keyfold_array::random::rand_core::Rng;
 
 use super::storage::Place;
 use super::sum_tree::SumTree;
 use super::{Handle, ReplayBuffer, ReplayError};
+use crate::SettingError;
 
 /// What [`ReplayBuffer::sample_into`] says about a batch besides its records, and the room that it
 /// works in. Keep one, and every sample after the first allocates nothing.
@@ -67,6 +67,7 @@ impl<R> ReplayBuffer<R> {
     }
 
     pub(super) fn check_supply(&self, batch_size: usize) -> Result<(), ReplayError> {
+        SettingError::check("batch_size", batch_size, 0..=1 << 24)?;
         let available = self.tree.as_ref().map_or_else(|| self.len(), SumTree::positive);
         match if self.config.distinct { batch_size.max(1) } else { 1 } {
             needed if needed > available => {
@@ -77,9 +78,9 @@ impl<R> ReplayBuffer<R> {
     }
 
     /// Fills `draws.firsts`. The supply has been checked.
-    pub(super) fn draw(&self, key: Key, draws: &mut Draws) {
+    pub(super) fn draw(&self, mut rng: KeyRng, draws: &mut Draws) {
         let Draws { batch_size, firsts, searches, seen, earliest, .. } = draws;
-        let (count, distinct, mut rng) = (*batch_size, self.config.distinct, key.into_rng());
+        let (count, distinct) = (*batch_size, self.config.distinct);
         firsts.clear();
         seen.clear();
         if distinct {

@@ -167,13 +167,17 @@ impl Layout {
         batch: Option<usize>,
     ) -> Result<(), ReplayError> {
         let (mut seen, mut problem) = (0, None);
-        fields.visit(|data| {
-            if let Some(column) = self.columns.get(seen).filter(|column| !column.takes(data, batch))
-            {
-                problem.get_or_insert_with(|| column.refusal(data, batch));
-            }
-            seen += 1;
-        });
+        fields.visit(
+            #[inline(always)]
+            |data| {
+                if let Some(column) =
+                    self.columns.get(seen).filter(|column| !column.takes(data, batch))
+                {
+                    problem.get_or_insert_with(|| column.refusal(data, batch));
+                }
+                seen += 1;
+            },
+        );
         self.verdict(seen, problem)
     }
 

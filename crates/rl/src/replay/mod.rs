@@ -27,7 +27,7 @@ mod storage;
 mod sum_tree;
 mod transition;
 
-use keyfold_array::{Array, Key, Tree, random, tree};
+use keyfold_array::{Array, Key, Tree, device_put, random, tree};
 
 pub use self::buffer::{Handle, ReplayBuffer};
 pub use self::config::{ReplayConfig, WeightScale};
@@ -65,6 +65,6 @@ pub fn sample_experience<T: Tree>(key: Key, buffer: &T, batch_size: usize) -> (T
         )
     };
     let [key, subkey] = key.split();
-    let indices = random::randint(subkey, [batch_size], 0, rows);
+    let indices = device_put(&random::randint(subkey, [batch_size], 0, rows), leaves[0].device());
     (tree::map(buffer, |leaf| leaf.get(&indices)), key)
 }

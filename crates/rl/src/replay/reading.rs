@@ -1,12 +1,12 @@
 //! From chosen windows to a batch.
 
 use keyfold_array::{Array, Key, Tree, tree};
-use keyfold_kernels::prefetch;
+use keyfold_kernels::{prefetch, raise};
 
 use super::config::NStep;
 use super::fields::sealed::{Room, Targets};
 use super::layout::{Column, mismatch};
-use super::storage::{Place, copy};
+use super::storage::{Place, with_copy};
 use super::{Draws, FieldsMut, Handle, ReplayBuffer, ReplayError};
 
 /// A batch of `B` windows. Each array converts to Burn's `TensorData`, so
@@ -27,9 +27,11 @@ pub struct Sample<R> {
 
 impl<R: Tree> ReplayBuffer<R> {
     /// Draws `batch_size` windows. The same buffer and key give the same batch.
+    #[track_caller]
     pub fn sample(&self, key: Key, batch_size: usize) -> Result<Sample<R>, ReplayError> {
         self.check_supply(batch_size)?;
-        self.read_arrays(batch_size, |draws| self.draw(key, draws))
+        let rng = key.into_rng();
+        self.read_arrays(batch_size, |draws| self.draw(rng, draws))
     }
 
     /// As [`Self::sample`], into the caller's memory. Each target has exactly the batch's size.
@@ -43,6 +45,7 @@ impl<R: Tree> ReplayBuffer<R> {
     /// assert_eq!((points, labels), ([1.0, 2.0, 1.0, 2.0], [7, 7]));
     /// # Ok::<(), ReplayError>(())
     /// ```
+    #[track_caller]
     pub fn sample_into(
         &self,
         key: Key,
@@ -51,7 +54,7 @@ impl<R: Tree> ReplayBuffer<R> {
     ) -> Result<(), ReplayError> {
         self.check_supply(draws.batch_size())?;
         self.storage.layout.check_room(&mut targets, self.rows_in(draws.batch_size()))?;
-        self.draw(key, draws);
+        self.draw(key.into_rng(), draws);
         self.read(&mut targets, draws);
         Ok(())
     }
@@ -120,7 +123,9 @@ impl<R: Tree> ReplayBuffer<R> {
         targets.visit(|room| {
             let column = columns.next().expect("the targets were checked");
             match room {
-                Room::Bytes(_, bytes) => self.read_column(column, draws, bytes, copy),
+                Room::Bytes(_, bytes) => {
+                    with_copy!(column.bytes, copy => self.read_column(column, draws, bytes, copy))
+                }
                 Room::Bools(flags) => self.read_column(column, draws, flags, |to, from| {
                     to.iter_mut().zip(from).for_each(|(flag, &byte)| *flag = byte != 0);
                 }),
@@ -204,9 +209,8 @@ impl<R: Tree> ReplayBuffer<R> {
         let in_batch =
             || weights.iter().copied().filter(|&mass| mass > 0.0).fold(f32::INFINITY, f32::min);
         let least = tree.minimum().unwrap_or_else(in_batch);
-        weights.iter_mut().for_each(|mass| {
-            *mass = libm::powf((least / mass.abs()).min(1.0), exponents.beta as f32)
-        });
+        weights.iter_mut().for_each(|mass| *mass = (least / mass.abs()).min(1.0));
+        raise(weights, exponents.beta as f32);
     }
 }
 

@@ -1,5 +1,7 @@
 //! The steps themselves, in one ring for each environment.
 
+use keyfold_kernels::{prefer_huge_pages, prefetch};
+
 use super::Fields;
 use super::layout::{Column, Layout};
 
@@ -32,6 +34,13 @@ pub(super) struct Successors {
     pub bytes: Vec<u8>,
 }
 
+/// Zeros for random access, or `None` if the memory is not to be had. It is touched only as it fills.
+pub(super) fn table<T: bytemuck::Zeroable>(len: usize) -> Option<Vec<T>> {
+    let mut values = bytemuck::try_zeroed_vec(len).ok()?;
+    prefer_huge_pages(&mut values);
+    Some(values)
+}
+
 #[derive(Clone)]
 pub(super) struct Storage {
     pub layout: Layout,
@@ -41,15 +50,10 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// `None` if the memory is not to be had. It is touched only as it fills.
+    /// `None` if the memory is not to be had.
     pub fn new(layout: Layout, rings: usize, ring_len: usize) -> Option<Self> {
         let bytes = ring_len.checked_mul(rings)?.checked_mul(layout.row_bytes)?;
-        Some(Self {
-            layout,
-            ring_len,
-            rows: bytemuck::try_zeroed_vec(bytes).ok()?,
-            rings: vec![Ring::default(); rings],
-        })
+        Some(Self { layout, ring_len, rows: table(bytes)?, rings: vec![Ring::default(); rings] })
     }
 
     pub fn stored(&self, ring: usize) -> usize {
@@ -99,7 +103,7 @@ impl Storage {
         self.has_flag(place, self.layout.terminated) || self.has_flag(place, self.layout.truncated)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, column: &Column, place: Place) -> &[u8] {
         let Some(observation) = column.shared_with else {
             return &self.row(place)[column.offset..][..column.bytes];
@@ -117,8 +121,15 @@ impl Storage {
     pub fn append<R>(&mut self, ring: usize, fields: &impl Fields<R>, first: usize, count: usize) {
         let Self { layout, ring_len, rows, rings } = self;
         let state = &mut rings[ring];
-        let rows = &mut rows[(ring * *ring_len + state.cursor) * layout.row_bytes..]
-            [..count * layout.row_bytes];
+        let start = (ring * *ring_len + state.cursor) * layout.row_bytes;
+        let (rows, ahead) = rows[start..].split_at_mut(count * layout.row_bytes);
+        // The memory that comes next is on its way while this is written.
+        ahead
+            .get(1024..)
+            .unwrap_or_default()
+            .chunks(256)
+            .take(rows.len().div_ceil(256).min(8))
+            .for_each(prefetch);
         layout.write(fields, false, first, rows, layout.row_bytes);
         if layout.successor_bytes > 0 {
             let successor = state.successors.advance(layout, rows, state.written, *ring_len);
@@ -141,20 +152,25 @@ impl Layout {
         stride: usize,
     ) {
         let mut columns = self.columns.iter();
-        fields.visit(|data| {
-            let Some(column) =
-                columns.next().filter(|column| column.shared_with.is_some() == shared)
-            else {
-                return;
-            };
-            let narrowed = if data.dtype == column.dtype { None } else { column.narrowed(data) };
-            let values = narrowed.as_ref().map_or(data.bytes, |word| word);
-            let (mut from, mut to) = (first * column.bytes, column.offset);
-            while to < records.len() {
-                copy(&mut records[to..to + column.bytes], &values[from..from + column.bytes]);
-                (from, to) = (from + column.bytes, to + stride);
-            }
-        });
+        fields.visit(
+            #[inline(always)]
+            |data| {
+                let Some(column) =
+                    columns.next().filter(|column| column.shared_with.is_some() == shared)
+                else {
+                    return;
+                };
+                if data.dtype != column.dtype {
+                    return records[column.offset..][..4]
+                        .copy_from_slice(&column.narrowed(data).unwrap_or_default());
+                }
+                let (bytes, mut from, mut to) = (column.bytes, first * column.bytes, column.offset);
+                with_copy!(bytes, copy => while to < records.len() {
+                    copy(&mut records[to..to + bytes], &data.bytes[from..from + bytes]);
+                    (from, to) = (from + bytes, to + stride);
+                });
+            },
+        );
     }
 }
 
@@ -185,24 +201,32 @@ impl Successors {
     }
 }
 
-/// `copy_from_slice`, without the call to `memcpy` that would cost a short field more than its bytes.
+/// Evaluates an expression with a function that copies slices of `len` bytes. A call to `memcpy`
+/// would cost a short field more than its bytes do.
+macro_rules! with_copy {
+    ($len:expr, $copy:ident => $body:expr) => {
+        with_copy!(@ $len, $copy, $body, 1..=2 1 1, 4..=8 4 4, 9..=16 8 8, 17..=32 16 16, 33..=64 32 32, 65..=80 64 16)
+    };
+    (@ $len:expr, $copy:ident, $body:expr, $($lengths:literal ..= $most:literal $head:literal $tail:literal),*) => {
+        match $len {
+            $($lengths..=$most => {
+                let $copy = $crate::replay::storage::copy_ends::<$head, $tail>;
+                $body
+            })*
+            _ => {
+                let $copy = <[u8]>::copy_from_slice;
+                $body
+            }
+        }
+    };
+}
+
+pub(super) use with_copy;
+
+/// Copies both ends, which between them cover the slice.
 #[inline(always)]
-pub(super) fn copy(to: &mut [u8], from: &[u8]) {
-    /// Both ends, which overlap and so cover any length from `N` to `2 N`.
-    #[inline(always)]
-    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..][..N].copy_from_slice(&from[last..]);
-    }
-    let to = &mut to[..from.len()];
-    match from.len() {
-        1 => to[0] = from[0],
-        4..=8 => ends::<4>(to, from),
-        9..=16 => ends::<8>(to, from),
-        17..=32 => ends::<16>(to, from),
-        33..=64 => ends::<32>(to, from),
-        65..=128 => ends::<64>(to, from),
-        _ => to.copy_from_slice(from),
-    }
+pub(super) fn copy_ends<const HEAD: usize, const TAIL: usize>(to: &mut [u8], from: &[u8]) {
+    let last = from.len() - TAIL;
+    to[..HEAD].copy_from_slice(&from[..HEAD]);
+    to[last..from.len()].copy_from_slice(&from[last..]);
 }

@@ -5,6 +5,8 @@
 
 use keyfold_kernels::prefetch;
 
+use super::storage::table;
+
 const LEAVES: usize = 16;
 const CHILDREN: usize = 8;
 
@@ -32,12 +34,33 @@ impl Levels {
         Self(levels)
     }
 
-    #[inline]
-    fn set(&mut self, mut node: usize, mut value: f64, combine: impl Fn(f64, f64) -> f64) {
-        for level in &mut self.0 {
-            level[node] = value;
-            node /= CHILDREN;
-            value = pairwise(level.as_chunks::<CHILDREN>().0[node], &combine);
+    /// Recomputes the ancestors of `slots`, a level at a time so that none waits for another.
+    #[inline(always)]
+    fn refresh(
+        &mut self,
+        masses: &[f32],
+        slots: &[usize],
+        value: impl Fn(f32) -> f64,
+        combine: impl Fn(f64, f64) -> f64,
+    ) {
+        for parent in slots.iter().map(|slot| slot / LEAVES) {
+            let (family, mut pairs) = (&masses.as_chunks::<LEAVES>().0[parent], [0.0; CHILDREN]);
+            for (at, pair) in pairs.iter_mut().enumerate() {
+                *pair = combine(value(family[at]), value(family[at + CHILDREN]));
+            }
+            self.0[0][parent] = pairwise(&pairs, &combine);
+        }
+        for height in 1..self.0.len() {
+            let [below, level] = &mut self.0[height - 1..=height] else { unreachable!() };
+            let (families, shift) = (
+                below.as_chunks::<CHILDREN>().0,
+                LEAVES.ilog2() + CHILDREN.ilog2() * height as u32,
+            );
+            let mut recompute = |node: usize| level[node] = pairwise(&families[node], &combine);
+            match families.len() <= slots.len() {
+                true => (0..families.len()).for_each(recompute),
+                false => slots.iter().for_each(|slot| recompute(slot >> shift)),
+            }
         }
     }
 
@@ -47,18 +70,15 @@ impl Levels {
 }
 
 #[inline(always)]
-fn pairwise(x: [f64; CHILDREN], combine: impl Fn(f64, f64) -> f64) -> f64 {
-    let half = [0, 1, 2, 3].map(|at| combine(x[at], x[at + 4]));
-    combine(combine(half[0], half[2]), combine(half[1], half[3]))
+fn pairwise(x: &[f64; CHILDREN], combine: impl Fn(f64, f64) -> f64) -> f64 {
+    let half = |at: usize| combine(combine(x[at], x[at + 4]), combine(x[at + 2], x[at + 6]));
+    combine(half(0), half(1))
 }
 
 impl SumTree {
     /// `None` if the memory is not to be had.
     pub fn new(slots: usize, tracks_minimum: bool) -> Option<Self> {
-        let (masses, parents) = (
-            bytemuck::try_zeroed_vec(slots.next_multiple_of(LEAVES)).ok()?,
-            slots.div_ceil(LEAVES),
-        );
+        let (masses, parents) = (table(slots.next_multiple_of(LEAVES))?, slots.div_ceil(LEAVES));
         let minima = tracks_minimum.then(|| Levels::new(parents, f64::INFINITY));
         Some(Self { masses, sums: Levels::new(parents, 0.0), minima, positive: 0 })
     }
@@ -87,19 +107,35 @@ impl SumTree {
     /// Gives `slot` a mass, or with `None`, closes it.
     #[inline]
     pub fn set(&mut self, slot: usize, mass: Option<f32>) {
+        if self.replace(slot, mass) {
+            self.refresh(&[slot]);
+        }
+    }
+
+    /// Gives each of `slots` its mass, in order.
+    pub fn set_all(&mut self, slots: &[usize], masses: &[f32]) {
+        slots.iter().zip(masses).for_each(|(&slot, &mass)| _ = self.replace(slot, Some(mass)));
+        self.refresh(slots);
+    }
+
+    /// Returns whether the sums are now out of date.
+    #[inline]
+    fn replace(&mut self, slot: usize, mass: Option<f32>) -> bool {
         let mass = mass.map_or(0.0, |mass| if mass > 0.0 { mass } else { -0.0 });
         let old = std::mem::replace(&mut self.masses[slot], mass);
-        if old == mass {
-            return;
-        }
         self.positive = self.positive + usize::from(mass > 0.0) - usize::from(old > 0.0);
-        let family = self.masses.as_chunks::<LEAVES>().0[slot / LEAVES];
-        let pairs =
-            std::array::from_fn(|at| f64::from(family[at]) + f64::from(family[at + CHILDREN]));
-        self.sums.set(slot / LEAVES, pairwise(pairs, |a, b| a + b), |a, b| a + b);
+        old != mass
+    }
+
+    fn refresh(&mut self, slots: &[usize]) {
+        self.sums.refresh(&self.masses, slots, f64::from, |a, b| a + b);
         if let Some(minima) = &mut self.minima {
-            let least = family.into_iter().filter(|&mass| mass > 0.0).fold(f32::INFINITY, f32::min);
-            minima.set(slot / LEAVES, least.into(), f64::min);
+            minima.refresh(
+                &self.masses,
+                slots,
+                |mass| if mass > 0.0 { mass.into() } else { f64::INFINITY },
+                f64::min,
+            );
         }
     }
 
@@ -109,7 +145,7 @@ impl SumTree {
         searches.iter_mut().for_each(|search| search.0 = 0);
         for (height, level) in self.sums.0.iter().enumerate().rev().skip(1) {
             for search in &mut *searches {
-                descend(level.as_chunks::<CHILDREN>().0[search.0], search);
+                descend(&level.as_chunks::<CHILDREN>().0[search.0], search);
                 match height {
                     0 => prefetch(&self.masses.as_chunks::<LEAVES>().0[search.0]),
                     1 => prefetch(&self.sums.0[0].as_chunks::<CHILDREN>().0[search.0]),
@@ -118,21 +154,25 @@ impl SumTree {
             }
         }
         for search in searches {
-            descend(self.masses.as_chunks::<LEAVES>().0[search.0].map(f64::from), search);
+            descend(&self.masses.as_chunks::<LEAVES>().0[search.0], search);
         }
     }
 }
 
 /// Moves to the child that holds the point, never to one without mass.
 #[inline(always)]
-fn descend<const N: usize>(children: [f64; N], (node, point): &mut (usize, f64)) {
-    let mut starts = [0.0; N];
-    for child in 1..N {
-        starts[child] = starts[child - 1] + children[child - 1];
+fn descend<T: Copy + Into<f64>, const N: usize>(
+    children: &[T; N],
+    (node, point): &mut (usize, f64),
+) {
+    let (mut starts, mut start, mut child) = ([0.0; N], 0.0, 0);
+    for next in 1..N {
+        start += children[next - 1].into();
+        starts[next] = start;
+        child += usize::from(start <= *point);
     }
-    let mut child = starts[1..].iter().filter(|&&start| start <= *point).count();
     // Rounding can carry the point past the last child that has any.
-    while child > 0 && children[child] == 0.0 {
+    while children[child].into() == 0.0 && child > 0 {
         child -= 1;
     }
     (*node, *point) = (*node * N + child, *point - starts[child]);

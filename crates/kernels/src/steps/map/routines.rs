@@ -7,6 +7,7 @@ use std::fmt;
 
 use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, with_element};
 
+use crate::math::erfinv_each;
 use crate::number::{Number, with_word};
 use crate::plan::{Address, Pointers};
 use crate::simd::{Isa, SimdLevel};
@@ -154,6 +155,9 @@ fn vectorized(level: SimdLevel, operation: Operation, dtype: DType) -> Option<Ro
                 $($($(Elementwise::Unary(Unary::$long) if dtype == $t::DTYPE => {
                     routine!(level, with_padding, |x: $t, (), (), ()| $t::unary(Unary::$long, x))
                 })*)?)*
+                Elementwise::Unary(Unary::Erfinv) if dtype == DType::F32 => {
+                    routine!(level, in_erfinv_runs, |x, (), (), ()| f32::unary(Unary::Erfinv, x))
+                }
                 Elementwise::MulAdd if dtype == DType::F32 => routine!(level, |x, y, z, ()| f32::fused(x, y, z)),
                 Elementwise::Select => with_word!(dtype.size(), T => {
                     routine!(level, |mask: u8, x: T, y: T, ()| if mask != 0 { x } else { y })
@@ -163,7 +167,7 @@ fn vectorized(level: SimdLevel, operation: Operation, dtype: DType) -> Option<Ro
         };
     }
     Some(table! {
-        f32: [Negative Abs Floor Ceil Round Sqrt Relu; Exp Log Log1p Tanh Erfinv]
+        f32: [Negative Abs Floor Ceil Round Sqrt Relu; Exp Log Log1p Tanh]
             [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual] [f64];
         f64: [] [Add Subtract Multiply Divide] [] [f32];
         i32: [] [Add Subtract Multiply Maximum Minimum] [Equal NotEqual Less LessEqual] [f32 u32];
@@ -322,6 +326,28 @@ impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> 
                 self.sources = (a.add(i * N), b.add(j * N), c.add(k * N), d.add(l * N));
                 self.target = self.target.add(N);
             }
+        }
+    }
+}
+
+impl Walk<f32, (), (), (), f32> {
+    /// Takes long runs through [`erfinv_each`], and leaves the rest to `function`.
+    #[inline(always)]
+    unsafe fn in_erfinv_runs<const N: usize>(
+        mut self,
+        mut len: usize,
+        function: impl Fn(f32, (), (), ()) -> f32 + Copy,
+    ) {
+        const RUN: usize = 256;
+        // SAFETY: a source that moves has `len` elements, as the target has.
+        unsafe {
+            while len >= RUN && self.steps[0] == 1 {
+                let results = erfinv_each::<RUN>(&*self.sources.0.cast());
+                self.target.cast::<[f32; RUN]>().write(results);
+                (self.sources.0, self.target, len) =
+                    (self.sources.0.add(RUN), self.target.add(RUN), len - RUN);
+            }
+            self.with_padding::<8>(len, function);
         }
     }
 }

@@ -4,10 +4,10 @@
 //! that are then added pairwise, whatever the vector width and however many rows there are.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Fallback, f32x4, f32x8};
+use fearless_simd::{f32x4, f32x8};
 
 use super::tiles::Product;
-use crate::simd::{Isa, SimdLevel};
+use crate::simd::{SimdLevel, with_token};
 
 const LANES: usize = 8;
 
@@ -25,17 +25,7 @@ pub(super) fn scratch_bytes(k: usize) -> usize {
 /// As for [`Product::run`], with this module's scratch size and contiguous rows in `a`.
 pub(super) unsafe fn run(product: &Product, level: SimdLevel) {
     // SAFETY: passed on from the caller.
-    unsafe {
-        match level.0 {
-            Isa::Scalar => run_with(product, Fallback::new()),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(simd) => run_with(product, simd),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(simd) => run_with(product, simd),
-            #[cfg(target_arch = "aarch64")]
-            Isa::Neon(simd) => run_with(product, simd),
-        }
-    }
+    unsafe { with_token!(level, simd => run_with(product, simd)) }
 }
 
 #[inline(never)]

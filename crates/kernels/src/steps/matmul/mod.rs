@@ -1,7 +1,7 @@
 //! Matrix products.
 //!
 //! Every element is one chain of fused multiply-adds, from zero, in order of the shared axis, or in
-//! `dots` a fixed number of such chains. No tile, vector width or batch size changes a bit of it.
+//! `dots` a fixed number of such chains. No tile or vector width changes a bit of it.
 
 mod dots;
 mod tiles;
