@@ -78,8 +78,13 @@ def train_ours(executable: str, workload: str) -> Result:
 
 
 def run_peer(venv: Path, peer: list[str], workload: str) -> Result:
+    """The peer's figures, of which there are none if it crashes."""
     argv = [str(venv / "bin/python"), str(PEERS_FOLDER / "run.py"), peer[0], workload, *peer[1:]]
-    result: Result = json.loads(subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout)
+    child = subprocess.run(argv, stdout=subprocess.PIPE)
+    if child.returncode:
+        print(f"{' '.join(peer)} failed on {workload}, and is left out", flush=True)
+        return {}
+    result: Result = json.loads(child.stdout)
     return result
 
 
@@ -106,7 +111,7 @@ def report(results: dict[str, list[Result]]) -> Iterator[str]:
         medians = {
             name: statistics.median(run[figure] for run in runs)
             for name, runs in results.items()
-            if figure.endswith(("_s", "_ns", "_mb")) and figure in runs[0]
+            if figure.endswith(("_s", "_ns", "_mb")) and all(figure in run for run in runs)
         }
         if len(medians) < 2:
             continue

@@ -13,7 +13,7 @@ SHAPES = [(), (0, 3), (7,), (2, 3, 4)]
 
 @pytest.fixture(scope="session")
 def npy_copy():
-    argv = ["cargo", "build", "--workspace", "--example", "npy_copy", "--message-format=json"]
+    argv = ["cargo", "build", "--workspace", "--example=npy_copy", "--message-format=json"]
     built = subprocess.run(argv, cwd=Path(__file__).parent, check=True, stdout=subprocess.PIPE)
     (executable,) = filter(
         None, (json.loads(x).get("executable") for x in built.stdout.splitlines())

@@ -128,22 +128,21 @@ fn floats(values: &[f64], dtype: DType, digits: usize) -> Vec<String> {
         let is_enough =
             |text: &String| text.parse().is_ok_and(|read| stored(read) == stored(value));
         let text = (0..digits).map(rounded).find(is_enough).unwrap_or_else(|| rounded(digits));
-        let (number, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+        let number = text.split('e').next().unwrap_or_default();
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        (
-            whole.to_owned(),
-            fraction.trim_end_matches('0').to_owned(),
-            exponent.parse::<i32>().unwrap_or(0),
-        )
+        (whole.to_owned(), fraction.trim_end_matches('0').to_owned())
     };
     let parts: Vec<_> =
         values.iter().map(|&value| value.is_finite().then(|| parts(value))).collect();
-    let places = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
-    let text = |(parts, value): (&Option<(String, String, i32)>, &f64)| match parts {
-        Some((whole, fraction, exponent)) if scientific => {
-            format!("{whole}.{fraction:0<places$}e{exponent:+03}")
+    let places = parts.iter().flatten().map(|(_, fraction)| fraction.len()).max().unwrap_or(0);
+    let text = |(parts, value): (&Option<(String, String)>, &f64)| match parts {
+        Some(_) if scientific => {
+            let text = format!("{value:.places$e}");
+            let (number, exponent) = text.split_once('e').unwrap_or_default();
+            let point = if places == 0 { "." } else { "" };
+            format!("{number}{point}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
         }
-        Some((whole, fraction, _)) => format!("{whole}.{fraction:<places$}"),
+        Some((whole, fraction)) => format!("{whole}.{fraction:<places$}"),
         None => value.to_string().to_lowercase(),
     };
     parts.iter().zip(values).map(text).collect()

@@ -73,7 +73,7 @@ impl<R: Tree> ReplayBuffer<R> {
     }
 
     /// Adds one step of environment `env`.
-    #[inline]
+    #[inline(always)]
     pub fn add_to(&mut self, env: usize, record: impl Fields<R>) -> Result<(), ReplayError> {
         if env >= self.config.envs {
             return mismatch(format!(
@@ -115,7 +115,7 @@ impl<R: Tree> ReplayBuffer<R> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, fields: &impl Fields<R>, batch: Option<usize>) -> Result<(), ReplayError> {
         if !fields.is_like(&self.example) {
             return mismatch(format!(
@@ -126,7 +126,7 @@ impl<R: Tree> ReplayBuffer<R> {
         self.storage.layout.check(fields, batch)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, ring: usize, fields: &impl Fields<R>, first: usize, count: usize) {
         self.storage.append(ring, fields, first, count);
         if self.tree.is_some() {

@@ -174,7 +174,7 @@ macro_rules! tuples {
     ($first:ident $($rest:ident)*) => {
         #[allow(non_snake_case, reason = "each value is named after its type")]
         impl<R, $first: Field, $($rest: Field),*> Sources<R> for ($first, $($rest),*) {
-            #[inline]
+            #[inline(always)]
             fn visit(&self, mut visit: impl FnMut(Data)) {
                 let ($first, $($rest),*) = self;
                 visit($first.data());

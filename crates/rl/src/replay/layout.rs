@@ -160,7 +160,7 @@ impl Layout {
     }
 
     /// Refuses anything but one record, or a batch of that many.
-    #[inline]
+    #[inline(always)]
     pub fn check<R>(
         &self,
         fields: &impl Fields<R>,
@@ -207,7 +207,7 @@ impl Layout {
         self.verdict(seen, problem)
     }
 
-    #[inline]
+    #[inline(always)]
     fn verdict(&self, fields: usize, problem: Option<String>) -> Result<(), ReplayError> {
         if fields != self.columns.len() {
             return mismatch(format!(
@@ -220,7 +220,7 @@ impl Layout {
 }
 
 impl Column {
-    #[inline]
+    #[inline(always)]
     fn takes(&self, data: Data, batch: Option<usize>) -> bool {
         let rows = batch.unwrap_or(1);
         if data.dtype != self.dtype {

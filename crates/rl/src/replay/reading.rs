@@ -1,7 +1,9 @@
 //! From chosen windows to a batch.
 
+use std::hint::black_box;
+
 use keyfold_array::{Array, Key, Tree, tree};
-use keyfold_kernels::{prefetch, raise};
+use keyfold_kernels::raise;
 
 use super::config::NStep;
 use super::fields::sealed::{Room, Targets};
@@ -114,7 +116,12 @@ impl<R: Tree> ReplayBuffer<R> {
 
     /// Fills checked `targets`, and the rest of `draws`, from `draws.firsts`.
     fn read(&self, targets: &mut impl FieldsMut<R>, draws: &mut Draws) {
-        draws.firsts.iter().for_each(|&first| prefetch(self.storage.row(first)));
+        // Touching every row first lets their cache misses overlap. A prefetch may be dropped.
+        let touch = |sum: u8, &first: &Place| {
+            let row = self.storage.row(first);
+            [0, 64, 128, 192].iter().fold(sum, |sum, &at| sum ^ row[at.min(row.len() - 1)])
+        };
+        black_box(draws.firsts.iter().fold(0, touch));
         draws.handles.clear();
         draws.handles.extend(draws.firsts.iter().map(|&first| Handle::from(first)));
         self.weigh(draws);

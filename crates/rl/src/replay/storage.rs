@@ -1,5 +1,7 @@
 //! The steps themselves, in one ring for each environment.
 
+use std::ops::Range;
+
 use keyfold_kernels::{prefer_huge_pages, prefetch};
 
 use super::Fields;
@@ -117,23 +119,22 @@ impl Storage {
 
     /// Writes the records `first..first + count` of checked `fields` to a ring that has room for
     /// them before it wraps. With shared columns, `count` is 1.
-    #[inline]
+    #[inline(always)]
     pub fn append<R>(&mut self, ring: usize, fields: &impl Fields<R>, first: usize, count: usize) {
         let Self { layout, ring_len, rows, rings } = self;
         let state = &mut rings[ring];
         let start = (ring * *ring_len + state.cursor) * layout.row_bytes;
         let (rows, ahead) = rows[start..].split_at_mut(count * layout.row_bytes);
-        // The memory that comes next is on its way while this is written.
-        ahead
-            .get(1024..)
-            .unwrap_or_default()
-            .chunks(256)
-            .take(rows.len().div_ceil(256).min(8))
-            .for_each(prefetch);
-        layout.write(fields, false, first, rows, layout.row_bytes);
+        // The memory that comes next is on its way while a batch is written.
+        let mut upcoming = ahead.get(1024..1024 + rows.len().min(2048)).unwrap_or_default();
+        while count > 1 && !upcoming.is_empty() {
+            prefetch(upcoming);
+            upcoming = upcoming.get(512..).unwrap_or_default();
+        }
+        layout.write(fields, false, first..first + count, rows, layout.row_bytes);
         if layout.successor_bytes > 0 {
             let successor = state.successors.advance(layout, rows, state.written, *ring_len);
-            layout.write(fields, true, first, successor, layout.successor_bytes);
+            layout.write(fields, true, first..first + 1, successor, layout.successor_bytes);
         }
         state.written += count as u64;
         state.cursor = if state.cursor + count == *ring_len { 0 } else { state.cursor + count };
@@ -142,12 +143,12 @@ impl Storage {
 
 impl Layout {
     /// Fills `records`, each of `stride` bytes, with the columns that are or are not `shared`.
-    #[inline]
+    #[inline(always)]
     fn write<R>(
         &self,
         fields: &impl Fields<R>,
         shared: bool,
-        first: usize,
+        which: Range<usize>,
         records: &mut [u8],
         stride: usize,
     ) {
@@ -164,10 +165,10 @@ impl Layout {
                     return records[column.offset..][..4]
                         .copy_from_slice(&column.narrowed(data).unwrap_or_default());
                 }
-                let (bytes, mut from, mut to) = (column.bytes, first * column.bytes, column.offset);
-                with_copy!(bytes, copy => while to < records.len() {
+                let (bytes, offset) = (column.bytes, column.offset);
+                with_copy!(bytes, copy => for row in 0..which.len() {
+                    let (from, to) = ((which.start + row) * bytes, row * stride + offset);
                     copy(&mut records[to..to + bytes], &data.bytes[from..from + bytes]);
-                    (from, to) = (from + bytes, to + stride);
                 });
             },
         );
