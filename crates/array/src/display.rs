@@ -67,7 +67,8 @@ fn write_axis<'a>(
 ) -> fmt::Result {
     let margin = " ".repeat(depth);
     f.write_char('[')?;
-    let mut column = depth;
+    // A line does not end in the padding of its last element.
+    let (mut column, mut padding) = (depth, 0);
     for (place, position) in axes[0].iter().enumerate() {
         if axes.len() > 1 {
             if place > 0 {
@@ -84,13 +85,14 @@ fn write_axis<'a>(
             write!(f, "\n{margin}")?;
             column = depth;
         } else if place > 0 {
-            f.write_char(' ')?;
+            write!(f, "{:padding$} ", "")?;
             column += 1;
         }
-        f.write_str(text)?;
+        f.write_str(text.trim_end())?;
+        padding = text.len() - text.trim_end().len();
         column += text.len();
     }
-    f.write_char(']')
+    write!(f, "{:padding$}]", "")
 }
 
 /// The elements at `positions`, all of one width.
