@@ -3,9 +3,9 @@
 #[path = "support/allocations.rs"]
 mod allocations;
 
-use allocations::bytes_allocated;
+use allocations::{bytes_allocated, bytes_held};
 use keyfold::prelude::*;
-use keyfold::rl::optim::{Adam, AdamConfig, clip_by_global_norm};
+use keyfold::rl::optim::{Optimizer, OptimizerConfig, clip_by_global_norm};
 
 #[test]
 fn a_warm_plan_allocates_nothing() {
@@ -16,8 +16,8 @@ fn a_warm_plan_allocates_nothing() {
         let logits = (data.get(rows).matmul(&hidden) + bias).tanh().matmul(&output);
         -logits.log_softmax(-1).get(s![.., 0]).mean()
     };
-    let epoch = jit(|(weights, adam, mut key): (Weights, Adam<Weights>, Key)| {
-        let update = |(weights, adam): (Weights, Adam<Weights>), rows: Array| {
+    let epoch = jit(|(weights, adam, mut key): (Weights, Optimizer<Weights>, Key)| {
+        let update = |(weights, adam): (Weights, Optimizer<Weights>), rows: Array| {
             let (loss, gradients) = value_and_grad(|weights| loss(weights, &rows))(weights.clone());
             (adam.update(&weights, &clip_by_global_norm(&gradients, 0.5), &Array::from(0.01)), loss)
         };
@@ -29,7 +29,7 @@ fn a_warm_plan_allocates_nothing() {
     let weights =
         [random::normal(first, [9, 33]), Array::zeros([33]), random::normal(second, [33, 3])];
     let (state, first_loss) =
-        epoch((weights.clone(), Adam::new(AdamConfig::default(), &weights), key));
+        epoch((weights.clone(), Optimizer::new(OptimizerConfig::default(), &weights), key));
     let (bytes, (_, last_loss)) =
         bytes_allocated(|| (0..20).fold((state, first_loss.clone()), |(state, _), _| epoch(state)));
     assert_eq!(bytes, 0);
@@ -122,4 +122,31 @@ fn a_buffer_takes_little_more_than_its_data() {
     assert!(bytes_per_step(config.clone()) < record + 0.1);
     assert!(bytes_per_step(config.clone().observations_once()) < record - 100.0 + 0.1);
     assert!(bytes_per_step(config.prioritized(0.6, 0.4)) < record + 5.0);
+}
+
+#[test]
+fn memory_is_flat_over_many_actions_and_updates() {
+    let off_policy =
+        "train_every: 10, batch_size: 4, buffer_size: 1000, n_step: 3, prioritized: true";
+    for (env, algorithm, settings) in [
+        ("CartPole-v1", "reinforce", "rollout_steps: 10"),
+        ("Pendulum-v1", "a2c", "rollout_steps: 10"),
+        ("CartPole-v1", "ppo", "rollout_steps: 40, epochs: 1"),
+        ("CartPole-v1", "dqn", off_policy),
+        ("Pendulum-v1", "sac", off_policy),
+        ("Pendulum-v1", "td3", off_policy),
+    ] {
+        let config = keyfold::Config::parse(&format!(
+            "{{ env: {env}, env_options: {{ max_episode_steps: 20 }}, num_envs: 1, network: {{ hidden: [4] }},
+               normalize: {{ observations: true, rewards: true }}, algorithm: {algorithm}, {algorithm}: {{ {settings} }} }}"
+        ));
+        let mut trainer = config.unwrap().trainer(1).unwrap();
+        let [early, late] = [5_000, 105_000].map(|steps| {
+            while trainer.steps() < steps {
+                trainer.step().unwrap();
+            }
+            bytes_held()
+        });
+        assert!(late - early < 1000, "{algorithm} grew from {early} to {late} bytes");
+    }
 }

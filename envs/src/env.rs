@@ -1,8 +1,9 @@
 use std::borrow::Cow;
 
+use bytemuck::Pod;
 use keyfold_array::Key;
 
-use crate::{Point, Space};
+use crate::{Frame, Point, Space};
 
 /// Whatever went wrong inside an environment. Any error or string converts to it with `?` or `into`.
 pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
@@ -60,6 +61,30 @@ pub trait Env {
     /// Takes one action. After a step that ends the episode, `reset` comes next.
     fn step(&mut self, action: Self::Action, key: Key)
     -> Result<Step<Self::Observation>, EnvError>;
+
+    /// All that changes, in any encoding, if it can be saved. A run then resumes exactly.
+    fn save(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Goes back to what [`Self::save`] gave, in this environment or another from its factory.
+    fn restore(&mut self, _saved: &[u8]) -> Result<(), EnvError> {
+        Err("it has no `restore` to go with its `save`".into())
+    }
+
+    /// A picture of the present state, if it can draw one.
+    fn render(&self) -> Option<Frame> {
+        None
+    }
+}
+
+pub(crate) fn to_bytes(state: &impl Pod) -> Vec<u8> {
+    bytemuck::bytes_of(state).to_vec()
+}
+
+pub(crate) fn from_bytes<T: Pod>(saved: &[u8]) -> Result<T, EnvError> {
+    let wrong = |_| format!("the saved state has {} bytes, not {}", saved.len(), size_of::<T>());
+    Ok(bytemuck::try_pod_read_unaligned(saved).map_err(wrong)?)
 }
 
 /// Whether an episode goes on after a step.
@@ -115,5 +140,12 @@ impl<O> Step<O> {
     pub fn with_metric(mut self, name: impl Into<Cow<'static, str>>, value: f64) -> Self {
         self.metrics.push((name.into(), value));
         self
+    }
+
+    /// The observation, and the step with another in its place.
+    #[inline]
+    pub(crate) fn replace<P>(self, observation: P) -> (O, Step<P>) {
+        let Self { observation: own, reward, outcome, metrics } = self;
+        (own, Step { observation, reward, outcome, metrics })
     }
 }

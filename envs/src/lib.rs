@@ -12,15 +12,29 @@
 //! # Ok::<(), keyfold_envs::EnvError>(())
 //! ```
 
-mod cartpole;
+mod check;
+mod classic;
 mod env;
+mod factory;
+mod frame;
+mod frame_stack;
+mod point;
 mod space;
+pub mod tabular;
 mod time_limit;
 mod vector;
 
-pub use cartpole::{CartPole, CartPoleOptions};
+pub use check::{EnvFault, check_env};
+pub use classic::acrobot::Acrobot;
+pub use classic::cartpole::{CartPole, CartPoleOptions};
+pub use classic::mountain_car::{MountainCar, MountainCarContinuous, MountainCarOptions};
+pub use classic::pendulum::{Pendulum, PendulumOptions};
 pub use env::{Env, EnvError, Outcome, Step};
+pub use factory::EnvFactory;
+pub use frame::{Color, Frame, Shape};
+pub use frame_stack::FrameStack;
 pub use keyfold_array as array;
-pub use space::{Bounds, Point, Space};
+pub use point::Point;
+pub use space::{Bounds, Space};
 pub use time_limit::TimeLimit;
-pub use vector::{EnvFactory, Episode, VecEnv, VecEnvError, VecStep};
+pub use vector::{Episode, SavedEnvs, VecEnv, VecEnvError, VecStep};

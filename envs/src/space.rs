@@ -1,6 +1,7 @@
 use std::fmt;
 
-use keyfold_array::DType;
+use keyfold_array::random::rand_core::Rng;
+use keyfold_array::{Array, DType, Key};
 
 /// A set of observations or actions.
 ///
@@ -27,6 +28,11 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// Whether every element has both limits.
+    pub fn is_finite(&self) -> bool {
+        self.low.iter().chain(&self.high).all(|limit| limit.is_finite())
+    }
+
     /// The least value of each element, in row-major order.
     pub fn low(&self) -> &[f32] {
         &self.low
@@ -50,6 +56,13 @@ impl Space {
         Self::Box(Bounds { shape: vec![low.len()], low, high })
     }
 
+    /// Vectors between `-high` and `high`. Panics if an element of that is negative.
+    #[track_caller]
+    pub fn symmetric(high: impl Into<Vec<f32>>) -> Self {
+        let high = high.into();
+        Self::bounded(high.iter().map(|limit| -limit).collect::<Vec<_>>(), high)
+    }
+
     /// Arrays of `shape` with no bounds.
     pub fn unbounded(shape: impl Into<Vec<usize>>) -> Self {
         let shape = shape.into();
@@ -59,6 +72,23 @@ impl Space {
             low: vec![f32::NEG_INFINITY; size],
             high: vec![f32::INFINITY; size],
         })
+    }
+
+    /// The same elements in another shape. Panics unless it is a box with that many.
+    ///
+    /// ```
+    /// # use keyfold_envs::Space;
+    /// assert_eq!(Space::bounded([0.0; 6], [1.0; 6]).with_shape([2, 3]).shape(), [2, 3]);
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn with_shape(self, shape: impl Into<Vec<usize>>) -> Self {
+        match (self, shape.into()) {
+            (Self::Box(bounds), shape) if bounds.low.len() == shape.iter().product::<usize>() => {
+                Self::Box(Bounds { shape, ..bounds })
+            }
+            (space, shape) => panic!("with_shape: {space} cannot have the shape {shape:?}"),
+        }
     }
 
     /// The shape of one point as an array.
@@ -76,6 +106,51 @@ impl Space {
             Self::Box(_) => DType::F32,
         }
     }
+
+    /// `[count, ...]`: uniformly random points. A missing bound is taken to be 2 from the other,
+    /// or 1 from 0.
+    ///
+    /// ```
+    /// # use keyfold_envs::{Space, array::Key};
+    /// assert_eq!(Space::symmetric([1.0, 2.0]).sample(Key::new(0), 5).shape(), [5, 2]);
+    /// ```
+    pub fn sample(&self, key: Key, count: usize) -> Array {
+        let mut rng = key.into_rng();
+        match self {
+            Self::Discrete(classes) => {
+                let draw = |_| ((u64::from(rng.next_u32()) * *classes as u64) >> 32) as i32;
+                Array::from((0..count).map(draw).collect::<Vec<_>>())
+            }
+            Self::Box(Bounds { shape, low, high }) => {
+                let draw = |(&low, &high): (&f32, &f32)| {
+                    let (from, to) = match (low.is_finite(), high.is_finite()) {
+                        (true, true) => (low, high),
+                        (true, false) => (low, low + 2.0),
+                        (false, true) => (high - 2.0, high),
+                        (false, false) => (-1.0, 1.0),
+                    };
+                    // Unlike the distance between the bounds, neither term can overflow.
+                    let share = rng.uniform(0.0, 1.0);
+                    (from * (1.0 - share) + to * share).clamp(from, to)
+                };
+                let limits = low.iter().zip(high).cycle().take(count * low.len());
+                Array::from_slice(
+                    &limits.map(draw).collect::<Vec<_>>(),
+                    [&[count], &shape[..]].concat(),
+                )
+            }
+        }
+    }
+
+    /// The space of `depth` points along a new first axis, with integers as one-hot vectors.
+    pub(crate) fn stacked(&self, depth: usize) -> Self {
+        let one = match self {
+            &Self::Discrete(n) => &Bounds { shape: vec![n], low: vec![0.0; n], high: vec![1.0; n] },
+            Self::Box(bounds) => bounds,
+        };
+        let shape = [&[depth], &one.shape[..]].concat();
+        Self::Box(Bounds { shape, low: one.low.repeat(depth), high: one.high.repeat(depth) })
+    }
 }
 
 impl fmt::Display for Space {
@@ -85,88 +160,4 @@ impl fmt::Display for Space {
             Self::Box(bounds) => write!(f, "Box({:?})", bounds.shape),
         }
     }
-}
-
-mod sealed {
-    use super::Space;
-
-    pub trait Sealed: Sized {
-        /// Appends the point as its space's array holds it, or says why it is no point of `space`.
-        fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
-
-        /// The point that `bytes` hold, or why this type has none for them.
-        fn read(space: &Space, bytes: &[u8]) -> Result<Self, String>;
-    }
-}
-
-/// A Rust type for the points of a space: `usize` for [`Space::Discrete`], and `[f32; N]` or
-/// `Vec<f32>`, in row-major order, for [`Space::Box`].
-pub trait Point: sealed::Sealed {}
-
-impl<P: sealed::Sealed> Point for P {}
-
-impl sealed::Sealed for usize {
-    #[inline]
-    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        match (space, i32::try_from(*self)) {
-            (Space::Discrete(count), Ok(value)) if self < count => {
-                bytes.extend(value.to_ne_bytes())
-            }
-            _ => return Err(format!("{self} is not in {space}")),
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
-        let (Space::Discrete(count), Ok(word)) = (space, bytes.try_into()) else {
-            return Err(format!("a `usize` cannot hold a point of {space}"));
-        };
-        let value = i32::from_ne_bytes(word);
-        usize::try_from(value)
-            .ok()
-            .filter(|value| value < count)
-            .ok_or_else(|| format!("{value} is not in {space}"))
-    }
-}
-
-impl<const N: usize> sealed::Sealed for [f32; N] {
-    #[inline]
-    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        write_floats(self, space, bytes)
-    }
-
-    #[inline]
-    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
-        match <&[[u8; 4]; N]>::try_from(bytes.as_chunks().0) {
-            Ok(words) if space.dtype() == DType::F32 => Ok(words.map(f32::from_ne_bytes)),
-            _ => Err(format!("an `[f32; {N}]` cannot hold a point of {space}")),
-        }
-    }
-}
-
-impl sealed::Sealed for Vec<f32> {
-    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        write_floats(self, space, bytes)
-    }
-
-    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
-        match space.dtype() {
-            DType::F32 => Ok(bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()),
-            _ => Err(format!("a `Vec<f32>` cannot hold a point of {space}")),
-        }
-    }
-}
-
-/// The bounds are not enforced, since many environments overstep theirs on the last step.
-#[inline]
-fn write_floats(values: &[f32], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-    if !matches!(space, Space::Box(bounds) if bounds.low.len() == values.len()) {
-        return Err(format!("{} floats are no point of {space}", values.len()));
-    }
-    if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-        return Err(format!("element {at} is {}", values[at]));
-    }
-    values.iter().for_each(|value| bytes.extend(value.to_ne_bytes()));
-    Ok(())
 }

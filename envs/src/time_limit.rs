@@ -1,6 +1,6 @@
 use keyfold_array::Key;
 
-use crate::{Env, EnvError, Outcome, Space, Step};
+use crate::{Env, EnvError, Frame, Outcome, Space, Step};
 
 /// Truncates an environment's episodes after a number of steps.
 ///
@@ -59,5 +59,19 @@ impl<E: Env> Env for TimeLimit<E> {
             step.outcome = Outcome::Truncated;
         }
         Ok(step)
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some([&self.elapsed.to_le_bytes()[..], &self.env.save()?].concat())
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
+        let (elapsed, inner) = saved.split_first_chunk().ok_or("the saved time is cut off")?;
+        self.elapsed = u64::from_le_bytes(*elapsed);
+        self.env.restore(inner)
+    }
+
+    fn render(&self) -> Option<Frame> {
+        self.env.render()
     }
 }

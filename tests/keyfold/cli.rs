@@ -5,7 +5,7 @@ use keyfold::Config;
 use serde_json::Value;
 use tempfile::tempdir;
 
-use crate::{json_lines, keyfold, results, short_run};
+use crate::{exit, json_lines, keyfold, results, short_run};
 
 /// What a command that exits with 2 says.
 fn refusal(command: &mut Command) -> String {
@@ -48,7 +48,10 @@ fn a_run_leaves_its_config_manifest_metrics_and_policy() {
     assert!(run.ends_with("runs/ppo_cartpole-1/seed-7"));
     let manifest: Value =
         serde_json::from_str(&fs::read_to_string(run.join("manifest.json")).unwrap()).unwrap();
-    assert!(manifest["finished"] == true && manifest["digests"]["parameters"] == result["digest"]);
+    assert!(
+        manifest["result"]["digest"] == result["digest"]
+            && manifest["program"]["build"].is_string()
+    );
     let metrics = json_lines(&fs::read_to_string(run.join("metrics.jsonl")).unwrap());
     assert_eq!(
         metrics.iter().map(|line| line["step"].as_u64().unwrap()).collect::<Vec<_>>(),
@@ -58,7 +61,7 @@ fn a_run_leaves_its_config_manifest_metrics_and_policy() {
     assert!(metrics[0]["train/approx_kl"].is_f64() && metrics[0]["rollout/ep_rew_mean"].is_f64());
     keyfold::rl::Policy::load(run.join("policy.safetensors")).unwrap();
 
-    assert_eq!(Config::load(run.join("config.yaml"), &[]).unwrap().seed, 7);
+    assert_eq!(Config::load(run.join("config.yaml"), &[]).unwrap().get("seed"), 7);
     let again =
         &results(keyfold(folder.path()).args(["train", "--json"]).arg(run.join("config.yaml")))[0];
     assert_eq!(again["digest"], result["digest"]);
@@ -125,9 +128,67 @@ fn bad_input_exits_with_2_before_anything_is_written() {
 #[test]
 fn a_run_that_diverges_exits_with_1() {
     let folder = tempdir().unwrap();
-    let assertion = short_run(folder.path(), &["--set", "ppo.learning_rate=1e38"]).assert().code(1);
+    let said = exit(&mut short_run(folder.path(), &["--set", "ppo.learning_rate=1e38"]), 1);
     assert!(
-        String::from_utf8_lossy(&assertion.get_output().stderr)
-            .contains("seed 0: training diverged")
+        said.contains("training diverged by step 512: `train/") && said.contains("_loss` is NaN"),
+        "{said}"
     );
+    let said = exit(
+        keyfold(folder.path()).args(["train", "sac_pendulum", "--set=sac.learning_rate=1e38"]),
+        1,
+    );
+    assert!(said.contains("training diverged") && said.contains("_loss` is"), "{said}");
+}
+
+#[test]
+fn eval_scores_either_policy_greedily_or_not_and_in_a_changed_environment() {
+    let folder = tempdir().unwrap();
+    results(&mut short_run(folder.path(), &["--out=.", "--set=total_steps=8000"]));
+    let eval = |arguments: &[&str]| {
+        results(keyfold(folder.path()).args(["eval", "seed-0", "--json"]).args(arguments)).remove(0)
+    };
+    let greedy = eval(&["--episodes=16"]);
+    let [mean, std, high] = [&greedy["eval_return"], &greedy["std"], &greedy["interval"][1]]
+        .map(|value| value.as_f64().unwrap());
+    assert!((high - (mean + 1.96 * std / 4.0)).abs() < 1e-9);
+    // The only evaluation was of the final policy.
+    assert_eq!(eval(&["--episodes=16", "--best"]), greedy);
+    assert_ne!(eval(&["--episodes=16", "--sampled"]), greedy);
+    let short = eval(&["--set", "env_options.max_episode_steps=5"]);
+    assert!(short["eval_return"] == 5.0 && short["std"] == 0.0);
+    for (arguments, message) in [
+        ("--set=ppo.clip=0.1", "only `env`"),
+        ("--set=env_options.g=1", "is not a key"),
+        ("--episodes=0", "--episodes"),
+    ] {
+        assert!(
+            refusal(keyfold(folder.path()).args(["eval", "seed-0", arguments])).contains(message)
+        );
+    }
+}
+
+#[test]
+fn every_preset_is_listed_and_valid_and_every_command_has_help() {
+    let print = |arguments: &[&str]| {
+        String::from_utf8(
+            keyfold(".".as_ref()).args(arguments).assert().success().get_output().stdout.clone(),
+        )
+        .unwrap()
+    };
+    let list = print(&["list"]);
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap() {
+        if let Some(name) = entry.unwrap().file_name().to_str().unwrap().strip_suffix(".yaml") {
+            assert!(list.lines().any(|line| line.trim() == name), "{name}");
+            assert!(
+                name.starts_with(
+                    Config::load(name, &[]).unwrap().get("algorithm").as_str().unwrap()
+                )
+            );
+        }
+    }
+    assert!(list.contains("Box([3]) -> Box([1]), at most 200 steps"));
+    assert!(print(&["completions", "bash"]).contains("--init-from"));
+    for command in ["train", "resume", "reproduce", "eval", "render", "export"] {
+        assert!(print(&[command, "--help"]).contains(&format!("  keyfold {command} ")));
+    }
 }

@@ -1,7 +1,6 @@
 use std::fs;
 
 use keyfold::Config;
-use keyfold::rl::Schedule;
 use serde_json::Value;
 
 const START: &str = "env: CartPole-v1\nalgorithm: ppo\n";
@@ -19,15 +18,48 @@ fn the_documented_config_is_the_default_one() {
 
 #[test]
 fn numbers_may_be_written_in_any_of_the_usual_ways() {
-    for count in ["1e6", "1_000_000", "!!float 1e6", "1000000.0", "1.0E+6"] {
-        assert_eq!(with(&format!("total_steps: {count}")).total_steps, 1_000_000, "{count}");
+    for count in
+        ["1e6", "1_000_000", "!!float 1e6", "1000000.0", "1.0E+6", "+1e6", "\"1e6\"", "0xf4240"]
+    {
+        assert_eq!(with(&format!("total_steps: {count}")).get("total_steps"), 1_000_000, "{count}");
+        assert_eq!(
+            with(&format!("total_steps: 4e6\nppo: {{ rollout_steps: {count} }}\nnum_envs: 1"))
+                .get("ppo.rollout_steps"),
+            1_000_000
+        );
     }
-    let ppo = with("ppo: { learning_rate: 3e-4, entropy_coef: .0, value_coef: 1 }").ppo;
-    assert_eq!(
-        (ppo.learning_rate, ppo.entropy_coef, ppo.value_coef),
-        (Schedule::constant(3e-4), 0.0, 1.0)
-    );
-    assert_eq!(with("seed: 18446744073709551615").seed, u64::MAX);
+    for rate in
+        ["3e-4", "3E-4", "3.e-4", ".0003", "+0.000_3", "'3e-4'", "{ from: '3e-4', to: 3e-4 }"]
+    {
+        assert_eq!(
+            with(&format!("ppo: {{ learning_rate: {rate} }}")).get("ppo.learning_rate"),
+            3e-4,
+            "{rate}"
+        );
+    }
+    assert_eq!(with("ppo: { entropy_coef: .0 }").get("ppo.entropy_coef"), 0.0);
+    assert_eq!(with("seed: 18446744073709551615").get("seed"), u64::MAX);
+}
+
+#[test]
+fn names_may_be_in_any_letter_case() {
+    let shouted = "ENV: cartpole-V1\nAlgorithm: PPO\nNetwork: { Activation: ReLU, Kind: MLP }\nNormalize: { Rewards: True }\n\
+                   PPO: { Optimizer: RMSprop, Learning_Rate: { From: 1, TO: 0 }, value_clip_style: Only, SDE: FALSE }\nEval:";
+    let clean = "network: { activation: relu }\nnormalize: { rewards: true }\n\
+                 ppo: { optimizer: { rmsprop: {} }, learning_rate: { from: 1, to: 0 }, value_clip_style: only }";
+    assert_eq!(Config::parse(shouted).unwrap(), with(clean));
+}
+
+#[test]
+fn what_cannot_fit_in_memory_is_refused() {
+    for (setting, message) in [
+        ("dqn.buffer_size=1e13", "`dqn.buffer_size` needs about"),
+        ("network.hidden=[100000, 100000]", "`network.hidden.0` is 100000"),
+        ("dqn.batch_size=1e7", "`network.hidden` needs more than 2^28 values"),
+    ] {
+        let error = Config::load("dqn_cartpole", &[setting]).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
 }
 
 #[test]
@@ -58,8 +90,8 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
         ("n_envs: 4", "config:3: `n_envs` is not a key; did you mean `num_envs`?"),
         ("gamma: 0.9", "config:3: `gamma` is not a key here; it belongs under `ppo`"),
         (
-            "network:\n  activation: Tanh",
-            "config:4: `network.activation` cannot be `Tanh`; did you mean `tanh`?",
+            "network:\n  activation: tahn",
+            "config:4: `network.activation` cannot be `tahn`; did you mean `tanh`?",
         ),
         (
             "network:\n  hidden:\n    - 8\n    - 0",
@@ -72,7 +104,7 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
         ),
         ("ppo:\n  minibatches: 0", "config:4: `ppo.minibatches` is 0, which does not divide"),
         ("ppo:\n  gamma: 0,99", "config:4: `ppo.gamma` is the text \"0,99\", but must be a number"),
-        ("ppo:\n  clip: .nan", "config:4: `ppo.clip` is NaN, but must be a finite number above 0"),
+        ("ppo:\n  clip: .nan", "config:4: `ppo.clip` is NaN, but must be a finite number"),
         (
             "ppo:\n  learning_rate: { from: 1, too: 0 }",
             "config:4: `ppo.learning_rate.too` is not a key; did you mean `to`?",
@@ -83,6 +115,26 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
             "config:4: `ppo.normalize_advantages` is the text \"no\", but must be true or false",
         ),
         ("env_options: { max_episode_steps: 0 }", "is 0, but must be at least 1"),
+        (
+            "ppo:\n  gamma: 0.5\n  rollout_steps: 0.5",
+            "config:5: `ppo.rollout_steps` is 0.5, but must be a whole number",
+        ),
+        (
+            "ppo:\n  optimizer: adamm",
+            "config:4: `ppo.optimizer` cannot be `adamm`; did you mean `adam`?",
+        ),
+        (
+            "ppo:\n  optimizer:\n    sgd:\n      momentum: 2",
+            "config:6: `ppo.optimizer.sgd.momentum` is 2",
+        ),
+        (
+            "ppo:\n  optimizer:\n    sgd:\n      momentun: 0",
+            "config:6: `ppo.optimizer.sgd.momentun` is not a key; did you mean",
+        ),
+        ("ppo: { sde: true }", "config:3: `ppo.sde` is true, but the actions are discrete"),
+        ("dqn:\n  double: true", "config:3: `dqn` is another algorithm's section"),
+        ("seed: 1\nSeed: 2", "config:4: `Seed` is given twice"),
+        ("total_steps: 1,000", "`total_steps` is the text \"1,000\""),
         ("seed: 1\nseed: 2", "config:4:"),
         ("ppo: [", "config:"),
     ] {
@@ -91,7 +143,7 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
     }
     assert!(Config::parse("").unwrap_err().to_string().contains("`env` is missing"));
     assert!(
-        Config::parse("env: cartpole\nalgorithm: ppo")
+        Config::parse("env: CartPole-v0\nalgorithm: ppo")
             .unwrap_err()
             .to_string()
             .contains("did you mean `CartPole-v1`?")
@@ -116,9 +168,11 @@ fn a_huge_or_deep_document_is_refused() {
 fn overrides_reach_sections_lists_and_schedules() {
     let overrides = ["network.hidden.1=3", "ppo.learning_rate.to=1e-5", "eval.every=0"];
     let config = Config::load("ppo_cartpole", &overrides).unwrap();
+    let changed =
+        ["network.hidden", "eval", "ppo.learning_rate"].map(|key| config.get(key).to_string());
     assert_eq!(
-        (&config.network.hidden[..], config.eval.every, config.ppo.learning_rate.at(1.0)),
-        (&[64, 3][..], 0, 1e-5)
+        changed,
+        ["[64,3]", r#"{"every":0,"episodes":20}"#, r#"{"from":0.001,"to":0.00001,"over":1.0}"#]
     );
 }
 
@@ -142,7 +196,7 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
         let workload = |key: &str| {
             own.get(key).unwrap_or_else(|| &workloads[own["like"].as_str().unwrap()][key])
         };
-        let config = serde_json::to_value(Config::load(&path, &[]).unwrap()).unwrap();
+        let config = Config::load(&path, &[]).unwrap();
         let renamed = [
             ("steps", "/total_steps"),
             ("envs", "/num_envs"),
@@ -167,12 +221,7 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
             .chain(network)
             .chain(ppo.map(|key| (key, format!("/ppo/{key}"))));
         for (key, pointer) in pairs {
-            assert_eq!(
-                config.pointer(&pointer),
-                Some(workload(key)),
-                "{key} in {}",
-                path.display()
-            );
+            assert_eq!(&config.get(&pointer[1..]), workload(key), "{key} in {}", path.display());
         }
     }
 }

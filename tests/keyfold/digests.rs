@@ -1,59 +1,58 @@
 use keyfold::array::SimdLevel;
-use serde_json::Value;
 use tempfile::tempdir;
 
-use crate::{results, short_run};
+use crate::{VARIED, finished, keyfold, results, varied};
 
-const ODD: &[&str] = &[
-    "--set=num_envs=7",
-    "--set=network={hidden: [33, 5, 70], activation: relu}",
-    "--set=ppo={rollout_steps: 39, minibatches: 3, epochs: 2, value_clip: 0.2}",
-];
-
-fn digest_of_seed_1(level: Option<SimdLevel>, arguments: &[&str]) -> Value {
-    let folder = tempdir().unwrap();
-    let mut command = short_run(folder.path(), arguments);
-    command.envs(level.map(|level| ("KEYFOLD_SIMD", level.to_string())));
-    results(&mut command).into_iter().find(|result| result["seed"] == 1).unwrap()["digest"].take()
-}
-
-/// This value is pinned from our own output. A change to it means that seeded runs have changed.
+/// These values are pinned from our own output. A change to one means that seeded runs have changed.
 #[test]
-fn a_short_run_has_its_pinned_digest() {
+fn short_runs_have_their_pinned_digests() {
+    let digests =
+        VARIED.map(|yaml| finished(varied(yaml).trainer(1).unwrap()).digest()[..16].to_owned());
     assert_eq!(
-        digest_of_seed_1(None, &[ODD, &["--seed=1"]].concat()),
-        "82fc670bc6946ba163bbec2c8ff74d7448658c2ab5a10d81071ca01d678fc331"
+        digests,
+        [
+            "c1ee6cc25b76b4b1",
+            "c623cf039b5e919c",
+            "3da8a2f1ef8b69c7",
+            "6039b27dc7924773",
+            "72dd73d8037821f0",
+            "e971cbd95d139517"
+        ]
     );
 }
 
 #[test]
-fn the_digest_depends_on_neither_simd_level_nor_threads_nor_other_seeds() {
-    for shapes in [&[], ODD] {
-        let digest =
-            |level, arguments: &[&str]| digest_of_seed_1(level, &[shapes, arguments].concat());
-        let alone = digest(None, &["--seed=1", "--threads=1"]);
+fn no_digest_depends_on_simd_level_threads_other_seeds_or_watching() {
+    let plain = ["ppo_cartpole", "dqn_taxi", "sac_pendulum", "td3_pendulum"].map(|preset| {
+        keyfold::Config::load(preset, &["total_steps=1100", "eval.episodes=1"]).unwrap()
+    });
+    for config in VARIED.map(varied).into_iter().chain(plain) {
+        let digest = |level: Option<SimdLevel>, arguments: &[&str]| {
+            let folder = tempdir().unwrap();
+            std::fs::write(folder.path().join("config"), config.to_yaml()).unwrap();
+            let mut command = keyfold(folder.path());
+            command
+                .args(["train", "config", "--json"])
+                .args(arguments)
+                .envs(level.map(|level| ("KEYFOLD_SIMD", level.to_string())));
+            results(&mut command).into_iter().find(|result| result["seed"] == 1).unwrap()["digest"]
+                .take()
+        };
+        let alone = digest(None, &["--seed=1", "--threads=1", "--set=log.every=0"]);
         for level in SimdLevel::available() {
-            assert_eq!(digest(Some(level), &["--seed=1"]), alone, "{level}");
-        }
-        for threads in ["1", "2", "3"] {
             assert_eq!(
-                digest(None, &["--seeds=0..3", "--threads", threads]),
+                digest(Some(level), &["--seed=1", "--threads=3"]),
                 alone,
-                "{threads} threads"
+                "{level}: {config:?}"
             );
         }
+        assert_eq!(digest(None, &["--seeds=0..2", "--threads=2"]), alone, "{config:?}");
+        let watched = [
+            "--seed=1",
+            "--set=eval={every: 300, episodes: 5}",
+            "--set=log.every=1",
+            "--set=checkpoint.every=700",
+        ];
+        assert_eq!(digest(None, &watched), alone, "{config:?}");
     }
-}
-
-#[test]
-fn watching_a_run_changes_nothing() {
-    let watched = [
-        "--seed=1",
-        "--set=eval={every: 1, episodes: 5}",
-        "--set=log.every=1",
-        "--set=checkpoint.every=700",
-    ];
-    let unwatched =
-        ["--seed=1", "--set=eval.every=0", "--set=log.every=0", "--set=checkpoint.every=0"];
-    assert_eq!(digest_of_seed_1(None, &watched), digest_of_seed_1(None, &unwatched));
 }

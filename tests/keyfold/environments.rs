@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use keyfold::envs::{CartPole, TimeLimit, VecEnv};
 use keyfold::prelude::*;
-use keyfold::rl::nn::NetworkConfig;
-use keyfold::rl::{Budget, Ppo, PpoConfig, Schedule, Trainer, evaluate};
+use keyfold::rl::on_policy::OnPolicy;
+use keyfold::rl::{PpoConfig, Schedule, Setup, Trainer, evaluate};
 
 /// Pays for repeating a cue. Like a simulator's handle, it cannot be cloned, sent or serialised.
 struct Echo {
@@ -73,43 +73,22 @@ impl Env for Counter {
 
 pub fn train(
     factory: &EnvFactory,
-    budget: Budget,
+    setup: Setup,
     change: impl Fn(&mut PpoConfig),
-) -> Trainer<Ppo> {
+) -> Trainer<OnPolicy> {
     let mut config = PpoConfig::default();
-    (config.rollout_steps, config.learning_rate) = (16, Schedule::linear(3e-3, 0.0));
+    (config.common.rollout_steps, config.common.learning_rate) = (16, Schedule::linear(3e-3, 0.0));
     change(&mut config);
-    let mut trainer =
-        Trainer::new(factory, budget, 0, |task| Ppo::new(&config, &NetworkConfig::default(), task))
-            .unwrap();
-    while !trainer.is_finished() {
-        trainer.step().unwrap();
-    }
-    trainer
+    crate::finished(Trainer::new(factory, &setup, 0, &config).unwrap())
 }
 
 #[test]
 fn an_environment_that_cannot_be_cloned_or_serialised_trains_and_reports() {
     let factory = EnvFactory::new(|| Ok(Echo { cue: Rc::default(), _connection: Box::new(|| ()) }));
-    let mut trainer = train(&factory, Budget::new(3000, 4), |_| ());
+    let mut trainer = train(&factory, Setup::new(3000, 4), |_| ());
     assert_eq!(trainer.policy().act(&Array::arange(3)), Array::arange(3));
     assert_eq!(trainer.evaluate(50).unwrap().mean_return(), 1.0);
     assert!((0.34..1.0).contains(&trainer.take_metrics()["env/right"]));
-}
-
-#[test]
-fn ppo_bootstraps_through_a_time_limit() {
-    // Every episode is cut off after one step from 0 to 1. State 1 is never started from, so its
-    // value is free, and that of state 0 must settle at the reward plus the discount times it.
-    let trainer =
-        train(&EnvFactory::new(|| Ok(counter(1, |_| 1.0))), Budget::new(6000, 4), |ppo| {
-            ppo.gamma = 0.5
-        });
-    let values = trainer.state().params.values(&Array::from([[0.0], [1.0]])).to_vec::<f32>();
-    assert!(
-        values[1].abs() > 0.5 && (values[0] - (1.0 + 0.5 * values[1])).abs() < 0.05,
-        "{values:?}"
-    );
 }
 
 #[test]

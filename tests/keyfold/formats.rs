@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
-use keyfold::Config;
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Activation, Encoding, Linear, Mlp};
 use keyfold::rl::{Policy, evaluate};
-use serde_json::Value;
-use sha2::{Digest, Sha256};
+use keyfold::{Registry, Run, Which};
+
+use crate::{VARIED, finished, varied};
 
 pub fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests/fixtures", name].iter().collect()
@@ -16,30 +15,56 @@ pub fn fixture(name: &str) -> PathBuf {
 
 #[test]
 fn a_version_1_run_opens_and_its_policy_balances_the_pole() {
-    let manifest: Value =
-        serde_json::from_slice(&fs::read(fixture("run-v1/manifest.json")).unwrap()).unwrap();
-    assert_eq!(manifest["format_version"], 1);
-    let digest = Sha256::digest(fs::read(fixture("run-v1/policy.safetensors")).unwrap());
-    assert_eq!(manifest["digests"]["policy"], format!("{digest:x}"));
-    assert_eq!(Config::load(fixture("run-v1/config.yaml"), &[]).unwrap().network.hidden, [8]);
-
-    let policy = Policy::load(fixture("run-v1/policy.safetensors")).unwrap();
-    let factory = EnvFactory::new(|| Ok(keyfold::envs::CartPole::v1()));
-    assert!(
-        evaluate(&factory, 10, Key::new(0), |seen| policy.act(seen)).unwrap().mean_return()
-            >= 475.0
+    let run = Run::open(&Registry::new(), fixture("run-v1")).unwrap();
+    assert_eq!(
+        (run.config().get("network.hidden.0"), run.summary().unwrap().unwrap().steps),
+        (8.into(), 149_504)
     );
+    let policy = run.policy(Which::Final).unwrap();
+    let played = evaluate(&run.config().env_factory(), 10, Key::new(0), |seen| policy.act(seen));
+    assert!(played.unwrap().mean_return() >= 475.0);
+}
+
+#[test]
+fn each_algorithms_version_1_checkpoint_resumes_to_where_its_config_leads() {
+    let runs = Run::find(fixture("stopped-v1")).unwrap();
+    assert_eq!(runs.len(), 6);
+    for stopped in runs {
+        let copy = tempfile::tempdir().unwrap();
+        for file in fs::read_dir(&stopped).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+        }
+        let mut run = Run::open(&Registry::new(), copy.path()).unwrap();
+        let mut first = None;
+        let resumed = run.train(1, &mut |progress: keyfold::Progress| {
+            first.get_or_insert(progress.steps);
+            std::ops::ControlFlow::Continue(())
+        });
+        assert_eq!(first, Some(300), "{stopped:?}");
+        assert_eq!(
+            resumed.unwrap().digest,
+            finished(run.config().trainer(1).unwrap()).digest(),
+            "{stopped:?}"
+        );
+    }
 }
 
 #[test]
 fn a_saved_policy_acts_as_it_did() {
-    let reverse = Linear { weight: Array::eye(3).flip(0), bias: Array::zeros([3]) };
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("policy");
-    Policy::argmax(Encoding::OneHot(3), Mlp::new(vec![reverse], Activation::Relu))
-        .save(&path)
-        .unwrap();
-    assert_eq!(Policy::load(&path).unwrap().act(&Array::arange(3)), Array::from([2, 1, 0]));
+    let plain = ["dqn_taxi", "sac_pendulum"]
+        .map(|preset| keyfold::Config::load(preset, &["total_steps=1100"]).unwrap());
+    for config in VARIED.map(varied).into_iter().chain(plain) {
+        let (policy, file) = (
+            finished(config.trainer(1).unwrap()).policy(),
+            tempfile::NamedTempFile::new().unwrap(),
+        );
+        policy.save(file.path()).unwrap();
+        let envs = keyfold::envs::VecEnv::new(&config.env_factory(), 9, Key::new(0)).unwrap();
+        let actions = |policy: &Policy| {
+            [policy.act(envs.observations()), policy.sample(envs.observations(), Key::new(1))]
+        };
+        assert_eq!(actions(&Policy::load(file.path()).unwrap()), actions(&policy));
+    }
 }
 
 #[test]

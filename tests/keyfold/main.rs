@@ -1,18 +1,57 @@
 //! Training, from the library and from the command line.
 
+mod algorithms;
 mod cli;
 mod config;
 mod digests;
 mod environments;
 mod formats;
 mod pitfalls;
+mod probes;
 mod replay;
 mod replay_model;
+mod runs;
+mod wrappers;
 
 use std::path::Path;
 
 use assert_cmd::Command;
+use keyfold::Config;
+use keyfold::rl::{Algorithm, Trainer};
 use serde_json::Value;
+
+/// Each algorithm with as many of its options as go together, for [`varied`].
+const VARIED: [&str; 6] = [
+    "env: Acrobot-v1, algorithm: reinforce, reinforce: { rollout_steps: 20, optimizer: { sgd: { momentum: 0.9 } } }",
+    "env: Pendulum-v1, algorithm: a2c, frame_stack: 2, a2c: { rollout_steps: 20, sde: true, sde_hold: 3 }",
+    "env: Pendulum-v1, algorithm: ppo, ppo: { rollout_steps: 20, target_kl: 1e-4, clip: { from: 0.2, to: 0 } }",
+    "env: CartPole-v1, algorithm: dqn, dqn: { double: true, dueling: true, target_every: 150, REPLAY }",
+    "env: MountainCarContinuous-v0, algorithm: sac, sac: { sde: true, sde_hold: 7, REPLAY }",
+    "env: Pendulum-v1, algorithm: td3, td3: { noise: ornstein_uhlenbeck, policy_delay: 3, REPLAY }",
+];
+
+/// A short run with awkward sizes, normalisers, n-step sums and priorities.
+fn varied(entries: &str) -> Config {
+    let replay = "n_step: 3, prioritized: true, buffer_size: 900, warmup_steps: 50, batch_size: 19, train_every: 7";
+    let yaml = format!(
+        "{{ {}, total_steps: 2000, num_envs: 5, network: {{ hidden: [21, 9] }}, env_options: {{ max_episode_steps: 37 }},
+           normalize: {{ observations: true, rewards: true }}, eval: {{ episodes: 2 }} }}",
+        entries.replace("REPLAY", replay)
+    );
+    Config::parse(&yaml).unwrap()
+}
+
+fn finished<A: Algorithm>(mut trainer: Trainer<A>) -> Trainer<A> {
+    while !trainer.is_finished() {
+        trainer.step().unwrap();
+    }
+    trainer
+}
+
+/// What a command says on standard error, after checking its exit code.
+fn exit(command: &mut Command, code: i32) -> String {
+    String::from_utf8_lossy(&command.assert().code(code).get_output().stderr).into_owned()
+}
 
 /// `keyfold train ppo_cartpole` for a few iterations in `folder`, with these further arguments.
 fn short_run(folder: &Path, arguments: &[&str]) -> Command {

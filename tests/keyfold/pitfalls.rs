@@ -3,9 +3,9 @@
 use keyfold::envs::{CartPole, VecEnv};
 use keyfold::prelude::*;
 use keyfold::rl::distributions::Categorical;
-use keyfold::rl::optim::{Adam, AdamConfig, clip_by_global_norm};
+use keyfold::rl::optim::{Optimizer, OptimizerConfig, clip_by_global_norm};
 use keyfold::rl::returns::{ValuedSteps, gae};
-use keyfold::rl::{Budget, Schedule};
+use keyfold::rl::{Schedule, Setup};
 
 use crate::environments::{counter, train};
 
@@ -35,13 +35,13 @@ fn a_time_limit_cuts_the_trace() {
 
 #[test]
 fn tiny_or_constant_minibatches_leave_the_parameters_finite() {
-    let one_row = train(&EnvFactory::new(|| Ok(CartPole::v1())), Budget::new(64, 1), |ppo| {
+    let one_row = train(&EnvFactory::new(|| Ok(CartPole::v1())), Setup::new(64, 1), |ppo| {
         ppo.minibatches = 16
     });
     let equal_advantages =
-        train(&EnvFactory::new(|| Ok(counter(1, |_| 1.0))), Budget::new(128, 4), |_| ());
+        train(&EnvFactory::new(|| Ok(counter(1, |_| 1.0))), Setup::new(128, 4), |_| ());
     for trainer in [one_row, equal_advantages] {
-        tree::for_each(&trainer.state().params, |leaf| {
+        tree::for_each(&trainer.state().learner.params, |leaf| {
             assert!(leaf.isfinite().all().item::<bool>())
         });
     }
@@ -69,7 +69,8 @@ fn a_class_that_does_not_exist_has_no_chance() {
 #[test]
 fn adam_keeps_the_parameters_type() {
     let x = Array::ones_as([2], DType::F16);
-    let (x, _) = Adam::new(AdamConfig::default(), &x).update(&x, &(&x * 1e-3), &Array::from(0.25));
+    let (x, _) =
+        Optimizer::new(OptimizerConfig::default(), &x).update(&x, &(&x * 1e-3), &Array::from(0.25));
     assert_eq!(x, Array::full_as([2], 0.75, DType::F16));
 }
 
@@ -88,9 +89,9 @@ fn runs_share_no_streams() {
 
 #[test]
 fn schedules_stay_in_range_past_32_bits_and_past_the_end() {
-    let (budget, rate) = (Budget::new(1 << 33, 4), Schedule::linear(1.0, 0.0));
-    let rates = [0, 1 << 31, 1 << 32, 1 << 33, (1 << 33) + 512]
-        .map(|steps| rate.at(budget.progress(steps)));
+    let (setup, rate) = (Setup::new(1 << 33, 4), Schedule::linear(1.0, 0.0));
+    let rates =
+        [0, 1 << 31, 1 << 32, 1 << 33, (1 << 33) + 512].map(|steps| rate.at(setup.progress(steps)));
     assert_eq!(rates, [1.0, 0.75, 0.5, 0.0, 0.0]);
     assert_eq!(Schedule::linear(1.0, 0.5).over(0.0).at(0.0), 0.5);
 }
@@ -105,12 +106,12 @@ fn the_gradient_norm_is_global() {
 #[test]
 fn adams_memory_never_decays_into_subnormals() {
     let (x, rate) = (Array::ones([4]), Array::from(1e-3));
-    let mut state = Adam::new(AdamConfig::default(), &x).update(
+    let mut state = Optimizer::new(OptimizerConfig::default(), &x).update(
         &x,
         &Array::from([1.0, -1.0, 1e-18, 1e-30]),
         &rate,
     );
-    let coast = jit(|(x, adam): (Array, Adam<Array>)| adam.update(&x, &x.zeros_like(), &rate));
+    let coast = jit(|(x, adam): (Array, Optimizer<Array>)| adam.update(&x, &x.zeros_like(), &rate));
     for _ in 0..2000 {
         state = coast(state);
         tree::for_each(&state, |leaf| {

@@ -5,6 +5,7 @@ use std::cell::Cell;
 
 thread_local! {
     static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+    static FREED: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -22,6 +23,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        FREED.set(FREED.get() + layout.size());
         // SAFETY: passed on from the caller.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -32,4 +34,9 @@ pub fn bytes_allocated<R>(body: impl FnOnce() -> R) -> (usize, R) {
     let before = ALLOCATED.get();
     let result = body();
     (ALLOCATED.get() - before, result)
+}
+
+/// The bytes that this thread has allocated and not freed.
+pub fn bytes_held() -> isize {
+    ALLOCATED.get() as isize - FREED.get() as isize
 }

@@ -7,23 +7,23 @@
 //! let config = keyfold::Config::parse("{ env: CartPole-v1, algorithm: ppo, total_steps: 2048 }")?;
 //! # let scratch = tempfile::tempdir()?;
 //! # let folder = scratch.path().join("run");
-//! let summary = keyfold::train(&config, &folder, |_| ())?;
+//! let summary = keyfold::train(&config, &folder)?;
 //! assert_eq!(summary.steps, 2048);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 pub mod cli;
 mod config;
+pub mod export;
+mod registry;
 mod run;
 
-pub use config::{
-    AlgorithmName, CheckpointConfig, Config, ConfigError, EnvName, EvalConfig, LogConfig,
-    NormalizeConfig,
-};
+pub use config::{Config, ConfigError};
 pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use keyfold_rl as rl;
-pub use run::{Progress, RunError, Summary, train};
+pub use registry::{EnvEntry, Options, Registry};
+pub use run::{Progress, Run, RunError, RunOptions, Summary, Watcher, Which, train};
 
 /// What most programs need: `use keyfold::prelude::*`.
 pub mod prelude {

@@ -1,5 +1,5 @@
 //! The `keyfold` command.
 
 fn main() -> std::process::ExitCode {
-    keyfold::cli::main()
+    keyfold::cli::main(keyfold::Registry::new())
 }

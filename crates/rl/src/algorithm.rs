@@ -1,31 +1,52 @@
-use keyfold_array::{Array, Key, Tree};
-use keyfold_envs::{Space, VecEnv};
+use std::any::Any;
 
-use crate::{Metrics, Policy, SettingError, TrainError};
+use keyfold_array::{Array, Key};
+use keyfold_envs::VecEnv;
+
+use crate::{Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainError};
 
 /// A function from [`jit`](keyfold_array::jit), in a form that a struct can hold.
 pub type Compiled<T, U> = Box<dyn Fn(T) -> U>;
 
+/// Settings from which an algorithm can be built, such as [`PpoConfig`](crate::PpoConfig).
+pub trait AlgorithmConfig {
+    /// What they build.
+    type Algorithm: Algorithm;
+
+    /// Checks the settings against each other and against `task`. It should be quick, since it is
+    /// also how a config is checked.
+    fn build(&self, task: &Task) -> Result<Self::Algorithm, SettingError>;
+}
+
 /// A way to learn: a first state, and a step from one state to the next.
 ///
 /// The algorithm itself holds only settings and compiled functions. All that changes is in the
-/// state.
+/// state. Most need not implement this themselves, since [`OnPolicy`](crate::on_policy::OnPolicy)
+/// and [`OffPolicy`](crate::off_policy::OffPolicy) do.
 pub trait Algorithm {
-    /// The parameters, the optimiser's memory, the key and whatever else changes.
-    type State: Tree;
+    /// The parameters, the optimiser's memory, the key and whatever else changes. Any
+    /// [`Tree`](keyfold_array::Tree) will do.
+    ///
+    /// [`Trainer::init_from`](crate::Trainer::init_from) takes over what is under fields named
+    /// `params`, `targets` or `moments`.
+    type State: Saved;
 
     /// The state before any learning.
-    fn init(&self, key: Key) -> Self::State;
+    fn init(&self, key: Key) -> Result<Self::State, TrainError>;
 
-    /// Acts in `envs` for [`Self::steps_per_iteration`] steps, and learns from them.
+    /// One iteration: takes at least one step in `envs`, and learns.
     fn step(
         &self,
         state: Self::State,
         envs: &mut VecEnv,
     ) -> Result<(Self::State, Metrics), TrainError>;
 
-    /// The environment steps of one [`Self::step`], summed over the environments.
-    fn steps_per_iteration(&self) -> u64;
+    /// Hears that every episode has been cut off after its latest step, as when a run resumes in
+    /// environments that could not be saved.
+    fn abandon_episodes(&self, _state: &mut Self::State) {}
+
+    /// The environment steps at which the run ends, summed over the environments.
+    fn planned_steps(&self) -> u64;
 
     /// The policy that the state has learnt.
     fn policy(&self, state: &Self::State) -> Policy;
@@ -34,51 +55,98 @@ pub trait Algorithm {
     fn parameters(&self, state: &Self::State) -> Vec<Array>;
 }
 
-/// How much experience a run gets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Budget {
-    /// The most environment steps, summed over the environments.
-    pub total_steps: u64,
-    /// How many environments step together.
-    pub num_envs: usize,
-}
+/// An algorithm whose type is chosen at run time.
+pub struct AnyAlgorithm(Box<dyn Algorithm<State = AnyState>>);
 
-impl Budget {
-    /// At most `total_steps` steps in `num_envs` environments.
-    pub fn new(total_steps: u64, num_envs: usize) -> Self {
-        Self { total_steps, num_envs }
-    }
+/// The state of an [`AnyAlgorithm`].
+pub struct AnyState(Box<dyn SavedAny>);
 
-    /// The share of the budget that `steps` are, for a [`Schedule`](crate::Schedule).
-    pub fn progress(&self, steps: u64) -> f64 {
-        steps as f64 / self.total_steps as f64
-    }
+trait SavedAny: Saved + Any {}
 
-    pub(crate) fn check(&self) -> Result<(), SettingError> {
-        SettingError::check("num_envs", self.num_envs, 1..=1 << 20)
+impl<S: Saved + Any> SavedAny for S {}
+
+impl AnyAlgorithm {
+    /// Hides the type of `algorithm`.
+    pub fn new(algorithm: impl Algorithm + 'static) -> Self {
+        Self(Box::new(Erased(algorithm)))
     }
 }
 
-/// What an algorithm is set up for.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Task {
-    /// One environment's observations.
-    pub observation_space: Space,
-    /// One environment's actions.
-    pub action_space: Space,
-    /// The experience to come.
-    pub budget: Budget,
+impl AnyState {
+    /// The state, if it is an `S`.
+    pub fn downcast_ref<S: Any>(&self) -> Option<&S> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
 }
 
-impl Task {
-    /// The task of learning in `envs` for at most `total_steps`.
-    pub fn new(envs: &VecEnv, total_steps: u64) -> Self {
-        Self {
-            observation_space: envs.observation_space().clone(),
-            action_space: envs.action_space().clone(),
-            budget: Budget::new(total_steps, envs.num_envs()),
-        }
+impl Saved for AnyState {
+    fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
+        self.0.save_in(snapshot, name);
+    }
+
+    fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
+        self.0.restore_from(snapshot, name)
+    }
+}
+
+impl Algorithm for AnyAlgorithm {
+    type State = AnyState;
+
+    fn init(&self, key: Key) -> Result<AnyState, TrainError> {
+        self.0.init(key)
+    }
+
+    fn step(&self, state: AnyState, envs: &mut VecEnv) -> Result<(AnyState, Metrics), TrainError> {
+        self.0.step(state, envs)
+    }
+
+    fn abandon_episodes(&self, state: &mut AnyState) {
+        self.0.abandon_episodes(state);
+    }
+
+    fn planned_steps(&self) -> u64 {
+        self.0.planned_steps()
+    }
+
+    fn policy(&self, state: &AnyState) -> Policy {
+        self.0.policy(state)
+    }
+
+    fn parameters(&self, state: &AnyState) -> Vec<Array> {
+        self.0.parameters(state)
+    }
+}
+
+struct Erased<A>(A);
+
+const FOREIGN: &str = "the state is another algorithm's";
+
+impl<A: Algorithm + 'static> Algorithm for Erased<A> {
+    type State = AnyState;
+
+    fn init(&self, key: Key) -> Result<AnyState, TrainError> {
+        Ok(AnyState(Box::new(self.0.init(key)?)))
+    }
+
+    fn step(&self, state: AnyState, envs: &mut VecEnv) -> Result<(AnyState, Metrics), TrainError> {
+        let state = (state.0 as Box<dyn Any>).downcast().expect(FOREIGN);
+        let (state, metrics) = self.0.step(*state, envs)?;
+        Ok((AnyState(Box::new(state)), metrics))
+    }
+
+    fn abandon_episodes(&self, state: &mut AnyState) {
+        self.0.abandon_episodes((&mut *state.0 as &mut dyn Any).downcast_mut().expect(FOREIGN));
+    }
+
+    fn planned_steps(&self) -> u64 {
+        self.0.planned_steps()
+    }
+
+    fn policy(&self, state: &AnyState) -> Policy {
+        self.0.policy(state.downcast_ref().expect(FOREIGN))
+    }
+
+    fn parameters(&self, state: &AnyState) -> Vec<Array> {
+        self.0.parameters(state.downcast_ref().expect(FOREIGN))
     }
 }

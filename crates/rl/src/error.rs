@@ -1,7 +1,10 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use keyfold_envs::VecEnvError;
+
+use crate::replay::ReplayError;
 
 /// A setting that cannot work.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,6 +46,28 @@ impl SettingError {
         Err(Self::new(key, format!("is {value}, but must be {allowed}")))
     }
 
+    /// Refuses a setting that would take more `bytes` than the machine has.
+    pub fn check_memory(key: &str, bytes: f64) -> Result<(), Self> {
+        // Small runs need not spend time asking.
+        let total = if bytes < 1e8 { f64::MAX } else { total_memory() as f64 };
+        if bytes <= total {
+            return Ok(());
+        }
+        let [needed, total] = [bytes, total].map(|bytes| bytes / 1e9);
+        Err(Self::new(
+            key,
+            format!(
+                "needs about {needed:.1} GB, but there are {total:.1} GB of memory; ask for less"
+            ),
+        ))
+    }
+
+    /// The same error for a key inside `section`.
+    #[must_use]
+    pub fn within(self, section: &str) -> Self {
+        Self { key: format!("{section}.{}", self.key), ..self }
+    }
+
     /// Refuses a value that is not finite and above 0.
     pub fn check_positive(key: &str, value: f64) -> Result<(), Self> {
         match value > 0.0 && value.is_finite() {
@@ -64,13 +89,53 @@ pub enum TrainError {
     /// An environment failed.
     #[error(transparent)]
     Env(#[from] VecEnvError),
-    /// The parameters became infinite or NaN.
+    /// A replay buffer refused.
+    #[error(transparent)]
+    Replay(#[from] ReplayError),
+    /// A loss or the parameters became infinite or NaN.
     #[error(
-        "training diverged by step {step}: the parameters are not finite; lower the learning rate, \
-         or scale the rewards and observations"
+        "training diverged by step {step}: {what}; lower the learning rate, or normalise the \
+         rewards and observations"
     )]
+    #[non_exhaustive]
     Diverged {
         /// The steps taken, summed over the environments.
         step: u64,
+        /// Which value it was.
+        what: String,
     },
+}
+
+/// A policy or a checkpoint could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+#[non_exhaustive]
+pub struct FileError {
+    /// The file.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub cause: Fault,
+}
+
+/// What is wrong with stored data. Any error or string converts to it with `?` or `into`.
+pub type Fault = Box<dyn std::error::Error + Send + Sync>;
+
+impl FileError {
+    /// The error for a `cause` in the file at `path`.
+    pub fn new(path: impl Into<PathBuf>, cause: impl Into<Fault>) -> Self {
+        Self { path: path.into(), cause: cause.into() }
+    }
+}
+
+/// The memory of the machine or of its container, in bytes.
+fn total_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let container = system.cgroup_limits().map(|limits| limits.total_memory);
+    [Some(system.total_memory()), container]
+        .into_iter()
+        .flatten()
+        .filter(|&bytes| bytes > 0)
+        .min()
+        .unwrap_or(u64::MAX)
 }

@@ -2,7 +2,7 @@ use keyfold_array::{Array, Key};
 use keyfold_envs::{EnvFactory, Episode, VecEnv, VecEnvError};
 
 const MOST_ENVS: usize = 32;
-const LONGEST_EPISODE: u64 = 1_000_000;
+const LONGEST_EPISODE: u64 = 100_000;
 
 /// The episodes of an evaluation.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,14 @@ impl Evaluation {
         self.mean(|episode| episode.total_reward)
     }
 
+    /// The sample deviation of the sums of rewards, which is NaN for one episode.
+    pub fn std_return(&self) -> f64 {
+        let (mean, count) = (self.mean_return(), self.episodes.len() as f64);
+        let variance =
+            self.mean(|episode| (episode.total_reward - mean) * (episode.total_reward - mean));
+        (variance * count / (count - 1.0)).sqrt()
+    }
+
     /// The mean number of steps.
     pub fn mean_length(&self) -> f64 {
         self.mean(|episode| episode.length as f64)
@@ -31,7 +39,7 @@ impl Evaluation {
 /// Plays `episodes` episodes in new environments. `act` maps observations `[N, ...]` to actions.
 ///
 /// Each environment owes a fixed number of episodes, so short ones are not favoured. An episode
-/// that lasts a million steps is an error.
+/// is cut off after 100,000 steps.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, envs::*, evaluate};
@@ -47,22 +55,15 @@ pub fn evaluate(
     mut act: impl FnMut(&Array) -> Array,
 ) -> Result<Evaluation, VecEnvError> {
     let count = episodes.clamp(1, MOST_ENVS);
-    let mut envs = VecEnv::new(factory, count, key)?;
+    let mut envs = VecEnv::new(&factory.time_limit(LONGEST_EPISODE), count, key)?;
     let mut owed: Vec<usize> = (0..count).map(|env| (episodes + count - 1 - env) / count).collect();
-    let (mut played, mut step, mut last_end) = (Vec::new(), 0, 0);
-    while let Some(env) = owed.iter().position(|&left| left > 0) {
-        if step - last_end == LONGEST_EPISODE {
-            let cause =
-                "an evaluation episode has not ended in a million steps; give it a time limit";
-            return Err(VecEnvError::new(env, step, cause));
-        }
+    let mut played = Vec::new();
+    while played.len() < episodes {
         envs.step(&act(envs.observations()))?;
-        step += 1;
         for episode in envs.take_episodes() {
             if owed[episode.env] > 0 {
                 owed[episode.env] -= 1;
                 played.push(episode);
-                last_end = step;
             }
         }
     }

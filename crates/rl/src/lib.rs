@@ -2,13 +2,10 @@
 //!
 //! ```
 //! use keyfold_rl::envs::{CartPole, EnvFactory};
-//! use keyfold_rl::nn::NetworkConfig;
-//! use keyfold_rl::{Budget, Ppo, PpoConfig, Trainer};
+//! use keyfold_rl::{PpoConfig, Setup, Trainer};
 //!
 //! let factory = EnvFactory::new(|| Ok(CartPole::v1()));
-//! let mut trainer = Trainer::new(&factory, Budget::new(5_000, 4), 0, |task| {
-//!     Ppo::new(&PpoConfig::default(), &NetworkConfig::default(), task)
-//! })?;
+//! let mut trainer = Trainer::new(&factory, &Setup::new(5_000, 4), 0, &PpoConfig::default())?;
 //! while !trainer.is_finished() {
 //!     trainer.step()?;
 //! }
@@ -19,30 +16,45 @@
 #[cfg(target_endian = "big")]
 compile_error!("keyfold's digests and files are little-endian");
 
+mod actor;
 mod algorithm;
 mod algorithms;
-mod digest;
 pub mod distributions;
 mod error;
 mod evaluation;
 mod metrics;
 pub mod nn;
+mod noise;
+pub mod normalize;
+pub mod off_policy;
+pub mod on_policy;
 pub mod optim;
 mod policy;
 pub mod replay;
 pub mod returns;
 mod rollout;
 mod schedule;
+mod snapshot;
+mod task;
 mod trainer;
 
-pub use algorithm::{Algorithm, Budget, Compiled, Task};
-pub use algorithms::ppo::{self, Ppo, PpoConfig};
-pub use error::{SettingError, TrainError};
+pub use actor::{Actor, Output};
+pub use algorithm::{Algorithm, AlgorithmConfig, AnyAlgorithm, AnyState, Compiled};
+pub use algorithms::a2c::{self, A2cConfig};
+pub use algorithms::dqn::{self, DqnConfig};
+pub use algorithms::ppo::{self, PpoConfig};
+pub use algorithms::reinforce::{self, ReinforceConfig};
+pub use algorithms::sac::{self, SacConfig};
+pub use algorithms::td3::{self, Td3Config};
+pub use error::{Fault, FileError, SettingError, TrainError};
 pub use evaluation::{Evaluation, evaluate};
 pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use metrics::Metrics;
-pub use policy::{Policy, PolicyFileError};
+pub use noise::ActionNoise;
+pub use policy::Policy;
 pub use rollout::{Rollout, collect};
 pub use schedule::Schedule;
+pub use snapshot::{Saved, Snapshot};
+pub use task::{Setup, Task};
 pub use trainer::Trainer;

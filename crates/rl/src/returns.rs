@@ -50,6 +50,25 @@ pub fn gae(steps: ValuedSteps<'_>, gamma: f64, lambda: f64) -> Array {
     advantages
 }
 
+/// The discounted sum of each step's reward and those after it in its episode, `[T, ...]`.
+///
+/// Where a time limit or the last row cuts the sum short, `next_values` stand in for the rest.
+/// `values` play no part.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, returns::*};
+/// let (zeros, never) = (&Array::zeros([2]), &Array::from([false, false]));
+/// let (rewards, next_values) = (&Array::from([1.0, 2.0]), &Array::from([9.0, 4.0]));
+/// let steps = ValuedSteps { rewards, values: zeros, next_values, terminated: never, truncated: never };
+/// assert_eq!(discounted_returns(steps, 0.5), Array::from([3.0, 4.0]));
+/// ```
+#[track_caller]
+pub fn discounted_returns(steps: ValuedSteps<'_>, gamma: f64) -> Array {
+    let is_cut = steps.truncated.at(-1).set(true);
+    let next_values = &where_(is_cut, steps.next_values, 0);
+    gae(ValuedSteps { values: &steps.rewards.zeros_like(), next_values, ..steps }, gamma, 1.0)
+}
+
 /// `values` shifted and scaled to mean 0 and sample deviation 1. A single value stays as it is.
 ///
 /// ```

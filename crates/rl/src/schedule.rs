@@ -1,5 +1,8 @@
+use std::borrow::Cow;
 use std::fmt;
 
+use keyfold_array::Array;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -18,7 +21,7 @@ use crate::SettingError;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule(Line);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Line {
     from: f64,
@@ -54,6 +57,16 @@ impl Schedule {
         if progress >= over { to } else { from + (to - from) * (progress / over).max(0.0) }
     }
 
+    /// As [`Self::at`], for compiled code, where `progress` is an `f32` scalar.
+    pub fn trace(&self, progress: &Array) -> Array {
+        let Line { from, to, over } = self.0;
+        if from == to || over == 0.0 {
+            return progress.full_like(to);
+        }
+        let share = (progress / over).clip(0, 1);
+        from * (1 - &share) + to * share
+    }
+
     /// Refuses values outside `range`, and an `over` that is no share of the run.
     pub fn check(
         &self,
@@ -67,6 +80,16 @@ impl Schedule {
         SettingError::check(&format!("{key}.from"), from, range.clone())?;
         SettingError::check(&format!("{key}.to"), to, range)?;
         SettingError::check(&format!("{key}.over"), over, 0.0..=1.0)
+    }
+}
+
+impl JsonSchema for Schedule {
+    fn schema_name() -> Cow<'static, str> {
+        "Schedule".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "number" }, generator.subschema_for::<Line>()] })
     }
 }
 

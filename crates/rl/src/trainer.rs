@@ -2,11 +2,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use keyfold_array::random::KeyStream;
 use keyfold_array::{Array, DType, Key};
-use keyfold_envs::{EnvFactory, Episode, VecEnv};
+use keyfold_envs::{EnvFactory, Episode, SavedEnvs, VecEnv};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::digest::digest;
 use crate::{
-    Algorithm, Budget, Evaluation, Metrics, Policy, SettingError, Task, TrainError, evaluate,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Evaluation, Fault, Policy, Saved, Setup, Snapshot,
+    Task, TrainError, evaluate,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -17,80 +19,116 @@ const RECENT_EPISODES: usize = 100;
 ///
 /// The seed gives the algorithm, the environments and evaluation a key each, so looking at a run
 /// never changes it.
-pub struct Trainer<A: Algorithm> {
+pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     algorithm: A,
     /// `None` after a step has failed.
     state: Option<A::State>,
     envs: VecEnv,
     factory: EnvFactory,
     evaluation_keys: KeyStream,
-    planned_steps: u64,
+    record: Record,
+}
+
+/// What the metrics are made from.
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
     recent: VecDeque<Episode>,
-    learning: Metrics,
+    /// The latest value of each of the algorithm's metrics, as bits, since JSON has no NaN.
+    learning: BTreeMap<String, u32>,
 }
 
 impl<A: Algorithm> Trainer<A> {
-    /// Makes the environments, has `algorithm` set up for them, and initialises it.
+    /// Makes the environments, and builds and initialises the algorithm of `config` for them.
     pub fn new(
         factory: &EnvFactory,
-        budget: Budget,
+        setup: &Setup,
         seed: u64,
-        algorithm: impl FnOnce(&Task) -> Result<A, SettingError>,
+        config: &(impl AlgorithmConfig<Algorithm = A> + ?Sized),
     ) -> Result<Self, TrainError> {
-        budget.check()?;
+        setup.check()?;
         let [algorithm_key, env_key, evaluation_key] = Key::new(seed).split();
-        let envs = VecEnv::new(factory, budget.num_envs, env_key)?;
-        let algorithm = Self::set_up(&envs, budget, algorithm)?;
-        let (total, each) = (budget.total_steps, algorithm.steps_per_iteration());
+        let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
+        let algorithm =
+            config.build(&Task::new(envs.observation_space(), envs.action_space(), setup)?)?;
         Ok(Self {
-            state: Some(algorithm.init(algorithm_key)),
+            state: Some(algorithm.init(algorithm_key)?),
             algorithm,
             envs,
             factory: factory.clone(),
             evaluation_keys: evaluation_key.into_stream(),
-            planned_steps: total - total % each,
-            recent: VecDeque::new(),
-            learning: Metrics::new(),
+            record: Record::default(),
         })
-    }
-
-    /// Finds the errors that [`Self::new`] would, with one environment and no initialisation.
-    pub fn check(
-        factory: &EnvFactory,
-        budget: Budget,
-        algorithm: impl FnOnce(&Task) -> Result<A, SettingError>,
-    ) -> Result<(), TrainError> {
-        budget.check()?;
-        Self::set_up(&VecEnv::new(factory, 1, Key::new(0))?, budget, algorithm)?;
-        Ok(())
-    }
-
-    fn set_up(
-        envs: &VecEnv,
-        budget: Budget,
-        algorithm: impl FnOnce(&Task) -> Result<A, SettingError>,
-    ) -> Result<A, SettingError> {
-        let algorithm = algorithm(&Task { budget, ..Task::new(envs, budget.total_steps) })?;
-        let (total, each) = (budget.total_steps, algorithm.steps_per_iteration());
-        if total < each {
-            let problem = format!("is {total}, which is less than one iteration of {each} steps");
-            return Err(SettingError::new("total_steps", problem));
-        }
-        Ok(algorithm)
     }
 
     /// Runs one iteration. After an error the run is over, and using its state panics.
     pub fn step(&mut self) -> Result<(), TrainError> {
-        let (state, learning) =
+        let (state, metrics) =
             self.algorithm.step(self.state.take().expect(FAILED), &mut self.envs)?;
-        let parameters = self.algorithm.parameters(&state);
-        if !parameters.iter().all(is_finite) {
-            return Err(TrainError::Diverged { step: self.steps() });
+        metrics.check_losses(self.steps())?;
+        if !self.algorithm.parameters(&state).iter().all(is_finite) {
+            let what = "the parameters are not finite".to_owned();
+            return Err(TrainError::Diverged { step: self.steps(), what });
         }
-        (self.state, self.learning) = (Some(state), learning);
-        self.recent.extend(self.envs.take_episodes());
-        self.recent.drain(..self.recent.len().saturating_sub(RECENT_EPISODES));
+        self.state = Some(state);
+        let Record { recent, learning } = &mut self.record;
+        learning.extend(metrics.iter().map(|(name, value)| (name.to_owned(), value.to_bits())));
+        recent.extend(self.envs.take_episodes());
+        recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
         Ok(())
+    }
+
+    /// Everything that the rest of the run depends on.
+    ///
+    /// ```
+    /// # use keyfold_rl::{*, envs::*};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("checkpoint");
+    /// let factory = EnvFactory::new(|| Ok(CartPole::v1()));
+    /// let start = || Trainer::new(&factory, &Setup::new(1000, 4), 0, &A2cConfig::default());
+    /// let (mut first, mut second) = (start()?, start()?);
+    /// first.step()?;
+    /// first.snapshot()?.save(&path)?;
+    /// second.restore(&Snapshot::load(&path)?)?;
+    /// assert_eq!(first.digest(), second.digest());
+    /// # Ok::<(), Fault>(())
+    /// ```
+    pub fn snapshot(&mut self) -> Result<Snapshot, TrainError> {
+        let mut snapshot = Snapshot::default();
+        self.state().save_in(&mut snapshot, "state");
+        snapshot.put_data("envs", &self.envs.save()?);
+        snapshot.put_data("record", &self.record);
+        Ok(snapshot)
+    }
+
+    /// Goes on from the snapshot of a trainer that was made with the same arguments.
+    ///
+    /// Returns whether it does so exactly. If the environments cannot save their state, it is with
+    /// new episodes. After an error the run is over.
+    pub fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Fault> {
+        let mut state = self.state.take().expect(FAILED);
+        state.restore_from(snapshot, "state")?;
+        let envs: SavedEnvs = snapshot.data("envs")?;
+        let is_exact = envs.is_exact();
+        self.envs.restore(envs)?;
+        if !is_exact {
+            self.algorithm.abandon_episodes(&mut state);
+        }
+        (self.record, self.state) = (snapshot.data("record")?, Some(state));
+        Ok(is_exact)
+    }
+
+    /// Takes over the networks and the normalisers' statistics from the snapshot of another run,
+    /// and nothing else. They must have the same shapes.
+    pub fn init_from(&mut self, other: &Snapshot) -> Result<(), Fault> {
+        let (state, mut own) = (self.state.as_mut().expect(FAILED), Snapshot::default());
+        state.save_in(&mut own, "state");
+        let is_learnt = |name: &str| {
+            name.split('.').any(|part| ["params", "targets", "moments"].contains(&part))
+        };
+        match own.adopt(other, is_learnt)? {
+            0 => Err("the algorithm's state has no field named `params` to take over".into()),
+            _ => state.restore_from(&own, "state"),
+        }
     }
 
     /// The environment steps so far, summed over the environments.
@@ -98,14 +136,14 @@ impl<A: Algorithm> Trainer<A> {
         self.envs.steps()
     }
 
-    /// The budget's steps, rounded down to whole iterations.
+    /// The steps that the run ends at.
     pub fn planned_steps(&self) -> u64 {
-        self.planned_steps
+        self.algorithm.planned_steps()
     }
 
     /// Whether the planned steps have been taken.
     pub fn is_finished(&self) -> bool {
-        self.steps() >= self.planned_steps
+        self.steps() >= self.planned_steps()
     }
 
     /// The algorithm's state.
@@ -124,11 +162,15 @@ impl<A: Algorithm> Trainer<A> {
         Ok(evaluate(&self.factory, episodes, key, |observations| policy.act(observations))?)
     }
 
-    /// The latest iteration's metrics; the mean return and length of the last 100 episodes, as
+    /// The latest of the algorithm's metrics; the mean return and length of the last 100 episodes, as
     /// `rollout/ep_rew_mean` and `rollout/ep_len_mean`; and under `env/`, the means of the
     /// environments' own metrics since the last call.
     pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
-        let learning = self.learning.iter().map(|(name, value)| (name.to_owned(), value.into()));
+        let learning = self
+            .record
+            .learning
+            .iter()
+            .map(|(name, &bits)| (name.clone(), f32::from_bits(bits).into()));
         let own =
             self.envs.take_metrics().into_iter().map(|(name, mean)| (format!("env/{name}"), mean));
         let mut metrics: BTreeMap<String, f64> = learning.chain(own).collect();
@@ -145,13 +187,18 @@ impl<A: Algorithm> Trainer<A> {
     }
 
     fn recent_episodes(&self) -> Option<Evaluation> {
-        (!self.recent.is_empty())
-            .then(|| Evaluation { episodes: self.recent.iter().copied().collect() })
+        (!self.record.recent.is_empty())
+            .then(|| Evaluation { episodes: self.record.recent.iter().copied().collect() })
     }
 
     /// The SHA-256 of the parameters' bytes, in hexadecimal.
     pub fn digest(&self) -> String {
-        digest(&self.algorithm.parameters(self.state()))
+        let mut hasher = Sha256::new();
+        self.algorithm
+            .parameters(self.state())
+            .iter()
+            .for_each(|leaf| hasher.update(leaf.as_bytes()));
+        format!("{:x}", hasher.finalize())
     }
 }
 

@@ -18,6 +18,13 @@ pub fn compare(got: &Value, want: &Json, tolerance: &Json) -> Result<(), String>
             compare(&got[key.as_str()], want, tolerance)
                 .map_err(|problem| format!("{key}: {problem}"))
         }),
+        (Value::Text(text), Json::String(wanted)) if text == wanted => Ok(()),
+        (Value::Null, Json::Null) => Ok(()),
+        (Value::Float(got), Json::Number(_))
+            if tolerance.get("rtol").is_some() && is_close(*got, float(want), tolerance) =>
+        {
+            Ok(())
+        }
         (Value::Text(dtype), Json::String(name)) if *dtype == dtype_named(name).to_string() => {
             Ok(())
         }
@@ -28,6 +35,10 @@ pub fn compare(got: &Value, want: &Json, tolerance: &Json) -> Result<(), String>
         }
         _ => Err(format!("got {got:?}, want {want}")),
     }
+}
+
+fn is_close(got: f64, want: f64, tolerance: &Json) -> bool {
+    (got - want).abs() <= float(&tolerance["atol"]) + float(&tolerance["rtol"]) * want.abs()
 }
 
 fn compare_array(got: &Array, want: &Json, tolerance: &Json) -> Result<(), String> {
@@ -42,9 +53,7 @@ fn compare_array(got: &Array, want: &Json, tolerance: &Json) -> Result<(), Strin
             let [got, want] = [got, &want].map(|array| array.astype(DType::F64).to_vec::<f64>());
             got.into_iter().zip(want).all(|(got, want)| match tolerance.get("rtol") {
                 _ if want.is_nan() => got.is_nan(),
-                Some(rtol) if want.is_finite() => {
-                    (got - want).abs() <= float(&tolerance["atol"]) + float(rtol) * want.abs()
-                }
+                Some(_) if want.is_finite() => is_close(got, want, tolerance),
                 _ => got.to_bits() == want.to_bits(),
             })
         }

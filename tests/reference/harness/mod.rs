@@ -1,6 +1,7 @@
 pub mod array;
 mod compare;
 pub mod envs;
+mod losses;
 pub mod random;
 pub mod rl;
 mod value;

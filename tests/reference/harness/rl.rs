@@ -1,131 +1,129 @@
 use keyfold::prelude::*;
-use keyfold::rl::distributions::Categorical;
-use keyfold::rl::nn::{Activation, Linear, Mlp};
-use keyfold::rl::optim::{Adam, AdamConfig, clip_by_global_norm, global_norm};
+use keyfold::rl::Schedule;
+use keyfold::rl::distributions::{Categorical, Gaussian};
+use keyfold::rl::normalize::RunningMoments;
+use keyfold::rl::optim::{
+    AdamConfig, Optimizer, OptimizerConfig, RmsPropConfig, SgdConfig, global_norm, polyak,
+};
 use keyfold::rl::replay::WeightScale;
-use keyfold::rl::returns::{ValuedSteps, gae};
-use keyfold::rl::{PpoConfig, Schedule, ppo};
+use keyfold::rl::returns::{ValuedSteps, discounted_returns, gae};
 
 use super::value::Value;
-use super::{Case, Family, Plan};
+use super::{Case, Family, Plan, losses};
 
 pub const FAMILY: Family = Family { plan, evaluate };
 
 fn plan(case: &Case) -> Plan {
-    let kwargs = &case.0["kwargs"];
-    Plan::NotBuilt(match case.op() {
-        "optimize" if kwargs["optimizer"] != "adam" => {
-            kwargs["optimizer"].as_str().unwrap().to_owned()
-        }
-        "ppo" if kwargs["params"].get("log_std").is_some() => "continuous ppo".to_owned(),
-        "gae" | "categorical" | "optimize" | "ppo" => return Plan::Both,
-        "prioritized_replay" | "n_step_returns" => return Plan::Once,
-        other => other.to_owned(),
-    })
+    match case.op() {
+        "aggregate_scores" => Plan::NotBuilt(case.op().to_owned()),
+        "prioritized_replay" | "n_step_returns" | "running_moments" => Plan::Once,
+        _ => Plan::Both,
+    }
 }
 
 fn evaluate(call: &Value) -> Value {
     let kwargs = &call["kwargs"];
+    let array = |name: &str| kwargs[name].array();
+    let gaussian = |prefix: &str| {
+        Gaussian::new(&array(&format!("{prefix}mean")), &array(&format!("{prefix}log_std")))
+    };
     match call["op"].text() {
-        "gae" => {
-            let [rewards, values, next_values, terminated, truncated] =
-                &["rewards", "values", "next_values", "terminated", "truncated"]
-                    .map(|name| kwargs[name].array());
+        op @ ("gae" | "discounted_returns") => {
+            let [rewards, next_values, terminated, truncated] =
+                &["rewards", "next_values", "terminated", "truncated"].map(array);
+            let values = &kwargs["values"].given().map_or(rewards.clone(), Value::array);
             let steps = ValuedSteps { rewards, values, next_values, terminated, truncated };
+            if op == "discounted_returns" {
+                return discounted_returns(steps, kwargs["gamma"].number()).into();
+            }
             let advantages = gae(steps, kwargs["gamma"].number(), kwargs["lam"].number());
             Value::map([("returns", &advantages + values), ("advantages", advantages)])
         }
         "categorical" => {
             let [ours, other] =
-                ["logits", "other_logits"].map(|name| Categorical::new(&kwargs[name].array()));
-            let log_prob = ours.log_prob(&kwargs["actions"].array());
+                ["logits", "other_logits"].map(|name| Categorical::new(&array(name)));
             Value::map([
                 ("probs", ours.probs()),
                 ("entropy", ours.entropy()),
                 ("kl", ours.kl(&other)),
-                ("log_prob", log_prob),
+                ("log_prob", ours.log_prob(&array("actions"))),
             ])
         }
+        "gaussian" => {
+            let [ours, other] = ["", "other_"].map(gaussian);
+            Value::map([
+                ("entropy", ours.entropy()),
+                ("kl", ours.kl(&other)),
+                ("log_prob", ours.log_prob(&array("actions"))),
+            ])
+        }
+        "tanh_gaussian_sample" => {
+            let (actions, log_prob) = gaussian("").squashed().shift_with_log_prob(&array("noise"));
+            Value::map([("actions", actions), ("log_prob", log_prob)])
+        }
+        "tanh_gaussian_log_prob" => gaussian("").squashed().log_prob(&array("actions")).into(),
+        "tanh_gaussian_entropy_kl" => {
+            let [ours, other] = ["", "other_"].map(|prefix| gaussian(prefix).squashed());
+            Value::map([("entropy", ours.entropy()), ("kl", ours.kl(&other))])
+        }
+        "running_moments" => running_moments(kwargs),
         "optimize" => optimize(kwargs),
+        "polyak" => polyak(&array("target"), &array("online"), kwargs["tau"].number()).into(),
         "prioritized_replay" => prioritized_replay(kwargs),
         "n_step_returns" => n_step_returns(kwargs),
-        _ => ppo_loss(kwargs),
+        op => losses::evaluate(op, kwargs),
+    }
+}
+
+fn running_moments(kwargs: &Value) -> Value {
+    let batches = kwargs["batches"].arrays();
+    let shape = &batches[0].shape()[1..];
+    let mut moments = RunningMoments::new(shape.iter().product(), kwargs["initial_count"].number());
+    let after = |batch: &Array| {
+        moments.update(batch.as_slice::<f32>());
+        let parts = [
+            ("mean", moments.mean.reshape(shape)),
+            ("var", moments.variance.reshape(shape)),
+            ("count", moments.count.clone()),
+        ];
+        Value::map(parts.map(|(name, part)| (name, part.astype(DType::F32))))
+    };
+    batches.iter().map(after).collect::<Vec<_>>().into()
+}
+
+fn optimizer_config(name: &str, options: &Value) -> OptimizerConfig {
+    let number = |name: &str| options[name].given().map_or(0.0, Value::number);
+    let (mut adam, mut rmsprop, mut sgd) =
+        (AdamConfig::default(), RmsPropConfig::default(), SgdConfig::default());
+    [adam.beta1, adam.beta2, adam.epsilon, adam.weight_decay] =
+        ["b1", "b2", "eps", "weight_decay"].map(number);
+    [rmsprop.decay, rmsprop.epsilon, sgd.momentum] = ["decay", "eps", "momentum"].map(number);
+    [rmsprop.epsilon_in_root, rmsprop.centered, sgd.nesterov] =
+        ["eps_in_sqrt", "centered", "nesterov"].map(|name| options[name].flag());
+    match name {
+        "sgd" => OptimizerConfig::Sgd(sgd),
+        "rmsprop" => OptimizerConfig::RmsProp(rmsprop),
+        _ => OptimizerConfig::Adam(adam),
     }
 }
 
 fn optimize(kwargs: &Value) -> Value {
-    let mut config = AdamConfig::default();
-    for (name, constant) in
-        [("b1", &mut config.beta1), ("b2", &mut config.beta2), ("eps", &mut config.epsilon)]
-    {
-        *constant = kwargs["options"][name].given().map_or(*constant, Value::number);
-    }
+    let config = optimizer_config(kwargs["optimizer"].text(), &kwargs["options"]);
     let schedule = Schedule::linear(kwargs["learning_rate"].number(), 0.0);
     let span = kwargs["anneal_steps"].given().map_or(f64::INFINITY, Value::number);
 
-    let mut params = kwargs["params"].arrays();
-    let (mut adam, mut history) = (Adam::new(config, &params), Vec::new());
+    let (mut params, mut history) = (kwargs["params"].arrays(), Vec::new());
+    let mut optimizer =
+        Optimizer::new(config, &params).clipping(kwargs["max_norm"].given().map(Value::number));
     for (step, gradients) in kwargs["grads"].list().iter().map(Value::arrays).enumerate() {
-        let limit = kwargs["max_norm"].given();
-        let clipped = limit
-            .map_or(gradients.clone(), |limit| clip_by_global_norm(&gradients, limit.number()));
-        (params, adam) = adam.update(&params, &clipped, &schedule.at(step as f64 / span).into());
+        (params, optimizer) =
+            optimizer.update(&params, &gradients, &schedule.at(step as f64 / span).into());
         history.push(Value::map([
             ("grad_norm", Value::from(global_norm(&gradients))),
             ("params", params.clone().into()),
         ]));
     }
     history.into()
-}
-
-fn ppo_loss(kwargs: &Value) -> Value {
-    let activation =
-        if kwargs["activation"].text() == "tanh" { Activation::Tanh } else { Activation::Relu };
-    let layer = |layer: &Value| Linear { weight: layer["w"].array(), bias: layer["b"].array() };
-    let network = |name: &str| {
-        Mlp::new(kwargs["params"][name].list().iter().map(layer).collect(), activation)
-    };
-    let params = ppo::Params::new(network("actor"), network("critic"));
-    let [features, actions, old_log_probs, old_values, advantages, returns] =
-        ["observations", "actions", "old_log_probs", "old_values", "advantages", "returns"]
-            .map(|name| kwargs["batch"][name].array());
-    let batch = ppo::Batch { features, actions, old_log_probs, old_values, advantages, returns };
-    let mut config = PpoConfig::default();
-    [config.clip, config.value_coef, config.entropy_coef] =
-        ["clip", "value_coef", "entropy_coef"].map(|name| kwargs[name].number());
-    config.value_clip = kwargs["value_clip"].given().map(Value::number);
-    if kwargs["value_clip_style"].given().is_some_and(|style| style.text() == "only") {
-        config.value_clip_style = ppo::ValueClipStyle::Only;
-    }
-    config.normalize_advantages = kwargs["normalize_advantages"].flag();
-
-    let ((loss, metrics), gradients) =
-        value_and_grad_with_aux(|params| ppo::loss(&config, &params, &batch))(params.clone());
-    let metrics = tree::named_leaves(&metrics);
-    let metric = |name: &str| {
-        metrics.iter().find(|(path, _)| path.ends_with(name)).unwrap().1.clone().into()
-    };
-    let layers = |network: Mlp| {
-        network
-            .layers
-            .into_iter()
-            .map(|layer| Value::map([("w", layer.weight), ("b", layer.bias)]))
-            .collect::<Vec<_>>()
-    };
-    Value::map([
-        ("loss", loss.into()),
-        ("log_probs", params.policy(&batch.features).log_prob(&batch.actions).into()),
-        ("values", params.values(&batch.features).into()),
-        ("policy_loss", metric("policy_gradient_loss")),
-        ("value_loss", metric("value_loss")),
-        ("entropy", (-Value::array(&metric("entropy_loss"))).into()),
-        ("approx_kl", metric("approx_kl")),
-        ("clip_fraction", metric("clip_fraction")),
-        (
-            "grads",
-            Value::map([("actor", layers(gradients.actor)), ("critic", layers(gradients.critic))]),
-        ),
-    ])
 }
 
 fn prioritized_replay(kwargs: &Value) -> Value {

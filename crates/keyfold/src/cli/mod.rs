@@ -1,15 +1,33 @@
 //! The command line.
 
+mod info;
+mod interrupt;
+mod policy;
+mod pool;
 mod progress;
+mod resume;
 mod train;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use keyfold_array::SimdLevel;
+
+use crate::{Registry, RunError};
 
 /// Fast, bit-exact reinforcement learning.
 #[derive(Parser)]
-#[command(name = "keyfold", version)]
+#[command(
+    name = "keyfold",
+    version,
+    after_help = "\
+Examples:
+  keyfold train ppo_cartpole
+  keyfold eval runs/ppo_cartpole-1
+  keyfold list"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -18,32 +36,117 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Train an agent from a config file or a preset
+    #[command(after_help = "\
+Examples:
+  keyfold train ppo_cartpole
+  keyfold train my.yaml --seeds 0..8 --set ppo.clip=0.1 --out runs/clip
+  keyfold train sac_pendulum --set env_options.g=12 --init-from runs/sac_pendulum-1/seed-0")]
     Train(train::Arguments),
+    /// Go on with a run, or with every run below a folder
+    #[command(after_help = "Example:\n  keyfold resume runs/ppo_cartpole-1")]
+    Resume(resume::Arguments),
+    /// Train a run again, and check that it gives the same bits
+    #[command(after_help = "Example:\n  keyfold reproduce runs/ppo_cartpole-1/seed-0")]
+    Reproduce(resume::Arguments),
+    /// Score a run's policy
+    #[command(
+        after_help = "Example:\n  keyfold eval runs/sac_pendulum-1 --episodes 500 --set env_options.g=12"
+    )]
+    Eval(policy::EvalArguments),
+    /// Draw an episode of a run's policy as a GIF
+    #[command(
+        after_help = "Example:\n  keyfold render runs/ppo_cartpole-1/seed-0 --out cartpole.gif"
+    )]
+    Render(policy::RenderArguments),
+    /// Write a run's policy as ONNX or safetensors
+    #[command(
+        after_help = "Example:\n  keyfold export runs/ppo_cartpole-1/seed-0 --format onnx --out policy.onnx"
+    )]
+    Export(policy::ExportArguments),
+    /// List the environments, algorithms, networks and presets
+    List,
+    /// Print the JSON Schema of a config, for editors
+    #[command(after_help = "Example:\n  keyfold schema > keyfold.schema.json")]
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(keyfold completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command did not succeed, which decides its exit code.
 enum Failure {
-    /// Nothing was started.
-    BadInput(String),
     /// Work was started and failed.
     Run(String),
+    /// Nothing was started.
+    BadInput(String),
+    /// A signal stopped it.
+    Interrupted(String),
 }
 
 impl Failure {
-    fn bad_input(error: impl ToString) -> Self {
+    fn bad_input(error: impl Display) -> Self {
         Self::BadInput(error.to_string())
+    }
+
+    fn run(error: impl Display) -> Self {
+        Self::Run(error.to_string())
     }
 }
 
-/// Runs the command that the process's arguments name. The exit code is 0 on success, 1 for a
-/// failed run and 2 for bad input.
-pub fn main() -> ExitCode {
-    let Command::Train(arguments) = Arguments::parse().command;
-    let (code, message) = match train::run(&arguments) {
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Config(_) | RunError::Exists(_) | RunError::Locked(_) | RunError::Read(_) => {
+                Self::bad_input(error)
+            }
+            _ => Self::run(error),
+        }
+    }
+}
+
+/// Writes a line to standard output. A reader that has gone away is no error.
+fn print(line: impl Display) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::run(format!("cannot print: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nowhere left to say so.
+fn tell(line: impl Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Runs the command that the process's arguments name, with the parts in `registry`, whose page has
+/// an example. It takes over Ctrl-C and SIGTERM.
+///
+/// The exit code is 0 on success, 1 for a failed run or a mismatch, 2 for bad input and 130 after
+/// an interrupt.
+pub fn main(registry: Registry) -> ExitCode {
+    let (code, message) = match run(Arguments::parse().command, &registry) {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Run(message)) => (1, message),
-        Err(Failure::BadInput(message)) => (2, message),
+        Err(Failure::Run(message)) => (1, format!("error: {message}")),
+        Err(Failure::BadInput(message)) => (2, format!("error: {message}")),
+        Err(Failure::Interrupted(message)) => (interrupt::EXIT_CODE, message),
     };
-    progress::report_error(&message);
+    tell(message);
     ExitCode::from(code)
+}
+
+fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
+    interrupt::listen(matches!(command, Command::Train(_) | Command::Resume(_)));
+    SimdLevel::current().map_err(Failure::bad_input)?;
+    match command {
+        Command::Train(arguments) => train::run(registry, &arguments),
+        Command::Resume(arguments) => resume::resume(registry, &arguments),
+        Command::Reproduce(arguments) => resume::reproduce(registry, &arguments),
+        Command::Eval(arguments) => policy::eval(registry, &arguments),
+        Command::Render(arguments) => policy::render(registry, &arguments),
+        Command::Export(arguments) => policy::export(registry, &arguments),
+        Command::List => print(info::list(registry)),
+        Command::Schema => print(format!("{:#}", registry.schema())),
+        Command::Completions { shell } => print(info::completions(shell)),
+    }
 }

@@ -1,18 +1,16 @@
 //! `keyfold train`.
 
-use std::io::{self, Write};
-use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
+use std::{fs, io};
 
-use indicatif::HumanCount;
-use keyfold_array::{SimdLevel, without_jit};
-use rayon::iter::{ParallelBridge, ParallelIterator};
+use keyfold_array::without_jit;
 
 use super::Failure;
-use super::progress::{Display, report_error};
-use crate::{Config, RunError, Summary, train};
+use super::policy::only_run;
+use super::pool::PoolArguments;
+use crate::run::unwritten;
+use crate::{Registry, Run, RunError, RunOptions};
 
 const MOST_SEEDS: u64 = 100_000;
 
@@ -32,15 +30,17 @@ pub(super) struct Arguments {
     /// Put each run in DIR/seed-N [default: the next free runs/<config>-<n>]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Use at most this many threads; results do not depend on it [default: all cores]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    /// Start with the networks and normalisers of this run
+    #[arg(long, value_name = "RUN")]
+    init_from: Option<PathBuf>,
+    /// Any text to tell these runs by
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
     /// Run each operation on its own instead of compiling: much slower, for debugging
     #[arg(long)]
     no_jit: bool,
-    /// Print each run's result as one line of JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    pool: PoolArguments,
 }
 
 fn parse_seeds(text: &str) -> Result<RangeInclusive<u64>, String> {
@@ -59,81 +59,49 @@ fn parse_seeds(text: &str) -> Result<RangeInclusive<u64>, String> {
     }
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
-    SimdLevel::current().map_err(Failure::bad_input)?;
+pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Failure> {
     let overrides: Vec<&str> = arguments.overrides.iter().map(String::as_str).collect();
-    let config = Config::load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
-    let only = arguments.seed.unwrap_or(config.seed);
-    let seeds = arguments.seeds.clone().unwrap_or(only..=only);
-    let count = seeds.clone().count();
+    let config = registry.load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
+    let only = arguments.seed.unwrap_or(config.settings.seed);
+    let seeds: Vec<u64> = arguments.seeds.clone().unwrap_or(only..=only).collect();
+    let init_from = arguments.init_from.as_deref().map(only_run).transpose()?;
+    let options = RunOptions { label: arguments.label.clone(), init_from };
 
-    let out = match &arguments.out {
-        Some(out) => fs::create_dir_all(out)
-            .map(|()| out.clone())
-            .map_err(|cause| RunError::Write { path: out.clone(), cause }),
-        None => claim_next_folder(&arguments.config),
-    };
-    let out = out.map_err(Failure::bad_input)?;
-    let folder = |seed: u64| out.join(format!("seed-{seed}"));
-    if let Some(taken) = seeds.clone().map(folder).find(|folder| folder.exists()) {
-        return Err(Failure::bad_input(RunError::Exists(taken)));
+    let out = arguments
+        .out
+        .clone()
+        .map_or_else(|| claim_next_folder(&arguments.config), Ok)
+        .map_err(Failure::bad_input)?;
+    let folder = |seed: &u64| out.join(format!("seed-{seed}"));
+    if let Some(taken) = seeds.iter().map(folder).find(|folder| folder.exists()) {
+        return Err(RunError::Exists(taken).into());
     }
-
-    let display = Display::new(count as u64);
-    let fails = |&seed: &u64| {
-        let run =
-            || train(&Config { seed, ..config.clone() }, &folder(seed), display.observer(seed));
-        let result = if arguments.no_jit { without_jit(run) } else { run() };
-        display.around(|| {
-            let printed = result
-                .map_err(|error| error.to_string())
-                .and_then(|summary| print(&summary, arguments.json));
-            printed.inspect_err(|error| report_error(&format!("seed {seed}: {error}"))).is_err()
-        })
+    // All are made at once, so that `resume` finds those that a kill kept from starting.
+    let create = || {
+        seeds
+            .iter()
+            .map(|seed| Run::create(&config.with_seed(*seed), folder(seed), &options))
+            .collect()
     };
-    let threads = arguments.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads.min(count))
-        .use_current_thread()
-        .build();
-    let pool =
-        pool.map_err(|error| Failure::Run(format!("cannot start {threads} threads: {error}")))?;
-    match pool.install(|| seeds.par_bridge().filter(fails).count()) {
-        0 => Ok(()),
-        failed => Err(Failure::Run(format!("{failed} of {count} runs failed"))),
-    }
+    let runs: Result<Vec<Run>, RunError> =
+        if arguments.no_jit { without_jit(create) } else { create() };
+    let mut runs = runs.map_err(Failure::bad_input).inspect_err(|_| {
+        arguments.out.is_none().then(|| fs::remove_dir(&out));
+    })?;
+    arguments.pool.summarize(&mut runs, |run, threads, watcher| run.train(threads, watcher))
 }
 
 /// Makes the first `runs/<name>-<n>` that does not exist.
-fn claim_next_folder(config: &Path) -> Result<PathBuf, RunError> {
-    let (runs, name) =
-        (Path::new("runs"), config.file_stem().unwrap_or_default().to_string_lossy());
-    fs::create_dir_all(runs).map_err(|cause| RunError::Write { path: runs.to_owned(), cause })?;
+pub(super) fn claim_next_folder(file: &Path) -> Result<PathBuf, RunError> {
+    let (runs, name) = (Path::new("runs"), file.file_stem().unwrap_or_default().to_string_lossy());
+    fs::create_dir_all(runs).map_err(unwritten(runs))?;
     let mut number = 1;
     loop {
         let path = runs.join(format!("{name}-{number}"));
         match fs::create_dir(&path) {
             Ok(()) => return Ok(path),
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => number += 1,
-            Err(cause) => return Err(RunError::Write { path, cause }),
+            Err(cause) => return Err(unwritten(path)(cause)),
         }
-    }
-}
-
-fn print(summary: &Summary, as_json: bool) -> Result<(), String> {
-    let Summary { run, steps, seconds, steps_per_second, eval_return, digest, .. } = summary;
-    let line = match as_json {
-        true => serde_json::to_string(summary).expect("a summary is plain data"),
-        false => format!(
-            "{run}: return {eval_return:.1} after {} steps in {seconds:.1} s ({} steps/s), digest {digest:.12}",
-            HumanCount(*steps),
-            HumanCount(*steps_per_second),
-        ),
-    };
-    match writeln!(io::stdout(), "{line}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(format!("cannot print the result: {error}"))
-        }
-        _ => Ok(()),
     }
 }

@@ -6,6 +6,7 @@ use std::io::Read;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value as Json;
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 
 use super::ConfigError;
@@ -39,8 +40,8 @@ impl Node {
     }
 
     /// Applies `path.to.key=value`, where the value is YAML and a number in the path is a position
-    /// in a list. A list or section on the way that was left out starts as in `defaults`.
-    pub fn set(&mut self, assignment: &str, defaults: &Self) -> Result<(), ConfigError> {
+    /// in a list. A list or schedule on the way that was left out starts as in `defaults`.
+    pub fn set(&mut self, assignment: &str, defaults: &Json) -> Result<(), ConfigError> {
         let place = format!("--set {assignment}");
         let error = |problem: String| ConfigError { place: place.clone(), problem };
         let Some((path, yaml)) = assignment.split_once('=') else {
@@ -51,15 +52,17 @@ impl Node {
         }
         let (mut node, mut default) = (self, Some(defaults));
         for part in path.split('.').map(str::trim) {
-            let is_container = |node: &Self| matches!(node.value, Value::Map(_) | Value::List(_));
-            if !is_container(node) {
-                let inherited = default
-                    .filter(|default| matches!(node.value, Value::Null) && is_container(default));
-                let value =
-                    inherited.map_or(Value::Map(Vec::new()), |default| default.value.clone());
-                *node = Self { value, place: place.clone() };
+            if !matches!(node.value, Value::Map(_) | Value::List(_)) {
+                let is_left_out = matches!(node.value, Value::Null);
+                *node = Self { value: Value::Map(Vec::new()), place: place.clone() };
+                // A struct fills in its own defaults, and a choice's would be another's.
+                if let Some(inherited) = default
+                    .filter(|json| is_left_out && (json.is_array() || json.get("from").is_some()))
+                {
+                    *node = node.of_json(inherited);
+                }
             }
-            default = default.and_then(|default| default.child(part));
+            default = default.and_then(|default| default.get(part.to_lowercase()));
             node = match &mut node.value {
                 Value::List(items) => {
                     let count = items.len();
@@ -69,13 +72,16 @@ impl Node {
                     })?
                 }
                 Value::Map(entries) => {
-                    let at = entries.iter().position(|(key, _)| key == part).unwrap_or_else(|| {
-                        entries.push((
-                            part.to_owned(),
-                            Self { value: Value::Null, place: place.clone() },
-                        ));
-                        entries.len() - 1
-                    });
+                    let at = entries
+                        .iter()
+                        .position(|(key, _)| key.eq_ignore_ascii_case(part))
+                        .unwrap_or_else(|| {
+                            entries.push((
+                                part.to_owned(),
+                                Self { value: Value::Null, place: place.clone() },
+                            ));
+                            entries.len() - 1
+                        });
                     &mut entries[at].1
                 }
                 _ => unreachable!("it was just made a mapping"),
@@ -83,6 +89,29 @@ impl Node {
         }
         *node = parse(yaml.as_bytes(), &|_| place.clone())?;
         Ok(())
+    }
+
+    /// Another value in the same place.
+    pub fn with(&self, value: Value) -> Self {
+        Self { value, place: self.place.clone() }
+    }
+
+    /// `json`, all in the same place.
+    pub fn of_json(&self, json: &Json) -> Self {
+        self.with(match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => number
+                .as_i128()
+                .map_or(Value::Float(number.as_f64().unwrap_or_default()), Value::Integer),
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Array(items) => {
+                Value::List(items.iter().map(|item| self.of_json(item)).collect())
+            }
+            Json::Object(entries) => Value::Map(
+                entries.iter().map(|(key, value)| (key.clone(), self.of_json(value))).collect(),
+            ),
+        })
     }
 
     /// Where the value at `path` was given, or else the nearest section around it.
@@ -94,11 +123,23 @@ impl Node {
     pub fn child(&self, part: &str) -> Option<&Self> {
         match &self.value {
             Value::Map(entries) => {
-                entries.iter().find(|(key, _)| key == part).map(|(_, node)| node)
+                entries.iter().find(|(key, _)| key.eq_ignore_ascii_case(part)).map(|(_, node)| node)
             }
             Value::List(items) => part.parse().ok().and_then(|at: usize| items.get(at)),
             _ => None,
         }
+    }
+}
+
+impl Value {
+    /// Itself if it is a number, or the finite one that its text spells, as in a quoted `"3e-4"`.
+    pub fn number(&self) -> Option<Self> {
+        let Self::Text(text) = self else {
+            return matches!(self, Self::Integer(_) | Self::Float(_)).then(|| self.clone());
+        };
+        let digits = text.trim().replace('_', "");
+        let float = || digits.parse().ok().filter(|value: &f64| value.is_finite()).map(Self::Float);
+        digits.parse().ok().map(Self::Integer).or_else(float)
     }
 }
 

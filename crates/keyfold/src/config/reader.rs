@@ -1,130 +1,69 @@
-//! From a document to typed settings, with errors that name the place, the key and the remedy.
+//! From a document to typed settings.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
-use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, DeserializeOwned, Expected, IntoDeserializer, Unexpected, Visitor};
+use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
+use serde::de::{IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
+use serde_json::Value as Json;
 
-use super::ConfigError;
 use super::document::{Node, Value};
-
-pub(super) fn read<T: DeserializeOwned>(root: &Node) -> Result<T, ConfigError> {
-    let reader = Reader { node: root, path: String::new() };
-    T::deserialize(reader.clone()).map_err(|problem| reader.locate(problem))
-}
-
-/// The name among `known` that `found` is probably a slip for, or else all of them.
-pub(super) fn suggestion(found: &str, kind: &str, known: &[&str]) -> String {
-    let likeness = |name: &str| {
-        let (found, name) = (found.to_lowercase(), name.to_lowercase());
-        let is_part =
-            found.len().min(name.len()) >= 4 && (name.contains(&found) || found.contains(&name));
-        strsim::normalized_damerau_levenshtein(&found, &name).max(if is_part { 0.6 } else { 0.0 })
-    };
-    let nearest = known.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    match nearest.filter(|name| found.len() < 100 && likeness(name) >= 0.6) {
-        Some(name) => format!("did you mean `{name}`?"),
-        None => format!("the {kind} are: {}", known.join(", ")),
-    }
-}
-
-/// What serde reports. The reader of the value that it is about turns it into `Located`.
-#[derive(Debug)]
-enum Problem {
-    Expected(String),
-    UnknownKey(String, &'static [&'static str]),
-    UnknownChoice(String, &'static [&'static str]),
-    MissingKey(&'static str),
-    Other(String),
-    Located(ConfigError),
-}
-
-impl Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
-    }
-}
-
-impl std::error::Error for Problem {}
-
-impl de::Error for Problem {
-    fn custom<T: Display>(message: T) -> Self {
-        Self::Other(message.to_string())
-    }
-
-    fn invalid_type(_: Unexpected, expected: &dyn Expected) -> Self {
-        Self::Expected(expected.to_string())
-    }
-
-    fn invalid_value(found: Unexpected, expected: &dyn Expected) -> Self {
-        match found {
-            Unexpected::Unsigned(0) => Self::Expected("at least 1".into()),
-            _ => Self::Expected(expected.to_string()),
-        }
-    }
-
-    fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Self::UnknownKey(key.to_owned(), known)
-    }
-
-    fn unknown_variant(choice: &str, known: &'static [&'static str]) -> Self {
-        Self::UnknownChoice(choice.to_owned(), known)
-    }
-
-    fn missing_field(key: &'static str) -> Self {
-        Self::MissingKey(key)
-    }
-}
+use super::problem::{A_COUNT, A_FLAG, A_NUMBER, Problem, owned};
 
 #[derive(Clone)]
-struct Reader<'a> {
-    node: &'a Node,
-    path: String,
+pub(super) struct Reader<'a> {
+    pub node: &'a Node,
+    pub path: String,
+    pub all_defaults: &'a Json,
+}
+
+/// `given` as it is spelt among `known`.
+fn spelling<'a>(given: &'a str, known: &[&'a str]) -> &'a str {
+    known.iter().find(|name| name.eq_ignore_ascii_case(given)).map_or(given, |name| name)
 }
 
 impl<'a> Reader<'a> {
-    fn below(&self, key: impl Display) -> String {
+    pub fn below(&self, key: impl Display) -> String {
         if self.path.is_empty() { key.to_string() } else { format!("{}.{key}", self.path) }
     }
 
-    fn locate(&self, problem: Problem) -> ConfigError {
-        let name =
-            if self.path.is_empty() { "the config".to_owned() } else { format!("`{}`", self.path) };
-        let mut place = &self.node.place;
-        let problem = match problem {
-            Problem::Located(error) => return error,
-            Problem::Expected(expected) => {
-                format!("{name} is {}, but must be {expected}", self.node.value)
+    fn child(&self, key: impl Display, node: &'a Node) -> Self {
+        Self { node, path: self.below(key), all_defaults: self.all_defaults }
+    }
+
+    /// The first value, of this and those inside it, that is `wanted`.
+    pub fn find(&self, wanted: &dyn Fn(&Node) -> bool) -> Option<Self> {
+        match &self.node.value {
+            _ if wanted(self.node) => Some(self.clone()),
+            Value::List(items) => {
+                items.iter().enumerate().find_map(|(at, node)| self.child(at, node).find(wanted))
             }
-            Problem::UnknownKey(key, known) => {
-                if let Value::Map(entries) = &self.node.value {
-                    place = entries
-                        .iter()
-                        .find(|entry| entry.0 == key)
-                        .map_or(place, |entry| &entry.1.place);
-                }
-                let name = self.below(key.escape_debug());
-                match super::home_of(&key) {
-                    Some(home) => format!("`{name}` is not a key here; it belongs {home}"),
-                    None => {
-                        format!("`{name}` is not a key; {}", suggestion(&key, "keys here", known))
-                    }
-                }
+            Value::Map(entries) => {
+                entries.iter().find_map(|(key, node)| self.child(key, node).find(wanted))
             }
-            Problem::UnknownChoice(choice, known) => {
-                format!(
-                    "{name} cannot be `{}`; {}",
-                    choice.escape_debug(),
-                    suggestion(&choice, "choices", known)
-                )
+            _ => None,
+        }
+    }
+
+    pub fn check_keys(&self, entries: &[(String, Node)], known: &[&str]) -> Result<(), Problem> {
+        for (at, (key, node)) in entries.iter().enumerate() {
+            if !known.contains(&spelling(key, known)) {
+                return Err(Problem::UnknownKey(key.clone(), owned(known)));
             }
-            Problem::MissingKey(key) => {
-                format!("`{}` is missing, and has no default", self.below(key))
+            if entries[..at].iter().any(|earlier| earlier.0.eq_ignore_ascii_case(key)) {
+                let again = Reader { node, ..self.clone() };
+                return Err(Problem::Located(again.locate(Problem::RepeatedKey(key.clone()))));
             }
-            Problem::Other(message) => format!("{name}: {message}"),
-        };
-        ConfigError { place: place.clone(), problem }
+        }
+        Ok(())
+    }
+
+    /// A mapping's reader that leaves its own problems for the caller to place.
+    pub fn unlocated(&self) -> impl Deserializer<'a, Error = Problem> + use<'a> {
+        let entries = if let Value::Map(entries) = &self.node.value { &entries[..] } else { &[] };
+        let readers: Vec<_> =
+            entries.iter().map(|(key, node)| (key.as_str(), self.child(key, node))).collect();
+        Whole(MapDeserializer::new(readers.into_iter()))
     }
 
     fn located<T>(&self, result: Result<T, Problem>) -> Result<T, Problem> {
@@ -132,17 +71,45 @@ impl<'a> Reader<'a> {
     }
 
     fn refuse<T>(&self, expected: &str) -> Result<T, Problem> {
-        self.located(Err(Problem::Expected(expected.to_owned())))
+        self.located(Err(Problem::expected(expected)))
     }
 
-    fn entries<'de, V: Visitor<'de>>(
+    fn entries<'de>(
         &self,
         entries: &'a [(String, Node)],
+        known: &'a [&'a str],
+    ) -> MapDeserializer<'de, impl Iterator<Item = (&'a str, Self)>, Problem> {
+        MapDeserializer::new(
+            entries.iter().map(|(key, node)| (spelling(key, known), self.child(key, node))),
+        )
+    }
+}
+
+/// A mapping that can also be read as `()`.
+struct Whole<M>(M);
+
+impl<'de, M: Deserializer<'de>> Deserializer<'de> for Whole<M> {
+    type Error = M::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, M::Error> {
+        self.0.deserialize_any(visitor)
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, M::Error> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
         visitor: V,
-    ) -> Result<V::Value, Problem> {
-        let readers =
-            entries.iter().map(|(key, node)| (key.as_str(), Self { node, path: self.below(key) }));
-        self.located(visitor.visit_map(MapDeserializer::new(readers)))
+    ) -> Result<V::Value, M::Error> {
+        visitor.visit_unit()
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option
+        newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
     }
 }
 
@@ -154,6 +121,33 @@ impl<'de> IntoDeserializer<'de, Problem> for Reader<'_> {
     }
 }
 
+/// Visits a number as a count if it is exactly a whole one, so that `1e6` serves as either.
+fn visit_number<'de, V: Visitor<'de>>(number: &Value, visitor: V) -> Result<V::Value, Problem> {
+    match *number {
+        Value::Integer(value) => match (u64::try_from(value), i64::try_from(value)) {
+            (Ok(count), _) => visitor.visit_u64(count),
+            (_, Ok(value)) => visitor.visit_i64(value),
+            _ => visitor.visit_f64(value as f64),
+        },
+        Value::Float(value) if value.fract() == 0.0 && (0.0..=2f64.powi(53)).contains(&value) => {
+            visitor.visit_u64(value as u64)
+        }
+        Value::Float(value) => visitor.visit_f64(value),
+        _ => unreachable!("it is a number"),
+    }
+}
+
+macro_rules! numbers {
+    ($($expected:ident: $($method:ident)*;)*) => {$($(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+            match self.node.value.number() {
+                Some(number) => self.located(visit_number(&number, visitor)),
+                None => self.refuse($expected),
+            }
+        }
+    )*)*};
+}
+
 impl<'de> Deserializer<'de> for Reader<'_> {
     type Error = Problem;
 
@@ -161,51 +155,25 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         self.located(match &self.node.value {
             Value::Null => visitor.visit_unit(),
             Value::Bool(value) => visitor.visit_bool(*value),
-            Value::Integer(value) => match i64::try_from(*value) {
-                Ok(value) => visitor.visit_i64(value),
-                Err(_) => visitor.visit_f64(*value as f64),
-            },
-            Value::Float(value) => visitor.visit_f64(*value),
+            number @ (Value::Integer(_) | Value::Float(_)) => visit_number(number, visitor),
             Value::Text(text) => visitor.visit_str(text),
             Value::List(items) => {
-                let readers = items
-                    .iter()
-                    .enumerate()
-                    .map(|(at, node)| Reader { node, path: self.below(at) });
-                visitor.visit_seq(SeqDeserializer::new(readers))
+                let readers = items.iter().enumerate().map(|(at, node)| self.child(at, node));
+                SeqDeserializer::new(readers).deserialize_any(visitor)
             }
-            Value::Map(entries) => self.entries(entries, visitor),
+            Value::Map(entries) => visitor.visit_map(self.entries(entries, &[])),
         })
     }
 
-    /// A count may be written as a float, such as `1e6`, as long as that is exactly a whole number.
-    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let count = match self.node.value {
-            Value::Integer(value) => u64::try_from(value).ok(),
-            Value::Float(value)
-                if value.fract() == 0.0 && (0.0..=2f64.powi(53)).contains(&value) =>
-            {
-                Some(value as u64)
-            }
-            _ => None,
-        };
-        match count {
-            Some(count) => self.located(visitor.visit_u64(count)),
-            None => self.refuse("a whole number from 0 to 2^64 - 1, such as 4, 500_000 or 1e6"),
-        }
-    }
-
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        match self.node.value {
-            Value::Integer(_) | Value::Float(_) => self.deserialize_any(visitor),
-            _ => self.refuse("a number, such as 0.5 or 3e-4"),
-        }
+    numbers! {
+        A_COUNT: deserialize_u64 deserialize_u32 deserialize_u16 deserialize_u8;
+        A_NUMBER: deserialize_f64 deserialize_f32;
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match self.node.value {
             Value::Bool(_) => self.deserialize_any(visitor),
-            _ => self.refuse("true or false"),
+            _ => self.refuse(A_FLAG),
         }
     }
 
@@ -220,31 +188,38 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &str,
-        keys: &[&str],
+        keys: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        match &self.node.value {
-            Value::Null => self.entries(&[], visitor),
-            Value::Map(entries) => self.entries(entries, visitor),
-            _ => self.refuse(&format!(
-                "a mapping of `key: value`, with keys among: {}",
-                keys.join(", ")
-            )),
-        }
+        let entries = match &self.node.value {
+            Value::Null => &[][..],
+            Value::Map(entries) => entries,
+            _ => {
+                return self.refuse(&format!(
+                    "a mapping of `key: value`, with keys among: {}",
+                    keys.join(", ")
+                ));
+            }
+        };
+        self.located(
+            self.check_keys(entries, keys)
+                .and_then(|()| visitor.visit_map(self.entries(entries, keys))),
+        )
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &str,
-        choices: &[&str],
+        choices: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        match &self.node.value {
-            Value::Text(text) => {
-                self.located(visitor.visit_enum(text.as_str().into_deserializer()))
+        self.located(match &self.node.value {
+            Value::Text(text) => visitor.visit_enum(spelling(text, choices).into_deserializer()),
+            Value::Map(entries) if entries.len() == 1 => {
+                visitor.visit_enum(MapAccessDeserializer::new(self.entries(entries, choices)))
             }
             _ => self.refuse(&format!("one of: {}", choices.join(", "))),
-        }
+        })
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
@@ -254,8 +229,23 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         }
     }
 
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    /// A choice that has no constants arrives with an empty mapping of them.
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match &self.node.value {
+            Value::Map(entries) if entries.is_empty() => visitor.visit_unit(),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
     forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 u32 f32 char str string bytes byte_buf unit unit_struct
-        newtype_struct tuple tuple_struct map identifier ignored_any
+        i8 i16 i32 i64 char str string bytes byte_buf unit_struct tuple tuple_struct map identifier ignored_any
     }
 }

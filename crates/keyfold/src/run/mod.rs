@@ -1,16 +1,29 @@
-//! Training one seed into one folder.
+//! One seed in one folder, from its start to its end. `docs/runs.md` describes the files.
 
-mod folder;
+mod checkpoints;
+mod events;
+mod log;
+mod manifest;
+mod reproduce;
+mod training;
 
-use std::io;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::{fs, io};
 
-use keyfold_rl::{PolicyFileError, TrainError};
+use keyfold_backend::write_atomically;
+use keyfold_rl::{Fault, FileError, Policy, Snapshot, TrainError};
 use serde::Serialize;
 
-use self::folder::RunFolder;
-use crate::Config;
+pub(crate) use self::log::METRICS;
+pub(crate) use self::manifest::Manifest;
+use self::manifest::{MANIFEST, sha256};
+use crate::{Config, ConfigError, Registry};
+
+pub(crate) const CONFIG: &str = "config.yaml";
+/// What `--init-from` took over, so that the run can be started again without its source.
+const INITIAL: &str = "initial.safetensors";
+const DEEPEST_RUN: usize = 16;
 
 /// What a finished run achieved. With `--json`, the command line prints this.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -44,82 +57,261 @@ pub struct Progress {
     pub recent_return: Option<f64>,
 }
 
-/// Why a run could not start or finish.
+/// Looks on while a run trains. `()` does nothing, and a closure serves as [`Self::progress`].
+pub trait Watcher {
+    /// Hears of each iteration. `Break` has the run save itself and stop.
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()>;
+
+    /// Hears what a user should know, such as that a damaged checkpoint was passed over.
+    fn note(&mut self, _text: &str) {}
+}
+
+impl Watcher for () {
+    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}
+
+impl<F: FnMut(Progress) -> ControlFlow<()>> Watcher for F {
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+        self(progress)
+    }
+}
+
+/// Why a run could not be opened, started or finished.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum RunError {
     /// Training failed.
     #[error(transparent)]
     Train(#[from] TrainError),
-    /// The run's folder is taken.
-    #[error("{} exists already, and a run is never overwritten; choose another folder or seed", .0.display())]
+    /// Its config cannot be used.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// Its folder is taken.
+    #[error("{} exists already, and a run is never overwritten; choose another folder or seed, or `resume` it", .0.display())]
     Exists(PathBuf),
+    /// Another process is training it.
+    #[error("{} is being trained by another process; wait for that, or stop it", .0.display())]
+    Locked(PathBuf),
+    /// A file is missing or damaged.
+    #[error(transparent)]
+    Read(#[from] FileError),
     /// A file or folder could not be written.
-    #[error("cannot write {}: {cause}", path.display())]
-    Write {
-        /// The file or folder.
-        path: PathBuf,
-        /// The system's reason.
-        cause: io::Error,
-    },
-    /// The policy could not be saved.
     #[error("cannot write {0}")]
-    Policy(#[from] PolicyFileError),
+    Write(FileError),
+    /// Its watcher stopped it, after this many steps.
+    #[error("it was stopped at step {0}")]
+    Stopped(u64),
+    /// Training it again gave other parameters.
+    #[error("the parameters first differ at step {step}; at step {same_until} they were the same")]
+    #[non_exhaustive]
+    Mismatch {
+        /// The first recorded step at which they differ.
+        step: u64,
+        /// The last at which they agree, or 0.
+        same_until: u64,
+    },
 }
 
-/// Trains `config` into `folder`, which must not exist yet, and tells `observe` of each iteration.
-/// The [crate's page](crate) has an example.
-pub fn train(
-    config: &Config,
-    folder: &Path,
-    mut observe: impl FnMut(Progress),
-) -> Result<Summary, RunError> {
-    let start = Instant::now();
-    config.check()?;
-    let mut trainer = config.trainer()?;
-    let mut files = RunFolder::create(folder, config)?;
-    let eval_return = loop {
-        let before = trainer.steps();
-        trainer.step()?;
-        let (steps, is_last) = (trainer.steps(), trainer.is_finished());
-        let is_due = |every: u64| is_last || steps.checked_div(every) > before.checked_div(every);
+pub(crate) fn unwritten(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> RunError {
+    |cause| RunError::Write(FileError::new(path, cause))
+}
 
-        let evaluation = is_due(config.eval.every)
-            .then(|| trainer.evaluate(config.eval.episodes))
-            .transpose()?;
-        if is_due(config.log.every) || evaluation.is_some() {
-            let mut metrics = trainer.take_metrics();
-            if let Some(evaluation) = &evaluation {
-                metrics.insert("eval/mean_reward".into(), evaluation.mean_return());
-                metrics.insert("eval/mean_ep_length".into(), evaluation.mean_length());
+pub(crate) fn unread<E: Into<Fault>>(path: impl Into<PathBuf>) -> impl FnOnce(E) -> RunError {
+    |cause| RunError::Read(FileError::new(path, cause))
+}
+
+pub(crate) fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), RunError> {
+    write_atomically(path, |file| io::Write::write_all(file, bytes.as_ref()))
+        .map_err(unwritten(path))
+}
+
+/// What a new run has besides its config.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Any text to tell it by.
+    pub label: Option<String>,
+    /// The folder of a run whose latest networks and normalisers it starts with.
+    pub init_from: Option<PathBuf>,
+}
+
+/// One of a run's two policies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Which {
+    /// The last that it saved.
+    Final,
+    /// The one that scored highest in its evaluations.
+    Best,
+}
+
+impl Which {
+    fn file(self) -> &'static str {
+        if self == Self::Best { "best_policy.safetensors" } else { "policy.safetensors" }
+    }
+}
+
+/// A run's folder.
+///
+/// ```
+/// # use keyfold::*;
+/// # use std::ops::ControlFlow;
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path().join("run");
+/// let config = Config::load("ppo_cartpole", &["total_steps=2048"])?;
+/// let mut run = Run::create(&config, &folder, &RunOptions::default())?;
+/// assert!(run.train(1, &mut |_| ControlFlow::Break(())).is_err());
+///
+/// let summary = Run::open(&Registry::new(), &folder)?.train(1, &mut ())?;
+/// assert_eq!(summary.steps, 2048);
+/// # Ok::<(), RunError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Run {
+    path: PathBuf,
+    config: Config,
+    manifest: Manifest,
+}
+
+impl Run {
+    /// Makes the folder, which must not exist. It appears whole or not at all. The run will be
+    /// compiled unless this is called [`without_jit`](keyfold_array::without_jit).
+    pub fn create(
+        config: &Config,
+        path: impl AsRef<Path>,
+        options: &RunOptions,
+    ) -> Result<Self, RunError> {
+        let (path, yaml) = (path.as_ref(), config.to_yaml());
+        let initial =
+            options.init_from.as_deref().map(|source| take_over(config, source)).transpose()?;
+        let parent =
+            path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
+        fs::create_dir_all(parent).map_err(unwritten(parent))?;
+        let draft = tempfile::tempdir_in(parent).map_err(unwritten(parent))?;
+
+        let manifest = Manifest::new(sha256(yaml.as_bytes()), options);
+        write_file(&draft.path().join(CONFIG), yaml)?;
+        manifest.write(draft.path())?;
+        initial
+            .map_or(Ok(()), |initial| initial.save(draft.path().join(INITIAL)))
+            .map_err(RunError::Write)?;
+        // A folder with files in it is not replaced, so only one of several processes succeeds.
+        fs::rename(draft.path(), path).map_err(|cause| match path.exists() {
+            true => RunError::Exists(path.to_owned()),
+            false => unwritten(path)(cause),
+        })?;
+        _ = draft.keep();
+        Ok(Self { path: path.to_owned(), config: config.clone(), manifest })
+    }
+
+    /// Reads the config and the manifest in a folder.
+    pub fn open(registry: &Registry, path: impl AsRef<Path>) -> Result<Self, RunError> {
+        let path = path.as_ref();
+        let manifest = Manifest::read(path)?;
+        Ok(Self { path: path.to_owned(), config: registry.load(path.join(CONFIG), &[])?, manifest })
+    }
+
+    /// The folders of the runs at or below `path`, in order. None at all is an error.
+    pub fn find(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, RunError> {
+        fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<(), RunError> {
+            if [MANIFEST, METRICS].iter().any(|name| folder.join(name).exists()) {
+                found.push(folder.to_owned());
+                return Ok(());
             }
-            metrics
-                .insert("time/fps".into(), (steps as f64 / start.elapsed().as_secs_f64()).round());
-            files.log(steps, &metrics)?;
+            let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+            let mut names: Vec<_> =
+                entries.map_err(unread(folder))?.iter().map(fs::DirEntry::file_name).collect();
+            // By length first, so that seed-10 follows seed-9. A draft's name starts with a dot.
+            names.sort_by_key(|name| (name.len(), name.clone()));
+            names.retain(|name| depth < DEEPEST_RUN && !name.as_encoded_bytes().starts_with(b"."));
+            let mut inside =
+                names.iter().map(|name| folder.join(name)).filter(|inner| inner.is_dir());
+            inside.try_for_each(|inner| search(&inner, depth + 1, found))
         }
-        if is_due(config.checkpoint.every) {
-            files.save_policy(&trainer.policy())?;
+        let (path, mut found) = (path.as_ref(), Vec::new());
+        search(path, 0, &mut found)?;
+        if found.is_empty() {
+            return Err(unread(path)(
+                "there is no run in it; a run is a folder with a manifest.json",
+            ));
         }
-        observe(Progress {
-            steps,
-            planned_steps: trainer.planned_steps(),
-            recent_return: trainer.recent_return(),
-        });
-        if let Some(evaluation) = evaluation.filter(|_| is_last) {
-            break evaluation.mean_return();
-        }
-    };
+        Ok(found)
+    }
 
-    let (steps, seconds) = (trainer.steps(), start.elapsed().as_secs_f64());
-    let summary = Summary {
-        run: folder.display().to_string(),
-        seed: config.seed,
-        steps,
-        seconds: (seconds * 1e3).round() / 1e3,
-        steps_per_second: (steps as f64 / seconds) as u64,
-        eval_return,
-        digest: trainer.digest(),
+    /// Its folder.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its config.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Its result, if it has finished.
+    pub fn summary(&self) -> Result<Option<Summary>, RunError> {
+        self.check_config()?;
+        let outcome = self.manifest.outcome(&self.path)?;
+        Ok(outcome.map(|outcome| {
+            self.summarize(outcome.steps, outcome.seconds, outcome.eval_return, &outcome.digest)
+        }))
+    }
+
+    /// One of its policies.
+    pub fn policy(&self, which: Which) -> Result<Policy, RunError> {
+        let path = self.path.join(which.file());
+        if !path.exists() && self.manifest.result.is_none() {
+            return Err(unread(path)("the run has not got as far as saving it; `resume` the run"));
+        }
+        Ok(Policy::load_with(path, &self.config.setup().network)?)
+    }
+
+    fn summarize(&self, steps: u64, seconds: f64, eval_return: f64, digest: &str) -> Summary {
+        let (run, seed) = (self.path.display().to_string(), self.config.settings.seed);
+        let (steps_per_second, seconds) =
+            ((steps as f64 / seconds) as u64, (seconds * 1e3).round() / 1e3);
+        Summary {
+            run,
+            seed,
+            steps,
+            seconds,
+            steps_per_second,
+            eval_return,
+            digest: digest.to_owned(),
+        }
+    }
+
+    /// Refuses a config that is not the one that the run began with. It may have been saved anew.
+    pub(crate) fn check_config(&self) -> Result<(), RunError> {
+        let path = self.path.join(CONFIG);
+        let forms = [fs::read(&path).map_err(unread(&path))?, self.config.to_yaml().into_bytes()];
+        if forms.iter().any(|form| sha256(form) == self.manifest.config_sha256) {
+            return Ok(());
+        }
+        Err(unread(path)(
+            "it does not match the manifest, so one of them has changed since the run began; to go \
+             on with other settings, use `train --init-from`",
+        ))
+    }
+}
+
+/// The first state of a run of `config`, with what the run in `source` has learnt.
+fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
+    let latest = checkpoints::list(source).map_err(unread(source))?.pop();
+    let latest =
+        latest.ok_or("it has no checkpoint; name the folder of one run").map_err(unread(source))?;
+    let mut trainer = config.trainer(1)?;
+    let unfit = |cause| {
+        format!("this config's algorithm, networks and normalisers must be its own: {cause}")
     };
-    files.finish(&summary)?;
-    Ok(summary)
+    trainer.init_from(&Snapshot::load(&latest)?).map_err(unfit).map_err(unread(latest))?;
+    Ok(trainer.snapshot()?)
+}
+
+/// Trains `config` on one thread into `folder`, which must not exist. [`Run`] can do more, and the
+/// [crate's page](crate) has an example.
+pub fn train(config: &Config, folder: impl AsRef<Path>) -> Result<Summary, RunError> {
+    Run::create(config, folder, &RunOptions::default())?.train(1, &mut ())
 }

@@ -192,6 +192,12 @@ impl<R: Tree> ReplayBuffer<R> {
         Ok(())
     }
 
+    /// Has each environment's next step begin a new episode, though its last did not end one. The
+    /// windows that were still incomplete are never drawn.
+    pub fn abandon_episodes(&mut self) {
+        self.storage.rings.iter_mut().for_each(|ring| ring.running = 0);
+    }
+
     /// Changes the exponent of the importance weights, which usually rises to 1 over a run.
     pub fn set_beta(&mut self, beta: f64) -> Result<(), ReplayError> {
         SettingError::check("beta", beta, 0.0..=1.0)?;

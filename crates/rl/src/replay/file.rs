@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{ReplayBuffer, ReplayConfig, ReplayError};
+use crate::{Fault, Saved, Snapshot};
 
 const MAGIC: &str = "keyfold replay buffer ";
 const FORMAT_VERSION: u32 = 1;
@@ -53,7 +54,7 @@ impl<R: Tree> ReplayBuffer<R> {
     /// Reads what [`Self::save`] wrote, for records like `example`.
     pub fn load(path: impl AsRef<Path>, example: &R) -> Result<Self, ReplayError> {
         let path = path.as_ref();
-        let read = || Self::read_file(BufReader::new(File::open(path)?), example);
+        let read = || Self::read_from(BufReader::new(File::open(path)?), example);
         read().map_err(|cause| ReplayError::File { path: path.into(), cause })
     }
 
@@ -84,7 +85,7 @@ impl<R: Tree> ReplayBuffer<R> {
         file.write_all(&checksum.finalize())
     }
 
-    fn read_file(mut file: BufReader<File>, example: &R) -> io::Result<Self> {
+    fn read_from(mut file: impl BufRead + Seek, example: &R) -> io::Result<Self> {
         let mut contents = verified(&mut file)?;
         let header: Header = serde_json::from_slice(&line(&mut contents)?)?;
         let mut buffer = Self::new(header.config, example).map_err(io::Error::other)?;
@@ -137,10 +138,25 @@ impl<R: Tree> ReplayBuffer<R> {
     }
 }
 
+impl<R: Tree> Saved for ReplayBuffer<R> {
+    fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes).expect("writing to memory does not fail");
+        snapshot.put_bytes(name, bytes);
+    }
+
+    fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
+        *self = Self::read_from(io::Cursor::new(snapshot.bytes(name)?), &self.example)?;
+        Ok(())
+    }
+}
+
 const INCONSISTENT: &str = "its parts do not agree with each other";
 
 /// What follows the first line, once the version and the checksum have been found good.
-fn verified(file: &mut BufReader<File>) -> io::Result<io::Take<&mut BufReader<File>>> {
+fn verified<F: BufRead + Seek>(file: &mut F) -> io::Result<io::Take<&mut F>> {
+    let size = file.seek(io::SeekFrom::End(0))?;
+    file.rewind()?;
     let first = line(file)?;
     let Some(version) = first.strip_prefix(MAGIC.as_bytes()).map(String::from_utf8_lossy) else {
         return invalid("it is not a keyfold replay buffer");
@@ -151,7 +167,7 @@ fn verified(file: &mut BufReader<File>) -> io::Result<io::Take<&mut BufReader<Fi
             version.trim()
         ));
     }
-    let len = file.get_ref().metadata()?.len().saturating_sub(CHECKSUM_BYTES + first.len() as u64);
+    let len = size.saturating_sub(CHECKSUM_BYTES + first.len() as u64);
     let (mut checksum, mut stated) = (Sha256::new_with_prefix(&first), Vec::new());
     io::copy(&mut file.take(len), &mut checksum)?;
     file.take(CHECKSUM_BYTES).read_to_end(&mut stated)?;

@@ -1,0 +1,37 @@
+//! `keyfold list` and `keyfold completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use keyfold_array::Key;
+use keyfold_envs::VecEnv;
+
+use crate::{EnvEntry, Registry};
+
+fn describe(env: &EnvEntry) -> String {
+    let made = env.factory().ok().and_then(|factory| VecEnv::new(&factory, 1, Key::new(0)).ok());
+    let facts = [
+        made.map(|envs| format!("{} -> {}", envs.observation_space(), envs.action_space())),
+        env.max_episode_steps().map(|steps| format!("at most {steps} steps")),
+        env.reward_threshold().map(|score| format!("solved at {score}")),
+    ];
+    format!("{:<26}{}", env.id(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn list(registry: &Registry) -> String {
+    let sections: [(_, Vec<String>); 4] = [
+        ("Environments", registry.envs().map(describe).collect()),
+        ("Algorithms", registry.algorithms.iter().map(|part| part.name.clone()).collect()),
+        ("Networks", registry.networks.iter().map(|part| part.name.clone()).collect()),
+        ("Presets", registry.presets().map(str::to_owned).collect()),
+    ];
+    sections.map(|(title, lines)| format!("{title}\n  {}", lines.join("\n  "))).join("\n\n")
+}
+
+/// For the name that the program was started by, which is a user's own if it adds parts.
+pub(super) fn completions(shell: Shell) -> String {
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or("keyfold".into()));
+    let (name, mut script) =
+        (program.file_stem().unwrap_or_default().to_string_lossy(), Vec::new());
+    clap_complete::generate(shell, &mut super::Arguments::command(), name, &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}

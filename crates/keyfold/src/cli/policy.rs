@@ -1,0 +1,193 @@
+//! `keyfold eval`, `render` and `export`.
+
+use std::path::{Path, PathBuf};
+
+use keyfold_array::{Array, Key};
+use keyfold_envs::{EnvFactory, VecEnv};
+use keyfold_rl::{Policy, evaluate};
+use serde_json::json;
+
+use super::resume::with_runs;
+use super::{Failure, print};
+use crate::export::{to_gif, to_onnx};
+use crate::run::write_file;
+use crate::{Registry, Run, Which};
+
+#[derive(clap::Args)]
+struct Source {
+    /// A run's folder
+    run: PathBuf,
+    /// Take the policy that scored highest during training, not the final one
+    #[arg(long)]
+    best: bool,
+}
+
+#[derive(clap::Args)]
+struct Play {
+    /// Draw actions from the policy's distribution, instead of acting greedily
+    #[arg(long)]
+    sampled: bool,
+    /// Decides the episodes, whatever the run's seed
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Change one of env_options, such as env_options.g=12; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct EvalArguments {
+    #[command(flatten)]
+    source: Source,
+    /// How many episodes to play
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    episodes: u32,
+    #[command(flatten)]
+    play: Play,
+    /// Print each run's result as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct RenderArguments {
+    #[command(flatten)]
+    source: Source,
+    /// Where to write it [default: RUN/episode.gif]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Stop after this many steps, if the episode has not ended
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    steps: u32,
+    #[command(flatten)]
+    play: Play,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ExportArguments {
+    #[command(flatten)]
+    source: Source,
+    /// [default: safetensors if FILE ends in that, or else onnx]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Where to write it
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Onnx,
+    Safetensors,
+}
+
+/// The folder of the one run at or below `path`.
+pub(super) fn only_run(path: &Path) -> Result<PathBuf, Failure> {
+    match &Run::find(path)?[..] {
+        [only] => Ok(only.clone()),
+        several => Err(Failure::bad_input(format!(
+            "{} has {} runs; name one, such as {}",
+            path.display(),
+            several.len(),
+            several[0].display()
+        ))),
+    }
+}
+
+impl Source {
+    fn policy_of(&self, run: &Run) -> Result<Policy, Failure> {
+        Ok(run.policy(if self.best { Which::Best } else { Which::Final })?)
+    }
+}
+
+impl Play {
+    /// The run's environments with the overrides, their key, and `policy` acting in them.
+    fn prepare(
+        &self,
+        run: &Run,
+        policy: Policy,
+    ) -> Result<(EnvFactory, Key, impl FnMut(&Array) -> Array), Failure> {
+        run.check_config()?;
+        let overrides: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
+        if let Some(other) =
+            overrides.iter().find(|text| !text.trim().to_lowercase().starts_with("env"))
+        {
+            return Err(Failure::bad_input(format!(
+                "--set {other}: only `env` and `env_options` can change for a trained policy"
+            )));
+        }
+        if self.sampled && !policy.actor.is_stochastic() {
+            return Err(Failure::bad_input(
+                "this policy has no distribution to draw from; leave out --sampled",
+            ));
+        }
+        let factory = run.config().with(&overrides).map_err(Failure::bad_input)?.env_factory();
+        let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(Failure::run)?;
+        let (observations, actions) = (envs.observation_space(), envs.action_space());
+        if !policy.fits(observations, actions) {
+            let run = run.path().display();
+            return Err(Failure::bad_input(format!(
+                "{run}: its policy was not made for {observations} -> {actions}"
+            )));
+        }
+        // Training splits its seed in three, so these are episodes that no run has seen.
+        let ([.., key, mut action_key], sampled) = (Key::new(self.seed).split::<5>(), self.sampled);
+        Ok((factory, key, move |seen: &Array| {
+            if sampled { policy.sample(seen, action_key.fresh()) } else { policy.act(seen) }
+        }))
+    }
+}
+
+pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(), Failure> {
+    let EvalArguments { source, episodes, play, json } = arguments;
+    let score = |run: &Run| {
+        let (factory, key, act) = play.prepare(run, source.policy_of(run)?)?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let played = evaluate(&factory.threads(cores), *episodes as usize, key, act)
+            .map_err(Failure::run)?;
+        let (run, mean, std, length) =
+            (run.path().display(), played.mean_return(), played.std_return(), played.mean_length());
+        let [low, high] =
+            [-1.96, 1.96].map(|errors| mean + errors * std / f64::from(*episodes).sqrt());
+        print(match (json, episodes) {
+            (true, _) => json!({
+                "run": run.to_string(), "episodes": episodes, "eval_return": mean, "std": std,
+                "interval": [low, high], "mean_length": length,
+            })
+            .to_string(),
+            (false, 1) => format!("{run}: return {mean:.2} in one episode of {length} steps"),
+            (false, _) => format!(
+                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), deviation {std:.2}, \
+                 over {episodes} episodes of {length:.1} steps"
+            ),
+        })
+    };
+    with_runs(registry, &source.run, |runs| runs.iter().try_for_each(score))
+}
+
+pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result<(), Failure> {
+    let RenderArguments { source, out, steps, play } = arguments;
+    let run = Run::open(registry, only_run(&source.run)?)?;
+    let (factory, key, act) = play.prepare(&run, source.policy_of(&run)?)?;
+    let gif = factory.film(key, *steps as usize, act).and_then(|frames| to_gif(&frames));
+    let gif = gif.map_err(|cause| {
+        Failure::run(format!("{}: {cause}", run.config().get("env").as_str().unwrap_or_default()))
+    })?;
+    let out = out.clone().unwrap_or_else(|| run.path().join("episode.gif"));
+    write_file(&out, gif)?;
+    print(out.display())
+}
+
+pub(super) fn export(
+    registry: &Registry,
+    ExportArguments { source, format, out }: &ExportArguments,
+) -> Result<(), Failure> {
+    let policy = source.policy_of(&Run::open(registry, only_run(&source.run)?)?)?;
+    let is_named_so =
+        out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
+    match format.unwrap_or(if is_named_so { Format::Safetensors } else { Format::Onnx }) {
+        Format::Onnx => write_file(out, to_onnx(&policy).map_err(Failure::bad_input)?)?,
+        Format::Safetensors => policy.save(out).map_err(crate::RunError::Write)?,
+    }
+    print(out.display())
+}

@@ -1,0 +1,103 @@
+//! Training several runs at once.
+
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+use std::thread;
+
+use indicatif::HumanCount;
+
+use super::progress::Bar;
+use super::{Failure, interrupt, print, tell};
+use crate::{Run, RunError, Summary, Watcher};
+
+#[derive(clap::Args)]
+pub(super) struct PoolArguments {
+    /// Use at most this many threads; results do not depend on it [default: all cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Print each run's result as one line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl PoolArguments {
+    /// Does `work` on each run, with its share of the threads, and returns the results in order. A
+    /// failure is told at once and does not stop the rest. An interrupt does.
+    pub fn each<R: Send>(
+        &self,
+        runs: &mut [Run],
+        work: impl Fn(&mut Run, usize, &mut dyn Watcher, &Bar) -> Result<R, RunError> + Sync,
+    ) -> Vec<Result<R, RunError>> {
+        let threads = self.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
+        let (at_once, count) = (threads.min(runs.len()).max(1), runs.len());
+        let bar = Bar::new(
+            runs.iter().fold(0, |sum, run| run.config().settings.total_steps.saturating_add(sum)),
+        );
+        let mut results: Vec<_> = (0..count).map(|_| Err(RunError::Stopped(0))).collect();
+        let queue = Mutex::new(runs.iter_mut().zip(&mut results));
+        let next = || queue.lock().ok()?.next().filter(|_| !interrupt::has_come());
+        let serve = || {
+            while let Some((run, result)) = next() {
+                let name = run.path().display().to_string();
+                *result = work(run, threads / at_once, &mut bar.lane(name.clone()), &bar);
+                if let (Err(error), 2..) = (&result, count) {
+                    let is_failure = !matches!(error, RunError::Stopped(_));
+                    is_failure.then(|| bar.around(|| tell(format!("error: {name}: {error}"))));
+                }
+            }
+        };
+        thread::scope(|scope| {
+            // A thread that cannot start leaves more for the others.
+            (1..at_once).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, serve));
+            serve();
+        });
+        results
+    }
+
+    /// As [`Self::each`], printing each summary as it comes.
+    pub fn summarize(
+        &self,
+        runs: &mut [Run],
+        work: impl Fn(&mut Run, usize, &mut dyn Watcher) -> Result<Summary, RunError> + Sync,
+    ) -> Result<(), Failure> {
+        let unprinted = Mutex::new(Ok(()));
+        let results = self.each(runs, |run, threads, watcher, bar| {
+            let summary = work(run, threads, watcher)?;
+            if let (Err(failure), Ok(mut slot)) =
+                (bar.around(|| print(self.line(&summary))), unprinted.lock())
+            {
+                *slot = Err(failure);
+            }
+            Ok(())
+        });
+        verdict(results)?;
+        unprinted.into_inner().unwrap_or(Ok(()))
+    }
+
+    fn line(&self, summary: &Summary) -> String {
+        let Summary { run, steps, seconds, steps_per_second, eval_return, digest, .. } = summary;
+        match self.json {
+            true => serde_json::to_string(summary).expect("a summary is plain data"),
+            false => format!(
+                "{run}: return {eval_return:.2} after {} steps in {seconds:.1} s ({} steps/s), digest {digest:.12}",
+                HumanCount(*steps),
+                HumanCount(*steps_per_second),
+            ),
+        }
+    }
+}
+
+pub(super) fn verdict<R>(results: Vec<Result<R, RunError>>) -> Result<(), Failure> {
+    let count = results.len();
+    let mut errors: Vec<RunError> = results.into_iter().filter_map(Result::err).collect();
+    if errors.iter().any(|error| matches!(error, RunError::Stopped(_))) {
+        return Err(Failure::Interrupted(
+            "interrupted and saved; `resume` goes on from here".into(),
+        ));
+    }
+    match (errors.len(), count) {
+        (0, _) => Ok(()),
+        (_, 1) => Err(errors.remove(0).into()),
+        (failed, _) => Err(Failure::run(format!("{failed} of {count} runs failed"))),
+    }
+}

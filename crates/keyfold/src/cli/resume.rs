@@ -1,0 +1,58 @@
+//! `keyfold resume` and `keyfold reproduce`.
+
+use std::path::{Path, PathBuf};
+
+use super::pool::PoolArguments;
+use super::{Failure, tell};
+use crate::{Registry, Run};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A run's folder, or a folder with runs below it
+    run: PathBuf,
+    #[command(flatten)]
+    pool: PoolArguments,
+}
+
+/// Does `work` on the runs below `path`. One that cannot be opened does not hold up the others.
+pub(super) fn with_runs(
+    registry: &Registry,
+    path: &Path,
+    work: impl FnOnce(&mut [Run]) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let (folders, mut runs) = (Run::find(path)?, Vec::new());
+    for folder in &folders {
+        match Run::open(registry, folder) {
+            Ok(run) => runs.push(run),
+            Err(error) if folders.len() == 1 => return Err(error.into()),
+            Err(error) => tell(format!("error: {error}")),
+        }
+    }
+    work(&mut runs)?;
+    match folders.len() - runs.len() {
+        0 => Ok(()),
+        unopened => {
+            Err(Failure::run(format!("{unopened} of {} runs could not be opened", folders.len())))
+        }
+    }
+}
+
+pub(super) fn resume(
+    registry: &Registry,
+    Arguments { run, pool }: &Arguments,
+) -> Result<(), Failure> {
+    with_runs(registry, run, |runs| {
+        pool.summarize(runs, |run, threads, watcher| run.train(threads, watcher))
+    })
+}
+
+pub(super) fn reproduce(
+    registry: &Registry,
+    Arguments { run, pool }: &Arguments,
+) -> Result<(), Failure> {
+    with_runs(registry, run, |runs| {
+        pool.summarize(runs, |run, threads, watcher| {
+            run.reproduce(threads, watcher).inspect(|_| watcher.note("it gives the same bits"))
+        })
+    })
+}

@@ -1,0 +1,135 @@
+//! From a file, a preset or text to a checked config.
+
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use keyfold_array::Key;
+use keyfold_envs::VecEnv;
+use keyfold_rl::nn::Architecture;
+use keyfold_rl::{AlgorithmConfig, SettingError, Task};
+use serde_json::Value as Json;
+
+use super::document::Node;
+use super::problem::suggestion;
+use super::{Config, ConfigError, Section, Settings, document_of};
+use crate::registry::{AnyConfig, Part, to_mapping};
+use crate::{EnvEntry, Registry};
+
+impl Registry {
+    /// Reads and checks YAML text.
+    pub fn parse(&self, yaml: &str) -> Result<Config, ConfigError> {
+        self.read("config", yaml.as_bytes(), &[])
+    }
+
+    /// Reads a file or else a preset of that name, applies `overrides` such as `ppo.clip=0.1`, and
+    /// checks the result.
+    pub fn load(
+        &self,
+        source: impl AsRef<Path>,
+        overrides: &[&str],
+    ) -> Result<Config, ConfigError> {
+        let (path, name) = (source.as_ref(), source.as_ref().display().to_string());
+        let preset = self.presets.iter().find(|preset| preset.0.eq_ignore_ascii_case(&name));
+        if let Some((_, yaml)) = preset.filter(|_| !path.is_file()) {
+            return self.read(&name, yaml.as_bytes(), overrides);
+        }
+        let problem = match std::fs::File::open(path) {
+            Ok(_) if path.is_dir() => "this is a folder; a config is a YAML file".to_owned(),
+            Ok(file) => return self.read(&name, file, overrides),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let presets: Vec<&str> = self.presets().collect();
+                format!(
+                    "there is no such file or preset; {}",
+                    suggestion(&name, "presets", &presets)
+                )
+            }
+            Err(error) => error.to_string(),
+        };
+        Err(ConfigError { place: name, problem })
+    }
+
+    pub(super) fn read(
+        &self,
+        name: &str,
+        yaml: impl Read,
+        overrides: &[&str],
+    ) -> Result<Config, ConfigError> {
+        let mut document = Node::read(name, yaml)?;
+        // The defaults depend on which parts are chosen, and an override may need the defaults.
+        let mut choices = document.clone();
+        for assignment in overrides {
+            let key = assignment.split('=').next().unwrap_or_default().trim().to_lowercase();
+            if ["env", "algorithm", "network", "network.kind"].contains(&key.as_str()) {
+                choices.set(assignment, &Json::Null)?;
+            }
+        }
+        let (env, network, algorithm) = self.parts_of(&choices)?;
+        let options = env.defaults();
+        let parts = [
+            (&env.part.name, &options),
+            (&network.name, &network.defaults),
+            (&algorithm.name, &algorithm.defaults),
+        ];
+        let defaults = document_of(&Settings::default(), parts);
+        overrides.iter().try_for_each(|assignment| document.set(assignment, &defaults))?;
+
+        let mut others = self.algorithms.iter().filter(|other| other.name != algorithm.name);
+        if let Some((other, section)) =
+            others.find_map(|other| Some((&other.name, document.child(&other.name)?)))
+        {
+            let problem = format!(
+                "`{other}` is another algorithm's section, since `algorithm` is `{}`",
+                algorithm.name
+            );
+            return Err(ConfigError { place: section.place.clone(), problem });
+        }
+        let root = Section::root(&document, &defaults);
+        root.check_keys(&defaults)?;
+        root.child("network").check_keys(&defaults["network"])?;
+        root.child(&algorithm.name).check_keys(&algorithm.defaults)?;
+        let config = Config {
+            settings: root.read(&to_mapping(&Settings::default()))?,
+            env: env.choose(&root.child("env_options"))?,
+            network: network.choose(&root.child("network"))?,
+            algorithm: algorithm.choose(&root.child(&algorithm.name))?,
+            registry: self.clone().into(),
+        };
+        config.check().map_err(|error| {
+            let is_own =
+                algorithm.defaults.get(error.key.split('.').next().unwrap_or_default()).is_some();
+            let error = if is_own { error.within(&algorithm.name) } else { error };
+            ConfigError {
+                place: document.place_of(&error.key).to_owned(),
+                problem: error.to_string(),
+            }
+        })?;
+        Ok(config)
+    }
+
+    fn parts_of(
+        &self,
+        document: &Node,
+    ) -> Result<(&EnvEntry, &Part<Architecture>, &Part<AnyConfig>), ConfigError> {
+        let root = Section::root(document, &Json::Null);
+        Ok((
+            root.choose("env", true, &self.envs, EnvEntry::id)?,
+            root.child("network").choose("kind", false, &self.networks, |part| &part.name)?,
+            root.choose("algorithm", true, &self.algorithms, |part| &part.name)?,
+        ))
+    }
+}
+
+impl Config {
+    /// Finds what would keep a run from starting, with one environment and no initialisation.
+    fn check(&self) -> Result<(), SettingError> {
+        self.settings.check()?;
+        let envs = VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
+            SettingError::new(
+                "env_options",
+                format!("give no `{}`: {}", self.env.name, error.cause),
+            )
+        })?;
+        let task = Task::new(envs.observation_space(), envs.action_space(), &self.setup())?;
+        self.algorithm.built.build(&task).map(drop)
+    }
+}

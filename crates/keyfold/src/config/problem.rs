@@ -1,0 +1,168 @@
+//! What can be wrong with a value, and how to say it.
+
+use std::fmt::{self, Display};
+
+use serde::de::{self, Expected, Unexpected};
+
+use super::ConfigError;
+use super::document::{Node, Value};
+use super::reader::Reader;
+
+pub(super) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 500_000 or 1e6";
+pub(super) const A_NUMBER: &str = "a number, such as 0.5 or 3e-4";
+pub(super) const A_FLAG: &str = "true or false";
+
+/// What serde reports. The reader of the value that it is about turns it into `Located`.
+#[derive(Debug)]
+pub(super) enum Problem {
+    /// What would work, and how what was found displays, if that is known.
+    Expected(String, Option<String>),
+    UnknownKey(String, Vec<String>),
+    RepeatedKey(String),
+    UnknownChoice(String, Vec<String>),
+    MissingKey(&'static str),
+    Other(String),
+    Located(ConfigError),
+}
+
+pub(super) fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.to_owned()).collect()
+}
+
+/// The name among `known` that `found` is probably a slip for, or else all of them.
+pub(crate) fn suggestion(found: &str, kind: &str, known: &[impl AsRef<str>]) -> String {
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+    let found: String = found.chars().take(100).collect::<String>().to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let is_part =
+            found.len().min(name.len()) >= 4 && (name.contains(&found) || found.contains(&name));
+        strsim::normalized_damerau_levenshtein(&found, &name).max(if is_part { 0.6 } else { 0.0 })
+    };
+    let nearest = known.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    match nearest {
+        Some(name) if likeness(name) >= 0.6 => format!("did you mean `{name}`?"),
+        Some(_) => format!("the {kind} are: {}", known.join(", ")),
+        None => format!("there are no {kind}"),
+    }
+}
+
+impl Problem {
+    pub fn expected(what: impl Into<String>) -> Self {
+        Self::Expected(what.into(), None)
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+impl std::error::Error for Problem {}
+
+impl de::Error for Problem {
+    fn custom<T: Display>(message: T) -> Self {
+        Self::Other(message.to_string())
+    }
+
+    fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
+        let expected = match expected.to_string().as_str() {
+            "usize" | "u64" => A_COUNT.to_owned(),
+            "f64" | "f32" => A_NUMBER.to_owned(),
+            "a boolean" => A_FLAG.to_owned(),
+            other => other.to_owned(),
+        };
+        let found = match found {
+            Unexpected::Bool(value) => Some(Value::Bool(value)),
+            Unexpected::Signed(value) => Some(Value::Integer(value.into())),
+            Unexpected::Unsigned(value) => Some(Value::Integer(value.into())),
+            Unexpected::Float(value) => Some(Value::Float(value)),
+            Unexpected::Str(text) => Some(Value::Text(text.to_owned())),
+            Unexpected::Unit => Some(Value::Null),
+            _ => None,
+        };
+        Self::Expected(expected, found.map(|value| value.to_string()))
+    }
+
+    fn invalid_value(found: Unexpected, expected: &dyn Expected) -> Self {
+        match found {
+            Unexpected::Unsigned(0) => Self::expected("at least 1"),
+            Unexpected::Map => Self::expected("one name, or one name with its constants"),
+            _ => Self::invalid_type(found, expected),
+        }
+    }
+
+    fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
+        Self::UnknownKey(key.to_owned(), owned(known))
+    }
+
+    fn unknown_variant(choice: &str, known: &'static [&'static str]) -> Self {
+        Self::UnknownChoice(choice.to_owned(), owned(known))
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::MissingKey(key)
+    }
+
+    fn duplicate_field(key: &'static str) -> Self {
+        Self::RepeatedKey(key.to_owned())
+    }
+}
+
+impl Reader<'_> {
+    /// The error for a `problem` in this value or one inside it.
+    pub fn locate(&self, problem: Problem) -> ConfigError {
+        let is_about = |node: &Node| match &problem {
+            Problem::Expected(_, Some(found)) => node.value.to_string() == *found,
+            Problem::UnknownKey(key, _) => node.child(key).is_some(),
+            _ => false,
+        };
+        let at = self.find(&is_about).unwrap_or_else(|| self.clone());
+        let name =
+            if at.path.is_empty() { "the config".to_owned() } else { format!("`{}`", at.path) };
+        let mut place = &at.node.place;
+        let problem = match problem {
+            Problem::Located(error) => return error,
+            Problem::Expected(expected, _) => {
+                format!("{name} is {}, but must be {expected}", at.node.value)
+            }
+            Problem::UnknownKey(key, known) => {
+                place = at.node.child(&key).map_or(place, |child| &child.place);
+                let name = at.below(key.escape_debug());
+                match self.home_of(&key) {
+                    Some(home) => format!("`{name}` is not a key here; it belongs {home}"),
+                    None => {
+                        format!("`{name}` is not a key; {}", suggestion(&key, "keys here", &known))
+                    }
+                }
+            }
+            Problem::RepeatedKey(key) => format!("`{}` is given twice; keep one", at.below(key)),
+            Problem::UnknownChoice(choice, known) => {
+                format!(
+                    "{name} cannot be `{}`; {}",
+                    choice.escape_debug(),
+                    suggestion(&choice, "choices", &known)
+                )
+            }
+            Problem::MissingKey(key) => {
+                format!("`{}` is missing, and has no default", at.below(key))
+            }
+            Problem::Other(message) => format!("{name}: {message}"),
+        };
+        ConfigError { place: place.clone(), problem }
+    }
+
+    /// Where a key that has slipped out of its section, or into one, belongs.
+    fn home_of(&self, key: &str) -> Option<String> {
+        let home = |(name, section): (&String, &serde_json::Value)| match section.get(key) {
+            _ if name == key => Some("at the top level".to_owned()),
+            child => child.map(|_| format!("under `{name}`")),
+        };
+        self.all_defaults
+            .as_object()?
+            .iter()
+            .filter_map(home)
+            .reduce(|all, one| format!("{all} or {one}"))
+    }
+}

@@ -1,0 +1,79 @@
+//! A config's JSON Schema, for editors.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value as Json, json};
+
+use super::settings::Settings;
+use crate::Registry;
+use crate::registry::{Limit, Part, to_mapping};
+
+pub(crate) fn schema_of<T: JsonSchema>() -> Json {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+/// A mapping of the keys in `defaults`, as `schemas` describe them.
+fn section(defaults: &Json, schemas: &[Json]) -> Json {
+    let mut properties = json!({});
+    for (key, default) in defaults.as_object().into_iter().flatten() {
+        let described = schemas.iter().find_map(|schema| schema["properties"].get(key));
+        let mut property = described.cloned().unwrap_or_else(|| json!({}));
+        // A choice with constants may also be given by its name alone.
+        let choices = property["oneOf"].as_array().into_iter().flatten();
+        let names: Vec<Json> =
+            choices.filter_map(|choice| choice["required"].get(0).cloned()).collect();
+        if let Some(choices) =
+            property.get_mut("oneOf").and_then(Json::as_array_mut).filter(|_| !names.is_empty())
+        {
+            choices.push(json!({ "enum": names }));
+        }
+        if let (Some(keys), true) = (property.get("properties"), default.is_object()) {
+            let nested = section(default, &[json!({ "properties": keys })]);
+            nested
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(name, value)| property[name] = value.clone());
+        }
+        property["default"] = default.clone();
+        properties[key] = property;
+    }
+    json!({ "type": ["object", "null"], "properties": properties, "additionalProperties": false })
+}
+
+fn described<T>(part: &Part<T>) -> Json {
+    part.schema.map_or(Json::Null, |schema| schema())
+}
+
+impl Registry {
+    /// The JSON Schema of the configs that it can read.
+    pub fn schema(&self) -> Json {
+        let mut schema = section(&to_mapping(&Settings::default()), &[schema_of::<Settings>()]);
+        let keys = &mut schema["properties"];
+        keys["env"] = json!({ "description": "The task.", "enum": self.envs().map(|env| env.id()).collect::<Vec<_>>() });
+        keys["env_options"] = json!({ "description": "The options of its constructor." });
+        let names: Vec<&str> = self.algorithms.iter().map(|part| part.name.as_str()).collect();
+        keys["algorithm"] = json!({ "description": "The way to learn it.", "enum": names });
+        for part in &self.algorithms {
+            keys[&part.name] = section(&part.defaults, &[described(part)]);
+        }
+        let network = |part: &Part<_>| {
+            let mut network = section(&part.defaults, &[described(part)]);
+            network["properties"]["kind"] = json!({ "const": part.name });
+            network
+        };
+        keys["network"] = json!({ "anyOf": self.networks.iter().map(network).collect::<Vec<_>>() });
+
+        let options = self.envs().map(|env| {
+            let options = section(&env.defaults(), &[described(&env.part), schema_of::<Limit>()]);
+            let is_chosen = json!({ "properties": { "env": { "const": env.id() } } });
+            json!({ "if": is_chosen, "then": { "properties": { "env_options": options } } })
+        });
+        schema["allOf"] = options.collect();
+        schema["required"] = json!(["env", "algorithm"]);
+        schema["title"] = "keyfold config".into();
+        schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+        schema
+    }
+}

@@ -1,0 +1,137 @@
+//! Reading one mapping of a config over its defaults.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::ConfigError;
+use super::document::{Node, Value};
+use super::problem::Problem;
+use super::reader::Reader;
+
+/// A mapping in a config, which may have been left out.
+pub(crate) struct Section<'a> {
+    node: Node,
+    path: String,
+    /// The whole config's defaults, to say where a stray key belongs.
+    all_defaults: &'a Json,
+}
+
+impl<'a> Section<'a> {
+    /// One that gives nothing, and whose errors are said to be in `place`.
+    pub fn empty(place: &str) -> Self {
+        Self::root(&Node { value: Value::Null, place: place.to_owned() }, &Json::Null)
+    }
+
+    pub(super) fn root(node: &Node, all_defaults: &'a Json) -> Self {
+        Self { node: node.clone(), path: String::new(), all_defaults }
+    }
+
+    pub(super) fn child(&self, key: &str) -> Self {
+        let node = self.node.child(key).cloned().unwrap_or_else(|| self.node.with(Value::Null));
+        Self { node, path: self.reader().below(key), all_defaults: self.all_defaults }
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        Reader { node: &self.node, path: self.path.clone(), all_defaults: self.all_defaults }
+    }
+
+    fn entries(&self) -> Result<&[(String, Node)], ConfigError> {
+        match &self.node.value {
+            Value::Null => Ok(&[]),
+            Value::Map(entries) => Ok(entries),
+            _ => Err(self.reader().locate(Problem::expected("a mapping of `key: value`"))),
+        }
+    }
+
+    /// Refuses keys that `known` lacks, and any that is given twice.
+    pub fn check_keys(&self, known: &Json) -> Result<(), ConfigError> {
+        let known: Vec<&str> =
+            known.as_object().into_iter().flatten().map(|entry| entry.0.as_str()).collect();
+        self.reader()
+            .check_keys(self.entries()?, &known)
+            .map_err(|problem| self.reader().locate(problem))
+    }
+
+    /// The one of `choices` that `key` names, or the first if the key may be left out and is.
+    pub(super) fn choose<'c, T>(
+        &self,
+        key: &'static str,
+        is_required: bool,
+        choices: &'c [T],
+        name: impl Fn(&T) -> &str,
+    ) -> Result<&'c T, ConfigError> {
+        self.entries()?;
+        let names = || choices.iter().map(|choice| name(choice).to_owned()).collect::<Vec<_>>();
+        let problem = match self.node.child(key).map(|node| &node.value) {
+            None if is_required => return Err(self.reader().locate(Problem::MissingKey(key))),
+            None => return Ok(&choices[0]),
+            Some(Value::Text(text)) => {
+                match choices.iter().find(|choice| name(choice).eq_ignore_ascii_case(text)) {
+                    Some(choice) => return Ok(choice),
+                    None => Problem::UnknownChoice(text.clone(), names()),
+                }
+            }
+            Some(_) => Problem::expected(format!("one of: {}", names().join(", "))),
+        };
+        Err(self.child(key).reader().locate(problem))
+    }
+
+    /// The keys of `defaults`, with the values that the section gives for them.
+    pub fn read<T: DeserializeOwned>(&self, defaults: &Json) -> Result<T, ConfigError> {
+        let defaults = defaults.as_object().expect("defaults are a mapping");
+        let attempt = |is_given: &dyn Fn(&str) -> bool| {
+            let entry = |(key, default): (&String, &Json)| match self
+                .node
+                .child(key)
+                .filter(|_| is_given(key))
+            {
+                Some(given) => (key.clone(), fitted(given, default)),
+                None => (key.clone(), self.node.of_json(default)),
+            };
+            let node = self.node.with(Value::Map(defaults.iter().map(entry).collect()));
+            let reader = Reader { node: &node, ..self.reader() };
+            match reader
+                .find(&|node| matches!(node.value, Value::Float(value) if !value.is_finite()))
+            {
+                Some(culprit) => {
+                    Err(Problem::Located(culprit.locate(Problem::expected("a finite number"))))
+                }
+                None => T::deserialize(reader.unlocated()),
+            }
+        };
+        attempt(&|_| true).map_err(|problem| {
+            // Serde reads a flattened struct from a copy, and then cannot say which key failed.
+            let alone = |key: &String| {
+                attempt(&|given| given == key).err().map(|problem| (self.child(key), problem))
+            };
+            match defaults.keys().find_map(alone) {
+                Some((culprit, problem)) => culprit.reader().locate(problem),
+                None => self.reader().locate(problem),
+            }
+        })
+    }
+}
+
+/// `given` in the form that a flattened struct needs, which is read without knowing its types.
+fn fitted(given: &Node, default: &Json) -> Node {
+    let is_choice = default
+        .as_object()
+        .is_some_and(|mapping| mapping.len() == 1 && mapping.values().all(Json::is_object));
+    let empty = || given.with(Value::Map(Vec::new()));
+    given.with(match (&given.value, default) {
+        (Value::Text(name), _) if is_choice => Value::Map(vec![(name.to_lowercase(), empty())]),
+        (Value::Text(_), Json::Number(_) | Json::Object(_)) => {
+            given.value.number().unwrap_or(given.value.clone())
+        }
+        (Value::Map(entries), _)
+            if is_choice || default.is_number() || default.get("from").is_some() =>
+        {
+            let inner = |(key, node): &(String, Node)| match node.value {
+                Value::Null if is_choice => (key.to_lowercase(), empty()),
+                _ => (key.to_lowercase(), fitted(node, &Json::from(0))),
+            };
+            Value::Map(entries.iter().map(inner).collect())
+        }
+        (value, _) => value.clone(),
+    })
+}

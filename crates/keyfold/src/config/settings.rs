@@ -1,0 +1,94 @@
+//! The keys that do not depend on the environment, the network or the algorithm.
+
+use keyfold_rl::SettingError;
+use keyfold_rl::normalize::NormalizeConfig;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Settings {
+    /// The source of all the run's randomness.
+    pub seed: u64,
+    /// The most environment steps, summed over the environments.
+    pub total_steps: u64,
+    /// How many environments step together.
+    pub num_envs: usize,
+    /// How many of the latest observations the agent sees.
+    pub frame_stack: usize,
+    /// What is rescaled by running statistics.
+    pub normalize: NormalizeConfig,
+    /// When and for how long the greedy policy is scored.
+    pub eval: Eval,
+    /// When the whole run is saved.
+    pub checkpoint: Checkpoint,
+    /// When a line of metrics is written.
+    pub log: Log,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Eval {
+    /// The steps between evaluations. With 0, only the final policy is scored.
+    pub every: u64,
+    /// The episodes of each.
+    pub episodes: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Checkpoint {
+    /// The steps between checkpoints. With 0, there is one only at the end or on an interrupt.
+    pub every: u64,
+    /// How many of the latest are kept.
+    pub keep: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Log {
+    /// The steps between lines. With 0, only evaluations give one.
+    pub every: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (normalize, eval, checkpoint, log) = Default::default();
+        Self {
+            seed: 0,
+            total_steps: 500_000,
+            num_envs: 4,
+            frame_stack: 1,
+            normalize,
+            eval,
+            checkpoint,
+            log,
+        }
+    }
+}
+
+impl Default for Eval {
+    fn default() -> Self {
+        Self { every: 50_000, episodes: 20 }
+    }
+}
+
+impl Default for Checkpoint {
+    fn default() -> Self {
+        Self { every: 100_000, keep: 1 }
+    }
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { every: 5_000 }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), SettingError> {
+        SettingError::check("total_steps", self.total_steps, 1..=1 << 62)?;
+        SettingError::check("frame_stack", self.frame_stack, 1..=256)?;
+        SettingError::check("eval.episodes", self.eval.episodes, 1..=1_000_000)?;
+        SettingError::check("checkpoint.keep", self.checkpoint.keep, 1..=1_000_000)
+    }
+}

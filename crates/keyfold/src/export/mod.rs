@@ -1,0 +1,8 @@
+//! Policies and episodes in the formats of other programs.
+
+mod gif;
+mod onnx;
+mod onnx_messages;
+
+pub use self::gif::to_gif;
+pub use self::onnx::to_onnx;

@@ -1,0 +1,123 @@
+//! The few fields of ONNX's protocol buffers that a policy needs.
+
+use prost::Message;
+
+pub(super) const FLOAT: i32 = 1;
+pub(super) const INT64: i32 = 7;
+/// The `kind` of an attribute that is one integer.
+pub(super) const INTEGER_ATTRIBUTE: i32 = 2;
+
+#[derive(Message)]
+pub(super) struct Model {
+    #[prost(int64, tag = 1)]
+    pub ir_version: i64,
+    #[prost(string, tag = 2)]
+    pub producer: String,
+    #[prost(message, required, tag = 7)]
+    pub graph: Graph,
+    #[prost(message, required, tag = 8)]
+    pub operators: OperatorSet,
+}
+
+#[derive(Message)]
+pub(super) struct OperatorSet {
+    #[prost(int64, tag = 2)]
+    pub version: i64,
+}
+
+#[derive(Message)]
+pub(super) struct Graph {
+    #[prost(message, repeated, tag = 1)]
+    pub nodes: Vec<Node>,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(message, repeated, tag = 5)]
+    pub constants: Vec<Tensor>,
+    #[prost(message, repeated, tag = 11)]
+    pub inputs: Vec<Port>,
+    #[prost(message, repeated, tag = 12)]
+    pub outputs: Vec<Port>,
+}
+
+#[derive(Message)]
+pub(super) struct Node {
+    #[prost(string, repeated, tag = 1)]
+    pub inputs: Vec<String>,
+    #[prost(string, tag = 2)]
+    pub output: String,
+    #[prost(string, tag = 4)]
+    pub operator: String,
+    #[prost(message, repeated, tag = 5)]
+    pub attributes: Vec<Attribute>,
+}
+
+#[derive(Message)]
+pub(super) struct Attribute {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(int64, required, tag = 3)]
+    pub value: i64,
+    #[prost(int32, tag = 20)]
+    pub kind: i32,
+}
+
+#[derive(Message)]
+pub(super) struct Tensor {
+    #[prost(int64, repeated, packed = false, tag = 1)]
+    pub shape: Vec<i64>,
+    #[prost(int32, tag = 2)]
+    pub element: i32,
+    #[prost(string, tag = 8)]
+    pub name: String,
+    #[prost(bytes = "vec", tag = 9)]
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Message)]
+pub(super) struct Port {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(message, required, tag = 2)]
+    of: Type,
+}
+
+#[derive(Message)]
+struct Type {
+    #[prost(message, required, tag = 1)]
+    tensor: TensorType,
+}
+
+#[derive(Message)]
+struct TensorType {
+    #[prost(int32, tag = 1)]
+    element: i32,
+    #[prost(message, required, tag = 2)]
+    shape: Shape,
+}
+
+#[derive(Message)]
+struct Shape {
+    #[prost(message, repeated, tag = 1)]
+    axes: Vec<Axis>,
+}
+
+#[derive(Message)]
+struct Axis {
+    #[prost(int64, optional, tag = 1)]
+    length: Option<i64>,
+    #[prost(string, optional, tag = 2)]
+    name: Option<String>,
+}
+
+impl Port {
+    /// An input or output of `[batch, ..shape]`.
+    pub fn batch(name: &str, element: i32, shape: &[usize]) -> Self {
+        let fixed = shape.iter().map(|&length| Axis { length: Some(length as i64), name: None });
+        let axes =
+            [Axis { length: None, name: Some("batch".into()) }].into_iter().chain(fixed).collect();
+        Self {
+            name: name.into(),
+            of: Type { tensor: TensorType { element, shape: Shape { axes } } },
+        }
+    }
+}

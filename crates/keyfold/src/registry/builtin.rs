@@ -1,0 +1,84 @@
+use keyfold_envs::tabular::{
+    CliffWalking, CliffWalkingOptions, FrozenLake, FrozenLakeMap, FrozenLakeOptions, Tabular, Taxi,
+};
+use keyfold_envs::{
+    Acrobot, CartPole, Env, EnvError, MountainCar, MountainCarContinuous, Pendulum,
+};
+use keyfold_rl::nn::{Architecture, NetworkConfig};
+use keyfold_rl::{
+    A2cConfig, AlgorithmConfig, DqnConfig, PpoConfig, ReinforceConfig, SacConfig, Td3Config,
+};
+use schemars::JsonSchema;
+
+use super::presets::PRESETS;
+use super::{EnvEntry, Options, Part, Registry, to_mapping};
+use crate::config::schema_of;
+
+impl Registry {
+    /// All that is built in.
+    pub fn new() -> Self {
+        let mut mlp = Part::new("mlp", &NetworkConfig::default(), Architecture::from);
+        mlp.schema = Some(schema_of::<NetworkConfig>);
+        let presets = PRESETS.iter().map(|&(name, yaml)| (name.into(), yaml.into())).collect();
+        Self { envs: envs(), networks: vec![mlp], algorithms: Vec::new(), presets }
+            .described::<ReinforceConfig>("reinforce")
+            .described::<A2cConfig>("a2c")
+            .described::<PpoConfig>("ppo")
+            .described::<DqnConfig>("dqn")
+            .described::<SacConfig>("sac")
+            .described::<Td3Config>("td3")
+    }
+
+    fn described<C: Options + AlgorithmConfig + JsonSchema>(self, name: &str) -> Self {
+        let mut registry = self.algorithm::<C>(name);
+        registry.algorithms.last_mut().expect("it was just added").schema = Some(schema_of::<C>);
+        registry
+    }
+}
+
+fn entry<O: Options + JsonSchema, E: Env + 'static>(
+    id: &str,
+    make: fn(&O) -> Result<E, EnvError>,
+) -> EnvEntry {
+    let mut entry = EnvEntry::new(id, make);
+    entry.part.schema = Some(schema_of::<O>);
+    entry
+}
+
+fn lake(id: &str, map: FrozenLakeMap) -> EnvEntry {
+    let mut lake = entry(id, |options| Ok(Tabular::new(FrozenLake::new(options)?)));
+    lake.part.defaults = to_mapping(&FrozenLakeOptions::on(map));
+    lake.time_limit(map.time_limit())
+}
+
+fn cliff(id: &str, is_slippery: bool) -> EnvEntry {
+    let mut cliff =
+        entry(id, |options: &CliffWalkingOptions| Ok(Tabular::new(CliffWalking::new(options))));
+    cliff.part.defaults["is_slippery"] = is_slippery.into();
+    cliff
+}
+
+fn envs() -> Vec<EnvEntry> {
+    vec![
+        entry("CartPole-v1", |options| Ok(CartPole::new(options)))
+            .time_limit(CartPole::TIME_LIMIT)
+            .solved_at(CartPole::REWARD_THRESHOLD),
+        EnvEntry::new("Acrobot-v1", |()| Ok(Acrobot::default()))
+            .time_limit(Acrobot::TIME_LIMIT)
+            .solved_at(Acrobot::REWARD_THRESHOLD),
+        entry("MountainCar-v0", |options| Ok(MountainCar::new(options)))
+            .time_limit(MountainCar::TIME_LIMIT)
+            .solved_at(MountainCar::REWARD_THRESHOLD),
+        entry("MountainCarContinuous-v0", |options| Ok(MountainCarContinuous::new(options)))
+            .time_limit(MountainCarContinuous::TIME_LIMIT)
+            .solved_at(MountainCarContinuous::REWARD_THRESHOLD),
+        entry("Pendulum-v1", |options| Ok(Pendulum::new(options))).time_limit(Pendulum::TIME_LIMIT),
+        lake("FrozenLake-v1", FrozenLakeMap::Small).solved_at(0.7),
+        lake("FrozenLake8x8-v1", FrozenLakeMap::Large).solved_at(0.85),
+        cliff("CliffWalking-v1", false),
+        cliff("CliffWalkingSlippery-v1", true),
+        EnvEntry::new("Taxi-v4", |()| Ok(Tabular::new(Taxi::default())))
+            .time_limit(Taxi::TIME_LIMIT)
+            .solved_at(Taxi::REWARD_THRESHOLD),
+    ]
+}

@@ -1,0 +1,95 @@
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use keyfold_envs::{Env, EnvError, EnvFactory, TimeLimit};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::{Chosen, Options, Part, to_mapping};
+use crate::config::{ConfigError, Section};
+
+/// An environment as a [`Registry`](super::Registry) lists it, whose page has an example.
+#[derive(Clone)]
+#[must_use]
+pub struct EnvEntry {
+    pub(crate) part: Part<WithLimit>,
+    limit: Limit,
+    reward_threshold: Option<f64>,
+}
+
+type WithLimit = Arc<dyn Fn(u64) -> EnvFactory + Send + Sync>;
+
+/// The option that every environment has.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Limit {
+    /// The steps after which an episode is cut off, if any.
+    max_episode_steps: Option<NonZeroU64>,
+}
+
+impl EnvEntry {
+    /// The environments that `make` gives. `env_options` holds `O`'s keys, and `max_episode_steps`.
+    pub fn new<O: Options, E: Env + 'static>(
+        id: &str,
+        make: impl Fn(&O) -> Result<E, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        let make = Arc::new(make);
+        let build = move |options: O| -> WithLimit {
+            let shared = (make.clone(), Arc::new(options));
+            Arc::new(move |limit| {
+                let (make, options) = shared.clone();
+                EnvFactory::new(move || Ok(TimeLimit::new(make(&options)?, limit)))
+            })
+        };
+        let limit = Limit { max_episode_steps: None };
+        Self { part: Part::new(id, &O::default(), build), limit, reward_threshold: None }
+    }
+
+    /// With this default for `max_episode_steps`.
+    pub fn time_limit(self, steps: u64) -> Self {
+        Self { limit: Limit { max_episode_steps: NonZeroU64::new(steps) }, ..self }
+    }
+
+    /// With the mean return at which it counts as solved.
+    pub fn solved_at(self, reward_threshold: f64) -> Self {
+        Self { reward_threshold: Some(reward_threshold), ..self }
+    }
+
+    /// Its name.
+    pub fn id(&self) -> &str {
+        &self.part.name
+    }
+
+    /// What [`Self::time_limit`] set.
+    pub fn max_episode_steps(&self) -> Option<u64> {
+        self.limit.max_episode_steps.map(u64::from)
+    }
+
+    /// What [`Self::solved_at`] set.
+    pub fn reward_threshold(&self) -> Option<f64> {
+        self.reward_threshold
+    }
+
+    /// The maker of its environments, with the default options.
+    pub fn factory(&self) -> Result<EnvFactory, ConfigError> {
+        Ok(self.choose(&Section::empty(self.id()))?.built)
+    }
+
+    pub(crate) fn defaults(&self) -> Json {
+        joined(&self.part.defaults, &self.limit)
+    }
+
+    pub(crate) fn choose(&self, section: &Section) -> Result<Chosen<EnvFactory>, ConfigError> {
+        section.check_keys(&self.defaults())?;
+        let limit: Limit = section.read(&to_mapping(&self.limit))?;
+        let Chosen { name, options, built } = self.part.choose(section)?;
+        let built = built(limit.max_episode_steps.map_or(u64::MAX, u64::from));
+        Ok(Chosen { name, options: joined(&options, &limit), built })
+    }
+}
+
+fn joined(options: &Json, limit: &Limit) -> Json {
+    let mut all = options.clone();
+    all["max_episode_steps"] = limit.max_episode_steps.map(u64::from).into();
+    all
+}

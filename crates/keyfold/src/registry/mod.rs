@@ -1,0 +1,174 @@
+//! The environments, networks, algorithms and presets that a config can name.
+
+mod builtin;
+mod env;
+mod presets;
+
+use std::sync::Arc;
+
+use keyfold_rl::array::Key;
+use keyfold_rl::nn::{Architecture, Body, BodySpec};
+use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, SettingError, Task};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+pub use self::env::EnvEntry;
+pub(crate) use self::env::Limit;
+use crate::config::{ConfigError, Section};
+
+/// The type of a section of a config: a struct whose fields are its keys, or `()` for none.
+///
+/// Whatever a config leaves out is taken from `Default`, and a key that the struct lacks is an
+/// error, so it needs no serde attributes.
+pub trait Options: Default + Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<O: Default + Serialize + DeserializeOwned + Send + Sync + 'static> Options for O {}
+
+/// All that configs can name. [`Registry::new`] has what is built in, and a program adds its own.
+/// An entry replaces any other of its name.
+///
+/// ```no_run
+/// # use keyfold::{EnvEntry, Registry, envs::CartPole};
+/// fn main() -> std::process::ExitCode {
+///     let endless = EnvEntry::new("LongCartPole-v0", |options| Ok(CartPole::new(options)));
+///     keyfold::cli::main(Registry::new().env(endless.time_limit(10_000)))
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Registry {
+    pub(crate) envs: Vec<EnvEntry>,
+    pub(crate) networks: Vec<Part<Architecture>>,
+    pub(crate) algorithms: Vec<Part<AnyConfig>>,
+    /// Names, and YAML.
+    pub(crate) presets: Vec<(String, String)>,
+}
+
+/// Something that is built from a section of a config.
+#[derive(Clone)]
+pub(crate) struct Part<T> {
+    pub name: String,
+    /// A mapping of every key.
+    pub defaults: Json,
+    /// The JSON Schema of a built-in part's options.
+    pub schema: Option<fn() -> Json>,
+    read: Arc<ReadPart<T>>,
+}
+
+type ReadPart<T> = dyn Fn(&Section, &Json) -> Result<(Json, T), ConfigError> + Send + Sync;
+
+/// A part with its options.
+#[derive(Clone)]
+pub(crate) struct Chosen<T> {
+    pub name: String,
+    /// With every default spelt out.
+    pub options: Json,
+    pub built: T,
+}
+
+/// Panics unless `options` are a struct or `()`.
+pub(crate) fn to_mapping(options: &impl Serialize) -> Json {
+    match serde_json::to_value(options) {
+        Ok(Json::Null) => Json::Object(Default::default()),
+        Ok(mapping @ Json::Object(_)) => mapping,
+        other => panic!("options must be a struct with named fields, or `()`, not {other:?}"),
+    }
+}
+
+impl<T> Part<T> {
+    fn new<O: Options>(
+        name: &str,
+        defaults: &O,
+        build: impl Fn(O) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let read = move |section: &Section, defaults: &Json| {
+            let options: O = section.read(defaults)?;
+            Ok((to_mapping(&options), build(options)))
+        };
+        Self {
+            name: name.to_owned(),
+            defaults: to_mapping(defaults),
+            schema: None,
+            read: Arc::new(read),
+        }
+    }
+
+    pub fn choose(&self, section: &Section) -> Result<Chosen<T>, ConfigError> {
+        let (options, built) = (self.read)(section, &self.defaults)?;
+        Ok(Chosen { name: self.name.clone(), options, built })
+    }
+}
+
+/// An algorithm's settings, whatever their type.
+#[derive(Clone)]
+pub(crate) struct AnyConfig(Arc<BuildAlgorithm>);
+
+type BuildAlgorithm = dyn Fn(&Task) -> Result<AnyAlgorithm, SettingError> + Send + Sync;
+
+impl AlgorithmConfig for AnyConfig {
+    type Algorithm = AnyAlgorithm;
+
+    fn build(&self, task: &Task) -> Result<AnyAlgorithm, SettingError> {
+        self.0(task)
+    }
+}
+
+fn put<T>(entries: &mut Vec<T>, entry: T, name: impl Fn(&T) -> &str) {
+    entries.retain(|other| !name(other).eq_ignore_ascii_case(name(&entry)));
+    entries.push(entry);
+}
+
+impl Registry {
+    /// With an environment, which `env:` names.
+    pub fn env(mut self, entry: EnvEntry) -> Self {
+        put(&mut self.envs, entry, EnvEntry::id);
+        self
+    }
+
+    /// With a kind of network, which `network.kind` names. The section's other keys are `O`'s.
+    /// [`Architecture::custom`] shows a body.
+    pub fn network<O: Options, B: Body>(
+        mut self,
+        kind: &str,
+        make: impl Fn(&O, Key, BodySpec) -> B + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let name = kind.to_owned();
+        let build = move |options: O| {
+            let make = make.clone();
+            Architecture::custom(&name, move |key, spec| make(&options, key, spec))
+        };
+        put(&mut self.networks, Part::new(kind, &O::default(), build), |part| &part.name);
+        self
+    }
+
+    /// With an algorithm, which `algorithm:` names. The section of that name is a `C`.
+    pub fn algorithm<C: Options + AlgorithmConfig>(mut self, name: &str) -> Self {
+        let build =
+            |config: C| AnyConfig(Arc::new(move |task| config.build(task).map(AnyAlgorithm::new)));
+        put(&mut self.algorithms, Part::new(name, &C::default(), build), |part| &part.name);
+        self
+    }
+
+    /// With a config that can be named instead of a file.
+    pub fn preset(mut self, name: &str, yaml: &str) -> Self {
+        put(&mut self.presets, (name.to_owned(), yaml.to_owned()), |preset| &preset.0);
+        self
+    }
+
+    /// The environments.
+    pub fn envs(&self) -> impl Iterator<Item = &EnvEntry> {
+        self.envs.iter()
+    }
+
+    /// The presets' names.
+    pub fn presets(&self) -> impl Iterator<Item = &str> {
+        self.presets.iter().map(|preset| preset.0.as_str())
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,15 @@
+macro_rules! presets {
+    ($($name:ident)*) => {
+        &[$((stringify!($name), include_str!(concat!("../../../../configs/", stringify!($name), ".yaml")))),*]
+    };
+}
+
+/// The names and contents of the files in `configs`.
+pub(super) const PRESETS: &[(&str, &str)] = presets! {
+    reinforce_cartpole
+    a2c_acrobot a2c_cartpole
+    ppo_acrobot ppo_cartpole ppo_mountain_car ppo_mountain_car_continuous ppo_pendulum
+    dqn_acrobot dqn_cartpole dqn_cliff_walking dqn_frozen_lake dqn_frozen_lake_8x8 dqn_mountain_car dqn_taxi
+    sac_mountain_car_continuous sac_pendulum
+    td3_mountain_car_continuous td3_pendulum
+};

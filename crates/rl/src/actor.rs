@@ -1,0 +1,177 @@
+//! Networks that choose actions.
+
+use std::sync::Arc;
+
+use keyfold_array::device_put;
+use keyfold_array::prelude::*;
+use keyfold_envs::Space;
+use serde::{Deserialize, Serialize};
+
+use crate::distributions::{Categorical, Distribution, Gaussian};
+use crate::nn::Network;
+
+/// Keeps the deviation of state-dependent noise above 0 where no feature is active.
+const LEAST_VARIANCE: f64 = 1e-6;
+
+/// What an actor's outputs mean.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Output {
+    /// A logit for each discrete action.
+    Logits,
+    /// A score for each discrete action, the best of which is taken.
+    Scores,
+    /// The means of a Gaussian in the environment's units. Actions are clipped to its bounds.
+    Means,
+    /// The means of a Gaussian whose draws are squashed. Unless the actor has a `log_std`, the
+    /// logarithms of the deviations follow them, and are clipped to this range.
+    Squashed([f64; 2]),
+    /// Actions that are squashed.
+    Tanh,
+}
+
+/// A network, and how its outputs become actions.
+///
+/// It deals in *choices*: integers for discrete actions, and otherwise vectors, from -1 to 1 if
+/// squashed. [`Self::to_actions`] turns those into the environment's units.
+///
+/// ```
+/// # use keyfold_rl::{*, array::prelude::*, envs::Space, nn::*};
+/// let network = Architecture::default().build(Key::new(0), Role::Actor, 3, 1);
+/// let actor = Actor::new(network, Output::Tanh, &Space::bounded([0.0], [10.0]));
+/// assert_eq!(actor.to_actions(&Array::from([[-1.0], [0.0], [1.0]])), Array::from([[0.0], [5.0], [10.0]]));
+/// ```
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Actor {
+    /// From features to outputs.
+    pub network: Network,
+    /// The logarithms of learnt deviations: `[width]`, or `[hidden, width]` for state-dependent
+    /// noise (gSDE; Raffin et al. 2021, arXiv:2005.05719).
+    pub log_std: Option<Array>,
+    /// What the outputs mean.
+    #[tree(static)]
+    pub output: Output,
+    #[tree(static)]
+    actions: Arc<Space>,
+}
+
+impl Actor {
+    /// The bound on a mean that is squashed after state-dependent noise, which could otherwise
+    /// saturate for good.
+    pub const SDE_MEAN_LIMIT: f64 = 2.0;
+
+    /// An actor for these `actions`, with no `log_std`.
+    pub fn new(network: Network, output: Output, actions: &Space) -> Self {
+        Self { network, log_std: None, output, actions: Arc::new(actions.clone()) }
+    }
+
+    /// With a `log_std` that is `initial` everywhere, for state-dependent noise or for plain.
+    #[must_use]
+    pub fn with_log_std(self, initial: f64, sde: bool) -> Self {
+        let head = &self.network.head;
+        Self {
+            log_std: Some(if sde { &head.weight } else { &head.bias }.full_like(initial)),
+            ..self
+        }
+    }
+
+    /// The actions that it takes.
+    pub fn action_space(&self) -> &Space {
+        &self.actions
+    }
+
+    /// The best choices for `[..., inputs]` features.
+    #[track_caller]
+    pub fn greedy(&self, features: &Array) -> Array {
+        match self.output {
+            Output::Logits | Output::Scores => self.network.forward(features).argmax_axis(-1),
+            Output::Means => self.network.forward(features),
+            Output::Squashed(_) => self.gaussian(features).squashed().mode(),
+            Output::Tanh => self.network.forward(features).tanh(),
+        }
+    }
+
+    /// Whether it has a distribution of its own to draw from.
+    pub fn is_stochastic(&self) -> bool {
+        !matches!(self.output, Output::Scores | Output::Tanh)
+    }
+
+    /// The distribution of choices, before any squashing. Panics unless it is stochastic.
+    #[track_caller]
+    pub fn distribution(&self, features: &Array) -> Distribution {
+        match self.output {
+            Output::Logits => {
+                Distribution::Categorical(Categorical::new(&self.network.forward(features)))
+            }
+            _ => Distribution::Gaussian(self.gaussian(features)),
+        }
+    }
+
+    /// As [`Self::distribution`]. Panics unless that is a Gaussian.
+    #[track_caller]
+    pub fn gaussian(&self, features: &Array) -> Gaussian {
+        let hidden = self.network.body.features(features);
+        let outputs = self.network.head.forward(&hidden);
+        let spread = |log_std: &Array, hidden: &Array| match log_std.ndim() {
+            1 => log_std.clone(),
+            _ => 0.5 * (hidden.square().matmul(&(2 * log_std).exp()) + LEAST_VARIANCE).log(),
+        };
+        match (self.output, &self.log_std) {
+            (Output::Means, Some(log_std)) => {
+                Gaussian::new(&outputs, &spread(log_std, &stop_gradient(&hidden)))
+            }
+            (Output::Squashed(_), Some(log_std)) => {
+                let limit = Self::SDE_MEAN_LIMIT;
+                Gaussian::new(&outputs.clip(-limit, limit), &spread(log_std, &hidden))
+            }
+            (Output::Squashed([least, most]), None) => {
+                let halves = outputs.split(2, -1);
+                Gaussian::new(&halves[0], &halves[1].clip(least, most))
+            }
+            (output, _) => panic!("gaussian: an actor of {output:?} with this `log_std` has none"),
+        }
+    }
+
+    /// `[envs, hidden, width]`: standard normal weights for each environment to hold for a while,
+    /// if the noise is state-dependent.
+    pub fn draw_sde(&self, key: Key, envs: usize) -> Option<Array> {
+        let log_std = self.log_std.as_ref().filter(|log_std| log_std.ndim() == 2)?;
+        Some(random::normal(key, [&[envs], log_std.shape()].concat()))
+    }
+
+    /// Random choices, from weights that [`Self::draw_sde`] gave, or else from `key`. An actor that
+    /// is not stochastic is greedy.
+    #[track_caller]
+    pub fn sample(&self, features: &Array, key: Key, sde: Option<&Array>) -> Array {
+        let raw = match (sde, &self.log_std) {
+            _ if !self.is_stochastic() => return self.greedy(features),
+            (Some(weights), Some(log_std)) => {
+                let hidden = self.network.body.features(features).expand_dims(-1);
+                self.gaussian(features).mode() + (hidden * log_std.exp() * weights).sum_axis(-2)
+            }
+            _ => self.distribution(features).sample(key),
+        };
+        if matches!(self.output, Output::Squashed(_)) { raw.tanh() } else { raw }
+    }
+
+    /// Choices as actions in the shape and the bounds of the action space.
+    #[track_caller]
+    pub fn to_actions(&self, choices: &Array) -> Array {
+        to_actions(choices, &self.actions, self.output != Output::Means)
+    }
+}
+
+#[track_caller]
+pub(crate) fn to_actions(choices: &Array, space: &Space, is_squashed: bool) -> Array {
+    let Space::Box(bounds) = space else { return choices.clone() };
+    let [low, high] =
+        [bounds.low(), bounds.high()].map(|ends| device_put(&Array::from(ends), choices.device()));
+    let actions = match is_squashed {
+        true => (0.5 * &low + 0.5 * &high) + (0.5 * &high - 0.5 * &low) * choices,
+        false => choices.clone(),
+    };
+    let batch = &choices.shape()[..choices.ndim() - 1];
+    actions.clip(low, high).reshape([batch, space.shape()].concat())
+}

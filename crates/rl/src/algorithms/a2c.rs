@@ -1,0 +1,60 @@
+//! Advantage actor-critic: the synchronous form of A3C (Mnih et al. 2016, arXiv:1602.01783).
+//!
+//! Each iteration collects a short rollout, and takes one step down the loss of all of it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::array::Array;
+use crate::on_policy::{Batch, OnPolicy, OnPolicyConfig, Params};
+use crate::optim::{OptimizerConfig, RmsPropConfig};
+use crate::returns::gae;
+use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task};
+
+/// The `a2c` section of a config.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct A2cConfig {
+    /// The keys of every on-policy algorithm.
+    #[serde(flatten)]
+    pub common: OnPolicyConfig,
+    /// How far advantages look ahead: 0 is one step, and 1 the whole rollout.
+    pub gae_lambda: f64,
+}
+
+impl Default for A2cConfig {
+    fn default() -> Self {
+        let common = OnPolicyConfig {
+            learning_rate: Schedule::constant(7e-4),
+            optimizer: OptimizerConfig::RmsProp(RmsPropConfig::default()),
+            rollout_steps: 5,
+            entropy_coef: 0.0,
+            normalize_advantages: false,
+            ..OnPolicyConfig::default()
+        };
+        Self { common, gae_lambda: 1.0 }
+    }
+}
+
+/// Raises the log-probability of each action by its advantage, and fits the critic.
+pub fn loss(config: &A2cConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
+    let policy = params.actor.distribution(&batch.features);
+    let objective = policy.log_prob(&batch.actions) * config.common.prepare(&batch.advantages);
+    let value_errors = (params.values(&batch.features) - &batch.returns).square();
+    config.common.loss(&objective, &value_errors, &policy)
+}
+
+impl AlgorithmConfig for A2cConfig {
+    type Algorithm = OnPolicy;
+
+    fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
+        let config @ Self { common, gae_lambda } = *self;
+        SettingError::check("gae_lambda", gae_lambda, 0.0..=1.0)?;
+        OnPolicy::new(&common, task, move |learner, lesson| {
+            let batch = lesson.batch(&learner.params, |steps| gae(steps, common.gamma, gae_lambda));
+            let (learner, metrics) =
+                learner.descend(&lesson.learning_rate, |params| loss(&config, params, &batch));
+            (learner, lesson.report(&batch, metrics))
+        })
+    }
+}

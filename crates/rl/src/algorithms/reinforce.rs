@@ -1,0 +1,63 @@
+//! REINFORCE (Williams 1992), with or without a learnt baseline.
+//!
+//! Each iteration collects a long rollout, and takes one step that makes each action likelier in
+//! proportion to the return that followed it. Where a time limit or the rollout's end cuts an
+//! episode short, the baseline stands in for the rest; without one, the rest counts for nothing.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::array::{Array, stop_gradient};
+use crate::on_policy::{Batch, OnPolicy, OnPolicyConfig, Params};
+use crate::returns::discounted_returns;
+use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task};
+
+/// The `reinforce` section of a config.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ReinforceConfig {
+    /// The keys of every on-policy algorithm.
+    #[serde(flatten)]
+    pub common: OnPolicyConfig,
+    /// Whether a critic's value is taken off each return.
+    pub baseline: bool,
+}
+
+impl Default for ReinforceConfig {
+    fn default() -> Self {
+        let common = OnPolicyConfig {
+            learning_rate: Schedule::linear(5e-3, 0.0),
+            rollout_steps: 512,
+            entropy_coef: 0.0,
+            ..OnPolicyConfig::default()
+        };
+        Self { common, baseline: true }
+    }
+}
+
+/// Raises the log-probability of each action by its return less the baseline, and fits that.
+pub fn loss(config: &ReinforceConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
+    let surprises = &batch.returns - params.values(&batch.features);
+    let policy = params.actor.distribution(&batch.features);
+    let objective =
+        policy.log_prob(&batch.actions) * config.common.prepare(&stop_gradient(&surprises));
+    let value_errors = if config.baseline { surprises.square() } else { surprises.zeros_like() };
+    config.common.loss(&objective, &value_errors, &policy)
+}
+
+impl AlgorithmConfig for ReinforceConfig {
+    type Algorithm = OnPolicy;
+
+    fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
+        let config @ Self { common, baseline } = *self;
+        let reinforce = OnPolicy::new(&common, task, move |learner, lesson| {
+            let batch = lesson.batch(&learner.params, |steps| {
+                discounted_returns(steps, common.gamma) - steps.values
+            });
+            let (learner, metrics) =
+                learner.descend(&lesson.learning_rate, |params| loss(&config, params, &batch));
+            (learner, lesson.report(&batch, metrics))
+        });
+        Ok(reinforce?.with_critic(baseline))
+    }
+}

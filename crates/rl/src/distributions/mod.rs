@@ -1,0 +1,70 @@
+//! Distributions over actions.
+
+mod categorical;
+mod gaussian;
+
+use keyfold_array::tree::Path;
+use keyfold_array::{Array, Key, Tree};
+
+pub use self::categorical::Categorical;
+pub use self::gaussian::{Gaussian, Squashed};
+
+/// The distribution that suits an action space, for each of a batch `[...]`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Distribution {
+    /// For discrete actions, which are `i32[...]`.
+    Categorical(Categorical),
+    /// For continuous ones, which are `f32[..., width]`.
+    Gaussian(Gaussian),
+}
+
+/// Evaluates `$body` with `$inner` bound to whichever distribution it is.
+macro_rules! either {
+    ($distribution:expr, $inner:ident => $body:expr) => {
+        match $distribution {
+            Distribution::Categorical($inner) => $body,
+            Distribution::Gaussian($inner) => $body,
+        }
+    };
+}
+
+impl Distribution {
+    /// One draw each.
+    pub fn sample(&self, key: Key) -> Array {
+        either!(self, inner => inner.sample(key))
+    }
+
+    /// The likeliest actions.
+    pub fn mode(&self) -> Array {
+        either!(self, inner => inner.mode())
+    }
+
+    /// `[...]`: the logarithm of the chance or density of `actions`.
+    #[track_caller]
+    pub fn log_prob(&self, actions: &Array) -> Array {
+        either!(self, inner => inner.log_prob(actions))
+    }
+
+    /// `[...]`, in nats.
+    pub fn entropy(&self) -> Array {
+        either!(self, inner => inner.entropy())
+    }
+}
+
+impl Tree for Distribution {
+    fn visit_leaves(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {
+        either!(self, inner => inner.visit_leaves(path, visit));
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
+        match self {
+            Self::Categorical(inner) => Self::Categorical(inner.map_leaves(map)),
+            Self::Gaussian(inner) => Self::Gaussian(inner.map_leaves(map)),
+        }
+    }
+
+    fn same_structure(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+    }
+}

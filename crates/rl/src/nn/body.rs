@@ -1,0 +1,82 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use keyfold_array::tree::Path;
+use keyfold_array::{Array, Tree, tree};
+
+/// All of a network but its last layer, which the algorithm adds.
+/// [`Architecture::custom`](super::Architecture::custom) has an example.
+pub trait Body: Tree + Send + Sync + 'static {
+    /// `f32[..., inputs]` to `f32[..., features]`.
+    fn features(&self, x: &Array) -> Array;
+}
+
+/// A [`Body`] whose type is chosen at run time.
+#[derive(Clone)]
+pub struct AnyBody {
+    body: Arc<dyn Erased>,
+    /// The name of the custom architecture that it comes from.
+    pub(crate) architecture: Option<Arc<str>>,
+}
+
+impl AnyBody {
+    pub(super) fn new(body: impl Body) -> Self {
+        Self { body: Arc::new(body), architecture: None }
+    }
+
+    /// As [`Body::features`].
+    pub fn features(&self, x: &Array) -> Array {
+        self.body.apply(x)
+    }
+
+    /// The body, if it is a `B`.
+    pub fn downcast_ref<B: Body>(&self) -> Option<&B> {
+        (&*self.body as &dyn Any).downcast_ref()
+    }
+}
+
+impl Tree for AnyBody {
+    fn visit_leaves(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {
+        self.body.visit(path, visit);
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
+        Self { body: self.body.map(map), architecture: self.architecture.clone() }
+    }
+
+    fn same_structure(&self, other: &Self) -> bool {
+        self.body.is_like(other) && self.architecture == other.architecture
+    }
+}
+
+impl fmt::Debug for AnyBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(tree::named_leaves(self)).finish()
+    }
+}
+
+trait Erased: Any + Send + Sync {
+    fn apply(&self, x: &Array) -> Array;
+    fn visit(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array));
+    fn map(&self, map: &mut dyn FnMut(&Array) -> Array) -> Arc<dyn Erased>;
+    fn is_like(&self, other: &AnyBody) -> bool;
+}
+
+impl<B: Body> Erased for B {
+    fn apply(&self, x: &Array) -> Array {
+        self.features(x)
+    }
+
+    fn visit(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {
+        self.visit_leaves(path, visit);
+    }
+
+    fn map(&self, map: &mut dyn FnMut(&Array) -> Array) -> Arc<dyn Erased> {
+        Arc::new(self.map_leaves(map))
+    }
+
+    fn is_like(&self, other: &AnyBody) -> bool {
+        other.downcast_ref().is_some_and(|other| self.same_structure(other))
+    }
+}

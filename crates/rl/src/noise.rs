@@ -1,0 +1,65 @@
+use keyfold_array::{Array, Key, random};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::SettingError;
+
+/// Noise to explore with, for actions from -1 to 1.
+///
+/// ```
+/// # use keyfold_rl::{ActionNoise, array::prelude::*};
+/// let fading = ActionNoise::OrnsteinUhlenbeck { std: 0.0, theta: 0.5, dt: 1.0 };
+/// assert_eq!(fading.next(&Array::from([2.0]), Key::new(0)), Array::from([1.0]));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum ActionNoise {
+    /// Drawn afresh at each step.
+    Gaussian {
+        /// Its deviation.
+        #[serde(default = "hundredths::<10>")]
+        std: f64,
+    },
+    /// A random walk that is pulled back to 0, and so keeps its direction for a while.
+    OrnsteinUhlenbeck {
+        /// The walk's deviation over one unit of time.
+        #[serde(default = "hundredths::<10>")]
+        std: f64,
+        /// The strength of the pull.
+        #[serde(default = "hundredths::<15>")]
+        theta: f64,
+        /// The time that one step takes.
+        #[serde(default = "hundredths::<1>")]
+        dt: f64,
+    },
+}
+
+fn hundredths<const N: u8>() -> f64 {
+    f64::from(N) / 100.0
+}
+
+impl ActionNoise {
+    /// The noise that follows `previous`, which is 0 at the start of an episode.
+    pub fn next(&self, previous: &Array, key: Key) -> Array {
+        let normal = random::normal_like(key, previous);
+        match *self {
+            Self::Gaussian { std } => std * normal,
+            Self::OrnsteinUhlenbeck { std, theta, dt } => {
+                (1.0 - theta * dt) * previous + std * dt.sqrt() * normal
+            }
+        }
+    }
+
+    /// Refuses constants that are negative or would make the noise grow.
+    pub fn check(&self) -> Result<(), SettingError> {
+        match *self {
+            Self::Gaussian { std } => SettingError::check("gaussian.std", std, 0.0..=f64::MAX),
+            Self::OrnsteinUhlenbeck { std, theta, dt } => {
+                SettingError::check("ornstein_uhlenbeck.std", std, 0.0..=f64::MAX)?;
+                SettingError::check_positive("ornstein_uhlenbeck.dt", dt)?;
+                SettingError::check("ornstein_uhlenbeck.theta", theta, 0.0..=1.0 / dt)
+            }
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Rescaling observations and rewards by running statistics.
+//!
+//! The statistics are kept in `f64` on the host. Compiled code sees a frozen [`Scaling`].
+
+use keyfold_array::{Array, DType, Tree};
+use keyfold_envs::VecStep;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Task;
+use crate::nn::{Encoder, Encoding};
+
+/// Added to a variance before its root is taken.
+const EPSILON: f64 = 1e-8;
+/// The weight of the first guess, of mean 0 and variance 1.
+const PRIOR_COUNT: f64 = 1e-4;
+
+/// The `normalize` section of a config.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NormalizeConfig {
+    /// Whether each element of an observation is shifted and scaled to mean 0 and deviation 1.
+    pub observations: bool,
+    /// Whether rewards are divided by the deviation of the discounted return.
+    pub rewards: bool,
+}
+
+/// The mean and variance of all the rows seen so far, merged batch by batch.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, normalize::RunningMoments};
+/// let mut moments = RunningMoments::new(1, 0.0);
+/// moments.update(&[8.0f32, 12.0]);
+/// assert_eq!(moments.standardizer().apply(&Array::from([14.0])), Array::from([2.0]));
+/// ```
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct RunningMoments {
+    /// `f64[width]`.
+    pub mean: Array,
+    /// `f64[width]`: the population variance.
+    pub variance: Array,
+    /// `f64[]`: the number of rows.
+    pub count: Array,
+}
+
+impl RunningMoments {
+    /// Mean 0 and variance 1, as if from `count` rows of `width` values.
+    pub fn new(width: usize, count: f64) -> Self {
+        let [mean, variance] =
+            [0.0, 1.0].map(|value: f64| Array::from_slice(&vec![value; width], [width]));
+        Self { mean, variance, count: Array::from_slice(&[count], []) }
+    }
+
+    /// Takes in `values`, row after row. Panics unless they are whole rows.
+    #[track_caller]
+    pub fn update<T: Copy + Into<f64>>(&mut self, values: &[T]) {
+        let (mut means, mut variances) = (self.mean.to_vec::<f64>(), self.variance.to_vec::<f64>());
+        let width = means.len();
+        assert!(
+            values.len().is_multiple_of(width),
+            "update: {} values are no rows of {width}",
+            values.len()
+        );
+        if values.is_empty() {
+            return;
+        }
+        let (old, new) = (self.count.item::<f64>(), (values.len() / width) as f64);
+        for (at, (mean, variance)) in means.iter_mut().zip(&mut variances).enumerate() {
+            let column = || values[at..].iter().step_by(width).map(|&value| value.into());
+            let own_mean = column().sum::<f64>() / new;
+            let squares: f64 =
+                column().map(|value: f64| (value - own_mean) * (value - own_mean)).sum();
+            let gap = own_mean - *mean;
+            *variance =
+                (*variance * old + squares + gap * gap * old * new / (old + new)) / (old + new);
+            *mean += gap * new / (old + new);
+        }
+        [self.mean, self.variance] =
+            [means, variances].map(|values| Array::from_slice(&values, [width]));
+        self.count = Array::from_slice(&[old + new], []);
+    }
+
+    /// The statistics as they are now.
+    pub fn standardizer(&self) -> Standardizer {
+        let narrowed = |values: &Array, of: fn(f64) -> f64| {
+            Array::from(values.as_slice().iter().map(|&value| of(value) as f32).collect::<Vec<_>>())
+        };
+        let scale = narrowed(&self.variance, |variance| (variance + EPSILON).sqrt().recip());
+        Standardizer { mean: narrowed(&self.mean, |mean| mean), scale }
+    }
+}
+
+/// Frozen statistics.
+#[derive(Clone, Debug, Tree)]
+pub struct Standardizer {
+    /// `f32[width]`.
+    pub mean: Array,
+    /// `f32[width]`: 1 over the deviation.
+    pub scale: Array,
+}
+
+impl Standardizer {
+    /// The bound on a normalised value.
+    pub const LIMIT: f64 = 10.0;
+
+    /// `[..., width]` values as deviations from the mean, within the limit.
+    #[track_caller]
+    pub fn apply(&self, values: &Array) -> Array {
+        ((values - &self.mean) * &self.scale).clip(-Self::LIMIT, Self::LIMIT)
+    }
+}
+
+/// The statistics of the discounted sum of each episode's rewards so far.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct RunningReturns {
+    /// Of all the sums.
+    pub moments: RunningMoments,
+    /// `f64[N]`: each environment's sum, which is 0 once its episode has ended.
+    pub returns: Array,
+    #[tree(static)]
+    gamma: f64,
+}
+
+impl RunningReturns {
+    fn update(&mut self, results: &VecStep) {
+        let (mut returns, mut seen) = (self.returns.to_vec::<f64>(), Vec::new());
+        let [terminated, truncated] =
+            [&results.terminated, &results.truncated].map(Array::to_vec::<bool>);
+        for (at, &reward) in results.rewards.as_slice::<f32>().iter().enumerate() {
+            let sum = &mut returns[at % self.returns.size()];
+            let total = self.gamma * *sum + f64::from(reward);
+            seen.push(total);
+            *sum = if terminated[at] || truncated[at] { 0.0 } else { total };
+        }
+        self.moments.update(&seen);
+        self.returns = Array::from_slice(&returns, [returns.len()]);
+    }
+}
+
+/// The statistics that a [`NormalizeConfig`] asks for.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Normalizer {
+    /// Of the observations.
+    pub moments: Option<RunningMoments>,
+    /// Of the rewards.
+    pub rewards: Option<RunningReturns>,
+    #[tree(static)]
+    encoding: Encoding,
+}
+
+impl Normalizer {
+    /// Before any step of `task`, whose discount is `gamma`.
+    pub fn new(task: &Task, gamma: f64) -> Self {
+        let NormalizeConfig { observations, rewards } = task.setup.normalize;
+        let rewards = rewards.then(|| RunningReturns {
+            moments: RunningMoments::new(1, PRIOR_COUNT),
+            returns: Array::zeros_as([task.setup.num_envs], DType::F64),
+            gamma,
+        });
+        let moments = observations.then(|| RunningMoments::new(task.features(), PRIOR_COUNT));
+        Self { moments, rewards, encoding: Encoding::of(&task.observation_space) }
+    }
+
+    /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N, ...]`.
+    pub fn observe(&mut self, observations: &Array, results: &VecStep) {
+        if let Some(moments) = &mut self.moments {
+            moments.update(observations.as_slice::<f32>());
+        }
+        if let Some(rewards) = &mut self.rewards {
+            rewards.update(results);
+        }
+    }
+
+    /// Starts every episode's return again.
+    pub fn abandon_episodes(&mut self) {
+        if let Some(rewards) = &mut self.rewards {
+            rewards.returns = rewards.returns.zeros_like();
+        }
+    }
+
+    /// The map from observations to features, as it is now.
+    pub fn encoder(&self) -> Encoder {
+        Encoder::new(self.encoding.clone(), self.moments.as_ref().map(RunningMoments::standardizer))
+    }
+
+    /// `encoder`, with the rewards' scale as it is now.
+    pub fn scaling(&self, encoder: Encoder) -> Scaling {
+        let reward_scale =
+            self.rewards.as_ref().map(|rewards| rewards.moments.standardizer().scale);
+        Scaling { encoder, reward_scale }
+    }
+}
+
+/// What a learner sees observations and rewards through.
+#[derive(Clone, Debug, Tree)]
+pub struct Scaling {
+    encoder: Encoder,
+    reward_scale: Option<Array>,
+}
+
+impl Scaling {
+    /// As [`Encoder::apply`].
+    #[track_caller]
+    pub fn features(&self, observations: &Array) -> Array {
+        self.encoder.apply(observations)
+    }
+
+    /// `rewards`, scaled and limited if they are normalised.
+    pub fn rewards(&self, rewards: &Array) -> Array {
+        match &self.reward_scale {
+            Some(scale) => (rewards * scale).clip(-Standardizer::LIMIT, Standardizer::LIMIT),
+            None => rewards.clone(),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+use keyfold_array::{Tree, tree};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::optim::{Optimizer, OptimizerConfig};
+use crate::replay::{ReplayConfig, Transition};
+use crate::{Schedule, SettingError, Task};
+
+/// The keys that every off-policy section has. Intervals count environment steps, summed over the
+/// environments. The defaults are SAC's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OffPolicyConfig {
+    /// The optimisers' step size.
+    pub learning_rate: Schedule,
+    /// The kind of optimiser.
+    pub optimizer: OptimizerConfig,
+    /// The limit on the length of each optimiser's gradient, if any.
+    pub max_grad_norm: Option<f64>,
+    /// The discount.
+    pub gamma: f64,
+    /// The steps in each update.
+    pub batch_size: usize,
+    /// The steps that the replay buffer holds.
+    pub buffer_size: usize,
+    /// The steps of random actions before any learning.
+    pub warmup_steps: u64,
+    /// The steps between bursts of updates.
+    pub train_every: u64,
+    /// The updates in a burst.
+    pub gradient_steps: u64,
+    /// How many rewards a target sums before it bootstraps.
+    pub n_step: usize,
+    /// Whether steps are replayed in proportion to a power of their last error.
+    pub prioritized: bool,
+    /// That power.
+    pub priority_alpha: f64,
+    /// How fully importance weights correct for it.
+    pub priority_beta: Schedule,
+}
+
+impl Default for OffPolicyConfig {
+    fn default() -> Self {
+        Self {
+            learning_rate: Schedule::constant(3e-4),
+            optimizer: OptimizerConfig::default(),
+            max_grad_norm: None,
+            gamma: 0.99,
+            batch_size: 256,
+            buffer_size: 1_000_000,
+            warmup_steps: 100,
+            train_every: 1,
+            gradient_steps: 1,
+            n_step: 1,
+            prioritized: false,
+            priority_alpha: 0.6,
+            priority_beta: Schedule::linear(0.4, 1.0),
+        }
+    }
+}
+
+impl OffPolicyConfig {
+    /// A new optimiser for `params`.
+    pub fn optimizer_for<P: Tree>(&self, params: &P) -> Optimizer<P> {
+        Optimizer::new(self.optimizer, params).clipping(self.max_grad_norm)
+    }
+
+    pub(super) fn replay(&self, task: &Task) -> ReplayConfig {
+        let plain = ReplayConfig::new(self.buffer_size)
+            .envs(task.setup.num_envs)
+            .n_step(self.n_step, self.gamma);
+        match self.prioritized {
+            true => plain.prioritized(self.priority_alpha, self.priority_beta.at(0.0)),
+            false => plain,
+        }
+    }
+
+    pub(super) fn check(&self, task: &Task) -> Result<(), SettingError> {
+        let num_envs = task.setup.num_envs;
+        self.learning_rate.check("learning_rate", 0.0..=f64::MAX)?;
+        self.optimizer.check().map_err(|error| error.within("optimizer"))?;
+        SettingError::check_positive("max_grad_norm", self.max_grad_norm.unwrap_or(1.0))?;
+        SettingError::check("gamma", self.gamma, 0.0..=1.0)?;
+        SettingError::check("batch_size", self.batch_size, 1..=1 << 24)?;
+        SettingError::check("buffer_size", self.buffer_size, num_envs..=usize::MAX / 2)?;
+        SettingError::check("train_every", self.train_every, 1..=u64::MAX / 2)?;
+        SettingError::check("gradient_steps", self.gradient_steps, 1..=1 << 20)?;
+        SettingError::check("n_step", self.n_step, 1..=self.buffer_size / num_envs)?;
+        SettingError::check("priority_alpha", self.priority_alpha, 0.0..=1.0)?;
+        self.priority_beta.check("priority_beta", 0.0..=1.0)?;
+
+        let record =
+            tree::leaves(&Transition::for_spaces(&task.observation_space, &task.action_space));
+        let bytes = record.iter().map(|field| field.as_bytes().len()).sum::<usize>() + 5;
+        // A checkpoint holds two more copies while it is written.
+        let stored = task.setup.total_steps.min(self.buffer_size as u64);
+        SettingError::check_memory(
+            "buffer_size",
+            (self.buffer_size as f64 + 2.0 * stored as f64) * bytes as f64,
+        )?;
+        task.check_networks(self.batch_size.max(num_envs))
+    }
+}

@@ -1,0 +1,106 @@
+use keyfold_array::Array;
+use keyfold_envs::Space;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::distributions::Distribution;
+use crate::optim::OptimizerConfig;
+use crate::returns::standardize;
+use crate::{Metrics, Schedule, SettingError, Task};
+
+/// The keys that every on-policy section has. The defaults are PPO's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OnPolicyConfig {
+    /// The optimiser's step size.
+    pub learning_rate: Schedule,
+    /// The optimiser, which trains both networks as one.
+    pub optimizer: OptimizerConfig,
+    /// The limit on the length of the whole gradient, if any.
+    pub max_grad_norm: Option<f64>,
+    /// The steps that each environment takes in a rollout.
+    pub rollout_steps: usize,
+    /// The discount.
+    pub gamma: f64,
+    /// The weight of the entropy bonus.
+    pub entropy_coef: f64,
+    /// The weight of the critic's mean squared error.
+    pub value_coef: f64,
+    /// Whether each update's advantages are standardised.
+    pub normalize_advantages: bool,
+    /// The logarithm of the first deviation of continuous actions.
+    pub log_std_init: f64,
+    /// Whether their noise is a random function of the state (gSDE).
+    pub sde: bool,
+    /// For how many of its steps an environment keeps one such function. With 0, for a rollout.
+    pub sde_hold: usize,
+}
+
+impl Default for OnPolicyConfig {
+    fn default() -> Self {
+        Self {
+            learning_rate: Schedule::linear(2.5e-4, 0.0),
+            optimizer: OptimizerConfig::adam(1e-5),
+            max_grad_norm: Some(0.5),
+            rollout_steps: 128,
+            gamma: 0.99,
+            entropy_coef: 0.01,
+            value_coef: 0.5,
+            normalize_advantages: true,
+            log_std_init: 0.0,
+            sde: false,
+            sde_hold: 0,
+        }
+    }
+}
+
+impl OnPolicyConfig {
+    pub(super) fn check(&self, task: &Task) -> Result<(), SettingError> {
+        self.learning_rate.check("learning_rate", 0.0..=f64::MAX)?;
+        self.optimizer.check().map_err(|error| error.within("optimizer"))?;
+        SettingError::check_positive("max_grad_norm", self.max_grad_norm.unwrap_or(1.0))?;
+        SettingError::check(
+            "rollout_steps",
+            self.rollout_steps,
+            1..=(1 << 24) / task.setup.num_envs,
+        )?;
+        SettingError::check("gamma", self.gamma, 0.0..=1.0)?;
+        SettingError::check("entropy_coef", self.entropy_coef, 0.0..=f64::MAX)?;
+        SettingError::check("value_coef", self.value_coef, 0.0..=f64::MAX)?;
+        SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
+        if self.sde && matches!(task.action_space, Space::Discrete(_)) {
+            return Err(SettingError::new(
+                "sde",
+                "is true, but the actions are discrete; set it to false",
+            ));
+        }
+        Ok(())
+    }
+
+    /// `advantages`, standardised if the config says so.
+    pub fn prepare(&self, advantages: &Array) -> Array {
+        if self.normalize_advantages { standardize(advantages) } else { advantages.clone() }
+    }
+
+    /// The mean of `value_coef * value_errors - objective - entropy_coef * entropy`, with its parts
+    /// as metrics. The arrays have a row for each step.
+    pub fn loss(
+        &self,
+        objective: &Array,
+        value_errors: &Array,
+        policy: &Distribution,
+    ) -> (Array, Metrics) {
+        let [policy_loss, value_loss, entropy_loss] =
+            [-objective.mean(), value_errors.mean(), -policy.entropy().mean()];
+        let total =
+            &policy_loss + self.value_coef * &value_loss + self.entropy_coef * &entropy_loss;
+        let metrics = Metrics::new()
+            .with("train/policy_loss", policy_loss)
+            .with("train/value_loss", value_loss)
+            .with("train/entropy_loss", entropy_loss);
+        match policy {
+            Distribution::Gaussian(gaussian) => (total, metrics.with("train/std", gaussian.std())),
+            _ => (total, metrics),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Turning gradients into new parameters.
+
+mod config;
+
+use keyfold_array::{Array, DType, Tree, default_device, device_put, tree};
+
+pub use self::config::{AdamConfig, OptimizerConfig, RmsPropConfig, SgdConfig};
+
+/// The length of all of a tree's elements as one vector.
+pub fn global_norm<T: Tree>(gradients: &T) -> Array {
+    let squares = tree::leaves(gradients).into_iter().map(|leaf| leaf.square().sum());
+    squares.reduce(|sum, term| sum + term).unwrap_or_else(|| Array::zeros([])).sqrt()
+}
+
+/// `gradients`, scaled down together so that their [`global_norm`] is at most `limit`.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, optim::clip_by_global_norm};
+/// let clipped = clip_by_global_norm(&[Array::from(6.0), Array::from(8.0)], 5.0);
+/// assert_eq!(clipped, [Array::from(3.0), Array::from(4.0)]);
+/// ```
+pub fn clip_by_global_norm<T: Tree>(gradients: &T, limit: f64) -> T {
+    let scale = (limit / global_norm(gradients)).minimum(1);
+    tree::map(gradients, |gradient| gradient * &scale)
+}
+
+/// `targets`, moved the share `tau` of the way to `params`.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, optim::polyak};
+/// assert_eq!(polyak(&Array::from(0.0), &Array::from(8.0), 0.25), Array::from(2.0));
+/// ```
+#[track_caller]
+pub fn polyak<T: Tree>(targets: &T, params: &T, tau: f64) -> T {
+    tree::zip_map(targets, params, |target, param| (1.0 - tau) * target + tau * param)
+}
+
+/// An optimiser with its memory for parameters `P`.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, optim::*};
+/// let x = Array::from(1.0);
+/// let adam = Optimizer::new(OptimizerConfig::default(), &x);
+/// let (x, _adam) = adam.update(&x, &Array::from(300.0), &Array::from(0.25));
+/// assert!((x.item::<f32>() - 0.75).abs() < 1e-6);
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct Optimizer<P> {
+    /// Running means of the gradients and of their squares, where the rule needs them.
+    mean: Option<P>,
+    mean_square: Option<P>,
+    /// Adam's `1 - beta^t` for each. As running means of 1, they need no count that could overflow.
+    weights: [Array; 2],
+    #[tree(static)]
+    config: OptimizerConfig,
+    #[tree(static)]
+    max_grad_norm: Option<f64>,
+}
+
+/// Half precision could not hold the means of squares.
+fn widened(array: &Array) -> Array {
+    array.astype(array.dtype().promote(DType::F32))
+}
+
+impl<P: Tree> Optimizer<P> {
+    /// The optimiser before its first step on `params`.
+    pub fn new(config: OptimizerConfig, params: &P) -> Self {
+        let needs = match config {
+            OptimizerConfig::Adam(_) => [true, true],
+            OptimizerConfig::RmsProp(config) => [config.centered, true],
+            OptimizerConfig::Sgd(config) => [config.momentum > 0.0, false],
+        };
+        let zeros = || tree::map(params, |param| widened(&param.zeros_like()));
+        let [mean, mean_square] = needs.map(|is_needed| is_needed.then(zeros));
+        let device = tree::leaves(params).first().map_or_else(default_device, Array::device);
+        let weights = [(); 2].map(|()| device_put(&Array::zeros([]), device));
+        Self { mean, mean_square, weights, config, max_grad_norm: None }
+    }
+
+    /// Has each gradient go through [`clip_by_global_norm`] first, if there is a limit.
+    #[must_use]
+    pub fn clipping(self, max_grad_norm: Option<f64>) -> Self {
+        Self { max_grad_norm, ..self }
+    }
+
+    /// The parameters and the optimiser after one step down `gradients`. Panics if their shapes are
+    /// not those that it was made for.
+    #[track_caller]
+    pub fn update(mut self, params: &P, gradients: &P, learning_rate: &Array) -> (P, Self) {
+        let shapes = |tree: &P| {
+            tree::leaves(tree).iter().map(|leaf| leaf.shape().to_vec()).collect::<Vec<_>>()
+        };
+        let own = self.mean.as_ref().or(self.mean_square.as_ref()).unwrap_or(params);
+        let [own, given, of_gradients] = [own, params, gradients].map(shapes);
+        assert!(
+            own == given && own == of_gradients,
+            "Optimizer: it was made for shapes {own:?}, but has parameters {given:?} and gradients {of_gradients:?}"
+        );
+        let mut gradients = tree::map(gradients, widened);
+        if let Some(limit) = self.max_grad_norm {
+            gradients = clip_by_global_norm(&gradients, limit);
+        }
+        let changes = match self.config {
+            OptimizerConfig::Adam(config) => self.adam(config, params, &gradients, learning_rate),
+            OptimizerConfig::RmsProp(config) => self.rmsprop(config, &gradients, learning_rate),
+            OptimizerConfig::Sgd(config) => self.sgd(config, gradients, learning_rate),
+        };
+        (
+            tree::zip_map(params, &changes, |param, change| (param - change).astype(param.dtype())),
+            self,
+        )
+    }
+
+    fn adam(&mut self, config: AdamConfig, params: &P, gradients: &P, rate: &Array) -> P {
+        let AdamConfig { beta1, beta2, epsilon, weight_decay } = config;
+        let mean = follow(&mut self.mean, gradients, beta1, 1.0 - beta1);
+        let mean_square = follow_squares(&mut self.mean_square, gradients, beta2);
+        let [first, second] = &self.weights;
+        self.weights = [beta1 * first + (1.0 - beta1), beta2 * second + (1.0 - beta2)];
+
+        // Both bias corrections move out of the quotient, to be computed once and not per element.
+        let root = self.weights[1].sqrt();
+        let (step, epsilon) = (rate * &root / &self.weights[0], epsilon * root);
+        let changes = tree::zip_map(mean, mean_square, |mean, square| {
+            mean / (square.sqrt() + &epsilon) * &step
+        });
+        if weight_decay == 0.0 {
+            return changes;
+        }
+        tree::zip_map(&changes, params, |change, param| change + weight_decay * rate * param)
+    }
+
+    fn rmsprop(&mut self, config: RmsPropConfig, gradients: &P, rate: &Array) -> P {
+        let RmsPropConfig { decay, epsilon, epsilon_in_root, centered } = config;
+        let mean_square = follow_squares(&mut self.mean_square, gradients, decay);
+        let variance = centered.then(|| {
+            let mean = follow(&mut self.mean, gradients, decay, 1.0 - decay);
+            tree::zip_map(mean_square, mean, |square, mean| (square - mean.square()).maximum(0))
+        });
+        tree::zip_map(gradients, variance.as_ref().unwrap_or(mean_square), |g, square| {
+            g / if epsilon_in_root { (square + epsilon).sqrt() } else { square.sqrt() + epsilon }
+                * rate
+        })
+    }
+
+    fn sgd(
+        &mut self,
+        SgdConfig { momentum, nesterov }: SgdConfig,
+        gradients: P,
+        rate: &Array,
+    ) -> P {
+        if self.mean.is_none() {
+            return tree::map(&gradients, |g| g * rate);
+        }
+        let velocity = follow(&mut self.mean, &gradients, momentum, 1.0);
+        tree::zip_map(&gradients, velocity, |g, velocity| {
+            if nesterov { (g + momentum * velocity) * rate } else { velocity * rate }
+        })
+    }
+}
+
+const KEPT: &str = "the rule's memory was made with it";
+
+// Left alone, the running means would decay into subnormal numbers, which are slow on some
+// processors. One is rounded off on a small number, and the other kept above a smaller one.
+fn follow<'a, P: Tree>(mean: &'a mut Option<P>, gradients: &P, kept: f64, taken: f64) -> &'a P {
+    let next = |mean: &Array, g: &Array| kept * mean + (taken * g + 1e-24) - 1e-24;
+    mean.insert(tree::zip_map(mean.as_ref().expect(KEPT), gradients, next))
+}
+
+fn follow_squares<'a, P: Tree>(mean: &'a mut Option<P>, gradients: &P, kept: f64) -> &'a P {
+    let next = |mean: &Array, g: &Array| kept * mean + (g * g * (1.0 - kept) + 1e-36);
+    mean.insert(tree::zip_map(mean.as_ref().expect(KEPT), gradients, next))
+}

@@ -1,0 +1,96 @@
+//! Finding the usual mistakes in an environment.
+
+use keyfold_array::Key;
+
+use crate::factory::AnyEnv;
+use crate::point::Raw;
+use crate::{Env, EnvError, EnvFactory, Outcome, Space};
+
+const STEPS: u64 = 2_000;
+
+/// What [`check_env`] found.
+#[derive(Debug, thiserror::Error)]
+#[error("at step {step}, {cause}")]
+#[non_exhaustive]
+pub struct EnvFault {
+    /// How many steps had been taken.
+    pub step: u64,
+    /// What is wrong.
+    pub cause: EnvError,
+}
+
+/// Takes 2,000 random steps, and reports the first of these faults:
+///
+/// - an error, a value that is not finite, or an observation outside its space;
+/// - randomness that does not come from the keys;
+/// - a `save` that leaves out some of the state.
+///
+/// ```
+/// # use keyfold_envs::*;
+/// check_env(&EnvFactory::new(|| Ok(Pendulum::v1())))?;
+/// # Ok::<(), EnvFault>(())
+/// ```
+pub fn check_env(factory: &EnvFactory) -> Result<(), EnvFault> {
+    let mut step = 0;
+    play(factory, &mut step).map_err(|cause| EnvFault { step, cause })
+}
+
+fn play(factory: &EnvFactory, steps: &mut u64) -> Result<(), EnvError> {
+    let (mut env, mut twin, mut key) = (factory.make()?, factory.make()?, Key::new(0));
+    if env.actions == Space::Discrete(0) {
+        return Err("there are no actions".into());
+    }
+    let (mut restored, mut is_running) = (None, false);
+    while *steps < STEPS {
+        if *steps % 37 == 5 {
+            restored = env.save().map(|saved| restore(factory, &saved)).transpose()?;
+        }
+        let action = is_running.then(|| env.random_action(key.fresh()));
+        let shared = key.fresh();
+        let advance = |env: &mut AnyEnv| match action.clone() {
+            None => env.reset(shared.clone()).map(|first| (first, 0.0, Outcome::Running)),
+            Some(action) => (env.step(action, shared.clone()))
+                .map(|step| (step.observation, step.reward, step.outcome)),
+        };
+
+        let result = advance(&mut env)?;
+        check_bounds(&env.observations, &result.0)?;
+        if advance(&mut twin)? != result {
+            let method = if is_running { "step" } else { "reset" };
+            return Err(format!(
+                "two environments with the same keys and actions differ after `{method}`; take all \
+                 randomness from the key"
+            )
+            .into());
+        }
+        if restored.as_mut().map(advance).transpose()?.is_some_and(|other| other != result) {
+            return Err("a restored environment differs from the saved one; `save` must hold all \
+                        that changes"
+                .into());
+        }
+        *steps += u64::from(is_running);
+        is_running = result.2 == Outcome::Running;
+    }
+    Ok(())
+}
+
+fn restore(factory: &EnvFactory, saved: &[u8]) -> Result<AnyEnv, EnvError> {
+    let mut env = factory.make()?;
+    env.reset(Key::new(1))?;
+    env.restore(saved).map(|()| env)
+}
+
+/// The runner has checked all else about the observation.
+fn check_bounds(space: &Space, observation: &Raw) -> Result<(), String> {
+    let Space::Box(bounds) = space else { return Ok(()) };
+    let values: Vec<f32> = bytemuck::pod_collect_to_vec(&observation.0);
+    for (at, value) in values.into_iter().enumerate() {
+        let (low, high) = (bounds.low()[at], bounds.high()[at]);
+        if !(low..=high).contains(&value) {
+            return Err(format!(
+                "element {at} of the observation is {value}, but its space is from {low} to {high}"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,283 @@
+//! Stepping many environments as one.
+
+mod group;
+mod saved;
+mod worker;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyfold_array::{Array, Key, Tree};
+use serde::{Deserialize, Serialize};
+
+use self::group::{Batch, Group, Member};
+pub use self::saved::SavedEnvs;
+use self::worker::Worker;
+use crate::{Env, EnvError, EnvFactory, Space};
+
+/// The least work in a step that pays for waking a thread.
+const WORTH_A_THREAD: Duration = Duration::from_micros(100);
+
+/// One of the environments failed, or broke its own spaces.
+#[derive(Debug, thiserror::Error)]
+#[error("environment {env} failed at its step {step}: {cause}")]
+#[non_exhaustive]
+pub struct VecEnvError {
+    /// The environment's index.
+    pub env: usize,
+    /// How many steps it had taken.
+    pub step: u64,
+    /// What went wrong.
+    pub cause: EnvError,
+}
+
+impl VecEnvError {
+    /// The failure of environment `env` after `step` steps.
+    pub fn new(env: usize, step: u64, cause: impl Into<EnvError>) -> Self {
+        Self { env, step, cause: cause.into() }
+    }
+}
+
+/// What one action in each of `N` environments led to.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct VecStep {
+    /// `f32[N]`.
+    pub rewards: Array,
+    /// `[N, ...]`: where each step really led, before any reset.
+    pub next_observations: Array,
+    /// `bool[N]`.
+    pub terminated: Array,
+    /// `bool[N]`, and never set together with `terminated`.
+    pub truncated: Array,
+}
+
+impl VecStep {
+    /// `bool[N]`: whether each episode ended, for either reason.
+    pub fn ended(&self) -> Array {
+        &self.terminated | &self.truncated
+    }
+}
+
+/// An episode that has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Episode {
+    /// The index of its environment.
+    pub env: usize,
+    /// The sum of its rewards.
+    pub total_reward: f64,
+    /// Its number of steps.
+    pub length: u64,
+}
+
+impl Episode {
+    fn new(env: usize) -> Self {
+        Self { env, ..Self::default() }
+    }
+}
+
+/// Environments that step together. One whose episode ends starts the next within the same step.
+///
+/// Each key that an environment gets depends only on the runner's key, the environment's index and
+/// its number of steps. [`EnvFactory`] has an example.
+pub struct VecEnv {
+    /// The first environments, which this thread steps. The workers have the rest.
+    own: Group,
+    workers: Vec<Worker>,
+    observation_space: Space,
+    action_space: Space,
+    /// `[N, ...]`.
+    shape: Vec<usize>,
+    observations: Array,
+    turns: u64,
+    /// The environment that has failed, after which they are out of step.
+    failed: Option<usize>,
+    batch: Batch,
+    /// The sum and the number of each metric's values.
+    metrics: BTreeMap<Cow<'static, str>, (f64, u64)>,
+}
+
+impl VecEnv {
+    /// Makes and resets `count` environments. Panics if that is 0.
+    #[track_caller]
+    pub fn new(factory: &EnvFactory, count: usize, key: Key) -> Result<Self, VecEnvError> {
+        assert!(count > 0, "VecEnv: there must be at least one environment");
+        let mut threads = factory.threads.clamp(1, count);
+        if threads > 1 {
+            let shares = factory.step_time().as_nanos() * count as u128 / WORTH_A_THREAD.as_nanos();
+            threads = shares.clamp(1, threads as u128) as usize;
+        }
+        let share = |thread: usize| thread * count / threads..(thread + 1) * count / threads;
+        let keys = key.into_stream();
+        let keys_of = |thread| share(thread).map(|env| keys.get(env as u64)).collect::<Vec<_>>();
+
+        let (mut own, mut workers) = (Group::default(), Vec::new());
+        own.fill(factory, 0, keys_of(0))?;
+        for thread in 1..threads {
+            let (worker, factory, keys) =
+                (Worker::spawn(share(thread))?, factory.clone(), keys_of(thread));
+            let first = worker.envs.start;
+            worker.start(0, move |group| group.fill(&factory, first, keys))()?;
+            workers.push(worker);
+        }
+        let first = &own.members[0].env;
+        let spaces = (first.observation_space(), first.action_space());
+        let mut envs = Self {
+            own,
+            workers,
+            observation_space: spaces.0.clone(),
+            action_space: spaces.1.clone(),
+            shape: [&[count], spaces.0.shape()].concat(),
+            observations: Array::zeros([0]),
+            turns: 0,
+            failed: None,
+            batch: Batch::default(),
+            metrics: BTreeMap::new(),
+        };
+        envs.for_each(move |Member { env, .. }| {
+            let is_alike = env.observations == spaces.0 && env.actions == spaces.1;
+            is_alike
+                .then_some(())
+                .ok_or_else(|| "its spaces differ from those of environment 0".into())
+        })?;
+        envs.reset().map(|()| envs)
+    }
+
+    fn reset(&mut self) -> Result<(), VecEnvError> {
+        let turn = self.turns;
+        let firsts = self.for_each(move |member| {
+            let mut seen = Vec::new();
+            member.reset(turn, &mut seen).map(|()| seen)
+        })?;
+        self.observations = self.as_observations(&firsts.concat());
+        Ok(())
+    }
+
+    /// The results of `job` on each environment, in order.
+    fn for_each<R: Send + 'static>(
+        &mut self,
+        job: impl Fn(&mut Member) -> Result<R, EnvError> + Send + Sync + 'static,
+    ) -> Result<Vec<R>, VecEnvError> {
+        let (job, turn) = (Arc::new(job), self.turns);
+        let on_group = move |group: &mut Group| {
+            let on_member = |member: &mut Member| {
+                job(member).map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))
+            };
+            group.members.iter_mut().map(on_member).collect::<Result<Vec<R>, _>>()
+        };
+        let pending: Vec<_> =
+            self.workers.iter().map(|worker| worker.start(turn, on_group.clone())).collect();
+        let mut results = on_group(&mut self.own)?;
+        for wait in pending {
+            results.extend(wait()?);
+        }
+        Ok(results)
+    }
+
+    fn as_observations(&self, bytes: &[u8]) -> Array {
+        Array::from_bytes(bytes, &self.shape, self.observation_space.dtype())
+    }
+
+    /// How many threads step the environments.
+    pub fn threads(&self) -> usize {
+        1 + self.workers.len()
+    }
+
+    /// The number of environments, `N`.
+    pub fn num_envs(&self) -> usize {
+        self.shape[0]
+    }
+
+    /// One environment's observations.
+    pub fn observation_space(&self) -> &Space {
+        &self.observation_space
+    }
+
+    /// One environment's actions.
+    pub fn action_space(&self) -> &Space {
+        &self.action_space
+    }
+
+    /// `[N, ...]`: what the next actions answer.
+    pub fn observations(&self) -> &Array {
+        &self.observations
+    }
+
+    /// The steps taken, summed over the environments. A reset is not a step.
+    pub fn steps(&self) -> u64 {
+        self.turns * self.shape[0] as u64
+    }
+
+    /// Takes one action in each environment. Panics unless `actions` are `[N, ...]`, in the shape
+    /// and type of the action space. After an error, every further step is one too.
+    #[track_caller]
+    pub fn step(&mut self, actions: &Array) -> Result<VecStep, VecEnvError> {
+        let (count, space) = (self.shape[0], &self.action_space);
+        assert!(
+            actions.dtype() == space.dtype()
+                && actions.shape().split_first() == Some((&count, space.shape())),
+            "VecEnv::step: {count} actions of {space} are {}{:?}, not {}{:?}",
+            space.dtype(),
+            [&[count], space.shape()].concat(),
+            actions.dtype(),
+            actions.shape()
+        );
+        if let Some(env) = self.failed {
+            return Err(VecEnvError::new(
+                env,
+                self.turns,
+                "an earlier call failed; make a new runner",
+            ));
+        }
+        self.step_all(actions.as_bytes()).inspect_err(|error| self.failed = Some(error.env))?;
+        self.turns += 1;
+        for (name, value) in self.batch.metrics.drain(..) {
+            let (sum, count) = self.metrics.entry(name).or_default();
+            (*sum, *count) = (*sum + value, *count + 1);
+        }
+
+        let Batch { observations, next_observations, rewards, terminated, truncated, .. } =
+            &self.batch;
+        let next = self.as_observations(next_observations);
+        self.observations = if observations == next_observations {
+            next.clone()
+        } else {
+            self.as_observations(observations)
+        };
+        Ok(VecStep {
+            rewards: Array::from_slice(rewards, [count]),
+            next_observations: next,
+            terminated: Array::from_slice(terminated, [count]),
+            truncated: Array::from_slice(truncated, [count]),
+        })
+    }
+
+    fn step_all(&mut self, actions: &[u8]) -> Result<(), VecEnvError> {
+        let (turn, size) = (self.turns, actions.len() / self.num_envs());
+        let start = |worker: &Worker| {
+            let actions = actions[worker.envs.start * size..worker.envs.end * size].to_vec();
+            worker.start(turn, move |group| {
+                let mut batch = Batch::default();
+                group.step(turn, &actions, &mut batch).map(|()| batch)
+            })
+        };
+        let pending: Vec<_> = self.workers.iter().map(start).collect();
+        self.batch.clear();
+        self.own.step(turn, &actions[..self.own.members.len() * size], &mut self.batch)?;
+        pending.into_iter().try_for_each(|wait| wait().map(|batch| self.batch.append(batch)))
+    }
+
+    /// The episodes that have ended since the last call, in order.
+    pub fn take_episodes(&mut self) -> Vec<Episode> {
+        std::mem::take(&mut self.batch.finished)
+    }
+
+    /// The mean of each metric that the environments have reported since the last call.
+    pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
+        let metrics = std::mem::take(&mut self.metrics).into_iter();
+        metrics.map(|(name, (sum, count))| (name.into_owned(), sum / count as f64)).collect()
+    }
+}

@@ -1,0 +1,202 @@
+//! What the algorithms do besides learning.
+
+use keyfold::prelude::*;
+use keyfold::rl::nn::{Body, Linear};
+use keyfold::rl::{Actor, Output, Policy, Td3Config, Trainer, dqn, off_policy, sac, td3};
+use keyfold::{Config, Registry, Run, Which};
+use serde::{Deserialize, Serialize};
+
+use crate::finished;
+
+fn trainer(yaml: &str) -> Trainer {
+    Config::parse(yaml).unwrap().trainer(1).unwrap()
+}
+
+fn state<A: 'static>(trainer: &Trainer) -> &off_policy::State<A> {
+    trainer.state().downcast_ref().unwrap()
+}
+
+#[test]
+fn a_pairing_that_cannot_work_names_those_that_would() {
+    let refusal = |yaml| Config::parse(yaml).unwrap_err().to_string();
+    assert_eq!(
+        refusal("env: Pendulum-v1\nalgorithm: dqn"),
+        "config:2: `algorithm` cannot be `dqn` here: the environment's actions are Box([1]), and it needs \
+         discrete ones; use sac, td3, ppo, a2c or reinforce"
+    );
+    for yaml in ["env: CartPole-v1\nalgorithm: sac", "env: Taxi-v4\nalgorithm: td3"] {
+        assert!(refusal(yaml).ends_with("use dqn, ppo, a2c or reinforce"));
+    }
+}
+
+#[test]
+fn training_and_target_intervals_are_independent() {
+    for (num_envs, steps) in [(1, 5010), (6, 5010), (7, 5012), (32, 5024)] {
+        let mut trainer = trainer(&format!(
+            "{{ env: CartPole-v1, algorithm: dqn, total_steps: {steps}, num_envs: {num_envs}, network: {{ hidden: [4] }},
+               dqn: {{ train_every: 10, target_every: 501, warmup_steps: 0, batch_size: 4 }} }}"
+        ));
+        let (mut copies, targets) =
+            (0, |trainer: &Trainer| tree::leaves(&state::<dqn::Agent>(trainer).agent.targets));
+        while !trainer.is_finished() {
+            let before = targets(&trainer);
+            trainer.step().unwrap();
+            copies += u32::from(targets(&trainer) != before);
+        }
+        assert_eq!((copies, state::<dqn::Agent>(&trainer).updates), (10, steps / 10), "{num_envs}");
+    }
+}
+
+#[test]
+fn a_fresh_target_network_equals_its_source() {
+    let [dqn, sac, td3] = [
+        "CartPole-v1, algorithm: dqn",
+        "Pendulum-v1, algorithm: sac",
+        "Pendulum-v1, algorithm: td3",
+    ]
+    .map(|rest| trainer(&format!("{{ env: {rest} }}")));
+    let (dqn, sac, td3) = (
+        &state::<dqn::Agent>(&dqn).agent,
+        &state::<sac::Agent>(&sac).agent,
+        &state::<td3::Agent>(&td3).agent,
+    );
+    assert_eq!(tree::leaves(&dqn.targets), tree::leaves(&dqn.params));
+    assert_eq!(tree::leaves(&sac.targets), tree::leaves(&sac.params.critics));
+    assert_eq!(tree::leaves(&td3.targets), tree::leaves(&td3.params));
+    assert_ne!(tree::leaves(&sac.params.critics.0[0]), tree::leaves(&sac.params.critics.0[1]));
+}
+
+fn linear<const N: usize>(weights: [f32; N]) -> keyfold::rl::nn::Network {
+    let nothing = keyfold::rl::nn::Mlp::new(Vec::new(), keyfold::rl::nn::Activation::Relu);
+    keyfold::rl::nn::Network::new(
+        nothing,
+        Linear { weight: Array::from(weights).expand_dims(1), bias: Array::zeros([1]) },
+    )
+}
+
+#[test]
+fn bounds_need_not_be_symmetric() {
+    let actor = Actor::new(linear([0.0]), Output::Tanh, &Space::bounded([0.0], [10.0]));
+    assert_eq!(
+        actor.to_actions(&Array::from([[-1.0], [0.0], [1.0]])).to_vec::<f32>(),
+        [0.0, 5.0, 10.0]
+    );
+
+    // Critics that value a choice at itself reveal the smoothed ones: 0.2 of the half range 5 is 1.
+    let targets = td3::Params::new(
+        actor.clone(),
+        off_policy::TwinCritics([linear([0.0, 1.0]), linear([0.0, 1.0])]),
+    );
+    let [features, actions, next_features] = [(); 3].map(|()| Array::zeros([3, 1]));
+    let [rewards, discounts, weights] = [Array::zeros([3]), Array::ones([3]), Array::ones([3])];
+    let batch = off_policy::Batch { features, actions, rewards, next_features, discounts, weights };
+    let smoothed = td3::critic_targets(
+        &Td3Config::default(),
+        &targets,
+        &batch,
+        &Array::from([[1.0], [-1.0], [9.0]]),
+    );
+    assert_eq!(actor.to_actions(&smoothed.expand_dims(1)).to_vec::<f32>(), [6.0, 4.0, 7.5]);
+}
+
+#[test]
+fn a_saturated_squash_has_its_exact_density() {
+    let gaussian =
+        keyfold::rl::distributions::Gaussian::new(&Array::from([20.0]), &Array::zeros([1]));
+    let before = gaussian.log_prob(&Array::from([20.0]));
+    let (_, after) = gaussian.squashed().shift_with_log_prob(&Array::zeros([1]));
+    assert!(((before - after).item::<f32>() + 38.614).abs() < 1e-3);
+}
+
+#[test]
+fn state_dependent_noise_has_the_deviation_that_its_density_assumes() {
+    let actor = Actor::new(linear([0.0, 0.0]), Output::Means, &Space::unbounded([1]))
+        .with_log_std(0.0, true);
+    let (features, weights) =
+        (Array::from([3.0, 4.0]).broadcast_to([10_000, 2]), actor.draw_sde(Key::new(0), 10_000));
+    let draw = |seed| actor.sample(&features, Key::new(seed), weights.as_ref());
+    assert_eq!(draw(1), draw(2), "held weights decide the noise");
+    assert!((draw(1).std(1).item::<f32>() - 5.0).abs() < 0.15);
+    assert!((actor.gaussian(&features).std().mean().item::<f32>() - 5.0).abs() < 1e-3);
+}
+
+#[test]
+fn a_target_kl_stops_an_iterations_updates() {
+    let run = |settings: &str| {
+        let mut trainer = finished(trainer(&format!(
+            "{{ env: CartPole-v1, algorithm: ppo, total_steps: 512, ppo: {{ {settings} }} }}"
+        )));
+        (trainer.digest(), trainer.take_metrics().get("train/minibatches_seen").copied())
+    };
+    assert_eq!(run("target_kl: 1e6"), (run("").0, Some(16.0)));
+    // The first update starts from the rollout's own policy, so it is always made.
+    let (one_update, _) = run("epochs: 1, minibatches: 1, learning_rate: 0.01");
+    assert_eq!(
+        run("epochs: 5, minibatches: 1, learning_rate: 0.01, target_kl: 1e-6"),
+        (one_update, Some(2.0))
+    );
+}
+
+#[test]
+fn a_schedule_is_the_same_in_compiled_code() {
+    let schedule = keyfold::rl::Schedule::linear(1.0, 0.5).over(0.5);
+    assert_eq!(
+        jit(|progress| schedule.trace(&progress))(Array::from([0.0, 0.25, 0.9])),
+        Array::from([1.0, 0.75, 0.5])
+    );
+}
+
+#[derive(Tree)]
+struct Waves(Linear);
+
+impl Body for Waves {
+    fn features(&self, x: &Array) -> Array {
+        self.0.forward(x).sin()
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct WaveOptions {
+    count: usize,
+}
+
+#[test]
+fn a_registered_network_trains_and_its_policy_opens_again() {
+    let registry = Registry::new().network("waves", |options: &WaveOptions, key, spec| {
+        Waves(Linear::orthogonal(key, spec.inputs, options.count, 4.0))
+    });
+    let overrides =
+        ["network={kind: waves, count: 32}", "total_steps=30_000", "ppo.learning_rate=3e-3"];
+    let (config, scratch) =
+        (registry.load("ppo_cartpole", &overrides).unwrap(), tempfile::tempdir().unwrap());
+    let folder = scratch.path().join("run");
+    assert!(keyfold::train(&config, &folder).unwrap().eval_return > 100.0);
+
+    let policy = Run::open(&registry, &folder).unwrap().policy(Which::Final).unwrap();
+    assert_eq!(tree::leaves(&policy), tree::leaves(&finished(config.trainer(1).unwrap()).policy()));
+    assert!(
+        Policy::load(folder.join("policy.safetensors"))
+            .unwrap_err()
+            .to_string()
+            .contains("the custom `waves`")
+    );
+    assert!(
+        config
+            .with(&["network.hidden=[8]"])
+            .unwrap_err()
+            .to_string()
+            .contains("the keys here are: kind, count")
+    );
+}
+
+#[test]
+fn the_critic_can_have_widths_of_its_own() {
+    let trainer = trainer(
+        "{ env: Pendulum-v1, algorithm: td3, network: { hidden: [5], critic_hidden: [6, 7] } }",
+    );
+    let params = &state::<td3::Agent>(&trainer).agent.params;
+    assert_eq!(
+        [&params.actor.network, &params.critics.0[1]].map(|network| network.head.weight.size()),
+        [5, 7]
+    );
+}
