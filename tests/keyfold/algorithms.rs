@@ -138,6 +138,19 @@ fn a_target_kl_stops_an_iterations_updates() {
 }
 
 #[test]
+fn rows_that_fill_no_minibatch_make_a_smaller_one() {
+    let run = |settings: &str| {
+        let mut trainer = finished(trainer(&format!(
+            "{{ env: CartPole-v1, algorithm: ppo, total_steps: 512, ppo: {{ {settings} }} }}"
+        )));
+        (trainer.digest(), trainer.take_metrics()["train/minibatches_seen"])
+    };
+    assert_eq!(run("minibatch_size: 128"), run("minibatches: 4"));
+    assert_eq!(run("minibatch_size: 9999"), run("minibatches: 1"));
+    assert_eq!(run("minibatch_size: 100").1, 4.0 * 6.0);
+}
+
+#[test]
 fn a_schedule_is_the_same_in_compiled_code() {
     let schedule = keyfold::rl::Schedule::linear(1.0, 0.5).over(0.5);
     assert_eq!(

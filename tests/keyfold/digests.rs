@@ -12,10 +12,10 @@ fn short_runs_have_their_pinned_digests() {
         digests,
         [
             "c1ee6cc25b76b4b1",
-            "c623cf039b5e919c",
+            "f57ac07ddbf8fa8c",
             "3da8a2f1ef8b69c7",
             "6039b27dc7924773",
-            "72dd73d8037821f0",
+            "8b56978a71367994",
             "e971cbd95d139517"
         ]
     );

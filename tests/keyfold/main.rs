@@ -11,7 +11,9 @@ mod probes;
 mod replay;
 mod replay_model;
 mod runs;
+mod studies;
 mod wrappers;
+mod zoo;
 
 use std::path::Path;
 

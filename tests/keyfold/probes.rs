@@ -13,7 +13,7 @@ enum Kind {
     Delay,
     /// Always sees 1 and is paid 1, until a time limit.
     Endless,
-    /// Sees -1 or 1, and is paid for the action that goes with it: 0 or 1, or else 2 or 8.
+    /// Sees -1 or 1, and is paid for the action that goes with it: 0 or 1, or else -1 or 2.
     Cue,
 }
 
@@ -68,13 +68,13 @@ fn registry() -> Registry {
         Ok(Probe::<usize> { kind, seen: 0.0, actions: Space::Discrete(2), pay })
     });
     let continuous = EnvEntry::new("continuous", |&Options { kind }| {
-        let pay = |[action]: [f32; 1], cue: f32| -((action - (5.0 + 3.0 * cue)) / 3.0).powi(2);
-        Ok(Probe { kind, seen: 0.0, actions: Space::bounded([0.0], [10.0]), pay })
+        let pay = |[action]: [f32; 1], cue: f32| -((action - (0.5 + 1.5 * cue)) / 3.0).powi(2);
+        Ok(Probe { kind, seen: 0.0, actions: Space::bounded([-4.0], [6.0]), pay })
     });
     Registry::new().env(discrete.time_limit(3)).env(continuous.time_limit(3))
 }
 
-const ON_POLICY: &str = "rollout_steps: 8, entropy_coef: 0, optimizer: adam, log_std_init: 1";
+const ON_POLICY: &str = "rollout_steps: 8, entropy_coef: 0, optimizer: adam";
 const OFF_POLICY: &str = "batch_size: 32, train_every: 4";
 
 /// The environment, the algorithm and its settings.
@@ -85,7 +85,7 @@ const LEARNERS: &[(&str, &str, &str)] = &[
     ("continuous", "a2c", ""),
     ("discrete", "ppo", "minibatches: 1, target_kl: 0.05"),
     ("continuous", "ppo", "minibatches: 1"),
-    ("continuous", "ppo", "minibatches: 1, sde: true, sde_hold: 1"),
+    ("continuous", "ppo", "minibatches: 1, sde: true, sde_hold: 1, log_std_init: -1"),
     ("discrete", "dqn", "target_every: 100, warmup_steps: 100, epsilon: 0.5"),
     (
         "discrete",
@@ -110,7 +110,7 @@ fn trained((env, algorithm, settings): (&str, &str, &str), kind: &str) -> Traine
     let (common, steps) = if is_on_policy { (ON_POLICY, 24_000) } else { (OFF_POLICY, 6_000) };
     let yaml = format!(
         "{{ env: {env}, env_options: {{ kind: {kind} }}, algorithm: {algorithm}, total_steps: {steps}, network: {{ hidden: [32, 32], activation: relu }},
-           {algorithm}: {{ gamma: 0.5, learning_rate: {{ from: 0.01, to: 0 }}, {common}, {settings} }} }}"
+           {algorithm}: {{ gamma: 0.5, learning_rate: {{ from: 3e-3, to: 0 }}, {common}, {settings} }} }}"
     );
     crate::finished(registry().parse(&yaml).unwrap().trainer(1).unwrap())
 }
@@ -158,7 +158,7 @@ fn every_critic_bootstraps_through_a_time_limit() {
 fn every_actor_learns_the_action_that_goes_with_a_cue() {
     for &learner in LEARNERS.iter().chain([&("discrete", "reinforce", "baseline: false")]) {
         let actions = trained(learner, "cue").policy().act(&Array::from([[-1.0], [1.0]])).ravel();
-        let best = if learner.0 == "discrete" { Array::from([0, 1]) } else { Array::from([2, 8]) };
+        let best = if learner.0 == "discrete" { Array::from([0, 1]) } else { Array::from([-1, 2]) };
         assert!((&actions - best).abs().max().item::<f64>() < 0.5, "{learner:?}: {actions}");
     }
 }

@@ -30,7 +30,7 @@ fn contents(run: &Path) -> (Vec<Value>, [Vec<u8>; 2]) {
     )
 }
 
-fn spawn(folder: &Path, arguments: &[&str]) -> Child {
+pub fn spawn(folder: &Path, arguments: &[&str]) -> Child {
     let mut command = Command::new(env!("CARGO_BIN_EXE_keyfold"));
     command
         .current_dir(folder)
@@ -41,7 +41,7 @@ fn spawn(folder: &Path, arguments: &[&str]) -> Child {
         .unwrap()
 }
 
-fn wait_for(path: &Path) {
+pub fn wait_for(path: &Path) {
     let start = Instant::now();
     while !path.exists() {
         assert!(start.elapsed().as_secs() < 120, "{} never came", path.display());

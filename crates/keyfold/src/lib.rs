@@ -16,7 +16,11 @@ pub mod cli;
 mod config;
 pub mod export;
 mod registry;
+mod report;
 mod run;
+pub mod stats;
+mod sweep;
+mod zoo;
 
 pub use config::{Config, ConfigError};
 pub use keyfold_array as array;
@@ -38,6 +42,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/arrays.md")]
+#[doc = include_str!("../../../docs/extending.md")]
 #[doc = include_str!("../../../docs/replay.md")]
 #[doc = include_str!("../../../docs/runs.md")]
 struct Manual;

@@ -50,6 +50,9 @@ pub struct Actor {
     /// The logarithms of learnt deviations: `[width]`, or `[hidden, width]` for state-dependent
     /// noise (gSDE; Raffin et al. 2021, arXiv:2005.05719).
     pub log_std: Option<Array>,
+    /// Whether such a weight's deviation, above 1, is `1 + ln(1 + log_std)`, which cannot explode.
+    #[tree(static)]
+    pub expln: bool,
     /// What the outputs mean.
     #[tree(static)]
     pub output: Output,
@@ -64,7 +67,7 @@ impl Actor {
 
     /// An actor for these `actions`, with no `log_std`.
     pub fn new(network: Network, output: Output, actions: &Space) -> Self {
-        Self { network, log_std: None, output, actions: Arc::new(actions.clone()) }
+        Self { network, log_std: None, expln: false, output, actions: Arc::new(actions.clone()) }
     }
 
     /// With a `log_std` that is `initial` everywhere, for state-dependent noise or for plain.
@@ -116,7 +119,10 @@ impl Actor {
         let outputs = self.network.head.forward(&hidden);
         let spread = |log_std: &Array, hidden: &Array| match log_std.ndim() {
             1 => log_std.clone(),
-            _ => 0.5 * (hidden.square().matmul(&(2 * log_std).exp()) + LEAST_VARIANCE).log(),
+            _ => {
+                0.5 * (hidden.square().matmul(&self.deviations(log_std).square()) + LEAST_VARIANCE)
+                    .log()
+            }
         };
         match (self.output, &self.log_std) {
             (Output::Means, Some(log_std)) => {
@@ -131,6 +137,14 @@ impl Actor {
                 Gaussian::new(&halves[0], &halves[1].clip(least, most))
             }
             (output, _) => panic!("gaussian: an actor of {output:?} with this `log_std` has none"),
+        }
+    }
+
+    /// Of the weights of state-dependent noise.
+    fn deviations(&self, log_std: &Array) -> Array {
+        match self.expln {
+            true => where_(log_std.greater(0), 1 + log_std.relu().log1p(), log_std.exp()),
+            false => log_std.exp(),
         }
     }
 
@@ -149,7 +163,8 @@ impl Actor {
             _ if !self.is_stochastic() => return self.greedy(features),
             (Some(weights), Some(log_std)) => {
                 let hidden = self.network.body.features(features).expand_dims(-1);
-                self.gaussian(features).mode() + (hidden * log_std.exp() * weights).sum_axis(-2)
+                self.gaussian(features).mode()
+                    + (hidden * self.deviations(log_std) * weights).sum_axis(-2)
             }
             _ => self.distribution(features).sample(key),
         };

@@ -15,8 +15,9 @@ pub const FAMILY: Family = Family { plan, evaluate };
 
 fn plan(case: &Case) -> Plan {
     match case.op() {
-        "aggregate_scores" => Plan::NotBuilt(case.op().to_owned()),
-        "prioritized_replay" | "n_step_returns" | "running_moments" => Plan::Once,
+        "aggregate_scores" | "prioritized_replay" | "n_step_returns" | "running_moments" => {
+            Plan::Once
+        }
         _ => Plan::Both,
     }
 }
@@ -67,12 +68,30 @@ fn evaluate(call: &Value) -> Value {
             Value::map([("entropy", ours.entropy()), ("kl", ours.kl(&other))])
         }
         "running_moments" => running_moments(kwargs),
+        "aggregate_scores" => aggregate_scores(kwargs),
         "optimize" => optimize(kwargs),
         "polyak" => polyak(&array("target"), &array("online"), kwargs["tau"].number()).into(),
         "prioritized_replay" => prioritized_replay(kwargs),
         "n_step_returns" => n_step_returns(kwargs),
         op => losses::evaluate(op, kwargs),
     }
+}
+
+fn aggregate_scores(kwargs: &Value) -> Value {
+    let [ours, other] = ["scores", "other_scores"].map(|name| {
+        let table = kwargs[name].array().astype(DType::F64);
+        keyfold::stats::Scores::new(
+            (0..table.shape()[1]).map(|task| table.get(s![.., task]).to_vec()),
+        )
+    });
+    let figures = [
+        ("mean", ours.mean()),
+        ("median", ours.median()),
+        ("iqm", ours.iqm()),
+        ("optimality_gap", ours.optimality_gap(kwargs["threshold"].number())),
+        ("probability_of_improvement", ours.probability_of_improvement(&other)),
+    ];
+    Value::map(figures.map(|(name, figure)| (name, Array::from(figure))))
 }
 
 fn running_moments(kwargs: &Value) -> Value {

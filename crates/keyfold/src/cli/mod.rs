@@ -5,11 +5,14 @@ mod interrupt;
 mod policy;
 mod pool;
 mod progress;
+mod report;
 mod resume;
+mod sweep;
 mod train;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -63,6 +66,26 @@ Examples:
         after_help = "Example:\n  keyfold export runs/ppo_cartpole-1/seed-0 --format onnx --out policy.onnx"
     )]
     Export(policy::ExportArguments),
+    /// Search settings, as a sweep file describes; run it again to go on after a kill
+    #[command(after_help = "Example:\n  keyfold sweep rates.yaml --out runs/rates")]
+    Sweep(sweep::Arguments),
+    /// Compare groups of runs, with intervals and plots
+    #[command(after_help = "Example:\n  keyfold report plain=runs/a clipped=runs/b --out report")]
+    Report(report::Arguments),
+    /// Print the config for an entry of RL Baselines3 Zoo
+    #[command(
+        after_help = "Example:\n  keyfold import-zoo hyperparams/ppo.yml --algorithm ppo --env CartPole-v1 > zoo.yaml"
+    )]
+    ImportZoo {
+        /// One of the Zoo's hyperparams/*.yml
+        file: PathBuf,
+        /// The algorithm that the file is for: a2c, ppo, dqn, sac or td3
+        #[arg(long, value_name = "A")]
+        algorithm: String,
+        /// The entry's environment
+        #[arg(long, value_name = "ID")]
+        env: String,
+    },
     /// List the environments, algorithms, networks and presets
     List,
     /// Print the JSON Schema of a config, for editors
@@ -136,7 +159,10 @@ pub fn main(registry: Registry) -> ExitCode {
 }
 
 fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
-    interrupt::listen(matches!(command, Command::Train(_) | Command::Resume(_)));
+    interrupt::listen(matches!(
+        command,
+        Command::Train(_) | Command::Resume(_) | Command::Sweep(_)
+    ));
     SimdLevel::current().map_err(Failure::bad_input)?;
     match command {
         Command::Train(arguments) => train::run(registry, &arguments),
@@ -145,6 +171,13 @@ fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Eval(arguments) => policy::eval(registry, &arguments),
         Command::Render(arguments) => policy::render(registry, &arguments),
         Command::Export(arguments) => policy::export(registry, &arguments),
+        Command::Sweep(arguments) => sweep::run(registry, &arguments),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::ImportZoo { file, algorithm, env } => print(
+            crate::zoo::import(registry, &file, &algorithm, &env)
+                .map_err(Failure::bad_input)?
+                .trim_end(),
+        ),
         Command::List => print(info::list(registry)),
         Command::Schema => print(format!("{:#}", registry.schema())),
         Command::Completions { shell } => print(info::completions(shell)),

@@ -20,6 +20,31 @@ pub(super) struct PoolArguments {
     pub json: bool,
 }
 
+/// One of several processes' shares of the work.
+#[derive(Clone, Copy)]
+pub(super) struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl Shard {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let numbers = text
+            .split_once('/')
+            .and_then(|(i, n)| Some((i.trim().parse().ok()?, n.trim().parse().ok()?)));
+        match numbers {
+            Some((index, count)) if index < count => Ok(Self { index, count }),
+            _ => Err("write I/N with I counted from 0, so from 0/8 to 7/8".into()),
+        }
+    }
+
+    pub fn has(self, position: usize) -> bool {
+        position % self.count == self.index
+    }
+}
+
 impl PoolArguments {
     /// Does `work` on each run, with its share of the threads, and returns the results in order. A
     /// failure is told at once and does not stop the rest. An interrupt does.

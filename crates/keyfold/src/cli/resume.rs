@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::pool::PoolArguments;
+use super::pool::{PoolArguments, Shard};
 use super::{Failure, tell};
+use crate::sweep::Sweep;
 use crate::{Registry, Run};
 
 #[derive(clap::Args)]
@@ -41,6 +42,9 @@ pub(super) fn resume(
     registry: &Registry,
     Arguments { run, pool }: &Arguments,
 ) -> Result<(), Failure> {
+    if let Some(sweep) = Sweep::open(registry, run)? {
+        return super::sweep::advance(&sweep, pool, Shard::WHOLE);
+    }
     with_runs(registry, run, |runs| {
         pool.summarize(runs, |run, threads, watcher| run.train(threads, watcher))
     })

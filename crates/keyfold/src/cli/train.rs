@@ -8,7 +8,7 @@ use keyfold_array::without_jit;
 
 use super::Failure;
 use super::policy::only_run;
-use super::pool::PoolArguments;
+use super::pool::{PoolArguments, Shard};
 use crate::run::unwritten;
 use crate::{Registry, Run, RunError, RunOptions};
 
@@ -30,6 +30,9 @@ pub(super) struct Arguments {
     /// Put each run in DIR/seed-N [default: the next free runs/<config>-<n>]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Train only every Nth of the seeds, from the Ith on, beside other processes with the same --out
+    #[arg(long, value_name = "I/N", value_parser = Shard::parse, requires = "out")]
+    shard: Option<Shard>,
     /// Start with the networks and normalisers of this run
     #[arg(long, value_name = "RUN")]
     init_from: Option<PathBuf>,
@@ -63,14 +66,17 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let overrides: Vec<&str> = arguments.overrides.iter().map(String::as_str).collect();
     let config = registry.load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
     let only = arguments.seed.unwrap_or(config.settings.seed);
-    let seeds: Vec<u64> = arguments.seeds.clone().unwrap_or(only..=only).collect();
+    let (all, shard) =
+        (arguments.seeds.clone().unwrap_or(only..=only), arguments.shard.unwrap_or(Shard::WHOLE));
+    let seeds: Vec<u64> =
+        all.enumerate().filter_map(|(at, seed)| shard.has(at).then_some(seed)).collect();
     let init_from = arguments.init_from.as_deref().map(only_run).transpose()?;
     let options = RunOptions { label: arguments.label.clone(), init_from };
 
     let out = arguments
         .out
         .clone()
-        .map_or_else(|| claim_next_folder(&arguments.config), Ok)
+        .map_or_else(|| claim_next_folder(&arguments.config, |_| false), Ok)
         .map_err(Failure::bad_input)?;
     let folder = |seed: &u64| out.join(format!("seed-{seed}"));
     if let Some(taken) = seeds.iter().map(folder).find(|folder| folder.exists()) {
@@ -88,11 +94,19 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let mut runs = runs.map_err(Failure::bad_input).inspect_err(|_| {
         arguments.out.is_none().then(|| fs::remove_dir(&out));
     })?;
-    arguments.pool.summarize(&mut runs, |run, threads, watcher| run.train(threads, watcher))
+    let trained =
+        arguments.pool.summarize(&mut runs, |run, threads, watcher| run.train(threads, watcher));
+    if runs.len() > 1 && !arguments.pool.json && !super::interrupt::has_come() {
+        super::report::print_overview(&runs)?;
+    }
+    trained
 }
 
-/// Makes the first `runs/<name>-<n>` that does not exist.
-pub(super) fn claim_next_folder(file: &Path) -> Result<PathBuf, RunError> {
+/// Makes the first `runs/<name>-<n>` that does not exist, unless one before it `will_do`.
+pub(super) fn claim_next_folder(
+    file: &Path,
+    will_do: impl Fn(&Path) -> bool,
+) -> Result<PathBuf, RunError> {
     let (runs, name) = (Path::new("runs"), file.file_stem().unwrap_or_default().to_string_lossy());
     fs::create_dir_all(runs).map_err(unwritten(runs))?;
     let mut number = 1;
@@ -100,6 +114,7 @@ pub(super) fn claim_next_folder(file: &Path) -> Result<PathBuf, RunError> {
         let path = runs.join(format!("{name}-{number}"));
         match fs::create_dir(&path) {
             Ok(()) => return Ok(path),
+            Err(_) if will_do(&path) => return Ok(path),
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => number += 1,
             Err(cause) => return Err(unwritten(path)(cause)),
         }

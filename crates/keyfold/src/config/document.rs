@@ -2,7 +2,9 @@
 //! before anything is checked and an error can still name its line.
 
 use std::fmt;
+use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -15,14 +17,14 @@ const MOST_BYTES: usize = 1 << 20;
 const MOST_DEPTH: usize = 32;
 
 #[derive(Clone, Debug)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub value: Value,
     /// `file:line`, or the override.
     pub place: String,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Value {
+pub(crate) enum Value {
     Null,
     Bool(bool),
     Integer(i128),
@@ -89,6 +91,37 @@ impl Node {
         }
         *node = parse(yaml.as_bytes(), &|_| place.clone())?;
         Ok(())
+    }
+
+    /// The value as JSON, in which a number that is not finite is null.
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            Value::Null => Json::Null,
+            Value::Bool(value) => (*value).into(),
+            Value::Integer(value) => {
+                serde_json::Number::from_i128(*value).map_or((*value as f64).into(), Json::Number)
+            }
+            Value::Float(value) => (*value).into(),
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => {
+                entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()
+            }
+        }
+    }
+
+    /// The error for a `problem` here.
+    pub fn error(&self, problem: impl Into<String>) -> ConfigError {
+        ConfigError { place: self.place.clone(), problem: problem.into() }
+    }
+
+    /// Reads the file at `path`.
+    pub fn open(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        match File::open(path) {
+            Ok(file) => Self::read(&name, file),
+            Err(error) => Err(ConfigError { place: name, problem: error.to_string() }),
+        }
     }
 
     /// Another value in the same place.

@@ -22,11 +22,11 @@ impl<'a> Section<'a> {
         Self::root(&Node { value: Value::Null, place: place.to_owned() }, &Json::Null)
     }
 
-    pub(super) fn root(node: &Node, all_defaults: &'a Json) -> Self {
+    pub fn root(node: &Node, all_defaults: &'a Json) -> Self {
         Self { node: node.clone(), path: String::new(), all_defaults }
     }
 
-    pub(super) fn child(&self, key: &str) -> Self {
+    pub fn child(&self, key: &str) -> Self {
         let node = self.node.child(key).cloned().unwrap_or_else(|| self.node.with(Value::Null));
         Self { node, path: self.reader().below(key), all_defaults: self.all_defaults }
     }

@@ -7,8 +7,8 @@ use keyfold_rl::Snapshot;
 
 use super::{RunError, Watcher, unread, unwritten};
 
-/// The oldest first.
-pub(super) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// Their steps and paths, the oldest first.
+pub(super) fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name();
@@ -22,7 +22,7 @@ pub(super) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
         );
     }
     found.sort();
-    Ok(found.into_iter().map(|(_, path)| path).collect())
+    Ok(found)
 }
 
 /// Writes a checkpoint, and only then removes those that are more than `keep` back from it.
@@ -36,9 +36,9 @@ pub(super) fn save(
     snapshot.save(&path).map_err(RunError::Write)?;
     let all = list(folder).map_err(unread(folder))?;
     // Any later one is damaged, or the run would have gone on from it.
-    let end = all.iter().position(|other| *other == path).map_or(0, |at| at + 1);
+    let end = all.iter().position(|other| other.1 == path).map_or(0, |at| at + 1);
     let mut unwanted = all[..end.saturating_sub(keep)].iter().chain(&all[end..]);
-    unwanted.try_for_each(|old| fs::remove_file(old).map_err(unwritten(old)))
+    unwanted.try_for_each(|(_, old)| fs::remove_file(old).map_err(unwritten(old)))
 }
 
 /// The latest checkpoint that is whole. It is an error if there are only damaged ones.
@@ -47,7 +47,7 @@ pub(super) fn latest(
     watcher: &mut dyn Watcher,
 ) -> Result<Option<(PathBuf, Snapshot)>, RunError> {
     let mut all = list(folder).map_err(unread(folder))?;
-    while let Some(path) = all.pop() {
+    while let Some((_, path)) = all.pop() {
         match Snapshot::load(&path) {
             Ok(snapshot) => return Ok(Some((path, snapshot))),
             Err(error) if all.is_empty() => {

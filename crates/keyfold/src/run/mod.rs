@@ -16,8 +16,8 @@ use keyfold_rl::{Fault, FileError, Policy, Snapshot, TrainError};
 use serde::Serialize;
 
 pub(crate) use self::log::METRICS;
-pub(crate) use self::manifest::Manifest;
-use self::manifest::{MANIFEST, sha256};
+use self::manifest::MANIFEST;
+pub(crate) use self::manifest::{Manifest, sha256};
 use crate::{Config, ConfigError, Registry};
 
 pub(crate) const CONFIG: &str = "config.yaml";
@@ -250,6 +250,12 @@ impl Run {
         &self.config
     }
 
+    /// The steps of its latest checkpoint, or 0.
+    pub(crate) fn saved_steps(&self) -> Result<u64, RunError> {
+        let latest = checkpoints::list(&self.path).map_err(unread(&self.path))?.pop();
+        Ok(latest.map_or(0, |latest| latest.0))
+    }
+
     /// Its result, if it has finished.
     pub fn summary(&self) -> Result<Option<Summary>, RunError> {
         self.check_config()?;
@@ -300,7 +306,7 @@ impl Run {
 /// The first state of a run of `config`, with what the run in `source` has learnt.
 fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
     let latest = checkpoints::list(source).map_err(unread(source))?.pop();
-    let latest =
+    let (_, latest) =
         latest.ok_or("it has no checkpoint; name the folder of one run").map_err(unread(source))?;
     let mut trainer = config.trainer(1)?;
     let unfit = |cause| {

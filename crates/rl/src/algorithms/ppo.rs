@@ -23,6 +23,8 @@ pub struct PpoConfig {
     pub epochs: usize,
     /// The updates in each pass. It must divide the rollout's steps.
     pub minibatches: usize,
+    /// If set, the steps in each update instead. Any that are left over make a smaller one.
+    pub minibatch_size: Option<usize>,
     /// How far advantages look ahead: 0 is one step, and 1 the whole episode.
     pub gae_lambda: f64,
     /// How far an action's chance may move, as a ratio from 1, before the loss stops rewarding it.
@@ -52,6 +54,7 @@ impl Default for PpoConfig {
             common: OnPolicyConfig::default(),
             epochs: 4,
             minibatches: 4,
+            minibatch_size: None,
             gae_lambda: 0.95,
             clip: Schedule::constant(0.2),
             value_clip: None,
@@ -143,29 +146,23 @@ impl PpoConfig {
                     loss(Terms::new(&config, params, &minibatch, &lesson.progress))
                 })
             };
-            let shuffle = |(), key| ((), random::permutation(key, batch.returns.size()));
-            let (_, orders) = scan((), lesson.key.clone().split_batch(config.epochs), shuffle);
-            let minibatches = orders.reshape([(config.epochs * config.minibatches) as isize, -1]);
-
-            let (learner, metrics) = match config.target_kl {
-                None => scan(learner, minibatches, |learner, rows| update(learner, &rows)),
-                Some(target) => update_within(1.5 * target, learner, minibatches, update),
-            };
-            (learner, lesson.report(&batch, metrics.mean()))
+            let (learner, metrics) =
+                improve(&config, learner, lesson.key.clone(), batch.returns.size(), update);
+            (learner, lesson.report(&batch, metrics))
         })?;
         self.check(task.setup.num_envs * config.common.rollout_steps).map(|()| ppo)
     }
 
     fn check(&self, steps: usize) -> Result<(), SettingError> {
         SettingError::check("minibatches", self.minibatches, 0..=1 << 20)?;
-        let most_epochs = ((1 << 20) / self.minibatches.max(1)).min((1 << 28) / steps);
-        SettingError::check("epochs", self.epochs, 1..=most_epochs)?;
+        SettingError::check("minibatch_size", self.minibatch_size.unwrap_or(1), 1..=1 << 24)?;
+        let count = self.minibatch_size.map_or(self.minibatches, |size| steps.div_ceil(size));
+        SettingError::check("epochs", self.epochs, 1..=((1 << 20) / count.max(1)).max(1))?;
         SettingError::check("gae_lambda", self.gae_lambda, 0.0..=1.0)?;
         self.clip.check("clip", 0.0..=f64::MAX)?;
         self.value_clip.map_or(Ok(()), |clip| clip.check("value_clip", 0.0..=f64::MAX))?;
         SettingError::check_positive("target_kl", self.target_kl.unwrap_or(1.0))?;
-        let count = self.minibatches;
-        if steps.is_multiple_of(count) {
+        if self.minibatch_size.is_some() || steps.is_multiple_of(count) {
             return Ok(());
         }
         let divisors = (1..=steps).filter(|&divisor| steps.is_multiple_of(divisor));
@@ -178,36 +175,74 @@ impl PpoConfig {
     }
 }
 
-/// Updates on each of `minibatches` up to the first on which the policy is over `limit` from the
-/// rollout's. The metrics are means over those that were looked at.
-fn update_within(
-    limit: f64,
+/// Passes over `steps` rows, each time in a new order, with an `update` for each minibatch.
+fn improve(
+    config: &PpoConfig,
     learner: Learner,
-    minibatches: Array,
+    key: Key,
+    steps: usize,
     update: impl Fn(Learner, &Array) -> (Learner, Metrics),
 ) -> (Learner, Metrics) {
-    let nothing = tree::map(&update(learner.clone(), &minibatches.get(0)).1, Array::zeros_like);
-    let attempt = |(learner, is_near): (Learner, Array), rows: Array| {
-        let try_update = || {
-            let (updated, metrics) = update(learner.clone(), &rows);
-            let is_near =
-                metrics.array("train/approx_kl").map_or(is_near.clone(), |kl| kl.less_equal(limit));
-            (
-                (tree::zip_map(&updated, &learner, |new, old| where_(&is_near, new, old)), is_near),
-                metrics,
-            )
+    let step = |(learner, is_near): (Learner, Array), rows: Array| {
+        let (carry, metrics) = match config.target_kl {
+            Some(target) => {
+                update_within(1.5 * target, learner, &is_near, |learner| update(learner, &rows))
+            }
+            None => {
+                let (learner, metrics) = update(learner, &rows);
+                ((learner, is_near.clone()), metrics)
+            }
         };
-        let (carry, metrics) =
-            cond(&is_near, try_update, || ((learner.clone(), is_near.clone()), nothing.clone()));
         (carry, (metrics, is_near))
     };
-    let start = (learner, minibatches.get(s![0, 0]).greater_equal(0));
-    let ((learner, _), (metrics, were_seen)) = scan(start, minibatches, attempt);
+    let size =
+        config.minibatch_size.map_or_else(|| steps / config.minibatches, |size| size.min(steps));
+    let whole = steps - steps % size;
+    let epoch = |carry, key: Key| {
+        let order = random::permutation(key, steps);
+        let (carry, notes) =
+            scan(carry, order.get(s![..whole]).reshape([whole / size, size]), step);
+        if whole == steps {
+            return (carry, notes);
+        }
+        let (carry, last) = step(carry, order.get(s![whole..]));
+        (carry, tree::zip_map(&notes, &last, |notes, last| notes.append(last)))
+    };
+
+    let ((learner, _), (metrics, were_seen)) =
+        scan((learner, true.into()), key.split_batch(config.epochs), epoch);
     let seen = were_seen.sum();
     (
         learner,
         tree::map(&metrics, |values| values.sum() / &seen).with("train/minibatches_seen", seen),
     )
+}
+
+/// `update`, unless the policy was or now proves to be over `limit` from the rollout's; and whether
+/// it is still within that. The metrics are 0 if the minibatch was not even looked at.
+fn update_within(
+    limit: f64,
+    learner: Learner,
+    was_near: &Array,
+    update: impl Fn(Learner) -> (Learner, Metrics),
+) -> ((Learner, Array), Metrics) {
+    let attempt = || {
+        let (updated, metrics) = update(learner.clone());
+        let is_near =
+            metrics.array("train/approx_kl").map_or(was_near.clone(), |kl| kl.less_equal(limit));
+        (
+            (tree::zip_map(&updated, &learner, |new, old| where_(&is_near, new, old)), is_near),
+            metrics,
+        )
+    };
+    // Only the structure of this update's metrics is used, so compiled code does not make it.
+    let skip = || {
+        (
+            (learner.clone(), was_near.clone()),
+            tree::map(&update(learner.clone()).1, Array::zeros_like),
+        )
+    };
+    cond(was_near, attempt, skip)
 }
 
 impl AlgorithmConfig for PpoConfig {

@@ -38,6 +38,8 @@ pub struct SacConfig {
     pub sde: bool,
     /// For how many of its steps an environment keeps one such function. With 0, until an update.
     pub sde_hold: u64,
+    /// Whether its weights' deviations grow only logarithmically above 1.
+    pub sde_expln: bool,
     /// The logarithm of the first deviation of that function's weights.
     pub log_std_init: f64,
 }
@@ -65,6 +67,7 @@ impl Default for SacConfig {
             log_std_range: [-20.0, 2.0],
             sde: false,
             sde_hold: 0,
+            sde_expln: false,
             log_std_init: -3.0,
         }
     }
@@ -236,6 +239,7 @@ impl Rules for Sac {
             Actor::new(network, Output::Squashed(config.log_std_range), &task.action_space);
         if config.sde {
             actor = actor.with_log_std(config.log_std_init, true);
+            actor.expln = config.sde_expln;
         }
         let params = Params::new(
             actor,

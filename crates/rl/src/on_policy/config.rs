@@ -34,6 +34,8 @@ pub struct OnPolicyConfig {
     pub sde: bool,
     /// For how many of its steps an environment keeps one such function. With 0, for a rollout.
     pub sde_hold: usize,
+    /// Whether its weights' deviations grow only logarithmically above 1.
+    pub sde_expln: bool,
 }
 
 impl Default for OnPolicyConfig {
@@ -50,6 +52,7 @@ impl Default for OnPolicyConfig {
             log_std_init: 0.0,
             sde: false,
             sde_hold: 0,
+            sde_expln: false,
         }
     }
 }

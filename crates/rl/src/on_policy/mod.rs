@@ -206,11 +206,12 @@ impl Algorithm for OnPolicy {
     fn init(&self, key: Key) -> Result<State, TrainError> {
         let ([actor_key, critic_key, key], Self { config, task, .. }) = (key.split(), self);
         let network = task.network(actor_key, Role::Actor, task.action_width());
-        let actor = match &task.action_space {
+        let mut actor = match &task.action_space {
             discrete @ Space::Discrete(_) => Actor::new(network, Output::Logits, discrete),
             space => Actor::new(network, Output::Means, space)
                 .with_log_std(config.log_std_init, config.sde),
         };
+        actor.expln = config.sde_expln;
         let params =
             Params::new(actor, self.has_critic.then(|| task.network(critic_key, Role::Critic, 1)));
         let optimizer = Optimizer::new(config.optimizer, &params).clipping(config.max_grad_norm);

@@ -20,6 +20,7 @@ struct About {
     observations: Encoding,
     body: BodyKind,
     output: Output,
+    expln: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,8 +38,12 @@ impl Policy {
             (None, Some(mlp)) => BodyKind::Mlp(mlp.activation),
             (name, _) => BodyKind::Custom(name.unwrap_or_default().to_owned()),
         };
-        let about =
-            About { observations: self.encoder.encoding.clone(), body, output: self.actor.output };
+        let about = About {
+            observations: self.encoder.encoding.clone(),
+            body,
+            output: self.actor.output,
+            expln: self.actor.expln,
+        };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
         self.save_in(&mut snapshot, "");
@@ -67,7 +72,8 @@ impl Policy {
 
 /// Lays out a policy whose parts fit each other, and has the file fill it.
 fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, Fault> {
-    let About { observations, body, output } = serde_json::from_value(snapshot.about.clone())?;
+    let About { observations, body, output, expln } =
+        serde_json::from_value(snapshot.about.clone())?;
     let inputs = observations.width();
     // The first layer vouches for the width, before anything of that size is made.
     let linear = |name: &str, inputs: Option<usize>| match snapshot
@@ -112,6 +118,7 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         _ => return Err(format!("its tensors do not fit its output, {output:?}").into()),
     };
     let mut actor = Actor::new(network, output, &actions);
+    actor.expln = expln;
     if let Some(shape) = log_std {
         actor = actor.with_log_std(0.0, shape.len() == 2);
     }

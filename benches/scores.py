@@ -1,0 +1,45 @@
+#!/usr/bin/env python3
+"""Train each preset on ten seeds that were not used in tuning, and rewrite its row of the docs."""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import tempfile
+
+from compare import ROOT, build
+
+PAGE = ROOT / "docs/algorithms.md"
+SETTINGS = ["--seeds=1000..1010", "--set=eval={every: 0, episodes: 200}", "--json"]
+
+
+def measure(executable: str, preset: str) -> str:
+    """The preset's row of the table."""
+    with tempfile.TemporaryDirectory() as out:
+        trained = subprocess.check_output([executable, "train", preset, "--out", out, *SETTINGS])
+        report = json.loads(subprocess.check_output([executable, "report", out, "--json"]))
+    runs, iqm = list(map(json.loads, trained.splitlines())), report["groups"][0]["iqm"]
+    digits = 2 if abs(iqm["value"]) < 10 else 1
+    worst = min(run["eval_return"] for run in runs)
+    value, low, high, least = (f"{x:.{digits}f}" for x in [*iqm.values(), worst])
+    seconds = statistics.median(run["seconds"] for run in runs)
+    return f"| `{preset}` | {runs[0]['steps']:,} | {seconds:.1f} | {value} | {low} to {high} | {least} |"
+
+
+def main() -> None:
+    known = sorted(path.stem for path in (ROOT / "configs").glob("*.yaml"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=known, help="default: all")
+    presets, executable = parser.parse_args().presets, build("build", "--release")
+    for preset in presets:
+        row = measure(executable, preset)
+        print(row, flush=True)
+        page, rows = re.subn(rf"^\| `{preset}` \|.*$", row, PAGE.read_text(), flags=re.MULTILINE)
+        if rows != 1:
+            parser.error(f"{PAGE} needs one row for {preset}")
+        PAGE.write_text(page)
+
+
+if __name__ == "__main__":
+    main()

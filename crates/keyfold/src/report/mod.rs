@@ -1,0 +1,249 @@
+//! Statistics over groups of runs. `docs/studies.md` says what each means.
+
+mod files;
+mod groups;
+mod plots;
+mod record;
+mod text;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use keyfold_array::Key;
+use serde::Serialize;
+
+use self::groups::{Group, printable};
+use self::record::Record;
+pub(crate) use self::record::{Series, series};
+pub(crate) use self::text::{figure, table};
+use crate::stats::{Estimate, Scores};
+
+pub(crate) const FINAL_RETURN: &str = "eval/mean_reward";
+const TRAINING_RETURN: &str = "rollout/ep_rew_mean";
+const RESAMPLES: usize = 10_000;
+/// A band is only drawn, so it needs fewer.
+const BAND_RESAMPLES: usize = 500;
+const CURVE_POINTS: usize = 80;
+/// With more groups, each is compared only with the best.
+const MOST_PAIRED: usize = 8;
+
+/// What to report on.
+#[derive(Default)]
+pub(crate) struct Request {
+    /// The folder of each run, and the name of its group if that is given.
+    pub runs: Vec<(Option<String>, PathBuf)>,
+    pub metric: Option<String>,
+    /// For an environment, the scores that become 0 and 1.
+    pub scales: Vec<(String, Range<f64>)>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    metric: String,
+    curve_metric: String,
+    groups: Vec<Summary>,
+    comparisons: Vec<Comparison>,
+    unfinished: Vec<String>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    name: String,
+    runs: Vec<Score>,
+    iqm: Estimate,
+    mean: Estimate,
+    median: Estimate,
+    /// The IQM by step.
+    curve: Vec<Point>,
+    /// The share of runs above a score.
+    profile: Vec<Point>,
+}
+
+#[derive(Serialize)]
+struct Score {
+    run: String,
+    env: String,
+    seed: u64,
+    score: f64,
+}
+
+#[derive(Serialize)]
+struct Point {
+    at: f64,
+    #[serde(flatten)]
+    estimate: Estimate,
+}
+
+#[derive(Serialize)]
+struct Comparison {
+    group: String,
+    over: String,
+    probability: Estimate,
+}
+
+/// The same runs always give the same intervals.
+fn key() -> Key {
+    Key::new(0)
+}
+
+impl Group {
+    fn tasks(&self) -> impl Iterator<Item = &[Record]> {
+        self.runs.chunk_by(|a, b| a.task == b.task)
+    }
+
+    /// `None` unless every run has a value.
+    fn scores_by(&self, value: impl Fn(&Record) -> Option<f64>) -> Option<Scores> {
+        let tasks: Option<Vec<_>> =
+            self.tasks().map(|runs| runs.iter().map(&value).collect()).collect();
+        tasks.map(Scores::new)
+    }
+
+    fn scores(&self) -> Scores {
+        Scores::new(self.tasks().map(|runs| runs.iter().map(|run| run.score).collect()))
+    }
+
+    /// At each step a run counts with its latest value.
+    fn curve(&self) -> Vec<Point> {
+        let steps: BTreeSet<u64> =
+            self.runs.iter().flat_map(|run| &run.curve).map(|point| point.0).collect();
+        let point = |step: u64| {
+            let latest = |run: &Record| {
+                Some(run.curve[..run.curve.partition_point(|point| point.0 <= step)].last()?.1)
+            };
+            Some(Point {
+                at: step as f64,
+                estimate: self.scores_by(latest)?.estimate(key(), BAND_RESAMPLES, Scores::iqm),
+            })
+        };
+        let stride = steps.len().div_ceil(CURVE_POINTS).max(1);
+        Vec::from_iter(steps.into_iter().rev().step_by(stride))
+            .into_iter()
+            .rev()
+            .filter_map(point)
+            .collect()
+    }
+
+    fn summarize(&self, range: &Range<f64>) -> Summary {
+        let scores = self.scores();
+        let median = if self.tasks().count() == 1 { Scores::median_run } else { Scores::median };
+        let [iqm, mean, median] = [Scores::iqm, Scores::mean, median]
+            .map(|statistic| scores.estimate(key(), RESAMPLES, statistic));
+        let share = |point: usize| {
+            let at = range.start + (range.end - range.start) * point as f64 / CURVE_POINTS as f64;
+            Point {
+                at,
+                estimate: scores.estimate(key(), BAND_RESAMPLES, |scores| scores.share_above(at)),
+            }
+        };
+        let score = |run: &Record| Score {
+            run: run.path.display().to_string(),
+            env: run.task.0.clone(),
+            seed: run.seed,
+            score: run.score,
+        };
+        let (runs, profile) =
+            (self.runs.iter().map(score).collect(), (0..=CURVE_POINTS).map(share).collect());
+        Summary { name: self.name.clone(), runs, iqm, mean, median, curve: self.curve(), profile }
+    }
+}
+
+/// The span of `values`, with a margin, and never empty.
+fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
+    let (least, most) = values
+        .fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)));
+    if least > most {
+        return 0.0..1.0;
+    }
+    let margin =
+        0.04 * if most - least > 1e-9 * most.abs() { most - least } else { most.abs().max(1.0) };
+    least - margin..most + margin
+}
+
+impl Report {
+    /// It is an error, which says why, if no run can be counted.
+    pub fn new(request: &Request) -> Result<Self, String> {
+        let metric = request.metric.as_deref().unwrap_or(FINAL_RETURN);
+        let curve_metric = request.metric.as_deref().unwrap_or(TRAINING_RETURN);
+        let (mut records, mut unfinished, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, folder) in &request.runs {
+            match Record::read(folder, metric, curve_metric) {
+                Ok(Some(record)) => records.push((name.clone(), record)),
+                Ok(None) => unfinished.push(printable(&folder.display().to_string())),
+                Err(cause) => notes.push(format!("{} is left out: {cause}", folder.display())),
+            }
+        }
+        if records.is_empty() {
+            return Err(notes
+                .into_iter()
+                .next()
+                .unwrap_or("no run has finished; `resume` goes on with them".into()));
+        }
+        for (env, scale) in &request.scales {
+            let rescale =
+                |value: &mut f64| *value = (*value - scale.start) / (scale.end - scale.start);
+            let mut runs = records
+                .iter_mut()
+                .map(|record| &mut record.1)
+                .filter(|run| run.task.0.eq_ignore_ascii_case(env))
+                .peekable();
+            runs.peek()
+                .ok_or(format!("--scale names `{env}`, but no run is of that environment"))?;
+            runs.for_each(|run| {
+                run.curve
+                    .iter_mut()
+                    .map(|point| &mut point.1)
+                    .chain([&mut run.score])
+                    .for_each(rescale)
+            });
+        }
+
+        let groups = groups::gather(records, &mut notes);
+        for group in &groups {
+            if group.tasks().count() > 1 && request.scales.is_empty() {
+                notes.push(format!(
+                    "{} pools raw scores of several tasks; --scale puts them on one scale",
+                    group.name
+                ));
+            }
+        }
+        if groups.iter().flat_map(Group::tasks).any(|runs| runs.len() < 5) {
+            notes.push(
+                "with fewer than 5 runs of a task, an interval is too narrow to trust".into(),
+            );
+        }
+        let range = span(groups.iter().flat_map(|group| &group.runs).map(|run| run.score));
+        let summaries: Vec<Summary> = groups.iter().map(|group| group.summarize(&range)).collect();
+        Ok(Self {
+            metric: printable(metric),
+            curve_metric: printable(curve_metric),
+            comparisons: compare(&groups, &summaries),
+            groups: summaries,
+            unfinished,
+            notes: notes.iter().map(|note| printable(note)).collect(),
+        })
+    }
+}
+
+/// Each pair of groups that have the same tasks, with the higher IQM first.
+fn compare(groups: &[Group], summaries: &[Summary]) -> Vec<Comparison> {
+    let mut order: Vec<usize> = (0..groups.len()).collect();
+    order.sort_by(|&a, &b| summaries[b].iqm.value.total_cmp(&summaries[a].iqm.value));
+    let tasks = |group: usize| groups[group].tasks().map(|runs| &runs[0].task);
+    let mut comparisons = Vec::new();
+    for (rank, &worse) in order.iter().enumerate() {
+        let rivals = order[..rank].iter().filter(|&&better| tasks(better).eq(tasks(worse)));
+        for &better in rivals.take(if groups.len() > MOST_PAIRED { 1 } else { rank }) {
+            let (better, worse) = (&groups[better], &groups[worse]);
+            let probability =
+                better.scores().estimate_improvement(&worse.scores(), key(), RESAMPLES / 5);
+            comparisons.push(Comparison {
+                group: better.name.clone(),
+                over: worse.name.clone(),
+                probability,
+            });
+        }
+    }
+    comparisons
+}

@@ -1,0 +1,276 @@
+//! Searching settings. All of a sweep's state is in its folder, so that any process can go on with it.
+
+mod file;
+mod objective;
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use keyfold_rl::{Fault, TrainError};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use self::objective::Objective;
+use crate::report::series;
+use crate::run::{METRICS, unread, unwritten, write_file};
+use crate::stats::Scores;
+use crate::{Config, ConfigError, Registry, Run, RunError, RunOptions};
+
+const FORMAT_VERSION: u32 = 1;
+const PLAN: &str = "sweep.json";
+/// In a run's folder: why it diverged, which it would do again.
+const FAILURE: &str = "diverged.txt";
+
+/// A sweep with nothing left to look up or draw.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    format_version: u32,
+    base: Json,
+    /// Each trial's overrides.
+    pub trials: Vec<Vec<String>>,
+    seeds: u64,
+    fresh_seeds: u64,
+    pub objective: Objective,
+    pub halving: Halving,
+}
+
+/// Successive halving (Jamieson and Talwalkar 2016, arXiv:1502.07943).
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Halving {
+    pub rungs: u32,
+    pub factor: u64,
+}
+
+impl Default for Halving {
+    fn default() -> Self {
+        Self { rungs: 1, factor: 2 }
+    }
+}
+
+/// How a trial did up to a rung.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub trial: usize,
+    /// The IQM over its seeds of the objective and of the final value, unless one of them diverged.
+    pub score: Option<[f64; 2]>,
+}
+
+pub(crate) struct Sweep {
+    pub folder: PathBuf,
+    pub plan: Plan,
+    configs: Vec<Config>,
+    registry: Registry,
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, RunError> {
+    let read = || -> Result<T, Fault> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
+    path.exists().then(read).transpose().map_err(unread(path))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<(), RunError> {
+    write_file(path, serde_json::to_string_pretty(value).expect("it is plain data") + "\n")
+}
+
+impl Sweep {
+    /// Reads a sweep file and checks every trial. It has no folder yet.
+    pub fn load(registry: &Registry, path: &Path) -> Result<Self, ConfigError> {
+        Self::new(registry, file::read(registry, path)?, path)
+    }
+
+    /// The sweep that `folder` holds, if any.
+    pub fn open(registry: &Registry, folder: &Path) -> Result<Option<Self>, RunError> {
+        let path = folder.join(PLAN);
+        let Some(plan) = read_json::<Json>(&path)? else { return Ok(None) };
+        if plan["format_version"] != FORMAT_VERSION {
+            let found = &plan["format_version"];
+            return Err(unread(path)(format!(
+                "its format is version {found}, and this keyfold reads {FORMAT_VERSION}"
+            )));
+        }
+        let plan: Plan = serde_json::from_value(plan).map_err(unread(&path))?;
+        let Halving { rungs: 1..=10, factor: 2..=10 } = plan.halving else {
+            return Err(unread(path)("it is damaged"));
+        };
+        if plan.trials.is_empty() || plan.seeds == 0 || plan.fresh_seeds == 0 {
+            return Err(unread(path)("it is damaged"));
+        }
+        Ok(Some(Self { folder: folder.to_owned(), ..Self::new(registry, plan, &path)? }))
+    }
+
+    fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
+        let base = registry.parse(&plan.base.to_string())?;
+        let mut sweep =
+            Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };
+        for (trial, overrides) in sweep.plan.trials.iter().enumerate() {
+            let place = format!("{}, trial {trial} ({})", source.display(), overrides.join(", "));
+            let config = base.with(&overrides.iter().map(String::as_str).collect::<Vec<_>>());
+            let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
+
+            let (settings, first) = (config.settings, sweep.target(&config, 0));
+            let is_evaluated = sweep.plan.objective.metric.starts_with("eval/");
+            let (key, every) = if is_evaluated {
+                ("eval.every", settings.eval.every)
+            } else {
+                ("log.every", settings.log.every)
+            };
+            if sweep.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
+                let problem = format!(
+                    "`{key}` is {every}, so there is no score at the first rung; `set` it to {first} or less"
+                );
+                return Err(ConfigError { place, problem });
+            }
+            sweep.configs.push(config);
+        }
+        Ok(sweep)
+    }
+
+    /// Whether `folder` holds this very sweep.
+    pub fn is_in(&self, folder: &Path) -> bool {
+        read_json(&folder.join(PLAN)).is_ok_and(|plan| plan.as_ref() == Some(&self.plan))
+    }
+
+    /// Takes a folder that holds this sweep or none.
+    pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
+        fs::create_dir_all(&folder).map_err(unwritten(&folder))?;
+        if !folder.join(PLAN).exists() {
+            write_json(&folder.join(PLAN), &self.plan)?;
+        }
+        if !self.is_in(&folder) {
+            return Err(unread(folder)("it holds another sweep; choose another folder"));
+        }
+        self.folder = folder;
+        Ok(())
+    }
+
+    /// The steps that a run takes before it is judged at `rung`.
+    pub fn target(&self, config: &Config, rung: u32) -> u64 {
+        let Halving { rungs, factor } = self.plan.halving;
+        config.settings.total_steps / factor.pow(rungs - 1 - rung)
+    }
+
+    /// A trial's runs, which are made if they do not exist.
+    pub fn trial_runs(&self, trial: usize) -> Result<Vec<Run>, RunError> {
+        self.runs(trial, &format!("trial-{trial}"), 0..self.plan.seeds)
+    }
+
+    /// The runs that check the winner, on seeds that played no part in choosing it.
+    pub fn fresh_runs(&self, winner: usize) -> Result<Vec<Run>, RunError> {
+        self.runs(
+            winner,
+            "winner",
+            self.plan.seeds..self.plan.seeds.saturating_add(self.plan.fresh_seeds),
+        )
+    }
+
+    fn runs(&self, trial: usize, name: &str, seeds: Range<u64>) -> Result<Vec<Run>, RunError> {
+        let run = |offset: u64| {
+            let config = self.configs[trial]
+                .with_seed(self.configs[trial].settings.seed.wrapping_add(offset));
+            let path = self.folder.join(name).join(format!("seed-{}", config.settings.seed));
+            let created = if path.exists() {
+                None
+            } else {
+                Some(Run::create(&config, &path, &RunOptions::default()))
+            };
+            match created {
+                None | Some(Err(RunError::Exists(_))) => {
+                    let run = Run::open(&self.registry, &path)?;
+                    if *run.config() == config {
+                        Ok(run)
+                    } else {
+                        Err(unread(path)("it is not this sweep's run"))
+                    }
+                }
+                Some(created) => created,
+            }
+        };
+        seeds.map(run).collect()
+    }
+
+    /// Whether `run` has no more to do for `rung`.
+    pub fn has_reached(&self, run: &Run, rung: u32) -> Result<bool, RunError> {
+        let is_last = rung + 1 == self.plan.halving.rungs;
+        let has_ended = run.path().join(FAILURE).exists()
+            || crate::run::Manifest::read(run.path())?.result.is_some();
+        Ok(has_ended || (!is_last && run.saved_steps()? >= self.target(run.config(), rung)))
+    }
+
+    /// Turns a divergence into a mark against the trial. Any other error stays one.
+    pub fn absorb(run: &Run, error: RunError) -> Result<(), RunError> {
+        match error {
+            RunError::Train(TrainError::Diverged { .. }) => {
+                write_file(&run.path().join(FAILURE), format!("{error}\n"))
+            }
+            error => Err(error),
+        }
+    }
+
+    /// Each run's score, for those that did not diverge.
+    pub fn scores(&self, runs: &[Run]) -> Result<Vec<[f64; 2]>, RunError> {
+        let score = |run: &Run| {
+            let metrics =
+                fs::read_to_string(run.path().join(METRICS)).map_err(unread(run.path()))?;
+            let [series] =
+                series(&metrics, [&self.plan.objective.metric]).map_err(unread(run.path()))?;
+            Ok(self.plan.objective.score(&series))
+        };
+        runs.iter().filter(|run| !run.path().join(FAILURE).exists()).map(score).collect()
+    }
+
+    /// The standings at `rung`, the best first, if that has been judged.
+    pub fn standings(&self, rung: u32) -> Result<Option<Vec<Standing>>, RunError> {
+        let path = self.folder.join(format!("rung-{rung}.json"));
+        match read_json::<Vec<Standing>>(&path)? {
+            Some(all)
+                if all.is_empty() || all.iter().any(|one| one.trial >= self.configs.len()) =>
+            {
+                Err(unread(path)("it is damaged"))
+            }
+            standings => Ok(standings),
+        }
+    }
+
+    /// Judges `rung`, once all the runs of `trials` have reached it.
+    pub fn judge(&self, rung: u32, trials: &[usize]) -> Result<Option<Vec<Standing>>, RunError> {
+        let standing = |&trial: &usize| {
+            let runs = self.trial_runs(trial)?;
+            for run in &runs {
+                if !self.has_reached(run, rung)? {
+                    return Ok(None);
+                }
+            }
+            let scores = Some(self.scores(&runs)?).filter(|scores| scores.len() == runs.len());
+            let iqm = |scores: Vec<[f64; 2]>| {
+                [0, 1].map(|part| {
+                    Scores::new([scores.iter().map(|score| score[part]).collect()]).iqm()
+                })
+            };
+            Ok(Some(Standing { trial, score: scores.map(iqm) }))
+        };
+        let judged: Result<Option<Vec<Standing>>, RunError> = trials.iter().map(standing).collect();
+        // Another process may have judged it and gone on, so that the runs changed as they were read.
+        if let Some(standings) = self.standings(rung)? {
+            return Ok(Some(standings));
+        }
+        let Some(mut standings) = judged? else { return Ok(None) };
+        let merit =
+            |standing: &Standing| standing.score.map(|score| self.plan.objective.merit(score));
+        standings.sort_by(|a, b| {
+            merit(b)
+                .partial_cmp(&merit(a))
+                .unwrap_or(std::cmp::Ordering::Equal)
+                .then(a.trial.cmp(&b.trial))
+        });
+        write_json(&self.folder.join(format!("rung-{rung}.json")), &standings)
+            .map(|()| Some(standings))
+    }
+
+    /// Writes a trial's config as the sweep's result, and returns its path.
+    pub fn write_winner(&self, trial: usize) -> Result<PathBuf, RunError> {
+        let path = self.folder.join("winner.yaml");
+        write_file(&path, self.configs[trial].to_yaml()).map(|()| path)
+    }
+}

@@ -1,0 +1,85 @@
+//! What a sweep looks for.
+
+use serde::{Deserialize, Serialize};
+
+use crate::report::{FINAL_RETURN, Series};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Objective {
+    pub metric: String,
+    pub by: By,
+    /// For `steps_to`.
+    pub threshold: Option<f64>,
+    /// Which way the metric is better.
+    pub goal: Goal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum By {
+    Final,
+    Area,
+    StepsTo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Goal {
+    Max,
+    Min,
+}
+
+impl Default for Objective {
+    fn default() -> Self {
+        Self { metric: FINAL_RETURN.into(), by: By::Final, threshold: None, goal: Goal::Max }
+    }
+}
+
+impl Objective {
+    /// A run's score, and its final value, which breaks ties. `series` is not empty.
+    pub fn score(&self, series: &Series) -> [f64; 2] {
+        let (steps, last) = series[series.len() - 1];
+        let score = match self.by {
+            By::Final => last,
+            // Each value stands for the steps since the one before.
+            By::Area => {
+                let starts = [0].into_iter().chain(series.iter().map(|point| point.0));
+                starts
+                    .zip(series)
+                    .map(|(start, &(end, value))| (end - start) as f64 * value)
+                    .sum::<f64>()
+                    / steps as f64
+            }
+            By::StepsTo => {
+                let threshold = self.signed(self.threshold.unwrap_or_default());
+                series
+                    .iter()
+                    .find(|point| self.signed(point.1) >= threshold)
+                    .map_or(2.0 * steps as f64, |point| point.0 as f64)
+            }
+        };
+        [score, last]
+    }
+
+    /// What [`Self::score`] gave, turned so that more is better.
+    pub fn merit(&self, [score, last]: [f64; 2]) -> [f64; 2] {
+        [if self.by == By::StepsTo { -score } else { self.signed(score) }, self.signed(last)]
+    }
+
+    fn signed(&self, value: f64) -> f64 {
+        if self.goal == Goal::Max { value } else { -value }
+    }
+
+    pub fn describe(&self) -> String {
+        match self.by {
+            By::Final => format!("final {}", self.metric),
+            By::Area => format!("{} averaged over the run", self.metric),
+            By::StepsTo => format!(
+                "steps until {} reaches {}",
+                self.metric,
+                self.threshold.unwrap_or_default()
+            ),
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Entries of RL Baselines3 Zoo as configs. The defaults here are Stable-Baselines3's.
+
+mod entry;
+mod python;
+
+use std::path::Path;
+
+use serde_json::{Value as Json, json};
+
+use self::entry::{Entry, count, number, wrong};
+use crate::config::{Node, Value, suggestion};
+use crate::{ConfigError, Registry};
+
+const ALGORITHMS: [&str; 5] = ["a2c", "ppo", "dqn", "sac", "td3"];
+
+/// The YAML for the entry of `env` in the file at `path`, or else for its `default`.
+pub(crate) fn import(
+    registry: &Registry,
+    path: &Path,
+    algorithm: &str,
+    env: &str,
+) -> Result<String, ConfigError> {
+    let refusal = |flag: &str, problem| ConfigError { place: flag.to_owned(), problem };
+    let algorithm = ALGORITHMS
+        .into_iter()
+        .find(|name| name.eq_ignore_ascii_case(algorithm))
+        .ok_or_else(|| {
+            refusal(
+                "--algorithm",
+                format!(
+                    "`{algorithm}` cannot be imported; {}",
+                    suggestion(algorithm, "choices", &ALGORITHMS)
+                ),
+            )
+        })?;
+    let ids: Vec<&str> = registry.envs().map(|entry| entry.id()).collect();
+    let env = ids.iter().find(|id| id.eq_ignore_ascii_case(env)).ok_or_else(|| {
+        refusal(
+            "--env",
+            format!("there is no environment `{env}`; {}", suggestion(env, "choices", &ids)),
+        )
+    })?;
+    let file = Node::open(path)?;
+    let found = [env, "default"].into_iter().find_map(|name| Some((name, file.child(name)?)));
+    let (name, node) = found
+        .ok_or_else(|| file.error(format!("it has no entry for `{env}`, and no `default`")))?;
+
+    let config = translate(Entry::of(name, node)?, node, algorithm, env)?;
+    let config = registry
+        .parse(&config.to_string())
+        .map_err(|error| node.error(format!("as a config, {}", error.problem)))?;
+    Ok(format!("# RL Baselines3 Zoo's entry `{name}` for {algorithm}.\n{}", config.to_yaml()))
+}
+
+fn translate(
+    mut entry: Entry,
+    node: &Node,
+    algorithm: &str,
+    env: &str,
+) -> Result<Json, ConfigError> {
+    entry.choice("policy", (), &[("MlpPolicy", ())])?;
+    let total_steps = count(
+        "n_timesteps",
+        &entry.take("n_timesteps").ok_or_else(|| node.error("`n_timesteps` is missing"))?,
+    )?;
+    let (num_envs, mut policy) = (entry.count("n_envs", 1)?, entry.section("policy_kwargs")?);
+    let section = match algorithm {
+        "a2c" | "ppo" => on_policy(&mut entry, &mut policy, algorithm == "ppo")?,
+        _ => off_policy(&mut entry, &mut policy, algorithm, num_envs)?,
+    };
+    let config = json!({
+        "env": env,
+        "algorithm": algorithm,
+        "total_steps": total_steps,
+        "num_envs": num_envs,
+        "frame_stack": entry.count("frame_stack", 1)?,
+        "normalize": normalize(&mut entry)?,
+        "network": network(&mut policy, algorithm)?,
+        algorithm: section,
+    });
+    entry.finish().and(policy.finish()).map(|()| config)
+}
+
+fn merged(mut first: Json, second: Json) -> Json {
+    second.as_object().into_iter().flatten().for_each(|(key, value)| first[key] = value.clone());
+    first
+}
+
+fn normalize(entry: &mut Entry) -> Result<Json, ConfigError> {
+    let node = entry.take("normalize");
+    let (observations, rewards) = match node.as_ref().map(|node| (node, &node.value)) {
+        None => (false, false),
+        Some((_, &Value::Bool(both))) => (both, both),
+        Some((node, _)) => {
+            let mut options = Entry::of("normalize", node)?;
+            let flags = (options.flag("norm_obs", true)?, options.flag("norm_reward", true)?);
+            options.finish().map(|()| flags)?
+        }
+    };
+    Ok(json!({ "observations": observations, "rewards": rewards }))
+}
+
+fn network(policy: &mut Entry, algorithm: &str) -> Result<Json, ConfigError> {
+    let is_on_policy = ["a2c", "ppo"].contains(&algorithm);
+    let (hidden, critic_hidden) = match policy.take("net_arch") {
+        None if algorithm == "sac" => (json!([256, 256]), Json::Null),
+        None if algorithm == "td3" => (json!([400, 300]), Json::Null),
+        None => (json!([64, 64]), Json::Null),
+        Some(node) => {
+            // Older entries wrap the mapping in a list.
+            let is_wrapped = node.child("1").is_none()
+                && node.child("0").is_some_and(|only| only.to_json().is_object());
+            let node = node.child("0").filter(|_| is_wrapped).unwrap_or(&node);
+            if node.to_json().is_array() {
+                (node.to_json(), Json::Null)
+            } else {
+                let mut sides = Entry::of("net_arch", node)?;
+                let mut widths = |key| sides.take(key).map_or(json!([]), |widths| widths.to_json());
+                let both = (widths("pi"), widths(if is_on_policy { "vf" } else { "qf" }));
+                sides.finish().map(|()| both)?
+            }
+        }
+    };
+    let usual = if is_on_policy { "tanh" } else { "relu" };
+    Ok(json!({
+        "hidden": hidden,
+        "critic_hidden": critic_hidden,
+        "activation": policy.choice("activation_fn", usual, &[("Tanh", "tanh"), ("ReLU", "relu")])?,
+        "init": if is_on_policy && policy.flag("ortho_init", true)? { "orthogonal" } else { "uniform" },
+    }))
+}
+
+fn exploration(
+    entry: &mut Entry,
+    policy: &mut Entry,
+    log_std_init: f64,
+) -> Result<Json, ConfigError> {
+    Ok(json!({
+        "sde": entry.flag("use_sde", false)?,
+        "sde_hold": entry.optional_count("sde_sample_freq", None)?.unwrap_or(0),
+        "sde_expln": policy.flag("use_expln", false)?,
+        "log_std_init": policy.number("log_std_init", log_std_init)?,
+    }))
+}
+
+fn on_policy(entry: &mut Entry, policy: &mut Entry, is_ppo: bool) -> Result<Json, ConfigError> {
+    let common = json!({
+        "learning_rate": entry.schedule("learning_rate", if is_ppo { 3e-4 } else { 7e-4 })?,
+        "optimizer": { "adam": { "epsilon": 1e-5 } },
+        "max_grad_norm": entry.number("max_grad_norm", 0.5)?,
+        "rollout_steps": entry.count("n_steps", if is_ppo { 2048 } else { 5 })?,
+        "gamma": entry.number("gamma", 0.99)?,
+        "gae_lambda": entry.number("gae_lambda", if is_ppo { 0.95 } else { 1.0 })?,
+        "entropy_coef": entry.number("ent_coef", 0.0)?,
+        "value_coef": entry.number("vf_coef", 0.5)?,
+        "normalize_advantages": entry.flag("normalize_advantage", is_ppo)?,
+    });
+    let own = if is_ppo {
+        json!({
+            "epochs": entry.count("n_epochs", 10)?,
+            "minibatch_size": entry.count("batch_size", 64)?,
+            "clip": entry.schedule("clip_range", 0.2)?,
+            "value_clip": entry.schedule("clip_range_vf", Json::Null)?,
+            "value_clip_style": "only",
+            "target_kl": entry.take("target_kl").map(|node| number("target_kl", &node)).transpose()?,
+        })
+    } else {
+        let rmsprop = json!({ "optimizer": { "rmsprop": { "decay": 0.99, "epsilon": entry.number("rms_prop_eps", 1e-5)? } } });
+        if entry.flag("use_rms_prop", true)? { rmsprop } else { Json::Null }
+    };
+    Ok(merged(merged(common, own), exploration(entry, policy, 0.0)?))
+}
+
+fn off_policy(
+    entry: &mut Entry,
+    policy: &mut Entry,
+    algorithm: &str,
+    num_envs: u64,
+) -> Result<Json, ConfigError> {
+    let (rate, batch_size, usual_turns) = match algorithm {
+        "dqn" => (1e-4, 32, 4),
+        "sac" => (3e-4, 256, 1),
+        _ => (1e-3, 256, 1),
+    };
+    let turns = match entry.take("train_freq") {
+        None => usual_turns,
+        Some(node) => match (node.child("0"), node.child("1").map(Node::to_json)) {
+            (Some(steps), Some(unit)) if unit == "step" => count("train_freq", steps)?,
+            (None, _) => count("train_freq", &node)?,
+            _ => {
+                return Err(wrong(
+                    "train_freq",
+                    &node,
+                    "in steps; keyfold does not train by the episode",
+                ));
+            }
+        },
+    };
+    let train_every = turns.saturating_mul(num_envs);
+    let common = json!({
+        "learning_rate": entry.schedule("learning_rate", rate)?,
+        "gamma": entry.number("gamma", 0.99)?,
+        "batch_size": entry.count("batch_size", batch_size)?,
+        "buffer_size": entry.count("buffer_size", 1_000_000)?,
+        "warmup_steps": entry.count("learning_starts", 100)?,
+        "train_every": train_every,
+        "gradient_steps": entry.optional_count("gradient_steps", Some(1))?.unwrap_or(train_every),
+        "n_step": entry.count("n_steps", 1)?,
+    });
+    // It changes only how the buffer is laid out.
+    entry.flag("optimize_memory_usage", false)?;
+    let own = match algorithm {
+        "dqn" => dqn(entry)?,
+        "sac" => merged(sac(entry)?, exploration(entry, policy, -3.0)?),
+        _ => td3(entry)?,
+    };
+    Ok(merged(common, own))
+}
+
+fn dqn(entry: &mut Entry) -> Result<Json, ConfigError> {
+    Ok(json!({
+        "max_grad_norm": entry.number("max_grad_norm", 10.0)?,
+        "target_every": entry.count("target_update_interval", 10_000)?,
+        "epsilon": {
+            "from": entry.number("exploration_initial_eps", 1.0)?,
+            "to": entry.number("exploration_final_eps", 0.05)?,
+            "over": entry.number("exploration_fraction", 0.1)?,
+        },
+    }))
+}
+
+fn sac(entry: &mut Entry) -> Result<Json, ConfigError> {
+    let mut automatic = |key: &str| -> Result<(bool, Option<f64>), ConfigError> {
+        let Some(node) = entry.take(key) else { return Ok((true, None)) };
+        match node.to_json().as_str().and_then(|text| text.strip_prefix("auto")) {
+            Some("") => Ok((true, None)),
+            Some(start) => Ok((true, Some(number(key, &node.with(Value::Text(start.into())))?))),
+            None => Ok((false, Some(number(key, &node)?))),
+        }
+    };
+    let ((is_learnt, temperature), (_, target_entropy)) =
+        (automatic("ent_coef")?, automatic("target_entropy")?);
+    Ok(json!({
+        "tau": entry.number("tau", 0.005)?,
+        "temperature": temperature.unwrap_or(1.0),
+        "learn_temperature": is_learnt,
+        "target_entropy": target_entropy,
+    }))
+}
+
+fn td3(entry: &mut Entry) -> Result<Json, ConfigError> {
+    let kinds = [("normal", Some("gaussian")), ("ornstein-uhlenbeck", Some("ornstein_uhlenbeck"))];
+    let (kind, std) = (entry.choice("noise_type", None, &kinds)?, entry.number("noise_std", 0.0)?);
+    Ok(json!({
+        "tau": entry.number("tau", 0.005)?,
+        "policy_delay": entry.count("policy_delay", 2)?,
+        "noise": { kind.unwrap_or("gaussian"): { "std": kind.map_or(0.0, |_| std) } },
+        "target_noise": entry.number("target_policy_noise", 0.2)?,
+        "target_noise_clip": entry.number("target_noise_clip", 0.5)?,
+    }))
+}

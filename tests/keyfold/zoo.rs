@@ -1,0 +1,145 @@
+//! `import-zoo`, on entries written here in the Zoo's format.
+
+use keyfold::Config;
+use serde_json::{Value, json};
+
+use crate::{exit, keyfold};
+
+fn command(
+    folder: &std::path::Path,
+    file: &str,
+    algorithm: &str,
+    env: &str,
+) -> assert_cmd::Command {
+    std::fs::write(folder.join("zoo.yml"), file).unwrap();
+    let mut command = keyfold(folder);
+    command.args(["import-zoo", "zoo.yml", "--algorithm", algorithm, "--env", env]);
+    command
+}
+
+fn check(file: &str, algorithm: &str, env: &str, expected: Value) {
+    let folder = tempfile::tempdir().unwrap();
+    let printed =
+        command(folder.path(), file, algorithm, env).assert().success().get_output().stdout.clone();
+    let config = Config::parse(str::from_utf8(&printed).unwrap()).unwrap();
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(&config.get(key), value, "{algorithm}: {key}"));
+}
+
+#[test]
+fn what_is_left_out_takes_the_defaults_of_stable_baselines() {
+    let file = "default:\n  n_timesteps: !!float 3e4\n  policy: 'MlpPolicy'\n";
+    let on_policy = json!({ "total_steps": 30_000, "num_envs": 1, "network.init": "orthogonal", "network.activation": "tanh" });
+    ["ppo", "a2c"]
+        .into_iter()
+        .for_each(|algorithm| check(file, algorithm, "Acrobot-v1", on_policy.clone()));
+    check(
+        file,
+        "ppo",
+        "Acrobot-v1",
+        json!({ "ppo.learning_rate": 3e-4, "ppo.rollout_steps": 2048, "ppo.minibatch_size": 64, "ppo.epochs": 10, "ppo.entropy_coef": 0.0 }),
+    );
+    check(
+        file,
+        "a2c",
+        "Acrobot-v1",
+        json!({ "a2c.optimizer.rmsprop.epsilon": 1e-5, "a2c.gae_lambda": 1.0, "a2c.normalize_advantages": false }),
+    );
+    check(
+        file,
+        "dqn",
+        "Acrobot-v1",
+        json!({ "dqn.batch_size": 32, "dqn.train_every": 4, "dqn.target_every": 10_000, "network.init": "uniform" }),
+    );
+    check(
+        file,
+        "sac",
+        "Pendulum-v1",
+        json!({ "network.hidden": [256, 256], "network.activation": "relu", "sac.learn_temperature": true }),
+    );
+    check(
+        file,
+        "td3",
+        "Pendulum-v1",
+        json!({ "network.hidden": [400, 300], "td3.noise.gaussian.std": 0.0, "td3.learning_rate": 1e-3 }),
+    );
+}
+
+#[test]
+fn an_entry_keeps_its_meaning() {
+    let file = "
+default: { n_timesteps: 1, gamma: 0.5 }
+Other-v0: &shared
+  n_timesteps: !!float 5e4
+  n_envs: 3
+  n_steps: 7
+  learning_rate: lin_2e-3
+Pendulum-v1:
+  <<: *shared
+  ent_coef: .0
+  use_sde: True
+  sde_sample_freq: -1
+  normalize: \"{'norm_obs': False}\"
+  policy_kwargs: \"dict(
+      log_std_init=-1.5, ortho_init=False,
+      activation_fn=nn.ReLU, net_arch=dict(pi=[5], vf=[6, 7]),
+    )\"
+CartPole-v1:
+  <<: *shared
+  train_freq: [4, step]
+  gradient_steps: -1
+  normalize: true
+MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, policy_kwargs: { net_arch: [9], use_expln: true } }
+";
+    let ppo = json!({
+        "ppo.rollout_steps": 7, "ppo.gamma": 0.99, "ppo.learning_rate": { "from": 2e-3, "to": 0.0, "over": 1.0 },
+        "ppo.sde": true, "ppo.sde_hold": 0, "ppo.log_std_init": -1.5, "normalize": { "observations": false, "rewards": true },
+        "network": { "kind": "mlp", "hidden": [5], "critic_hidden": [6, 7], "activation": "relu", "init": "uniform" },
+    });
+    check(file, "ppo", "Pendulum-v1", ppo);
+    check(
+        file,
+        "dqn",
+        "CartPole-v1",
+        json!({ "dqn.n_step": 7, "dqn.train_every": 12, "dqn.gradient_steps": 12, "normalize.observations": true }),
+    );
+    check(
+        file,
+        "sac",
+        "MountainCarContinuous-v0",
+        json!({ "sac.temperature": 0.1, "sac.learn_temperature": true, "sac.sde_expln": true }),
+    );
+}
+
+#[test]
+fn what_cannot_be_expressed_is_refused_by_name() {
+    let deep = format!("policy_kwargs: \"dict(net_arch={}\"", "[".repeat(10_000));
+    for (line, message) in [
+        (
+            "env_wrapper: some.Wrapper",
+            "zoo.yml:3: keyfold has nothing that means the same as `env_wrapper`",
+        ),
+        ("policy: CnnPolicy", "`policy` is the text \"CnnPolicy\", but must be MlpPolicy"),
+        ("train_freq: [1, episode]", "does not train by the episode"),
+        ("policy_kwargs: dict(n_critics=5)", "`n_critics`"),
+        ("policy_kwargs: dict(activation_fn=nn.GELU)", "must be Tanh or ReLU"),
+        ("policy_kwargs: dict(net_arch=[64] * 2)", "can be read, not \"* 2)\""),
+        ("gamma: 2", "`sac.gamma` is 2"),
+        (&deep, "nested more than 8 deep"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let said = exit(
+            &mut command(
+                folder.path(),
+                &format!("Pendulum-v1:\n  n_timesteps: 500\n  {line}"),
+                "sac",
+                "Pendulum-v1",
+            ),
+            2,
+        );
+        assert!(said.contains(message), "{said}");
+    }
+}
