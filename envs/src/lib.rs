@@ -37,4 +37,4 @@ pub use keyfold_array as array;
 pub use point::Point;
 pub use space::{Bounds, Space};
 pub use time_limit::TimeLimit;
-pub use vector::{Episode, SavedEnvs, VecEnv, VecEnvError, VecStep};
+pub use vector::{Episode, NonFiniteAction, SavedEnvs, VecEnv, VecEnvError, VecStep};

@@ -133,6 +133,17 @@ fn a_run_that_diverges_exits_with_1() {
         said.contains("training diverged by step 512: `train/") && said.contains("_loss` is NaN"),
         "{said}"
     );
+    // Here the parameters stay finite, and the actions do not.
+    let huge = [
+        "train",
+        "ppo_pendulum",
+        "--set=ppo={optimizer: sgd, learning_rate: 1e30, epochs: 1, minibatches: 1}",
+        "--set=network.activation=relu",
+    ];
+    assert!(
+        exit(keyfold(folder.path()).args(huge), 1)
+            .contains("training diverged by step 1024: an action is")
+    );
     let said = exit(
         keyfold(folder.path()).args(["train", "sac_pendulum", "--set=sac.learning_rate=1e38"]),
         1,

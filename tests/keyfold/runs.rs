@@ -266,6 +266,27 @@ fn resume_takes_a_folder_of_runs_and_only_prints_those_that_have_finished() {
 }
 
 #[test]
+fn the_same_command_takes_over_runs_that_it_had_only_made() {
+    let (config, folder) =
+        (Config::load("ppo_cartpole", &["total_steps=512"]).unwrap(), tempdir().unwrap());
+    fs::write(folder.path().join("config"), config.to_yaml()).unwrap();
+    let mut first = keyfold(folder.path());
+    first.args(["train", "config", "--out=.", "--seeds=0..2", "--json"]);
+    results(&mut first);
+    // All that is left is what a kill during the making of the folders would leave.
+    fs::remove_dir_all(folder.path().join("seed-1")).unwrap();
+    let (run, manifest) =
+        (folder.path().join("seed-0"), folder.path().join("seed-0/manifest.json"));
+    let mut unstarted: Value = serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
+    (unstarted["result"], unstarted["result_sha256"]) = Default::default();
+    fs::write(manifest, unstarted.to_string()).unwrap();
+    ["metrics.jsonl", "checkpoint-512.safetensors"]
+        .iter()
+        .for_each(|name| fs::remove_file(run.join(name)).unwrap());
+    assert_eq!(results(&mut first).len(), 2);
+}
+
+#[test]
 fn reproduce_agrees_or_names_the_first_step_that_differs() {
     let folder = tempdir().unwrap();
     let arguments = ["--out=.", "--label=first", "--set=ppo.learning_rate={from: 1e-3, to: 1e-3}"];
@@ -313,6 +334,10 @@ fn a_run_can_start_from_another_and_still_stands_alone() {
     let narrow = ["--init-from=source", "--set=network.hidden=[3, 3]", normalized];
     assert!(
         exit(&mut short_run(folder.path(), &narrow), 2).contains("is f32[64], but must be f32[3]")
+    );
+    let other = ["--init-from=source", "--set=network.activation=relu", normalized];
+    assert!(
+        exit(&mut short_run(folder.path(), &other), 2).contains("`network.activation` is \"tanh\"")
     );
     fs::remove_dir_all(folder.path().join("source")).unwrap();
     assert_eq!(

@@ -182,11 +182,11 @@ fn a_sweep_that_is_killed_or_sharded_ends_as_an_unbroken_one() {
         child.kill().unwrap();
         child.wait().unwrap();
     }
-    assert_eq!(
-        results(keyfold(killed.path()).args(["resume", "runs/sweep-1", "--json"])),
-        expected
-    );
+    assert_eq!(results(keyfold(killed.path()).args(["resume", "runs", "--json"])), expected);
 
+    // Runs that have gone further than their rung are still judged at it.
+    sweep(sharded.path(), &["--out=runs/sweep-1", "--shard=2/3"]);
+    results(keyfold(sharded.path()).args(["resume", "runs/sweep-1/trial-5", "--json"]));
     let shards = ["2/3", "0/3", "1/3"]
         .map(|shard| sweep(sharded.path(), &["--out=runs/sweep-1", "--shard", shard]));
     assert_eq!(shards, [vec![], vec![], expected]);
@@ -240,6 +240,22 @@ space: {{ ppo.learning_rate: [{{ from: 0.001953125, to: 0 }}, 0.0009765625, 1e38
             4
         );
     }
+}
+
+#[test]
+fn trials_that_never_reach_a_threshold_tie_and_one_without_the_metric_comes_last() {
+    let folder = with_sweep(
+        "base: { env: CartPole-v1, algorithm: dqn, eval: { episodes: 1 }, dqn: { learning_rate: 0 } }
+seeds: 1\nfresh_seeds: 1\nobjective: { metric: train/loss, by: steps_to, threshold: 1e9 }
+space: { total_steps: [900, 1100, 1200] }",
+    );
+    let scores = sweep(folder.path(), &[])[0]["trials"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|trial| trial["score"].clone())
+        .collect::<Value>();
+    assert_eq!(scores, json!([2400.0, 2400.0, null]));
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use keyfold_array::random::KeyStream;
 use keyfold_array::{Array, DType, Key};
-use keyfold_envs::{EnvFactory, Episode, SavedEnvs, VecEnv};
+use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -62,8 +62,8 @@ impl<A: Algorithm> Trainer<A> {
 
     /// Runs one iteration. After an error the run is over, and using its state panics.
     pub fn step(&mut self) -> Result<(), TrainError> {
-        let (state, metrics) =
-            self.algorithm.step(self.state.take().expect(FAILED), &mut self.envs)?;
+        let stepped = self.algorithm.step(self.state.take().expect(FAILED), &mut self.envs);
+        let (state, metrics) = stepped.map_err(|error| self.blame(error))?;
         metrics.check_losses(self.steps())?;
         if !self.algorithm.parameters(&state).iter().all(is_finite) {
             let what = "the parameters are not finite".to_owned();
@@ -75,6 +75,16 @@ impl<A: Algorithm> Trainer<A> {
         recent.extend(self.envs.take_episodes());
         recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
         Ok(())
+    }
+
+    /// Finite parameters can still be so large that an action is not.
+    fn blame(&self, error: TrainError) -> TrainError {
+        match error {
+            TrainError::Env(error) if error.cause.is::<NonFiniteAction>() => {
+                TrainError::Diverged { step: self.steps(), what: error.cause.to_string() }
+            }
+            error => error,
+        }
     }
 
     /// Everything that the rest of the run depends on.
@@ -159,7 +169,8 @@ impl<A: Algorithm> Trainer<A> {
     /// Plays `episodes` episodes greedily, from starts that depend only on the seed and the step.
     pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
         let (policy, key) = (self.policy(), self.evaluation_keys.get(self.steps()));
-        Ok(evaluate(&self.factory, episodes, key, |observations| policy.act(observations))?)
+        evaluate(&self.factory, episodes, key, |observations| policy.act(observations))
+            .map_err(|error| self.blame(error.into()))
     }
 
     /// The latest of the algorithm's metrics; the mean return and length of the last 100 episodes, as

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyfold_array::{Array, Key, Tree};
+use keyfold_array::{Array, DType, Key, Tree};
 use serde::{Deserialize, Serialize};
 
 use self::group::{Batch, Group, Member};
@@ -32,6 +32,11 @@ pub struct VecEnvError {
     /// What went wrong.
     pub cause: EnvError,
 }
+
+/// The cause of a [`VecEnvError`] that is the agent's fault.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("an action is {0}")]
+pub struct NonFiniteAction(f32);
 
 impl VecEnvError {
     /// The failure of environment `env` after `step` steps.
@@ -212,7 +217,7 @@ impl VecEnv {
     }
 
     /// Takes one action in each environment. Panics unless `actions` are `[N, ...]`, in the shape
-    /// and type of the action space. After an error, every further step is one too.
+    /// and type of the action space. After an environment's error, every further step is one too.
     #[track_caller]
     pub fn step(&mut self, actions: &Array) -> Result<VecStep, VecEnvError> {
         let (count, space) = (self.shape[0], &self.action_space);
@@ -230,6 +235,14 @@ impl VecEnv {
                 env,
                 self.turns,
                 "an earlier call failed; make a new runner",
+            ));
+        }
+        let floats = if actions.dtype() == DType::F32 { actions.as_slice::<f32>() } else { &[] };
+        if let Some(at) = floats.iter().position(|value| !value.is_finite()) {
+            return Err(VecEnvError::new(
+                at * count / floats.len(),
+                self.turns,
+                NonFiniteAction(floats[at]),
             ));
         }
         self.step_all(actions.as_bytes()).inspect_err(|error| self.failed = Some(error.env))?;

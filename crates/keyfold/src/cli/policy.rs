@@ -162,7 +162,7 @@ pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(),
             ),
         })
     };
-    with_runs(registry, &source.run, |runs| runs.iter().try_for_each(score))
+    with_runs(registry, &Run::find(&source.run)?, |runs| runs.iter().try_for_each(score))
 }
 
 pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! Training several runs at once.
 
 use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::thread;
 
@@ -64,10 +65,16 @@ impl PoolArguments {
         let serve = || {
             while let Some((run, result)) = next() {
                 let name = run.path().display().to_string();
-                *result = work(run, threads / at_once, &mut bar.lane(name.clone()), &bar);
-                if let (Err(error), 2..) = (&result, count) {
-                    let is_failure = !matches!(error, RunError::Stopped(_));
-                    is_failure.then(|| bar.around(|| tell(format!("error: {name}: {error}"))));
+                let attempt = AssertUnwindSafe(|| {
+                    work(run, threads / at_once, &mut bar.lane(name.clone()), &bar)
+                });
+                *result = catch_unwind(attempt).unwrap_or(Err(RunError::Panicked));
+                match result {
+                    Ok(_) | Err(RunError::Stopped(_)) => {}
+                    Err(error) if count > 1 => {
+                        bar.around(|| tell(format!("error: {name}: {error}")))
+                    }
+                    Err(_) => {}
                 }
             }
         };

@@ -1,6 +1,7 @@
 //! `keyfold resume` and `keyfold reproduce`.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::pool::{PoolArguments, Shard};
 use super::{Failure, tell};
@@ -15,14 +16,14 @@ pub(super) struct Arguments {
     pool: PoolArguments,
 }
 
-/// Does `work` on the runs below `path`. One that cannot be opened does not hold up the others.
+/// Does `work` on the runs in `folders`. One that cannot be opened does not hold up the others.
 pub(super) fn with_runs(
     registry: &Registry,
-    path: &Path,
+    folders: &[PathBuf],
     work: impl FnOnce(&mut [Run]) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let (folders, mut runs) = (Run::find(path)?, Vec::new());
-    for folder in &folders {
+    let mut runs = Vec::new();
+    for folder in folders {
         match Run::open(registry, folder) {
             Ok(run) => runs.push(run),
             Err(error) if folders.len() == 1 => return Err(error.into()),
@@ -42,10 +43,26 @@ pub(super) fn resume(
     registry: &Registry,
     Arguments { run, pool }: &Arguments,
 ) -> Result<(), Failure> {
-    if let Some(sweep) = Sweep::open(registry, run)? {
-        return super::sweep::advance(&sweep, pool, Shard::WHOLE);
+    // A sweep decides for itself how far its runs go.
+    let (mut sweeps, mut folders) = (BTreeSet::new(), Vec::new());
+    if Sweep::is_kept_in(run) {
+        sweeps.insert(run.clone());
+    } else {
+        for folder in Run::find(run)? {
+            match folder
+                .ancestors()
+                .nth(2)
+                .filter(|above| above.starts_with(run) && Sweep::is_kept_in(above))
+            {
+                Some(sweep) => _ = sweeps.insert(sweep.to_owned()),
+                None => folders.push(folder),
+            }
+        }
     }
-    with_runs(registry, run, |runs| {
+    for sweep in sweeps {
+        super::sweep::advance(&Sweep::open(registry, &sweep)?, pool, Shard::WHOLE)?;
+    }
+    with_runs(registry, &folders, |runs| {
         pool.summarize(runs, |run, threads, watcher| run.train(threads, watcher))
     })
 }
@@ -54,7 +71,7 @@ pub(super) fn reproduce(
     registry: &Registry,
     Arguments { run, pool }: &Arguments,
 ) -> Result<(), Failure> {
-    with_runs(registry, run, |runs| {
+    with_runs(registry, &Run::find(run)?, |runs| {
         pool.summarize(runs, |run, threads, watcher| {
             run.reproduce(threads, watcher).inspect(|_| watcher.note("it gives the same bits"))
         })

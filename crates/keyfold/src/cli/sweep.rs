@@ -98,11 +98,6 @@ pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Resu
         ranking =
             standings.into_iter().map(|standing| (standing, rung)).chain(out_earlier).collect();
     }
-    if ranking[0].0.score.is_none() {
-        return Err(Failure::run(
-            "every trial of the last rung diverged; search lower learning rates",
-        ));
-    }
 
     let (mut fresh, last) = (sweep.fresh_runs(trials[0])?, halving.rungs - 1);
     climb(sweep, pool, &mut fresh, last)?;
@@ -123,7 +118,12 @@ fn conclude(
 ) -> Result<(), Failure> {
     let (plan, winner) = (&sweep.plan, ranking[0].0.trial);
     let config = sweep.write_winner(winner)?.display().to_string();
-    let scores: Vec<f64> = sweep.scores(fresh)?.iter().map(|score| score[0]).collect();
+    let scores: Vec<f64> = sweep
+        .scores(fresh, plan.halving.rungs - 1)?
+        .iter()
+        .flatten()
+        .map(|score| score[0])
+        .collect();
     let diverged = fresh.len() - scores.len();
     let check = (!scores.is_empty())
         .then(|| Scores::new([scores]).estimate(Key::new(0), 10_000, Scores::iqm));
@@ -135,7 +135,7 @@ fn conclude(
         );
     }
     let row = |&(Standing { trial, score }, rung): &(Standing, u32)| {
-        let score = score.map_or("diverged".into(), |score| figure(score[0]));
+        let score = score.map_or("none".into(), |score| figure(score[0]));
         vec![trial.to_string(), (rung + 1).to_string(), score, plan.trials[trial].join(", ")]
     };
     let headings = ["Trial", "Rungs", "IQM", "Settings"].map(String::from).to_vec();

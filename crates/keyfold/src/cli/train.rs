@@ -79,16 +79,23 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
         .map_or_else(|| claim_next_folder(&arguments.config, |_| false), Ok)
         .map_err(Failure::bad_input)?;
     let folder = |seed: &u64| out.join(format!("seed-{seed}"));
-    if let Some(taken) = seeds.iter().map(folder).find(|folder| folder.exists()) {
-        return Err(RunError::Exists(taken).into());
-    }
-    // All are made at once, so that `resume` finds those that a kill kept from starting.
-    let create = || {
-        seeds
-            .iter()
-            .map(|seed| Run::create(&config.with_seed(*seed), folder(seed), &options))
-            .collect()
+    // All folders are made first, so that `resume` finds the runs that a kill kept from starting.
+    // If the kill came even sooner, the same command takes over those that it had made.
+    let unstarted = |seed: &u64| {
+        let run = Run::open(registry, folder(seed)).ok()?;
+        (*run.config() == config.with_seed(*seed) && run.awaits(&options, !arguments.no_jit))
+            .then_some(run)
     };
+    if let Some(taken) =
+        seeds.iter().find(|seed| folder(seed).exists() && unstarted(seed).is_none())
+    {
+        return Err(RunError::Exists(folder(taken)).into());
+    }
+    let run = |seed| {
+        unstarted(seed)
+            .map_or_else(|| Run::create(&config.with_seed(*seed), folder(seed), &options), Ok)
+    };
+    let create = || seeds.iter().map(run).collect();
     let runs: Result<Vec<Run>, RunError> =
         if arguments.no_jit { without_jit(create) } else { create() };
     let mut runs = runs.map_err(Failure::bad_input).inspect_err(|_| {

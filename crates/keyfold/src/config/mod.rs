@@ -17,7 +17,7 @@ use keyfold_rl::{Setup, TrainError, Trainer};
 use serde_json::Value as Json;
 
 pub(crate) use self::document::{Node, Value};
-pub(crate) use self::problem::suggestion;
+pub(crate) use self::problem::{A_COUNT, suggestion};
 pub(crate) use self::schema::schema_of;
 pub(crate) use self::section::Section;
 use self::settings::Settings;

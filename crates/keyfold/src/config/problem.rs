@@ -8,7 +8,7 @@ use super::ConfigError;
 use super::document::{Node, Value};
 use super::reader::Reader;
 
-pub(super) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 500_000 or 1e6";
+pub(crate) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 500_000 or 1e6";
 pub(super) const A_NUMBER: &str = "a number, such as 0.5 or 3e-4";
 pub(super) const A_FLAG: &str = "true or false";
 

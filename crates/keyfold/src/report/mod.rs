@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::groups::{Group, printable};
 use self::record::Record;
-pub(crate) use self::record::{Series, series};
+pub(crate) use self::record::series;
 pub(crate) use self::text::{figure, table};
 use crate::stats::{Estimate, Scores};
 

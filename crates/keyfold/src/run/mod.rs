@@ -18,6 +18,7 @@ use serde::Serialize;
 pub(crate) use self::log::METRICS;
 use self::manifest::MANIFEST;
 pub(crate) use self::manifest::{Manifest, sha256};
+use crate::config::Node;
 use crate::{Config, ConfigError, Registry};
 
 pub(crate) const CONFIG: &str = "config.yaml";
@@ -100,6 +101,9 @@ pub enum RunError {
     /// A file or folder could not be written.
     #[error("cannot write {0}")]
     Write(FileError),
+    /// Something in it panicked, and has said why on standard error.
+    #[error("it panicked")]
+    Panicked,
     /// Its watcher stopped it, after this many steps.
     #[error("it was stopped at step {0}")]
     Stopped(u64),
@@ -250,10 +254,26 @@ impl Run {
         &self.config
     }
 
+    /// Whether it was made with these options, and has not been started.
+    pub(crate) fn awaits(&self, options: &RunOptions, jit: bool) -> bool {
+        let (own, like) = (&self.manifest, Manifest::new(String::new(), options));
+        let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
+            == (&like.label, &like.init_from, &like.program, jit);
+        is_alike && own.result.is_none() && !self.path.join(METRICS).exists()
+    }
+
     /// The steps of its latest checkpoint, or 0.
     pub(crate) fn saved_steps(&self) -> Result<u64, RunError> {
         let latest = checkpoints::list(&self.path).map_err(unread(&self.path))?.pop();
         Ok(latest.map_or(0, |latest| latest.0))
+    }
+
+    /// The lines of `metrics.jsonl` as its latest checkpoint has them, which no one is writing.
+    pub(crate) fn saved_metrics(&self) -> Result<String, RunError> {
+        let Some((path, snapshot)) = checkpoints::latest(&self.path, &mut ())? else {
+            return Ok(String::new());
+        };
+        Ok(String::from_utf8_lossy(snapshot.bytes("metrics").map_err(unread(path))?).into_owned())
     }
 
     /// Its result, if it has finished.
@@ -308,6 +328,16 @@ fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
     let latest = checkpoints::list(source).map_err(unread(source))?.pop();
     let (_, latest) =
         latest.ok_or("it has no checkpoint; name the folder of one run").map_err(unread(source))?;
+    // Weights of the right shapes could still be for another function.
+    let theirs = Node::open(&source.join(CONFIG))?.to_json();
+    for key in ["kind", "activation"] {
+        let (own, theirs) = (config.get(&format!("network.{key}")), &theirs["network"][key]);
+        if own != *theirs {
+            return Err(unread(source)(format!(
+                "its `network.{key}` is {theirs}, and this config's is {own}"
+            )));
+        }
+    }
     let mut trainer = config.trainer(1)?;
     let unfit = |cause| {
         format!("this config's algorithm, networks and normalisers must be its own: {cause}")

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::objective::{By, Objective};
 use super::{FORMAT_VERSION, Halving, Plan};
-use crate::config::{Node, Section, Value};
+use crate::config::{A_COUNT, Node, Section, Value};
 use crate::registry::to_mapping;
 use crate::{Config, ConfigError, Registry};
 
@@ -85,8 +85,10 @@ impl Axis {
                 let end = |at| ends.with(ends.child(at)?.value.number()?).to_json().as_f64();
                 match (end("0"), end("1"), ends.child("2")) {
                     (Some(low), Some(high), None) if low < high && (low > 0.0 || !is_log) => {
-                        Ok(Self::Range { ends: [low, high], is_log, is_whole: base.get(&key.to_lowercase()).is_u64() })
-                    }
+let refusal = base.with(&[&format!("{key}=0.5")]).err();
+let is_whole = refusal.is_some_and(|error| error.problem.contains(A_COUNT));
+Ok(Self::Range { ends: [low, high], is_log, is_whole }) }
+
                     _ => Err(node.error(format!("the range of `{key}` must be two rising numbers, and above 0 for `log_range`"))),
                 }
             }

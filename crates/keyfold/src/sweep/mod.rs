@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 
 use self::objective::Objective;
 use crate::report::series;
-use crate::run::{METRICS, unread, unwritten, write_file};
+use crate::run::{unread, unwritten, write_file};
 use crate::stats::Scores;
 use crate::{Config, ConfigError, Registry, Run, RunError, RunOptions};
 
@@ -54,7 +54,7 @@ impl Default for Halving {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub trial: usize,
-    /// The IQM over its seeds of the objective and of the final value, unless one of them diverged.
+    /// The IQM over its seeds of the objective and of the final value, unless one of them has none.
     pub score: Option<[f64; 2]>,
 }
 
@@ -80,10 +80,10 @@ impl Sweep {
         Self::new(registry, file::read(registry, path)?, path)
     }
 
-    /// The sweep that `folder` holds, if any.
-    pub fn open(registry: &Registry, folder: &Path) -> Result<Option<Self>, RunError> {
+    /// The sweep that `folder` holds.
+    pub fn open(registry: &Registry, folder: &Path) -> Result<Self, RunError> {
         let path = folder.join(PLAN);
-        let Some(plan) = read_json::<Json>(&path)? else { return Ok(None) };
+        let plan: Json = read_json(&path)?.unwrap_or_default();
         if plan["format_version"] != FORMAT_VERSION {
             let found = &plan["format_version"];
             return Err(unread(path)(format!(
@@ -97,7 +97,7 @@ impl Sweep {
         if plan.trials.is_empty() || plan.seeds == 0 || plan.fresh_seeds == 0 {
             return Err(unread(path)("it is damaged"));
         }
-        Ok(Some(Self { folder: folder.to_owned(), ..Self::new(registry, plan, &path)? }))
+        Ok(Self { folder: folder.to_owned(), ..Self::new(registry, plan, &path)? })
     }
 
     fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
@@ -109,13 +109,7 @@ impl Sweep {
             let config = base.with(&overrides.iter().map(String::as_str).collect::<Vec<_>>());
             let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
 
-            let (settings, first) = (config.settings, sweep.target(&config, 0));
-            let is_evaluated = sweep.plan.objective.metric.starts_with("eval/");
-            let (key, every) = if is_evaluated {
-                ("eval.every", settings.eval.every)
-            } else {
-                ("log.every", settings.log.every)
-            };
+            let ((key, every), first) = (sweep.interval(&config), sweep.share(&config, 0));
             if sweep.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
                 let problem = format!(
                     "`{key}` is {every}, so there is no score at the first rung; `set` it to {first} or less"
@@ -127,6 +121,11 @@ impl Sweep {
         Ok(sweep)
     }
 
+    /// Whether `folder` holds any sweep.
+    pub fn is_kept_in(folder: &Path) -> bool {
+        folder.join(PLAN).exists()
+    }
+
     /// Whether `folder` holds this very sweep.
     pub fn is_in(&self, folder: &Path) -> bool {
         read_json(&folder.join(PLAN)).is_ok_and(|plan| plan.as_ref() == Some(&self.plan))
@@ -135,7 +134,7 @@ impl Sweep {
     /// Takes a folder that holds this sweep or none.
     pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
         fs::create_dir_all(&folder).map_err(unwritten(&folder))?;
-        if !folder.join(PLAN).exists() {
+        if !Self::is_kept_in(&folder) {
             write_json(&folder.join(PLAN), &self.plan)?;
         }
         if !self.is_in(&folder) {
@@ -145,10 +144,28 @@ impl Sweep {
         Ok(())
     }
 
-    /// The steps that a run takes before it is judged at `rung`.
-    pub fn target(&self, config: &Config, rung: u32) -> u64 {
+    /// The key that says how often the objective's metric is written, and its value.
+    fn interval(&self, config: &Config) -> (&'static str, u64) {
+        match self.plan.objective.metric.starts_with("eval/") {
+            true => ("eval.every", config.settings.eval.every),
+            false => ("log.every", config.settings.log.every),
+        }
+    }
+
+    fn share(&self, config: &Config, rung: u32) -> u64 {
         let Halving { rungs, factor } = self.plan.halving;
         config.settings.total_steps / factor.pow(rungs - 1 - rung)
+    }
+
+    /// The steps that a run takes before it is judged at `rung`: where the metric is last due
+    /// within its share, or all of them.
+    pub fn target(&self, config: &Config, rung: u32) -> u64 {
+        let share = self.share(config, rung);
+        if rung + 1 == self.plan.halving.rungs {
+            u64::MAX
+        } else {
+            share - share % self.interval(config).1
+        }
     }
 
     /// A trial's runs, which are made if they do not exist.
@@ -192,10 +209,9 @@ impl Sweep {
 
     /// Whether `run` has no more to do for `rung`.
     pub fn has_reached(&self, run: &Run, rung: u32) -> Result<bool, RunError> {
-        let is_last = rung + 1 == self.plan.halving.rungs;
         let has_ended = run.path().join(FAILURE).exists()
             || crate::run::Manifest::read(run.path())?.result.is_some();
-        Ok(has_ended || (!is_last && run.saved_steps()? >= self.target(run.config(), rung)))
+        Ok(has_ended || run.saved_steps()? >= self.target(run.config(), rung))
     }
 
     /// Turns a divergence into a mark against the trial. Any other error stays one.
@@ -208,16 +224,30 @@ impl Sweep {
         }
     }
 
-    /// Each run's score, for those that did not diverge.
-    pub fn scores(&self, runs: &[Run]) -> Result<Vec<[f64; 2]>, RunError> {
+    /// Each run's score at `rung`, however far it has gone since, or why it has none.
+    pub fn scores(
+        &self,
+        runs: &[Run],
+        rung: u32,
+    ) -> Result<Vec<Result<[f64; 2], String>>, RunError> {
+        let longest =
+            self.configs.iter().map(|config| self.share(config, rung)).max().unwrap_or_default();
         let score = |run: &Run| {
-            let metrics =
-                fs::read_to_string(run.path().join(METRICS)).map_err(unread(run.path()))?;
-            let [series] =
-                series(&metrics, [&self.plan.objective.metric]).map_err(unread(run.path()))?;
-            Ok(self.plan.objective.score(&series))
+            if run.path().join(FAILURE).exists() {
+                return Ok(Err(format!("{} diverged", run.path().display())));
+            }
+            let series = series(&run.saved_metrics()?, [&self.plan.objective.metric]);
+            Ok(series.map_err(|cause| format!("{}: {cause}", run.path().display())).map(
+                |[series]| {
+                    let last =
+                        series.partition_point(|point| point.0 < self.target(run.config(), rung));
+                    self.plan
+                        .objective
+                        .score(&series[..series.len().min(last + 1)], 2.0 * longest as f64)
+                },
+            ))
         };
-        runs.iter().filter(|run| !run.path().join(FAILURE).exists()).map(score).collect()
+        runs.iter().map(score).collect()
     }
 
     /// The standings at `rung`, the best first, if that has been judged.
@@ -235,6 +265,7 @@ impl Sweep {
 
     /// Judges `rung`, once all the runs of `trials` have reached it.
     pub fn judge(&self, rung: u32, trials: &[usize]) -> Result<Option<Vec<Standing>>, RunError> {
+        let mut lack = String::new();
         let standing = |&trial: &usize| {
             let runs = self.trial_runs(trial)?;
             for run in &runs {
@@ -242,7 +273,8 @@ impl Sweep {
                     return Ok(None);
                 }
             }
-            let scores = Some(self.scores(&runs)?).filter(|scores| scores.len() == runs.len());
+            let scores: Result<Vec<_>, _> = self.scores(&runs, rung)?.into_iter().collect();
+            let scores = scores.map_err(|reason| lack = reason).ok();
             let iqm = |scores: Vec<[f64; 2]>| {
                 [0, 1].map(|part| {
                     Scores::new([scores.iter().map(|score| score[part]).collect()]).iqm()
@@ -256,6 +288,9 @@ impl Sweep {
             return Ok(Some(standings));
         }
         let Some(mut standings) = judged? else { return Ok(None) };
+        if standings.iter().all(|standing| standing.score.is_none()) {
+            return Err(unread(&self.folder)(format!("no trial has a score; for one, {lack}")));
+        }
         let merit =
             |standing: &Standing| standing.score.map(|score| self.plan.objective.merit(score));
         standings.sort_by(|a, b| {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::{FINAL_RETURN, Series};
+use crate::report::FINAL_RETURN;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,8 +37,9 @@ impl Default for Objective {
 }
 
 impl Objective {
-    /// A run's score, and its final value, which breaks ties. `series` is not empty.
-    pub fn score(&self, series: &Series) -> [f64; 2] {
+    /// A run's score, and its final value, which breaks ties. `series` is not empty. A threshold that
+    /// is not reached counts as `never` steps.
+    pub fn score(&self, series: &[(u64, f64)], never: f64) -> [f64; 2] {
         let (steps, last) = series[series.len() - 1];
         let score = match self.by {
             By::Final => last,
@@ -56,7 +57,7 @@ impl Objective {
                 series
                     .iter()
                     .find(|point| self.signed(point.1) >= threshold)
-                    .map_or(2.0 * steps as f64, |point| point.0 as f64)
+                    .map_or(never, |point| point.0 as f64)
             }
         };
         [score, last]

@@ -211,7 +211,14 @@ fn off_policy(
     entry.flag("optimize_memory_usage", false)?;
     let own = match algorithm {
         "dqn" => dqn(entry)?,
-        "sac" => merged(sac(entry)?, exploration(entry, policy, -3.0)?),
+        "sac" => {
+            let mut noise = exploration(entry, policy, -3.0)?;
+            // There, each stretch between updates starts with a new draw anyway.
+            if noise["sde_hold"].as_u64() >= Some(turns) {
+                noise["sde_hold"] = 0.into();
+            }
+            merged(sac(entry)?, noise)
+        }
         _ => td3(entry)?,
     };
     Ok(merged(common, own))
