@@ -126,6 +126,35 @@ fn bad_input_exits_with_2_before_anything_is_written() {
 }
 
 #[test]
+fn a_device_that_is_not_there_is_refused_with_the_remedy() {
+    let folder = tempdir().unwrap();
+    let said = refusal(&mut short_run(folder.path(), &["--device=cuda:200"]));
+    let remedies = ["install one", "nvidia-smi", "counted from 0"];
+    assert!(
+        if cfg!(feature = "cuda") {
+            remedies.iter().any(|remedy| said.contains(remedy))
+        } else {
+            said.contains("--features cuda")
+        },
+        "{said}"
+    );
+    assert!(
+        refusal(&mut short_run(folder.path(), &["--device=gpu"]))
+            .contains("write cpu, cuda, cuda:1 or wgpu")
+    );
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    assert!(
+        keyfold(folder.path())
+            .arg("devices")
+            .assert()
+            .success()
+            .get_output()
+            .stdout
+            .starts_with(b"cpu:0")
+    );
+}
+
+#[test]
 fn a_run_that_diverges_exits_with_1() {
     let folder = tempdir().unwrap();
     let said = exit(&mut short_run(folder.path(), &["--set", "ppo.learning_rate=1e38"]), 1);

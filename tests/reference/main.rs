@@ -3,6 +3,9 @@
 //! The data is read from `KEYFOLD_REFERENCE_DIR` if that is set. Cases are chosen by what they are
 //! and never by id, so data generated from another seed must pass too.
 
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[path = "../support/gpu.rs"]
+mod gpu;
 mod harness;
 
 #[test]
@@ -28,4 +31,26 @@ fn minatar_cases_pass() {
 #[test]
 fn rl_cases_pass() {
     harness::run_family("rl", harness::rl::FAMILY);
+}
+
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod on_the_gpu {
+    use keyfold::array::with_default_device;
+
+    use crate::gpu::gpu;
+
+    #[test]
+    fn random_cases_pass() {
+        with_default_device(gpu(), super::random_cases_pass);
+    }
+
+    #[test]
+    fn array_cases_pass() {
+        with_default_device(gpu(), super::array_cases_pass);
+    }
+
+    #[test]
+    fn rl_cases_pass() {
+        with_default_device(gpu(), super::rl_cases_pass);
+    }
 }

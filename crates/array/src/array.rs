@@ -1,10 +1,12 @@
 use std::fmt;
+use std::sync::Arc;
 
 use keyfold_backend::{Buffer, DType, Device, with_element};
 use smallvec::SmallVec;
 
 use crate::device::default_device;
 use crate::graph::Tracer;
+use crate::mirror::Mirror;
 
 pub(crate) type Shape = SmallVec<[usize; 4]>;
 
@@ -91,15 +93,30 @@ pub struct Array {
 pub(crate) enum Data {
     /// In row-major order.
     Values(Buffer),
+    /// On a GPU. A few values for one stay `Values`, and are sent with each call that reads them.
+    Mirrored(Arc<Mirror>),
     Traced(Tracer),
 }
+
+/// Up to this size, values are written into a graph that captures them, and never mirrored.
+pub(crate) const LITERAL_BYTES: usize = 32;
 
 impl Array {
     #[inline]
     pub(crate) fn from_buffer(values: Buffer, shape: &[usize]) -> Self {
+        Self::placed(values, shape, default_device())
+    }
+
+    #[inline]
+    pub(crate) fn placed(values: Buffer, shape: &[usize], device: Device) -> Self {
         let ty = Type::new(values.dtype(), shape);
         debug_assert_eq!(ty.size(), values.len());
-        Self { ty, device: default_device(), data: Data::Values(values) }
+        let is_plain = device.is_cpu() || values.bytes().len() <= LITERAL_BYTES;
+        Self {
+            ty,
+            device,
+            data: if is_plain { Data::Values(values) } else { Mirror::of_host(values) },
+        }
     }
 
     /// The length of each axis.
@@ -140,14 +157,23 @@ impl Array {
 
     /// Waits until the array has been computed. On the CPU it always has.
     pub fn block_until_ready(&self) -> &Self {
+        if let Some(tensor) = self.mirror().and_then(|mirror| mirror.device.get()) {
+            tensor.gpu().wait();
+        }
         self
     }
 
-    /// The values, unless the array is traced.
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        matches!(self.data, Data::Traced(_))
+    }
+
+    /// The values, unless the array is traced. They may have to come from a GPU.
     #[inline]
     pub(crate) fn buffer(&self) -> Option<&Buffer> {
         match &self.data {
             Data::Values(values) => Some(values),
+            Data::Mirrored(mirror) => Some(mirror.values()),
             Data::Traced(_) => None,
         }
     }

@@ -2,21 +2,43 @@ use std::cell::Cell;
 use std::thread::LocalKey;
 
 use keyfold_backend::Device;
+use keyfold_gpu::{DeviceError, Gpu, holds};
+use keyfold_kernels::SimdLevel;
 
+use crate::mirror::{self, Mirror};
 use crate::{Array, Tree, tree};
 
 thread_local! {
     static DEFAULT: Cell<Device> = const { Cell::new(Device::Cpu(0)) };
 }
 
-/// The devices of this machine, the CPU first.
+/// The devices that this build can use on this machine, the CPU first. It opens each GPU.
 ///
 /// ```
 /// # use keyfold_array::*;
 /// assert_eq!(devices()[0], Device::Cpu(0));
 /// ```
 pub fn devices() -> Vec<Device> {
-    Device::available()
+    let works = |device: &Device| Gpu::open(*device).is_ok();
+    let cuda = (0..=u8::MAX).map(Device::Cuda).take_while(works);
+    [Device::default()].into_iter().chain(cuda).chain(Some(Device::Wgpu(0)).filter(works)).collect()
+}
+
+/// What the hardware of `device` is, or why it cannot be used. Arrays would panic with that error.
+///
+/// ```
+/// # use keyfold_array::*;
+/// assert!(device_name(Device::Cpu(0)).is_ok() && device_name(Device::Cuda(200)).is_err());
+/// ```
+pub fn device_name(device: Device) -> Result<String, DeviceError> {
+    match device.is_cpu() {
+        true => Ok(format!(
+            "{}, {}",
+            std::env::consts::ARCH,
+            SimdLevel::current().unwrap_or(SimdLevel::available()[0])
+        )),
+        false => Gpu::open(device).map(|gpu| gpu.name.clone()),
+    }
 }
 
 /// The device on which this thread makes new arrays: the CPU, unless [`with_default_device`] says
@@ -47,7 +69,52 @@ pub fn with_default_device<R>(device: Device, body: impl FnOnce() -> R) -> R {
 /// assert_eq!(device_get(&(x + y)), Array::from([1.0, 2.0, 3.0]));
 /// ```
 pub fn device_put<T: Tree>(tree: &T, device: Device) -> T {
-    tree::map(tree, |leaf| Array { device, ..leaf.clone() })
+    let is_in_place = |leaf: &Array| leaf.device == device || leaf.is_traced();
+    let mut moving = tree::leaves(tree);
+    moving.retain(|leaf| !is_in_place(leaf));
+    read_back(&moving);
+    let mut moved: Vec<Array> = moving
+        .iter()
+        .map(|leaf| Array::placed(leaf.values("device_put").clone(), leaf.shape(), device))
+        .collect();
+    if !device.is_cpu() && !moved.is_empty() {
+        let mut sent: Vec<&mut Array> = moved
+            .iter_mut()
+            .filter(|leaf| leaf.mirror().is_some() && holds(leaf.dtype()))
+            .collect();
+        let tensors = mirror::tensors(
+            mirror::gpu(device),
+            &sent.iter().map(|leaf| &**leaf).collect::<Vec<_>>(),
+        );
+        // The host's copy is let go.
+        sent.iter_mut()
+            .zip(tensors)
+            .for_each(|(leaf, tensor)| leaf.data = Mirror::of_device(tensor));
+    }
+    let mut moved = moved.into_iter();
+    tree::map(tree, |leaf| {
+        if is_in_place(leaf) {
+            Array { device, ..leaf.clone() }
+        } else {
+            moved.next().expect("each has moved")
+        }
+    })
+}
+
+/// Copies what only a GPU has of `tree` to the host, in one transfer. The arrays stay where they
+/// are, and reading them then costs nothing more; otherwise each would make its own transfer.
+///
+/// ```
+/// # use keyfold_array::*;
+/// let (loss, errors) = (Array::from(1.0), Array::ones([8]));
+/// read_back(&(loss.clone(), errors.clone()));
+/// assert_eq!(loss.item::<f32>(), errors.as_slice::<f32>()[0]);
+/// ```
+#[inline]
+pub fn read_back<T: Tree>(tree: &T) {
+    let mut remote = Vec::new();
+    tree::for_each(tree, |leaf| remote.extend(leaf.is_remote().then(|| leaf.clone())));
+    mirror::fetch(&remote);
 }
 
 /// Every array of `tree`, on the CPU.

@@ -44,7 +44,7 @@ impl fmt::Display for Array {
 
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.buffer().is_some() {
+        if !self.is_traced() {
             write!(f, "{}{}", self.ty, if self.ndim() > 1 { '\n' } else { ' ' })?;
         }
         fmt::Display::fmt(self, f)

@@ -29,6 +29,7 @@ mod device;
 mod display;
 mod graph;
 mod index;
+mod mirror;
 pub mod npy;
 mod operand;
 mod ops;
@@ -39,7 +40,9 @@ pub mod tree;
 
 pub use array::Array;
 pub use axes::{Axes, Length, keepdims};
-pub use device::{default_device, device_get, device_put, devices, with_default_device};
+pub use device::{
+    default_device, device_get, device_name, device_put, devices, read_back, with_default_device,
+};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
 pub use keyfold_backend::{DType, Device, Element, TensorData, bf16, f16};
@@ -59,6 +62,7 @@ pub use keyfold_backend::{DType, Device, Element, TensorData, bf16, f16};
 /// assert_eq!(tree::leaves(&Layer { weight: Array::ones([2]), frozen: true }).len(), 1);
 /// ```
 pub use keyfold_derive::Tree;
+pub use keyfold_gpu::{DeviceError, Transfers, transfers};
 pub use keyfold_kernels::{SimdError, SimdLevel};
 pub use operand::Operand;
 pub use ops::{Nested, where_};

@@ -1,10 +1,12 @@
 use std::fmt;
+use std::str::FromStr;
 
 /// Where an array lives and its operations run.
 ///
 /// ```
 /// # use keyfold_backend::Device;
 /// assert_eq!(Device::default().to_string(), "cpu:0");
+/// assert_eq!("cuda:1".parse(), Ok(Device::Cuda(1)));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -12,12 +14,27 @@ pub enum Device {
     /// The host's processors and memory. Every index means the same hardware but counts as a
     /// device of its own, so that code which places arrays can be tested on any machine.
     Cpu(u8),
+    /// An NVIDIA GPU. It needs the `cuda` feature.
+    Cuda(u8),
+    /// At index 0, the system's preferred adapter for Vulkan, Metal or DirectX. It needs the `wgpu`
+    /// feature.
+    Wgpu(u8),
 }
 
 impl Device {
-    /// The devices of this machine, the default first.
-    pub fn available() -> Vec<Self> {
-        vec![Self::default()]
+    /// Whether it is the host.
+    #[inline]
+    pub fn is_cpu(self) -> bool {
+        matches!(self, Self::Cpu(_))
+    }
+
+    /// `cpu`, `cuda` or `wgpu`.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Cpu(_) => "cpu",
+            Self::Cuda(_) => "cuda",
+            Self::Wgpu(_) => "wgpu",
+        }
     }
 }
 
@@ -29,7 +46,21 @@ impl Default for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Cpu(index) = self;
-        write!(f, "cpu:{index}")
+        let (Self::Cpu(index) | Self::Cuda(index) | Self::Wgpu(index)) = self;
+        write!(f, "{}:{index}", self.kind())
+    }
+}
+
+impl FromStr for Device {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, index) = text.trim().split_once(':').unwrap_or((text.trim(), "0"));
+        let mut candidates = index
+            .parse()
+            .into_iter()
+            .flat_map(|index| [Self::Cpu, Self::Cuda, Self::Wgpu].map(|kind| kind(index)));
+        let device = candidates.find(|device| device.kind().eq_ignore_ascii_case(kind));
+        device.ok_or_else(|| format!("{text:?} is no device; write cpu, cuda, cuda:1 or wgpu"))
     }
 }

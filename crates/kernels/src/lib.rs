@@ -25,7 +25,7 @@ mod strided;
 mod view;
 
 pub use hints::{prefer_huge_pages, prefetch};
-pub use math::raise;
+pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};
 pub use plan::{LoopBody, Plan, Program, Runner};
 pub use simd::{SimdError, SimdLevel};
 pub use steps::map::{Instruction, Keep, Operand};

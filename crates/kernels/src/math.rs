@@ -114,8 +114,15 @@ fn log1p_from(x: f32, ratio: f32, plain: f32) -> f32 {
     if x.abs() < 0.414_213_57 { near_zero } else { plain }
 }
 
+/// Giles's polynomial for the tails of `erfinv`, with the highest power first.
 #[rustfmt::skip]
-const ERFINV_CENTRE: [f32; 9] = [
+pub const ERFINV_TAIL: [f32; 9] = [
+    -2.002_142_6e-4, 1.009_505_6e-4, 1.349_343_2e-3, -3.673_428_4e-3, 5.739_507_7e-3,
+    -7.622_461_3e-3, 9.438_870_5e-3, 1.001_674, 2.832_976_8,
+];
+/// The one for its centre.
+#[rustfmt::skip]
+pub const ERFINV_CENTRE: [f32; 9] = [
     2.810_226_4e-8, 3.432_739_4e-7, -3.523_387_7e-6, -4.391_506_5e-6, 2.185_808_7e-4,
     -1.253_725e-3, -4.177_681_6e-3, 0.246_640_73, 1.501_409_4,
 ];
@@ -123,13 +130,9 @@ const ERFINV_CENTRE: [f32; 9] = [
 /// The single-precision form of Giles, "Approximating the erfinv function" (2010).
 #[inline(always)]
 pub(crate) fn erfinv(x: f32) -> f32 {
-    #[rustfmt::skip]
-    const TAIL: [f32; 9] = [
-        -2.002_142_6e-4, 1.009_505_6e-4, 1.349_343_2e-3, -3.673_428_4e-3, 5.739_507_7e-3,
-        -7.622_461_3e-3, 9.438_870_5e-3, 1.001_674, 2.832_976_8,
-    ];
     let w = -log1p(-x * x);
-    let (centre, tail) = (polynomial(w - 2.5, ERFINV_CENTRE), polynomial(w.sqrt() - 3.0, TAIL));
+    let (centre, tail) =
+        (polynomial(w - 2.5, ERFINV_CENTRE), polynomial(w.sqrt() - 3.0, ERFINV_TAIL));
     let scale = if w < 5.0 { centre } else { tail };
     x * if x.abs() == 1.0 { f32::INFINITY } else { scale }
 }

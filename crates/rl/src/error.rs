@@ -89,6 +89,9 @@ pub enum TrainError {
     /// An environment failed.
     #[error(transparent)]
     Env(#[from] VecEnvError),
+    /// The device cannot be used.
+    #[error(transparent)]
+    Device(#[from] keyfold_array::DeviceError),
     /// A replay buffer refused.
     #[error(transparent)]
     Replay(#[from] ReplayError),

@@ -2,7 +2,7 @@
 //!
 //! The statistics are kept in `f64` on the host. Compiled code sees a frozen [`Scaling`].
 
-use keyfold_array::{Array, DType, Tree};
+use keyfold_array::{Array, Tree};
 use keyfold_envs::VecStep;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -124,6 +124,11 @@ pub struct RunningReturns {
     gamma: f64,
 }
 
+/// From values, since a GPU could not compute an `f64`.
+fn no_returns(envs: usize) -> Array {
+    Array::from_slice(&vec![0f64; envs], [envs])
+}
+
 impl RunningReturns {
     fn update(&mut self, results: &VecStep) {
         let (mut returns, mut seen) = (self.returns.to_vec::<f64>(), Vec::new());
@@ -158,7 +163,7 @@ impl Normalizer {
         let NormalizeConfig { observations, rewards } = task.setup.normalize;
         let rewards = rewards.then(|| RunningReturns {
             moments: RunningMoments::new(1, PRIOR_COUNT),
-            returns: Array::zeros_as([task.setup.num_envs], DType::F64),
+            returns: no_returns(task.setup.num_envs),
             gamma,
         });
         let moments = observations.then(|| RunningMoments::new(task.features(), PRIOR_COUNT));
@@ -178,7 +183,7 @@ impl Normalizer {
     /// Starts every episode's return again.
     pub fn abandon_episodes(&mut self) {
         if let Some(rewards) = &mut self.rewards {
-            rewards.returns = rewards.returns.zeros_like();
+            rewards.returns = no_returns(rewards.returns.size());
         }
     }
 

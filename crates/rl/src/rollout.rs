@@ -1,4 +1,4 @@
-use keyfold_array::{Array, Tree, cond, scan, tree};
+use keyfold_array::{Array, Tree, cond, read_back, scan, tree, vmap};
 use keyfold_envs::{VecEnv, VecEnvError, VecStep};
 
 /// `T` consecutive steps of `N` environments. Every leaf is `[T, N, ...]`.
@@ -19,9 +19,12 @@ impl<X> Rollout<X> {
     /// The value of the observation that each step led to, `[T, N]`, for the steps that did not
     /// terminate. `values` are those of [`Self::observations`], and `critic` maps `[N, ...]` to `[N]`.
     ///
-    /// It is mostly the next row of `values`, so `critic` runs only on the last step and on those
-    /// that a time limit cut off.
+    /// It is mostly the next row of `values`, so on a CPU `critic` runs only on the last step and on
+    /// those that a time limit cut off. A GPU does them all sooner than it could be asked which.
     pub fn next_values(&self, values: &Array, critic: impl Fn(&Array) -> Array) -> Array {
+        if !values.device().is_cpu() {
+            return vmap(|next| critic(&next))(self.results.next_observations.clone());
+        }
         let is_unknown = self.results.truncated.any_axis(1).into_at(-1).set(true);
         let rows = (is_unknown, self.results.next_observations.clone(), values.roll(-1, 0));
         let pick = |(), (is_unknown, next, known): (Array, Array, Array)| {
@@ -52,7 +55,9 @@ pub fn collect<X: Tree>(
     let (mut columns, mut last) = (Vec::<Vec<u8>>::new(), None);
     for _ in 0..steps {
         let observations = envs.observations().clone();
-        let (actions, extras) = act(observations.clone());
+        let choice = act(observations.clone());
+        read_back(&choice);
+        let (actions, extras) = choice;
         let results = envs.step(&actions)?;
         let mut column = 0;
         tree::for_each(last.insert(Rollout { observations, actions, extras, results }), |leaf| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::path::Path;
 
-use keyfold_array::{Array, DType, Tree, device_put, tree};
+use keyfold_array::{Array, DType, Tree, device_put, read_back, tree};
 use safetensors::{Dtype, SafeTensors, View};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,7 @@ fn joined(name: &str, path: &str) -> String {
 
 impl<T: Tree> Saved for T {
     fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
+        read_back(self);
         for (path, leaf) in tree::named_leaves(self) {
             let (dtype, shape, bytes) =
                 (leaf.dtype(), leaf.shape().to_vec(), leaf.as_bytes().to_vec());

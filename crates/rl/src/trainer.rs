@@ -1,14 +1,17 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use keyfold_array::random::KeyStream;
-use keyfold_array::{Array, DType, Key};
+use keyfold_array::{
+    Array, DType, Device, Key, default_device, device_get, device_name, jit, read_back,
+    with_default_device,
+};
 use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, Evaluation, Fault, Policy, Saved, Setup, Snapshot,
-    Task, TrainError, evaluate,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved, Setup,
+    Snapshot, Task, TrainError, evaluate,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -27,6 +30,9 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     factory: EnvFactory,
     evaluation_keys: KeyStream,
     record: Record,
+    device: Device,
+    /// Whether all of some arrays are finite.
+    are_finite: Compiled<Vec<Array>, Array>,
 }
 
 /// What the metrics are made from.
@@ -39,6 +45,7 @@ struct Record {
 
 impl<A: Algorithm> Trainer<A> {
     /// Makes the environments, and builds and initialises the algorithm of `config` for them.
+    /// It learns on what is now the [default device](keyfold_array::with_default_device).
     pub fn new(
         factory: &EnvFactory,
         setup: &Setup,
@@ -46,7 +53,10 @@ impl<A: Algorithm> Trainer<A> {
         config: &(impl AlgorithmConfig<Algorithm = A> + ?Sized),
     ) -> Result<Self, TrainError> {
         setup.check()?;
+        device_name(default_device())?;
         let [algorithm_key, env_key, evaluation_key] = Key::new(seed).split();
+        // What an environment draws must not depend on the device.
+        let [env_key, evaluation_key] = device_get(&[env_key, evaluation_key]);
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
         let algorithm =
             config.build(&Task::new(envs.observation_space(), envs.action_space(), setup)?)?;
@@ -57,15 +67,29 @@ impl<A: Algorithm> Trainer<A> {
             factory: factory.clone(),
             evaluation_keys: evaluation_key.into_stream(),
             record: Record::default(),
+            device: default_device(),
+            are_finite: Box::new(jit(|arrays: Vec<Array>| {
+                arrays.iter().fold(true.into(), |all: Array, array| all & array.isfinite().all())
+            })),
         })
     }
 
     /// Runs one iteration. After an error the run is over, and using its state panics.
     pub fn step(&mut self) -> Result<(), TrainError> {
-        let stepped = self.algorithm.step(self.state.take().expect(FAILED), &mut self.envs);
+        let state = self.state.take().expect(FAILED);
+        let stepped =
+            with_default_device(self.device, || self.algorithm.step(state, &mut self.envs));
         let (state, metrics) = stepped.map_err(|error| self.blame(error))?;
+        let parameters = self.algorithm.parameters(&state);
+        let are_finite = match self.device.is_cpu() {
+            true => parameters.iter().all(is_finite).into(),
+            false => (self.are_finite)(parameters),
+        };
+        let news = (metrics, are_finite);
+        read_back(&news);
+        let (metrics, are_finite) = news;
         metrics.check_losses(self.steps())?;
-        if !self.algorithm.parameters(&state).iter().all(is_finite) {
+        if !are_finite.item::<bool>() {
             let what = "the parameters are not finite".to_owned();
             return Err(TrainError::Diverged { step: self.steps(), what });
         }
@@ -119,9 +143,9 @@ impl<A: Algorithm> Trainer<A> {
         state.restore_from(snapshot, "state")?;
         let envs: SavedEnvs = snapshot.data("envs")?;
         let is_exact = envs.is_exact();
-        self.envs.restore(envs)?;
+        with_default_device(self.device, || self.envs.restore(envs))?;
         if !is_exact {
-            self.algorithm.abandon_episodes(&mut state);
+            with_default_device(self.device, || self.algorithm.abandon_episodes(&mut state));
         }
         (self.record, self.state) = (snapshot.data("record")?, Some(state));
         Ok(is_exact)
@@ -163,7 +187,7 @@ impl<A: Algorithm> Trainer<A> {
 
     /// The policy as it is now.
     pub fn policy(&self) -> Policy {
-        self.algorithm.policy(self.state())
+        with_default_device(self.device, || self.algorithm.policy(self.state()))
     }
 
     /// Plays `episodes` episodes greedily, from starts that depend only on the seed and the step.
@@ -202,13 +226,16 @@ impl<A: Algorithm> Trainer<A> {
             .then(|| Evaluation { episodes: self.record.recent.iter().copied().collect() })
     }
 
+    /// All learnt parameters, in a fixed order.
+    pub fn parameters(&self) -> Vec<Array> {
+        self.algorithm.parameters(self.state())
+    }
+
     /// The SHA-256 of the parameters' bytes, in hexadecimal.
     pub fn digest(&self) -> String {
-        let mut hasher = Sha256::new();
-        self.algorithm
-            .parameters(self.state())
-            .iter()
-            .for_each(|leaf| hasher.update(leaf.as_bytes()));
+        let (mut hasher, parameters) = (Sha256::new(), self.parameters());
+        read_back(&parameters);
+        parameters.iter().for_each(|leaf| hasher.update(leaf.as_bytes()));
         format!("{:x}", hasher.finalize())
     }
 }

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::{env, fs, io};
 
-use keyfold::array::{jit, without_jit};
+use keyfold::array::{Device, default_device, device_get, jit, with_default_device, without_jit};
 use serde_json::Value as Json;
 
 use self::value::Value;
@@ -86,12 +86,24 @@ pub fn run_family(name: &str, family: Family) {
             }
         };
         match verdict {
+            // The library's refusal counts only where the case does have such a type.
+            Err(failure)
+                if failure.contains("but a GPU holds only")
+                    && ["t64\"", "t16\""]
+                        .iter()
+                        .any(|name| line.replace("int16", "").contains(name)) =>
+            {
+                *set_aside
+                    .entry("a 64-bit or half-precision type, which a GPU refuses by name")
+                    .or_default() += 1;
+            }
             Ok(()) => passed += 1,
             Err(failure) => failures.push(failure),
         }
     }
 
-    let mut report = format!("\n{name}: {passed} cases pass, {} fail\n", failures.len());
+    let mut report =
+        format!("\n{name} on {}: {passed} cases pass, {} fail\n", default_device(), failures.len());
     set_aside
         .iter()
         .for_each(|(rule, count)| writeln!(report, "  set aside, {count}: {rule}").unwrap());
@@ -108,7 +120,9 @@ pub fn run_family(name: &str, family: Family) {
 fn check(case: &Case, mode: &str, evaluate: impl Fn(Value) -> Value) -> Result<(), String> {
     let call = Value::call(&case.0);
     let verdict = match (catch(|| evaluate(call)), case.0.get("error")) {
-        (Ok(result), None) => compare::compare(&result, &case.0["expect"], &case.0["tol"]),
+        (Ok(result), None) => with_default_device(Device::Cpu(0), || {
+            compare::compare(&device_get(&result), &case.0["expect"], &case.0["tol"])
+        }),
         (Ok(_), Some(kind)) => Err(format!("there was no {kind} error")),
         (Err(panic), None) => Err(panic.text),
         (Err(panic), Some(_)) if panic.blames_the_caller => Ok(()),

@@ -15,6 +15,9 @@ fn plan(case: &Case) -> Plan {
         "key" if !case.is("x64") && !is_narrow(&case.0["args"][0]) => {
             Plan::SetAside("a seed that JAX's 32-bit mode cuts short")
         }
+        _ if case.is("optional") && !keyfold::array::default_device().is_cpu() => {
+            Plan::SetAside("marked optional: the last bits of the logarithms of JAX's CPU backend")
+        }
         "key" | "threefry2x32" => Plan::Once,
         _ => Plan::Both,
     }

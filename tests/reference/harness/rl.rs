@@ -15,6 +15,9 @@ pub const FAMILY: Family = Family { plan, evaluate };
 
 fn plan(case: &Case) -> Plan {
     match case.op() {
+        "aggregate_scores" | "running_moments" if !keyfold::array::default_device().is_cpu() => {
+            Plan::SetAside("it is computed on the host")
+        }
         "aggregate_scores" | "prioritized_replay" | "n_step_returns" | "running_moments" => {
             Plan::Once
         }

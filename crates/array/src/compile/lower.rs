@@ -31,7 +31,7 @@ pub(super) fn lower(graph: &Graph, schedule: &Schedule, program: &mut Program) -
 }
 
 /// For each variable, whether anything outside its own group reads it.
-fn keeps(graph: &Graph, schedule: &Schedule) -> Vec<Keep> {
+pub(super) fn keeps(graph: &Graph, schedule: &Schedule) -> Vec<Keep> {
     let producers = graph.producers();
     let mut keeps = vec![Keep::No; graph.types.len()];
     for group in &schedule.groups {

@@ -2,6 +2,7 @@
 
 mod epilogue;
 mod fuse;
+mod gpu;
 mod lower;
 mod simplify;
 
@@ -12,10 +13,11 @@ use std::sync::Arc;
 use keyfold_backend::Device;
 use keyfold_kernels::{LoopBody, Plan, Program, Runner, SimdLevel, View};
 
+pub(crate) use self::gpu::GpuPlan;
 use crate::array::Data;
 use crate::device::common_device;
 use crate::graph::{self, Graph};
-use crate::{Array, with_default_device};
+use crate::{Array, mirror, with_default_device};
 
 /// How many plans of eager operations a thread keeps.
 const CACHED_PLANS: usize = 512;
@@ -31,8 +33,12 @@ pub(crate) fn compile_loop(graph: &Graph, carries: usize) -> LoopBody {
     program.finish_loop(&outputs, carries)
 }
 
+fn optimize(graph: &Graph) -> Graph {
+    epilogue::absorb_biases(simplify::simplify(graph))
+}
+
 fn build(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = epilogue::absorb_biases(simplify::simplify(graph));
+    let graph = optimize(graph);
     let mut program = new_program();
     let outputs = lower::lower(&graph, &fuse::schedule(&graph), &mut program);
     (program, outputs)
@@ -46,6 +52,9 @@ fn new_program() -> Program {
 pub(crate) fn run(graph: Graph, inputs: Vec<Array>, device: Device) -> Vec<Array> {
     thread_local! {
         static PLANS: RefCell<HashMap<Graph, Arc<Plan>>> = RefCell::default();
+    }
+    if !device.is_cpu() {
+        return GpuPlan::cached(&graph, mirror::gpu(device)).call(&inputs);
     }
     let types = graph.output_types();
     let plan = PLANS.with_borrow_mut(|plans| {

@@ -5,15 +5,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Graph, Var};
-use crate::array::{Data, Type};
+use crate::array::{Data, LITERAL_BYTES, Type};
 use crate::primitives::{Constant, Primitive};
 use crate::{Array, default_device};
-
-/// Values from outside a trace are written into its graph up to this size, and passed in above it.
-const LITERAL_BYTES: usize = 32;
 
 /// A variable of one trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,6 +113,9 @@ impl Trace {
             Data::Values(values) if values.bytes().len() <= LITERAL_BYTES => {
                 let constant = Constant { values: values.clone(), shape: array.ty.shape.clone() };
                 return self.graph.add_node(constant.into(), Vec::new(), [array.ty.clone()]).start;
+            }
+            Data::Mirrored(mirror) => {
+                Identity::Memory(Arc::as_ptr(mirror).addr(), array.ty.clone())
             }
             Data::Values(values) => {
                 Identity::Memory(values.bytes().as_ptr().addr(), array.ty.clone())

@@ -55,7 +55,9 @@ impl Selection {
                     spans.push(Span::range(position.rem_euclid(len as i64) as usize, 1));
                     continue;
                 }
-                Item::Position(position) => array.scalar_as(position, DType::I64),
+                Item::Position(position) => {
+                    array.scalar_as(position.clamp(i32::MIN.into(), i32::MAX.into()), DType::I32)
+                }
                 Item::Array(along) => along,
             };
             picked.push((from_start(&positions("index", &along), len), len));

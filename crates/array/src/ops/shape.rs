@@ -34,7 +34,7 @@ impl Array {
             ),
         };
         let shape: Shape = given().map(|len| usize::try_from(len).unwrap_or(inferred)).collect();
-        if self.buffer().is_some() || shape == self.ty.shape {
+        if !self.is_traced() || shape == self.ty.shape {
             let ty = Type { dtype: self.dtype(), shape };
             check_size(&"reshape", &ty);
             return Self { ty, device: self.device, data: self.data.clone() };

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use keyfold_backend::{Buffer, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind_all};
 use crate::array::Type;
-use crate::compile::compile;
+use crate::compile::{GpuPlan, compile};
 use crate::graph::Graph;
 use crate::transform::{call_batched, pull_back_again, switch_among};
 use crate::{Array, where_};
@@ -81,6 +82,12 @@ impl Rules for Switch {
         let shapes: Vec<&[usize]> = results.iter().map(|result| &result.shape[..]).collect();
         program.switch(&inputs[0], branches, &inputs[1..], &shapes)
     }
+
+    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        let index = gpu.download(&[&inputs[0]])[0].as_slice::<i32>()[0];
+        let branch = &self.branches[(index.max(0) as usize).min(self.branches.len() - 1)];
+        GpuPlan::cached(branch, gpu).run(inputs[1..].to_vec())
+    }
 }
 
 /// For each member of a batch, its row of `chosen` if its flag is set and else of `otherwise`.
@@ -113,6 +120,10 @@ impl Rules for StopGradient {
     fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         inputs.to_vec()
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        inputs.to_vec()
+    }
 }
 
 /// Prints its operand to standard error, after this label, and has no result.
@@ -141,6 +152,12 @@ impl Rules for DebugPrint {
         program.inspect(&inputs[0], move |values| {
             eprintln!("{label}: {}", Array::from_buffer(values, &shape));
         });
+        Vec::new()
+    }
+
+    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        let values = gpu.download(&[&inputs[0]]).swap_remove(0);
+        eprintln!("{}: {}", self.0, Array::from_buffer(values, inputs[0].shape()));
         Vec::new()
     }
 }

@@ -3,6 +3,7 @@
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use keyfold_backend::{Binary, Buffer, Elementwise, Unary, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Instruction, Keep, Operand, Program, View};
 
 use super::layout::sum_to;
@@ -61,6 +62,10 @@ impl Rules for Elementwise {
         let shape = &results[0].shape;
         let operands = inputs.iter().map(|input| Operand::View(input.broadcast(shape))).collect();
         program.map(shape, vec![Instruction { op: *self, operands, keep: Keep::Yes }])
+    }
+
+    fn launch(&self, _: &'static Gpu, _: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        unreachable!("a plan launches whole chains")
     }
 }
 

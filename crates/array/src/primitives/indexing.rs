@@ -4,6 +4,7 @@
 //! or written are `[batch, count, width]`.
 
 use keyfold_backend::{DType, Reduction};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind, bind_all};
@@ -60,6 +61,10 @@ impl Rules for Gather {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.gather(&inputs[0], &inputs[1])]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].gather(&inputs[1])]
     }
 }
 
@@ -138,6 +143,10 @@ impl Rules for Scatter {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.scatter(self.0, &inputs[0], &inputs[1], &inputs[2])]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].scatter(self.0, &inputs[1], &inputs[2])]
     }
 }
 

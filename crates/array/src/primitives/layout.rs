@@ -1,6 +1,7 @@
 //! Primitives that rearrange elements. Compiled, most are only another view of the same memory.
 
 use keyfold_backend::{Buffer, Span, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind, bind_all};
@@ -55,6 +56,10 @@ impl Rules for Reshape {
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.reshape(&inputs[0], &self.0)]
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].reshape(&self.0)]
+    }
 }
 
 /// To the axes in this order.
@@ -91,6 +96,10 @@ impl Rules for Transpose {
     fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![inputs[0].transpose(&self.0)]
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].transpose(&self.0)]
+    }
 }
 
 /// To this shape, by NumPy's rule.
@@ -122,6 +131,10 @@ impl Rules for Broadcast {
     }
 
     fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![inputs[0].broadcast(&self.0)]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
         vec![inputs[0].broadcast(&self.0)]
     }
 }
@@ -162,6 +175,10 @@ impl Rules for Slice {
     fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![inputs[0].slice(&self.0)]
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].slice(&self.0)]
+    }
 }
 
 /// The first operand with the second, of the window's shape, in that window.
@@ -195,6 +212,10 @@ impl Rules for UpdateSlice {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.update_slice(&inputs[0], &self.0, &inputs[1])]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].update_slice(&self.0, &inputs[1])]
     }
 }
 
@@ -242,5 +263,9 @@ impl Rules for Concatenate {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.concatenate(inputs, self.0)]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
+        vec![Tensor::concatenate(inputs, self.0, &results[0].shape)]
     }
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 
 use super::branch::choose;
 use super::{Backward, Batched, Rules, bind_all};
 use crate::Array;
 use crate::array::Type;
-use crate::compile::{compile, compile_loop};
+use crate::compile::{GpuPlan, compile, compile_loop};
 use crate::graph::Graph;
 use crate::transform::{call_batched, mapped_outputs, pull_back_again, scan_over, while_over};
 
@@ -123,6 +124,26 @@ impl Rules for Scan {
         let body = compile_loop(&self.body, self.carries);
         program.scan(body, inputs, self.sliced, &stacked, self.length, self.reverse)
     }
+
+    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
+        let ([carries, sliced, whole], body) =
+            (self.parts(inputs), GpuPlan::cached(&self.body, gpu));
+        let stacked: Vec<Tensor> = results[self.carries..]
+            .iter()
+            .map(|ty| Tensor::empty(gpu, ty.dtype, &ty.shape))
+            .collect();
+        let mut carried = carries.to_vec();
+        for turn in 0..self.length {
+            let at = if self.reverse { self.length - 1 - turn } else { turn };
+            let rows = sliced.iter().map(|each| each.row(at));
+            carried = body.run(carried.into_iter().chain(rows).chain(whole.iter().cloned()));
+            carried
+                .drain(self.carries..)
+                .zip(&stacked)
+                .for_each(|(row, all)| row.write_to(&all.row(at)));
+        }
+        [carried, stacked].concat()
+    }
 }
 
 /// The operands are the carries, then arrays that stay the same. Both graphs take all of them.
@@ -176,6 +197,15 @@ impl Rules for While {
     fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View> {
         let [test, body] = &self.graphs;
         program.while_loop(compile(test), compile_loop(body, results.len()), inputs)
+    }
+
+    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
+        let [test, body] = self.graphs.each_ref().map(|graph| GpuPlan::cached(graph, gpu));
+        let (mut carried, whole) = (inputs[..results.len()].to_vec(), &inputs[results.len()..]);
+        while gpu.download(&[&test.run([&carried, whole].concat())[0]])[0].as_slice::<bool>()[0] {
+            carried = body.run([&carried, whole].concat());
+        }
+        carried
     }
 }
 

@@ -1,4 +1,5 @@
 use keyfold_backend::{Buffer, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules};
@@ -39,5 +40,9 @@ impl Rules for MatMul {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.matmul(&inputs[0], &inputs[1], inputs.get(2))]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].matmul(&inputs[1], inputs.get(2))]
     }
 }

@@ -1,7 +1,7 @@
 //! The few operations that all others are made of.
 //!
 //! Each implements [`Rules`]: its result's type, its gradient, its batched form, and how it runs
-//! eagerly and compiled. Operands arrive with the exact types that a rule asks for; promotion and
+//! eagerly, compiled and on a GPU. Operands arrive with the exact types that a rule asks for; promotion and
 //! NumPy's conveniences belong to the functions in `ops`.
 
 mod branch;
@@ -19,6 +19,7 @@ use std::sync::Arc;
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
 pub(crate) use indexing::{Gather, Scatter};
 use keyfold_backend::{Buffer, Device, Elementwise, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
 pub(crate) use looping::{Scan, While};
@@ -62,6 +63,9 @@ pub(crate) trait Rules {
 
     /// Records the kernel calls that give the results.
     fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View>;
+
+    /// Queues the kernels that give the results on a GPU.
+    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor>;
 }
 
 macro_rules! primitives {
@@ -191,10 +195,11 @@ pub(crate) fn bind_all(primitive: Primitive, inputs: Vec<Array>) -> Vec<Array> {
     if graph::is_tracing() {
         return graph::record(primitive, &inputs, types);
     }
-    let operands: Vec<_> =
-        inputs.iter().map(|input| (input.values("run"), input.shape())).collect();
+    let operands =
+        || inputs.iter().map(|input| (input.values("run"), input.shape())).collect::<Vec<_>>();
     if let [result] = &types[..]
-        && let Some(values) = primitive.rules().eager(&operands, result)
+        && device.is_cpu()
+        && let Some(values) = primitive.rules().eager(&operands(), result)
     {
         return vec![Array { ty: types.swap_remove(0), device, data: Data::Values(values) }];
     }

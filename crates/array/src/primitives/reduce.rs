@@ -1,6 +1,7 @@
 //! Primitives that work along one axis.
 
 use keyfold_backend::{Buffer, DType, Reduction, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind};
@@ -64,6 +65,10 @@ impl Rules for Reduce {
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.reduce(self.op, &inputs[0], self.axis)]
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].reduce(self.op, self.axis)]
+    }
 }
 
 /// The running sums along this axis.
@@ -94,6 +99,10 @@ impl Rules for Cumsum {
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.accumulate(Reduction::Sum, &inputs[0], self.0)]
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].cumsum(self.0)]
+    }
 }
 
 /// The position along the last axis of the first maximum, minimum or NaN.
@@ -116,6 +125,10 @@ impl Rules for ArgReduce {
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.position_of(self.0, &inputs[0])]
     }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].position_of(self.0)]
+    }
 }
 
 /// The positions that sort the last axis, stably.
@@ -137,5 +150,9 @@ impl Rules for Argsort {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.argsort(&inputs[0])]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].argsort()]
     }
 }

@@ -1,6 +1,7 @@
 //! Primitives that make values from little or nothing.
 
 use keyfold_backend::{Buffer, DType, eager};
+use keyfold_gpu::{Gpu, Tensor};
 use keyfold_kernels::{Program, View, Words};
 
 use super::{Batched, Rules, bind};
@@ -38,6 +39,10 @@ impl Rules for Constant {
     fn lower(&self, program: &mut Program, _: &[View], _: &[Type]) -> Vec<View> {
         vec![program.constant(&self.values, &self.shape)]
     }
+
+    fn launch(&self, _: &'static Gpu, _: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        unreachable!("a plan sends its constants once")
+    }
 }
 
 /// `0..len`, as `i32`.
@@ -61,6 +66,10 @@ impl Rules for Iota {
 
     fn lower(&self, program: &mut Program, _: &[View], _: &[Type]) -> Vec<View> {
         vec![program.iota(self.len)]
+    }
+
+    fn launch(&self, gpu: &'static Gpu, _: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![gpu.iota(self.len)]
     }
 }
 
@@ -89,5 +98,9 @@ impl Rules for Threefry {
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
         vec![program.threefry(&inputs[0], &inputs[1], self.count as u32, self.words)]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].threefry(&inputs[1], self.count, self.words, &results[0].shape)]
     }
 }

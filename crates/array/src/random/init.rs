@@ -3,7 +3,7 @@
 use keyfold_backend::DType;
 
 use super::{Key, draw, normal, truncated_normal, uniform_between};
-use crate::{Array, keepdims, scan};
+use crate::{Array, default_device, keepdims, scan};
 
 /// The number of inputs to each output.
 #[track_caller]
@@ -55,7 +55,11 @@ pub fn orthogonal(key: Key, shape: impl AsRef<[usize]>, scale: f64) -> Array {
     }
     draw("orthogonal", key, shape, [], |key, []| {
         let vectors = normal(key, [inputs.max(outputs), inputs.min(outputs)]).transpose();
-        let basis = gram_schmidt(vectors.astype(DType::F64)).astype(DType::F32);
+        let basis = match default_device().is_cpu() {
+            true => gram_schmidt(vectors.astype(DType::F64)).astype(DType::F32),
+            // A GPU has no double precision, so a second pass restores the right angles.
+            false => gram_schmidt(gram_schmidt(vectors)),
+        };
         if inputs < outputs { basis } else { basis.transpose() }.reshape(shape) * scale
     })
 }

@@ -154,11 +154,12 @@ impl Key {
         KeyStream { words: self.to_words(), device: self.0.device }
     }
 
-    /// The key as a stream, unless it is traced.
+    /// The key as a stream, unless it is traced or only a GPU has it.
     #[track_caller]
     fn known(&self, operation: &str) -> Option<KeyStream> {
         self.check_single(operation);
-        self.0.buffer().map(|_| KeyStream { words: self.to_words(), device: self.0.device })
+        let is_at_hand = !self.0.is_traced() && !self.0.is_remote();
+        is_at_hand.then(|| KeyStream { words: self.to_words(), device: self.0.device })
     }
 
     /// `u32` of `[count]`, or of `[count, 2]` for both words.

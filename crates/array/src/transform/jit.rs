@@ -5,10 +5,10 @@ use keyfold_kernels::{Plan, Runner};
 
 use super::{Traced, trace_tree, types_of};
 use crate::array::{Data, Type};
-use crate::compile::compile;
+use crate::compile::{GpuPlan, compile};
 use crate::device::Restore;
 use crate::graph::{Graph, is_tracing};
-use crate::{Array, Device, Tree, default_device, tree};
+use crate::{Array, Device, Tree, default_device, mirror, tree};
 
 thread_local! {
     static ENABLED: Cell<bool> = const { Cell::new(true) };
@@ -93,6 +93,11 @@ pub fn make_graph<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> 
 /// The signatures seen so far form a list that only grows, so a call finds its own without a lock.
 type Link<T, U> = OnceLock<Box<Compiled<T, U>>>;
 
+enum Target {
+    Cpu(Arc<Plan>),
+    Gpu(Box<GpuPlan>),
+}
+
 struct Compiled<T, U> {
     /// The argument and the result as they were traced, for their structures.
     argument: T,
@@ -100,7 +105,7 @@ struct Compiled<T, U> {
     types: Vec<Type>,
     captures: Vec<Array>,
     device: Device,
-    plan: Arc<Plan>,
+    plan: Target,
     /// One for each thread that has been in the function at the same time.
     #[expect(clippy::vec_box, reason = "each call moves a runner out and back")]
     idle: Mutex<Vec<Box<Runner>>>,
@@ -122,7 +127,10 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
             types,
             captures,
             device,
-            plan: compile(&graph).into(),
+            plan: match device.is_cpu() {
+                true => Target::Cpu(compile(&graph).into()),
+                false => Target::Gpu(GpuPlan::new(&graph, mirror::gpu(device)).into()),
+            },
             idle: Mutex::default(),
             next: Link::new(),
         }
@@ -136,16 +144,23 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
                 .next()
                 .is_some_and(|ty| ty.dtype == leaf.dtype() && ty.shape.iter().eq(leaf.shape()))
                 && leaf.device == self.device
-                && leaf.buffer().is_some();
+                && !leaf.is_traced();
         });
         let is_placed = !self.types.is_empty() || !self.captures.is_empty();
         fits && (is_placed || self.device == default_device())
     }
 
     fn run(&self, argument: T) -> U {
+        let plan = match &self.plan {
+            Target::Cpu(plan) => plan,
+            Target::Gpu(plan) => {
+                let inputs = [tree::leaves(&argument), self.captures.clone()].concat();
+                return tree::with_leaves(&self.result, plan.call(&inputs));
+            }
+        };
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let mut runner = spare.unwrap_or_else(|| Runner::new(self.plan.clone()).into());
+        let mut runner = spare.unwrap_or_else(|| Runner::new(plan.clone()).into());
         let mut supply = |leaf: &Array| runner.push(leaf.values("jit").clone());
         tree::for_each(&argument, &mut supply);
         self.captures.iter().for_each(supply);

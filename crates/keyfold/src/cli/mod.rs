@@ -1,5 +1,6 @@
 //! The command line.
 
+mod device;
 mod info;
 mod interrupt;
 mod policy;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use keyfold_array::SimdLevel;
+use keyfold_rl::TrainError;
 
 use crate::{Registry, RunError};
 
@@ -88,6 +90,8 @@ Examples:
     },
     /// List the environments, algorithms, networks and presets
     List,
+    /// List the devices, and say why a GPU cannot be used
+    Devices,
     /// Print the JSON Schema of a config, for editors
     #[command(after_help = "Example:\n  keyfold schema > keyfold.schema.json")]
     Schema,
@@ -119,9 +123,11 @@ impl Failure {
 impl From<RunError> for Failure {
     fn from(error: RunError) -> Self {
         match error {
-            RunError::Config(_) | RunError::Exists(_) | RunError::Locked(_) | RunError::Read(_) => {
-                Self::bad_input(error)
-            }
+            RunError::Config(_)
+            | RunError::Exists(_)
+            | RunError::Locked(_)
+            | RunError::Train(TrainError::Device(_))
+            | RunError::Read(_) => Self::bad_input(error),
             _ => Self::run(error),
         }
     }
@@ -148,7 +154,9 @@ fn tell(line: impl Display) {
 /// The exit code is 0 on success, 1 for a failed run or a mismatch, 2 for bad input and 130 after
 /// an interrupt.
 pub fn main(registry: Registry) -> ExitCode {
-    let (code, message) = match run(Arguments::parse().command, &registry) {
+    device::quieten();
+    let result = device::caught(|| run(Arguments::parse().command, &registry));
+    let (code, message) = match result.map_err(Failure::from).flatten() {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Run(message)) => (1, format!("error: {message}")),
         Err(Failure::BadInput(message)) => (2, format!("error: {message}")),
@@ -179,6 +187,7 @@ fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
                 .trim_end(),
         ),
         Command::List => print(info::list(registry)),
+        Command::Devices => print(device::list()),
         Command::Schema => print(format!("{:#}", registry.schema())),
         Command::Completions { shell } => print(info::completions(shell)),
     }

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use keyfold_array::{Array, Key};
+use keyfold_array::{Array, Key, device_put};
 use keyfold_envs::{EnvFactory, VecEnv};
 use keyfold_rl::{Policy, evaluate};
 use serde_json::json;
 
+use super::device::DeviceArgument;
 use super::resume::with_runs;
 use super::{Failure, print};
 use crate::export::{to_gif, to_onnx};
@@ -33,6 +34,8 @@ struct Play {
     /// Change one of env_options, such as env_options.g=12; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
+    #[command(flatten)]
+    device: DeviceArgument,
 }
 
 #[derive(clap::Args)]
@@ -130,6 +133,7 @@ impl Play {
                 "{run}: its policy was not made for {observations} -> {actions}"
             )));
         }
+        let policy = device_put(&policy, self.device.device.unwrap_or_default());
         // Training splits its seed in three, so these are episodes that no run has seen.
         let ([.., key, mut action_key], sampled) = (Key::new(self.seed).split::<5>(), self.sampled);
         Ok((factory, key, move |seen: &Array| {

@@ -1,12 +1,12 @@
 //! Training several runs at once.
 
 use std::num::NonZeroUsize;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::thread;
 
 use indicatif::HumanCount;
 
+use super::device::{DeviceArgument, caught};
 use super::progress::Bar;
 use super::{Failure, interrupt, print, tell};
 use crate::{Run, RunError, Summary, Watcher};
@@ -16,6 +16,8 @@ pub(super) struct PoolArguments {
     /// Use at most this many threads; results do not depend on it [default: all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub device: DeviceArgument,
     /// Print each run's result as one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -65,10 +67,10 @@ impl PoolArguments {
         let serve = || {
             while let Some((run, result)) = next() {
                 let name = run.path().display().to_string();
-                let attempt = AssertUnwindSafe(|| {
-                    work(run, threads / at_once, &mut bar.lane(name.clone()), &bar)
-                });
-                *result = catch_unwind(attempt).unwrap_or(Err(RunError::Panicked));
+                self.device.device.into_iter().for_each(|device| run.move_to(device));
+                *result =
+                    caught(|| work(run, threads / at_once, &mut bar.lane(name.clone()), &bar))
+                        .flatten();
                 match result {
                     Ok(_) | Err(RunError::Stopped(_)) => {}
                     Err(error) if count > 1 => {

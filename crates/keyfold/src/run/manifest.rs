@@ -32,9 +32,10 @@ pub(crate) struct Manifest {
     pub jit: bool,
     pub init_from: Option<String>,
     pub config_sha256: String,
-    /// The steps at which it was resumed with new episodes, or by another build.
+    /// The steps at which it was resumed with new episodes, by another build, or on another device.
     pub inexact_resumes: Vec<u64>,
     pub other_builds: Vec<u64>,
+    pub other_devices: Vec<u64>,
     pub result: Option<Outcome>,
     result_sha256: Option<String>,
 }
@@ -106,6 +107,7 @@ impl Manifest {
             config_sha256,
             inexact_resumes: Vec::new(),
             other_builds: Vec::new(),
+            other_devices: Vec::new(),
             result: None,
             result_sha256: None,
         }

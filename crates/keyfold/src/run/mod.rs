@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use keyfold_backend::write_atomically;
+use keyfold_backend::{Device, write_atomically};
 use keyfold_rl::{Fault, FileError, Policy, Snapshot, TrainError};
 use serde::Serialize;
 
@@ -101,9 +101,9 @@ pub enum RunError {
     /// A file or folder could not be written.
     #[error("cannot write {0}")]
     Write(FileError),
-    /// Something in it panicked, and has said why on standard error.
-    #[error("it panicked")]
-    Panicked,
+    /// Something in it panicked with this message, as arrays do when a GPU fails.
+    #[error("{0}")]
+    Panicked(String),
     /// Its watcher stopped it, after this many steps.
     #[error("it was stopped at step {0}")]
     Stopped(u64),
@@ -177,6 +177,8 @@ pub struct Run {
     path: PathBuf,
     config: Config,
     manifest: Manifest,
+    /// Where to train it, if not where it was last.
+    device: Option<Device>,
 }
 
 impl Run {
@@ -207,14 +209,19 @@ impl Run {
             false => unwritten(path)(cause),
         })?;
         _ = draft.keep();
-        Ok(Self { path: path.to_owned(), config: config.clone(), manifest })
+        Ok(Self { path: path.to_owned(), config: config.clone(), manifest, device: None })
     }
 
     /// Reads the config and the manifest in a folder.
     pub fn open(registry: &Registry, path: impl AsRef<Path>) -> Result<Self, RunError> {
         let path = path.as_ref();
         let manifest = Manifest::read(path)?;
-        Ok(Self { path: path.to_owned(), config: registry.load(path.join(CONFIG), &[])?, manifest })
+        Ok(Self {
+            path: path.to_owned(),
+            config: registry.load(path.join(CONFIG), &[])?,
+            manifest,
+            device: None,
+        })
     }
 
     /// The folders of the runs at or below `path`, in order. None at all is an error.
@@ -247,6 +254,12 @@ impl Run {
     /// Its folder.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Has it train or be reproduced on `device`. Otherwise that is where it last trained, or at
+    /// first the default device when it was made.
+    pub fn move_to(&mut self, device: Device) {
+        self.device = Some(device);
     }
 
     /// Its config.

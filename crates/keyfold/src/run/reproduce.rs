@@ -29,6 +29,10 @@ impl Run {
             ));
         }
 
+        if let Some(step) = self.manifest.other_devices.first() {
+            watcher.note(&format!("it changed its device at step {step}, so expect it to differ"));
+        }
+
         self.as_it_began(|| {
             let (start, mut trainer, mut same_until) =
                 (Instant::now(), self.first_trainer(threads)?, 0);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::time::Instant;
 
-use keyfold_array::without_jit;
+use keyfold_array::{default_device, with_default_device, without_jit};
 use keyfold_rl::{Fault, Snapshot, Trainer};
 use serde::{Deserialize, Serialize};
 
@@ -67,9 +67,16 @@ impl Run {
         Ok(self.summary()?.expect("it has finished"))
     }
 
-    /// Runs `body` compiled or not, as the run was.
-    pub(super) fn as_it_began<R>(&self, body: impl FnOnce() -> R) -> R {
-        if self.manifest.jit { body() } else { without_jit(body) }
+    /// Runs `body` on the run's device, and compiled or not as the run was.
+    pub(super) fn as_it_began<R>(
+        &self,
+        body: impl FnOnce() -> Result<R, RunError>,
+    ) -> Result<R, RunError> {
+        let device = self
+            .device
+            .map_or_else(|| self.manifest.device.parse(), Ok)
+            .map_err(unread(&self.path))?;
+        with_default_device(device, || if self.manifest.jit { body() } else { without_jit(body) })
     }
 
     /// The trainer before its first step.
@@ -128,10 +135,16 @@ impl Run {
         is_exact: bool,
         watcher: &mut dyn Watcher,
     ) -> Result<(), RunError> {
-        let other_build = self.manifest.program.difference();
+        let (other_build, device) =
+            (self.manifest.program.difference(), default_device().to_string());
         if let Some(difference) = &other_build {
             watcher.note(difference);
             self.manifest.other_builds.push(steps);
+        }
+        let earlier = std::mem::replace(&mut self.manifest.device, device.clone());
+        if earlier != device && steps > 0 {
+            watcher.note(&format!("it moves from {earlier} to {device} at step {steps}, so it will not reproduce to the bit"));
+            self.manifest.other_devices.push(steps);
         }
         if !is_exact {
             watcher.note(&format!(
@@ -139,7 +152,11 @@ impl Run {
             ));
             self.manifest.inexact_resumes.push(steps);
         }
-        if other_build.is_some() || !is_exact { self.manifest.write(&self.path) } else { Ok(()) }
+        if other_build.is_some() || !is_exact || earlier != device {
+            self.manifest.write(&self.path)
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -204,7 +204,12 @@ impl Rules for Td3 {
     }
 
     fn after_step(&self, agent: &mut Agent, _: Span, results: &VecStep) {
-        agent.noise = (self.restart_noise)((agent.noise.clone(), results.clone()));
+        if [&results.terminated, &results.truncated]
+            .iter()
+            .any(|flags| flags.as_slice().contains(&true))
+        {
+            agent.noise = (self.restart_noise)((agent.noise.clone(), results.clone()));
+        }
     }
 
     fn actor(&self, agent: &Agent) -> Actor {

@@ -5,6 +5,7 @@ mod config;
 mod critics;
 
 use keyfold_array::prelude::*;
+use keyfold_array::read_back;
 use keyfold_envs::{Space, VecEnv, VecStep};
 
 pub use self::config::OffPolicyConfig;
@@ -227,10 +228,12 @@ impl<R: Rules> OffPolicy<R> {
             };
             self.rules.explore(&mut state.agent, sight)
         };
-        let results = match &self.stretch {
-            Some(stretch) => envs.step(&stretch(action.clone()))?,
-            None => envs.step(&action)?,
-        };
+        let taken = [
+            self.stretch.as_ref().map_or(action.clone(), |stretch| stretch(action.clone())),
+            action,
+        ];
+        read_back(&taken);
+        let (results, [_, action]) = (envs.step(&taken[0])?, taken);
         state.normalizer.observe(&observation, &results);
         let VecStep {
             rewards: reward,
@@ -268,9 +271,12 @@ impl<R: Rules> OffPolicy<R> {
 
         let Updated { agent, errors, metrics } =
             self.rules.update(state.agent, lesson, state.updates);
+        let news = (metrics, config.prioritized.then(|| (self.priorities)(errors)));
+        read_back(&news);
+        let (metrics, priorities) = news;
         metrics.check_losses(steps)?;
-        if config.prioritized {
-            state.buffer.update_priorities(&handles, (self.priorities)(errors).as_slice())?;
+        if let Some(priorities) = priorities {
+            state.buffer.update_priorities(&handles, priorities.as_slice())?;
         }
         Ok((State { agent, updates: state.updates + 1, ..state }, metrics))
     }

@@ -4,7 +4,7 @@ mod file;
 
 use std::sync::LazyLock;
 
-use keyfold_array::{Array, Key, Tree, jit};
+use keyfold_array::{Array, Key, Tree, device_put, jit};
 use keyfold_envs::Space;
 
 use crate::Actor;
@@ -73,6 +73,8 @@ impl Policy {
                 "act: observations of shape {given:?} do not end in {shape:?}"
             );
         }
-        DECIDE((self.clone(), observations.clone(), key))
+        let (observations, key) =
+            device_put(&(observations.clone(), key), self.actor.network.head.bias.device());
+        DECIDE((self.clone(), observations, key))
     }
 }

@@ -1,0 +1,198 @@
+//! From our steps to CubeCL's.
+
+use std::sync::Arc;
+
+use cubecl::ir::{
+    Arithmetic, BinaryOperator, Bitwise, Branch, Builtin, Comparison, ConstantValue, ElemType,
+    FloatKind, FmaOperator, If, IndexAssignOperator, IndexOperator, Instruction, Operation,
+    Operator as Cube, RangeLoop, Scope, Select, StorageType, Type, UIntKind, UnaryOperator,
+    Variable,
+};
+use cubecl::prelude::{
+    CubeDim, CubeKernel, KernelBuilder, KernelDefinition, KernelId, KernelMetadata, KernelSettings,
+};
+
+use crate::code::{Code, Function, Kind, Operator, Step};
+
+pub(super) const CUBE_THREADS: u32 = 64;
+pub(super) const WORD: StorageType = StorageType::Scalar(ElemType::UInt(UIntKind::U32));
+
+pub(super) fn settings() -> KernelSettings {
+    KernelSettings::default().cube_dim(CubeDim::new_1d(CUBE_THREADS)).kernel_name("keyfold")
+}
+
+pub(super) struct Translated(pub Arc<Code>);
+
+impl KernelMetadata for Translated {
+    fn id(&self) -> KernelId {
+        KernelId::new::<Self>().cube_dim(CubeDim::new_1d(CUBE_THREADS)).info(self.0.clone())
+    }
+
+    fn address_type(&self) -> StorageType {
+        WORD
+    }
+}
+
+fn type_of(kind: Kind) -> Type {
+    Type::new(match kind {
+        Kind::Flag => ElemType::Bool.into(),
+        Kind::Word => WORD,
+        Kind::Float => ElemType::Float(FloatKind::F32).into(),
+    })
+}
+
+impl CubeKernel for Translated {
+    fn define(&self) -> KernelDefinition {
+        let mut builder = KernelBuilder::default();
+        settings().address_type.register(&mut builder.scope);
+        let buffer = |&is_written: &bool| {
+            *if is_written {
+                builder.output_array(WORD.into())
+            } else {
+                builder.input_array(WORD.into())
+            }
+        };
+        let buffers = self.0.buffers.iter().map(buffer).collect();
+        let count = self.0.steps.iter().filter(|step| matches!(step.0, Step::Argument(_))).count();
+        let arguments = (0..count).map(|_| *builder.scalar(WORD)).collect();
+        Translation { steps: &self.0.steps, buffers, arguments, values: Vec::new() }
+            .block(&mut builder.scope);
+        builder.build(settings())
+    }
+}
+
+struct Translation<'a> {
+    steps: &'a [(Step, Kind)],
+    buffers: Vec<Variable>,
+    arguments: Vec<Variable>,
+    /// One for each step so far.
+    values: Vec<Variable>,
+}
+
+impl Translation<'_> {
+    /// Goes on to the end of the block or of the kernel.
+    fn block(&mut self, scope: &mut Scope) {
+        let zero = Variable::constant(ConstantValue::UInt(0), WORD);
+        while let Some(&(step, kind)) = self.steps.get(self.values.len()) {
+            match step {
+                Step::End => return self.values.push(zero),
+                Step::If(flag) => {
+                    let mut inner = scope.child();
+                    self.values.push(zero);
+                    self.block(&mut inner);
+                    scope.register(Branch::If(Box::new(If {
+                        cond: self.values[flag],
+                        scope: inner,
+                    })));
+                }
+                Step::Repeat(count) => {
+                    let mut inner = scope.child();
+                    let i = *inner.create_local_restricted(WORD.into());
+                    self.values.push(i);
+                    self.block(&mut inner);
+                    let looping = RangeLoop {
+                        i,
+                        start: zero,
+                        end: self.values[count],
+                        step: None,
+                        inclusive: false,
+                        scope: inner,
+                    };
+                    scope.register(Branch::RangeLoop(Box::new(looping)));
+                }
+                _ => {
+                    let value = self.value(scope, step, kind);
+                    self.values.push(value);
+                }
+            }
+        }
+    }
+
+    fn value(&self, scope: &mut Scope, step: Step, kind: Kind) -> Variable {
+        let (values, ty) = (&self.values, type_of(kind));
+        let (operation, target): (Operation, _) = match step {
+            Step::Literal(bits) if kind == Kind::Float => {
+                return Variable::constant(ConstantValue::Float(f32::from_bits(bits).into()), ty);
+            }
+            Step::Literal(word) => return Variable::constant(ConstantValue::UInt(word.into()), ty),
+            Step::Argument(index) => return self.arguments[index],
+            Step::Position => return Variable::builtin(Builtin::AbsolutePos, WORD),
+            Step::Apply(function, x) => (apply(function, UnaryOperator { input: values[x] }), None),
+            Step::Combine(operator, x, y) => {
+                (combine(operator, kind, BinaryOperator { lhs: values[x], rhs: values[y] }), None)
+            }
+            Step::MulAdd(a, b, c) => (
+                Arithmetic::Fma(FmaOperator { a: values[a], b: values[b], c: values[c] }).into(),
+                None,
+            ),
+            Step::Select(flag, x, y) => (
+                Cube::Select(Select { cond: values[flag], then: values[x], or_else: values[y] })
+                    .into(),
+                None,
+            ),
+            Step::Load { buffer, index } => {
+                let load = IndexOperator {
+                    list: self.buffers[buffer],
+                    index: values[index],
+                    vector_size: 0,
+                    unroll_factor: 1,
+                };
+                (Cube::Index(load).into(), None)
+            }
+            Step::Store { buffer, index, word } => {
+                let store = IndexAssignOperator {
+                    index: values[index],
+                    value: values[word],
+                    vector_size: 0,
+                    unroll_factor: 1,
+                };
+                (Cube::IndexAssign(store).into(), Some(self.buffers[buffer]))
+            }
+            // CubeCL would hand a cell out again as soon as it is dropped.
+            Step::Cell(first) => {
+                let cell = *scope.create_local_restricted(ty);
+                scope.add_local_mut(cell);
+                (Operation::Copy(values[first]), Some(cell))
+            }
+            Step::Get(cell) => (Operation::Copy(values[cell]), None),
+            Step::Set { cell, value } => (Operation::Copy(values[value]), Some(values[cell])),
+            Step::If(_) | Step::Repeat(_) | Step::End => unreachable!("it opens or closes a block"),
+        };
+        let target = target.unwrap_or_else(|| *scope.create_local(ty));
+        scope.register(Instruction::new(operation, target));
+        target
+    }
+}
+
+fn apply(function: Function, x: UnaryOperator) -> Operation {
+    match function {
+        Function::Not => Cube::Not(x).into(),
+        Function::Floor => Arithmetic::Floor(x).into(),
+        Function::Round => Arithmetic::Round(x).into(),
+        Function::Sqrt => Arithmetic::Sqrt(x).into(),
+        Function::Sin => Arithmetic::Sin(x).into(),
+        Function::Cos => Arithmetic::Cos(x).into(),
+        Function::Convert => Cube::Cast(x).into(),
+        Function::Reinterpret => Cube::Reinterpret(x).into(),
+    }
+}
+
+fn combine(operator: Operator, kind: Kind, pair: BinaryOperator) -> Operation {
+    match operator {
+        Operator::Add => Arithmetic::Add(pair).into(),
+        Operator::Sub => Arithmetic::Sub(pair).into(),
+        Operator::Mul => Arithmetic::Mul(pair).into(),
+        Operator::Div => Arithmetic::Div(pair).into(),
+        Operator::Rem => Arithmetic::Modulo(pair).into(),
+        Operator::BitAnd if kind == Kind::Flag => Cube::And(pair).into(),
+        Operator::BitOr if kind == Kind::Flag => Cube::Or(pair).into(),
+        Operator::BitAnd => Bitwise::BitwiseAnd(pair).into(),
+        Operator::BitOr => Bitwise::BitwiseOr(pair).into(),
+        Operator::BitXor => Bitwise::BitwiseXor(pair).into(),
+        Operator::Shl => Bitwise::ShiftLeft(pair).into(),
+        Operator::Shr => Bitwise::ShiftRight(pair).into(),
+        Operator::Less => Comparison::Lower(pair).into(),
+        Operator::LessEqual => Comparison::LowerEqual(pair).into(),
+        Operator::Equal => Comparison::Equal(pair).into(),
+    }
+}

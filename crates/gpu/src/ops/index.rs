@@ -1,0 +1,47 @@
+//! Reading and writing the rows of a `[batch, rows, width]` table at `[batch, count]` indices.
+
+use keyfold_backend::Reduction;
+
+use super::LONGEST_LOOP;
+use crate::Tensor;
+use crate::code::Kernel;
+use crate::elements::combine;
+use crate::math::SIGN;
+
+impl Tensor {
+    /// An index out of range reads the nearest row.
+    pub fn gather(&self, indices: &Self) -> Self {
+        let result =
+            Self::empty(self.gpu, self.dtype, &[self.shape[0], indices.shape[1], self.shape[2]]);
+        Kernel::launch(self.gpu, result.len(), |kernel, position| {
+            let at = kernel.coordinates(position, &result.shape);
+            let index = kernel.read(indices, &at[..2]);
+            let row = index.less(SIGN).select(index.min(kernel.count(self.shape[1] - 1)), 0);
+            kernel.write(&result, &at, kernel.read(self, &[at[0], row, at[2]]));
+        });
+        result
+    }
+
+    /// A copy with `updates` written or combined in order, so one thread takes all of a column. An
+    /// index out of range is skipped.
+    pub fn scatter(&self, op: Option<Reduction>, indices: &Self, updates: &Self) -> Self {
+        let (table, count) = (self.copy(), if self.len() == 0 { 0 } else { indices.shape[1] });
+        for start in (0..count).step_by(LONGEST_LOOP) {
+            Kernel::launch(self.gpu, self.shape[0] * self.shape[2], |kernel, position| {
+                let at = kernel.coordinates(position, &[self.shape[0], self.shape[2]]);
+                kernel.repeat(kernel.count(LONGEST_LOOP.min(count - start)), |turn| {
+                    let turn = turn + kernel.count(start);
+                    let target = [at[0], kernel.read(indices, &[at[0], turn]), at[1]];
+                    kernel.when(target[1].less(kernel.count(self.shape[1])), || {
+                        let update = kernel.read(updates, &[at[0], turn, at[1]]);
+                        let word = op.map_or(update, |op| {
+                            combine(op, self.dtype, kernel.read(&table, &target), update)
+                        });
+                        kernel.write(&table, &target, word);
+                    });
+                });
+            });
+        }
+        table
+    }
+}

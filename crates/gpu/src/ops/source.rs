@@ -1,0 +1,50 @@
+//! Values from little or nothing.
+
+use keyfold_backend::DType;
+use keyfold_kernels::Words;
+
+use crate::code::{Kernel, Value};
+use crate::{Gpu, Tensor};
+
+impl Gpu {
+    /// `0..len`, as `i32`.
+    pub fn iota(&'static self, len: usize) -> Tensor {
+        let result = Tensor::empty(self, DType::I32, &[len]);
+        Kernel::launch(self, len, |kernel, at| kernel.write(&result, &[at], at));
+        result
+    }
+}
+
+/// Threefry-2x32 with 20 rounds, of the block whose high word is 0.
+fn threefry<'k>([k0, k1]: [Value<'k>; 2], counter: Value<'k>) -> [Value<'k>; 2] {
+    let schedule = [k0, k1, k0 ^ k1 ^ 0x1BD1_1BDA];
+    let (mut a, mut b) = (k0, counter + k1);
+    for group in 1..=5 {
+        for by in if group % 2 == 1 { [13, 15, 26, 6] } else { [17, 29, 16, 24] } {
+            a = a + b;
+            b = ((b << by) | (b >> (32 - by))) ^ a;
+        }
+        (a, b) = (a + schedule[group % 3], b + schedule[(group + 1) % 3] + group as u32);
+    }
+    [a, b]
+}
+
+impl Tensor {
+    /// For keys of `[..., 2]`, each one's `count` blocks from its counter in `starts` on, as `shape`.
+    pub fn threefry(&self, starts: &Self, count: usize, words: Words, shape: &[usize]) -> Self {
+        let (keys, starts) = (self.reshape(&[starts.len(), 2]), starts.reshape(&[starts.len()]));
+        let width = if words == Words::Both { 2 } else { 1 };
+        let blocks = Self::empty(self.gpu, DType::U32, &[starts.len() * count, width]);
+        Kernel::launch(self.gpu, blocks.shape[0], |kernel, block| {
+            let ([first, second], count) =
+                ([0, 1].map(|word| kernel.count(word)), kernel.count(count));
+            let key = [first, second].map(|word| kernel.read(&keys, &[block / count, word]));
+            let [a, b] = threefry(key, kernel.read(&starts, &[block / count]) + block % count);
+            kernel.write(&blocks, &[block, first], if words == Words::Both { a } else { a ^ b });
+            if words == Words::Both {
+                kernel.write(&blocks, &[block, second], b);
+            }
+        });
+        blocks.reshape(shape)
+    }
+}

@@ -1,0 +1,61 @@
+//! `--device`, `keyfold devices`, and a GPU's failures as messages.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use keyfold_array::{Device, device_name, devices};
+
+use crate::RunError;
+use crate::report::table;
+
+#[derive(clap::Args)]
+pub(super) struct DeviceArgument {
+    /// Compute on cpu, cuda, cuda:1 or wgpu [default: the CPU, or for more training where the run last trained]
+    #[arg(long, value_parser = usable)]
+    pub device: Option<Device>,
+}
+
+fn usable(text: &str) -> Result<Device, String> {
+    let device = text.parse()?;
+    device_name(device).map(|_| device).map_err(|error| error.problem)
+}
+
+/// Those that work, and why each other kind does not.
+pub(super) fn list() -> String {
+    let mut all = devices();
+    all.extend(
+        [Device::Cuda(0), Device::Wgpu(0)]
+            .into_iter()
+            .filter(|&device| device_name(device).is_err()),
+    );
+    let row = |device: Device| {
+        vec![
+            device.to_string(),
+            device_name(device).unwrap_or_else(|error| format!("not available: {}", error.problem)),
+        ]
+    };
+    table(&all.into_iter().map(row).collect::<Vec<_>>())
+}
+
+/// Keeps a GPU's panics off the screen, since each comes back from [`caught`] as one message.
+pub(super) fn quieten() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let file = info.location().map_or("", |location| location.file());
+        let is_the_drivers = ["cubecl-", "wgpu-", "cudarc-"].iter().any(|name| file.contains(name));
+        let device = info
+            .payload_as_str()
+            .and_then(|message| message.split_once(": ")?.0.parse::<Device>().ok());
+        if !is_the_drivers && device.is_none() {
+            usual(info);
+        }
+    }));
+}
+
+/// A panic in `work` as an error, so that it ends one run and not all.
+pub(super) fn caught<R>(work: impl FnOnce() -> R) -> Result<R, RunError> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        RunError::Panicked(message.unwrap_or("it panicked").to_owned())
+    })
+}
