@@ -199,7 +199,7 @@ fn result(folder: &Path, arguments: &str) -> Value {
 #[test]
 fn it_learns_cartpole_and_repeats() {
     let folder = tempfile::tempdir().unwrap();
-    let short = "--set=total_steps=12288 --set=ppo.epochs=4 --set=ppo.minibatches=2 --set=ppo.learning_rate=3e-3";
+    let short = "--set=total_steps=12288 --set=network.hidden=[32] --set=eval.episodes=8 --set=ppo.epochs=4 --set=ppo.minibatches=2 --set=ppo.learning_rate=1e-2";
     let trained =
         result(folder.path(), &format!("train ppo_cartpole --device GPU --out . --json {short}"));
     // Acting at random earns about 22.

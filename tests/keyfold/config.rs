@@ -155,6 +155,7 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
         ("total_steps: 1,000", "`total_steps` is the text \"1,000\""),
         ("seed: 1\nseed: 2", "config:4:"),
         ("ppo: [", "config:"),
+        ("seed:\u{a0}1\nnum_envs: 2", "a plain space, not a no-break one"),
     ] {
         let error = Config::parse(&format!("{START}{lines}")).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");

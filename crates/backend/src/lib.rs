@@ -1,6 +1,6 @@
 //! Element types, devices, storage and the eager primitives of keyfold.
 //!
-//! This is the only crate that imports Burn, and its primitives are not generic, so Burn is
+//! Only this crate and `keyfold-gpu` import Burn, and their primitives are not generic, so Burn is
 //! compiled once. It is a part of `keyfold-array` and has no stable interface of its own.
 
 mod buffer;

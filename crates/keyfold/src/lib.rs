@@ -43,6 +43,7 @@ pub mod prelude {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/arrays.md")]
 #[doc = include_str!("../../../docs/extending.md")]
+#[doc = include_str!("../../../docs/gpu.md")]
 #[doc = include_str!("../../../docs/replay.md")]
 #[doc = include_str!("../../../docs/runs.md")]
 struct Manual;

@@ -54,7 +54,13 @@ impl CubeKernel for Translated {
         };
         let buffers = self.0.buffers.iter().map(buffer).collect();
         let count = self.0.steps.iter().filter(|step| matches!(step.0, Step::Argument(_))).count();
-        let arguments = (0..count).map(|_| *builder.scalar(WORD)).collect();
+        // Each is read once, since a software driver would load it again at every use.
+        let argument = |_| {
+            let (given, held) = (*builder.scalar(WORD), *builder.scope.create_local(WORD.into()));
+            builder.scope.register(Instruction::new(Operation::Copy(given), held));
+            held
+        };
+        let arguments = (0..count).map(argument).collect();
         Translation { steps: &self.0.steps, buffers, arguments, values: Vec::new() }
             .block(&mut builder.scope);
         builder.build(settings())

@@ -203,10 +203,16 @@ fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<Node, ConfigE
     };
     match serde_saphyr::from_reader_with_options::<_, Parsed>(yaml, options) {
         Ok(parsed) => Ok(parsed.placed(1, place)),
-        Err(error) => Err(ConfigError {
-            place: place(error.location().map_or(1, |location| location.line())),
-            problem: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-        }),
+        Err(error) => {
+            let mut problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            // The parser notices this a line after its cause, which may be invisible.
+            if problem.starts_with("mapping values are not allowed") {
+                problem += "; check the indentation, and that the `:` in the line above is \
+                            followed by a plain space, not a no-break one";
+            }
+            let line = error.location().map_or(1, |location| location.line());
+            Err(ConfigError { place: place(line), problem })
+        }
     }
 }
 

@@ -10,7 +10,7 @@ const STYLE: &str = "body { font: 15px/1.5 system-ui, sans-serif; max-width: 760
 h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 2em } svg { max-width: 100%; height: auto }
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: 0.3em 0.8em 0.3em 0; border-bottom: 1px solid #ddd; overflow-wrap: break-word }
-li { overflow-wrap: anywhere }";
+td:last-child, td + td + td { white-space: nowrap } li { overflow-wrap: anywhere }";
 
 /// Text that a spreadsheet will not take for a formula.
 fn inert(text: &str) -> String {

@@ -42,7 +42,7 @@ fn svg(height: u32, draw: impl FnOnce(&Area) -> Drawn) -> Result<String, Fault> 
 fn tick(&value: &f64) -> String {
     let (scaled, unit) = match value.abs() {
         1e6.. => (value / 1e6, "M"),
-        1e4.. => (value / 1e3, "k"),
+        1e3.. => (value / 1e3, "k"),
         _ => (value, ""),
     };
     format!("{}{unit}", (scaled * 1e9).round() / 1e9 + 0.0)
@@ -109,10 +109,12 @@ fn lines(
         let edge = |group, of: fn(&Point) -> f64| {
             points(group).iter().map(move |point| (point.at, of(point)))
         };
+        // Many bands on top of each other would hide the lines.
+        let opacity = (0.48 / groups.len() as f64).min(0.16);
         for (group, color) in groups.iter().zip(COLORS) {
             let outline = edge(group, |point| point.estimate.low)
                 .chain(edge(group, |point| point.estimate.high).rev());
-            chart.draw_series([Polygon::new(outline.collect::<Vec<_>>(), color.mix(0.16))])?;
+            chart.draw_series([Polygon::new(outline.collect::<Vec<_>>(), color.mix(opacity))])?;
         }
         for (row, (group, color)) in (0..).zip(groups.iter().zip(COLORS)) {
             let line: Vec<_> = edge(group, |point| point.estimate.value).collect();

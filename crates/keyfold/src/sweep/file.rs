@@ -80,20 +80,26 @@ impl Axis {
             .into_iter()
             .find_map(|kind| Some((kind == "log_range", node.child(kind)?)));
         match (&node.value, range) {
-            (Value::List(choices), _) if !choices.is_empty() => Ok(Self::Choices(choices.iter().map(Node::to_json).collect())),
+            (Value::List(choices), _) if !choices.is_empty() => {
+                Ok(Self::Choices(choices.iter().map(Node::to_json).collect()))
+            }
             (Value::Map(entries), Some((is_log, ends))) if entries.len() == 1 => {
                 let end = |at| ends.with(ends.child(at)?.value.number()?).to_json().as_f64();
                 match (end("0"), end("1"), ends.child("2")) {
                     (Some(low), Some(high), None) if low < high && (low > 0.0 || !is_log) => {
-let refusal = base.with(&[&format!("{key}=0.5")]).err();
-let is_whole = refusal.is_some_and(|error| error.problem.contains(A_COUNT));
-Ok(Self::Range { ends: [low, high], is_log, is_whole }) }
-
-                    _ => Err(node.error(format!("the range of `{key}` must be two rising numbers, and above 0 for `log_range`"))),
+                        let refusal = base.with(&[&format!("{key}=0.5")]).err();
+                        let is_whole = refusal.is_some_and(|error| error.problem.contains(A_COUNT));
+                        Ok(Self::Range { ends: [low, high], is_log, is_whole })
+                    }
+                    _ => Err(node.error(format!(
+                        "the range of `{key}` must be two rising numbers, and above 0 for \
+                         `log_range`"
+                    ))),
                 }
             }
             (value, _) => Err(node.error(format!(
-                "`space.{key}` is {value}, but must be a list of choices, `{{ range: [A, B] }}` or `{{ log_range: [A, B] }}`"
+                "`space.{key}` is {value}, but must be a list of choices, `{{ range: [A, B] }}` \
+                 or `{{ log_range: [A, B] }}`"
             ))),
         }
     }
