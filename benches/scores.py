@@ -24,7 +24,8 @@ def measure(executable: str, preset: str) -> str:
     worst = min(run["eval_return"] for run in runs)
     value, low, high, least = (f"{x:.{digits}f}" for x in [*iqm.values(), worst])
     seconds = statistics.median(run["seconds"] for run in runs)
-    return f"| `{preset}` | {runs[0]['steps']:,} | {seconds:.1f} | {value} | {low} to {high} | {least} |"
+    steps = runs[0]["steps"]
+    return f"| `{preset}` | {steps:,} | {seconds:.1f} | {value} | {low} to {high} | {least} |"
 
 
 def main() -> None:

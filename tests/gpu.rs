@@ -34,7 +34,7 @@ fn long_axes_give_the_cpus_results() {
         |[x]| x.cumsum(1),
         |[x]| x.argsort(1),
         |[x]| x.argmax_axis(1),
-        |[x]| Array::zeros_as([40], DType::I32).at(&x.ravel()).add(x.ravel()),
+        |[x]| Array::zeros_as([40], DType::I32).at(x.ravel()).add(x.ravel()),
         |[x]| x.matmul(&x.transpose()),
         // More elements than wgpu has cubes for along one axis.
         |[x]| (x.expand_dims(0) * Array::arange(33).reshape([33, 1, 1])).max_axis(2),

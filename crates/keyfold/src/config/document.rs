@@ -205,10 +205,11 @@ fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<Node, ConfigE
         Ok(parsed) => Ok(parsed.placed(1, place)),
         Err(error) => {
             let mut problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            // The parser notices this a line after its cause, which may be invisible.
-            if problem.starts_with("mapping values are not allowed") {
-                problem += "; check the indentation, and that the `:` in the line above is \
-                            followed by a plain space, not a no-break one";
+            // Their cause may be invisible, or a line earlier.
+            let about_colons = ["mapping values are not allowed", "simple key expected"];
+            if about_colons.iter().any(|start| problem.starts_with(start)) {
+                problem += "; check the indentation, and that a key's `:` here and in the line \
+                            above is followed by a plain space, not a no-break one";
             }
             let line = error.location().map_or(1, |location| location.line());
             Err(ConfigError { place: place(line), problem })

@@ -170,7 +170,7 @@ impl Which {
 ///
 /// let summary = Run::open(&Registry::new(), &folder)?.train(1, &mut ())?;
 /// assert_eq!(summary.steps, 2048);
-/// # Ok::<(), RunError>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Run {
