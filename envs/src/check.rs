@@ -2,9 +2,8 @@
 
 use keyfold_array::Key;
 
-use crate::factory::AnyEnv;
-use crate::point::Raw;
-use crate::{Env, EnvError, EnvFactory, Outcome, Space};
+use crate::erased::AnyEnv;
+use crate::{AnyPoint, Env, EnvError, EnvFactory, Outcome, Space};
 
 const STEPS: u64 = 2_000;
 
@@ -22,6 +21,7 @@ pub struct EnvFault {
 /// Takes 2,000 random steps, and reports the first of these faults:
 ///
 /// - an error, a value that is not finite, or an observation outside its space;
+/// - a mask that allows nothing, or is there only at times;
 /// - randomness that does not come from the keys;
 /// - a `save` that leaves out some of the state.
 ///
@@ -37,9 +37,6 @@ pub fn check_env(factory: &EnvFactory) -> Result<(), EnvFault> {
 
 fn play(factory: &EnvFactory, steps: &mut u64) -> Result<(), EnvError> {
     let (mut env, mut twin, mut key) = (factory.make()?, factory.make()?, Key::new(0));
-    if env.actions == Space::Discrete(0) {
-        return Err("there are no actions".into());
-    }
     let (mut restored, mut is_running) = (None, false);
     while *steps < STEPS {
         if *steps % 37 == 5 {
@@ -47,10 +44,13 @@ fn play(factory: &EnvFactory, steps: &mut u64) -> Result<(), EnvError> {
         }
         let action = is_running.then(|| env.random_action(key.fresh()));
         let shared = key.fresh();
-        let advance = |env: &mut AnyEnv| match action.clone() {
-            None => env.reset(shared.clone()).map(|first| (first, 0.0, Outcome::Running)),
-            Some(action) => (env.step(action, shared.clone()))
-                .map(|step| (step.observation, step.reward, step.outcome)),
+        let advance = |env: &mut AnyEnv| {
+            let (mut seen, reward, outcome) = match action.clone() {
+                None => (env.reset(shared.clone())?, 0.0, Outcome::Running),
+                Some(action) => (env.step(action, shared.clone()))
+                    .map(|step| (step.observation, step.reward, step.outcome))?,
+            };
+            env.mask_into(outcome, &mut seen.0).map(|()| (seen, reward, outcome))
         };
 
         let result = advance(&mut env)?;
@@ -81,14 +81,26 @@ fn restore(factory: &EnvFactory, saved: &[u8]) -> Result<AnyEnv, EnvError> {
 }
 
 /// The runner has checked all else about the observation.
-fn check_bounds(space: &Space, observation: &Raw) -> Result<(), String> {
-    let Space::Box(bounds) = space else { return Ok(()) };
-    let values: Vec<f32> = bytemuck::pod_collect_to_vec(&observation.0);
-    for (at, value) in values.into_iter().enumerate() {
-        let (low, high) = (bounds.low()[at], bounds.high()[at]);
-        if !(low..=high).contains(&value) {
+fn check_bounds(space: &Space, observation: &AnyPoint) -> Result<(), String> {
+    for (name, part, bytes) in space.split(&observation.0) {
+        let elements: Vec<(f32, f32, f32)> = match part {
+            Space::Box(bounds) => {
+                let values = bytemuck::pod_collect_to_vec::<u8, f32>(bytes).into_iter();
+                let limits = bounds.low().iter().zip(bounds.high());
+                values.zip(limits).map(|(value, (&low, &high))| (value, low, high)).collect()
+            }
+            &Space::Image { high, .. } => {
+                bytes.iter().map(|&value| (value.into(), 0.0, high.into())).collect()
+            }
+            _ => continue,
+        };
+        let outside = |(value, low, high): &(f32, f32, f32)| !(low..=high).contains(&value);
+        if let Some(at) = elements.iter().position(outside) {
+            let (value, low, high) = elements[at];
+            let whose =
+                if name.is_empty() { "the observation".into() } else { format!("`{name}`") };
             return Err(format!(
-                "element {at} of the observation is {value}, but its space is from {low} to {high}"
+                "element {at} of {whose} is {value}, but its space is from {low} to {high}"
             ));
         }
     }

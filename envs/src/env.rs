@@ -62,6 +62,13 @@ pub trait Env {
     fn step(&mut self, action: Self::Action, key: Key)
     -> Result<Step<Self::Observation>, EnvError>;
 
+    /// Which actions are allowed now, if some are ever not: a flag for each of the action space's
+    /// [choices](Space::choices). It is asked after every reset and step, and must allow an action
+    /// unless the episode has ended.
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        None
+    }
+
     /// All that changes, in any encoding, if it can be saved. A run then resumes exactly.
     fn save(&self) -> Option<Vec<u8>> {
         None

@@ -79,6 +79,7 @@ pub(crate) mod ink {
     use super::Color;
 
     pub const DARK: Color = [51, 51, 51];
+    pub const GREY: Color = [102, 102, 102];
     pub const PALE: Color = [204, 204, 204];
     pub const RED: Color = [204, 51, 51];
     pub const GREEN: Color = [51, 153, 102];

@@ -1,11 +1,13 @@
 use keyfold_array::Key;
 
 use crate::point::encode;
-use crate::{Env, EnvError, Frame, Space, Step};
+use crate::{AnyPoint, Env, EnvError, Frame, Space, Step};
 
-/// Shows an environment's latest observations together, as `[depth, ...]` with the oldest first.
+/// Shows an environment's latest observations together, the oldest first.
 ///
-/// An episode starts with copies of its first observation. Integers are stacked one-hot.
+/// Images are stacked along their channels, and all else along a new first axis, with integers as
+/// one-hot vectors. A dictionary's parts are stacked each on its own. An episode starts with copies
+/// of its first observation.
 ///
 /// ```
 /// # use keyfold_envs::*;
@@ -17,7 +19,8 @@ pub struct FrameStack<E> {
     /// The space of one observation.
     space: Space,
     depth: usize,
-    stack: Vec<f32>,
+    /// The bytes of each observation in turn.
+    frames: Vec<u8>,
 }
 
 impl<E: Env> FrameStack<E> {
@@ -26,57 +29,94 @@ impl<E: Env> FrameStack<E> {
     pub fn new(env: E, depth: usize) -> Self {
         assert!(depth > 0, "FrameStack::new: the depth must be at least 1");
         let space = env.observation_space();
-        let stack = vec![0.0; space.stacked(depth).shape().iter().product()];
-        Self { env, space, depth, stack }
+        Self { env, frames: vec![0; depth * space.bytes()], space, depth }
     }
 
-    fn floats(&self, observation: &E::Observation) -> Result<Vec<f32>, EnvError> {
-        let mut bytes = Vec::new();
-        encode(observation, &self.space, &mut bytes)?;
-        Ok(match self.space {
-            Space::Discrete(count) => {
-                let shown: i32 = bytemuck::pod_read_unaligned(&bytes);
-                (0..count).map(|class| f32::from(class == shown as usize)).collect()
+    fn observe(&self) -> AnyPoint {
+        let (size, mut start, mut stack) = (self.space.bytes(), 0, Vec::new());
+        for (_, part) in self.space.parts() {
+            let len = part.bytes();
+            let frames = (0..self.depth).map(|frame| &self.frames[frame * size + start..][..len]);
+            match part {
+                Space::Box(_) => frames.for_each(|frame| stack.extend_from_slice(frame)),
+                &Space::Image { shape: [.., channels], .. } => {
+                    for pixel in (0..len).step_by(channels.max(1)) {
+                        frames.clone().for_each(|frame| stack.extend(&frame[pixel..][..channels]));
+                    }
+                }
+                _ => {
+                    let words = frames.flat_map(|frame| frame.as_chunks().0);
+                    for (&word, &count) in words.zip(part.classes().iter().cycle()) {
+                        let is_shown =
+                            |class| f32::from(class == i32::from_ne_bytes(word) as usize);
+                        stack.extend((0..count).flat_map(|class| is_shown(class).to_ne_bytes()));
+                    }
+                }
             }
-            Space::Box(_) => bytemuck::pod_collect_to_vec(&bytes),
-        })
+            start += len;
+        }
+        AnyPoint(stack)
+    }
+}
+
+fn stacked(space: &Space, depth: usize) -> Space {
+    match space {
+        Space::Box(bounds) => {
+            Space::bounded(bounds.low().repeat(depth), bounds.high().repeat(depth))
+                .with_shape([vec![depth], space.shape()].concat())
+        }
+        &Space::Image { shape: [height, width, channels], high } => {
+            Space::Image { shape: [height, width, depth * channels], high }
+        }
+        Space::Dict(parts) => {
+            Space::dict(parts.iter().map(|(name, part)| (name, stacked(part, depth))))
+        }
+        _ => {
+            stacked(&Space::bounded(vec![0.0; space.choices()], vec![1.0; space.choices()]), depth)
+        }
     }
 }
 
 impl<E: Env> Env for FrameStack<E> {
-    type Observation = Vec<f32>;
+    type Observation = AnyPoint;
     type Action = E::Action;
 
     fn observation_space(&self) -> Space {
-        self.space.stacked(self.depth)
+        stacked(&self.space, self.depth)
     }
 
     fn action_space(&self) -> Space {
         self.env.action_space()
     }
 
-    fn reset(&mut self, key: Key) -> Result<Vec<f32>, EnvError> {
-        let first = self.env.reset(key)?;
-        self.stack = self.floats(&first)?.repeat(self.depth);
-        Ok(self.stack.clone())
+    fn reset(&mut self, key: Key) -> Result<AnyPoint, EnvError> {
+        let mut first = Vec::new();
+        encode(&self.env.reset(key)?, &self.space, &mut first)?;
+        self.frames = first.repeat(self.depth);
+        Ok(self.observe())
     }
 
-    fn step(&mut self, action: E::Action, key: Key) -> Result<Step<Vec<f32>>, EnvError> {
-        let (observation, step) = self.env.step(action, key)?.replace(());
-        let newest = self.floats(&observation)?;
-        self.stack.drain(..newest.len());
-        self.stack.extend(newest);
-        Ok(step.replace(self.stack.clone()).1)
+    fn step(&mut self, action: E::Action, key: Key) -> Result<Step<AnyPoint>, EnvError> {
+        let (mut newest, (observation, step)) =
+            (Vec::new(), self.env.step(action, key)?.replace(()));
+        encode(&observation, &self.space, &mut newest)?;
+        self.frames.drain(..newest.len());
+        self.frames.extend(newest);
+        Ok(step.replace(self.observe()).1)
+    }
+
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        self.env.action_mask()
     }
 
     fn save(&self) -> Option<Vec<u8>> {
-        Some([bytemuck::cast_slice(&self.stack), &self.env.save()?[..]].concat())
+        Some([&self.frames[..], &self.env.save()?].concat())
     }
 
     fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        let parts = saved.split_at_checked(size_of_val(&self.stack[..]));
-        let (stack, inner) = parts.ok_or("the saved frames are cut off")?;
-        self.stack = bytemuck::pod_collect_to_vec(stack);
+        let parts = saved.split_at_checked(self.frames.len());
+        let (frames, inner) = parts.ok_or("the saved frames are cut off")?;
+        self.frames = frames.to_vec();
         self.env.restore(inner)
     }
 

@@ -2,6 +2,7 @@
 
 use keyfold_array::DType;
 
+use self::sealed::Sealed;
 use crate::{EnvError, Space};
 
 mod sealed {
@@ -12,15 +13,30 @@ mod sealed {
         fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
 
         /// The point that `bytes` hold, or why this type has none for them.
-        fn read(space: &Space, bytes: &[u8]) -> Result<Self, String>;
+        fn read(space: &Space, _bytes: &[u8]) -> Result<Self, String> {
+            Err(cannot_hold::<Self>(space))
+        }
+    }
+
+    pub fn cannot_hold<P>(space: &Space) -> String {
+        let name = std::any::type_name::<P>().replace("alloc::vec::", "");
+        format!("a `{name}` cannot hold a point of {space}")
     }
 }
 
-/// A Rust type for the points of a space: `usize` for [`Space::Discrete`], and `[f32; N]` or
-/// `Vec<f32>`, in row-major order, for [`Space::Box`].
-pub trait Point: sealed::Sealed {}
+/// A Rust type for the points of a space. Sequences are arrays or `Vec`s, in row-major order.
+///
+/// | Space | Type |
+/// | --- | --- |
+/// | [`Space::Discrete`] | `usize` |
+/// | [`Space::MultiDiscrete`] | A sequence of `usize` |
+/// | [`Space::Box`] | A sequence of `f32` |
+/// | [`Space::Image`] | A sequence of `u8` |
+/// | [`Space::Dict`] | A tuple of up to eight of these, in the order of its parts |
+/// | Any | [`AnyPoint`] |
+pub trait Point: Sealed {}
 
-impl<P: sealed::Sealed> Point for P {}
+impl<P: Sealed> Point for P {}
 
 /// Appends an observation to `bytes`.
 #[inline]
@@ -38,83 +54,199 @@ pub(crate) fn decode<P: Point>(space: &Space, bytes: &[u8]) -> Result<P, EnvErro
     P::read(space, bytes).map_err(|problem| format!("in the action, {problem}").into())
 }
 
-/// A point of any space, as its array's bytes. The environment that it comes from or goes to checks it.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Raw(pub Vec<u8>);
+/// A point of a space that is known only at run time: the bytes of an array of its
+/// [shape](Space::shape) and [type](Space::dtype), or of each of its parts in turn.
+///
+/// ```
+/// # use keyfold_envs::{*, array::Key};
+/// let AnyPoint(bytes) = FrameStack::new(CartPole::v1(), 3).reset(Key::new(0))?;
+/// assert_eq!(bytes.len(), 3 * 4 * size_of::<f32>());
+/// # Ok::<(), EnvError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AnyPoint(pub Vec<u8>);
 
-impl sealed::Sealed for Raw {
-    fn write(&self, _: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        bytes.extend_from_slice(&self.0);
-        Ok(())
-    }
-
-    fn read(_: &Space, bytes: &[u8]) -> Result<Self, String> {
-        Ok(Self(bytes.to_vec()))
-    }
-}
-
-impl sealed::Sealed for usize {
-    #[inline]
+impl Sealed for AnyPoint {
     fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        match (space, i32::try_from(*self)) {
-            (Space::Discrete(count), Ok(value)) if self < count => {
-                bytes.extend(value.to_ne_bytes())
-            }
-            _ => return Err(format!("{self} is not in {space}")),
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
-        let (Space::Discrete(count), Ok(word)) = (space, bytes.try_into()) else {
-            return Err(format!("a `usize` cannot hold a point of {space}"));
-        };
-        let value = i32::from_ne_bytes(word);
-        usize::try_from(value)
-            .ok()
-            .filter(|value| value < count)
-            .ok_or_else(|| format!("{value} is not in {space}"))
-    }
-}
-
-impl<const N: usize> sealed::Sealed for [f32; N] {
-    #[inline]
-    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        write_floats(self, space, bytes)
-    }
-
-    #[inline]
-    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
-        match <&[[u8; 4]; N]>::try_from(bytes.as_chunks().0) {
-            Ok(words) if space.dtype() == DType::F32 => Ok(words.map(f32::from_ne_bytes)),
-            _ => Err(format!("an `[f32; {N}]` cannot hold a point of {space}")),
-        }
-    }
-}
-
-impl sealed::Sealed for Vec<f32> {
-    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        write_floats(self, space, bytes)
+        check_bytes(space, &self.0).map(|()| bytes.extend_from_slice(&self.0))
     }
 
     fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
-        match space.dtype() {
-            DType::F32 => Ok(bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()),
-            _ => Err(format!("a `Vec<f32>` cannot hold a point of {space}")),
-        }
+        check_bytes(space, bytes).map(|()| Self(bytes.to_vec()))
     }
+}
+
+fn check_bytes(space: &Space, bytes: &[u8]) -> Result<(), String> {
+    if bytes.len() != space.bytes() {
+        return Err(format!("{} bytes are no point of {space}", bytes.len()));
+    }
+    space.split(bytes).try_for_each(|(name, part, bytes)| {
+        let words = bytes.as_chunks().0.iter().copied();
+        within(
+            name,
+            match part.dtype() {
+                DType::F32 => check_finite(words.map(f32::from_ne_bytes)),
+                DType::I32 => {
+                    check_classes(words.map(|word| i32::from_ne_bytes(word).into()), part)
+                }
+                _ => Ok(()),
+            },
+        )
+    })
+}
+
+fn within(name: &str, result: Result<(), String>) -> Result<(), String> {
+    result.map_err(
+        |problem| if name.is_empty() { problem } else { format!("in `{name}`, {problem}") },
+    )
 }
 
 /// The bounds are not enforced, since many environments overstep theirs on the last step.
 #[inline]
-fn write_floats(values: &[f32], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-    if !matches!(space, Space::Box(bounds) if bounds.low().len() == values.len()) {
-        return Err(format!("{} floats are no point of {space}", values.len()));
+fn check_finite(values: impl Iterator<Item = f32>) -> Result<(), String> {
+    match values.enumerate().find(|(_, value)| !value.is_finite()) {
+        Some((at, value)) => Err(format!("element {at} is {value}")),
+        None => Ok(()),
     }
-    if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-        return Err(format!("element {at} is {}", values[at]));
-    }
-    values.iter().for_each(|value| bytes.extend(value.to_ne_bytes()));
-    Ok(())
 }
+
+#[inline]
+fn check_classes(values: impl Iterator<Item = i128>, space: &Space) -> Result<(), String> {
+    let mut pairs = values.zip(space.classes());
+    match pairs.find(|&(value, &count)| !(0..count as i128).contains(&value)) {
+        Some((value, _)) => Err(format!("{value} is not in {space}")),
+        None => Ok(()),
+    }
+}
+
+/// What a sequence can be made of.
+pub trait Element: Copy + Default {
+    fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
+
+    /// Fills `values`, if they are as many as a point of `space` has, and of its type.
+    fn read_all(values: &mut [Self], space: &Space, bytes: &[u8]) -> Option<Result<(), String>>;
+}
+
+impl Element for f32 {
+    #[inline]
+    fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        if !matches!(space, Space::Box(bounds) if bounds.low().len() == values.len()) {
+            return Err(format!("{} floats are no point of {space}", values.len()));
+        }
+        check_finite(values.iter().copied())?;
+        bytes.extend_from_slice(bytemuck::cast_slice(values));
+        Ok(())
+    }
+
+    #[inline]
+    fn read_all(values: &mut [Self], space: &Space, bytes: &[u8]) -> Option<Result<(), String>> {
+        let fits = matches!(space, Space::Box(_)) && bytes.len() == size_of_val(values);
+        fits.then(|| bytemuck::cast_slice_mut(values).copy_from_slice(bytes)).map(Ok)
+    }
+}
+
+impl Element for usize {
+    #[inline]
+    fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        if values.len() != space.classes().len() {
+            return Err(format!("the integers {values:?} are no point of {space}"));
+        }
+        check_classes(values.iter().map(|&value| value as i128), space)?;
+        values.iter().for_each(|&value| bytes.extend((value as i32).to_ne_bytes()));
+        Ok(())
+    }
+
+    #[inline]
+    fn read_all(values: &mut [Self], space: &Space, bytes: &[u8]) -> Option<Result<(), String>> {
+        let given = || bytes.as_chunks().0.iter().copied().map(i32::from_ne_bytes);
+        (values.len() == space.classes().len() && !values.is_empty()).then(|| {
+            values.iter_mut().zip(given()).for_each(|(value, given)| *value = given as Self);
+            check_classes(given().map(i128::from), space)
+        })
+    }
+}
+
+impl Element for u8 {
+    #[inline]
+    fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        if !matches!(space, Space::Image { .. }) || values.len() != space.bytes() {
+            return Err(format!("{} bytes are no point of {space}", values.len()));
+        }
+        bytes.extend_from_slice(values);
+        Ok(())
+    }
+
+    fn read_all(_: &mut [Self], _: &Space, _: &[u8]) -> Option<Result<(), String>> {
+        None
+    }
+}
+
+/// Fills `point`, whose elements `view` gives.
+#[inline]
+fn filled<P, E: Element>(
+    mut point: P,
+    view: impl FnOnce(&mut P) -> &mut [E],
+    space: &Space,
+    bytes: &[u8],
+) -> Result<P, String> {
+    let read = E::read_all(view(&mut point), space, bytes);
+    read.unwrap_or_else(|| Err(sealed::cannot_hold::<P>(space))).map(|()| point)
+}
+
+impl Sealed for usize {
+    #[inline]
+    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        Self::write_all(&[*self], space, bytes)
+    }
+
+    #[inline]
+    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
+        filled(0, std::slice::from_mut, space, bytes)
+    }
+}
+
+impl<E: Element, const N: usize> Sealed for [E; N] {
+    #[inline]
+    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        E::write_all(self, space, bytes)
+    }
+
+    #[inline]
+    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
+        filled([E::default(); N], |point| point, space, bytes)
+    }
+}
+
+impl<E: Element> Sealed for Vec<E> {
+    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        E::write_all(self, space, bytes)
+    }
+
+    fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
+        filled(vec![E::default(); bytes.len() / 4], |point| point, space, bytes)
+    }
+}
+
+/// Implements [`Point`] for the tuple of these types, and then for each shorter one.
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        #[allow(non_snake_case, reason = "each value is named after its type")]
+        impl<$first: Point, $($rest: Point),*> Sealed for ($first, $($rest),*) {
+            fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+                let ($first, $($rest),*) = self;
+                let writers: &[&dyn Fn(&Space, &mut Vec<u8>) -> Result<(), String>] =
+                    &[&|part, bytes| $first.write(part, bytes), $(&|part, bytes| $rest.write(part, bytes)),*];
+                if space.parts().count() != writers.len() {
+                    return Err(format!("a tuple of {} is no point of {space}", writers.len()));
+                }
+                let mut parts = space.parts().zip(writers);
+                parts.try_for_each(|((name, part), write)| within(name, write(part, bytes)))
+            }
+        }
+
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H);

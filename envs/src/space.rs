@@ -1,7 +1,13 @@
 use std::fmt;
 
+use keyfold_array::random::KeyRng;
 use keyfold_array::random::rand_core::Rng;
 use keyfold_array::{Array, DType, Key};
+
+use crate::observations::MASK;
+
+/// The most bytes in one part of a point, and the most choices in it.
+const LARGEST: usize = 1 << 28;
 
 /// A set of observations or actions.
 ///
@@ -15,8 +21,19 @@ use keyfold_array::{Array, DType, Key};
 pub enum Space {
     /// The integers below this one.
     Discrete(usize),
+    /// Vectors of integers, each below its own count.
+    MultiDiscrete(Vec<usize>),
     /// Arrays of `f32` with bounds on each element.
     Box(Bounds),
+    /// Pictures, which stay bytes until a network takes them. Only for observations.
+    Image {
+        /// The height, the width and the number of channels.
+        shape: [usize; 3],
+        /// The greatest value, which a network sees as 1.
+        high: u8,
+    },
+    /// Named parts, which are no dictionaries themselves. Only for observations.
+    Dict(Vec<(String, Space)>),
 }
 
 /// The shape and limits of a [`Space::Box`].
@@ -91,37 +108,131 @@ impl Space {
         }
     }
 
-    /// The shape of one point as an array.
-    pub fn shape(&self) -> &[usize] {
+    /// A dictionary of these parts.
+    ///
+    /// ```
+    /// # use keyfold_envs::Space;
+    /// let screen = Space::Image { shape: [8, 8, 3], high: 255 };
+    /// let space = Space::dict([("screen", screen), ("room", Space::Discrete(4))]);
+    /// assert_eq!(space.to_string(), "Dict(screen: Image([8, 8, 3]), room: Discrete(4))");
+    /// ```
+    pub fn dict(parts: impl IntoIterator<Item = (impl Into<String>, Self)>) -> Self {
+        Self::Dict(parts.into_iter().map(|(name, part)| (name.into(), part)).collect())
+    }
+
+    /// A dictionary's parts with their names, or else the space itself with an empty name.
+    pub fn parts(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let (own, named) = match self {
+            Self::Dict(parts) => (None, &parts[..]),
+            plain => (Some(("", plain)), &[][..]),
+        };
+        own.into_iter().chain(named.iter().map(|(name, part)| (&name[..], part)))
+    }
+
+    /// The shape of one point as an array. Panics for a dictionary, whose parts each have their own.
+    #[track_caller]
+    pub fn shape(&self) -> Vec<usize> {
         match self {
-            Self::Discrete(_) => &[],
-            Self::Box(bounds) => &bounds.shape,
+            Self::Discrete(_) => Vec::new(),
+            Self::MultiDiscrete(counts) => vec![counts.len()],
+            Self::Box(bounds) => bounds.shape.clone(),
+            Self::Image { shape, .. } => shape.to_vec(),
+            Self::Dict(_) => panic!("shape: only the parts of {self} have one"),
         }
     }
 
-    /// The type of one point as an array: `i32` or `f32`.
+    /// The type of one point as an array: `i32`, `f32` or `u8`. Panics for a dictionary.
+    #[inline]
+    #[track_caller]
     pub fn dtype(&self) -> DType {
         match self {
-            Self::Discrete(_) => DType::I32,
+            Self::Discrete(_) | Self::MultiDiscrete(_) => DType::I32,
             Self::Box(_) => DType::F32,
+            Self::Image { .. } => DType::U8,
+            Self::Dict(_) => panic!("dtype: only the parts of {self} have one"),
         }
+    }
+
+    /// For each integer of a point, how many values it can have. It is empty unless the space is
+    /// discrete or multi-discrete.
+    #[inline]
+    pub fn classes(&self) -> &[usize] {
+        match self {
+            Self::Discrete(count) => std::slice::from_ref(count),
+            Self::MultiDiscrete(counts) => counts,
+            _ => &[],
+        }
+    }
+
+    /// The sum of [`Self::classes`], which is the length of a mask.
+    pub fn choices(&self) -> usize {
+        self.classes().iter().copied().fold(0, usize::saturating_add)
+    }
+
+    /// The size of one point.
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Box(bounds) => size_of_val(&bounds.low[..]),
+            Self::Image { shape, .. } => shape.iter().copied().fold(1, usize::saturating_mul),
+            Self::Dict(parts) => {
+                parts.iter().map(|part| part.1.bytes()).fold(0, usize::saturating_add)
+            }
+            _ => size_of::<i32>() * self.classes().len(),
+        }
+    }
+
+    /// Each part, with its name and its share of a point's `bytes`.
+    pub(crate) fn split<'a>(
+        &'a self,
+        mut bytes: &'a [u8],
+    ) -> impl Iterator<Item = (&'a str, &'a Self, &'a [u8])> {
+        self.parts()
+            .map_while(move |(name, part)| Some((name, part, bytes.split_off(..part.bytes())?)))
+    }
+
+    /// Refuses spaces that no agent could use.
+    pub(crate) fn check(observations: &Self, actions: &Self) -> Result<(), String> {
+        if let Self::Image { .. } | Self::Dict(_) = actions {
+            return Err(format!("actions cannot be {actions}; use Discrete, MultiDiscrete or Box"));
+        }
+        if observations.parts().next().is_none() {
+            return Err("the observations are a dictionary with no parts".into());
+        }
+        for (at, (name, part)) in observations.parts().enumerate() {
+            let is_taken = [MASK, ""].contains(&name)
+                || observations.parts().take(at).any(|earlier| earlier.0 == name);
+            if is_taken && matches!(observations, Self::Dict(_)) {
+                return Err(format!("a part of the observations cannot be named {name:?} here"));
+            }
+            if let Self::Dict(_) = part {
+                return Err(format!("`{name}` is a dictionary in a dictionary; move its parts up"));
+            }
+        }
+        for (_, part) in observations.parts().chain(actions.parts()) {
+            let is_blank = matches!(part, Self::Image { high: 0, .. });
+            if is_blank || part.bytes() == 0 || part.classes().contains(&0) {
+                return Err(format!("the space {part} is empty"));
+            }
+            if part.bytes().max(part.choices()) > LARGEST {
+                return Err(format!("the space {part} has more than {LARGEST} bytes or choices"));
+            }
+        }
+        Ok(())
     }
 
     /// `[count, ...]`: uniformly random points. A missing bound is taken to be 2 from the other,
-    /// or 1 from 0.
+    /// or 1 from 0. Panics for a dictionary.
     ///
     /// ```
     /// # use keyfold_envs::{Space, array::Key};
     /// assert_eq!(Space::symmetric([1.0, 2.0]).sample(Key::new(0), 5).shape(), [5, 2]);
     /// ```
+    #[track_caller]
     pub fn sample(&self, key: Key, count: usize) -> Array {
-        let mut rng = key.into_rng();
+        let (mut rng, shape) = (key.into_rng(), [vec![count], self.shape()].concat());
         match self {
-            Self::Discrete(classes) => {
-                let draw = |_| ((u64::from(rng.next_u32()) * *classes as u64) >> 32) as i32;
-                Array::from((0..count).map(draw).collect::<Vec<_>>())
-            }
-            Self::Box(Bounds { shape, low, high }) => {
+            Self::Box(Bounds { low, high, .. }) => {
                 let draw = |(&low, &high): (&f32, &f32)| {
                     let (from, to) = match (low.is_finite(), high.is_finite()) {
                         (true, true) => (low, high),
@@ -134,30 +245,92 @@ impl Space {
                     (from * (1.0 - share) + to * share).clamp(from, to)
                 };
                 let limits = low.iter().zip(high).cycle().take(count * low.len());
-                Array::from_slice(
-                    &limits.map(draw).collect::<Vec<_>>(),
-                    [&[count], &shape[..]].concat(),
-                )
+                Array::from_slice(&limits.map(draw).collect::<Vec<_>>(), shape)
+            }
+            &Self::Image { high, .. } => {
+                let draw = |_| below(&mut rng, usize::from(high) + 1) as u8;
+                Array::from_slice(&(0..count * self.bytes()).map(draw).collect::<Vec<_>>(), shape)
+            }
+            _ => {
+                let classes = self.classes().repeat(count).into_iter();
+                let drawn: Vec<i32> =
+                    classes.map(|classes| below(&mut rng, classes) as i32).collect();
+                Array::from_slice(&drawn, shape)
             }
         }
     }
 
-    /// The space of `depth` points along a new first axis, with integers as one-hot vectors.
-    pub(crate) fn stacked(&self, depth: usize) -> Self {
-        let one = match self {
-            &Self::Discrete(n) => &Bounds { shape: vec![n], low: vec![0.0; n], high: vec![1.0; n] },
-            Self::Box(bounds) => bounds,
+    /// `[count, ...]`: uniformly random actions among those that `masks`, `bool[count, choices]`,
+    /// allow. Panics on another shape, or if a mask allows none.
+    ///
+    /// ```
+    /// # use keyfold_envs::{Space, array::prelude::*};
+    /// let masks = Array::from([[false, false, true]]);
+    /// assert_eq!(Space::Discrete(3).sample_allowed(Key::new(0), &masks), Array::from([2]));
+    /// ```
+    #[track_caller]
+    pub fn sample_allowed(&self, key: Key, masks: &Array) -> Array {
+        let &[count, choices] = masks.shape() else {
+            panic!("sample_allowed: masks have two axes, not {:?}", masks.shape())
         };
-        let shape = [&[depth], &one.shape[..]].concat();
-        Self::Box(Bounds { shape, low: one.low.repeat(depth), high: one.high.repeat(depth) })
+        let (mut rng, mut drawn) = (key.into_rng(), Vec::new());
+        for mut mask in masks.as_slice::<bool>().chunks(choices.max(1)) {
+            if let Err(problem) = self.check_mask(mask) {
+                panic!("sample_allowed: {problem}");
+            }
+            for flags in self.classes().iter().map_while(|&count| mask.split_off(..count)) {
+                let allowed =
+                    || (0..).zip(flags).filter(|(_, flag)| **flag).map(|(class, _)| class);
+                drawn.extend(allowed().nth(below(&mut rng, allowed().count())));
+            }
+        }
+        Array::from_slice::<i32>(&drawn, [vec![count], self.shape()].concat())
     }
+
+    /// Says why `mask` does not suit these actions, if it has another length than
+    /// [`Self::choices`] or leaves some integer no value.
+    ///
+    /// ```
+    /// # use keyfold_envs::Space;
+    /// assert!(Space::MultiDiscrete(vec![2, 1]).check_mask(&[true, true, false]).is_err());
+    /// ```
+    pub fn check_mask(&self, mut mask: &[bool]) -> Result<(), String> {
+        if mask.len() != self.choices() || mask.is_empty() {
+            let (given, choices) = (mask.len(), self.choices());
+            return Err(format!(
+                "the action mask has {given} flags, but {self} has {choices} choices"
+            ));
+        }
+        let mut groups = self.classes().iter().map_while(|&count| mask.split_off(..count));
+        match (groups.position(|flags| !flags.contains(&true)), self) {
+            (None, _) => Ok(()),
+            (_, Self::Discrete(_)) => {
+                Err("the action mask allows no action; allow at least one".into())
+            }
+            (Some(at), _) => {
+                Err(format!("the action mask allows element {at} no value; allow at least one"))
+            }
+        }
+    }
+}
+
+/// A uniformly random integer below `count`, which is at most 2^32.
+pub(crate) fn below(rng: &mut KeyRng, count: usize) -> usize {
+    ((u64::from(rng.next_u32()) * count as u64) >> 32) as usize
 }
 
 impl fmt::Display for Space {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Discrete(count) => write!(f, "Discrete({count})"),
+            Self::MultiDiscrete(counts) => write!(f, "MultiDiscrete({counts:?})"),
             Self::Box(bounds) => write!(f, "Box({:?})", bounds.shape),
+            Self::Image { shape, .. } => write!(f, "Image({shape:?})"),
+            Self::Dict(parts) => {
+                let parts: Vec<_> =
+                    parts.iter().map(|(name, part)| format!("{name}: {part}")).collect();
+                write!(f, "Dict({})", parts.join(", "))
+            }
         }
     }
 }

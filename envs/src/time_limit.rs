@@ -61,6 +61,10 @@ impl<E: Env> Env for TimeLimit<E> {
         Ok(step)
     }
 
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        self.env.action_mask()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         Some([&self.elapsed.to_le_bytes()[..], &self.env.save()?].concat())
     }

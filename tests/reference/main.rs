@@ -25,7 +25,7 @@ fn environment_cases_pass() {
 
 #[test]
 fn minatar_cases_pass() {
-    harness::run_family("minatar", harness::envs::FAMILY);
+    harness::run_family("minatar", harness::minatar::FAMILY);
 }
 
 #[test]

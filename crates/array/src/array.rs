@@ -163,8 +163,14 @@ impl Array {
         self
     }
 
+    /// Whether it stands for values that a transformation will supply, and so cannot be read.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// assert!(jit(|x: Array| Array::from(x.is_traced()))(Array::from(1)).item::<bool>());
+    /// ```
     #[inline]
-    pub(crate) fn is_traced(&self) -> bool {
+    pub fn is_traced(&self) -> bool {
         matches!(self.data, Data::Traced(_))
     }
 

@@ -63,9 +63,18 @@ pub use keyfold_backend::{DType, Device, Element, TensorData, bf16, f16};
 /// ```
 pub use keyfold_derive::Tree;
 pub use keyfold_gpu::{DeviceError, Transfers, transfers};
-pub use keyfold_kernels::{SimdError, SimdLevel};
+/// ```
+/// # use keyfold_array::{prelude::*, profile};
+/// let square = jit(|x: Array| x.matmul(&x));
+/// let (_, times) = profile(|| square(Array::ones([64, 64])));
+/// assert_eq!(times.kernels[0].label, "matmul f32[64, 64] x [64, 64]");
+/// println!("{times}");
+/// ```
+///
+pub use keyfold_kernels::profile;
+pub use keyfold_kernels::{KernelTime, Profile, SimdError, SimdLevel};
 pub use operand::Operand;
-pub use ops::{Nested, where_};
+pub use ops::{Nested, Padding, where_};
 pub use random::Key;
 pub use transform::{
     MappedAxes, case, cond, grad, is_jit_enabled, jit, make_graph, scan, scan_reverse,

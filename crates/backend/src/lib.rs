@@ -20,4 +20,4 @@ pub use element::{Element, Scalar};
 pub use exchange::{from_tensor_data, to_tensor_data};
 pub use file::write_atomically;
 pub use half::{bf16, f16};
-pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary};
+pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary, Windows};

@@ -173,3 +173,32 @@ impl Span {
         Self { start, step: 1, len }
     }
 }
+
+/// A window that slides over an image which it fits in. Each pair is rows, then columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Windows {
+    /// The size of the image.
+    pub image: [usize; 2],
+    /// The size of the window.
+    pub size: [usize; 2],
+    /// The distance from one of its places to the next.
+    pub stride: [usize; 2],
+}
+
+impl Windows {
+    /// How many places it has.
+    pub fn places(self) -> [usize; 2] {
+        [0, 1].map(|axis| (self.image[axis] - self.size[axis]) / self.stride[axis] + 1)
+    }
+
+    /// The shape of `batch` images.
+    pub fn image_shape(self, batch: usize, channels: usize) -> [usize; 4] {
+        [batch, self.image[0], self.image[1], channels]
+    }
+
+    /// The shape of all that it sees of them.
+    pub fn patches_shape(self, batch: usize, channels: usize) -> [usize; 6] {
+        let ([down, across], [rows, columns]) = (self.places(), self.size);
+        [batch, down, across, rows, columns, channels]
+    }
+}

@@ -26,7 +26,7 @@ mod view;
 
 pub use hints::{prefer_huge_pages, prefetch};
 pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};
-pub use plan::{LoopBody, Plan, Program, Runner};
+pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile};
 pub use simd::{SimdError, SimdLevel};
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::threefry::{Words, threefry};

@@ -58,7 +58,9 @@ pub(crate) unsafe fn copy_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) 
     let Axis { len, .. } = axis;
     // SAFETY: each chunk and element lies within the `len` positions that the caller vouches for.
     unsafe {
-        if len >= CHUNK && axis.to == 1 && (axis.from == 0 || axis.from == 1) {
+        if axis.from == 1 && axis.to == 1 && len * size_of::<T>() >= 256 {
+            to.copy_from_nonoverlapping(from, len);
+        } else if len >= CHUNK && axis.to == 1 && (axis.from == 0 || axis.from == 1) {
             // The last chunk steps back over the one before, which saves a scalar tail.
             let starts = (0..len.div_ceil(CHUNK)).map(|chunk| (chunk * CHUNK).min(len - CHUNK));
             let write = |start, chunk| to.add(start).cast::<[T; CHUNK]>().write(chunk);

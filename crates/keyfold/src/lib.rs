@@ -32,7 +32,7 @@ pub use run::{Progress, Run, RunError, RunOptions, Summary, Watcher, Which, trai
 /// What most programs need: `use keyfold::prelude::*`.
 pub mod prelude {
     pub use keyfold_array::prelude::*;
-    pub use keyfold_envs::{Env, EnvError, EnvFactory, Outcome, Space, Step};
+    pub use keyfold_envs::{Env, EnvError, EnvFactory, Observations, Outcome, Space, Step};
     pub use keyfold_rl::replay::{
         ReplayBuffer, ReplayConfig, Sample, Transition, sample_experience,
     };

@@ -7,8 +7,8 @@ use keyfold_array::prelude::*;
 use keyfold_envs::Space;
 use serde::{Deserialize, Serialize};
 
-use crate::distributions::{Categorical, Distribution, Gaussian};
-use crate::nn::Network;
+use crate::distributions::{Categorical, Distribution, Gaussian, MultiCategorical};
+use crate::nn::{Inputs, Network};
 
 /// Keeps the deviation of state-dependent noise above 0 where no feature is active.
 const LEAST_VARIANCE: f64 = 1e-6;
@@ -18,7 +18,7 @@ const LEAST_VARIANCE: f64 = 1e-6;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Output {
-    /// A logit for each discrete action.
+    /// A logit for each discrete action, or for each value of each integer of a multi-discrete one.
     Logits,
     /// A score for each discrete action, the best of which is taken.
     Scores,
@@ -38,7 +38,7 @@ pub enum Output {
 ///
 /// ```
 /// # use keyfold_rl::{*, array::prelude::*, envs::Space, nn::*};
-/// let network = Architecture::default().build(Key::new(0), Role::Actor, 3, 1);
+/// let network = Architecture::default().build(Key::new(0), BodySpec::new(Role::Actor, 3), 1);
 /// let actor = Actor::new(network, Output::Tanh, &Space::bounded([0.0], [10.0]));
 /// assert_eq!(actor.to_actions(&Array::from([[-1.0], [0.0], [1.0]])), Array::from([[0.0], [5.0], [10.0]]));
 /// ```
@@ -85,14 +85,14 @@ impl Actor {
         &self.actions
     }
 
-    /// The best choices for `[..., inputs]` features.
+    /// The best choices, of those that any mask allows.
     #[track_caller]
-    pub fn greedy(&self, features: &Array) -> Array {
+    pub fn greedy(&self, inputs: impl Into<Inputs>) -> Array {
         match self.output {
-            Output::Logits | Output::Scores => self.network.forward(features).argmax_axis(-1),
-            Output::Means => self.network.forward(features),
-            Output::Squashed(_) => self.gaussian(features).squashed().mode(),
-            Output::Tanh => self.network.forward(features).tanh(),
+            Output::Logits | Output::Scores => self.categorical(&inputs.into()).mode(),
+            Output::Means => self.network.forward(inputs),
+            Output::Squashed(_) => self.gaussian(inputs).squashed().mode(),
+            Output::Tanh => self.network.forward(inputs).tanh(),
         }
     }
 
@@ -103,19 +103,28 @@ impl Actor {
 
     /// The distribution of choices, before any squashing. Panics unless it is stochastic.
     #[track_caller]
-    pub fn distribution(&self, features: &Array) -> Distribution {
+    pub fn distribution(&self, inputs: impl Into<Inputs>) -> Distribution {
         match self.output {
-            Output::Logits => {
-                Distribution::Categorical(Categorical::new(&self.network.forward(features)))
+            Output::Logits => self.categorical(&inputs.into()),
+            _ => Distribution::Gaussian(self.gaussian(inputs)),
+        }
+    }
+
+    #[track_caller]
+    fn categorical(&self, inputs: &Inputs) -> Distribution {
+        let logits = inputs.masked(&self.network.forward(inputs));
+        match &*self.actions {
+            Space::MultiDiscrete(classes) => {
+                Distribution::MultiCategorical(MultiCategorical::new(&logits, classes))
             }
-            _ => Distribution::Gaussian(self.gaussian(features)),
+            _ => Distribution::Categorical(Categorical::new(&logits)),
         }
     }
 
     /// As [`Self::distribution`]. Panics unless that is a Gaussian.
     #[track_caller]
-    pub fn gaussian(&self, features: &Array) -> Gaussian {
-        let hidden = self.network.body.features(features);
+    pub fn gaussian(&self, inputs: impl Into<Inputs>) -> Gaussian {
+        let hidden = self.network.hidden(inputs);
         let outputs = self.network.head.forward(&hidden);
         let spread = |log_std: &Array, hidden: &Array| match log_std.ndim() {
             1 => log_std.clone(),
@@ -158,15 +167,16 @@ impl Actor {
     /// Random choices, from weights that [`Self::draw_sde`] gave, or else from `key`. An actor that
     /// is not stochastic is greedy.
     #[track_caller]
-    pub fn sample(&self, features: &Array, key: Key, sde: Option<&Array>) -> Array {
+    pub fn sample(&self, inputs: impl Into<Inputs>, key: Key, sde: Option<&Array>) -> Array {
+        let inputs = &inputs.into();
         let raw = match (sde, &self.log_std) {
-            _ if !self.is_stochastic() => return self.greedy(features),
+            _ if !self.is_stochastic() => return self.greedy(inputs),
             (Some(weights), Some(log_std)) => {
-                let hidden = self.network.body.features(features).expand_dims(-1);
-                self.gaussian(features).mode()
+                let hidden = self.network.hidden(inputs).expand_dims(-1);
+                self.gaussian(inputs).mode()
                     + (hidden * self.deviations(log_std) * weights).sum_axis(-2)
             }
-            _ => self.distribution(features).sample(key),
+            _ => self.distribution(inputs).sample(key),
         };
         if matches!(self.output, Output::Squashed(_)) { raw.tanh() } else { raw }
     }
@@ -188,5 +198,5 @@ pub(crate) fn to_actions(choices: &Array, space: &Space, is_squashed: bool) -> A
         false => choices.clone(),
     };
     let batch = &choices.shape()[..choices.ndim() - 1];
-    actions.clip(low, high).reshape([batch, space.shape()].concat())
+    actions.clip(low, high).reshape([batch, &space.shape()].concat())
 }

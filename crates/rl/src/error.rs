@@ -46,6 +46,19 @@ impl SettingError {
         Err(Self::new(key, format!("is {value}, but must be {allowed}")))
     }
 
+    /// Refuses a `count` that does not divide the `total` of `what`, and names the nearest that does.
+    pub fn check_divides(key: &str, count: usize, total: usize, what: &str) -> Result<(), Self> {
+        if total.is_multiple_of(count) {
+            return Ok(());
+        }
+        let divisors = (1..=total).filter(|&divisor| total.is_multiple_of(divisor));
+        let nearest = divisors.min_by_key(|divisor| divisor.abs_diff(count)).unwrap_or(1);
+        Err(Self::new(
+            key,
+            format!("is {count}, which does not divide the {total} {what}; try {nearest}"),
+        ))
+    }
+
     /// Refuses a setting that would take more `bytes` than the machine has.
     pub fn check_memory(key: &str, bytes: f64) -> Result<(), Self> {
         // Small runs need not spend time asking.

@@ -1,5 +1,5 @@
 use keyfold_array::{Array, Key};
-use keyfold_envs::{EnvFactory, Episode, VecEnv, VecEnvError};
+use keyfold_envs::{EnvFactory, Episode, Observations, VecEnv, VecEnvError};
 
 const MOST_ENVS: usize = 32;
 const LONGEST_EPISODE: u64 = 100_000;
@@ -36,7 +36,8 @@ impl Evaluation {
     }
 }
 
-/// Plays `episodes` episodes in new environments. `act` maps observations `[N, ...]` to actions.
+/// Plays `episodes` episodes in new environments. `act` maps observations `[N, ...]`, and whether
+/// each [starts](VecEnv::starts) an episode, to actions.
 ///
 /// Each environment owes a fixed number of episodes, so short ones are not favoured. An episode
 /// is cut off after 100,000 steps.
@@ -44,7 +45,9 @@ impl Evaluation {
 /// ```
 /// # use keyfold_rl::{array::prelude::*, envs::*, evaluate};
 /// let factory = EnvFactory::new(|| Ok(CartPole::v1()));
-/// let follow_the_pole = |seen: &Array| seen.get(s![.., 3]).greater(0).astype(DType::I32);
+/// let follow_the_pole = |seen: &Observations, _: &Array| {
+///     seen.array().get(s![.., 3]).greater(0).astype(DType::I32)
+/// };
 /// assert!(evaluate(&factory, 5, Key::new(0), follow_the_pole)?.mean_return() > 50.0);
 /// # Ok::<(), VecEnvError>(())
 /// ```
@@ -52,14 +55,14 @@ pub fn evaluate(
     factory: &EnvFactory,
     episodes: usize,
     key: Key,
-    mut act: impl FnMut(&Array) -> Array,
+    mut act: impl FnMut(&Observations, &Array) -> Array,
 ) -> Result<Evaluation, VecEnvError> {
     let count = episodes.clamp(1, MOST_ENVS);
     let mut envs = VecEnv::new(&factory.time_limit(LONGEST_EPISODE), count, key)?;
     let mut owed: Vec<usize> = (0..count).map(|env| (episodes + count - 1 - env) / count).collect();
     let mut played = Vec::new();
     while played.len() < episodes {
-        envs.step(&act(envs.observations()))?;
+        envs.step(&act(envs.observations(), envs.starts()))?;
         for episode in envs.take_episodes() {
             if owed[episode.env] > 0 {
                 owed[episode.env] -= 1;

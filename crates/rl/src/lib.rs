@@ -43,6 +43,7 @@ pub use algorithm::{Algorithm, AlgorithmConfig, AnyAlgorithm, AnyState, Compiled
 pub use algorithms::a2c::{self, A2cConfig};
 pub use algorithms::dqn::{self, DqnConfig};
 pub use algorithms::ppo::{self, PpoConfig};
+pub use algorithms::pqn::{self, PqnConfig};
 pub use algorithms::reinforce::{self, ReinforceConfig};
 pub use algorithms::sac::{self, SacConfig};
 pub use algorithms::td3::{self, Td3Config};
@@ -52,7 +53,7 @@ pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use metrics::Metrics;
 pub use noise::ActionNoise;
-pub use policy::Policy;
+pub use policy::{Player, Policy};
 pub use rollout::{Rollout, collect};
 pub use schedule::Schedule;
 pub use snapshot::{Saved, Snapshot};

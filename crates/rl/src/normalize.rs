@@ -3,12 +3,12 @@
 //! The statistics are kept in `f64` on the host. Compiled code sees a frozen [`Scaling`].
 
 use keyfold_array::{Array, Tree};
-use keyfold_envs::VecStep;
+use keyfold_envs::{Observations, VecStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Task;
-use crate::nn::{Encoder, Encoding};
+use crate::nn::Encoder;
 
 /// Added to a variance before its root is taken.
 const EPSILON: f64 = 1e-8;
@@ -20,7 +20,7 @@ const PRIOR_COUNT: f64 = 1e-4;
 #[serde(default)]
 #[non_exhaustive]
 pub struct NormalizeConfig {
-    /// Whether each element of an observation is shifted and scaled to mean 0 and deviation 1.
+    /// Whether each float of an observation is shifted and scaled to mean 0 and deviation 1.
     pub observations: bool,
     /// Whether rewards are divided by the deviation of the discounted return.
     pub rewards: bool,
@@ -149,12 +149,12 @@ impl RunningReturns {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Normalizer {
-    /// Of the observations.
-    pub moments: Option<RunningMoments>,
+    /// Of each part of the observations that is a box, or else none.
+    pub moments: Vec<RunningMoments>,
     /// Of the rewards.
     pub rewards: Option<RunningReturns>,
-    #[tree(static)]
-    encoding: Encoding,
+    /// Without the statistics.
+    encoder: Encoder,
 }
 
 impl Normalizer {
@@ -166,14 +166,18 @@ impl Normalizer {
             returns: no_returns(task.setup.num_envs),
             gamma,
         });
-        let moments = observations.then(|| RunningMoments::new(task.features(), PRIOR_COUNT));
-        Self { moments, rewards, encoding: Encoding::of(&task.observation_space) }
+        let encoder = task.encoder();
+        let boxes = encoder.encoding.boxes().filter(|_| observations);
+        let moments = boxes.map(|(_, width)| RunningMoments::new(width, PRIOR_COUNT)).collect();
+        Self { moments, rewards, encoder }
     }
 
     /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N, ...]`.
-    pub fn observe(&mut self, observations: &Array, results: &VecStep) {
-        if let Some(moments) = &mut self.moments {
-            moments.update(observations.as_slice::<f32>());
+    pub fn observe(&mut self, observations: &Observations, results: &VecStep) {
+        if !self.moments.is_empty() {
+            for (moments, (name, _)) in self.moments.iter_mut().zip(self.encoder.encoding.boxes()) {
+                moments.update(observations[name].as_slice::<f32>());
+            }
         }
         if let Some(rewards) = &mut self.rewards {
             rewards.update(results);
@@ -189,7 +193,8 @@ impl Normalizer {
 
     /// The map from observations to features, as it is now.
     pub fn encoder(&self) -> Encoder {
-        Encoder::new(self.encoding.clone(), self.moments.as_ref().map(RunningMoments::standardizer))
+        let standardizers = self.moments.iter().map(RunningMoments::standardizer).collect();
+        Encoder { standardizers, ..self.encoder.clone() }
     }
 
     /// `encoder`, with the rewards' scale as it is now.
@@ -203,17 +208,12 @@ impl Normalizer {
 /// What a learner sees observations and rewards through.
 #[derive(Clone, Debug, Tree)]
 pub struct Scaling {
-    encoder: Encoder,
+    /// For the observations.
+    pub encoder: Encoder,
     reward_scale: Option<Array>,
 }
 
 impl Scaling {
-    /// As [`Encoder::apply`].
-    #[track_caller]
-    pub fn features(&self, observations: &Array) -> Array {
-        self.encoder.apply(observations)
-    }
-
     /// `rewards`, scaled and limited if they are normalised.
     pub fn rewards(&self, rewards: &Array) -> Array {
         match &self.reward_scale {

@@ -1,12 +1,15 @@
 use keyfold_array::{Array, Tree, cond, read_back, scan, tree, vmap};
-use keyfold_envs::{VecEnv, VecEnvError, VecStep};
+use keyfold_envs::{Observations, VecEnv, VecEnvError, VecStep};
+
+/// About how many rows go through a network together without leaving the processor's cache.
+const PIECE: usize = 512;
 
 /// `T` consecutive steps of `N` environments. Every leaf is `[T, N, ...]`.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Rollout<X> {
     /// What the agent saw.
-    pub observations: Array,
+    pub observations: Observations,
     /// What it did.
     pub actions: Array,
     /// What else it noted while acting.
@@ -16,31 +19,60 @@ pub struct Rollout<X> {
 }
 
 impl<X> Rollout<X> {
+    /// A tree whose leaves are `[T, N, ...]`, with a row for each step instead.
+    #[track_caller]
+    pub fn as_rows<T: Tree>(&self, steps: &T) -> T {
+        let rows = self.results.rewards.size();
+        tree::map(steps, |leaf| leaf.reshape([&[rows], &leaf.shape()[2..]].concat()))
+    }
+
+    /// The `[T, N]` values of [`Self::observations`], by a `critic` that takes any leading axes. On a
+    /// CPU it gets a few steps at a time.
+    pub fn map_observations(&self, critic: impl Fn(&Observations) -> Array) -> Array {
+        let rewards = &self.results.rewards;
+        let [steps, envs] = [0, 1].map(|axis| rewards.shape()[axis]);
+        if rewards.size() <= PIECE || !rewards.device().is_cpu() {
+            return critic(&self.observations);
+        }
+        let each = (1..=PIECE / envs).rev().find(|&each| steps.is_multiple_of(each)).unwrap_or(1);
+        let pieces = tree::map(&self.observations, |leaf| {
+            leaf.reshape([&[steps / each, each], &leaf.shape()[1..]].concat())
+        });
+        scan((), pieces, |(), piece| ((), critic(&piece))).1.reshape([steps, envs])
+    }
+
     /// The value of the observation that each step led to, `[T, N]`, for the steps that did not
-    /// terminate. `values` are those of [`Self::observations`], and `critic` maps `[N, ...]` to `[N]`.
+    /// terminate. `values` are those of [`Self::observations`]. `critic` maps `[N, ...]` observations,
+    /// and that step's row of any `[T, ...]` `states`, to `[N]`.
     ///
     /// It is mostly the next row of `values`, so on a CPU `critic` runs only on the last step and on
     /// those that a time limit cut off. A GPU does them all sooner than it could be asked which.
-    pub fn next_values(&self, values: &Array, critic: impl Fn(&Array) -> Array) -> Array {
+    pub fn next_values<S: Tree>(
+        &self,
+        values: &Array,
+        states: S,
+        critic: impl Fn(&Observations, S) -> Array,
+    ) -> Array {
+        let steps = (self.results.next_observations.clone(), states);
         if !values.device().is_cpu() {
-            return vmap(|next| critic(&next))(self.results.next_observations.clone());
+            return vmap(|(next, state)| critic(&next, state))(steps);
         }
         let is_unknown = self.results.truncated.any_axis(1).into_at(-1).set(true);
-        let rows = (is_unknown, self.results.next_observations.clone(), values.roll(-1, 0));
-        let pick = |(), (is_unknown, next, known): (Array, Array, Array)| {
-            ((), cond(&is_unknown, || critic(&next), || known))
+        let pick = |(), (is_unknown, (next, state), known): (Array, (Observations, S), Array)| {
+            ((), cond(&is_unknown, || critic(&next, state), || known))
         };
-        scan((), rows, pick).1
+        scan((), (is_unknown, steps, values.roll(-1, 0)), pick).1
     }
 }
 
-/// Takes `steps` steps in `envs`. `act` maps observations `[N, ...]` to actions and any extras.
+/// Takes `steps` steps in `envs`. `act` maps observations `[N, ...]`, and whether each
+/// [starts](VecEnv::starts) an episode, to actions and any extras.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, collect, envs::*};
 /// let mut envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 2, Key::new(0))?;
-/// let rollout = collect(&mut envs, 5, |_| (Array::from([0, 1]), ()))?;
-/// assert_eq!(rollout.observations.shape(), [5, 2, 4]);
+/// let rollout = collect(&mut envs, 5, |_, _| (Array::from([0, 1]), ()))?;
+/// assert_eq!(rollout.observations.array().shape(), [5, 2, 4]);
 /// # Ok::<(), VecEnvError>(())
 /// ```
 ///
@@ -50,12 +82,12 @@ impl<X> Rollout<X> {
 pub fn collect<X: Tree>(
     envs: &mut VecEnv,
     steps: usize,
-    mut act: impl FnMut(Array) -> (Array, X),
+    mut act: impl FnMut(&Observations, &Array) -> (Array, X),
 ) -> Result<Rollout<X>, VecEnvError> {
     let (mut columns, mut last) = (Vec::<Vec<u8>>::new(), None);
     for _ in 0..steps {
         let observations = envs.observations().clone();
-        let choice = act(observations.clone());
+        let choice = act(&observations, envs.starts());
         read_back(&choice);
         let (actions, extras) = choice;
         let results = envs.step(&actions)?;

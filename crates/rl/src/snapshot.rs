@@ -184,6 +184,11 @@ impl Snapshot {
         self.entries.get(name).map(|entry| &entry.shape[..])
     }
 
+    /// How many values its arrays have in all.
+    pub(crate) fn elements(&self) -> usize {
+        self.entries.values().map(|entry| entry.bytes.len() / entry.dtype.size()).sum()
+    }
+
     /// Replaces the entries whose names are `wanted` by those of `other`, and counts them.
     pub(crate) fn adopt(
         &mut self,

@@ -1,10 +1,10 @@
 //! What a run is given, whatever its algorithm.
 
-use keyfold_array::Key;
-use keyfold_envs::Space;
+use keyfold_array::{Array, Key, tree};
+use keyfold_envs::{Observations, Space, VecEnv};
 
 use crate::SettingError;
-use crate::nn::{Architecture, Encoding, Network, Role};
+use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, Role};
 use crate::normalize::NormalizeConfig;
 
 /// The settings that all algorithms share.
@@ -63,12 +63,20 @@ pub struct Task {
     pub observation_space: Space,
     /// One environment's actions.
     pub action_space: Space,
+    /// Whether the observations come with action masks.
+    pub has_masks: bool,
     /// The run's settings.
     pub setup: Setup,
 }
 
 impl Task {
-    /// Refuses empty spaces, and settings that no algorithm could use with them.
+    /// The task of learning in `envs`.
+    pub fn of(envs: &VecEnv, setup: &Setup) -> Result<Self, SettingError> {
+        let task = Self::new(envs.observation_space(), envs.action_space(), setup)?;
+        Ok(Self { has_masks: envs.observations().mask.is_some(), ..task })
+    }
+
+    /// One with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
     pub fn new(observations: &Space, actions: &Space, setup: &Setup) -> Result<Self, SettingError> {
         setup.check()?;
         if let Some(empty) =
@@ -76,7 +84,7 @@ impl Task {
         {
             return Err(SettingError::new("env", format!("has the space {empty}, which is empty")));
         }
-        if setup.normalize.observations && matches!(observations, Space::Discrete(_)) {
+        if setup.normalize.observations && Encoding::of(observations).boxes().next().is_none() {
             let problem =
                 format!("is true, but {observations} has no mean to remove; set it to false");
             return Err(SettingError::new("normalize.observations", problem));
@@ -84,6 +92,7 @@ impl Task {
         Ok(Self {
             observation_space: observations.clone(),
             action_space: actions.clone(),
+            has_masks: false,
             setup: setup.clone(),
         })
     }
@@ -93,26 +102,76 @@ impl Task {
         Encoding::of(&self.observation_space).width()
     }
 
-    /// The number of discrete actions, or of values in a continuous one.
+    /// The map from its observations to features, before any normalising.
+    pub fn encoder(&self) -> Encoder {
+        Encoder {
+            takes_masks: self.has_masks,
+            ..Encoder::new(Encoding::of(&self.observation_space))
+        }
+    }
+
+    /// One observation of zeros, with a mask if there are masks.
+    pub fn blank_observation(&self) -> Observations {
+        let mask = self.has_masks.then(|| Array::full([self.action_space.choices()], true));
+        Observations::zeros(&self.observation_space).with_mask(mask)
+    }
+
+    /// The number of discrete [choices](Space::choices), or of values in a continuous action.
     pub fn action_width(&self) -> usize {
         Encoding::of(&self.action_space).width()
     }
 
     /// A new network from the features to `outputs` values.
     pub fn network(&self, key: Key, role: Role, outputs: usize) -> Network {
-        self.setup.network.build(key, role, self.features(), outputs)
+        self.setup.network.build(key, self.body_spec(role), outputs)
     }
 
-    /// Refuses networks that would not fit in memory with a batch of `rows`.
+    /// What a body for its features is asked for.
+    pub fn body_spec(&self, role: Role) -> BodySpec {
+        BodySpec::of(role, &Encoding::of(&self.observation_space))
+    }
+
+    /// Refuses networks that do not suit the observations, or would not fit in memory with a batch
+    /// of `rows`.
     pub fn check_networks(&self, rows: usize) -> Result<(), SettingError> {
-        self.setup.network.check(self.features() + self.action_width(), rows)
+        [Role::Actor, Role::Critic].into_iter().try_for_each(|role| {
+            let spec = self.body_spec(role);
+            self.setup
+                .network
+                .check(&BodySpec { inputs: spec.inputs + self.action_width(), ..spec }, rows)
+        })
     }
 
-    /// Refuses continuous actions, on behalf of `algorithm`.
+    /// The steps of a rollout in which each environment takes `rollout_steps`, unless those are
+    /// too many.
+    pub fn check_rollout(&self, rollout_steps: usize) -> Result<usize, SettingError> {
+        let leaves = tree::leaves(&self.blank_observation());
+        let largest = leaves.iter().map(Array::size).max().unwrap_or(1);
+        let most = (1 << 24).min(i32::MAX as usize / largest) / self.setup.num_envs;
+        SettingError::check("rollout_steps", rollout_steps, 1..=most)?;
+        let steps = rollout_steps * self.setup.num_envs;
+        // Each observation and its successor, as they are collected and then stacked.
+        let bytes: usize = leaves.iter().map(|leaf| 4 * leaf.as_bytes().len()).sum();
+        SettingError::check_memory("rollout_steps", steps as f64 * bytes as f64).map(|()| steps)
+    }
+
+    /// Refuses recurrent networks.
+    pub fn require_no_memory(&self) -> Result<(), SettingError> {
+        let problem =
+            "is set, but this algorithm has no memory; use ppo, a2c or reinforce, or `frame_stack`";
+        if self.setup.network.is_recurrent() {
+            Err(SettingError::new("network.gru", problem))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses all but plain discrete actions, on behalf of `algorithm`.
     pub fn require_discrete_actions(&self, algorithm: &str) -> Result<(), SettingError> {
         match self.action_space {
             Space::Discrete(_) => Ok(()),
-            _ => Err(self.mismatch(algorithm, "discrete ones", "sac, td3, ppo")),
+            Space::Box(_) => Err(self.mismatch(algorithm, "discrete ones", "sac, td3, ppo")),
+            _ => Err(self.mismatch(algorithm, "a single integer", "ppo")),
         }
     }
 
@@ -121,7 +180,8 @@ impl Task {
         match &self.action_space {
             Space::Box(bounds) if bounds.is_finite() => Ok(()),
             Space::Box(_) => Err(self.mismatch(algorithm, "finite bounds on them", "ppo")),
-            _ => Err(self.mismatch(algorithm, "continuous ones", "dqn, ppo")),
+            Space::Discrete(_) => Err(self.mismatch(algorithm, "continuous ones", "dqn, ppo")),
+            _ => Err(self.mismatch(algorithm, "continuous ones", "ppo")),
         }
     }
 

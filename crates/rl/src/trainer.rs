@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved, Setup,
-    Snapshot, Task, TrainError, evaluate,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Player, Policy, Saved,
+    Setup, Snapshot, Task, TrainError, evaluate,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -58,8 +58,7 @@ impl<A: Algorithm> Trainer<A> {
         // What an environment draws must not depend on the device.
         let [env_key, evaluation_key] = device_get(&[env_key, evaluation_key]);
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
-        let algorithm =
-            config.build(&Task::new(envs.observation_space(), envs.action_space(), setup)?)?;
+        let algorithm = config.build(&Task::of(&envs, setup)?)?;
         Ok(Self {
             state: Some(algorithm.init(algorithm_key)?),
             algorithm,
@@ -192,8 +191,9 @@ impl<A: Algorithm> Trainer<A> {
 
     /// Plays `episodes` episodes greedily, from starts that depend only on the seed and the step.
     pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
-        let (policy, key) = (self.policy(), self.evaluation_keys.get(self.steps()));
-        evaluate(&self.factory, episodes, key, |observations| policy.act(observations))
+        let (mut player, key) =
+            (Player::new(self.policy()), self.evaluation_keys.get(self.steps()));
+        evaluate(&self.factory, episodes, key, |seen, starts| player.act(seen, starts))
             .map_err(|error| self.blame(error.into()))
     }
 

@@ -43,6 +43,8 @@ impl CartPole {
     pub const TIME_LIMIT: u64 = 500;
     /// The mean return at which it counts as solved.
     pub const REWARD_THRESHOLD: f64 = 475.0;
+    /// Where an observation has the velocities, for [`Hide`](crate::Hide).
+    pub const VELOCITIES: [usize; 2] = [1, 3];
 
     /// The task with no time limit.
     pub fn new(options: &CartPoleOptions) -> Self {

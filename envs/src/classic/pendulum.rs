@@ -42,6 +42,8 @@ impl Default for PendulumOptions {
 impl Pendulum {
     /// The steps at which `Pendulum-v1` is cut off.
     pub const TIME_LIMIT: u64 = 200;
+    /// Where an observation has the velocity, for [`Hide`](crate::Hide).
+    pub const VELOCITIES: [usize; 1] = [2];
 
     /// The task with no time limit.
     pub fn new(options: &PendulumOptions) -> Self {

@@ -13,12 +13,12 @@ mod grid;
 mod taxi;
 
 use keyfold_array::Key;
-use keyfold_array::random::rand_core::Rng;
 
 pub use self::cliff_walking::{CliffWalking, CliffWalkingOptions};
 pub use self::frozen_lake::{FrozenLake, FrozenLakeMap, FrozenLakeOptions};
 pub use self::taxi::Taxi;
 use crate::env::{from_bytes, to_bytes};
+use crate::minatar::Dice;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step};
 
 /// The rules of a finite Markov decision process. [`Tabular`] plays them.
@@ -34,6 +34,11 @@ pub trait Model {
 
     /// All that can follow `action` in `state`. The chances sum to 1.
     fn branches(&self, state: usize, action: usize) -> Vec<Branch>;
+
+    /// As [`Env::action_mask`], in `state`.
+    fn action_mask(&self, _state: usize) -> Option<Vec<bool>> {
+        None
+    }
 
     /// A picture of `state`.
     fn draw(&self, _state: usize) -> Option<Frame> {
@@ -71,11 +76,6 @@ impl<M: Model> Tabular<M> {
     }
 }
 
-/// From 0 up to but not including 1.
-fn unit(key: Key) -> f64 {
-    (key.into_rng().next_u64() >> 11) as f64 / (1u64 << 53) as f64
-}
-
 impl<M: Model> Env for Tabular<M> {
     type Observation = usize;
     type Action = usize;
@@ -89,7 +89,7 @@ impl<M: Model> Env for Tabular<M> {
     }
 
     fn reset(&mut self, key: Key) -> Result<usize, EnvError> {
-        let start = self.starts.get((unit(key) * self.starts.len() as f64) as usize);
+        let start = self.starts.get((key.into_rng().unit() * self.starts.len() as f64) as usize);
         self.state = *start.ok_or("there is no state to start from")?;
         Ok(self.state)
     }
@@ -98,7 +98,7 @@ impl<M: Model> Env for Tabular<M> {
         if action >= self.model.actions() {
             return Err(format!("the action {action} is not in {}", self.action_space()).into());
         }
-        let (mut left, mut taken) = (unit(key), None);
+        let (mut left, mut taken) = (key.into_rng().unit(), None);
         for branch in self.model.branches(self.state, action) {
             if left >= 0.0 && branch.probability > 0.0 {
                 (left, taken) = (left - branch.probability, Some(branch));
@@ -107,6 +107,10 @@ impl<M: Model> Env for Tabular<M> {
         let Branch { state, reward, terminated, .. } = taken.ok_or("the action leads nowhere")?;
         self.state = state;
         Ok(Step::new(state, reward, Outcome::from_flags(terminated, false)))
+    }
+
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        self.model.action_mask(self.state)
     }
 
     fn save(&self) -> Option<Vec<u8>> {

@@ -15,7 +15,8 @@ const WALLS: [usize; 6] = [1, 6, 15, 17, 20, 22];
 /// Carry a passenger between two of four stands: the task of Dietterich (2000), as in Gymnasium.
 ///
 /// The actions are south, north, east, west, pick up and drop off. A step costs 1, a pick-up or
-/// drop-off in the wrong place costs 10, and the delivery earns 20.
+/// drop-off in the wrong place costs 10, and the delivery earns 20. Its mask allows the actions
+/// that change the state.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Taxi;
@@ -100,6 +101,11 @@ impl Model for Taxi {
             _ => (now, -10.0),
         };
         vec![Branch { probability: 1.0, state: next.state(), reward, terminated: reward > 0.0 }]
+    }
+
+    fn action_mask(&self, state: usize) -> Option<Vec<bool>> {
+        let changes = |action| self.branches(state, action)[0].state != state;
+        Some((0..self.actions()).map(changes).collect())
     }
 
     fn draw(&self, state: usize) -> Option<Frame> {

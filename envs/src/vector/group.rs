@@ -6,7 +6,7 @@ use keyfold_array::Key;
 use keyfold_array::random::KeyStream;
 
 use super::{Episode, VecEnvError};
-use crate::factory::AnyEnv;
+use crate::erased::AnyEnv;
 use crate::{EnvError, EnvFactory, Outcome};
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub(super) struct Member {
     step_keys: KeyStream,
 }
 
-/// One step's results, in the order of the environments.
+/// One step's results, in the order of the environments. Each observation is followed by any mask.
 #[derive(Default)]
 pub(super) struct Batch {
     pub observations: Vec<u8>,
@@ -30,6 +30,7 @@ pub(super) struct Batch {
     pub rewards: Vec<f32>,
     pub terminated: Vec<bool>,
     pub truncated: Vec<bool>,
+    pub ended: Vec<bool>,
     pub finished: Vec<Episode>,
     pub metrics: Vec<(Cow<'static, str>, f64)>,
 }
@@ -70,16 +71,19 @@ impl Member {
     /// Starts the episode whose first step is number `turn`.
     pub fn reset(&mut self, turn: u64, seen: &mut Vec<u8>) -> Result<(), EnvError> {
         self.episode = Episode::new(self.episode.env);
-        self.env.reset_into(self.reset_keys.get(turn), seen)
+        self.env.reset_into(self.reset_keys.get(turn), seen)?;
+        self.env.mask_into(Outcome::Running, seen)
     }
 
     #[inline]
     fn step(&mut self, turn: u64, action: &[u8], batch: &mut Batch) -> Result<(), EnvError> {
         let (key, start) = (self.step_keys.get(turn), batch.next_observations.len());
         let step = self.env.step_into(action, key, &mut batch.next_observations)?;
+        self.env.mask_into(step.outcome, &mut batch.next_observations)?;
         batch.rewards.push(step.reward);
         batch.terminated.push(step.outcome == Outcome::Terminated);
         batch.truncated.push(step.outcome == Outcome::Truncated);
+        batch.ended.push(step.outcome != Outcome::Running);
         if !step.metrics.is_empty() {
             batch.metrics.extend(step.metrics);
         }
@@ -103,6 +107,7 @@ impl Batch {
         self.rewards.clear();
         self.terminated.clear();
         self.truncated.clear();
+        self.ended.clear();
     }
 
     pub fn append(&mut self, other: Self) {
@@ -111,6 +116,7 @@ impl Batch {
         self.rewards.extend(other.rewards);
         self.terminated.extend(other.terminated);
         self.truncated.extend(other.truncated);
+        self.ended.extend(other.ended);
         self.finished.extend(other.finished);
         self.metrics.extend(other.metrics);
     }

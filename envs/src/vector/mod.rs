@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::group::{Batch, Group, Member};
 pub use self::saved::SavedEnvs;
 use self::worker::Worker;
-use crate::{Env, EnvError, EnvFactory, Space};
+use crate::{Env, EnvError, EnvFactory, Observations, Space};
 
 /// The least work in a step that pays for waking a thread.
 const WORTH_A_THREAD: Duration = Duration::from_micros(100);
@@ -52,7 +52,7 @@ pub struct VecStep {
     /// `f32[N]`.
     pub rewards: Array,
     /// `[N, ...]`: where each step really led, before any reset.
-    pub next_observations: Array,
+    pub next_observations: Observations,
     /// `bool[N]`.
     pub terminated: Array,
     /// `bool[N]`, and never set together with `terminated`.
@@ -95,8 +95,10 @@ pub struct VecEnv {
     observation_space: Space,
     action_space: Space,
     /// `[N, ...]`.
-    shape: Vec<usize>,
-    observations: Array,
+    action_shape: Vec<usize>,
+    /// The batch's observations, as arrays.
+    observations: Observations,
+    starts: Array,
     turns: u64,
     /// The environment that has failed, after which they are out of step.
     failed: Option<usize>,
@@ -135,8 +137,9 @@ impl VecEnv {
             workers,
             observation_space: spaces.0.clone(),
             action_space: spaces.1.clone(),
-            shape: [&[count], spaces.0.shape()].concat(),
-            observations: Array::zeros([0]),
+            action_shape: [vec![count], spaces.1.shape()].concat(),
+            observations: Array::from(0).into(),
+            starts: true.into(),
             turns: 0,
             failed: None,
             batch: Batch::default(),
@@ -157,8 +160,17 @@ impl VecEnv {
             let mut seen = Vec::new();
             member.reset(turn, &mut seen).map(|()| seen)
         })?;
-        self.observations = self.as_observations(&firsts.concat());
+        if let Some(env) = firsts.iter().position(|seen| seen.len() != firsts[0].len()) {
+            let cause = "only one of it and environment 0 has an action mask";
+            return Err(VecEnvError::new(env, turn, cause));
+        }
+        self.show(firsts.concat(), &vec![true; firsts.len()]);
         Ok(())
+    }
+
+    fn show(&mut self, observations: Vec<u8>, starts: &[bool]) {
+        (self.observations, self.starts) = (self.unpack(&observations), starts.into());
+        self.batch.observations = observations;
     }
 
     /// The results of `job` on each environment, in order.
@@ -182,8 +194,8 @@ impl VecEnv {
         Ok(results)
     }
 
-    fn as_observations(&self, bytes: &[u8]) -> Array {
-        Array::from_bytes(bytes, &self.shape, self.observation_space.dtype())
+    fn unpack(&self, rows: &[u8]) -> Observations {
+        Observations::unpack(&self.observation_space, rows, self.num_envs())
     }
 
     /// How many threads step the environments.
@@ -193,7 +205,7 @@ impl VecEnv {
 
     /// The number of environments, `N`.
     pub fn num_envs(&self) -> usize {
-        self.shape[0]
+        self.action_shape[0]
     }
 
     /// One environment's observations.
@@ -207,26 +219,30 @@ impl VecEnv {
     }
 
     /// `[N, ...]`: what the next actions answer.
-    pub fn observations(&self) -> &Array {
+    pub fn observations(&self) -> &Observations {
         &self.observations
+    }
+
+    /// `bool[N]`: whether each of those is the first of its episode.
+    pub fn starts(&self) -> &Array {
+        &self.starts
     }
 
     /// The steps taken, summed over the environments. A reset is not a step.
     pub fn steps(&self) -> u64 {
-        self.turns * self.shape[0] as u64
+        self.turns * self.action_shape[0] as u64
     }
 
     /// Takes one action in each environment. Panics unless `actions` are `[N, ...]`, in the shape
     /// and type of the action space. After an environment's error, every further step is one too.
     #[track_caller]
     pub fn step(&mut self, actions: &Array) -> Result<VecStep, VecEnvError> {
-        let (count, space) = (self.shape[0], &self.action_space);
+        let (count, space) = (self.action_shape[0], &self.action_space);
         assert!(
-            actions.dtype() == space.dtype()
-                && actions.shape().split_first() == Some((&count, space.shape())),
+            actions.dtype() == space.dtype() && actions.shape() == self.action_shape,
             "VecEnv::step: {count} actions of {space} are {}{:?}, not {}{:?}",
             space.dtype(),
-            [&[count], space.shape()].concat(),
+            self.action_shape,
             actions.dtype(),
             actions.shape()
         );
@@ -252,14 +268,13 @@ impl VecEnv {
             (*sum, *count) = (*sum + value, *count + 1);
         }
 
-        let Batch { observations, next_observations, rewards, terminated, truncated, .. } =
-            &self.batch;
-        let next = self.as_observations(next_observations);
-        self.observations = if observations == next_observations {
-            next.clone()
-        } else {
-            self.as_observations(observations)
-        };
+        let Batch {
+            observations, next_observations, rewards, terminated, truncated, ended, ..
+        } = &self.batch;
+        let next = self.unpack(next_observations);
+        let is_unchanged = observations == next_observations;
+        self.observations = if is_unchanged { next.clone() } else { self.unpack(observations) };
+        self.starts = Array::from_slice(ended, [count]);
         Ok(VecStep {
             rewards: Array::from_slice(rewards, [count]),
             next_observations: next,

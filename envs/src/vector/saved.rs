@@ -46,7 +46,7 @@ impl VecEnv {
     /// ```
     pub fn save(&mut self) -> Result<SavedEnvs, VecEnvError> {
         let states = self.for_each(|member| Ok((member.env.save(), member.episode)))?;
-        let seen = self.observations.as_bytes();
+        let seen = &self.batch.observations;
         let size = seen.len() / states.len();
         let member = |(state, episode): (Option<Vec<u8>>, Episode)| {
             let observation = seen[episode.env * size..][..size].to_vec();
@@ -75,10 +75,11 @@ impl VecEnv {
 
         let seen: Vec<u8> =
             members.iter().flat_map(|member| &member.observation).copied().collect();
-        if members.len() != self.num_envs() || seen.len() != self.observations.as_bytes().len() {
+        if members.len() != self.num_envs() || seen.len() != self.batch.observations.len() {
             return Err(VecEnvError::new(0, turns, "the saved state is of other environments"));
         }
-        self.observations = self.as_observations(&seen);
+        let starts: Vec<bool> = members.iter().map(|member| member.episode.length == 0).collect();
+        self.show(seen, &starts);
         let restored = self.for_each(move |member| {
             let saved = &members[member.episode.env];
             member.episode = Episode { env: member.episode.env, ..saved.episode };

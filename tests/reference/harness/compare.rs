@@ -12,8 +12,17 @@ pub fn compare(got: &Value, want: &Json, tolerance: &Json) -> Result<(), String>
             compare_array(array, want, tolerance)
         }
         (Value::List(items), Json::Array(wanted)) if items.len() == wanted.len() => {
-            items.iter().zip(wanted).try_for_each(|(item, want)| compare(item, want, tolerance))
+            items.iter().zip(wanted).enumerate().try_for_each(|(at, (item, want))| {
+                compare(item, want, tolerance).map_err(|problem| format!("{at}: {problem}"))
+            })
         }
+        (Value::Map(_), _) if tolerance == "statistical" && want.get("se").is_some() => {
+            let (mean, error) =
+                (got["mean"].number(), got["se"].number().hypot(float(&want["se"])));
+            let agrees = (mean - float(&want["mean"])).abs() <= 4.0 * error;
+            agrees.then_some(()).ok_or_else(|| format!("got {got:?}, want {want}"))
+        }
+        (Value::Bool(flag), _) if want == flag => Ok(()),
         (Value::Map(_), Json::Object(wanted)) => wanted.iter().try_for_each(|(key, want)| {
             compare(&got[key.as_str()], want, tolerance)
                 .map_err(|problem| format!("{key}: {problem}"))

@@ -10,18 +10,9 @@ use keyfold::envs::{
 use keyfold::prelude::*;
 
 use super::value::Value;
-use super::{Case, Family, Plan};
+use super::{Family, Plan};
 
-pub const FAMILY: Family = Family { plan, evaluate };
-
-fn plan(case: &Case) -> Plan {
-    let id = case.0["args"][0].as_str().unwrap();
-    if Registry::new().envs().any(|env| env.id() == id) {
-        Plan::Once
-    } else {
-        Plan::NotBuilt(id.to_owned())
-    }
-}
+pub const FAMILY: Family = Family { plan: |_| Plan::Once, evaluate };
 
 fn evaluate(call: &Value) -> Value {
     let (id, is_slippery) =

@@ -1,7 +1,7 @@
 //! The algorithms' losses and their gradients.
 
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Activation, Linear, Mlp, Network};
+use keyfold::rl::nn::{Activation, Encoder, Encoding, Linear, Mlp, Network};
 use keyfold::rl::off_policy::{self, TwinCritics};
 use keyfold::rl::on_policy::{Batch, Params};
 use keyfold::rl::{
@@ -60,7 +60,10 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&Params, &Batch) -> (Array, Metrics))
     let [features, actions, old_log_probs, old_values, advantages, returns] =
         ["observations", "actions", "old_log_probs", "old_values", "advantages", "returns"]
             .map(|name| kwargs["batch"][name].given().map_or(Array::zeros([]), Value::array));
-    let batch = Batch { features, actions, old_log_probs, old_values, advantages, returns };
+    let encoder = Encoder::new(Encoding::Flatten(features.shape()[1..].to_vec()));
+    let mut batch = Batch::new(encoder, features.into(), actions);
+    [batch.old_log_probs, batch.old_values, batch.advantages, batch.returns] =
+        [old_log_probs, old_values, advantages, returns];
 
     let ((loss, metrics), gradients) =
         value_and_grad_with_aux(|params| loss(&params, &batch))(params.clone());
@@ -76,11 +79,8 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&Params, &Batch) -> (Array, Metrics))
         parts.map(|name| (name, maybe(metrics.array(&format!("train/{name}"))))).into_iter().chain(
             [
                 ("loss", loss.into()),
-                (
-                    "log_probs",
-                    params.actor.distribution(&batch.features).log_prob(&batch.actions).into(),
-                ),
-                ("values", params.values(&batch.features).into()),
+                ("log_probs", params.policy(&batch).log_prob(&batch.actions).into()),
+                ("values", params.values(&batch).into()),
                 ("entropy", (-metrics.array("train/entropy_loss").unwrap()).into()),
                 ("grads", Value::map(gradients)),
             ],
@@ -111,12 +111,10 @@ fn reinforce(kwargs: &Value) -> Value {
     config.common.normalize_advantages = false;
     other.common = config.common;
     on_policy(kwargs, |params, batch| {
-        let advantages = stop_gradient(&(&batch.returns - params.values(&batch.features)));
+        let mut given = batch.clone();
+        given.advantages = stop_gradient(&(&batch.returns - params.values(batch)));
         let (loss, metrics) = reinforce::loss(&config, params, batch);
-        (
-            0.5 * (loss + a2c::loss(&other, params, &Batch { advantages, ..batch.clone() }).0),
-            metrics,
-        )
+        (0.5 * (loss + a2c::loss(&other, params, &given).0), metrics)
     })
 }
 
@@ -126,7 +124,8 @@ fn transitions(kwargs: &Value) -> off_policy::Batch {
             .map(|name| kwargs["batch"][name].array());
     let discounts = where_(terminated, 0, rewards.full_like(kwargs["gamma"].number()));
     let weights = kwargs["batch"]["weights"].given().map_or(rewards.ones_like(), Value::array);
-    off_policy::Batch { features, actions, rewards, next_features, discounts, weights }
+    let [inputs, next_inputs] = [&features, &next_features].map(Into::into);
+    off_policy::Batch { inputs, actions, rewards, next_inputs, discounts, weights }
 }
 
 fn dqn(kwargs: &Value) -> Value {
@@ -161,7 +160,7 @@ fn critic_update(
         value_and_grad(|critics| loss(&critics, batch, &targets).0)(critics.clone());
     Value::map([
         ("loss", Value::from(loss)),
-        ("q", Array::stack(&critics.values(&batch.features, &batch.actions), 0).into()),
+        ("q", Array::stack(&critics.values(&batch.inputs.features, &batch.actions), 0).into()),
         ("targets", targets.into()),
         ("grads", gradients.0.iter().map(layers).collect::<Vec<_>>().into()),
     ])
@@ -178,7 +177,7 @@ fn sac(kwargs: &Value) -> Value {
     );
     let targets = params.critic_targets(&targets, &batch, &kwargs["next_noise"].array());
     let ((loss, log_probs), gradients) =
-        value_and_grad_with_aux(|actor| params.actor_loss(actor, &batch.features, &noise))(
+        value_and_grad_with_aux(|actor| params.actor_loss(actor, &batch.inputs.features, &noise))(
             params.actor.clone(),
         );
     let temperature = |form| {
@@ -195,7 +194,13 @@ fn sac(kwargs: &Value) -> Value {
         ("loss", loss.into()),
         (
             "actions",
-            params.actor.gaussian(&batch.features).squashed().shift_with_log_prob(&noise).0.into(),
+            params
+                .actor
+                .gaussian(&batch.inputs.features)
+                .squashed()
+                .shift_with_log_prob(&noise)
+                .0
+                .into(),
         ),
         ("log_probs", log_probs.clone().into()),
         ("grads", layers(&gradients.network)),
@@ -222,10 +227,12 @@ fn td3(kwargs: &Value) -> Value {
         &kwargs["next_noise"].array(),
     );
     let (loss, gradients) =
-        value_and_grad(|actor| td3::actor_loss(&actor, &critics, &batch.features))(actor.clone());
+        value_and_grad(|actor| td3::actor_loss(&actor, &critics, &batch.inputs.features))(
+            actor.clone(),
+        );
     let actor = [
         ("loss", loss.into()),
-        ("actions", actor.greedy(&batch.features).into()),
+        ("actions", actor.greedy(&batch.inputs.features).into()),
         ("grads", layers(&gradients.network)),
     ];
     Value::map([

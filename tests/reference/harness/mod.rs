@@ -1,7 +1,9 @@
 pub mod array;
 mod compare;
 pub mod envs;
+mod layers;
 mod losses;
+pub mod minatar;
 pub mod random;
 pub mod rl;
 mod value;
@@ -41,8 +43,6 @@ pub enum Plan {
     Once,
     /// A rule, named here, excuses it.
     SetAside(&'static str),
-    /// It needs a feature, named here, that does not exist.
-    NotBuilt(String),
 }
 
 pub struct Family {
@@ -64,7 +64,7 @@ pub fn run_family(name: &str, family: Family) {
     assert!(!files.is_empty(), "there are no cases in {}/{name}", root.display());
 
     let (mut passed, mut failures) = (0, Vec::new());
-    let (mut set_aside, mut not_built) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+    let mut set_aside = BTreeMap::<_, usize>::new();
     for line in files.iter().flat_map(|file| {
         fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>()
     }) {
@@ -78,10 +78,6 @@ pub fn run_family(name: &str, family: Family) {
             Plan::Once => check(&case, "plain", eager),
             Plan::SetAside(rule) => {
                 *set_aside.entry(rule).or_default() += 1;
-                continue;
-            }
-            Plan::NotBuilt(feature) => {
-                *not_built.entry(feature).or_default() += 1;
                 continue;
             }
         };
@@ -107,11 +103,6 @@ pub fn run_family(name: &str, family: Family) {
     set_aside
         .iter()
         .for_each(|(rule, count)| writeln!(report, "  set aside, {count}: {rule}").unwrap());
-    if !not_built.is_empty() {
-        let features: Vec<String> =
-            not_built.iter().map(|(feature, count)| format!("{feature} ({count})")).collect();
-        writeln!(report, "  not built yet: {}", features.join(", ")).unwrap();
-    }
     // Unlike `print!`, this shows when the test passes too.
     io::stdout().write_all(report.as_bytes()).unwrap();
     assert!(failures.is_empty(), "{}", failures.join("\n"));

@@ -9,7 +9,7 @@ use keyfold::rl::replay::WeightScale;
 use keyfold::rl::returns::{ValuedSteps, discounted_returns, gae};
 
 use super::value::Value;
-use super::{Case, Family, Plan, losses};
+use super::{Case, Family, Plan, layers, losses};
 
 pub const FAMILY: Family = Family { plan, evaluate };
 
@@ -43,6 +43,7 @@ fn evaluate(call: &Value) -> Value {
             let advantages = gae(steps, kwargs["gamma"].number(), kwargs["lam"].number());
             Value::map([("returns", &advantages + values), ("advantages", advantages)])
         }
+        op if layers::OPS.contains(&op) => layers::evaluate(op, kwargs),
         "categorical" => {
             let [ours, other] =
                 ["logits", "other_logits"].map(|name| Categorical::new(&array(name)));

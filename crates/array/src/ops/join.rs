@@ -23,6 +23,9 @@ impl Array {
     pub fn concatenate(arrays: &[impl Borrow<Self>], axis: impl Length) -> Self {
         let Some(first) = arrays.first() else { panic!("concatenate: there are no arrays") };
         let axis = resolve_axis("concatenate", axis, first.borrow().shape());
+        if let [only] = arrays {
+            return only.borrow().clone();
+        }
         let dtype =
             arrays.iter().map(|array| array.borrow().dtype()).fold(DType::Bool, DType::promote);
         let parts = arrays.iter().map(|array| array.borrow().astype(dtype)).collect();

@@ -11,6 +11,8 @@ mod operators;
 mod reduce;
 mod shape;
 mod sort;
+mod windows;
 
 pub use compare::where_;
 pub use convert::Nested;
+pub use windows::Padding;

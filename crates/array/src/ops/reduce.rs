@@ -6,7 +6,7 @@ use crate::array::Shape;
 use crate::axes::{around, resolve_axis};
 use crate::compile::compiled;
 use crate::operand::inexact;
-use crate::primitives::{ArgReduce, Cumsum, Reduce, bind};
+use crate::primitives::{ArgReduce, Cumsum, Reduce, Standardize, bind};
 use crate::{Array, Axes, Length, keepdims, scan, stop_gradient, where_};
 
 /// The axes of a reduction, checked and in rising order.
@@ -255,6 +255,29 @@ impl Array {
     #[track_caller]
     fn peak(&self, operation: &str, axes: Axes) -> Self {
         Along::new(operation, axes, self.shape()).reduce(Reduction::Max, &stop_gradient(self))
+    }
+
+    /// `(x - mean) / sqrt(variance + epsilon)` along the last axis: layer normalisation without its
+    /// learnt scale and bias.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// assert_eq!(Array::from([[1.0, 5.0]]).standardize(0.0), Array::from([[-1.0, 1.0]]));
+    /// ```
+    #[track_caller]
+    pub fn standardize(&self, epsilon: f64) -> Self {
+        let Some((&width, batch)) = self.shape().split_last() else {
+            panic!("standardize: a scalar has no last axis")
+        };
+        let x = self.to_float();
+        let wide = x.widened();
+        if wide.dtype() != DType::F32 {
+            let centred = &wide - wide.mean_axis(keepdims(-1));
+            return &centred / (centred.square().mean_axis(keepdims(-1)) + epsilon).sqrt();
+        }
+        let primitive = Standardize { epsilon_bits: (epsilon as f32).to_bits() };
+        let rows = wide.reshape([batch.iter().product(), width]);
+        bind(primitive, [rows]).reshape(self.shape()).astype(x.dtype())
     }
 
     /// The running sums along `axis`. Only `bool` is widened.

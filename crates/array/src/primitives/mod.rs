@@ -12,6 +12,8 @@ mod looping;
 mod matmul;
 mod reduce;
 mod source;
+mod standardize;
+mod windows;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,6 +28,8 @@ pub(crate) use looping::{Scan, While};
 pub(crate) use matmul::MatMul;
 pub(crate) use reduce::{ArgReduce, Argsort, Cumsum, Reduce};
 pub(crate) use source::{Constant, Iota, Threefry};
+pub(crate) use standardize::{Standardize, StandardizeGradient};
+pub(crate) use windows::{Overlay, Patches};
 
 use crate::array::{Data, Type};
 use crate::device::common_device;
@@ -94,8 +98,8 @@ macro_rules! primitives {
 #[rustfmt::skip]
 primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
-    Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Scan, While,
-    Switch, StopGradient, DebugPrint
+    Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Patches, Overlay,
+    Standardize, StandardizeGradient, Scan, While, Switch, StopGradient, DebugPrint
 );
 
 impl Primitive {

@@ -28,8 +28,10 @@ struct Cube<R: CubeRuntime> {
 
 /// CubeCL reports some failures by panicking.
 fn guarded<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|panic| Err(panic.downcast_ref::<String>().cloned().unwrap_or_default()))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let literal = panic.downcast_ref::<&str>().map(|text| text.to_string());
+        Err(literal.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default())
+    })
 }
 
 fn start<R: CubeRuntime>(device: R::Device) -> Result<Box<dyn Runtime>, String> {

@@ -5,6 +5,8 @@ pub mod map;
 mod matmul;
 mod reduce;
 mod source;
+mod standardize;
+mod windows;
 
 /// The most turns of one loop in a kernel.
 const LONGEST_LOOP: usize = 1 << 13;

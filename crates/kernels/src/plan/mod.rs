@@ -1,6 +1,7 @@
 //! From recorded kernel calls to a plan that runs them.
 
 mod place;
+mod profile;
 mod program;
 mod runner;
 
@@ -8,6 +9,7 @@ use std::fmt;
 
 use keyfold_backend::{Buffer, DType};
 
+pub use profile::{KernelTime, Profile, profile};
 pub use program::Program;
 pub use runner::Runner;
 pub(crate) use runner::{Context, Pointers};

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use keyfold_backend::{Buffer, DType};
 
-use super::{Address, Home, Plan, Port};
+use super::{Address, Home, Plan, Port, profile};
 use crate::SimdLevel;
 
 /// The alignment of every result in the arena: a cache line, and the widest vector.
@@ -60,10 +60,13 @@ impl Frame {
         for &(slot, port) in &plan.ports {
             self.pointers[slot.0] = locate(port);
         }
+        let is_timed = profile::is_on();
         for (step, frames) in plan.steps.iter().zip(&mut self.inner) {
-            let pointers = Pointers(&self.pointers);
+            let (pointers, is_timed) = (Pointers(&self.pointers), is_timed && frames.is_empty());
+            let mut context = Context { level: plan.level, pointers, frames };
             // SAFETY: every slot now points into the arena, at a constant or at a port.
-            unsafe { step.kernel.run(&mut Context { level: plan.level, pointers, frames }) };
+            let mut call = || unsafe { step.kernel.run(&mut context) };
+            if is_timed { profile::timed(&step.label, call) } else { call() }
         }
     }
 }

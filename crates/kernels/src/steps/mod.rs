@@ -7,4 +7,6 @@ pub(crate) mod map;
 mod matmul;
 mod positions;
 mod reduce;
+mod standardize;
 pub(crate) mod threefry;
+mod windows;

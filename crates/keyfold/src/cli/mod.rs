@@ -5,6 +5,7 @@ mod info;
 mod interrupt;
 mod policy;
 mod pool;
+mod profile;
 mod progress;
 mod report;
 mod resume;
@@ -74,6 +75,9 @@ Examples:
     /// Compare groups of runs, with intervals and plots
     #[command(after_help = "Example:\n  keyfold report plain=runs/a clipped=runs/b --out report")]
     Report(report::Arguments),
+    /// Train for a moment, writing no files, and list the kernels that the time went to
+    #[command(after_help = "Example:\n  keyfold profile pqn_breakout --set network.hidden=[256]")]
+    Profile(profile::Arguments),
     /// Print the config for an entry of RL Baselines3 Zoo
     #[command(
         after_help = "Example:\n  keyfold import-zoo hyperparams/ppo.yml --algorithm ppo --env CartPole-v1 > zoo.yaml"
@@ -181,6 +185,7 @@ fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::Export(arguments) => policy::export(registry, &arguments),
         Command::Sweep(arguments) => sweep::run(registry, &arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Profile(arguments) => profile::run(registry, &arguments),
         Command::ImportZoo { file, algorithm, env } => print(
             crate::zoo::import(registry, &file, &algorithm, &env)
                 .map_err(Failure::bad_input)?

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use keyfold_array::{Array, Key, device_put};
+use keyfold_array::{Key, device_put};
 use keyfold_envs::{EnvFactory, VecEnv};
-use keyfold_rl::{Policy, evaluate};
+use keyfold_rl::{Player, Policy, evaluate};
 use serde_json::json;
 
 use super::device::DeviceArgument;
@@ -105,11 +105,7 @@ impl Source {
 
 impl Play {
     /// The run's environments with the overrides, their key, and `policy` acting in them.
-    fn prepare(
-        &self,
-        run: &Run,
-        policy: Policy,
-    ) -> Result<(EnvFactory, Key, impl FnMut(&Array) -> Array), Failure> {
+    fn prepare(&self, run: &Run, policy: Policy) -> Result<(EnvFactory, Key, Player), Failure> {
         run.check_config()?;
         let overrides: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
         if let Some(other) =
@@ -127,28 +123,29 @@ impl Play {
         let factory = run.config().with(&overrides).map_err(Failure::bad_input)?.env_factory();
         let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(Failure::run)?;
         let (observations, actions) = (envs.observation_space(), envs.action_space());
-        if !policy.fits(observations, actions) {
+        if !policy.fits(&envs) {
+            let masks = if envs.observations().mask.is_some() { "with" } else { "without" };
             let run = run.path().display();
             return Err(Failure::bad_input(format!(
-                "{run}: its policy was not made for {observations} -> {actions}"
+                "{run}: its policy was not made for {observations} -> {actions}, {masks} masks"
             )));
         }
-        let policy = device_put(&policy, self.device.device.unwrap_or_default());
+        let player = Player::new(device_put(&policy, self.device.device.unwrap_or_default()));
         // Training splits its seed in three, so these are episodes that no run has seen.
-        let ([.., key, mut action_key], sampled) = (Key::new(self.seed).split::<5>(), self.sampled);
-        Ok((factory, key, move |seen: &Array| {
-            if sampled { policy.sample(seen, action_key.fresh()) } else { policy.act(seen) }
-        }))
+        let [.., key, action_key] = Key::new(self.seed).split::<5>();
+        Ok((factory, key, if self.sampled { player.sampling(action_key) } else { player }))
     }
 }
 
 pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(), Failure> {
     let EvalArguments { source, episodes, play, json } = arguments;
     let score = |run: &Run| {
-        let (factory, key, act) = play.prepare(run, source.policy_of(run)?)?;
+        let (factory, key, mut player) = play.prepare(run, source.policy_of(run)?)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let played = evaluate(&factory.threads(cores), *episodes as usize, key, act)
-            .map_err(Failure::run)?;
+        let played = evaluate(&factory.threads(cores), *episodes as usize, key, |seen, starts| {
+            player.act(seen, starts)
+        })
+        .map_err(Failure::run)?;
         let (run, mean, std, length) =
             (run.path().display(), played.mean_return(), played.std_return(), played.mean_length());
         let [low, high] =
@@ -172,8 +169,9 @@ pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(),
 pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result<(), Failure> {
     let RenderArguments { source, out, steps, play } = arguments;
     let run = Run::open(registry, only_run(&source.run)?)?;
-    let (factory, key, act) = play.prepare(&run, source.policy_of(&run)?)?;
-    let gif = factory.film(key, *steps as usize, act).and_then(|frames| to_gif(&frames));
+    let (factory, key, mut player) = play.prepare(&run, source.policy_of(&run)?)?;
+    let frames = factory.film(key, *steps as usize, |seen, starts| player.act(seen, starts));
+    let gif = frames.and_then(|frames| to_gif(&frames));
     let gif = gif.map_err(|cause| {
         Failure::run(format!("{}: {cause}", run.config().get("env").as_str().unwrap_or_default()))
     })?;

@@ -129,7 +129,7 @@ impl Config {
                 format!("give no `{}`: {}", self.env.name, error.cause),
             )
         })?;
-        let task = Task::new(envs.observation_space(), envs.action_space(), &self.setup())?;
+        let task = Task::of(&envs, &self.setup())?;
         self.algorithm.built.build(&task).map(drop)
     }
 }

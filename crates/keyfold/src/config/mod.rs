@@ -102,9 +102,12 @@ impl Config {
 
     /// The maker of its environments, with their time limit and frame stack.
     pub fn env_factory(&self) -> EnvFactory {
+        let built = &self.env.built;
+        let factory =
+            if self.settings.action_masks { built.clone() } else { built.without_masks() };
         match self.settings.frame_stack {
-            1 => self.env.built.clone(),
-            depth => self.env.built.frame_stack(depth),
+            1 => factory,
+            depth => factory.frame_stack(depth),
         }
     }
 

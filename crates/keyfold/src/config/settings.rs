@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     pub num_envs: usize,
     /// How many of the latest observations the agent sees.
     pub frame_stack: usize,
+    /// Whether the agent keeps to the environment's action masks, if it has any.
+    pub action_masks: bool,
     /// What is rescaled by running statistics.
     pub normalize: NormalizeConfig,
     /// When and for how long the greedy policy is scored.
@@ -58,6 +60,7 @@ impl Default for Settings {
             total_steps: 500_000,
             num_envs: 4,
             frame_stack: 1,
+            action_masks: true,
             normalize,
             eval,
             checkpoint,

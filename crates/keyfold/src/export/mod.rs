@@ -2,7 +2,6 @@
 
 mod gif;
 mod onnx;
-mod onnx_messages;
 
 pub use self::gif::to_gif;
 pub use self::onnx::to_onnx;

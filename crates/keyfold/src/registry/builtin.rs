@@ -1,12 +1,14 @@
+use keyfold_envs::minatar::{Asterix, Breakout, Freeway, Game, MinAtar, Seaquest, SpaceInvaders};
 use keyfold_envs::tabular::{
     CliffWalking, CliffWalkingOptions, FrozenLake, FrozenLakeMap, FrozenLakeOptions, Tabular, Taxi,
 };
 use keyfold_envs::{
-    Acrobot, CartPole, Env, EnvError, MountainCar, MountainCarContinuous, Pendulum,
+    Acrobot, CartPole, Env, EnvError, Hide, MountainCar, MountainCarContinuous, Pendulum,
 };
 use keyfold_rl::nn::{Architecture, NetworkConfig};
 use keyfold_rl::{
-    A2cConfig, AlgorithmConfig, DqnConfig, PpoConfig, ReinforceConfig, SacConfig, Td3Config,
+    A2cConfig, AlgorithmConfig, DqnConfig, PpoConfig, PqnConfig, ReinforceConfig, SacConfig,
+    Td3Config,
 };
 use schemars::JsonSchema;
 
@@ -17,14 +19,15 @@ use crate::config::schema_of;
 impl Registry {
     /// All that is built in.
     pub fn new() -> Self {
-        let mut mlp = Part::new("mlp", &NetworkConfig::default(), Architecture::from);
-        mlp.schema = Some(schema_of::<NetworkConfig>);
+        let mut standard = Part::new("standard", &NetworkConfig::default(), Architecture::from);
+        standard.schema = Some(schema_of::<NetworkConfig>);
         let presets = PRESETS.iter().map(|&(name, yaml)| (name.into(), yaml.into())).collect();
-        Self { envs: envs(), networks: vec![mlp], algorithms: Vec::new(), presets }
+        Self { envs: envs(), networks: vec![standard], algorithms: Vec::new(), presets }
             .described::<ReinforceConfig>("reinforce")
             .described::<A2cConfig>("a2c")
             .described::<PpoConfig>("ppo")
             .described::<DqnConfig>("dqn")
+            .described::<PqnConfig>("pqn")
             .described::<SacConfig>("sac")
             .described::<Td3Config>("td3")
     }
@@ -58,8 +61,17 @@ fn cliff(id: &str, is_slippery: bool) -> EnvEntry {
     cliff
 }
 
+/// Version 0 has all six actions, and version 1 the minimal set.
+fn minatar<G: Game + 'static>(name: &str) -> [EnvEntry; 2] {
+    [0, 1].map(|version| {
+        let mut game = entry(&format!("MinAtar/{name}-v{version}"), MinAtar::<G>::new);
+        game.part.defaults["use_minimal_action_set"] = (version == 1).into();
+        game
+    })
+}
+
 fn envs() -> Vec<EnvEntry> {
-    vec![
+    let mut envs = vec![
         entry("CartPole-v1", |options| Ok(CartPole::new(options)))
             .time_limit(CartPole::TIME_LIMIT)
             .solved_at(CartPole::REWARD_THRESHOLD),
@@ -73,6 +85,15 @@ fn envs() -> Vec<EnvEntry> {
             .time_limit(MountainCarContinuous::TIME_LIMIT)
             .solved_at(MountainCarContinuous::REWARD_THRESHOLD),
         entry("Pendulum-v1", |options| Ok(Pendulum::new(options))).time_limit(Pendulum::TIME_LIMIT),
+        entry("CartPoleNoVel-v1", |options| {
+            Ok(Hide::new(CartPole::new(options), &CartPole::VELOCITIES))
+        })
+        .time_limit(CartPole::TIME_LIMIT)
+        .solved_at(CartPole::REWARD_THRESHOLD),
+        entry("PendulumNoVel-v1", |options| {
+            Ok(Hide::new(Pendulum::new(options), &Pendulum::VELOCITIES))
+        })
+        .time_limit(Pendulum::TIME_LIMIT),
         lake("FrozenLake-v1", FrozenLakeMap::Small).solved_at(0.7),
         lake("FrozenLake8x8-v1", FrozenLakeMap::Large).solved_at(0.85),
         cliff("CliffWalking-v1", false),
@@ -80,5 +101,11 @@ fn envs() -> Vec<EnvEntry> {
         EnvEntry::new("Taxi-v4", |()| Ok(Tabular::new(Taxi::default())))
             .time_limit(Taxi::TIME_LIMIT)
             .solved_at(Taxi::REWARD_THRESHOLD),
-    ]
+    ];
+    envs.extend(minatar::<Asterix>("Asterix"));
+    envs.extend(minatar::<Breakout>("Breakout"));
+    envs.extend(minatar::<Freeway>("Freeway"));
+    envs.extend(minatar::<Seaquest>("Seaquest"));
+    envs.extend(minatar::<SpaceInvaders>("SpaceInvaders"));
+    envs
 }

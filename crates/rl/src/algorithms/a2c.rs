@@ -38,9 +38,9 @@ impl Default for A2cConfig {
 
 /// Raises the log-probability of each action by its advantage, and fits the critic.
 pub fn loss(config: &A2cConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
-    let policy = params.actor.distribution(&batch.features);
+    let policy = params.policy(batch);
     let objective = policy.log_prob(&batch.actions) * config.common.prepare(&batch.advantages);
-    let value_errors = (params.values(&batch.features) - &batch.returns).square();
+    let value_errors = (params.values(batch) - &batch.returns).square();
     config.common.loss(&objective, &value_errors, &policy)
 }
 
@@ -50,7 +50,7 @@ impl AlgorithmConfig for A2cConfig {
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let config @ Self { common, gae_lambda } = *self;
         SettingError::check("gae_lambda", gae_lambda, 0.0..=1.0)?;
-        OnPolicy::new(&common, task, move |learner, lesson| {
+        OnPolicy::new(&common, task, 1, move |learner, lesson| {
             let batch = lesson.batch(&learner.params, |steps| gae(steps, common.gamma, gae_lambda));
             let (learner, metrics) =
                 learner.descend(&lesson.learning_rate, |params| loss(&config, params, &batch));

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
+use crate::distributions::epsilon_greedy;
 use crate::envs::VecStep;
 use crate::nn::{Network, Role};
 use crate::off_policy::{Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, Updated};
@@ -89,8 +90,9 @@ pub struct Agent {
     pub optimizer: Optimizer<QNetwork>,
 }
 
-/// `values[row, actions[row]]`.
-fn pick(values: &Array, actions: &Array) -> Array {
+/// `values[row, actions[row]]`, for `[rows, actions]` values.
+#[track_caller]
+pub fn pick(values: &Array, actions: &Array) -> Array {
     where_(actions.one_hot(values.shape()[1]).greater(0), values, 0).sum_axis(-1)
 }
 
@@ -101,13 +103,13 @@ pub fn loss(
     targets: &QNetwork,
     batch: &Batch,
 ) -> (Array, Array) {
-    let later = targets.values(&batch.next_features);
+    let (next, later) = (&batch.next_inputs, targets.values(&batch.next_inputs.features));
     let best = match config.double {
-        true => pick(&later, &params.scores.forward(&batch.next_features).argmax_axis(-1)),
-        false => later.max_axis(-1),
+        true => pick(&later, &next.masked(&params.scores.forward(next)).argmax_axis(-1)),
+        false => next.masked(&later).max_axis(-1),
     };
     let errors = &batch.rewards + &batch.discounts * best
-        - pick(&params.values(&batch.features), &batch.actions);
+        - pick(&params.values(&batch.inputs.features), &batch.actions);
     let losses = match config.huber_delta {
         Some(delta) => {
             let inner = errors.clip(-delta, delta);
@@ -135,13 +137,10 @@ impl AlgorithmConfig for DqnConfig {
         self.epsilon.check("epsilon", 0.0..=1.0)?;
         SettingError::check_positive("huber_delta", self.huber_delta.unwrap_or(1.0))?;
 
-        let (config, actions) = (*self, task.action_width());
+        let config = *self;
         let explore = jit(move |(scores, sight): (Network, Sight)| {
-            let greedy = scores.forward(&sight.features()).argmax_axis(-1);
-            // One draw decides both whether to explore and where.
-            let draw =
-                random::uniform(sight.key, greedy.shape()) / config.epsilon.trace(&sight.progress);
-            where_(draw.less(1), (&draw * actions).astype(DType::I32).minimum(actions - 1), greedy)
+            let (inputs, epsilon) = (sight.inputs(), config.epsilon.trace(&sight.progress));
+            epsilon_greedy(sight.key, &inputs.masked(&scores.forward(&inputs)), &epsilon)
         });
         let update = jit(move |(Agent { params, targets, optimizer }, lesson): (Agent, Lesson)| {
             let batch = lesson.batch();

@@ -21,9 +21,10 @@ pub struct PpoConfig {
     pub common: OnPolicyConfig,
     /// The passes over each rollout.
     pub epochs: usize,
-    /// The updates in each pass. It must divide the rollout's steps.
+    /// The updates in each pass. It must divide the rollout's steps, or with a GRU, `num_envs`.
     pub minibatches: usize,
-    /// If set, the steps in each update instead. Any that are left over make a smaller one.
+    /// If set, the steps in each update instead. Any that are left over make a smaller one. With
+    /// a GRU it must be a multiple of `rollout_steps`.
     pub minibatch_size: Option<usize>,
     /// How far advantages look ahead: 0 is one step, and 1 the whole episode.
     pub gae_lambda: f64,
@@ -87,13 +88,13 @@ impl Terms {
     pub fn new(config: &PpoConfig, params: &Params, batch: &Batch, progress: &Array) -> Self {
         let (advantages, clip) =
             (config.common.prepare(&batch.advantages), config.clip.trace(progress));
-        let policy = params.actor.distribution(&batch.features);
+        let policy = params.policy(batch);
         let log_ratio = policy.log_prob(&batch.actions) - &batch.old_log_probs;
         let ratio = log_ratio.exp();
         let surrogate =
             (&ratio * &advantages).minimum(ratio.clip(1 - &clip, 1 + &clip) * &advantages);
 
-        let values = params.values(&batch.features);
+        let values = params.values(batch);
         let mut value_errors = (&values - &batch.returns).square();
         if let Some(limit) = config.value_clip.map(|limit| limit.trace(progress)) {
             let moved = (values - &batch.old_values).clip(-&limit, limit);
@@ -137,50 +138,64 @@ impl PpoConfig {
         loss: impl Fn(Terms) -> (Array, Metrics) + 'static,
     ) -> Result<OnPolicy, SettingError> {
         let config = *self;
-        let ppo = OnPolicy::new(&config.common, task, move |learner, lesson| {
+        let (parts, size) = self.cut(task)?;
+        OnPolicy::new(&config.common, task, parts / size, move |learner, lesson| {
             let batch = lesson
                 .batch(&learner.params, |steps| gae(steps, config.common.gamma, config.gae_lambda));
             let update = |learner: Learner, rows: &Array| {
-                let minibatch = tree::map(&batch, |leaf| leaf.get(rows));
+                let minibatch = batch.select(rows);
                 learner.descend(&lesson.learning_rate, |params| {
                     loss(Terms::new(&config, params, &minibatch, &lesson.progress))
                 })
             };
             let (learner, metrics) =
-                improve(&config, learner, lesson.key.clone(), batch.returns.size(), update);
+                improve(&config, learner, lesson.key.clone(), [parts, size], update);
             (learner, lesson.report(&batch, metrics))
-        })?;
-        self.check(task.setup.num_envs * config.common.rollout_steps).map(|()| ppo)
+        })
     }
 
-    fn check(&self, steps: usize) -> Result<(), SettingError> {
-        SettingError::check("minibatches", self.minibatches, 0..=1 << 20)?;
-        SettingError::check("minibatch_size", self.minibatch_size.unwrap_or(1), 1..=1 << 24)?;
-        let count = self.minibatch_size.map_or(self.minibatches, |size| steps.div_ceil(size));
-        SettingError::check("epochs", self.epochs, 1..=((1 << 20) / count.max(1)).max(1))?;
+    /// Checks the settings, and returns the [parts](Batch::parts) of a rollout and of a minibatch.
+    fn cut(&self, task: &Task) -> Result<(usize, usize), SettingError> {
         SettingError::check("gae_lambda", self.gae_lambda, 0.0..=1.0)?;
         self.clip.check("clip", 0.0..=f64::MAX)?;
         self.value_clip.map_or(Ok(()), |clip| clip.check("value_clip", 0.0..=f64::MAX))?;
         SettingError::check_positive("target_kl", self.target_kl.unwrap_or(1.0))?;
-        if self.minibatch_size.is_some() || steps.is_multiple_of(count) {
-            return Ok(());
-        }
-        let divisors = (1..=steps).filter(|&divisor| steps.is_multiple_of(divisor));
-        let nearest = divisors.min_by_key(|divisor| divisor.abs_diff(count)).unwrap_or(1);
-        let problem = format!(
-            "is {count}, which does not divide the {steps} steps of a rollout (`num_envs` x \
-             `rollout_steps`); try {nearest}"
-        );
-        Err(SettingError::new("minibatches", problem))
+        let steps = task.check_rollout(self.common.rollout_steps)?;
+        let (each, what) = match task.setup.network.is_recurrent() {
+            true => (
+                self.common.rollout_steps,
+                "sequences of a rollout (`num_envs`), which a GRU needs whole",
+            ),
+            false => (1, "steps of a rollout (`num_envs` x `rollout_steps`)"),
+        };
+        let parts = steps / each;
+        let size = match self.minibatch_size {
+            Some(size) if !size.is_multiple_of(each) => {
+                let problem = format!(
+                    "is {size}, but a GRU needs whole sequences of {each} steps; try {each}"
+                );
+                return Err(SettingError::new("minibatch_size", problem));
+            }
+            Some(size) => {
+                SettingError::check("minibatch_size", size, 1..=1 << 24)?;
+                (size / each).min(parts)
+            }
+            None => {
+                SettingError::check_divides("minibatches", self.minibatches, parts, what)?;
+                parts / self.minibatches
+            }
+        };
+        SettingError::check("epochs", self.epochs, 1..=((1 << 20) / parts.div_ceil(size)).max(1))?;
+        Ok((parts, size))
     }
 }
 
-/// Passes over `steps` rows, each time in a new order, with an `update` for each minibatch.
+/// Passes over a batch's `parts`, each time in a new order, with an `update` for each `size` of them.
 fn improve(
     config: &PpoConfig,
     learner: Learner,
     key: Key,
-    steps: usize,
+    [parts, size]: [usize; 2],
     update: impl Fn(Learner, &Array) -> (Learner, Metrics),
 ) -> (Learner, Metrics) {
     let step = |(learner, is_near): (Learner, Array), rows: Array| {
@@ -195,14 +210,12 @@ fn improve(
         };
         (carry, (metrics, is_near))
     };
-    let size =
-        config.minibatch_size.map_or_else(|| steps / config.minibatches, |size| size.min(steps));
-    let whole = steps - steps % size;
+    let whole = parts - parts % size;
     let epoch = |carry, key: Key| {
-        let order = random::permutation(key, steps);
+        let order = random::permutation(key, parts);
         let (carry, notes) =
             scan(carry, order.get(s![..whole]).reshape([whole / size, size]), step);
-        if whole == steps {
+        if whole == parts {
             return (carry, notes);
         }
         let (carry, last) = step(carry, order.get(s![whole..]));

@@ -37,8 +37,8 @@ impl Default for ReinforceConfig {
 
 /// Raises the log-probability of each action by its return less the baseline, and fits that.
 pub fn loss(config: &ReinforceConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
-    let surprises = &batch.returns - params.values(&batch.features);
-    let policy = params.actor.distribution(&batch.features);
+    let surprises = &batch.returns - params.values(batch);
+    let policy = params.policy(batch);
     let objective =
         policy.log_prob(&batch.actions) * config.common.prepare(&stop_gradient(&surprises));
     let value_errors = if config.baseline { surprises.square() } else { surprises.zeros_like() };
@@ -50,7 +50,7 @@ impl AlgorithmConfig for ReinforceConfig {
 
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let config @ Self { common, baseline } = *self;
-        let reinforce = OnPolicy::new(&common, task, move |learner, lesson| {
+        let reinforce = OnPolicy::new(&common, task, 1, move |learner, lesson| {
             let batch = lesson.batch(&learner.params, |steps| {
                 discounted_returns(steps, common.gamma) - steps.values
             });

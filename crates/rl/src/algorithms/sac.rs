@@ -106,7 +106,8 @@ impl Params {
 
     /// What the critics should output: equations 3 and 5 in the paper.
     pub fn critic_targets(&self, targets: &TwinCritics, batch: &Batch, noise: &Array) -> Array {
-        &batch.rewards + &batch.discounts * self.soft_values(targets, &batch.next_features, noise).0
+        &batch.rewards
+            + &batch.discounts * self.soft_values(targets, &batch.next_inputs.features, noise).0
     }
 
     /// The loss of equation 9 for another `actor`, and the log-densities of its actions.
@@ -166,7 +167,7 @@ fn update(config: &SacConfig, mut agent: Agent, lesson: Lesson) -> Updated<Agent
         agent.critic_optimizer.update(&params.critics, &gradients, rate);
 
     let ((actor_loss, log_probs), gradients) =
-        value_and_grad_with_aux(|actor| params.actor_loss(actor, &batch.features, &noise))(
+        value_and_grad_with_aux(|actor| params.actor_loss(actor, &batch.inputs.features, &noise))(
             params.actor.clone(),
         );
     (params.actor, agent.actor_optimizer) =
@@ -214,7 +215,7 @@ impl AlgorithmConfig for SacConfig {
 
         let config = *self;
         let explore = jit(|(actor, sight, sde): (Actor, Sight, Option<Array>)| {
-            actor.sample(&sight.features(), sight.key, sde.as_ref())
+            actor.sample(sight.inputs(), sight.key, sde.as_ref())
         });
         let update = Box::new(jit(move |(agent, lesson)| update(&config, agent, lesson)));
         OffPolicy::new(

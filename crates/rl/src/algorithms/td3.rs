@@ -73,8 +73,8 @@ impl Params {
 pub fn critic_targets(config: &Td3Config, targets: &Params, batch: &Batch, noise: &Array) -> Array {
     let smoothing =
         (config.target_noise * noise).clip(-config.target_noise_clip, config.target_noise_clip);
-    let actions = (targets.actor.greedy(&batch.next_features) + smoothing).clip(-1, 1);
-    &batch.rewards + &batch.discounts * targets.critics.least(&batch.next_features, &actions)
+    let actions = (targets.actor.greedy(&batch.next_inputs.features) + smoothing).clip(-1, 1);
+    &batch.rewards + &batch.discounts * targets.critics.least(&batch.next_inputs.features, &actions)
 }
 
 /// Minus the first critic's mean value of the actor's choices.
@@ -119,7 +119,7 @@ fn update(
 
     if with_actor {
         let (loss, gradients) =
-            value_and_grad(|actor| actor_loss(&actor, &params.critics, &batch.features))(
+            value_and_grad(|actor| actor_loss(&actor, &params.critics, &batch.inputs.features))(
                 params.actor.clone(),
             );
         (params.actor, agent.actor_optimizer) =
@@ -154,7 +154,7 @@ impl AlgorithmConfig for Td3Config {
         let config = *self;
         let explore = Box::new(jit(move |(actor, sight, noise): (Actor, Sight, Array)| {
             let (intended, noise) =
-                (actor.greedy(&sight.features()), config.noise.next(&noise, sight.key));
+                (actor.greedy(sight.inputs()), config.noise.next(&noise, sight.key));
             ((intended + &noise).clip(-1, 1), noise)
         }));
         let updates = [false, true].map(|with_actor| -> Compiled<_, _> {

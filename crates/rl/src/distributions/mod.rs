@@ -1,13 +1,17 @@
 //! Distributions over actions.
 
 mod categorical;
+mod epsilon_greedy;
 mod gaussian;
+mod multi_categorical;
 
 use keyfold_array::tree::Path;
 use keyfold_array::{Array, Key, Tree};
 
 pub use self::categorical::Categorical;
+pub use self::epsilon_greedy::epsilon_greedy;
 pub use self::gaussian::{Gaussian, Squashed};
+pub use self::multi_categorical::MultiCategorical;
 
 /// The distribution that suits an action space, for each of a batch `[...]`.
 #[derive(Clone, Debug)]
@@ -15,6 +19,8 @@ pub use self::gaussian::{Gaussian, Squashed};
 pub enum Distribution {
     /// For discrete actions, which are `i32[...]`.
     Categorical(Categorical),
+    /// For multi-discrete ones, which are `i32[..., k]`.
+    MultiCategorical(MultiCategorical),
     /// For continuous ones, which are `f32[..., width]`.
     Gaussian(Gaussian),
 }
@@ -24,6 +30,7 @@ macro_rules! either {
     ($distribution:expr, $inner:ident => $body:expr) => {
         match $distribution {
             Distribution::Categorical($inner) => $body,
+            Distribution::MultiCategorical($inner) => $body,
             Distribution::Gaussian($inner) => $body,
         }
     };
@@ -60,11 +67,17 @@ impl Tree for Distribution {
     fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
         match self {
             Self::Categorical(inner) => Self::Categorical(inner.map_leaves(map)),
+            Self::MultiCategorical(inner) => Self::MultiCategorical(inner.map_leaves(map)),
             Self::Gaussian(inner) => Self::Gaussian(inner.map_leaves(map)),
         }
     }
 
     fn same_structure(&self, other: &Self) -> bool {
-        std::mem::discriminant(self) == std::mem::discriminant(other)
+        match (self, other) {
+            (Self::MultiCategorical(ours), Self::MultiCategorical(theirs)) => {
+                ours.same_structure(theirs)
+            }
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
     }
 }

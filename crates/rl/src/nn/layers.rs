@@ -36,6 +36,16 @@ pub enum Init {
     Uniform,
 }
 
+impl Init {
+    /// A new layer. Only orthogonal weights have a `gain`.
+    pub fn linear(self, key: Key, inputs: usize, outputs: usize, gain: f64) -> Linear {
+        match self {
+            Self::Orthogonal => Linear::orthogonal(key, inputs, outputs, gain),
+            Self::Uniform => Linear::uniform(key, inputs, outputs),
+        }
+    }
+}
+
 /// `x W + b`.
 #[derive(Clone, Debug, Tree)]
 pub struct Linear {
@@ -70,12 +80,44 @@ impl Linear {
     }
 }
 
+/// Layer normalisation of the last axis (Ba et al. 2016, arXiv:1607.06450).
+///
+/// ```
+/// # use keyfold_rl::{array::Array, nn::LayerNorm};
+/// assert_eq!(LayerNorm::new(2).forward(&Array::from([0.0, 2000.0])), Array::from([-1.0, 1.0]));
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct LayerNorm {
+    /// `[width]`: what the standardised values are multiplied by.
+    pub scale: Array,
+    /// `[width]`: what is then added.
+    pub bias: Array,
+}
+
+impl LayerNorm {
+    /// Added to a variance before its root is taken, as in PyTorch and ONNX.
+    pub const EPSILON: f64 = 1e-5;
+
+    /// With a scale of 1 and no bias.
+    pub fn new(width: usize) -> Self {
+        Self { scale: Array::ones([width]), bias: Array::zeros([width]) }
+    }
+
+    /// Of `[..., width]`.
+    #[track_caller]
+    pub fn forward(&self, x: &Array) -> Array {
+        x.standardize(Self::EPSILON) * &self.scale + &self.bias
+    }
+}
+
 /// Linear layers with an activation after each: the usual [`Body`].
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Mlp {
     /// The layers, from the input on.
     pub layers: Vec<Linear>,
+    /// One for each layer, to come before its activation, or else none.
+    pub norms: Vec<LayerNorm>,
     /// What follows each.
     #[tree(static)]
     pub activation: Activation,
@@ -84,12 +126,24 @@ pub struct Mlp {
 impl Mlp {
     /// A body of these layers.
     pub fn new(layers: Vec<Linear>, activation: Activation) -> Self {
-        Self { layers, activation }
+        Self { layers, norms: Vec::new(), activation }
+    }
+
+    /// With a new [`LayerNorm`] for each layer.
+    #[must_use]
+    pub fn with_layer_norm(self) -> Self {
+        Self {
+            norms: self.layers.iter().map(|layer| LayerNorm::new(layer.bias.size())).collect(),
+            ..self
+        }
     }
 }
 
 impl Body for Mlp {
     fn features(&self, x: &Array) -> Array {
-        self.layers.iter().fold(x.clone(), |x, layer| self.activation.apply(&layer.forward(&x)))
+        self.layers.iter().enumerate().fold(x.clone(), |x, (at, layer)| {
+            let norm = self.norms.get(at).into_iter();
+            self.activation.apply(&norm.fold(layer.forward(&x), |x, norm| norm.forward(&x)))
+        })
     }
 }

@@ -1,9 +1,10 @@
 use keyfold_array::{Tree, tree};
+use keyfold_envs::Space;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::optim::{Optimizer, OptimizerConfig};
-use crate::replay::{ReplayConfig, Transition};
+use crate::replay::ReplayConfig;
 use crate::{Schedule, SettingError, Task};
 
 /// The keys that every off-policy section has. Intervals count environment steps, summed over the
@@ -69,6 +70,8 @@ impl OffPolicyConfig {
         let plain = ReplayConfig::new(self.buffer_size)
             .envs(task.setup.num_envs)
             .n_step(self.n_step, self.gamma);
+        // Looking a successor up pays only where observations are large.
+        let plain = if has_images(task) { plain.observations_once() } else { plain };
         match self.prioritized {
             true => plain.prioritized(self.priority_alpha, self.priority_beta.at(0.0)),
             false => plain,
@@ -89,9 +92,12 @@ impl OffPolicyConfig {
         SettingError::check("priority_alpha", self.priority_alpha, 0.0..=1.0)?;
         self.priority_beta.check("priority_beta", 0.0..=1.0)?;
 
-        let record =
-            tree::leaves(&Transition::for_spaces(&task.observation_space, &task.action_space));
-        let bytes = record.iter().map(|field| field.as_bytes().len()).sum::<usize>() + 5;
+        task.require_no_memory()?;
+
+        let seen: usize =
+            tree::leaves(&task.blank_observation()).iter().map(|leaf| leaf.as_bytes().len()).sum();
+        let copies = if has_images(task) { 1 } else { 2 };
+        let bytes = copies * seen + 4 * task.action_space.shape().iter().product::<usize>() + 11;
         // A checkpoint holds two more copies while it is written.
         let stored = task.setup.total_steps.min(self.buffer_size as u64);
         SettingError::check_memory(
@@ -100,4 +106,8 @@ impl OffPolicyConfig {
         )?;
         task.check_networks(self.batch_size.max(num_envs))
     }
+}
+
+fn has_images(task: &Task) -> bool {
+    task.observation_space.parts().any(|(_, part)| matches!(part, Space::Image { .. }))
 }

@@ -12,8 +12,9 @@ pub struct TwinCritics(pub [Network; 2]);
 impl TwinCritics {
     /// New networks, which take the features and then the action.
     pub fn new(key: Key, task: &Task) -> Self {
-        let inputs = task.features() + task.action_width();
-        Self(key.split().map(|key| task.setup.network.build(key, Role::Critic, inputs, 1)))
+        let mut spec = task.body_spec(Role::Critic);
+        spec.inputs += task.action_width();
+        Self(key.split().map(|key| task.setup.network.build(key, spec.clone(), 1)))
     }
 
     /// Each critic's values, `[...]`.
@@ -31,7 +32,7 @@ impl TwinCritics {
     /// The sum of the two weighted mean squared errors from `targets`, and each row's mean distance.
     pub fn loss(&self, batch: &Batch, targets: &Array) -> (Array, Array) {
         let [first, second] =
-            self.values(&batch.features, &batch.actions).map(|values| targets - values);
+            self.values(&batch.inputs.features, &batch.actions).map(|values| targets - values);
         (
             (&batch.weights * (first.square() + second.square())).mean(),
             0.5 * (first.abs() + second.abs()),

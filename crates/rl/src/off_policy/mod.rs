@@ -6,12 +6,12 @@ mod critics;
 
 use keyfold_array::prelude::*;
 use keyfold_array::read_back;
-use keyfold_envs::{Space, VecEnv, VecStep};
+use keyfold_envs::{Observations, Space, VecEnv, VecStep};
 
 pub use self::config::OffPolicyConfig;
 pub use self::critics::TwinCritics;
 use crate::actor::to_actions;
-use crate::nn::Encoder;
+use crate::nn::{Encoder, Inputs};
 use crate::normalize::{Normalizer, Scaling};
 use crate::replay::{ReplayBuffer, Sample, Transition};
 use crate::{
@@ -58,7 +58,7 @@ pub trait Rules {
 #[non_exhaustive]
 pub struct Sight {
     encoder: Encoder,
-    observations: Array,
+    observations: Observations,
     /// The share of the run that is done, for [`Schedule::trace`](crate::Schedule::trace).
     pub progress: Array,
     /// For exploring.
@@ -66,8 +66,8 @@ pub struct Sight {
 }
 
 impl Sight {
-    /// `[N, width]`: the encoded observations.
-    pub fn features(&self) -> Array {
+    /// The encoded observations of the `N` environments, with any masks.
+    pub fn inputs(&self) -> Inputs {
         self.encoder.apply(&self.observations)
     }
 }
@@ -76,7 +76,7 @@ impl Sight {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Lesson {
-    steps: Transition,
+    steps: Transition<Observations>,
     discounts: Array,
     weights: Array,
     scaling: Scaling,
@@ -90,13 +90,13 @@ pub struct Lesson {
 #[derive(Clone, Debug, Tree)]
 pub struct Batch {
     /// The encoded observations.
-    pub features: Array,
+    pub inputs: Inputs,
     /// The choices made.
     pub actions: Array,
     /// The discounted sum of up to `n_step` rewards.
     pub rewards: Array,
     /// The encoded observations after those.
-    pub next_features: Array,
+    pub next_inputs: Inputs,
     /// What their values count for: 0 if the episode terminated.
     pub discounts: Array,
     /// The importance weights.
@@ -107,10 +107,10 @@ impl Lesson {
     /// The steps, as the networks see them.
     pub fn batch(&self) -> Batch {
         Batch {
-            features: self.scaling.features(&self.steps.observation),
+            inputs: self.scaling.encoder.apply(&self.steps.observation),
             actions: self.steps.action.clone(),
             rewards: self.scaling.rewards(&self.steps.reward),
-            next_features: self.scaling.features(&self.steps.next_observation),
+            next_inputs: self.scaling.encoder.apply(&self.steps.next_observation),
             discounts: self.discounts.clone(),
             weights: self.weights.clone(),
         }
@@ -149,7 +149,7 @@ pub struct State<A> {
     /// What is learnt.
     pub agent: A,
     /// The steps so far, with choices for actions.
-    pub buffer: ReplayBuffer,
+    pub buffer: ReplayBuffer<Transition<Observations>>,
     /// The running statistics.
     pub normalizer: Normalizer,
     /// The source of actions and draws.
@@ -194,7 +194,7 @@ impl<R: Rules> OffPolicy<R> {
     pub fn new(config: &OffPolicyConfig, task: &Task, rules: R) -> Result<Self, SettingError> {
         config.check(task)?;
         let (choices, stretch) = match task.action_space.clone() {
-            discrete @ Space::Discrete(_) => (discrete, None),
+            discrete if discrete.choices() > 0 => (discrete, None),
             actions => {
                 let stretch: Compiled<_, _> =
                     Box::new(jit(move |choices| to_actions(&choices, &actions, true)));
@@ -216,7 +216,10 @@ impl<R: Rules> OffPolicy<R> {
     fn act(&self, state: &mut State<R::Agent>, envs: &mut VecEnv) -> Result<VecStep, TrainError> {
         let (observation, key) = (envs.observations().clone(), state.key.fresh());
         let action = if envs.steps() < self.config.warmup_steps {
-            self.choices.sample(key, envs.num_envs())
+            match &observation.mask {
+                Some(masks) => self.choices.sample_allowed(key, masks),
+                None => self.choices.sample(key, envs.num_envs()),
+            }
         } else {
             let (encoder, progress) =
                 (state.normalizer.encoder(), self.task.setup.progress(envs.steps()));
@@ -242,7 +245,7 @@ impl<R: Rules> OffPolicy<R> {
             truncated,
             ..
         } = results.clone();
-        state.buffer.add_batch(Transition {
+        state.buffer.add_batch(&Transition {
             observation,
             action,
             reward,
@@ -287,11 +290,12 @@ impl<R: Rules> Algorithm for OffPolicy<R> {
 
     fn init(&self, key: Key) -> Result<Self::State, TrainError> {
         let ([agent_key, key], Self { config, task, .. }) = (key.split(), self);
+        let choice = Array::zeros_as(self.choices.shape(), self.choices.dtype());
         Ok(State {
             agent: self.rules.init(agent_key),
             buffer: config
                 .replay(task)
-                .build(&Transition::for_spaces(&task.observation_space, &self.choices))?,
+                .build(&Transition::like(task.blank_observation(), choice))?,
             normalizer: Normalizer::new(task, config.gamma),
             key,
             updates: 0,

@@ -62,16 +62,12 @@ impl OnPolicyConfig {
         self.learning_rate.check("learning_rate", 0.0..=f64::MAX)?;
         self.optimizer.check().map_err(|error| error.within("optimizer"))?;
         SettingError::check_positive("max_grad_norm", self.max_grad_norm.unwrap_or(1.0))?;
-        SettingError::check(
-            "rollout_steps",
-            self.rollout_steps,
-            1..=(1 << 24) / task.setup.num_envs,
-        )?;
+        task.check_rollout(self.rollout_steps)?;
         SettingError::check("gamma", self.gamma, 0.0..=1.0)?;
         SettingError::check("entropy_coef", self.entropy_coef, 0.0..=f64::MAX)?;
         SettingError::check("value_coef", self.value_coef, 0.0..=f64::MAX)?;
         SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
-        if self.sde && matches!(task.action_space, Space::Discrete(_)) {
+        if self.sde && !matches!(task.action_space, Space::Box(_)) {
             return Err(SettingError::new(
                 "sde",
                 "is true, but the actions are discrete; set it to false",

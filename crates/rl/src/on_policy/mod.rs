@@ -2,19 +2,20 @@
 //! [`Lesson`], to the function that is particular to the algorithm.
 
 mod config;
+mod lesson;
 
 use keyfold_array::prelude::*;
-use keyfold_envs::{Space, VecEnv};
+use keyfold_envs::{Observations, Space, VecEnv};
 
 pub use self::config::OnPolicyConfig;
+pub use self::lesson::{Batch, Lesson};
+use self::lesson::{Choice, States};
 use crate::distributions::Distribution;
-use crate::nn::{Network, Role};
-use crate::normalize::{Normalizer, Scaling};
+use crate::nn::{Inputs, Memory, Network, Role};
+use crate::normalize::Normalizer;
 use crate::optim::{Optimizer, global_norm};
-use crate::returns::{ValuedSteps, explained_variance};
 use crate::{
-    Actor, Algorithm, Compiled, Metrics, Output, Policy, Rollout, SettingError, Task, TrainError,
-    collect,
+    Actor, Algorithm, Compiled, Metrics, Output, Policy, SettingError, Task, TrainError, collect,
 };
 
 /// The two networks, which share no layer.
@@ -33,11 +34,20 @@ impl Params {
         Self { actor, critic }
     }
 
-    /// The values, `[...]`, of `[..., width]` features.
-    pub fn values(&self, features: &Array) -> Array {
+    /// The distribution of choices at each step of `batch`.
+    pub fn policy(&self, batch: &Batch) -> Distribution {
+        self.actor.distribution(batch.actor_inputs())
+    }
+
+    /// The value of each step of `batch`.
+    pub fn values(&self, batch: &Batch) -> Array {
+        self.values_of(&batch.critic_inputs())
+    }
+
+    fn values_of(&self, inputs: &Inputs) -> Array {
         match &self.critic {
-            Some(critic) => critic.value(features),
-            None => features.sum_axis(-1).zeros_like(),
+            Some(critic) => critic.value(inputs),
+            None => inputs.features.sum_axis(-1).zeros_like(),
         }
     }
 }
@@ -76,81 +86,20 @@ pub struct State {
     pub normalizer: Normalizer,
     /// The source of actions and shuffles.
     pub key: Key,
+    states: States,
 }
 
-/// A policy, its observations, a key, and the weights of any state-dependent noise.
-type Situation = (Policy, Array, Key, Option<Array>);
+/// A policy, what it sees and remembers, a key, and the weights of any state-dependent noise.
+type Situation = (Policy, Observations, Option<Memory>, Key, Option<Array>);
 
-/// What an actor noted as it acted.
-#[derive(Clone, Debug, Tree)]
-struct Choice {
-    /// Continuous choices before they were clipped. Discrete ones are the actions themselves.
-    unclipped: Option<Array>,
-    policy: Distribution,
-}
-
-/// A rollout, with all that is needed to learn from it.
-#[derive(Clone, Debug, Tree)]
-#[non_exhaustive]
-pub struct Lesson {
-    rollout: Rollout<Choice>,
-    scaling: Scaling,
-    /// The share of the run that was done when the rollout began, for [`Schedule::trace`](crate::Schedule::trace).
-    pub progress: Array,
-    /// The step size at that time.
-    pub learning_rate: Array,
-    /// For any random choices in learning.
-    pub key: Key,
-}
-
-/// Steps to learn from. Every field has a row for each.
-#[derive(Clone, Debug, Tree)]
-pub struct Batch {
-    /// The encoded observations.
-    pub features: Array,
-    /// The choices made.
-    pub actions: Array,
-    /// Their log-probabilities under the policy that made them.
-    pub old_log_probs: Array,
-    /// The values of the observations at that time.
-    pub old_values: Array,
-    /// How much better they were than the critic expected.
-    pub advantages: Array,
-    /// The critic's targets.
-    pub returns: Array,
-}
-
-impl Lesson {
-    /// The steps as rows, with the `[T, N]` advantages that `estimate` gives them.
-    pub fn batch(&self, params: &Params, estimate: impl FnOnce(ValuedSteps<'_>) -> Array) -> Batch {
-        let (Rollout { observations, actions, extras, results }, scaling) =
-            (&self.rollout, &self.scaling);
-        let features = scaling.features(observations);
-        let old_values = params.values(&features);
-        let advantages = estimate(ValuedSteps {
-            rewards: &scaling.rewards(&results.rewards),
-            values: &old_values,
-            next_values: &self
-                .rollout
-                .next_values(&old_values, |next| params.values(&scaling.features(next))),
-            terminated: &results.terminated,
-            truncated: &results.truncated,
-        });
-        let actions = extras.unclipped.as_ref().unwrap_or(actions).clone();
-        let (old_log_probs, returns) =
-            (extras.policy.log_prob(&actions), &advantages + &old_values);
-        let batch = Batch { features, actions, old_log_probs, old_values, advantages, returns };
-        tree::map(&batch, |leaf| {
-            leaf.reshape([&[results.rewards.size()], &leaf.shape()[2..]].concat())
-        })
-    }
-
-    /// `metrics`, with the learning rate and how well the critic predicted `batch`.
-    pub fn report(&self, batch: &Batch, metrics: Metrics) -> Metrics {
-        metrics
-            .with("train/explained_variance", explained_variance(&batch.old_values, &batch.returns))
-            .with("train/learning_rate", self.learning_rate.clone())
-    }
+/// The actions with their notes, and a recurrent actor's next state.
+fn act((policy, observations, memory, key, sde): Situation) -> ((Array, Choice), Option<Array>) {
+    let (starts, actor) = (memory.as_ref().map(|memory| memory.starts.clone()), policy.actor);
+    let inputs = policy.encoder.apply(observations).with_memory(memory);
+    let choices = actor.sample(&inputs, key, sde.as_ref());
+    let unclipped = (actor.output == Output::Means).then(|| choices.clone());
+    let notes = Choice { unclipped, policy: actor.distribution(&inputs), starts };
+    ((actor.to_actions(&choices), notes), actor.network.next_state(&inputs))
 }
 
 /// An algorithm that learns from each rollout and then discards it. [`a2c`](crate::a2c) is the
@@ -160,28 +109,30 @@ pub struct OnPolicy {
     task: Task,
     has_critic: bool,
     planned_steps: u64,
-    act: Compiled<Situation, (Array, Choice)>,
-    learn: Compiled<(Learner, Lesson), (Learner, Metrics)>,
+    act: Compiled<Situation, ((Array, Choice), Option<Array>)>,
+    learn: Compiled<(Learner, Lesson), Learnt>,
 }
 
+/// With a recurrent critic's state after the rollout.
+type Learnt = ((Learner, Metrics), Option<Array>);
+
 impl OnPolicy {
-    /// Checks `config` against `task`. `learn` will be compiled.
+    /// Checks `config` against `task`. `learn` will be compiled, and gives its networks at most the share
+    /// `1 / minibatches` of a rollout at once.
     pub fn new(
         config: &OnPolicyConfig,
         task: &Task,
+        minibatches: usize,
         learn: impl Fn(Learner, Lesson) -> (Learner, Metrics) + 'static,
     ) -> Result<Self, SettingError> {
         config.check(task)?;
         let rows = task.setup.num_envs * config.rollout_steps;
-        task.check_networks(rows)?;
-        let act = |(policy, observations, key, sde): Situation| {
-            let (features, actor) = (policy.encoder.apply(&observations), policy.actor);
-            let choices = actor.sample(&features, key, sde.as_ref());
-            let unclipped = (actor.output == Output::Means).then(|| choices.clone());
-            (
-                actor.to_actions(&choices),
-                Choice { unclipped, policy: actor.distribution(&features) },
-            )
+        // A recurrent critic values the whole rollout at once.
+        let share = if task.setup.network.is_recurrent() { 1 } else { minibatches.max(1) };
+        task.check_networks((rows / share).max(task.setup.num_envs))?;
+        let learn = move |(learner, lesson): (Learner, Lesson)| {
+            let state = lesson.critic_states(&learner.params).map(|states| states.get(-1));
+            (learn(learner, lesson), state)
         };
         Ok(Self {
             config: *config,
@@ -189,7 +140,7 @@ impl OnPolicy {
             has_critic: true,
             planned_steps: task.setup.whole_iterations(rows as u64)?,
             act: Box::new(jit(act)),
-            learn: Box::new(jit(move |(learner, lesson)| learn(learner, lesson))),
+            learn: Box::new(jit(learn)),
         })
     }
 
@@ -207,15 +158,20 @@ impl Algorithm for OnPolicy {
         let ([actor_key, critic_key, key], Self { config, task, .. }) = (key.split(), self);
         let network = task.network(actor_key, Role::Actor, task.action_width());
         let mut actor = match &task.action_space {
-            discrete @ Space::Discrete(_) => Actor::new(network, Output::Logits, discrete),
-            space => Actor::new(network, Output::Means, space)
+            space @ Space::Box(_) => Actor::new(network, Output::Means, space)
                 .with_log_std(config.log_std_init, config.sde),
+            discrete => Actor::new(network, Output::Logits, discrete),
         };
         actor.expln = config.sde_expln;
         let params =
             Params::new(actor, self.has_critic.then(|| task.network(critic_key, Role::Critic, 1)));
         let optimizer = Optimizer::new(config.optimizer, &params).clipping(config.max_grad_norm);
+        let first = |network: &Network| network.first_state(&[task.setup.num_envs]);
         Ok(State {
+            states: States {
+                actor: first(&params.actor.network),
+                critic: params.critic.as_ref().and_then(first),
+            },
             learner: Learner { params, optimizer },
             normalizer: Normalizer::new(task, config.gamma),
             key,
@@ -226,20 +182,20 @@ impl Algorithm for OnPolicy {
         let OnPolicyConfig { learning_rate, rollout_steps, sde, sde_hold, .. } = self.config;
         let (progress, count) = (self.task.setup.progress(envs.steps()), envs.num_envs());
         let Policy { encoder, actor } = self.policy(&state);
-        let State { learner, mut normalizer, mut key } = state;
+        let State { learner, mut normalizer, mut key, states } = state;
 
-        let (mut step, mut held) = (0usize, None);
-        let rollout = collect(envs, rollout_steps, |observations| {
+        let (mut step, mut held, mut remembered) = (0usize, None, states.actor.clone());
+        let rollout = collect(envs, rollout_steps, |observations, starts| {
             if sde && step.is_multiple_of(sde_hold) {
                 held = actor.draw_sde(key.fresh(), count);
             }
             step += 1;
-            (self.act)((
-                Policy::new(encoder.clone(), actor.clone()),
-                observations,
-                key.fresh(),
-                held.clone(),
-            ))
+            let policy = Policy::new(encoder.clone(), actor.clone());
+            let memory = remembered.take().map(|state| Memory::new(state, starts.clone()));
+            let decision;
+            (decision, remembered) =
+                (self.act)((policy, observations.clone(), memory, key.fresh(), held.clone()));
+            decision
         })?;
         // As their only owner, the learner updates the parameters where they lie.
         drop(actor);
@@ -248,10 +204,19 @@ impl Algorithm for OnPolicy {
         normalizer.observe(&rollout.observations, &rollout.results);
         let (scaling, learning_rate) =
             (normalizer.scaling(encoder), learning_rate.at(progress).into());
-        let lesson =
-            Lesson { rollout, scaling, progress: progress.into(), learning_rate, key: key.fresh() };
-        let (learner, metrics) = (self.learn)((learner, lesson));
-        Ok((State { learner, normalizer, key }, metrics))
+        let lesson = Lesson {
+            rollout,
+            scaling,
+            states,
+            progress: progress.into(),
+            learning_rate,
+            key: key.fresh(),
+        };
+        let ((learner, metrics), critic) = (self.learn)((learner, lesson));
+        Ok((
+            State { learner, normalizer, key, states: States { actor: remembered, critic } },
+            metrics,
+        ))
     }
 
     fn abandon_episodes(&self, state: &mut State) {

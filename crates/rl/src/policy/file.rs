@@ -7,7 +7,9 @@ use keyfold_envs::Space;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::nn::{Activation, Architecture, Encoder, Encoding, Linear, Mlp, Network, Role};
+use crate::nn::{
+    Architecture, BodySpec, Encoder, Encoding, Gru, Init, Network, NetworkConfig, Role,
+};
 use crate::normalize::Standardizer;
 use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
@@ -18,7 +20,11 @@ const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
 #[derive(Serialize, Deserialize)]
 struct About {
     observations: Encoding,
+    takes_masks: bool,
     body: BodyKind,
+    gru: Option<usize>,
+    /// The counts of multi-discrete actions.
+    classes: Option<Vec<usize>>,
     output: Output,
     expln: bool,
 }
@@ -26,21 +32,27 @@ struct About {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum BodyKind {
-    Mlp(Activation),
+    Standard(NetworkConfig),
     Custom(String),
 }
 
 impl Policy {
     /// Writes a safetensors file, which replaces `path` only once it is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        let body = &self.actor.network.body;
-        let body = match (body.architecture.as_deref(), body.downcast_ref::<Mlp>()) {
-            (None, Some(mlp)) => BodyKind::Mlp(mlp.activation),
+        let Network { body, gru, .. } = &self.actor.network;
+        let body = match (body.architecture.as_deref(), NetworkConfig::of(body)) {
+            (None, Some(config)) => BodyKind::Standard(config),
             (name, _) => BodyKind::Custom(name.unwrap_or_default().to_owned()),
         };
         let about = About {
-            observations: self.encoder.encoding.clone(),
+            observations: Encoding::clone(&self.encoder.encoding),
+            takes_masks: self.encoder.takes_masks,
             body,
+            gru: gru.as_ref().map(Gru::units),
+            classes: match self.actor.action_space() {
+                Space::MultiDiscrete(classes) => Some(classes.clone()),
+                _ => None,
+            },
             output: self.actor.output,
             expln: self.actor.expln,
         };
@@ -72,45 +84,14 @@ impl Policy {
 
 /// Lays out a policy whose parts fit each other, and has the file fill it.
 fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, Fault> {
-    let About { observations, body, output, expln } =
-        serde_json::from_value(snapshot.about.clone())?;
-    let inputs = observations.width();
-    // The first layer vouches for the width, before anything of that size is made.
-    let linear = |name: &str, inputs: Option<usize>| match snapshot
-        .shape(&format!("actor.network.{name}.weight"))
-    {
-        Some(&[rows @ (1..), columns @ (1..)]) if inputs.is_none_or(|inputs| inputs == rows) => {
-            Ok(Linear { weight: Array::zeros([rows, columns]), bias: Array::zeros([columns]) })
-        }
-        _ => Err(format!("its `{name}` is missing, or does not fit what comes before")),
-    };
-    let network = match body {
-        BodyKind::Mlp(activation) => {
-            let (mut layers, mut width) = (Vec::new(), inputs);
-            while snapshot
-                .shape(&format!("actor.network.body.layers.{}.bias", layers.len()))
-                .is_some()
-            {
-                let layer = linear(&format!("body.layers.{}", layers.len()), Some(width))?;
-                width = layer.bias.size();
-                layers.push(layer);
-            }
-            Network::new(Mlp::new(layers, activation), linear("head", Some(width))?)
-        }
-        BodyKind::Custom(name) => {
-            if architecture.name() != Some(&name) {
-                return Err(format!(
-                    "its network is the custom `{name}`; open it with the program that has that, or `Policy::load_with`"
-                )
-                .into());
-            }
-            architecture.build(Key::new(0), Role::Actor, inputs, linear("head", None)?.bias.size())
-        }
-    };
-
+    let about: About = serde_json::from_value(snapshot.about.clone())?;
+    let network = lay_out(snapshot, &about, architecture)?;
+    let About { observations, takes_masks, classes, output, expln, .. } = about;
     let (outputs, log_std) = (network.head.bias.size(), snapshot.shape("actor.log_std"));
+    let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
+    let fits = discrete.choices() == outputs && !discrete.classes().contains(&0);
     let actions = match (output, log_std) {
-        (Output::Logits | Output::Scores, None) => Space::Discrete(outputs),
+        (Output::Logits | Output::Scores, None) if fits => discrete,
         (Output::Squashed(_), None) if outputs % 2 == 0 => bounds(snapshot, outputs / 2)?,
         (Output::Means | Output::Squashed(_), Some(_)) | (Output::Tanh, None) => {
             bounds(snapshot, outputs)?
@@ -122,11 +103,57 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     if let Some(shape) = log_std {
         actor = actor.with_log_std(0.0, shape.len() == 2);
     }
-    let standardizer = snapshot
-        .shape("encoder.standardizer.mean")
-        .map(|_| Standardizer { mean: Array::zeros([inputs]), scale: Array::zeros([inputs]) });
-    let mut policy = Policy::new(Encoder::new(observations, standardizer), actor);
+    let mut encoder = Encoder { takes_masks, ..Encoder::new(observations) };
+    for (at, (_, width)) in encoder.encoding.boxes().enumerate() {
+        match snapshot.shape(&format!("encoder.standardizers.{at}.mean")) {
+            Some(shape) if shape == [width] => {
+                let zeros = Array::zeros(shape);
+                encoder.standardizers.push(Standardizer { mean: zeros.clone(), scale: zeros });
+            }
+            None if encoder.standardizers.is_empty() => break,
+            _ => return Err("its statistics do not fit its observations".into()),
+        }
+    }
+    let mut policy = Policy::new(encoder, actor);
     policy.restore_from(snapshot, "").map(|()| policy)
+}
+
+/// The file's tensors vouch for each size, before anything of that size is made.
+fn lay_out(snapshot: &Snapshot, about: &About, custom: &Architecture) -> Result<Network, Fault> {
+    let spec = BodySpec::of(Role::Actor, &about.observations);
+    let is_plain = |part: &Encoding| {
+        part.width() > 0 && !matches!(part, Encoding::Dict(_) | Encoding::Image(_, 0))
+    };
+    let parts = about.observations.parts();
+    if !(1..1 << 30).contains(&spec.inputs) || !parts.iter().all(|(_, part)| is_plain(part)) {
+        return Err("its observations are of no space that a policy can have".into());
+    }
+    let Some(&[width @ (1..), outputs @ (1..)]) = snapshot.shape("actor.network.head.weight")
+    else {
+        return Err("its `head` is missing".into());
+    };
+    let misfit = || "its tensors do not fit the network that it describes".into();
+    let recurrent = snapshot.shape("actor.network.gru.recurrent.0");
+    if about.gru.is_some_and(|units| units != width || recurrent != Some(&[units, units])) {
+        return Err(misfit());
+    }
+    let architecture = match &about.body {
+        BodyKind::Standard(config) => {
+            let size = config.size(&spec)?;
+            let next = about.gru.unwrap_or(outputs) as f64 * size.outputs;
+            if config.hidden.contains(&0) || size.weights + next > snapshot.elements() as f64 {
+                return Err(misfit());
+            }
+            // These weights are the quickest to draw, and are all replaced.
+            NetworkConfig { init: Init::Uniform, ..config.clone() }.into()
+        }
+        BodyKind::Custom(name) if custom.name() == Some(name) => custom.clone(),
+        BodyKind::Custom(name) => {
+            let remedy = "open it with the program that has that, or `Policy::load_with`";
+            return Err(format!("its network is the custom `{name}`; {remedy}").into());
+        }
+    };
+    Ok(architecture.with_gru(about.gru).build(Key::new(0), spec, outputs))
 }
 
 fn bounds(snapshot: &Snapshot, width: usize) -> Result<Space, Fault> {

@@ -1,14 +1,16 @@
 //! A trained policy.
 
 mod file;
+mod player;
 
 use std::sync::LazyLock;
 
-use keyfold_array::{Array, Key, Tree, device_put, jit};
-use keyfold_envs::Space;
+use keyfold_array::{Array, DType, Key, Tree, device_put, jit};
+use keyfold_envs::{Observations, VecEnv};
 
+pub use self::player::Player;
 use crate::Actor;
-use crate::nn::{Encoder, Encoding};
+use crate::nn::{Encoder, Encoding, Memory};
 
 /// A map from an environment's observations to its actions, with all that it needs to act the same
 /// anywhere. Acting never changes it.
@@ -28,17 +30,21 @@ pub struct Policy {
     pub actor: Actor,
 }
 
-type Decide = Box<dyn Fn((Policy, Array, Option<Key>)) -> Array + Send + Sync>;
+type Situation = (Observations, Option<Memory>, Option<Key>);
+type Decide = Box<dyn Fn((Policy, Situation)) -> (Array, Option<Array>) + Send + Sync>;
 
 /// Shared, so that each evaluation of a run does not compile anew.
 static DECIDE: LazyLock<Decide> = LazyLock::new(|| {
-    Box::new(jit(|(Policy { encoder, actor }, observations, key): (Policy, Array, Option<Key>)| {
-        let features = encoder.apply(&observations);
-        actor.to_actions(&match key {
-            Some(key) => actor.sample(&features, key, None),
-            None => actor.greedy(&features),
-        })
-    }))
+    Box::new(jit(
+        |(Policy { encoder, actor }, (observations, memory, key)): (Policy, Situation)| {
+            let inputs = encoder.apply(observations).with_memory(memory);
+            let choices = match key {
+                Some(key) => actor.sample(&inputs, key, None),
+                None => actor.greedy(&inputs),
+            };
+            (actor.to_actions(&choices), actor.network.next_state(&inputs))
+        },
+    ))
 });
 
 impl Policy {
@@ -47,34 +53,68 @@ impl Policy {
         Self { encoder, actor }
     }
 
-    /// Whether it was made for these spaces.
-    pub fn fits(&self, observations: &Space, actions: &Space) -> bool {
-        self.encoder.encoding == Encoding::of(observations) && self.actor.action_space() == actions
+    /// Whether it was made for the spaces of `envs`, and for their masks if they have any.
+    pub fn fits(&self, envs: &VecEnv) -> bool {
+        *self.encoder.encoding == Encoding::of(envs.observation_space())
+            && self.actor.action_space() == envs.action_space()
+            && self.encoder.takes_masks == envs.observations().mask.is_some()
     }
 
-    /// The greedy actions for raw observations with any leading axes. Panics on other shapes.
+    /// The greedy actions for raw observations with any leading axes. Panics if [`Self::check`]
+    /// refuses them, or if it is recurrent; a [`Player`] acts for any policy.
     #[track_caller]
-    pub fn act(&self, observations: &Array) -> Array {
-        self.decide(observations, None)
+    pub fn act(&self, observations: impl Into<Observations>) -> Array {
+        self.step(observations, None, None).0
     }
 
     /// As [`Self::act`], but drawn from the actor's distribution if it has one.
     #[track_caller]
-    pub fn sample(&self, observations: &Array, key: Key) -> Array {
-        self.decide(observations, Some(key))
+    pub fn sample(&self, observations: impl Into<Observations>, key: Key) -> Array {
+        self.step(observations, None, Some(key)).0
     }
 
+    /// The actions, drawn if there is a `key`, and a recurrent policy's next state. Panics if
+    /// [`Self::check`] refuses the observations, or a recurrent policy has no `memory` for them.
     #[track_caller]
-    fn decide(&self, observations: &Array, key: Option<Key>) -> Array {
-        if let Encoding::Flatten(shape) = &self.encoder.encoding {
-            let given = observations.shape();
-            assert!(
-                given.ends_with(shape),
-                "act: observations of shape {given:?} do not end in {shape:?}"
-            );
+    pub fn step(
+        &self,
+        observations: impl Into<Observations>,
+        memory: Option<Memory>,
+        key: Option<Key>,
+    ) -> (Array, Option<Array>) {
+        let observations = observations.into();
+        if let Err(problem) = self.check(&observations) {
+            panic!("act: {problem}");
         }
-        let (observations, key) =
-            device_put(&(observations.clone(), key), self.actor.network.head.bias.device());
-        DECIDE((self.clone(), observations, key))
+        assert!(
+            memory.is_some() || self.actor.network.gru.is_none(),
+            "act: the policy is recurrent, so it needs a memory; act through `Player::new(policy)`"
+        );
+        let situation =
+            device_put(&(observations, memory, key), self.actor.network.head.bias.device());
+        DECIDE((self.clone(), situation))
+    }
+
+    /// The leading axes of `observations`, or why it cannot act on them: their parts or shapes are
+    /// wrong, or their mask is missing or allows nothing.
+    pub fn check<'a>(&self, observations: &'a Observations) -> Result<&'a [usize], String> {
+        let (batch, actions) =
+            (self.encoder.encoding.batch_of(observations)?, self.actor.action_space());
+        let Some(mask) = &observations.mask else {
+            return match self.encoder.takes_masks {
+                true => {
+                    Err("the policy learnt with action masks, but the observations have none"
+                        .into())
+                }
+                false => Ok(batch),
+            };
+        };
+        let shape = [batch, &[actions.choices()]].concat();
+        if mask.dtype() != DType::Bool || mask.shape() != shape || actions.choices() == 0 {
+            let given = format!("{}{:?}", mask.dtype(), mask.shape());
+            return Err(format!("the action mask is {given}, but {actions} takes bool{shape:?}"));
+        }
+        let rows = if mask.is_traced() { &[] } else { mask.as_slice() };
+        rows.chunks(actions.choices()).try_for_each(|row| actions.check_mask(row)).map(|()| batch)
     }
 }

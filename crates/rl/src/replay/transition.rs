@@ -24,9 +24,10 @@ pub struct Transition<O = Array, A = Array, R = Array, F = Array> {
     pub truncated: F,
 }
 
-impl Transition {
-    /// An example record, with observations and actions of these shapes and types.
-    pub fn like(observation: Array, action: Array) -> Self {
+impl<O: Clone> Transition<O> {
+    /// An example record, with observations and actions of these shapes and types. An observation
+    /// may be any tree, such as [`Observations`](keyfold_envs::Observations).
+    pub fn like(observation: O, action: Array) -> Self {
         let (reward, [terminated, truncated]) = (Array::from(0.0), [false; 2].map(Array::from));
         Self {
             observation: observation.clone(),
@@ -37,8 +38,10 @@ impl Transition {
             truncated,
         }
     }
+}
 
-    /// An example record for an environment's spaces.
+impl Transition {
+    /// An example record for an environment's spaces. Panics if one is a dictionary.
     ///
     /// ```
     /// # use keyfold_rl::{envs::*, replay::Transition};

@@ -50,7 +50,13 @@ impl<'a> Assembler<'a> {
         let mut this = Self {
             program,
             shape,
-            map: Map { len: shape.iter().product(), splats: Vec::new(), actions: Vec::new() },
+            map: Map {
+                len: shape.iter().product(),
+                block: block_for(chain),
+                splats: Vec::new(),
+                hoisted: 0,
+                actions: Vec::new(),
+            },
             placed: Vec::new(),
             reads: Vec::new(),
             register_bytes: BLOCK * widest.unwrap_or(1),
@@ -127,11 +133,17 @@ impl<'a> Assembler<'a> {
         let Operand::View(view) = operand else { unreachable!("results come before their uses") };
         let (source, dtype) = (view.address(), view.dtype);
         self.reads.push(view.clone());
-        let is_register = !view.is_contiguous() && !view.is_uniform();
-        let cursor = if is_register {
-            let target = self.take_register();
+        let is_loaded = !view.is_contiguous() && !view.is_uniform();
+        let is_register =
+            is_loaded && period(view).is_none_or(|period| !self.map.block.is_multiple_of(period));
+        let cursor = if is_loaded {
+            let (target, at) = match is_register {
+                true => (self.take_register(), self.map.actions.len()),
+                false => (self.take_scratch(self.register_bytes), 0),
+            };
             let axes = paired_axes(view, &View::row_major(Slot::SCRATCH, dtype, self.shape));
-            self.map.actions.push(Action::Load { source, axes, dtype, target });
+            self.map.actions.insert(at, Action::Load { source, axes, dtype, target });
+            self.map.hoisted += usize::from(!is_register);
             Cursor { start: target, advance: 0, step: 1 }
         } else if view.is_contiguous() {
             Cursor { start: source, advance: dtype.size(), step: 1 }
@@ -170,6 +182,30 @@ impl<'a> Assembler<'a> {
         self.scratch_bytes += bytes;
         Address { slot: Slot::SCRATCH, offset: self.scratch_bytes - bytes }
     }
+}
+
+/// After how many elements a view repeats itself, as a row that is broadcast does.
+fn period(view: &View) -> Option<usize> {
+    let runs = view.runs();
+    (runs.len() > 1 && runs[0].stride == 0)
+        .then(|| view.len() / runs[0].len.max(1))
+        .filter(|&len| len > 0)
+}
+
+/// A length of blocks that holds a whole number of some operand's periods, and if it can, of chunks.
+fn block_for(chain: &[Instruction]) -> usize {
+    let mut periods =
+        chain.iter().flat_map(|instruction| &instruction.operands).filter_map(|operand| {
+            match operand {
+                Operand::View(view) => period(view),
+                Operand::Result(_) => None,
+            }
+        });
+    let Some(period) = periods.find(|&period| period <= BLOCK) else { return BLOCK };
+    let lengths = (1..=BLOCK / period).map(|count| count * period);
+    lengths
+        .max_by_key(|&len| (2 * len > BLOCK, len.trailing_zeros().min(CHUNK.ilog2())))
+        .unwrap_or(BLOCK)
 }
 
 fn dtype_of(operand: &Operand, results: &[DType]) -> DType {

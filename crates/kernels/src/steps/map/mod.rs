@@ -14,7 +14,7 @@ use crate::strided::{Axis, copy_range};
 use crate::view::is_narrow;
 use crate::{Program, View};
 
-/// Elements in a block.
+/// The most elements in a block.
 const BLOCK: usize = 512;
 
 /// One operation of a chain.
@@ -109,7 +109,10 @@ struct Splat {
 
 struct Map {
     len: usize,
+    block: usize,
     splats: Vec<Splat>,
+    /// The first this many actions load what is the same for every block, and so run only once.
+    hoisted: usize,
     actions: Vec<Action>,
 }
 
@@ -122,9 +125,9 @@ impl Kernel for Map {
                 pointers.at::<[T; CHUNK]>(splat.target).write([*pointers.at::<T>(splat.source); CHUNK]);
             });
         }
-        for start in (0..self.len).step_by(BLOCK) {
-            let len = BLOCK.min(self.len - start);
-            for action in &self.actions {
+        for start in (0..self.len).step_by(self.block) {
+            let len = self.block.min(self.len - start);
+            for action in &self.actions[if start == 0 { 0 } else { self.hoisted }..] {
                 match *action {
                     Action::Load { source, ref axes, dtype, target } => {
                         with_word!(dtype.size(), T => {

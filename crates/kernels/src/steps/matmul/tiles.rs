@@ -16,9 +16,18 @@ const HEIGHT: usize = 256;
 const WIDTH: usize = 64;
 const MOST_ROWS: usize = 8;
 
-/// Room for a panel of the right operand, one of the result and a row of the bias.
+/// Keeps the rows of a staged block from falling into the same sets of the cache.
+const GAP: usize = 16;
+
+/// Room for a panel of the right operand, one of the result, a row of the bias and a block of the
+/// left operand.
 pub(super) fn scratch_bytes(m: usize, k: usize) -> usize {
-    (k.min(DEPTH) + m.min(HEIGHT) + 1) * WIDTH * size_of::<f32>()
+    let (m, k) = (m.min(HEIGHT), k.min(DEPTH));
+    (panels_len(m, k) + (m + GAP) * (k + GAP)) * size_of::<f32>()
+}
+
+fn panels_len(m: usize, k: usize) -> usize {
+    (k + m + 1) * WIDTH
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +46,11 @@ impl<T: Copy> Matrix<T> {
     #[inline(always)]
     fn from(self, row: usize, column: usize) -> Self {
         Self { start: self.at(row, column), ..self }
+    }
+
+    #[inline(always)]
+    fn turned(self) -> Self {
+        Self { row: self.column, column: self.row, ..self }
     }
 
     #[inline(always)]
@@ -61,6 +75,17 @@ pub(super) struct Product {
     pub scratch: *mut f32,
 }
 
+/// How a block of the product is gone through.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// It is all of the product, and is read where it lies.
+    Direct,
+    /// Its panels are packed.
+    First,
+    /// They are packed, and the sums go on from `c`.
+    Later,
+}
+
 impl Product {
     /// # Safety
     /// The matrices and the bias must be valid for their sizes, the scratch memory for
@@ -82,29 +107,86 @@ impl Product {
 
     #[inline(never)]
     unsafe fn run_with<S: Simd, V: Vector<S>, const REGISTERS: usize>(&self, simd: S) {
-        let mut column = 0;
+        // Rows far apart evict each other from the cache, so a panel in much use is packed.
+        let is_direct = self.b.column == 1 && self.c.column == 1 && (self.m <= 24 || self.k <= 8);
+        if is_direct && self.n >= V::LEN {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.run_block::<S, V, REGISTERS>(simd, Pass::Direct) };
+        }
+        for row in (0..self.m).step_by(HEIGHT) {
+            // An empty shared axis still has its zeros to write.
+            for inner in (0..self.k.max(1)).step_by(DEPTH) {
+                let (m, k) = (HEIGHT.min(self.m - row), DEPTH.min(self.k - inner));
+                let (a, b, c) =
+                    (self.a.from(row, inner), self.b.from(inner, 0), self.c.from(row, 0));
+                let bias = self.bias.filter(|_| inner + k == self.k);
+                let pass = if inner == 0 { Pass::First } else { Pass::Later };
+                // SAFETY: the block is a part of the product.
+                unsafe {
+                    let block = Self { a, b, c, m, k, bias, ..*self }.spread(simd);
+                    block.run_block::<S, V, REGISTERS>(simd, pass);
+                }
+            }
+        }
+    }
+
+    /// The same block, with a copy of `a` if its lines are so far apart that they would evict each
+    /// other, and enough panels pass over it to pay for that.
+    #[inline(always)]
+    unsafe fn spread<S: Simd>(self, simd: S) -> Self {
+        let start = self.scratch.wrapping_add(panels_len(self.m, self.k));
+        let (stride, lines, a) = match (self.a.row, self.a.column) {
+            (1, stride) => {
+                (stride, self.k, Matrix { start, row: 1, column: (self.m + GAP) as isize })
+            }
+            (stride, _) => {
+                (stride, self.m / 16, Matrix { start, row: (self.k + GAP) as isize, column: 1 })
+            }
+        };
+        // A first-level cache of 8,192 floats has room for only this many lines at this distance.
+        let room = 8192 >> stride.trailing_zeros().clamp(4, 10);
+        if lines <= room || self.n < 48 {
+            return self;
+        }
+        // SAFETY: the scratch memory has room for the block after the panels.
+        simd.vectorize(
+            #[inline(always)]
+            || unsafe {
+                match a.row {
+                    1 => self.a.turned().copy_to(a.turned(), self.k, self.m),
+                    _ => self.a.copy_to(a, self.m, self.k),
+                }
+            },
+        );
+        Self { a, ..self }
+    }
+
+    /// Cuts the columns into panels of a few vectors.
+    #[inline(always)]
+    unsafe fn run_block<S: Simd, V: Vector<S>, const REGISTERS: usize>(&self, simd: S, pass: Pass) {
+        let (mut column, mut left) = (0, self.n.div_ceil(V::LEN));
         macro_rules! panels {
-            ($vectors:literal, $most:expr) => {
-                let needed = (self.n - column).div_ceil(V::LEN) / $vectors;
-                let n = (needed.min($most) * $vectors * V::LEN).min(self.n - column);
-                if n > 0 {
+            ($vectors:literal, $count:expr) => {
+                let count = $count;
+                if count > 0 {
+                    let n = (count * $vectors * V::LEN).min(self.n - column);
                     // SAFETY: these columns are a part of the product.
                     unsafe {
-                        self.columns(column, n).run_panels::<S, V, REGISTERS, $vectors>(simd)
+                        self.columns(column, n).run_panels::<S, V, REGISTERS, $vectors>(simd, pass)
                     };
-                    column += n;
+                    (column, left) = (column + n, left - count * $vectors);
                 }
             };
         }
+        // One vector alone would be bound by its loads, so none is left over.
         // Wide panels need more registers, or so few rows that narrow ones would stall.
         if REGISTERS >= 32 || self.m <= 2 {
-            panels!(4, usize::MAX);
+            panels!(4, (left / 4).saturating_sub(usize::from(left % 4 == 1)));
         }
-        // One vector alone would be bound by its loads, so an odd number starts with three.
-        panels!(3, (self.n - column).div_ceil(V::LEN) % 2);
-        panels!(2, usize::MAX);
-        panels!(1, 1);
-        debug_assert_eq!(column, self.n);
+        panels!(3, usize::from(left > 1 && left % 2 == 1));
+        panels!(2, left / 2);
+        panels!(1, left);
+        debug_assert_eq!((column, left), (self.n, 0));
     }
 
     #[inline(always)]
@@ -118,61 +200,43 @@ impl Product {
     unsafe fn run_panels<S: Simd, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
         &self,
         simd: S,
+        pass: Pass,
     ) {
-        let width = VECTORS * V::LEN;
-        // Rows far apart evict each other from the cache, so a panel in much use is packed.
-        let is_direct = self.b.column == 1 && self.c.column == 1 && (self.m <= 24 || self.k <= 8);
-        let direct = if is_direct { self.n / width } else { 0 };
-        // SAFETY: each call gets a part of the product, with whole vectors in every row.
-        unsafe {
-            if direct > 0 {
-                self.run_rows::<S, V, REGISTERS, VECTORS>(simd, direct, false);
-            }
-            if direct * width == self.n {
-                return;
-            }
-            for row in (0..self.m).step_by(HEIGHT) {
-                // An empty shared axis still has its zeros to write.
-                for inner in (0..self.k.max(1)).step_by(DEPTH) {
-                    let (m, k) = (HEIGHT.min(self.m - row), DEPTH.min(self.k - inner));
-                    let (a, b, c) =
-                        (self.a.from(row, inner), self.b.from(inner, 0), self.c.from(row, 0));
-                    let block = Self {
-                        a,
-                        b,
-                        c,
-                        m,
-                        k,
-                        bias: self.bias.filter(|_| inner + k == self.k),
-                        ..*self
-                    };
-                    for column in (direct * width..self.n).step_by(width) {
-                        let panel = block.columns(column, width.min(self.n - column));
-                        let staged = simd.vectorize(
-                            #[inline(always)]
-                            || panel.staged(VECTORS * V::LEN, inner > 0),
-                        );
-                        staged.run_rows::<S, V, REGISTERS, VECTORS>(simd, 1, inner > 0);
-                        if staged.c.start != panel.c.start {
-                            simd.vectorize(
-                                #[inline(always)]
-                                || staged.c.copy_to(panel.c, m, panel.n),
-                            );
-                        }
-                    }
+        let (width, resume) = (VECTORS * V::LEN, pass == Pass::Later);
+        let mut column = 0;
+        while column < self.n {
+            let count = if pass == Pass::Direct { ((self.n - column) / width).max(1) } else { 1 };
+            let panel = self.columns(column, width.min(self.n - column));
+            // SAFETY: each call gets a part of the product, of at least one vector in every row.
+            unsafe {
+                let staged = match pass {
+                    Pass::Direct => panel,
+                    _ => simd.vectorize(
+                        #[inline(always)]
+                        || panel.staged(VECTORS * V::LEN, V::LEN, resume),
+                    ),
+                };
+                staged.run_rows::<S, V, REGISTERS, VECTORS>(simd, count, resume);
+                if staged.c.start != panel.c.start {
+                    simd.vectorize(
+                        #[inline(always)]
+                        || staged.c.copy_to(panel.c, self.m, panel.n),
+                    );
                 }
             }
+            column += count * width;
         }
     }
 
-    /// The same panel in scratch memory, as far as it is not `width` contiguous columns already.
+    /// The same panel with `b` in scratch memory, and `c` too unless its rows hold whole vectors.
     #[inline(always)]
-    unsafe fn staged(&self, width: usize, resume: bool) -> Self {
+    unsafe fn staged(&self, width: usize, lanes: usize, resume: bool) -> Self {
         let scratch = Matrix { start: self.scratch, row: width as isize, column: 1 };
-        let (mut staged, ragged) = (Self { b: scratch, ..*self }, self.n < width);
+        let (mut staged, is_thin) =
+            (Self { b: scratch, n: self.n.max(lanes), ..*self }, self.n < lanes);
         // SAFETY: the scratch memory has room for `k`, `m` and one more row of this width.
         unsafe {
-            if ragged {
+            if is_thin {
                 // The spare lanes are computed too, and stray subnormals in them would be slow.
                 ptr::write_bytes(scratch.start, 0, (self.k + 1) * width);
                 if let Some(bias) = self.bias {
@@ -180,15 +244,18 @@ impl Product {
                     staged.bias = Some(scratch.at(self.k, 0));
                 }
             }
-            if ragged || self.b.column != 1 {
+            if self.n < width || self.b.column != 1 {
                 self.b.copy_to(scratch, self.k, self.n);
             } else {
                 for row in 0..self.k {
                     ptr::copy_nonoverlapping(self.b.at(row, 0), scratch.at(row, 0), width);
                 }
             }
-            if ragged || self.c.column != 1 {
+            if is_thin || self.c.column != 1 {
                 staged.c = scratch.from(self.k + 1, 0);
+                if is_thin && resume {
+                    ptr::write_bytes(staged.c.start, 0, self.m * width);
+                }
                 if resume {
                     self.c.copy_to(staged.c, self.m, self.n);
                 }
@@ -231,7 +298,8 @@ impl Product {
         }
     }
 
-    /// `count` by `panels` tiles, from row `first` down.
+    /// `count` by `panels` tiles, from row `first` down. In a ragged panel, the last vector steps
+    /// back over the one before, and the lanes that they share get the same sums twice.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
     unsafe fn run_tiles<S: Simd, V: Vector<S>, const ROWS: usize, const VECTORS: usize>(
@@ -246,7 +314,7 @@ impl Product {
         // the innermost loop.
         let offsets: [isize; ROWS] =
             array::from_fn(|row| if row == 0 { 0 } else { black_box(row as isize * self.a.row) });
-        let width = (VECTORS * V::LEN) as isize;
+        let last = self.n - V::LEN;
         for top in (0..count).map(|tile| first + tile * ROWS) {
             for column in (0..panels).map(|panel| panel * VECTORS * V::LEN) {
                 let mut sums = [[V::splat(simd, 0.0); VECTORS]; ROWS];
@@ -256,45 +324,23 @@ impl Product {
                 unsafe {
                     if resume {
                         for row in 0..ROWS {
-                            sums[row] = load(simd, c.at(row, 0));
+                            sums[row] = load(simd, c.at(row, 0), last);
                         }
                     }
-                    macro_rules! advance {
-                        ($a_step:expr, $b_step:expr) => {
-                            let right: [V; VECTORS] = load(simd, b);
-                            for row in 0..ROWS {
-                                let left = V::splat(simd, *a.offset(offsets[row]));
-                                for vector in 0..VECTORS {
-                                    sums[row][vector] =
-                                        left.mul_add_precise(right[vector], sums[row][vector]);
-                                }
+                    // Unrolled, this loop runs out of registers and is slower.
+                    for _ in 0..self.k {
+                        let right: [V; VECTORS] = load(simd, b, last);
+                        for row in 0..ROWS {
+                            let left = V::splat(simd, *a.offset(offsets[row]));
+                            for vector in 0..VECTORS {
+                                sums[row][vector] =
+                                    left.mul_add_precise(right[vector], sums[row][vector]);
                             }
-                            (a, b) = (a.wrapping_offset($a_step), b.wrapping_offset($b_step));
-                        };
-                    }
-                    macro_rules! advance_by_fours {
-                        ($a_step:expr) => {
-                            for _ in 0..self.k / 4 {
-                                advance!($a_step, width);
-                                advance!($a_step, width);
-                                advance!($a_step, width);
-                                advance!($a_step, width);
-                            }
-                        };
-                    }
-                    // Most of the work is in tall tiles on a packed panel, where steps that are
-                    // constants cost no instruction.
-                    let is_packed = ROWS >= 4 && self.b.row == width;
-                    if is_packed && self.a.column == 1 {
-                        advance_by_fours!(1);
-                    } else if is_packed {
-                        advance_by_fours!(self.a.column);
-                    }
-                    for _ in 0..if is_packed { self.k % 4 } else { self.k } {
-                        advance!(self.a.column, self.b.row);
+                        }
+                        (a, b) = (a.wrapping_offset(self.a.column), b.wrapping_offset(self.b.row));
                     }
                     if let Some(bias) = self.bias {
-                        let bias: [V; VECTORS] = load(simd, bias.add(column));
+                        let bias: [V; VECTORS] = load(simd, bias.add(column), last);
                         for row in 0..ROWS {
                             for vector in 0..VECTORS {
                                 sums[row][vector] += bias[vector];
@@ -303,7 +349,11 @@ impl Product {
                     }
                     for row in 0..ROWS {
                         for vector in 0..VECTORS {
-                            let target = c.at(row, 0).add(vector * V::LEN);
+                            let target = c.at(row, 0).add(if vector + 1 == VECTORS {
+                                last
+                            } else {
+                                vector * V::LEN
+                            });
                             sums[row][vector]
                                 .store_slice(slice::from_raw_parts_mut(target, V::LEN));
                         }
@@ -322,19 +372,20 @@ impl<S: Simd, V: SimdFloat<S, Element = f32>> Vector<S> for V {}
 unsafe fn load<S: Simd, V: Vector<S>, const VECTORS: usize>(
     simd: S,
     from: *const f32,
+    last: usize,
 ) -> [V; VECTORS] {
     let mut vectors = [V::splat(simd, 0.0); VECTORS];
     for (index, vector) in vectors.iter_mut().enumerate() {
-        // SAFETY: the caller has `VECTORS` whole vectors there.
-        *vector =
-            V::from_slice(simd, unsafe { slice::from_raw_parts(from.add(index * V::LEN), V::LEN) });
+        let start = if index + 1 == VECTORS { last } else { index * V::LEN };
+        // SAFETY: the caller has whole vectors there, the last of which starts at `last`.
+        *vector = V::from_slice(simd, unsafe { slice::from_raw_parts(from.add(start), V::LEN) });
     }
     vectors
 }
 
-/// The most rows whose sums fit the registers, beside a row of the panel and one factor.
+/// The most rows whose sums fit the registers, beside a row of the panel and two factors.
 const fn tile_rows(registers: usize, vectors: usize) -> usize {
-    let rows = (registers - vectors - 1) / vectors;
+    let rows = (registers - vectors - 2) / vectors;
     if rows > MOST_ROWS { MOST_ROWS } else { rows }
 }
 
@@ -345,9 +396,15 @@ mod tests {
     /// The tiles of every instruction set, on emulated vectors, whichever this machine has.
     #[test]
     fn every_tiling_gives_the_bits_of_a_plain_loop() {
-        for (m, k, n) in
-            [(1, 1, 1), (2, 5, 70), (13, 300, 17), (300, 9, 130), (7, 0, 3), (31, 33, 64)]
-        {
+        for (m, k, n) in [
+            (1, 1, 1),
+            (2, 5, 70),
+            (13, 300, 17),
+            (300, 9, 130),
+            (7, 0, 3),
+            (31, 33, 64),
+            (150, 1024, 77),
+        ] {
             let values = |len: usize| (0..len).map(|i| libm::sinf(i as f32)).collect::<Vec<_>>();
             let (mut a, mut b, bias) = (values(m * k), values(k * n), values(n));
             let element = |at: usize| {

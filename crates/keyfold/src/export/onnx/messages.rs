@@ -3,9 +3,9 @@
 use prost::Message;
 
 pub(super) const FLOAT: i32 = 1;
+pub(super) const UINT8: i32 = 2;
 pub(super) const INT64: i32 = 7;
-/// The `kind` of an attribute that is one integer.
-pub(super) const INTEGER_ATTRIBUTE: i32 = 2;
+pub(super) const BOOL: i32 = 9;
 
 #[derive(Message)]
 pub(super) struct Model {
@@ -54,11 +54,24 @@ pub(super) struct Node {
 #[derive(Message)]
 pub(super) struct Attribute {
     #[prost(string, tag = 1)]
-    pub name: String,
-    #[prost(int64, required, tag = 3)]
-    pub value: i64,
+    name: String,
+    #[prost(int64, optional, tag = 3)]
+    value: Option<i64>,
+    #[prost(int64, repeated, packed = false, tag = 8)]
+    values: Vec<i64>,
     #[prost(int32, tag = 20)]
-    pub kind: i32,
+    kind: i32,
+}
+
+impl Attribute {
+    pub fn integer(name: &str, value: i64) -> Self {
+        Self { name: name.into(), value: Some(value), values: Vec::new(), kind: 2 }
+    }
+
+    pub fn integers(name: &str, values: &[usize]) -> Self {
+        let values = values.iter().map(|&value| value as i64).collect();
+        Self { name: name.into(), value: None, values, kind: 7 }
+    }
 }
 
 #[derive(Message)]

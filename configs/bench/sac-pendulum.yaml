@@ -1,0 +1,15 @@
+# The `sac-pendulum` workload of benches/peers/workloads.json.
+env: Pendulum-v1
+algorithm: sac
+total_steps: 10_000
+num_envs: 1
+network: { hidden: [64, 64], activation: relu, init: uniform }
+eval: { every: 0, episodes: 20 }
+checkpoint: { every: 0 }
+sac:
+  learning_rate: 1e-3
+  batch_size: 100
+  warmup_steps: 100
+  buffer_size: 10_000
+  gamma: 0.99
+  tau: 0.005

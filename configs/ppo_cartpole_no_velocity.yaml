@@ -1,0 +1,12 @@
+env: CartPoleNoVel-v1
+algorithm: ppo
+total_steps: 400_000
+num_envs: 32
+network: { hidden: [32], gru: 32 }
+normalize: { observations: true, rewards: true }
+ppo:
+  learning_rate: { from: 3e-3, to: 0 }
+  rollout_steps: 32
+  gamma: 0.98
+  gae_lambda: 0.8
+  entropy_coef: 0

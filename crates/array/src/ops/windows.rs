@@ -1,0 +1,144 @@
+//! Convolution and pooling, on images of `[..., height, width, channels]`.
+
+use keyfold_backend::{Span, Windows};
+
+use crate::primitives::{Patches, bind};
+use crate::{Array, Operand, keepdims, stop_gradient, where_};
+
+/// What is added around an image before a window slides over it.
+///
+/// ```
+/// # use keyfold_array::{Padding, prelude::*};
+/// let (image, filters) = (Array::ones([5, 5, 1]), Array::ones([3, 3, 1, 1]));
+/// assert_eq!(image.conv2d(&filters, [1, 1], Padding::Valid).shape(), [3, 3, 1]);
+/// assert_eq!(image.conv2d(&filters, [1, 1], Padding::Same).shape(), [5, 5, 1]);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Padding {
+    /// Nothing.
+    Valid,
+    /// Enough for a result of the image's size over the stride, rounded up. An odd pixel goes last.
+    Same,
+    /// These many pixels: `[[top, bottom], [left, right]]`.
+    Explicit([[usize; 2]; 2]),
+}
+
+impl Padding {
+    fn amounts(self, Windows { image, size, stride }: Windows) -> [[usize; 2]; 2] {
+        match self {
+            Self::Valid => [[0; 2]; 2],
+            Self::Explicit(amounts) => amounts,
+            Self::Same => [0, 1].map(|axis| {
+                let last = image[axis].saturating_sub(1) / stride[axis] * stride[axis];
+                let total = last.saturating_add(size[axis]).saturating_sub(image[axis]);
+                [total / 2, total - total / 2]
+            }),
+        }
+    }
+}
+
+impl Array {
+    /// Slides `filters` of `[rows, columns, channels, features]` over `[..., height, width,
+    /// channels]`, without flipping them, and gives `[..., down, across, features]`.
+    ///
+    /// ```
+    /// # use keyfold_array::{Padding, prelude::*};
+    /// let image = Array::from([[1.0, 2.0, 4.0]]).expand_dims(-1);
+    /// let slope = Array::from([-1.0, 1.0]).reshape([1, 2, 1, 1]);
+    /// assert_eq!(image.conv2d(&slope, [1, 1], Padding::Valid).ravel(), Array::from([1.0, 2.0]));
+    /// ```
+    #[track_caller]
+    pub fn conv2d(&self, filters: &Self, stride: [usize; 2], padding: Padding) -> Self {
+        let (&[rows, columns, channels, features], Some(own)) =
+            (filters.shape(), self.shape().last())
+        else {
+            panic!(
+                "conv2d: images of {:?} take filters of [rows, columns, channels, features], not {:?}",
+                self.shape(),
+                filters.shape()
+            )
+        };
+        assert!(
+            *own == channels,
+            "conv2d: images of {:?} have {own} channels, but filters of {:?} take {channels}",
+            self.shape(),
+            filters.shape()
+        );
+        let patches = self.patches("conv2d", [rows, columns], stride, padding, 0.into());
+        let (places, depth) = (&patches.shape()[..self.ndim() - 1], rows * columns * channels);
+        patches.reshape([places, &[depth]].concat()).matmul(&filters.reshape([depth, features]))
+    }
+
+    /// Each channel's maximum in a window of `size` that slides over `[..., height, width,
+    /// channels]`. Of several that tie, the first gets the gradient. The result is a float.
+    ///
+    /// ```
+    /// # use keyfold_array::{Padding, prelude::*};
+    /// let image = Array::from([[1.0, 5.0, 2.0, 3.0]]).expand_dims(-1);
+    /// assert_eq!(image.max_pool([1, 2], [1, 2], Padding::Valid).ravel(), Array::from([5.0, 3.0]));
+    /// ```
+    #[track_caller]
+    pub fn max_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
+        let patches =
+            self.to_float().patches("max_pool", size, stride, padding, f64::NEG_INFINITY.into());
+        let (values, positions) = (stop_gradient(&patches), patches.positions(patches.ndim() - 2));
+        let wins = values.equal(values.max_axis(keepdims(-2))) | values.isnan();
+        let first = where_(wins, &positions, i32::MAX).min_axis(keepdims(-2));
+        where_(positions.equal(first), patches, 0).sum_axis(-2)
+    }
+
+    /// As [`Self::max_pool`], for the mean. Padding counts as zeros.
+    ///
+    /// ```
+    /// # use keyfold_array::{Padding, prelude::*};
+    /// let image = Array::from([[1.0, 5.0, 2.0, 3.0]]).expand_dims(-1);
+    /// assert_eq!(image.avg_pool([1, 2], [1, 2], Padding::Valid).ravel(), Array::from([3.0, 2.5]));
+    /// ```
+    #[track_caller]
+    pub fn avg_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
+        self.to_float().patches("avg_pool", size, stride, padding, 0.into()).mean_axis(-2)
+    }
+
+    /// `[..., down, across, rows * columns, channels]`, with `fill` for the padding.
+    #[track_caller]
+    fn patches(
+        &self,
+        operation: &str,
+        size: [usize; 2],
+        stride: [usize; 2],
+        padding: Padding,
+        fill: Operand,
+    ) -> Self {
+        let Some((batch, &[height, width, channels])) = self.shape().split_last_chunk() else {
+            panic!("{operation}: images are [..., height, width, channels], not {:?}", self.shape())
+        };
+        assert!(
+            !size.contains(&0) && !stride.contains(&0),
+            "{operation}: the window, {size:?}, and the stride, {stride:?}, must be at least 1"
+        );
+        let mut windows = Windows { image: [height, width], size, stride };
+        let [[top, bottom], [left, right]] = padding.amounts(windows);
+        windows.image = [[height, top, bottom], [width, left, right]]
+            .map(|lengths| lengths.into_iter().fold(0, usize::saturating_add));
+        assert!(
+            size[0] <= windows.image[0] && size[1] <= windows.image[1],
+            "{operation}: a window of {size:?} does not fit in {:?} pixels, padding included",
+            windows.image
+        );
+        // A longer stride is never taken, and could overflow an offset.
+        windows.stride = [0, 1].map(|axis| stride[axis].min(windows.image[axis]));
+
+        let count = batch.iter().product();
+        let mut images = self.reshape([count, height, width, channels]);
+        if windows.image != [height, width] {
+            let inside = [(0, count), (top, height), (left, width), (0, channels)];
+            let frame = self.scalar_as(fill, self.dtype());
+            images = frame
+                .broadcast_to(windows.image_shape(count, channels))
+                .with_window(&inside.map(|(start, len)| Span::range(start, len)), &images);
+        }
+        let shape = [batch, &windows.places(), &[size[0] * size[1], channels]].concat();
+        bind(Patches(windows), [images]).reshape(shape)
+    }
+}

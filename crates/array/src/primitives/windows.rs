@@ -1,0 +1,90 @@
+//! What a sliding window sees. Convolutions and pooling are products and reductions of that.
+
+use keyfold_backend::Windows;
+use keyfold_gpu::{Gpu, Tensor};
+use keyfold_kernels::{Program, View};
+
+use super::{Backward, Batched, Primitive, Rules, bind};
+use crate::Array;
+use crate::array::Type;
+
+/// `[batch, height, width, channels]` to `[batch, down, across, rows, columns, channels]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Patches(pub Windows);
+
+/// The other way, where each pixel is the sum of its copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Overlay(pub Windows);
+
+fn describe(Windows { size, stride, .. }: Windows) -> Option<String> {
+    Some(format!("{size:?} by {stride:?}"))
+}
+
+/// A mapped axis is only more images.
+fn as_one_batch(primitive: impl Into<Primitive>, input: &Batched, size: usize) -> Vec<Array> {
+    let (count, each) = (input.shape()[0], &input.shape()[1..]);
+    let result = bind(primitive, [input.array.reshape([&[size * count], each].concat())]);
+    vec![result.reshape([&[size, count], &result.shape()[1..]].concat())]
+}
+
+impl Rules for Patches {
+    fn name(&self) -> String {
+        "patches".into()
+    }
+
+    fn details(&self) -> Option<String> {
+        describe(self.0)
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        let Type { dtype, shape } = inputs[0];
+        Ok(vec![Type::new(*dtype, &self.0.patches_shape(shape[0], shape[3]))])
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        backward.each(|_, cotangent| bind(Overlay(self.0), [cotangent.clone()]))
+    }
+
+    fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
+        as_one_batch(*self, &inputs[0], size)
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.patches(&inputs[0], self.0)]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].patches(self.0).compact()]
+    }
+}
+
+impl Rules for Overlay {
+    fn name(&self) -> String {
+        "overlay".into()
+    }
+
+    fn details(&self) -> Option<String> {
+        describe(self.0)
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        let Type { dtype, shape } = inputs[0];
+        Ok(vec![Type::new(*dtype, &self.0.image_shape(shape[0], shape[5]))])
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        backward.each(|_, cotangent| bind(Patches(self.0), [cotangent.clone()]))
+    }
+
+    fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
+        as_one_batch(*self, &inputs[0], size)
+    }
+
+    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
+        vec![program.overlay(&inputs[0], self.0)]
+    }
+
+    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        vec![inputs[0].overlay(self.0)]
+    }
+}

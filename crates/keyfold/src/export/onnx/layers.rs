@@ -1,0 +1,120 @@
+//! The built-in layers, as nodes.
+
+use keyfold_rl::Fault;
+use keyfold_rl::nn::{
+    Activation, AnyBody, Cnn, Conv, ConvConfig, Gru, LayerNorm, Linear, Mlp, Pooling, Tower,
+};
+
+use super::messages::{Attribute, Graph};
+
+/// ONNX's images have their channels before their pixels.
+const CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
+const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+
+impl Graph {
+    /// Of `width` features.
+    pub fn body(&mut self, x: String, body: &AnyBody, width: usize) -> Result<String, Fault> {
+        let Some(Cnn { towers, mlp, .. }) = body.downcast_ref() else {
+            let refusal = "a custom network has no ONNX form; export it as safetensors";
+            return self.mlp(x, body.downcast_ref().ok_or(refusal)?);
+        };
+        let (mut pieces, mut done) = (Vec::new(), 0);
+        for Tower { image, layers, .. } in towers {
+            pieces.extend((done < image.start).then(|| self.columns(x.clone(), done..image.start)));
+            let pixels = self.columns(x.clone(), image.start..image.end());
+            let pixels = self.reshape(pixels, &image.shape);
+            let seen =
+                layers.iter().try_fold(pixels, |x, layer| self.conv(x, layer, mlp.activation))?;
+            pieces.push(self.apply("Flatten", [seen], []));
+            done = image.end();
+        }
+        pieces.extend((done < width).then(|| self.columns(x, done..width)));
+        let x = self.concatenate(pieces);
+        self.mlp(x, mlp)
+    }
+
+    fn mlp(&mut self, x: String, mlp: &Mlp) -> Result<String, Fault> {
+        mlp.layers.iter().enumerate().try_fold(x, |x, (at, layer)| {
+            let x = self.linear(x, layer);
+            self.activate(x, mlp.norms.get(at), mlp.activation)
+        })
+    }
+
+    pub fn linear(&mut self, x: String, layer: &Linear) -> String {
+        let product = self.with("MatMul", x, &layer.weight);
+        self.with("Add", product, &layer.bias)
+    }
+
+    fn activate(
+        &mut self,
+        mut x: String,
+        norm: Option<&LayerNorm>,
+        activation: Activation,
+    ) -> Result<String, Fault> {
+        if let Some(LayerNorm { scale, bias }) = norm {
+            let [scale, bias] = [scale, bias].map(|values| self.constant(values));
+            x = self.apply("LayerNormalization", [x, scale, bias], []);
+        }
+        match activation {
+            Activation::Tanh => Ok(self.apply("Tanh", [x], [])),
+            Activation::Relu => Ok(self.apply("Relu", [x], [])),
+            other => Err(format!("{other:?} has no ONNX form").into()),
+        }
+    }
+
+    fn conv(&mut self, x: String, layer: &Conv, activation: Activation) -> Result<String, Fault> {
+        let ConvConfig { stride, padding, pool, pooling, .. } = layer.config;
+        let weights =
+            [&layer.weight.permute_dims([3, 2, 0, 1]), &layer.bias].map(|it| self.constant(it));
+        let x = self.on_images(
+            "Conv",
+            x,
+            &weights,
+            [("strides", &[stride; 2]), ("pads", &[padding; 4])],
+        );
+        let x = self.activate(x, layer.norm.as_ref(), activation)?;
+        let operator = match pooling {
+            _ if pool == 1 => return Ok(x),
+            Pooling::Max => "MaxPool",
+            Pooling::Average => "AveragePool",
+            other => return Err(format!("{other:?} has no ONNX form").into()),
+        };
+        Ok(self.on_images(
+            operator,
+            x,
+            &[],
+            [("kernel_shape", &[pool; 2]), ("strides", &[pool; 2])],
+        ))
+    }
+
+    fn on_images(
+        &mut self,
+        operator: &str,
+        x: String,
+        more: &[String],
+        sizes: [(&str, &[usize]); 2],
+    ) -> String {
+        let x = self.apply("Transpose", [x], [Attribute::integers("perm", &CHANNELS_FIRST)]);
+        let attributes = sizes.map(|(name, values)| Attribute::integers(name, values));
+        let x = self.apply(operator, [&[x], more].concat(), attributes);
+        self.apply("Transpose", [x], [Attribute::integers("perm", &CHANNELS_LAST)])
+    }
+
+    /// The next state.
+    pub fn gru(&mut self, x: String, state: String, gru: &Gru) -> String {
+        let from_input = gru.input.each_ref().map(|layer| self.linear(x.clone(), layer));
+        let from_state =
+            gru.recurrent.each_ref().map(|weight| self.with("MatMul", state.clone(), weight));
+        let [reset, update] = [0, 1].map(|gate| {
+            let sum = self.apply("Add", [from_input[gate].clone(), from_state[gate].clone()], []);
+            self.apply("Sigmoid", [sum], [])
+        });
+        let recalled = self.with("Add", from_state[2].clone(), &gru.candidate_bias);
+        let recalled = self.apply("Mul", [reset, recalled], []);
+        let sum = self.apply("Add", [from_input[2].clone(), recalled], []);
+        let candidate = self.apply("Tanh", [sum], []);
+        let gap = self.apply("Sub", [state, candidate.clone()], []);
+        let kept = self.apply("Mul", [update, gap], []);
+        self.apply("Add", [candidate, kept], [])
+    }
+}

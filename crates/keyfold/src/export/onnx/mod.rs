@@ -1,0 +1,137 @@
+//! A policy as an ONNX model.
+
+mod graph;
+mod layers;
+mod messages;
+
+use keyfold_array::{Array, DType, s};
+use keyfold_envs::Space;
+use keyfold_rl::nn::{Encoder, Encoding, Linear};
+use keyfold_rl::normalize::Standardizer;
+use keyfold_rl::{Actor, Fault, Output, Policy};
+use prost::Message;
+
+use self::messages::{Attribute, BOOL, FLOAT, Graph, INT64, Model, OperatorSet, UINT8};
+
+/// The bytes of an ONNX model (opset 17) from a batch of raw observations to the greedy actions.
+/// `docs/runs.md` lists its inputs and outputs. A custom network is refused.
+///
+/// ```
+/// let policy = keyfold::Config::load("sac_pendulum", &[])?.trainer(1)?.policy();
+/// let model: Vec<u8> = keyfold::export::to_onnx(&policy)?;
+/// # Ok::<(), keyfold::rl::Fault>(())
+/// ```
+pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
+    let Policy { encoder, actor, .. } = policy;
+    let mut graph = Graph { name: "policy".into(), ..Graph::default() };
+    let features = graph.features(encoder)?;
+    let choices = [actor.action_space().choices()];
+    let mask = encoder.takes_masks.then(|| graph.input("action_mask", BOOL, &choices));
+    let mut hidden = graph.body(features, &actor.network.body, encoder.encoding.width())?;
+    if let Some(gru) = &actor.network.gru {
+        let state = graph.input("state", FLOAT, &[gru.units()]);
+        hidden = graph.gru(hidden, state, gru);
+    }
+
+    let (actions, element) = match actor.action_space() {
+        Space::Box(bounds) => (graph.continuous(hidden.clone(), actor, bounds)?, FLOAT),
+        _ => (graph.discrete(hidden.clone(), mask, actor), INT64),
+    };
+    let shape = actor.action_space().shape();
+    let actions = graph.reshape(actions, &shape);
+    graph.output("actions", actions, element, &shape);
+    if let Some(gru) = &actor.network.gru {
+        graph.output("next_state", hidden, FLOAT, &[gru.units()]);
+    }
+    let operators = OperatorSet { version: 17 };
+    Ok(Model { ir_version: 8, producer: "keyfold".into(), graph, operators }.encode_to_vec())
+}
+
+impl Graph {
+    fn features(&mut self, encoder: &Encoder) -> Result<String, Fault> {
+        let (mut vectors, mut standardizers) = (Vec::new(), encoder.standardizers.iter());
+        for (name, part) in encoder.encoding.parts() {
+            let name = ["observations", name].join(if name.is_empty() { "" } else { "." });
+            vectors.push(match part {
+                Encoding::Flatten(shape) => {
+                    let given = self.input(&name, FLOAT, shape);
+                    let x = self.reshape(given, &[part.width()]);
+                    standardizers.next().into_iter().fold(x, |x, by| self.standardize(x, by))
+                }
+                Encoding::Image(shape, high) => {
+                    let given = self.input(&name, UINT8, shape);
+                    let bytes = self.reshape(given, &[part.width()]);
+                    let x = self.floats(bytes);
+                    self.with("Mul", x, &f64::from(*high).recip().into())
+                }
+                &Encoding::OneHot(count) => self.one_hots(&name, &[], &[count]),
+                Encoding::OneHots(counts) => self.one_hots(&name, &[counts.len()], counts),
+                other => return Err(format!("{other:?} has no ONNX form").into()),
+            });
+        }
+        Ok(self.concatenate(vectors))
+    }
+
+    fn standardize(&mut self, x: String, Standardizer { mean, scale }: &Standardizer) -> String {
+        let centred = self.with("Sub", x, mean);
+        let scaled = self.with("Mul", centred, scale);
+        self.clip(scaled, -Standardizer::LIMIT, Standardizer::LIMIT)
+    }
+
+    fn one_hots(&mut self, name: &str, shape: &[usize], counts: &[usize]) -> String {
+        let given = self.input(name, FLOAT, shape);
+        let integers = self.reshape(given, &[counts.len()]);
+        let one_hot = |(at, &count): (usize, &usize)| {
+            let column = self.columns(integers.clone(), at..at + 1);
+            let matches = self.with("Equal", column, &Array::arange(count).astype(DType::F32));
+            self.floats(matches)
+        };
+        let vectors = counts.iter().enumerate().map(one_hot).collect();
+        self.concatenate(vectors)
+    }
+
+    fn discrete(&mut self, hidden: String, mask: Option<String>, actor: &Actor) -> String {
+        let mut scores = self.linear(hidden, &actor.network.head);
+        if let Some(mask) = mask {
+            let never = self.constant(&f64::NEG_INFINITY.into());
+            scores = self.apply("Where", [mask, scores, never], []);
+        }
+        let mut end = 0;
+        let best = |&count: &usize| {
+            end += count;
+            let own = self.columns(scores.clone(), end - count..end);
+            self.apply("ArgMax", [own], [Attribute::integer("axis", 1)])
+        };
+        let integers = actor.action_space().classes().iter().map(best).collect();
+        self.concatenate(integers)
+    }
+
+    fn continuous(
+        &mut self,
+        hidden: String,
+        actor: &Actor,
+        bounds: &keyfold_envs::Bounds,
+    ) -> Result<String, Fault> {
+        let (head, [low, high]) =
+            (&actor.network.head, [bounds.low(), bounds.high()].map(Array::from));
+        // Any deviations follow the means, and a greedy action does not need them.
+        let means = Linear {
+            weight: head.weight.get(s![.., ..low.size()]),
+            bias: head.bias.get(s![..low.size()]),
+        };
+        let mut x = self.linear(hidden, &means);
+        if matches!(actor.output, Output::Squashed(_)) && actor.log_std.is_some() {
+            x = self.clip(x, -Actor::SDE_MEAN_LIMIT, Actor::SDE_MEAN_LIMIT);
+        }
+        match actor.output {
+            Output::Means => {}
+            Output::Squashed(_) | Output::Tanh => {
+                x = self.apply("Tanh", [x], []);
+                x = self.with("Mul", x, &(0.5 * &high - 0.5 * &low));
+                x = self.with("Add", x, &(0.5 * &high + 0.5 * &low));
+            }
+            other => return Err(format!("{other:?} has no ONNX form").into()),
+        }
+        Ok(self.clip(x, low, high))
+    }
+}

@@ -1,0 +1,66 @@
+use keyfold_array::{Array, Tree, where_};
+
+/// What a network is given, with any leading axes `[...]`. Features alone convert to it.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, nn::Inputs};
+/// let mut inputs = Inputs::from(&Array::ones([4]));
+/// inputs.mask = Some(Array::from([false, true]));
+/// assert_eq!(inputs.masked(&Array::from([3.0, 2.0])), Array::from([f64::NEG_INFINITY, 2.0]));
+/// ```
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Inputs {
+    /// `f32[..., width]`: the encoded observations.
+    pub features: Array,
+    /// `bool[..., choices]`: the actions that are allowed, if not all are.
+    pub mask: Option<Array>,
+    /// What a recurrent network remembers.
+    pub memory: Option<Memory>,
+}
+
+/// A recurrent network's state before one step of `[...]`, or before `[T, ...]` steps in time order.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Memory {
+    /// `f32[..., units]`.
+    pub state: Array,
+    /// `bool[...]` or `bool[T, ...]`: the steps that start an episode, and so with a state of zeros.
+    pub starts: Array,
+}
+
+impl Memory {
+    /// A memory of these parts.
+    pub fn new(state: Array, starts: Array) -> Self {
+        Self { state, starts }
+    }
+}
+
+impl Inputs {
+    /// With this memory, or with none.
+    #[must_use]
+    pub fn with_memory(self, memory: impl Into<Option<Memory>>) -> Self {
+        Self { memory: memory.into(), ..self }
+    }
+
+    /// `[..., choices]` logits or values, with -inf for each action that is not allowed.
+    #[track_caller]
+    pub fn masked(&self, scores: &Array) -> Array {
+        match &self.mask {
+            Some(mask) => where_(mask, scores, f64::NEG_INFINITY),
+            None => scores.clone(),
+        }
+    }
+}
+
+impl From<&Array> for Inputs {
+    fn from(features: &Array) -> Self {
+        Self { features: features.clone(), mask: None, memory: None }
+    }
+}
+
+impl From<&Self> for Inputs {
+    fn from(inputs: &Self) -> Self {
+        inputs.clone()
+    }
+}

@@ -1,0 +1,171 @@
+//! An environment without its types.
+
+use keyfold_array::{Array, Key};
+
+use crate::point::{decode, encode};
+use crate::{AnyPoint, Env, EnvError, Frame, Outcome, Space, Step};
+
+/// An environment whose points are bytes, with its spaces.
+pub(crate) struct AnyEnv {
+    pub observations: Space,
+    pub actions: Space,
+    pub ignores_masks: bool,
+    /// Whether it gave a mask when it was first asked.
+    has_masks: Option<bool>,
+    env: Box<dyn Erased>,
+}
+
+impl AnyEnv {
+    pub fn new(env: impl Env + 'static) -> Result<Self, EnvError> {
+        let (observations, actions) = (env.observation_space(), env.action_space());
+        Space::check(&observations, &actions)?;
+        Ok(Self {
+            observations,
+            actions,
+            ignores_masks: false,
+            has_masks: None,
+            env: Box::new(env),
+        })
+    }
+
+    /// Appends any mask to `seen`. An episode that has ended may have none, and then allows all.
+    #[inline]
+    pub fn mask_into(&mut self, outcome: Outcome, seen: &mut Vec<u8>) -> Result<(), EnvError> {
+        let mask = self.action_mask();
+        let has_ended = outcome != Outcome::Running;
+        match (*self.has_masks.get_or_insert(mask.is_some()), mask) {
+            (false, None) => {}
+            (true, Some(mask)) if !has_ended || self.actions.check_mask(&mask).is_ok() => {
+                self.actions.check_mask(&mask)?;
+                seen.extend(mask.into_iter().map(u8::from));
+            }
+            (true, _) if has_ended => seen.resize(seen.len() + self.actions.choices(), 1),
+            _ => return Err("it has an action mask at some steps only; give one always".into()),
+        }
+        Ok(())
+    }
+
+    /// Resets, and appends the observation to `seen`.
+    pub fn reset_into(&mut self, key: Key, seen: &mut Vec<u8>) -> Result<(), EnvError> {
+        self.env.reset_into(key, &self.observations, seen)
+    }
+
+    /// Steps, and appends the observation to `seen`.
+    #[inline]
+    pub fn step_into(
+        &mut self,
+        action: &[u8],
+        key: Key,
+        seen: &mut Vec<u8>,
+    ) -> Result<Step<()>, EnvError> {
+        let step = self.env.step_into(action, key, [&self.observations, &self.actions], seen)?;
+        match step.reward.is_finite() {
+            true => Ok(step),
+            false => Err(format!("the reward is {}", step.reward).into()),
+        }
+    }
+
+    pub fn random_action(&self, key: Key) -> AnyPoint {
+        let action = match self.action_mask().filter(|mask| self.actions.check_mask(mask).is_ok()) {
+            Some(mask) => {
+                self.actions.sample_allowed(key, &Array::from_slice(&mask, [1, mask.len()]))
+            }
+            None => self.actions.sample(key, 1),
+        };
+        AnyPoint(action.as_bytes().to_vec())
+    }
+}
+
+impl Env for AnyEnv {
+    type Observation = AnyPoint;
+    type Action = AnyPoint;
+
+    fn observation_space(&self) -> Space {
+        self.observations.clone()
+    }
+
+    fn action_space(&self) -> Space {
+        self.actions.clone()
+    }
+
+    fn reset(&mut self, key: Key) -> Result<AnyPoint, EnvError> {
+        let mut seen = Vec::new();
+        self.reset_into(key, &mut seen).map(|()| AnyPoint(seen))
+    }
+
+    fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
+        let mut seen = Vec::new();
+        Ok(self.step_into(&action.0, key, &mut seen)?.replace(AnyPoint(seen)).1)
+    }
+
+    #[inline]
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        if self.ignores_masks { None } else { self.env.mask_erased() }
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        self.env.save_erased()
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
+        self.env.restore_erased(saved)
+    }
+
+    fn render(&self) -> Option<Frame> {
+        self.env.render_erased()
+    }
+}
+
+/// [`Env`] without its types.
+trait Erased {
+    fn reset_into(&mut self, key: Key, space: &Space, seen: &mut Vec<u8>) -> Result<(), EnvError>;
+
+    fn step_into(
+        &mut self,
+        action: &[u8],
+        key: Key,
+        spaces: [&Space; 2],
+        seen: &mut Vec<u8>,
+    ) -> Result<Step<()>, EnvError>;
+
+    fn mask_erased(&self) -> Option<Vec<bool>>;
+
+    fn save_erased(&self) -> Option<Vec<u8>>;
+
+    fn restore_erased(&mut self, saved: &[u8]) -> Result<(), EnvError>;
+
+    fn render_erased(&self) -> Option<Frame>;
+}
+
+impl<E: Env> Erased for E {
+    fn reset_into(&mut self, key: Key, space: &Space, seen: &mut Vec<u8>) -> Result<(), EnvError> {
+        encode(&self.reset(key)?, space, seen)
+    }
+
+    fn step_into(
+        &mut self,
+        action: &[u8],
+        key: Key,
+        [observations, actions]: [&Space; 2],
+        seen: &mut Vec<u8>,
+    ) -> Result<Step<()>, EnvError> {
+        let (observation, step) = self.step(decode(actions, action)?, key)?.replace(());
+        encode(&observation, observations, seen).map(|()| step)
+    }
+
+    fn mask_erased(&self) -> Option<Vec<bool>> {
+        self.action_mask()
+    }
+
+    fn save_erased(&self) -> Option<Vec<u8>> {
+        self.save()
+    }
+
+    fn restore_erased(&mut self, saved: &[u8]) -> Result<(), EnvError> {
+        self.restore(saved)
+    }
+
+    fn render_erased(&self) -> Option<Frame> {
+        self.render()
+    }
+}

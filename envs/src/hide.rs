@@ -1,0 +1,76 @@
+use keyfold_array::Key;
+
+use crate::{Env, EnvError, Frame, Space, Step};
+
+/// Shows 0 for some elements of an environment's observations, so that an agent needs memory.
+///
+/// ```
+/// # use keyfold_envs::{*, array::Key};
+/// let mut env = Hide::new(CartPole::v1(), &CartPole::VELOCITIES);
+/// assert_eq!(env.reset(Key::new(0))?[1], 0.0);
+/// # Ok::<(), EnvError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Hide<E> {
+    env: E,
+    hidden: Vec<usize>,
+}
+
+impl<E: Env<Observation: AsMut<[f32]>>> Hide<E> {
+    /// `env` without the elements at the positions `hidden`. Panics if it has no such element.
+    #[track_caller]
+    pub fn new(env: E, hidden: &[usize]) -> Self {
+        let space = env.observation_space();
+        assert!(
+            hidden.iter().all(|&at| at < space.shape().iter().product()),
+            "Hide::new: {space} does not have all of the elements {hidden:?}"
+        );
+        Self { env, hidden: hidden.to_vec() }
+    }
+
+    fn hide(&self, observation: &mut E::Observation) {
+        let values = observation.as_mut().iter_mut().enumerate();
+        values.filter(|(at, _)| self.hidden.contains(at)).for_each(|(_, value)| *value = 0.0);
+    }
+}
+
+impl<E: Env<Observation: AsMut<[f32]>>> Env for Hide<E> {
+    type Observation = E::Observation;
+    type Action = E::Action;
+
+    fn observation_space(&self) -> Space {
+        self.env.observation_space()
+    }
+
+    fn action_space(&self) -> Space {
+        self.env.action_space()
+    }
+
+    fn reset(&mut self, key: Key) -> Result<E::Observation, EnvError> {
+        let mut first = self.env.reset(key)?;
+        self.hide(&mut first);
+        Ok(first)
+    }
+
+    fn step(&mut self, action: E::Action, key: Key) -> Result<Step<E::Observation>, EnvError> {
+        let mut step = self.env.step(action, key)?;
+        self.hide(&mut step.observation);
+        Ok(step)
+    }
+
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        self.env.action_mask()
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        self.env.save()
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
+        self.env.restore(saved)
+    }
+
+    fn render(&self) -> Option<Frame> {
+        self.env.render()
+    }
+}

@@ -1,0 +1,113 @@
+//! What a game is to its environment.
+
+use std::ops::Range;
+
+use keyfold_array::random::KeyRng;
+use keyfold_array::random::rand_core::Rng;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Color;
+use crate::space::below;
+
+/// The cells along each side of the screen.
+pub(super) const SIDE: i32 = 10;
+/// The last row or column.
+pub(super) const LAST: i32 = SIDE - 1;
+
+/// One of the five games.
+pub trait Game: Rules {
+    /// What each channel of an observation shows.
+    const CHANNELS: &[&str];
+    /// The buttons that do something, after [`Button::None`].
+    const MINIMAL: &[Button];
+}
+
+/// It has no name outside the crate, so there are no other games.
+pub trait Rules: Serialize + DeserializeOwned {
+    /// One for each channel.
+    const COLORS: &[Color];
+
+    fn start(gets_harder: bool, dice: &mut impl Dice) -> Self;
+
+    fn play(&mut self, button: Button, dice: &mut impl Dice) -> Turn;
+
+    fn show(&self, screen: &mut Screen);
+}
+
+#[derive(Default)]
+pub struct Turn {
+    pub reward: u32,
+    pub is_over: bool,
+}
+
+/// What a player can press.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the names are the joystick's")]
+pub enum Button {
+    None,
+    Left,
+    Up,
+    Right,
+    Down,
+    Fire,
+}
+
+impl Button {
+    /// The full set of actions, in order.
+    pub const ALL: [Self; 6] =
+        [Self::None, Self::Left, Self::Up, Self::Right, Self::Down, Self::Fire];
+
+    /// The cells that it moves rightwards.
+    pub(super) fn across(self) -> i32 {
+        i32::from(self == Self::Right) - i32::from(self == Self::Left)
+    }
+
+    /// The cells that it moves downwards.
+    pub(super) fn down(self) -> i32 {
+        i32::from(self == Self::Down) - i32::from(self == Self::Up)
+    }
+}
+
+/// Where a game's chances come from.
+pub trait Dice {
+    /// A value from 0 up to but not including 1.
+    fn unit(&mut self) -> f64;
+
+    /// One of `range`, which is not empty.
+    fn integer(&mut self, range: Range<i32>) -> i32;
+}
+
+impl Dice for KeyRng {
+    fn unit(&mut self) -> f64 {
+        (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    fn integer(&mut self, range: Range<i32>) -> i32 {
+        range.start + below(self, range.len()) as i32
+    }
+}
+
+/// An observation in the making.
+pub struct Screen {
+    pub(super) cells: Vec<u8>,
+    channels: usize,
+}
+
+impl Screen {
+    pub(super) fn new(channels: usize) -> Self {
+        Self { cells: vec![0; (SIDE * SIDE) as usize * channels], channels }
+    }
+
+    /// Lights the cell in column `x` and row `y`, if that is on the screen.
+    pub(super) fn light(&mut self, channel: usize, [x, y]: [i32; 2]) {
+        if is_inside(x) && is_inside(y) {
+            self.cells[(y * SIDE + x) as usize * self.channels + channel] = 1;
+        }
+    }
+}
+
+pub(super) fn is_inside(at: i32) -> bool {
+    (0..SIDE).contains(&at)
+}

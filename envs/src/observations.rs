@@ -1,0 +1,163 @@
+use std::collections::BTreeMap;
+use std::ops::Index;
+
+use keyfold_array::tree::Path;
+use keyfold_array::{Array, DType, Tree};
+
+use crate::Space;
+
+/// The mask's name in a tree's paths, which no part of a dictionary may have.
+pub(crate) const MASK: &str = "action_mask";
+
+/// What an agent is shown, with any leading axes `[...]`: an array or a dictionary of them, and
+/// which actions are allowed.
+///
+/// ```
+/// # use keyfold_envs::{Observations, array::Array};
+/// let plain = Observations::from(Array::from([0.5, 1.0]));
+/// assert_eq!(plain.array().shape(), [2]);
+///
+/// let parts = [("position", Array::from([0.5, 1.0])), ("room", Array::from(3))];
+/// let named = Observations::dict(parts).with_mask(Array::from([true, false]));
+/// assert_eq!(named["room"], Array::from(3));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observations {
+    values: Values,
+    /// `bool[..., choices]`, if the environment has [masks](crate::Env::action_mask).
+    pub mask: Option<Array>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Values {
+    Plain(Array),
+    Dict(BTreeMap<String, Array>),
+}
+
+impl Observations {
+    /// Those of a [`Space::Dict`].
+    pub fn dict(parts: impl IntoIterator<Item = (impl Into<String>, Array)>) -> Self {
+        let parts = parts.into_iter().map(|(name, part)| (name.into(), part));
+        Self { values: Values::Dict(parts.collect()), mask: None }
+    }
+
+    /// One point of `space` that is all zeros.
+    pub fn zeros(space: &Space) -> Self {
+        Self::of(space, |part| Array::zeros_as(part.shape(), part.dtype()))
+    }
+
+    fn of(space: &Space, mut array: impl FnMut(&Space) -> Array) -> Self {
+        match space {
+            Space::Dict(parts) => Self::dict(parts.iter().map(|(name, part)| (name, array(part)))),
+            plain => array(plain).into(),
+        }
+    }
+
+    /// With this mask, or with none.
+    #[must_use]
+    pub fn with_mask(self, mask: impl Into<Option<Array>>) -> Self {
+        Self { mask: mask.into(), ..self }
+    }
+
+    /// The array. Panics if it is a dictionary.
+    #[track_caller]
+    pub fn array(&self) -> &Array {
+        &self[""]
+    }
+
+    /// The part of this name. As in [`Space::parts`], a lone array's is empty.
+    pub fn get(&self, name: &str) -> Option<&Array> {
+        match &self.values {
+            Values::Plain(array) => name.is_empty().then_some(array),
+            Values::Dict(parts) => parts.get(name),
+        }
+    }
+
+    /// The parts, in the order of their names.
+    pub fn parts(&self) -> impl Iterator<Item = (&str, &Array)> {
+        let (plain, named) = match &self.values {
+            Values::Plain(array) => (Some(("", array)), None),
+            Values::Dict(parts) => (None, Some(parts)),
+        };
+        plain.into_iter().chain(named.into_iter().flatten().map(|(name, part)| (&name[..], part)))
+    }
+
+    /// `count` rows that each hold a point of `space`, and then any mask.
+    pub(crate) fn unpack(space: &Space, rows: &[u8], count: usize) -> Self {
+        let (size, mut start) = (rows.len() / count, 0);
+        let mut column = |shape: &[usize], dtype: DType| {
+            let (len, shape) =
+                (shape.iter().product::<usize>() * dtype.size(), [&[count], shape].concat());
+            start += len;
+            if len == size {
+                return Array::from_bytes(rows, shape, dtype);
+            }
+            let parts: Vec<&[u8]> = rows.chunks(size).map(|row| &row[start - len..start]).collect();
+            Array::from_bytes(&parts.concat(), shape, dtype)
+        };
+        let observations = Self::of(space, |part| column(&part.shape(), part.dtype()));
+        let choices = size - space.bytes();
+        observations.with_mask((choices > 0).then(|| column(&[choices], DType::Bool)))
+    }
+}
+
+impl Index<&str> for Observations {
+    type Output = Array;
+
+    /// Panics if there is no such part.
+    #[track_caller]
+    fn index(&self, name: &str) -> &Array {
+        match (self.get(name), &self.values) {
+            (Some(part), _) => part,
+            (None, Values::Plain(_)) => panic!("the observations are one array, with no `{name}`"),
+            (None, Values::Dict(parts)) => {
+                panic!("the observations are a dictionary of {:?}; name one of those", parts.keys())
+            }
+        }
+    }
+}
+
+impl From<Array> for Observations {
+    fn from(array: Array) -> Self {
+        Self { values: Values::Plain(array), mask: None }
+    }
+}
+
+impl From<&Array> for Observations {
+    fn from(array: &Array) -> Self {
+        array.clone().into()
+    }
+}
+
+impl From<&Self> for Observations {
+    fn from(observations: &Self) -> Self {
+        observations.clone()
+    }
+}
+
+impl Tree for Observations {
+    fn visit_leaves(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {
+        match &self.values {
+            Values::Plain(array) => visit(path, array),
+            Values::Dict(parts) => parts.visit_leaves(path, visit),
+        }
+        self.mask.visit_leaves(&path.field(MASK), visit);
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
+        let values = match &self.values {
+            Values::Plain(array) => Values::Plain(map(array)),
+            Values::Dict(parts) => Values::Dict(parts.map_leaves(map)),
+        };
+        Self { values, mask: self.mask.map_leaves(map) }
+    }
+
+    fn same_structure(&self, other: &Self) -> bool {
+        self.mask.same_structure(&other.mask)
+            && match (&self.values, &other.values) {
+                (Values::Plain(_), Values::Plain(_)) => true,
+                (Values::Dict(ours), Values::Dict(theirs)) => ours.same_structure(theirs),
+                _ => false,
+            }
+    }
+}
