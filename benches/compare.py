@@ -27,6 +27,8 @@ TRAINING_PEERS = {
     "rejax": ["rejax"],
     "rejax, JAX 0.6": ["rejax", "--set", "jax=0.6"],
 }
+# RLtools has no DQN and no MinAtar.
+ONLY_REJAX = {"dqn-cartpole", "ppo-breakout"}
 # For the workloads that are no training run: our benchmark's name, and the peers.
 LIBRARY_WORKLOADS = {
     "replay": (
@@ -94,7 +96,9 @@ def measure(venv: Path, workload: str, rounds: int) -> dict[str, list[Result]]:
         bench, peers = LIBRARY_WORKLOADS[workload]
         executable = build("bench", "--no-run", "--bench", bench)
     else:
-        peers, executable = TRAINING_PEERS, build("build", "--release")
+        peers, executable = dict(TRAINING_PEERS), build("build", "--release")
+        if workload in ONLY_REJAX:
+            del peers["RLtools"]
     results: dict[str, list[Result]] = {name: [] for name in ["keyfold", *peers]}
     for _ in range(rounds):
         for name, peer in peers.items():

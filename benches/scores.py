@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Train each preset on ten seeds that were not used in tuning, and rewrite its row of the docs."""
+"""Train each preset on seeds that were not used in tuning, and rewrite its row of the docs."""
 
 import argparse
 import json
@@ -11,13 +11,15 @@ import tempfile
 from compare import ROOT, build
 
 PAGE = ROOT / "docs/algorithms.md"
-SETTINGS = ["--seeds=1000..1010", "--set=eval={every: 0, episodes: 200}", "--json"]
+SETTINGS = ["--set=eval={every: 0, episodes: 200}", "--json"]
 
 
 def measure(executable: str, preset: str) -> str:
     """The preset's row of the table."""
+    seeds = "--seeds=1000..1005" if preset.startswith("pqn") else "--seeds=1000..1010"
     with tempfile.TemporaryDirectory() as out:
-        trained = subprocess.check_output([executable, "train", preset, "--out", out, *SETTINGS])
+        argv = [executable, "train", preset, "--out", out, seeds, *SETTINGS]
+        trained = subprocess.check_output(argv)
         report = json.loads(subprocess.check_output([executable, "report", out, "--json"]))
     runs, iqm = list(map(json.loads, trained.splitlines())), report["groups"][0]["iqm"]
     digits = 2 if abs(iqm["value"]) < 10 else 1

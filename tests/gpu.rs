@@ -109,22 +109,26 @@ fn a_type_that_the_gpu_lacks_is_refused_by_name() {
 
 /// Each makes one update, or TD3 two so that its actor moves. With plain gradient descent at rate
 /// 1, the change of the parameters is the gradient.
-const ONE_UPDATE: [&str; 6] = [
+const ONE_UPDATE: [&str; 8] = [
     "env: CartPole-v1, algorithm: reinforce, reinforce: { rollout_steps: 16, SGD }",
     "env: Pendulum-v1, algorithm: a2c, a2c: { rollout_steps: 16, sde: true, SGD }",
     "env: Acrobot-v1, algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, target_kl: 1, SGD }",
     "env: CartPole-v1, algorithm: dqn, dqn: { train_every: 64, double: true, dueling: true, prioritized: true, REPLAY, SGD }",
     "env: Pendulum-v1, algorithm: sac, sac: { train_every: 64, REPLAY, SGD }",
     "env: Pendulum-v1, algorithm: td3, td3: { train_every: 32, REPLAY, SGD }",
+    "env: MinAtar/Breakout-v1, algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
+     network: { conv: [{ filters: 4, padding: 1, pool: 2 }, { filters: 5, stride: 2 }], hidden: [16], layer_norm: true }",
+    "env: Taxi-v4, algorithm: a2c, a2c: { rollout_steps: 16, SGD }, network: { hidden: [16], gru: 8 }",
 ];
 
 fn config(entries: &str, steps: u64) -> Config {
     let entries = entries
         .replace("SGD", "optimizer: sgd, learning_rate: 1, max_grad_norm: 1")
         .replace("REPLAY", "warmup_steps: 0, batch_size: 32, n_step: 2");
-    let normalize =
-        "normalize: { observations: true, rewards: true }, env_options: { max_episode_steps: 10 }";
-    Config::parse(&format!("{{ {entries}, {normalize}, total_steps: {steps}, network: {{ hidden: [16] }}, eval: {{ episodes: 1 }} }}")).unwrap()
+    let usual = "network: { hidden: [16] }, normalize: { observations: true, rewards: true },";
+    let usual = if entries.contains("network") { "" } else { usual };
+    let short = "env_options: { max_episode_steps: 10 }, eval: { episodes: 1 }";
+    Config::parse(&format!("{{ {entries}, {usual} {short}, total_steps: {steps} }}")).unwrap()
 }
 
 fn on_gpu(config: &Config) -> Trainer {

@@ -89,7 +89,8 @@ fn bounds_need_not_be_symmetric() {
     );
     let [features, actions, next_features] = [(); 3].map(|()| Array::zeros([3, 1]));
     let [rewards, discounts, weights] = [Array::zeros([3]), Array::ones([3]), Array::ones([3])];
-    let batch = off_policy::Batch { features, actions, rewards, next_features, discounts, weights };
+    let [inputs, next_inputs] = [&features, &next_features].map(Into::into);
+    let batch = off_policy::Batch { inputs, actions, rewards, next_inputs, discounts, weights };
     let smoothed = td3::critic_targets(
         &Td3Config::default(),
         &targets,

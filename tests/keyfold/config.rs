@@ -61,7 +61,7 @@ fn numbers_may_be_written_in_any_of_the_usual_ways() {
 
 #[test]
 fn names_may_be_in_any_letter_case() {
-    let shouted = "ENV: cartpole-V1\nAlgorithm: PPO\nNetwork: { Activation: ReLU, Kind: MLP }\nNormalize: { Rewards: True }\n\
+    let shouted = "ENV: cartpole-V1\nAlgorithm: PPO\nNetwork: { Activation: ReLU, Kind: Standard }\nNormalize: { Rewards: True }\n\
                    PPO: { Optimizer: RMSprop, Learning_Rate: { From: 1, TO: 0 }, value_clip_style: Only, SDE: FALSE }\nEval:";
     let clean = "network: { activation: relu }\nnormalize: { rewards: true }\n\
                  ppo: { optimizer: { rmsprop: {} }, learning_rate: { from: 1, to: 0 }, value_clip_style: only }";
@@ -212,35 +212,32 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs/bench")).unwrap() {
         let path = entry.unwrap().path();
         let own = &workloads[path.file_stem().unwrap().to_str().unwrap()];
-        let workload = |key: &str| {
-            own.get(key).unwrap_or_else(|| &workloads[own["like"].as_str().unwrap()][key])
-        };
-        let config = Config::load(&path, &[]).unwrap();
-        let renamed = [
-            ("steps", "/total_steps"),
-            ("envs", "/num_envs"),
-            ("rollout", "/ppo/rollout_steps"),
-            ("env", "/env"),
-        ];
-        let network = ["hidden", "activation"].map(|key| (key, format!("/network/{key}")));
-        let ppo = [
-            "epochs",
-            "minibatches",
-            "learning_rate",
-            "gamma",
-            "gae_lambda",
-            "clip",
-            "entropy_coef",
-            "value_coef",
-            "max_grad_norm",
-        ];
-        let pairs = renamed
-            .map(|(key, at)| (key, at.to_owned()))
-            .into_iter()
-            .chain(network)
-            .chain(ppo.map(|key| (key, format!("/ppo/{key}"))));
-        for (key, pointer) in pairs {
-            assert_eq!(&config.get(&pointer[1..]), workload(key), "{key} in {}", path.display());
+        let mut workload = own["like"].as_str().map_or(own, |base| &workloads[base]).as_object().unwrap().clone();
+        workload.extend(own.as_object().unwrap().clone());
+        let (config, kind) = (Config::load(&path, &[]).unwrap(), workload["kind"].as_str().unwrap());
+        for (key, value) in &workload {
+            let ours = match key.as_str() {
+                "like" | "gymnax_env" => continue,
+                "max_grad_norm" if value == 1e9 => {
+                    assert!(config.get("ppo.max_grad_norm").is_null());
+                    continue;
+                }
+                "kind" => "algorithm".into(),
+                "env" => "env".into(),
+                "steps" => "total_steps".into(),
+                "envs" => "num_envs".into(),
+                "hidden" | "activation" => format!("network.{key}"),
+                "filters" | "kernel" => format!("network.conv.0.{key}"),
+                "rollout" => "ppo.rollout_steps".into(),
+                "batch" => format!("{kind}.batch_size"),
+                "warmup" => format!("{kind}.warmup_steps"),
+                "capacity" => format!("{kind}.buffer_size"),
+                "epsilon_start" => "dqn.epsilon.from".into(),
+                "epsilon_end" => "dqn.epsilon.to".into(),
+                "epsilon_fraction" => "dqn.epsilon.over".into(),
+                _ => format!("{kind}.{key}"),
+            };
+            assert_eq!(&config.get(&ours), value, "{key} in {}", path.display());
         }
     }
 }

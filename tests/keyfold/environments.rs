@@ -95,15 +95,18 @@ fn an_environment_that_cannot_be_cloned_or_serialised_trains_and_reports() {
 fn the_runner_keeps_the_final_observation_and_counts_no_reset() {
     let mut envs =
         VecEnv::new(&EnvFactory::new(|| Ok(counter(3, |count| count))), 1, Key::new(0)).unwrap();
-    let rollout = keyfold::rl::collect(&mut envs, 5, |_| (Array::from([0]), ())).unwrap();
-    assert_eq!(rollout.observations.to_vec::<f32>(), [0.0, 1.0, 2.0, 0.0, 1.0]);
-    assert_eq!(rollout.results.next_observations.to_vec::<f32>(), [1.0, 2.0, 3.0, 1.0, 2.0]);
+    let rollout = keyfold::rl::collect(&mut envs, 5, |_, _| (Array::from([0]), ())).unwrap();
+    assert_eq!(rollout.observations.array().to_vec::<f32>(), [0.0, 1.0, 2.0, 0.0, 1.0]);
+    assert_eq!(
+        rollout.results.next_observations.array().to_vec::<f32>(),
+        [1.0, 2.0, 3.0, 1.0, 2.0]
+    );
     assert_eq!(rollout.results.truncated.to_vec::<bool>(), [false, false, true, false, false]);
     assert_eq!((envs.steps(), envs.take_episodes()[0].total_reward), (5, 6.0));
 
-    let tenfold = |observations: &Array| observations.squeeze_axis(-1) * 10;
+    let tenfold = |observations: &Observations| observations.array().squeeze_axis(-1) * 10;
     assert_eq!(
-        rollout.next_values(&tenfold(&rollout.observations), tenfold),
+        rollout.next_values(&tenfold(&rollout.observations), (), |next, ()| tenfold(next)),
         tenfold(&rollout.results.next_observations)
     );
 }
@@ -112,7 +115,7 @@ fn the_runner_keeps_the_final_observation_and_counts_no_reset() {
 fn a_bad_reward_or_action_names_the_environment_and_the_step() {
     let factory = EnvFactory::new(|| Ok(counter(9, |count| (2.0 - count).sqrt())));
     let mut envs = VecEnv::new(&factory, 2, Key::new(0)).unwrap();
-    let error = keyfold::rl::collect(&mut envs, 5, |_| (Array::from([0, 0]), ())).unwrap_err();
+    let error = keyfold::rl::collect(&mut envs, 5, |_, _| (Array::from([0, 0]), ())).unwrap_err();
     assert_eq!(error.to_string(), "environment 0 failed at its step 2: the reward is NaN");
 
     let mut envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 2, Key::new(0)).unwrap();
@@ -131,8 +134,8 @@ fn evaluation_does_not_favour_short_episodes() {
         Ok(counter([1, 100][made.fetch_add(1, Ordering::Relaxed) % 2], |_| 1.0))
     });
     for episodes in [10, 100] {
-        let evaluation = evaluate(&factory, episodes, Key::new(0), |seen| {
-            Array::zeros_as(&seen.shape()[..1], DType::I32)
+        let evaluation = evaluate(&factory, episodes, Key::new(0), |_, starts| {
+            Array::zeros_as(starts.shape(), DType::I32)
         })
         .unwrap();
         assert_eq!((evaluation.episodes.len(), evaluation.mean_return()), (episodes, 50.5));

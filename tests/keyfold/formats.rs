@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use keyfold::prelude::*;
-use keyfold::rl::{Policy, evaluate};
+use keyfold::rl::{Player, Policy, evaluate};
 use keyfold::{Registry, Run, Which};
 
 use crate::{VARIED, finished, varied};
@@ -21,14 +21,14 @@ fn a_version_1_run_opens_and_its_policy_balances_the_pole() {
         (8.into(), 149_504)
     );
     let policy = run.policy(Which::Final).unwrap();
-    let played = evaluate(&run.config().env_factory(), 10, Key::new(0), |seen| policy.act(seen));
+    let played = evaluate(&run.config().env_factory(), 10, Key::new(0), |seen, _| policy.act(seen));
     assert!(played.unwrap().mean_return() >= 475.0);
 }
 
 #[test]
 fn each_algorithms_version_1_checkpoint_resumes_to_where_its_config_leads() {
     let runs = Run::find(fixture("stopped-v1")).unwrap();
-    assert_eq!(runs.len(), 6);
+    assert_eq!(runs.len(), 8);
     for stopped in runs {
         let copy = tempfile::tempdir().unwrap();
         for file in fs::read_dir(&stopped).unwrap().map(Result::unwrap) {
@@ -61,7 +61,9 @@ fn a_saved_policy_acts_as_it_did() {
         policy.save(file.path()).unwrap();
         let envs = keyfold::envs::VecEnv::new(&config.env_factory(), 9, Key::new(0)).unwrap();
         let actions = |policy: &Policy| {
-            [policy.act(envs.observations()), policy.sample(envs.observations(), Key::new(1))]
+            let greedy = Player::new(policy.clone());
+            [greedy.clone(), greedy.sampling(Key::new(1))]
+                .map(|mut player| player.act(envs.observations(), envs.starts()))
         };
         assert_eq!(actions(&Policy::load(file.path()).unwrap()), actions(&policy));
     }

@@ -11,6 +11,7 @@ mod probes;
 mod replay;
 mod replay_model;
 mod runs;
+mod structured;
 mod studies;
 mod wrappers;
 mod zoo;
@@ -23,22 +24,27 @@ use keyfold::rl::{Algorithm, Trainer};
 use serde_json::Value;
 
 /// Each algorithm with as many of its options as go together, for [`varied`].
-const VARIED: [&str; 6] = [
+const VARIED: [&str; 8] = [
     "env: Acrobot-v1, algorithm: reinforce, reinforce: { rollout_steps: 20, optimizer: { sgd: { momentum: 0.9 } } }",
     "env: Pendulum-v1, algorithm: a2c, frame_stack: 2, a2c: { rollout_steps: 20, sde: true, sde_hold: 3 }",
     "env: Pendulum-v1, algorithm: ppo, ppo: { rollout_steps: 20, target_kl: 1e-4, clip: { from: 0.2, to: 0 } }",
     "env: CartPole-v1, algorithm: dqn, dqn: { double: true, dueling: true, target_every: 150, REPLAY }",
     "env: MountainCarContinuous-v0, algorithm: sac, sac: { sde: true, sde_hold: 7, REPLAY }",
     "env: Pendulum-v1, algorithm: td3, td3: { noise: ornstein_uhlenbeck, policy_delay: 3, REPLAY }",
+    "env: MinAtar/Seaquest-v1, algorithm: pqn, pqn: { rollout_steps: 20 }, normalize: { rewards: true },
+     network: { conv: [{ filters: 3, stride: 2, padding: 1, pool: 2 }], hidden: [21], layer_norm: true }",
+    "env: Taxi-v4, algorithm: ppo, ppo: { rollout_steps: 20, minibatch_size: 40, epochs: 1 },
+     normalize: { rewards: true }, network: { hidden: [5], gru: 9 }",
 ];
 
 /// A short run with awkward sizes, normalisers, n-step sums and priorities.
 fn varied(entries: &str) -> Config {
     let replay = "n_step: 3, prioritized: true, buffer_size: 900, warmup_steps: 50, batch_size: 19, train_every: 7";
+    let usual = "network: { hidden: [21, 9] }, normalize: { observations: true, rewards: true },";
     let yaml = format!(
-        "{{ {}, total_steps: 2000, num_envs: 5, network: {{ hidden: [21, 9] }}, env_options: {{ max_episode_steps: 37 }},
-           normalize: {{ observations: true, rewards: true }}, eval: {{ episodes: 2 }} }}",
-        entries.replace("REPLAY", replay)
+        "{{ {}, {} total_steps: 2000, num_envs: 5, env_options: {{ max_episode_steps: 37 }}, eval: {{ episodes: 2 }} }}",
+        entries.replace("REPLAY", replay),
+        if entries.contains("network") { "" } else { usual },
     );
     Config::parse(&yaml).unwrap()
 }

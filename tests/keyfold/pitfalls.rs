@@ -80,7 +80,7 @@ fn runs_share_no_streams() {
     for seed in [0, 1] {
         let [_, env_key, _] = Key::new(seed).split();
         let envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 4, env_key).unwrap();
-        starts.extend(envs.observations().to_vec::<f32>());
+        starts.extend(envs.observations().array().to_vec::<f32>());
     }
     starts.sort_by(f32::total_cmp);
     starts.dedup();

@@ -1,7 +1,7 @@
 //! Tiny environments whose true values are known, for every algorithm.
 
 use keyfold::prelude::*;
-use keyfold::rl::{Trainer, dqn, off_policy, on_policy, sac, td3};
+use keyfold::rl::{Trainer, dqn, off_policy, on_policy, pqn, sac, td3};
 use keyfold::{EnvEntry, Registry};
 use serde::{Deserialize, Serialize};
 
@@ -74,8 +74,8 @@ fn registry() -> Registry {
     Registry::new().env(discrete.time_limit(3)).env(continuous.time_limit(3))
 }
 
-const ON_POLICY: &str = "rollout_steps: 8, entropy_coef: 0, optimizer: adam";
-const OFF_POLICY: &str = "batch_size: 32, train_every: 4";
+const ON_POLICY: &str = "rollout_steps: 8, entropy_coef: 0, optimizer: adam,";
+const OFF_POLICY: &str = "batch_size: 32, train_every: 4,";
 
 /// The environment, the algorithm and its settings.
 const LEARNERS: &[(&str, &str, &str)] = &[
@@ -86,6 +86,7 @@ const LEARNERS: &[(&str, &str, &str)] = &[
     ("discrete", "ppo", "minibatches: 1, target_kl: 0.05"),
     ("continuous", "ppo", "minibatches: 1"),
     ("continuous", "ppo", "minibatches: 1, sde: true, sde_hold: 1, log_std_init: -1"),
+    ("discrete", "pqn", "rollout_steps: 8, minibatches: 1, epsilon: 0.5"),
     ("discrete", "dqn", "target_every: 100, warmup_steps: 100, epsilon: 0.5"),
     (
         "discrete",
@@ -106,11 +107,14 @@ const LEARNERS: &[(&str, &str, &str)] = &[
 ];
 
 fn trained((env, algorithm, settings): (&str, &str, &str), kind: &str) -> Trainer {
-    let is_on_policy = ["reinforce", "a2c", "ppo"].contains(&algorithm);
-    let (common, steps) = if is_on_policy { (ON_POLICY, 24_000) } else { (OFF_POLICY, 6_000) };
+    let (common, steps) = match algorithm {
+        "reinforce" | "a2c" | "ppo" => (ON_POLICY, 24_000),
+        "pqn" => ("", 24_000),
+        _ => (OFF_POLICY, 6_000),
+    };
     let yaml = format!(
         "{{ env: {env}, env_options: {{ kind: {kind} }}, algorithm: {algorithm}, total_steps: {steps}, network: {{ hidden: [32, 32], activation: relu }},
-           {algorithm}: {{ gamma: 0.5, learning_rate: {{ from: 3e-3, to: 0 }}, {common}, {settings} }} }}"
+           {algorithm}: {{ gamma: 0.5, learning_rate: {{ from: 3e-3, to: 0 }}, {common} {settings} }} }}"
     );
     crate::finished(registry().parse(&yaml).unwrap().trainer(1).unwrap())
 }
@@ -120,7 +124,12 @@ fn values(trainer: &Trainer) -> Vec<f32> {
     let (seen, state) = (Array::from([[-1.0], [1.0]]), trainer.state());
     let choices = trainer.policy().actor.greedy(&seen);
     let values = [
-        state.downcast_ref::<on_policy::State>().map(|state| state.learner.params.values(&seen)),
+        state
+            .downcast_ref::<on_policy::State>()
+            .map(|state| state.learner.params.critic.as_ref().unwrap().value(&seen)),
+        state
+            .downcast_ref::<pqn::State>()
+            .map(|state| state.learner.params.forward(&seen).max_axis(-1)),
         state
             .downcast_ref::<off_policy::State<dqn::Agent>>()
             .map(|state| state.agent.params.values(&seen).max_axis(-1)),

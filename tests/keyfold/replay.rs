@@ -90,14 +90,14 @@ fn the_successor_is_the_final_observation_and_a_reset_is_no_step() {
             VecEnv::new(&EnvFactory::new(|| Ok(counter(3, |_| 1.0))), 1, Key::new(0)).unwrap();
         let mut buffer = config.build(&example()).unwrap();
         for _ in 0..5 {
-            let (observation, action) = (envs.observations().clone(), Array::from([0]));
+            let (observation, action) = (envs.observations().array().clone(), Array::from([0]));
             let step = envs.step(&action).unwrap();
             buffer
                 .add_batch((
                     observation,
                     action,
                     step.rewards,
-                    step.next_observations,
+                    step.next_observations.array(),
                     step.terminated,
                     step.truncated,
                 ))

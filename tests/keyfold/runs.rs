@@ -251,7 +251,7 @@ fn environments_that_cannot_be_saved_resume_with_new_episodes_and_say_so() {
         .unwrap()
         .buffer;
     let steps = buffer.get(&buffer.handles().collect::<Vec<_>>()).unwrap().batch;
-    assert!(steps.next_observation.greater(&steps.observation).all().item::<bool>());
+    assert!(steps.next_observation.array().greater(steps.observation.array()).all().item::<bool>());
 }
 
 #[test]

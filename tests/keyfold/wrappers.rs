@@ -26,11 +26,11 @@ fn the_final_observation_passes_through_the_normaliser() {
     let mut envs = VecEnv::new(&counters(14), 1, Key::new(0)).unwrap();
     let (mut normalizer, mut frozen) = (normalizer(&envs), RunningMoments::new(1, 0.0));
     frozen.update(&[8.0f32, 12.0]);
-    normalizer.moments = Some(frozen);
-    let rollout = collect(&mut envs, 15, |_| (Array::from([0]), ())).unwrap();
-    let critic = |seen: &Array| normalizer.encoder().apply(seen).squeeze_axis(-1);
+    normalizer.moments = vec![frozen];
+    let rollout = collect(&mut envs, 15, |_, _| (Array::from([0]), ())).unwrap();
+    let critic = |seen: &Observations| normalizer.encoder().apply(seen).features.squeeze_axis(-1);
     assert_eq!(
-        rollout.next_values(&critic(&rollout.observations), critic).get(13),
+        rollout.next_values(&critic(&rollout.observations), (), |next, ()| critic(next)).get(13),
         Array::from([2.0])
     );
 }
@@ -38,23 +38,23 @@ fn the_final_observation_passes_through_the_normaliser() {
 #[test]
 fn a_stack_of_frames_ends_on_the_final_observation_and_starts_anew() {
     let mut envs = VecEnv::new(&counters(3).frame_stack(2), 1, Key::new(0)).unwrap();
-    let rollout = collect(&mut envs, 3, |_| (Array::from([0]), ())).unwrap();
-    assert_eq!(rollout.results.next_observations.to_vec::<f32>(), [0.0, 1.0, 1.0, 2.0, 2.0, 3.0]);
-    assert_eq!(envs.observations(), &Array::zeros([1, 2, 1]));
+    let rollout = collect(&mut envs, 3, |_, _| (Array::from([0]), ())).unwrap();
+    assert_eq!(
+        rollout.results.next_observations.array().to_vec::<f32>(),
+        [0.0, 1.0, 1.0, 2.0, 2.0, 3.0]
+    );
+    assert_eq!(envs.observations().array(), &Array::zeros([1, 2, 1]));
 
     let mut lake = FrameStack::new(keyfold::envs::tabular::FrozenLake::v1(), 2);
-    assert_eq!(
-        Array::from(lake.reset(Key::new(0)).unwrap()),
-        Array::from([0, 0]).one_hot(16).ravel()
-    );
+    assert_eq!(lake.reset(Key::new(0)).unwrap().0, Array::from([0, 0]).one_hot(16).as_bytes());
 }
 
 #[test]
 fn a_truncated_episode_has_finished() {
     let mut steps = 0;
-    let played = evaluate(&EnvFactory::new(|| Ok(Pendulum::v1())), 3, Key::new(0), |seen| {
-        steps += seen.shape()[0];
-        Array::zeros([seen.shape()[0], 1])
+    let played = evaluate(&EnvFactory::new(|| Ok(Pendulum::v1())), 3, Key::new(0), |_, starts| {
+        steps += starts.size();
+        Array::zeros([starts.size(), 1])
     });
     assert_eq!((played.unwrap().episodes.len(), steps), (3, 600));
 }
@@ -78,7 +78,7 @@ fn every_built_in_environment_passes_the_check_and_draws() {
         check_env(&factory).unwrap_or_else(|fault| panic!("{}: {fault}", env.id()));
         check_env(&factory.frame_stack(2)).unwrap_or_else(|fault| panic!("{}: {fault}", env.id()));
         let actions = VecEnv::new(&factory, 1, Key::new(0)).unwrap().action_space().clone();
-        let frames = factory.film(Key::new(0), 2, |_| actions.sample(Key::new(1), 1)).unwrap();
+        let frames = factory.film(Key::new(0), 2, |_, _| actions.sample(Key::new(1), 1)).unwrap();
         assert!(keyfold::export::to_gif(&frames).unwrap().starts_with(b"GIF89a"));
     }
 }
@@ -89,8 +89,13 @@ fn slippery_ice_slips_as_often_as_its_table_says() {
         Config::parse("{ env: FrozenLake-v1, algorithm: dqn, env_options: { success_rate: 0.6 } }")
             .unwrap();
     let mut envs = VecEnv::new(&config.env_factory(), 20_000, Key::new(0)).unwrap();
-    let shares =
-        envs.step(&Array::full([20_000], 1)).unwrap().next_observations.one_hot(5).mean_axis(0);
+    let shares = envs
+        .step(&Array::full([20_000], 1))
+        .unwrap()
+        .next_observations
+        .array()
+        .one_hot(5)
+        .mean_axis(0);
     assert!((shares - Array::from([0.2, 0.2, 0.0, 0.0, 0.6])).abs().max().item::<f32>() < 0.015);
 }
 
@@ -168,7 +173,7 @@ fn costly_environments_step_on_several_threads_with_the_same_results() {
         )
         .unwrap();
         assert_eq!(envs.threads(), threads);
-        let rollout = collect(&mut envs, 30, |_| (Array::full([7], 0), ())).unwrap();
+        let rollout = collect(&mut envs, 30, |_, _| (Array::full([7], 0), ())).unwrap();
         (tree::leaves(&rollout), envs.save().unwrap(), envs.take_episodes(), envs.take_metrics())
     };
     assert!(play(1) == play(2) && play(1) == play(3));

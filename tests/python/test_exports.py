@@ -17,19 +17,27 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 SHORT = ["--out=.", "--set=total_steps=4200", "--set=eval.episodes=1"]
 
 
-def export(keyfold, folder, program="keyfold"):
+def session_of(keyfold, folder, program="keyfold"):
     keyfold("export", "seed-0", "--format=onnx", "--out=policy.onnx", program=program)
     onnx.checker.check_model(folder / "policy.onnx", full_check=True)
-    session = onnxruntime.InferenceSession(folder / "policy.onnx")
+    return onnxruntime.InferenceSession(folder / "policy.onnx")
+
+
+def export(keyfold, folder, program="keyfold"):
+    session = session_of(keyfold, folder, program)
     return lambda seen: session.run(None, {"observations": np.asarray(seen, np.float32)})[0]
 
 
-def our_actions(programs, folder, observations):
-    """From the policy file, in a process of its own."""
-    np.save(folder / "seen.npy", observations)
-    argv = [programs["act"], "seed-0/policy.safetensors", "seen.npy", "actions.npy"]
+def our_episodes(programs, folder, inputs):
+    """The actions for [T, N, ...] inputs, from the policy file, in a process of its own."""
+    np.savez(folder / "seen.npz", **inputs)
+    argv = [programs["act"], "seed-0/policy.safetensors", "seen.npz", "actions.npy"]
     subprocess.run(argv, cwd=folder, check=True)
     return np.load(folder / "actions.npy")
+
+
+def our_actions(programs, folder, observations):
+    return our_episodes(programs, folder, {"observations": observations[None]})[0]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +48,7 @@ def our_actions(programs, folder, observations):
         ("ppo_pendulum", ["ppo.learning_rate=0.03"], (3,)),
         ("ppo_mountain_car_continuous", [], (2,)),
         ("dqn_acrobot", [], (6,)),
-        ("dqn_taxi", [], ()),
+        ("dqn_taxi", ["action_masks=false"], ()),
         ("sac_pendulum", [], (3,)),
         ("sac_pendulum", ["sac.sde=true", "normalize.observations=true"], (3,)),
         ("td3_pendulum", [], (3,)),
@@ -56,6 +64,41 @@ def test_onnxruntime_gives_our_actions(keyfold, programs, tmp_path, preset, sett
     theirs = export(keyfold, tmp_path)(observations)
     assert theirs.shape == ours.shape and len(np.unique(ours)) > 1
     np.testing.assert_allclose(theirs, ours, atol=1e-4)
+
+
+POOLED = "[{filters: 5, padding: 1, pool: 2}, {kernel: 2, stride: 2, pool: 2, pooling: average}]"
+
+
+@pytest.mark.parametrize(
+    ("program", "preset", "settings"),
+    [
+        ("keyfold", "dqn_taxi", []),
+        ("keyfold", "ppo_pendulum_no_velocity", []),
+        ("keyfold", "pqn_freeway", [f"network.conv={POOLED}", "env_options.max_episode_steps=9"]),
+        ("vault", "ppo_vault", []),
+    ],
+)
+def test_images_masks_and_memory_are_exported(keyfold, programs, tmp_path, program, preset, settings):
+    overrides = [f"--set={setting}" for setting in [*settings, "network.init=uniform"]]
+    keyfold("train", preset, *SHORT, *overrides, program=program)
+    session, rng = session_of(keyfold, tmp_path, program), np.random.default_rng(0)
+    inputs, state = {}, {}
+    for port in session.get_inputs():
+        shape = (4, 100, *port.shape[1:])
+        if port.name == "state":
+            state = {"state": np.zeros(shape[1:], np.float32)}
+        elif port.name == "action_mask":
+            inputs[port.name] = (rng.random(shape) < 0.5) | (np.arange(shape[-1]) % 3 == 1)
+        elif port.type == "tensor(uint8)":
+            inputs[port.name] = rng.integers(0, 256, shape, np.uint8) * (rng.random(shape) < 0.05)
+        else:
+            inputs[port.name] = rng.integers(0, 2, shape).astype(np.float32)
+    ours = our_episodes(programs, tmp_path, inputs)
+    assert len(np.unique(ours)) > 1
+    for step, expected in enumerate(ours):
+        actions, *after = session.run(None, {name: x[step] for name, x in inputs.items()} | state)
+        state = dict(zip(state, after, strict=True))
+        np.testing.assert_allclose(actions, expected, atol=1e-4)
 
 
 def test_an_exported_pendulum_policy_earns_its_score_in_gymnasium(keyfold, tmp_path):

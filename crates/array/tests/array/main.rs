@@ -8,6 +8,7 @@ mod errors;
 mod files;
 mod jit;
 mod keys;
+mod layers;
 mod programs;
 mod properties;
 

@@ -1,10 +1,10 @@
 //! Random programs over arrays, for the property tests.
 
-use keyfold_array::OutOfBounds;
 use keyfold_array::prelude::*;
+use keyfold_array::{OutOfBounds, Padding};
 use proptest::prelude::{Strategy, any, prop};
 
-const OPERATIONS: usize = 34;
+const OPERATIONS: usize = 37;
 
 /// Each instruction is an operation and three numbers that choose its operands and parameters.
 #[derive(Clone, Debug)]
@@ -127,6 +127,17 @@ fn apply(operation: usize, x: &Array, other: &Array, mask: &Array, choice: usize
         }
         31 => cond(&mask.ravel().get(0), || x.sin() * y, || x + 1),
         32 => vmap(|row: Array| &row * row.tanh().mean() + other.mean())(table.clone()),
+        33 => table.standardize(0.5),
+        34 => {
+            let filters = Array::zeros([2, 3, 1, 1]);
+            let filters = fitted(other, &filters).broadcast_to(filters.shape());
+            table
+                .expand_dims(-1)
+                .conv2d(&filters, [1 + axis, 1], Padding::Same)
+                .squeeze_axis(-1)
+                .tanh()
+        }
+        35 => table.expand_dims(-1).avg_pool([3, 2], [1, 1 + axis], Padding::Same).squeeze_axis(-1),
         _ => (x.square() + 1).power(y.tanh()).erf(),
     }
 }
