@@ -12,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ LIBRARY_WORKLOADS = {
         "rng",
         {"NumPy": ["numpy"], "JAX": ["jax"], "JAX 0.6": ["jax", "--set", "jax=0.6"]},
     ),
+}
+# For our Python package: the workload, and the peers.
+PYTHON_WORKLOADS = {
+    "python-lunarlander": ("ppo-lunarlander", {"SB3": ["sb3"]}),
+    "python-replay": ("replay", {"cpprb": ["cpprb"]} | LIBRARY_WORKLOADS["replay"][1]),
 }
 
 
@@ -90,22 +96,30 @@ def run_peer(venv: Path, peer: list[str], workload: str) -> Result:
     return result
 
 
-def measure(venv: Path, workload: str, rounds: int) -> dict[str, list[Result]]:
-    """Ours runs before each peer, so that a machine whose speed drifts treats all alike."""
+def contest(venv: Path, workload: str) -> tuple[Callable[[], Result], str, dict[str, list[str]]]:
+    """Builds our side, and returns how to run it, the peers' workload and the peers."""
+    if workload in PYTHON_WORKLOADS:
+        theirs, peers = PYTHON_WORKLOADS[workload]
+        install = ["pip", "install", "--quiet", "--no-deps", "--force-reinstall", str(ROOT)]
+        subprocess.run([str(venv / "bin/python"), "-m", *install], check=True)
+        return partial(run_peer, venv, ["keyfold"], theirs), theirs, peers
     if workload in LIBRARY_WORKLOADS:
         bench, peers = LIBRARY_WORKLOADS[workload]
-        executable = build("bench", "--no-run", "--bench", bench)
-    else:
-        peers, executable = dict(TRAINING_PEERS), build("build", "--release")
-        if workload in ONLY_REJAX:
-            del peers["RLtools"]
+        return partial(run_ours, [build("bench", "--no-run", "--bench", bench)]), workload, peers
+    peers = dict(TRAINING_PEERS)
+    if workload in ONLY_REJAX:
+        del peers["RLtools"]
+    return partial(train_ours, build("build", "--release"), workload), workload, peers
+
+
+def measure(venv: Path, workload: str, rounds: int) -> dict[str, list[Result]]:
+    """Ours runs before each peer, so that a machine whose speed drifts treats all alike."""
+    ours, theirs, peers = contest(venv, workload)
     results: dict[str, list[Result]] = {name: [] for name in ["keyfold", *peers]}
     for _ in range(rounds):
         for name, peer in peers.items():
-            is_training = workload not in LIBRARY_WORKLOADS
-            ours = train_ours(executable, workload) if is_training else run_ours([executable])
-            results["keyfold"].append(ours)
-            results[name].append(run_peer(venv, peer, workload))
+            results["keyfold"].append(ours())
+            results[name].append(run_peer(venv, peer, theirs))
     return results
 
 
@@ -128,7 +142,11 @@ def report(results: dict[str, list[Result]]) -> Iterator[str]:
 
 
 def main() -> None:
-    known = [*sorted(path.stem for path in CONFIGS.glob("*.yaml")), *LIBRARY_WORKLOADS]
+    known = [
+        *sorted(path.stem for path in CONFIGS.glob("*.yaml")),
+        *LIBRARY_WORKLOADS,
+        *PYTHON_WORKLOADS,
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each peer (default: 3)")

@@ -12,11 +12,14 @@ from compare import ROOT, build
 
 PAGE = ROOT / "docs/algorithms.md"
 SETTINGS = ["--set=eval={every: 0, episodes: 200}", "--json"]
+# These take minutes. Breakout's steps were chosen after a look at the first five seeds.
+GAMES = ["asterix", "freeway", "seaquest", "space_invaders"]
+FEWER_SEEDS = {f"pqn_{game}": "1000..1005" for game in GAMES} | {"pqn_breakout": "1005..1010"}
 
 
 def measure(executable: str, preset: str) -> str:
     """The preset's row of the table."""
-    seeds = "--seeds=1000..1005" if preset.startswith("pqn") else "--seeds=1000..1010"
+    seeds = "--seeds=" + FEWER_SEEDS.get(preset, "1000..1010")
     with tempfile.TemporaryDirectory() as out:
         argv = [executable, "train", preset, "--out", out, seeds, *SETTINGS]
         trained = subprocess.check_output(argv)

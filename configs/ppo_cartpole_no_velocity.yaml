@@ -1,6 +1,6 @@
 env: CartPoleNoVel-v1
 algorithm: ppo
-total_steps: 400_000
+total_steps: 600_000
 num_envs: 32
 network: { hidden: [32], gru: 32 }
 normalize: { observations: true, rewards: true }
@@ -8,5 +8,5 @@ ppo:
   learning_rate: { from: 3e-3, to: 0 }
   rollout_steps: 32
   gamma: 0.98
-  gae_lambda: 0.8
+  gae_lambda: 0.9
   entropy_coef: 0

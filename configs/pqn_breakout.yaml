@@ -1,7 +1,7 @@
 env: MinAtar/Breakout-v1
 env_options: { sticky_action_prob: 0, max_episode_steps: 1000 }
 algorithm: pqn
-total_steps: 2_000_000
+total_steps: 5_000_000
 num_envs: 128
 network: { conv: [{ filters: 16, kernel: 3 }], hidden: [128], activation: relu, layer_norm: true }
 eval: { every: 500_000, episodes: 32 }

@@ -2,8 +2,7 @@
 
 use keyfold_array::Key;
 
-use crate::erased::AnyEnv;
-use crate::{AnyPoint, Env, EnvError, EnvFactory, Outcome, Space};
+use crate::{AnyEnv, AnyPoint, Env, EnvError, EnvFactory, Outcome, Space};
 
 const STEPS: u64 = 2_000;
 

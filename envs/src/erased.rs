@@ -1,28 +1,36 @@
 //! An environment without its types.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use keyfold_array::{Array, Key};
 
+use crate::batch::Shared;
 use crate::point::{decode, encode};
 use crate::{AnyPoint, Env, EnvError, Frame, Outcome, Space, Step};
 
-/// An environment whose points are bytes, with its spaces.
-pub(crate) struct AnyEnv {
-    pub observations: Space,
-    pub actions: Space,
-    pub ignores_masks: bool,
+/// An [`Env`] whose type is chosen at run time, as [`EnvFactory::make`](crate::EnvFactory::make)
+/// gives it. Its observations, actions and rewards are checked.
+pub struct AnyEnv {
+    pub(crate) observations: Space,
+    pub(crate) actions: Space,
+    pub(crate) ignores_masks: bool,
+    /// The batch of which it is the first.
+    pub(crate) batch: Option<Rc<RefCell<Shared>>>,
     /// Whether it gave a mask when it was first asked.
     has_masks: Option<bool>,
     env: Box<dyn Erased>,
 }
 
 impl AnyEnv {
-    pub fn new(env: impl Env + 'static) -> Result<Self, EnvError> {
+    pub(crate) fn new(env: impl Env + 'static) -> Result<Self, EnvError> {
         let (observations, actions) = (env.observation_space(), env.action_space());
         Space::check(&observations, &actions)?;
         Ok(Self {
             observations,
             actions,
             ignores_masks: false,
+            batch: None,
             has_masks: None,
             env: Box::new(env),
         })
@@ -30,7 +38,11 @@ impl AnyEnv {
 
     /// Appends any mask to `seen`. An episode that has ended may have none, and then allows all.
     #[inline]
-    pub fn mask_into(&mut self, outcome: Outcome, seen: &mut Vec<u8>) -> Result<(), EnvError> {
+    pub(crate) fn mask_into(
+        &mut self,
+        outcome: Outcome,
+        seen: &mut Vec<u8>,
+    ) -> Result<(), EnvError> {
         let mask = self.action_mask();
         let has_ended = outcome != Outcome::Running;
         match (*self.has_masks.get_or_insert(mask.is_some()), mask) {
@@ -46,13 +58,13 @@ impl AnyEnv {
     }
 
     /// Resets, and appends the observation to `seen`.
-    pub fn reset_into(&mut self, key: Key, seen: &mut Vec<u8>) -> Result<(), EnvError> {
+    pub(crate) fn reset_into(&mut self, key: Key, seen: &mut Vec<u8>) -> Result<(), EnvError> {
         self.env.reset_into(key, &self.observations, seen)
     }
 
     /// Steps, and appends the observation to `seen`.
     #[inline]
-    pub fn step_into(
+    pub(crate) fn step_into(
         &mut self,
         action: &[u8],
         key: Key,
@@ -65,7 +77,7 @@ impl AnyEnv {
         }
     }
 
-    pub fn random_action(&self, key: Key) -> AnyPoint {
+    pub(crate) fn random_action(&self, key: Key) -> AnyPoint {
         let action = match self.action_mask().filter(|mask| self.actions.check_mask(mask).is_ok()) {
             Some(mask) => {
                 self.actions.sample_allowed(key, &Array::from_slice(&mask, [1, mask.len()]))

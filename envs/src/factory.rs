@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use keyfold_array::{Array, Key};
 
-use crate::erased::AnyEnv;
-use crate::{Env, EnvError, Frame, FrameStack, Observations, Outcome, TimeLimit};
+use crate::batch::Shared;
+use crate::{
+    AnyEnv, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Observations, Outcome, TimeLimit,
+};
 
 /// Makes environments of one kind, on whichever thread needs them.
 ///
@@ -24,25 +26,56 @@ use crate::{Env, EnvError, Frame, FrameStack, Observations, Outcome, TimeLimit};
 /// ```
 #[derive(Clone)]
 pub struct EnvFactory {
-    make: Arc<dyn Fn() -> Result<AnyEnv, EnvError> + Send + Sync>,
+    make: Arc<Make>,
     step_time: Arc<OnceLock<Duration>>,
     pub(crate) threads: usize,
+    pub(crate) is_batched: bool,
 }
+
+type Make = dyn Fn(BatchSpec) -> Result<Vec<AnyEnv>, EnvError> + Send + Sync;
 
 impl EnvFactory {
     /// A factory that calls `make` for each environment.
     pub fn new<E: Env + 'static>(
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        let erased = move || AnyEnv::new(make()?);
-        Self { make: Arc::new(erased), step_time: Arc::default(), threads: 1 }
+        let each = move |spec: BatchSpec| (0..spec.count).map(|_| AnyEnv::new(make()?)).collect();
+        Self { make: Arc::new(each), step_time: Arc::default(), threads: 1, is_batched: false }
+    }
+
+    /// A factory that calls `make` once for all of a runner's environments, on the runner's thread.
+    ///
+    /// ```
+    /// # use keyfold_envs::{*, array::*};
+    /// /// Pays each environment its action.
+    /// struct Bandits;
+    ///
+    /// impl BatchEnv for Bandits {
+    ///     fn observation_space(&self) -> Space { Space::Discrete(1) }
+    ///     fn action_space(&self) -> Space { Space::symmetric([1.0]) }
+    ///     fn reset(&mut self, _: usize, _: Key) -> Result<AnyPoint, EnvError> { Ok(AnyPoint(vec![0; 4])) }
+    ///     fn step(&mut self, actions: &[u8]) -> Result<Vec<Step<AnyPoint>>, EnvError> {
+    ///         let pay = |&action| Step::new(AnyPoint(vec![0; 4]), f32::from_ne_bytes(action), Outcome::Terminated);
+    ///         Ok(actions.as_chunks().0.iter().map(pay).collect())
+    ///     }
+    /// }
+    ///
+    /// let mut envs = VecEnv::new(&EnvFactory::batched(|_| Ok(Bandits)), 2, Key::new(0))?;
+    /// assert_eq!(envs.step(&Array::from([[0.5], [1.0]]))?.rewards, Array::from([0.5, 1.0]));
+    /// # Ok::<(), VecEnvError>(())
+    /// ```
+    pub fn batched<B: BatchEnv + 'static>(
+        make: impl Fn(BatchSpec) -> Result<B, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        let all = move |spec: BatchSpec| Shared::split(make(spec)?, spec.count);
+        Self { make: Arc::new(all), step_time: Arc::default(), threads: 1, is_batched: true }
     }
 
     /// Lets a runner use up to this many threads, if the steps are costly enough to gain by it. The
     /// results are the same.
     #[must_use]
     pub fn threads(&self, threads: usize) -> Self {
-        Self { threads, ..self.clone() }
+        Self { threads: if self.is_batched { 1 } else { threads }, ..self.clone() }
     }
 
     /// Puts each environment in a [`TimeLimit`].
@@ -60,13 +93,10 @@ impl EnvFactory {
     /// Leaves out the environments' [masks](Env::action_mask).
     #[must_use]
     pub fn without_masks(&self) -> Self {
-        let inner = self.clone();
-        let make = move || {
-            let mut env = inner.make()?;
+        self.change(|mut env| {
             env.ignores_masks = true;
             Ok(env)
-        };
-        Self { make: Arc::new(make), ..self.clone() }
+        })
     }
 
     /// A picture of each state of one episode, of at most `steps` steps. `act` maps observations
@@ -86,7 +116,8 @@ impl EnvFactory {
         steps: usize,
         mut act: impl FnMut(&Observations, &Array) -> Array,
     ) -> Result<Vec<Frame>, EnvError> {
-        let (mut env, mut frames) = (self.make()?, Vec::new());
+        let mut env = (self.make)(BatchSpec { count: 1, is_filmed: true })?.remove(0);
+        let mut frames = Vec::new();
         let (mut seen, mut outcome) = (Vec::new(), Outcome::Running);
         env.reset_into(key.fresh(), &mut seen)?;
         loop {
@@ -104,12 +135,32 @@ impl EnvFactory {
     }
 
     fn wrap<E: Env + 'static>(&self, wrap: impl Fn(AnyEnv) -> E + Send + Sync + 'static) -> Self {
-        let inner = self.clone();
-        Self { make: Self::new(move || Ok(wrap(inner.make()?))).make, ..self.clone() }
+        self.change(move |mut env| {
+            let batch = env.batch.take();
+            let mut wrapped = AnyEnv::new(wrap(env))?;
+            wrapped.batch = batch;
+            Ok(wrapped)
+        })
     }
 
-    pub(crate) fn make(&self) -> Result<AnyEnv, EnvError> {
-        (self.make)()
+    fn change(
+        &self,
+        change: impl Fn(AnyEnv) -> Result<AnyEnv, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        let inner = self.make.clone();
+        Self {
+            make: Arc::new(move |spec| inner(spec)?.into_iter().map(&change).collect()),
+            ..self.clone()
+        }
+    }
+
+    /// One environment, which does not reset by itself.
+    pub fn make(&self) -> Result<AnyEnv, EnvError> {
+        Ok(self.make_many(1)?.remove(0))
+    }
+
+    pub(crate) fn make_many(&self, count: usize) -> Result<Vec<AnyEnv>, EnvError> {
+        (self.make)(BatchSpec { count, is_filmed: false })
     }
 
     /// The median of a few steps of a spare environment. Its errors are left for the run to meet.

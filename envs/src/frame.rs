@@ -35,6 +35,8 @@ pub enum Shape {
     Circle([f64; 2], f64),
     /// Its ends and thickness.
     Line([[f64; 2]; 2], f64),
+    /// Red, green and blue for each of the frame's pixels, row by row.
+    Pixels(Vec<u8>),
 }
 
 impl Frame {
@@ -66,6 +68,11 @@ impl Frame {
     /// With a line that has round ends.
     pub fn line(self, from: [f64; 2], to: [f64; 2], thickness: f64, color: Color) -> Self {
         self.with(Shape::Line([from, to], thickness), color)
+    }
+
+    /// With a picture of its own size over all of it.
+    pub fn pixels(self, rgb: Vec<u8>) -> Self {
+        self.with(Shape::Pixels(rgb), [0; 3])
     }
 
     fn with(mut self, shape: Shape, color: Color) -> Self {

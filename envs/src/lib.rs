@@ -12,6 +12,7 @@
 //! # Ok::<(), keyfold_envs::EnvError>(())
 //! ```
 
+mod batch;
 mod check;
 mod classic;
 mod env;
@@ -28,12 +29,14 @@ pub mod tabular;
 mod time_limit;
 mod vector;
 
+pub use batch::{BatchEnv, BatchSpec};
 pub use check::{EnvFault, check_env};
 pub use classic::acrobot::Acrobot;
 pub use classic::cartpole::{CartPole, CartPoleOptions};
 pub use classic::mountain_car::{MountainCar, MountainCarContinuous, MountainCarOptions};
 pub use classic::pendulum::{Pendulum, PendulumOptions};
 pub use env::{Env, EnvError, Outcome, Step};
+pub use erased::AnyEnv;
 pub use factory::EnvFactory;
 pub use frame::{Color, Frame, Shape};
 pub use frame_stack::FrameStack;

@@ -17,7 +17,8 @@ fn short_runs_have_their_pinned_digests() {
             "6039b27dc7924773",
             "8b56978a71367994",
             "e971cbd95d139517",
-            "7bda296caa1c1505", "4311688a6e3e2f65"
+            "7bda296caa1c1505",
+            "4311688a6e3e2f65"
         ]
     );
 }

@@ -1,27 +1,52 @@
-"""These tests hold our files against the real programs that read them: `pytest tests/python`."""
+"""The Python package, and our files against the programs that read them: `pytest tests/python`."""
 
 import json
+import os
+import shutil
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).parents[2]
+PROGRAMS = pytest.StashKey[dict]()
+
+
+def pytest_configure(config):
+    """Builds everything, and lays the package out as a wheel would."""
+    argv = ["cargo", "build", "--workspace", "--lib", "--bins", "--examples"]
+    built = subprocess.check_output([*argv, "--message-format=json-render-diagnostics"], cwd=ROOT)
+    made = [message for message in map(json.loads, built.splitlines()) if "filenames" in message]
+    config.stash[PROGRAMS] = {m["target"]["name"]: m["executable"] for m in made if m["executable"]}
+    [library] = [m["filenames"][0] for m in made if m["target"]["name"] == "keyfold_native"]
+
+    site = tempfile.mkdtemp()
+    config.add_cleanup(lambda: shutil.rmtree(site))
+    shutil.copytree(ROOT / "crates/python/keyfold", Path(site, "keyfold"))
+    shutil.copy(library, Path(site, "keyfold/_native.abi3.so"))
+    sys.path.insert(0, site)
+    os.environ["PYTHONPATH"] = os.pathsep.join([site, str(Path(__file__).parent)])
+    os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+
+
+@pytest.fixture(autouse=True)
+def in_its_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
 
 @pytest.fixture(scope="session")
-def programs():
+def programs(pytestconfig):
     """The paths of the binary and the examples, by name."""
-    argv = ["cargo", "build", "--workspace", "--bins", "--examples", "--message-format=json"]
-    built = subprocess.run(argv, cwd=Path(__file__).parent, check=True, stdout=subprocess.PIPE)
-    messages = map(json.loads, built.stdout.splitlines())
-    return {m["target"]["name"]: m["executable"] for m in messages if m.get("executable")}
+    return pytestconfig.stash[PROGRAMS]
 
 
 @pytest.fixture
-def keyfold(programs, tmp_path):
+def keyfold(programs):
     """Runs a command in the test's folder, and returns what it prints."""
 
     def run(*arguments, program="keyfold"):
-        argv = [programs[program], *map(str, arguments)]
-        return subprocess.run(argv, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
+        return subprocess.check_output([programs[program], *map(str, arguments)])
 
     return run

@@ -78,7 +78,9 @@ POOLED = "[{filters: 5, padding: 1, pool: 2}, {kernel: 2, stride: 2, pool: 2, po
         ("vault", "ppo_vault", []),
     ],
 )
-def test_images_masks_and_memory_are_exported(keyfold, programs, tmp_path, program, preset, settings):
+def test_images_masks_and_memory_are_exported(
+    keyfold, programs, tmp_path, program, preset, settings
+):
     overrides = [f"--set={setting}" for setting in [*settings, "network.init=uniform"]]
     keyfold("train", preset, *SHORT, *overrides, program=program)
     session, rng = session_of(keyfold, tmp_path, program), np.random.default_rng(0)

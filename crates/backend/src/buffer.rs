@@ -57,9 +57,15 @@ impl Buffer {
     /// A copy of elements in native byte order. Any byte but 0 is a true `bool`.
     #[inline]
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
-        let mut buffer = Self::zeros(dtype, bytes.len() / dtype.size());
+        Self::from_fill(dtype, bytes.len() / dtype.size(), |target| target.copy_from_slice(bytes))
+    }
+
+    /// `len` elements whose bytes `fill` writes. Any byte but 0 is a true `bool`.
+    #[inline]
+    pub fn from_fill(dtype: DType, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
+        let mut buffer = Self::zeros(dtype, len);
         let target = buffer.bytes_mut();
-        target.copy_from_slice(bytes);
+        fill(target);
         if dtype == DType::Bool {
             target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }

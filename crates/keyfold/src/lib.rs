@@ -27,7 +27,8 @@ pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use keyfold_rl as rl;
 pub use registry::{EnvEntry, Options, Registry};
-pub use run::{Progress, Run, RunError, RunOptions, Summary, Watcher, Which, train};
+pub use run::{Progress, Run, RunError, RunOptions, Summary, Watcher, Which, set_program, train};
+pub use sweep::sweep;
 
 /// What most programs need: `use keyfold::prelude::*`.
 pub mod prelude {

@@ -6,8 +6,7 @@ use keyfold_array::Key;
 use keyfold_array::random::KeyStream;
 
 use super::{Episode, VecEnvError};
-use crate::erased::AnyEnv;
-use crate::{EnvError, EnvFactory, Outcome};
+use crate::{AnyEnv, EnvError, EnvFactory, Outcome};
 
 #[derive(Default)]
 pub(super) struct Group {
@@ -43,9 +42,13 @@ impl Group {
         first: usize,
         keys: Vec<Key>,
     ) -> Result<(), VecEnvError> {
-        for (index, key) in (first..).zip(keys) {
+        let (at_once, mut made) = (if factory.is_batched { keys.len() } else { 1 }, Vec::new());
+        while made.len() < keys.len() {
+            let blame = |cause| VecEnvError::new(first + made.len(), 0, cause);
+            made.extend(factory.make_many(at_once).map_err(blame)?);
+        }
+        for ((index, key), env) in (first..).zip(keys).zip(made) {
             let [reset_keys, step_keys] = key.split().map(Key::into_stream);
-            let env = factory.make().map_err(|cause| VecEnvError::new(index, 0, cause))?;
             self.members.push(Member { env, episode: Episode::new(index), reset_keys, step_keys });
         }
         Ok(())
@@ -58,6 +61,14 @@ impl Group {
         actions: &[u8],
         batch: &mut Batch,
     ) -> Result<(), VecEnvError> {
+        if let Some(shared) = &self.members[0].env.batch {
+            shared.borrow_mut().step(actions).map_err(|cause| {
+                match cause.downcast::<VecEnvError>() {
+                    Ok(error) => VecEnvError { step: turn, ..*error },
+                    Err(cause) => VecEnvError::new(0, turn, cause),
+                }
+            })?;
+        }
         let size = actions.len() / self.members.len();
         for (at, member) in self.members.iter_mut().enumerate() {
             let stepped = member.step(turn, &actions[at * size..][..size], batch);

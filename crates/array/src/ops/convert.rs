@@ -152,6 +152,23 @@ impl Array {
         Self::from_buffer(Buffer::from_bytes(dtype, bytes), shape.as_ref())
     }
 
+    /// The array whose bytes `fill` writes, as [`Self::from_bytes`] takes them. They start as zeros.
+    ///
+    /// ```
+    /// # use keyfold_array::prelude::*;
+    /// assert_eq!(Array::from_fill([2], DType::Bool, |bytes| bytes[1] = 7), Array::from([false, true]));
+    /// ```
+    #[track_caller]
+    pub fn from_fill(
+        shape: impl AsRef<[usize]>,
+        dtype: DType,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Self {
+        let ty = Type::new(dtype, shape.as_ref());
+        check_size(&"array", &ty);
+        Self::from_buffer(Buffer::from_fill(dtype, ty.size(), fill), shape.as_ref())
+    }
+
     /// The elements in row-major order, without a copy. `T` must be their type.
     #[inline]
     #[track_caller]

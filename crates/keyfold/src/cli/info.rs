@@ -1,5 +1,7 @@
 //! `keyfold list` and `keyfold completions`.
 
+use std::path::Path;
+
 use clap::CommandFactory;
 use clap_complete::Shell;
 use keyfold_array::Key;
@@ -19,7 +21,14 @@ fn describe(env: &EnvEntry) -> String {
 
 pub(super) fn list(registry: &Registry) -> String {
     let sections: [(_, Vec<String>); 4] = [
-        ("Environments", registry.envs().map(describe).collect()),
+        (
+            "Environments",
+            registry
+                .envs()
+                .map(describe)
+                .chain(registry.families.iter().map(|family| format!("{}:ID", family.prefix)))
+                .collect(),
+        ),
         ("Algorithms", registry.algorithms.iter().map(|part| part.name.clone()).collect()),
         ("Networks", registry.networks.iter().map(|part| part.name.clone()).collect()),
         ("Presets", registry.presets().map(str::to_owned).collect()),
@@ -28,8 +37,7 @@ pub(super) fn list(registry: &Registry) -> String {
 }
 
 /// For the name that the program was started by, which is a user's own if it adds parts.
-pub(super) fn completions(shell: Shell) -> String {
-    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or("keyfold".into()));
+pub(super) fn completions(shell: Shell, program: &Path) -> String {
     let (name, mut script) =
         (program.file_stem().unwrap_or_default().to_string_lossy(), Vec::new());
     clap_complete::generate(shell, &mut super::Arguments::command(), name, &mut script);

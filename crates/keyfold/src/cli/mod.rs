@@ -12,9 +12,10 @@ mod resume;
 mod sweep;
 mod train;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -158,19 +159,26 @@ fn tell(line: impl Display) {
 /// The exit code is 0 on success, 1 for a failed run or a mismatch, 2 for bad input and 130 after
 /// an interrupt.
 pub fn main(registry: Registry) -> ExitCode {
+    main_with(&registry, std::env::args_os().collect()).into()
+}
+
+/// As [`main`], with other `arguments`, the first of which is the program's name.
+pub fn main_with(registry: &Registry, arguments: Vec<OsString>) -> u8 {
     device::quieten();
-    let result = device::caught(|| run(Arguments::parse().command, &registry));
+    let program = PathBuf::from(arguments.first().cloned().unwrap_or("keyfold".into()));
+    let result =
+        device::caught(|| run(Arguments::parse_from(arguments).command, registry, &program));
     let (code, message) = match result.map_err(Failure::from).flatten() {
-        Ok(()) => return ExitCode::SUCCESS,
+        Ok(()) => return 0,
         Err(Failure::Run(message)) => (1, format!("error: {message}")),
         Err(Failure::BadInput(message)) => (2, format!("error: {message}")),
         Err(Failure::Interrupted(message)) => (interrupt::EXIT_CODE, message),
     };
     tell(message);
-    ExitCode::from(code)
+    code
 }
 
-fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
+fn run(command: Command, registry: &Registry, program: &Path) -> Result<(), Failure> {
     interrupt::listen(matches!(
         command,
         Command::Train(_) | Command::Resume(_) | Command::Sweep(_)
@@ -194,6 +202,6 @@ fn run(command: Command, registry: &Registry) -> Result<(), Failure> {
         Command::List => print(info::list(registry)),
         Command::Devices => print(device::list()),
         Command::Schema => print(format!("{:#}", registry.schema())),
-        Command::Completions { shell } => print(info::completions(shell)),
+        Command::Completions { shell } => print(info::completions(shell, program)),
     }
 }

@@ -1,15 +1,14 @@
 //! `keyfold train`.
 
+use std::fs;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::path::PathBuf;
 
 use keyfold_array::without_jit;
 
 use super::Failure;
 use super::policy::only_run;
 use super::pool::{PoolArguments, Shard};
-use crate::run::unwritten;
 use crate::{Registry, Run, RunError, RunOptions};
 
 const MOST_SEEDS: u64 = 100_000;
@@ -76,7 +75,7 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let out = arguments
         .out
         .clone()
-        .map_or_else(|| claim_next_folder(&arguments.config, |_| false), Ok)
+        .map_or_else(|| Run::next_folder(&arguments.config), Ok)
         .map_err(Failure::bad_input)?;
     let folder = |seed: &u64| out.join(format!("seed-{seed}"));
     // All folders are made first, so that `resume` finds the runs that a kill kept from starting.
@@ -107,23 +106,4 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
         super::report::print_overview(&runs)?;
     }
     trained
-}
-
-/// Makes the first `runs/<name>-<n>` that does not exist, unless one before it `will_do`.
-pub(super) fn claim_next_folder(
-    file: &Path,
-    will_do: impl Fn(&Path) -> bool,
-) -> Result<PathBuf, RunError> {
-    let (runs, name) = (Path::new("runs"), file.file_stem().unwrap_or_default().to_string_lossy());
-    fs::create_dir_all(runs).map_err(unwritten(runs))?;
-    let mut number = 1;
-    loop {
-        let path = runs.join(format!("{name}-{number}"));
-        match fs::create_dir(&path) {
-            Ok(()) => return Ok(path),
-            Err(_) if will_do(&path) => return Ok(path),
-            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => number += 1,
-            Err(cause) => return Err(unwritten(path)(cause)),
-        }
-    }
 }

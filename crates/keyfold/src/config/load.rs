@@ -12,13 +12,18 @@ use serde_json::Value as Json;
 use super::document::Node;
 use super::problem::suggestion;
 use super::{Config, ConfigError, Section, Settings, document_of};
-use crate::registry::{AnyConfig, Part, to_mapping};
-use crate::{EnvEntry, Registry};
+use crate::Registry;
+use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
 
 impl Registry {
     /// Reads and checks YAML text.
     pub fn parse(&self, yaml: &str) -> Result<Config, ConfigError> {
-        self.read("config", yaml.as_bytes(), &[])
+        self.parse_with(yaml, &[])
+    }
+
+    /// As [`Self::parse`], with `overrides` such as `ppo.clip=0.1`.
+    pub fn parse_with(&self, yaml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
+        self.read("config", yaml.as_bytes(), overrides)
     }
 
     /// Reads a file or else a preset of that name, applies `overrides` such as `ppo.clip=0.1`, and
@@ -64,9 +69,9 @@ impl Registry {
             }
         }
         let (env, network, algorithm) = self.parts_of(&choices)?;
-        let options = env.defaults();
+        let (id, options) = (env.id(), env.defaults());
         let parts = [
-            (&env.part.name, &options),
+            (&id, &options),
             (&network.name, &network.defaults),
             (&algorithm.name, &algorithm.defaults),
         ];
@@ -109,10 +114,10 @@ impl Registry {
     fn parts_of(
         &self,
         document: &Node,
-    ) -> Result<(&EnvEntry, &Part<Architecture>, &Part<AnyConfig>), ConfigError> {
+    ) -> Result<(EnvChoice<'_>, &Part<Architecture>, &Part<AnyConfig>), ConfigError> {
         let root = Section::root(document, &Json::Null);
         Ok((
-            root.choose("env", true, &self.envs, EnvEntry::id)?,
+            self.env_of(document)?,
             root.child("network").choose("kind", false, &self.networks, |part| &part.name)?,
             root.choose("algorithm", true, &self.algorithms, |part| &part.name)?,
         ))
@@ -123,12 +128,19 @@ impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
     fn check(&self) -> Result<(), SettingError> {
         self.settings.check()?;
-        let envs = VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
-            SettingError::new(
-                "env_options",
-                format!("give no `{}`: {}", self.env.name, error.cause),
-            )
-        })?;
+        let envs =
+            VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
+                match self.env.options.as_object().is_some_and(|options| options.is_empty()) {
+                    true => SettingError::new(
+                        "env",
+                        format!("cannot be `{}`: {}", self.env.name, error.cause),
+                    ),
+                    false => SettingError::new(
+                        "env_options",
+                        format!("give no `{}`: {}", self.env.name, error.cause),
+                    ),
+                }
+            })?;
         let task = Task::of(&envs, &self.setup())?;
         self.algorithm.built.build(&task).map(drop)
     }

@@ -71,7 +71,7 @@ impl Config {
 
     /// A copy with `overrides` such as `ppo.clip=0.1`.
     pub fn with(&self, overrides: &[&str]) -> Result<Self, ConfigError> {
-        self.registry.read("config", self.to_yaml().as_bytes(), overrides)
+        self.registry.parse_with(&self.to_yaml(), overrides)
     }
 
     /// A copy with another seed.
@@ -90,7 +90,8 @@ impl Config {
         serde_saphyr::to_string(&self.to_json()).expect("a config is plain data")
     }
 
-    pub(crate) fn to_json(&self) -> Json {
+    /// The same as JSON.
+    pub fn to_json(&self) -> Json {
         let Self { env, network, algorithm, .. } = self;
         let parts = [
             (&env.name, &env.options),

@@ -51,7 +51,11 @@ impl Registry {
     pub fn schema(&self) -> Json {
         let mut schema = section(&to_mapping(&Settings::default()), &[schema_of::<Settings>()]);
         let keys = &mut schema["properties"];
-        keys["env"] = json!({ "description": "The task.", "enum": self.envs().map(|env| env.id()).collect::<Vec<_>>() });
+        let listed = json!({ "enum": self.envs().map(|env| env.id()).collect::<Vec<_>>() });
+        let members =
+            self.families.iter().map(|family| json!({ "pattern": format!("^{}:", family.prefix) }));
+        let ids: Vec<Json> = [listed].into_iter().chain(members).collect();
+        keys["env"] = json!({ "description": "The task.", "type": "string", "anyOf": ids });
         keys["env_options"] = json!({ "description": "The options of its constructor." });
         let names: Vec<&str> = self.algorithms.iter().map(|part| part.name.as_str()).collect();
         keys["algorithm"] = json!({ "description": "The way to learn it.", "enum": names });

@@ -53,7 +53,7 @@ impl<'a> Section<'a> {
     }
 
     /// The one of `choices` that `key` names, or the first if the key may be left out and is.
-    pub(super) fn choose<'c, T>(
+    pub fn choose<'c, T>(
         &self,
         key: &'static str,
         is_required: bool,
@@ -76,6 +76,15 @@ impl<'a> Section<'a> {
         Err(self.child(key).reader().locate(problem))
     }
 
+    /// Its entries, whatever their keys.
+    pub fn as_given(&self) -> Result<serde_json::Map<String, Json>, ConfigError> {
+        let (entries, reader) = (self.entries()?, self.reader());
+        match reader.find(&is_not_finite) {
+            Some(culprit) => Err(culprit.locate(Problem::expected("a finite number"))),
+            None => Ok(entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()),
+        }
+    }
+
     /// The keys of `defaults`, with the values that the section gives for them.
     pub fn read<T: DeserializeOwned>(&self, defaults: &Json) -> Result<T, ConfigError> {
         let defaults = defaults.as_object().expect("defaults are a mapping");
@@ -90,9 +99,7 @@ impl<'a> Section<'a> {
             };
             let node = self.node.with(Value::Map(defaults.iter().map(entry).collect()));
             let reader = Reader { node: &node, ..self.reader() };
-            match reader
-                .find(&|node| matches!(node.value, Value::Float(value) if !value.is_finite()))
-            {
+            match reader.find(&is_not_finite) {
                 Some(culprit) => {
                     Err(Problem::Located(culprit.locate(Problem::expected("a finite number"))))
                 }
@@ -110,6 +117,10 @@ impl<'a> Section<'a> {
             }
         })
     }
+}
+
+fn is_not_finite(node: &Node) -> bool {
+    matches!(node.value, Value::Float(value) if !value.is_finite())
 }
 
 /// `given` in the form that a flattened struct needs, which is read without knowing its types.

@@ -2,6 +2,8 @@
 
 mod gif;
 mod onnx;
+mod pixels;
 
 pub use self::gif::to_gif;
 pub use self::onnx::to_onnx;
+pub use self::pixels::to_pixels;

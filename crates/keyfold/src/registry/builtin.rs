@@ -22,14 +22,20 @@ impl Registry {
         let mut standard = Part::new("standard", &NetworkConfig::default(), Architecture::from);
         standard.schema = Some(schema_of::<NetworkConfig>);
         let presets = PRESETS.iter().map(|&(name, yaml)| (name.into(), yaml.into())).collect();
-        Self { envs: envs(), networks: vec![standard], algorithms: Vec::new(), presets }
-            .described::<ReinforceConfig>("reinforce")
-            .described::<A2cConfig>("a2c")
-            .described::<PpoConfig>("ppo")
-            .described::<DqnConfig>("dqn")
-            .described::<PqnConfig>("pqn")
-            .described::<SacConfig>("sac")
-            .described::<Td3Config>("td3")
+        Self {
+            envs: envs(),
+            families: Vec::new(),
+            networks: vec![standard],
+            algorithms: Vec::new(),
+            presets,
+        }
+        .described::<ReinforceConfig>("reinforce")
+        .described::<A2cConfig>("a2c")
+        .described::<PpoConfig>("ppo")
+        .described::<DqnConfig>("dqn")
+        .described::<PqnConfig>("pqn")
+        .described::<SacConfig>("sac")
+        .described::<Td3Config>("td3")
     }
 
     fn described<C: Options + AlgorithmConfig + JsonSchema>(self, name: &str) -> Self {

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod env;
+mod family;
 mod presets;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use serde_json::Value as Json;
 
 pub use self::env::EnvEntry;
 pub(crate) use self::env::Limit;
+pub(crate) use self::family::{EnvChoice, Family};
 use crate::config::{ConfigError, Section};
 
 /// The type of a section of a config: a struct whose fields are its keys, or `()` for none.
@@ -39,6 +41,7 @@ impl<O: Default + Serialize + DeserializeOwned + Send + Sync + 'static> Options 
 #[must_use]
 pub struct Registry {
     pub(crate) envs: Vec<EnvEntry>,
+    pub(crate) families: Vec<Family>,
     pub(crate) networks: Vec<Part<Architecture>>,
     pub(crate) algorithms: Vec<Part<AnyConfig>>,
     /// Names, and YAML.

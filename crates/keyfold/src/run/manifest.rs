@@ -1,8 +1,8 @@
 //! What a run says about itself.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::LazyLock;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
 use std::time::SystemTime;
 use std::{env, fs, io};
 
@@ -15,6 +15,14 @@ use super::{RunError, RunOptions, unread, write_file};
 pub(super) const MANIFEST: &str = "manifest.json";
 /// Covers the folder's layout and its text files.
 const FORMAT_VERSION: u32 = 1;
+
+static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names the file that manifests identify this build by, if that is a shared library and not the
+/// executable. Call it before any run is made or trained.
+pub fn set_program(path: impl Into<PathBuf>) {
+    _ = PROGRAM.set(path.into());
+}
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
@@ -63,7 +71,8 @@ impl Program {
     pub fn current() -> &'static Self {
         static CURRENT: LazyLock<Program> = LazyLock::new(|| {
             let mut hasher = Sha256::new();
-            let file = env::current_exe().and_then(fs::File::open);
+            let file =
+                PROGRAM.get().cloned().map_or_else(env::current_exe, Ok).and_then(fs::File::open);
             let hashed = file.and_then(|file| {
                 io::copy(&mut io::BufReader::with_capacity(1 << 16, file), &mut hasher)
             });

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod events;
+mod folders;
 mod log;
 mod manifest;
 mod reproduce;
@@ -15,8 +16,9 @@ use keyfold_backend::{Device, write_atomically};
 use keyfold_rl::{Fault, FileError, Policy, Snapshot, TrainError};
 use serde::Serialize;
 
+pub(crate) use self::folders::claim_folder;
 pub(crate) use self::log::METRICS;
-use self::manifest::MANIFEST;
+pub use self::manifest::set_program;
 pub(crate) use self::manifest::{Manifest, sha256};
 use crate::config::Node;
 use crate::{Config, ConfigError, Registry};
@@ -24,7 +26,6 @@ use crate::{Config, ConfigError, Registry};
 pub(crate) const CONFIG: &str = "config.yaml";
 /// What `--init-from` took over, so that the run can be started again without its source.
 const INITIAL: &str = "initial.safetensors";
-const DEEPEST_RUN: usize = 16;
 
 /// What a finished run achieved. With `--json`, the command line prints this.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -222,33 +223,6 @@ impl Run {
             manifest,
             device: None,
         })
-    }
-
-    /// The folders of the runs at or below `path`, in order. None at all is an error.
-    pub fn find(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, RunError> {
-        fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<(), RunError> {
-            if [MANIFEST, METRICS].iter().any(|name| folder.join(name).exists()) {
-                found.push(folder.to_owned());
-                return Ok(());
-            }
-            let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-            let mut names: Vec<_> =
-                entries.map_err(unread(folder))?.iter().map(fs::DirEntry::file_name).collect();
-            // By length first, so that seed-10 follows seed-9. A draft's name starts with a dot.
-            names.sort_by_key(|name| (name.len(), name.clone()));
-            names.retain(|name| depth < DEEPEST_RUN && !name.as_encoded_bytes().starts_with(b"."));
-            let mut inside =
-                names.iter().map(|name| folder.join(name)).filter(|inner| inner.is_dir());
-            inside.try_for_each(|inner| search(&inner, depth + 1, found))
-        }
-        let (path, mut found) = (path.as_ref(), Vec::new());
-        search(path, 0, &mut found)?;
-        if found.is_empty() {
-            return Err(unread(path)(
-                "there is no run in it; a run is a folder with a manifest.json",
-            ));
-        }
-        Ok(found)
     }
 
     /// Its folder.

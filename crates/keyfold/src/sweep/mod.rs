@@ -2,17 +2,20 @@
 
 mod file;
 mod objective;
+mod search;
 
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use keyfold_rl::{Fault, TrainError};
+use keyfold_rl::Fault;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use self::objective::Objective;
+pub(crate) use self::search::Conclusion;
+pub use self::search::sweep;
 use crate::report::series;
 use crate::run::{unread, unwritten, write_file};
 use crate::stats::Scores;
@@ -212,16 +215,6 @@ impl Sweep {
         let has_ended = run.path().join(FAILURE).exists()
             || crate::run::Manifest::read(run.path())?.result.is_some();
         Ok(has_ended || run.saved_steps()? >= self.target(run.config(), rung))
-    }
-
-    /// Turns a divergence into a mark against the trial. Any other error stays one.
-    pub fn absorb(run: &Run, error: RunError) -> Result<(), RunError> {
-        match error {
-            RunError::Train(TrainError::Diverged { .. }) => {
-                write_file(&run.path().join(FAILURE), format!("{error}\n"))
-            }
-            error => Err(error),
-        }
     }
 
     /// Each run's score at `rung`, however far it has gone since, or why it has none.

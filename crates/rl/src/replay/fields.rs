@@ -64,7 +64,7 @@ pub trait FieldMut: Target {}
 impl<F: Target + ?Sized> FieldMut for F {}
 
 /// What a buffer of `R` can add: `&R`, a [`Transition`](super::Transition) of [`Field`]s, or a
-/// tuple with a [`Field`] for each of the record's, in order.
+/// tuple of those or a slice of [`RawField`]s, with one for each of the record's in order.
 pub trait Fields<R>: Sources<R> {}
 
 impl<R, F: Sources<R>> Fields<R> for F {}
@@ -74,6 +74,46 @@ impl<R, F: Sources<R>> Fields<R> for F {}
 pub trait FieldsMut<R>: Targets<R> {}
 
 impl<R, F: Targets<R>> FieldsMut<R> for F {}
+
+/// A [`Field`] whose type is known only at run time, borrowed as [`Array::from_bytes`] takes it.
+///
+/// ```
+/// # use keyfold_rl::{array::prelude::*, replay::*};
+/// let mut buffer = ReplayConfig::new(9).build(&vec![Array::zeros_as([2], DType::U8)])?;
+/// buffer.add(&[RawField::new(&[7, 8], &[2], DType::U8)][..])?;
+/// # Ok::<(), ReplayError>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct RawField<'a>(Data<'a>);
+
+impl<'a> RawField<'a> {
+    /// Panics unless there are as many `bytes` as the shape and the type take.
+    #[inline]
+    #[track_caller]
+    pub fn new(bytes: &'a [u8], shape: &'a [usize], dtype: DType) -> Self {
+        let size = shape.iter().try_fold(dtype.size(), |size, &len| size.checked_mul(len));
+        assert!(
+            size == Some(bytes.len()),
+            "RawField: {} bytes are no {dtype}{shape:?}",
+            bytes.len()
+        );
+        Self(Data { dtype, bytes, form: Form::Shaped(shape) })
+    }
+}
+
+impl Source for RawField<'_> {
+    #[inline]
+    fn data(&self) -> Data<'_> {
+        self.0
+    }
+}
+
+impl<R> Sources<R> for &[RawField<'_>] {
+    #[inline]
+    fn visit(&self, visit: impl FnMut(Data)) {
+        self.iter().map(|field| field.0).for_each(visit);
+    }
+}
 
 impl Source for Array {
     #[inline]

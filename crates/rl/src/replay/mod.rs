@@ -33,7 +33,7 @@ pub use self::buffer::{Handle, ReplayBuffer};
 pub use self::config::{ReplayConfig, WeightScale};
 pub use self::drawing::Draws;
 pub use self::error::ReplayError;
-pub use self::fields::{Field, FieldMut, Fields, FieldsMut};
+pub use self::fields::{Field, FieldMut, Fields, FieldsMut, RawField};
 pub use self::reading::Sample;
 pub use self::transition::Transition;
 

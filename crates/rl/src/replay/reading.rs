@@ -83,31 +83,26 @@ impl<R: Tree> ReplayBuffer<R> {
         choose: impl FnOnce(&mut Draws),
     ) -> Result<Sample<R>, ReplayError> {
         let (layout, rows) = (&self.storage.layout, self.rows_in(batch_size));
-        let allocate = |column: &Column| {
-            let fits_an_array =
-                rows.saturating_mul(column.bytes / column.dtype.size()) <= i32::MAX as usize;
-            fits_an_array.then(|| bytemuck::try_zeroed_vec(rows * column.bytes).ok())?
+        let record_bytes = layout.row_bytes + layout.successor_bytes;
+        let is_an_array = |column: &Column| {
+            rows.saturating_mul(column.bytes / column.dtype.size()) <= i32::MAX as usize
         };
-        let too_large = ReplayError::OutOfMemory {
-            count: rows,
-            record_bytes: layout.row_bytes + layout.successor_bytes,
-        };
-        let mut filled =
-            Owned(layout.columns.iter().map(allocate).collect::<Option<_>>().ok_or(too_large)?);
+        // An array that cannot be allocated would end the process, so a large one is tried first.
+        let bytes = rows.saturating_mul(record_bytes);
+        if !layout.columns.iter().all(is_an_array)
+            || (bytes > 1 << 24 && Vec::<u8>::new().try_reserve(bytes).is_err())
+        {
+            return Err(ReplayError::OutOfMemory { count: rows, record_bytes });
+        }
+        let leading = [&[batch_size], self.config.trajectories.as_slice()].concat();
+        let mut filled = NewArrays { columns: &layout.columns, leading, arrays: Vec::new() };
         let mut draws = Draws::new(batch_size);
         choose(&mut draws);
         self.read(&mut filled, &mut draws);
 
-        let arrays = layout.columns.iter().zip(filled.0).map(|(column, bytes)| {
-            Array::from_bytes(
-                &bytes,
-                [&[batch_size], self.config.trajectories.as_slice(), &column.shape].concat(),
-                column.dtype,
-            )
-        });
         let [discounts, weights] = [draws.discounts, draws.weights].map(Array::from);
         Ok(Sample {
-            batch: tree::with_leaves(&self.example, arrays),
+            batch: tree::with_leaves(&self.example, filled.arrays),
             discounts,
             weights,
             handles: draws.handles,
@@ -221,11 +216,20 @@ impl<R: Tree> ReplayBuffer<R> {
     }
 }
 
-/// A batch's fields as bytes, on their way to becoming arrays.
-struct Owned(Vec<Vec<u8>>);
+/// Makes an array for each field as it is read.
+struct NewArrays<'a> {
+    columns: &'a [Column],
+    leading: Vec<usize>,
+    arrays: Vec<Array>,
+}
 
-impl<R> Targets<R> for Owned {
+impl<R> Targets<R> for NewArrays<'_> {
     fn visit(&mut self, mut visit: impl FnMut(Room)) {
-        self.0.iter_mut().for_each(|bytes| visit(Room::Bytes(keyfold_array::DType::U8, bytes)));
+        let array = |&Column { dtype, ref shape, .. }: &Column| {
+            Array::from_fill([&self.leading[..], shape].concat(), dtype, |bytes| {
+                visit(Room::Bytes(dtype, bytes))
+            })
+        };
+        self.arrays = self.columns.iter().map(array).collect();
     }
 }

@@ -1,0 +1,96 @@
+//! Environments that are not known until a config names them.
+
+use std::sync::Arc;
+
+use keyfold_envs::EnvFactory;
+use serde_json::{Map, Value as Json};
+
+use super::{Chosen, EnvEntry, Registry, put};
+use crate::config::{ConfigError, Node, Section, Value};
+
+type Make = dyn Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Family {
+    pub prefix: String,
+    make: Arc<Make>,
+}
+
+/// What a config's `env` names.
+pub(crate) enum EnvChoice<'a> {
+    Listed(&'a EnvEntry),
+    /// With the rest of the name.
+    Member(&'a Family, String),
+}
+
+impl Registry {
+    /// With the environments that `env: PREFIX:NAME` names. `make` gets the name, and whatever
+    /// `env_options` holds.
+    ///
+    /// ```
+    /// # use keyfold::{Registry, envs::*};
+    /// let registry = Registry::new().env_family("cartpole", |limit, _| {
+    ///     let limit = limit.to_owned();
+    ///     EnvFactory::new(move || Ok(TimeLimit::new(CartPole::default(), limit.parse()?)))
+    /// });
+    /// assert!(registry.parse("{ env: 'cartpole:50', algorithm: ppo }").is_ok());
+    /// ```
+    pub fn env_family(
+        mut self,
+        prefix: &str,
+        make: impl Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync + 'static,
+    ) -> Self {
+        let family = Family { prefix: prefix.to_owned(), make: Arc::new(make) };
+        put(&mut self.families, family, |family| &family.prefix);
+        self
+    }
+
+    pub(crate) fn env_of(&self, document: &Node) -> Result<EnvChoice<'_>, ConfigError> {
+        let listed =
+            Section::root(document, &Json::Null).choose("env", true, &self.envs, EnvEntry::id);
+        let (Err(_), Some(node @ Node { value: Value::Text(id), .. })) =
+            (&listed, document.child("env"))
+        else {
+            return listed.map(EnvChoice::Listed);
+        };
+        let (prefix, name) = id.split_once(':').unwrap_or_default();
+        match self.families.iter().find(|family| family.prefix.eq_ignore_ascii_case(prefix)) {
+            Some(family) => Ok(EnvChoice::Member(family, name.trim().to_owned())),
+            None if ["gymnasium", "python"].contains(&&*prefix.to_lowercase()) => Err(node.error(format!(
+                "`{id}` needs Python; `pip install` keyfold's repository, and use the `keyfold` command that \
+                 comes with that"
+            ))),
+            None => listed.map(EnvChoice::Listed),
+        }
+    }
+}
+
+impl EnvChoice<'_> {
+    pub fn id(&self) -> String {
+        match self {
+            Self::Listed(entry) => entry.id().to_owned(),
+            Self::Member(family, name) => format!("{}:{name}", family.prefix),
+        }
+    }
+
+    pub fn defaults(&self) -> Json {
+        match self {
+            Self::Listed(entry) => entry.defaults(),
+            Self::Member(..) => Map::new().into(),
+        }
+    }
+
+    pub fn choose(&self, section: &Section) -> Result<Chosen<EnvFactory>, ConfigError> {
+        match self {
+            Self::Listed(entry) => entry.choose(section),
+            Self::Member(family, name) => {
+                let options = section.as_given()?;
+                Ok(Chosen {
+                    name: self.id(),
+                    built: (family.make)(name, &options),
+                    options: options.into(),
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+"""Our environments as Gymnasium's. Importing `keyfold` registers them.
+
+>>> env = gymnasium.make("keyfold/CartPole-v1")
+>>> envs = gymnasium.make_vec("keyfold/MinAtar-Breakout-v1", 64, autoreset_mode="SameStep")
+
+Keywords are a config's `env_options`.
+"""
+
+import json
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import EzPickle
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from keyfold import _native
+from keyfold._spaces import DTYPES, MASK, Layout
+
+__all__ = ["BuiltInEnv", "BuiltInVectorEnv"]
+
+
+class _Group:
+    """Native environments, with arrays that their caller may change."""
+
+    def __init__(self, name: str, count: int, mode: str | None, options: dict[str, Any]) -> None:
+        if mode not in (None, "rgb_array") or count < 1:
+            raise ValueError(f"there cannot be {count} environments with render_mode {mode!r}")
+        config = {"env": name, "env_options": options, "algorithm": "ppo"}
+        self.envs, self.count = _native.Envs(json.dumps(config), count), count
+        [seen], [actions] = ([Layout(*part) for part in parts] for parts in self.envs.spaces())
+        self.observation_space, self.action_space = seen.to_space(), actions.to_space()
+        self._dtype, self._shape = DTYPES[seen.kind], self.observation_space.shape or ()
+
+    def observe(self) -> tuple[NDArray[Any], dict[str, Any]]:
+        packed, masks = self.envs.observe()
+        observations = np.frombuffer(packed, self._dtype).reshape(self.count, *self._shape)
+        info = {MASK: np.frombuffer(masks, np.int8).reshape(self.count, -1).copy()} if masks else {}
+        return observations.astype(self.observation_space.dtype), info
+
+    def pictures(self) -> tuple[NDArray[np.uint8], ...]:
+        return tuple(pixels.copy() for pixels in self.envs.render())
+
+
+def _seed(generator: np.random.Generator) -> int:
+    return int(generator.integers(2**63))
+
+
+class BuiltInEnv(gymnasium.Env[Any, Any], EzPickle):
+    """The environment that `name` is in a config. It belongs to the thread that made it."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 25}
+
+    def __init__(self, name: str, render_mode: str | None = None, **options: Any) -> None:
+        EzPickle.__init__(self, name, render_mode, **options)
+        self._group, self.render_mode = _Group(name, 1, render_mode, options), render_mode
+        self.observation_space = self._group.observation_space
+        self.action_space = self._group.action_space
+
+    def _observe(self) -> tuple[Any, dict[str, Any]]:
+        observations, info = self._group.observe()
+        return observations[0], {name: values[0] for name, values in info.items()}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._group.envs.reset([_seed(self.np_random)], seed is not None)
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        rewards, terminated, truncated = self._group.envs.step(np.asarray(action)[None], [False])
+        observation, info = self._observe()
+        return observation, rewards.item(), terminated.item(), truncated.item(), info
+
+    def render(self) -> Any:
+        return self._group.pictures()[0] if self.render_mode else None
+
+
+def _unlimited(name: str, **keywords: Any) -> BuiltInEnv:
+    """`gymnasium.make` adds the time limit."""
+    return BuiltInEnv(name, max_episode_steps=None, **keywords)
+
+
+class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
+    """`num_envs` of them, which step in one native call."""
+
+    def __init__(
+        self,
+        name: str,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self._group = group = _Group(name, num_envs, render_mode, options)
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = BuiltInEnv.metadata | {"autoreset_mode": self.autoreset_mode}
+        self.single_observation_space = group.observation_space
+        self.single_action_space = group.action_space
+        self.observation_space = batch_space(group.observation_space, num_envs)
+        self.action_space = batch_space(group.action_space, num_envs)
+        self._have_ended = np.zeros(num_envs, bool)
+
+    def _observe(self) -> tuple[NDArray[Any], dict[str, Any]]:
+        observations, info = self._group.observe()
+        return observations, info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
+
+    def reset(
+        self, *, seed: int | list[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """`seed` may be one for each environment, and `options["reset_mask"]` chooses some."""
+        if isinstance(seed, list):
+            seeds = seed
+        else:
+            super().reset(seed=seed)
+            seeds = [None] * self.num_envs
+        chosen = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
+        drawn = [
+            None if not is_chosen else _seed(self.np_random) if own is None else own
+            for own, is_chosen in zip(seeds, chosen, strict=True)
+        ]
+        self._group.envs.reset(drawn, seed is not None)
+        self._have_ended = self._have_ended & ~chosen
+        return self._observe()
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        envs, resting, final = self._group.envs, self._have_ended, {}
+        if self.autoreset_mode == AutoresetMode.DISABLED and resting.any():
+            raise gymnasium.error.ResetNeeded(f"environments {np.flatnonzero(resting)} have ended")
+        rewards, terminated, truncated = (array.copy() for array in envs.step(actions, resting))
+        self._have_ended = terminated | truncated
+        if self.autoreset_mode == AutoresetMode.SAME_STEP and self._have_ended.any():
+            resting, self._have_ended = self._have_ended, np.zeros(self.num_envs, bool)
+            (observations, info), last = self._observe(), np.full(self.num_envs, None, object)
+            for env in np.flatnonzero(resting):
+                last[env] = observations[env]
+            final = {"final_obs": last, "final_info": info}
+            final |= {f"_{name}": resting.copy() for name in final}
+        envs.restart(np.flatnonzero(resting).tolist())
+        observations, info = self._observe()
+        return observations, rewards, terminated, truncated, info | final
+
+    def render(self) -> Any:
+        return self._group.pictures() if self.render_mode else None
+
+
+for _name, _limit, _threshold in _native.list_envs():
+    gymnasium.register(
+        "keyfold/" + _name.replace("/", "-"),
+        entry_point="keyfold.envs:_unlimited",
+        vector_entry_point="keyfold.envs:BuiltInVectorEnv",
+        max_episode_steps=_limit,
+        reward_threshold=_threshold,
+        kwargs={"name": _name},
+    )

@@ -1,0 +1,129 @@
+"""Seeds and sweeps on a Ray cluster: `pip install "keyfold[ray]"`.
+
+Each run is a task. Its folder travels there and back, so no file system has to be shared, and the
+run of a lost worker starts again from what was sent. Call `ray.init` first, or Ray starts locally.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from keyfold._native import RunError
+from keyfold._run import Run, Watcher
+from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._training import Config, Place, create
+
+__all__ = ["resume", "sweep", "train"]
+
+Files = dict[str, bytes]
+#: Ray's options for each task, unless they are overridden.
+TASK_OPTIONS = {"num_cpus": 1, "max_retries": 5}
+
+
+def _read(folder: Path) -> Files:
+    files = (path for path in folder.iterdir() if path.is_file())
+    return {path.name: path.read_bytes() for path in files if not path.name.startswith(".")}
+
+
+def _write(folder: Path, files: Files) -> None:
+    """Replaces one file at a time, and last the manifest, which says whether the run is over."""
+    for name in sorted(files, key="manifest.json".__eq__):
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".tmp", delete=False) as draft:
+            draft.write(files[name])
+            draft.flush()
+            os.fsync(draft.fileno())
+        shutil.copymode(folder / "config.yaml", draft.name)
+        os.replace(draft.name, folder / name)
+    for stale in folder.glob("checkpoint-*.safetensors"):
+        if stale.name not in files:
+            stale.unlink()
+
+
+@ray.remote
+def _advance(files: Files, until: int | None, source: Source, device: str | None) -> Files:
+    with tempfile.TemporaryDirectory() as folder, source.raising():
+        for name, contents in files.items():
+            Path(folder, name).write_bytes(contents)
+        source.registry().train(folder, until, device, 1, Watcher())
+        return _read(Path(folder))
+
+
+def _spread(
+    due: Iterable[tuple[Path, int | None]],
+    source: Source,
+    device: str | None,
+    options: Mapping[str, Any] | None,
+) -> None:
+    """A run that fails does not stop the rest."""
+    task = _advance.options(**(TASK_OPTIONS | dict(options or {})))
+    pending = {task.remote(_read(run), until, source, device): run for run, until in due}
+    failures: dict[Path, Exception] = {}
+    try:
+        while pending:
+            [done], _ = ray.wait(list(pending))
+            folder = pending.pop(done)
+            try:
+                _write(folder, ray.get(done))
+            except ray.exceptions.RayError as error:
+                failures[folder] = error
+    finally:
+        for unfinished in pending:
+            ray.cancel(unfinished, force=True)
+    if failures:
+        names = ", ".join(map(str, failures))
+        raise RunError(f"these runs failed: {names}") from next(iter(failures.values()))
+
+
+def train(
+    config: Config,
+    seeds: Iterable[int],
+    env: EnvSource = None,
+    *,
+    vector_env: VectorSource = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: Place | None = None,
+    label: str | None = None,
+    device: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> list[Run]:
+    """As `keyfold.train`, for each of `seeds`. `options` are Ray's, such as `{"num_gpus": 1}`."""
+    source = Source(env, vector_env)
+    folders = create(config, source, seeds, overrides, out, label)
+    _spread(((folder, None) for folder in folders), source, device, options)
+    return [Run(folder, env=env, vector_env=vector_env) for folder in folders]
+
+
+def resume(
+    out: Place,
+    env: EnvSource = None,
+    *,
+    vector_env: VectorSource = None,
+    device: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> list[Run]:
+    """Finishes the runs that `train` began in `out`."""
+    folders = sorted(Path(out).glob("seed-*"), key=lambda path: (len(path.name), path.name))
+    if not folders:
+        raise FileNotFoundError(f"{out} has no seed-N folders")
+    runs = [Run(folder, env=env, vector_env=vector_env) for folder in folders]
+    due = ((run.path, None) for run in runs if not run.is_finished)
+    _spread(due, Source(env, vector_env), device, options)
+    return runs
+
+
+def sweep(
+    file: Place, out: Place, *, device: str | None = None, options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """As `keyfold sweep FILE --out OUT --json`. Calling it again goes on after an interruption."""
+    source = Source()
+    with source.raising():
+        result = source.registry().sweep(
+            file, out, lambda due: _spread(due, source, device, options)
+        )
+    return dict(json.loads(result))

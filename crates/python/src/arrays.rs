@@ -1,0 +1,128 @@
+//! Arrays to and from NumPy.
+#![allow(unsafe_code)]
+
+use std::{ptr, slice};
+
+use keyfold::array::{Array, DType, f16};
+use keyfold::rl::replay::RawField;
+use numpy::npyffi::{NPY_ARRAY_C_CONTIGUOUS, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
+use numpy::prelude::*;
+use numpy::{PyArrayDescr, PyUntypedArray, dtype};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+fn descriptor(py: Python<'_>, of: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
+    Ok(match of {
+        DType::Bool => dtype::<bool>(py),
+        DType::U8 => dtype::<u8>(py),
+        DType::U16 => dtype::<u16>(py),
+        DType::U32 => dtype::<u32>(py),
+        DType::U64 => dtype::<u64>(py),
+        DType::I8 => dtype::<i8>(py),
+        DType::I16 => dtype::<i16>(py),
+        DType::I32 => dtype::<i32>(py),
+        DType::I64 => dtype::<i64>(py),
+        DType::F16 => dtype::<f16>(py),
+        DType::F32 => dtype::<f32>(py),
+        DType::F64 => dtype::<f64>(py),
+        other => return Err(PyTypeError::new_err(format!("NumPy has no {other}"))),
+    })
+}
+
+fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
+    let descriptor = array.dtype();
+    let choices = match descriptor.kind() {
+        b'b' => &[DType::Bool][..],
+        b'u' => &[DType::U8, DType::U16, DType::U32, DType::U64],
+        b'i' => &[DType::I8, DType::I16, DType::I32, DType::I64],
+        b'f' => &[DType::F32, DType::F64, DType::F16],
+        _ => &[],
+    };
+    let size = descriptor.itemsize();
+    choices.iter().copied().find(|dtype| dtype.size() == size)
+}
+
+/// Keeps the memory of a NumPy view alive. It offers no buffer, so the view cannot be made writable.
+#[pyclass(frozen, module = "keyfold._native")]
+struct Memory(Array);
+
+/// A read-only view of the same memory.
+pub fn view(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyAny>> {
+    let (descriptor, owner) = (descriptor(py, array.dtype())?, Bound::new(py, Memory(array))?);
+    let (data, shape) = (owner.get().0.as_bytes().as_ptr(), owner.get().0.shape());
+    // SAFETY: the data are row-major elements of this type and shape, and lengths fit an `npy_intp`.
+    // They neither move nor change while `owner` lives, which the view sees to.
+    unsafe {
+        let view = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            get_type_object(py, NpyTypes::PyArray_Type),
+            descriptor.into_dtype_ptr(),
+            shape.len() as _,
+            shape.as_ptr().cast::<npy_intp>().cast_mut(),
+            ptr::null_mut(),
+            data.cast_mut().cast(),
+            NPY_ARRAY_C_CONTIGUOUS,
+            ptr::null_mut(),
+        );
+        let view = Bound::from_owned_ptr_or_err(py, view)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, view.as_ptr().cast(), owner.into_ptr()) {
+            0 => Ok(view),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// A row-major NumPy array in this machine's byte order.
+pub struct Given<'py> {
+    array: Bound<'py, PyUntypedArray>,
+    dtype: DType,
+}
+
+impl<'py> Given<'py> {
+    /// `value` as `wanted`, or else as its own type. It is converted only if it has to be, and not
+    /// if that would change its kind or an integer's value.
+    #[inline]
+    pub fn new(name: &str, value: &Bound<'py, PyAny>, wanted: Option<DType>) -> PyResult<Self> {
+        static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let ready = |value: &Bound<'py, PyAny>| {
+            let array = value.cast::<PyUntypedArray>().ok()?;
+            let dtype = dtype_of(array).filter(|&own| wanted.is_none_or(|wanted| wanted == own))?;
+            let is_plain =
+                array.is_c_contiguous() && array.dtype().is_native_byteorder() != Some(false);
+            is_plain.then(|| Self { array: array.clone(), dtype })
+        };
+        if let Some(given) = ready(value) {
+            return Ok(given);
+        }
+        let (py, wanted) =
+            (value.py(), wanted.map(|wanted| descriptor(value.py(), wanted)).transpose()?);
+        let converted =
+            CONVERT.import(py, "keyfold._arrays", "convert")?.call1((name, value, wanted))?;
+        let refusal =
+            || PyTypeError::new_err(format!("`{name}` is of a type that keyfold's arrays lack"));
+        ready(&converted).ok_or_else(refusal)
+    }
+
+    /// It must be used before any Python code runs, which could change the array.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self.array.len() * self.dtype.size() {
+            0 => &[],
+            // SAFETY: the array is contiguous and of this size, and it lives as long as `self`.
+            len => unsafe {
+                slice::from_raw_parts((*self.array.as_array_ptr()).fields.data.cast(), len)
+            },
+        }
+    }
+
+    #[inline]
+    pub fn field(&self) -> RawField<'_> {
+        RawField::new(self.bytes(), self.array.shape(), self.dtype)
+    }
+
+    /// A copy, so that ours stays immutable.
+    pub fn copy(&self) -> PyResult<Array> {
+        crate::errors::checked(|| Array::from_bytes(self.bytes(), self.array.shape(), self.dtype))
+    }
+}

@@ -1,0 +1,73 @@
+//! Our errors and panics as Python's exceptions.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use keyfold::rl::replay::ReplayError;
+use pyo3::create_exception;
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+create_exception!(keyfold, ConfigError, PyValueError, "A config cannot be used.");
+create_exception!(
+    keyfold,
+    RunError,
+    PyRuntimeError,
+    "A run could not be opened, started or finished."
+);
+create_exception!(keyfold, KeyReuseError, PyRuntimeError, "A key has been used already.");
+
+pub fn value_error(error: impl Display) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
+
+pub fn config_error(error: impl Display) -> PyErr {
+    ConfigError::new_err(error.to_string())
+}
+
+pub fn run_error(error: keyfold::RunError) -> PyErr {
+    match error {
+        keyfold::RunError::Config(error) => config_error(error),
+        error => RunError::new_err(error.to_string()),
+    }
+}
+
+pub fn replay_error(error: ReplayError) -> PyErr {
+    match &error {
+        ReplayError::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
+        ReplayError::File { cause, .. } => {
+            std::io::Error::new(cause.kind(), error.to_string()).into()
+        }
+        _ => value_error(error),
+    }
+}
+
+pub fn file_error(error: impl Display) -> PyErr {
+    PyOSError::new_err(error.to_string())
+}
+
+/// Rust panics on a caller's mistake, such as a wrong shape. Python expects a `ValueError`.
+pub fn checked<R>(work: impl FnOnce() -> R) -> PyResult<R> {
+    thread_local! {
+        static IS_EXPECTED: Cell<bool> = const { Cell::new(false) };
+    }
+    static QUIETENED: Once = Once::new();
+    QUIETENED.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_EXPECTED.get() {
+                usual(info);
+            }
+        }));
+    });
+    let before = IS_EXPECTED.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_EXPECTED.set(before);
+    result.map_err(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        value_error(message.unwrap_or("it panicked"))
+    })
+}

@@ -1,0 +1,123 @@
+//! Keys that can be used once, and what they draw.
+
+use keyfold::array::{self, random};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::arrays::view;
+use crate::errors::{KeyReuseError, checked, value_error};
+
+const MOST_KEYS: usize = 1 << 24;
+
+/// A source of random numbers, with the bits of JAX's. Drawing from it or splitting it uses it up.
+#[pyclass(module = "keyfold")]
+pub struct Key(Option<array::Key>);
+
+impl Key {
+    fn alive(&mut self) -> PyResult<&mut array::Key> {
+        let problem = "this key has been used; `split` it first, or draw with `key.fresh()`";
+        self.0.as_mut().ok_or_else(|| KeyReuseError::new_err(problem))
+    }
+
+    /// Uses it up, unless `draw` fails.
+    pub fn spend<R>(&mut self, draw: impl FnOnce(array::Key) -> PyResult<R>) -> PyResult<R> {
+        let result = draw(self.alive()?.clone())?;
+        self.0 = None;
+        Ok(result)
+    }
+}
+
+#[pymethods]
+impl Key {
+    #[new]
+    fn new(seed: u64) -> Self {
+        Self(Some(array::Key::new(seed)))
+    }
+
+    /// `count` new keys in place of this one.
+    #[pyo3(signature = (count = 2))]
+    fn split(&mut self, count: usize) -> PyResult<Vec<Self>> {
+        if count > MOST_KEYS {
+            return Err(value_error(format!("split: {count} keys are more than {MOST_KEYS}")));
+        }
+        self.spend(|key| Ok(key.split_vec(count).into_iter().map(|key| Self(Some(key))).collect()))
+    }
+
+    /// The key for `index`, in place of this one.
+    fn fold_in(&mut self, index: u32) -> PyResult<Self> {
+        self.spend(|key| Ok(Self(Some(key.into_stream().get(index.into())))))
+    }
+
+    /// A new key. This one moves on, and can still be used.
+    fn fresh(&mut self) -> PyResult<Self> {
+        Ok(Self(Some(self.alive()?.fresh())))
+    }
+
+    /// Its two 32-bit words, as in `jax.random.key_data`.
+    #[getter]
+    fn words(&mut self) -> PyResult<(u32, u32)> {
+        Ok(self.alive()?.to_words().into())
+    }
+
+    fn __reduce__<'py>(mut this: PyRefMut<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let ((high, low), py) = (this.words()?, this.py());
+        (py.get_type::<Self>(), (u64::from(high) << 32 | u64::from(low),)).into_pyobject(py)
+    }
+
+    fn __repr__(&mut self) -> String {
+        self.words().map_or("Key(used)".into(), |words| format!("Key(words={words:?})"))
+    }
+}
+
+#[derive(FromPyObject)]
+pub enum Shape {
+    One(usize),
+    Many(Vec<usize>),
+}
+
+fn draw<'py>(
+    mut key: PyRefMut<'py, Key>,
+    shape: Shape,
+    sampler: impl FnOnce(array::Key, Vec<usize>) -> array::Array,
+) -> PyResult<Bound<'py, PyAny>> {
+    let shape = match shape {
+        Shape::One(length) => vec![length],
+        Shape::Many(lengths) => lengths,
+    };
+    view(key.py(), key.spend(|key| checked(|| sampler(key, shape)))?)
+}
+
+/// `float32` values from `low` up to `high`.
+#[pyfunction]
+#[pyo3(signature = (key, shape, low = 0.0, high = 1.0))]
+pub fn uniform(
+    key: PyRefMut<'_, Key>,
+    shape: Shape,
+    low: f32,
+    high: f32,
+) -> PyResult<Bound<'_, PyAny>> {
+    draw(key, shape, |key, shape| random::uniform_between(key, shape, low, high))
+}
+
+/// Standard normal `float32` values.
+#[pyfunction]
+pub fn normal(key: PyRefMut<'_, Key>, shape: Shape) -> PyResult<Bound<'_, PyAny>> {
+    draw(key, shape, random::normal)
+}
+
+/// `int32` values from `low` up to but not including `high`.
+#[pyfunction]
+pub fn randint(
+    key: PyRefMut<'_, Key>,
+    shape: Shape,
+    low: i32,
+    high: i32,
+) -> PyResult<Bound<'_, PyAny>> {
+    draw(key, shape, |key, shape| random::randint(key, shape, low, high))
+}
+
+/// The `int32` values below `length`, in a random order.
+#[pyfunction]
+pub fn permutation(key: PyRefMut<'_, Key>, length: usize) -> PyResult<Bound<'_, PyAny>> {
+    draw(key, Shape::One(length), |key, _| random::permutation(key, length))
+}

@@ -1,0 +1,117 @@
+//! A trained policy, for `keyfold/_policy.py`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use keyfold::array::{Array, DType};
+use keyfold::envs::Observations;
+use keyfold::rl::nn::{Encoding, Memory};
+use keyfold::{export, rl};
+use pyo3::prelude::*;
+
+use crate::arrays::{Given, view};
+use crate::errors::{checked, file_error, value_error};
+use crate::keys::Key;
+
+#[pyclass(frozen, module = "keyfold._native")]
+pub struct Policy(rl::Policy);
+
+type Argument<'py> = Option<Bound<'py, PyAny>>;
+
+fn copied(name: &str, value: Argument<'_>, dtype: DType) -> PyResult<Option<Array>> {
+    value.map(|value| Given::new(name, &value, Some(dtype))?.copy()).transpose()
+}
+
+impl Policy {
+    /// `parts` are by name, and a lone array's is empty.
+    fn observations(
+        &self,
+        mut parts: BTreeMap<String, Bound<'_, PyAny>>,
+    ) -> PyResult<Observations> {
+        let (own, mut arrays) = (self.0.encoder.encoding.parts(), BTreeMap::new());
+        for &(name, encoding) in &own {
+            let dtype = match encoding {
+                Encoding::Flatten(_) => DType::F32,
+                Encoding::Image(..) => DType::U8,
+                _ => DType::I32,
+            };
+            let label = if name.is_empty() { "observations" } else { name };
+            let Some(array) = copied(label, parts.remove(name), dtype)? else {
+                let names: Vec<&str> = own.iter().map(|part| part.0).collect();
+                return Err(value_error(match name {
+                    "" => "the observations must be one array".into(),
+                    _ => format!("the observations must be a dictionary of {names:?}"),
+                }));
+            };
+            let counts = match encoding {
+                Encoding::OneHot(count) => std::slice::from_ref(count),
+                Encoding::OneHots(counts) => counts,
+                _ => &[],
+            };
+            let integers = if counts.is_empty() { &[] } else { array.as_slice::<i32>() };
+            let mut pairs = integers.iter().zip(counts.iter().cycle());
+            if let Some((value, count)) =
+                pairs.find(|&(&value, &count)| value < 0 || value as usize >= count)
+            {
+                return Err(value_error(format!(
+                    "`{label}` has class {value}, but there are {count}, from 0"
+                )));
+            }
+            arrays.insert(name, array);
+        }
+        Ok(arrays.remove("").map_or_else(|| Observations::dict(arrays), Observations::from))
+    }
+}
+
+#[pymethods]
+impl Policy {
+    #[new]
+    fn new(path: PathBuf) -> PyResult<Self> {
+        rl::Policy::load(path).map(Self).map_err(file_error)
+    }
+
+    #[getter]
+    fn is_recurrent(&self) -> bool {
+        self.0.actor.network.gru.is_some()
+    }
+
+    #[getter]
+    fn takes_masks(&self) -> bool {
+        self.0.encoder.takes_masks
+    }
+
+    /// The actions, and a recurrent policy's next state. With no `state` it starts from zeros.
+    fn step<'py>(
+        &self,
+        py: Python<'py>,
+        parts: BTreeMap<String, Bound<'py, PyAny>>,
+        mask: Argument<'py>,
+        memory: (Argument<'py>, Argument<'py>),
+        key: Option<&mut Key>,
+    ) -> PyResult<(Bound<'py, PyAny>, Argument<'py>)> {
+        let seen = self.observations(parts)?.with_mask(copied("mask", mask, DType::Bool)?);
+        let batch = self.0.check(&seen).map_err(value_error)?;
+        let state = copied("state", memory.0, DType::F32)?
+            .or_else(|| self.0.actor.network.first_state(batch));
+        let starts = copied("starts", memory.1, DType::Bool)?;
+        let act = |key| {
+            checked(|| {
+                let starts = || starts.unwrap_or(false.into()).broadcast_to(batch);
+                self.0.step(&seen, state.map(|state| Memory::new(state, starts())), key)
+            })
+        };
+        let (actions, state) = match key {
+            Some(key) => key.spend(|key| act(Some(key))),
+            None => act(None),
+        }?;
+        Ok((view(py, actions)?, state.map(|state| view(py, state)).transpose()?))
+    }
+
+    fn save(&self, path: PathBuf) -> PyResult<()> {
+        self.0.save(path).map_err(file_error)
+    }
+
+    fn to_onnx(&self) -> PyResult<Vec<u8>> {
+        export::to_onnx(&self.0).map_err(value_error)
+    }
+}

@@ -1,0 +1,114 @@
+"""Keys and replay buffers on NumPy arrays."""
+
+import gc
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from keyfold import Key, KeyReuseError, ReplayBuffer, random, sample_experience
+
+REFERENCE = Path(__file__).parents[1] / "reference/random"
+STEP = {
+    "observation": np.zeros(2, np.float32),
+    "action": 0,
+    "reward": 0.0,
+    "next_observation": np.zeros(2, np.float32),
+    "terminated": False,
+    "truncated": False,
+}
+
+
+def cases(file, op):
+    lines = map(json.loads, (REFERENCE / file).read_text().splitlines())
+    return [case for case in lines if case["op"] == op and "data" in case.get("expect", {})]
+
+
+def test_keys_draw_what_jaxs_do():
+    checked = 0
+    for case in cases("continuous.jsonl", "normal"):
+        high, low = case["args"][0]["data"]
+        if case["expect"]["dtype"] == "float32":
+            drawn = random.normal(Key(high << 32 | low), case["expect"]["shape"])
+            np.testing.assert_allclose(drawn.ravel(), case["expect"]["data"], 1e-6, 1e-6)
+            checked += 1
+    assert checked > 3
+    assert Key(5).fold_in(2).words == Key(5).split(3)[2].words
+    assert pickle.loads(pickle.dumps(Key(2**63 + 1))).words == (2**31, 1)
+
+
+def test_a_key_can_be_used_once():
+    key = Key(0)
+    with pytest.raises(ValueError, match="too large"):
+        random.normal(key, (2**20, 2**20))
+    assert key.fresh().words != key.fresh().words
+    random.uniform(key, 3)
+    for use in (key.split, key.fresh, lambda: random.permutation(key, 3)):
+        with pytest.raises(KeyReuseError, match="`split` it first"):
+            use()
+
+
+def test_sample_experience_is_a_split_and_then_random_rows():
+    rows, (expected_key, subkey) = np.arange(200).reshape(100, 2), Key(42).split()
+    batch, key = sample_experience(Key(42), {"rows": rows}, 32)
+    np.testing.assert_array_equal(batch["rows"], rows[random.randint(subkey, 32, 0, 100)])
+    assert key.words == expected_key.words
+    with pytest.raises(ValueError, match="the same rows"):
+        sample_experience(key, {"a": rows, "b": rows[1:]}, 1)
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_our_arrays_are_read_only_views_and_numpys_are_copied_in(size):
+    mine, buffer = np.arange(size, dtype=np.float32), ReplayBuffer(1, {"x": np.zeros(size, "f4")})
+    buffer.add(x=mine)
+    mine[0] = 99
+    view = buffer.sample(Key(0), 2).batch["x"]
+    del buffer
+    gc.collect()
+    np.testing.assert_array_equal(view, [np.arange(size)] * 2)
+    assert not view.flags.owndata
+    with pytest.raises(ValueError, match="read-only"):
+        view[0] = 1
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        view.flags.writeable = True
+
+
+def test_values_are_converted_only_where_nothing_is_lost():
+    buffer = ReplayBuffer(1, {"x": np.zeros((2, 2), np.uint8), "y": 0.0})
+    square = np.array([[1, 2], [3, 4]])
+    for x in (square.tolist(), square.astype(">u2"), square.T.copy().astype("u1").T, square * 1.0):
+        buffer.add(x=x, y=np.float64(0.5))
+        batch = buffer.sample(Key(0), 1).batch
+        assert batch["x"].tolist() == [square.tolist()] and batch["y"].dtype == np.float32
+    for fields, error, message in [
+        ({"x": square * 100, "y": 0}, ValueError, "`x` has 300, which uint8 cannot hold"),
+        ({"x": square.ravel(), "y": 0}, ValueError, r"`x` is u8\[4\], but must be u8\[2, 2\]"),
+        ({"x": square, "y": "1"}, TypeError, "must be numbers"),
+        ({"x": square, "z": 0}, TypeError, r'must be \["x", "y"\]'),
+    ]:
+        with pytest.raises(error, match=message):
+            buffer.add(**fields)
+
+
+def test_n_step_sums_and_priorities_and_files():
+    buffer = ReplayBuffer(8, STEP, n_step=3, gamma=0.9, prioritized=True, alpha=1, beta=1)
+    key = Key(0)
+    with pytest.raises(ValueError, match="add more first"):
+        buffer.sample(key, 1)
+    for reward in (1, 2):
+        buffer.add(**STEP | {"reward": reward, "truncated": reward == 2})
+    sample = buffer.sample(key, 64)
+    is_first = sample.batch["reward"] > 2
+    np.testing.assert_allclose(sample.batch["reward"], np.where(is_first, 2.8, 2))
+    np.testing.assert_allclose(sample.discounts, np.where(is_first, 0.81, 0.9))
+
+    buffer.update_priorities(sample.handles, np.where(is_first, 1, 3))
+    buffer.save("buffer")
+    sample = ReplayBuffer.load("buffer", STEP).sample(Key(1), 4000)
+    is_first = sample.batch["reward"] > 2
+    np.testing.assert_allclose(sample.weights, np.where(is_first, 1, 1 / 3), rtol=1e-6)
+    assert abs(is_first.mean() - 0.25) < 0.03 and len(sample.handles) == 4000
+    with pytest.raises(FileNotFoundError):
+        ReplayBuffer.load("missing", STEP)
