@@ -19,7 +19,7 @@ HERE = Path.cwd()
 
 
 class Fatal(gymnasium.Wrapper):
-    """Kills the first worker that gets 300 steps into it, and notes each node that steps it."""
+    """Kills the first worker that gets 100 steps into it, and notes each node that steps it."""
 
     def __init__(self):
         super().__init__(gymnasium.make("CartPole-v1"))
@@ -27,7 +27,7 @@ class Fatal(gymnasium.Wrapper):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 300 and ray.is_initialized():
+        if self.steps == 100 and ray.is_initialized():
             (HERE / f"node-{ray.get_runtime_context().get_node_id()}").touch()
             if not (HERE / "killed").exists():
                 (HERE / "killed").touch()
