@@ -5,7 +5,7 @@ num_envs: 32
 network: { hidden: [32], gru: 32 }
 normalize: { observations: true, rewards: true }
 ppo:
-  learning_rate: { from: 3e-3, to: 0 }
+  learning_rate: { from: 3.0e-3, to: 0 }
   rollout_steps: 32
   gamma: 0.98
   gae_lambda: 0.9

@@ -8,7 +8,7 @@ network: { conv: [{ filters: 16, kernel: 3 }], hidden: [128], activation: relu }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }
 ppo:
-  learning_rate: 5e-4
+  learning_rate: 5.0e-4
   rollout_steps: 128
   epochs: 4
   minibatches: 8

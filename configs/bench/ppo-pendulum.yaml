@@ -7,7 +7,7 @@ network: { hidden: [64, 64], activation: relu }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }
 ppo:
-  learning_rate: 1e-3
+  learning_rate: 1.0e-3
   rollout_steps: 1024
   epochs: 2
   minibatches: 16

@@ -7,7 +7,7 @@ network: { hidden: [256, 256], activation: relu, init: uniform }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }
 sac:
-  learning_rate: 1e-3
+  learning_rate: 1.0e-3
   batch_size: 256
   warmup_steps: 256
   buffer_size: 10_000

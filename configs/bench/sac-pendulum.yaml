@@ -7,7 +7,7 @@ network: { hidden: [64, 64], activation: relu, init: uniform }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }
 sac:
-  learning_rate: 1e-3
+  learning_rate: 1.0e-3
   batch_size: 100
   warmup_steps: 100
   buffer_size: 10_000

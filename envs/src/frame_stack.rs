@@ -5,8 +5,8 @@ use crate::{AnyPoint, Env, EnvError, Frame, Space, Step};
 
 /// Shows an environment's latest observations together, the oldest first.
 ///
-/// Images are stacked along their channels, and all else along a new first axis, with integers as
-/// one-hot vectors. A dictionary's parts are stacked each on its own. An episode starts with copies
+/// Images, and boxes of two or three axes, are stacked along their channels. All else gets a new
+/// first axis, with integers as one-hot vectors. A dictionary's parts are stacked each on its own. An episode starts with copies
 /// of its first observation.
 ///
 /// ```
@@ -38,10 +38,12 @@ impl<E: Env> FrameStack<E> {
             let len = part.bytes();
             let frames = (0..self.depth).map(|frame| &self.frames[frame * size + start..][..len]);
             match part {
-                Space::Box(_) => frames.for_each(|frame| stack.extend_from_slice(frame)),
-                &Space::Image { shape: [.., channels], .. } => {
-                    for pixel in (0..len).step_by(channels.max(1)) {
-                        frames.clone().for_each(|frame| stack.extend(&frame[pixel..][..channels]));
+                Space::Box(_) | Space::Image { .. } => {
+                    let run = channels(part).map_or(len, |count| count * part.dtype().size());
+                    for at in (0..len).step_by(run.max(1)) {
+                        frames
+                            .clone()
+                            .for_each(|frame| stack.extend_from_slice(&frame[at..][..run]));
                     }
                 }
                 _ => {
@@ -59,11 +61,26 @@ impl<E: Env> FrameStack<E> {
     }
 }
 
+/// Of a space that a convolution could take as a picture.
+fn channels(space: &Space) -> Option<usize> {
+    match space.shape()[..] {
+        [_, _] => Some(1),
+        [_, _, channels] => Some(channels),
+        _ => None,
+    }
+}
+
 fn stacked(space: &Space, depth: usize) -> Space {
     match space {
         Space::Box(bounds) => {
-            Space::bounded(bounds.low().repeat(depth), bounds.high().repeat(depth))
-                .with_shape([vec![depth], space.shape()].concat())
+            let (own, channels) = (space.shape(), channels(space));
+            let run = channels.unwrap_or(bounds.low().len()).max(1);
+            let [low, high] = [bounds.low(), bounds.high()]
+                .map(|ends| ends.chunks(run).flat_map(|run| run.repeat(depth)).collect::<Vec<_>>());
+            Space::bounded(low, high).with_shape(match channels {
+                Some(channels) => vec![own[0], own[1], depth * channels],
+                None => [vec![depth], own].concat(),
+            })
         }
         &Space::Image { shape: [height, width, channels], high } => {
             Space::Image { shape: [height, width, depth * channels], high }

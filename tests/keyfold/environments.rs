@@ -86,7 +86,7 @@ pub fn train(
 fn an_environment_that_cannot_be_cloned_or_serialised_trains_and_reports() {
     let factory = EnvFactory::new(|| Ok(Echo { cue: Rc::default(), _connection: Box::new(|| ()) }));
     let mut trainer = train(&factory, Setup::new(3000, 4), |_| ());
-    assert_eq!(trainer.policy().act(&Array::arange(3)), Array::arange(3));
+    assert_eq!(trainer.policy().act(Array::arange(3)), Array::arange(3));
     assert_eq!(trainer.evaluate(50).unwrap().mean_return(), 1.0);
     assert!((0.34..1.0).contains(&trainer.take_metrics()["env/right"]));
 }

@@ -166,7 +166,7 @@ fn every_critic_bootstraps_through_a_time_limit() {
 #[test]
 fn every_actor_learns_the_action_that_goes_with_a_cue() {
     for &learner in LEARNERS.iter().chain([&("discrete", "reinforce", "baseline: false")]) {
-        let actions = trained(learner, "cue").policy().act(&Array::from([[-1.0], [1.0]])).ravel();
+        let actions = trained(learner, "cue").policy().act(Array::from([[-1.0], [1.0]])).ravel();
         let best = if learner.0 == "discrete" { Array::from([0, 1]) } else { Array::from([-1, 2]) };
         assert!((&actions - best).abs().max().item::<f64>() < 0.5, "{learner:?}: {actions}");
     }

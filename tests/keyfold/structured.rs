@@ -317,6 +317,16 @@ impl Env for Fixed {
 }
 
 #[test]
+fn a_grid_of_floats_stacks_along_a_last_axis() {
+    let space = Space::bounded([0.0; 2], [1.0, 2.0]).with_shape([1, 2]);
+    let bytes = Array::from([0.5, 1.5]).as_bytes().to_vec();
+    let factory = EnvFactory::new(move || Ok(Fixed(space.clone(), bytes.clone()))).frame_stack(2);
+    check_env(&factory).unwrap();
+    let envs = VecEnv::new(&factory, 1, Key::new(0)).unwrap();
+    assert_eq!(envs.observations().array().get(0), Array::from([[[0.5, 0.5], [1.5, 1.5]]]));
+}
+
+#[test]
 fn a_dictionary_is_checked_part_by_part_and_suits_continuous_control() {
     let pixel = || Space::Image { shape: [1, 1, 1], high: 4 };
     let space = move || Space::dict([("z", Space::MultiDiscrete(vec![2, 3])), ("a", pixel())]);

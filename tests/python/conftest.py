@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,8 @@ def pytest_configure(config):
     shutil.copy(library, Path(site, "keyfold/_native.abi3.so"))
     sys.path.insert(0, site)
     os.environ["PYTHONPATH"] = os.pathsep.join([site, str(Path(__file__).parent)])
+    # A shell starts its background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 
 

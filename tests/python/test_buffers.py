@@ -85,6 +85,7 @@ def test_values_are_converted_only_where_nothing_is_lost():
     for fields, error, message in [
         ({"x": square * 100, "y": 0}, ValueError, "`x` has 300, which uint8 cannot hold"),
         ({"x": square.ravel(), "y": 0}, ValueError, r"`x` is u8\[4\], but must be u8\[2, 2\]"),
+        ({"x": square, "y": 1e300}, ValueError, "which float32 cannot hold"),
         ({"x": square, "y": "1"}, TypeError, "must be numbers"),
         ({"x": square, "z": 0}, TypeError, r'must be \["x", "y"\]'),
     ]:

@@ -82,3 +82,10 @@ def test_a_wrong_call_is_an_error_that_says_why():
             env.step(action)
     with pytest.raises(keyfold.ConfigError, match="`env_options.gee` is not a key"):
         gymnasium.make("keyfold/Pendulum-v1", gee=1)
+    with pytest.raises(ValueError, match="no option 'low'"):
+        env.reset(options={"low": 0})
+
+
+def test_a_list_of_seeds_decides_later_resets_too():
+    twins = [gymnasium.make_vec("keyfold/CartPole-v1", 2) for _ in range(2)]
+    np.testing.assert_equal(*[(envs.reset(seed=[1, 2]), envs.reset()) for envs in twins])

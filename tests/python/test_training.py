@@ -134,6 +134,7 @@ def test_an_environments_exception_comes_with_its_traceback():
         ({"config": "ppo_cartpol"}, keyfold.ConfigError, "did you mean `ppo_cartpole`"),
         ({"overrides": {"ppo.cilp": 1}}, keyfold.ConfigError, "did you mean `clip`"),
         ({"overrides": {"ppo.clip": float("nan")}}, keyfold.ConfigError, "nan|range"),
+        ({"env": Counter, "overrides": {"env": "CartPole-v1"}}, keyfold.ConfigError, "not be used"),
         ({"seed": -1}, keyfold.ConfigError, "from 0 to"),
         ({"device": "tpu"}, keyfold.ConfigError, "is no device"),
         ({"env": Counter()}, TypeError, "env=lambda"),
@@ -201,3 +202,40 @@ def test_the_stub_describes_the_native_module():
     Path("allowed").write_text("keyfold._native.__all__")
     argv = [sys.executable, "-m", "mypy.stubtest", "keyfold._native", "--allowlist=allowed"]
     subprocess.run(argv, check=True)
+
+
+class Strict(gymnasium.Env):
+    """Checks each action against its space and its mask."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (2, 5, 4))
+
+    def __init__(self, actions, mask=None):
+        self.action_space, self.info = actions, {} if mask is None else {"action_mask": mask}
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones((2, 5, 4), np.float32), self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action) and (not self.info or list(action[:2]) == [0, 1])
+        return self.reset()[0], 0.0, True, False, self.info
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (gymnasium.spaces.Box(-0.1, 0.1, (2,), np.float64),),
+        (gymnasium.spaces.Box(-1, 1, (2,), np.int64),),
+        (gymnasium.spaces.MultiBinary(3), np.array([0, 1, 2], np.int8)),
+    ],
+)
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_actions_are_in_their_space_and_mask_whatever_the_form_of_info(arguments, mode):
+    def vector(count):
+        envs = SyncVectorEnv([partial(Strict, *arguments)] * count, autoreset_mode=mode)
+        return gymnasium.wrappers.vector.DictInfoToList(envs)
+
+    # A filter of this size fits only if the first axis is taken for the channels.
+    config = QUICK_PPO | {"total_steps": 64, "network": {"conv": [{"kernel": 4}]}}
+    policy = keyfold.train(config, vector_env=vector).policy()
+    with pytest.raises(ValueError, match="has NaN, but must be finite"):
+        policy.act(np.full((2, 5, 4), np.nan))

@@ -15,10 +15,11 @@ def convert(name: str, value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         dtype = np.dtype(narrow or array.dtype.newbyteorder("="))
     if array.dtype.kind not in "buif":
         raise TypeError(f"`{name}` is of {array.dtype}, but must be numbers")
-    if dtype.kind == "f" or array.dtype == dtype:
-        return array.astype(dtype, order="C")
-    with np.errstate(invalid="ignore"):
+    if array.dtype == dtype:
+        return array.astype(dtype, order="C", copy=False)
+    with np.errstate(invalid="ignore", over="ignore"):
         converted = array.astype(dtype, order="C")
-    if (converted != array).any():
-        raise ValueError(f"`{name}` has {array[converted != array][0]}, which {dtype} cannot hold")
+    lost = np.isinf(converted) != np.isinf(array) if dtype.kind == "f" else converted != array
+    if lost.any():
+        raise ValueError(f"`{name}` has {array[lost][0]}, which {dtype} cannot hold")
     return converted

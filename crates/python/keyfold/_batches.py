@@ -1,6 +1,9 @@
 """Gymnasium's environments as batches that step together, and in which each resets alone."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -104,7 +107,8 @@ class Vector(Batch):
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
         seen, self.waiting = self._each(observations, info), {}
         for env in np.flatnonzero(terminated | truncated).tolist() if self.restarts_itself else []:
-            final = info["final_obs"][env], info_of(info.get("final_info", {}), env)
+            own = info_of(info, env)
+            final = own["final_obs"], own.get("final_info", {})
             self.waiting[env], seen[env] = seen[env], self.codec.seen(*final)
         return list(map(step_of, seen, rewards, terminated, truncated))
 
@@ -115,10 +119,16 @@ class Vector(Batch):
         self.envs.close()
 
 
-def info_of(info: Mapping[str, Any], env: int) -> dict[str, Any]:
+def info_of(info: Any, env: int) -> Mapping[str, Any]:
     """What we use of one environment's info."""
-    has_mask = MASK in info and (f"_{MASK}" not in info or info[f"_{MASK}"][env])
-    return {MASK: info[MASK][env]} if has_mask else {}
+    if not isinstance(info, Mapping):
+        return dict(info[env])
+    keys = (key for key in (MASK, "final_obs", "final_info") if key in info)
+    return {
+        key: info_of(info[key], env) if key == "final_info" else info[key][env]
+        for key in keys
+        if f"_{key}" not in info or info[f"_{key}"][env]
+    }
 
 
 class Apart(Batch):
@@ -142,9 +152,22 @@ class Apart(Batch):
             vector.close()
 
 
+@contextlib.contextmanager
+def ignoring_ctrl_c() -> Iterator[None]:
+    """Processes that start meanwhile go on ignoring it, and so live until the run is saved."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN) if is_main else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGINT, before)
+
+
 def vector_batch(make: Callable[[int], VectorEnv[Any, Any, Any]], count: int) -> Vector | Apart:
     def made(size: int) -> Vector:
-        envs = make(size)
+        with ignoring_ctrl_c():
+            envs = make(size)
         if not isinstance(envs, VectorEnv) or envs.num_envs != size:
             raise TypeError(f"`vector_env({size})` must give a VectorEnv of {size}, not {envs}")
         return Vector(envs)

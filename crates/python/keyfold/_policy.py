@@ -63,7 +63,8 @@ class Policy:
             parts = {part.layout.name: part.pack(observations) for part in self._codec.parts}
         else:
             parts = dict(observations) if isinstance(observations, Mapping) else {"": observations}
-        flags = mask_of(observations if self._policy.takes_masks else None, mask)
+        space = self._codec.action.space if self._codec else None
+        flags = mask_of(observations if self._policy.takes_masks else None, mask, space)
         actions, after = self._policy.step(parts, flags, (state, starts), key)
         if self._codec:
             own = self._codec.action

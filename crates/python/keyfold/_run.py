@@ -79,6 +79,8 @@ class Run:
     ) -> Self:
         """Trains from the latest checkpoint to the end. The keywords are as for `train`."""
         watcher = Watcher(callback)
+        if self._source.name():
+            self._source.check_use(self.config["env"])
         with watcher.deferring_ctrl_c(), self._source.raising():
             self._source.registry().train(self.path, None, device, threads, watcher)
         return self

@@ -41,6 +41,14 @@ class Source:
         make = self.env or self.vector_env
         return make and "python:" + getattr(make, "__name__", type(make).__name__)
 
+    def check_use(self, env: str) -> None:
+        """Refuses to be passed over for the `env` of a config."""
+        own = self.name()
+        if own and own != env and not (own.startswith("python:") and env.startswith("python:")):
+            raise _native.ConfigError(
+                f"the config's `env` is `{env}`, so `{own}` would not be used"
+            )
+
     def registry(self) -> _native.Registry:
         return _native.Registry(self)
 
@@ -79,4 +87,6 @@ class Source:
             if error is None:
                 raise
             error.add_note(f"keyfold: {failure}")
+            if isinstance(error, TypeError) and "`env_options`" in str(failure):
+                error.add_note('To leave those out, pass `overrides={"env_options": {}}`.')
             raise error from error.__cause__

@@ -62,12 +62,24 @@ class Part:
                 f"keyfold cannot use {space}; it takes {others}Box, Discrete, MultiDiscrete and "
                 "MultiBinary"
             )
-        if space.dtype == np.uint8 and len(self.shape) in (2, 3) and not is_action:
-            sizes = [*self.shape, 1][:3]
-            self.has_channels_first = sizes[0] < min(sizes[1:])
-            sizes = [*sizes[1:], sizes[0]] if self.has_channels_first else sizes
-            return "image", sizes, [0.0], [float(space.high.max())]
-        return "box", list(self.shape), space.low.ravel().tolist(), space.high.ravel().tolist()
+        is_image = (
+            space.dtype in (np.uint8, np.bool_) and len(self.shape) in (2, 3) and not is_action
+        )
+        sizes, low, high = (
+            [*self.shape, 1][:3] if is_image else list(self.shape),
+            space.low,
+            space.high,
+        )
+        self.has_channels_first = len(sizes) == 3 and sizes[0] < min(sizes[1:]) and not is_action
+        if self.has_channels_first:
+            sizes, low, high = (
+                [*sizes[1:], sizes[0]],
+                np.moveaxis(low, 0, -1),
+                np.moveaxis(high, 0, -1),
+            )
+        if is_image:
+            return "image", sizes, [0.0], [float(high.max())]
+        return "box", sizes, low.ravel().tolist(), high.ravel().tolist()
 
     def pack(self, point: Any) -> NDArray[Any]:
         """Its share of Gymnasium's points, with any leading axes, as our array."""
@@ -88,11 +100,13 @@ class Part:
     def unpack(self, actions: NDArray[Any], batch: tuple[int, ...]) -> NDArray[Any]:
         """Our actions as new ones of Gymnasium's."""
         actions = actions.reshape(batch + self.shape)
-        if self.is_shifted:
-            actions = actions + self.start
-        elif self.layout.kind == "box" and np.dtype(self.space.dtype).kind != "f":
-            actions = np.rint(actions)
-        return np.array(actions, self.space.dtype)
+        if not isinstance(self.space, spaces.Box):
+            return np.array(actions + self.start, self.space.dtype)
+        if self.space.dtype == np.float32:
+            return actions.copy()
+        # Our bounds are the nearest 32-bit floats, which may lie outside.
+        nearest = actions if np.dtype(self.space.dtype).kind == "f" else np.rint(actions)
+        return np.array(np.clip(nearest, self.space.low, self.space.high), self.space.dtype)
 
 
 def parts_of(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Part]:
@@ -119,17 +133,26 @@ class Codec:
     def seen(self, observation: Any, info: Mapping[str, Any]) -> tuple[bytes, bytes | None]:
         """One observation's bytes, and those of its mask if it has one."""
         packed = b"".join([part.pack(observation).tobytes() for part in self.parts])
-        mask = mask_of(observation, info.get(MASK))
+        mask = mask_of(observation, info.get(MASK), self.action.space)
         return packed, None if mask is None else mask.tobytes()
 
     def actions(self, packed: bytes, count: int) -> NDArray[Any]:
         return self.action.unpack(np.frombuffer(packed, self.action.dtype), (count,))
 
 
-def mask_of(observation: Any, given: Any) -> NDArray[np.bool_] | None:
-    """The mask that is given, or else one in the observation. A tuple has one for each integer."""
+def mask_of(observation: Any, given: Any, actions: Space[Any] | None) -> NDArray[np.bool_] | None:
+    """The mask that is given, or else one in the observation, in a form that `sample` takes."""
     if given is None and isinstance(observation, Mapping):
         given = observation.get(MASK)
-    if isinstance(given, tuple) and np.ndim(given[0]):
-        given = np.concatenate(given, axis=-1)
-    return None if given is None else np.asarray(given) != 0
+    if given is None:
+        return None
+    flags = np.asarray(
+        np.concatenate(given, -1) if isinstance(given, tuple) and np.ndim(given[0]) else given
+    )
+    if (
+        isinstance(actions, spaces.MultiBinary)
+        and flags.shape[-len(actions.shape) :] == actions.shape
+    ):
+        pairs = np.stack([flags != 1, flags != 0], -1)
+        return pairs.reshape(*flags.shape[: -len(actions.shape)], -1)
+    return np.asarray(flags != 0)

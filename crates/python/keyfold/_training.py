@@ -46,7 +46,9 @@ def create(
             checked = source.registry().parse(to_yaml(config), assignments)
         else:
             name, checked = config, source.registry().load(config, assignments)
-        seeds = [json.loads(checked.to_json())["seed"]] if seeds is None else list(seeds)
+        settings = json.loads(checked.to_json())
+        source.check_use(settings["env"])
+        seeds = [settings["seed"]] if seeds is None else list(seeds)
         if len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**64 for seed in seeds):
             raise _native.ConfigError(f"seeds must differ, and be from 0 to 2**64 - 1: {seeds}")
         out = _native.next_folder(name) if out is None else out

@@ -44,6 +44,11 @@ class _Group:
         return tuple(pixels.copy() for pixels in self.envs.render())
 
 
+def _refuse(options: dict[str, Any] | None, *known: str) -> None:
+    if unknown := [name for name in options or {} if name not in known]:
+        raise ValueError(f"`reset` has no option {unknown[0]!r} here")
+
+
 def _seed(generator: np.random.Generator) -> int:
     return int(generator.integers(2**63))
 
@@ -67,6 +72,7 @@ class BuiltInEnv(gymnasium.Env[Any, Any], EzPickle):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
+        _refuse(options)
         self._group.envs.reset([_seed(self.np_random)], seed is not None)
         return self._observe()
 
@@ -115,9 +121,12 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
         """`seed` may be one for each environment, and `options["reset_mask"]` chooses some."""
         if isinstance(seed, list):
             seeds = seed
+            if given := [own for own in seed if own is not None]:
+                self.np_random = np.random.default_rng(given)
         else:
             super().reset(seed=seed)
             seeds = [None] * self.num_envs
+        _refuse(options, "reset_mask")
         chosen = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
         drawn = [
             None if not is_chosen else _seed(self.np_random) if own is None else own

@@ -43,6 +43,10 @@ impl Policy {
                     _ => format!("the observations must be a dictionary of {names:?}"),
                 }));
             };
+            let floats = if dtype == DType::F32 { array.as_slice::<f32>() } else { &[] };
+            if let Some(value) = floats.iter().find(|value| !value.is_finite()) {
+                return Err(value_error(format!("`{label}` has {value}, but must be finite")));
+            }
             let counts = match encoding {
                 Encoding::OneHot(count) => std::slice::from_ref(count),
                 Encoding::OneHots(counts) => counts,
