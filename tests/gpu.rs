@@ -116,7 +116,7 @@ const ONE_UPDATE: [&str; 8] = [
     "env: CartPole-v1, algorithm: dqn, dqn: { train_every: 64, double: true, dueling: true, prioritized: true, REPLAY, SGD }",
     "env: Pendulum-v1, algorithm: sac, sac: { train_every: 64, REPLAY, SGD }",
     "env: Pendulum-v1, algorithm: td3, td3: { train_every: 32, REPLAY, SGD }",
-    "env: MinAtar/Breakout-v1, algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
+    "env: MinAtar/SpaceInvaders-v1, algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
      network: { conv: [{ filters: 4, padding: 1, pool: 2 }, { filters: 5, stride: 2 }], hidden: [16], layer_norm: true }",
     "env: Taxi-v4, algorithm: a2c, a2c: { rollout_steps: 16, SGD }, network: { hidden: [16], gru: 8 }",
 ];

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use keyfold_array::random::KeyStream;
 use keyfold_array::{Array, Key};
 
 use crate::batch::Shared;
@@ -67,7 +68,7 @@ impl AnyEnv {
     pub(crate) fn step_into(
         &mut self,
         action: &[u8],
-        key: Key,
+        key: StepKey,
         seen: &mut Vec<u8>,
     ) -> Result<Step<()>, EnvError> {
         let step = self.env.step_into(action, key, [&self.observations, &self.actions], seen)?;
@@ -107,7 +108,7 @@ impl Env for AnyEnv {
 
     fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
         let mut seen = Vec::new();
-        Ok(self.step_into(&action.0, key, &mut seen)?.replace(AnyPoint(seen)).1)
+        Ok(self.step_into(&action.0, StepKey::Given(&key), &mut seen)?.replace(AnyPoint(seen)).1)
     }
 
     #[inline]
@@ -128,6 +129,24 @@ impl Env for AnyEnv {
     }
 }
 
+/// The key for a step. It is derived only where the environment's type is known, so that one which
+/// ignores its key pays nothing for it.
+#[derive(Clone, Copy)]
+pub(crate) enum StepKey<'a> {
+    Given(&'a Key),
+    At(&'a KeyStream, u64),
+}
+
+impl StepKey<'_> {
+    #[inline(always)]
+    fn get(self) -> Key {
+        match self {
+            Self::Given(key) => Key::from_words(key.to_words()),
+            Self::At(keys, turn) => keys.get(turn),
+        }
+    }
+}
+
 /// [`Env`] without its types.
 trait Erased {
     fn reset_into(&mut self, key: Key, space: &Space, seen: &mut Vec<u8>) -> Result<(), EnvError>;
@@ -135,7 +154,7 @@ trait Erased {
     fn step_into(
         &mut self,
         action: &[u8],
-        key: Key,
+        key: StepKey,
         spaces: [&Space; 2],
         seen: &mut Vec<u8>,
     ) -> Result<Step<()>, EnvError>;
@@ -157,11 +176,11 @@ impl<E: Env> Erased for E {
     fn step_into(
         &mut self,
         action: &[u8],
-        key: Key,
+        key: StepKey,
         [observations, actions]: [&Space; 2],
         seen: &mut Vec<u8>,
     ) -> Result<Step<()>, EnvError> {
-        let (observation, step) = self.step(decode(actions, action)?, key)?.replace(());
+        let (observation, step) = self.step(decode(actions, action)?, key.get())?.replace(());
         encode(&observation, observations, seen).map(|()| step)
     }
 

@@ -52,6 +52,7 @@ impl<E: Env> Env for TimeLimit<E> {
         self.env.reset(key)
     }
 
+    #[inline]
     fn step(&mut self, action: E::Action, key: Key) -> Result<Step<E::Observation>, EnvError> {
         let mut step = self.env.step(action, key)?;
         self.elapsed += 1;

@@ -72,6 +72,13 @@ pub use keyfold_gpu::{DeviceError, Transfers, transfers};
 /// ```
 ///
 pub use keyfold_kernels::profile;
+/// ```
+/// # use keyfold_array::{prelude::*, with_threads};
+/// let (square, x) = (jit(|x: Array| x.matmul(&x)), random::normal(Key::new(0), [200, 200]));
+/// assert_eq!(with_threads(2, || square(x.clone())), square(x));
+/// ```
+///
+pub use keyfold_kernels::with_threads;
 pub use keyfold_kernels::{KernelTime, Profile, SimdError, SimdLevel};
 pub use operand::Operand;
 pub use ops::{Nested, Padding, where_};

@@ -26,8 +26,9 @@ mod view;
 
 pub use hints::{prefer_huge_pages, prefetch};
 pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};
-pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile};
+pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, with_threads};
 pub use simd::{SimdError, SimdLevel};
 pub use steps::map::{Instruction, Keep, Operand};
+pub use steps::matmul::Epilogue;
 pub use steps::threefry::{Words, threefry};
 pub use view::View;

@@ -87,7 +87,7 @@ def train(
         callback: Gets the `Progress` after each iteration. If it returns true, the run is saved and
             returned unfinished.
         device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.
-        threads: For built-in environments whose steps are costly.
+        threads: For large networks, and built-in environments whose steps are costly.
 
     Raises:
         ConfigError: Before anything is written.

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, VecDeque};
 use keyfold_array::random::KeyStream;
 use keyfold_array::{
     Array, DType, Device, Key, default_device, device_get, device_name, jit, read_back,
-    with_default_device,
+    with_default_device, with_threads,
 };
 use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,7 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     evaluation_keys: KeyStream,
     record: Record,
     device: Device,
+    threads: usize,
     /// Whether all of some arrays are finite.
     are_finite: Compiled<Vec<Array>, Array>,
 }
@@ -67,17 +68,25 @@ impl<A: Algorithm> Trainer<A> {
             evaluation_keys: evaluation_key.into_stream(),
             record: Record::default(),
             device: default_device(),
+            threads: 1,
             are_finite: Box::new(jit(|arrays: Vec<Array>| {
                 arrays.iter().fold(true.into(), |all: Array, array| all & array.isfinite().all())
             })),
         })
     }
 
+    /// Lets the learning of large networks use up to `threads` threads, which changes no result.
+    /// The environments have [their own setting](EnvFactory::threads).
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
     /// Runs one iteration. After an error the run is over, and using its state panics.
     pub fn step(&mut self) -> Result<(), TrainError> {
         let state = self.state.take().expect(FAILED);
-        let stepped =
-            with_default_device(self.device, || self.algorithm.step(state, &mut self.envs));
+        let step = || self.algorithm.step(state, &mut self.envs);
+        let stepped = with_default_device(self.device, || with_threads(self.threads, step));
         let (state, metrics) = stepped.map_err(|error| self.blame(error))?;
         let parameters = self.algorithm.parameters(&state);
         let are_finite = match self.device.is_cpu() {

@@ -6,6 +6,7 @@ use keyfold_array::Key;
 use keyfold_array::random::KeyStream;
 
 use super::{Episode, VecEnvError};
+use crate::erased::StepKey;
 use crate::{AnyEnv, EnvError, EnvFactory, Outcome};
 
 #[derive(Default)]
@@ -88,7 +89,7 @@ impl Member {
 
     #[inline]
     fn step(&mut self, turn: u64, action: &[u8], batch: &mut Batch) -> Result<(), EnvError> {
-        let (key, start) = (self.step_keys.get(turn), batch.next_observations.len());
+        let (key, start) = (StepKey::At(&self.step_keys, turn), batch.next_observations.len());
         let step = self.env.step_into(action, key, &mut batch.next_observations)?;
         self.env.mask_into(step.outcome, &mut batch.next_observations)?;
         batch.rewards.push(step.reward);

@@ -1,54 +1,113 @@
 //! Moves work into the matrix product before it, while the sums are still in registers.
 
-use keyfold_backend::{Binary, DType, Elementwise};
+use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary};
+use keyfold_kernels::Epilogue;
 
 use super::simplify::drop_unused;
 use crate::graph::{Graph, Node, Var};
 use crate::primitives::{MatMul, Primitive, Reshape};
 
-/// Has a product that nothing else reads add the row vector that follows it.
-pub(super) fn absorb_biases(mut graph: Graph) -> Graph {
-    let (producers, nodes) = (graph.producers(), std::mem::take(&mut graph.nodes));
-    let mut readers = vec![0; graph.types.len()];
-    nodes
-        .iter()
-        .flat_map(|node| &node.inputs)
-        .chain(&graph.outputs)
-        .for_each(|&var| readers[var] += 1);
-    let private =
-        |var: Var| producers[var].filter(|_| readers[var] == 1).map(|index| &nodes[index]);
-    // A product with leading axes is a taller one, reshaped.
-    let product_behind = |var: Var| {
-        let node = private(var)?;
-        let node = if let Primitive::Reshape(_) = node.primitive {
-            private(node.inputs[0])?
-        } else {
-            node
-        };
-        matches!(node.primitive, Primitive::MatMul(_)).then_some(node)
-    };
+/// A product, and the epilogue and its operand with which that gives a node's result.
+type Fit<'a> = (&'a Node, Epilogue, Var);
 
-    for node in &nodes {
-        let absorb = |term: Var, bias: Var| {
-            let (product, sum) = (product_behind(term)?, &graph.types[node.outputs.start]);
-            let (ty, row) = (&graph.types[product.outputs.start], &graph.types[bias]);
-            let columns = [sum.shape.last(), row.shape.last(), Some(&row.size())];
-            let fits = sum.dtype == DType::F32
-                && graph.types[term] == *sum
-                && columns == [ty.shape.last(); 3];
-            fits.then(|| ([&product.inputs[..], &[bias]].concat(), ty.clone(), sum.shape.clone()))
-        };
-        let absorbed = match (&node.primitive, &node.inputs[..]) {
-            (Primitive::Elementwise(Elementwise::Binary(Binary::Add)), &[x, y]) => {
-                absorb(x, y).or_else(|| absorb(y, x))
-            }
-            _ => None,
-        };
-        let replacement = absorbed.map(|(operands, ty, shape)| {
-            let inputs = graph.add_node(MatMul.into(), operands, [ty]).collect();
+/// Replaces each node for which `rule` finds a product.
+pub(super) fn absorb(old: Graph, rule: for<'a> fn(&Lookup<'a>, Var) -> Option<Fit<'a>>) -> Graph {
+    let mut readers = vec![0; old.types.len()];
+    let read = old.nodes.iter().flat_map(|node| &node.inputs).chain(&old.outputs);
+    read.for_each(|&var| readers[var] += 1);
+    let lookup = Lookup { graph: &old, producers: old.producers(), readers };
+
+    let mut graph = Graph { nodes: Vec::new(), ..old.clone() };
+    for node in &old.nodes {
+        let is_float = |&var: &Var| old.types[var].dtype == DType::F32;
+        let fit = node.outputs.clone().find(is_float).and_then(|var| rule(&lookup, var));
+        let replacement = fit.map(|(product, epilogue, operand)| {
+            let operands = vec![product.inputs[0], product.inputs[1], operand];
+            let ty = old.types[product.outputs.start].clone();
+            let inputs = graph.add_node(MatMul(Some(epilogue)).into(), operands, [ty]).collect();
+            let shape = old.types[node.outputs.start].shape.clone();
             Node { primitive: Reshape(shape).into(), inputs, outputs: node.outputs.clone() }
         });
         graph.nodes.push(replacement.unwrap_or_else(|| node.clone()));
     }
     drop_unused(graph)
+}
+
+/// A product plus a row.
+pub(super) fn bias<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>> {
+    let [x, y] = lookup.operands(result, Elementwise::Binary(Binary::Add))?;
+    [[x, y], [y, x]].into_iter().find_map(|[term, bias]| {
+        let (product, row) = (lookup.product(term, result, None)?, &lookup.graph.types[bias]);
+        let columns = lookup.graph.types[result].shape.last();
+        (row.shape.last() == columns && Some(&row.size()) == columns).then_some((
+            product,
+            Epilogue::Bias,
+            bias,
+        ))
+    })
+}
+
+/// A `relu` after a product with its bias, or the gradient of `relu` or `tanh` after a bare one.
+/// `tanh` itself is bound by arithmetic, and would gain nothing.
+pub(super) fn activation<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>> {
+    const MULTIPLY: Elementwise = Elementwise::Binary(Binary::Multiply);
+    let types = &lookup.graph.types;
+    types[result].shape.last().filter(|&&columns| columns >= Epilogue::LEAST_COLUMNS)?;
+    if let Some([x]) = lookup.operands(result, Elementwise::Unary(Unary::Relu)) {
+        let product = lookup.product(x, result, Some(Epilogue::Bias))?;
+        return Some((product, Epilogue::BiasRelu, product.inputs[2]));
+    }
+    let (x, epilogue, y) =
+        if let Some([mask, x, other]) = lookup.operands(result, Elementwise::Select) {
+            let [bound, y] = lookup.operands(mask, Elementwise::Compare(Comparison::Less))?;
+            (lookup.is(bound, 0.0) && lookup.is(other, 0.0)).then_some((
+                x,
+                Epilogue::ReluGradient,
+                y,
+            ))?
+        } else {
+            let [x, slope] = lookup.operands(result, MULTIPLY)?;
+            let [one, square] = lookup.operands(slope, Elementwise::Binary(Binary::Subtract))?;
+            let [y, again] = lookup.operands(square, MULTIPLY)?;
+            (lookup.is(one, 1.0) && y == again).then_some((x, Epilogue::TanhGradient, y))?
+        };
+    (types[y] == types[result]).then_some((lookup.product(x, result, None)?, epilogue, y))
+}
+
+/// Where each of a graph's variables comes from.
+pub(super) struct Lookup<'a> {
+    graph: &'a Graph,
+    producers: Vec<Option<usize>>,
+    readers: Vec<usize>,
+}
+
+impl<'a> Lookup<'a> {
+    fn node(&self, var: Var) -> Option<&'a Node> {
+        self.producers[var].map(|index| &self.graph.nodes[index])
+    }
+
+    /// What `var` is `op` of.
+    fn operands<const N: usize>(&self, var: Var, op: Elementwise) -> Option<[Var; N]> {
+        let node = self.node(var).filter(|node| node.primitive == Primitive::Elementwise(op))?;
+        node.inputs[..].try_into().ok()
+    }
+
+    /// Whether `var` is this one constant, to the bit.
+    fn is(&self, var: Var, value: f32) -> bool {
+        matches!(self.node(var), Some(Node { primitive: Primitive::Constant(constant), .. })
+            if constant.values.bytes() == value.to_ne_bytes())
+    }
+
+    /// The product with `epilogue` behind `var`, if it has the rows of `result` and no other reader.
+    fn product(&self, var: Var, result: Var, epilogue: Option<Epilogue>) -> Option<&'a Node> {
+        let (types, private) =
+            (&self.graph.types, |var: Var| self.node(var).filter(|_| self.readers[var] == 1));
+        let mut node = private(var).filter(|_| types[var] == types[result])?;
+        // A product with leading axes is a taller one, reshaped.
+        while let Primitive::Reshape(_) = node.primitive {
+            node = private(node.inputs[0])?;
+        }
+        let has_the_rows = types[node.outputs.start].shape.last() == types[result].shape.last();
+        (node.primitive == MatMul(epilogue).into() && has_the_rows).then_some(node)
+    }
 }

@@ -34,11 +34,11 @@ pub(crate) fn compile_loop(graph: &Graph, carries: usize) -> LoopBody {
 }
 
 fn optimize(graph: &Graph) -> Graph {
-    epilogue::absorb_biases(simplify::simplify(graph))
+    epilogue::absorb(simplify::simplify(graph), epilogue::bias)
 }
 
 fn build(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = optimize(graph);
+    let graph = epilogue::absorb(optimize(graph), epilogue::activation);
     let mut program = new_program();
     let outputs = lower::lower(&graph, &fuse::schedule(&graph), &mut program);
     (program, outputs)

@@ -1,6 +1,6 @@
 use keyfold_backend::{Buffer, eager};
 use keyfold_gpu::{Gpu, Tensor};
-use keyfold_kernels::{Program, View};
+use keyfold_kernels::{Epilogue, Program, View};
 
 use super::{Backward, Batched, Rules};
 use crate::Array;
@@ -8,9 +8,9 @@ use crate::array::Type;
 
 /// `[m, k]` times `[k, n]`, or `[batch, m, k]` times `[batch, k, n]`.
 ///
-/// The compiler may add a bias of `[n]` as a third operand, after all transformations are done.
+/// The compiler may add an epilogue, with a third operand, after all transformations are done.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct MatMul;
+pub(crate) struct MatMul(pub Option<Epilogue>);
 
 impl Rules for MatMul {
     fn name(&self) -> String {
@@ -39,10 +39,11 @@ impl Rules for MatMul {
     }
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.matmul(&inputs[0], &inputs[1], inputs.get(2))]
+        vec![program.matmul(&inputs[0], &inputs[1], self.0.zip(inputs.get(2)))]
     }
 
     fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+        assert!(matches!(self.0, None | Some(Epilogue::Bias)));
         vec![inputs[0].matmul(&inputs[1], inputs.get(2))]
     }
 }

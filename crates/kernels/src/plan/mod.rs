@@ -4,6 +4,7 @@ mod place;
 mod profile;
 mod program;
 mod runner;
+mod team;
 
 use std::fmt;
 
@@ -13,6 +14,7 @@ pub use profile::{KernelTime, Profile, profile};
 pub use program::Program;
 pub use runner::Runner;
 pub(crate) use runner::{Context, Pointers};
+pub use team::with_threads;
 
 use crate::SimdLevel;
 
@@ -66,6 +68,11 @@ pub(crate) trait Kernel: Send + Sync {
     /// frame for each of [`Self::plans`].
     unsafe fn run(&self, context: &mut Context);
 
+    /// About how many cycles it takes, if it is a product.
+    fn arithmetic(&self) -> usize {
+        0
+    }
+
     /// The plans that this kernel calls.
     fn plans(&self) -> &[Plan] {
         &[]
@@ -85,6 +92,9 @@ pub struct Plan {
     /// The slots whose home is a port.
     ports: Vec<(Slot, Port)>,
     arena_bytes: usize,
+    scratch_bytes: usize,
+    /// Whether its calls are worth sharing among threads.
+    is_large: bool,
     pub(crate) inputs: Vec<Extent>,
     pub(crate) outputs: Vec<Extent>,
     /// For each output, an input that is dead by the time that the output is written.

@@ -3,6 +3,7 @@ use std::collections::HashMap;
 use keyfold_backend::{Buffer, DType};
 
 use super::place::{Placement, Usage};
+use super::team::LARGE_CALL;
 use super::{Extent, Home, Kernel, LoopBody, Plan, Port, Slot, Step};
 use crate::{SimdLevel, View};
 
@@ -133,7 +134,18 @@ impl Program {
             _ => None,
         });
         let (level, steps, ports) = (self.level, self.steps, ports.collect());
-        let plan = Plan { level, steps, homes, ports, arena_bytes, inputs, outputs, donors };
+        let plan = Plan {
+            is_large: steps.iter().any(|step| step.kernel.arithmetic() >= LARGE_CALL),
+            scratch_bytes: self.extents[Slot::SCRATCH.0].len,
+            level,
+            steps,
+            homes,
+            ports,
+            arena_bytes,
+            inputs,
+            outputs,
+            donors,
+        };
         LoopBody { plan, carries }
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use keyfold_backend::{Buffer, DType};
 
-use super::{Address, Home, Plan, Port, profile};
+use super::{Address, Home, Plan, Port, Slot, profile};
 use crate::SimdLevel;
 
 /// The alignment of every result in the arena: a cache line, and the widest vector.
@@ -15,6 +15,7 @@ pub(crate) struct Context<'a> {
     pub pointers: Pointers<'a>,
     /// A frame for each plan that the kernel calls.
     pub frames: &'a mut [Frame],
+    pub(super) plan: &'a Plan,
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +26,31 @@ impl Pointers<'_> {
     pub fn at<T>(self, address: Address) -> *mut T {
         self.0[address.slot.0].wrapping_add(address.offset).cast()
     }
+
+    /// The same memory but for the scratch, with the pointers kept in `table`.
+    pub(super) fn with_scratch(self, scratch: *mut u8, table: &mut Vec<*mut u8>) -> Pointers<'_> {
+        self.0.clone_into(table);
+        table[Slot::SCRATCH.0] = scratch;
+        Pointers(table)
+    }
+}
+
+/// Zeroed memory that starts on a [`LINE`].
+pub(super) struct Arena(Vec<u8>);
+
+impl Arena {
+    pub fn new(bytes: usize) -> Self {
+        Self(vec![0; bytes + LINE])
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len() - LINE
+    }
+
+    pub fn start(&mut self) -> *mut u8 {
+        let start = self.0.as_mut_ptr();
+        start.wrapping_add(start.addr().wrapping_neg() % LINE)
+    }
 }
 
 /// The memory for running one plan.
@@ -32,14 +58,13 @@ pub(crate) struct Frame {
     pointers: Vec<*mut u8>,
     /// For each step, the frames of its plans.
     inner: Vec<Vec<Frame>>,
-    _arena: Vec<u8>,
+    _arena: Arena,
 }
 
 impl Frame {
     fn new(plan: &Plan) -> Self {
-        let mut arena = vec![0u8; plan.arena_bytes + LINE];
-        let start = arena.as_mut_ptr();
-        let start = start.wrapping_add(start.addr().wrapping_neg() % LINE);
+        let mut arena = Arena::new(plan.arena_bytes);
+        let start = arena.start();
         let pointers = plan.homes.iter().map(|home| match home {
             Home::Arena(offset) => start.wrapping_add(*offset),
             Home::Constant(values) => values.bytes().as_ptr().cast_mut(),
@@ -63,7 +88,7 @@ impl Frame {
         let is_timed = profile::is_on();
         for (step, frames) in plan.steps.iter().zip(&mut self.inner) {
             let (pointers, is_timed) = (Pointers(&self.pointers), is_timed && frames.is_empty());
-            let mut context = Context { level: plan.level, pointers, frames };
+            let mut context = Context { level: plan.level, pointers, frames, plan };
             // SAFETY: every slot now points into the arena, at a constant or at a port.
             let mut call = || unsafe { step.kernel.run(&mut context) };
             if is_timed { profile::timed(&step.label, call) } else { call() }

@@ -4,7 +4,7 @@ mod control;
 mod copy;
 mod index;
 pub(crate) mod map;
-mod matmul;
+pub(crate) mod matmul;
 mod positions;
 mod reduce;
 mod standardize;

@@ -3,11 +3,12 @@
 use std::array;
 use std::cmp::Reverse;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use keyfold_backend::{DType, Reduction, with_element};
 
 use crate::number::Number;
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Address, Context, Kernel, Pointers};
 use crate::{Program, View};
 
 /// A long contiguous line is dealt out to this many partial results, whatever the vector width.
@@ -135,28 +136,38 @@ impl Kernel for Vectorized {
 
 impl Vectorized {
     unsafe fn run_as<T: Number>(&self, context: &Context) {
-        let lines = self.lines;
-        let (source, result) =
-            (context.pointers.at(lines.source), context.pointers.at(lines.result));
-        macro_rules! each {
-            ($($op:ident),*) => {
-                match self.op {
-                    $(Reduction::$op => context.level.vectorize(
-                        #[inline(always)]
-                        // SAFETY: the pointers are those of the recorded views.
-                        || unsafe { reduce::<T>(Reduction::$op, lines, source, result) },
-                    ),)*
-                }
-            };
-        }
-        each!(Sum, Prod, Max, Min);
+        let (level, lines @ Lines { outer, len, inner, .. }) = (context.level, self.lines);
+        let task = |pointers: Pointers, range: Range<usize>| {
+            let (source, result) = (pointers.at(lines.source), pointers.at(lines.result));
+            let part = if outer > 1 { [range, 0..inner] } else { [0..outer, range] };
+            macro_rules! each {
+                ($($op:ident),*) => {
+                    match self.op {
+                        $(Reduction::$op => level.vectorize(
+                            #[inline(always)]
+                            // SAFETY: the pointers are those of the recorded views.
+                            || unsafe { reduce::<T>(Reduction::$op, lines, part, source, result) },
+                        ),)*
+                    }
+                };
+            }
+            each!(Sum, Prod, Max, Min);
+        };
+        let cut = if outer > 1 { [outer, 1] } else { [inner, 32] };
+        // SAFETY: each block, and each column, has results of its own.
+        unsafe { context.share(outer * len * inner / 4, cut, task) };
     }
 }
 
 #[inline(always)]
-unsafe fn reduce<T: Number>(op: Reduction, lines: Lines, source: *const T, result: *mut T) {
-    let Lines { outer, len, inner, .. } = lines;
-    for block in 0..outer {
+unsafe fn reduce<T: Number>(
+    op: Reduction,
+    Lines { len, inner, .. }: Lines,
+    [blocks, columns]: [Range<usize>; 2],
+    source: *const T,
+    result: *mut T,
+) {
+    for block in blocks {
         // SAFETY: the block is `[len, inner]`, and each call keeps to its columns.
         unsafe {
             let (source, result) = (source.add(block * len * inner), result.add(block * inner));
@@ -164,10 +175,10 @@ unsafe fn reduce<T: Number>(op: Reduction, lines: Lines, source: *const T, resul
                 *result = reduce_line(op, source, len);
                 continue;
             }
-            let mut column = 0;
+            let mut column = columns.start;
             macro_rules! by {
                 ($($width:expr),*) => {$(
-                    for _ in 0..(inner - column) / $width {
+                    for _ in 0..(columns.end - column) / $width {
                         let totals = reduce_columns::<T, $width>(op, source.add(column), len, inner);
                         result.add(column).cast::<[T; $width]>().write(totals);
                         column += $width;

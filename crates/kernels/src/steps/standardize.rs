@@ -4,14 +4,15 @@
 //! go through together, so that their roots and quotients are one vector too.
 
 use std::array;
+use std::ops::Range;
 
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 use keyfold_backend::DType;
 
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Address, Context, Kernel, Pointers};
 use crate::simd::with_token;
-use crate::{Program, View};
+use crate::{Program, SimdLevel, View};
 
 const LANES: usize = 8;
 
@@ -62,12 +63,12 @@ struct Block<S> {
 
 impl<S: Simd> Block<S> {
     #[inline(always)]
-    fn for_each(simd: S, rows: usize, width: usize, mut visit: impl FnMut(Self)) {
+    fn for_each(simd: S, rows: Range<usize>, width: usize, mut visit: impl FnMut(Self)) {
         simd.vectorize(
             #[inline(always)]
             || {
-                for first in (0..rows).step_by(LANES) {
-                    visit(Self { simd, first, rows: LANES.min(rows - first), width });
+                for first in rows.clone().step_by(LANES) {
+                    visit(Self { simd, first, rows: LANES.min(rows.end - first), width });
                 }
             },
         );
@@ -151,9 +152,21 @@ struct Forward {
 
 impl Kernel for Forward {
     unsafe fn run(&self, context: &mut Context) {
-        let [x, y, scales] = self.views.map(|view| context.pointers.at::<f32>(view));
+        let (level, work) = (context.level, self.rows * self.width);
+        // SAFETY: each row has results of its own.
+        unsafe {
+            context.share(work, [self.rows, LANES], |at: Pointers, rows| {
+                self.run_rows(level, at, rows)
+            })
+        };
+    }
+}
+
+impl Forward {
+    unsafe fn run_rows(&self, level: SimdLevel, pointers: Pointers, rows: Range<usize>) {
+        let [x, y, scales] = self.views.map(|view| pointers.at::<f32>(view));
         // SAFETY: the blocks cover the rows of the recorded views.
-        with_token!(context.level, simd => Block::for_each(simd, self.rows, self.width, #[inline(always)] |block| unsafe {
+        with_token!(level, simd => Block::for_each(simd, rows, self.width, #[inline(always)] |block| unsafe {
             let means = block.means(inlined!(|row, at, len| block.load(x, row, at, len)));
             let centred = inlined!(|row: usize, at, len| block.load(x, row, at, len) - means[row]);
             let variances = block.means(inlined!(|row, at, len| centred(row, at, len) * centred(row, at, len)));
@@ -173,9 +186,21 @@ struct Backward {
 
 impl Kernel for Backward {
     unsafe fn run(&self, context: &mut Context) {
-        let [y, scales, g, result] = self.views.map(|view| context.pointers.at::<f32>(view));
+        let (level, work) = (context.level, self.rows * self.width);
+        // SAFETY: each row has results of its own.
+        unsafe {
+            context.share(work, [self.rows, LANES], |at: Pointers, rows| {
+                self.run_rows(level, at, rows)
+            })
+        };
+    }
+}
+
+impl Backward {
+    unsafe fn run_rows(&self, level: SimdLevel, pointers: Pointers, rows: Range<usize>) {
+        let [y, scales, g, result] = self.views.map(|view| pointers.at::<f32>(view));
         // SAFETY: the blocks cover the rows of the recorded views.
-        with_token!(context.level, simd => Block::for_each(simd, self.rows, self.width, #[inline(always)] |block| unsafe {
+        with_token!(level, simd => Block::for_each(simd, rows, self.width, #[inline(always)] |block| unsafe {
             let y = inlined!(|row, at, len| block.load(y, row, at, len));
             let g = inlined!(|row, at, len| block.load(g, row, at, len));
             let means = block.means(g);

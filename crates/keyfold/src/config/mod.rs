@@ -119,7 +119,8 @@ impl Config {
         setup
     }
 
-    /// A run of it that writes no files, and steps costly environments on up to `threads` threads.
+    /// A run of it that writes no files, with up to `threads` threads for large networks and costly
+    /// environments.
     ///
     /// ```
     /// let mut trainer = keyfold::Config::load("ppo_cartpole", &[])?.trainer(1)?;
@@ -135,6 +136,7 @@ impl Config {
             self.settings.seed,
             &self.algorithm.built,
         )
+        .map(|trainer| trainer.threads(threads))
     }
 }
 

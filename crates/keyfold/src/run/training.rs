@@ -47,7 +47,7 @@ pub(super) fn progress_of(trainer: &Trainer) -> Progress {
 
 impl Run {
     /// Trains from the latest checkpoint, or from the start if there is none, to the end. A
-    /// finished run only gives its result. Costly environments step on up to `threads` threads.
+    /// finished run only gives its result. Large networks and costly environments use up to `threads`.
     pub fn train(
         &mut self,
         threads: usize,

@@ -4,15 +4,17 @@
 mod assemble;
 mod routines;
 
+use std::ops::Range;
+
 use keyfold_backend::{DType, Elementwise};
 
 use self::assemble::Assembler;
 use self::routines::{CHUNK, Call, Routine};
 use crate::number::with_word;
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Address, Context, Kernel, Pointers};
 use crate::strided::{Axis, copy_range};
 use crate::view::is_narrow;
-use crate::{Program, View};
+use crate::{Program, SimdLevel, View};
 
 /// The most elements in a block.
 const BLOCK: usize = 512;
@@ -118,16 +120,28 @@ struct Map {
 
 impl Kernel for Map {
     unsafe fn run(&self, context: &mut Context) {
-        let Context { level, pointers, .. } = *context;
+        let (level, work) = (context.level, self.len * self.actions.len() / 4);
+        // SAFETY: a block writes only its own part of each result, and the scratch memory.
+        unsafe {
+            context.share(work, [self.len, self.block], |pointers: Pointers, range| {
+                self.run_blocks(level, pointers, range);
+            });
+        }
+    }
+}
+
+impl Map {
+    unsafe fn run_blocks(&self, level: SimdLevel, pointers: Pointers, range: Range<usize>) {
         for splat in &self.splats {
             // SAFETY: the source is an element of a recorded view, and the target a reserved chunk.
             with_word!(splat.dtype.size(), T => unsafe {
                 pointers.at::<[T; CHUNK]>(splat.target).write([*pointers.at::<T>(splat.source); CHUNK]);
             });
         }
-        for start in (0..self.len).step_by(self.block) {
-            let len = self.block.min(self.len - start);
-            for action in &self.actions[if start == 0 { 0 } else { self.hoisted }..] {
+        let (mut start, mut actions) = (range.start, &self.actions[..]);
+        while start < range.end {
+            let len = self.block.min(range.end - start);
+            for action in actions {
                 match *action {
                     Action::Load { source, ref axes, dtype, target } => {
                         with_word!(dtype.size(), T => {
@@ -143,6 +157,7 @@ impl Kernel for Map {
                     },
                 }
             }
+            (start, actions) = (start + len, &self.actions[self.hoisted..]);
         }
     }
 }

@@ -22,7 +22,8 @@ pub(super) fn scratch_bytes(k: usize) -> usize {
 }
 
 /// # Safety
-/// As for [`Product::run`], with this module's scratch size and contiguous rows in `a`.
+/// As for [`Product::run`], with this module's scratch size, contiguous rows in `a`, and no epilogue
+/// but a bias.
 pub(super) unsafe fn run(product: &Product, level: SimdLevel) {
     // SAFETY: passed on from the caller.
     unsafe { with_token!(level, simd => run_with(product, simd)) }
@@ -34,7 +35,7 @@ unsafe fn run_with<S: Simd>(product: &Product, simd: S) {
         #[inline(always)]
         // SAFETY: all positions are within the product's sizes.
         || unsafe {
-            let Product { a, b, c, m, k, n, bias, scratch } = *product;
+            let Product { a, b, c, m, k, n, then, scratch } = *product;
             for column in 0..n {
                 let weights = if b.row == 1 { b.at(0, column) } else { scratch };
                 if b.row != 1 {
@@ -44,7 +45,8 @@ unsafe fn run_with<S: Simd>(product: &Product, simd: S) {
                     // Four rows go through together; past the end, the last one stands in.
                     let rows = [0, 1, 2, 3].map(|row| (first + row).min(m - 1));
                     let sums = dots(simd, rows.map(|row| a.at(row, 0).cast_const()), weights, k);
-                    let sums = if let Some(bias) = bias { sums + *bias.add(column) } else { sums };
+                    let sums =
+                        if let Some((_, bias)) = then { sums + *bias.at(0, column) } else { sums };
                     (0..4).for_each(|lane| *c.at(rows[lane], column) = sums[lane]);
                 }
             }

@@ -7,18 +7,42 @@ mod dots;
 mod tiles;
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use keyfold_backend::{DType, with_element};
 
 use self::tiles::{Matrix, Product};
 use crate::number::Number;
-use crate::plan::{Address, Context, Kernel, Slot};
+use crate::plan::{Address, Context, Kernel, Pointers, Slot};
 use crate::view::{Dim, is_narrow};
 use crate::{Program, View};
 
+/// What becomes of each sum of an `f32` product while it is still in a register. It rounds as the
+/// separate operations would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Epilogue {
+    /// `sum + bias`, for a `bias` of `[n]`.
+    Bias,
+    /// `relu(sum + bias)`.
+    BiasRelu,
+    /// `where(y > 0, sum, 0)`, for a `y` of `[m, n]`.
+    ReluGradient,
+    /// `sum * (1 - y * y)`.
+    TanhGradient,
+}
+
+impl Epilogue {
+    /// All but [`Self::Bias`] need a result of this many columns, which fill the widest vector.
+    pub const LEAST_COLUMNS: usize = 16;
+
+    fn takes_a_row(self) -> bool {
+        matches!(self, Self::Bias | Self::BiasRelu)
+    }
+}
+
 impl Program {
-    /// `[m, k]` times `[k, n]`, or a batch of each, plus an `f32` `bias` of `[n]` in every row.
-    pub fn matmul(&mut self, left: &View, right: &View, bias: Option<&View>) -> View {
+    /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
+    pub fn matmul(&mut self, left: &View, right: &View, then: Option<(Epilogue, &View)>) -> View {
         let batched = |view: &View| match view.shape()[..] {
             [rows, columns] => view.broadcast(&[1, rows, columns]),
             _ => view.clone(),
@@ -27,10 +51,14 @@ impl Program {
         let [batch, m, k] = a.shape()[..] else { panic!("matmul takes two or three axes") };
         let n = b.dims[2].len;
         assert_eq!((b.dtype, &b.shape()[..]), (a.dtype, &[batch, k, n][..]));
-        let bias = bias.map(|bias| self.contiguous(bias));
-        assert!(
-            bias.iter().all(|bias| [bias.dtype, a.dtype] == [DType::F32; 2] && bias.len() == n)
-        );
+        let then = then.map(|(epilogue, operand)| {
+            assert!([operand.dtype, a.dtype] == [DType::F32; 2]);
+            assert!(epilogue == Epilogue::Bias || n >= Epilogue::LEAST_COLUMNS);
+            let shape = [batch, m, n];
+            let operand = self.contiguous(operand);
+            let own = if epilogue.takes_a_row() { &shape[2..] } else { &shape };
+            (epilogue, self.reshape(&operand, own).broadcast(&shape))
+        });
 
         const SWAP: [usize; 3] = [0, 2, 1];
         let result = match is_narrow(m, n) {
@@ -39,15 +67,20 @@ impl Program {
         };
         let mut c = result.clone();
         // Vectors run along the result's rows, so the transposed product suits a narrow one.
-        if is_narrow(m, n) && a.dims[1].stride == 1 && a.dims[2].stride != 1 && bias.is_none() {
+        if is_narrow(m, n) && a.dims[1].stride == 1 && a.dims[2].stride != 1 && then.is_none() {
             (a, b, c) = (b.transpose(&SWAP), a.transpose(&SWAP), c.transpose(&SWAP));
         }
 
-        let plus = if bias.is_some() { " + bias" } else { "" };
+        let plus = match then {
+            None => "",
+            Some((Epilogue::Bias, _)) => " + bias",
+            Some((Epilogue::BiasRelu, _)) => " + bias, relu",
+            Some((Epilogue::ReluGradient, _)) => ", relu's gradient",
+            Some((Epilogue::TanhGradient, _)) => ", tanh's gradient",
+        };
         let label = format!("matmul {}{:?} x {:?}{plus}", a.dtype, left.shape(), right.shape());
-        let stack = |view: &View| (view.address(), [0, 1, 2].map(|axis| view.dims[axis]));
-        let stacks = Stacks([&a, &b, &c].map(stack));
-        let reads = [&a, &b].into_iter().chain(&bias);
+        let stacks = [&a, &b, &c].map(Stack::new);
+        let reads = [&a, &b].into_iter().chain(then.as_ref().map(|(_, operand)| operand));
         match a.dtype {
             DType::F32 => {
                 let as_dots = left.dims[left.dims.len() - 1].stride == 1 && dots::suits(k, n);
@@ -56,7 +89,9 @@ impl Program {
                 } else {
                     tiles::scratch_bytes(c.dims[1].len, k)
                 });
-                let kernel = Vectorized { stacks, bias: bias.as_ref().map(View::address), as_dots };
+                let then =
+                    then.as_ref().map(|(epilogue, operand)| (*epilogue, Stack::new(operand)));
+                let kernel = Vectorized { stacks, then, as_dots };
                 self.record(label, reads, [&c], kernel)
             }
             dtype => with_element!(dtype, T => {
@@ -68,58 +103,84 @@ impl Program {
     }
 }
 
-/// The two operands and the result, each `[batch, rows, columns]`.
-struct Stacks([(Address, [Dim; 3]); 3]);
+/// A view of `[batch, rows, columns]`.
+struct Stack(Address, [Dim; 3]);
 
-impl Stacks {
+impl Stack {
+    fn new(view: &View) -> Self {
+        Self(view.address(), [0, 1, 2].map(|axis| view.dims[axis]))
+    }
+
     #[inline(always)]
-    fn for_each<T>(&self, context: &Context, mut visit: impl FnMut([Matrix<T>; 3], [usize; 3])) {
-        let [left, right, result] = &self.0;
-        let ([batch, m, k], n) = (&left.1, &right.1[2]);
-        for index in 0..batch.len as isize {
-            let matrix = |(address, [batch, rows, columns]): &(Address, [Dim; 3])| Matrix {
-                start: context.pointers.at::<T>(*address).wrapping_offset(index * batch.stride),
-                row: rows.stride,
-                column: columns.stride,
-            };
-            let matrices = [matrix(left), matrix(right), matrix(result)];
-            visit(matrices, [m.len, k.len, n.len]);
-        }
+    fn matrix<T>(&self, pointers: Pointers, index: usize) -> Matrix<T> {
+        let Self(address, [batch, rows, columns]) = *self;
+        let start = pointers.at::<T>(address).wrapping_offset(index as isize * batch.stride);
+        Matrix { start, row: rows.stride, column: columns.stride }
     }
 }
 
+/// `[batch, m, k, n]`, for the two operands and the result.
+#[inline(always)]
+fn sizes([a, b, _]: &[Stack; 3]) -> [usize; 4] {
+    [a.1[0].len, a.1[1].len, a.1[2].len, b.1[2].len]
+}
+
 struct Vectorized {
-    stacks: Stacks,
+    stacks: [Stack; 3],
     as_dots: bool,
-    bias: Option<Address>,
+    then: Option<(Epilogue, Stack)>,
 }
 
 impl Kernel for Vectorized {
     unsafe fn run(&self, context: &mut Context) {
-        let bias = self.bias.map(|bias| context.pointers.at::<f32>(bias).cast_const());
-        let scratch = context.pointers.at(Address { slot: Slot::SCRATCH, offset: 0 });
-        self.stacks.for_each(context, |[a, b, c], [m, k, n]| {
-            let product = Product { a, b, c, m, k, n, bias, scratch };
-            // SAFETY: the matrices are the recorded views, and the scratch memory was reserved.
-            unsafe {
-                if self.as_dots {
-                    dots::run(&product, context.level)
-                } else {
-                    product.run(context.level)
-                }
-            };
-        });
+        let (level, [batch, m, k, n]) = (context.level, sizes(&self.stacks));
+        // Threads take rows where they can, as they do of the arrays before and after.
+        let axis = if batch > 1 {
+            0
+        } else if m >= n.min(64) {
+            1
+        } else {
+            2
+        };
+        let task = |pointers: Pointers, range: Range<usize>| {
+            let mut part = [0..batch, 0..m, 0..n];
+            part[axis] = range;
+            let [indices, rows, columns] = part;
+            let scratch = pointers.at(Address { slot: Slot::SCRATCH, offset: 0 });
+            for index in indices {
+                let matrix = |stack: &Stack| stack.matrix(pointers, index);
+                let [a, b, c] = &self.stacks;
+                let (a, b, c) = (matrix(a), matrix(b), matrix(c));
+                let then = self.then.as_ref().map(|(epilogue, stack)| (*epilogue, matrix(stack)));
+                let part = Product { a, b, c, m, k, n, then, scratch }
+                    .rows(rows.start, rows.len())
+                    .columns(columns.start, columns.len());
+                // SAFETY: the matrices are the recorded views, and the scratch memory was reserved.
+                unsafe { if self.as_dots { dots::run(&part, level) } else { part.run(level) } };
+            }
+        };
+        let cut = [[batch, 1], [m, 2], [n, 2 * Epilogue::LEAST_COLUMNS]][axis];
+        let traffic = batch * (m * k + k * n + m * n) / 4;
+        // SAFETY: each part of the result is written by its own task alone.
+        unsafe { context.share(self.arithmetic() + traffic, cut, task) };
+    }
+
+    fn arithmetic(&self) -> usize {
+        sizes(&self.stacks).iter().fold(1usize, |product, &len| product.saturating_mul(len)) / 16
     }
 }
 
 struct Plain<T> {
-    stacks: Stacks,
+    stacks: [Stack; 3],
     element: PhantomData<T>,
 }
 
 impl<T: Number> Kernel for Plain<T> {
     unsafe fn run(&self, context: &mut Context) {
-        self.stacks.for_each::<T>(context, |[a, b, c], [m, k, n]| {
+        let [batch, m, k, n] = sizes(&self.stacks);
+        for index in 0..batch {
+            let [a, b, c] =
+                self.stacks.each_ref().map(|stack| stack.matrix::<T>(context.pointers, index));
             // SAFETY: all positions are within the recorded views.
             context.level.vectorize(
                 #[inline(always)]
@@ -136,6 +197,6 @@ impl<T: Number> Kernel for Plain<T> {
                     }
                 },
             );
-        });
+        }
     }
 }

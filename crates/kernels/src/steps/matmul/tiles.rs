@@ -3,8 +3,10 @@
 use std::hint::black_box;
 use std::{array, ptr, slice};
 
-use fearless_simd::{Fallback, Simd, SimdFloat};
+use fearless_simd::Fallback;
+use fearless_simd::prelude::*;
 
+use super::Epilogue;
 use crate::simd::{Isa, SimdLevel};
 use crate::strided::{Axis, copy_plane};
 
@@ -62,7 +64,7 @@ impl<T: Copy> Matrix<T> {
     }
 }
 
-/// `c = a b + bias`, where `a` is `[m, k]` and `b` is `[k, n]`.
+/// `c = a b`, where `a` is `[m, k]` and `b` is `[k, n]`.
 #[derive(Clone, Copy)]
 pub(super) struct Product {
     pub a: Matrix,
@@ -71,7 +73,8 @@ pub(super) struct Product {
     pub m: usize,
     pub k: usize,
     pub n: usize,
-    pub bias: Option<*const f32>,
+    /// Its operand is `[m, n]`, with contiguous rows.
+    pub then: Option<(Epilogue, Matrix)>,
     pub scratch: *mut f32,
 }
 
@@ -88,7 +91,7 @@ enum Pass {
 
 impl Product {
     /// # Safety
-    /// The matrices and the bias must be valid for their sizes, the scratch memory for
+    /// The matrices must be valid for their sizes, the scratch memory for
     /// [`scratch_bytes`], and neither it nor `c` may overlap anything else.
     pub unsafe fn run(&self, level: SimdLevel) {
         // SAFETY: passed on from the caller.
@@ -117,13 +120,13 @@ impl Product {
             // An empty shared axis still has its zeros to write.
             for inner in (0..self.k.max(1)).step_by(DEPTH) {
                 let (m, k) = (HEIGHT.min(self.m - row), DEPTH.min(self.k - inner));
-                let (a, b, c) =
-                    (self.a.from(row, inner), self.b.from(inner, 0), self.c.from(row, 0));
-                let bias = self.bias.filter(|_| inner + k == self.k);
+                let rows = self.rows(row, m);
+                let (a, b) = (rows.a.from(0, inner), rows.b.from(inner, 0));
+                let then = rows.then.filter(|_| inner + k == self.k);
                 let pass = if inner == 0 { Pass::First } else { Pass::Later };
                 // SAFETY: the block is a part of the product.
                 unsafe {
-                    let block = Self { a, b, c, m, k, bias, ..*self }.spread(simd);
+                    let block = Self { a, b, k, then, ..rows }.spread(simd);
                     block.run_block::<S, V, REGISTERS>(simd, pass);
                 }
             }
@@ -190,9 +193,15 @@ impl Product {
     }
 
     #[inline(always)]
-    fn columns(&self, first: usize, n: usize) -> Self {
-        let bias = self.bias.map(|bias| bias.wrapping_add(first));
-        Self { b: self.b.from(0, first), c: self.c.from(0, first), bias, n, ..*self }
+    pub fn rows(&self, first: usize, m: usize) -> Self {
+        let then = self.then.map(|(epilogue, operand)| (epilogue, operand.from(first, 0)));
+        Self { a: self.a.from(first, 0), c: self.c.from(first, 0), then, m, ..*self }
+    }
+
+    #[inline(always)]
+    pub fn columns(&self, first: usize, n: usize) -> Self {
+        let then = self.then.map(|(epilogue, operand)| (epilogue, operand.from(0, first)));
+        Self { b: self.b.from(0, first), c: self.c.from(0, first), then, n, ..*self }
     }
 
     /// The product in panels of `VECTORS` vectors, the last of which may be ragged.
@@ -239,9 +248,9 @@ impl Product {
             if is_thin {
                 // The spare lanes are computed too, and stray subnormals in them would be slow.
                 ptr::write_bytes(scratch.start, 0, (self.k + 1) * width);
-                if let Some(bias) = self.bias {
-                    ptr::copy_nonoverlapping(bias, scratch.at(self.k, 0), self.n);
-                    staged.bias = Some(scratch.at(self.k, 0));
+                if let Some((_, bias)) = &mut staged.then {
+                    ptr::copy_nonoverlapping(bias.start, scratch.at(self.k, 0), self.n);
+                    bias.start = scratch.at(self.k, 0);
                 }
             }
             if self.n < width || self.b.column != 1 {
@@ -320,7 +329,7 @@ impl Product {
                 let mut sums = [[V::splat(simd, 0.0); VECTORS]; ROWS];
                 let (mut a, mut b) = (self.a.at(top, 0), self.b.start.wrapping_add(column));
                 let c = Matrix { start: self.c.at(top, 0).wrapping_add(column), ..self.c };
-                // SAFETY: `a` has `ROWS` rows of `k`; `b`, `c` and the bias have `VECTORS` vectors.
+                // SAFETY: `a` has `ROWS` rows of `k`; the other matrices have `VECTORS` vectors.
                 unsafe {
                     if resume {
                         for row in 0..ROWS {
@@ -339,24 +348,34 @@ impl Product {
                         }
                         (a, b) = (a.wrapping_offset(self.a.column), b.wrapping_offset(self.b.row));
                     }
-                    if let Some(bias) = self.bias {
-                        let bias: [V; VECTORS] = load(simd, bias.add(column), last);
-                        for row in 0..ROWS {
-                            for vector in 0..VECTORS {
-                                sums[row][vector] += bias[vector];
+                    let (zero, one) = (V::splat(simd, 0.0), V::splat(simd, 1.0));
+                    let operand = self.then.map_or(self.c, |(_, operand)| operand);
+                    macro_rules! store {
+                        (|$sum:ident, $y:pat_param| $result:expr) => {
+                            for row in 0..ROWS {
+                                let operands: [V; VECTORS] =
+                                    load(simd, operand.at(top + row, 0).add(column), last);
+                                for vector in 0..VECTORS {
+                                    let ($sum, $y) = (sums[row][vector], operands[vector]);
+                                    let at =
+                                        if vector + 1 == VECTORS { last } else { vector * V::LEN };
+                                    let target =
+                                        slice::from_raw_parts_mut(c.at(row, 0).add(at), V::LEN);
+                                    $result.store_slice(target);
+                                }
                             }
-                        }
+                        };
                     }
-                    for row in 0..ROWS {
-                        for vector in 0..VECTORS {
-                            let target = c.at(row, 0).add(if vector + 1 == VECTORS {
-                                last
-                            } else {
-                                vector * V::LEN
-                            });
-                            sums[row][vector]
-                                .store_slice(slice::from_raw_parts_mut(target, V::LEN));
+                    match self.then.map(|(epilogue, _)| epilogue) {
+                        None => store!(|sum, _| sum),
+                        Some(Epilogue::Bias) => store!(|sum, bias| sum + bias),
+                        Some(Epilogue::BiasRelu) => {
+                            store!(|sum, bias| zero.simd_gt(sum + bias).select(zero, sum + bias))
                         }
+                        Some(Epilogue::ReluGradient) => {
+                            store!(|sum, y| y.simd_gt(zero).select(sum, zero))
+                        }
+                        Some(Epilogue::TanhGradient) => store!(|sum, y| sum * (one - y * y)),
                     }
                 }
             }
@@ -406,7 +425,7 @@ mod tests {
             (150, 1024, 77),
         ] {
             let values = |len: usize| (0..len).map(|i| libm::sinf(i as f32)).collect::<Vec<_>>();
-            let (mut a, mut b, bias) = (values(m * k), values(k * n), values(n));
+            let (mut a, mut b, mut bias) = (values(m * k), values(k * n), values(n));
             let element = |at: usize| {
                 let terms = (0..k).map(|inner| (a[at / n * k + inner], b[at % n * k + inner]));
                 terms.fold(0.0, |sum, (x, y)| x.mul_add(y, sum)) + bias[at % n]
@@ -423,7 +442,10 @@ mod tests {
                     a: Matrix { start: a.as_mut_ptr(), row: k as isize, column: 1 },
                     b: Matrix { start: b.as_mut_ptr(), row: 1, column: k as isize },
                     c: Matrix { start: c.as_mut_ptr(), row: n as isize, column: 1 },
-                    bias: Some(bias.as_ptr()),
+                    then: Some((
+                        Epilogue::Bias,
+                        Matrix { start: bias.as_mut_ptr(), row: 0, column: 1 },
+                    )),
                     scratch: scratch.as_mut_ptr(),
                     m,
                     k,
