@@ -36,6 +36,15 @@ LIBRARY_WORKLOADS = {
         "replay",
         {"Flashbax": ["flashbax"], "Flashbax, 0.6": ["flashbax", "--set", "jax=0.6"]},
     ),
+    "env-cartpole": (
+        "env",
+        {
+            "gymnax": ["gymnax"],
+            "gymnax, 0.6": ["gymnax", "--set", "jax=0.6"],
+            "envpool": ["envpool"],
+            "Gymnasium": ["gymnasium"],
+        },
+    ),
     "rng-small": (
         "rng",
         {"NumPy": ["numpy"], "JAX": ["jax"], "JAX 0.6": ["jax", "--set", "jax=0.6"]},

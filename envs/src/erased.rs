@@ -1,14 +1,16 @@
 //! An environment without its types.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use keyfold_array::random::KeyStream;
 use keyfold_array::{Array, Key};
 
 use crate::batch::Shared;
 use crate::point::{decode, encode};
 use crate::{AnyPoint, Env, EnvError, Frame, Outcome, Space, Step};
+
+pub(crate) type Metrics = Vec<(Cow<'static, str>, f64)>;
 
 /// An [`Env`] whose type is chosen at run time, as [`EnvFactory::make`](crate::EnvFactory::make)
 /// gives it. Its observations, actions and rewards are checked.
@@ -38,13 +40,24 @@ impl AnyEnv {
     }
 
     /// Appends any mask to `seen`. An episode that has ended may have none, and then allows all.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn mask_into(
         &mut self,
         outcome: Outcome,
         seen: &mut Vec<u8>,
     ) -> Result<(), EnvError> {
-        let mask = self.action_mask();
+        match self.action_mask() {
+            None if self.has_masks == Some(false) => Ok(()),
+            mask => self.append_mask(mask, outcome, seen),
+        }
+    }
+
+    fn append_mask(
+        &mut self,
+        mask: Option<Vec<bool>>,
+        outcome: Outcome,
+        seen: &mut Vec<u8>,
+    ) -> Result<(), EnvError> {
         let has_ended = outcome != Outcome::Running;
         match (*self.has_masks.get_or_insert(mask.is_some()), mask) {
             (false, None) => {}
@@ -63,18 +76,18 @@ impl AnyEnv {
         self.env.reset_into(key, &self.observations, seen)
     }
 
-    /// Steps, and appends the observation to `seen`.
+    /// Steps with the key of these words, and appends the observation to `seen`.
     #[inline]
     pub(crate) fn step_into(
         &mut self,
         action: &[u8],
-        key: StepKey,
+        key: [u32; 2],
         seen: &mut Vec<u8>,
-    ) -> Result<Step<()>, EnvError> {
-        let step = self.env.step_into(action, key, [&self.observations, &self.actions], seen)?;
-        match step.reward.is_finite() {
-            true => Ok(step),
-            false => Err(format!("the reward is {}", step.reward).into()),
+        metrics: &mut Metrics,
+    ) -> Result<(f32, Outcome), EnvError> {
+        match self.env.step_into(action, key, [&self.observations, &self.actions], seen, metrics)? {
+            (reward, _) if !reward.is_finite() => Err(format!("the reward is {reward}").into()),
+            results => Ok(results),
         }
     }
 
@@ -107,8 +120,10 @@ impl Env for AnyEnv {
     }
 
     fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
-        let mut seen = Vec::new();
-        Ok(self.step_into(&action.0, StepKey::Given(&key), &mut seen)?.replace(AnyPoint(seen)).1)
+        let (mut seen, mut metrics) = (Vec::new(), Vec::new());
+        let (reward, outcome) =
+            self.step_into(&action.0, key.to_words(), &mut seen, &mut metrics)?;
+        Ok(Step { observation: AnyPoint(seen), reward, outcome, metrics })
     }
 
     #[inline]
@@ -129,24 +144,6 @@ impl Env for AnyEnv {
     }
 }
 
-/// The key for a step. It is derived only where the environment's type is known, so that one which
-/// ignores its key pays nothing for it.
-#[derive(Clone, Copy)]
-pub(crate) enum StepKey<'a> {
-    Given(&'a Key),
-    At(&'a KeyStream, u64),
-}
-
-impl StepKey<'_> {
-    #[inline(always)]
-    fn get(self) -> Key {
-        match self {
-            Self::Given(key) => Key::from_words(key.to_words()),
-            Self::At(keys, turn) => keys.get(turn),
-        }
-    }
-}
-
 /// [`Env`] without its types.
 trait Erased {
     fn reset_into(&mut self, key: Key, space: &Space, seen: &mut Vec<u8>) -> Result<(), EnvError>;
@@ -154,10 +151,11 @@ trait Erased {
     fn step_into(
         &mut self,
         action: &[u8],
-        key: StepKey,
+        key: [u32; 2],
         spaces: [&Space; 2],
         seen: &mut Vec<u8>,
-    ) -> Result<Step<()>, EnvError>;
+        metrics: &mut Metrics,
+    ) -> Result<(f32, Outcome), EnvError>;
 
     fn mask_erased(&self) -> Option<Vec<bool>>;
 
@@ -176,12 +174,17 @@ impl<E: Env> Erased for E {
     fn step_into(
         &mut self,
         action: &[u8],
-        key: StepKey,
+        key: [u32; 2],
         [observations, actions]: [&Space; 2],
         seen: &mut Vec<u8>,
-    ) -> Result<Step<()>, EnvError> {
-        let (observation, step) = self.step(decode(actions, action)?, key.get())?.replace(());
-        encode(&observation, observations, seen).map(|()| step)
+        metrics: &mut Metrics,
+    ) -> Result<(f32, Outcome), EnvError> {
+        let step = self.step(decode(actions, action)?, Key::from_words(key))?;
+        encode(&step.observation, observations, seen)?;
+        if !step.metrics.is_empty() {
+            metrics.extend(step.metrics);
+        }
+        Ok((step.reward, step.outcome))
     }
 
     fn mask_erased(&self) -> Option<Vec<bool>> {

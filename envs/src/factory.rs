@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use keyfold_array::{Array, Key};
 
 use crate::batch::Shared;
-use crate::erased::StepKey;
 use crate::{
     AnyEnv, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Observations, Outcome, TimeLimit,
 };
@@ -131,8 +130,8 @@ impl EnvFactory {
             let observations = Observations::unpack(&env.observations, &seen, 1);
             let action = act(&observations, &Array::from([frames.len() == 1]));
             seen.clear();
-            outcome =
-                env.step_into(action.as_bytes(), StepKey::Given(&key.fresh()), &mut seen)?.outcome;
+            let words = key.fresh().to_words();
+            (_, outcome) = env.step_into(action.as_bytes(), words, &mut seen, &mut Vec::new())?;
         }
     }
 

@@ -3,6 +3,7 @@ use std::ops::Index;
 
 use keyfold_array::tree::Path;
 use keyfold_array::{Array, DType, Tree};
+use smallvec::SmallVec;
 
 use crate::Space;
 
@@ -86,8 +87,8 @@ impl Observations {
     pub(crate) fn unpack(space: &Space, rows: &[u8], count: usize) -> Self {
         let (size, mut start) = (rows.len() / count, 0);
         let mut column = |shape: &[usize], dtype: DType| {
-            let (len, shape) =
-                (shape.iter().product::<usize>() * dtype.size(), [&[count], shape].concat());
+            let len = shape.iter().product::<usize>() * dtype.size();
+            let shape: SmallVec<[usize; 4]> = [count].iter().chain(shape).copied().collect();
             start += len;
             if len == size {
                 return Array::from_bytes(rows, shape, dtype);
@@ -95,7 +96,7 @@ impl Observations {
             let parts: Vec<&[u8]> = rows.chunks(size).map(|row| &row[start - len..start]).collect();
             Array::from_bytes(&parts.concat(), shape, dtype)
         };
-        let observations = Self::of(space, |part| column(&part.shape(), part.dtype()));
+        let observations = Self::of(space, |part| column(&part.axes(), part.dtype()));
         let choices = size - space.bytes();
         observations.with_mask((choices > 0).then(|| column(&[choices], DType::Bool)))
     }

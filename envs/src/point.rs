@@ -39,7 +39,7 @@ pub trait Point: Sealed {}
 impl<P: Sealed> Point for P {}
 
 /// Appends an observation to `bytes`.
-#[inline]
+#[inline(always)]
 pub(crate) fn encode(
     point: &impl Point,
     space: &Space,
@@ -128,7 +128,7 @@ pub trait Element: Copy + Default {
 }
 
 impl Element for f32 {
-    #[inline]
+    #[inline(always)]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
         if !matches!(space, Space::Box(bounds) if bounds.low().len() == values.len()) {
             return Err(format!("{} floats are no point of {space}", values.len()));
@@ -206,7 +206,7 @@ impl Sealed for usize {
 }
 
 impl<E: Element, const N: usize> Sealed for [E; N] {
-    #[inline]
+    #[inline(always)]
     fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
         E::write_all(self, space, bytes)
     }

@@ -3,6 +3,7 @@ use std::fmt;
 use keyfold_array::random::KeyRng;
 use keyfold_array::random::rand_core::Rng;
 use keyfold_array::{Array, DType, Key};
+use smallvec::{SmallVec, smallvec};
 
 use crate::observations::MASK;
 
@@ -132,11 +133,17 @@ impl Space {
     /// The shape of one point as an array. Panics for a dictionary, whose parts each have their own.
     #[track_caller]
     pub fn shape(&self) -> Vec<usize> {
+        self.axes().into_vec()
+    }
+
+    /// The shape, without an allocation at every step.
+    #[track_caller]
+    pub(crate) fn axes(&self) -> SmallVec<[usize; 4]> {
         match self {
-            Self::Discrete(_) => Vec::new(),
-            Self::MultiDiscrete(counts) => vec![counts.len()],
-            Self::Box(bounds) => bounds.shape.clone(),
-            Self::Image { shape, .. } => shape.to_vec(),
+            Self::Discrete(_) => SmallVec::new(),
+            Self::MultiDiscrete(counts) => smallvec![counts.len()],
+            Self::Box(bounds) => bounds.shape.iter().copied().collect(),
+            Self::Image { shape, .. } => shape.iter().copied().collect(),
             Self::Dict(_) => panic!("shape: only the parts of {self} have one"),
         }
     }

@@ -28,7 +28,15 @@ fn no_digest_depends_on_simd_level_threads_other_seeds_or_watching() {
     let plain = ["ppo_cartpole", "dqn_taxi", "sac_pendulum", "td3_pendulum"].map(|preset| {
         keyfold::Config::load(preset, &["total_steps=1100", "eval.episodes=1"]).unwrap()
     });
-    for config in VARIED.map(varied).into_iter().chain(plain) {
+    // Threads share the kernels of this one.
+    let large = [
+        "total_steps=20",
+        "eval.episodes=1",
+        "network.hidden=[200, 200]",
+        "sac={warmup_steps: 10}",
+    ];
+    let large = keyfold::Config::load("sac_pendulum", &large).unwrap();
+    for config in VARIED.map(varied).into_iter().chain(plain).chain([large]) {
         let digest = |level: Option<SimdLevel>, arguments: &[&str]| {
             let folder = tempdir().unwrap();
             std::fs::write(folder.path().join("config"), config.to_yaml()).unwrap();

@@ -30,5 +30,5 @@ pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, wi
 pub use simd::{SimdError, SimdLevel};
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::matmul::Epilogue;
-pub use steps::threefry::{Words, threefry};
+pub use steps::threefry::{Words, threefry, threefry_each};
 pub use view::View;

@@ -3,7 +3,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use crate::simd::{Isa, SimdLevel};
+use crate::SimdLevel;
 
 /// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
@@ -176,7 +176,7 @@ pub fn raise(values: &mut [f32], exponent: f32) {
         0.0 => values.fill(1.0),
         0.5 => values.iter_mut().for_each(|value| *value = value.sqrt()),
         1.0 => {}
-        _ => SimdLevel::current().unwrap_or(SimdLevel(Isa::Scalar)).vectorize(
+        _ => SimdLevel::current_or_scalar().vectorize(
             #[inline(always)]
             || {
                 for value in &mut *values {

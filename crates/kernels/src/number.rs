@@ -123,6 +123,14 @@ macro_rules! halves {
 
 halves!(f16, bf16);
 
+/// Inlined, it would be computed in case it is needed by the loop that all rare operations share.
+#[inline(never)]
+fn wrapping_power(base: u64, exponent: u64) -> u64 {
+    (0..u64::BITS - exponent.leading_zeros()).rev().fold(1, |power: u64, bit| {
+        power.wrapping_mul(power).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
+    })
+}
+
 macro_rules! integers {
     ($($integer:ident $unsigned:ident),*) => {$(
         #[allow(unused_comparisons, reason = "the unsigned types are never negative")]
@@ -148,9 +156,7 @@ macro_rules! integers {
                     Binary::Divide => if y == 0 { !0 } else { x.wrapping_div(y) },
                     Binary::Remainder => if y == 0 { x } else { x.wrapping_rem(y) },
                     Binary::Power if y < 0 && x.abs_diff(0) != 1 => 0,
-                    Binary::Power => (0..Self::BITS).rev().fold(1, |power: Self, bit| {
-                        power.wrapping_mul(power).wrapping_mul(if y >> bit & 1 == 1 { x } else { 1 })
-                    }),
+                    Binary::Power => wrapping_power(x as u64, y as u64) as Self,
                     Binary::Maximum => x.max(y),
                     Binary::Minimum => x.min(y),
                     Binary::And => x & y,

@@ -64,6 +64,11 @@ impl SimdLevel {
         CURRENT.clone()
     }
 
+    /// For code that cannot fail, and leaves a bad `KEYFOLD_SIMD` to the next plan.
+    pub(crate) fn current_or_scalar() -> Self {
+        Self::current().unwrap_or(Self(Isa::Scalar))
+    }
+
     /// Runs `body` compiled for this level. It and all that it calls must be `#[inline(always)]`.
     #[inline(always)]
     pub(crate) fn vectorize(self, body: impl FnOnce()) {

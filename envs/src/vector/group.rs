@@ -1,17 +1,20 @@
 //! Environments that one thread steps in a plain loop.
 
-use std::borrow::Cow;
-
-use keyfold_array::Key;
 use keyfold_array::random::KeyStream;
+use keyfold_array::{Device, Key, with_default_device};
+use keyfold_kernels::threefry_each;
 
 use super::{Episode, VecEnvError};
-use crate::erased::StepKey;
+use crate::erased::Metrics;
 use crate::{AnyEnv, EnvError, EnvFactory, Outcome};
 
 #[derive(Default)]
 pub(super) struct Group {
     pub members: Vec<Member>,
+    /// The words of each one's stream of keys for steps, and of this turn's key from it. Side by
+    /// side, they are derived several at a time.
+    step_streams: Vec<[u32; 2]>,
+    step_keys: Vec<[u32; 2]>,
 }
 
 pub(super) struct Member {
@@ -19,7 +22,6 @@ pub(super) struct Member {
     /// The one under way.
     pub episode: Episode,
     reset_keys: KeyStream,
-    step_keys: KeyStream,
 }
 
 /// One step's results, in the order of the environments. Each observation is followed by any mask.
@@ -32,7 +34,7 @@ pub(super) struct Batch {
     pub truncated: Vec<bool>,
     pub ended: Vec<bool>,
     pub finished: Vec<Episode>,
-    pub metrics: Vec<(Cow<'static, str>, f64)>,
+    pub metrics: Metrics,
 }
 
 impl Group {
@@ -49,9 +51,11 @@ impl Group {
             made.extend(factory.make_many(at_once).map_err(blame)?);
         }
         for ((index, key), env) in (first..).zip(keys).zip(made) {
-            let [reset_keys, step_keys] = key.split().map(Key::into_stream);
-            self.members.push(Member { env, episode: Episode::new(index), reset_keys, step_keys });
+            let ([resets, steps], episode) = (key.split(), Episode::new(index));
+            self.members.push(Member { env, episode, reset_keys: resets.into_stream() });
+            self.step_streams.push(steps.to_words());
         }
+        self.step_keys = self.step_streams.clone();
         Ok(())
     }
 
@@ -71,11 +75,16 @@ impl Group {
             })?;
         }
         let size = actions.len() / self.members.len();
-        for (at, member) in self.members.iter_mut().enumerate() {
-            let stepped = member.step(turn, &actions[at * size..][..size], batch);
-            stepped.map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))?;
-        }
-        Ok(())
+        threefry_each(&self.step_streams, turn, &mut self.step_keys);
+        // What an environment draws from its key must not depend on the device, or on the thread.
+        with_default_device(Device::default(), || {
+            for (at, (member, &key)) in self.members.iter_mut().zip(&self.step_keys).enumerate() {
+                let stepped = member.step(turn, &actions[at * size..][..size], key, batch);
+                stepped.map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))?;
+            }
+            batch.carry_over(batch.next_observations.len());
+            Ok(())
+        })
     }
 }
 
@@ -88,30 +97,38 @@ impl Member {
     }
 
     #[inline]
-    fn step(&mut self, turn: u64, action: &[u8], batch: &mut Batch) -> Result<(), EnvError> {
-        let (key, start) = (StepKey::At(&self.step_keys, turn), batch.next_observations.len());
-        let step = self.env.step_into(action, key, &mut batch.next_observations)?;
-        self.env.mask_into(step.outcome, &mut batch.next_observations)?;
-        batch.rewards.push(step.reward);
-        batch.terminated.push(step.outcome == Outcome::Terminated);
-        batch.truncated.push(step.outcome == Outcome::Truncated);
-        batch.ended.push(step.outcome != Outcome::Running);
-        if !step.metrics.is_empty() {
-            batch.metrics.extend(step.metrics);
-        }
+    fn step(
+        &mut self,
+        turn: u64,
+        action: &[u8],
+        key: [u32; 2],
+        batch: &mut Batch,
+    ) -> Result<(), EnvError> {
+        let (start, seen) = (batch.next_observations.len(), &mut batch.next_observations);
+        let (reward, outcome) = self.env.step_into(action, key, seen, &mut batch.metrics)?;
+        self.env.mask_into(outcome, seen)?;
+        batch.rewards.push(reward);
+        batch.terminated.push(outcome == Outcome::Terminated);
+        batch.truncated.push(outcome == Outcome::Truncated);
+        batch.ended.push(outcome != Outcome::Running);
 
-        self.episode.total_reward += f64::from(step.reward);
+        self.episode.total_reward += f64::from(reward);
         self.episode.length += 1;
-        if step.outcome == Outcome::Running {
-            batch.observations.extend_from_slice(&batch.next_observations[start..]);
+        if outcome == Outcome::Running {
             return Ok(());
         }
+        batch.carry_over(start);
         batch.finished.push(self.episode);
         self.reset(turn + 1, &mut batch.observations)
     }
 }
 
 impl Batch {
+    /// Shows the episodes that go on what they led to, up to the byte `end`.
+    fn carry_over(&mut self, end: usize) {
+        self.observations.extend_from_slice(&self.next_observations[self.observations.len()..end]);
+    }
+
     /// Makes room for the next step. Episodes and metrics are the runner's to take.
     pub fn clear(&mut self) {
         self.observations.clear();

@@ -272,7 +272,7 @@ impl VecEnv {
             observations, next_observations, rewards, terminated, truncated, ended, ..
         } = &self.batch;
         let next = self.unpack(next_observations);
-        let is_unchanged = observations == next_observations;
+        let is_unchanged = !ended.contains(&true);
         self.observations = if is_unchanged { next.clone() } else { self.unpack(observations) };
         self.starts = Array::from_slice(ended, [count]);
         Ok(VecStep {

@@ -21,7 +21,7 @@ impl Program {
         let order = self.allocate(DType::I32, &view.shape());
         let len = view.dims.last().expect("there is an axis").len;
         let (ends, lines) = ([source.address(), order.address()], view.len() / len.max(1));
-        self.reserve_scratch(2 * len * size_of::<Entry>());
+        self.reserve_scratch(2 * len * size_of::<u64>());
         let label = format!("argsort {}{:?}", view.dtype, view.shape());
         with_element!(view.dtype, T => {
             let kernel = Argsort::<T> { ends, lines, len, element: PhantomData };
@@ -106,9 +106,6 @@ impl Kernel for Iota {
     }
 }
 
-/// A rank and the position that it came from.
-type Entry = [u64; 2];
-
 struct Argsort<T> {
     ends: [Address; 2],
     lines: usize,
@@ -119,7 +116,7 @@ struct Argsort<T> {
 impl<T: Element> Kernel for Argsort<T> {
     unsafe fn run(&self, context: &mut Context) {
         let (pointers, size) = (context.pointers, self.lines * self.len);
-        let scratch = pointers.at::<Entry>(Address { slot: Slot::SCRATCH, offset: 0 });
+        let scratch = pointers.at::<u64>(Address { slot: Slot::SCRATCH, offset: 0 });
         // SAFETY: these are three different slots, of the sizes recorded and reserved.
         let (source, order, scratch) = unsafe {
             (
@@ -131,20 +128,28 @@ impl<T: Element> Kernel for Argsort<T> {
         let (mut entries, mut spare) = scratch.split_at_mut(self.len);
         let len = self.len.max(1);
         for (source, order) in source.chunks(len).zip(order.chunks_mut(len)) {
-            for (position, (entry, &value)) in entries.iter_mut().zip(source).enumerate() {
-                *entry = [rank(value), position as u64];
-            }
             if len < RADIX_FROM {
-                entries.sort_unstable();
-            } else {
-                let bytes =
-                    if T::DTYPE.is_float() { size_of::<T>().max(4) } else { size_of::<T>() };
-                for byte in 0..bytes {
-                    sort_by_byte(entries, spare, byte);
+                order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
+                order.sort_unstable_by_key(|&at| (rank(source[at as usize]), at));
+                continue;
+            }
+            // An entry is 32 bits of a rank and then a position. A wide rank takes two rounds.
+            for shift in (0..size_of::<T>().div_ceil(4)).map(|word| 32 * word) {
+                for (at, entry) in entries.iter_mut().enumerate() {
+                    let position = if shift == 0 { at } else { *entry as u32 as usize };
+                    *entry = rank(source[position]) >> shift << 32 | position as u64;
+                }
+                let bytes = if T::DTYPE.is_float() { 4 } else { size_of::<T>().min(4) };
+                for (byte, starts) in (4..).zip(&mut digit_starts(entries)[..bytes]) {
+                    for &entry in &*entries {
+                        let start = &mut starts[usize::from(entry.to_le_bytes()[byte])];
+                        spare[*start as usize] = entry;
+                        *start += 1;
+                    }
                     std::mem::swap(&mut entries, &mut spare);
                 }
             }
-            order.iter_mut().zip(&*entries).for_each(|(slot, entry)| *slot = entry[1] as i32);
+            order.iter_mut().zip(&*entries).for_each(|(slot, &entry)| *slot = entry as i32);
         }
     }
 }
@@ -165,17 +170,17 @@ fn rank<T: Element>(value: T) -> u64 {
     }
 }
 
-fn sort_by_byte(entries: &[Entry], sorted: &mut [Entry], byte: usize) {
-    let digit = |entry: &Entry| usize::from((entry[0] >> (8 * byte)) as u8);
-    let mut starts = [0u32; 256];
-    entries.iter().for_each(|entry| starts[digit(entry)] += 1);
-    let mut total = 0;
-    for start in &mut starts {
-        total += std::mem::replace(start, total);
-    }
+/// For each byte of the entries' upper halves, where those with each value of it start once sorted.
+fn digit_starts(entries: &[u64]) -> [[u32; 256]; 4] {
+    let mut tables = [[0u32; 256]; 4];
     for entry in entries {
-        let start = &mut starts[digit(entry)];
-        sorted[*start as usize] = *entry;
-        *start += 1;
+        for (counts, &digit) in tables.iter_mut().zip(&entry.to_le_bytes()[4..]) {
+            counts[usize::from(digit)] += 1;
+        }
     }
+    for counts in &mut tables {
+        let mut total = 0;
+        counts.iter_mut().for_each(|count| total += std::mem::replace(count, total));
+    }
+    tables
 }

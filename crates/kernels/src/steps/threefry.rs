@@ -7,7 +7,7 @@ use keyfold_backend::DType;
 
 use crate::plan::{Address, Context, Kernel};
 use crate::simd::with_token;
-use crate::{Program, View};
+use crate::{Program, SimdLevel, View};
 
 /// What to keep of each block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +51,18 @@ pub fn threefry(key: [u32; 2], counter: u64) -> [u32; 2] {
     let mut blocks = [[(counter >> 32) as u32, counter as u32]];
     rounds!(key, blocks, 5, u32::wrapping_add, std::convert::identity);
     blocks[0]
+}
+
+/// Each key's block at one `counter`, several at a time.
+pub fn threefry_each(keys: &[[u32; 2]], counter: u64, blocks: &mut [[u32; 2]]) {
+    SimdLevel::current_or_scalar().vectorize(
+        #[inline(always)]
+        || {
+            for (block, &key) in blocks.iter_mut().zip(keys) {
+                *block = threefry(key, counter);
+            }
+        },
+    );
 }
 
 impl Program {

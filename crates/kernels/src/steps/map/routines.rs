@@ -171,7 +171,7 @@ fn vectorized(level: SimdLevel, operation: Operation, dtype: DType) -> Option<Ro
             [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual] [f64];
         f64: [] [Add Subtract Multiply Divide] [] [f32];
         i32: [] [Add Subtract Multiply Maximum Minimum] [Equal NotEqual Less LessEqual] [f32 u32];
-        u32: [] [Add Multiply And Or Xor ShiftLeft ShiftRight] [] [f32 i32];
+        u32: [] [Add Multiply Remainder And Or Xor ShiftLeft ShiftRight] [] [f32 i32];
         u8: [] [] [] [f32];
         bool: [Not] [And Or] [] [f32 i32];
     })

@@ -32,6 +32,11 @@ fn panels_len(m: usize, k: usize) -> usize {
     (k + m + 1) * WIDTH
 }
 
+/// How many lines this far apart a first-level cache of 8,192 floats has room for.
+fn lines_cached(stride: isize) -> usize {
+    8192 >> stride.trailing_zeros().clamp(4, 10)
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<T = f32> {
     pub start: *mut T,
@@ -116,10 +121,13 @@ impl Product {
             // SAFETY: passed on from the caller.
             return unsafe { self.run_block::<S, V, REGISTERS>(simd, Pass::Direct) };
         }
+        // A shallower block costs less than spreading a transposed operand.
+        let fits_by_half = self.a.row == 1 && lines_cached(self.a.column) == DEPTH / 2;
+        let depth = if fits_by_half { DEPTH / 2 } else { DEPTH };
         for row in (0..self.m).step_by(HEIGHT) {
             // An empty shared axis still has its zeros to write.
-            for inner in (0..self.k.max(1)).step_by(DEPTH) {
-                let (m, k) = (HEIGHT.min(self.m - row), DEPTH.min(self.k - inner));
+            for inner in (0..self.k.max(1)).step_by(depth) {
+                let (m, k) = (HEIGHT.min(self.m - row), depth.min(self.k - inner));
                 let rows = self.rows(row, m);
                 let (a, b) = (rows.a.from(0, inner), rows.b.from(inner, 0));
                 let then = rows.then.filter(|_| inner + k == self.k);
@@ -146,9 +154,7 @@ impl Product {
                 (stride, self.m / 16, Matrix { start, row: (self.k + GAP) as isize, column: 1 })
             }
         };
-        // A first-level cache of 8,192 floats has room for only this many lines at this distance.
-        let room = 8192 >> stride.trailing_zeros().clamp(4, 10);
-        if lines <= room || self.n < 48 {
+        if lines <= lines_cached(stride) || self.n < 48 {
             return self;
         }
         // SAFETY: the scratch memory has room for the block after the panels.
@@ -323,59 +329,60 @@ impl Product {
         // the innermost loop.
         let offsets: [isize; ROWS] =
             array::from_fn(|row| if row == 0 { 0 } else { black_box(row as isize * self.a.row) });
-        let last = self.n - V::LEN;
+        // As locals, these are not read again after each store.
+        let Self { a, b, c, k, n, then, .. } = *self;
+        let (last, operand) = (n - V::LEN, then.map_or(c, |(_, operand)| operand));
+        let (zero, one) = (V::splat(simd, 0.0), V::splat(simd, 1.0));
         for top in (0..count).map(|tile| first + tile * ROWS) {
             for column in (0..panels).map(|panel| panel * VECTORS * V::LEN) {
-                let mut sums = [[V::splat(simd, 0.0); VECTORS]; ROWS];
-                let (mut a, mut b) = (self.a.at(top, 0), self.b.start.wrapping_add(column));
-                let c = Matrix { start: self.c.at(top, 0).wrapping_add(column), ..self.c };
+                let mut sums = [[zero; VECTORS]; ROWS];
+                let (mut lefts, mut rights) = (a.at(top, 0), b.start.wrapping_add(column));
+                let [mut results, mut operands] = [c.at(top, 0), operand.at(top, 0)];
+                (results, operands) = (results.wrapping_add(column), operands.wrapping_add(column));
                 // SAFETY: `a` has `ROWS` rows of `k`; the other matrices have `VECTORS` vectors.
                 unsafe {
                     if resume {
                         for row in 0..ROWS {
-                            sums[row] = load(simd, c.at(row, 0), last);
+                            sums[row] = load(simd, results.offset(row as isize * c.row), last);
                         }
                     }
                     // Unrolled, this loop runs out of registers and is slower.
-                    for _ in 0..self.k {
-                        let right: [V; VECTORS] = load(simd, b, last);
+                    for _ in 0..k {
+                        let right: [V; VECTORS] = load(simd, rights, last);
                         for row in 0..ROWS {
-                            let left = V::splat(simd, *a.offset(offsets[row]));
+                            let left = V::splat(simd, *lefts.offset(offsets[row]));
                             for vector in 0..VECTORS {
                                 sums[row][vector] =
                                     left.mul_add_precise(right[vector], sums[row][vector]);
                             }
                         }
-                        (a, b) = (a.wrapping_offset(self.a.column), b.wrapping_offset(self.b.row));
+                        lefts = lefts.wrapping_offset(a.column);
+                        rights = rights.wrapping_offset(b.row);
                     }
-                    let (zero, one) = (V::splat(simd, 0.0), V::splat(simd, 1.0));
-                    let operand = self.then.map_or(self.c, |(_, operand)| operand);
-                    macro_rules! store {
+                    macro_rules! finish {
                         (|$sum:ident, $y:pat_param| $result:expr) => {
-                            for row in 0..ROWS {
-                                let operands: [V; VECTORS] =
-                                    load(simd, operand.at(top + row, 0).add(column), last);
+                            for row in &mut sums {
+                                let others: [V; VECTORS] = load(simd, operands, last);
                                 for vector in 0..VECTORS {
-                                    let ($sum, $y) = (sums[row][vector], operands[vector]);
-                                    let at =
-                                        if vector + 1 == VECTORS { last } else { vector * V::LEN };
-                                    let target =
-                                        slice::from_raw_parts_mut(c.at(row, 0).add(at), V::LEN);
-                                    $result.store_slice(target);
+                                    let ($sum, $y) = (row[vector], others[vector]);
+                                    row[vector] = $result;
                                 }
+                                store(*row, results, last);
+                                results = results.wrapping_offset(c.row);
+                                operands = operands.wrapping_offset(operand.row);
                             }
                         };
                     }
-                    match self.then.map(|(epilogue, _)| epilogue) {
-                        None => store!(|sum, _| sum),
-                        Some(Epilogue::Bias) => store!(|sum, bias| sum + bias),
+                    match then.map(|(epilogue, _)| epilogue) {
+                        None => finish!(|sum, _| sum),
+                        Some(Epilogue::Bias) => finish!(|sum, bias| sum + bias),
                         Some(Epilogue::BiasRelu) => {
-                            store!(|sum, bias| zero.simd_gt(sum + bias).select(zero, sum + bias))
+                            finish!(|sum, bias| zero.simd_gt(sum + bias).select(zero, sum + bias))
                         }
                         Some(Epilogue::ReluGradient) => {
-                            store!(|sum, y| y.simd_gt(zero).select(sum, zero))
+                            finish!(|sum, y| y.simd_gt(zero).select(sum, zero))
                         }
-                        Some(Epilogue::TanhGradient) => store!(|sum, y| sum * (one - y * y)),
+                        Some(Epilogue::TanhGradient) => finish!(|sum, y| sum * (one - y * y)),
                     }
                 }
             }
@@ -400,6 +407,19 @@ unsafe fn load<S: Simd, V: Vector<S>, const VECTORS: usize>(
         *vector = V::from_slice(simd, unsafe { slice::from_raw_parts(from.add(start), V::LEN) });
     }
     vectors
+}
+
+#[inline(always)]
+unsafe fn store<S: Simd, V: Vector<S>, const VECTORS: usize>(
+    vectors: [V; VECTORS],
+    to: *mut f32,
+    last: usize,
+) {
+    for (index, vector) in vectors.iter().enumerate() {
+        let start = if index + 1 == VECTORS { last } else { index * V::LEN };
+        // SAFETY: as in `load`.
+        vector.store_slice(unsafe { slice::from_raw_parts_mut(to.add(start), V::LEN) });
+    }
 }
 
 /// The most rows whose sums fit the registers, beside a row of the panel and two factors.
