@@ -121,9 +121,12 @@ def contest(venv: Path, workload: str) -> tuple[Callable[[], Result], str, dict[
     return partial(train_ours, build("build", "--release"), workload), workload, peers
 
 
-def measure(venv: Path, workload: str, rounds: int) -> dict[str, list[Result]]:
+def measure(venv: Path, workload: str, rounds: int, only: str) -> dict[str, list[Result]]:
     """Ours runs before each peer, so that a machine whose speed drifts treats all alike."""
     ours, theirs, peers = contest(venv, workload)
+    peers = {name: peer for name, peer in peers.items() if only.lower() in name.lower()}
+    if not peers:
+        sys.exit(f"no peer of {workload} has {only!r} in its name")
     results: dict[str, list[Result]] = {name: [] for name in ["keyfold", *peers]}
     for _ in range(rounds):
         for name, peer in peers.items():
@@ -159,6 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each peer (default: 3)")
+    parser.add_argument("--peers", default="", metavar="TEXT", help="only those named with this")
     parser.add_argument("--venv", type=Path, default=Path.home() / ".cache/keyfold-peers")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(known):
@@ -168,7 +172,7 @@ def main() -> None:
     if not (args.venv / "jax-0.6/bin/python").exists():
         subprocess.run(["bash", str(PEERS_FOLDER / "setup.sh"), str(args.venv)], check=True)
     for workload in args.workloads or known:
-        lines = report(measure(args.venv, workload, args.rounds))
+        lines = report(measure(args.venv, workload, args.rounds, args.peers))
         print(workload, *lines, sep="\n", flush=True)
 
 
