@@ -14,4 +14,6 @@ dqn:
   train_every: 10
   target_every: 500
   gamma: 0.99
+  huber_delta: null
+  max_grad_norm: null
   epsilon: { from: 1, to: 0.05, over: 0.5 }
