@@ -34,8 +34,12 @@ impl Env for Costly {
 
 fn train(threads: usize) -> Result<(f64, String), TrainError> {
     let (start, factory) = (Instant::now(), EnvFactory::new(|| Ok(Costly(CartPole::v1()))));
-    let mut trainer =
-        Trainer::new(&factory.threads(threads), &Setup::new(5_120, 8), 0, &PpoConfig::default())?;
+    let mut trainer = Trainer::new(
+        &factory.with_threads(threads),
+        &Setup::new(5_120, 8),
+        0,
+        &PpoConfig::default(),
+    )?;
     while !trainer.is_finished() {
         trainer.step()?;
     }

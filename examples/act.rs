@@ -7,7 +7,7 @@ use keyfold::array::npy;
 use keyfold::prelude::*;
 use keyfold::rl::{Player, Policy};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), keyfold::rl::Fault> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [policy, seen, actions] = &arguments[..] else {
         return Err("usage: act POLICY SEEN.npz ACTIONS.npy".into());

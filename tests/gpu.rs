@@ -233,7 +233,7 @@ fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
                 device_get(&tree::leaves(
                     &Run::open(&keyfold::Registry::new(), run.path())
                         .unwrap()
-                        .policy(keyfold::Which::Final)
+                        .policy(keyfold::PolicyChoice::Latest)
                         .unwrap(),
                 )),
             )

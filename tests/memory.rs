@@ -79,7 +79,7 @@ fn changing_only_the_shape_copies_nothing() {
 
 #[test]
 fn adding_and_sampling_into_slices_allocate_nothing() {
-    let plain = ReplayConfig::new(1000).envs(2);
+    let plain = ReplayConfig::new(1000).num_envs(2);
     let distinct = plain.clone().trajectories(1).replacement(random::Replacement::Without);
     for config in
         [plain.clone(), plain.n_step(3, 0.9).prioritized(0.6, 0.4).observations_once(), distinct]
@@ -137,8 +137,10 @@ fn memory_is_flat_over_many_actions_and_updates() {
         ("Pendulum-v1", "td3", off_policy),
     ] {
         let config = keyfold::Config::parse(&format!(
-            "{{ env: {env}, env_options: {{ max_episode_steps: 20 }}, num_envs: 1, network: {{ hidden: [4] }},
-               normalize: {{ observations: true, rewards: true }}, algorithm: {algorithm}, {algorithm}: {{ {settings} }} }}"
+            "{{ env: {env}, env_options: {{ max_episode_steps: 20 }}, num_envs: 1, network: {{ \
+             hidden: [4] }},
+               normalize: {{ observations: true, rewards: true }}, algorithm: {algorithm}, \
+             {algorithm}: {{ {settings} }} }}"
         ));
         let mut trainer = config.unwrap().trainer(1).unwrap();
         let [early, late] = [5_000, 105_000].map(|steps| {

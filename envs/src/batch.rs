@@ -10,8 +10,8 @@ use crate::{AnyEnv, AnyPoint, Env, EnvError, Frame, Space, Step};
 /// Several environments behind one call, as a simulator or another language may offer them.
 /// [`EnvFactory::batched`](crate::EnvFactory::batched) has an example.
 ///
-/// The methods are those of [`Env`], with an environment's index. It has no key at each step, so take
-/// an episode's randomness from the key of its reset.
+/// The methods are those of [`Env`], with an environment's index. It has no key at each step, so
+/// take an episode's randomness from the key of its reset.
 pub trait BatchEnv {
     /// One environment's observations.
     fn observation_space(&self) -> Space;
@@ -42,7 +42,7 @@ pub trait BatchEnv {
 #[non_exhaustive]
 pub struct BatchSpec {
     /// The number of environments.
-    pub count: usize,
+    pub num_envs: usize,
     /// Whether they will be asked to render.
     pub is_filmed: bool,
 }

@@ -10,7 +10,7 @@ const STEPS: u64 = 2_000;
 #[derive(Debug, thiserror::Error)]
 #[error("at step {step}, {cause}")]
 #[non_exhaustive]
-pub struct EnvFault {
+pub struct CheckError {
     /// How many steps had been taken.
     pub step: u64,
     /// What is wrong.
@@ -27,11 +27,11 @@ pub struct EnvFault {
 /// ```
 /// # use keyfold_envs::*;
 /// check_env(&EnvFactory::new(|| Ok(Pendulum::v1())))?;
-/// # Ok::<(), EnvFault>(())
+/// # Ok::<(), CheckError>(())
 /// ```
-pub fn check_env(factory: &EnvFactory) -> Result<(), EnvFault> {
+pub fn check_env(factory: &EnvFactory) -> Result<(), CheckError> {
     let mut step = 0;
-    play(factory, &mut step).map_err(|cause| EnvFault { step, cause })
+    play(factory, &mut step).map_err(|cause| CheckError { step, cause })
 }
 
 fn play(factory: &EnvFactory, steps: &mut u64) -> Result<(), EnvError> {
@@ -57,8 +57,8 @@ fn play(factory: &EnvFactory, steps: &mut u64) -> Result<(), EnvError> {
         if advance(&mut twin)? != result {
             let method = if is_running { "step" } else { "reset" };
             return Err(format!(
-                "two environments with the same keys and actions differ after `{method}`; take all \
-                 randomness from the key"
+                "two environments with the same keys and actions differ after `{method}`; take \
+                 all randomness from the key"
             )
             .into());
         }

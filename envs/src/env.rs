@@ -5,7 +5,8 @@ use keyfold_array::Key;
 
 use crate::{Frame, Point, Space};
 
-/// Whatever went wrong inside an environment. Any error or string converts to it with `?` or `into`.
+/// Whatever went wrong inside an environment. Any error or string converts to it with `?` or
+/// `into`.
 pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A task that an agent acts in.

@@ -25,6 +25,12 @@ pub struct AnyEnv {
     env: Box<dyn Erased>,
 }
 
+impl std::fmt::Debug for AnyEnv {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AnyEnv").field("actions", &self.actions).finish_non_exhaustive()
+    }
+}
+
 impl AnyEnv {
     pub(crate) fn new(env: impl Env + 'static) -> Result<Self, EnvError> {
         let (observations, actions) = (env.observation_space(), env.action_space());

@@ -39,7 +39,8 @@ impl EnvFactory {
     pub fn new<E: Env + 'static>(
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        let each = move |spec: BatchSpec| (0..spec.count).map(|_| AnyEnv::new(make()?)).collect();
+        let each =
+            move |spec: BatchSpec| (0..spec.num_envs).map(|_| AnyEnv::new(make()?)).collect();
         Self { make: Arc::new(each), step_time: Arc::default(), threads: 1, is_batched: false }
     }
 
@@ -67,14 +68,14 @@ impl EnvFactory {
     pub fn batched<B: BatchEnv + 'static>(
         make: impl Fn(BatchSpec) -> Result<B, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        let all = move |spec: BatchSpec| Shared::split(make(spec)?, spec.count);
+        let all = move |spec: BatchSpec| Shared::split(make(spec)?, spec.num_envs);
         Self { make: Arc::new(all), step_time: Arc::default(), threads: 1, is_batched: true }
     }
 
     /// Lets a runner use up to this many threads, if the steps are costly enough to gain by it. The
     /// results are the same.
     #[must_use]
-    pub fn threads(&self, threads: usize) -> Self {
+    pub fn with_threads(&self, threads: usize) -> Self {
         Self { threads: if self.is_batched { 1 } else { threads }, ..self.clone() }
     }
 
@@ -116,7 +117,7 @@ impl EnvFactory {
         steps: usize,
         mut act: impl FnMut(&Observations, &Array) -> Array,
     ) -> Result<Vec<Frame>, EnvError> {
-        let mut env = (self.make)(BatchSpec { count: 1, is_filmed: true })?.remove(0);
+        let mut env = (self.make)(BatchSpec { num_envs: 1, is_filmed: true })?.remove(0);
         let mut frames = Vec::new();
         let (mut seen, mut outcome) = (Vec::new(), Outcome::Running);
         env.reset_into(key.fresh(), &mut seen)?;
@@ -161,7 +162,7 @@ impl EnvFactory {
     }
 
     pub(crate) fn make_many(&self, count: usize) -> Result<Vec<AnyEnv>, EnvError> {
-        (self.make)(BatchSpec { count, is_filmed: false })
+        (self.make)(BatchSpec { num_envs: count, is_filmed: false })
     }
 
     /// The median of a few steps of a spare environment. Its errors are left for the run to meet.

@@ -6,8 +6,8 @@ use crate::{AnyPoint, Env, EnvError, Frame, Space, Step};
 /// Shows an environment's latest observations together, the oldest first.
 ///
 /// Images, and boxes of two or three axes, are stacked along their channels. All else gets a new
-/// first axis, with integers as one-hot vectors. A dictionary's parts are stacked each on its own. An episode starts with copies
-/// of its first observation.
+/// first axis, with integers as one-hot vectors. A dictionary's parts are stacked each on its own.
+/// An episode starts with copies of its first observation.
 ///
 /// ```
 /// # use keyfold_envs::*;

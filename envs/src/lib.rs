@@ -11,6 +11,7 @@
 //! while env.step(1, key.fresh())?.outcome == Outcome::Running {}
 //! # Ok::<(), keyfold_envs::EnvError>(())
 //! ```
+#![warn(missing_debug_implementations)]
 
 mod batch;
 mod check;
@@ -30,7 +31,7 @@ mod time_limit;
 mod vector;
 
 pub use batch::{BatchEnv, BatchSpec};
-pub use check::{EnvFault, check_env};
+pub use check::{CheckError, check_env};
 pub use classic::acrobot::Acrobot;
 pub use classic::cartpole::{CartPole, CartPoleOptions};
 pub use classic::mountain_car::{MountainCar, MountainCarContinuous, MountainCarOptions};

@@ -1,10 +1,9 @@
 use std::fmt;
 
-use keyfold_array::random::KeyRng;
-use keyfold_array::random::rand_core::Rng;
 use keyfold_array::{Array, DType, Key};
 use smallvec::{SmallVec, smallvec};
 
+use crate::EnvError;
 use crate::observations::MASK;
 
 /// The most bytes in one part of a point, and the most choices in it.
@@ -27,6 +26,7 @@ pub enum Space {
     /// Arrays of `f32` with bounds on each element.
     Box(Bounds),
     /// Pictures, which stay bytes until a network takes them. Only for observations.
+    #[non_exhaustive]
     Image {
         /// The height, the width and the number of channels.
         shape: [usize; 3],
@@ -63,6 +63,11 @@ impl Bounds {
 }
 
 impl Space {
+    /// A [`Self::Image`] of `[height, width, channels]`, with values up to `high`.
+    pub fn image(shape: [usize; 3], high: u8) -> Self {
+        Self::Image { shape, high }
+    }
+
     /// Vectors between `low` and `high`. Panics unless those pair up and are in order.
     #[track_caller]
     pub fn bounded(low: impl Into<Vec<f32>>, high: impl Into<Vec<f32>>) -> Self {
@@ -113,7 +118,7 @@ impl Space {
     ///
     /// ```
     /// # use keyfold_envs::Space;
-    /// let screen = Space::Image { shape: [8, 8, 3], high: 255 };
+    /// let screen = Space::image([8, 8, 3], 255);
     /// let space = Space::dict([("screen", screen), ("room", Space::Discrete(4))]);
     /// assert_eq!(space.to_string(), "Dict(screen: Image([8, 8, 3]), room: Discrete(4))");
     /// ```
@@ -130,7 +135,8 @@ impl Space {
         own.into_iter().chain(named.iter().map(|(name, part)| (&name[..], part)))
     }
 
-    /// The shape of one point as an array. Panics for a dictionary, whose parts each have their own.
+    /// The shape of one point as an array. Panics for a dictionary, whose parts each have their
+    /// own.
     #[track_caller]
     pub fn shape(&self) -> Vec<usize> {
         self.axes().into_vec()
@@ -255,13 +261,12 @@ impl Space {
                 Array::from_slice(&limits.map(draw).collect::<Vec<_>>(), shape)
             }
             &Self::Image { high, .. } => {
-                let draw = |_| below(&mut rng, usize::from(high) + 1) as u8;
+                let draw = |_| rng.below(usize::from(high) + 1) as u8;
                 Array::from_slice(&(0..count * self.bytes()).map(draw).collect::<Vec<_>>(), shape)
             }
             _ => {
                 let classes = self.classes().repeat(count).into_iter();
-                let drawn: Vec<i32> =
-                    classes.map(|classes| below(&mut rng, classes) as i32).collect();
+                let drawn: Vec<i32> = classes.map(|classes| rng.below(classes) as i32).collect();
                 Array::from_slice(&drawn, shape)
             }
         }
@@ -288,7 +293,7 @@ impl Space {
             for flags in self.classes().iter().map_while(|&count| mask.split_off(..count)) {
                 let allowed =
                     || (0..).zip(flags).filter(|(_, flag)| **flag).map(|(class, _)| class);
-                drawn.extend(allowed().nth(below(&mut rng, allowed().count())));
+                drawn.extend(allowed().nth(rng.below(allowed().count())));
             }
         }
         Array::from_slice::<i32>(&drawn, [vec![count], self.shape()].concat())
@@ -301,12 +306,13 @@ impl Space {
     /// # use keyfold_envs::Space;
     /// assert!(Space::MultiDiscrete(vec![2, 1]).check_mask(&[true, true, false]).is_err());
     /// ```
-    pub fn check_mask(&self, mut mask: &[bool]) -> Result<(), String> {
+    pub fn check_mask(&self, mut mask: &[bool]) -> Result<(), EnvError> {
         if mask.len() != self.choices() || mask.is_empty() {
             let (given, choices) = (mask.len(), self.choices());
             return Err(format!(
                 "the action mask has {given} flags, but {self} has {choices} choices"
-            ));
+            )
+            .into());
         }
         let mut groups = self.classes().iter().map_while(|&count| mask.split_off(..count));
         match (groups.position(|flags| !flags.contains(&true)), self) {
@@ -315,15 +321,11 @@ impl Space {
                 Err("the action mask allows no action; allow at least one".into())
             }
             (Some(at), _) => {
-                Err(format!("the action mask allows element {at} no value; allow at least one"))
+                Err(format!("the action mask allows element {at} no value; allow at least one")
+                    .into())
             }
         }
     }
-}
-
-/// A uniformly random integer below `count`, which is at most 2^32.
-pub(crate) fn below(rng: &mut KeyRng, count: usize) -> usize {
-    ((u64::from(rng.next_u32()) * count as u64) >> 32) as usize
 }
 
 impl fmt::Display for Space {

@@ -19,8 +19,10 @@ pub struct TimeLimit<E> {
 }
 
 impl<E> TimeLimit<E> {
-    /// `env` with episodes of at most `limit` steps.
+    /// `env` with episodes of at most `limit` steps. Panics if that is 0.
+    #[track_caller]
     pub fn new(env: E, limit: u64) -> Self {
+        assert!(limit > 0, "TimeLimit: an episode has at least 1 step");
         Self { env, limit, elapsed: 0 }
     }
 

@@ -88,7 +88,7 @@ fn registry() -> Registry {
     let kiln = EnvEntry::new("Kiln-v0", |options: &Options| {
         Ok(Kiln { options: options.clone(), temperature: 0.0 })
     });
-    Registry::new().env(kiln.time_limit(50)).preset("sac_kiln", PRESET)
+    Registry::new().env(kiln.with_max_episode_steps(50)).preset("sac_kiln", PRESET)
 }
 
 fn main() -> ExitCode {

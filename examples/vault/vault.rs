@@ -51,7 +51,7 @@ impl Env for Vault {
 
     fn observation_space(&self) -> Space {
         Space::dict([
-            ("screen", Space::Image { shape: [4, 4, 1], high: 255 }),
+            ("screen", Space::image([4, 4, 1], 255)),
             ("clock", Space::bounded([0.0], [300.0])),
             ("is_last", Space::Discrete(2)),
         ])

@@ -3,7 +3,7 @@
 use keyfold::prelude::*;
 use keyfold::rl::nn::{Body, Linear};
 use keyfold::rl::{Actor, Output, Policy, Td3Config, Trainer, dqn, off_policy, sac, td3};
-use keyfold::{Config, Registry, Run, Which};
+use keyfold::{Config, PolicyChoice, Registry, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::finished;
@@ -21,8 +21,8 @@ fn a_pairing_that_cannot_work_names_those_that_would() {
     let refusal = |yaml| Config::parse(yaml).unwrap_err().to_string();
     assert_eq!(
         refusal("env: Pendulum-v1\nalgorithm: dqn"),
-        "config:2: `algorithm` cannot be `dqn` here: the environment's actions are Box([1]), and it needs \
-         discrete ones; use sac, td3, ppo, a2c or reinforce"
+        "config:2: `algorithm` cannot be `dqn` here: the environment's actions are Box([1]), and \
+         it needs discrete ones; use sac, td3, ppo, a2c or reinforce"
     );
     for yaml in ["env: CartPole-v1\nalgorithm: sac", "env: Taxi-v4\nalgorithm: td3"] {
         assert!(refusal(yaml).ends_with("use dqn, ppo, a2c or reinforce"));
@@ -33,7 +33,8 @@ fn a_pairing_that_cannot_work_names_those_that_would() {
 fn training_and_target_intervals_are_independent() {
     for (num_envs, steps) in [(1, 5010), (6, 5010), (7, 5012), (32, 5024)] {
         let mut trainer = trainer(&format!(
-            "{{ env: CartPole-v1, algorithm: dqn, total_steps: {steps}, num_envs: {num_envs}, network: {{ hidden: [4] }},
+            "{{ env: CartPole-v1, algorithm: dqn, total_steps: {steps}, num_envs: {num_envs}, \
+             network: {{ hidden: [4] }},
                dqn: {{ train_every: 10, target_every: 501, warmup_steps: 0, batch_size: 4 }} }}"
         ));
         let (mut copies, targets) =
@@ -88,9 +89,9 @@ fn bounds_need_not_be_symmetric() {
         off_policy::TwinCritics([linear([0.0, 1.0]), linear([0.0, 1.0])]),
     );
     let [features, actions, next_features] = [(); 3].map(|()| Array::zeros([3, 1]));
-    let [rewards, discounts, weights] = [Array::zeros([3]), Array::ones([3]), Array::ones([3])];
+    let [rewards, discounts] = [Array::zeros([3]), Array::ones([3])];
     let [inputs, next_inputs] = [&features, &next_features].map(Into::into);
-    let batch = off_policy::Batch { inputs, actions, rewards, next_inputs, discounts, weights };
+    let batch = off_policy::Batch::new(inputs, actions, rewards, next_inputs, discounts);
     let smoothed = td3::critic_targets(
         &Td3Config::default(),
         &targets,
@@ -111,8 +112,7 @@ fn a_saturated_squash_has_its_exact_density() {
 
 #[test]
 fn state_dependent_noise_has_the_deviation_that_its_density_assumes() {
-    let actor = Actor::new(linear([0.0, 0.0]), Output::Means, &Space::unbounded([1]))
-        .with_log_std(0.0, true);
+    let actor = Actor::new(linear([0.0, 0.0]), Output::Means, &Space::unbounded([1])).with_sde(0.0);
     let (features, weights) =
         (Array::from([3.0, 4.0]).broadcast_to([10_000, 2]), actor.draw_sde(Key::new(0), 10_000));
     let draw = |seed| actor.sample(&features, Key::new(seed), weights.as_ref());
@@ -186,7 +186,7 @@ fn a_registered_network_trains_and_its_policy_opens_again() {
     let folder = scratch.path().join("run");
     assert!(keyfold::train(&config, &folder).unwrap().eval_return > 100.0);
 
-    let policy = Run::open(&registry, &folder).unwrap().policy(Which::Final).unwrap();
+    let policy = Run::open(&registry, &folder).unwrap().policy(PolicyChoice::Latest).unwrap();
     assert_eq!(tree::leaves(&policy), tree::leaves(&finished(config.trainer(1).unwrap()).policy()));
     assert!(
         Policy::load(folder.join("policy.safetensors"))

@@ -61,7 +61,7 @@ fn a_run_leaves_its_config_manifest_metrics_and_policy() {
     assert!(metrics[0]["train/approx_kl"].is_f64() && metrics[0]["rollout/ep_rew_mean"].is_f64());
     keyfold::rl::Policy::load(run.join("policy.safetensors")).unwrap();
 
-    assert_eq!(Config::load(run.join("config.yaml"), &[]).unwrap().get("seed"), 7);
+    assert_eq!(Config::load(run.join("config.yaml"), &[]).unwrap().get("seed").unwrap(), 7);
     let again =
         &results(keyfold(folder.path()).args(["train", "--json"]).arg(run.join("config.yaml")))[0];
     assert_eq!(again["digest"], result["digest"]);
@@ -219,11 +219,9 @@ fn every_preset_is_listed_and_valid_and_every_command_has_help() {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap() {
         if let Some(name) = entry.unwrap().file_name().to_str().unwrap().strip_suffix(".yaml") {
             assert!(list.lines().any(|line| line.trim() == name), "{name}");
-            assert!(
-                name.starts_with(
-                    Config::load(name, &[]).unwrap().get("algorithm").as_str().unwrap()
-                )
-            );
+            assert!(name.starts_with(
+                Config::load(name, &[]).unwrap().get("algorithm").unwrap().as_str().unwrap()
+            ));
         }
     }
     assert!(list.contains("Box([3]) -> Box([1]), at most 200 steps"));

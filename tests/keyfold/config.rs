@@ -39,10 +39,15 @@ fn numbers_may_be_written_in_any_of_the_usual_ways() {
     for count in
         ["1e6", "1_000_000", "!!float 1e6", "1000000.0", "1.0E+6", "+1e6", "\"1e6\"", "0xf4240"]
     {
-        assert_eq!(with(&format!("total_steps: {count}")).get("total_steps"), 1_000_000, "{count}");
+        assert_eq!(
+            with(&format!("total_steps: {count}")).get("total_steps").unwrap(),
+            1_000_000,
+            "{count}"
+        );
         assert_eq!(
             with(&format!("total_steps: 4e6\nppo: {{ rollout_steps: {count} }}\nnum_envs: 1"))
-                .get("ppo.rollout_steps"),
+                .get("ppo.rollout_steps")
+                .unwrap(),
             1_000_000
         );
     }
@@ -50,13 +55,13 @@ fn numbers_may_be_written_in_any_of_the_usual_ways() {
         ["3e-4", "3E-4", "3.e-4", ".0003", "+0.000_3", "'3e-4'", "{ from: '3e-4', to: 3e-4 }"]
     {
         assert_eq!(
-            with(&format!("ppo: {{ learning_rate: {rate} }}")).get("ppo.learning_rate"),
+            with(&format!("ppo: {{ learning_rate: {rate} }}")).get("ppo.learning_rate").unwrap(),
             3e-4,
             "{rate}"
         );
     }
-    assert_eq!(with("ppo: { entropy_coef: .0 }").get("ppo.entropy_coef"), 0.0);
-    assert_eq!(with("seed: 18446744073709551615").get("seed"), u64::MAX);
+    assert_eq!(with("ppo: { entropy_coef: .0 }").get("ppo.entropy_coef").unwrap(), 0.0);
+    assert_eq!(with("seed: 18446744073709551615").get("seed").unwrap(), u64::MAX);
 }
 
 #[test]
@@ -187,8 +192,8 @@ fn a_huge_or_deep_document_is_refused() {
 fn overrides_reach_sections_lists_and_schedules() {
     let overrides = ["network.hidden.1=3", "ppo.learning_rate.to=1e-5", "eval.every=0"];
     let config = Config::load("ppo_cartpole", &overrides).unwrap();
-    let changed =
-        ["network.hidden", "eval", "ppo.learning_rate"].map(|key| config.get(key).to_string());
+    let changed = ["network.hidden", "eval", "ppo.learning_rate"]
+        .map(|key| config.get(key).unwrap().to_string());
     assert_eq!(
         changed,
         ["[64,3]", r#"{"every":0,"episodes":20}"#, r#"{"from":0.001,"to":0.00001,"over":1.0}"#]
@@ -221,7 +226,7 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
             let ours = match key.as_str() {
                 "like" | "gymnax_env" => continue,
                 "max_grad_norm" if value == 1e9 => {
-                    assert!(config.get("ppo.max_grad_norm").is_null());
+                    assert!(config.get("ppo.max_grad_norm").unwrap().is_null());
                     continue;
                 }
                 "kind" => "algorithm".into(),
@@ -239,7 +244,7 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
                 "epsilon_fraction" => "dqn.epsilon.over".into(),
                 _ => format!("{kind}.{key}"),
             };
-            assert_eq!(&config.get(&ours), value, "{key} in {}", path.display());
+            assert_eq!(&config.get(&ours).unwrap(), value, "{key} in {}", path.display());
         }
     }
 }

@@ -3,7 +3,8 @@ use tempfile::tempdir;
 
 use crate::{VARIED, finished, keyfold, results, varied};
 
-/// These values are pinned from our own output. A change to one means that seeded runs have changed.
+/// These values are pinned from our own output. A change to one means that seeded runs have
+/// changed.
 #[test]
 fn short_runs_have_their_pinned_digests() {
     let digests =

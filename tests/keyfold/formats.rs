@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use keyfold::prelude::*;
 use keyfold::rl::{Player, Policy, evaluate};
-use keyfold::{Registry, Run, Which};
+use keyfold::{PolicyChoice, Registry, Run};
 
 use crate::{VARIED, finished, varied};
 
@@ -17,10 +17,10 @@ pub fn fixture(name: &str) -> PathBuf {
 fn a_version_1_run_opens_and_its_policy_balances_the_pole() {
     let run = Run::open(&Registry::new(), fixture("run-v1")).unwrap();
     assert_eq!(
-        (run.config().get("network.hidden.0"), run.summary().unwrap().unwrap().steps),
+        (run.config().get("network.hidden.0").unwrap(), run.summary().unwrap().unwrap().steps),
         (8.into(), 149_504)
     );
-    let policy = run.policy(Which::Final).unwrap();
+    let policy = run.policy(PolicyChoice::Latest).unwrap();
     let played = evaluate(&run.config().env_factory(), 10, Key::new(0), |seen, _| policy.act(seen));
     assert!(played.unwrap().mean_return() >= 475.0);
 }

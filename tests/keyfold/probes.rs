@@ -71,7 +71,9 @@ fn registry() -> Registry {
         let pay = |[action]: [f32; 1], cue: f32| -((action - (0.5 + 1.5 * cue)) / 3.0).powi(2);
         Ok(Probe { kind, seen: 0.0, actions: Space::bounded([-4.0], [6.0]), pay })
     });
-    Registry::new().env(discrete.time_limit(3)).env(continuous.time_limit(3))
+    Registry::new()
+        .env(discrete.with_max_episode_steps(3))
+        .env(continuous.with_max_episode_steps(3))
 }
 
 const ON_POLICY: &str = "rollout_steps: 8, entropy_coef: 0, optimizer: adam,";

@@ -63,7 +63,8 @@ fn the_contract_runs_as_written() {
     assert_ne!(key, Key::new(42));
 }
 
-/// The rows come from JAX 0.10.2: `key, subkey = split(key)`, then `randint(subkey, (6,), 0, 1000)`.
+/// The rows come from JAX 0.10.2: `key, subkey = split(key)`, then `randint(subkey, (6,), 0,
+/// 1000)`.
 #[test]
 fn sample_experience_draws_the_rows_that_jax_draws() {
     let expected =
@@ -262,7 +263,7 @@ fn a_record_of_ones_own_keeps_its_types_and_folds_by_its_names() {
 
 #[test]
 fn bad_input_is_named_and_leaves_the_buffer_as_it_was() {
-    let config = ReplayConfig::new(4).envs(2).n_step(2, 0.9).prioritized(0.6, 0.4);
+    let config = ReplayConfig::new(4).num_envs(2).n_step(2, 0.9).prioritized(0.6, 0.4);
     let mut buffer = config.clone().build(&example()).unwrap();
     let empty = buffer.sample(Key::new(0), 1).map(drop);
     (0..2).for_each(|_| buffer.add_to(1, (0.0, 0, 1.0, 1.0, true, false)).unwrap());

@@ -6,7 +6,7 @@ use keyfold::array::random::Replacement;
 use keyfold::prelude::*;
 use keyfold::rl::replay::Draws;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 #[derive(Clone, Copy, Debug)]
 enum Window {
@@ -87,101 +87,161 @@ fn windows() -> impl Strategy<Value = Window> {
     ]
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..ProptestConfig::default() })]
+/// An environment to add to or else all of them, how the step ends, and a priority.
+type Event = (usize, i32, u8);
 
-    #[test]
-    fn a_buffer_holds_the_windows_and_priorities_of_its_model(
-        (window, envs, share) in (windows(), 1..4usize, 4..40usize),
-        (prioritized, once, distinct) in any::<(bool, bool, bool)>(),
-        events in prop::collection::vec((0..4usize, 0..12, 0..6u8), 1..150),
-    ) {
-        let mut config = ReplayConfig::new(envs * share).envs(envs);
-        config = match window {
-            Window::Step => config,
-            Window::Fold(n) => config.n_step(n, 0.5),
-            Window::Trajectory(length) => config.trajectories(length),
+#[test]
+fn a_buffer_holds_the_windows_and_priorities_of_its_model() {
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
+    let events = prop::collection::vec((0..4usize, 0..12, 0..6u8), 1..150);
+    let cases = ((windows(), 1..4usize, 4..40usize), any::<[bool; 3]>(), events);
+    let mut runner = TestRunner::new(config);
+    runner.run(&cases, |(sizes, options, events)| compare(sizes, options, events)).unwrap();
+}
+
+fn compare(
+    (window, envs, share): (Window, usize, usize),
+    [prioritized, once, distinct]: [bool; 3],
+    events: Vec<Event>,
+) -> Result<(), TestCaseError> {
+    let mut config = ReplayConfig::new(envs * share).num_envs(envs);
+    config = match window {
+        Window::Step => config,
+        Window::Fold(n) => config.n_step(n, 0.5),
+        Window::Trajectory(length) => config.trajectories(length),
+    };
+    config = if prioritized { config.prioritized(1.0, 1.0) } else { config };
+    config = if once { config.observations_once() } else { config };
+    config = config.replacement(if distinct { Replacement::Without } else { Replacement::With });
+    let example = Transition::like(Array::from([0, 0]), Array::from(0));
+    let mut buffer = config.build(&example).unwrap();
+    let rings = if once || matches!(window, Window::Fold(2..) | Window::Trajectory(2..)) {
+        envs
+    } else {
+        1
+    };
+    let mut model = Model { steps: vec![Vec::new(); rings], kept: envs * share / rings, window };
+
+    let (mut key, mut serial, mut seen) = (Key::new(0), 0, vec![0; envs]);
+    let (mut priorities, mut top, mut late) = (HashMap::new(), 1.0f32, Vec::new());
+    for (target, ending, priority) in events {
+        let mut next = |env: usize| {
+            serial += 1;
+            let (terminated, truncated) =
+                ((ending + env as i32) % 12 < 2, (1..3).contains(&((ending + env as i32) % 12)));
+            let (observation, next_observation) =
+                ([env as i32, seen[env]], [env as i32, seen[env] + 1]);
+            // Now and then an observation jumps with no episode's end to explain it.
+            seen[env] += if terminated || truncated || ending == 11 { 100 } else { 1 };
+            let record = Record {
+                observation,
+                action: serial,
+                reward: priority.into(),
+                next_observation,
+                terminated,
+                truncated,
+            };
+            model.steps[env % rings].push(record);
+            record
         };
-        config = if prioritized { config.prioritized(1.0, 1.0) } else { config };
-        config = if once { config.observations_once() } else { config };
-        config = config.replacement(if distinct { Replacement::Without } else { Replacement::With });
-        let example = Transition::like(Array::from([0, 0]), Array::from(0));
-        let mut buffer = config.build(&example).unwrap();
-        let rings = if once || matches!(window, Window::Fold(2..) | Window::Trajectory(2..)) { envs } else { 1 };
-        let mut model = Model { steps: vec![Vec::new(); rings], kept: envs * share / rings, window };
-
-        let (mut key, mut serial, mut seen) = (Key::new(0), 0, vec![0; envs]);
-        let (mut priorities, mut top, mut late) = (HashMap::new(), 1.0f32, Vec::new());
-        for (target, ending, priority) in events {
-            let mut next = |env: usize| {
-                serial += 1;
-                let (terminated, truncated) = ((ending + env as i32) % 12 < 2, (1..3).contains(&((ending + env as i32) % 12)));
-                let (observation, next_observation) = ([env as i32, seen[env]], [env as i32, seen[env] + 1]);
-                // Now and then an observation jumps with no episode's end to explain it.
-                seen[env] += if terminated || truncated || ending == 11 { 100 } else { 1 };
-                let record = Record { observation, action: serial, reward: priority.into(), next_observation, terminated, truncated };
-                model.steps[env % rings].push(record);
-                record
+        if target < envs {
+            buffer.add_to(target, next(target)).unwrap();
+        } else {
+            let as_arrays = |it: Record| Transition::<Array> {
+                observation: it.observation.into(),
+                action: it.action.into(),
+                reward: it.reward.into(),
+                next_observation: it.next_observation.into(),
+                terminated: it.terminated.into(),
+                truncated: it.truncated.into(),
             };
-            if target < envs {
-                buffer.add_to(target, next(target)).unwrap();
-            } else {
-                let as_arrays = |it: Record| Transition::<Array> {
-                    observation: it.observation.into(),
-                    action: it.action.into(),
-                    reward: it.reward.into(),
-                    next_observation: it.next_observation.into(),
-                    terminated: it.terminated.into(),
-                    truncated: it.truncated.into(),
-                };
-                buffer.add_batch(tree::stack(&(0..envs).map(&mut next).map(as_arrays).collect::<Vec<_>>())).unwrap();
-            }
-
-            let (expected, handles) = (model.windows(), buffer.handles().collect::<Vec<_>>());
-            prop_assert_eq!(&windows_of(&buffer.get(&handles).unwrap()), &expected);
-            let masses: Vec<f32> = expected.iter().map(|window| *priorities.entry(window.0[0].action).or_insert(top)).collect();
-            let (total, drawable) = (masses.iter().sum::<f32>(), masses.iter().filter(|&&mass| mass > 0.0).count());
-            for (&handle, mass) in handles.iter().zip(masses) {
-                prop_assert_eq!(buffer.probability(handle), Some(f64::from(mass) / f64::from(total).max(1.0)));
-            }
-            prop_assert_eq!(buffer.can_sample(drawable + 1), drawable > 0 && !distinct);
-            let Ok(sample) = buffer.sample(key.fresh(), drawable) else {
-                prop_assert_eq!(drawable, 0);
-                continue;
-            };
-            let drawn = windows_of(&sample);
-            prop_assert!(drawn.iter().all(|window| expected.contains(window) && priorities[&window.0[0].action] > 0.0));
-            prop_assert!(!distinct || sample.handles.iter().collect::<BTreeSet<_>>().len() == drawable);
-
-            // Updates arrive late, so some find their window gone.
-            late.push((sample.handles[0], drawn[0].0[0].action));
-            if prioritized && late.len() > 6 {
-                let (handle, action) = late.remove(0);
-                buffer.update_priorities(&[handle], &[priority.into()]).unwrap();
-                if expected.iter().any(|window| window.0[0].action == action) {
-                    priorities.insert(action, priority.into());
-                    top = top.max(priority.into());
-                }
-            }
+            buffer
+                .add_batch(tree::stack(
+                    &(0..envs).map(&mut next).map(as_arrays).collect::<Vec<_>>(),
+                ))
+                .unwrap();
         }
 
-        let folder = tempfile::tempdir().unwrap();
-        buffer.save(folder.path().join("buffer")).unwrap();
-        let mut loaded = ReplayBuffer::load(folder.path().join("buffer"), &example).unwrap();
-        for action in 0..6 {
-            let record = Record { observation: [0; 2], action, reward: 1.0, next_observation: [0; 2], terminated: false, truncated: false };
-            let [ours, theirs] = [&mut buffer, &mut loaded].map(|buffer| {
-                buffer.add_to(0, record).unwrap();
-                buffer.sample(Key::new(1), 2).ok()
-            });
-            prop_assert_eq!(&ours, &theirs);
-            let Some(sample) = ours else { continue };
-            let rows = sample.batch.action.size();
-            let (mut actions, mut flags, mut draws) = (vec![0; rows], vec![false; rows], Draws::new(2));
-            let targets = (vec![0; 2 * rows], &mut actions, vec![0f32; rows], vec![0; 2 * rows], &mut flags, vec![false; rows]);
-            loaded.sample_into(Key::new(1), targets, &mut draws).unwrap();
-            prop_assert_eq!((&actions[..], &flags[..]), (sample.batch.action.as_slice(), sample.batch.terminated.as_slice()));
-            prop_assert_eq!((draws.weights(), draws.handles()), (sample.weights.as_slice(), &sample.handles[..]));
+        let (expected, handles) = (model.windows(), buffer.handles().collect::<Vec<_>>());
+        prop_assert_eq!(&windows_of(&buffer.get(&handles).unwrap()), &expected);
+        let masses: Vec<f32> = expected
+            .iter()
+            .map(|window| *priorities.entry(window.0[0].action).or_insert(top))
+            .collect();
+        let (total, drawable) =
+            (masses.iter().sum::<f32>(), masses.iter().filter(|&&mass| mass > 0.0).count());
+        for (&handle, mass) in handles.iter().zip(masses) {
+            prop_assert_eq!(
+                buffer.probability(handle),
+                Some(f64::from(mass) / f64::from(total).max(1.0))
+            );
+        }
+        prop_assert_eq!(buffer.can_sample(drawable + 1), drawable > 0 && !distinct);
+        let Ok(sample) = buffer.sample(key.fresh(), drawable) else {
+            prop_assert_eq!(drawable, 0);
+            continue;
+        };
+        let drawn = windows_of(&sample);
+        prop_assert!(
+            drawn
+                .iter()
+                .all(|window| expected.contains(window) && priorities[&window.0[0].action] > 0.0)
+        );
+        prop_assert!(!distinct || sample.handles.iter().collect::<BTreeSet<_>>().len() == drawable);
+
+        // Updates arrive late, so some find their window gone.
+        late.push((sample.handles[0], drawn[0].0[0].action));
+        if prioritized && late.len() > 6 {
+            let (handle, action) = late.remove(0);
+            buffer.update_priorities(&[handle], &[priority.into()]).unwrap();
+            if expected.iter().any(|window| window.0[0].action == action) {
+                priorities.insert(action, priority.into());
+                top = top.max(priority.into());
+            }
         }
     }
+
+    let folder = tempfile::tempdir().unwrap();
+    buffer.save(folder.path().join("buffer")).unwrap();
+    let mut loaded = ReplayBuffer::load(folder.path().join("buffer"), &example).unwrap();
+    for action in 0..6 {
+        let record = Record {
+            observation: [0; 2],
+            action,
+            reward: 1.0,
+            next_observation: [0; 2],
+            terminated: false,
+            truncated: false,
+        };
+        let [ours, theirs] = [&mut buffer, &mut loaded].map(|buffer| {
+            buffer.add_to(0, record).unwrap();
+            buffer.sample(Key::new(1), 2).ok()
+        });
+        prop_assert_eq!(&ours, &theirs);
+        let Some(sample) = ours else { continue };
+        let rows = sample.batch.action.size();
+        let (mut actions, mut flags, mut draws) = (vec![0; rows], vec![false; rows], Draws::new(2));
+        let targets = (
+            vec![0; 2 * rows],
+            &mut actions,
+            vec![0f32; rows],
+            vec![0; 2 * rows],
+            &mut flags,
+            vec![false; rows],
+        );
+        loaded.sample_into(Key::new(1), targets, &mut draws).unwrap();
+        prop_assert_eq!(
+            (&actions[..], &flags[..]),
+            (sample.batch.action.as_slice(), sample.batch.terminated.as_slice())
+        );
+        prop_assert_eq!(
+            (draws.weights(), draws.handles()),
+            (sample.weights.as_slice(), &sample.handles[..])
+        );
+    }
+    Ok(())
 }

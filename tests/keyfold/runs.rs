@@ -7,7 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use keyfold::prelude::*;
-use keyfold::{Config, EnvEntry, Progress, Registry, Run, RunError, RunOptions, Watcher, Which};
+use keyfold::{
+    Config, EnvEntry, PolicyChoice, Progress, Registry, Run, RunError, RunOptions, Watcher,
+};
 use serde_json::Value;
 use tempfile::tempdir;
 
@@ -371,8 +373,9 @@ fn a_cut_or_flipped_file_gives_an_error_or_the_right_result() {
             .map(|entry| entry.unwrap())
             .map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap()))
             .collect();
-        let policy =
-            tree::leaves(&Run::open(&registry, original).unwrap().policy(Which::Final).unwrap());
+        let policy = tree::leaves(
+            &Run::open(&registry, original).unwrap().policy(PolicyChoice::Latest).unwrap(),
+        );
         for ((name, bytes), trial) in files
             .iter()
             .filter(|file| !file.1.is_empty())
@@ -392,7 +395,9 @@ fn a_cut_or_flipped_file_gives_an_error_or_the_right_result() {
 
             let Ok(mut run) = Run::open(&registry, copy.path()) else { continue };
             assert!(
-                run.policy(Which::Final).iter().all(|loaded| tree::leaves(loaded) == policy),
+                run.policy(PolicyChoice::Latest)
+                    .iter()
+                    .all(|loaded| tree::leaves(loaded) == policy),
                 "{name:?} at {at}"
             );
             if let Ok(summary) = run.train(1, &mut ()) {

@@ -12,7 +12,7 @@ use keyfold::rl::distributions::Categorical;
 use keyfold::rl::nn::{Activation, Inputs, Linear, Mlp, Network};
 use keyfold::rl::{AlgorithmConfig, SettingError, on_policy::OnPolicy};
 use keyfold::rl::{DqnConfig, Player, PpoConfig, Setup, Task, Trainer, dqn, evaluate, off_policy};
-use keyfold::{Config, EnvEntry, Progress, Registry, Run, RunOptions, Which};
+use keyfold::{Config, EnvEntry, PolicyChoice, Progress, Registry, Run, RunOptions};
 
 use crate::finished;
 
@@ -39,7 +39,7 @@ fn an_image_in_a_dictionary_a_gru_and_a_mask_train_together_and_resume_exactly()
     }
     assert_eq!(open().train(1, &mut |_| ControlFlow::Continue(())).unwrap().digest, whole.digest);
 
-    let mut player = Player::new(open().policy(Which::Final).unwrap());
+    let mut player = Player::new(open().policy(PolicyChoice::Latest).unwrap());
     let played =
         evaluate(&config.env_factory(), 200, Key::new(5), |seen, starts| player.act(seen, starts));
     assert_eq!(played.unwrap().mean_return(), 1.0);
@@ -123,15 +123,8 @@ fn a_q_target_takes_only_actions_that_will_be_allowed() {
         dqn::QNetwork::new(Network::new(Mlp::new(Vec::new(), Activation::Relu), head), None);
     let [inputs, mut next_inputs] = [(); 2].map(|()| Inputs::from(&Array::zeros([1, 1])));
     next_inputs.mask = Some(Array::from([[true, false, true]]));
-    let [rewards, discounts, weights] = [0.0, 1.0, 1.0].map(|value| Array::from([value]));
-    let batch = off_policy::Batch {
-        inputs,
-        actions: Array::from([0]),
-        rewards,
-        next_inputs,
-        discounts,
-        weights,
-    };
+    let [rewards, discounts] = [0.0, 1.0].map(|value| Array::from([value]));
+    let batch = off_policy::Batch::new(inputs, Array::from([0]), rewards, next_inputs, discounts);
     for double in [false, true] {
         let mut config = DqnConfig::default();
         config.double = double;
@@ -147,7 +140,7 @@ impl Env for Strict {
     type Action = usize;
 
     fn observation_space(&self) -> Space {
-        Space::Image { shape: [2, 1, 2], high: 9 }
+        Space::image([2, 1, 2], 9)
     }
 
     fn action_space(&self) -> Space {
@@ -208,7 +201,7 @@ fn a_mask_that_cannot_be_used_is_a_clear_error() {
 
     let policy = Config::load("dqn_taxi", &[]).unwrap().trainer(1).unwrap().policy();
     let refusal = |mask: Option<Array>| {
-        policy.check(&Observations::from(Array::from(0)).with_mask(mask)).unwrap_err()
+        policy.check(&Observations::from(Array::from(0)).with_mask(mask)).unwrap_err().to_string()
     };
     assert_eq!(
         refusal(Some(Array::full([6], false))),
@@ -328,7 +321,7 @@ fn a_grid_of_floats_stacks_along_a_last_axis() {
 
 #[test]
 fn a_dictionary_is_checked_part_by_part_and_suits_continuous_control() {
-    let pixel = || Space::Image { shape: [1, 1, 1], high: 4 };
+    let pixel = || Space::image([1, 1, 1], 4);
     let space = move || Space::dict([("z", Space::MultiDiscrete(vec![2, 3])), ("a", pixel())]);
     let bytes = |second: i32| [&1i32.to_ne_bytes()[..], &second.to_ne_bytes(), &[1]].concat();
     let fault = |space: Space, bytes: Vec<u8>| {

@@ -229,6 +229,7 @@ space: {{ ppo.learning_rate: [{{ from: 0.001953125, to: 0 }}, 0.0009765625, 1e38
             Config::load(folder.path().join("out/winner.yaml"), &[])
                 .unwrap()
                 .get("ppo.learning_rate")
+                .unwrap()
                 .is_f64(),
             winner == 1
         );

@@ -167,7 +167,7 @@ fn slowly(count: u8) -> f32 {
 fn costly_environments_step_on_several_threads_with_the_same_results() {
     let play = |threads| {
         let mut envs = VecEnv::new(
-            &EnvFactory::new(|| Ok(Scripted(0, slowly))).threads(threads),
+            &EnvFactory::new(|| Ok(Scripted(0, slowly))).with_threads(threads),
             7,
             Key::new(0),
         )
@@ -182,7 +182,7 @@ fn costly_environments_step_on_several_threads_with_the_same_results() {
 #[test]
 fn a_failure_on_another_thread_names_its_environment() {
     let mut envs =
-        VecEnv::new(&EnvFactory::new(|| Ok(Scripted(0, slowly))).threads(2), 4, Key::new(0))
+        VecEnv::new(&EnvFactory::new(|| Ok(Scripted(0, slowly))).with_threads(2), 4, Key::new(0))
             .unwrap();
     let error = envs.step(&Array::from([0, 0, 0, 5])).unwrap_err();
     assert_eq!(

@@ -22,11 +22,9 @@ fn check(file: &str, algorithm: &str, env: &str, expected: Value) {
     let printed =
         command(folder.path(), file, algorithm, env).assert().success().get_output().stdout.clone();
     let config = Config::parse(str::from_utf8(&printed).unwrap()).unwrap();
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(&config.get(key), value, "{algorithm}: {key}"));
+    expected.as_object().unwrap().iter().for_each(|(key, value)| {
+        assert_eq!(&config.get(key).unwrap(), value, "{algorithm}: {key}")
+    });
 }
 
 #[test]

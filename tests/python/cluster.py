@@ -47,12 +47,12 @@ def main():
     try:
         cluster.add_node(**node, resources={"1": 1})
         ray.init(cluster.address)
-        plain = keyfold.ray.train("ppo_cartpole", range(3), overrides=OVERRIDES, out="plain")
+        plain = keyfold.ray.train("ppo_cartpole", seeds=range(3), overrides=OVERRIDES, out="plain")
         fatal = []
         for seed in range(3):
             on_one_node = {"resources": {str(seed % 2): 1}}
             fatal += keyfold.ray.train(
-                "ppo_cartpole", [seed], Fatal, overrides=OVERRIDES, options=on_one_node
+                "ppo_cartpole", Fatal, seeds=[seed], overrides=OVERRIDES, ray_options=on_one_node
             )
         digests = [
             [run.digest for run in runs] for runs in (keyfold.ray.resume("plain"), plain, fatal)

@@ -191,8 +191,8 @@ impl Array {
         match self.buffer() {
             Some(values) => values,
             None => panic!(
-                "{operation}: this {} is traced, so it has no values; read an array only after the \
-                 transformation has returned it, and branch on one with `cond` or `where_`",
+                "{operation}: this {} is traced, so it has no values; read an array only after \
+                 the transformation has returned it, and branch on one with `cond` or `where_`",
                 self.ty
             ),
         }

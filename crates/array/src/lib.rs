@@ -18,6 +18,7 @@
 //!
 //! A caller's mistake, such as shapes that do not fit, panics at the caller's line with the
 //! operation and what it was given. Only reading and writing files returns a `Result`.
+#![warn(missing_debug_implementations)]
 
 // Lets `#[derive(Tree)]` name this crate from inside it.
 extern crate self as keyfold_array;
@@ -45,7 +46,7 @@ pub use device::{
 };
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
-pub use keyfold_backend::{DType, Device, Element, TensorData, bf16, f16};
+pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, bf16, f16};
 /// Implements [`Tree`](trait@Tree) for a struct whose fields are trees.
 ///
 /// A field marked `#[tree(static)]` is carried along as it is and must be `Clone + PartialEq`;

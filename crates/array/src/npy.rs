@@ -249,7 +249,8 @@ impl Header {
             || shape.iter().fold(1usize, |size, &len| size.saturating_mul(len.max(1))) > MAX_SIZE
         {
             return Err(invalid(format!(
-                "its shape is {shape:?}, beyond the {MAX_SIZE} elements and {MOST_AXES} axes that are read"
+                "its shape is {shape:?}, beyond the {MAX_SIZE} elements and {MOST_AXES} axes that \
+                 are read"
             )));
         }
         let is_swapped = descr.starts_with(if cfg!(target_endian = "big") { '<' } else { '>' });

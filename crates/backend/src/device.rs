@@ -51,16 +51,21 @@ impl fmt::Display for Device {
     }
 }
 
-impl FromStr for Device {
-    type Err = String;
+/// A text does not name a [`Device`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is no device; write cpu, cuda, cuda:1 or wgpu")]
+pub struct ParseDeviceError(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Device {
+    type Err = ParseDeviceError;
+
+    fn from_str(text: &str) -> Result<Self, ParseDeviceError> {
         let (kind, index) = text.trim().split_once(':').unwrap_or((text.trim(), "0"));
         let mut candidates = index
             .parse()
             .into_iter()
             .flat_map(|index| [Self::Cpu, Self::Cuda, Self::Wgpu].map(|kind| kind(index)));
         let device = candidates.find(|device| device.kind().eq_ignore_ascii_case(kind));
-        device.ok_or_else(|| format!("{text:?} is no device; write cpu, cuda, cuda:1 or wgpu"))
+        device.ok_or_else(|| ParseDeviceError(text.to_owned()))
     }
 }

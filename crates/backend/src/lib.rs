@@ -14,7 +14,7 @@ mod ops;
 
 pub use buffer::Buffer;
 pub use burn_backend::TensorData;
-pub use device::Device;
+pub use device::{Device, ParseDeviceError};
 pub use dtype::DType;
 pub use element::{Element, Scalar};
 pub use exchange::{from_tensor_data, to_tensor_data};

@@ -73,7 +73,10 @@ impl Gpu {
     pub(crate) fn broke(&self, cause: &str) -> ! {
         let cause: String =
             cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(300).collect();
-        self.fail(format!("it failed, most likely for want of memory; use a smaller batch or network, or the CPU ({cause})"))
+        self.fail(format!(
+            "it failed, most likely for want of memory; use a smaller batch or network, or the \
+             CPU ({cause})"
+        ))
     }
 }
 

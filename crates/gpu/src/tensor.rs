@@ -145,7 +145,10 @@ impl Gpu {
         let most = self.runtime.most_words();
         if words > most {
             let [needed, most] = [words, most].map(|words| (4 * words).div_ceil(1 << 20));
-            self.fail(format!("an array needs {needed} MiB of memory, but one can have {most}; use a smaller batch or network, or the CPU"));
+            self.fail(format!(
+                "an array needs {needed} MiB of memory, but one can have {most}; use a smaller \
+                 batch or network, or the CPU"
+            ));
         }
         words
     }

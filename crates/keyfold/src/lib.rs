@@ -11,6 +11,7 @@
 //! assert_eq!(summary.steps, 2048);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+#![warn(missing_debug_implementations)]
 
 pub mod cli;
 mod config;
@@ -20,15 +21,19 @@ mod report;
 mod run;
 pub mod stats;
 mod sweep;
+mod yaml;
 mod zoo;
 
-pub use config::{Config, ConfigError};
+pub use config::Config;
 pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use keyfold_rl as rl;
 pub use registry::{EnvEntry, Options, Registry};
-pub use run::{Progress, Run, RunError, RunOptions, Summary, Watcher, Which, set_program, train};
-pub use sweep::sweep;
+pub use run::{PolicyChoice, Progress, Run, RunError, RunOptions, Summary, Watcher, train};
+pub use yaml::ConfigError;
+// For the Python package alone.
+#[doc(hidden)]
+pub use {run::set_program, sweep::sweep};
 
 /// What most programs need: `use keyfold::prelude::*`.
 pub mod prelude {

@@ -2,7 +2,6 @@
 
 use keyfold_array::Key;
 use keyfold_array::random::KeyRng;
-use keyfold_array::random::rand_core::Rng;
 use serde::Serialize;
 
 /// The scores of several runs on each of one or more tasks.
@@ -137,9 +136,7 @@ impl Scores {
     fn resample(&self, rng: &mut KeyRng) -> Self {
         let redraw = |scores: &Vec<f64>| {
             let mut counts = vec![0; scores.len()];
-            (0..scores.len()).for_each(|_| {
-                counts[((u64::from(rng.next_u32()) * scores.len() as u64) >> 32) as usize] += 1
-            });
+            (0..scores.len()).for_each(|_| counts[rng.below(scores.len())] += 1);
             scores
                 .iter()
                 .zip(counts)

@@ -54,7 +54,7 @@ class ReplayBuffer:
         capacity: int,
         example: dict[str, Any],
         *,
-        envs: int = 1,
+        num_envs: int = 1,
         n_step: int | None = None,
         gamma: float = 0.99,
         trajectories: int | None = None,

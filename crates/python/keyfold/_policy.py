@@ -34,6 +34,7 @@ class Policy:
     def act(
         self,
         observations: Observations,
+        *,
         mask: ArrayLike | None = None,
         key: _native.Key | None = None,
     ) -> Any:
@@ -44,11 +45,12 @@ class Policy:
         """
         if self.is_recurrent:
             raise ValueError("the policy is recurrent, so act through `keyfold.Player(policy)`")
-        return self.step(observations, mask, key)[0]
+        return self.step(observations, mask=mask, key=key)[0]
 
     def step(
         self,
         observations: Observations,
+        *,
         mask: ArrayLike | None = None,
         key: _native.Key | None = None,
         state: ArrayLike | None = None,
@@ -92,9 +94,9 @@ class Player:
         self._state: NDArray[Any] | None = None
 
     def act(
-        self, observations: Observations, starts: ArrayLike = False, mask: ArrayLike | None = None
+        self, observations: Observations, starts: ArrayLike = False, *, mask: ArrayLike | None = None
     ) -> Any:
         """As `Policy.act`. `starts` marks the observations that begin an episode."""
         key = self._key and self._key.fresh()
-        actions, self._state = self._policy.step(observations, mask, key, self._state, starts)
+        actions, self._state = self._policy.step(observations, mask=mask, key=key, state=self._state, starts=starts)
         return actions

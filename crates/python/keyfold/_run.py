@@ -6,16 +6,18 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from keyfold import _native
 from keyfold._policy import Policy
 from keyfold._source import EnvSource, Source, VectorSource
 
 
-class Progress(NamedTuple):
+@dataclass(frozen=True)
+class Progress:
     """How far a run has come."""
 
     steps: int
@@ -132,7 +134,7 @@ class Run:
         lines = log.read_text("utf-8").splitlines(keepends=True) if log.exists() else []
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
-    def policy(self, best: bool = False) -> Policy:
+    def policy(self, *, best: bool = False) -> Policy:
         """Its latest policy, or the one that scored `best`, for its environment's own spaces.
 
         With a `frame_stack` it takes the stack, laid out as for `Policy` without an `env`.

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from keyfold._native import Key, normal, permutation, randint, uniform
 
-__all__ = ["normal", "permutation", "randint", "sample_experience", "uniform"]
+__all__ = ["normal", "permutation", "randint", "uniform"]
 
 
 @overload

@@ -58,10 +58,10 @@ def _spread(
     due: Iterable[tuple[Path, int | None]],
     source: Source,
     device: str | None,
-    options: Mapping[str, Any] | None,
+    ray_options: Mapping[str, Any] | None,
 ) -> None:
     """A run that fails does not stop the rest."""
-    task = _advance.options(**(TASK_OPTIONS | dict(options or {})))
+    task = _advance.options(**(TASK_OPTIONS | dict(ray_options or {})))
     pending = {task.remote(_read(run), until, source, device): run for run, until in due}
     failures: dict[Path, Exception] = {}
     try:
@@ -82,20 +82,20 @@ def _spread(
 
 def train(
     config: Config,
-    seeds: Iterable[int],
     env: EnvSource = None,
     *,
+    seeds: Iterable[int],
     vector_env: VectorSource = None,
     overrides: Mapping[str, Any] | None = None,
     out: Place | None = None,
     label: str | None = None,
     device: str | None = None,
-    options: Mapping[str, Any] | None = None,
+    ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
-    """As `keyfold.train`, for each of `seeds`. `options` are Ray's, such as `{"num_gpus": 1}`."""
+    """As `keyfold.train`, for each of `seeds`. `ray_options` are Ray's, such as `{"num_gpus": 1}`."""
     source = Source(env, vector_env)
     folders = create(config, source, seeds, overrides, out, label)
-    _spread(((folder, None) for folder in folders), source, device, options)
+    _spread(((folder, None) for folder in folders), source, device, ray_options)
     return [Run(folder, env=env, vector_env=vector_env) for folder in folders]
 
 
@@ -105,7 +105,7 @@ def resume(
     *,
     vector_env: VectorSource = None,
     device: str | None = None,
-    options: Mapping[str, Any] | None = None,
+    ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """Finishes the runs that `train` began in `out`."""
     folders = sorted(Path(out).glob("seed-*"), key=lambda path: (len(path.name), path.name))
@@ -113,17 +113,17 @@ def resume(
         raise FileNotFoundError(f"{out} has no seed-N folders")
     runs = [Run(folder, env=env, vector_env=vector_env) for folder in folders]
     due = ((run.path, None) for run in runs if not run.is_finished)
-    _spread(due, Source(env, vector_env), device, options)
+    _spread(due, Source(env, vector_env), device, ray_options)
     return runs
 
 
 def sweep(
-    file: Place, out: Place, *, device: str | None = None, options: Mapping[str, Any] | None = None
+    file: Place, out: Place, *, device: str | None = None, ray_options: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """As `keyfold sweep FILE --out OUT --json`. Calling it again goes on after an interruption."""
     source = Source()
     with source.raising():
         result = source.registry().sweep(
-            file, out, lambda due: _spread(due, source, device, options)
+            file, out, lambda due: _spread(due, source, device, ray_options)
         )
     return dict(json.loads(result))

@@ -43,7 +43,8 @@ fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
     choices.iter().copied().find(|dtype| dtype.size() == size)
 }
 
-/// Keeps the memory of a NumPy view alive. It offers no buffer, so the view cannot be made writable.
+/// Keeps the memory of a NumPy view alive. It offers no buffer, so the view cannot be made
+/// writable.
 #[pyclass(frozen, module = "keyfold._native")]
 struct Memory(Array);
 
@@ -51,8 +52,8 @@ struct Memory(Array);
 pub fn view(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyAny>> {
     let (descriptor, owner) = (descriptor(py, array.dtype())?, Bound::new(py, Memory(array))?);
     let (data, shape) = (owner.get().0.as_bytes().as_ptr(), owner.get().0.shape());
-    // SAFETY: the data are row-major elements of this type and shape, and lengths fit an `npy_intp`.
-    // They neither move nor change while `owner` lives, which the view sees to.
+    // SAFETY: the data are row-major elements of this type and shape, and lengths fit an
+    // `npy_intp`. They neither move nor change while `owner` lives, which the view sees to.
     unsafe {
         let view = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
@@ -104,15 +105,16 @@ impl<'py> Given<'py> {
         ready(&converted).ok_or_else(refusal)
     }
 
-    /// It must be used before any Python code runs, which could change the array.
+    /// They must be used before any Python code runs, which could change the array. Some may have
+    /// run since `new`, so nothing that it saw is relied on.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        match self.array.len() * self.dtype.size() {
-            0 => &[],
+        match self.array.len() * self.array.dtype().itemsize() {
             // SAFETY: the array is contiguous and of this size, and it lives as long as `self`.
-            len => unsafe {
+            len @ 1.. if self.array.is_c_contiguous() => unsafe {
                 slice::from_raw_parts((*self.array.as_array_ptr()).fields.data.cast(), len)
             },
+            _ => &[],
         }
     }
 

@@ -104,7 +104,7 @@ impl ReplayBuffer {
 impl ReplayBuffer {
     #[new]
     #[pyo3(signature = (
-        capacity, example, *, envs = 1, n_step = None, gamma = 0.99, trajectories = None,
+        capacity, example, *, num_envs = 1, n_step = None, gamma = 0.99, trajectories = None,
         prioritized = false, alpha = 0.6, beta = 0.4, weight_scale = "batch",
         observations_once = false, replacement = true,
     ))]
@@ -113,7 +113,7 @@ impl ReplayBuffer {
         py: Python<'_>,
         capacity: usize,
         example: BTreeMap<String, Bound<'_, PyAny>>,
-        envs: usize,
+        num_envs: usize,
         n_step: Option<usize>,
         gamma: f64,
         trajectories: Option<usize>,
@@ -135,7 +135,7 @@ impl ReplayBuffer {
         };
         let replacement = if replacement { Replacement::With } else { Replacement::Without };
         let mut config = ReplayConfig::new(capacity)
-            .envs(envs)
+            .num_envs(num_envs)
             .weight_scale(weight_scale)
             .replacement(replacement);
         config = n_step.into_iter().fold(config, |config, steps| config.n_step(steps, gamma));
@@ -174,7 +174,7 @@ impl ReplayBuffer {
         self.write(fields, |buffer, raw| buffer.add_to(env, raw))
     }
 
-    /// Adds fields of `[envs, ...]`, or of any length if no step is read together with another.
+    /// Adds fields of `[num_envs, ...]`, or of any length if no step is read together with another.
     #[pyo3(signature = (**fields))]
     fn add_batch(&mut self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add_batch(raw))

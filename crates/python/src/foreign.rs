@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use keyfold::array::Key;
-use keyfold::array::random::rand_core::Rng;
 use keyfold::envs::{
     AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, Outcome, Space, Step, VecEnvError,
 };
@@ -15,7 +14,7 @@ use crate::spaces::from_parts;
 
 /// The environments that `source` makes for `id` and `options`, which are JSON.
 pub fn factory(source: Arc<Py<PyAny>>, id: String, options: String) -> EnvFactory {
-    EnvFactory::batched(move |BatchSpec { count, is_filmed, .. }| {
+    EnvFactory::batched(move |BatchSpec { num_envs: count, is_filmed, .. }| {
         call(&source, |source| {
             let batch = source.call_method1("make", (&id, &options, count, is_filmed))?;
             let (observations, actions) = batch.call_method0("spaces")?.extract()?;

@@ -1,4 +1,4 @@
-//! The native part of the Python package. `keyfold/_native.pyi` has its signatures and docs.
+//! The native part of the Python package. `keyfold/_native.pyi` has its signatures.
 
 mod arrays;
 mod buffer;

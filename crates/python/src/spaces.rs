@@ -14,7 +14,7 @@ pub fn from_parts(parts: Vec<Part>) -> PyResult<Space> {
             ("discrete", &[count], _) => Space::Discrete(count),
             ("multi_discrete", ..) => Space::MultiDiscrete(sizes),
             ("image", &[height, width, channels], &[high]) => {
-                Space::Image { shape: [height, width, channels], high: high as u8 }
+                Space::image([height, width, channels], high as u8)
             }
             ("box", ..) => checked(|| Space::bounded(low, high).with_shape(sizes))?,
             _ => return Err(value_error(format!("there is no {kind} space of {sizes:?}"))),

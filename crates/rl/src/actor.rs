@@ -52,7 +52,7 @@ pub struct Actor {
     pub log_std: Option<Array>,
     /// Whether such a weight's deviation, above 1, is `1 + ln(1 + log_std)`, which cannot explode.
     #[tree(static)]
-    pub expln: bool,
+    pub sde_expln: bool,
     /// What the outputs mean.
     #[tree(static)]
     pub output: Output,
@@ -67,17 +67,25 @@ impl Actor {
 
     /// An actor for these `actions`, with no `log_std`.
     pub fn new(network: Network, output: Output, actions: &Space) -> Self {
-        Self { network, log_std: None, expln: false, output, actions: Arc::new(actions.clone()) }
+        Self {
+            network,
+            log_std: None,
+            sde_expln: false,
+            output,
+            actions: Arc::new(actions.clone()),
+        }
     }
 
-    /// With a `log_std` that is `initial` everywhere, for state-dependent noise or for plain.
+    /// With a `log_std` for each value of an action, which is `initial` at first.
     #[must_use]
-    pub fn with_log_std(self, initial: f64, sde: bool) -> Self {
-        let head = &self.network.head;
-        Self {
-            log_std: Some(if sde { &head.weight } else { &head.bias }.full_like(initial)),
-            ..self
-        }
+    pub fn with_log_std(self, initial: f64) -> Self {
+        Self { log_std: Some(self.network.head.bias.full_like(initial)), ..self }
+    }
+
+    /// With state-dependent noise, whose `log_std` is `initial` everywhere at first.
+    #[must_use]
+    pub fn with_sde(self, initial: f64) -> Self {
+        Self { log_std: Some(self.network.head.weight.full_like(initial)), ..self }
     }
 
     /// The actions that it takes.
@@ -151,7 +159,7 @@ impl Actor {
 
     /// Of the weights of state-dependent noise.
     fn deviations(&self, log_std: &Array) -> Array {
-        match self.expln {
+        match self.sde_expln {
             true => where_(log_std.greater(0), 1 + log_std.relu().log1p(), log_std.exp()),
             false => log_std.exp(),
         }

@@ -9,6 +9,7 @@ use crate::{Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainEr
 pub type Compiled<T, U> = Box<dyn Fn(T) -> U>;
 
 /// Settings from which an algorithm can be built, such as [`PpoConfig`](crate::PpoConfig).
+/// [`OnPolicy::new`](crate::on_policy::OnPolicy::new) has an example.
 pub trait AlgorithmConfig {
     /// What they build.
     type Algorithm: Algorithm;
@@ -22,7 +23,8 @@ pub trait AlgorithmConfig {
 ///
 /// The algorithm itself holds only settings and compiled functions. All that changes is in the
 /// state. Most need not implement this themselves, since [`OnPolicy`](crate::on_policy::OnPolicy)
-/// and [`OffPolicy`](crate::off_policy::OffPolicy) do.
+/// and [`OffPolicy`](crate::off_policy::OffPolicy) do. [`pqn`](crate::pqn) is an example of one
+/// that does.
 pub trait Algorithm {
     /// The parameters, the optimiser's memory, the key and whatever else changes. Any
     /// [`Tree`](keyfold_array::Tree) will do.
@@ -58,8 +60,20 @@ pub trait Algorithm {
 /// An algorithm whose type is chosen at run time.
 pub struct AnyAlgorithm(Box<dyn Algorithm<State = AnyState>>);
 
+impl std::fmt::Debug for AnyAlgorithm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AnyAlgorithm").finish_non_exhaustive()
+    }
+}
+
 /// The state of an [`AnyAlgorithm`].
 pub struct AnyState(Box<dyn SavedAny>);
+
+impl std::fmt::Debug for AnyState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AnyState").finish_non_exhaustive()
+    }
+}
 
 trait SavedAny: Saved + Any {}
 

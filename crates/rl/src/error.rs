@@ -46,7 +46,8 @@ impl SettingError {
         Err(Self::new(key, format!("is {value}, but must be {allowed}")))
     }
 
-    /// Refuses a `count` that does not divide the `total` of `what`, and names the nearest that does.
+    /// Refuses a `count` that does not divide the `total` of `what`, and names the nearest that
+    /// does.
     pub fn check_divides(key: &str, count: usize, total: usize, what: &str) -> Result<(), Self> {
         if total.is_multiple_of(count) {
             return Ok(());

@@ -12,6 +12,7 @@
 //! println!("{}", trainer.evaluate(10)?.mean_return());
 //! # Ok::<(), keyfold_rl::TrainError>(())
 //! ```
+#![warn(missing_debug_implementations)]
 
 #[cfg(target_endian = "big")]
 compile_error!("keyfold's digests and files are little-endian");

@@ -51,7 +51,7 @@ impl Metrics {
     }
 
     /// Fails, at this `step` of a run, if a metric with `loss` in its name is not finite.
-    pub fn check_losses(&self, step: u64) -> Result<(), TrainError> {
+    pub(crate) fn check_losses(&self, step: u64) -> Result<(), TrainError> {
         match self.iter().find(|(name, value)| !value.is_finite() && name.contains("loss")) {
             Some((name, value)) => {
                 Err(TrainError::Diverged { step, what: format!("`{name}` is {value}") })

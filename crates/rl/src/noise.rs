@@ -8,7 +8,7 @@ use crate::SettingError;
 ///
 /// ```
 /// # use keyfold_rl::{ActionNoise, array::prelude::*};
-/// let fading = ActionNoise::OrnsteinUhlenbeck { std: 0.0, theta: 0.5, dt: 1.0 };
+/// let fading = ActionNoise::ornstein_uhlenbeck(0.0, 0.5, 1.0);
 /// assert_eq!(fading.next(&Array::from([2.0]), Key::new(0)), Array::from([1.0]));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,12 +16,14 @@ use crate::SettingError;
 #[non_exhaustive]
 pub enum ActionNoise {
     /// Drawn afresh at each step.
+    #[non_exhaustive]
     Gaussian {
         /// Its deviation.
         #[serde(default = "hundredths::<10>")]
         std: f64,
     },
     /// A random walk that is pulled back to 0, and so keeps its direction for a while.
+    #[non_exhaustive]
     OrnsteinUhlenbeck {
         /// The walk's deviation over one unit of time.
         #[serde(default = "hundredths::<10>")]
@@ -40,6 +42,16 @@ fn hundredths<const N: u8>() -> f64 {
 }
 
 impl ActionNoise {
+    /// [`Self::Gaussian`] noise.
+    pub fn gaussian(std: f64) -> Self {
+        Self::Gaussian { std }
+    }
+
+    /// [`Self::OrnsteinUhlenbeck`] noise.
+    pub fn ornstein_uhlenbeck(std: f64, theta: f64, dt: f64) -> Self {
+        Self::OrnsteinUhlenbeck { std, theta, dt }
+    }
+
     /// The noise that follows `previous`, which is 0 at the start of an episode.
     pub fn next(&self, previous: &Array, key: Key) -> Array {
         let normal = random::normal_like(key, previous);

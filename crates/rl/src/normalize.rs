@@ -94,6 +94,7 @@ impl RunningMoments {
 
 /// Frozen statistics.
 #[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
 pub struct Standardizer {
     /// `f32[width]`.
     pub mean: Array,
@@ -104,6 +105,11 @@ pub struct Standardizer {
 impl Standardizer {
     /// The bound on a normalised value.
     pub const LIMIT: f64 = 10.0;
+
+    /// With statistics from elsewhere.
+    pub fn new(mean: Array, scale: Array) -> Self {
+        Self { mean, scale }
+    }
 
     /// `[..., width]` values as deviations from the mean, within the limit.
     #[track_caller]
@@ -172,7 +178,8 @@ impl Normalizer {
         Self { moments, rewards, encoder }
     }
 
-    /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N, ...]`.
+    /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N,
+    /// ...]`.
     pub fn observe(&mut self, observations: &Observations, results: &VecStep) {
         if !self.moments.is_empty() {
             for (moments, (name, _)) in self.moments.iter_mut().zip(self.encoder.encoding.boxes()) {

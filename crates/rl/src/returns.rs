@@ -72,10 +72,10 @@ pub fn discounted_returns(steps: ValuedSteps<'_>, gamma: f64) -> Array {
 /// `values` shifted and scaled to mean 0 and sample deviation 1. A single value stays as it is.
 ///
 /// ```
-/// # use keyfold_rl::{array::Array, returns::standardize};
-/// assert_eq!(standardize(&Array::from([2.0, 4.0, 6.0])), Array::from([-1.0, 0.0, 1.0]));
+/// # use keyfold_rl::{array::Array, returns::standardize_advantages};
+/// assert_eq!(standardize_advantages(&Array::from([2.0, 4.0, 6.0])), Array::from([-1.0, 0.0, 1.0]));
 /// ```
-pub fn standardize(values: &Array) -> Array {
+pub fn standardize_advantages(values: &Array) -> Array {
     if values.size() < 2 {
         values.clone()
     } else {

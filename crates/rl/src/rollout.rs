@@ -26,9 +26,9 @@ impl<X> Rollout<X> {
         tree::map(steps, |leaf| leaf.reshape([&[rows], &leaf.shape()[2..]].concat()))
     }
 
-    /// The `[T, N]` values of [`Self::observations`], by a `critic` that takes any leading axes. On a
-    /// CPU it gets a few steps at a time.
-    pub fn map_observations(&self, critic: impl Fn(&Observations) -> Array) -> Array {
+    /// The `[T, N]` values of [`Self::observations`], by a `critic` that takes any leading axes. On
+    /// a CPU it gets a few steps at a time.
+    pub fn values(&self, critic: impl Fn(&Observations) -> Array) -> Array {
         let rewards = &self.results.rewards;
         let [steps, envs] = [0, 1].map(|axis| rewards.shape()[axis]);
         if rewards.size() <= PIECE || !rewards.device().is_cpu() {
@@ -42,11 +42,12 @@ impl<X> Rollout<X> {
     }
 
     /// The value of the observation that each step led to, `[T, N]`, for the steps that did not
-    /// terminate. `values` are those of [`Self::observations`]. `critic` maps `[N, ...]` observations,
-    /// and that step's row of any `[T, ...]` `states`, to `[N]`.
+    /// terminate. `values` are those of [`Self::observations`]. `critic` maps `[N, ...]`
+    /// observations, and that step's row of any `[T, ...]` `states`, to `[N]`.
     ///
-    /// It is mostly the next row of `values`, so on a CPU `critic` runs only on the last step and on
-    /// those that a time limit cut off. A GPU does them all sooner than it could be asked which.
+    /// It is mostly the next row of `values`, so on a CPU `critic` runs only on the last step and
+    /// on those that a time limit cut off. A GPU does them all sooner than it could be asked
+    /// which.
     pub fn next_values<S: Tree>(
         &self,
         values: &Array,

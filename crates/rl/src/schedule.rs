@@ -11,7 +11,8 @@ use crate::SettingError;
 
 /// A setting that is constant or changes linearly over a run.
 ///
-/// In a config it is a number, or `{ from: 2.5e-4, to: 0 }`. With `over: 0.5` it gets there half-way.
+/// In a config it is a number, or `{ from: 2.5e-4, to: 0 }`. With `over: 0.5` it gets there
+/// half-way.
 ///
 /// ```
 /// # use keyfold_rl::Schedule;

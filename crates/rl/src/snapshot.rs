@@ -256,7 +256,8 @@ impl Snapshot {
             .ok_or_else(|| format!("it is not a keyfold {format}, or is damaged"))?;
         if format_version != version {
             return Err(format!(
-                "its format is version {format_version}, and this keyfold reads {version}; upgrade keyfold"
+                "its format is version {format_version}, and this keyfold reads {version}; \
+                 upgrade keyfold"
             )
             .into());
         }

@@ -97,11 +97,6 @@ impl Task {
         })
     }
 
-    /// The length of an observation as a vector.
-    pub fn features(&self) -> usize {
-        Encoding::of(&self.observation_space).width()
-    }
-
     /// The map from its observations to features, before any normalising.
     pub fn encoder(&self) -> Encoder {
         Encoder {
@@ -187,8 +182,8 @@ impl Task {
 
     fn mismatch(&self, algorithm: &str, needs: &str, able: &str) -> SettingError {
         let problem = format!(
-            "cannot be `{algorithm}` here: the environment's actions are {}, and it needs {needs}; \
-             use {able}, a2c or reinforce",
+            "cannot be `{algorithm}` here: the environment's actions are {}, and it needs \
+             {needs}; use {able}, a2c or reinforce",
             self.action_space
         );
         SettingError::new("algorithm", problem)

@@ -36,6 +36,12 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     are_finite: Compiled<Vec<Array>, Array>,
 }
 
+impl<A: Algorithm> std::fmt::Debug for Trainer<A> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Trainer").field("steps", &self.steps()).finish_non_exhaustive()
+    }
+}
+
 /// What the metrics are made from.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
@@ -76,9 +82,9 @@ impl<A: Algorithm> Trainer<A> {
     }
 
     /// Lets the learning of large networks use up to `threads` threads, which changes no result.
-    /// The environments have [their own setting](EnvFactory::threads).
+    /// The environments have [their own setting](EnvFactory::with_threads).
     #[must_use]
-    pub fn threads(self, threads: usize) -> Self {
+    pub fn with_threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
 
@@ -206,8 +212,8 @@ impl<A: Algorithm> Trainer<A> {
             .map_err(|error| self.blame(error.into()))
     }
 
-    /// The latest of the algorithm's metrics; the mean return and length of the last 100 episodes, as
-    /// `rollout/ep_rew_mean` and `rollout/ep_len_mean`; and under `env/`, the means of the
+    /// The latest of the algorithm's metrics; the mean return and length of the last 100 episodes,
+    /// as `rollout/ep_rew_mean` and `rollout/ep_len_mean`; and under `env/`, the means of the
     /// environments' own metrics since the last call.
     pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
         let learning = self

@@ -12,8 +12,8 @@ const GRAVITY: f64 = 9.8;
 const SECONDS_PER_STEP: f64 = 0.2;
 const MAX_SPINS: [f64; 2] = [4.0 * PI, 9.0 * PI];
 
-/// Swing a chain of two links up, with a torque of -1, 0 or 1 (actions 0, 1, 2) at the joint between
-/// them: the task of Sutton (1996), step for step as in Gymnasium.
+/// Swing a chain of two links up, with a torque of -1, 0 or 1 (actions 0, 1, 2) at the joint
+/// between them: the task of Sutton (1996), step for step as in Gymnasium.
 ///
 /// Each step costs 1, until the free end is one link above the pivot. An observation is the cosine
 /// and sine of each angle, then the two angular velocities.

@@ -5,8 +5,8 @@ use super::parts::{Cells, Mover};
 use crate::Color;
 use crate::frame::ink;
 
-/// Keep a ball in play with a paddle. Each brick that it breaks earns 1, and a cleared wall is built
-/// again. The episode ends when the ball gets past the paddle.
+/// Keep a ball in play with a paddle. Each brick that it breaks earns 1, and a cleared wall is
+/// built again. The episode ends when the ball gets past the paddle.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Breakout {
     paddle: i32,

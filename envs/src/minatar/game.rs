@@ -3,12 +3,10 @@
 use std::ops::Range;
 
 use keyfold_array::random::KeyRng;
-use keyfold_array::random::rand_core::Rng;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Color;
-use crate::space::below;
 
 /// The cells along each side of the screen.
 pub(super) const SIDE: i32 = 10;
@@ -35,7 +33,7 @@ pub trait Rules: Serialize + DeserializeOwned {
     fn show(&self, screen: &mut Screen);
 }
 
-#[derive(Default)]
+#[derive(Default, Debug)]
 pub struct Turn {
     pub reward: u32,
     pub is_over: bool,
@@ -81,15 +79,16 @@ pub trait Dice {
 
 impl Dice for KeyRng {
     fn unit(&mut self) -> f64 {
-        (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+        KeyRng::unit(self)
     }
 
     fn integer(&mut self, range: Range<i32>) -> i32 {
-        range.start + below(self, range.len()) as i32
+        range.start + self.below(range.len()) as i32
     }
 }
 
 /// An observation in the making.
+#[derive(Debug)]
 pub struct Screen {
     pub(super) cells: Vec<u8>,
     channels: usize,

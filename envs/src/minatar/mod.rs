@@ -1,7 +1,8 @@
 //! The five games of MinAtar (Young and Tian 2019, arXiv:1903.03176): Atari in miniature, on ten by
 //! ten cells with a channel for each kind of thing.
 //!
-//! They are written from the published rules and from recordings, and share no code with the original.
+//! They are written from the published rules and from recordings, and share no code with the
+//! original.
 //!
 //! ```
 //! # use keyfold_envs::{Env, minatar::*};
@@ -25,7 +26,9 @@ use serde::{Deserialize, Serialize};
 pub use self::asterix::Asterix;
 pub use self::breakout::Breakout;
 pub use self::freeway::Freeway;
-pub use self::game::{Button, Dice, Game};
+#[doc(hidden)]
+pub use self::game::Dice;
+pub use self::game::{Button, Game};
 use self::game::{SIDE, Screen};
 pub use self::seaquest::Seaquest;
 pub use self::space_invaders::SpaceInvaders;
@@ -77,12 +80,14 @@ impl<G: Game> MinAtar<G> {
     }
 
     /// As [`Env::reset`], with chances from elsewhere, such as a recording.
+    #[doc(hidden)]
     pub fn reset_with(&mut self, dice: &mut impl Dice) -> Vec<u8> {
         self.game = G::start(self.options.difficulty_ramping, dice);
         self.observe()
     }
 
     /// As [`Env::step`], with chances from elsewhere, and a button that never sticks.
+    #[doc(hidden)]
     pub fn step_with(&mut self, button: Button, dice: &mut impl Dice) -> Step<Vec<u8>> {
         self.pressed = button;
         let turn = self.game.play(button, dice);
@@ -101,7 +106,7 @@ impl<G: Game> Env for MinAtar<G> {
     type Action = usize;
 
     fn observation_space(&self) -> Space {
-        Space::Image { shape: [SIDE as usize, SIDE as usize, G::CHANNELS.len()], high: 1 }
+        Space::image([SIDE as usize, SIDE as usize, G::CHANNELS.len()], 1)
     }
 
     fn action_space(&self) -> Space {

@@ -66,7 +66,7 @@ impl Model for CliffWalking {
         slips(WAYS, action, success).into_iter().map(branch).collect()
     }
 
-    fn draw(&self, state: usize) -> Option<Frame> {
+    fn render(&self, state: usize) -> Option<Frame> {
         let land = GRID.draw(|cell| match cell {
             GOAL => ink::YELLOW,
             _ if CLIFF.contains(&cell) => ink::DARK,

@@ -80,7 +80,8 @@ impl FrozenLakeMap {
 }
 
 impl FrozenLake {
-    /// Refuses a map that is ragged, has no start or is over 100 a side, and a rate that is no chance.
+    /// Refuses a map that is ragged, has no start or is over 100 a side, and a rate that is no
+    /// chance.
     pub fn new(options: &FrozenLakeOptions) -> Result<Self, EnvError> {
         let own = options.desc.as_ref().map(|rows| rows.iter().map(String::as_str).collect());
         let rows: Vec<&str> = own.unwrap_or_else(|| options.map_name.rows());
@@ -148,7 +149,7 @@ impl Model for FrozenLake {
         slips(WAYS, action, self.success_rate).into_iter().map(branch).collect()
     }
 
-    fn draw(&self, state: usize) -> Option<Frame> {
+    fn render(&self, state: usize) -> Option<Frame> {
         let lake = self.grid.draw(|cell| match self.tiles[cell] {
             b'H' => ink::BLUE,
             b'G' => ink::YELLOW,

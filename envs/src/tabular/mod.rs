@@ -18,7 +18,6 @@ pub use self::cliff_walking::{CliffWalking, CliffWalkingOptions};
 pub use self::frozen_lake::{FrozenLake, FrozenLakeMap, FrozenLakeOptions};
 pub use self::taxi::Taxi;
 use crate::env::{from_bytes, to_bytes};
-use crate::minatar::Dice;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step};
 
 /// The rules of a finite Markov decision process. [`Tabular`] plays them.
@@ -41,7 +40,7 @@ pub trait Model {
     }
 
     /// A picture of `state`.
-    fn draw(&self, _state: usize) -> Option<Frame> {
+    fn render(&self, _state: usize) -> Option<Frame> {
         None
     }
 }
@@ -129,6 +128,6 @@ impl<M: Model> Env for Tabular<M> {
     }
 
     fn render(&self) -> Option<Frame> {
-        self.model.draw(self.state)
+        self.model.render(self.state)
     }
 }

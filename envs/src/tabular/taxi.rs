@@ -108,7 +108,7 @@ impl Model for Taxi {
         Some((0..self.actions()).map(changes).collect())
     }
 
-    fn draw(&self, state: usize) -> Option<Frame> {
+    fn render(&self, state: usize) -> Option<Frame> {
         let (Scene { cell, passenger, destination }, half) = (Scene::of(state), GRID.side() / 2.0);
         let town = GRID.draw(|cell| match cell {
             _ if cell == STANDS[destination] => ink::GREEN,

@@ -60,6 +60,19 @@ pub struct VecStep {
 }
 
 impl VecStep {
+    /// Steps from a loop of one's own, for a normaliser. One that did both counts as terminated.
+    #[track_caller]
+    pub fn new(
+        rewards: Array,
+        next_observations: impl Into<Observations>,
+        terminated: Array,
+        truncated: Array,
+    ) -> Self {
+        let (next_observations, truncated) =
+            (next_observations.into(), truncated & terminated.logical_not());
+        Self { rewards, next_observations, terminated, truncated }
+    }
+
     /// `bool[N]`: whether each episode ended, for either reason.
     pub fn ended(&self) -> Array {
         &self.terminated | &self.truncated
@@ -105,6 +118,12 @@ pub struct VecEnv {
     batch: Batch,
     /// The sum and the number of each metric's values.
     metrics: BTreeMap<Cow<'static, str>, (f64, u64)>,
+}
+
+impl std::fmt::Debug for VecEnv {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("VecEnv").field("steps", &self.steps()).finish_non_exhaustive()
+    }
 }
 
 impl VecEnv {

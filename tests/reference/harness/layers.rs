@@ -2,7 +2,7 @@
 
 use keyfold::array::Padding;
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Gru, LayerNorm, Linear, Memory};
+use keyfold::rl::nn::{Gru, Init, LayerNorm, Linear, Memory};
 
 use super::value::Value;
 
@@ -30,17 +30,20 @@ fn apply(op: &str, inputs: &Value, kwargs: &Value) -> Array {
         "conv2d" => x.conv2d(&array("filters"), pair(&kwargs["stride"]), padding()),
         "max_pool" => x.max_pool(pair(&kwargs["size"]), pair(&kwargs["stride"]), padding()),
         "avg_pool" => x.avg_pool(pair(&kwargs["size"]), pair(&kwargs["stride"]), padding()),
-        "layer_norm" => LayerNorm { scale: array("scale"), bias: array("bias") }.forward(&x),
+        "layer_norm" => {
+            let mut norm = LayerNorm::new(1);
+            (norm.scale, norm.bias) = (array("scale"), array("bias"));
+            norm.forward(&x)
+        }
         _ => {
             let linear = |name: &str| Linear {
                 weight: inputs[name]["kernel"].array(),
                 bias: inputs[name]["bias"].array(),
             };
-            let gru = Gru {
-                input: ["ir", "iz", "in"].map(linear),
-                recurrent: ["hr", "hz", "hn"].map(|name| inputs[name]["kernel"].array()),
-                candidate_bias: inputs["hn"]["bias"].array(),
-            };
+            let mut gru = Gru::new(Key::new(0), Init::Uniform, 1, 1);
+            gru.input = ["ir", "iz", "in"].map(linear);
+            gru.recurrent = ["hr", "hz", "hn"].map(|name| inputs[name]["kernel"].array());
+            gru.candidate_bias = inputs["hn"]["bias"].array();
             gru.forward(&x, &Memory::new(array("state"), kwargs["starts"].array()))
         }
     }

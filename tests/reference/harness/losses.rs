@@ -125,7 +125,9 @@ fn transitions(kwargs: &Value) -> off_policy::Batch {
     let discounts = where_(terminated, 0, rewards.full_like(kwargs["gamma"].number()));
     let weights = kwargs["batch"]["weights"].given().map_or(rewards.ones_like(), Value::array);
     let [inputs, next_inputs] = [&features, &next_features].map(Into::into);
-    off_policy::Batch { inputs, actions, rewards, next_inputs, discounts, weights }
+    let mut batch = off_policy::Batch::new(inputs, actions, rewards, next_inputs, discounts);
+    batch.weights = weights;
+    batch
 }
 
 fn dqn(kwargs: &Value) -> Value {

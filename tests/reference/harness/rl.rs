@@ -136,8 +136,8 @@ fn optimize(kwargs: &Value) -> Value {
     let span = kwargs["anneal_steps"].given().map_or(f64::INFINITY, Value::number);
 
     let (mut params, mut history) = (kwargs["params"].arrays(), Vec::new());
-    let mut optimizer =
-        Optimizer::new(config, &params).clipping(kwargs["max_norm"].given().map(Value::number));
+    let mut optimizer = Optimizer::new(config, &params)
+        .with_max_grad_norm(kwargs["max_norm"].given().map(Value::number));
     for (step, gradients) in kwargs["grads"].list().iter().map(Value::arrays).enumerate() {
         (params, optimizer) =
             optimizer.update(&params, &gradients, &schedule.at(step as f64 / span).into());
@@ -181,7 +181,7 @@ fn n_step_returns(kwargs: &Value) -> Value {
         ["rewards", "next_values", "terminated", "truncated"].map(|name| kwargs[name].array());
     let [steps, envs] = *reward.shape() else { unreachable!() };
     let (n, gamma) = (kwargs["n"].integer::<usize>(), kwargs["gamma"].number());
-    let config = ReplayConfig::new(steps.max(n) * envs).envs(envs).n_step(n, gamma);
+    let config = ReplayConfig::new(steps.max(n) * envs).num_envs(envs).n_step(n, gamma);
     let mut buffer = config.build(&Transition::like(Array::zeros([]), Array::from(0))).unwrap();
     // The last row bootstraps, as one that is cut off does.
     let truncated = truncated.into_at(-1).set(true);

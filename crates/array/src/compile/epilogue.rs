@@ -98,7 +98,8 @@ impl<'a> Lookup<'a> {
             if constant.values.bytes() == value.to_ne_bytes())
     }
 
-    /// The product with `epilogue` behind `var`, if it has the rows of `result` and no other reader.
+    /// The product with `epilogue` behind `var`, if it has the rows of `result` and no other
+    /// reader.
     fn product(&self, var: Var, result: Var, epilogue: Option<Epilogue>) -> Option<&'a Node> {
         let (types, private) =
             (&self.graph.types, |var: Var| self.node(var).filter(|_| self.readers[var] == 1));

@@ -8,8 +8,8 @@ use crate::primitives::Primitive;
 pub(super) struct Schedule {
     /// In running order. A group is a chain of elementwise nodes of one shape, or one other node.
     pub groups: Vec<Vec<usize>>,
-    /// For each variable, the one that it equals but for axes of length 1. The reshapes between the
-    /// two are in no group, so a chain runs across them.
+    /// For each variable, the one that it equals but for axes of length 1. The reshapes between
+    /// the two are in no group, so a chain runs across them.
     pub origins: Vec<Var>,
 }
 

@@ -175,7 +175,8 @@ fn check_types(graph: &Graph, gpu: &Gpu) {
             node.inputs.iter().copied().chain(node.outputs.clone()).map(|var| &graph.types[var]);
         if let Some(ty) = types.find(|ty| !holds(ty.dtype)) {
             gpu.fail(format!(
-                "`{}` has {ty}, but a GPU holds only f32, bool and integers up to 32 bits; convert it on the CPU, or compute there",
+                "`{}` has {ty}, but a GPU holds only f32, bool and integers up to 32 bits; \
+                 convert it on the CPU, or compute there",
                 node.primitive
             ));
         }

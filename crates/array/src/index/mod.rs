@@ -142,24 +142,29 @@ ranges! {
 }
 
 /// A whole index: one [`Index`] item, or several as [`s!`](crate::s) gives them.
-pub trait IntoIndices {
-    /// The items.
-    fn into_indices(self) -> Vec<Index>;
+pub trait IntoIndices: sealed::Items {}
+
+impl<I: sealed::Items> IntoIndices for I {}
+
+mod sealed {
+    pub trait Items {
+        fn into_indices(self) -> Vec<super::Index>;
+    }
 }
 
-impl<I: Into<Index>> IntoIndices for I {
+impl<I: Into<Index>> sealed::Items for I {
     fn into_indices(self) -> Vec<Index> {
         vec![self.into()]
     }
 }
 
-impl<const N: usize> IntoIndices for [Index; N] {
+impl<const N: usize> sealed::Items for [Index; N] {
     fn into_indices(self) -> Vec<Index> {
         self.into()
     }
 }
 
-impl IntoIndices for Vec<Index> {
+impl sealed::Items for Vec<Index> {
     fn into_indices(self) -> Vec<Index> {
         self
     }

@@ -93,7 +93,8 @@ impl<N: Nested> From<N> for Array {
 }
 
 impl Array {
-    /// As `Array::from`, of `dtype`. Panics if the rows differ in length or an integer does not fit.
+    /// As `Array::from`, of `dtype`. Panics if the rows differ in length or an integer does not
+    /// fit.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -152,7 +153,8 @@ impl Array {
         Self::from_buffer(Buffer::from_bytes(dtype, bytes), shape.as_ref())
     }
 
-    /// The array whose bytes `fill` writes, as [`Self::from_bytes`] takes them. They start as zeros.
+    /// The array whose bytes `fill` writes, as [`Self::from_bytes`] takes them. They start as
+    /// zeros.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;

@@ -54,7 +54,8 @@ impl Array {
             (filters.shape(), self.shape().last())
         else {
             panic!(
-                "conv2d: images of {:?} take filters of [rows, columns, channels, features], not {:?}",
+                "conv2d: images of {:?} take filters of [rows, columns, channels, features], not \
+                 {:?}",
                 self.shape(),
                 filters.shape()
             )

@@ -1,8 +1,8 @@
 //! The few operations that all others are made of.
 //!
 //! Each implements [`Rules`]: its result's type, its gradient, its batched form, and how it runs
-//! eagerly, compiled and on a GPU. Operands arrive with the exact types that a rule asks for; promotion and
-//! NumPy's conveniences belong to the functions in `ops`.
+//! eagerly, compiled and on a GPU. Operands arrive with the exact types that a rule asks for;
+//! promotion and NumPy's conveniences belong to the functions in `ops`.
 
 mod branch;
 mod elementwise;

@@ -135,7 +135,8 @@ pub fn categorical_with(
     let classes = batch.remove(axis);
     assert!(
         classes > 0 && broadcast_shapes(&[&batch, shape]).is_ok_and(|common| common[..] == *shape),
-        "categorical: logits of shape {:?}, with the classes along axis {axis}, cannot give {shape:?}",
+        "categorical: logits of shape {:?}, with the classes along axis {axis}, cannot give \
+         {shape:?}",
         logits.shape()
     );
     let (mut noise_shape, axis) = (shape.to_vec(), axis + shape.len() - batch.len());

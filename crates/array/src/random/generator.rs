@@ -9,7 +9,7 @@ use super::Key;
 
 /// Draws plain Rust numbers from a key, one at a time, and serves any crate built on `rand_core`.
 ///
-/// The `n`th draw is element `n` of the same draw as an array.
+/// The `n`th draw of bits or of [`uniform`](Self::uniform) is element `n` of that draw as an array.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -44,6 +44,41 @@ impl Key {
 }
 
 impl KeyRng {
+    /// 32 random bits.
+    #[inline]
+    pub fn next_u32(&mut self) -> u32 {
+        let [high, low] = self.next_block();
+        high ^ low
+    }
+
+    /// 64 random bits.
+    #[inline]
+    pub fn next_u64(&mut self) -> u64 {
+        let [high, low] = self.next_block();
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    /// A value from 0 up to 1, of 53 random bits.
+    #[inline]
+    pub fn unit(&mut self) -> f64 {
+        (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    /// An integer below `count`, each with a chance within 2^-32 of its share.
+    /// Panics unless `count` is from 1 to 2^32.
+    ///
+    /// ```
+    /// # use keyfold_array::Key;
+    /// assert!((1..=6).contains(&(1 + Key::new(0).into_rng().below(6))));
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn below(&mut self, count: usize) -> usize {
+        let count = count as u64;
+        assert!((1..=1 << 32).contains(&count), "below: {count} is not from 1 to 2^32");
+        ((u64::from(self.next_u32()) * count) >> 32) as usize
+    }
+
     /// A value from `low` up to `high`.
     #[inline]
     pub fn uniform(&mut self, low: f32, high: f32) -> f32 {
@@ -63,14 +98,12 @@ impl TryRng for KeyRng {
 
     #[inline]
     fn try_next_u32(&mut self) -> Result<u32, Infallible> {
-        let [high, low] = self.next_block();
-        Ok(high ^ low)
+        Ok(self.next_u32())
     }
 
     #[inline]
     fn try_next_u64(&mut self) -> Result<u64, Infallible> {
-        let [high, low] = self.next_block();
-        Ok(u64::from(high) << 32 | u64::from(low))
+        Ok(self.next_u64())
     }
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {

@@ -1,4 +1,5 @@
-//! Initial weights, as in `jax.nn.initializers`. A shape is `[..., outputs]`, with two axes or more.
+//! Initial weights, as in `jax.nn.initializers`. A shape is `[..., outputs]`, with two axes or
+//! more.
 
 use keyfold_backend::DType;
 

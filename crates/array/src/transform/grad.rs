@@ -62,7 +62,8 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
         let mut inputs = tree::leaves(&argument);
         assert!(
             inputs.iter().all(|leaf| leaf.dtype().is_float()),
-            "grad at {caller}: only floats have gradients, but the argument is {}; capture the rest",
+            "grad at {caller}: only floats have gradients, but the argument is {}; capture the \
+             rest",
             tree::describe(&argument)
         );
         let Traced { graph, captures, result, device } =

@@ -59,8 +59,8 @@ fn scan_in_direction<C: Tree, X: Tree, Y: Tree>(
     let length = match lengths.first() {
         Some(&Some(&length)) if lengths.iter().all(|&other| other == Some(&length)) => length,
         _ => panic!(
-            "scan: the rows must be arrays with first axes of one length, not {}; to loop n times, \
-             scan `Array::arange(n)`",
+            "scan: the rows must be arrays with first axes of one length, not {}; to loop n \
+             times, scan `Array::arange(n)`",
             tree::describe(&rows)
         ),
     };

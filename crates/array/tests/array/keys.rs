@@ -1,6 +1,7 @@
+use std::ops::Range;
+
 use keyfold_array::prelude::*;
 use keyfold_array::random::Replacement;
-use keyfold_array::random::rand_core::Rng;
 
 fn draws(mut key: Key) -> Vec<Array> {
     vec![
@@ -65,5 +66,32 @@ fn normal_draws_of_every_float_type_are_finite_and_standard() {
             mean.abs() < 0.02 + 0.02 && (deviation - 1.0).abs() < 0.015 + 0.01,
             "{dtype}: {mean}, {deviation}"
         );
+    }
+}
+
+#[test]
+fn extreme_bits_give_finite_values_in_range_and_never_an_impossible_class() {
+    // A search with JAX found these seeds. A float takes the upper 23 bits.
+    for (seed, upper_bits) in [(780_233, 0), (20_192_286, (1 << 23) - 1)] {
+        let key = || Key::new(seed);
+        assert_eq!(random::bits(key(), []).item::<u32>() >> 9, upper_bits);
+        let within = |draw: Array, range: Range<f32>| range.contains(&draw.item());
+        assert!(within(random::uniform(key(), []), 0.0..1.0));
+        assert!(within(random::uniform_between(key(), [], -3.0, 5.0), -3.0..5.0));
+        assert!(within(random::normal(key(), []), -6.0..6.0));
+        assert!(within(random::truncated_normal(key(), [], -1.0, 2.0), -1.0..2.0));
+        assert!(within(random::truncated_normal(key(), [], 0.0, f32::INFINITY), 0.0..6.0));
+        assert!(within(random::exponential(key(), []), 0.0..16.0));
+        assert!(within(random::gumbel(key(), []), -5.0..16.0));
+        assert_eq!(random::bernoulli(key(), [], 0.0), false.into());
+        assert_eq!(random::bernoulli(key(), [], 1.0), true.into());
+
+        for weights in [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0]].map(Array::from) {
+            let only = weights.argmax();
+            assert_eq!(random::categorical(key(), &weights.log()), only);
+            for replacement in [Replacement::With, Replacement::Without] {
+                assert_eq!(random::weighted_choice(key(), [], 3, &weights, replacement), only);
+            }
+        }
     }
 }

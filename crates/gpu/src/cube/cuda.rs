@@ -27,11 +27,9 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
     if !has_compiler
         || !cubecl::cuda::install::cuda_path().is_some_and(|path| path.join("include").is_dir())
     {
-        return Err(
-            "kernels are compiled as they are needed, which takes libnvrtc and CUDA's headers; \
-                    install the CUDA toolkit, or set CUDA_PATH and LD_LIBRARY_PATH"
-                .into(),
-        );
+        return Err("kernels are compiled as they are needed, which takes libnvrtc and CUDA's \
+                    headers; install the CUDA toolkit, or set CUDA_PATH and LD_LIBRARY_PATH"
+            .into());
     }
     let name = device::get(index.into()).and_then(device::get_name).unwrap_or_default();
     Ok((super::start::<CudaRuntime>(CudaDevice::new(index.into()))?, name))

@@ -20,7 +20,8 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
         ..Default::default()
     };
     let adapter = block_on(instance.request_adapter(&options)).map_err(|_| {
-        "there is no adapter; install your GPU's driver, or on Debian `mesa-vulkan-drivers` and `libvulkan1`"
+        "there is no adapter; install your GPU's driver, or on Debian `mesa-vulkan-drivers` and \
+         `libvulkan1`"
     })?;
     Ok((super::start::<WgpuRuntime>(WgpuDevice::DefaultDevice)?, adapter.get_info().name))
 }

@@ -30,7 +30,8 @@ fn threefry<'k>([k0, k1]: [Value<'k>; 2], counter: Value<'k>) -> [Value<'k>; 2] 
 }
 
 impl Tensor {
-    /// For keys of `[..., 2]`, each one's `count` blocks from its counter in `starts` on, as `shape`.
+    /// For keys of `[..., 2]`, each one's `count` blocks from its counter in `starts` on, as
+    /// `shape`.
     pub fn threefry(&self, starts: &Self, count: usize, words: Words, shape: &[usize]) -> Self {
         let (keys, starts) = (self.reshape(&[starts.len(), 2]), starts.reshape(&[starts.len()]));
         let width = if words == Words::Both { 2 } else { 1 };

@@ -7,8 +7,8 @@ use crate::code::Kernel;
 use crate::elements::combine;
 
 impl Tensor {
-    /// `[batch, height, width, channels]` as `[batch, down, across, rows, columns, channels]`. It is
-    /// another view of the same memory.
+    /// `[batch, height, width, channels]` as `[batch, down, across, rows, columns, channels]`. It
+    /// is another view of the same memory.
     pub fn patches(&self, windows: Windows) -> Self {
         let [image, row, column, channel] = self.strides[..] else {
             unreachable!("it has four axes")

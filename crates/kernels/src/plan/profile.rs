@@ -34,7 +34,8 @@ pub struct KernelTime {
     pub time: Duration,
 }
 
-/// Runs `body`, and times each kernel that it calls on this thread. That adds some 100 ns to a call.
+/// Runs `body`, and times each kernel that it calls on this thread. That adds some 100 ns to a
+/// call.
 pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
     struct Stop(bool);
 

@@ -1,4 +1,5 @@
-//! Threefry-2x32 with 20 rounds (Salmon et al. 2011, "Parallel random numbers: as easy as 1, 2, 3").
+//! Threefry-2x32 with 20 rounds (Salmon et al. 2011, "Parallel random numbers: as easy as 1, 2,
+//! 3").
 
 use std::slice;
 
@@ -66,7 +67,8 @@ pub fn threefry_each(keys: &[[u32; 2]], counter: u64, blocks: &mut [[u32; 2]]) {
 }
 
 impl Program {
-    /// For each of `keys` (`[..., 2]`), the `count` blocks from its counter in `starts` (`[...]`) on.
+    /// For each of `keys` (`[..., 2]`), the `count` blocks from its counter in `starts` (`[...]`)
+    /// on.
     pub fn threefry(&mut self, keys: &View, starts: &View, count: u32, words: Words) -> View {
         let (keys, starts) = (self.contiguous(keys), self.contiguous(starts));
         assert!(keys.dtype == DType::U32 && starts.dtype == DType::U32);

@@ -3,20 +3,22 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use keyfold_array::{Device, device_name, devices};
+use keyfold_rl::Fault;
 
 use crate::RunError;
 use crate::report::table;
 
 #[derive(clap::Args)]
 pub(super) struct DeviceArgument {
-    /// Compute on cpu, cuda, cuda:1 or wgpu [default: the CPU, or for more training where the run last trained]
+    /// Compute on cpu, cuda, cuda:1 or wgpu [default: cpu, but a run trains again where it last
+    /// did]
     #[arg(long, value_parser = usable)]
     pub device: Option<Device>,
 }
 
-fn usable(text: &str) -> Result<Device, String> {
+fn usable(text: &str) -> Result<Device, Fault> {
     let device = text.parse()?;
-    device_name(device).map(|_| device).map_err(|error| error.problem)
+    device_name(device).map(|_| device).map_err(|error| error.problem.into())
 }
 
 /// Those that work, and why each other kind does not.

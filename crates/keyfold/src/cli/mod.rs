@@ -17,6 +17,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Once;
 
 use clap::{Parser, Subcommand};
 use keyfold_array::SimdLevel;
@@ -163,13 +164,20 @@ pub fn main(registry: Registry) -> ExitCode {
 }
 
 /// As [`main`], with other `arguments`, the first of which is the program's name.
+#[doc(hidden)]
 pub fn main_with(registry: &Registry, arguments: Vec<OsString>) -> u8 {
-    device::quieten();
+    static HOOK: Once = Once::new();
+    HOOK.call_once(device::quieten);
     let program = PathBuf::from(arguments.first().cloned().unwrap_or("keyfold".into()));
-    let result =
-        device::caught(|| run(Arguments::parse_from(arguments).command, registry, &program));
+    let result = device::caught(|| match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => run(arguments.command, registry, &program).map(|()| 0),
+        Err(usage) => {
+            _ = usage.print();
+            Ok(usage.exit_code() as u8)
+        }
+    });
     let (code, message) = match result.map_err(Failure::from).flatten() {
-        Ok(()) => return 0,
+        Ok(code) => return code,
         Err(Failure::Run(message)) => (1, format!("error: {message}")),
         Err(Failure::BadInput(message)) => (2, format!("error: {message}")),
         Err(Failure::Interrupted(message)) => (interrupt::EXIT_CODE, message),

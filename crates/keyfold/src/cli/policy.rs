@@ -12,7 +12,7 @@ use super::resume::with_runs;
 use super::{Failure, print};
 use crate::export::{to_gif, to_onnx};
 use crate::run::write_file;
-use crate::{Registry, Run, Which};
+use crate::{PolicyChoice, Registry, Run};
 
 #[derive(clap::Args)]
 struct Source {
@@ -70,7 +70,7 @@ pub(super) struct RenderArguments {
 pub(super) struct ExportArguments {
     #[command(flatten)]
     source: Source,
-    /// [default: safetensors if FILE ends in that, or else onnx]
+    /// The kind of file [default: safetensors if FILE ends in that, or else onnx]
     #[arg(long)]
     format: Option<Format>,
     /// Where to write it
@@ -99,7 +99,7 @@ pub(super) fn only_run(path: &Path) -> Result<PathBuf, Failure> {
 
 impl Source {
     fn policy_of(&self, run: &Run) -> Result<Policy, Failure> {
-        Ok(run.policy(if self.best { Which::Best } else { Which::Final })?)
+        Ok(run.policy(if self.best { PolicyChoice::Best } else { PolicyChoice::Latest })?)
     }
 }
 
@@ -142,10 +142,11 @@ pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(),
     let score = |run: &Run| {
         let (factory, key, mut player) = play.prepare(run, source.policy_of(run)?)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let played = evaluate(&factory.threads(cores), *episodes as usize, key, |seen, starts| {
-            player.act(seen, starts)
-        })
-        .map_err(Failure::run)?;
+        let played =
+            evaluate(&factory.with_threads(cores), *episodes as usize, key, |seen, starts| {
+                player.act(seen, starts)
+            })
+            .map_err(Failure::run)?;
         let (run, mean, std, length) =
             (run.path().display(), played.mean_return(), played.std_return(), played.mean_length());
         let [low, high] =
@@ -158,8 +159,8 @@ pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(),
             .to_string(),
             (false, 1) => format!("{run}: return {mean:.2} in one episode of {length} steps"),
             (false, _) => format!(
-                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), deviation {std:.2}, \
-                 over {episodes} episodes of {length:.1} steps"
+                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), deviation \
+                 {std:.2}, over {episodes} episodes of {length:.1} steps"
             ),
         })
     };
@@ -172,9 +173,7 @@ pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result
     let (factory, key, mut player) = play.prepare(&run, source.policy_of(&run)?)?;
     let frames = factory.film(key, *steps as usize, |seen, starts| player.act(seen, starts));
     let gif = frames.and_then(|frames| to_gif(&frames));
-    let gif = gif.map_err(|cause| {
-        Failure::run(format!("{}: {cause}", run.config().get("env").as_str().unwrap_or_default()))
-    })?;
+    let gif = gif.map_err(|cause| Failure::run(format!("{}: {cause}", run.config().env_name())))?;
     let out = out.clone().unwrap_or_else(|| run.path().join("episode.gif"));
     write_file(&out, gif)?;
     print(out.display())

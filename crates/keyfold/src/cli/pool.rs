@@ -113,7 +113,8 @@ impl PoolArguments {
         match self.json {
             true => serde_json::to_string(summary).expect("a summary is plain data"),
             false => format!(
-                "{run}: return {eval_return:.2} after {} steps in {seconds:.1} s ({} steps/s), digest {digest:.12}",
+                "{run}: return {eval_return:.2} after {} steps in {seconds:.1} s ({} steps/s), \
+                 digest {digest:.12}",
                 HumanCount(*steps),
                 HumanCount(*steps_per_second),
             ),

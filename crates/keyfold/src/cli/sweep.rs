@@ -74,7 +74,8 @@ fn print_table(sweep: &Sweep, conclusion: Conclusion) -> Result<(), Failure> {
     let losses =
         if diverged > 0 { format!(", without {diverged} that diverged") } else { String::new() };
     print(format!(
-        "By {}\n\n{}\n\nTrial {winner} wins. On {fresh} fresh seeds it has {verdict}{losses}.\nIts config is {config}",
+        "By {}\n\n{}\n\nTrial {winner} wins. On {fresh} fresh seeds it has \
+         {verdict}{losses}.\nIts config is {config}",
         plan.objective.describe(),
         table(&rows)
     ))

@@ -29,7 +29,8 @@ pub(super) struct Arguments {
     /// Put each run in DIR/seed-N [default: the next free runs/<config>-<n>]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Train only every Nth of the seeds, from the Ith on, beside other processes with the same --out
+    /// Train only every Nth of the seeds, from the Ith on, beside other processes with the same
+    /// --out
     #[arg(long, value_name = "I/N", value_parser = Shard::parse, requires = "out")]
     shard: Option<Shard>,
     /// Start with the networks and normalisers of this run

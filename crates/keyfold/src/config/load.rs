@@ -9,11 +9,10 @@ use keyfold_rl::nn::Architecture;
 use keyfold_rl::{AlgorithmConfig, SettingError, Task};
 use serde_json::Value as Json;
 
-use super::document::Node;
-use super::problem::suggestion;
-use super::{Config, ConfigError, Section, Settings, document_of};
+use super::{Config, Settings, document_of};
 use crate::Registry;
 use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
+use crate::yaml::{ConfigError, Node, Section, suggestion};
 
 impl Registry {
     /// Reads and checks YAML text.

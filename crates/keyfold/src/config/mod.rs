@@ -1,11 +1,7 @@
 //! An experiment's settings, and how they are read from YAML.
 
-mod document;
 mod load;
-mod problem;
-mod reader;
 mod schema;
-mod section;
 mod settings;
 
 use std::fmt;
@@ -16,20 +12,16 @@ use keyfold_rl::nn::Architecture;
 use keyfold_rl::{Setup, TrainError, Trainer};
 use serde_json::Value as Json;
 
-pub(crate) use self::document::{Node, Value};
-pub(crate) use self::problem::{A_COUNT, suggestion};
-pub(crate) use self::schema::schema_of;
-pub(crate) use self::section::Section;
 use self::settings::Settings;
-use crate::Registry;
 use crate::registry::{AnyConfig, Chosen, to_mapping};
+use crate::{ConfigError, Registry};
 
 /// Everything that decides a run, checked. `docs/config.md` describes each key.
 ///
 /// ```
 /// let config = keyfold::Config::parse("env: CartPole-v1\nalgorithm: ppo\ntotal_steps: 1e6")?;
-/// assert_eq!(config.get("total_steps"), 1_000_000);
-/// assert_eq!(config.with(&["ppo.gamma=0.9"])?.get("ppo.gamma"), 0.9);
+/// assert_eq!(config.get("total_steps").unwrap(), 1_000_000);
+/// assert_eq!(config.with(&["ppo.gamma=0.9"])?.get("ppo.gamma").unwrap(), 0.9);
 /// # Ok::<(), keyfold::ConfigError>(())
 /// ```
 #[derive(Clone)]
@@ -39,17 +31,6 @@ pub struct Config {
     network: Chosen<Architecture>,
     algorithm: Chosen<AnyConfig>,
     registry: std::sync::Arc<Registry>,
-}
-
-/// A config cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {problem}")]
-#[non_exhaustive]
-pub struct ConfigError {
-    /// Where: a file and line, or an override.
-    pub place: String,
-    /// What was found there, and what would work.
-    pub problem: String,
 }
 
 impl Config {
@@ -62,7 +43,7 @@ impl Config {
     ///
     /// ```
     /// let config = keyfold::Config::load("ppo_cartpole", &["network.hidden=[32]"])?;
-    /// assert_eq!(config.get("network.hidden.0"), 32);
+    /// assert_eq!(config.get("network.hidden.0").unwrap(), 32);
     /// # Ok::<(), keyfold::ConfigError>(())
     /// ```
     pub fn load(source: impl AsRef<Path>, overrides: &[&str]) -> Result<Self, ConfigError> {
@@ -80,9 +61,13 @@ impl Config {
         Self { settings: Settings { seed, ..self.settings }, ..self.clone() }
     }
 
-    /// The value of a key such as `ppo.gamma`, or null if there is no such key.
-    pub fn get(&self, key: &str) -> Json {
-        self.to_json().pointer(&format!("/{}", key.replace('.', "/"))).cloned().unwrap_or_default()
+    /// The value of a key such as `ppo.gamma`, if there is such a key.
+    pub fn get(&self, key: &str) -> Option<Json> {
+        self.to_json().pointer(&format!("/{}", key.replace('.', "/"))).cloned()
+    }
+
+    pub(crate) fn env_name(&self) -> &str {
+        &self.env.name
     }
 
     /// YAML with every default spelt out, which reads back as the same config.
@@ -131,12 +116,12 @@ impl Config {
     /// ```
     pub fn trainer(&self, threads: usize) -> Result<Trainer, TrainError> {
         Trainer::new(
-            &self.env_factory().threads(threads),
+            &self.env_factory().with_threads(threads),
             &self.setup(),
             self.settings.seed,
             &self.algorithm.built,
         )
-        .map(|trainer| trainer.threads(threads))
+        .map(|trainer| trainer.with_threads(threads))
     }
 }
 

@@ -1,17 +1,10 @@
 //! A config's JSON Schema, for editors.
 
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
 
 use super::settings::Settings;
 use crate::Registry;
-use crate::registry::{Limit, Part, to_mapping};
-
-pub(crate) fn schema_of<T: JsonSchema>() -> Json {
-    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<T>().to_value()
-}
+use crate::registry::{Limit, Part, schema_of, to_mapping};
 
 /// A mapping of the keys in `defaults`, as `schemas` describe them.
 fn section(defaults: &Json, schemas: &[Json]) -> Json {

@@ -4,7 +4,8 @@ use tiny_skia::{Color, FillRule, LineCap, Paint, PathBuilder, Pixmap, Stroke, Tr
 
 const LONGEST_SIDE: u16 = 4096;
 
-/// Red, green and blue for each pixel of `frame`, row by row. A side must be from 1 to 4,096 pixels.
+/// Red, green and blue for each pixel of `frame`, row by row. A side must be from 1 to 4,096
+/// pixels.
 ///
 /// ```
 /// assert_eq!(keyfold::export::to_pixels(&keyfold::envs::Frame::new(2, 1))?, [255; 6]);

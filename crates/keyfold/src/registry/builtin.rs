@@ -13,8 +13,7 @@ use keyfold_rl::{
 use schemars::JsonSchema;
 
 use super::presets::PRESETS;
-use super::{EnvEntry, Options, Part, Registry, to_mapping};
-use crate::config::schema_of;
+use super::{EnvEntry, Options, Part, Registry, schema_of, to_mapping};
 
 impl Registry {
     /// All that is built in.
@@ -57,7 +56,7 @@ fn entry<O: Options + JsonSchema, E: Env + 'static>(
 fn lake(id: &str, map: FrozenLakeMap) -> EnvEntry {
     let mut lake = entry(id, |options| Ok(Tabular::new(FrozenLake::new(options)?)));
     lake.part.defaults = to_mapping(&FrozenLakeOptions::on(map));
-    lake.time_limit(map.time_limit())
+    lake.with_max_episode_steps(map.time_limit())
 }
 
 fn cliff(id: &str, is_slippery: bool) -> EnvEntry {
@@ -79,34 +78,35 @@ fn minatar<G: Game + 'static>(name: &str) -> [EnvEntry; 2] {
 fn envs() -> Vec<EnvEntry> {
     let mut envs = vec![
         entry("CartPole-v1", |options| Ok(CartPole::new(options)))
-            .time_limit(CartPole::TIME_LIMIT)
-            .solved_at(CartPole::REWARD_THRESHOLD),
+            .with_max_episode_steps(CartPole::TIME_LIMIT)
+            .with_reward_threshold(CartPole::REWARD_THRESHOLD),
         EnvEntry::new("Acrobot-v1", |()| Ok(Acrobot::default()))
-            .time_limit(Acrobot::TIME_LIMIT)
-            .solved_at(Acrobot::REWARD_THRESHOLD),
+            .with_max_episode_steps(Acrobot::TIME_LIMIT)
+            .with_reward_threshold(Acrobot::REWARD_THRESHOLD),
         entry("MountainCar-v0", |options| Ok(MountainCar::new(options)))
-            .time_limit(MountainCar::TIME_LIMIT)
-            .solved_at(MountainCar::REWARD_THRESHOLD),
+            .with_max_episode_steps(MountainCar::TIME_LIMIT)
+            .with_reward_threshold(MountainCar::REWARD_THRESHOLD),
         entry("MountainCarContinuous-v0", |options| Ok(MountainCarContinuous::new(options)))
-            .time_limit(MountainCarContinuous::TIME_LIMIT)
-            .solved_at(MountainCarContinuous::REWARD_THRESHOLD),
-        entry("Pendulum-v1", |options| Ok(Pendulum::new(options))).time_limit(Pendulum::TIME_LIMIT),
+            .with_max_episode_steps(MountainCarContinuous::TIME_LIMIT)
+            .with_reward_threshold(MountainCarContinuous::REWARD_THRESHOLD),
+        entry("Pendulum-v1", |options| Ok(Pendulum::new(options)))
+            .with_max_episode_steps(Pendulum::TIME_LIMIT),
         entry("CartPoleNoVel-v1", |options| {
             Ok(Hide::new(CartPole::new(options), &CartPole::VELOCITIES))
         })
-        .time_limit(CartPole::TIME_LIMIT)
-        .solved_at(CartPole::REWARD_THRESHOLD),
+        .with_max_episode_steps(CartPole::TIME_LIMIT)
+        .with_reward_threshold(CartPole::REWARD_THRESHOLD),
         entry("PendulumNoVel-v1", |options| {
             Ok(Hide::new(Pendulum::new(options), &Pendulum::VELOCITIES))
         })
-        .time_limit(Pendulum::TIME_LIMIT),
-        lake("FrozenLake-v1", FrozenLakeMap::Small).solved_at(0.7),
-        lake("FrozenLake8x8-v1", FrozenLakeMap::Large).solved_at(0.85),
+        .with_max_episode_steps(Pendulum::TIME_LIMIT),
+        lake("FrozenLake-v1", FrozenLakeMap::Small).with_reward_threshold(0.7),
+        lake("FrozenLake8x8-v1", FrozenLakeMap::Large).with_reward_threshold(0.85),
         cliff("CliffWalking-v1", false),
         cliff("CliffWalkingSlippery-v1", true),
         EnvEntry::new("Taxi-v4", |()| Ok(Tabular::new(Taxi::default())))
-            .time_limit(Taxi::TIME_LIMIT)
-            .solved_at(Taxi::REWARD_THRESHOLD),
+            .with_max_episode_steps(Taxi::TIME_LIMIT)
+            .with_reward_threshold(Taxi::REWARD_THRESHOLD),
     ];
     envs.extend(minatar::<Asterix>("Asterix"));
     envs.extend(minatar::<Breakout>("Breakout"));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{Chosen, Options, Part, to_mapping};
-use crate::config::{ConfigError, Section};
+use crate::yaml::{ConfigError, Section};
 
 /// An environment as a [`Registry`](super::Registry) lists it, whose page has an example.
 #[derive(Clone)]
@@ -16,6 +16,12 @@ pub struct EnvEntry {
     pub(crate) part: Part<WithLimit>,
     limit: Limit,
     reward_threshold: Option<f64>,
+}
+
+impl std::fmt::Debug for EnvEntry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("EnvEntry").field("id", &self.id()).finish_non_exhaustive()
+    }
 }
 
 type WithLimit = Arc<dyn Fn(u64) -> EnvFactory + Send + Sync>;
@@ -29,6 +35,8 @@ pub(crate) struct Limit {
 
 impl EnvEntry {
     /// The environments that `make` gives. `env_options` holds `O`'s keys, and `max_episode_steps`.
+    /// Panics if `O` has that key too.
+    #[track_caller]
     pub fn new<O: Options, E: Env + 'static>(
         id: &str,
         make: impl Fn(&O) -> Result<E, EnvError> + Send + Sync + 'static,
@@ -42,16 +50,20 @@ impl EnvEntry {
             })
         };
         let limit = Limit { max_episode_steps: None };
-        Self { part: Part::new(id, &O::default(), build), limit, reward_threshold: None }
+        let part = Part::new(id, &O::default(), build);
+        part.refuse_key("max_episode_steps");
+        Self { part, limit, reward_threshold: None }
     }
 
-    /// With this default for `max_episode_steps`.
-    pub fn time_limit(self, steps: u64) -> Self {
+    /// With this default for `max_episode_steps`. Panics if it is 0.
+    #[track_caller]
+    pub fn with_max_episode_steps(self, steps: u64) -> Self {
+        assert!(steps > 0, "with_max_episode_steps: an episode has at least 1 step");
         Self { limit: Limit { max_episode_steps: NonZeroU64::new(steps) }, ..self }
     }
 
     /// With the mean return at which it counts as solved.
-    pub fn solved_at(self, reward_threshold: f64) -> Self {
+    pub fn with_reward_threshold(self, reward_threshold: f64) -> Self {
         Self { reward_threshold: Some(reward_threshold), ..self }
     }
 
@@ -60,12 +72,12 @@ impl EnvEntry {
         &self.part.name
     }
 
-    /// What [`Self::time_limit`] set.
+    /// What [`Self::with_max_episode_steps`] set.
     pub fn max_episode_steps(&self) -> Option<u64> {
         self.limit.max_episode_steps.map(u64::from)
     }
 
-    /// What [`Self::solved_at`] set.
+    /// What [`Self::with_reward_threshold`] set.
     pub fn reward_threshold(&self) -> Option<f64> {
         self.reward_threshold
     }

@@ -6,7 +6,7 @@ use keyfold_envs::EnvFactory;
 use serde_json::{Map, Value as Json};
 
 use super::{Chosen, EnvEntry, Registry, put};
-use crate::config::{ConfigError, Node, Section, Value};
+use crate::yaml::{ConfigError, Node, Section, Value};
 
 type Make = dyn Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync;
 
@@ -56,10 +56,12 @@ impl Registry {
         let (prefix, name) = id.split_once(':').unwrap_or_default();
         match self.families.iter().find(|family| family.prefix.eq_ignore_ascii_case(prefix)) {
             Some(family) => Ok(EnvChoice::Member(family, name.trim().to_owned())),
-            None if ["gymnasium", "python"].contains(&&*prefix.to_lowercase()) => Err(node.error(format!(
-                "`{id}` needs Python; `pip install` keyfold's repository, and use the `keyfold` command that \
-                 comes with that"
-            ))),
+            None if ["gymnasium", "python"].contains(&&*prefix.to_lowercase()) => {
+                Err(node.error(format!(
+                    "`{id}` needs Python; `pip install` keyfold's repository, and use the \
+                     `keyfold` command that comes with that"
+                )))
+            }
             None => listed.map(EnvChoice::Listed),
         }
     }

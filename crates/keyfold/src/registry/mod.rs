@@ -10,6 +10,8 @@ use std::sync::Arc;
 use keyfold_rl::array::Key;
 use keyfold_rl::nn::{Architecture, Body, BodySpec};
 use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, SettingError, Task};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -17,7 +19,24 @@ use serde_json::Value as Json;
 pub use self::env::EnvEntry;
 pub(crate) use self::env::Limit;
 pub(crate) use self::family::{EnvChoice, Family};
-use crate::config::{ConfigError, Section};
+use crate::yaml::{ConfigError, Section};
+
+/// The keys of every config, beside which an algorithm's section stands.
+const SHARED_KEYS: [&str; 13] = [
+    "env",
+    "env_options",
+    "algorithm",
+    "network",
+    "seed",
+    "total_steps",
+    "num_envs",
+    "frame_stack",
+    "action_masks",
+    "normalize",
+    "eval",
+    "checkpoint",
+    "log",
+];
 
 /// The type of a section of a config: a struct whose fields are its keys, or `()` for none.
 ///
@@ -34,7 +53,7 @@ impl<O: Default + Serialize + DeserializeOwned + Send + Sync + 'static> Options 
 /// # use keyfold::{EnvEntry, Registry, envs::CartPole};
 /// fn main() -> std::process::ExitCode {
 ///     let endless = EnvEntry::new("LongCartPole-v0", |options| Ok(CartPole::new(options)));
-///     keyfold::cli::main(Registry::new().env(endless.time_limit(10_000)))
+///     keyfold::cli::main(Registry::new().env(endless.with_max_episode_steps(10_000)))
 /// }
 /// ```
 #[derive(Clone)]
@@ -46,6 +65,12 @@ pub struct Registry {
     pub(crate) algorithms: Vec<Part<AnyConfig>>,
     /// Names, and YAML.
     pub(crate) presets: Vec<(String, String)>,
+}
+
+impl std::fmt::Debug for Registry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Registry").field("envs", &self.envs).finish_non_exhaustive()
+    }
 }
 
 /// Something that is built from a section of a config.
@@ -79,6 +104,11 @@ pub(crate) fn to_mapping(options: &impl Serialize) -> Json {
     }
 }
 
+pub(crate) fn schema_of<T: JsonSchema>() -> Json {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
 impl<T> Part<T> {
     fn new<O: Options>(
         name: &str,
@@ -95,6 +125,13 @@ impl<T> Part<T> {
             schema: None,
             read: Arc::new(read),
         }
+    }
+
+    /// For a key that is ours, in the section that the part's options share.
+    #[track_caller]
+    fn refuse_key(&self, key: &str) {
+        let name = &self.name;
+        assert!(self.defaults.get(key).is_none(), "`{name}` cannot have an option named `{key}`");
     }
 
     pub fn choose(&self, section: &Section) -> Result<Chosen<T>, ConfigError> {
@@ -130,23 +167,36 @@ impl Registry {
     }
 
     /// With a kind of network, which `network.kind` names. The section's other keys are `O`'s.
-    /// [`Architecture::custom`] shows a body.
+    /// [`Architecture::custom`] shows a body. Panics if `O` has a key named `kind`.
+    #[track_caller]
     pub fn network<O: Options, B: Body>(
         mut self,
         kind: &str,
-        make: impl Fn(&O, Key, BodySpec) -> B + Clone + Send + Sync + 'static,
+        make: impl Fn(&O, Key, BodySpec) -> B + Send + Sync + 'static,
     ) -> Self {
-        let name = kind.to_owned();
+        let (name, make) = (kind.to_owned(), Arc::new(make));
         let build = move |options: O| {
             let make = make.clone();
             Architecture::custom(&name, move |key, spec| make(&options, key, spec))
         };
-        put(&mut self.networks, Part::new(kind, &O::default(), build), |part| &part.name);
+        let part = Part::new(kind, &O::default(), build);
+        part.refuse_key("kind");
+        put(&mut self.networks, part, |part| &part.name);
         self
     }
 
     /// With an algorithm, which `algorithm:` names. The section of that name is a `C`.
+    /// Panics if every config has a key of that name, such as `eval`.
+    ///
+    /// ```
+    /// # use keyfold::{Registry, rl::A2cConfig};
+    /// let registry = Registry::new().algorithm::<A2cConfig>("mine");
+    /// assert!(registry.parse("{ env: CartPole-v1, algorithm: mine, mine: { gamma: 0.9 } }").is_ok());
+    /// ```
+    #[track_caller]
     pub fn algorithm<C: Options + AlgorithmConfig>(mut self, name: &str) -> Self {
+        let is_taken = SHARED_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name));
+        assert!(!is_taken, "`{name}` is a key of every config, so no algorithm can have that name");
         let build =
             |config: C| AnyConfig(Arc::new(move |task| config.build(task).map(AnyAlgorithm::new)));
         put(&mut self.algorithms, Part::new(name, &C::default(), build), |part| &part.name);

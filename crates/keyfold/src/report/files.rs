@@ -6,10 +6,13 @@ use keyfold_rl::Fault;
 use super::Report;
 use crate::stats::Estimate;
 
-const STYLE: &str = "body { font: 15px/1.5 system-ui, sans-serif; max-width: 760px; margin: 2em auto; padding: 0 1em; color: #222 }
-h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 2em } svg { max-width: 100%; height: auto }
-table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: 0.3em 0.8em 0.3em 0; border-bottom: 1px solid #ddd; overflow-wrap: break-word }
+const STYLE: &str = "\
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 760px; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 2em }
+svg { max-width: 100%; height: auto }
+table { border-collapse: collapse; width: 100%; font-size: 14px }
+th, td { text-align: left; padding: 0.3em 0.8em 0.3em 0; border-bottom: 1px solid #ddd }
+th, td { font-variant-numeric: tabular-nums; overflow-wrap: break-word }
 td:last-child, td + td + td { white-space: nowrap } li { overflow-wrap: anywhere }";
 
 /// Text that a spreadsheet will not take for a formula.
@@ -108,10 +111,13 @@ impl Report {
         };
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-             <meta name=\"viewport\" content=\"width=device-width\">\n<title>Final {metric}</title>\n<style>{STYLE}</style>\n\
-             <h1>Final {metric}</h1>\n<p>The IQM is the mean of the middle half of the runs. Brackets and bands are 95% \
-             stratified-bootstrap intervals. The plots show up to eight groups.</p>\n{scores}\n<ul>\n{caveats}</ul>\n{intervals}\n\
-             <h2>Learning curves</h2>\n{curves}\n<h2>Performance profiles</h2>\n{profiles}\n{comparisons}\n</html>\n"
+             <meta name=\"viewport\" content=\"width=device-width\">\n\
+             <title>Final {metric}</title>\n<style>{STYLE}</style>\n<h1>Final {metric}</h1>\n\
+             <p>The IQM is the mean of the middle half of the runs. Brackets and bands are 95% \
+             stratified-bootstrap intervals. The plots show up to eight groups.</p>\n\
+             {scores}\n<ul>\n{caveats}</ul>\n{intervals}\n\
+             <h2>Learning curves</h2>\n{curves}\n\
+             <h2>Performance profiles</h2>\n{profiles}\n{comparisons}\n</html>\n"
         )
     }
 }

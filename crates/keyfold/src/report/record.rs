@@ -45,7 +45,7 @@ pub(crate) fn series<const N: usize>(
         }
     }
     if all[0].is_empty() {
-        let advice = crate::config::suggestion(names[0], "metrics so far", &Vec::from_iter(known));
+        let advice = crate::yaml::suggestion(names[0], "metrics so far", &Vec::from_iter(known));
         return Err(format!("it has no metric `{}`; {advice}", names[0]).into());
     }
     Ok(all)

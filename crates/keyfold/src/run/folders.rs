@@ -36,7 +36,9 @@ impl Run {
         Ok(found)
     }
 
-    /// Makes the first `runs/<name>-<n>` that does not exist, for the seeds of a config or a preset.
+    /// Makes the first `runs/<name>-<n>` that does not exist, for the seeds of a config or a
+    /// preset.
+    #[doc(hidden)]
     pub fn next_folder(config: impl AsRef<Path>) -> Result<PathBuf, RunError> {
         claim_folder(config.as_ref(), |_| false)
     }

@@ -40,7 +40,8 @@ pub(crate) struct Manifest {
     pub jit: bool,
     pub init_from: Option<String>,
     pub config_sha256: String,
-    /// The steps at which it was resumed with new episodes, by another build, or on another device.
+    /// The steps at which it was resumed with new episodes, by another build, or on another
+    /// device.
     pub inexact_resumes: Vec<u64>,
     pub other_builds: Vec<u64>,
     pub other_devices: Vec<u64>,
@@ -133,7 +134,11 @@ impl Manifest {
                 .as_u64()
                 .filter(|&version| version != u64::from(FORMAT_VERSION))
             {
-                return Err(format!("its format is version {version}, and this keyfold reads {FORMAT_VERSION}; upgrade keyfold").into());
+                return Err(format!(
+                    "its format is version {version}, and this keyfold reads {FORMAT_VERSION}; \
+                     upgrade keyfold"
+                )
+                .into());
             }
             Ok(serde_json::from_value(json).map_err(damaged)?)
         };

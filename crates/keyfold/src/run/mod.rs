@@ -20,7 +20,7 @@ pub(crate) use self::folders::claim_folder;
 pub(crate) use self::log::METRICS;
 pub use self::manifest::set_program;
 pub(crate) use self::manifest::{Manifest, sha256};
-use crate::config::Node;
+use crate::yaml::Node;
 use crate::{Config, ConfigError, Registry};
 
 pub(crate) const CONFIG: &str = "config.yaml";
@@ -98,7 +98,7 @@ pub enum RunError {
     Locked(PathBuf),
     /// A file is missing or damaged.
     #[error(transparent)]
-    Read(#[from] FileError),
+    Read(FileError),
     /// A file or folder could not be written.
     #[error("cannot write {0}")]
     Write(FileError),
@@ -145,14 +145,14 @@ pub struct RunOptions {
 /// One of a run's two policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Which {
+pub enum PolicyChoice {
     /// The last that it saved.
-    Final,
+    Latest,
     /// The one that scored highest in its evaluations.
     Best,
 }
 
-impl Which {
+impl PolicyChoice {
     fn file(self) -> &'static str {
         if self == Self::Best { "best_policy.safetensors" } else { "policy.safetensors" }
     }
@@ -273,12 +273,12 @@ impl Run {
     }
 
     /// One of its policies.
-    pub fn policy(&self, which: Which) -> Result<Policy, RunError> {
+    pub fn policy(&self, which: PolicyChoice) -> Result<Policy, RunError> {
         let path = self.path.join(which.file());
         if !path.exists() && self.manifest.result.is_none() {
             return Err(unread(path)("the run has not got as far as saving it; `resume` the run"));
         }
-        Ok(Policy::load_with(path, &self.config.setup().network)?)
+        Policy::load_with(path, &self.config.setup().network).map_err(RunError::Read)
     }
 
     fn summarize(&self, steps: u64, seconds: f64, eval_return: f64, digest: &str) -> Summary {
@@ -304,8 +304,8 @@ impl Run {
             return Ok(());
         }
         Err(unread(path)(
-            "it does not match the manifest, so one of them has changed since the run began; to go \
-             on with other settings, use `train --init-from`",
+            "it does not match the manifest, so one of them has changed since the run began; to \
+             go on with other settings, use `train --init-from`",
         ))
     }
 }
@@ -318,7 +318,8 @@ fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
     // Weights of the right shapes could still be for another function.
     let theirs = Node::open(&source.join(CONFIG))?.to_json();
     for key in ["kind", "activation"] {
-        let (own, theirs) = (config.get(&format!("network.{key}")), &theirs["network"][key]);
+        let (own, theirs) =
+            (config.get(&format!("network.{key}")).unwrap_or_default(), &theirs["network"][key]);
         if own != *theirs {
             return Err(unread(source)(format!(
                 "its `network.{key}` is {theirs}, and this config's is {own}"
@@ -329,7 +330,10 @@ fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
     let unfit = |cause| {
         format!("this config's algorithm, networks and normalisers must be its own: {cause}")
     };
-    trainer.init_from(&Snapshot::load(&latest)?).map_err(unfit).map_err(unread(latest))?;
+    trainer
+        .init_from(&Snapshot::load(&latest).map_err(RunError::Read)?)
+        .map_err(unfit)
+        .map_err(unread(latest))?;
     Ok(trainer.snapshot()?)
 }
 

@@ -25,7 +25,8 @@ impl Run {
         doubts.for_each(|doubt| watcher.note(&doubt));
         if let Some(step) = self.manifest.inexact_resumes.first() {
             watcher.note(&format!(
-                "it was resumed with new episodes at step {step}, so expect it to differ from there"
+                "it was resumed with new episodes at step {step}, so expect it to differ from \
+                 there"
             ));
         }
 

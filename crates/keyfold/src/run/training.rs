@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::log::{ELAPSED, Log};
 use super::manifest::{Manifest, Outcome, sha256};
 use super::{
-    INITIAL, Progress, Run, RunError, Summary, Watcher, Which, checkpoints, unread, unwritten,
+    INITIAL, PolicyChoice, Progress, Run, RunError, Summary, Watcher, checkpoints, unread,
+    unwritten,
 };
 
 /// About how many digests a run records along the way.
@@ -47,7 +48,8 @@ pub(super) fn progress_of(trainer: &Trainer) -> Progress {
 
 impl Run {
     /// Trains from the latest checkpoint, or from the start if there is none, to the end. A
-    /// finished run only gives its result. Large networks and costly environments use up to `threads`.
+    /// finished run only gives its result. Large networks and costly environments use up to
+    /// `threads`.
     pub fn train(
         &mut self,
         threads: usize,
@@ -84,7 +86,9 @@ impl Run {
         let mut trainer = self.config.trainer(threads)?;
         if self.manifest.init_from.is_some() {
             let path = self.path.join(INITIAL);
-            trainer.init_from(&Snapshot::load(&path)?).map_err(unread(path))?;
+            trainer
+                .init_from(&Snapshot::load(&path).map_err(RunError::Read)?)
+                .map_err(unread(path))?;
         }
         Ok(trainer)
     }
@@ -143,12 +147,16 @@ impl Run {
         }
         let earlier = std::mem::replace(&mut self.manifest.device, device.clone());
         if earlier != device && steps > 0 {
-            watcher.note(&format!("it moves from {earlier} to {device} at step {steps}, so it will not reproduce to the bit"));
+            watcher.note(&format!(
+                "it moves from {earlier} to {device} at step {steps}, so it will not reproduce to \
+                 the bit"
+            ));
             self.manifest.other_devices.push(steps);
         }
         if !is_exact {
             watcher.note(&format!(
-                "the environments cannot save their state, so step {steps} starts new episodes and the run is not exact"
+                "the environments cannot save their state, so step {steps} starts new episodes \
+                 and the run is not exact"
             ));
             self.manifest.inexact_resumes.push(steps);
         }
@@ -216,7 +224,7 @@ impl Training<'_> {
         self.ledger.latest_return = Some(score);
         if self.ledger.best_return < Some(score) {
             self.ledger.best_return = Some(score);
-            self.save_policy(Which::Best)?;
+            self.save_policy(PolicyChoice::Best)?;
         }
         Ok([
             ("eval/mean_reward".into(), score),
@@ -230,13 +238,13 @@ impl Training<'_> {
         self.ledger.seconds
     }
 
-    fn save_policy(&self, which: Which) -> Result<(), RunError> {
+    fn save_policy(&self, which: PolicyChoice) -> Result<(), RunError> {
         self.trainer.policy().save(self.run.path.join(which.file())).map_err(RunError::Write)
     }
 
     /// The checkpoint comes last, since a resumed run does not redo what came before it.
     fn save(&mut self) -> Result<(), RunError> {
-        self.save_policy(Which::Final)?;
+        self.save_policy(PolicyChoice::Latest)?;
         let mut snapshot = self.trainer.snapshot()?;
         self.seconds();
         snapshot.put_data("run", &self.ledger);

@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use keyfold_array::Key;
-use keyfold_array::random::rand_core::Rng;
 use keyfold_rl::SettingError;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::objective::{By, Objective};
 use super::{FORMAT_VERSION, Halving, Plan};
-use crate::config::{A_COUNT, Node, Section, Value};
 use crate::registry::to_mapping;
+use crate::yaml::{A_COUNT, Node, Section, Value};
 use crate::{Config, ConfigError, Registry};
 
 const MOST_TRIALS: usize = 10_000;

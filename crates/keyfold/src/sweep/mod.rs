@@ -1,4 +1,5 @@
-//! Searching settings. All of a sweep's state is in its folder, so that any process can go on with it.
+//! Searching settings. All of a sweep's state is in its folder, so that any process can go on with
+//! it.
 
 mod file;
 mod objective;
@@ -57,7 +58,8 @@ impl Default for Halving {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub trial: usize,
-    /// The IQM over its seeds of the objective and of the final value, unless one of them has none.
+    /// The IQM over its seeds of the objective and of the final value, unless one of them has
+    /// none.
     pub score: Option<[f64; 2]>,
 }
 
@@ -115,7 +117,8 @@ impl Sweep {
             let ((key, every), first) = (sweep.interval(&config), sweep.share(&config, 0));
             if sweep.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
                 let problem = format!(
-                    "`{key}` is {every}, so there is no score at the first rung; `set` it to {first} or less"
+                    "`{key}` is {every}, so there is no score at the first rung; `set` it to \
+                     {first} or less"
                 );
                 return Err(ConfigError { place, problem });
             }
@@ -276,7 +279,8 @@ impl Sweep {
             Ok(Some(Standing { trial, score: scores.map(iqm) }))
         };
         let judged: Result<Option<Vec<Standing>>, RunError> = trials.iter().map(standing).collect();
-        // Another process may have judged it and gone on, so that the runs changed as they were read.
+        // Another process may have judged it and gone on, so that the runs changed as they were
+        // read.
         if let Some(standings) = self.standings(rung)? {
             return Ok(Some(standings));
         }

@@ -37,8 +37,8 @@ impl Default for Objective {
 }
 
 impl Objective {
-    /// A run's score, and its final value, which breaks ties. `series` is not empty. A threshold that
-    /// is not reached counts as `never` steps.
+    /// A run's score, and its final value, which breaks ties. `series` is not empty. A threshold
+    /// that is not reached counts as `never` steps.
     pub fn score(&self, series: &[(u64, f64)], never: f64) -> [f64; 2] {
         let (steps, last) = series[series.len() - 1];
         let score = match self.by {

@@ -36,6 +36,7 @@ impl Watcher for Until<'_> {
 impl Run {
     /// Trains it as a trial of a [`sweep`]: until it has saved `steps` or has finished. If it
     /// diverges, that is a mark against the trial and no error.
+    #[doc(hidden)]
     pub fn train_trial(
         &mut self,
         steps: u64,
@@ -65,8 +66,9 @@ pub(crate) struct Conclusion {
 }
 
 impl Sweep {
-    /// Takes it as far as this process can, which is to its end unless others have some of its runs.
-    /// `climb` trains runs up to a rung. Of the first, it gets only the trials that are its `share`.
+    /// Takes it as far as this process can, which is to its end unless others have some of its
+    /// runs. `climb` trains runs up to a rung. Of the first, it gets only the trials that are
+    /// its `share`.
     pub fn search<E: From<RunError>>(
         &self,
         share: impl Fn(usize) -> bool,
@@ -133,7 +135,8 @@ impl Sweep {
     }
 }
 
-/// Runs the sweep that `file` describes in `folder`, and returns what `keyfold sweep --json` prints.
+/// Runs the sweep that `file` describes in `folder`, and returns what `keyfold sweep --json`
+/// prints.
 ///
 /// `train` gets runs' folders, each with a number of steps, and must have [`Run::train_trial`] take
 /// them there, on this machine or on others.

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::python;
 use crate::ConfigError;
-use crate::config::{Node, Value};
+use crate::yaml::{Node, Value};
 
 pub(super) struct Entry(Vec<(String, Node)>);
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use self::entry::{Entry, count, number, wrong};
-use crate::config::{Node, Value, suggestion};
+use crate::yaml::{Node, Value, suggestion};
 use crate::{ConfigError, Registry};
 
 const ALGORITHMS: [&str; 5] = ["a2c", "ppo", "dqn", "sac", "td3"];

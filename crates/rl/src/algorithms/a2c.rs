@@ -24,14 +24,12 @@ pub struct A2cConfig {
 
 impl Default for A2cConfig {
     fn default() -> Self {
-        let common = OnPolicyConfig {
-            learning_rate: Schedule::constant(7e-4),
-            optimizer: OptimizerConfig::RmsProp(RmsPropConfig::default()),
-            rollout_steps: 5,
-            entropy_coef: 0.0,
-            normalize_advantages: false,
-            ..OnPolicyConfig::default()
-        };
+        let mut common = OnPolicyConfig::default();
+        common.learning_rate = Schedule::constant(7e-4);
+        common.optimizer = OptimizerConfig::RmsProp(RmsPropConfig::default());
+        common.rollout_steps = 5;
+        common.entropy_coef = 0.0;
+        common.normalize_advantages = false;
         Self { common, gae_lambda: 1.0 }
     }
 }
@@ -39,7 +37,8 @@ impl Default for A2cConfig {
 /// Raises the log-probability of each action by its advantage, and fits the critic.
 pub fn loss(config: &A2cConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
     let policy = params.policy(batch);
-    let objective = policy.log_prob(&batch.actions) * config.common.prepare(&batch.advantages);
+    let objective =
+        policy.log_prob(&batch.actions) * config.common.prepare_advantages(&batch.advantages);
     let value_errors = (params.values(batch) - &batch.returns).square();
     config.common.loss(&objective, &value_errors, &policy)
 }

@@ -33,15 +33,13 @@ pub struct DqnConfig {
 
 impl Default for DqnConfig {
     fn default() -> Self {
-        let common = OffPolicyConfig {
-            learning_rate: Schedule::constant(5e-4),
-            max_grad_norm: Some(10.0),
-            batch_size: 128,
-            buffer_size: 100_000,
-            warmup_steps: 1_000,
-            train_every: 4,
-            ..OffPolicyConfig::default()
-        };
+        let mut common = OffPolicyConfig::default();
+        common.learning_rate = Schedule::constant(5e-4);
+        common.max_grad_norm = Some(10.0);
+        common.batch_size = 128;
+        common.buffer_size = 100_000;
+        common.warmup_steps = 1_000;
+        common.train_every = 4;
         let epsilon = Schedule::linear(1.0, 0.05).over(0.1);
         Self {
             common,
@@ -128,6 +126,12 @@ pub struct Dqn {
     update: Compiled<(Agent, Lesson), Updated<Agent>>,
 }
 
+impl std::fmt::Debug for Dqn {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Dqn").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
 impl AlgorithmConfig for DqnConfig {
     type Algorithm = OffPolicy<Dqn>;
 
@@ -149,11 +153,8 @@ impl AlgorithmConfig for DqnConfig {
                     params.clone(),
                 );
             let (params, optimizer) = optimizer.update(&params, &gradients, &lesson.learning_rate);
-            Updated {
-                agent: Agent { params, targets, optimizer },
-                errors,
-                metrics: Metrics::new().with("train/loss", loss),
-            }
+            let metrics = Metrics::new().with("train/loss", loss);
+            Updated::new(Agent { params, targets, optimizer }, errors, metrics)
         });
         let rules = Dqn {
             config,

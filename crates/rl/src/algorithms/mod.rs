@@ -1,4 +1,5 @@
 //! One file for each algorithm. They use only the public parts of this crate.
+#![allow(clippy::field_reassign_with_default, reason = "a copy in another crate has to")]
 
 pub mod a2c;
 pub mod dqn;

@@ -87,7 +87,7 @@ impl Terms {
     /// The terms for `batch`, when the share `progress` of the run is done.
     pub fn new(config: &PpoConfig, params: &Params, batch: &Batch, progress: &Array) -> Self {
         let (advantages, clip) =
-            (config.common.prepare(&batch.advantages), config.clip.trace(progress));
+            (config.common.prepare_advantages(&batch.advantages), config.clip.trace(progress));
         let policy = params.policy(batch);
         let log_ratio = policy.log_prob(&batch.actions) - &batch.old_log_probs;
         let ratio = log_ratio.exp();
@@ -190,7 +190,8 @@ impl PpoConfig {
     }
 }
 
-/// Passes over a batch's `parts`, each time in a new order, with an `update` for each `size` of them.
+/// Passes over a batch's `parts`, each time in a new order, with an `update` for each `size` of
+/// them.
 fn improve(
     config: &PpoConfig,
     learner: Learner,

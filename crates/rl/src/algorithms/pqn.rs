@@ -134,6 +134,12 @@ pub struct Pqn {
     learn: Compiled<(Learner, Lesson), (Learner, Metrics)>,
 }
 
+impl std::fmt::Debug for Pqn {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pqn").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
 /// What is acted on, with epsilon.
 type Situation = (Network, Encoder, Observations, Array, Key);
 
@@ -176,7 +182,8 @@ impl Algorithm for Pqn {
     fn init(&self, key: Key) -> Result<State, TrainError> {
         let ([network_key, key], Self { config, task, .. }) = (key.split(), self);
         let params = task.network(network_key, Role::Actor, task.action_width());
-        let optimizer = Optimizer::new(config.optimizer, &params).clipping(config.max_grad_norm);
+        let optimizer =
+            Optimizer::new(config.optimizer, &params).with_max_grad_norm(config.max_grad_norm);
         let normalizer = Normalizer::new(task, config.gamma);
         Ok(State { learner: Learner { params, optimizer }, normalizer, key })
     }

@@ -25,12 +25,10 @@ pub struct ReinforceConfig {
 
 impl Default for ReinforceConfig {
     fn default() -> Self {
-        let common = OnPolicyConfig {
-            learning_rate: Schedule::linear(5e-3, 0.0),
-            rollout_steps: 512,
-            entropy_coef: 0.0,
-            ..OnPolicyConfig::default()
-        };
+        let mut common = OnPolicyConfig::default();
+        common.learning_rate = Schedule::linear(5e-3, 0.0);
+        common.rollout_steps = 512;
+        common.entropy_coef = 0.0;
         Self { common, baseline: true }
     }
 }
@@ -39,8 +37,8 @@ impl Default for ReinforceConfig {
 pub fn loss(config: &ReinforceConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
     let surprises = &batch.returns - params.values(batch);
     let policy = params.policy(batch);
-    let objective =
-        policy.log_prob(&batch.actions) * config.common.prepare(&stop_gradient(&surprises));
+    let objective = policy.log_prob(&batch.actions)
+        * config.common.prepare_advantages(&stop_gradient(&surprises));
     let value_errors = if config.baseline { surprises.square() } else { surprises.zeros_like() };
     config.common.loss(&objective, &value_errors, &policy)
 }

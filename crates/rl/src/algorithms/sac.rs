@@ -1,4 +1,5 @@
-//! Soft actor-critic, with a learnt or a fixed temperature (Haarnoja et al. 2018, arXiv:1812.05905).
+//! Soft actor-critic, with a learnt or a fixed temperature (Haarnoja et al. 2018,
+//! arXiv:1812.05905).
 //!
 //! Each update fits the critics to a target that counts entropy as reward, moves the actor towards
 //! what they value, and then moves the temperature and the target critics.
@@ -185,7 +186,7 @@ fn update(config: &SacConfig, mut agent: Agent, lesson: Lesson) -> Updated<Agent
         .with("train/entropy", -log_probs)
         .with("train/ent_coef", params.log_temperature.exp());
     let targets = polyak(&agent.targets, &params.critics, config.tau);
-    Updated { agent: Agent { params, targets, ..agent }, errors, metrics }
+    Updated::new(Agent { params, targets, ..agent }, errors, metrics)
 }
 
 /// SAC's [`Rules`].
@@ -194,6 +195,12 @@ pub struct Sac {
     task: Task,
     explore: Compiled<(Actor, Sight, Option<Array>), Array>,
     update: Compiled<(Agent, Lesson), Updated<Agent>>,
+}
+
+impl std::fmt::Debug for Sac {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sac").field("config", &self.config).finish_non_exhaustive()
+    }
 }
 
 impl AlgorithmConfig for SacConfig {
@@ -239,8 +246,8 @@ impl Rules for Sac {
         let mut actor =
             Actor::new(network, Output::Squashed(config.log_std_range), &task.action_space);
         if config.sde {
-            actor = actor.with_log_std(config.log_std_init, true);
-            actor.expln = config.sde_expln;
+            actor = actor.with_sde(config.log_std_init);
+            actor.sde_expln = config.sde_expln;
         }
         let params = Params::new(
             actor,

@@ -38,14 +38,13 @@ pub struct Td3Config {
 
 impl Default for Td3Config {
     fn default() -> Self {
+        let mut common = OffPolicyConfig::default();
+        common.learning_rate = Schedule::constant(1e-3);
         Self {
-            common: OffPolicyConfig {
-                learning_rate: Schedule::constant(1e-3),
-                ..OffPolicyConfig::default()
-            },
+            common,
             tau: 0.005,
             policy_delay: 2,
-            noise: ActionNoise::Gaussian { std: 0.1 },
+            noise: ActionNoise::gaussian(0.1),
             target_noise: 0.2,
             target_noise_clip: 0.5,
         }
@@ -127,7 +126,7 @@ fn update(
         agent.targets = polyak(&agent.targets, &params, config.tau);
         metrics = metrics.with("train/actor_loss", loss);
     }
-    Updated { agent: Agent { params, ..agent }, errors, metrics }
+    Updated::new(Agent { params, ..agent }, errors, metrics)
 }
 
 /// TD3's [`Rules`].
@@ -138,6 +137,12 @@ pub struct Td3 {
     /// Without and with the actor.
     updates: [Compiled<(Agent, Lesson), Updated<Agent>>; 2],
     restart_noise: Compiled<(Array, VecStep), Array>,
+}
+
+impl std::fmt::Debug for Td3 {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Td3").field("config", &self.config).finish_non_exhaustive()
+    }
 }
 
 impl AlgorithmConfig for Td3Config {

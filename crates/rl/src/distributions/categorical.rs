@@ -66,7 +66,8 @@ impl Categorical {
         self.logits.log_softmax(-1)
     }
 
-    /// An impossible class adds nothing, to the value or the gradient, even if its term is infinite.
+    /// An impossible class adds nothing, to the value or the gradient, even if its term is
+    /// infinite.
     fn expectation(&self, terms: &Array) -> Array {
         let probs = self.probs();
         (where_(probs.greater(0), terms, 0) * probs).sum_axis(-1)

@@ -15,7 +15,8 @@ pub struct MultiCategorical {
 }
 
 impl MultiCategorical {
-    /// From the logits of each in turn, along the last axis. Panics unless `classes` sum to its length.
+    /// From the logits of each in turn, along the last axis. Panics unless `classes` sum to its
+    /// length.
     #[track_caller]
     pub fn new(logits: &Array, classes: &[usize]) -> Self {
         let ends: Vec<usize> = (1..=classes.len()).map(|end| classes[..end].iter().sum()).collect();

@@ -136,7 +136,8 @@ impl Architecture {
         let values = (values + 4.0 * units) * rows as f64;
         if values > f64::from(1 << 28) {
             let problem = format!(
-                "needs more than 2^28 values for {rows} rows at once; use fewer units or a smaller batch"
+                "needs more than 2^28 values for {rows} rows at once; use fewer units or a \
+                 smaller batch"
             );
             return Err(SettingError::new(key, problem));
         }

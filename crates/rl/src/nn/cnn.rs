@@ -109,8 +109,8 @@ pub struct Tower {
     pub layers: Vec<Conv>,
 }
 
-/// The [`Body`] of a [`NetworkConfig`](super::NetworkConfig) with convolutions. Each image among the
-/// features gives way to its flattened result, and an [`Mlp`] takes all of that.
+/// The [`Body`] of a [`NetworkConfig`](super::NetworkConfig) with convolutions. Each image among
+/// the features gives way to its flattened result, and an [`Mlp`] takes all of that.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Cnn {

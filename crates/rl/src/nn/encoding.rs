@@ -60,7 +60,7 @@ impl Encoding {
         match space {
             &Space::Discrete(count) => Self::OneHot(count),
             Space::MultiDiscrete(counts) => Self::OneHots(counts.clone()),
-            &Space::Image { shape, high } => Self::Image(shape, high),
+            &Space::Image { shape, high, .. } => Self::Image(shape, high),
             Space::Dict(parts) => Self::Dict(
                 parts.iter().map(|(name, part)| (name.clone(), Self::of(part))).collect(),
             ),

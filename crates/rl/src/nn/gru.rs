@@ -2,8 +2,8 @@ use keyfold_array::prelude::*;
 
 use super::{Linear, Memory};
 
-/// A gated recurrent unit (Cho et al. 2014, arXiv:1406.1078), in the form that Flax and PyTorch use.
-/// Its output is its new state.
+/// A gated recurrent unit (Cho et al. 2014, arXiv:1406.1078), in the form that Flax and PyTorch
+/// use. Its output is its new state.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, nn::*};
@@ -12,6 +12,7 @@ use super::{Linear, Memory};
 /// assert_eq!(gru.forward(&Array::ones([5, 2, 3]), &memory).shape(), [5, 2, 8]);
 /// ```
 #[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
 pub struct Gru {
     /// From the input to the reset gate, the update gate and the candidate.
     pub input: [Linear; 3],

@@ -19,13 +19,15 @@ pub struct Inputs {
     pub memory: Option<Memory>,
 }
 
-/// A recurrent network's state before one step of `[...]`, or before `[T, ...]` steps in time order.
+/// A recurrent network's state before one step of `[...]`, or before `[T, ...]` steps in time
+/// order.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Memory {
     /// `f32[..., units]`.
     pub state: Array,
-    /// `bool[...]` or `bool[T, ...]`: the steps that start an episode, and so with a state of zeros.
+    /// `bool[...]` or `bool[T, ...]`: the steps that start an episode, and so with a state of
+    /// zeros.
     pub starts: Array,
 }
 

@@ -87,6 +87,7 @@ impl Linear {
 /// assert_eq!(LayerNorm::new(2).forward(&Array::from([0.0, 2000.0])), Array::from([-1.0, 1.0]));
 /// ```
 #[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
 pub struct LayerNorm {
     /// `[width]`: what the standardised values are multiplied by.
     pub scale: Array,

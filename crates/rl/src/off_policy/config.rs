@@ -63,12 +63,12 @@ impl Default for OffPolicyConfig {
 impl OffPolicyConfig {
     /// A new optimiser for `params`.
     pub fn optimizer_for<P: Tree>(&self, params: &P) -> Optimizer<P> {
-        Optimizer::new(self.optimizer, params).clipping(self.max_grad_norm)
+        Optimizer::new(self.optimizer, params).with_max_grad_norm(self.max_grad_norm)
     }
 
     pub(super) fn replay(&self, task: &Task) -> ReplayConfig {
         let plain = ReplayConfig::new(self.buffer_size)
-            .envs(task.setup.num_envs)
+            .num_envs(task.setup.num_envs)
             .n_step(self.n_step, self.gamma);
         // Looking a successor up pays only where observations are large.
         let plain = if has_images(task) { plain.observations_once() } else { plain };

@@ -29,7 +29,8 @@ impl TwinCritics {
         first.minimum(second)
     }
 
-    /// The sum of the two weighted mean squared errors from `targets`, and each row's mean distance.
+    /// The sum of the two weighted mean squared errors from `targets`, and each row's mean
+    /// distance.
     pub fn loss(&self, batch: &Batch, targets: &Array) -> (Array, Array) {
         let [first, second] =
             self.values(&batch.inputs.features, &batch.actions).map(|values| targets - values);

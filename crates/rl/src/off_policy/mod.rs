@@ -41,7 +41,8 @@ pub trait Rules {
     /// Runs after each step of the environments and its updates.
     fn after_step(&self, _agent: &mut Self::Agent, _span: Span, _results: &VecStep) {}
 
-    /// Adds to the metrics at the end of an iteration, when the share `progress` of the run is done.
+    /// Adds to the metrics at the end of an iteration, when the share `progress` of the run is
+    /// done.
     fn report(&self, _progress: f64, metrics: Metrics) -> Metrics {
         metrics
     }
@@ -88,6 +89,7 @@ pub struct Lesson {
 
 /// Steps to learn from. Every field has a row for each.
 #[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
 pub struct Batch {
     /// The encoded observations.
     pub inputs: Inputs,
@@ -101,6 +103,19 @@ pub struct Batch {
     pub discounts: Array,
     /// The importance weights.
     pub weights: Array,
+}
+
+impl Batch {
+    /// Steps from elsewhere than a [`Lesson`], with weights of 1.
+    pub fn new(
+        inputs: Inputs,
+        actions: Array,
+        rewards: Array,
+        next_inputs: Inputs,
+        discounts: Array,
+    ) -> Self {
+        Self { inputs, actions, weights: rewards.ones_like(), rewards, next_inputs, discounts }
+    }
 }
 
 impl Lesson {
@@ -119,6 +134,7 @@ impl Lesson {
 
 /// What an update gives.
 #[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
 pub struct Updated<A> {
     /// The agent after it.
     pub agent: A,
@@ -126,6 +142,13 @@ pub struct Updated<A> {
     pub errors: Array,
     /// For the run's log.
     pub metrics: Metrics,
+}
+
+impl<A> Updated<A> {
+    /// The result with these fields.
+    pub fn new(agent: A, errors: Array, metrics: Metrics) -> Self {
+        Self { agent, errors, metrics }
+    }
 }
 
 /// The steps that the environments have just taken, in the run's count of them.
@@ -187,6 +210,12 @@ pub struct OffPolicy<R> {
     /// From choices to actions, if they differ.
     stretch: Option<Compiled<Array, Array>>,
     priorities: Compiled<Array, Array>,
+}
+
+impl<R> std::fmt::Debug for OffPolicy<R> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("OffPolicy").field("config", &self.config).finish_non_exhaustive()
+    }
 }
 
 impl<R: Rules> OffPolicy<R> {

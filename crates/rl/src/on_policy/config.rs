@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::distributions::Distribution;
 use crate::optim::OptimizerConfig;
-use crate::returns::standardize;
+use crate::returns::standardize_advantages;
 use crate::{Metrics, Schedule, SettingError, Task};
 
 /// The keys that every on-policy section has. The defaults are PPO's.
@@ -33,7 +33,7 @@ pub struct OnPolicyConfig {
     /// Whether their noise is a random function of the state (gSDE).
     pub sde: bool,
     /// For how many of its steps an environment keeps one such function. With 0, for a rollout.
-    pub sde_hold: usize,
+    pub sde_hold: u64,
     /// Whether its weights' deviations grow only logarithmically above 1.
     pub sde_expln: bool,
 }
@@ -77,8 +77,12 @@ impl OnPolicyConfig {
     }
 
     /// `advantages`, standardised if the config says so.
-    pub fn prepare(&self, advantages: &Array) -> Array {
-        if self.normalize_advantages { standardize(advantages) } else { advantages.clone() }
+    pub fn prepare_advantages(&self, advantages: &Array) -> Array {
+        if self.normalize_advantages {
+            standardize_advantages(advantages)
+        } else {
+            advantages.clone()
+        }
     }
 
     /// The mean of `value_coef * value_errors - objective - entropy_coef * entropy`, with its parts

@@ -35,7 +35,8 @@ pub struct Lesson {
     pub(super) scaling: Scaling,
     /// From before its first step.
     pub(super) states: States,
-    /// The share of the run that was done when the rollout began, for [`Schedule::trace`](crate::Schedule::trace).
+    /// The share of the run that was done when the rollout began, for
+    /// [`Schedule::trace`](crate::Schedule::trace).
     pub progress: Array,
     /// The step size at that time.
     pub learning_rate: Array,
@@ -138,7 +139,7 @@ impl Lesson {
         };
         let values = match states {
             Some(_) => params.values(&batch),
-            None => self.rollout.map_observations(|observations| value_after(observations, None)),
+            None => self.rollout.values(|observations| value_after(observations, None)),
         };
         batch.advantages = estimate(ValuedSteps {
             rewards: &self.scaling.rewards(&results.rewards),

@@ -113,12 +113,41 @@ pub struct OnPolicy {
     learn: Compiled<(Learner, Lesson), Learnt>,
 }
 
+impl std::fmt::Debug for OnPolicy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("OnPolicy").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
 /// With a recurrent critic's state after the rollout.
 type Learnt = ((Learner, Metrics), Option<Array>);
 
 impl OnPolicy {
-    /// Checks `config` against `task`. `learn` will be compiled, and gives its networks at most the share
-    /// `1 / minibatches` of a rollout at once.
+    /// Checks `config` against `task`. `learn` will be compiled, and gives its networks at most the
+    /// share `1 / minibatches` of a rollout at once.
+    ///
+    /// ```
+    /// # use keyfold_rl::{*, distributions::*, on_policy::*};
+    /// /// The plain policy gradient, on returns with no baseline.
+    /// struct Plain(OnPolicyConfig);
+    ///
+    /// impl AlgorithmConfig for Plain {
+    ///     type Algorithm = OnPolicy;
+    ///
+    ///     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
+    ///         OnPolicy::new(&self.0, task, 1, |learner, lesson| {
+    ///             let batch = lesson.batch(&learner.params, |steps| returns::gae(steps, 0.99, 1.0));
+    ///             learner.descend(&lesson.learning_rate, |params| {
+    ///                 let log_probs = params.policy(&batch).log_prob(&batch.actions);
+    ///                 (-(log_probs * &batch.returns).mean(), Metrics::new())
+    ///             })
+    ///         })
+    ///     }
+    /// }
+    /// # let factory = envs::EnvFactory::new(|| Ok(envs::CartPole::v1()));
+    /// Trainer::new(&factory, &Setup::new(512, 4), 0, &Plain(Default::default()))?.step()?;
+    /// # Ok::<(), TrainError>(())
+    /// ```
     pub fn new(
         config: &OnPolicyConfig,
         task: &Task,
@@ -158,14 +187,17 @@ impl Algorithm for OnPolicy {
         let ([actor_key, critic_key, key], Self { config, task, .. }) = (key.split(), self);
         let network = task.network(actor_key, Role::Actor, task.action_width());
         let mut actor = match &task.action_space {
-            space @ Space::Box(_) => Actor::new(network, Output::Means, space)
-                .with_log_std(config.log_std_init, config.sde),
+            space @ Space::Box(_) => {
+                let with_noise = if config.sde { Actor::with_sde } else { Actor::with_log_std };
+                with_noise(Actor::new(network, Output::Means, space), config.log_std_init)
+            }
             discrete => Actor::new(network, Output::Logits, discrete),
         };
-        actor.expln = config.sde_expln;
+        actor.sde_expln = config.sde_expln;
         let params =
             Params::new(actor, self.has_critic.then(|| task.network(critic_key, Role::Critic, 1)));
-        let optimizer = Optimizer::new(config.optimizer, &params).clipping(config.max_grad_norm);
+        let optimizer =
+            Optimizer::new(config.optimizer, &params).with_max_grad_norm(config.max_grad_norm);
         let first = |network: &Network| network.first_state(&[task.setup.num_envs]);
         Ok(State {
             states: States {
@@ -186,7 +218,7 @@ impl Algorithm for OnPolicy {
 
         let (mut step, mut held, mut remembered) = (0usize, None, states.actor.clone());
         let rollout = collect(envs, rollout_steps, |observations, starts| {
-            if sde && step.is_multiple_of(sde_hold) {
+            if sde && (step as u64).is_multiple_of(sde_hold) {
                 held = actor.draw_sde(key.fresh(), count);
             }
             step += 1;

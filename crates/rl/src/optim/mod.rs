@@ -49,7 +49,8 @@ pub struct Optimizer<P> {
     /// Running means of the gradients and of their squares, where the rule needs them.
     mean: Option<P>,
     mean_square: Option<P>,
-    /// Adam's `1 - beta^t` for each. As running means of 1, they need no count that could overflow.
+    /// Adam's `1 - beta^t` for each. As running means of 1, they need no count that could
+    /// overflow.
     weights: [Array; 2],
     #[tree(static)]
     config: OptimizerConfig,
@@ -79,7 +80,7 @@ impl<P: Tree> Optimizer<P> {
 
     /// Has each gradient go through [`clip_by_global_norm`] first, if there is a limit.
     #[must_use]
-    pub fn clipping(self, max_grad_norm: Option<f64>) -> Self {
+    pub fn with_max_grad_norm(self, max_grad_norm: Option<f64>) -> Self {
         Self { max_grad_norm, ..self }
     }
 
@@ -94,7 +95,8 @@ impl<P: Tree> Optimizer<P> {
         let [own, given, of_gradients] = [own, params, gradients].map(shapes);
         assert!(
             own == given && own == of_gradients,
-            "Optimizer: it was made for shapes {own:?}, but has parameters {given:?} and gradients {of_gradients:?}"
+            "Optimizer: it was made for shapes {own:?}, but has parameters {given:?} and \
+             gradients {of_gradients:?}"
         );
         let mut gradients = tree::map(gradients, widened);
         if let Some(limit) = self.max_grad_norm {

@@ -54,7 +54,7 @@ impl Policy {
                 _ => None,
             },
             output: self.actor.output,
-            expln: self.actor.expln,
+            expln: self.actor.sde_expln,
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
@@ -99,9 +99,9 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         _ => return Err(format!("its tensors do not fit its output, {output:?}").into()),
     };
     let mut actor = Actor::new(network, output, &actions);
-    actor.expln = expln;
+    actor.sde_expln = expln;
     if let Some(shape) = log_std {
-        actor = actor.with_log_std(0.0, shape.len() == 2);
+        actor = if shape.len() == 2 { actor.with_sde(0.0) } else { actor.with_log_std(0.0) };
     }
     let mut encoder = Encoder { takes_masks, ..Encoder::new(observations) };
     for (at, (_, width)) in encoder.encoding.boxes().enumerate() {

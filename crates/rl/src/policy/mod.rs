@@ -9,8 +9,8 @@ use keyfold_array::{Array, DType, Key, Tree, device_put, jit};
 use keyfold_envs::{Observations, VecEnv};
 
 pub use self::player::Player;
-use crate::Actor;
 use crate::nn::{Encoder, Encoding, Memory};
+use crate::{Actor, Fault};
 
 /// A map from an environment's observations to its actions, with all that it needs to act the same
 /// anywhere. Acting never changes it.
@@ -97,7 +97,7 @@ impl Policy {
 
     /// The leading axes of `observations`, or why it cannot act on them: their parts or shapes are
     /// wrong, or their mask is missing or allows nothing.
-    pub fn check<'a>(&self, observations: &'a Observations) -> Result<&'a [usize], String> {
+    pub fn check<'a>(&self, observations: &'a Observations) -> Result<&'a [usize], Fault> {
         let (batch, actions) =
             (self.encoder.encoding.batch_of(observations)?, self.actor.action_space());
         let Some(mask) = &observations.mask else {
@@ -112,7 +112,9 @@ impl Policy {
         let shape = [batch, &[actions.choices()]].concat();
         if mask.dtype() != DType::Bool || mask.shape() != shape || actions.choices() == 0 {
             let given = format!("{}{:?}", mask.dtype(), mask.shape());
-            return Err(format!("the action mask is {given}, but {actions} takes bool{shape:?}"));
+            return Err(
+                format!("the action mask is {given}, but {actions} takes bool{shape:?}").into()
+            );
         }
         let rows = if mask.is_traced() { &[] } else { mask.as_slice() };
         rows.chunks(actions.choices()).try_for_each(|row| actions.check_mask(row)).map(|()| batch)

@@ -77,7 +77,7 @@ impl<R: Tree> ReplayBuffer<R> {
     pub fn add_to(&mut self, env: usize, record: impl Fields<R>) -> Result<(), ReplayError> {
         if env >= self.config.envs {
             return mismatch(format!(
-                "there is no environment {env} among {}; `envs` sets their number",
+                "there is no environment {env} among {}; `num_envs` sets their number",
                 self.config.envs
             ));
         }
@@ -91,7 +91,7 @@ impl<R: Tree> ReplayBuffer<R> {
     ///
     /// ```
     /// # use keyfold_rl::{array::prelude::*, replay::*};
-    /// let mut buffer = ReplayConfig::new(100).envs(2).build(&(Array::zeros([3]), Array::from(0u8)))?;
+    /// let mut buffer = ReplayConfig::new(100).num_envs(2).build(&(Array::zeros([3]), Array::from(0u8)))?;
     /// buffer.add_batch((&[0.5f32; 6], [7u8, 8]))?;
     /// assert_eq!(buffer.len(), 2);
     /// # Ok::<(), ReplayError>(())

@@ -63,7 +63,7 @@ impl ReplayConfig {
 
     /// Takes steps from `count` environments. Where the order of steps matters, each gets an equal
     /// share of the capacity, rounded up.
-    pub fn envs(self, count: usize) -> Self {
+    pub fn num_envs(self, count: usize) -> Self {
         Self { envs: count, ..self }
     }
 
@@ -124,12 +124,13 @@ impl ReplayConfig {
 
     pub(super) fn check(&self) -> Result<(), SettingError> {
         SettingError::check("capacity", self.capacity, 1..=usize::MAX / 2)?;
-        SettingError::check("envs", self.envs, 1..=1 << 20)?;
+        SettingError::check("num_envs", self.envs, 1..=1 << 20)?;
         let (window, share) = (self.window(), self.capacity.div_ceil(self.rings()));
         let key = if self.n_step.is_some() { "n_step" } else { "trajectories" };
         if !(1..=share).contains(&window) {
             let problem = format!(
-                "is {window}, but must be from 1 to {share}, which is each environment's share of the capacity"
+                "is {window}, but must be from 1 to {share}, which is each environment's share of \
+                 the capacity"
             );
             return Err(SettingError::new(key, problem));
         }

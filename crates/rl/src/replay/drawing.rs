@@ -3,7 +3,6 @@
 use std::collections::{BinaryHeap, HashSet};
 
 use keyfold_array::random::KeyRng;
-use keyfold_array::random::rand_core::Rng;
 
 use super::storage::Place;
 use super::sum_tree::SumTree;
@@ -55,11 +54,6 @@ impl Draws {
     }
 }
 
-/// From 0 up to but not including 1.
-fn unit(rng: &mut KeyRng) -> f64 {
-    (rng.next_u64() >> 11) as f64 / (1u64 << 53) as f64
-}
-
 impl<R> ReplayBuffer<R> {
     /// Whether there is enough to draw a batch of this size.
     pub fn can_sample(&self, batch_size: usize) -> bool {
@@ -106,8 +100,7 @@ impl<R> ReplayBuffer<R> {
         for slot in 0..masses.map_or(self.len(), <[f32]>::len) {
             let mass = masses.map_or(1.0, |masses| masses[slot]);
             if mass > 0.0 && !seen.contains(&slot) {
-                earliest
-                    .push(((libm::log1p(-unit(&mut rng)).abs() / f64::from(mass)).to_bits(), slot));
+                earliest.push(((libm::log1p(-rng.unit()).abs() / f64::from(mass)).to_bits(), slot));
                 if firsts.len() + earliest.len() > count {
                     earliest.pop();
                 }
@@ -130,7 +123,7 @@ impl<R> ReplayBuffer<R> {
             );
         };
         let total = tree.total();
-        searches.extend((0..count).map(|_| (0, unit(rng) * total)));
+        searches.extend((0..count).map(|_| (0, rng.unit() * total)));
         tree.locate(searches);
     }
 }

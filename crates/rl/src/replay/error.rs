@@ -12,7 +12,8 @@ pub enum ReplayError {
     Setting(#[from] SettingError),
     /// The system would not provide the memory.
     #[error(
-        "room for {count} records of {record_bytes} bytes is more memory than there is; ask for fewer"
+        "room for {count} records of {record_bytes} bytes is more memory than there is; ask for \
+         fewer"
     )]
     #[non_exhaustive]
     OutOfMemory {
@@ -26,8 +27,8 @@ pub enum ReplayError {
     Mismatch(String),
     /// There is too little to draw from.
     #[error(
-        "the sample needs {needed} to draw from, but the buffer has {available} (of {stored} steps \
-         stored); add more first, or ask `can_sample`"
+        "the sample needs {needed} to draw from, but the buffer has {available} (of {stored} \
+         steps stored); add more first, or ask `can_sample`"
     )]
     #[non_exhaustive]
     TooFew {
@@ -40,7 +41,8 @@ pub enum ReplayError {
     },
     /// A priority is NaN, infinite or negative.
     #[error(
-        "priority {position} is {value}, but must be finite and at least 0; use the error's magnitude"
+        "priority {position} is {value}, but must be finite and at least 0; use the error's \
+         magnitude"
     )]
     #[non_exhaustive]
     Priority {

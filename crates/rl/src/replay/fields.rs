@@ -9,14 +9,14 @@ pub(super) mod sealed {
     use keyfold_array::DType;
 
     /// One field's elements, for one record or several.
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Debug)]
     pub struct Data<'a> {
         pub dtype: DType,
         pub bytes: &'a [u8],
         pub form: Form<'a>,
     }
 
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Debug)]
     pub enum Form<'a> {
         Scalar,
         Flat,
@@ -24,6 +24,7 @@ pub(super) mod sealed {
     }
 
     /// Memory for one field of a batch. Not every byte is a `bool`, so those stay typed.
+    #[derive(Debug)]
     pub enum Room<'a> {
         Bytes(DType, &'a mut [u8]),
         Bools(&'a mut [bool]),
@@ -53,7 +54,8 @@ pub(super) mod sealed {
 
 /// One field's values: an [`Array`], a scalar, or a slice, array or vector in row-major order.
 ///
-/// The type must be the field's own, except that a lone `f64` suits `f32` and a `usize` suits `i32`.
+/// The type must be the field's own, except that a lone `f64` suits `f32` and a `usize` suits
+/// `i32`.
 pub trait Field: Source {}
 
 impl<F: Source + ?Sized> Field for F {}
@@ -85,6 +87,12 @@ impl<R, F: Targets<R>> FieldsMut<R> for F {}
 /// ```
 #[derive(Clone, Copy)]
 pub struct RawField<'a>(Data<'a>);
+
+impl std::fmt::Debug for RawField<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RawField").field("dtype", &self.0.dtype).finish_non_exhaustive()
+    }
+}
 
 impl<'a> RawField<'a> {
     /// Panics unless there are as many `bytes` as the shape and the type take.

@@ -163,7 +163,8 @@ fn verified<F: BufRead + Seek>(file: &mut F) -> io::Result<io::Take<&mut F>> {
     };
     if version.trim() != FORMAT_VERSION.to_string() {
         return invalid(format!(
-            "its format is version {:.10}, and this keyfold reads {FORMAT_VERSION}; upgrade keyfold",
+            "its format is version {:.10}, and this keyfold reads {FORMAT_VERSION}; upgrade \
+             keyfold",
             version.trim()
         ));
     }

@@ -127,7 +127,8 @@ impl Layout {
                 .any(|(column, partner)| column.shared_with.is_some() != partner.is_some())
         {
             return mismatch(format!(
-                "`observations_once` needs fields `observation` and `next_observation` that are alike, but the record is {}",
+                "`observations_once` needs fields `observation` and `next_observation` that are \
+                 alike, but the record is {}",
                 self.describe()
             ));
         }

@@ -61,7 +61,8 @@ pub fn sample_experience<T: Tree>(key: Key, buffer: &T, batch_size: usize) -> (T
     let Some(&rows @ 1..) = rows.filter(|_| shapes.iter().all(|shape| shape.first() == rows))
     else {
         panic!(
-            "sample_experience: the buffer must have the same rows in each array, and at least one, not {shapes:?}"
+            "sample_experience: the buffer must have the same rows in each array, and at least \
+             one, not {shapes:?}"
         )
     };
     let [key, subkey] = key.split();

@@ -36,7 +36,8 @@ pub(super) struct Successors {
     pub bytes: Vec<u8>,
 }
 
-/// Zeros for random access, or `None` if the memory is not to be had. It is touched only as it fills.
+/// Zeros for random access, or `None` if the memory is not to be had. It is touched only as it
+/// fills.
 pub(super) fn table<T: bytemuck::Zeroable>(len: usize) -> Option<Vec<T>> {
     let mut values = bytemuck::try_zeroed_vec(len).ok()?;
     prefer_huge_pages(&mut values);

@@ -192,7 +192,8 @@ fn period(view: &View) -> Option<usize> {
         .filter(|&len| len > 0)
 }
 
-/// A length of blocks that holds a whole number of some operand's periods, and if it can, of chunks.
+/// A length of blocks that holds a whole number of some operand's periods, and if it can, of
+/// chunks.
 fn block_for(chain: &[Instruction]) -> usize {
     let mut periods =
         chain.iter().flat_map(|instruction| &instruction.operands).filter_map(|operand| {

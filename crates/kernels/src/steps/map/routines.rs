@@ -282,7 +282,8 @@ impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> 
         }
     }
 
-    /// For a long function of one element, whose last few are cheaper as a padded vector than singly.
+    /// For a long function of one element, whose last few are cheaper as a padded vector than
+    /// singly.
     #[inline(always)]
     unsafe fn with_padding<const N: usize>(
         mut self,

@@ -22,8 +22,8 @@ pub(super) fn scratch_bytes(k: usize) -> usize {
 }
 
 /// # Safety
-/// As for [`Product::run`], with this module's scratch size, contiguous rows in `a`, and no epilogue
-/// but a bias.
+/// As for [`Product::run`], with this module's scratch size, contiguous rows in `a`, and no
+/// epilogue but a bias.
 pub(super) unsafe fn run(product: &Product, level: SimdLevel) {
     // SAFETY: passed on from the caller.
     unsafe { with_token!(level, simd => run_with(product, simd)) }

@@ -51,7 +51,7 @@ impl Graph {
         norm: Option<&LayerNorm>,
         activation: Activation,
     ) -> Result<String, Fault> {
-        if let Some(LayerNorm { scale, bias }) = norm {
+        if let Some(LayerNorm { scale, bias, .. }) = norm {
             let [scale, bias] = [scale, bias].map(|values| self.constant(values));
             x = self.apply("LayerNormalization", [x, scale, bias], []);
         }

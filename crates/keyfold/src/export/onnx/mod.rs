@@ -72,7 +72,11 @@ impl Graph {
         Ok(self.concatenate(vectors))
     }
 
-    fn standardize(&mut self, x: String, Standardizer { mean, scale }: &Standardizer) -> String {
+    fn standardize(
+        &mut self,
+        x: String,
+        Standardizer { mean, scale, .. }: &Standardizer,
+    ) -> String {
         let centred = self.with("Sub", x, mean);
         let scaled = self.with("Mul", centred, scale);
         self.clip(scaled, -Standardizer::LIMIT, Standardizer::LIMIT)
