@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Fuzzes each reader, or those named, for DURATION seconds (600). An input may take 10 seconds and
-# the process 2 GB. It needs a C++ compiler and `cargo install cargo-fuzz`.
+# the process 2 GB. It needs a C++ compiler and `cargo install --locked cargo-fuzz`.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=${CARGO_TARGET_DIR:-$PWD/target}/fuzz
