@@ -1,6 +1,8 @@
 use std::fs;
 
-use keyfold::Config;
+use keyfold::envs::CartPole;
+use keyfold::rl::A2cConfig;
+use keyfold::{Config, EnvEntry, Registry};
 use serde_json::Value;
 
 const START: &str = "env: CartPole-v1\nalgorithm: ppo\n";
@@ -247,4 +249,28 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
             assert_eq!(&config.get(&ours).unwrap(), value, "{key} in {}", path.display());
         }
     }
+}
+
+#[test]
+fn a_key_that_is_not_there_has_no_value() {
+    assert_eq!(with("ppo: {gamma: 0.5}").get("ppo.gamma"), Some(0.5.into()));
+    for key in ["ppo.gama", "dqn.gamma", "ppo.gamma.0", "network.hidden.2"] {
+        assert_eq!(with("").get(key), None, "{key}");
+    }
+}
+
+#[test]
+#[should_panic(expected = "`eval` is a key of every config")]
+fn an_algorithm_cannot_hide_a_shared_key() {
+    _ = Registry::new().algorithm::<A2cConfig>("eval");
+}
+
+#[test]
+#[should_panic(expected = "`mine` cannot have an option named `max_episode_steps`")]
+fn an_environment_cannot_hide_the_time_limit() {
+    #[derive(Default, serde::Serialize, serde::Deserialize)]
+    struct Options {
+        max_episode_steps: u64,
+    }
+    _ = EnvEntry::new("mine", |_: &Options| Ok(CartPole::default()));
 }

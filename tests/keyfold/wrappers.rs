@@ -1,6 +1,6 @@
 //! What lies between an environment and a learner.
 
-use keyfold::envs::{FrameStack, Pendulum, VecEnv, check_env};
+use keyfold::envs::{FrameStack, Pendulum, VecEnv, VecStep, check_env};
 use keyfold::prelude::*;
 use keyfold::rl::normalize::{Normalizer, RunningMoments};
 use keyfold::rl::{Setup, Task, collect, evaluate};
@@ -189,4 +189,19 @@ fn a_failure_on_another_thread_names_its_environment() {
         error.to_string(),
         "environment 3 failed at its step 0: in the action, 5 is not in Discrete(1)"
     );
+}
+
+#[test]
+#[should_panic(expected = "an episode has at least 1 step")]
+fn a_time_limit_of_zero_is_refused() {
+    counter(0, |_| 1.0);
+}
+
+#[test]
+fn a_step_that_ends_in_both_ways_counts_as_terminated() {
+    let flags = |flags: [bool; 3]| Array::from(flags);
+    let (terminated, truncated) = (flags([true, false, false]), flags([true, true, false]));
+    let step = VecStep::new(Array::zeros([3]), Array::zeros([3, 1]), terminated, truncated);
+    assert_eq!(step.truncated.to_vec::<bool>(), [false, true, false]);
+    assert_eq!(step.ended().to_vec::<bool>(), [true, true, false]);
 }

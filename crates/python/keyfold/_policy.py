@@ -94,9 +94,15 @@ class Player:
         self._state: NDArray[Any] | None = None
 
     def act(
-        self, observations: Observations, starts: ArrayLike = False, *, mask: ArrayLike | None = None
+        self,
+        observations: Observations,
+        starts: ArrayLike = False,
+        *,
+        mask: ArrayLike | None = None,
     ) -> Any:
         """As `Policy.act`. `starts` marks the observations that begin an episode."""
         key = self._key and self._key.fresh()
-        actions, self._state = self._policy.step(observations, mask=mask, key=key, state=self._state, starts=starts)
+        actions, self._state = self._policy.step(
+            observations, mask=mask, key=key, state=self._state, starts=starts
+        )
         return actions

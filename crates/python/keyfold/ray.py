@@ -92,7 +92,7 @@ def train(
     device: str | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
-    """As `keyfold.train`, for each of `seeds`. `ray_options` are Ray's, such as `{"num_gpus": 1}`."""
+    """As `keyfold.train`, for each of `seeds`. Ray gets `ray_options`, e.g. `{"num_gpus": 1}`."""
     source = Source(env, vector_env)
     folders = create(config, source, seeds, overrides, out, label)
     _spread(((folder, None) for folder in folders), source, device, ray_options)
@@ -118,7 +118,11 @@ def resume(
 
 
 def sweep(
-    file: Place, out: Place, *, device: str | None = None, ray_options: Mapping[str, Any] | None = None
+    file: Place,
+    out: Place,
+    *,
+    device: str | None = None,
+    ray_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """As `keyfold sweep FILE --out OUT --json`. Calling it again goes on after an interruption."""
     source = Source()
