@@ -25,7 +25,7 @@ fn a_pairing_that_cannot_work_names_those_that_would() {
          it needs discrete ones; use sac, td3, ppo, a2c or reinforce"
     );
     for yaml in ["env: CartPole-v1\nalgorithm: sac", "env: Taxi-v4\nalgorithm: td3"] {
-        assert!(refusal(yaml).ends_with("use dqn, ppo, a2c or reinforce"));
+        assert!(refusal(yaml).ends_with("use dqn, pqn, ppo, a2c or reinforce"));
     }
 }
 

@@ -166,6 +166,7 @@ fn a_run_that_diverges_exits_with_1() {
     let huge = [
         "train",
         "ppo_pendulum",
+        "--set=ppo={}",
         "--set=ppo={optimizer: sgd, learning_rate: 1e30, epochs: 1, minibatches: 1}",
         "--set=network.activation=relu",
     ];

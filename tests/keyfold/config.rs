@@ -113,6 +113,10 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
             "config:3: `total_steps` is 100, which is less than one iteration of 512",
         ),
         ("n_envs: 4", "config:3: `n_envs` is not a key; did you mean `num_envs`?"),
+        (
+            "ppo: { n_steps: 4 }",
+            "config:3: `ppo.n_steps` is not a key; did you mean `rollout_steps`?",
+        ),
         ("gamma: 0.9", "config:3: `gamma` is not a key here; it belongs under `ppo`"),
         (
             "network:\n  activation: tahn",
@@ -273,4 +277,46 @@ fn an_environment_cannot_hide_the_time_limit() {
         max_episode_steps: u64,
     }
     _ = EnvEntry::new("mine", |_: &Options| Ok(CartPole::default()));
+}
+
+#[test]
+fn a_mapping_changes_only_the_keys_that_it_names_in_a_section() {
+    let base = with("ppo: { epochs: 7, clip: { from: 0.3, to: 0.1, over: 0.5 } }");
+    for (assignment, expected) in [
+        ("ppo={CLIP: 0.1}", "ppo: { epochs: 7, clip: 0.1 }"),
+        ("ppo={clip: {from: 0.5, to: 0}}", "ppo: { epochs: 7, clip: { from: 0.5, to: 0 } }"),
+        ("ppo.clip={from: 0.5, to: 0}", "ppo: { epochs: 7, clip: { from: 0.5, to: 0 } }"),
+        ("ppo={}", ""),
+        ("ppo=", ""),
+    ] {
+        assert_eq!(base.with(&[assignment]).unwrap(), with(expected), "{assignment}");
+    }
+    let twice = base.with(&["ppo={clip: 0.1, Clip: 0.2}"]).unwrap_err();
+    assert!(twice.to_string().contains("is given twice"));
+}
+
+#[test]
+fn another_algorithm_starts_from_its_own_defaults() {
+    let base = with("ppo: { epochs: 7 }");
+    let expected = Config::parse("{ env: CartPole-v1, algorithm: a2c, a2c: { gamma: 0.5 } }");
+    assert_eq!(base.with(&["a2c.gamma=0.5", "algorithm=a2c"]), expected);
+    let stray = base.with(&["ppo.clip=0.1", "algorithm=a2c"]).unwrap_err();
+    assert!(stray.to_string().contains("another algorithm's section"));
+}
+
+#[test]
+fn a_users_options_are_read_like_ours() {
+    #[derive(Default, serde::Serialize, serde::Deserialize)]
+    struct Options {
+        #[serde(flatten)]
+        ppo: keyfold::rl::PpoConfig,
+        capacity: u8,
+    }
+    let entry = EnvEntry::new("mine", |_: &Options| Ok(CartPole::v1()));
+    let registry = Registry::new().env(entry);
+    let read = |option| registry.parse_with("{ env: mine, algorithm: ppo }", &[option]);
+    let config = read("env_options.value_clip_style=ONLY").unwrap();
+    assert_eq!(config.get("env_options.value_clip_style"), Some("only".into()));
+    let refusal = read("env_options.capacity=-3").unwrap_err().to_string();
+    assert!(refusal.ends_with("is -3, but must be a whole number from 0 to 255"), "{refusal}");
 }

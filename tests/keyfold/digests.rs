@@ -34,7 +34,8 @@ fn no_digest_depends_on_simd_level_threads_other_seeds_or_watching() {
         "total_steps=20",
         "eval.episodes=1",
         "network.hidden=[200, 200]",
-        "sac={warmup_steps: 10}",
+        "sac={}",
+        "sac.warmup_steps=10",
     ];
     let large = keyfold::Config::load("sac_pendulum", &large).unwrap();
     for config in VARIED.map(varied).into_iter().chain(plain).chain([large]) {

@@ -1,16 +1,39 @@
 //! Stored data keeps opening. `tests/fixtures` has a small sample of each version of each format.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use keyfold::prelude::*;
 use keyfold::rl::{Player, Policy, evaluate};
 use keyfold::{PolicyChoice, Registry, Run};
+use tempfile::TempDir;
 
-use crate::{VARIED, finished, varied};
+use crate::{VARIED, exit, finished, keyfold, results, varied};
 
 pub fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests/fixtures", name].iter().collect()
+}
+
+fn copy_of(folder: &Path) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    copy
+}
+
+/// Its objective is the learning rate itself, of which trial 1 has the highest.
+#[test]
+fn a_version_1_sweep_goes_on_from_its_first_rung_and_a_newer_one_is_refused() {
+    let copy = copy_of(&fixture("sweep-v1"));
+    let result = results(keyfold(copy.path()).args(["resume", ".", "--json"])).remove(0);
+    assert_eq!((&result["winner"], &result["fresh"]["value"]), (&1.into(), &0.5.into()));
+    assert!(!copy.path().join("trial-3").exists());
+
+    let plan = copy.path().join("sweep.json");
+    let newer = fs::read_to_string(&plan).unwrap().replace("_version\": 1", "_version\": 2");
+    fs::write(plan, newer).unwrap();
+    assert!(exit(keyfold(copy.path()).args(["resume", "."]), 2).contains("is version 2"));
 }
 
 #[test]
@@ -30,10 +53,7 @@ fn each_algorithms_version_1_checkpoint_resumes_to_where_its_config_leads() {
     let runs = Run::find(fixture("stopped-v1")).unwrap();
     assert_eq!(runs.len(), 8);
     for stopped in runs {
-        let copy = tempfile::tempdir().unwrap();
-        for file in fs::read_dir(&stopped).unwrap().map(Result::unwrap) {
-            fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
-        }
+        let copy = copy_of(&stopped);
         let mut run = Run::open(&Registry::new(), copy.path()).unwrap();
         let mut first = None;
         let resumed = run.train(1, &mut |progress: keyfold::Progress| {

@@ -262,6 +262,15 @@ fn a_record_of_ones_own_keeps_its_types_and_folds_by_its_names() {
 }
 
 #[test]
+fn a_wide_scalar_fits_a_narrow_field() {
+    let example = (Array::from(0), Array::from(0), Array::from(0.0));
+    let mut buffer = ReplayConfig::new(1).build(&example).unwrap();
+    buffer.add((-3i64, 4usize, 0.5f64)).unwrap();
+    let batch = buffer.sample(Key::new(0), 1).unwrap().batch;
+    assert_eq!(batch, (Array::from([-3]), Array::from([4]), Array::from([0.5])));
+}
+
+#[test]
 fn bad_input_is_named_and_leaves_the_buffer_as_it_was() {
     let config = ReplayConfig::new(4).num_envs(2).n_step(2, 0.9).prioritized(0.6, 0.4);
     let mut buffer = config.clone().build(&example()).unwrap();
@@ -270,7 +279,7 @@ fn bad_input_is_named_and_leaves_the_buffer_as_it_was() {
     let (before, handles) = (everything(&buffer), buffer.handles().collect::<Vec<_>>());
     let build = |config: ReplayConfig| config.build(&example()).map(drop);
     for (result, message) in [
-        (empty, "the buffer has 0 (of 0 steps stored)"),
+        (empty, "steps to be ready, but 0 of 0 are"),
         (
             buffer.add_to(1, (9.0, 9, 9.0, [1f32, 2.0], true, false)),
             "`next_observation` is 2 values of f32, but must be f32[1]",
@@ -281,8 +290,9 @@ fn bad_input_is_named_and_leaves_the_buffer_as_it_was() {
         ),
         (
             buffer.add_to(1, (9.0, 0.5, 9.0, 9.0, true, false)),
-            "`action` is 1 values of f64, but must be i32[]",
+            "`action` is one f64, but must be i32[]",
         ),
+        (buffer.add_to(1, (9.0, 1i64 << 31, 9.0, 9.0, true, false)), "`action` is one i64"),
         (buffer.add_to(1, (9.0, 9)), "there are 2 fields"),
         (buffer.add_to(2, example()), "no environment 2 among 2"),
         (buffer.add(example()), "use `add_to` or `add_batch`"),

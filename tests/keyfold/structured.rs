@@ -334,7 +334,7 @@ fn a_dictionary_is_checked_part_by_part_and_suits_continuous_control() {
         fault(space(), bytes(3)),
         "in the observation, in `z`, 3 is not in MultiDiscrete([2, 3])"
     );
-    assert!(fault(space(), vec![0]).contains("1 bytes are no point of Dict("));
+    assert!(fault(space(), vec![0]).contains("1 bytes do not fit Dict("));
     assert!(
         fault(Space::dict([("inner", space())]), bytes(0)).contains("a dictionary in a dictionary")
     );

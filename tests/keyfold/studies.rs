@@ -176,7 +176,17 @@ fn a_sweep_that_is_killed_or_sharded_ends_as_an_unbroken_one() {
         expected[0]["trials"].as_array().unwrap().iter().map(|trial| trial["rungs"].clone());
     assert_eq!(Value::from_iter(rungs), json!([3, 3, 2, 1, 1, 1]));
 
-    for sign in ["trial-2/seed-0/metrics.jsonl", "rung-0.json", "rung-1.json"] {
+    // The seeds that chose the winner would flatter its fresh ones.
+    let report = results(keyfold(whole.path()).args(["report", "runs", "--json"])).remove(0);
+    let groups = report["groups"].as_array().unwrap().iter();
+    let mut sizes: Vec<_> = groups.map(|group| group["runs"].as_array().unwrap().len()).collect();
+    sizes.sort();
+    assert_eq!(sizes, [2, 2, 3]);
+    assert!(
+        printed(keyfold(whole.path()).args(["report", "runs"])).contains("8 runs are left out")
+    );
+
+    for sign in ["trial-2/seed-0/metrics.jsonl", "rung-1.json", "rung-2.json"] {
         let mut child = spawn(killed.path(), &["sweep", "sweep.yaml"]);
         wait_for(&killed.path().join("runs/sweep-1").join(sign));
         child.kill().unwrap();

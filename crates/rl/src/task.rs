@@ -175,7 +175,7 @@ impl Task {
         match &self.action_space {
             Space::Box(bounds) if bounds.is_finite() => Ok(()),
             Space::Box(_) => Err(self.mismatch(algorithm, "finite bounds on them", "ppo")),
-            Space::Discrete(_) => Err(self.mismatch(algorithm, "continuous ones", "dqn, ppo")),
+            Space::Discrete(_) => Err(self.mismatch(algorithm, "continuous ones", "dqn, pqn, ppo")),
             _ => Err(self.mismatch(algorithm, "continuous ones", "ppo")),
         }
     }

@@ -105,11 +105,7 @@ fn train(seed: u64) -> Result<f64, EnvError> {
         let (mut rng, epsilon) =
             (key.fresh().into_rng(), (1.0 - steps as f32 / 10_000.0).max(0.05));
         let explores = rng.uniform(0.0, 1.0) < epsilon;
-        let action = if explores {
-            rng.uniform(0.0, 2.0) as usize
-        } else {
-            online.valid().best_action(observation)
-        };
+        let action = if explores { rng.below(2) } else { online.valid().best_action(observation) };
         let step = env.step(action, key.fresh())?;
         buffer.add(Transition {
             observation,

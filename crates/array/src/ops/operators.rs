@@ -3,7 +3,7 @@
 //! A scalar on the left is an `f64` or an `i32`. With one type of each kind, a literal there needs
 //! no suffix and loses no digits.
 
-use std::ops;
+use std::{iter, ops};
 
 use keyfold_backend::{Binary, DType, Elementwise, Unary};
 
@@ -88,4 +88,23 @@ macro_rules! unary {
 unary! {
     Negative: Neg neg;
     Not: Not not;
+}
+
+/// Adds arrays in order. No arrays give a scalar 0.0.
+///
+/// ```
+/// # use keyfold_array::prelude::*;
+/// let params = (Array::from([1.0, 2.0]), Array::from(3.0));
+/// let penalty: Array = tree::leaves(&params).iter().map(|leaf| leaf.square().sum()).sum();
+/// assert_eq!(penalty, Array::from(14.0));
+/// ```
+impl iter::Sum for Array {
+    #[track_caller]
+    fn sum<I: Iterator<Item = Self>>(mut arrays: I) -> Self {
+        let mut total = arrays.next().unwrap_or_else(|| Self::from(0.0));
+        for array in arrays {
+            total += array;
+        }
+        total
+    }
 }

@@ -68,6 +68,18 @@ impl Registry {
             }
         }
         let (env, network, algorithm) = self.parts_of(&choices)?;
+        // The options of a part that an override has replaced would mean nothing to the new one.
+        let before = Section::root(&document, &Json::Null);
+        let old_network =
+            before.child("network").choose("kind", false, &self.networks, |part| &part.name);
+        if old_network.is_ok_and(|old| old.name != network.name) {
+            document.remove("network");
+        }
+        if let Ok(old) = before.choose("algorithm", true, &self.algorithms, |part| &part.name)
+            && old.name != algorithm.name
+        {
+            document.remove(&old.name);
+        }
         let (id, options) = (env.id(), env.defaults());
         let parts = [
             (&id, &options),
@@ -82,7 +94,8 @@ impl Registry {
             others.find_map(|other| Some((&other.name, document.child(&other.name)?)))
         {
             let problem = format!(
-                "`{other}` is another algorithm's section, since `algorithm` is `{}`",
+                "`{other}` is another algorithm's section, since `algorithm` is `{0}`; remove it, \
+                 or move its keys under `{0}`",
                 algorithm.name
             );
             return Err(ConfigError { place: section.place.clone(), problem });
@@ -98,7 +111,7 @@ impl Registry {
             algorithm: algorithm.choose(&root.child(&algorithm.name))?,
             registry: self.clone().into(),
         };
-        config.check().map_err(|error| {
+        config.check(document.child("env_options").is_some()).map_err(|error| {
             let is_own =
                 algorithm.defaults.get(error.key.split('.').next().unwrap_or_default()).is_some();
             let error = if is_own { error.within(&algorithm.name) } else { error };
@@ -125,21 +138,14 @@ impl Registry {
 
 impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
-    fn check(&self) -> Result<(), SettingError> {
+    fn check(&self, has_env_options: bool) -> Result<(), SettingError> {
         self.settings.check()?;
-        let envs =
-            VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
-                match self.env.options.as_object().is_some_and(|options| options.is_empty()) {
-                    true => SettingError::new(
-                        "env",
-                        format!("cannot be `{}`: {}", self.env.name, error.cause),
-                    ),
-                    false => SettingError::new(
-                        "env_options",
-                        format!("give no `{}`: {}", self.env.name, error.cause),
-                    ),
-                }
-            })?;
+        let envs = VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
+            let (key, verb) =
+                if has_env_options { ("env_options", "went to") } else { ("env", "is") };
+            let (name, cause) = (&self.env.name, error.cause);
+            SettingError::new(key, format!("{verb} `{name}`, which failed to start: {cause}"))
+        })?;
         let task = Task::of(&envs, &self.setup())?;
         self.algorithm.built.build(&task).map(drop)
     }

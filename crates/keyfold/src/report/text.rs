@@ -60,9 +60,14 @@ impl Report {
     }
 
     pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
-        let unfinished =
-            self.unfinished.iter().map(|run| format!("{run} is left out: it is unfinished"));
-        unfinished.chain(self.notes.iter().cloned())
+        let unfinished = match &self.unfinished[..] {
+            [first, _, _, _, _, _, ..] => vec![format!(
+                "{} runs are left out, {first} first: they are unfinished",
+                self.unfinished.len()
+            )],
+            few => few.iter().map(|run| format!("{run} is left out: it is unfinished")).collect(),
+        };
+        unfinished.into_iter().chain(self.notes.iter().cloned())
     }
 
     pub fn to_text(&self) -> String {

@@ -91,7 +91,11 @@ pub enum RunError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// Its folder is taken.
-    #[error("{} exists already, and a run is never overwritten; choose another folder or seed, or `resume` it", .0.display())]
+    #[error(
+        "{} exists already, and a run is never overwritten; choose another folder or seed, or \
+         `resume` it if it was interrupted",
+        .0.display()
+    )]
     Exists(PathBuf),
     /// Another process is training it.
     #[error("{} is being trained by another process; wait for that, or stop it", .0.display())]
@@ -217,12 +221,13 @@ impl Run {
     pub fn open(registry: &Registry, path: impl AsRef<Path>) -> Result<Self, RunError> {
         let path = path.as_ref();
         let manifest = Manifest::read(path)?;
-        Ok(Self {
-            path: path.to_owned(),
-            config: registry.load(path.join(CONFIG), &[])?,
-            manifest,
-            device: None,
-        })
+        let config = registry.load(path.join(CONFIG), &[]).map_err(|mut error| {
+            if manifest.program != *manifest::Program::current() {
+                error.problem += ". Another program made this run; if it added parts, use that one";
+            }
+            error
+        })?;
+        Ok(Self { path: path.to_owned(), config, manifest, device: None })
     }
 
     /// Its folder.
@@ -317,12 +322,12 @@ fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
         latest.ok_or("it has no checkpoint; name the folder of one run").map_err(unread(source))?;
     // Weights of the right shapes could still be for another function.
     let theirs = Node::open(&source.join(CONFIG))?.to_json();
-    for key in ["kind", "activation"] {
-        let (own, theirs) =
-            (config.get(&format!("network.{key}")).unwrap_or_default(), &theirs["network"][key]);
+    for key in ["algorithm", "network.kind", "network.activation"] {
+        let own = config.get(key).unwrap_or_default();
+        let theirs = key.split('.').fold(&theirs, |section, part| &section[part]);
         if own != *theirs {
             return Err(unread(source)(format!(
-                "its `network.{key}` is {theirs}, and this config's is {own}"
+                "its `{key}` is {theirs}, and this config's is {own}"
             )));
         }
     }

@@ -176,28 +176,33 @@ impl Sweep {
 
     /// A trial's runs, which are made if they do not exist.
     pub fn trial_runs(&self, trial: usize) -> Result<Vec<Run>, RunError> {
-        self.runs(trial, &format!("trial-{trial}"), 0..self.plan.seeds)
+        self.runs(trial, None, 0..self.plan.seeds)
     }
 
     /// The runs that check the winner, on seeds that played no part in choosing it.
     pub fn fresh_runs(&self, winner: usize) -> Result<Vec<Run>, RunError> {
         self.runs(
             winner,
-            "winner",
+            Some("winner"),
             self.plan.seeds..self.plan.seeds.saturating_add(self.plan.fresh_seeds),
         )
     }
 
-    fn runs(&self, trial: usize, name: &str, seeds: Range<u64>) -> Result<Vec<Run>, RunError> {
+    /// A `label` keeps them apart from the trial's own, in the folder and in reports.
+    fn runs(
+        &self,
+        trial: usize,
+        label: Option<&str>,
+        seeds: Range<u64>,
+    ) -> Result<Vec<Run>, RunError> {
+        let options = RunOptions { label: label.map(str::to_owned), ..RunOptions::default() };
+        let name = options.label.clone().unwrap_or(format!("trial-{trial}"));
         let run = |offset: u64| {
             let config = self.configs[trial]
                 .with_seed(self.configs[trial].settings.seed.wrapping_add(offset));
-            let path = self.folder.join(name).join(format!("seed-{}", config.settings.seed));
-            let created = if path.exists() {
-                None
-            } else {
-                Some(Run::create(&config, &path, &RunOptions::default()))
-            };
+            let path = self.folder.join(&name).join(format!("seed-{}", config.settings.seed));
+            let created =
+                if path.exists() { None } else { Some(Run::create(&config, &path, &options)) };
             match created {
                 None | Some(Err(RunError::Exists(_))) => {
                     let run = Run::open(&self.registry, &path)?;
@@ -246,9 +251,14 @@ impl Sweep {
         runs.iter().map(score).collect()
     }
 
+    /// Users count rungs from 1.
+    fn rung_file(&self, rung: u32) -> PathBuf {
+        self.folder.join(format!("rung-{}.json", rung + 1))
+    }
+
     /// The standings at `rung`, the best first, if that has been judged.
     pub fn standings(&self, rung: u32) -> Result<Option<Vec<Standing>>, RunError> {
-        let path = self.folder.join(format!("rung-{rung}.json"));
+        let path = self.rung_file(rung);
         match read_json::<Vec<Standing>>(&path)? {
             Some(all)
                 if all.is_empty() || all.iter().any(|one| one.trial >= self.configs.len()) =>
@@ -296,8 +306,7 @@ impl Sweep {
                 .unwrap_or(std::cmp::Ordering::Equal)
                 .then(a.trial.cmp(&b.trial))
         });
-        write_json(&self.folder.join(format!("rung-{rung}.json")), &standings)
-            .map(|()| Some(standings))
+        write_json(&self.rung_file(rung), &standings).map(|()| Some(standings))
     }
 
     /// Writes a trial's config as the sweep's result, and returns its path.

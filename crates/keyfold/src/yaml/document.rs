@@ -42,7 +42,8 @@ impl Node {
     }
 
     /// Applies `path.to.key=value`, where the value is YAML and a number in the path is a position
-    /// in a list. A list or schedule on the way that was left out starts as in `defaults`.
+    /// in a list. A list or schedule on the way that was left out starts as in `defaults`. A mapping
+    /// for a whole section leaves the keys that it does not name, unless it is empty.
     pub fn set(&mut self, assignment: &str, defaults: &Json) -> Result<(), ConfigError> {
         let place = format!("--set {assignment}");
         let error = |problem: String| ConfigError { place: place.clone(), problem };
@@ -89,8 +90,24 @@ impl Node {
                 _ => unreachable!("it was just made a mapping"),
             };
         }
-        *node = parse(yaml.as_bytes(), &|_| place.clone())?;
+        let mut given = parse(yaml.as_bytes(), &|_| place.clone())?;
+        if let (Value::Map(old), Value::Map(new)) = (&mut node.value, &mut given.value)
+            && !path.contains('.')
+            && !new.is_empty()
+        {
+            old.retain(|(key, _)| new.iter().all(|new| !new.0.eq_ignore_ascii_case(key)));
+            old.append(new);
+        } else {
+            *node = given;
+        }
         Ok(())
+    }
+
+    /// Takes `key` out of a mapping.
+    pub fn remove(&mut self, key: &str) {
+        if let Value::Map(entries) = &mut self.value {
+            entries.retain(|entry| !entry.0.eq_ignore_ascii_case(key));
+        }
     }
 
     /// The value as JSON, in which a number that is not finite is null.

@@ -12,6 +12,15 @@ pub(crate) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 
 pub(super) const A_NUMBER: &str = "a number, such as 0.5 or 3e-4";
 pub(super) const A_FLAG: &str = "true or false";
 
+/// Stable-Baselines3's names, where ours are too unlike them to be taken for a slip.
+const BETTER_KNOWN_AS: [(&str, &str); 5] = [
+    ("n_steps", "rollout_steps"),
+    ("learning_starts", "warmup_steps"),
+    ("train_freq", "train_every"),
+    ("vf_coef", "value_coef"),
+    ("net_arch", "hidden"),
+];
+
 /// What serde reports. The reader of the value that it is about turns it into `Located`.
 #[derive(Debug)]
 pub(super) enum Problem {
@@ -35,6 +44,9 @@ pub(crate) fn suggestion(found: &str, kind: &str, known: &[impl AsRef<str>]) -> 
     let found: String = found.chars().take(100).collect::<String>().to_lowercase();
     let likeness = |name: &str| {
         let name = name.to_lowercase();
+        if BETTER_KNOWN_AS.contains(&(&found, &name)) {
+            return 1.0;
+        }
         let is_part =
             found.len().min(name.len()) >= 4 && (name.contains(&found) || found.contains(&name));
         strsim::normalized_damerau_levenshtein(&found, &name).max(if is_part { 0.6 } else { 0.0 })
@@ -67,8 +79,16 @@ impl de::Error for Problem {
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
+        let whole = |least: i64, most: i64| format!("a whole number from {least} to {most}");
         let expected = match expected.to_string().as_str() {
             "usize" | "u64" => A_COUNT.to_owned(),
+            "u32" => whole(0, u32::MAX.into()),
+            "u16" => whole(0, u16::MAX.into()),
+            "u8" => whole(0, u8::MAX.into()),
+            "isize" | "i64" => whole(i64::MIN, i64::MAX),
+            "i32" => whole(i32::MIN.into(), i32::MAX.into()),
+            "i16" => whole(i16::MIN.into(), i16::MAX.into()),
+            "i8" => whole(i8::MIN.into(), i8::MAX.into()),
             "f64" | "f32" => A_NUMBER.to_owned(),
             "a boolean" => A_FLAG.to_owned(),
             other => other.to_owned(),

@@ -85,9 +85,9 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// The keys of `defaults`, with the values that the section gives for them.
-    pub fn read<T: DeserializeOwned>(&self, defaults: &Json) -> Result<T, ConfigError> {
-        let defaults = defaults.as_object().expect("defaults are a mapping");
+    /// The keys of a `mapping` of defaults, with the values that the section gives for them.
+    pub fn read<T: DeserializeOwned>(&self, mapping: &Json) -> Result<T, ConfigError> {
+        let defaults = mapping.as_object().expect("defaults are a mapping");
         let attempt = |is_given: &dyn Fn(&str) -> bool| {
             let entry = |(key, default): (&String, &Json)| match self
                 .node
@@ -106,16 +106,29 @@ impl<'a> Section<'a> {
                 None => T::deserialize(reader.unlocated()),
             }
         };
-        attempt(&|_| true).map_err(|problem| {
+        attempt(&|_| true).or_else(|problem| {
             // Serde reads a flattened struct from a copy, and then cannot say which key failed.
-            let alone = |key: &String| {
-                attempt(&|given| given == key).err().map(|problem| (self.child(key), problem))
+            let alone = |key| Some((key, attempt(&|given| given == key).err()?));
+            let Some((key, problem)) = defaults.keys().find_map(alone) else {
+                return Err(self.reader().locate(problem));
             };
-            match defaults.keys().find_map(alone) {
-                Some((culprit, problem)) => culprit.reader().locate(problem),
-                None => self.reader().locate(problem),
+            match self.respelt(key, &problem) {
+                Some(section) => section.read(mapping),
+                None => Err(self.child(key).reader().locate(problem)),
             }
         })
+    }
+
+    /// A copy in which `key` has its choice's own letter case, if that was the `problem`. A
+    /// flattened struct names its choices only by refusing one.
+    fn respelt(&self, key: &str, problem: &Problem) -> Option<Self> {
+        let Problem::UnknownChoice(given, known) = problem else { return None };
+        let right = known.iter().find(|name| *name != given && name.eq_ignore_ascii_case(given))?;
+        let mut entries = self.entries().ok()?.to_vec();
+        let (_, node) = entries.iter_mut().find(|entry| entry.0.eq_ignore_ascii_case(key))?;
+        matches!(&node.value, Value::Text(text) if text == given).then_some(())?;
+        node.value = Value::Text(right.clone());
+        Some(Self { node: self.node.with(Value::Map(entries)), path: self.path.clone(), ..*self })
     }
 }
 

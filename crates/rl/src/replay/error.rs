@@ -27,8 +27,8 @@ pub enum ReplayError {
     Mismatch(String),
     /// There is too little to draw from.
     #[error(
-        "the sample needs {needed} to draw from, but the buffer has {available} (of {stored} \
-         steps stored); add more first, or ask `can_sample`"
+        "the sample needs at least {needed} of the buffer's steps to be ready, but {available} of \
+         {stored} are; add more first, or ask `can_sample`"
     )]
     #[non_exhaustive]
     TooFew {

@@ -234,7 +234,7 @@ impl Column {
         }
     }
 
-    /// The 32-bit form of a lone `f64` or `usize`, which is what Rust's literals and indices are.
+    /// The 32-bit form of a lone `f64`, `usize` or `i64`, which is what literals and indices are.
     #[inline]
     pub fn narrowed(&self, data: Data) -> Option<[u8; 4]> {
         let word = data.bytes.try_into().ok().filter(|_| matches!(data.form, Form::Scalar))?;
@@ -242,6 +242,9 @@ impl Column {
             (DType::F64, DType::F32) => Some((f64::from_ne_bytes(word) as f32).to_ne_bytes()),
             (DType::U64, DType::I32) => {
                 i32::try_from(u64::from_ne_bytes(word)).ok().map(i32::to_ne_bytes)
+            }
+            (DType::I64, DType::I32) => {
+                i32::try_from(i64::from_ne_bytes(word)).ok().map(i32::to_ne_bytes)
             }
             _ => None,
         }
@@ -251,6 +254,7 @@ impl Column {
     fn refusal(&self, data: Data, batch: Option<usize>) -> String {
         let found = match data.form {
             Form::Shaped(shape) => format!("{}{shape:?}", data.dtype),
+            Form::Scalar => format!("one {}", data.dtype),
             _ => format!("{} values of {}", data.bytes.len() / data.dtype.size(), data.dtype),
         };
         format!(
