@@ -108,3 +108,24 @@ fn a_damaged_or_newer_policy_is_an_error_or_the_same_policy() {
     let newer = [&whole[..version], b"9", &whole[version + 1..]].concat();
     assert!(load(&newer).unwrap_err().to_string().contains("its format is version 9"));
 }
+
+#[test]
+fn a_newer_run_or_checkpoint_is_refused_and_left_as_it_is() {
+    let stopped = fixture("stopped-v1/ppo");
+    let names = fs::read_dir(&stopped).unwrap().map(|file| file.unwrap().file_name());
+    let names = names.map(|name| name.into_string().unwrap());
+    let versioned: Vec<_> =
+        names.filter(|name| name.starts_with("checkpoint") || name == "manifest.json").collect();
+    assert_eq!(versioned.len(), 2);
+    for name in versioned {
+        let copy = copy_of(&stopped);
+        let path = copy.path().join(name);
+        let mut bytes = fs::read(&path).unwrap();
+        let key = bytes.windows(14).position(|key| key == b"format_version").unwrap();
+        *bytes[key..].iter_mut().find(|byte| **byte == b'1').unwrap() = b'7';
+        fs::write(&path, &bytes).unwrap();
+        let message = exit(keyfold(copy.path()).args(["resume", "."]), 2);
+        assert!(message.contains("its format is version 7"), "{message}");
+        assert_eq!(fs::read(path).unwrap(), bytes);
+    }
+}
