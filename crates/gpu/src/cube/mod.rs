@@ -105,7 +105,8 @@ impl<R: CubeRuntime> Runtime for Cube<R> {
     }
 
     fn most_words(&self) -> usize {
-        (self.client.properties().memory.max_page_size / 4) as usize
+        // Kernels count in 32 bits, and the largest GPUs would allow more.
+        (self.client.properties().memory.max_page_size / 4).min(i32::MAX as u64) as usize
     }
 
     fn most_buffers(&self) -> usize {

@@ -64,14 +64,9 @@ struct Block<S> {
 impl<S: Simd> Block<S> {
     #[inline(always)]
     fn for_each(simd: S, rows: Range<usize>, width: usize, mut visit: impl FnMut(Self)) {
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                for first in rows.clone().step_by(LANES) {
-                    visit(Self { simd, first, rows: LANES.min(rows.end - first), width });
-                }
-            },
-        );
+        for first in rows.clone().step_by(LANES) {
+            visit(Self { simd, first, rows: LANES.min(rows.end - first), width });
+        }
     }
 
     /// The `LANES` values of a row from `column` on, or the `len` that are left and then zeros.

@@ -111,22 +111,17 @@ impl Kernel for Threefry {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn fill<S: Simd>(simd: S, key: [u32; 2], mut counter: u32, words: Words, out: &mut [u32]) {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            let rest = fill_vectors::<S, 4>(simd, key, &mut counter, words, out);
-            let rest = fill_vectors::<S, 1>(simd, key, &mut counter, words, rest);
-            for block in rest.chunks_mut(if words == Words::Both { 2 } else { 1 }) {
-                match (threefry(key, counter.into()), block) {
-                    ([a, b], [mixed]) => *mixed = a ^ b,
-                    (pair, both) => both.copy_from_slice(&pair),
-                }
-                counter = counter.wrapping_add(1);
-            }
-        },
-    );
+    let rest = fill_vectors::<S, 4>(simd, key, &mut counter, words, out);
+    let rest = fill_vectors::<S, 1>(simd, key, &mut counter, words, rest);
+    for block in rest.chunks_mut(if words == Words::Both { 2 } else { 1 }) {
+        match (threefry(key, counter.into()), block) {
+            ([a, b], [mixed]) => *mixed = a ^ b,
+            (pair, both) => both.copy_from_slice(&pair),
+        }
+        counter = counter.wrapping_add(1);
+    }
 }
 
 /// Fills `out` by `N` vectors of blocks at a time, and returns what is left of it.

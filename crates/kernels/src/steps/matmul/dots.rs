@@ -29,29 +29,26 @@ pub(super) unsafe fn run(product: &Product, level: SimdLevel) {
     unsafe { with_token!(level, simd => run_with(product, simd)) }
 }
 
-#[inline(never)]
+#[inline(always)]
 unsafe fn run_with<S: Simd>(product: &Product, simd: S) {
-    simd.vectorize(
-        #[inline(always)]
-        // SAFETY: all positions are within the product's sizes.
-        || unsafe {
-            let Product { a, b, c, m, k, n, then, scratch } = *product;
-            for column in 0..n {
-                let weights = if b.row == 1 { b.at(0, column) } else { scratch };
-                if b.row != 1 {
-                    (0..k).for_each(|inner| *scratch.add(inner) = *b.at(inner, column));
-                }
-                for first in (0..m).step_by(4) {
-                    // Four rows go through together; past the end, the last one stands in.
-                    let rows = [0, 1, 2, 3].map(|row| (first + row).min(m - 1));
-                    let sums = dots(simd, rows.map(|row| a.at(row, 0).cast_const()), weights, k);
-                    let sums =
-                        if let Some((_, bias)) = then { sums + *bias.at(0, column) } else { sums };
-                    (0..4).for_each(|lane| *c.at(rows[lane], column) = sums[lane]);
-                }
+    // SAFETY: all positions are within the product's sizes.
+    unsafe {
+        let Product { a, b, c, m, k, n, then, scratch } = *product;
+        for column in 0..n {
+            let weights = if b.row == 1 { b.at(0, column) } else { scratch };
+            if b.row != 1 {
+                (0..k).for_each(|inner| *scratch.add(inner) = *b.at(inner, column));
             }
-        },
-    );
+            for first in (0..m).step_by(4) {
+                // Four rows go through together; past the end, the last one stands in.
+                let rows = [0, 1, 2, 3].map(|row| (first + row).min(m - 1));
+                let sums = dots(simd, rows.map(|row| a.at(row, 0).cast_const()), weights, k);
+                let sums =
+                    if let Some((_, bias)) = then { sums + *bias.at(0, column) } else { sums };
+                (0..4).for_each(|lane| *c.at(rows[lane], column) = sums[lane]);
+            }
+        }
+    }
 }
 
 #[inline(always)]

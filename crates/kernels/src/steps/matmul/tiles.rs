@@ -1,13 +1,12 @@
 //! The `f32` product, cut into tiles whose sums stay in registers.
 
 use std::hint::black_box;
-use std::{array, ptr, slice};
+use std::{array, ptr};
 
 use fearless_simd::Fallback;
-use fearless_simd::prelude::*;
 
 use super::Epilogue;
-use crate::simd::{Isa, SimdLevel};
+use crate::simd::{Isa, SimdLevel, Token, Vector};
 use crate::strided::{Axis, copy_plane};
 
 /// A panel of the right operand is this deep at most, so that it stays in the first-level cache.
@@ -106,7 +105,7 @@ impl Product {
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx2(simd) => self.run_with::<_, fearless_simd::f32x8<_>, 16>(simd),
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx512(simd) => self.run_with::<_, fearless_simd::f32x16<_>, 32>(simd),
+                Isa::Avx512(simd) => self.run_with::<_, crate::simd::F32x16, 32>(simd),
                 #[cfg(target_arch = "aarch64")]
                 Isa::Neon(simd) => self.run_with::<_, fearless_simd::f32x4<_>, 32>(simd),
             }
@@ -114,7 +113,7 @@ impl Product {
     }
 
     #[inline(never)]
-    unsafe fn run_with<S: Simd, V: Vector<S>, const REGISTERS: usize>(&self, simd: S) {
+    unsafe fn run_with<S: Token, V: Vector<S>, const REGISTERS: usize>(&self, simd: S) {
         // Rows far apart evict each other from the cache, so a panel in much use is packed.
         let is_direct = self.b.column == 1 && self.c.column == 1 && (self.m <= 24 || self.k <= 8);
         if is_direct && self.n >= V::LEN {
@@ -144,7 +143,7 @@ impl Product {
     /// The same block, with a copy of `a` if its lines are so far apart that they would evict each
     /// other, and enough panels pass over it to pay for that.
     #[inline(always)]
-    unsafe fn spread<S: Simd>(self, simd: S) -> Self {
+    unsafe fn spread<S: Token>(self, simd: S) -> Self {
         let start = self.scratch.wrapping_add(panels_len(self.m, self.k));
         let (stride, lines, a) = match (self.a.row, self.a.column) {
             (1, stride) => {
@@ -172,7 +171,11 @@ impl Product {
 
     /// Cuts the columns into panels of a few vectors.
     #[inline(always)]
-    unsafe fn run_block<S: Simd, V: Vector<S>, const REGISTERS: usize>(&self, simd: S, pass: Pass) {
+    unsafe fn run_block<S: Token, V: Vector<S>, const REGISTERS: usize>(
+        &self,
+        simd: S,
+        pass: Pass,
+    ) {
         let (mut column, mut left) = (0, self.n.div_ceil(V::LEN));
         macro_rules! panels {
             ($vectors:literal, $count:expr) => {
@@ -212,7 +215,7 @@ impl Product {
 
     /// The product in panels of `VECTORS` vectors, the last of which may be ragged.
     #[inline(always)]
-    unsafe fn run_panels<S: Simd, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
+    unsafe fn run_panels<S: Token, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         pass: Pass,
@@ -281,7 +284,7 @@ impl Product {
 
     /// All rows of the first `panels` panels. If `resume`, the sums go on from `c`.
     #[inline(always)]
-    unsafe fn run_rows<S: Simd, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
+    unsafe fn run_rows<S: Token, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         panels: usize,
@@ -317,7 +320,7 @@ impl Product {
     /// back over the one before, and the lanes that they share get the same sums twice.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
-    unsafe fn run_tiles<S: Simd, V: Vector<S>, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn run_tiles<S: Token, V: Vector<S>, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         first: usize,
@@ -352,8 +355,7 @@ impl Product {
                         for row in 0..ROWS {
                             let left = V::splat(simd, *lefts.offset(offsets[row]));
                             for vector in 0..VECTORS {
-                                sums[row][vector] =
-                                    left.mul_add_precise(right[vector], sums[row][vector]);
+                                sums[row][vector] = left.fused(right[vector], sums[row][vector]);
                             }
                         }
                         lefts = lefts.wrapping_offset(a.column);
@@ -377,10 +379,10 @@ impl Product {
                         None => finish!(|sum, _| sum),
                         Some(Epilogue::Bias) => finish!(|sum, bias| sum + bias),
                         Some(Epilogue::BiasRelu) => {
-                            finish!(|sum, bias| zero.simd_gt(sum + bias).select(zero, sum + bias))
+                            finish!(|sum, bias| zero.if_above(sum + bias, zero, sum + bias))
                         }
                         Some(Epilogue::ReluGradient) => {
-                            finish!(|sum, y| y.simd_gt(zero).select(sum, zero))
+                            finish!(|sum, y| y.if_above(zero, sum, zero))
                         }
                         Some(Epilogue::TanhGradient) => finish!(|sum, y| sum * (one - y * y)),
                     }
@@ -390,12 +392,8 @@ impl Product {
     }
 }
 
-trait Vector<S: Simd>: SimdFloat<S, Element = f32> {}
-
-impl<S: Simd, V: SimdFloat<S, Element = f32>> Vector<S> for V {}
-
 #[inline(always)]
-unsafe fn load<S: Simd, V: Vector<S>, const VECTORS: usize>(
+unsafe fn load<S: Token, V: Vector<S>, const VECTORS: usize>(
     simd: S,
     from: *const f32,
     last: usize,
@@ -404,13 +402,13 @@ unsafe fn load<S: Simd, V: Vector<S>, const VECTORS: usize>(
     for (index, vector) in vectors.iter_mut().enumerate() {
         let start = if index + 1 == VECTORS { last } else { index * V::LEN };
         // SAFETY: the caller has whole vectors there, the last of which starts at `last`.
-        *vector = V::from_slice(simd, unsafe { slice::from_raw_parts(from.add(start), V::LEN) });
+        *vector = unsafe { V::load(simd, from.add(start)) };
     }
     vectors
 }
 
 #[inline(always)]
-unsafe fn store<S: Simd, V: Vector<S>, const VECTORS: usize>(
+unsafe fn store<S: Token, V: Vector<S>, const VECTORS: usize>(
     vectors: [V; VECTORS],
     to: *mut f32,
     last: usize,
@@ -418,7 +416,7 @@ unsafe fn store<S: Simd, V: Vector<S>, const VECTORS: usize>(
     for (index, vector) in vectors.iter().enumerate() {
         let start = if index + 1 == VECTORS { last } else { index * V::LEN };
         // SAFETY: as in `load`.
-        vector.store_slice(unsafe { slice::from_raw_parts_mut(to.add(start), V::LEN) });
+        unsafe { vector.store(to.add(start)) };
     }
 }
 

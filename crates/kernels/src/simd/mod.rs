@@ -1,9 +1,17 @@
+//! The instruction sets, and code compiled for each.
+
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod vector;
+
 use std::fmt;
 use std::sync::LazyLock;
 
 use fearless_simd::Level;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-use fearless_simd::Simd;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::avx512::F32x16;
+pub(crate) use self::vector::{Token, Vector};
 
 const VARIABLE: &str = "KEYFOLD_SIMD";
 
@@ -17,7 +25,7 @@ pub(crate) enum Isa {
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "x86_64")]
-    Avx512(fearless_simd::Avx512),
+    Avx512(avx512::Avx512),
     #[cfg(target_arch = "aarch64")]
     Neon(fearless_simd::Neon),
 }
@@ -37,7 +45,7 @@ impl SimdLevel {
         let detected = Level::new();
         let levels = [
             #[cfg(target_arch = "x86_64")]
-            detected.as_avx512().map(Isa::Avx512),
+            detected.as_avx2().and_then(avx512::Avx512::detect).map(Isa::Avx512),
             #[cfg(target_arch = "x86_64")]
             detected.as_avx2().map(Isa::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -86,7 +94,7 @@ impl SimdLevel {
 
 /// Keeps the scalar body's stack frame out of the path to the other levels.
 #[inline(never)]
-fn out_of_line(body: impl FnOnce()) {
+pub(crate) fn out_of_line(body: impl FnOnce()) {
     body();
 }
 
@@ -104,20 +112,39 @@ impl fmt::Display for SimdLevel {
     }
 }
 
-/// Evaluates an expression with a level's token, for kernels that use explicit vectors.
+/// Runs a statement compiled for a level, with a `fearless_simd` token, for kernels that use explicit
+/// vectors. All that it calls must be `#[inline(always)]`.
 macro_rules! with_token {
     ($level:expr, $simd:ident => $body:expr) => {
         match $level.0 {
             $crate::simd::Isa::Scalar => {
                 let $simd = fearless_simd::Fallback::new();
-                $body
+                $crate::simd::out_of_line(
+                    #[inline(always)]
+                    || $body,
+                )
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2($simd) => $body,
+            $crate::simd::Isa::Avx2($simd) => $crate::simd::Token::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx512($simd) => $body,
+            $crate::simd::Isa::Avx512(wide) => {
+                let $simd = wide.narrow();
+                $crate::simd::Token::vectorize(
+                    wide,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::Isa::Neon($simd) => $body,
+            $crate::simd::Isa::Neon($simd) => $crate::simd::Token::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
         }
     };
 }
