@@ -158,7 +158,7 @@ impl Array {
     /// Waits until the array has been computed. On the CPU it always has.
     pub fn block_until_ready(&self) -> &Self {
         if let Some(tensor) = self.mirror().and_then(|mirror| mirror.device.get()) {
-            tensor.gpu().wait();
+            tensor.wait();
         }
         self
     }

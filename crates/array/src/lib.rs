@@ -63,7 +63,7 @@ pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, 
 /// assert_eq!(tree::leaves(&Layer { weight: Array::ones([2]), frozen: true }).len(), 1);
 /// ```
 pub use keyfold_derive::Tree;
-pub use keyfold_gpu::{DeviceError, Transfers, transfers};
+pub use keyfold_gpu::{DeviceError, Launches, Transfers, launches, transfers};
 /// ```
 /// # use keyfold_array::{prelude::*, profile};
 /// let square = jit(|x: Array| x.matmul(&x));

@@ -12,7 +12,6 @@ use crate::array::{Data, Type};
 #[derive(Default)]
 pub(crate) struct Mirror {
     pub host: OnceLock<Buffer>,
-    /// In row-major order, though perhaps under another shape than the array's.
     pub device: OnceLock<Tensor>,
 }
 
@@ -44,7 +43,7 @@ pub(crate) fn gpu(device: Device) -> &'static Gpu {
 impl Array {
     pub(crate) fn from_tensor(tensor: Tensor, ty: Type) -> Self {
         let device = tensor.gpu().device;
-        Self { ty, device, data: Mirror::of_device(tensor.compact()) }
+        Self { ty, device, data: Mirror::of_device(tensor) }
     }
 
     pub(crate) fn mirror(&self) -> Option<&Mirror> {
@@ -71,7 +70,7 @@ pub(crate) fn tensors(gpu: &'static Gpu, arrays: &[&Array]) -> Vec<Tensor> {
         array
             .mirror()
             .map_or(&tensor, |mirror| mirror.device.get_or_init(|| tensor.clone()))
-            .reshape(array.shape())
+            .clone()
     };
     arrays.iter().zip(present).map(tensor).collect()
 }

@@ -4,11 +4,11 @@
 
 use std::cell::RefCell;
 use std::ops;
-use std::sync::Arc;
 
-use crate::Gpu;
-use crate::gpu::Memory;
-use crate::tensor::{Storage, Tensor};
+/// The threads of a cube, which share memory and barriers. CUDA calls it a block.
+pub(crate) const CUBE_THREADS: usize = 256;
+/// The most turns that a thread makes of a loop. Mesa's driver stops one after 65,535 in all.
+pub(crate) const LONGEST_LOOP: usize = 1 << 13;
 
 /// There are no signed integers, since their overflow is undefined in CUDA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,22 +56,24 @@ pub(crate) type Id = usize;
 pub(crate) enum Step {
     /// These bits. A float is finite.
     Literal(u32),
+    /// A word that is fixed with the plan, but is no part of the code.
     Argument(usize),
-    /// The number of the thread.
-    Position,
+    /// A word that is passed at each launch.
+    Parameter(usize),
+    /// The number of the cube.
+    Cube,
+    /// The number of the thread in its cube.
+    Unit,
     Apply(Function, Id),
     Combine(Operator, Id, Id),
     MulAdd(Id, Id, Id),
     Select(Id, Id, Id),
-    Load {
-        buffer: usize,
-        index: Id,
-    },
-    Store {
-        buffer: usize,
-        index: Id,
-        word: Id,
-    },
+    /// An index out of range gives 0, but for shared memory.
+    Load(Area, Id),
+    /// An index, and the word for it.
+    Store(Area, Id, Id),
+    /// Waits for all of the cube, whose writes to shared memory can then be read.
+    Barrier,
     /// A variable with this first value.
     Cell(Id),
     Get(Id),
@@ -81,9 +83,42 @@ pub(crate) enum Step {
     },
     /// Runs the steps up to its `End` if a flag is set.
     If(Id),
-    /// Runs them this many times, and gives the turn. Mesa's driver stops a thread after 65,535.
+    /// Runs them this many times, and gives the turn.
     Repeat(Id),
     End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Area {
+    /// An index into the kernel's buffers.
+    Buffer(usize),
+    /// The cube's own memory.
+    Shared,
+}
+
+impl Step {
+    /// The step among others with new `ids` and `buffers`.
+    fn renumbered(self, ids: &[Id], buffers: &[usize]) -> Self {
+        let moved = |area| match area {
+            Area::Buffer(buffer) => Area::Buffer(buffers[buffer]),
+            Area::Shared => Area::Shared,
+        };
+        match self {
+            Self::Apply(function, x) => Self::Apply(function, ids[x]),
+            Self::Combine(operator, x, y) => Self::Combine(operator, ids[x], ids[y]),
+            Self::MulAdd(x, y, z) => Self::MulAdd(ids[x], ids[y], ids[z]),
+            Self::Select(flag, x, y) => Self::Select(ids[flag], ids[x], ids[y]),
+            Self::Load(area, index) => Self::Load(moved(area), ids[index]),
+            Self::Store(area, index, word) => Self::Store(moved(area), ids[index], ids[word]),
+            Self::Cell(first) => Self::Cell(ids[first]),
+            Self::Get(cell) => Self::Get(ids[cell]),
+            Self::Set { cell, value } => Self::Set { cell: ids[cell], value: ids[value] },
+            Self::If(flag) => Self::If(ids[flag]),
+            Self::Repeat(count) => Self::Repeat(ids[count]),
+            Self::Literal(_) | Self::Argument(_) | Self::Parameter(_) => self,
+            Self::Cube | Self::Unit | Self::Barrier | Self::End => self,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -91,14 +126,42 @@ pub(crate) struct Code {
     pub steps: Vec<(Step, Kind)>,
     /// Whether each buffer is written.
     pub buffers: Vec<bool>,
+    /// The words of shared memory.
+    pub shared: usize,
 }
 
-/// A kernel in the making, with its arguments.
+impl Code {
+    /// How many parameters it takes.
+    pub fn parameters(&self) -> usize {
+        let needs = |step| if let Step::Parameter(index) = step { index + 1 } else { 0 };
+        self.steps.iter().map(|&(step, _)| needs(step)).max().unwrap_or(0)
+    }
+}
+
+/// How a kernel uses one of a program's slots.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    pub slot: usize,
+    pub is_read: bool,
+    pub is_written: bool,
+    /// Whether the slot has a word for each thread, and no thread touches another's.
+    pub is_own: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Argument {
+    pub word: u32,
+    /// The slot whose offset in its buffer is to be added, once that is known.
+    pub base: Option<usize>,
+}
+
+/// A kernel in the making.
 #[derive(Default)]
 pub(crate) struct Kernel {
-    code: RefCell<Code>,
-    memories: RefCell<Vec<Memory>>,
-    arguments: RefCell<Vec<u32>>,
+    pub code: RefCell<Code>,
+    /// One for each of the code's buffers.
+    pub accesses: RefCell<Vec<Access>>,
+    pub arguments: RefCell<Vec<Argument>>,
 }
 
 #[derive(Clone, Copy)]
@@ -136,79 +199,82 @@ impl<'k> Term<'k> for f32 {
 }
 
 impl Kernel {
-    /// Runs `body` on `threads` threads, each of which gets its number. It does not wait for them.
-    pub fn launch(gpu: &Gpu, threads: usize, body: impl for<'k> FnOnce(&'k Self, Value<'k>)) {
-        if threads == 0 {
-            return;
-        }
-        let kernel = Self::default();
-        let position = kernel.push(Step::Position, Kind::Word);
-        kernel.when(position.less(kernel.count(threads)), || body(&kernel, position));
-        gpu.runtime.launch(
-            kernel.code.take(),
-            &kernel.memories.take(),
-            &kernel.arguments.take(),
-            threads,
-        );
-    }
-
-    fn push(&self, step: Step, kind: Kind) -> Value<'_> {
+    pub fn push(&self, step: Step, kind: Kind) -> Value<'_> {
         let steps = &mut self.code.borrow_mut().steps;
         steps.push((step, kind));
         Value { kernel: self, id: steps.len() - 1, kind }
     }
 
-    /// A word that is passed at each launch, and so is no part of the code.
-    pub fn argument(&self, word: u32) -> Value<'_> {
+    /// Appends `code`, which gets `buffers` for its own, and what `substitute` gives for a step.
+    pub fn splice<'k>(
+        &'k self,
+        code: &Code,
+        buffers: &[usize],
+        substitute: impl Fn(Step) -> Option<Value<'k>>,
+    ) {
+        self.share(code.shared);
+        let mut ids = Vec::with_capacity(code.steps.len());
+        for &(step, kind) in &code.steps {
+            let own = || self.push(step.renumbered(&ids, buffers), kind);
+            ids.push(substitute(step).unwrap_or_else(own).id);
+        }
+    }
+
+    /// The number of the cube, and of the thread in it.
+    pub fn cube_and_unit(&self) -> [Value<'_>; 2] {
+        [Step::Cube, Step::Unit].map(|step| self.push(step, Kind::Word))
+    }
+
+    pub fn parameter(&self, index: usize) -> Value<'_> {
+        self.push(Step::Parameter(index), Kind::Word)
+    }
+
+    pub fn take_argument(&self, argument: Argument) -> Value<'_> {
         let mut arguments = self.arguments.borrow_mut();
-        arguments.push(word);
+        arguments.push(argument);
         self.push(Step::Argument(arguments.len() - 1), Kind::Word)
+    }
+
+    pub fn argument(&self, word: u32) -> Value<'_> {
+        self.take_argument(Argument { word, base: None })
     }
 
     pub fn count(&self, count: usize) -> Value<'_> {
         self.argument(count as u32)
     }
 
-    fn buffer(&self, memory: &Memory, is_written: bool) -> usize {
-        let (mut memories, buffers) =
-            (self.memories.borrow_mut(), &mut self.code.borrow_mut().buffers);
-        let at =
-            memories.iter().position(|known| Arc::ptr_eq(known, memory)).unwrap_or_else(|| {
-                memories.push(memory.clone());
-                buffers.push(false);
-                memories.len() - 1
-            });
-        buffers[at] |= is_written;
+    /// The buffer through which to make `access`.
+    pub fn buffer(&self, access: Access) -> usize {
+        let (mut accesses, mut code) = (self.accesses.borrow_mut(), self.code.borrow_mut());
+        let at = accesses.iter().position(|known| known.slot == access.slot).unwrap_or_else(|| {
+            accesses.push(access);
+            code.buffers.push(false);
+            accesses.len() - 1
+        });
+        accesses[at].is_read |= access.is_read;
+        accesses[at].is_written |= access.is_written;
+        accesses[at].is_own &= access.is_own;
+        code.buffers[at] = accesses[at].is_written;
         at
     }
 
-    /// The word at `coordinates`, which are one for each of the tensor's axes.
-    pub fn read<'k>(&'k self, tensor: &Tensor, coordinates: &[Value<'k>]) -> Value<'k> {
-        match &tensor.storage {
-            Storage::Uniform(word) => self.argument(*word),
-            Storage::Memory(memory, _) => {
-                let index = self.address(tensor, coordinates).id;
-                self.push(Step::Load { buffer: self.buffer(memory, false), index }, Kind::Word)
-            }
-        }
+    /// Gives each cube at least this many words of shared memory.
+    pub fn share(&self, words: usize) {
+        let shared = &mut self.code.borrow_mut().shared;
+        *shared = words.max(*shared);
     }
 
-    pub fn write<'k>(&'k self, tensor: &Tensor, coordinates: &[Value<'k>], word: Value<'k>) {
-        let Storage::Memory(memory, _) = &tensor.storage else {
-            unreachable!("a result has memory")
-        };
-        let index = self.address(tensor, coordinates).id;
-        self.push(
-            Step::Store { buffer: self.buffer(memory, true), index, word: word.id },
-            Kind::Word,
-        );
+    pub fn load<'k>(&'k self, area: Area, index: Value<'k>) -> Value<'k> {
+        self.push(Step::Load(area, index.id), Kind::Word)
     }
 
-    fn address<'k>(&'k self, tensor: &Tensor, coordinates: &[Value<'k>]) -> Value<'k> {
-        let terms = tensor.strides.iter().zip(coordinates).filter(|term| *term.0 != 0);
-        terms.fold(self.count(tensor.offset), |sum, (&stride, &at)| {
-            sum + at * self.argument(stride as u32)
-        })
+    pub fn store(&self, area: Area, index: Value<'_>, word: Value<'_>) {
+        self.push(Step::Store(area, index.id, word.id), Kind::Word);
+    }
+
+    /// Every thread of a cube must reach it.
+    pub fn barrier(&self) {
+        self.push(Step::Barrier, Kind::Word);
     }
 
     /// Where `position` is in `shape`, in row-major order.
@@ -240,10 +306,21 @@ impl Kernel {
         first: [Value<'k>; N],
         next: impl FnOnce([Value<'k>; N], Value<'k>) -> [Value<'k>; N],
     ) -> [Value<'k>; N] {
-        let cells = first.map(|value| self.push(Step::Cell(value.id), value.kind));
-        let get = || cells.map(|cell| self.push(Step::Get(cell.id), cell.kind));
+        let array = |values: Vec<Value<'k>>| std::array::from_fn(|at| values[at]);
+        array(self.fold_all(count, &first, |values, turn| next(array(values), turn).into()))
+    }
+
+    /// As [`Self::fold`], for any number of values.
+    pub fn fold_all<'k>(
+        &'k self,
+        count: Value<'k>,
+        first: &[Value<'k>],
+        next: impl FnOnce(Vec<Value<'k>>, Value<'k>) -> Vec<Value<'k>>,
+    ) -> Vec<Value<'k>> {
+        let cells: Vec<_> = first.iter().map(|it| self.push(Step::Cell(it.id), it.kind)).collect();
+        let get = || cells.iter().map(|cell| self.push(Step::Get(cell.id), cell.kind)).collect();
         self.repeat(count, |turn| {
-            for (cell, value) in cells.into_iter().zip(next(get(), turn)) {
+            for (cell, value) in cells.iter().zip(next(get(), turn)) {
                 self.push(Step::Set { cell: cell.id, value: value.id }, cell.kind);
             }
         });
@@ -257,7 +334,15 @@ impl<'k> Value<'k> {
     }
 
     fn change(self, function: Function, kind: Kind) -> Self {
-        self.kernel.push(Step::Apply(function, self.id), kind)
+        let own = self.kernel.code.borrow().steps[self.id].0;
+        match (function, own) {
+            // CubeCL's C++ for the bits of a literal does not compile.
+            (Function::Reinterpret, Step::Literal(bits)) if kind == Kind::Float => {
+                f32::from_bits(bits).of(self.kernel)
+            }
+            (Function::Reinterpret, Step::Literal(bits)) => bits.of(self.kernel),
+            _ => self.kernel.push(Step::Apply(function, self.id), kind),
+        }
     }
 
     /// The float that a word's bits are.

@@ -1,30 +1,15 @@
 //! Opening a device.
 
-use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use keyfold_backend::Device;
 
 use crate::code::Code;
-
-/// An allocation of a [`Runtime`].
-pub(crate) type Memory = Arc<dyn Any + Send + Sync>;
-
-/// What the kernels need of a backend. All but `read` and `wait` return before the work is done.
-pub(crate) trait Runtime: Send + Sync {
-    fn allocate(&self, words: usize) -> Memory;
-    fn write(&self, words: &[u32]) -> Memory;
-    fn read(&self, memories: &[Memory]) -> Result<Vec<Vec<u32>>, String>;
-    fn wait(&self) -> Result<(), String>;
-    fn launch(&self, code: Code, memories: &[Memory], arguments: &[u32], threads: usize);
-    /// Burn's product of whole, row-major `f32` operands of `[batch, m, k, n]`, unless it has no
-    /// kernel for them.
-    fn matmul(&self, left_right_result: [&Memory; 3], sizes: [usize; 4]) -> bool;
-    /// The most words in one allocation.
-    fn most_words(&self) -> usize;
-    /// The most allocations that one kernel can use.
-    fn most_buffers(&self) -> usize;
-}
+use crate::counts::{LAUNCHES, Launches, launches};
+use crate::plan::gather::{self, Piece, Source};
+use crate::runtime::{Built, Failure, Launch, Runtime};
 
 /// A device cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +25,9 @@ pub struct DeviceError {
 /// A GPU that is open. It stays so until the process ends.
 pub struct Gpu {
     pub(crate) runtime: Box<dyn Runtime>,
+    kernels: Mutex<HashMap<Code, Arc<Built>>>,
+    /// The kernel that starts most calls.
+    pub(crate) gather: OnceLock<Arc<Built>>,
     /// Which it is.
     pub device: Device,
     /// What its driver calls it.
@@ -47,16 +35,32 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// The GPU, after checking that the build, the driver and the hardware are all there.
+    /// The GPU, after checking that the build, the driver and the hardware are all there, and that
+    /// it runs a kernel.
     pub fn open(device: Device) -> Result<&'static Self, DeviceError> {
-        static OPEN: Mutex<Vec<&Gpu>> = Mutex::new(Vec::new());
+        static OPEN: Mutex<Vec<(Device, Result<&Gpu, String>)>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(gpu) = open.iter().find(|gpu| gpu.device == device) {
-            return Ok(gpu);
+        let at = open.iter().position(|known| known.0 == device).unwrap_or_else(|| {
+            open.push((device, Self::start(device).map(|gpu| &*Box::leak(gpu.into()))));
+            open.len() - 1
+        });
+        open[at].1.clone().map_err(|problem| DeviceError { device, problem })
+    }
+
+    fn start(device: Device) -> Result<Self, String> {
+        let (runtime, name) = connect(device)?;
+        let gpu =
+            Self { runtime, kernels: Mutex::default(), gather: OnceLock::new(), device, name };
+        let (memory, call) = (gpu.runtime.allocate(1), Arc::default());
+        let piece = Piece { source: Source::Word(1), target: &memory, offset: 0, len: 1 };
+        gather::copy(&gpu, vec![piece], &call);
+        match gpu.runtime.read(&[(&memory, 0..1)]).and_then(|_| call.check()) {
+            Ok(()) => Ok(gpu),
+            Err(Failure::Memory) => Err("it has no memory free; end what is using it".into()),
+            Err(Failure::Driver(cause)) => {
+                Err(format!("it cannot run a kernel ({})", brief(&cause)))
+            }
         }
-        let (runtime, name) = connect(device).map_err(|problem| DeviceError { device, problem })?;
-        open.push(Box::leak(Box::new(Self { runtime, device, name })));
-        Ok(open[open.len() - 1])
     }
 
     /// Panics, as arrays do, with a message that starts with the device's name.
@@ -64,20 +68,63 @@ impl Gpu {
         panic!("{}", DeviceError { device: self.device, problem: problem.into() })
     }
 
-    /// Returns once all that this thread has launched is done.
-    pub fn wait(&self) {
-        self.runtime.wait().unwrap_or_else(|cause| self.broke(&cause));
+    /// Work is queued, so a failure shows only when a result is asked for.
+    pub(crate) fn broke(&self, failure: Failure) -> ! {
+        self.fail(match failure {
+            Failure::Memory => {
+                "its memory ran out; use a smaller batch or network, or the CPU".to_owned()
+            }
+            Failure::Driver(cause) => format!(
+                "its driver failed, and this process can use it no more ({})",
+                brief(&cause)
+            ),
+        })
     }
 
-    /// Work is queued, so a failure shows only when a result is asked for.
-    pub(crate) fn broke(&self, cause: &str) -> ! {
-        let cause: String =
-            cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(300).collect();
-        self.fail(format!(
-            "it failed, most likely for want of memory; use a smaller batch or network, or the \
-             CPU ({cause})"
-        ))
+    /// `words`, if one allocation can have that many.
+    pub(crate) fn checked(&self, words: usize) -> usize {
+        let most = self.runtime.most_words();
+        if words > most {
+            let [needed, most] = [words, most].map(|words| (4 * words).div_ceil(1 << 20));
+            self.fail(format!(
+                "an array needs {needed} MiB of memory, but one can have {most}; use a smaller \
+                 batch or network, or the CPU"
+            ));
+        }
+        words
     }
+
+    /// The one kernel that there is for `code`.
+    pub(crate) fn build(&self, code: Code) -> Arc<Built> {
+        let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        let number = kernels.len();
+        let new = |code: &Code| {
+            LAUNCHES.set(Launches { kernels_built: launches().kernels_built + 1, ..launches() });
+            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(code);
+            Built { code: code.clone(), parameters: code.parameters(), id: (number, hash) }.into()
+        };
+        kernels.entry(code).or_insert_with_key(new).clone()
+    }
+
+    pub(crate) fn launch(&self, launch: Launch) {
+        assert!(launch.memories.len() <= self.runtime.most_buffers());
+        LAUNCHES.set(Launches { count: launches().count + 1, ..launches() });
+        self.runtime.launch(launch);
+    }
+
+    /// Has NVRTC compile every kernel that was built for this GPU, of whatever kind, for an NVIDIA
+    /// `architecture` such as `sm_90`. Returns how many there are, or the compiler's complaint.
+    #[cfg(feature = "cuda")]
+    pub fn compile_for_cuda(&self, architecture: &str) -> Result<usize, String> {
+        let kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        kernels.keys().try_for_each(|code| crate::cube::cuda::compile(code, architecture))?;
+        Ok(kernels.len())
+    }
+}
+
+/// The start of a driver's message, on one line.
+fn brief(cause: &str) -> String {
+    cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(400).collect()
 }
 
 fn connect(device: Device) -> Result<(Box<dyn Runtime>, String), String> {

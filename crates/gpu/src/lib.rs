@@ -1,10 +1,12 @@
 //! Arrays and kernels on a GPU, through Burn's CUDA and wgpu backends.
 //!
-//! Every element is one 32-bit word. Kernels are written once, in the small language of `code.rs`,
-//! which becomes CubeCL's; so wgpu on any adapter tests what CUDA runs. Only the `cube` module
-//! needs a feature. This is a part of `keyfold-array` and has no stable interface of its own.
+//! A [`Program`] records operations on [`View`]s once, and becomes a [`Plan`], which runs on
+//! [`Tensor`]s. Every element is one 32-bit word. Kernels are written once, in the small language of
+//! `code.rs`, which becomes CubeCL's; so wgpu on any adapter tests what CUDA runs. Only the `cube`
+//! module needs a feature. This is a part of `keyfold-array` and has no stable interface of its own.
 
 mod code;
+mod counts;
 #[cfg(feature = "cube")]
 mod cube;
 mod elements;
@@ -12,10 +14,17 @@ mod fused;
 mod gpu;
 mod math;
 mod ops;
+mod plan;
+mod program;
+mod runtime;
+mod task;
 mod tensor;
-mod transfer;
+mod view;
 
+pub use counts::{Launches, Transfers, launches, transfers};
 pub use gpu::{DeviceError, Gpu};
 pub use ops::map::{Instruction, Operand};
-pub use tensor::Tensor;
-pub use transfer::{Transfers, holds, transfers};
+pub use plan::Plan;
+pub use program::Program;
+pub use tensor::{Tensor, holds};
+pub use view::View;

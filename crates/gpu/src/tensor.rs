@@ -1,155 +1,146 @@
-use keyfold_backend::{DType, Span};
+//! Elements on a GPU, and moving them there and back.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use keyfold_backend::{Buffer, DType, Scalar};
 
 use crate::Gpu;
-use crate::gpu::Memory;
+use crate::counts::{TRANSFERS, Transfers, transfers};
+use crate::runtime::{Health, Memory, Part};
 
-/// A strided window on a GPU's memory. Changing it moves no data.
+/// Arrays up to this many elements share allocations. A larger one has its own.
+pub(crate) const PACKED: usize = 1 << 16;
+
+/// The elements of an array on a GPU, in row-major order. They may not have been computed yet.
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) gpu: &'static Gpu,
-    pub(crate) storage: Storage,
     pub(crate) dtype: DType,
-    pub(crate) shape: Vec<usize>,
-    /// In elements, as the strides are. An axis of length 1 has stride 0.
-    pub(crate) offset: usize,
-    pub(crate) strides: Vec<isize>,
+    pub(crate) len: usize,
+    pub(crate) elements: Elements,
 }
 
 #[derive(Clone)]
-pub(crate) enum Storage {
-    /// Every element is this word, which kernels get as an argument. Empty tensors are so too.
+pub(crate) enum Elements {
+    /// Each is this word.
     Uniform(u32),
-    /// With its number of words.
-    Memory(Memory, usize),
+    Stored {
+        memory: Memory,
+        offset: usize,
+        health: Health,
+    },
 }
 
-fn row_major(shape: &[usize]) -> Vec<isize> {
-    let stride = |axis: usize| {
-        if shape[axis] == 1 { 0 } else { shape[axis + 1..].iter().product::<usize>() as isize }
-    };
-    (0..shape.len()).map(stride).collect()
+/// Whether a GPU can hold elements of this type: `f32`, `bool` and integers up to 32 bits.
+pub fn holds(dtype: DType) -> bool {
+    dtype == DType::F32 || (!dtype.is_float() && dtype.size() <= 4)
+}
+
+pub(crate) fn append_words(buffer: &Buffer, words: &mut Vec<u32>) {
+    let bytes = buffer.bytes();
+    match buffer.dtype() {
+        _ if bytes.is_empty() => {}
+        DType::Bool | DType::U8 => words.extend(bytes.iter().map(|&x| u32::from(x))),
+        DType::I8 => words.extend(bytes.iter().map(|&x| x as i8 as u32)),
+        DType::U16 => words.extend(cast_slice(bytes).iter().map(|&x: &u16| u32::from(x))),
+        DType::I16 => words.extend(cast_slice(bytes).iter().map(|&x: &i16| x as u32)),
+        _ => words.extend_from_slice(cast_slice(bytes)),
+    }
+}
+
+pub(crate) fn from_words(dtype: DType, words: &[u32]) -> Buffer {
+    match dtype.size() {
+        4 => Buffer::from_bytes(dtype, cast_slice(words)),
+        _ => Buffer::from_fn(dtype, words.len(), |at| Scalar::Unsigned(words[at].into())),
+    }
 }
 
 impl Tensor {
-    pub(crate) fn over(gpu: &'static Gpu, storage: Storage, dtype: DType, shape: &[usize]) -> Self {
-        let strides =
-            if let Storage::Uniform(_) = storage { vec![0; shape.len()] } else { row_major(shape) };
-        Self { gpu, storage, dtype, shape: shape.to_vec(), offset: 0, strides }
-    }
-
-    /// Row-major memory, which kernels have yet to fill.
-    pub fn empty(gpu: &'static Gpu, dtype: DType, shape: &[usize]) -> Self {
-        let storage = match gpu.checked(shape.iter().product()) {
-            0 => Storage::Uniform(0),
-            words => Storage::Memory(gpu.runtime.allocate(words), words),
-        };
-        Self::over(gpu, storage, dtype, shape)
-    }
-
     /// The GPU that it is on.
     pub fn gpu(&self) -> &'static Gpu {
         self.gpu
     }
 
-    /// The length of each axis.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
+    /// Returns once it has been computed.
+    pub fn wait(&self) {
+        self.gpu.runtime.wait().unwrap_or_else(|failure| self.gpu.broke(failure));
+        self.check();
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.shape.iter().product()
+    pub(crate) fn health(&self) -> Option<&Health> {
+        if let Elements::Stored { health, .. } = &self.elements { Some(health) } else { None }
     }
 
-    pub(crate) fn with_axes(&self, axes: impl Iterator<Item = (usize, isize)>) -> Self {
-        let (shape, strides) =
-            axes.map(|(len, stride)| (len, if len == 1 { 0 } else { stride })).unzip();
-        Self {
-            gpu: self.gpu,
-            storage: self.storage.clone(),
-            dtype: self.dtype,
-            shape,
-            offset: self.offset,
-            strides,
-        }
-    }
-
-    /// The axes in the order `axes`.
-    pub fn transpose(&self, axes: &[usize]) -> Self {
-        self.with_axes(axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])))
-    }
-
-    /// Repeated to fill `shape`, by NumPy's rule.
-    pub fn broadcast(&self, shape: &[usize]) -> Self {
-        let added = std::iter::repeat_n(0, shape.len() - self.shape.len());
-        self.with_axes(shape.iter().copied().zip(added.chain(self.strides.iter().copied())))
-    }
-
-    /// One span of each axis.
-    pub fn slice(&self, spans: &[Span]) -> Self {
-        let axes = || spans.iter().zip(&self.strides);
-        let start: isize = axes().map(|(span, stride)| span.start as isize * stride).sum();
-        let window =
-            self.with_axes(axes().map(|(span, stride)| (span.len, stride.wrapping_mul(span.step))));
-        Self { offset: self.offset.wrapping_add_signed(start), ..window }
-    }
-
-    /// `len` positions of `axis`, from `start` on.
-    pub(crate) fn along(&self, axis: usize, start: usize, len: usize) -> Self {
-        let mut spans: Vec<Span> = self.shape.iter().map(|&len| Span::range(0, len)).collect();
-        spans[axis] = Span::range(start, len);
-        self.slice(&spans)
-    }
-
-    /// What is at `index` of the first axis.
-    pub fn row(&self, index: usize) -> Self {
-        self.along(0, index, 1).reshape(&self.shape[1..])
-    }
-
-    /// The same elements in the same order. It copies them only if strides cannot say that.
-    pub fn reshape(&self, shape: &[usize]) -> Self {
-        let long =
-            |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
-        let strides = if self.strides.iter().all(|&stride| stride == 0) || self.len() == 0 {
-            vec![0; shape.len()]
-        } else if self.strides == row_major(&self.shape) {
-            row_major(shape)
-        } else if long(shape) == long(&self.shape) {
-            let mut own = self
-                .shape
-                .iter()
-                .zip(&self.strides)
-                .filter(|axis| *axis.0 != 1)
-                .map(|axis| *axis.1);
-            shape.iter().map(|&len| if len == 1 { 0 } else { own.next().unwrap_or(0) }).collect()
-        } else {
-            return self.copy().reshape(shape);
-        };
-        self.with_axes(shape.iter().copied().zip(strides))
-    }
-
-    /// Itself if it is all of its memory in row-major order, or has none, and otherwise a copy.
-    pub fn compact(self) -> Self {
-        match self.storage {
-            Storage::Memory(_, words)
-                if words != self.len() || self.strides != row_major(&self.shape) =>
-            {
-                self.copy()
-            }
-            _ => self,
-        }
+    /// For after a wait, when its health is known.
+    fn check(&self) {
+        self.health().map_or(Ok(()), Health::check).unwrap_or_else(|it| self.gpu.broke(it));
     }
 }
 
 impl Gpu {
-    pub(crate) fn checked(&self, words: usize) -> usize {
-        let most = self.runtime.most_words();
-        if words > most {
-            let [needed, most] = [words, most].map(|words| (4 * words).div_ceil(1 << 20));
-            self.fail(format!(
-                "an array needs {needed} MiB of memory, but one can have {most}; use a smaller \
-                 batch or network, or the CPU"
-            ));
+    /// A tensor for each of `buffers`, whose types it must [hold](holds).
+    pub fn upload(&'static self, buffers: &[&Buffer]) -> Vec<Tensor> {
+        let send = |buffers: &mut dyn Iterator<Item = &&Buffer>| {
+            let mut words = Vec::new();
+            buffers.for_each(|buffer| append_words(buffer, &mut words));
+            if self.checked(words.len()) <= 1 {
+                return Elements::Uniform(words.pop().unwrap_or(0));
+            }
+            TRANSFERS.set(Transfers { uploads: transfers().uploads + 1, ..transfers() });
+            let memory = self.runtime.write(&words);
+            Elements::Stored { memory, offset: 0, health: Health::default() }
+        };
+        let is_packed = |buffer: &&&Buffer| (2..=PACKED).contains(&buffer.len());
+        let mut pack = send(&mut buffers.iter().filter(is_packed));
+        let tensor = |buffer: &&Buffer| {
+            let mut elements = pack.clone();
+            match &mut pack {
+                Elements::Stored { offset, .. } if is_packed(&buffer) => *offset += buffer.len(),
+                _ => elements = send(&mut [buffer].into_iter()),
+            }
+            Tensor { gpu: self, dtype: buffer.dtype(), len: buffer.len(), elements }
+        };
+        buffers.iter().map(tensor).collect()
+    }
+
+    /// The elements of each of `tensors`, once they have been computed.
+    pub fn download(&self, tensors: &[&Tensor]) -> Vec<Buffer> {
+        // Tensors that share an allocation come as one span of it.
+        let mut spans: Vec<Part> = Vec::new();
+        let find = |spans: &[Part], memory| spans.iter().position(|it| Arc::ptr_eq(it.0, memory));
+        for tensor in tensors {
+            if let Elements::Stored { memory, offset, .. } = &tensor.elements {
+                let own = *offset..offset + tensor.len;
+                match find(&spans, memory).map(|at| &mut spans[at].1) {
+                    Some(span) => *span = span.start.min(own.start)..span.end.max(own.end),
+                    None => spans.push((memory, own)),
+                }
+            }
         }
-        words
+        let words = self.read(&spans);
+        let mut buffers = Vec::with_capacity(tensors.len());
+        for tensor in tensors {
+            tensor.check();
+            buffers.push(match &tensor.elements {
+                Elements::Uniform(word) => from_words(tensor.dtype, &vec![*word; tensor.len]),
+                Elements::Stored { memory, offset, .. } => {
+                    let at = find(&spans, memory).expect("it has been read");
+                    let Range { start, .. } = spans[at].1;
+                    from_words(tensor.dtype, &words[at][offset - start..][..tensor.len])
+                }
+            });
+        }
+        buffers
+    }
+
+    /// One download, unless there is nothing to read.
+    pub(crate) fn read(&self, parts: &[Part]) -> Vec<Vec<u32>> {
+        if parts.is_empty() {
+            return Vec::new();
+        }
+        TRANSFERS.set(Transfers { downloads: transfers().downloads + 1, ..transfers() });
+        self.runtime.read(parts).unwrap_or_else(|failure| self.broke(failure))
     }
 }

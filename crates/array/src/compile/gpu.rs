@@ -1,53 +1,55 @@
-//! Running a graph on a GPU: the same passes as for the CPU, and a launch for each group.
+//! A graph for a GPU: the same passes as for the CPU, and then a record of each group's kernels.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use keyfold_gpu::{Gpu, Instruction, Operand, Tensor, holds};
+use keyfold_backend::Buffer;
+use keyfold_gpu::{Gpu, Instruction, Operand, Plan, Program, View, holds};
 use keyfold_kernels::Keep;
 
 use super::fuse::{Schedule, squeezed};
 use super::{CACHED_PLANS, fuse, lower, optimize};
+use crate::array::Type;
 use crate::graph::{Graph, Var};
 use crate::primitives::Primitive;
 use crate::{Array, Device, mirror};
 
 pub(crate) struct GpuPlan {
     gpu: &'static Gpu,
-    graph: Graph,
-    schedule: Schedule,
-    keeps: Vec<Keep>,
-    /// The graph's constants, which are sent once.
-    constants: Vec<Option<Tensor>>,
-    /// For each variable, the last group that reads it, or `usize::MAX` for an output.
-    last_reads: Vec<Option<usize>>,
+    plan: Plan,
+    outputs: Vec<(Source, Type)>,
+}
+
+/// Where an output comes from. An input or a constant stays the array that it was, with no transfer.
+enum Source {
+    Input(usize),
+    Constant(Buffer),
+    Plan,
 }
 
 impl GpuPlan {
     /// Panics if the graph has a type that a GPU does not hold.
     pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
-        let graph = optimize(graph);
-        check_types(&graph, gpu);
-        let (schedule, mut constants) = (fuse::schedule(&graph), vec![None; graph.types.len()]);
-        let literals = graph.nodes.iter().filter_map(|node| match &node.primitive {
-            Primitive::Constant(constant) if holds(constant.values.dtype()) => {
-                Some((node.outputs.start, &constant.values))
-            }
-            _ => None,
-        });
-        let (vars, values): (Vec<_>, Vec<_>) = literals.unzip();
-        vars.into_iter()
-            .zip(gpu.upload(&values))
-            .for_each(|(var, tensor)| constants[var] = Some(tensor));
+        let (graph, program) = (optimize(graph), Program::new(gpu));
+        let input = |&var: &Var| program.input(graph.types[var].dtype, &graph.types[var].shape);
+        let recording = Recording::of(&graph, &program, graph.inputs.iter().map(input).collect());
 
-        let mut last_reads = vec![None; graph.types.len()];
-        for (at, group) in schedule.groups.iter().enumerate() {
-            let read = group.iter().flat_map(|&node| &graph.nodes[node].inputs);
-            read.for_each(|&var| last_reads[schedule.origins[var]] = Some(at));
-        }
-        graph.outputs.iter().for_each(|&var| last_reads[schedule.origins[var]] = Some(usize::MAX));
-        Self { gpu, keeps: lower::keeps(&graph, &schedule), graph, schedule, constants, last_reads }
+        let (producers, mut computed) = (graph.producers(), Vec::new());
+        let output = |&var: &Var| {
+            let origin = recording.schedule.origins[var];
+            let source = match producers[origin].map(|node| &graph.nodes[node].primitive) {
+                None => Source::Input(graph.inputs.iter().take_while(|&&it| it != origin).count()),
+                Some(Primitive::Constant(constant)) => Source::Constant(constant.values.clone()),
+                Some(_) => {
+                    computed.push(recording.view(var));
+                    Source::Plan
+                }
+            };
+            (source, graph.types[var].clone())
+        };
+        let outputs = graph.outputs.iter().map(output).collect();
+        Self { gpu, plan: Plan::new(program, &computed), outputs }
     }
 
     pub fn cached(graph: &Graph, gpu: &'static Gpu) -> Arc<Self> {
@@ -66,106 +68,123 @@ impl GpuPlan {
         })
     }
 
-    /// An output that is an input or a constant stays the array that it was, with no transfer.
-    pub fn call(&self, inputs: &[Array]) -> Vec<Array> {
-        let graph = &self.graph;
-        let is_read = |&(&var, array): &(&Var, &Array)| {
-            self.last_reads[var].is_some() && holds(array.dtype())
-        };
-        let (vars, arrays): (Vec<Var>, Vec<&Array>) =
-            graph.inputs.iter().zip(inputs).filter(is_read).unzip();
-        let values = self.evaluate(vars.into_iter().zip(mirror::tensors(self.gpu, &arrays)));
-        let output = |&var: &Var| {
-            let (origin, ty) = (self.schedule.origins[var], graph.types[var].clone());
-            let constant =
-                || match &graph.nodes.iter().find(|node| node.outputs.start == origin)?.primitive {
-                    Primitive::Constant(constant) => {
-                        Some(Array::placed(constant.values.clone(), &ty.shape, self.gpu.device))
-                    }
-                    _ => None,
-                };
-            match graph.inputs.iter().position(|&input| input == origin) {
-                Some(at) => Array { ty, ..inputs[at].clone() },
-                None => constant()
-                    .unwrap_or_else(|| Array::from_tensor(self.read(&values, var), ty.clone())),
+    /// An input that nothing shares may be updated in place.
+    pub fn call(&self, inputs: Vec<Array>) -> Vec<Array> {
+        let read: Vec<&Array> = self.plan.inputs().map(|index| &inputs[index]).collect();
+        let tensors = mirror::tensors(self.gpu, &read);
+        let at_hand = |(source, ty): &(Source, Type)| match source {
+            Source::Input(index) => Some(Array { ty: ty.clone(), ..inputs[*index].clone() }),
+            Source::Constant(values) => {
+                Some(Array::placed(values.clone(), &ty.shape, self.gpu.device))
             }
+            Source::Plan => None,
         };
-        graph.outputs.iter().map(output).collect()
-    }
+        let at_hand: Vec<Option<Array>> = self.outputs.iter().map(at_hand).collect();
+        drop(inputs);
 
-    /// For the body of a loop or a branch.
-    pub fn run(&self, inputs: impl IntoIterator<Item = Tensor>) -> Vec<Tensor> {
-        let values = self.evaluate(self.graph.inputs.iter().copied().zip(inputs));
-        self.graph.outputs.iter().map(|&var| self.read(&values, var)).collect()
+        let mut computed = self.plan.call(tensors).into_iter();
+        let output = |(array, (_, ty)): (Option<Array>, &(Source, Type))| {
+            let mut next = || computed.next().expect("the plan gives all others");
+            array.unwrap_or_else(|| Array::from_tensor(next(), ty.clone()))
+        };
+        at_hand.into_iter().zip(&self.outputs).map(output).collect()
     }
+}
 
-    fn read(&self, values: &[Option<Tensor>], var: Var) -> Tensor {
-        values[self.schedule.origins[var]]
-            .as_ref()
-            .expect("groups are in running order")
-            .reshape(&self.graph.types[var].shape)
-    }
+/// Adds the body of a loop or a branch to `program`, and returns its outputs.
+pub(crate) fn record(graph: &Graph, program: &Program, inputs: Vec<View>) -> Vec<View> {
+    let graph = optimize(graph);
+    let recording = Recording::of(&graph, program, inputs);
+    graph.outputs.iter().map(|&var| recording.view(var)).collect()
+}
 
-    fn evaluate(&self, inputs: impl Iterator<Item = (Var, Tensor)>) -> Vec<Option<Tensor>> {
-        let (graph, mut values) = (&self.graph, self.constants.clone());
-        inputs.for_each(|(var, tensor)| values[var] = Some(tensor));
-        for (at, group) in self.schedule.groups.iter().enumerate() {
-            let (first, nodes) =
-                (&graph.nodes[group[0]], || group.iter().map(|&node| &graph.nodes[node]));
-            let (vars, results): (Vec<Var>, _) = match &first.primitive {
-                Primitive::Constant(_) => continue,
+pub(crate) fn empty_views(program: &Program, types: &[Type]) -> Vec<View> {
+    types.iter().map(|ty| program.empty(ty.dtype, &ty.shape)).collect()
+}
+
+struct Recording<'a> {
+    graph: &'a Graph,
+    schedule: Schedule,
+    /// Those that are still to be read. An operation may write over one that is here no more.
+    views: Vec<Option<View>>,
+}
+
+impl<'a> Recording<'a> {
+    fn of(graph: &'a Graph, program: &Program, inputs: Vec<View>) -> Self {
+        check_types(graph, program.gpu());
+        let schedule = fuse::schedule(graph);
+        let (keeps, last_reads) = (lower::keeps(graph, &schedule), last_reads(graph, &schedule));
+        let mut recording = Self { graph, schedule, views: vec![None; graph.types.len()] };
+        recording.define(graph.inputs.iter().copied(), inputs);
+
+        for (at, group) in std::mem::take(&mut recording.schedule.groups).iter().enumerate() {
+            let first = &graph.nodes[group[0]];
+            let inputs: Vec<View> = match &first.primitive {
                 Primitive::Elementwise(_) => {
-                    let kept = nodes()
-                        .map(|node| node.outputs.start)
-                        .filter(|&var| self.keeps[var] != Keep::No);
-                    (kept.collect(), self.chain(group, &values))
+                    recording.chain(program, group, &keeps);
+                    Vec::new()
                 }
-                primitive => {
-                    let inputs: Vec<Tensor> =
-                        first.inputs.iter().map(|&var| self.read(&values, var)).collect();
-                    (
-                        first.outputs.clone().collect(),
-                        primitive.rules().launch(
-                            self.gpu,
-                            &inputs,
-                            &graph.types[first.outputs.clone()],
-                        ),
-                    )
+                _ => first.inputs.iter().map(|&var| recording.view(var)).collect(),
+            };
+            for &var in group.iter().flat_map(|&node| &graph.nodes[node].inputs) {
+                let origin = recording.schedule.origins[var];
+                recording.views[origin].take_if(|_| last_reads[origin] == at);
+            }
+            let results = match &first.primitive {
+                Primitive::Elementwise(_) => continue,
+                // One of another type can only be an output.
+                Primitive::Constant(constant) if !holds(constant.values.dtype()) => continue,
+                other => {
+                    other.rules().record(program, &inputs, &graph.types[first.outputs.clone()])
                 }
             };
-            vars.into_iter().zip(results).for_each(|(var, result)| values[var] = Some(result));
-            let read = nodes().flat_map(|node| &node.inputs).map(|&var| self.schedule.origins[var]);
-            read.filter(|&var| self.last_reads[var] == Some(at)).for_each(|var| values[var] = None);
+            recording.define(first.outputs.clone(), results);
         }
-        values
+        recording
     }
 
-    fn chain(&self, group: &[usize], values: &[Option<Tensor>]) -> Vec<Tensor> {
-        let nodes = || group.iter().map(|&node| &self.graph.nodes[node]);
-        let shape = squeezed(&self.graph.types[self.graph.nodes[group[0]].outputs.start].shape);
-        let instructions = nodes().map(|node| {
+    fn define(&mut self, vars: impl Iterator<Item = Var>, views: Vec<View>) {
+        vars.zip(views).for_each(|(var, view)| self.views[var] = Some(view));
+    }
+
+    fn view(&self, var: Var) -> View {
+        let view = self.views[self.schedule.origins[var]].as_ref();
+        view.expect("groups are in running order").reshape(&self.graph.types[var].shape)
+    }
+
+    fn chain(&mut self, program: &Program, group: &[usize], keeps: &[Keep]) {
+        let graph = self.graph;
+        let results = group.iter().map(|&node| graph.nodes[node].outputs.start);
+        let positions: HashMap<Var, usize> = results.clone().zip(0..).collect();
+        let shape = squeezed(&graph.types[graph.nodes[group[0]].outputs.start].shape);
+        let instructions = group.iter().map(|&node| &graph.nodes[node]).map(|node| {
             let (&Primitive::Elementwise(op), result) = (&node.primitive, node.outputs.start)
             else {
                 unreachable!()
             };
-            let operand = |&var: &Var| match nodes()
-                .position(|source| source.outputs.start == self.schedule.origins[var])
-            {
-                Some(position) => Operand::Result(position),
-                None => Operand::Tensor(
-                    self.read(values, var)
-                        .broadcast(&self.graph.types[result].shape)
-                        .reshape(&shape),
+            let operand = |&var: &Var| match positions.get(&self.schedule.origins[var]) {
+                Some(&position) => Operand::Result(position),
+                None => Operand::View(
+                    self.view(var).broadcast(&graph.types[result].shape).reshape(&shape),
                 ),
             };
-            Instruction {
-                op,
-                operands: node.inputs.iter().map(operand).collect(),
-                is_kept: self.keeps[result] != Keep::No,
-            }
+            let operands = node.inputs.iter().map(operand).collect();
+            Instruction { op, operands, is_kept: keeps[result] != Keep::No }
         });
-        self.gpu.map(&shape, &instructions.collect::<Vec<_>>())
+        let views = program.map(&shape, &instructions.collect::<Vec<_>>());
+        self.define(results.filter(|&var| keeps[var] != Keep::No), views);
     }
+}
+
+/// For each variable, the last group that reads it, or `usize::MAX` for an output.
+fn last_reads(graph: &Graph, schedule: &Schedule) -> Vec<usize> {
+    let mut last_reads = vec![0; graph.types.len()];
+    for (at, group) in schedule.groups.iter().enumerate() {
+        let read = group.iter().flat_map(|&node| &graph.nodes[node].inputs);
+        read.for_each(|&var| last_reads[schedule.origins[var]] = at);
+    }
+    graph.outputs.iter().for_each(|&var| last_reads[schedule.origins[var]] = usize::MAX);
+    last_reads
 }
 
 fn check_types(graph: &Graph, gpu: &Gpu) {

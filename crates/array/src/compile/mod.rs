@@ -13,7 +13,7 @@ use std::sync::Arc;
 use keyfold_backend::Device;
 use keyfold_kernels::{LoopBody, Plan, Program, Runner, SimdLevel, View};
 
-pub(crate) use self::gpu::GpuPlan;
+pub(crate) use self::gpu::{GpuPlan, empty_views, record};
 use crate::array::Data;
 use crate::device::common_device;
 use crate::graph::{self, Graph};
@@ -34,11 +34,12 @@ pub(crate) fn compile_loop(graph: &Graph, carries: usize) -> LoopBody {
 }
 
 fn optimize(graph: &Graph) -> Graph {
-    epilogue::absorb(simplify::simplify(graph), epilogue::bias)
+    let graph = epilogue::absorb(simplify::simplify(graph), epilogue::bias);
+    epilogue::absorb(graph, epilogue::activation)
 }
 
 fn build(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = epilogue::absorb(optimize(graph), epilogue::activation);
+    let graph = optimize(graph);
     let mut program = new_program();
     let outputs = lower::lower(&graph, &fuse::schedule(&graph), &mut program);
     (program, outputs)
@@ -54,7 +55,7 @@ pub(crate) fn run(graph: Graph, inputs: Vec<Array>, device: Device) -> Vec<Array
         static PLANS: RefCell<HashMap<Graph, Arc<Plan>>> = RefCell::default();
     }
     if !device.is_cpu() {
-        return GpuPlan::cached(&graph, mirror::gpu(device)).call(&inputs);
+        return GpuPlan::cached(&graph, mirror::gpu(device)).call(inputs);
     }
     let types = graph.output_types();
     let plan = PLANS.with_borrow_mut(|plans| {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use keyfold_backend::{Buffer, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind_all};
 use crate::array::Type;
-use crate::compile::{GpuPlan, compile};
+use crate::compile::{compile, empty_views, record};
 use crate::graph::Graph;
 use crate::transform::{call_batched, pull_back_again, switch_among};
 use crate::{Array, where_};
@@ -83,10 +83,17 @@ impl Rules for Switch {
         program.switch(&inputs[0], branches, &inputs[1..], &shapes)
     }
 
-    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        let index = gpu.download(&[&inputs[0]])[0].as_slice::<i32>()[0];
-        let branch = &self.branches[(index.max(0) as usize).min(self.branches.len() - 1)];
-        GpuPlan::cached(branch, gpu).run(inputs[1..].to_vec())
+    fn record(
+        &self,
+        program: &gpu::Program,
+        inputs: &[gpu::View],
+        results: &[Type],
+    ) -> Vec<gpu::View> {
+        let results = empty_views(program, results);
+        program.switch(&inputs[0], self.branches.len(), &results, |branch| {
+            record(&self.branches[branch], program, inputs[1..].to_vec())
+        });
+        results
     }
 }
 
@@ -121,7 +128,7 @@ impl Rules for StopGradient {
         inputs.to_vec()
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         inputs.to_vec()
     }
 }
@@ -129,6 +136,13 @@ impl Rules for StopGradient {
 /// Prints its operand to standard error, after this label, and has no result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DebugPrint(pub String);
+
+impl DebugPrint {
+    fn printer(&self, shape: Vec<usize>) -> impl Fn(Buffer) + Send + Sync + use<> {
+        let label = self.0.clone();
+        move |values| eprintln!("{label}: {}", Array::from_buffer(values, &shape))
+    }
+}
 
 impl Rules for DebugPrint {
     fn name(&self) -> String {
@@ -148,16 +162,12 @@ impl Rules for DebugPrint {
     }
 
     fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        let (label, shape) = (self.0.clone(), inputs[0].shape());
-        program.inspect(&inputs[0], move |values| {
-            eprintln!("{label}: {}", Array::from_buffer(values, &shape));
-        });
+        program.inspect(&inputs[0], self.printer(inputs[0].shape().to_vec()));
         Vec::new()
     }
 
-    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        let values = gpu.download(&[&inputs[0]]).swap_remove(0);
-        eprintln!("{}: {}", self.0, Array::from_buffer(values, inputs[0].shape()));
+    fn record(&self, program: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
+        program.inspect(&inputs[0], self.printer(inputs[0].shape().to_vec()));
         Vec::new()
     }
 }

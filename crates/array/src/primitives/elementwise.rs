@@ -3,7 +3,7 @@
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use keyfold_backend::{Binary, Buffer, Elementwise, Unary, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Instruction, Keep, Operand, Program, View};
 
 use super::layout::sum_to;
@@ -64,8 +64,8 @@ impl Rules for Elementwise {
         program.map(shape, vec![Instruction { op: *self, operands, keep: Keep::Yes }])
     }
 
-    fn launch(&self, _: &'static Gpu, _: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        unreachable!("a plan launches whole chains")
+    fn record(&self, _: &gpu::Program, _: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
+        unreachable!("a plan records whole chains")
     }
 }
 

@@ -4,7 +4,7 @@
 //! or written are `[batch, count, width]`.
 
 use keyfold_backend::{DType, Reduction};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind, bind_all};
@@ -63,7 +63,7 @@ impl Rules for Gather {
         vec![program.gather(&inputs[0], &inputs[1])]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].gather(&inputs[1])]
     }
 }
@@ -145,7 +145,7 @@ impl Rules for Scatter {
         vec![program.scatter(self.0, &inputs[0], &inputs[1], &inputs[2])]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].scatter(self.0, &inputs[1], &inputs[2])]
     }
 }

@@ -1,7 +1,7 @@
 //! Primitives that rearrange elements. Compiled, most are only another view of the same memory.
 
 use keyfold_backend::{Buffer, Span, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind, bind_all};
@@ -57,7 +57,7 @@ impl Rules for Reshape {
         vec![program.reshape(&inputs[0], &self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].reshape(&self.0)]
     }
 }
@@ -97,7 +97,7 @@ impl Rules for Transpose {
         vec![inputs[0].transpose(&self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].transpose(&self.0)]
     }
 }
@@ -134,7 +134,7 @@ impl Rules for Broadcast {
         vec![inputs[0].broadcast(&self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].broadcast(&self.0)]
     }
 }
@@ -176,7 +176,7 @@ impl Rules for Slice {
         vec![inputs[0].slice(&self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].slice(&self.0)]
     }
 }
@@ -214,7 +214,7 @@ impl Rules for UpdateSlice {
         vec![program.update_slice(&inputs[0], &self.0, &inputs[1])]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].update_slice(&self.0, &inputs[1])]
     }
 }
@@ -265,7 +265,7 @@ impl Rules for Concatenate {
         vec![program.concatenate(inputs, self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
-        vec![Tensor::concatenate(inputs, self.0, &results[0].shape)]
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], results: &[Type]) -> Vec<gpu::View> {
+        vec![gpu::View::concatenate(inputs, self.0, &results[0].shape)]
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::branch::choose;
 use super::{Backward, Batched, Rules, bind_all};
 use crate::Array;
 use crate::array::Type;
-use crate::compile::{GpuPlan, compile, compile_loop};
+use crate::compile::{compile, compile_loop, empty_views, record};
 use crate::graph::Graph;
 use crate::transform::{call_batched, mapped_outputs, pull_back_again, scan_over, while_over};
 
@@ -125,24 +125,20 @@ impl Rules for Scan {
         program.scan(body, inputs, self.sliced, &stacked, self.length, self.reverse)
     }
 
-    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
-        let ([carries, sliced, whole], body) =
-            (self.parts(inputs), GpuPlan::cached(&self.body, gpu));
-        let stacked: Vec<Tensor> = results[self.carries..]
-            .iter()
-            .map(|ty| Tensor::empty(gpu, ty.dtype, &ty.shape))
-            .collect();
-        let mut carried = carries.to_vec();
-        for turn in 0..self.length {
-            let at = if self.reverse { self.length - 1 - turn } else { turn };
-            let rows = sliced.iter().map(|each| each.row(at));
-            carried = body.run(carried.into_iter().chain(rows).chain(whole.iter().cloned()));
-            carried
-                .drain(self.carries..)
-                .zip(&stacked)
-                .for_each(|(row, all)| row.write_to(&all.row(at)));
-        }
-        [carried, stacked].concat()
+    fn record(
+        &self,
+        program: &gpu::Program,
+        inputs: &[gpu::View],
+        results: &[Type],
+    ) -> Vec<gpu::View> {
+        let [carries, sliced, whole] = self.parts(inputs);
+        let stacked = empty_views(program, &results[self.carries..]);
+        let last =
+            program.scan([carries, sliced, &stacked], self.length, self.reverse, |mut own| {
+                own.extend_from_slice(whole);
+                record(&self.body, program, own)
+            });
+        [last, stacked].concat()
     }
 }
 
@@ -199,13 +195,18 @@ impl Rules for While {
         program.while_loop(compile(test), compile_loop(body, results.len()), inputs)
     }
 
-    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
-        let [test, body] = self.graphs.each_ref().map(|graph| GpuPlan::cached(graph, gpu));
-        let (mut carried, whole) = (inputs[..results.len()].to_vec(), &inputs[results.len()..]);
-        while gpu.download(&[&test.run([&carried, whole].concat())[0]])[0].as_slice::<bool>()[0] {
-            carried = body.run([&carried, whole].concat());
-        }
-        carried
+    fn record(
+        &self,
+        program: &gpu::Program,
+        inputs: &[gpu::View],
+        results: &[Type],
+    ) -> Vec<gpu::View> {
+        let ([test, body], (carries, whole)) = (&self.graphs, inputs.split_at(results.len()));
+        let call = |graph, mut own: Vec<gpu::View>| {
+            own.extend_from_slice(whole);
+            record(graph, program, own)
+        };
+        program.while_loop(carries, |own| call(test, own).swap_remove(0), |own| call(body, own))
     }
 }
 

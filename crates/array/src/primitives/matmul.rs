@@ -1,5 +1,5 @@
 use keyfold_backend::{Buffer, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Epilogue, Program, View};
 
 use super::{Backward, Batched, Rules};
@@ -42,8 +42,7 @@ impl Rules for MatMul {
         vec![program.matmul(&inputs[0], &inputs[1], self.0.zip(inputs.get(2)))]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        assert!(matches!(self.0, None | Some(Epilogue::Bias)));
-        vec![inputs[0].matmul(&inputs[1], inputs.get(2))]
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
+        vec![inputs[0].matmul(&inputs[1], self.0.zip(inputs.get(2)))]
     }
 }

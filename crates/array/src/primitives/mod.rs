@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
 pub(crate) use indexing::{Gather, Scatter};
 use keyfold_backend::{Buffer, Device, Elementwise, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
 pub(crate) use looping::{Scan, While};
@@ -68,8 +68,13 @@ pub(crate) trait Rules {
     /// Records the kernel calls that give the results.
     fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View>;
 
-    /// Queues the kernels that give the results on a GPU.
-    fn launch(&self, gpu: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor>;
+    /// Records the kernels that give the results on a GPU.
+    fn record(
+        &self,
+        program: &gpu::Program,
+        inputs: &[gpu::View],
+        results: &[Type],
+    ) -> Vec<gpu::View>;
 }
 
 macro_rules! primitives {

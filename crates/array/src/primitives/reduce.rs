@@ -1,7 +1,7 @@
 //! Primitives that work along one axis.
 
 use keyfold_backend::{Buffer, DType, Reduction, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind};
@@ -66,7 +66,7 @@ impl Rules for Reduce {
         vec![program.reduce(self.op, &inputs[0], self.axis)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].reduce(self.op, self.axis)]
     }
 }
@@ -100,7 +100,7 @@ impl Rules for Cumsum {
         vec![program.accumulate(Reduction::Sum, &inputs[0], self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].cumsum(self.0)]
     }
 }
@@ -126,7 +126,7 @@ impl Rules for ArgReduce {
         vec![program.position_of(self.0, &inputs[0])]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].position_of(self.0)]
     }
 }
@@ -152,7 +152,7 @@ impl Rules for Argsort {
         vec![program.argsort(&inputs[0])]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].argsort()]
     }
 }

@@ -1,7 +1,7 @@
 //! Primitives that make values from little or nothing.
 
 use keyfold_backend::{Buffer, DType, eager};
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View, Words};
 
 use super::{Batched, Rules, bind};
@@ -40,8 +40,8 @@ impl Rules for Constant {
         vec![program.constant(&self.values, &self.shape)]
     }
 
-    fn launch(&self, _: &'static Gpu, _: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        unreachable!("a plan sends its constants once")
+    fn record(&self, program: &gpu::Program, _: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
+        vec![program.constant(&self.values, &self.shape)]
     }
 }
 
@@ -68,8 +68,8 @@ impl Rules for Iota {
         vec![program.iota(self.len)]
     }
 
-    fn launch(&self, gpu: &'static Gpu, _: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        vec![gpu.iota(self.len)]
+    fn record(&self, program: &gpu::Program, _: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
+        vec![program.iota(self.len)]
     }
 }
 
@@ -100,7 +100,7 @@ impl Rules for Threefry {
         vec![program.threefry(&inputs[0], &inputs[1], self.count as u32, self.words)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], results: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], results: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].threefry(&inputs[1], self.count, self.words, &results[0].shape)]
     }
 }

@@ -1,6 +1,6 @@
 //! The heart of layer normalisation, on the rows of an `f32` matrix.
 
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Primitive, Rules, bind, bind_all};
@@ -58,7 +58,7 @@ impl Rules for Standardize {
         program.standardize(&inputs[0], f32::from_bits(self.epsilon_bits)).into()
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         inputs[0].standardize(f32::from_bits(self.epsilon_bits)).into()
     }
 }
@@ -89,7 +89,7 @@ impl Rules for StandardizeGradient {
         vec![program.standardize_gradient(&inputs[0], &inputs[1], &inputs[2])]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].standardize_gradient(&inputs[1], &inputs[2])]
     }
 }

@@ -1,7 +1,7 @@
 //! What a sliding window sees. Convolutions and pooling are products and reductions of that.
 
 use keyfold_backend::Windows;
-use keyfold_gpu::{Gpu, Tensor};
+use keyfold_gpu as gpu;
 use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Primitive, Rules, bind};
@@ -53,8 +53,8 @@ impl Rules for Patches {
         vec![program.patches(&inputs[0], self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
-        vec![inputs[0].patches(self.0).compact()]
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
+        vec![inputs[0].patches(self.0)]
     }
 }
 
@@ -84,7 +84,7 @@ impl Rules for Overlay {
         vec![program.overlay(&inputs[0], self.0)]
     }
 
-    fn launch(&self, _: &'static Gpu, inputs: &[Tensor], _: &[Type]) -> Vec<Tensor> {
+    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
         vec![inputs[0].overlay(self.0)]
     }
 }

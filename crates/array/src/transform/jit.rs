@@ -154,8 +154,10 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         let plan = match &self.plan {
             Target::Cpu(plan) => plan,
             Target::Gpu(plan) => {
-                let inputs = [tree::leaves(&argument), self.captures.clone()].concat();
-                return tree::with_leaves(&self.result, plan.call(&inputs));
+                let mut inputs = tree::leaves(&argument);
+                inputs.extend_from_slice(&self.captures);
+                drop(argument);
+                return tree::with_leaves(&self.result, plan.call(inputs));
             }
         };
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,8 +1,19 @@
-use burn_cuda::CudaDevice;
-use cubecl::cuda::CudaRuntime;
-use cudarc::driver::result::{device, init};
+use std::env;
 
-use crate::gpu::Runtime;
+use burn_backend::DType;
+use burn_cubecl::kernel::matmul::{MatmulStrategy, matmul};
+use burn_cubecl::tensor::CubeTensor;
+use burn_cuda::CudaDevice;
+use cubecl::Compiler;
+use cubecl::cuda::{CudaCompiler, CudaRuntime, install};
+use cubecl::prelude::ComputeClient;
+use cubecl::server::{ExecutionMode, Handle};
+use cudarc::driver::result::{device, init};
+use cudarc::nvrtc::{CompileError, CompileOptions, compile_ptx_with_opts};
+
+use super::translate::{WORD, translate};
+use crate::code::Code;
+use crate::runtime::Runtime;
 
 /// Looks for each thing that Burn needs, since it panics on a worker thread if one is missing.
 #[allow(unsafe_code)]
@@ -16,21 +27,102 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
     let count = super::guarded(|| {
         init().and_then(|()| device::get_count()).map_err(|error| format!("{:?}", error.0))
     });
-    let count = count.map_err(|cause| {
+    let count = count.flatten().map_err(|cause| {
         format!("the NVIDIA driver finds no GPU that it can use ({cause}); see `nvidia-smi`")
     })?;
     if i32::from(index) >= count {
         return Err(format!("there are {count} CUDA devices, counted from 0"));
     }
-    // SAFETY: as above.
-    let has_compiler = unsafe { cudarc::nvrtc::sys::is_culib_present() };
-    if !has_compiler
-        || !cubecl::cuda::install::cuda_path().is_some_and(|path| path.join("include").is_dir())
-    {
+
+    let uses_tf32 = match env::var("KEYFOLD_TF32").unwrap_or_default().trim() {
+        "" | "0" => false,
+        "1" => true,
+        other => return Err(format!("KEYFOLD_TF32 is {other:?}; write 1, 0 or nothing")),
+    };
+    check_toolkit(uses_tf32)?;
+    let (mut driver, mut major, mut minor) = (0, 0, 0);
+    // SAFETY: both libraries are there, and write only to these integers.
+    unsafe {
+        cudarc::driver::sys::cuDriverGetVersion(&mut driver);
+        cudarc::nvrtc::sys::nvrtcVersion(&mut major, &mut minor);
+    }
+    check_versions([driver / 1000, driver % 1000 / 10], [major, minor])?;
+
+    let name = device::get(index.into()).and_then(device::get_name).unwrap_or_default();
+    let runtime = super::start(&CudaDevice::new(index.into()), uses_tf32.then_some(tf32_product))?;
+    Ok((runtime, if uses_tf32 { name + ", with TF32" } else { name }))
+}
+
+#[allow(unsafe_code)]
+fn check_toolkit(uses_tf32: bool) -> Result<(), String> {
+    let has =
+        |header| install::cuda_path().is_some_and(|it| it.join("include").join(header).is_file());
+    // SAFETY: it loads only NVIDIA's own library.
+    if !(unsafe { cudarc::nvrtc::sys::is_culib_present() } && has("cuda_runtime.h")) {
         return Err("kernels are compiled as they are needed, which takes libnvrtc and CUDA's \
                     headers; install the CUDA toolkit, or set CUDA_PATH and LD_LIBRARY_PATH"
             .into());
     }
-    let name = device::get(index.into()).and_then(device::get_name).unwrap_or_default();
-    Ok((super::start::<CudaRuntime>(CudaDevice::new(index.into()))?, name))
+    match !uses_tf32 || has("crt/mma.h") {
+        true => Ok(()),
+        false => Err("TF32 needs the header crt/mma.h; install the whole CUDA toolkit or \
+                      `nvidia-cuda-crt`, or unset KEYFOLD_TF32"
+            .into()),
+    }
+}
+
+/// CubeCL hands the driver PTX, which it cannot read if a newer NVRTC wrote that.
+fn check_versions(driver: [i32; 2], nvrtc: [i32; 2]) -> Result<(), String> {
+    let [ours, theirs] = [nvrtc, driver].map(|[major, minor]| format!("{major}.{minor}"));
+    match nvrtc <= driver {
+        true => Ok(()),
+        false => Err(format!(
+            "libnvrtc is from CUDA {ours}, but the driver runs only up to {theirs}; update the \
+             driver, or point CUDA_PATH and LD_LIBRARY_PATH at a toolkit of {theirs} or older"
+        )),
+    }
+}
+
+fn tf32_product(
+    client: &ComputeClient<CudaRuntime>,
+    [left, right, result]: [Handle; 3],
+    [batch, m, k, n]: [usize; 4],
+) -> bool {
+    // The client decides where it runs.
+    let tensor = |handle, rows, columns| {
+        let shape = [batch, rows, columns].into();
+        CubeTensor::new_contiguous(client.clone(), CudaDevice::default(), shape, handle, DType::F32)
+    };
+    let (left, right, result) = (tensor(left, m, k), tensor(right, k, n), tensor(result, m, n));
+    matmul(left, right, Some(result), MatmulStrategy::Cube, DType::F32).is_ok()
+}
+
+/// Compiles `code` as a launch on CUDA would. It needs NVRTC and the headers, but no GPU.
+pub fn compile(code: &Code, architecture: &str) -> Result<(), String> {
+    check_toolkit(false)?;
+    let mut options = <CudaCompiler as Compiler>::CompilationOptions::default();
+    options.supports_features.grid_constants = true;
+    let kernel =
+        CudaCompiler::default().compile(translate(code), &options, ExecutionMode::Checked, WORD);
+    let source = kernel.map_err(|error| error.to_string())?.to_string();
+    let options = CompileOptions {
+        include_paths: vec![install::include_path().display().to_string()],
+        options: vec![format!("--gpu-architecture={architecture}")],
+        ..CompileOptions::default()
+    };
+    compile_ptx_with_opts(&source, options).map(drop).map_err(|error| match error {
+        CompileError::CompileError { log, .. } => format!("{}\n{source}", log.to_string_lossy()),
+        other => other.to_string(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_compiler_newer_than_the_driver_is_refused_with_both_versions() {
+        let refusal = super::check_versions([12, 4], [12, 8]).unwrap_err();
+        assert!(refusal.contains("from CUDA 12.8") && refusal.contains("only up to 12.4"));
+        assert_eq!(super::check_versions([13, 0], [12, 8]), Ok(()));
+        assert_eq!(super::check_versions([13, 0], [13, 0]), Ok(()));
+    }
 }

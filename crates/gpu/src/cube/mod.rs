@@ -6,102 +6,189 @@ mod translate;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use burn_backend::DType;
-use burn_cubecl::CubeRuntime;
-use burn_cubecl::kernel::matmul::{MatmulStrategy, matmul};
-use burn_cubecl::tensor::CubeTensor;
 use cubecl::future::block_on;
-use cubecl::prelude::{ArrayArg, ComputeClient, CubeCount, KernelLauncher};
-use cubecl::server::Handle;
+use cubecl::ir::StorageType;
+use cubecl::prelude::{
+    ArrayArg, ComputeClient, CubeCount, CubeKernel, KernelDefinition, KernelId, KernelLauncher,
+    KernelMetadata,
+};
+use cubecl::server::{Handle, ServerError};
+use cubecl::stream_id::StreamId;
 
-use self::translate::{CUBE_THREADS, Translated, WORD, settings};
-use crate::code::Code;
-use crate::gpu::{Memory, Runtime};
+use self::translate::{WORD, cube_dim, settings, translate};
+use crate::runtime::{Built, Call, Failure, Launch, Memory, Part, Runtime};
 
-struct Cube<R: CubeRuntime> {
+/// An allocation of this many bytes gets a page of its own size. The pools' pages for it would be
+/// up to a quarter of the GPU.
+const OWN_PAGE: usize = 1 << 28;
+/// How many such sizes are remembered.
+const PAGE_SIZES: usize = 16;
+
+/// Burn's product of two factors into a result, unless it has no kernel for these sizes.
+type Product<R> = fn(&ComputeClient<R>, [Handle; 3], [usize; 4]) -> bool;
+
+struct Cube<R: cubecl::Runtime> {
     client: ComputeClient<R>,
-    device: R::Device,
+    tf32_product: Option<Product<R>>,
+    /// The latest sizes of pages of their own.
+    page_sizes: Mutex<VecDeque<usize>>,
+    /// CubeCL tells of a failure once, and then hands out whatever lies in memory.
+    driver_failure: Mutex<Option<String>>,
 }
 
 /// CubeCL reports some failures by panicking.
-fn guarded<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let literal = panic.downcast_ref::<&str>().map(|text| text.to_string());
-        Err(literal.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default())
+        literal.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default()
     })
 }
 
-fn start<R: CubeRuntime>(device: R::Device) -> Result<Box<dyn Runtime>, String> {
-    let client = guarded(|| Ok(R::client(&device)))
+#[allow(unsafe_code)]
+fn start<R: cubecl::Runtime>(
+    device: &R::Device,
+    tf32_product: Option<Product<R>>,
+) -> Result<Box<dyn Runtime>, String> {
+    let mut client = guarded(|| R::client(device))
         .map_err(|cause| format!("its driver would not start it ({cause})"))?;
-    Ok(Box::new(Cube::<R> { client, device }))
+    // SAFETY: with one stream for all threads, work runs in the order in which it was queued, so
+    // memory that is free or unshared on the host is so for the next kernel too.
+    unsafe { client.set_stream(StreamId::current()) };
+    let (page_sizes, driver_failure) = Default::default();
+    Ok(Box::new(Cube { client, tf32_product, page_sizes, driver_failure }))
 }
 
 fn handle(memory: &Memory) -> Handle {
     memory.downcast_ref::<Handle>().expect("a runtime gets only its own memory").clone()
 }
 
-impl<R: CubeRuntime> Runtime for Cube<R> {
+fn part((memory, words): &Part) -> Handle {
+    let whole = handle(memory);
+    let after = whole.size_in_used() - 4 * words.end as u64;
+    whole.offset_start(4 * words.start as u64).offset_end(after)
+}
+
+/// A launch in CubeCL's queue.
+struct Queued(Arc<Built>, Arc<Call>);
+
+impl KernelMetadata for Queued {
+    fn id(&self) -> KernelId {
+        KernelId::new::<Self>().cube_dim(cube_dim()).info(self.0.id)
+    }
+
+    fn address_type(&self) -> StorageType {
+        WORD
+    }
+}
+
+impl CubeKernel for Queued {
+    fn define(&self) -> KernelDefinition {
+        translate(&self.0.code)
+    }
+}
+
+/// A launch on memory that could not be had panics on CubeCL's own thread, which only logs that.
+impl Drop for Queued {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.1.of_outputs.fail();
+        }
+    }
+}
+
+impl<R: cubecl::Runtime> Cube<R> {
+    #[allow(unsafe_code)]
+    fn reserve(&self, words: usize, allocate: impl FnOnce() -> Handle) -> Memory {
+        use cubecl::MemoryAllocationMode::{Auto, Persistent};
+
+        if 4 * words < OWN_PAGE {
+            return Arc::new(allocate());
+        }
+        let mut sizes = self.page_sizes.lock().unwrap_or_else(PoisonError::into_inner);
+        if !sizes.contains(&words) {
+            // Idle pages of other sizes would be of no use to it.
+            self.client.memory_cleanup();
+            sizes.truncate(PAGE_SIZES - 1);
+            sizes.push_front(words);
+        }
+        // SAFETY: the lock keeps the two changes of mode together. Either mode suits any allocation.
+        unsafe {
+            self.client.allocation_mode(Persistent);
+            let handle = allocate();
+            self.client.allocation_mode(Auto);
+            Arc::new(handle)
+        }
+    }
+
+    fn settle<T>(&self, wait: impl Future<Output = Result<T, ServerError>>) -> Result<T, Failure> {
+        let mut known = self.driver_failure.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(cause) = &*known {
+            return Err(Failure::Driver(cause.clone()));
+        }
+        let outcome = guarded(|| block_on(wait)).map_err(|_| Failure::Memory)?;
+        outcome.map_err(|error| Failure::Driver(known.insert(first_cause(&error)).clone()))
+    }
+}
+
+fn first_cause(error: &ServerError) -> String {
+    match error {
+        ServerError::ServerUnhealthy { errors, .. } if !errors.is_empty() => {
+            first_cause(&errors[0])
+        }
+        _ => error.to_string(),
+    }
+}
+
+impl<R: cubecl::Runtime> Runtime for Cube<R> {
     fn allocate(&self, words: usize) -> Memory {
-        Arc::new(self.client.empty(4 * words))
+        self.reserve(words, || self.client.empty(4 * words))
     }
 
     fn write(&self, words: &[u32]) -> Memory {
-        Arc::new(self.client.create_from_slice(bytemuck::cast_slice(words)))
+        self.reserve(words.len(), || self.client.create_from_slice(bytemuck::cast_slice(words)))
     }
 
-    fn read(&self, memories: &[Memory]) -> Result<Vec<Vec<u32>>, String> {
-        let read = || block_on(self.client.read_async(memories.iter().map(handle).collect()));
-        let all = guarded(|| read().map_err(|error| error.to_string()))?;
+    fn read(&self, parts: &[Part]) -> Result<Vec<Vec<u32>>, Failure> {
+        let all =
+            self.settle(async { self.client.read_async(parts.iter().map(part).collect()).await })?;
         Ok(all.iter().map(|bytes| bytemuck::pod_collect_to_vec(&bytes[..])).collect())
     }
 
-    fn wait(&self) -> Result<(), String> {
-        guarded(|| block_on(self.client.sync()).map_err(|error| error.to_string()))
+    fn wait(&self) -> Result<(), Failure> {
+        self.settle(async { self.client.sync().await })
     }
 
     #[allow(unsafe_code)]
-    fn launch(&self, code: Code, memories: &[Memory], arguments: &[u32], threads: usize) {
+    fn launch(&self, Launch { kernel, memories, parameters, cubes, call }: Launch) {
         let mut launcher = KernelLauncher::<R>::new(settings());
-        for handle in memories.iter().map(handle) {
+        for handle in memories.iter().map(|memory| handle(memory)) {
             let words = handle.size_in_used() as usize / 4;
             // SAFETY: the length is the allocation's own, and the launch checks indices against it.
             launcher
                 .register_array(unsafe { ArrayArg::from_raw_parts(handle, words) }, WORD.into());
         }
-        arguments.iter().for_each(|&word| launcher.register_scalar(word));
+        parameters[..kernel.parameters].iter().for_each(|&word| launcher.register_scalar(word));
         // wgpu allows 65,535 cubes along one axis.
-        let cubes = (threads as u32).div_ceil(CUBE_THREADS);
         let rows = cubes.div_ceil(u16::MAX.into());
-        launcher.launch(
-            CubeCount::Static(cubes.div_ceil(rows), rows, 1),
-            Translated(Arc::new(code)),
-            &self.client,
-        );
+        let count = CubeCount::Static(cubes.div_ceil(rows) as u32, rows as u32, 1);
+        launcher.launch(count, Queued(kernel.clone(), call.clone()), &self.client);
     }
 
-    fn matmul(&self, [left, right, result]: [&Memory; 3], [batch, m, k, n]: [usize; 4]) -> bool {
-        let tensor = |memory, rows, columns| {
-            let shape = [batch, rows, columns].into();
-            CubeTensor::<R>::new_contiguous(
-                self.client.clone(),
-                self.device.clone(),
-                shape,
-                handle(memory),
-                DType::F32,
-            )
-        };
-        matmul(
-            tensor(left, m, k),
-            tensor(right, k, n),
-            Some(tensor(result, m, n)),
-            MatmulStrategy::Cube,
-            DType::F32,
-        )
-        .is_ok()
+    fn has_tf32_product(&self, sizes @ [count, m, k, n]: [usize; 4]) -> bool {
+        // The only way to ask is to try. With no kernel, Burn may also panic.
+        self.tf32_product.is_some_and(|product| {
+            let operands = [m * k, k * n, m * n].map(|words| handle(&self.allocate(count * words)));
+            guarded(|| product(&self.client, operands, sizes)) == Ok(true)
+        })
+    }
+
+    fn tf32_product(&self, operands: [Part; 3], sizes: [usize; 4]) {
+        let product = self.tf32_product.expect("the plan has asked");
+        assert!(product(&self.client, operands.each_ref().map(part), sizes));
     }
 
     fn most_words(&self) -> usize {
@@ -110,7 +197,7 @@ impl<R: CubeRuntime> Runtime for Cube<R> {
     }
 
     fn most_buffers(&self) -> usize {
-        // More would also pass CUDA's limit on the size of a kernel's arguments.
-        self.client.properties().hardware.max_bindings.min(32) as usize
+        // CubeCL binds one more, for the parameters. Many would pass CUDA's limit on those.
+        self.client.properties().hardware.max_bindings.min(32) as usize - 1
     }
 }

@@ -1,36 +1,23 @@
 //! From our steps to CubeCL's.
 
-use std::sync::Arc;
-
 use cubecl::ir::{
     Arithmetic, BinaryOperator, Bitwise, Branch, Builtin, Comparison, ConstantValue, ElemType,
     FloatKind, FmaOperator, If, IndexAssignOperator, IndexOperator, Instruction, Operation,
-    Operator as Cube, RangeLoop, Scope, Select, StorageType, Type, UIntKind, UnaryOperator,
-    Variable,
+    Operator as Cube, RangeLoop, Scope, Select, StorageType, Synchronization, Type, UIntKind,
+    UnaryOperator, Variable,
 };
-use cubecl::prelude::{
-    CubeDim, CubeKernel, KernelBuilder, KernelDefinition, KernelId, KernelMetadata, KernelSettings,
-};
+use cubecl::prelude::{CubeDim, KernelBuilder, KernelDefinition, KernelSettings};
 
-use crate::code::{Code, Function, Kind, Operator, Step};
+use crate::code::{Area, CUBE_THREADS, Code, Function, Kind, Operator, Step};
 
-pub(super) const CUBE_THREADS: u32 = 64;
 pub(super) const WORD: StorageType = StorageType::Scalar(ElemType::UInt(UIntKind::U32));
 
-pub(super) fn settings() -> KernelSettings {
-    KernelSettings::default().cube_dim(CubeDim::new_1d(CUBE_THREADS)).kernel_name("keyfold")
+pub(super) fn cube_dim() -> CubeDim {
+    CubeDim::new_1d(CUBE_THREADS as u32)
 }
 
-pub(super) struct Translated(pub Arc<Code>);
-
-impl KernelMetadata for Translated {
-    fn id(&self) -> KernelId {
-        KernelId::new::<Self>().cube_dim(CubeDim::new_1d(CUBE_THREADS)).info(self.0.clone())
-    }
-
-    fn address_type(&self) -> StorageType {
-        WORD
-    }
+pub(super) fn settings() -> KernelSettings {
+    KernelSettings::default().cube_dim(cube_dim()).kernel_name("keyfold")
 }
 
 fn type_of(kind: Kind) -> Type {
@@ -41,36 +28,34 @@ fn type_of(kind: Kind) -> Type {
     })
 }
 
-impl CubeKernel for Translated {
-    fn define(&self) -> KernelDefinition {
-        let mut builder = KernelBuilder::default();
-        settings().address_type.register(&mut builder.scope);
-        let buffer = |&is_written: &bool| {
-            *if is_written {
-                builder.output_array(WORD.into())
-            } else {
-                builder.input_array(WORD.into())
-            }
-        };
-        let buffers = self.0.buffers.iter().map(buffer).collect();
-        let count = self.0.steps.iter().filter(|step| matches!(step.0, Step::Argument(_))).count();
-        // Each is read once, since a software driver would load it again at every use.
-        let argument = |_| {
-            let (given, held) = (*builder.scalar(WORD), *builder.scope.create_local(WORD.into()));
-            builder.scope.register(Instruction::new(Operation::Copy(given), held));
-            held
-        };
-        let arguments = (0..count).map(argument).collect();
-        Translation { steps: &self.0.steps, buffers, arguments, values: Vec::new() }
-            .block(&mut builder.scope);
-        builder.build(settings())
-    }
+pub(super) fn translate(code: &Code) -> KernelDefinition {
+    let mut builder = KernelBuilder::default();
+    settings().address_type.register(&mut builder.scope);
+    let buffer = |&is_written: &bool| match is_written {
+        true => *builder.output_array(WORD.into()),
+        false => *builder.input_array(WORD.into()),
+    };
+    let buffers = code.buffers.iter().map(buffer).collect();
+    // Each is read once, since a software driver would load it again at every use.
+    let parameter = |_| {
+        let (given, held) = (*builder.scalar(WORD), *builder.scope.create_local(WORD.into()));
+        builder.scope.register(Instruction::new(Operation::Copy(given), held));
+        held
+    };
+    let parameters = (0..code.parameters()).map(parameter).collect();
+    // So aligned, four neighbouring words can be one load.
+    let shared = (code.shared > 0)
+        .then(|| *builder.scope.create_shared_array(Type::new(WORD), code.shared, Some(16)));
+    Translation { steps: &code.steps, buffers, shared, parameters, values: Vec::new() }
+        .block(&mut builder.scope);
+    builder.build(settings())
 }
 
 struct Translation<'a> {
     steps: &'a [(Step, Kind)],
     buffers: Vec<Variable>,
-    arguments: Vec<Variable>,
+    shared: Option<Variable>,
+    parameters: Vec<Variable>,
     /// One for each step so far.
     values: Vec<Variable>,
 }
@@ -82,6 +67,10 @@ impl Translation<'_> {
         while let Some(&(step, kind)) = self.steps.get(self.values.len()) {
             match step {
                 Step::End => return self.values.push(zero),
+                Step::Barrier => {
+                    scope.register(Synchronization::SyncCube);
+                    self.values.push(zero);
+                }
                 Step::If(flag) => {
                     let mut inner = scope.child();
                     self.values.push(zero);
@@ -114,6 +103,13 @@ impl Translation<'_> {
         }
     }
 
+    fn list(&self, area: Area) -> Variable {
+        match area {
+            Area::Buffer(buffer) => self.buffers[buffer],
+            Area::Shared => self.shared.expect("the kernel has asked for it"),
+        }
+    }
+
     fn value(&self, scope: &mut Scope, step: Step, kind: Kind) -> Variable {
         let (values, ty) = (&self.values, type_of(kind));
         let (operation, target): (Operation, _) = match step {
@@ -121,8 +117,10 @@ impl Translation<'_> {
                 return Variable::constant(ConstantValue::Float(f32::from_bits(bits).into()), ty);
             }
             Step::Literal(word) => return Variable::constant(ConstantValue::UInt(word.into()), ty),
-            Step::Argument(index) => return self.arguments[index],
-            Step::Position => return Variable::builtin(Builtin::AbsolutePos, WORD),
+            Step::Argument(_) => unreachable!("a launch reads them from its plan's table"),
+            Step::Parameter(index) => return self.parameters[index],
+            Step::Cube => return Variable::builtin(Builtin::CubePos, WORD),
+            Step::Unit => return Variable::builtin(Builtin::UnitPosX, WORD),
             Step::Apply(function, x) => (apply(function, UnaryOperator { input: values[x] }), None),
             Step::Combine(operator, x, y) => {
                 (combine(operator, kind, BinaryOperator { lhs: values[x], rhs: values[y] }), None)
@@ -136,23 +134,23 @@ impl Translation<'_> {
                     .into(),
                 None,
             ),
-            Step::Load { buffer, index } => {
+            Step::Load(area, index) => {
                 let load = IndexOperator {
-                    list: self.buffers[buffer],
+                    list: self.list(area),
                     index: values[index],
                     vector_size: 0,
                     unroll_factor: 1,
                 };
                 (Cube::Index(load).into(), None)
             }
-            Step::Store { buffer, index, word } => {
+            Step::Store(area, index, word) => {
                 let store = IndexAssignOperator {
                     index: values[index],
                     value: values[word],
                     vector_size: 0,
                     unroll_factor: 1,
                 };
-                (Cube::IndexAssign(store).into(), Some(self.buffers[buffer]))
+                (Cube::IndexAssign(store).into(), Some(self.list(area)))
             }
             // CubeCL would hand a cell out again as soon as it is dropped.
             Step::Cell(first) => {
@@ -162,7 +160,9 @@ impl Translation<'_> {
             }
             Step::Get(cell) => (Operation::Copy(values[cell]), None),
             Step::Set { cell, value } => (Operation::Copy(values[value]), Some(values[cell])),
-            Step::If(_) | Step::Repeat(_) | Step::End => unreachable!("it opens or closes a block"),
+            Step::If(_) | Step::Repeat(_) | Step::End | Step::Barrier => {
+                unreachable!("it has no value")
+            }
         };
         let target = target.unwrap_or_else(|| *scope.create_local(ty));
         scope.register(Instruction::new(operation, target));

@@ -3,7 +3,7 @@ use burn_wgpu::{WgpuDevice, WgpuRuntime};
 use cubecl::future::block_on;
 use wgpu::{Instance, InstanceDescriptor, PowerPreference, RequestAdapterOptions};
 
-use crate::gpu::Runtime;
+use crate::runtime::Runtime;
 
 /// Looks for the adapter that Burn would take, since Burn panics if there is none.
 pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
@@ -23,5 +23,5 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
         "there is no adapter; install your GPU's driver, or on Debian `mesa-vulkan-drivers` and \
          `libvulkan1`"
     })?;
-    Ok((super::start::<WgpuRuntime>(WgpuDevice::DefaultDevice)?, adapter.get_info().name))
+    Ok((super::start::<WgpuRuntime>(&WgpuDevice::DefaultDevice, None)?, adapter.get_info().name))
 }

@@ -2,18 +2,17 @@
 
 use keyfold_backend::Reduction;
 
-use super::LONGEST_LOOP;
-use crate::Tensor;
-use crate::code::Kernel;
+use crate::View;
+use crate::code::LONGEST_LOOP;
 use crate::elements::combine;
 use crate::math::SIGN;
 
-impl Tensor {
+impl View {
     /// An index out of range reads the nearest row.
     pub fn gather(&self, indices: &Self) -> Self {
         let result =
-            Self::empty(self.gpu, self.dtype, &[self.shape[0], indices.shape[1], self.shape[2]]);
-        Kernel::launch(self.gpu, result.len(), |kernel, position| {
+            self.program.empty(self.dtype, &[self.shape[0], indices.shape[1], self.shape[2]]);
+        self.program.on_threads(result.len(), |kernel, position| {
             let at = kernel.coordinates(position, &result.shape);
             let index = kernel.read(indices, &at[..2]);
             let row = index.less(SIGN).select(index.min(kernel.count(self.shape[1] - 1)), 0);
@@ -22,12 +21,12 @@ impl Tensor {
         result
     }
 
-    /// A copy with `updates` written or combined in order, so one thread takes all of a column. An
+    /// With `updates` written or combined in order, so one thread takes all of a column. An
     /// index out of range is skipped.
     pub fn scatter(&self, op: Option<Reduction>, indices: &Self, updates: &Self) -> Self {
-        let (table, count) = (self.copy(), if self.len() == 0 { 0 } else { indices.shape[1] });
+        let (table, count) = (self.writable(), if self.len() == 0 { 0 } else { indices.shape[1] });
         for start in (0..count).step_by(LONGEST_LOOP) {
-            Kernel::launch(self.gpu, self.shape[0] * self.shape[2], |kernel, position| {
+            self.program.on_threads(self.shape[0] * self.shape[2], |kernel, position| {
                 let at = kernel.coordinates(position, &[self.shape[0], self.shape[2]]);
                 kernel.repeat(kernel.count(LONGEST_LOOP.min(count - start)), |turn| {
                     let turn = turn + kernel.count(start);

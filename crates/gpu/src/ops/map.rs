@@ -4,9 +4,13 @@ use std::ops::Range;
 
 use keyfold_backend::{DType, Elementwise, Span};
 
-use crate::code::{Kernel, Value};
-use crate::tensor::{Storage, Tensor};
-use crate::{Gpu, elements};
+use crate::code::Value;
+use crate::program::Recorded;
+use crate::task::Task;
+use crate::{Program, View, elements};
+
+/// A chain leaves room for the flags of this many branches around it.
+const GUARDS: usize = 2;
 
 /// One operation of a chain.
 pub struct Instruction {
@@ -20,20 +24,30 @@ pub struct Instruction {
 
 /// Where an instruction reads.
 pub enum Operand {
-    /// A tensor of the chain's shape.
-    Tensor(Tensor),
+    /// A view of the chain's shape.
+    View(View),
     /// The result of the instruction at this index.
     Result(usize),
 }
 
-/// Runs `body` for each element of `outputs`, on the words of `inputs` there. All have one shape.
+/// Records `body` for each element of `outputs`, on the words of `inputs` there. All have one shape.
 pub(super) fn each(
-    inputs: &[&Tensor],
-    outputs: &[&Tensor],
+    inputs: &[&View],
+    outputs: &[&View],
     body: impl for<'k> FnOnce(&[Value<'k>]) -> Vec<Value<'k>>,
 ) {
+    if outputs[0].len() > 0 {
+        outputs[0].program.push(Recorded::Kernels(vec![mapping(inputs, outputs, body)]));
+    }
+}
+
+fn mapping(
+    inputs: &[&View],
+    outputs: &[&View],
+    body: impl for<'k> FnOnce(&[Value<'k>]) -> Vec<Value<'k>>,
+) -> Task {
     let (all, shape) = ([inputs, outputs].concat(), &outputs[0].shape);
-    // Neighbouring axes that every tensor walks as one need only one coordinate.
+    // Neighbouring axes that every view walks as one need only one coordinate.
     let mut runs: Vec<(usize, usize)> = Vec::new();
     for axis in (0..shape.len()).filter(|&axis| shape[axis] != 1) {
         let continues = |last: usize| {
@@ -44,27 +58,32 @@ pub(super) fn each(
             _ => runs.push((shape[axis], axis)),
         }
     }
-    let merged = |tensor: &Tensor| {
-        tensor.with_axes(runs.iter().map(|&(len, axis)| (len, tensor.strides[axis])))
-    };
-    Kernel::launch(outputs[0].gpu, outputs[0].len(), |kernel, position| {
-        let at = kernel.coordinates(position, &merged(outputs[0]).shape);
-        let words: Vec<Value> =
-            inputs.iter().map(|input| kernel.read(&merged(input), &at)).collect();
-        outputs
-            .iter()
-            .zip(body(&words))
-            .for_each(|(output, word)| kernel.write(&merged(output), &at, word));
+    let merged =
+        |view: &View| view.with_axes(runs.iter().map(|&(len, axis)| (len, view.strides[axis])));
+    let threads = outputs[0].len();
+    let task = Task::on_threads(threads, |kernel, position| {
+        let coordinates = kernel.coordinates(position, &merged(outputs[0]).shape);
+        let find = |view: &View| match view.is_contiguous() {
+            true => (kernel.open_flat(view), vec![position]),
+            false => (kernel.open(&merged(view)), coordinates.clone()),
+        };
+        let found = inputs.iter().map(|input| find(input));
+        let words: Vec<Value> = found.map(|(window, at)| window.read(&at)).collect();
+        for (output, word) in outputs.iter().zip(body(&words)) {
+            let (window, at) = find(output);
+            window.write(&at, word);
+        }
     });
+    Task { mapped: Some(threads), ..task }
 }
 
-impl Gpu {
+impl Program {
     /// The results that `chain` keeps. It is one kernel, unless that would use too many buffers.
-    pub fn map(&'static self, shape: &[usize], chain: &[Instruction]) -> Vec<Tensor> {
+    pub fn map(&self, shape: &[usize], chain: &[Instruction]) -> Vec<View> {
         let (mut dtypes, mut last_reads) = (Vec::<(DType, DType)>::new(), vec![0; chain.len()]);
         for (at, Instruction { op, operands, is_kept }) in chain.iter().enumerate() {
             let dtype = |operand: &Operand| match *operand {
-                Operand::Tensor(ref tensor) => tensor.dtype,
+                Operand::View(ref view) => view.dtype,
                 Operand::Result(index) => {
                     last_reads[index] = last_reads[index].max(at);
                     dtypes[index].1
@@ -77,22 +96,21 @@ impl Gpu {
             ));
             last_reads[at] = if *is_kept { usize::MAX } else { at };
         }
-        let (mut stored, mut start) = (vec![None::<Tensor>; chain.len()], 0);
+        let (mut stored, mut start) = (vec![None::<View>; chain.len()], 0);
         while start < chain.len() {
             let leaving = |part: Range<usize>| {
                 part.clone().filter(|&at| last_reads[at] >= part.end).collect::<Vec<_>>()
             };
             let buffers = |part: Range<usize>| {
                 let inputs = inputs_of(chain, part.clone(), &stored).into_iter();
-                inputs.filter(|input| matches!(input.storage, Storage::Memory(..))).count()
-                    + leaving(part).len()
+                inputs.filter_map(View::slot).count() + leaving(part).len()
             };
-            let fits = |&end: &usize| buffers(start..end) <= self.runtime.most_buffers();
+            let fits = |&end: &usize| buffers(start..end) + GUARDS <= self.most_slots();
             let part = start..(start + 1..=chain.len()).rev().find(fits).unwrap_or(start + 1);
 
             let kept = leaving(part.clone());
-            let outputs: Vec<Tensor> =
-                kept.iter().map(|&at| Tensor::empty(self, dtypes[at].1, shape)).collect();
+            let outputs: Vec<View> =
+                kept.iter().map(|&at| self.empty(dtypes[at].1, shape)).collect();
             each(
                 &inputs_of(chain, part.clone(), &stored),
                 &outputs.iter().collect::<Vec<_>>(),
@@ -124,41 +142,43 @@ impl Gpu {
 fn inputs_of<'a>(
     chain: &'a [Instruction],
     part: Range<usize>,
-    stored: &'a [Option<Tensor>],
-) -> Vec<&'a Tensor> {
+    stored: &'a [Option<View>],
+) -> Vec<&'a View> {
     let outside = |operand: &'a Operand| match operand {
-        Operand::Tensor(tensor) => Some(tensor),
+        Operand::View(view) => Some(view),
         Operand::Result(index) => stored[*index].as_ref(),
     };
     chain[part].iter().flat_map(|instruction| &instruction.operands).filter_map(outside).collect()
 }
 
-impl Tensor {
+impl View {
     /// Writes it over `target`, which has its shape and which nothing else may be reading.
-    pub fn write_to(&self, target: &Self) {
+    pub(crate) fn write_to(&self, target: &Self) {
         each(&[self], &[target], |words| words.to_vec());
     }
 
     pub(crate) fn copy(&self) -> Self {
-        let copy = Self::empty(self.gpu, self.dtype, &self.shape);
+        let copy = self.program.empty(self.dtype, &self.shape);
         self.write_to(&copy);
         copy
     }
 
-    /// A copy with `window` in these spans.
+    /// With `window` in these spans.
     pub fn update_slice(&self, spans: &[Span], window: &Self) -> Self {
-        let copy = self.copy();
-        window.write_to(&copy.slice(spans));
-        copy
+        let whole = self.writable();
+        window.write_to(&whole.slice(spans));
+        whole
     }
 
     /// `parts` one after another along `axis`, which makes `shape`.
     pub fn concatenate(parts: &[Self], axis: usize, shape: &[usize]) -> Self {
-        let (whole, mut start) = (Self::empty(parts[0].gpu, parts[0].dtype, shape), 0);
-        for part in parts {
-            part.write_to(&whole.along(axis, start, part.shape[axis]));
+        let (whole, mut start) = (parts[0].program.empty(parts[0].dtype, shape), 0);
+        let copy = |part: &Self| {
+            let target = whole.along(axis, start, part.shape[axis]);
             start += part.shape[axis];
-        }
+            (part.len() > 0).then(|| mapping(&[part], &[&target], |words| words.to_vec()))
+        };
+        whole.program.push(Recorded::Kernels(parts.iter().filter_map(copy).collect()));
         whole
     }
 }

@@ -1,71 +1,121 @@
-use keyfold_backend::{DType, Reduction};
+//! Matrix products, and which kernel each gets.
 
-use super::LONGEST_LOOP;
+use keyfold_backend::{Binary, Comparison, DType, Elementwise, Reduction, Unary};
+use keyfold_kernels::Epilogue;
+
 use super::map::each;
-use crate::code::Kernel;
-use crate::elements::combine;
-use crate::tensor::{Storage, Tensor};
+use super::tiles::Tiling;
+use crate::View;
+use crate::code::{Term, Value};
+use crate::elements::{apply, combine};
+use crate::program::{Role, Step};
 
-/// With this many multiply-adds, and no side shorter than `TILE`, Burn's tiled kernels are worth
-/// their copies and their time to compile.
-const LARGE: usize = 1 << 24;
-const TILE: usize = 32;
+/// With a shared axis up to this long, there is too little to share for tiles to gain.
+const SHORT: usize = 16;
+/// With this many multiply-adds, and no side under `TF32_SIDE`, tensor cores are worth their copies.
+const TF32_WORK: usize = 1 << 24;
+const TF32_SIDE: usize = 32;
 
-impl Tensor {
-    /// `[m, k]` times `[k, n]`, or a batch of each, plus any `bias` of `[n]`.
-    pub fn matmul(&self, other: &Self, bias: Option<&Self>) -> Self {
+/// An epilogue, with an operand of the product's shape.
+pub(super) type Then = Option<(Epilogue, View)>;
+
+/// `sum + x * y`, as words.
+pub(super) fn accumulate<'k>(
+    dtype: DType,
+    sum: Value<'k>,
+    x: Value<'k>,
+    y: Value<'k>,
+) -> Value<'k> {
+    match dtype {
+        DType::F32 => x.float().mul_add(y.float(), sum.float()).word(),
+        _ => combine(Reduction::Sum, dtype, sum, combine(Reduction::Prod, dtype, x, y)),
+    }
+}
+
+/// What `epilogue` makes of a sum and of its operand's element `y`, as words.
+pub(super) fn finish<'k>(epilogue: Epilogue, sum: Value<'k>, y: Value<'k>) -> Value<'k> {
+    let of = |op, operands: &[Value<'k>]| apply(op, DType::F32, operands);
+    let biased = || of(Elementwise::Binary(Binary::Add), &[sum, y]);
+    match epilogue {
+        Epilogue::Bias => biased(),
+        Epilogue::BiasRelu => of(Elementwise::Unary(Unary::Relu), &[biased()]),
+        Epilogue::ReluGradient => {
+            let zero = 0.0.of(y.kernel).word();
+            of(Elementwise::Compare(Comparison::Less), &[zero, y]).equal(0).select(zero, sum)
+        }
+        Epilogue::TanhGradient => (sum.float() * (1.0.of(y.kernel) - y.float() * y.float())).word(),
+    }
+}
+
+impl View {
+    /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
+    pub fn matmul(&self, other: &Self, then: Option<(Epilogue, &Self)>) -> Self {
         let (batch, &[m, k]) = self.shape.split_last_chunk().expect("it has two axes");
         let (count, n) = (batch.iter().product(), other.shape[batch.len() + 1]);
         let (left, right) = (self.reshape(&[count, m, k]), other.reshape(&[count, k, n]));
-        let product = Self::empty(self.gpu, self.dtype, &[count, m, n]);
-        let bias = bias.map(|bias| bias.broadcast(&product.shape));
-        let is_large =
-            self.dtype == DType::F32 && m.min(k).min(n) >= TILE && product.len() * k >= LARGE;
-        if !(is_large && left.by_burn(&right, &product)) {
-            left.by_rows(&right, bias, &product);
-        } else if let Some(bias) = bias {
-            each(&[&product, &bias], &[&product], |words| {
-                vec![combine(Reduction::Sum, self.dtype, words[0], words[1])]
-            });
-        }
+        let then = then.map(|(epilogue, operand)| match epilogue {
+            Epilogue::Bias | Epilogue::BiasRelu => {
+                (epilogue, operand.reshape(&[n]).broadcast(&[count, m, n]))
+            }
+            _ => (epilogue, operand.reshape(&[count, m, n])),
+        });
+
+        let sizes = [count, m, k, n];
+        let is_large = self.dtype == DType::F32
+            && m.min(k).min(n) >= TF32_SIDE
+            && count * m * k * n >= TF32_WORK;
+        let product = if k <= SHORT || count * m * n == 0 {
+            left.by_elements(&right, then)
+        } else if is_large && self.program.gpu().runtime.has_tf32_product(sizes) {
+            left.by_tensor_cores(&right, sizes).finished(then)
+        } else {
+            match Tiling::new(sizes) {
+                tiling @ Tiling { splits: 1, .. } => tiling.multiply(&left, &right, then),
+                tiling => {
+                    tiling.multiply(&left, &right, None).reduce(Reduction::Sum, 1).finished(then)
+                }
+            }
+        };
         product.reshape(&[batch, &[m, n]].concat())
     }
 
-    fn by_burn(&self, right: &Self, product: &Self) -> bool {
-        let sizes = [self.shape[0], self.shape[1], self.shape[2], right.shape[2]];
-        match &[self, right, product].map(|tensor| tensor.clone().compact().storage) {
-            [Storage::Memory(left, _), Storage::Memory(right, _), Storage::Memory(product, _)] => {
-                self.gpu.runtime.matmul([left, right, product], sizes)
-            }
-            _ => false,
-        }
+    /// One thread for each.
+    fn by_elements(&self, right: &Self, then: Then) -> Self {
+        let product =
+            self.program.empty(self.dtype, &[self.shape[0], self.shape[1], right.shape[2]]);
+        self.program.on_threads(product.len(), |kernel, position| {
+            let at = kernel.coordinates(position, &product.shape);
+            let (turns, [x, y]) =
+                (kernel.count(self.shape[2]), [self, right].map(|it| kernel.open(it)));
+            let [sum] = kernel.fold(turns, [kernel.argument(0)], |[sum], inner| {
+                let (x, y) = (x.read(&[at[0], at[1], inner]), y.read(&[at[0], inner, at[2]]));
+                [accumulate(self.dtype, sum, x, y)]
+            });
+            let word =
+                then.map_or(sum, |(epilogue, y)| finish(epilogue, sum, kernel.read(&y, &at)));
+            kernel.write(&product, &at, word);
+        });
+        product
     }
 
-    /// One thread for each element.
-    fn by_rows(&self, right: &Self, bias: Option<Self>, product: &Self) {
-        let (k, dtype) = (self.shape[2], self.dtype);
-        for start in (0..k.max(1)).step_by(LONGEST_LOOP) {
-            Kernel::launch(self.gpu, product.len(), |kernel, position| {
-                let (at, so_far) = (
-                    kernel.coordinates(position, &product.shape),
-                    if start == 0 { bias.as_ref() } else { Some(product) },
-                );
-                let first =
-                    so_far.map_or_else(|| kernel.argument(0), |sums| kernel.read(sums, &at));
-                let [sum] = kernel.fold(
-                    kernel.count(LONGEST_LOOP.min(k - start)),
-                    [first],
-                    |[sum], turn| {
-                        let inner = turn + kernel.count(start);
-                        let (x, y) = (
-                            kernel.read(self, &[at[0], at[1], inner]),
-                            kernel.read(right, &[at[0], inner, at[2]]),
-                        );
-                        [combine(Reduction::Sum, dtype, sum, combine(Reduction::Prod, dtype, x, y))]
-                    },
-                );
-                kernel.write(product, &at, sum);
-            });
-        }
+    /// Burn's kernel tells nobody if memory has run out, so ours stand before and after it.
+    fn by_tensor_cores(&self, right: &Self, sizes @ [count, m, _, n]: [usize; 4]) -> Self {
+        let computed = |view: &Self| match view.whole_slot().map(|it| self.program.slot(it).role) {
+            Some(Role::Result) => view.clone(),
+            _ => view.copy(),
+        };
+        let product = self.program.empty(self.dtype, &[count, m, n]);
+        let slots = [computed(self), computed(right), product.clone()];
+        self.program
+            .push(Step::Tf32Product(slots.map(|it| it.slot().expect("it is large")), sizes));
+        product.copy()
+    }
+
+    /// The sums after a kernel of the epilogue's own.
+    fn finished(self, then: Then) -> Self {
+        let Some((epilogue, y)) = then else { return self };
+        let result = self.program.empty(self.dtype, &self.shape);
+        each(&[&self, &y], &[&result], |words| vec![finish(epilogue, words[0], words[1])]);
+        result
     }
 }

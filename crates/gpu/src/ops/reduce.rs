@@ -3,43 +3,122 @@
 use keyfold_backend::{DType, Reduction};
 
 use super::map::each;
-use crate::Tensor;
-use crate::code::{Kernel, Term};
+use crate::View;
+use crate::code::{Area, CUBE_THREADS, Term, Value};
 use crate::elements::{combine, identity, rank};
 
-/// The most terms that one thread combines. Longer axes take several passes.
-const SHARE: usize = 256;
+/// The most terms that one thread combines. Longer axes take more threads, and then more passes.
+const SHARE: usize = 32;
 
-impl Tensor {
+impl View {
     /// Without `axis`.
     pub fn reduce(&self, op: Reduction, axis: usize) -> Self {
-        let (len, mut shape) = (self.shape[axis], self.shape.clone());
-        let lanes = len.div_ceil(SHARE).max(1);
-        shape[axis] = lanes;
-        let partial = Self::empty(self.gpu, self.dtype, &shape);
-        Kernel::launch(self.gpu, partial.len(), |kernel, position| {
-            let (at, stride) = (kernel.coordinates(position, &shape), kernel.count(lanes));
-            let terms = (kernel.count(len + lanes - 1) - at[axis]) / stride;
-            let [total] =
-                kernel.fold(terms, [kernel.argument(identity(op, self.dtype))], |[total], turn| {
-                    let mut from = at.clone();
-                    from[axis] = at[axis] + turn * stride;
-                    [combine(op, self.dtype, total, kernel.read(self, &from))]
-                });
-            kernel.write(&partial, &at, total);
+        let others = (0..self.shape.len()).filter(|&other| other != axis);
+        let rows = self.transpose(&others.chain([axis]).collect::<Vec<_>>());
+        if self.shape[axis] <= SHARE {
+            rows.reduce_short_rows(op)
+        } else {
+            rows.reduce_long_rows(op)
+        }
+    }
+
+    /// What one thread for each row makes of `first`, by `next` of each element and its position.
+    /// The result is the first of those values.
+    fn fold_rows<const N: usize>(
+        &self,
+        dtype: DType,
+        first: [u32; N],
+        next: impl for<'k> FnOnce([Value<'k>; N], Value<'k>, Value<'k>) -> [Value<'k>; N],
+    ) -> Self {
+        let (&len, shape) = self.shape.split_last().expect("it has an axis");
+        let result = self.program.empty(dtype, shape);
+        self.program.on_threads(result.len(), |kernel, position| {
+            let (at, rows) = (kernel.coordinates(position, shape), kernel.open(self));
+            let first = first.map(|word| kernel.argument(word));
+            let last = kernel.fold(kernel.count(len), first, |so_far, turn| {
+                next(so_far, rows.read(&[&at[..], &[turn]].concat()), turn)
+            });
+            kernel.write(&result, &at, last[0]);
         });
-        shape.remove(axis);
-        if lanes == 1 { partial.reshape(&shape) } else { partial.reduce(op, axis) }
+        result
+    }
+
+    fn reduce_short_rows(&self, op: Reduction) -> Self {
+        let dtype = self.dtype;
+        self.fold_rows(dtype, [identity(op, dtype)], |[total], x, _| [combine(op, dtype, total, x)])
+    }
+
+    /// Each cube takes a part of some rows. Several lanes share a row, and then combine in pairs.
+    fn reduce_long_rows(&self, op: Reduction) -> Self {
+        let (&len, shape) = self.shape.split_last().expect("it has an axis");
+        let (count, dtype) = (shape.iter().product::<usize>(), self.dtype);
+        // Neighbouring threads read neighbouring words, be those in one row or in several.
+        let is_along = self.strides[shape.len()].unsigned_abs() == 1;
+        let lanes = match is_along {
+            true => (len / 4).next_power_of_two().min(CUBE_THREADS),
+            false => CUBE_THREADS / count.next_power_of_two().min(16),
+        };
+        let (width, parts) = (CUBE_THREADS / lanes, len.div_ceil(lanes * SHARE));
+        let [lane_step, row_step] = if is_along { [1, lanes] } else { [width, 1] };
+
+        let partial = self.program.empty(dtype, &[count, parts]);
+        self.program.on_cubes(count.div_ceil(width) * parts, |kernel, cube, unit| {
+            kernel.share(CUBE_THREADS);
+            let levels = kernel.count(lanes.ilog2() as usize);
+            let [len, count, lanes, width, parts, lane_step, row_step] =
+                [len, count, lanes, width, parts, lane_step, row_step].map(|it| kernel.count(it));
+            let (lane, part) = (unit / lane_step % lanes, cube % parts);
+            let row = cube / parts * width + unit / row_step % width;
+            let (at, rows) = (kernel.coordinates(row, shape), kernel.open(self));
+
+            let (start, stride) = (part * lanes + lane, parts * lanes);
+            let terms = row.less(count).select((len + stride - start - 1) / stride, 0);
+            let [total] =
+                kernel.fold(terms, [kernel.argument(identity(op, dtype))], |[total], turn| {
+                    [combine(
+                        op,
+                        dtype,
+                        total,
+                        rows.read(&[&at[..], &[start + turn * stride]].concat()),
+                    )]
+                });
+            kernel.store(Area::Shared, unit, total);
+            kernel.repeat(levels, |level| {
+                kernel.barrier();
+                let half = lanes >> (level + 1);
+                kernel.when(lane.less(half), || {
+                    let [own, other] =
+                        [unit, unit + half * lane_step].map(|at| kernel.load(Area::Shared, at));
+                    kernel.store(Area::Shared, unit, combine(op, dtype, own, other));
+                });
+            });
+            kernel.when(lane.equal(0) & row.less(count), || {
+                kernel.write(&partial, &[row, part], kernel.load(Area::Shared, unit));
+            });
+        });
+        if parts == 1 { partial } else { partial.reduce(op, 1) }.reshape(shape)
     }
 
     /// The position along the last axis of the first maximum, minimum or NaN.
     pub fn position_of(&self, op: Reduction) -> Self {
         let (&len, rows) = self.shape.split_last().expect("it has an axis");
+        if len <= SHARE {
+            return self.fold_rows(DType::I32, [0, 0], |[position, best], x, turn| {
+                let merit = rank(self.dtype, x);
+                let merit = match (op, self.dtype) {
+                    (Reduction::Max, _) => merit,
+                    (_, DType::F32) => x.float().is_nan().select(merit, merit ^ u32::MAX),
+                    _ => merit ^ u32::MAX,
+                };
+                let is_better = best.less(merit);
+                [is_better.select(turn, position), is_better.select(merit, best)]
+            });
+        }
         let best =
             self.reduce(op, rows.len()).reshape(&[rows, &[1]].concat()).broadcast(&self.shape);
         let (positions, marked) = (
-            self.gpu.iota(len).broadcast(&self.shape),
-            Self::empty(self.gpu, DType::I32, &self.shape),
+            self.program.iota(len).broadcast(&self.shape),
+            self.program.empty(DType::I32, &self.shape),
         );
         each(&[self, &best, &positions], &[&marked], |words| {
             vec![
@@ -55,8 +134,8 @@ impl Tensor {
     pub fn cumsum(&self, axis: usize) -> Self {
         let reaches = (0..).map(|pass| 1 << pass).take_while(|&reach| reach < self.shape[axis]);
         reaches.fold(self.clone(), |sums, reach| {
-            let next = Self::empty(self.gpu, self.dtype, &self.shape);
-            Kernel::launch(self.gpu, self.len(), |kernel, position| {
+            let next = self.program.empty(self.dtype, &self.shape);
+            self.program.on_threads(self.len(), |kernel, position| {
                 let (at, reach) = (kernel.coordinates(position, &self.shape), kernel.count(reach));
                 let (own, is_whole, mut back) =
                     (kernel.read(&sums, &at), at[axis].less(reach), at.clone());
@@ -75,9 +154,9 @@ impl Tensor {
         let rows = self.reshape(&[self.len() / len.max(1), len]);
         let passes = (0..).take_while(|pass| 1 << pass < len);
         let sorted =
-            passes.fold(self.gpu.iota(len).broadcast(&rows.shape), |order, pass: usize| {
-                let merged = Self::empty(self.gpu, DType::I32, &rows.shape);
-                Kernel::launch(self.gpu, rows.len(), |kernel, position| {
+            passes.fold(self.program.iota(len).broadcast(&rows.shape), |order, pass: usize| {
+                let merged = self.program.empty(DType::I32, &rows.shape);
+                self.program.on_threads(rows.len(), |kernel, position| {
                     let (len, run) = (kernel.count(len), kernel.count(1 << pass));
                     let (row, at) = (position / len, position % len);
                     let rank_at = |at| {

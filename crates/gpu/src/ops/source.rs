@@ -3,14 +3,14 @@
 use keyfold_backend::DType;
 use keyfold_kernels::Words;
 
-use crate::code::{Kernel, Value};
-use crate::{Gpu, Tensor};
+use crate::code::Value;
+use crate::{Program, View};
 
-impl Gpu {
+impl Program {
     /// `0..len`, as `i32`.
-    pub fn iota(&'static self, len: usize) -> Tensor {
-        let result = Tensor::empty(self, DType::I32, &[len]);
-        Kernel::launch(self, len, |kernel, at| kernel.write(&result, &[at], at));
+    pub fn iota(&self, len: usize) -> View {
+        let result = self.empty(DType::I32, &[len]);
+        self.on_threads(len, |kernel, at| kernel.write(&result, &[at], at));
         result
     }
 }
@@ -29,14 +29,14 @@ fn threefry<'k>([k0, k1]: [Value<'k>; 2], counter: Value<'k>) -> [Value<'k>; 2] 
     [a, b]
 }
 
-impl Tensor {
+impl View {
     /// For keys of `[..., 2]`, each one's `count` blocks from its counter in `starts` on, as
     /// `shape`.
     pub fn threefry(&self, starts: &Self, count: usize, words: Words, shape: &[usize]) -> Self {
         let (keys, starts) = (self.reshape(&[starts.len(), 2]), starts.reshape(&[starts.len()]));
         let width = if words == Words::Both { 2 } else { 1 };
-        let blocks = Self::empty(self.gpu, DType::U32, &[starts.len() * count, width]);
-        Kernel::launch(self.gpu, blocks.shape[0], |kernel, block| {
+        let blocks = self.program.empty(DType::U32, &[starts.len() * count, width]);
+        self.program.on_threads(blocks.shape[0], |kernel, block| {
             let ([first, second], count) =
                 ([0, 1].map(|word| kernel.count(word)), kernel.count(count));
             let key = [first, second].map(|word| kernel.read(&keys, &[block / count, word]));

@@ -3,28 +3,26 @@
 use keyfold_backend::{DType, Reduction};
 
 use super::map::each;
-use crate::Tensor;
+use crate::View;
 use crate::code::Value;
-use crate::tensor::Storage;
 
 /// `formula` of the elements of `inputs`, which broadcast to the first.
-fn compute(inputs: &[&Tensor], formula: impl for<'k> FnOnce(&[Value<'k>]) -> Value<'k>) -> Tensor {
-    let result = Tensor::empty(inputs[0].gpu, DType::F32, &inputs[0].shape);
-    let inputs: Vec<Tensor> = inputs.iter().map(|input| input.broadcast(&result.shape)).collect();
+fn compute(inputs: &[&View], formula: impl for<'k> FnOnce(&[Value<'k>]) -> Value<'k>) -> View {
+    let result = inputs[0].program.empty(DType::F32, &inputs[0].shape);
+    let inputs: Vec<View> = inputs.iter().map(|input| input.broadcast(&result.shape)).collect();
     each(&inputs.iter().collect::<Vec<_>>(), &[&result], |words| {
         vec![formula(&words.iter().map(|word| word.float()).collect::<Vec<_>>()).word()]
     });
     result
 }
 
-impl Tensor {
+impl View {
     fn row_sums(&self) -> Self {
         self.reduce(Reduction::Sum, 1).reshape(&[self.shape[0], 1])
     }
 
-    /// A scalar, which is no part of a kernel's code.
     fn scalar(&self, value: f32) -> Self {
-        Self::over(self.gpu, Storage::Uniform(value.to_bits()), DType::F32, &[])
+        self.program.uniform(value.to_bits(), DType::F32)
     }
 
     /// `(x - mean) * scale`, and `[rows, 1]` of that `scale`: `1 / sqrt(variance + epsilon)`.

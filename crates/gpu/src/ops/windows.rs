@@ -2,11 +2,10 @@
 
 use keyfold_backend::{Reduction, Windows};
 
-use crate::Tensor;
-use crate::code::Kernel;
+use crate::View;
 use crate::elements::combine;
 
-impl Tensor {
+impl View {
     /// `[batch, height, width, channels]` as `[batch, down, across, rows, columns, channels]`. It
     /// is another view of the same memory.
     pub fn patches(&self, windows: Windows) -> Self {
@@ -21,12 +20,12 @@ impl Tensor {
     /// The transpose of [`Self::patches`], with one thread for each value of the images.
     pub fn overlay(&self, windows: Windows) -> Self {
         let shape = windows.image_shape(self.shape[0], self.shape[5]);
-        let images = Self::empty(self.gpu, self.dtype, &shape);
+        let images = self.program.empty(self.dtype, &shape);
         // Along each axis, a pixel is in at most this many windows.
         let [most_down, most_across] = [0, 1].map(|axis| {
             windows.size[axis].div_ceil(windows.stride[axis]).min(windows.places()[axis])
         });
-        Kernel::launch(self.gpu, images.len(), |kernel, position| {
+        self.program.on_threads(images.len(), |kernel, position| {
             let at = kernel.coordinates(position, &shape);
             let turns = kernel.count(most_down * most_across);
             let [sum] = kernel.fold(turns, [kernel.argument(0)], |[sum], turn| {

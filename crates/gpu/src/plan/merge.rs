@@ -1,0 +1,138 @@
+//! Makes one launch of the small tasks of a wave. Each cube looks its task up in the plan's table.
+//!
+//! For a launch, the table has a record for each task: the number of its code, its first cube, and
+//! its arguments. Then comes a directory, with the offset of a record for each cube.
+
+use std::sync::Arc;
+
+use super::place::{Placement, TABLE};
+use crate::Gpu;
+use crate::code::{self, Access, Area, Kernel};
+use crate::program::{Recorded, Step};
+use crate::runtime::Built;
+use crate::task::{FIRST_TURN, Task};
+
+/// A task with more cubes fills a GPU, and takes longer than a launch.
+const LARGE: usize = 1 << 10;
+/// The most steps of code in a launch, since compilers slow down on longer kernels.
+const LONGEST: usize = 1 << 13;
+
+pub(super) fn is_large(task: &Task) -> bool {
+    task.cubes > LARGE
+}
+
+pub(super) struct Merged {
+    pub kernel: Arc<Built>,
+    /// Which of the call's buffers the kernel's are.
+    pub buffers: Vec<usize>,
+    /// Its offset in the table, and the stride from one cube's entry to the next.
+    pub directory: [u32; FIRST_TURN],
+    pub cubes: usize,
+}
+
+/// Tasks for one launch.
+#[derive(Default)]
+struct Batch<'a> {
+    /// A task of each code and buffers, with those.
+    bodies: Vec<(&'a Task, Vec<usize>)>,
+    /// Each with the number of its body.
+    tasks: Vec<(&'a Task, usize)>,
+}
+
+impl<'a> Batch<'a> {
+    /// Takes `task`, unless that would make a launch of over `most` buffers, or too long a kernel.
+    fn take(&mut self, task: &'a Task, buffers: &[usize], most: usize) -> bool {
+        if self.tasks.first().is_some_and(|first| is_large(first.0) || is_large(task)) {
+            return false;
+        }
+        let known = self.bodies.iter().position(|it| it.0.code == task.code && it.1 == buffers);
+        if known.is_none() {
+            let mut all: Vec<_> = self.bodies.iter().flat_map(|it| &it.1).chain(buffers).collect();
+            all.push(&TABLE);
+            all.sort();
+            all.dedup();
+            let steps: usize = self.bodies.iter().map(|body| body.0.code.steps.len()).sum();
+            if steps > 0 && (all.len() > most || steps + task.code.steps.len() > LONGEST) {
+                return false;
+            }
+            self.bodies.push((task, buffers.to_vec()));
+        }
+        self.tasks.push((task, known.unwrap_or(self.bodies.len() - 1)));
+        true
+    }
+
+    fn kernel(&self) -> Kernel {
+        let kernel = Kernel::default();
+        let table = Area::Buffer(kernel.buffer(Access::reading(TABLE)));
+        let [cube, _] = kernel.cube_and_unit();
+        let record = kernel.load(table, kernel.parameter(0) + cube * kernel.parameter(1));
+        let field = |at: usize| kernel.load(table, record + at as u32);
+        let (chosen, cube) = (field(0), cube - field(1));
+        for (number, (task, buffers)) in self.bodies.iter().enumerate() {
+            let bind = |(&access, &slot)| kernel.buffer(Access { slot, ..access });
+            let buffers: Vec<usize> = task.accesses.iter().zip(buffers).map(bind).collect();
+            kernel.when(chosen.equal(number as u32), || {
+                let arguments: Vec<_> = (0..task.arguments.len()).map(|at| field(2 + at)).collect();
+                kernel.splice(&task.code, &buffers, |step| match step {
+                    code::Step::Argument(at) => Some(arguments[at]),
+                    code::Step::Cube => Some(cube),
+                    _ => None,
+                });
+            });
+        }
+        kernel
+    }
+}
+
+/// A plan's table in the making.
+pub(super) struct Table<'a> {
+    pub gpu: &'a Gpu,
+    pub placement: &'a Placement,
+    pub words: Vec<u32>,
+}
+
+impl Table<'_> {
+    pub fn merge_all(&mut self, steps: Vec<Recorded>) -> Vec<Step<Vec<Merged>>> {
+        let merge = |step| match step {
+            Recorded::Kernels(wave) => Step::Kernels(self.merge(&wave)),
+            Step::Block(control, body) => Step::Block(control, self.merge_all(body)),
+            Step::Inspect(slot, inspector) => Step::Inspect(slot, inspector),
+            Step::Tf32Product(slots, sizes) => Step::Tf32Product(slots, sizes),
+        };
+        steps.into_iter().map(merge).collect()
+    }
+
+    fn merge(&mut self, wave: &[Task]) -> Vec<Merged> {
+        let (mut batches, most) = (Vec::<Batch>::new(), self.gpu.runtime.most_buffers());
+        for task in wave {
+            let buffer = |access: &Access| self.placement.regions[access.slot].buffer;
+            let buffers: Vec<usize> = task.accesses.iter().map(buffer).collect();
+            while !batches.iter_mut().any(|batch| batch.take(task, &buffers, most)) {
+                batches.push(Batch::default());
+            }
+        }
+        batches.iter().map(|batch| self.enter(batch)).collect()
+    }
+
+    fn enter(&mut self, batch: &Batch) -> Merged {
+        let (is_alone, mut directory, mut cubes) = (batch.tasks.len() == 1, Vec::new(), 0);
+        for &(task, body) in &batch.tasks {
+            let entries = if is_alone { 1 } else { task.cubes };
+            directory.extend(std::iter::repeat_n(self.words.len() as u32, entries));
+            self.words.extend([body as u32, cubes as u32]);
+            self.words.extend(task.arguments.iter().map(|argument| {
+                let base = argument.base.map_or(0, |slot| self.placement.regions[slot].offset);
+                argument.word.wrapping_add(base as u32)
+            }));
+            cubes += task.cubes;
+        }
+        let (start, kernel) = (self.words.len(), batch.kernel());
+        self.words.extend(directory);
+        Merged {
+            buffers: kernel.accesses.take().iter().map(|access| access.slot).collect(),
+            kernel: self.gpu.build(kernel.code.take()),
+            directory: [start as u32, u32::from(!is_alone)],
+            cubes,
+        }
+    }
+}

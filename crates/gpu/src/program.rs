@@ -1,0 +1,193 @@
+//! The record of what a function does on a GPU, before memory and launches are settled.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use keyfold_backend::{Buffer, DType};
+
+use crate::Gpu;
+use crate::code::Access;
+use crate::task::Task;
+use crate::tensor::append_words;
+use crate::view::{Storage, View};
+
+/// Records the operations on its views. [`Plan::new`](crate::Plan::new) makes it fit to run.
+#[derive(Clone)]
+pub struct Program(pub(crate) Rc<Record>);
+
+pub(crate) struct Record {
+    pub gpu: &'static Gpu,
+    pub slots: RefCell<Vec<Slot>>,
+    /// The words of all constants.
+    pub constants: RefCell<Vec<u32>>,
+    /// Those of the innermost block so far.
+    pub steps: RefCell<Vec<Recorded>>,
+    pub inputs: Cell<usize>,
+    /// How many counted loops are open.
+    pub depth: Cell<usize>,
+}
+
+/// Memory for one array, which has yet to be placed.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    pub words: usize,
+    pub role: Role,
+    /// Another slot that it has become.
+    pub alias: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// The input with this index.
+    Input(usize),
+    /// It is at this offset among the constants.
+    Constant(usize),
+    /// Kernels fill it.
+    Result,
+}
+
+/// One thing to do. `K` is kernels in some state of readiness.
+pub(crate) enum Step<K> {
+    /// Work whose parts do not depend on each other.
+    Kernels(K),
+    Block(Control, Vec<Self>),
+    /// Hands a slot's words, or none, to the host.
+    Inspect(Option<usize>, Inspector),
+    /// The slots of two factors and of their product, and its `[batch, m, k, n]`.
+    Tf32Product([usize; 3], [usize; 4]),
+}
+
+pub(crate) type Recorded = Step<Vec<Task>>;
+pub(crate) type Inspector = Box<dyn Fn(&[u32]) + Send + Sync>;
+
+/// How often the host runs a block. For `If` and `While` it has to read the flag in a slot.
+#[derive(Clone, Copy)]
+pub(crate) enum Control {
+    Times(usize),
+    If(usize),
+    While(usize),
+}
+
+impl Access {
+    pub fn reading(slot: usize) -> Self {
+        Self { slot, is_read: true, is_written: false, is_own: false }
+    }
+
+    pub fn writing(slot: usize) -> Self {
+        Self { slot, is_read: false, is_written: true, is_own: false }
+    }
+}
+
+impl Control {
+    pub fn flag(self) -> Option<usize> {
+        match self {
+            Self::Times(_) => None,
+            Self::If(flag) | Self::While(flag) => Some(flag),
+        }
+    }
+}
+
+impl Recorded {
+    /// Whether it, or any step in it, passes `test`.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || matches!(self, Self::Block(_, body) if body.iter().any(|it| it.any(test)))
+    }
+}
+
+impl Program {
+    /// A program that does nothing yet.
+    pub fn new(gpu: &'static Gpu) -> Self {
+        Self(Rc::new(Record {
+            gpu,
+            slots: RefCell::default(),
+            constants: RefCell::default(),
+            steps: RefCell::default(),
+            inputs: Cell::default(),
+            depth: Cell::default(),
+        }))
+    }
+
+    /// The GPU that it is for.
+    pub fn gpu(&self) -> &'static Gpu {
+        self.0.gpu
+    }
+
+    /// The next input.
+    pub fn input(&self, dtype: DType, shape: &[usize]) -> View {
+        self.new_slot(Role::Input(self.0.inputs.replace(self.0.inputs.get() + 1)), dtype, shape)
+    }
+
+    /// Values that are sent once, with the plan. The GPU must [hold](crate::holds) their type.
+    pub fn constant(&self, values: &Buffer, shape: &[usize]) -> View {
+        let mut constants = self.0.constants.borrow_mut();
+        let offset = constants.len();
+        append_words(values, &mut constants);
+        match values.len() {
+            1 => self.uniform(constants.remove(offset), values.dtype()).broadcast(shape),
+            _ => self.new_slot(Role::Constant(offset), values.dtype(), shape),
+        }
+    }
+
+    /// A scalar, which is no part of a kernel's code.
+    pub(crate) fn uniform(&self, word: u32, dtype: DType) -> View {
+        View::over(self, Storage::Uniform(word), dtype, &[])
+    }
+
+    /// Row-major memory, which kernels have yet to fill.
+    pub fn empty(&self, dtype: DType, shape: &[usize]) -> View {
+        self.new_slot(Role::Result, dtype, shape)
+    }
+
+    fn new_slot(&self, role: Role, dtype: DType, shape: &[usize]) -> View {
+        let mut slots = self.0.slots.borrow_mut();
+        let storage = match shape.iter().product() {
+            0 => Storage::Uniform(0),
+            words => {
+                slots.push(Slot { words, role, alias: None });
+                Storage::Slot((slots.len() - 1).into())
+            }
+        };
+        View::over(self, storage, dtype, shape)
+    }
+
+    pub(crate) fn slot(&self, slot: usize) -> Slot {
+        self.0.slots.borrow()[slot]
+    }
+
+    /// What `slot` has become.
+    pub(crate) fn resolve(&self, slot: usize) -> usize {
+        self.slot(slot).alias.map_or(slot, |alias| self.resolve(alias))
+    }
+
+    /// The most slots that one task may use. Each could be a buffer, beside the plan's table.
+    pub(crate) fn most_slots(&self) -> usize {
+        self.gpu().runtime.most_buffers() - 1
+    }
+
+    pub(crate) fn push(&self, step: Recorded) {
+        self.0.steps.borrow_mut().push(step);
+    }
+
+    /// The steps that `record` makes, which do not join the program.
+    pub(crate) fn block(&self, record: impl FnOnce()) -> Vec<Recorded> {
+        let outer = self.0.steps.take();
+        record();
+        self.0.steps.replace(outer)
+    }
+
+    /// All that `step` reads and writes, with each slot as what it has become.
+    pub(crate) fn accesses(&self, step: &Recorded) -> Vec<Access> {
+        let accesses: Vec<Access> = match step {
+            Step::Kernels(tasks) => tasks.iter().flat_map(|task| &task.accesses).copied().collect(),
+            Step::Block(control, body) => {
+                let inner = body.iter().flat_map(|step| self.accesses(step));
+                inner.chain(control.flag().map(Access::reading)).collect()
+            }
+            Step::Inspect(slot, _) => slot.map(Access::reading).into_iter().collect(),
+            &Step::Tf32Product([left, right, product], _) => {
+                vec![Access::reading(left), Access::reading(right), Access::writing(product)]
+            }
+        };
+        accesses.into_iter().map(|it| Access { slot: self.resolve(it.slot), ..it }).collect()
+    }
+}

@@ -1,0 +1,156 @@
+//! An array while a program is recorded.
+
+use std::rc::Rc;
+
+use keyfold_backend::{DType, Span};
+
+use crate::program::{Program, Role};
+
+/// A strided window on one of a program's slots. Changing it moves no data.
+#[derive(Clone)]
+pub struct View {
+    pub(crate) program: Program,
+    pub(crate) storage: Storage,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+    /// In elements, as the strides are. An axis of length 1 has stride 0.
+    pub(crate) offset: usize,
+    pub(crate) strides: Vec<isize>,
+    /// How far the offset moves with each turn of the loop at some depth.
+    pub(crate) turns: Vec<(usize, isize)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Storage {
+    /// Every element is this word, which kernels get as an argument. Empty views are so too.
+    Uniform(u32),
+    /// The view that alone holds this may update the slot in place.
+    Slot(Rc<usize>),
+}
+
+fn row_major(shape: &[usize]) -> Vec<isize> {
+    let stride = |axis: usize| {
+        if shape[axis] == 1 { 0 } else { shape[axis + 1..].iter().product::<usize>() as isize }
+    };
+    (0..shape.len()).map(stride).collect()
+}
+
+impl View {
+    pub(crate) fn over(program: &Program, storage: Storage, dtype: DType, shape: &[usize]) -> Self {
+        let strides =
+            if let Storage::Uniform(_) = storage { vec![0; shape.len()] } else { row_major(shape) };
+        let (program, shape) = (program.clone(), shape.to_vec());
+        Self { program, storage, dtype, shape, offset: 0, strides, turns: Vec::new() }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub(crate) fn with_axes(&self, axes: impl Iterator<Item = (usize, isize)>) -> Self {
+        let (shape, strides) =
+            axes.map(|(len, stride)| (len, if len == 1 { 0 } else { stride })).unzip();
+        Self { shape, strides, ..self.clone() }
+    }
+
+    /// The axes in the order `axes`.
+    pub fn transpose(&self, axes: &[usize]) -> Self {
+        self.with_axes(axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])))
+    }
+
+    /// Repeated to fill `shape`, by NumPy's rule.
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let added = std::iter::repeat_n(0, shape.len() - self.shape.len());
+        self.with_axes(shape.iter().copied().zip(added.chain(self.strides.iter().copied())))
+    }
+
+    /// One span of each axis.
+    pub fn slice(&self, spans: &[Span]) -> Self {
+        let axes = || spans.iter().zip(&self.strides);
+        let start: isize = axes().map(|(span, stride)| span.start as isize * stride).sum();
+        let window =
+            self.with_axes(axes().map(|(span, stride)| (span.len, stride.wrapping_mul(span.step))));
+        Self { offset: self.offset.wrapping_add_signed(start), ..window }
+    }
+
+    /// `len` positions of `axis`, from `start` on.
+    pub(crate) fn along(&self, axis: usize, start: usize, len: usize) -> Self {
+        let mut spans: Vec<Span> = self.shape.iter().map(|&len| Span::range(0, len)).collect();
+        spans[axis] = Span::range(start, len);
+        self.slice(&spans)
+    }
+
+    /// The row of the first axis that the loop at `depth` has come to.
+    pub(crate) fn row_of_turn(&self, depth: usize, reverse: bool) -> Self {
+        let (first, step) = if reverse { (self.shape[0] - 1, -1) } else { (0, 1) };
+        let mut row = self.along(0, first, 1).reshape(&self.shape[1..]);
+        row.turns.push((depth, step * self.strides[0]));
+        row
+    }
+
+    /// The same elements in the same order. It copies them only if strides cannot say that.
+    pub fn reshape(&self, shape: &[usize]) -> Self {
+        let long =
+            |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
+        let strides = if self.strides.iter().all(|&stride| stride == 0) || self.len() == 0 {
+            vec![0; shape.len()]
+        } else if self.is_contiguous() {
+            row_major(shape)
+        } else if long(shape) == long(&self.shape) {
+            let mut own = self
+                .shape
+                .iter()
+                .zip(&self.strides)
+                .filter(|axis| *axis.0 != 1)
+                .map(|axis| *axis.1);
+            shape.iter().map(|&len| if len == 1 { 0 } else { own.next().unwrap_or(0) }).collect()
+        } else {
+            return self.copy().reshape(shape);
+        };
+        self.with_axes(shape.iter().copied().zip(strides))
+    }
+
+    pub(crate) fn is_contiguous(&self) -> bool {
+        self.strides == row_major(&self.shape)
+    }
+
+    pub(crate) fn slot(&self) -> Option<usize> {
+        match &self.storage {
+            Storage::Uniform(_) => None,
+            Storage::Slot(slot) => Some(self.program.resolve(**slot)),
+        }
+    }
+
+    /// Its slot, if it is all of that in row-major order.
+    pub(crate) fn whole_slot(&self) -> Option<usize> {
+        let is_plain = self.is_contiguous() && self.turns.is_empty();
+        self.slot().filter(|&slot| is_plain && self.program.slot(slot).words == self.len())
+    }
+
+    /// Itself if it is all of a slot that kernels or a call fill, and otherwise a copy.
+    pub(crate) fn compact(&self) -> Self {
+        match self.whole_slot().map(|slot| self.program.slot(slot).role) {
+            Some(Role::Input(_) | Role::Result) => self.clone(),
+            Some(Role::Constant(_)) | None => self.copy(),
+        }
+    }
+
+    /// The same elements, for writing over: in place if no other view shares them.
+    pub(crate) fn writable(&self) -> Self {
+        match &self.storage {
+            Storage::Slot(slot) if Rc::strong_count(slot) == 1 => self.compact().claimed_anew(),
+            _ => self.copy(),
+        }
+    }
+
+    /// The view as the only holder of its slot, whoever else holds that.
+    pub(crate) fn claimed_anew(&self) -> Self {
+        let storage = self.slot().map_or(self.storage.clone(), |slot| Storage::Slot(slot.into()));
+        Self { storage, ..self.clone() }
+    }
+}

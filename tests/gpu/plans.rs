@@ -1,0 +1,165 @@
+//! Whole functions: their waves, memory, loops and branches, and what a call costs.
+
+use keyfold::array::{
+    device_get, device_put, devices, launches, read_back, transfers, with_default_device,
+};
+use keyfold::prelude::*;
+use proptest::prelude::ProptestConfig;
+use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
+
+use crate::programs::programs;
+use crate::{both, gpu, whole};
+
+/// More elements than share an allocation.
+const LARGE: usize = 70_000;
+
+/// What `function` gives on the GPU, and the launches and downloads that it takes.
+fn counted<T: Tree, U: Tree>(inputs: &T, function: impl Fn(T) -> U) -> (U, u64, u64) {
+    let inputs = device_put(inputs, gpu());
+    let before = (launches().count, transfers().downloads);
+    let result = with_default_device(gpu(), || jit(function)(inputs));
+    let after = (launches().count, transfers().downloads);
+    (device_get(&result), after.0 - before.0, after.1 - before.1)
+}
+
+#[test]
+fn random_programs_and_their_gradients_give_the_cpus_results() {
+    // `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for more cases or other ones.
+    let config = ProptestConfig {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        max_shrink_iters: 50,
+        ..ProptestConfig::default()
+    };
+    let outcome =
+        TestRunner::new(contextualize_config(config)).run(&programs(8, 70, 40), |program| {
+            let [ours, theirs] = both(program.inputs(0, DType::F32), |inputs| {
+                [program.run(inputs.clone()), grad(|inputs| program.loss(inputs))(inputs)].concat()
+            });
+            for (ours, theirs) in ours.iter().zip(&theirs) {
+                let error = (ours - theirs).abs().max() / theirs.abs().max().maximum(1);
+                assert!(error.item::<f64>() < 2e-4, "{ours} is not {theirs}");
+            }
+            Ok(())
+        });
+    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn a_chain_with_many_operands_and_control_flow_give_the_cpus_results() {
+    let terms: [Array; 70] = std::array::from_fn(|at| Array::arange(20) * at as i32);
+    let [ours, theirs] =
+        both(terms, |terms| terms.iter().fold(terms[1].clone(), |sum, term| sum * 3 - term));
+    assert_eq!(ours, theirs);
+
+    let [ours, theirs] = both([Array::from([27, 6, 1])], |[starts]| {
+        let next = |(x, count): (Array, Array)| {
+            (cond(&(&x % 2).equal(0), || x.floor_divide(2), || &x * 3 + 1), count + 1)
+        };
+        let length = |(), x: Array| {
+            ((), while_loop((x.clone(), x.zeros_like()), |(x, _)| x.greater(1), next).1)
+        };
+        scan_reverse((), starts, length).1
+    });
+    assert!(ours == theirs && ours == Array::from([111, 8, 0]));
+}
+
+#[test]
+fn a_chain_of_more_allocations_than_a_kernel_can_bind_gives_the_cpus_result() {
+    let terms: [Array; 40] = std::array::from_fn(|at| whole(at as u64, &[LARGE]));
+    let [ours, theirs] = both(terms, |terms| {
+        let doubled: Vec<Array> = terms.iter().map(|term| term * 2).collect();
+        (terms.into_iter().sum::<Array>(), doubled)
+    });
+    assert_eq!(ours, theirs);
+}
+
+#[test]
+fn carries_can_swap_repeat_and_be_updated_in_nested_loops() {
+    for len in [3, LARGE] {
+        let start = [0, 1, 2, 3].map(|seed| whole(seed, &[len]));
+        let [ours, theirs] = both((start, whole(4, &[3, 2, 2])), |(start, grid)| {
+            let inner = |[a, b, c, table]: [Array; 4], row: Array| {
+                let (sum, old) = (&a + b.flip(0), table.get(1));
+                let table = table.into_at(row.abs().astype(DType::I32) % 3).add(&row);
+                ([b, sum.clone(), sum - c, table], old)
+            };
+            scan(start, grid, |[a, b, c, table], rows| {
+                let ([d, e, f, table], olds) = scan_reverse([a.clone(), b, c, table], rows, inner);
+                ([e.clone(), e, (d + f + a) % 5, table], olds)
+            })
+        });
+        assert_eq!(ours, theirs, "{len}");
+    }
+}
+
+#[test]
+fn an_update_is_in_place_only_if_nothing_shares_the_array() {
+    for len in [9, LARGE] {
+        let kept = device_put(&Array::arange(len), gpu());
+        let update = jit(|table: Array| table.into_at(s![2..4]).set(-1));
+        let changed = update(kept.clone());
+        assert_eq!(device_get(&kept), Array::arange(len));
+
+        let before = launches().count;
+        let again = update(changed);
+        // A small array is first copied into the call's memory.
+        assert_eq!(launches().count - before, if len == LARGE { 1 } else { 2 });
+        assert_eq!(device_get(&again), Array::arange(len).at(s![2..4]).set(-1));
+    }
+}
+
+#[test]
+fn an_elementwise_loop_is_one_launch_however_long_and_wide() {
+    for shape in [[5, 3], [300, 1000]] {
+        let returns = |rewards: Array| {
+            let step = |later: Array, reward: Array| (&reward - &later, reward - later);
+            scan_reverse(rewards.get(0).zeros_like(), rewards, step).1
+        };
+        let rewards = whole(0, &shape);
+        let (ours, launches, _) = counted(&rewards, returns);
+        assert_eq!(ours, returns(rewards));
+        // The others copy a small input in, and set the carry.
+        assert!(launches <= 3, "{launches} for {shape:?}");
+    }
+}
+
+#[test]
+fn independent_operations_share_a_launch() {
+    let layers = |count: u64| (0..count).map(|seed| whole(seed, &[40, 40])).collect::<Vec<_>>();
+    let squares = |layers: Vec<Array>| tree::map(&layers, |x| x.matmul(x).abs().sum_axis(0));
+    let [(_, few, _), (ours, many, _)] = [1, 30].map(|count| counted(&layers(count), squares));
+    assert_eq!((ours, many), (squares(layers(30)), few));
+}
+
+#[test]
+fn a_branch_in_a_loop_makes_no_transfer() {
+    let walk = |moves: Array| {
+        scan(Array::zeros([50]), moves, |x, step: Array| {
+            let inner = || cond(&step.less(-2), || x.flip(0) + Array::arange(50), || &x - 1);
+            let next = cond(&step.greater(0), || x.cumsum(0) % 7, inner);
+            (next, x.sum())
+        })
+    };
+    let moves = whole(0, &[20]);
+    let (ours, _, downloads) = counted(&moves, walk);
+    assert_eq!((ours, downloads), (walk(moves), 0));
+}
+
+#[test]
+fn arrays_move_only_when_they_have_to() {
+    assert!(devices().contains(&gpu()));
+    let moved = |since: keyfold::array::Transfers| {
+        (transfers().uploads - since.uploads, transfers().downloads - since.downloads)
+    };
+    let start = transfers();
+    let (x, y) = device_put(&(Array::ones([100]), Array::arange(100)), gpu());
+    let results = (0..10).fold((x, y), |(x, y), _| (x * 2, y + 1));
+    assert_eq!(moved(start), (1, 0));
+    read_back(&results);
+    assert_eq!(
+        (results.0.as_slice::<f32>()[0], results.1.as_slice::<i32>()[0], moved(start)),
+        (1024.0, 10, (1, 1))
+    );
+}
