@@ -31,6 +31,11 @@ pub trait BatchEnv {
         None
     }
 
+    /// As [`Env::max_episode_steps`].
+    fn max_episode_steps(&self) -> Option<u64> {
+        None
+    }
+
     /// As [`Env::render`].
     fn render(&self, _env: usize) -> Option<Frame> {
         None
@@ -109,6 +114,10 @@ impl Env for Member {
 
     fn action_mask(&self) -> Option<Vec<bool>> {
         self.shared.borrow().batch.action_mask(self.index)
+    }
+
+    fn max_episode_steps(&self) -> Option<u64> {
+        self.shared.borrow().batch.max_episode_steps()
     }
 
     fn render(&self) -> Option<Frame> {

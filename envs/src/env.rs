@@ -70,6 +70,12 @@ pub trait Env {
         None
     }
 
+    /// The steps at which it cuts an episode off, if it has a time limit. An evaluation then needs
+    /// no limit of its own.
+    fn max_episode_steps(&self) -> Option<u64> {
+        None
+    }
+
     /// All that changes, in any encoding, if it can be saved. A run then resumes exactly.
     fn save(&self) -> Option<Vec<u8>> {
         None

@@ -137,6 +137,10 @@ impl Env for AnyEnv {
         if self.ignores_masks { None } else { self.env.mask_erased() }
     }
 
+    fn max_episode_steps(&self) -> Option<u64> {
+        self.env.limit_erased()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         self.env.save_erased()
     }
@@ -164,6 +168,8 @@ trait Erased {
     ) -> Result<(f32, Outcome), EnvError>;
 
     fn mask_erased(&self) -> Option<Vec<bool>>;
+
+    fn limit_erased(&self) -> Option<u64>;
 
     fn save_erased(&self) -> Option<Vec<u8>>;
 
@@ -195,6 +201,10 @@ impl<E: Env> Erased for E {
 
     fn mask_erased(&self) -> Option<Vec<bool>> {
         self.action_mask()
+    }
+
+    fn limit_erased(&self) -> Option<u64> {
+        self.max_episode_steps()
     }
 
     fn save_erased(&self) -> Option<Vec<u8>> {

@@ -126,6 +126,10 @@ impl<E: Env> Env for FrameStack<E> {
         self.env.action_mask()
     }
 
+    fn max_episode_steps(&self) -> Option<u64> {
+        self.env.max_episode_steps()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         Some([&self.frames[..], &self.env.save()?].concat())
     }

@@ -62,6 +62,10 @@ impl<E: Env<Observation: AsMut<[f32]>>> Env for Hide<E> {
         self.env.action_mask()
     }
 
+    fn max_episode_steps(&self) -> Option<u64> {
+        self.env.max_episode_steps()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         self.env.save()
     }

@@ -68,6 +68,11 @@ impl<E: Env> Env for TimeLimit<E> {
         self.env.action_mask()
     }
 
+    fn max_episode_steps(&self) -> Option<u64> {
+        let own = (self.limit < u64::MAX).then_some(self.limit);
+        own.into_iter().chain(self.env.max_episode_steps()).min()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         Some([&self.elapsed.to_le_bytes()[..], &self.env.save()?].concat())
     }

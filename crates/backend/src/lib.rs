@@ -11,6 +11,7 @@ mod element;
 mod exchange;
 mod file;
 mod ops;
+mod panic;
 
 pub use buffer::Buffer;
 pub use burn_backend::TensorData;
@@ -18,6 +19,7 @@ pub use device::{Device, ParseDeviceError};
 pub use dtype::DType;
 pub use element::{Element, Scalar};
 pub use exchange::{from_tensor_data, to_tensor_data};
-pub use file::write_atomically;
+pub use file::{DRAFT, follow_links, write_atomically};
 pub use half::{bf16, f16};
 pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary, Windows};
+pub use panic::panic_message;

@@ -29,11 +29,13 @@ pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use keyfold_rl as rl;
 pub use registry::{EnvEntry, Options, Registry};
-pub use run::{PolicyChoice, Progress, Run, RunError, RunOptions, Summary, Watcher, train};
+pub use run::{
+    End, Ending, PolicyChoice, Progress, Run, RunError, RunOptions, Summary, Watcher, train,
+};
 pub use yaml::ConfigError;
 // For the Python package alone.
 #[doc(hidden)]
-pub use {run::set_program, sweep::sweep};
+pub use {run::check_not_a_runs_file, run::set_program, sweep::sweep};
 
 /// What most programs need: `use keyfold::prelude::*`.
 pub mod prelude {

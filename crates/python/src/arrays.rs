@@ -105,10 +105,12 @@ impl<'py> Given<'py> {
         ready(&converted).ok_or_else(refusal)
     }
 
-    /// They must be used before any Python code runs, which could change the array. Some may have
-    /// run since `new`, so nothing that it saw is relied on.
+    /// Python code may have run since `new`, so nothing that it saw is relied on.
+    ///
+    /// # Safety
+    /// None may run, on any thread, while the bytes are in use, since it could resize the array.
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    unsafe fn bytes(&self) -> &[u8] {
         match self.array.len() * self.array.dtype().itemsize() {
             // SAFETY: the array is contiguous and of this size, and it lives as long as `self`.
             len @ 1.. if self.array.is_c_contiguous() => unsafe {
@@ -118,13 +120,18 @@ impl<'py> Given<'py> {
         }
     }
 
+    /// # Safety
+    /// No Python code may run, on any thread, while the field is in use.
     #[inline]
-    pub fn field(&self) -> RawField<'_> {
-        RawField::new(self.bytes(), self.array.shape(), self.dtype)
+    pub unsafe fn field(&self) -> RawField<'_> {
+        // SAFETY: the caller sees to it.
+        RawField::new(unsafe { self.bytes() }, self.array.shape(), self.dtype)
     }
 
     /// A copy, so that ours stays immutable.
     pub fn copy(&self) -> PyResult<Array> {
-        crate::errors::checked(|| Array::from_bytes(self.bytes(), self.array.shape(), self.dtype))
+        // SAFETY: this thread keeps the GIL, and calls no Python code until they are copied.
+        let bytes = unsafe { self.bytes() };
+        crate::errors::checked(|| Array::from_bytes(bytes, self.array.shape(), self.dtype))
     }
 }

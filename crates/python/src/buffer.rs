@@ -2,25 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use keyfold::array::random::Replacement;
 use keyfold::array::{Array, DType};
 use keyfold::rl::replay::{self, RawField, ReplayConfig, ReplayError, WeightScale};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyString};
 use smallvec::SmallVec;
 
 use crate::arrays::{Given, view};
-use crate::errors::{replay_error, value_error};
+use crate::errors::{file_error, replay_error, value_error};
 use crate::keys::Key;
 
 type Record = BTreeMap<String, Array>;
 
-/// The latest records that were added, to draw batches from.
-#[pyclass(module = "keyfold")]
+/// The latest records that were added, to draw batches from. Threads take turns.
+#[pyclass(frozen, module = "keyfold")]
 pub struct ReplayBuffer {
-    buffer: replay::ReplayBuffer<Record>,
+    buffer: Mutex<replay::ReplayBuffer<Record>>,
     /// The fields, in the record's order.
     columns: Vec<(String, Py<PyString>, DType)>,
 }
@@ -56,6 +58,22 @@ fn record(example: BTreeMap<String, Bound<'_, PyAny>>) -> PyResult<Record> {
     example.into_iter().map(field).collect()
 }
 
+/// A keyword's value, unless it was given though the `switch` that it belongs to is off.
+fn option(
+    name: &str,
+    given: Option<f64>,
+    default: f64,
+    switch: &str,
+    is_on: bool,
+) -> PyResult<f64> {
+    match given {
+        Some(_) if !is_on => Err(value_error(format!(
+            "`{name}` has no effect without `{switch}`; give that too, or leave it out"
+        ))),
+        _ => Ok(given.unwrap_or(default)),
+    }
+}
+
 impl ReplayBuffer {
     fn of(
         py: Python<'_>,
@@ -66,14 +84,21 @@ impl ReplayBuffer {
             (name.clone(), PyString::intern(py, name).unbind(), field.dtype())
         };
         Ok(Self {
-            buffer: buffer.map_err(replay_error)?,
+            buffer: buffer.map_err(replay_error)?.into(),
             columns: example.iter().map(column).collect(),
         })
     }
 
+    /// Other threads run while it waits. No Python code may run while the guard lives.
     #[inline]
+    fn lock(&self, py: Python<'_>) -> MutexGuard<'_, replay::ReplayBuffer<Record>> {
+        self.buffer.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    #[allow(unsafe_code)]
     fn write(
-        &mut self,
+        &self,
         fields: Option<&Bound<'_, PyDict>>,
         add: impl FnOnce(&mut replay::ReplayBuffer<Record>, &[RawField]) -> Result<(), ReplayError>,
     ) -> PyResult<()> {
@@ -95,8 +120,10 @@ impl ReplayBuffer {
                 Some(*dtype),
             )?);
         }
-        let raw: SmallVec<[RawField; 8]> = given.iter().map(Given::field).collect();
-        add(&mut self.buffer, &raw).map_err(replay_error)
+        let mut buffer = self.lock(fields.py());
+        // SAFETY: from here on this thread keeps the GIL, and adding calls no Python code.
+        let raw: SmallVec<[RawField; 8]> = given.iter().map(|it| unsafe { it.field() }).collect();
+        add(&mut buffer, &raw).map_err(replay_error)
     }
 }
 
@@ -104,8 +131,8 @@ impl ReplayBuffer {
 impl ReplayBuffer {
     #[new]
     #[pyo3(signature = (
-        capacity, example, *, num_envs = 1, n_step = None, gamma = 0.99, trajectories = None,
-        prioritized = false, alpha = 0.6, beta = 0.4, weight_scale = "batch",
+        capacity, example, *, num_envs = 1, n_step = None, gamma = None, trajectories = None,
+        prioritized = false, alpha = None, beta = None, weight_scale = "batch",
         observations_once = false, replacement = true,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
@@ -115,15 +142,20 @@ impl ReplayBuffer {
         example: BTreeMap<String, Bound<'_, PyAny>>,
         num_envs: usize,
         n_step: Option<usize>,
-        gamma: f64,
+        gamma: Option<f64>,
         trajectories: Option<usize>,
         prioritized: bool,
-        alpha: f64,
-        beta: f64,
+        alpha: Option<f64>,
+        beta: Option<f64>,
         weight_scale: &str,
         observations_once: bool,
         replacement: bool,
     ) -> PyResult<Self> {
+        let (gamma, alpha, beta) = (
+            option("gamma", gamma, 0.99, "n_step", n_step.is_some())?,
+            option("alpha", alpha, 0.6, "prioritized", prioritized)?,
+            option("beta", beta, 0.4, "prioritized", prioritized)?,
+        );
         let weight_scale = match weight_scale {
             "batch" => WeightScale::Batch,
             "buffer" => WeightScale::Buffer,
@@ -159,35 +191,37 @@ impl ReplayBuffer {
 
     /// Writes the settings, records and priorities to a file.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.buffer.save(path)).map_err(replay_error)
+        keyfold::check_not_a_runs_file(&path).map_err(file_error)?;
+        let save = || self.buffer.lock().unwrap_or_else(PoisonError::into_inner).save(path);
+        py.detach(save).map_err(replay_error)
     }
 
     /// Adds one step of the only environment, over the oldest if the buffer is full.
     #[pyo3(signature = (**fields))]
-    fn add(&mut self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+    fn add(&self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add(raw))
     }
 
     /// Adds one step of environment `env`.
     #[pyo3(signature = (env, /, **fields))]
-    fn add_to(&mut self, env: usize, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+    fn add_to(&self, env: usize, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add_to(env, raw))
     }
 
     /// Adds fields of `[num_envs, ...]`, or of any length if no step is read together with another.
     #[pyo3(signature = (**fields))]
-    fn add_batch(&mut self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+    fn add_batch(&self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add_batch(raw))
     }
 
     /// Whether there is enough to draw `batch_size` records.
-    fn can_sample(&self, batch_size: usize) -> bool {
-        self.buffer.can_sample(batch_size)
+    fn can_sample(&self, py: Python<'_>, batch_size: usize) -> bool {
+        self.lock(py).can_sample(batch_size)
     }
 
     /// Draws `batch_size` records, and uses the key up.
     fn sample(&self, py: Python<'_>, key: &mut Key, batch_size: usize) -> PyResult<Sample> {
-        let drawn = key.spend(|key| self.buffer.sample(key, batch_size).map_err(replay_error))?;
+        let drawn = key.spend(|key| self.lock(py).sample(key, batch_size).map_err(replay_error))?;
         let batch = PyDict::new(py);
         for ((_, name, _), field) in self.columns.iter().zip(drawn.batch.into_values()) {
             batch.set_item(name, view(py, field)?)?;
@@ -203,35 +237,36 @@ impl ReplayBuffer {
     /// Sets each record's priority, usually to the size of its error. One that has been overwritten
     /// is skipped.
     fn update_priorities(
-        &mut self,
+        &self,
+        py: Python<'_>,
         handles: &Handles,
         priorities: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
         let priorities = Given::new("priorities", priorities, Some(DType::F32))?.copy()?;
-        self.buffer.update_priorities(&handles.0, priorities.as_slice()).map_err(replay_error)
+        self.lock(py).update_priorities(&handles.0, priorities.as_slice()).map_err(replay_error)
     }
 
     /// Changes the exponent of the importance weights.
-    fn set_beta(&mut self, beta: f64) -> PyResult<()> {
-        self.buffer.set_beta(beta).map_err(replay_error)
+    fn set_beta(&self, py: Python<'_>, beta: f64) -> PyResult<()> {
+        self.lock(py).set_beta(beta).map_err(replay_error)
     }
 
     /// Has each environment's next step begin a new episode, though its last did not end one.
-    fn abandon_episodes(&mut self) {
-        self.buffer.abandon_episodes();
+    fn abandon_episodes(&self, py: Python<'_>) {
+        self.lock(py).abandon_episodes();
     }
 
     /// The most steps that it stores.
     #[getter]
-    fn capacity(&self) -> usize {
-        self.buffer.capacity()
+    fn capacity(&self, py: Python<'_>) -> usize {
+        self.lock(py).capacity()
     }
 
-    fn __len__(&self) -> usize {
-        self.buffer.len()
+    fn __len__(&self, py: Python<'_>) -> usize {
+        self.lock(py).len()
     }
 
-    fn __repr__(&self) -> String {
-        format!("{:?}", self.buffer)
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("{:?}", *self.lock(py))
     }
 }

@@ -6,6 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
 use keyfold::rl::replay::ReplayError;
+use keyfold_backend::panic_message;
 use pyo3::create_exception;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -65,9 +66,5 @@ pub fn checked<R>(work: impl FnOnce() -> R) -> PyResult<R> {
     let before = IS_EXPECTED.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     IS_EXPECTED.set(before);
-    result.map_err(|panic| {
-        let message =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        value_error(message.unwrap_or("it panicked"))
-    })
+    result.map_err(|panic| value_error(panic_message(&*panic)))
 }

@@ -105,6 +105,10 @@ impl BatchEnv for Foreign {
         self.masks.get(env)?.clone()
     }
 
+    fn max_episode_steps(&self) -> Option<u64> {
+        Python::attach(|py| self.batch.call_method0(py, "time_limit")?.extract(py)).unwrap_or(None)
+    }
+
     fn render(&self, env: usize) -> Option<Frame> {
         let picture = call(&self.source, |source| {
             self.batch.bind(source.py()).call_method1("render", (env,))?.extract()

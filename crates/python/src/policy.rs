@@ -1,12 +1,14 @@
 //! A trained policy, for `keyfold/_policy.py`.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::PathBuf;
 
 use keyfold::array::{Array, DType};
 use keyfold::envs::Observations;
 use keyfold::rl::nn::{Encoding, Memory};
 use keyfold::{export, rl};
+use keyfold_backend::write_atomically;
 use pyo3::prelude::*;
 
 use crate::arrays::{Given, view};
@@ -93,6 +95,14 @@ impl Policy {
         memory: (Argument<'py>, Argument<'py>),
         key: Option<&mut Key>,
     ) -> PyResult<(Bound<'py, PyAny>, Argument<'py>)> {
+        if memory.0.is_some() && !self.is_recurrent() {
+            return Err(value_error("the policy has no memory, so it takes no `state`"));
+        }
+        if key.is_some() && !self.0.actor.is_stochastic() {
+            return Err(value_error(
+                "the policy has no distribution to draw from; leave out the key",
+            ));
+        }
         let seen = self.observations(parts)?.with_mask(copied("mask", mask, DType::Bool)?);
         let batch = self.0.check(&seen).map_err(value_error)?;
         let state = copied("state", memory.0, DType::F32)?
@@ -112,10 +122,13 @@ impl Policy {
     }
 
     fn save(&self, path: PathBuf) -> PyResult<()> {
+        keyfold::check_not_a_runs_file(&path).map_err(file_error)?;
         self.0.save(path).map_err(file_error)
     }
 
-    fn to_onnx(&self) -> PyResult<Vec<u8>> {
-        export::to_onnx(&self.0).map_err(value_error)
+    fn export_onnx(&self, path: PathBuf) -> PyResult<()> {
+        keyfold::check_not_a_runs_file(&path).map_err(file_error)?;
+        let model = export::to_onnx(&self.0).map_err(value_error)?;
+        Ok(write_atomically(&path, |file| file.write_all(&model))?)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keyfold::array::{Device, device_name};
-use keyfold::{Progress, Run, RunOptions, Watcher};
+use keyfold::{PolicyChoice, Progress, Run, RunOptions, Watcher};
 use pyo3::prelude::*;
 
 use crate::errors::{RunError, checked, config_error, run_error};
@@ -37,15 +37,23 @@ impl Registry {
         ))
     }
 
-    /// From a file or a preset.
+    /// For new runs, from a file or a preset.
     fn load(&self, path: PathBuf, overrides: Vec<String>) -> PyResult<Config> {
         let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
-        self.0.load(path, &overrides).map(Config).map_err(config_error)
+        self.0
+            .load(path, &overrides)
+            .and_then(|config| config.for_new_run())
+            .map(Config)
+            .map_err(config_error)
     }
 
     fn parse(&self, yaml: &str, overrides: Vec<String>) -> PyResult<Config> {
         let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
-        self.0.parse_with(yaml, &overrides).map(Config).map_err(config_error)
+        self.0
+            .parse_with(yaml, &overrides)
+            .and_then(|config| config.for_new_run())
+            .map(Config)
+            .map_err(config_error)
     }
 
     /// Trains a run to its end, or as a sweep's trial to `until`, unless `watcher` stops it.
@@ -60,7 +68,8 @@ impl Registry {
     ) -> PyResult<()> {
         let device = device.map(usable).transpose()?;
         let is_eager = watcher.getattr(py, "hears_all")?.extract(py)?;
-        let mut relay = Relay { watcher, is_eager, heard: Instant::now(), raised: None };
+        let mut relay =
+            Relay { watcher, is_eager, heard: Instant::now(), is_interrupted: false, raised: None };
         let train = || {
             let mut run = Run::open(&self.0, folder)?;
             device.into_iter().for_each(|device| run.move_to(device));
@@ -78,6 +87,27 @@ impl Registry {
             (None, Err(keyfold::RunError::Stopped(_))) => Ok(()),
             (None, trained) => trained.map_err(run_error),
         }
+    }
+
+    /// As `keyfold resume --set`, without the training.
+    fn extend(&self, py: Python<'_>, folder: PathBuf, overrides: Vec<String>) -> PyResult<()> {
+        py.detach(|| Run::open(&self.0, folder)?.extend_by(&overrides)).map_err(run_error)
+    }
+
+    /// The config of a run, as it is after any extension.
+    fn config_of(&self, folder: PathBuf) -> PyResult<Config> {
+        Ok(Config(Run::open(&self.0, folder).map_err(run_error)?.config().clone()))
+    }
+
+    /// The file of a run's policy, once it is known to be the run's own.
+    fn policy_of(&self, folder: PathBuf, best: bool) -> PyResult<PathBuf> {
+        let which = if best { PolicyChoice::Best } else { PolicyChoice::Latest };
+        Run::open(&self.0, folder).and_then(|run| run.policy_file(which)).map_err(run_error)
+    }
+
+    /// Makes the runs that were to follow the one in `folder`, if a kill came between.
+    fn create_unmade(&self, folder: PathBuf) -> PyResult<()> {
+        Run::open(&self.0, folder).and_then(|run| run.create_unmade()).map(drop).map_err(run_error)
     }
 
     /// The JSON of `keyfold sweep`. `train` gets a list of folders, each with the steps to reach.
@@ -108,17 +138,18 @@ impl Config {
         self.0.to_json().to_string()
     }
 
-    /// Makes the folder of a run.
+    /// Makes a run's folder in `out` for each seed.
     fn create(
         &self,
-        folder: PathBuf,
-        seed: u64,
+        out: PathBuf,
+        seeds: Vec<u64>,
         label: Option<String>,
         init_from: Option<PathBuf>,
-    ) -> PyResult<()> {
+    ) -> PyResult<Vec<PathBuf>> {
         let mut options = RunOptions::default();
         (options.label, options.init_from) = (label, init_from);
-        Run::create(&self.0.with_seed(seed), folder, &options).map(drop).map_err(run_error)
+        let runs = Run::create_seeds(&self.0, &out, &seeds, &options).map_err(run_error)?;
+        Ok(runs.iter().map(|run| run.path().to_owned()).collect())
     }
 }
 
@@ -148,7 +179,29 @@ struct Relay {
     /// Whether it is told of every iteration, however long the GIL takes to get.
     is_eager: bool,
     heard: Instant,
+    is_interrupted: bool,
     raised: Option<PyErr>,
+}
+
+/// Python hears of a run at least this often.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+impl Relay {
+    /// An exception interrupts the run, and is raised once that is saved.
+    fn ask(&mut self, question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<bool>) -> bool {
+        let answer = Python::attach(|py| {
+            let watcher = self.watcher.bind(py);
+            let answer = question(watcher)?;
+            Ok((answer, watcher.call_method0("is_interrupted")?.is_truthy()?))
+        });
+        self.heard = Instant::now();
+        let (answer, is_interrupted) = answer.unwrap_or_else(|raised| {
+            self.raised = Some(raised);
+            (true, true)
+        });
+        self.is_interrupted = is_interrupted;
+        answer
+    }
 }
 
 impl Watcher for Relay {
@@ -156,20 +209,21 @@ impl Watcher for Relay {
         &mut self,
         Progress { steps, planned_steps, recent_return, .. }: Progress,
     ) -> ControlFlow<()> {
-        if self.raised.is_none()
-            && (self.is_eager || self.heard.elapsed() > Duration::from_millis(100))
-        {
-            let news = (steps, planned_steps, recent_return);
-            let stops =
-                Python::attach(|py| self.watcher.call_method1(py, "progress", news)?.is_truthy(py));
-            self.heard = Instant::now();
-            match stops {
-                Ok(false) => {}
-                Ok(true) => return ControlFlow::Break(()),
-                Err(raised) => self.raised = Some(raised),
-            }
+        let news = (steps, planned_steps, recent_return);
+        let stops = self.raised.is_none()
+            && (self.is_eager || self.heard.elapsed() > PATIENCE)
+            && self.ask(|watcher| watcher.call_method1("progress", news)?.is_truthy());
+        match stops || self.is_interrupted || self.raised.is_some() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
         }
-        if self.raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn is_interrupted(&mut self) -> bool {
+        if self.raised.is_none() && !self.is_interrupted {
+            self.ask(|_| Ok(false));
+        }
+        self.is_interrupted || self.raised.is_some()
     }
 
     fn note(&mut self, text: &str) {

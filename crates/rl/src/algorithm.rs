@@ -17,7 +17,62 @@ pub trait AlgorithmConfig {
     /// Checks the settings against each other and against `task`. It should be quick, since it is
     /// also how a config is checked.
     fn build(&self, task: &Task) -> Result<Self::Algorithm, SettingError>;
+
+    /// The keys that have no effect, given the others and `task`. A new run refuses such a key
+    /// unless it has its default.
+    fn unused(&self, _task: &Task) -> Vec<Unused> {
+        Vec::new()
+    }
 }
+
+/// A key that has no effect, for [`AlgorithmConfig::unused`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unused {
+    /// Its name in the algorithm's section, or its whole path if it is in another.
+    pub key: &'static str,
+    /// The key whose value is the reason, named in the same way.
+    pub because_of: &'static str,
+}
+
+impl Unused {
+    /// Each of `keys` if they `are_unused`, `because_of` another key's value.
+    ///
+    /// ```
+    /// # use keyfold_rl::Unused;
+    /// let noisy = false;
+    /// assert_eq!(Unused::when(!noisy, "noisy", &["noise_scale"])[0].key, "noise_scale");
+    /// ```
+    pub fn when(are_unused: bool, because_of: &'static str, keys: &[&'static str]) -> Vec<Self> {
+        keys.iter().filter(|_| are_unused).map(|key| Self { key, because_of }).collect()
+    }
+}
+
+/// An iteration that failed, from [`Algorithm::try_step`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Aborted<S> {
+    /// Why.
+    pub error: TrainError,
+    /// If it was an environment's fault: a state that is whole, and the steps that it has seen.
+    pub kept: Option<(S, u64)>,
+}
+
+impl<S> Aborted<S> {
+    /// After `error`, with a `state` that has seen `steps`.
+    pub fn keeping(error: impl Into<TrainError>, state: S, steps: u64) -> Box<Self> {
+        Box::new(Self { error: error.into(), kept: Some((state, steps)) })
+    }
+}
+
+impl<S> From<TrainError> for Box<Aborted<S>> {
+    fn from(error: TrainError) -> Self {
+        Box::new(Aborted { error, kept: None })
+    }
+}
+
+/// The state and the metrics after an iteration, or what is left of it.
+pub type Stepped<S> = Result<(S, Metrics), Box<Aborted<S>>>;
 
 /// A way to learn: a first state, and a step from one state to the next.
 ///
@@ -42,6 +97,17 @@ pub trait Algorithm {
         state: Self::State,
         envs: &mut VecEnv,
     ) -> Result<(Self::State, Metrics), TrainError>;
+
+    /// As [`Self::step`], but it may hand the state back when an environment fails, so that a run
+    /// can save it. Otherwise the run keeps only its last checkpoint.
+    fn try_step(&self, state: Self::State, envs: &mut VecEnv) -> Stepped<Self::State> {
+        Ok(self.step(state, envs)?)
+    }
+
+    /// Refuses settings with which a whole run would make no update.
+    fn check_updates(&self) -> Result<(), SettingError> {
+        Ok(())
+    }
 
     /// Hears that every episode has been cut off after its latest step, as when a run resumes in
     /// environments that could not be saved.
@@ -114,6 +180,14 @@ impl Algorithm for AnyAlgorithm {
         self.0.step(state, envs)
     }
 
+    fn try_step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
+        self.0.try_step(state, envs)
+    }
+
+    fn check_updates(&self) -> Result<(), SettingError> {
+        self.0.check_updates()
+    }
+
     fn abandon_episodes(&self, state: &mut AnyState) {
         self.0.abandon_episodes(state);
     }
@@ -143,9 +217,22 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
     }
 
     fn step(&self, state: AnyState, envs: &mut VecEnv) -> Result<(AnyState, Metrics), TrainError> {
+        self.try_step(state, envs).map_err(|aborted| aborted.error)
+    }
+
+    fn try_step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
         let state = (state.0 as Box<dyn Any>).downcast().expect(FOREIGN);
-        let (state, metrics) = self.0.step(*state, envs)?;
-        Ok((AnyState(Box::new(state)), metrics))
+        match self.0.try_step(*state, envs) {
+            Ok((state, metrics)) => Ok((AnyState(Box::new(state)), metrics)),
+            Err(aborted) => {
+                let kept = aborted.kept.map(|(state, steps)| (AnyState(Box::new(state)), steps));
+                Err(Box::new(Aborted { error: aborted.error, kept }))
+            }
+        }
+    }
+
+    fn check_updates(&self) -> Result<(), SettingError> {
+        self.0.check_updates()
     }
 
     fn abandon_episodes(&self, state: &mut AnyState) {

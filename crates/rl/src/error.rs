@@ -144,15 +144,29 @@ impl FileError {
     }
 }
 
-/// The memory of the machine or of its container, in bytes.
+/// The memory of the machine, of its container or of this process, in bytes.
 fn total_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     let container = system.cgroup_limits().map(|limits| limits.total_memory);
-    [Some(system.total_memory()), container]
+    [Some(system.total_memory()), container, address_limit()]
         .into_iter()
         .flatten()
         .filter(|&bytes| bytes > 0)
         .min()
         .unwrap_or(u64::MAX)
+}
+
+/// What `ulimit -v` has set.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn address_limit() -> Option<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it writes only to `limit`.
+    (unsafe { libc::getrlimit64(libc::RLIMIT_AS, &mut limit) } == 0).then_some(limit.rlim_cur)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn address_limit() -> Option<u64> {
+    None
 }

@@ -2,7 +2,8 @@ use keyfold_array::{Array, Key};
 use keyfold_envs::{EnvFactory, Episode, Observations, VecEnv, VecEnvError};
 
 const MOST_ENVS: usize = 32;
-const LONGEST_EPISODE: u64 = 100_000;
+/// An episode that nothing else limits may take at least this many steps.
+const LEAST_LIMIT: u64 = 100_000;
 
 /// The episodes of an evaluation.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,6 +11,8 @@ const LONGEST_EPISODE: u64 = 100_000;
 pub struct Evaluation {
     /// In the order in which they ended.
     pub episodes: Vec<Episode>,
+    /// How many of them the evaluation cut off, before the environment had ended them.
+    pub cut: usize,
 }
 
 impl Evaluation {
@@ -36,11 +39,81 @@ impl Evaluation {
     }
 }
 
+/// How many episodes an evaluation plays, and for how long.
+///
+/// ```
+/// # use keyfold_rl::{EvaluationPlan, array::prelude::*, envs::*};
+/// let mut plan = EvaluationPlan::new(3);
+/// plan.max_steps = Some(2);
+/// let factory = EnvFactory::new(|| Ok(Pendulum::v1()));
+/// let played = plan.play(&factory, Key::new(0), |_, _| Some(Array::zeros([3, 1])))?.unwrap();
+/// assert_eq!((played.mean_length(), played.cut), (2.0, 3));
+/// # Ok::<(), VecEnvError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EvaluationPlan {
+    /// How many.
+    pub episodes: usize,
+    /// The steps at which one is cut off. Without it, that is the environment's time limit, or with
+    /// none, 100,000 or twice `longest_seen`.
+    pub max_steps: Option<u64>,
+    /// The steps of the longest episode of training.
+    pub longest_seen: u64,
+}
+
+impl EvaluationPlan {
+    /// `episodes` of them, with no limit of its own.
+    pub fn new(episodes: usize) -> Self {
+        Self { episodes, max_steps: None, longest_seen: 0 }
+    }
+
+    /// As [`evaluate`], but it gives up as soon as `act` has no actions.
+    pub fn play(
+        self,
+        factory: &EnvFactory,
+        key: Key,
+        mut act: impl FnMut(&Observations, &Array) -> Option<Array>,
+    ) -> Result<Option<Evaluation>, VecEnvError> {
+        let count = self.episodes.clamp(1, MOST_ENVS);
+        let mut envs = VecEnv::new(factory, count, key)?;
+        let fallback = LEAST_LIMIT.max(self.longest_seen.saturating_mul(2));
+        let limit = self.max_steps.or(envs.max_episode_steps()).unwrap_or(fallback);
+
+        let mut owed: Vec<usize> =
+            (0..count).map(|env| (self.episodes + count - 1 - env) / count).collect();
+        let (mut lengths, mut played) =
+            (vec![0; count], Evaluation { episodes: Vec::new(), cut: 0 });
+        while played.episodes.len() < self.episodes {
+            let Some(actions) = act(envs.observations(), envs.starts()) else { return Ok(None) };
+            envs.step(&actions)?;
+            lengths.iter_mut().for_each(|length| *length += 1);
+            let mut ended = envs.take_episodes();
+            ended.iter().for_each(|episode| lengths[episode.env] = 0);
+            if lengths.contains(&limit) {
+                for episode in envs.cut_off(limit)? {
+                    lengths[episode.env] = 0;
+                    played.cut += usize::from(owed[episode.env] > 0);
+                    ended.push(episode);
+                }
+                ended.sort_by_key(|episode| episode.env);
+            }
+            for episode in ended {
+                if owed[episode.env] > 0 {
+                    owed[episode.env] -= 1;
+                    played.episodes.push(episode);
+                }
+            }
+        }
+        Ok(Some(played))
+    }
+}
+
 /// Plays `episodes` episodes in new environments. `act` maps observations `[N, ...]`, and whether
 /// each [starts](VecEnv::starts) an episode, to actions.
 ///
 /// Each environment owes a fixed number of episodes, so short ones are not favoured. An episode
-/// is cut off after 100,000 steps.
+/// with no time limit is cut off after 100,000 steps; an [`EvaluationPlan`] can change that.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, envs::*, evaluate};
@@ -57,18 +130,7 @@ pub fn evaluate(
     key: Key,
     mut act: impl FnMut(&Observations, &Array) -> Array,
 ) -> Result<Evaluation, VecEnvError> {
-    let count = episodes.clamp(1, MOST_ENVS);
-    let mut envs = VecEnv::new(&factory.time_limit(LONGEST_EPISODE), count, key)?;
-    let mut owed: Vec<usize> = (0..count).map(|env| (episodes + count - 1 - env) / count).collect();
-    let mut played = Vec::new();
-    while played.len() < episodes {
-        envs.step(&act(envs.observations(), envs.starts()))?;
-        for episode in envs.take_episodes() {
-            if owed[episode.env] > 0 {
-                owed[episode.env] -= 1;
-                played.push(episode);
-            }
-        }
-    }
-    Ok(Evaluation { episodes: played })
+    let played =
+        EvaluationPlan::new(episodes).play(factory, key, |seen, starts| Some(act(seen, starts)));
+    Ok(played?.expect("there were always actions"))
 }

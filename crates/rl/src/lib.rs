@@ -38,9 +38,12 @@ mod schedule;
 mod snapshot;
 mod task;
 mod trainer;
+mod transfer;
 
 pub use actor::{Actor, Output};
-pub use algorithm::{Algorithm, AlgorithmConfig, AnyAlgorithm, AnyState, Compiled};
+pub use algorithm::{
+    Aborted, Algorithm, AlgorithmConfig, AnyAlgorithm, AnyState, Compiled, Stepped, Unused,
+};
 pub use algorithms::a2c::{self, A2cConfig};
 pub use algorithms::dqn::{self, DqnConfig};
 pub use algorithms::ppo::{self, PpoConfig};
@@ -49,7 +52,7 @@ pub use algorithms::reinforce::{self, ReinforceConfig};
 pub use algorithms::sac::{self, SacConfig};
 pub use algorithms::td3::{self, Td3Config};
 pub use error::{Fault, FileError, SettingError, TrainError};
-pub use evaluation::{Evaluation, evaluate};
+pub use evaluation::{Evaluation, EvaluationPlan, evaluate};
 pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use metrics::Metrics;

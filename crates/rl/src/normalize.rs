@@ -116,6 +116,20 @@ impl Standardizer {
     pub fn apply(&self, values: &Array) -> Array {
         ((values - &self.mean) * &self.scale).clip(-Self::LIMIT, Self::LIMIT)
     }
+
+    /// Statistics of `count` rows that give it.
+    pub(crate) fn moments(&self, count: f64) -> RunningMoments {
+        let widened = |values: &Array, of: fn(f64) -> f64| {
+            let values: Vec<f64> =
+                values.as_slice::<f32>().iter().map(|&it| of(it.into())).collect();
+            Array::from_slice(&values, [values.len()])
+        };
+        RunningMoments {
+            mean: widened(&self.mean, |mean| mean),
+            variance: widened(&self.scale, |scale| ((scale * scale).recip() - EPSILON).max(0.0)),
+            count: Array::from_slice(&[count], []),
+        }
+    }
 }
 
 /// The statistics of the discounted sum of each episode's rewards so far.

@@ -131,7 +131,8 @@ impl View for &Entry {
 #[derive(Clone, Copy)]
 pub(crate) struct Format(pub &'static str, pub u32);
 
-const CHECKPOINT: Format = Format("checkpoint", 1);
+/// Version 1 lacks some of the plain data, for which the readers have defaults.
+const CHECKPOINT: Format = Format("checkpoint", 2);
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -182,6 +183,11 @@ impl Snapshot {
 
     pub(crate) fn shape(&self, name: &str) -> Option<&[usize]> {
         self.entries.get(name).map(|entry| &entry.shape[..])
+    }
+
+    /// Of the arrays of this type.
+    pub(crate) fn names(&self, dtype: DType) -> impl Iterator<Item = String> {
+        self.entries.iter().filter(move |it| it.1.dtype == dtype).map(|it| it.0.clone())
     }
 
     /// How many values its arrays have in all.
@@ -254,9 +260,9 @@ impl Snapshot {
         let Header { format_version, about, sha256, .. } = header
             .filter(|header| header.format == format)
             .ok_or_else(|| format!("it is not a keyfold {format}, or is damaged"))?;
-        if format_version != version {
+        if !(1..=version).contains(&format_version) {
             return Err(format!(
-                "its format is version {format_version}, and this keyfold reads {version}; \
+                "its format is version {format_version}, and this keyfold reads up to {version}; \
                  upgrade keyfold"
             )
             .into());

@@ -9,9 +9,10 @@ use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::transfer::{is_learnt, transplant};
 use crate::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Player, Policy, Saved,
-    Setup, Snapshot, Task, TrainError, evaluate,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, EvaluationPlan, Fault, Player,
+    Policy, Saved, Setup, Snapshot, Task, TrainError,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -24,7 +25,7 @@ const RECENT_EPISODES: usize = 100;
 /// never changes it.
 pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     algorithm: A,
-    /// `None` after a step has failed.
+    /// `None` after a step has failed, unless an environment did and the algorithm kept it.
     state: Option<A::State>,
     envs: VecEnv,
     factory: EnvFactory,
@@ -48,6 +49,9 @@ struct Record {
     recent: VecDeque<Episode>,
     /// The latest value of each of the algorithm's metrics, as bits, since JSON has no NaN.
     learning: BTreeMap<String, u32>,
+    /// The steps of the longest episode so far.
+    #[serde(default)]
+    longest: u64,
 }
 
 impl<A: Algorithm> Trainer<A> {
@@ -88,12 +92,20 @@ impl<A: Algorithm> Trainer<A> {
         Self { threads, ..self }
     }
 
-    /// Runs one iteration. After an error the run is over, and using its state panics.
+    /// Runs one iteration. After an error the run is over, and using its state panics unless it
+    /// [has one](Self::has_state).
     pub fn step(&mut self) -> Result<(), TrainError> {
         let state = self.state.take().expect(FAILED);
-        let step = || self.algorithm.step(state, &mut self.envs);
+        let step = || self.algorithm.try_step(state, &mut self.envs);
         let stepped = with_default_device(self.device, || with_threads(self.threads, step));
-        let (state, metrics) = stepped.map_err(|error| self.blame(error))?;
+        let (state, metrics) = stepped.map_err(|aborted| {
+            let error = self.blame(aborted.error);
+            if let (TrainError::Env(_), Some((state, steps))) = (&error, aborted.kept) {
+                self.envs.forget_since(steps);
+                self.state = Some(state);
+            }
+            error
+        })?;
         let parameters = self.algorithm.parameters(&state);
         let are_finite = match self.device.is_cpu() {
             true => parameters.iter().all(is_finite).into(),
@@ -108,11 +120,23 @@ impl<A: Algorithm> Trainer<A> {
             return Err(TrainError::Diverged { step: self.steps(), what });
         }
         self.state = Some(state);
-        let Record { recent, learning } = &mut self.record;
+        let Record { recent, learning, longest } = &mut self.record;
         learning.extend(metrics.iter().map(|(name, value)| (name.to_owned(), value.to_bits())));
         recent.extend(self.envs.take_episodes());
+        *longest = recent.iter().map(|episode| episode.length).fold(*longest, u64::max);
         recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
         Ok(())
+    }
+
+    /// Whether it can give a policy and a snapshot. After an environment has failed, the built-in
+    /// algorithms still can: of the last step that they learnt from, to go on with new episodes.
+    pub fn has_state(&self) -> bool {
+        self.state.is_some()
+    }
+
+    /// Whether its environments can save their state, so that a snapshot goes on exactly.
+    pub fn saves_exactly(&mut self) -> Result<bool, TrainError> {
+        Ok(self.envs.save()?.is_exact())
     }
 
     /// Finite parameters can still be so large that an action is not.
@@ -170,13 +194,17 @@ impl<A: Algorithm> Trainer<A> {
     pub fn init_from(&mut self, other: &Snapshot) -> Result<(), Fault> {
         let (state, mut own) = (self.state.as_mut().expect(FAILED), Snapshot::default());
         state.save_in(&mut own, "state");
-        let is_learnt = |name: &str| {
-            name.split('.').any(|part| ["params", "targets", "moments"].contains(&part))
-        };
         match own.adopt(other, is_learnt)? {
             0 => Err("the algorithm's state has no field named `params` to take over".into()),
             _ => state.restore_from(&own, "state"),
         }
+    }
+
+    /// Takes over the network of `policy`, for its target too, and its statistics of observations.
+    /// The networks must have the same layers.
+    pub fn init_from_policy(&mut self, policy: &Policy) -> Result<(), Fault> {
+        let (state, device) = (self.state.as_mut().expect(FAILED), self.device);
+        with_default_device(device, || transplant(&self.algorithm, state, policy))
     }
 
     /// The environment steps so far, summed over the environments.
@@ -206,10 +234,27 @@ impl<A: Algorithm> Trainer<A> {
 
     /// Plays `episodes` episodes greedily, from starts that depend only on the seed and the step.
     pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
+        Ok(self.evaluate_while(episodes, None, || true)?.expect("nothing stopped it"))
+    }
+
+    /// As [`Self::evaluate`], with any [`max_steps`](EvaluationPlan::max_steps). It asks at each step
+    /// whether it `goes_on`, and gives nothing if not.
+    pub fn evaluate_while(
+        &self,
+        episodes: usize,
+        max_steps: Option<u64>,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<Option<Evaluation>, TrainError> {
         let (mut player, key) =
             (Player::new(self.policy()), self.evaluation_keys.get(self.steps()));
-        evaluate(&self.factory, episodes, key, |seen, starts| player.act(seen, starts))
+        EvaluationPlan { episodes, max_steps, longest_seen: self.longest_episode() }
+            .play(&self.factory, key, |seen, starts| goes_on().then(|| player.act(seen, starts)))
             .map_err(|error| self.blame(error.into()))
+    }
+
+    /// The steps of the longest training episode that has ended.
+    pub fn longest_episode(&self) -> u64 {
+        self.record.longest
     }
 
     /// The latest of the algorithm's metrics; the mean return and length of the last 100 episodes,
@@ -238,7 +283,7 @@ impl<A: Algorithm> Trainer<A> {
 
     fn recent_episodes(&self) -> Option<Evaluation> {
         (!self.record.recent.is_empty())
-            .then(|| Evaluation { episodes: self.record.recent.iter().copied().collect() })
+            .then(|| Evaluation { episodes: self.record.recent.iter().copied().collect(), cut: 0 })
     }
 
     /// All learnt parameters, in a fixed order.

@@ -1,7 +1,10 @@
 //! Environments that one thread steps in a plain loop.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use keyfold_array::random::KeyStream;
 use keyfold_array::{Device, Key, with_default_device};
+use keyfold_backend::panic_message;
 use keyfold_kernels::threefry_each;
 
 use super::{Episode, VecEnvError};
@@ -37,6 +40,13 @@ pub(super) struct Batch {
     pub metrics: Metrics,
 }
 
+/// A panic in an environment's code as its error.
+#[inline]
+pub(super) fn guarded<R>(work: impl FnOnce() -> Result<R, EnvError>) -> Result<R, EnvError> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic)).into()))
+}
+
 impl Group {
     /// Makes an environment for each key, numbered from `first`.
     pub fn fill(
@@ -48,7 +58,7 @@ impl Group {
         let (at_once, mut made) = (if factory.is_batched { keys.len() } else { 1 }, Vec::new());
         while made.len() < keys.len() {
             let blame = |cause| VecEnvError::new(first + made.len(), 0, cause);
-            made.extend(factory.make_many(at_once).map_err(blame)?);
+            made.extend(guarded(|| factory.make_many(at_once)).map_err(blame)?);
         }
         for ((index, key), env) in (first..).zip(keys).zip(made) {
             let ([resets, steps], episode) = (key.split(), Episode::new(index));
@@ -67,7 +77,7 @@ impl Group {
         batch: &mut Batch,
     ) -> Result<(), VecEnvError> {
         if let Some(shared) = &self.members[0].env.batch {
-            shared.borrow_mut().step(actions).map_err(|cause| {
+            guarded(|| shared.borrow_mut().step(actions)).map_err(|cause| {
                 match cause.downcast::<VecEnvError>() {
                     Ok(error) => VecEnvError { step: turn, ..*error },
                     Err(cause) => VecEnvError::new(0, turn, cause),
@@ -79,7 +89,8 @@ impl Group {
         // What an environment draws from its key must not depend on the device, or on the thread.
         with_default_device(Device::default(), || {
             for (at, (member, &key)) in self.members.iter_mut().zip(&self.step_keys).enumerate() {
-                let stepped = member.step(turn, &actions[at * size..][..size], key, batch);
+                let stepped =
+                    guarded(|| member.step(turn, &actions[at * size..][..size], key, batch));
                 stepped.map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))?;
             }
             batch.carry_over(batch.next_observations.len());

@@ -12,7 +12,7 @@ use std::time::Duration;
 use keyfold_array::{Array, DType, Key, Tree};
 use serde::{Deserialize, Serialize};
 
-use self::group::{Batch, Group, Member};
+use self::group::{Batch, Group, Member, guarded};
 pub use self::saved::SavedEnvs;
 use self::worker::Worker;
 use crate::{Env, EnvError, EnvFactory, Observations, Space};
@@ -200,7 +200,8 @@ impl VecEnv {
         let (job, turn) = (Arc::new(job), self.turns);
         let on_group = move |group: &mut Group| {
             let on_member = |member: &mut Member| {
-                job(member).map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))
+                guarded(|| job(member))
+                    .map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))
             };
             group.members.iter_mut().map(on_member).collect::<Result<Vec<R>, _>>()
         };
@@ -245,6 +246,11 @@ impl VecEnv {
     /// `bool[N]`: whether each of those is the first of its episode.
     pub fn starts(&self) -> &Array {
         &self.starts
+    }
+
+    /// The time limit of the first environment, if it has one.
+    pub fn max_episode_steps(&self) -> Option<u64> {
+        self.own.members[0].env.max_episode_steps()
     }
 
     /// The steps taken, summed over the environments. A reset is not a step.
@@ -315,6 +321,31 @@ impl VecEnv {
         self.batch.clear();
         self.own.step(turn, &actions[..self.own.members.len() * size], &mut self.batch)?;
         pending.into_iter().try_for_each(|wait| wait().map(|batch| self.batch.append(batch)))
+    }
+
+    /// Starts a new episode wherever the one under way has taken `steps`, and returns those.
+    ///
+    /// ```
+    /// # use keyfold_envs::{*, array::*};
+    /// let mut envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 1, Key::new(0))?;
+    /// envs.step(&Array::from([1]))?;
+    /// assert_eq!((envs.cut_off(2)?.len(), envs.cut_off(1)?[0].total_reward), (0, 1.0));
+    /// # Ok::<(), VecEnvError>(())
+    /// ```
+    pub fn cut_off(&mut self, steps: u64) -> Result<Vec<Episode>, VecEnvError> {
+        let turn = self.turns;
+        let restarted = self.for_each(move |member| {
+            let (episode, mut seen) = (member.episode, Vec::new());
+            let is_due = episode.length >= steps;
+            is_due.then(|| member.reset(turn, &mut seen).map(|()| (episode, seen))).transpose()
+        })?;
+        let (mut all, mut starts) = (self.batch.observations.clone(), self.starts.to_vec::<bool>());
+        for (episode, seen) in restarted.iter().flatten() {
+            all[episode.env * seen.len()..][..seen.len()].copy_from_slice(seen);
+            starts[episode.env] = true;
+        }
+        self.show(all, &starts);
+        Ok(restarted.into_iter().flatten().map(|(episode, _)| episode).collect())
     }
 
     /// The episodes that have ended since the last call, in order.

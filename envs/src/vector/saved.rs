@@ -33,7 +33,7 @@ impl SavedEnvs {
 }
 
 impl VecEnv {
-    /// The state between two steps.
+    /// The state between two steps. After an environment's error it is not exact.
     ///
     /// ```
     /// # use keyfold_envs::{*, array::*};
@@ -45,7 +45,10 @@ impl VecEnv {
     /// # Ok::<(), VecEnvError>(())
     /// ```
     pub fn save(&mut self) -> Result<SavedEnvs, VecEnvError> {
-        let states = self.for_each(|member| Ok((member.env.save(), member.episode)))?;
+        let states = match self.failed {
+            Some(_) => vec![(None, Episode::default())],
+            None => self.for_each(|member| Ok((member.env.save(), member.episode)))?,
+        };
         let seen = &self.batch.observations;
         let size = seen.len() / states.len();
         let member = |(state, episode): (Option<Vec<u8>>, Episode)| {
@@ -61,6 +64,13 @@ impl VecEnv {
                 .collect(),
             members: states.into_iter().map(member).collect(),
         })
+    }
+
+    /// After an environment's error, forgets the steps past `steps`, from which nothing was learnt.
+    pub fn forget_since(&mut self, steps: u64) {
+        assert!(self.failed.is_some(), "forget_since: no environment has failed");
+        self.turns = self.turns.min(steps / self.num_envs() as u64);
+        self.batch.finished.clear();
     }
 
     /// Goes back to what a runner with the same factory, count and key saved. Unless that

@@ -18,6 +18,7 @@ use cubecl::prelude::{
 };
 use cubecl::server::{Handle, ServerError};
 use cubecl::stream_id::StreamId;
+use keyfold_backend::panic_message;
 
 use self::translate::{WORD, cube_dim, settings, translate};
 use crate::runtime::{Built, Call, Failure, Launch, Memory, Part, Runtime};
@@ -42,10 +43,7 @@ struct Cube<R: cubecl::Runtime> {
 
 /// CubeCL reports some failures by panicking.
 fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let literal = panic.downcast_ref::<&str>().map(|text| text.to_string());
-        literal.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default()
-    })
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| panic_message(&*panic).to_owned())
 }
 
 #[allow(unsafe_code)]

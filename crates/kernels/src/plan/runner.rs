@@ -40,6 +40,14 @@ pub(super) struct Arena(Vec<u8>);
 
 impl Arena {
     pub fn new(bytes: usize) -> Self {
+        // An allocation that fails ends the process, and with it every other run.
+        let fits = bytes < 1 << 24 || Vec::<u8>::new().try_reserve(bytes + LINE).is_ok();
+        assert!(
+            fits,
+            "a compiled function needs {} MiB of memory, which it cannot get; use a smaller batch \
+             or network",
+            bytes >> 20
+        );
         Self(vec![0; bytes + LINE])
     }
 

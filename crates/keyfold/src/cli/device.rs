@@ -3,6 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use keyfold_array::{Device, device_name, devices};
+use keyfold_backend::panic_message;
 use keyfold_rl::Fault;
 
 use crate::RunError;
@@ -55,9 +56,6 @@ pub(super) fn quieten() {
 
 /// A panic in `work` as an error, so that it ends one run and not all.
 pub(super) fn caught<R>(work: impl FnOnce() -> R) -> Result<R, RunError> {
-    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let message =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        RunError::Panicked(message.unwrap_or("it panicked").to_owned())
-    })
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .map_err(|panic| RunError::Panicked(panic_message(&*panic).to_owned()))
 }

@@ -1,21 +1,48 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C, SIGTERM and SIGHUP.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 pub(super) const EXIT_CODE: u8 = 130;
+/// Signals this close together are one. `timeout` sends one to the process and one to its group.
+const ECHO: Duration = Duration::from_secs(1);
 
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+static FIRST: OnceLock<Instant> = OnceLock::new();
 
 /// Has a signal end the process. If it `has_work_to_save`, the first only asks it to stop.
 pub(super) fn listen(has_work_to_save: bool) {
-    // A program that has a handler already keeps its own.
-    _ = ctrlc::set_handler(move || {
-        if HAS_COME.swap(true, Ordering::Relaxed) || !has_work_to_save {
-            std::process::exit(EXIT_CODE.into());
-        }
+    keeping_nohup(|| {
+        // A program that has a handler already keeps its own.
+        _ = ctrlc::set_handler(move || {
+            if FIRST.get_or_init(Instant::now).elapsed() > ECHO || !has_work_to_save {
+                std::process::exit(EXIT_CODE.into());
+            }
+        });
     });
 }
 
 pub(super) fn has_come() -> bool {
-    HAS_COME.load(Ordering::Relaxed)
+    FIRST.get().is_some()
+}
+
+/// Has SIGHUP ignored after `install` if it was before, which `ctrlc` does not see to.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn keeping_nohup(install: impl FnOnce()) {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills that in.
+    let before = unsafe {
+        let mut before: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut before);
+        before
+    };
+    install();
+    if before.sa_sigaction == libc::SIG_IGN {
+        // SAFETY: it runs no code of ours.
+        unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    }
+}
+
+#[cfg(not(unix))]
+fn keeping_nohup(install: impl FnOnce()) {
+    install();
 }

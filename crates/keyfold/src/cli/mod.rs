@@ -51,8 +51,11 @@ Examples:
   keyfold train sac_pendulum --set env_options.g=12 --init-from runs/sac_pendulum-1/seed-0")]
     Train(train::Arguments),
     /// Go on with a run, or with every run below a folder
-    #[command(after_help = "Example:\n  keyfold resume runs/ppo_cartpole-1")]
-    Resume(resume::Arguments),
+    #[command(after_help = "\
+Examples:
+  keyfold resume runs/ppo_cartpole-1
+  keyfold resume runs/ppo_cartpole-1 --set total_steps=1e6")]
+    Resume(resume::ResumeArguments),
     /// Train a run again, and check that it gives the same bits
     #[command(after_help = "Example:\n  keyfold reproduce runs/ppo_cartpole-1/seed-0")]
     Reproduce(resume::Arguments),
@@ -77,7 +80,8 @@ Examples:
     /// Compare groups of runs, with intervals and plots
     #[command(after_help = "Example:\n  keyfold report plain=runs/a clipped=runs/b --out report")]
     Report(report::Arguments),
-    /// Train for a moment, writing no files, and list the kernels that the time went to
+    /// Train for a moment, writing no files, and list the kernels that the time went to, or on a
+    /// GPU the launches and transfers
     #[command(after_help = "Example:\n  keyfold profile pqn_breakout --set network.hidden=[256]")]
     Profile(profile::Arguments),
     /// Print the config for an entry of RL Baselines3 Zoo
@@ -155,7 +159,7 @@ fn tell(line: impl Display) {
 }
 
 /// Runs the command that the process's arguments name, with the parts in `registry`, whose page has
-/// an example. It takes over Ctrl-C and SIGTERM.
+/// an example. It takes over Ctrl-C, SIGTERM and, unless that is ignored, SIGHUP.
 ///
 /// The exit code is 0 on success, 1 for a failed run or a mismatch, 2 for bad input and 130 after
 /// an interrupt.

@@ -110,16 +110,22 @@ impl PoolArguments {
 
     fn line(&self, summary: &Summary) -> String {
         let Summary { run, steps, seconds, steps_per_second, eval_return, digest, .. } = summary;
+        let cut = cut_episodes(summary.cut_episodes);
         match self.json {
             true => serde_json::to_string(summary).expect("a summary is plain data"),
             false => format!(
-                "{run}: return {eval_return:.2} after {} steps in {seconds:.1} s ({} steps/s), \
+                "{run}: return {eval_return:.2}{cut} after {} steps in {seconds:.1} s ({} steps/s), \
                  digest {digest:.12}",
                 HumanCount(*steps),
                 HumanCount(*steps_per_second),
             ),
         }
     }
+}
+
+/// What goes after a score.
+pub(super) fn cut_episodes(count: usize) -> String {
+    if count > 0 { format!(" (with {count} episodes cut off)") } else { String::new() }
 }
 
 pub(super) fn verdict<R>(results: Vec<Result<R, RunError>>) -> Result<(), Failure> {

@@ -1,12 +1,15 @@
-//! The progress bar.
+//! Progress: a bar on a terminal, and otherwise a plain line now and then.
 
 use std::fmt::Write;
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressState, ProgressStyle};
 
 use super::{interrupt, tell};
 use crate::{Progress, Watcher};
+
+const BETWEEN_LINES: Duration = Duration::from_secs(30);
 
 /// One bar for all the runs of a command. It shows only on a terminal.
 pub(super) struct Bar(ProgressBar);
@@ -15,7 +18,8 @@ pub(super) struct Bar(ProgressBar);
 pub(super) struct Lane<'a> {
     bar: &'a Bar,
     name: String,
-    counted: Option<u64>,
+    /// The steps up to which it has been shown, and when that was.
+    counted: Option<(u64, Instant)>,
 }
 
 impl Bar {
@@ -44,24 +48,79 @@ impl Drop for Bar {
     }
 }
 
-impl Watcher for Lane<'_> {
-    fn progress(&mut self, Progress { steps, recent_return, .. }: Progress) -> ControlFlow<()> {
+impl Lane<'_> {
+    /// The line to print, if one is due `now`.
+    fn line(&mut self, progress: Progress, now: Instant) -> Option<String> {
+        let Progress { steps, planned_steps, recent_return } = progress;
+        let (counted, then) = *self.counted.get_or_insert((steps, now));
+        if now - then < BETWEEN_LINES {
+            return None;
+        }
+        self.counted = Some((steps, now));
+        let speed = (steps - counted) as f64 / (now - then).as_secs_f64();
+        let left = Duration::from_secs(((planned_steps - steps) as f64 / speed) as u64);
+        let score = recent_return.map(|mean| format!(", return {mean:.1}")).unwrap_or_default();
+        Some(format!(
+            "{}: step {} of {}{score}, {} steps/s, {} left",
+            self.name,
+            HumanCount(steps),
+            HumanCount(planned_steps),
+            HumanCount(speed as u64),
+            FormattedDuration(left),
+        ))
+    }
+
+    fn draw(&mut self, Progress { steps, recent_return, .. }: Progress, now: Instant) {
         let bar = &self.bar.0;
-        if !bar.is_hidden() {
-            match self.counted.replace(steps) {
-                Some(counted) => bar.inc(steps - counted),
-                // What a resumed run did before must not count as speed.
-                None => bar.dec_length(steps),
-            }
-            if let Some(mean) = recent_return {
-                let short = self.name.rsplit(std::path::is_separator).next().unwrap_or_default();
-                bar.set_message(format!("{short} return {mean:>7.1}"));
-            }
+        match self.counted.replace((steps, now)) {
+            Some((counted, _)) => bar.inc(steps - counted),
+            // What a resumed run did before must not count as speed.
+            None => bar.dec_length(steps),
+        }
+        if let Some(mean) = recent_return {
+            let short = self.name.rsplit(std::path::is_separator).next().unwrap_or_default();
+            bar.set_message(format!("{short} return {mean:>7.1}"));
+        }
+    }
+}
+
+impl Watcher for Lane<'_> {
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+        match self.bar.0.is_hidden() {
+            true => self.line(progress, Instant::now()).into_iter().for_each(tell),
+            false => self.draw(progress, Instant::now()),
         }
         if interrupt::has_come() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
+    fn is_interrupted(&mut self) -> bool {
+        interrupt::has_come()
+    }
+
     fn note(&mut self, text: &str) {
         self.bar.around(|| tell(format!("note: {}: {text}", self.name)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn off_a_terminal_there_is_a_line_every_thirty_seconds() {
+        let (bar, start) = (Bar::new(0), Instant::now());
+        let mut lane = bar.lane("runs/a".into());
+        let lines = (0..=70).filter_map(|second| {
+            let progress =
+                Progress { steps: 1000 * second, planned_steps: 90_000, recent_return: Some(7.0) };
+            lane.line(progress, start + Duration::from_secs(second))
+        });
+        assert_eq!(
+            lines.collect::<Vec<_>>(),
+            [
+                "runs/a: step 30,000 of 90,000, return 7.0, 1,000 steps/s, 00:01:00 left",
+                "runs/a: step 60,000 of 90,000, return 7.0, 1,000 steps/s, 00:00:30 left",
+            ]
+        );
     }
 }

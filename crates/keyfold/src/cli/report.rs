@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::resume::find;
 use super::{Failure, print, tell};
 use crate::Run;
-use crate::report::{Report, Request};
-use crate::run::{unwritten, write_file};
+use crate::report::{Report, Request, write_files};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -54,7 +54,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
     for (name, folder) in arguments.folders.iter().map(|argument| split_name(argument)) {
         let is_new =
             |run: &PathBuf| seen.insert((name.clone(), run.canonicalize().unwrap_or(run.clone())));
-        runs.extend(Run::find(folder)?.into_iter().filter(is_new).map(|run| (name.clone(), run)));
+        runs.extend(find(&folder)?.into_iter().filter(is_new).map(|run| (name.clone(), run)));
     }
     let request =
         Request { runs, metric: arguments.metric.clone(), scales: arguments.scales.clone() };
@@ -65,10 +65,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
         report.to_text()
     })?;
     let Some(out) = &arguments.out else { return Ok(()) };
-    std::fs::create_dir_all(out).map_err(unwritten(out))?;
-    for (name, contents) in report.files().map_err(Failure::run)? {
-        write_file(&out.join(name), contents)?;
-    }
+    write_files(out, &report.files().map_err(Failure::run)?)?;
     tell(format!("wrote {} and the files beside it", out.join("report.html").display()));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! `keyfold resume` and `keyfold reproduce`.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::pool::{PoolArguments, Shard};
 use super::{Failure, tell};
@@ -16,11 +16,25 @@ pub(super) struct Arguments {
     pool: PoolArguments,
 }
 
+#[derive(clap::Args)]
+pub(super) struct ResumeArguments {
+    #[command(flatten)]
+    runs: Arguments,
+    /// Go on for longer, as total_steps=N; no other setting can change
+    #[arg(long = "set", value_name = "total_steps=N")]
+    overrides: Vec<String>,
+}
+
+/// The runs at or below `path`, with a note of any folder that is passed over.
+pub(super) fn find(path: &Path) -> Result<Vec<PathBuf>, Failure> {
+    Ok(Run::find_noting(path, |note| tell(format!("note: {note}")))?)
+}
+
 /// Does `work` on the runs in `folders`. One that cannot be opened does not hold up the others.
 pub(super) fn with_runs(
     registry: &Registry,
     folders: &[PathBuf],
-    work: impl FnOnce(&mut [Run]) -> Result<(), Failure>,
+    work: impl FnOnce(&mut Vec<Run>) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let mut runs = Vec::new();
     for folder in folders {
@@ -30,8 +44,9 @@ pub(super) fn with_runs(
             Err(error) => tell(format!("error: {error}")),
         }
     }
+    let unopened = folders.len() - runs.len();
     work(&mut runs)?;
-    match folders.len() - runs.len() {
+    match unopened {
         0 => Ok(()),
         unopened => {
             Err(Failure::run(format!("{unopened} of {} runs could not be opened", folders.len())))
@@ -41,14 +56,14 @@ pub(super) fn with_runs(
 
 pub(super) fn resume(
     registry: &Registry,
-    Arguments { run, pool }: &Arguments,
+    ResumeArguments { runs: Arguments { run, pool }, overrides }: &ResumeArguments,
 ) -> Result<(), Failure> {
     // A sweep decides for itself how far its runs go.
     let (mut sweeps, mut folders) = (BTreeSet::new(), Vec::new());
     if Sweep::is_kept_in(run) {
         sweeps.insert(run.clone());
     } else {
-        for folder in Run::find(run)? {
+        for folder in find(run)? {
             match folder
                 .ancestors()
                 .nth(2)
@@ -59,11 +74,21 @@ pub(super) fn resume(
             }
         }
     }
+    if let Some(sweep) = sweeps.first().filter(|_| !overrides.is_empty()) {
+        return Err(Failure::bad_input(format!(
+            "{} is a sweep, whose runs' lengths are fixed; name the runs to extend",
+            sweep.display()
+        )));
+    }
     for sweep in sweeps {
         super::sweep::advance(&Sweep::open(registry, &sweep)?, pool, Shard::WHOLE)?;
     }
     with_runs(registry, &folders, |runs| {
-        pool.summarize(runs, |run, threads, watcher| run.train(threads, watcher))
+        let unmade: Result<Vec<_>, _> = runs.iter().map(Run::create_unmade).collect();
+        runs.extend(unmade?.concat());
+        pool.summarize(runs, |run, threads, watcher| {
+            run.extend_by(overrides).and_then(|()| run.train(threads, watcher))
+        })
     })
 }
 
@@ -71,7 +96,7 @@ pub(super) fn reproduce(
     registry: &Registry,
     Arguments { run, pool }: &Arguments,
 ) -> Result<(), Failure> {
-    with_runs(registry, &Run::find(run)?, |runs| {
+    with_runs(registry, &find(run)?, |runs| {
         pool.summarize(runs, |run, threads, watcher| {
             run.reproduce(threads, watcher).inspect(|_| watcher.note("it gives the same bits"))
         })

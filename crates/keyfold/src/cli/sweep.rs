@@ -6,7 +6,7 @@ use super::pool::{PoolArguments, Shard, verdict};
 use super::{Failure, print, tell};
 use crate::report::{figure, table};
 use crate::run::claim_folder;
-use crate::sweep::{Conclusion, Standing, Sweep};
+use crate::sweep::{Conclusion, Fresh, Standing, Sweep};
 use crate::{Registry, Run, RunError};
 
 const ROWS_SHOWN: usize = 20;
@@ -39,9 +39,6 @@ pub(super) fn run(
 pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Result<(), Failure> {
     let climb = |runs: &mut [Run], rung| {
         verdict(pool.each(runs, |run, threads, watcher, _| {
-            if sweep.has_reached(run, rung)? {
-                return Ok(());
-            }
             match run.train_trial(sweep.target(run.config(), rung), threads, watcher) {
                 Err(RunError::Locked(_)) => Ok(()),
                 trained => trained,
@@ -59,24 +56,43 @@ pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Resu
 }
 
 fn print_table(sweep: &Sweep, conclusion: Conclusion) -> Result<(), Failure> {
-    let Conclusion { ranking, config, check, fresh, diverged } = conclusion;
+    let Conclusion { ranking, config, is_out_of_reach, fresh } = conclusion;
     let (plan, winner, config) = (&sweep.plan, ranking[0].0.trial, config.display());
-    let row = |&(Standing { trial, score }, rung): &(Standing, u32)| {
-        let score = score.map_or("none".into(), |score| figure(score[0]));
+    let row = |&(Standing { trial, score, lost }, rung): &(Standing, u32)| {
+        let score = match score {
+            Some(score) => figure(score[0]),
+            None if lost > 0 => format!("{lost} diverged or failed"),
+            None => "none".into(),
+        };
         vec![trial.to_string(), (rung + 1).to_string(), score, plan.trials[trial].join(", ")]
     };
     let headings = ["Trial", "Rungs", "IQM", "Settings"].map(String::from).to_vec();
     let rows: Vec<_> =
         [headings].into_iter().chain(ranking.iter().take(ROWS_SHOWN).map(row)).collect();
-    let verdict = check.map_or("no score".into(), |iqm| {
+
+    let Fresh { iqm, seeds, diverged, failed, unreached } = fresh;
+    let verdict = iqm.map_or("no score".into(), |iqm| {
         format!("IQM {} [{}, {}]", figure(iqm.value), figure(iqm.low), figure(iqm.high))
     });
-    let losses =
-        if diverged > 0 { format!(", without {diverged} that diverged") } else { String::new() };
-    print(format!(
-        "By {}\n\n{}\n\nTrial {winner} wins. On {fresh} fresh seeds it has \
-         {verdict}{losses}.\nIts config is {config}",
-        plan.objective.describe(),
-        table(&rows)
-    ))
+    let mut lines = vec![format!("Trial {winner} wins. On {seeds} fresh seeds it has {verdict}.")];
+    if is_out_of_reach {
+        lines.insert(
+            0,
+            "No trial reached the threshold, so the metric's final value decides.".into(),
+        );
+    }
+    let never = format!(
+        "never reached the threshold, and count as {} steps",
+        sweep.never(plan.halving.rungs - 1)
+    );
+    let worst = "and count as the worst result";
+    for (count, what) in [
+        (diverged, format!("diverged, {worst}")),
+        (failed, format!("failed, {worst}")),
+        (unreached, never),
+    ] {
+        lines.extend((count > 0).then(|| format!("{count} of the {seeds} {what}.")));
+    }
+    let (objective, table, lines) = (plan.objective.describe(), table(&rows), lines.join("\n"));
+    print(format!("By {objective}\n\n{table}\n\n{lines}\nIts config is {config}"))
 }

@@ -9,7 +9,7 @@ use keyfold_array::without_jit;
 use super::Failure;
 use super::policy::only_run;
 use super::pool::{PoolArguments, Shard};
-use crate::{Registry, Run, RunError, RunOptions};
+use crate::{Registry, Run, RunOptions};
 
 const MOST_SEEDS: u64 = 100_000;
 
@@ -33,8 +33,8 @@ pub(super) struct Arguments {
     /// --out
     #[arg(long, value_name = "I/N", value_parser = Shard::parse, requires = "out")]
     shard: Option<Shard>,
-    /// Start with the networks and normalisers of this run
-    #[arg(long, value_name = "RUN")]
+    /// Start with the networks and normalisers of this run, or with the policy in this file
+    #[arg(long, value_name = "RUN|FILE")]
     init_from: Option<PathBuf>,
     /// Any text to tell these runs by
     #[arg(long, value_name = "TEXT")]
@@ -64,13 +64,16 @@ fn parse_seeds(text: &str) -> Result<RangeInclusive<u64>, String> {
 
 pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Failure> {
     let overrides: Vec<&str> = arguments.overrides.iter().map(String::as_str).collect();
-    let config = registry.load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
+    let config =
+        registry.load(&arguments.config, &overrides).and_then(|config| config.for_new_run());
+    let config = config.map_err(Failure::bad_input)?;
     let only = arguments.seed.unwrap_or(config.settings.seed);
     let (all, shard) =
         (arguments.seeds.clone().unwrap_or(only..=only), arguments.shard.unwrap_or(Shard::WHOLE));
     let seeds: Vec<u64> =
         all.enumerate().filter_map(|(at, seed)| shard.has(at).then_some(seed)).collect();
-    let init_from = arguments.init_from.as_deref().map(only_run).transpose()?;
+    let source = |path: &PathBuf| if path.is_file() { Ok(path.clone()) } else { only_run(path) };
+    let init_from = arguments.init_from.as_ref().map(source).transpose()?;
     let options = RunOptions { label: arguments.label.clone(), init_from };
 
     let out = arguments
@@ -78,26 +81,9 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
         .clone()
         .map_or_else(|| Run::next_folder(&arguments.config), Ok)
         .map_err(Failure::bad_input)?;
-    let folder = |seed: &u64| out.join(format!("seed-{seed}"));
     // All folders are made first, so that `resume` finds the runs that a kill kept from starting.
-    // If the kill came even sooner, the same command takes over those that it had made.
-    let unstarted = |seed: &u64| {
-        let run = Run::open(registry, folder(seed)).ok()?;
-        (*run.config() == config.with_seed(*seed) && run.awaits(&options, !arguments.no_jit))
-            .then_some(run)
-    };
-    if let Some(taken) =
-        seeds.iter().find(|seed| folder(seed).exists() && unstarted(seed).is_none())
-    {
-        return Err(RunError::Exists(folder(taken)).into());
-    }
-    let run = |seed| {
-        unstarted(seed)
-            .map_or_else(|| Run::create(&config.with_seed(*seed), folder(seed), &options), Ok)
-    };
-    let create = || seeds.iter().map(run).collect();
-    let runs: Result<Vec<Run>, RunError> =
-        if arguments.no_jit { without_jit(create) } else { create() };
+    let create = || Run::create_seeds(&config, &out, &seeds, &options);
+    let runs = if arguments.no_jit { without_jit(create) } else { create() };
     let mut runs = runs.map_err(Failure::bad_input).inspect_err(|_| {
         arguments.out.is_none().then(|| fs::remove_dir(&out));
     })?;

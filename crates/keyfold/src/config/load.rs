@@ -6,10 +6,10 @@ use std::path::Path;
 use keyfold_array::Key;
 use keyfold_envs::VecEnv;
 use keyfold_rl::nn::Architecture;
-use keyfold_rl::{AlgorithmConfig, SettingError, Task};
+use keyfold_rl::{Algorithm, AlgorithmConfig, AnyAlgorithm, SettingError, Task, TrainError};
 use serde_json::Value as Json;
 
-use super::{Config, Settings, document_of};
+use super::{Config, Idle, Settings, document_of};
 use crate::Registry;
 use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, suggestion};
@@ -109,18 +109,12 @@ impl Registry {
             env: env.choose(&root.child("env_options"))?,
             network: network.choose(&root.child("network"))?,
             algorithm: algorithm.choose(&root.child(&algorithm.name))?,
+            idle: Idle::default(),
             registry: self.clone().into(),
         };
-        config.check(document.child("env_options").is_some()).map_err(|error| {
-            let is_own =
-                algorithm.defaults.get(error.key.split('.').next().unwrap_or_default()).is_some();
-            let error = if is_own { error.within(&algorithm.name) } else { error };
-            ConfigError {
-                place: document.place_of(&error.key).to_owned(),
-                problem: error.to_string(),
-            }
-        })?;
-        Ok(config)
+        let checked = config.check(document.child("env_options").is_some());
+        let (algorithm, task) = checked.map_err(|error| config.locate(error, &document))?;
+        Ok(Config { idle: Idle::of(&config, (&algorithm, &task), &document, &defaults), ..config })
     }
 
     fn parts_of(
@@ -138,7 +132,7 @@ impl Registry {
 
 impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
-    fn check(&self, has_env_options: bool) -> Result<(), SettingError> {
+    fn check(&self, has_env_options: bool) -> Result<(AnyAlgorithm, Task), SettingError> {
         self.settings.check()?;
         let envs = VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
             let (key, verb) =
@@ -147,6 +141,24 @@ impl Config {
             SettingError::new(key, format!("{verb} `{name}`, which failed to start: {cause}"))
         })?;
         let task = Task::of(&envs, &self.setup())?;
-        self.algorithm.built.build(&task).map(drop)
+        Ok((self.algorithm.built.build(&task)?, task))
+    }
+
+    /// `total_steps` in whole iterations.
+    pub(crate) fn planned_steps(&self) -> Result<u64, TrainError> {
+        Ok(self.check(false)?.0.planned_steps())
+    }
+
+    /// The whole path of a `key` that an algorithm names, in its own section or another.
+    pub(super) fn path_of(&self, key: &str) -> String {
+        match self.algorithm.options.get(key.split('.').next().unwrap_or_default()) {
+            Some(_) => format!("{}.{key}", self.algorithm.name),
+            None => key.to_owned(),
+        }
+    }
+
+    pub(super) fn locate(&self, mut error: SettingError, document: &Node) -> ConfigError {
+        error.key = self.path_of(&error.key);
+        ConfigError { place: document.place_of(&error.key).to_owned(), problem: error.to_string() }
     }
 }

@@ -1,5 +1,6 @@
 //! An experiment's settings, and how they are read from YAML.
 
+mod idle;
 mod load;
 mod schema;
 mod settings;
@@ -12,6 +13,7 @@ use keyfold_rl::nn::Architecture;
 use keyfold_rl::{Setup, TrainError, Trainer};
 use serde_json::Value as Json;
 
+use self::idle::Idle;
 use self::settings::Settings;
 use crate::registry::{AnyConfig, Chosen, to_mapping};
 use crate::{ConfigError, Registry};
@@ -30,6 +32,7 @@ pub struct Config {
     env: Chosen<EnvFactory>,
     network: Chosen<Architecture>,
     algorithm: Chosen<AnyConfig>,
+    idle: Idle,
     registry: std::sync::Arc<Registry>,
 }
 
@@ -53,6 +56,11 @@ impl Config {
     /// A copy with `overrides` such as `ppo.clip=0.1`.
     pub fn with(&self, overrides: &[&str]) -> Result<Self, ConfigError> {
         self.registry.parse_with(&self.to_yaml(), overrides)
+    }
+
+    /// A copy with another `total_steps`.
+    pub(crate) fn with_total_steps(&self, total_steps: u64) -> Self {
+        Self { settings: Settings { total_steps, ..self.settings }, ..self.clone() }
     }
 
     /// A copy with another seed.

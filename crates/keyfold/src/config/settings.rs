@@ -34,13 +34,18 @@ pub(crate) struct Eval {
     pub every: u64,
     /// The episodes of each.
     pub episodes: usize,
+    /// The steps at which an episode is cut off. Without it, that is the environment's time limit,
+    /// or with none, 100,000 or twice the longest training episode.
+    pub max_steps: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Checkpoint {
-    /// The steps between checkpoints. With 0, there is one only at the end or on an interrupt.
+    /// The most steps between checkpoints, or 0 for no limit.
     pub every: u64,
+    /// The most minutes between them, or 0 for no limit.
+    pub minutes: f64,
     /// How many of the latest are kept.
     pub keep: usize,
 }
@@ -71,13 +76,13 @@ impl Default for Settings {
 
 impl Default for Eval {
     fn default() -> Self {
-        Self { every: 50_000, episodes: 20 }
+        Self { every: 50_000, episodes: 20, max_steps: None }
     }
 }
 
 impl Default for Checkpoint {
     fn default() -> Self {
-        Self { every: 100_000, keep: 1 }
+        Self { every: 100_000, minutes: 10.0, keep: 1 }
     }
 }
 
@@ -92,6 +97,8 @@ impl Settings {
         SettingError::check("total_steps", self.total_steps, 1..=1 << 62)?;
         SettingError::check("frame_stack", self.frame_stack, 1..=256)?;
         SettingError::check("eval.episodes", self.eval.episodes, 1..=1_000_000)?;
+        SettingError::check("eval.max_steps", self.eval.max_steps.unwrap_or(1), 1..=1 << 62)?;
+        SettingError::check("checkpoint.minutes", self.checkpoint.minutes, 0.0..=f64::MAX)?;
         SettingError::check("checkpoint.keep", self.checkpoint.keep, 1..=1_000_000)
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use keyfold_rl::array::Key;
 use keyfold_rl::nn::{Architecture, Body, BodySpec};
-use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, SettingError, Task};
+use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, SettingError, Task, Unused};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
@@ -142,15 +142,32 @@ impl<T> Part<T> {
 
 /// An algorithm's settings, whatever their type.
 #[derive(Clone)]
-pub(crate) struct AnyConfig(Arc<BuildAlgorithm>);
-
-type BuildAlgorithm = dyn Fn(&Task) -> Result<AnyAlgorithm, SettingError> + Send + Sync;
+pub(crate) struct AnyConfig(Arc<dyn AlgorithmConfig<Algorithm = AnyAlgorithm> + Send + Sync>);
 
 impl AlgorithmConfig for AnyConfig {
     type Algorithm = AnyAlgorithm;
 
     fn build(&self, task: &Task) -> Result<AnyAlgorithm, SettingError> {
-        self.0(task)
+        self.0.build(task)
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        self.0.unused(task)
+    }
+}
+
+/// Options that hide the type of their algorithm.
+struct Erased<C>(C);
+
+impl<C: AlgorithmConfig<Algorithm: 'static>> AlgorithmConfig for Erased<C> {
+    type Algorithm = AnyAlgorithm;
+
+    fn build(&self, task: &Task) -> Result<AnyAlgorithm, SettingError> {
+        self.0.build(task).map(AnyAlgorithm::new)
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        self.0.unused(task)
     }
 }
 
@@ -197,8 +214,7 @@ impl Registry {
     pub fn algorithm<C: Options + AlgorithmConfig>(mut self, name: &str) -> Self {
         let is_taken = SHARED_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name));
         assert!(!is_taken, "`{name}` is a key of every config, so no algorithm can have that name");
-        let build =
-            |config: C| AnyConfig(Arc::new(move |task| config.build(task).map(AnyAlgorithm::new)));
+        let build = |config: C| AnyConfig(Arc::new(Erased(config)));
         put(&mut self.algorithms, Part::new(name, &C::default(), build), |part| &part.name);
         self
     }

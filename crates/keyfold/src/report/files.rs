@@ -1,10 +1,18 @@
 //! A report as CSV, SVG and one page of HTML.
 
+use std::fs;
+use std::path::Path;
+
 use html_escape::encode_text;
 use keyfold_rl::Fault;
 
 use super::Report;
+use crate::RunError;
+use crate::run::{sha256, unread, unwritten, write_file};
 use crate::stats::Estimate;
+
+/// In a report's folder: the SHA-256 of each file that a report wrote, and the next may replace.
+const WRITTEN: &str = ".keyfold-report";
 
 const STYLE: &str = "\
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 760px; margin: 2em auto; padding: 0 1em }
@@ -52,6 +60,27 @@ fn html_table(rows: &[Vec<String>]) -> String {
     format!("<table>\n{}</table>", rows.iter().enumerate().map(row).collect::<String>())
 }
 
+/// Writes a report's `files` into `folder`, unless one would replace a file that no report wrote.
+pub(crate) fn write_files(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<(), RunError> {
+    let written = fs::read_to_string(folder.join(WRITTEN)).unwrap_or_default();
+    let mut hashes: Vec<String> = files.iter().map(|file| sha256(&file.1)).collect();
+    for (at, path) in
+        files.iter().map(|file| folder.join(&file.0)).enumerate().filter(|it| it.1.exists())
+    {
+        let there = sha256(&fs::read(&path).map_err(unread(&path))?);
+        if there != hashes[at] && !written.lines().any(|line| line == there) {
+            return Err(unread(path)(
+                "the report would overwrite it; move it away, or choose another folder",
+            ));
+        }
+        // It stays listed, in case a kill keeps it from being replaced.
+        hashes.push(there);
+    }
+    fs::create_dir_all(folder).map_err(unwritten(folder))?;
+    write_file(&folder.join(WRITTEN), hashes.join("\n"))?;
+    files.iter().try_for_each(|(name, contents)| write_file(&folder.join(name), contents))
+}
+
 impl Report {
     /// Names and contents.
     pub fn files(&self) -> Result<Vec<(String, Vec<u8>)>, Fault> {
@@ -60,6 +89,7 @@ impl Report {
             [name, group.runs.len().to_string()]
                 .into_iter()
                 .chain(numbers(&[group.iqm, group.mean, group.median]))
+                .chain([group.diverged, group.failed, group.stopped].map(|count| count.to_string()))
                 .collect()
         });
         let runs = groups().flat_map(|(name, group)| {
@@ -70,6 +100,7 @@ impl Report {
                     inert(&run.env),
                     run.seed.to_string(),
                     run.score.to_string(),
+                    run.end.to_string(),
                 ]
             })
         });
@@ -87,11 +118,12 @@ impl Report {
             (
                 "summary.csv".into(),
                 csv(
-                    "group runs iqm iqm_low iqm_high mean mean_low mean_high median median_low median_high",
+                    "group runs iqm iqm_low iqm_high mean mean_low mean_high median median_low \
+                     median_high diverged failed stopped",
                     summary,
                 )?,
             ),
-            ("runs.csv".into(), csv("group run env seed score", runs)?),
+            ("runs.csv".into(), csv("group run env seed score end", runs)?),
             ("curves.csv".into(), csv("group step iqm iqm_low iqm_high", curves)?),
         ];
         files.extend(plots.map(|(name, svg)| (format!("{name}.svg"), svg.into_bytes())));

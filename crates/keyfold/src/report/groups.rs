@@ -91,9 +91,10 @@ fn name_of(traits: &Traits, keys: &[String]) -> String {
     if parts.is_empty() { plain() } else { parts.join(", ") }
 }
 
-/// Control characters would act on a terminal, and are not allowed in XML.
+/// Control characters would act on a terminal. They, U+FFFE and U+FFFF are not allowed in XML.
 pub(super) fn printable(text: &str) -> String {
+    let is_barred = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if is_barred(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
 }

@@ -6,17 +6,19 @@ mod plots;
 mod record;
 mod text;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use keyfold_array::Key;
 use serde::Serialize;
 
+pub(crate) use self::files::write_files;
 use self::groups::{Group, printable};
 use self::record::Record;
-pub(crate) use self::record::series;
+pub(crate) use self::record::{Series, series};
 pub(crate) use self::text::{figure, table};
+use crate::Ending;
 use crate::stats::{Estimate, Scores};
 
 pub(crate) const FINAL_RETURN: &str = "eval/mean_reward";
@@ -52,6 +54,10 @@ pub(crate) struct Report {
 struct Summary {
     name: String,
     runs: Vec<Score>,
+    /// How many of them ended so.
+    diverged: usize,
+    failed: usize,
+    stopped: usize,
     iqm: Estimate,
     mean: Estimate,
     median: Estimate,
@@ -67,6 +73,7 @@ struct Score {
     env: String,
     seed: u64,
     score: f64,
+    end: Ending,
 }
 
 #[derive(Serialize)]
@@ -101,7 +108,7 @@ impl Group {
     }
 
     fn scores(&self) -> Scores {
-        Scores::new(self.tasks().map(|runs| runs.iter().map(|run| run.score).collect()))
+        Scores::new(self.tasks().map(|runs| runs.iter().map(Record::score).collect()))
     }
 
     /// At each step a run counts with its latest value.
@@ -141,11 +148,25 @@ impl Group {
             run: run.path.display().to_string(),
             env: run.task.0.clone(),
             seed: run.seed,
-            score: run.score,
+            score: run.score(),
+            end: run.end.how,
         };
         let (runs, profile) =
             (self.runs.iter().map(score).collect(), (0..=CURVE_POINTS).map(share).collect());
-        Summary { name: self.name.clone(), runs, iqm, mean, median, curve: self.curve(), profile }
+        let [diverged, failed, stopped] = [Ending::Diverged, Ending::Failed, Ending::Stopped]
+            .map(|how| self.runs.iter().filter(|run| run.end.how == how).count());
+        Summary {
+            name: self.name.clone(),
+            runs,
+            diverged,
+            failed,
+            stopped,
+            iqm,
+            mean,
+            median,
+            curve: self.curve(),
+            profile,
+        }
     }
 }
 
@@ -174,33 +195,34 @@ impl Report {
                 Err(cause) => notes.push(format!("{} is left out: {cause}", folder.display())),
             }
         }
+        let has_any = !records.is_empty();
+        for (env, scale) in request.scales.iter().filter(|_| has_any) {
+            let rescale =
+                |value: &mut f64| *value = (*value - scale.start) / (scale.end - scale.start);
+            let runs = records.iter_mut().map(|record| &mut record.1);
+            let mut runs = runs.filter(|run| run.task.0.eq_ignore_ascii_case(env)).peekable();
+            runs.peek()
+                .ok_or(format!("--scale names `{env}`, but no run is of that environment"))?;
+            let points = runs.flat_map(|run| run.curve.iter_mut().chain(&mut run.scores));
+            points.map(|point| &mut point.1).for_each(rescale);
+        }
+        count_the_lost_as_worst(&mut records, &mut notes);
         if records.is_empty() {
             return Err(notes
                 .into_iter()
                 .next()
                 .unwrap_or("no run has finished; `resume` goes on with them".into()));
         }
-        for (env, scale) in &request.scales {
-            let rescale =
-                |value: &mut f64| *value = (*value - scale.start) / (scale.end - scale.start);
-            let mut runs = records
-                .iter_mut()
-                .map(|record| &mut record.1)
-                .filter(|run| run.task.0.eq_ignore_ascii_case(env))
-                .peekable();
-            runs.peek()
-                .ok_or(format!("--scale names `{env}`, but no run is of that environment"))?;
-            runs.for_each(|run| {
-                run.curve
-                    .iter_mut()
-                    .map(|point| &mut point.1)
-                    .chain([&mut run.score])
-                    .for_each(rescale)
-            });
-        }
 
         let groups = groups::gather(records, &mut notes);
         for group in &groups {
+            let cut = group.runs.iter().filter(|run| run.cut_episodes > 0).count();
+            if cut > 0 {
+                notes.push(format!(
+                    "{cut} runs of {} were scored on episodes that `eval.max_steps` cut off",
+                    group.name
+                ));
+            }
             if group.tasks().count() > 1 && request.scales.is_empty() {
                 notes.push(format!(
                     "{} pools raw scores of several tasks; --scale puts them on one scale",
@@ -213,7 +235,7 @@ impl Report {
                 "with fewer than 5 runs of a task, an interval is too narrow to trust".into(),
             );
         }
-        let range = span(groups.iter().flat_map(|group| &group.runs).map(|run| run.score));
+        let range = span(groups.iter().flat_map(|group| &group.runs).map(Record::score));
         let summaries: Vec<Summary> = groups.iter().map(|group| group.summarize(&range)).collect();
         Ok(Self {
             metric: printable(metric),
@@ -223,6 +245,45 @@ impl Report {
             unfinished,
             notes: notes.iter().map(|note| printable(note)).collect(),
         })
+    }
+}
+
+/// Ends each run that diverged or failed just below the lowest value that any run of its task ever
+/// logged. With no such value there is no scale, and the task is left out.
+fn count_the_lost_as_worst(records: &mut Vec<(Option<String>, Record)>, notes: &mut Vec<String>) {
+    let mut worst = BTreeMap::new();
+    for (_, run) in &*records {
+        for &(_, value) in run.scores.iter().chain(&run.curve) {
+            let least = worst.entry(run.task.clone()).or_insert(value);
+            *least = value.min(*least);
+        }
+    }
+    let mut lost = BTreeMap::<_, (usize, String)>::new();
+    for (_, run) in records.iter_mut().filter(|record| record.1.end.how.is_lost()) {
+        let first = format!(
+            "{} {}: {}",
+            run.path.display(),
+            run.end.how,
+            run.end.cause.as_deref().unwrap_or_default()
+        );
+        lost.entry(run.task.clone()).or_insert((0, first)).0 += 1;
+        if let Some(&least) = worst.get(&run.task) {
+            let last = (run.end.step, least.next_down());
+            run.curve.retain(|point| point.0 < last.0);
+            run.curve.push(last);
+            run.scores = vec![last];
+        }
+    }
+    records.retain(|record| worst.contains_key(&record.1.task));
+    for (task, (count, first)) in lost {
+        let fate = match worst.get(&task) {
+            Some(&least) => format!("count as the worst value logged, {}", figure(least)),
+            None => "none logged a value".to_owned(),
+        };
+        notes.push(format!(
+            "{count} runs of {} diverged or failed, and {fate}; for one, {first}",
+            task.0
+        ));
     }
 }
 

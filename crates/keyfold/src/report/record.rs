@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use keyfold_rl::Fault;
 use serde_json::{Map, Value as Json};
 
-use crate::run::{CONFIG, METRICS, Manifest, sha256};
+use crate::End;
+use crate::run::{METRICS, Manifest, verified_metrics};
 
 /// A metric's values with their steps, in order.
 pub(crate) type Series = Vec<(u64, f64)>;
@@ -19,8 +20,11 @@ pub(crate) struct Record {
     pub task: (String, String),
     /// Every other key of the config by its path, and the label, the build and any starting point.
     pub traits: BTreeMap<String, String>,
-    pub score: f64,
+    pub end: End,
+    /// The metric that it is scored by, and that of its curve. They may be empty if it was lost.
+    pub scores: Series,
     pub curve: Series,
+    pub cut_episodes: usize,
 }
 
 /// The finite values of each of `names` in the lines of `metrics`. One that has none is an error.
@@ -51,17 +55,6 @@ pub(crate) fn series<const N: usize>(
     Ok(all)
 }
 
-/// The text of a file, as it was before any change of line ends, if that is what the manifest says.
-fn verified(folder: &Path, name: &str, digest: &str) -> Result<String, Fault> {
-    let text = fs::read_to_string(folder.join(name))
-        .map_err(|error| format!("its {name}: {error}"))?
-        .replace("\r\n", "\n");
-    match sha256(text.as_bytes()) == digest {
-        true => Ok(text),
-        false => Err(format!("its {name} has changed since it was written").into()),
-    }
-}
-
 fn flatten(path: &str, value: &Json, traits: &mut BTreeMap<String, String>) {
     match value {
         // A schedule or a choice with constants reads better whole.
@@ -77,25 +70,39 @@ fn flatten(path: &str, value: &Json, traits: &mut BTreeMap<String, String>) {
 }
 
 impl Record {
-    /// The run in `folder`, scored by the last value of `metric`, or `None` if it has not finished.
+    /// The last value of its metric.
+    pub fn score(&self) -> f64 {
+        self.scores[self.scores.len() - 1].1
+    }
+
+    /// The run in `folder`, or `None` if it has not ended.
     pub fn read(folder: &Path, metric: &str, curve: &str) -> Result<Option<Self>, Fault> {
         let manifest = Manifest::read(folder)?;
-        let Some(outcome) = manifest.outcome(folder)? else { return Ok(None) };
-        let config: Json =
-            serde_saphyr::from_str(&verified(folder, CONFIG, &manifest.config_sha256)?)?;
-        let [scores, curve] =
-            series(&verified(folder, METRICS, &outcome.metrics_sha256)?, [metric, curve])?;
+        let outcome = manifest.outcome(folder)?;
+        let Some(end) = manifest.end.clone() else { return Ok(None) };
+        let config = manifest.config(folder)?;
+        let [scores, curve] = match outcome {
+            Some(outcome) => series(&verified_metrics(folder, outcome)?, [metric, curve])?,
+            // What a lost run logged only shows how it got there.
+            None => [metric, curve].map(|name| {
+                let text = fs::read_to_string(folder.join(METRICS)).unwrap_or_default();
+                series(&text, [name]).map(|[series]| series).unwrap_or_default()
+            }),
+        };
 
         let mut traits = BTreeMap::new();
         flatten("", &config, &mut traits);
         traits.remove("seed");
         let build = manifest.program.build.as_ref().map(|build| format!("{build:.12}"));
+        let extensions =
+            manifest.extensions.iter().map(|it| format!("at {} to {}", it.at, it.total_steps));
         let mode = (!manifest.jit).then(|| "false".to_owned());
         for (name, value) in [
             ("label", manifest.label.clone()),
             ("build", build),
             ("jit", mode),
             ("init_from", manifest.init_from.clone()),
+            ("extended", extensions.reduce(|all, next| format!("{all}, {next}"))),
         ] {
             traits.extend(value.map(|value| (name.to_owned(), value)));
         }
@@ -108,8 +115,10 @@ impl Record {
                 config["env_options"].to_string(),
             ),
             traits,
-            score: scores[scores.len() - 1].1,
+            end,
+            scores,
             curve,
+            cut_episodes: outcome.map_or(0, |outcome| outcome.cut_episodes),
         }))
     }
 }

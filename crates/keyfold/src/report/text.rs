@@ -3,6 +3,7 @@
 use indicatif::HumanCount;
 
 use super::{Report, span};
+use crate::Ending;
 use crate::stats::Estimate;
 
 /// Four significant digits or so.
@@ -37,7 +38,14 @@ impl Report {
     pub(super) fn score_rows(&self) -> Vec<Vec<String>> {
         let rows = self.groups.iter().map(|group| {
             let estimates = [group.iqm, group.mean, group.median].map(with_interval);
-            [group.name.clone(), group.runs.len().to_string()]
+            let ends = [
+                (group.diverged, Ending::Diverged),
+                (group.failed, Ending::Failed),
+                (group.stopped, Ending::Stopped),
+            ];
+            let ends =
+                ends.iter().filter(|end| end.0 > 0).map(|(count, how)| format!(", {count} {how}"));
+            [group.name.clone(), group.runs.len().to_string() + &ends.collect::<String>()]
                 .into_iter()
                 .chain(estimates)
                 .collect()

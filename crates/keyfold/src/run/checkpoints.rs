@@ -7,19 +7,18 @@ use keyfold_rl::Snapshot;
 
 use super::{RunError, Watcher, unread, unwritten};
 
+/// The steps of the checkpoint at `path`, if that is one's name.
+pub(super) fn steps_of(path: &Path) -> Option<u64> {
+    let name = path.file_name()?.to_str()?;
+    name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors")?.parse().ok()
+}
+
 /// Their steps and paths, the oldest first.
-pub(super) fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        let steps = name
-            .to_str()
-            .and_then(|name| name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors"));
-        found.extend(
-            steps
-                .and_then(|steps| steps.parse::<u64>().ok())
-                .map(|steps| (steps, folder.join(&name))),
-        );
+        let path = entry?.path();
+        found.extend(steps_of(&path).map(|steps| (steps, path)));
     }
     found.sort();
     Ok(found)
@@ -60,4 +59,10 @@ pub(super) fn latest(
         }
     }
     Ok(None)
+}
+
+/// The lines of the metrics in the latest checkpoint, if there is one.
+pub(super) fn metrics(folder: &Path) -> Result<Option<String>, RunError> {
+    let Some((path, snapshot)) = latest(folder, &mut ())? else { return Ok(None) };
+    Ok(Some(String::from_utf8_lossy(snapshot.bytes("metrics").map_err(unread(path))?).into_owned()))
 }

@@ -1,39 +1,87 @@
 //! Where runs are, and where the next goes.
 
+use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::manifest::MANIFEST;
-use super::{METRICS, Run, RunError, unread, unwritten};
+use super::{CONFIG, METRICS, Run, RunError, unread, unwritten};
 
 const DEEPEST_RUN: usize = 16;
 
-impl Run {
-    /// The folders of the runs at or below `path`, in order. None at all is an error.
-    pub fn find(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, RunError> {
-        fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<(), RunError> {
-            if [MANIFEST, METRICS].iter().any(|name| folder.join(name).exists()) {
-                found.push(folder.to_owned());
+pub(super) fn is_run(folder: &Path) -> bool {
+    [MANIFEST, CONFIG].iter().all(|name| folder.join(name).is_file())
+}
+
+/// A walk that comes to each folder once, by its own name if it can.
+#[derive(Default)]
+struct Search {
+    found: Vec<PathBuf>,
+    seen: HashSet<PathBuf>,
+    /// Links to follow last, with their depths.
+    links: VecDeque<(PathBuf, usize)>,
+    unreadable: Vec<RunError>,
+}
+
+impl Search {
+    fn visit(&mut self, folder: &Path, depth: usize) {
+        if let Err(cause) = self.try_visit(folder, depth) {
+            self.unreadable.push(unread(folder)(cause));
+        }
+    }
+
+    fn try_visit(&mut self, folder: &Path, depth: usize) -> io::Result<()> {
+        let real = folder.canonicalize()?;
+        if !self.seen.insert(real.clone()) {
+            return Ok(());
+        }
+        if [MANIFEST, METRICS].iter().any(|name| folder.join(name).exists()) {
+            self.found.push(folder.to_owned());
+            // Whoever names one run means that one, though it may hold others.
+            if depth == 0 {
                 return Ok(());
             }
-            let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-            let mut names: Vec<_> =
-                entries.map_err(unread(folder))?.iter().map(fs::DirEntry::file_name).collect();
-            // By length first, so that seed-10 follows seed-9. A draft's name starts with a dot.
-            names.sort_by_key(|name| (name.len(), name.clone()));
-            names.retain(|name| depth < DEEPEST_RUN && !name.as_encoded_bytes().starts_with(b"."));
-            let mut inside =
-                names.iter().map(|name| folder.join(name)).filter(|inner| inner.is_dir());
-            inside.try_for_each(|inner| search(&inner, depth + 1, found))
         }
-        let (path, mut found) = (path.as_ref(), Vec::new());
-        search(path, 0, &mut found)?;
-        if found.is_empty() {
-            return Err(unread(path)(
-                "there is no run in it; a run is a folder with a manifest.json",
-            ));
+        let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+        // By length first, so that seed-10 follows seed-9. A draft's name starts with a dot.
+        entries.sort_by_cached_key(|entry| (entry.file_name().len(), entry.file_name()));
+        entries.retain(|it| {
+            depth < DEEPEST_RUN && !it.file_name().as_encoded_bytes().starts_with(b".")
+        });
+        for inner in entries.iter().map(fs::DirEntry::path).filter(|inner| inner.is_dir()) {
+            if !inner.is_symlink() {
+                self.visit(&inner, depth + 1);
+            } else if inner.canonicalize().is_ok_and(|target| !real.starts_with(target)) {
+                self.links.push_back((inner, depth + 1));
+            }
         }
-        Ok(found)
+        Ok(())
+    }
+}
+
+impl Run {
+    /// The folders of the runs at or below `path`, in order and each once. None at all is an error.
+    pub fn find(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, RunError> {
+        Self::find_noting(path.as_ref(), drop)
+    }
+
+    /// As [`Self::find`], with a `note` of each folder below `path` that cannot be read.
+    pub(crate) fn find_noting(
+        path: &Path,
+        note: impl FnMut(String),
+    ) -> Result<Vec<PathBuf>, RunError> {
+        let mut search = Search::default();
+        search.try_visit(path, 0).map_err(unread(path))?;
+        while let Some((link, depth)) = search.links.pop_front() {
+            search.visit(&link, depth);
+        }
+        search.unreadable.iter().map(|error| format!("passing over {error}")).for_each(note);
+        match search.found.is_empty() {
+            true => {
+                Err(unread(path)("there is no run in it; a run is a folder with a manifest.json"))
+            }
+            false => Ok(search.found),
+        }
     }
 
     /// Makes the first `runs/<name>-<n>` that does not exist, for the seeds of a config or a

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 use std::time::SystemTime;
-use std::{env, fs, io};
+use std::{env, fmt, fs, io};
 
 use keyfold_rl::Fault;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{RunError, RunOptions, unread, write_file};
+use super::{CONFIG, RunError, RunOptions, unread, write_file};
+use crate::yaml::Node;
 
 pub(super) const MANIFEST: &str = "manifest.json";
 /// Covers the folder's layout and its text files.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+/// What a config of version 1 meant, where that is not today's default.
+pub(crate) const VERSION_1_SETTINGS: &[&str] = &["eval.max_steps=100000"];
 
 static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
@@ -28,7 +31,7 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Manifest {
     format_version: u32,
@@ -37,16 +40,83 @@ pub(crate) struct Manifest {
     /// Seconds since 1970.
     pub started: u64,
     pub device: String,
+    /// On a GPU, what `keyfold devices` calls it.
+    #[serde(default)]
+    pub hardware: Option<String>,
     pub jit: bool,
     pub init_from: Option<String>,
     pub config_sha256: String,
+    /// The format that `config.yaml` was written in. The file stays as it was.
+    #[serde(default = "first_version")]
+    config_version: u32,
+    #[serde(default)]
+    pub extensions: Vec<Extension>,
     /// The steps at which it was resumed with new episodes, by another build, or on another
     /// device.
     pub inexact_resumes: Vec<u64>,
     pub other_builds: Vec<u64>,
     pub other_devices: Vec<u64>,
-    pub result: Option<Outcome>,
+    #[serde(default)]
+    pub end: Option<End>,
+    /// If it has finished or was stopped early.
+    result: Option<Outcome>,
     result_sha256: Option<String>,
+}
+
+fn first_version() -> u32 {
+    1
+}
+
+/// From step `at` on, the run's total was `total_steps`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extension {
+    pub at: u64,
+    pub total_steps: u64,
+}
+
+/// How a run ended. One that is training, or was interrupted or killed, has no end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct End {
+    /// In which way.
+    pub how: Ending,
+    /// The environment steps that it had learnt from.
+    pub step: u64,
+    /// If it diverged or failed, the error.
+    pub cause: Option<String>,
+}
+
+/// The ways in which a run ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// It took all its steps.
+    Finished,
+    /// Its watcher stopped it early. It has a score, and can be resumed.
+    Stopped,
+    /// A loss, the parameters or an action were not finite.
+    Diverged,
+    /// An environment or the device failed. It can be resumed.
+    Failed,
+}
+
+impl Ending {
+    /// Whether reports and sweeps count it as the worst result.
+    pub(crate) fn is_lost(self) -> bool {
+        matches!(self, Self::Diverged | Self::Failed)
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Finished => "finished",
+            Self::Stopped => "stopped early",
+            Self::Diverged => "diverged",
+            Self::Failed => "failed",
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +127,8 @@ pub(crate) struct Program {
     pub build: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The fields that version 1 lacks are left out while they are empty, so its checksums still hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub steps: u64,
     pub seconds: f64,
@@ -66,6 +137,24 @@ pub(crate) struct Outcome {
     pub metrics_sha256: String,
     /// The start of the parameters' digest at steps along the way.
     pub trail: BTreeMap<u64, String>,
+    /// How many of the last evaluation's episodes were cut off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cut_episodes: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub longest_episode: u64,
+    /// Whether no earlier evaluation scored as high.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_best: bool,
+    /// The lines of the metrics that came after the last checkpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_lines: String,
+    /// The SHA-256 of each policy's file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policies: BTreeMap<String, String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Program {
@@ -112,15 +201,26 @@ impl Manifest {
             label: options.label.clone(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             device: keyfold_array::default_device().to_string(),
+            hardware: None,
             jit: keyfold_array::is_jit_enabled(),
             init_from: options.init_from.as_ref().map(|path| path.display().to_string()),
             config_sha256,
+            config_version: FORMAT_VERSION,
+            extensions: Vec::new(),
             inexact_resumes: Vec::new(),
             other_builds: Vec::new(),
             other_devices: Vec::new(),
+            end: None,
             result: None,
             result_sha256: None,
         }
+    }
+
+    /// That of a new run with another seed.
+    pub(super) fn for_sibling(&self, config_sha256: String) -> Self {
+        let (label, init_from) = (self.label.clone(), self.init_from.clone());
+        let (device, jit) = (self.device.clone(), self.jit);
+        Self { label, init_from, device, jit, ..Self::new(config_sha256, &RunOptions::default()) }
     }
 
     pub fn read(folder: &Path) -> Result<Self, RunError> {
@@ -132,17 +232,52 @@ impl Manifest {
                 serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(damaged)?;
             if let Some(version) = json["format_version"]
                 .as_u64()
-                .filter(|&version| version != u64::from(FORMAT_VERSION))
+                .filter(|version| !(1..=FORMAT_VERSION.into()).contains(version))
             {
                 return Err(format!(
-                    "its format is version {version}, and this keyfold reads {FORMAT_VERSION}; \
-                     upgrade keyfold"
+                    "its format is version {version}, and this keyfold reads up to \
+                     {FORMAT_VERSION}; upgrade keyfold"
                 )
                 .into());
             }
-            Ok(serde_json::from_value(json).map_err(damaged)?)
+            let manifest: Self = serde_json::from_value(json).map_err(damaged)?;
+            Ok(if manifest.format_version == 1 { manifest.migrated(folder) } else { manifest })
         };
         read().map_err(unread(&path))
+    }
+
+    /// Version 1 recorded no end, but for a file that a sweep put in a run that diverged.
+    fn migrated(self, folder: &Path) -> Self {
+        let finished =
+            |outcome: &Outcome| End { how: Ending::Finished, step: outcome.steps, cause: None };
+        let diverged = || {
+            let cause = fs::read_to_string(folder.join("diverged.txt")).ok()?.trim().to_owned();
+            let step = cause.split([' ', ':']).find_map(|word| word.parse().ok()).unwrap_or(0);
+            Some(End { how: Ending::Diverged, step, cause: Some(cause) })
+        };
+        let end = self.result.as_ref().map(finished).or_else(diverged);
+        Self { format_version: FORMAT_VERSION, end, ..self }
+    }
+
+    /// The overrides with which `config.yaml` means what it did when it was written.
+    pub fn settings_then(&self) -> &'static [&'static str] {
+        if self.config_version == 1 { VERSION_1_SETTINGS } else { &[] }
+    }
+
+    /// The run's config as plain data, if it is the one that the run began with. It may have been
+    /// saved anew, or with comments.
+    pub fn config(&self, folder: &Path) -> Result<serde_json::Value, Fault> {
+        let path = folder.join(CONFIG);
+        let config = Node::open(&path)?.to_json();
+        let forms = [fs::read(&path)?, serde_saphyr::to_string(&config)?.into_bytes()];
+        match forms.iter().any(|form| sha256(form) == self.config_sha256) {
+            true => Ok(config),
+            false => Err(format!("its {CONFIG} has changed since it was written").into()),
+        }
+    }
+
+    pub fn has_ended(&self, how: Ending) -> bool {
+        self.end.as_ref().is_some_and(|end| end.how == how)
     }
 
     pub(super) fn write(&self, folder: &Path) -> Result<(), RunError> {
@@ -152,13 +287,22 @@ impl Manifest {
         )
     }
 
-    pub(super) fn finish(&mut self, outcome: Outcome) {
-        (self.result_sha256, self.result) = (Some(outcome.checksum()), Some(outcome));
+    /// With `None` for both, the run is under way again.
+    pub(super) fn set_end(&mut self, end: Option<End>, outcome: Option<Outcome>) {
+        self.result_sha256 = outcome.as_ref().map(Outcome::checksum);
+        (self.end, self.result) = (end, outcome);
+    }
+
+    /// The result, if there is one, though it may be damaged.
+    pub(super) fn unchecked_outcome(&self) -> Option<&Outcome> {
+        self.result.as_ref()
     }
 
     /// The result, if there is one, after checking it.
     pub fn outcome(&self, folder: &Path) -> Result<Option<&Outcome>, RunError> {
-        match self.result.as_ref().map(Outcome::checksum) == self.result_sha256 {
+        let has_score = self.end.as_ref().is_some_and(|end| !end.how.is_lost());
+        let checksum = self.result.as_ref().map(Outcome::checksum);
+        match checksum == self.result_sha256 && has_score == self.result.is_some() {
             true => Ok(self.result.as_ref()),
             false => Err(unread(folder.join(MANIFEST))(
                 "it is damaged: its result does not match its checksum",

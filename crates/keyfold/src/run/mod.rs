@@ -1,33 +1,43 @@
 //! One seed in one folder, from its start to its end. `docs/runs.md` describes the files.
 
 mod checkpoints;
+mod course;
+mod create;
 mod events;
+mod extend;
+mod files;
 mod folders;
 mod log;
 mod manifest;
+mod progress;
 mod reproduce;
+mod resume;
 mod training;
 
-use std::ops::ControlFlow;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use keyfold_backend::{Device, write_atomically};
-use keyfold_rl::{Fault, FileError, Policy, Snapshot, TrainError};
+use keyfold_rl::{Fault, FileError, TrainError};
 use serde::Serialize;
 
+pub use self::create::RunOptions;
+pub(crate) use self::files::verified_metrics;
+pub use self::files::{PolicyChoice, check_not_a_runs_file};
 pub(crate) use self::folders::claim_folder;
 pub(crate) use self::log::METRICS;
-pub use self::manifest::set_program;
-pub(crate) use self::manifest::{Manifest, sha256};
-use crate::yaml::Node;
+use self::manifest::Outcome;
+pub use self::manifest::{End, Ending, set_program};
+pub(crate) use self::manifest::{Manifest, VERSION_1_SETTINGS, sha256};
+pub(crate) use self::progress::Until;
+pub use self::progress::{Progress, Watcher};
 use crate::{Config, ConfigError, Registry};
 
 pub(crate) const CONFIG: &str = "config.yaml";
 /// What `--init-from` took over, so that the run can be started again without its source.
 const INITIAL: &str = "initial.safetensors";
 
-/// What a finished run achieved. With `--json`, the command line prints this.
+/// What a run achieved. With `--json`, the command line prints this.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -45,39 +55,13 @@ pub struct Summary {
     pub eval_return: f64,
     /// The SHA-256 of the final parameters.
     pub digest: String,
+    /// How many of the evaluation's episodes were cut off by `eval.max_steps` or its default.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cut_episodes: usize,
 }
 
-/// How far a run has come.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The environment steps so far.
-    pub steps: u64,
-    /// The steps that it will end at.
-    pub planned_steps: u64,
-    /// The mean return of the latest training episodes, once one has ended.
-    pub recent_return: Option<f64>,
-}
-
-/// Looks on while a run trains. `()` does nothing, and a closure serves as [`Self::progress`].
-pub trait Watcher {
-    /// Hears of each iteration. `Break` has the run save itself and stop.
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()>;
-
-    /// Hears what a user should know, such as that a damaged checkpoint was passed over.
-    fn note(&mut self, _text: &str) {}
-}
-
-impl Watcher for () {
-    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
-        ControlFlow::Continue(())
-    }
-}
-
-impl<F: FnMut(Progress) -> ControlFlow<()>> Watcher for F {
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
-        self(progress)
-    }
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// Why a run could not be opened, started or finished.
@@ -87,6 +71,12 @@ pub enum RunError {
     /// Training failed.
     #[error(transparent)]
     Train(#[from] TrainError),
+    /// An environment failed while the policy was evaluated, after this many steps of training.
+    #[error("in the evaluation at step {0}, {1}")]
+    Evaluation(u64, TrainError),
+    /// It has diverged before, with this error, and would only do so again.
+    #[error("{0}. Resuming would end in the same way; start a new run")]
+    HasDiverged(String),
     /// Its config cannot be used.
     #[error(transparent)]
     Config(#[from] ConfigError),
@@ -109,7 +99,7 @@ pub enum RunError {
     /// Something in it panicked with this message, as arrays do when a GPU fails.
     #[error("{0}")]
     Panicked(String),
-    /// Its watcher stopped it, after this many steps.
+    /// Its watcher stopped or interrupted it, after this many steps.
     #[error("it was stopped at step {0}")]
     Stopped(u64),
     /// Training it again gave other parameters.
@@ -136,32 +126,6 @@ pub(crate) fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), Run
         .map_err(unwritten(path))
 }
 
-/// What a new run has besides its config.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RunOptions {
-    /// Any text to tell it by.
-    pub label: Option<String>,
-    /// The folder of a run whose latest networks and normalisers it starts with.
-    pub init_from: Option<PathBuf>,
-}
-
-/// One of a run's two policies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PolicyChoice {
-    /// The last that it saved.
-    Latest,
-    /// The one that scored highest in its evaluations.
-    Best,
-}
-
-impl PolicyChoice {
-    fn file(self) -> &'static str {
-        if self == Self::Best { "best_policy.safetensors" } else { "policy.safetensors" }
-    }
-}
-
 /// A run's folder.
 ///
 /// ```
@@ -180,54 +144,45 @@ impl PolicyChoice {
 #[derive(Clone, Debug)]
 pub struct Run {
     path: PathBuf,
+    /// With the total of its latest extension.
     config: Config,
+    /// The total that it began with.
+    first_total: u64,
     manifest: Manifest,
     /// Where to train it, if not where it was last.
     device: Option<Device>,
+    /// What its next watcher has yet to hear.
+    notes: Vec<String>,
 }
 
 impl Run {
-    /// Makes the folder, which must not exist. It appears whole or not at all. The run will be
-    /// compiled unless this is called [`without_jit`](keyfold_array::without_jit).
-    pub fn create(
-        config: &Config,
-        path: impl AsRef<Path>,
-        options: &RunOptions,
-    ) -> Result<Self, RunError> {
-        let (path, yaml) = (path.as_ref(), config.to_yaml());
-        let initial =
-            options.init_from.as_deref().map(|source| take_over(config, source)).transpose()?;
-        let parent =
-            path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
-        fs::create_dir_all(parent).map_err(unwritten(parent))?;
-        let draft = tempfile::tempdir_in(parent).map_err(unwritten(parent))?;
-
-        let manifest = Manifest::new(sha256(yaml.as_bytes()), options);
-        write_file(&draft.path().join(CONFIG), yaml)?;
-        manifest.write(draft.path())?;
-        initial
-            .map_or(Ok(()), |initial| initial.save(draft.path().join(INITIAL)))
-            .map_err(RunError::Write)?;
-        // A folder with files in it is not replaced, so only one of several processes succeeds.
-        fs::rename(draft.path(), path).map_err(|cause| match path.exists() {
-            true => RunError::Exists(path.to_owned()),
-            false => unwritten(path)(cause),
-        })?;
-        _ = draft.keep();
-        Ok(Self { path: path.to_owned(), config: config.clone(), manifest, device: None })
+    fn new(path: &Path, config: Config, manifest: Manifest) -> Self {
+        let first_total = config.settings.total_steps;
+        let total = manifest.extensions.last().map_or(first_total, |last| last.total_steps);
+        let (path, config) = (path.to_owned(), config.with_total_steps(total));
+        Self { path, config, first_total, manifest, device: None, notes: Vec::new() }
     }
 
     /// Reads the config and the manifest in a folder.
     pub fn open(registry: &Registry, path: impl AsRef<Path>) -> Result<Self, RunError> {
         let path = path.as_ref();
         let manifest = Manifest::read(path)?;
-        let config = registry.load(path.join(CONFIG), &[]).map_err(|mut error| {
-            if manifest.program != *manifest::Program::current() {
-                error.problem += ". Another program made this run; if it added parts, use that one";
-            }
-            error
-        })?;
-        Ok(Self { path: path.to_owned(), config, manifest, device: None })
+        let config =
+            registry.load(path.join(CONFIG), manifest.settings_then()).map_err(|mut error| {
+                if manifest.program != *manifest::Program::current() {
+                    error.problem +=
+                        ". Another program made this run; if it added parts, use that one";
+                }
+                error
+            })?;
+        Ok(Self::new(path, config, manifest))
+    }
+
+    /// Takes in what another process may have done to it.
+    pub(crate) fn refresh(&mut self) -> Result<(), RunError> {
+        let now = Self::new(&self.path, self.first_config(), Manifest::read(&self.path)?);
+        (self.config, self.manifest) = (now.config, now.manifest);
+        Ok(())
     }
 
     /// Its folder.
@@ -241,105 +196,63 @@ impl Run {
         self.device = Some(device);
     }
 
-    /// Its config.
+    /// Its config, with the `total_steps` that it was last [extended](Self::extend) to.
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    /// Whether it was made with these options, and has not been started.
-    pub(crate) fn awaits(&self, options: &RunOptions, jit: bool) -> bool {
-        let (own, like) = (&self.manifest, Manifest::new(String::new(), options));
-        let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
-            == (&like.label, &like.init_from, &like.program, jit);
-        is_alike && own.result.is_none() && !self.path.join(METRICS).exists()
+    pub(crate) fn first_config(&self) -> Config {
+        self.config.with_total_steps(self.first_total)
     }
 
-    /// The steps of its latest checkpoint, or 0.
-    pub(crate) fn saved_steps(&self) -> Result<u64, RunError> {
-        let latest = checkpoints::list(&self.path).map_err(unread(&self.path))?.pop();
-        Ok(latest.map_or(0, |latest| latest.0))
-    }
-
-    /// The lines of `metrics.jsonl` as its latest checkpoint has them, which no one is writing.
-    pub(crate) fn saved_metrics(&self) -> Result<String, RunError> {
-        let Some((path, snapshot)) = checkpoints::latest(&self.path, &mut ())? else {
-            return Ok(String::new());
-        };
-        Ok(String::from_utf8_lossy(snapshot.bytes("metrics").map_err(unread(path))?).into_owned())
+    /// How it ended, if it has.
+    pub fn end(&self) -> Option<&End> {
+        self.manifest.end.as_ref()
     }
 
     /// Its result, if it has finished.
     pub fn summary(&self) -> Result<Option<Summary>, RunError> {
+        Ok(self.result()?.filter(|_| self.manifest.has_ended(Ending::Finished)))
+    }
+
+    /// Its result, if it has finished or was stopped early.
+    pub fn result(&self) -> Result<Option<Summary>, RunError> {
         self.check_config()?;
-        let outcome = self.manifest.outcome(&self.path)?;
-        Ok(outcome.map(|outcome| {
-            self.summarize(outcome.steps, outcome.seconds, outcome.eval_return, &outcome.digest)
-        }))
+        Ok(self.manifest.outcome(&self.path)?.map(|outcome| self.summarize(outcome)))
     }
 
-    /// One of its policies.
-    pub fn policy(&self, which: PolicyChoice) -> Result<Policy, RunError> {
-        let path = self.path.join(which.file());
-        if !path.exists() && self.manifest.result.is_none() {
-            return Err(unread(path)("the run has not got as far as saving it; `resume` the run"));
-        }
-        Policy::load_with(path, &self.config.setup().network).map_err(RunError::Read)
+    /// The steps of its longest training episode, if it has a result, and otherwise 0.
+    pub(crate) fn longest_episode(&self) -> u64 {
+        self.manifest.unchecked_outcome().map_or(0, |outcome| outcome.longest_episode)
     }
 
-    fn summarize(&self, steps: u64, seconds: f64, eval_return: f64, digest: &str) -> Summary {
-        let (run, seed) = (self.path.display().to_string(), self.config.settings.seed);
-        let (steps_per_second, seconds) =
-            ((steps as f64 / seconds) as u64, (seconds * 1e3).round() / 1e3);
+    fn summarize(&self, outcome: &Outcome) -> Summary {
+        let Outcome { steps, seconds, eval_return, cut_episodes, .. } = *outcome;
         Summary {
-            run,
-            seed,
+            run: self.path.display().to_string(),
+            seed: self.config.settings.seed,
             steps,
-            seconds,
-            steps_per_second,
+            seconds: (seconds * 1e3).round() / 1e3,
+            steps_per_second: (steps as f64 / seconds) as u64,
             eval_return,
-            digest: digest.to_owned(),
+            digest: outcome.digest.clone(),
+            cut_episodes,
         }
     }
 
     /// Refuses a config that is not the one that the run began with. It may have been saved anew.
     pub(crate) fn check_config(&self) -> Result<(), RunError> {
-        let path = self.path.join(CONFIG);
-        let forms = [fs::read(&path).map_err(unread(&path))?, self.config.to_yaml().into_bytes()];
-        if forms.iter().any(|form| sha256(form) == self.manifest.config_sha256) {
+        let is_the_same =
+            sha256(self.first_config().to_yaml().as_bytes()) == self.manifest.config_sha256;
+        if is_the_same || self.manifest.config(&self.path).is_ok() {
             return Ok(());
         }
-        Err(unread(path)(
+        Err(unread(self.path.join(CONFIG))(
             "it does not match the manifest, so one of them has changed since the run began; to \
-             go on with other settings, use `train --init-from`",
+             go on for longer, use `resume --set total_steps=N`, and with other settings, `train \
+             --init-from`",
         ))
     }
-}
-
-/// The first state of a run of `config`, with what the run in `source` has learnt.
-fn take_over(config: &Config, source: &Path) -> Result<Snapshot, RunError> {
-    let latest = checkpoints::list(source).map_err(unread(source))?.pop();
-    let (_, latest) =
-        latest.ok_or("it has no checkpoint; name the folder of one run").map_err(unread(source))?;
-    // Weights of the right shapes could still be for another function.
-    let theirs = Node::open(&source.join(CONFIG))?.to_json();
-    for key in ["algorithm", "network.kind", "network.activation"] {
-        let own = config.get(key).unwrap_or_default();
-        let theirs = key.split('.').fold(&theirs, |section, part| &section[part]);
-        if own != *theirs {
-            return Err(unread(source)(format!(
-                "its `{key}` is {theirs}, and this config's is {own}"
-            )));
-        }
-    }
-    let mut trainer = config.trainer(1)?;
-    let unfit = |cause| {
-        format!("this config's algorithm, networks and normalisers must be its own: {cause}")
-    };
-    trainer
-        .init_from(&Snapshot::load(&latest).map_err(RunError::Read)?)
-        .map_err(unfit)
-        .map_err(unread(latest))?;
-    Ok(trainer.snapshot()?)
 }
 
 /// Trains `config` on one thread into `folder`, which must not exist. [`Run`] can do more, and the

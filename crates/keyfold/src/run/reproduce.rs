@@ -1,44 +1,33 @@
 use std::time::Instant;
 
-use super::training::{TRAIL_DIGITS, progress_of};
-use super::{Run, RunError, Summary, Watcher, unread};
+use keyfold_array::{device_get, tree};
+use keyfold_rl::Policy;
+
+use super::course::Course;
+use super::manifest::Outcome;
+use super::training::TRAIL_DIGITS;
+use super::{PolicyChoice, Progress, Run, RunError, Summary, Watcher, unread};
 
 impl Run {
-    /// Trains a finished run again, without writing anything, and stops with
-    /// [`RunError::Mismatch`] at the first recorded step whose parameters differ.
+    /// Trains a run that has a result again, with its extensions and without writing anything. It
+    /// stops with [`RunError::Mismatch`] at the first recorded step whose parameters differ.
     pub fn reproduce(
         &self,
         threads: usize,
         watcher: &mut dyn Watcher,
     ) -> Result<Summary, RunError> {
-        let Some(outcome) = &self.manifest.result else {
-            return Err(unread(&self.path)(
-                "it has not finished, so there is nothing to compare; `resume` it first",
-            ));
+        let Some(outcome) = self.manifest.unchecked_outcome() else {
+            let state = self.caveat().unwrap_or_default();
+            return Err(unread(&self.path)(format!("{state}, so there is no result to compare")));
         };
-        let doubts = [self.check_config().err(), self.manifest.outcome(&self.path).err()];
-        let doubts = doubts
-            .iter()
-            .flatten()
-            .map(RunError::to_string)
-            .chain(self.manifest.program.difference());
-        doubts.for_each(|doubt| watcher.note(&doubt));
-        if let Some(step) = self.manifest.inexact_resumes.first() {
-            watcher.note(&format!(
-                "it was resumed with new episodes at step {step}, so expect it to differ from \
-                 there"
-            ));
-        }
-
-        if let Some(step) = self.manifest.other_devices.first() {
-            watcher.note(&format!("it changed its device at step {step}, so expect it to differ"));
-        }
-
-        self.as_it_began(|| {
-            let (start, mut trainer, mut same_until) =
-                (Instant::now(), self.first_trainer(threads)?, 0);
+        self.doubts().iter().for_each(|doubt| watcher.note(doubt));
+        self.on_its_device(|| {
+            let (start, mut course, mut same_until) =
+                (Instant::now(), Course::start(self, threads)?, 0);
             let mut trail = outcome.trail.iter().peekable();
-            while !trainer.is_finished() {
+            while course.trainer.steps() < outcome.steps && !course.is_finished() {
+                course = course.follow_extensions()?;
+                let trainer = &mut course.trainer;
                 trainer.step()?;
                 if let Some((&step, recorded)) =
                     trail.next_if(|(step, _)| **step <= trainer.steps())
@@ -48,25 +37,57 @@ impl Run {
                     }
                     same_until = step;
                 }
-                if watcher.progress(progress_of(&trainer)).is_break() {
+                if watcher.progress(Progress::of(trainer)).is_break() {
                     return Err(RunError::Stopped(trainer.steps()));
                 }
             }
+            let trainer = &course.trainer;
             if trainer.digest() != outcome.digest {
-                let same_until = outcome
-                    .trail
-                    .range(..same_until.min(outcome.steps))
-                    .last()
-                    .map_or(0, |point| *point.0);
+                let mut earlier = outcome.trail.range(..same_until.min(outcome.steps));
+                let same_until = earlier.next_back().map_or(0, |point| *point.0);
                 return Err(RunError::Mismatch { step: outcome.steps, same_until });
             }
-            let score = trainer.evaluate(self.config.settings.eval.episodes)?.mean_return();
-            Ok(self.summarize(
-                trainer.steps(),
-                start.elapsed().as_secs_f64(),
-                score,
-                &outcome.digest,
-            ))
+            self.check_policy(&trainer.policy())?;
+            let played = self.evaluate(trainer, watcher)?;
+            Ok(self.summarize(&Outcome {
+                seconds: start.elapsed().as_secs_f64(),
+                eval_return: played.mean_return(),
+                cut_episodes: played.cut,
+                ..outcome.clone()
+            }))
         })
+    }
+
+    /// Reasons to expect other bits.
+    fn doubts(&self) -> Vec<String> {
+        let manifest = &self.manifest;
+        let damage = [self.check_config().err(), manifest.outcome(&self.path).err()];
+        // An extension starts new episodes here just as it did then.
+        let is_repeated = |step: &&u64| manifest.extensions.iter().any(|it| it.at == **step);
+        let inexact = manifest.inexact_resumes.iter().find(|step| !is_repeated(step)).map(|step| {
+            format!(
+                "it was resumed with new episodes at step {step}, so expect it to differ from there"
+            )
+        });
+        let moved = (manifest.other_devices.first())
+            .map(|step| format!("it changed its device at step {step}, so expect it to differ"));
+        let damage = damage.iter().flatten().map(RunError::to_string);
+        damage.chain(manifest.program.difference()).chain(inexact).chain(moved).collect()
+    }
+
+    /// Refuses a policy's file that is not `expected`.
+    fn check_policy(&self, expected: &Policy) -> Result<(), RunError> {
+        let path = self.path.join(PolicyChoice::Latest.file());
+        let bytes = |policy: &Policy| -> Vec<Vec<u8>> {
+            tree::leaves(&device_get(policy)).iter().map(|leaf| leaf.as_bytes().to_vec()).collect()
+        };
+        let load =
+            || Policy::load_with(&path, &self.config.setup().network).map_err(RunError::Read);
+        match !path.exists() || bytes(&load()?) == bytes(expected) {
+            true => Ok(()),
+            false => {
+                Err(unread(&path)("the run gives the same bits, but this file is not its policy"))
+            }
+        }
     }
 }

@@ -1,19 +1,17 @@
-//! Training a run from wherever it has got to.
+//! The loop of a run: iterations, and the checkpoints, metrics and evaluations between them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::time::Instant;
 
-use keyfold_array::{default_device, with_default_device, without_jit};
-use keyfold_rl::{Fault, Snapshot, Trainer};
+use keyfold_rl::{Evaluation, Policy, Snapshot, TrainError};
 use serde::{Deserialize, Serialize};
 
+use super::course::Course;
 use super::log::{ELAPSED, Log};
-use super::manifest::{Manifest, Outcome, sha256};
-use super::{
-    INITIAL, PolicyChoice, Progress, Run, RunError, Summary, Watcher, checkpoints, unread,
-    unwritten,
-};
+use super::manifest::{Outcome, sha256};
+use super::resume::Restored;
+use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, checkpoints};
 
 /// About how many digests a run records along the way.
 const TRAIL_POINTS: u64 = 200;
@@ -21,215 +19,236 @@ pub(super) const TRAIL_DIGITS: usize = 16;
 
 /// What a checkpoint holds besides the trainer and the metrics.
 #[derive(Default, Serialize, Deserialize)]
-struct Ledger {
-    config_sha256: String,
+pub(super) struct Ledger {
+    pub config_sha256: String,
     seconds: f64,
     latest_return: Option<f64>,
     best_return: Option<f64>,
     trail: BTreeMap<u64, String>,
+    /// What has yet to be done at this step. A checkpoint comes first, so that an evaluation that
+    /// fails or hangs loses nothing.
+    #[serde(default)]
+    due: Option<Due>,
+    /// The step of the latest evaluation, and how many of its episodes were cut off.
+    #[serde(default)]
+    evaluated: (u64, usize),
 }
 
-struct Training<'a> {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Due {
+    Metrics,
+    Evaluation,
+}
+
+impl Ledger {
+    pub fn new(config_sha256: &str) -> Self {
+        Self { config_sha256: config_sha256.to_owned(), ..Self::default() }
+    }
+}
+
+/// All that a checkpoint writes.
+pub(super) struct Checkpoint {
+    steps: u64,
+    policy: Policy,
+    snapshot: Snapshot,
+}
+
+impl Checkpoint {
+    /// The checkpoint's own file comes last, since a resumed run does not redo what came before it.
+    pub fn write(&self, run: &Run) -> Result<(), RunError> {
+        self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
+        checkpoints::save(
+            &run.path,
+            &self.snapshot,
+            self.steps,
+            run.config.settings.checkpoint.keep,
+        )
+    }
+}
+
+/// Why training ended with no result.
+pub(super) struct Stop {
+    pub error: RunError,
+    /// If an environment failed that can save its state: the end of the last whole iteration,
+    /// unless that is saved.
+    pub whole_steps: Option<u64>,
+    /// If an environment failed: what is left, which goes on with new episodes.
+    pub salvage: Option<Box<Checkpoint>>,
+}
+
+impl<E: Into<RunError>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), whole_steps: None, salvage: None }
+    }
+}
+
+pub(super) struct Training<'a> {
     run: &'a Run,
-    trainer: Trainer,
+    course: Course<'a>,
     ledger: Ledger,
     log: Log,
+    saves_exactly: bool,
     /// When the time up to which the ledger counts was.
     counted: Instant,
+    /// When the latest checkpoint was written, its steps, and the length of its metrics.
+    saved: (Instant, u64, usize),
 }
 
-pub(super) fn progress_of(trainer: &Trainer) -> Progress {
-    Progress {
-        steps: trainer.steps(),
-        planned_steps: trainer.planned_steps(),
-        recent_return: trainer.recent_return(),
+impl<'a> Training<'a> {
+    pub fn new(run: &'a Run, restored: Restored<'a>) -> Result<Self, RunError> {
+        let Restored { mut course, ledger, metrics, began, .. } = restored;
+        let log = Log::open(&run.path, run.manifest.started, &metrics)?;
+        let saved = (Instant::now(), course.trainer.steps(), log.text.len());
+        let saves_exactly = course.trainer.saves_exactly()?;
+        Ok(Self { run, course, ledger, log, saves_exactly, counted: began, saved })
     }
-}
 
-impl Run {
-    /// Trains from the latest checkpoint, or from the start if there is none, to the end. A
-    /// finished run only gives its result. Large networks and costly environments use up to
-    /// `threads`.
-    pub fn train(
-        &mut self,
-        threads: usize,
+    /// Trains until the run has finished or is stopped early. `reached` follows its steps.
+    pub fn finish(
+        mut self,
         watcher: &mut dyn Watcher,
-    ) -> Result<Summary, RunError> {
-        if let Some(summary) = self.summary()? {
-            return Ok(summary);
-        }
-        let _lock = self.lock()?;
-        // Another process may have finished it in the meantime.
-        self.manifest = Manifest::read(&self.path)?;
-        if self.manifest.result.is_none() {
-            let outcome = self.clone().as_it_began(|| self.go_on(threads, watcher))?;
-            self.manifest.finish(outcome);
-            self.manifest.write(&self.path)?;
-        }
-        Ok(self.summary()?.expect("it has finished"))
-    }
-
-    /// Runs `body` on the run's device, and compiled or not as the run was.
-    pub(super) fn as_it_began<R>(
-        &self,
-        body: impl FnOnce() -> Result<R, RunError>,
-    ) -> Result<R, RunError> {
-        let device = self
-            .device
-            .map_or_else(|| self.manifest.device.parse(), Ok)
-            .map_err(unread(&self.path))?;
-        with_default_device(device, || if self.manifest.jit { body() } else { without_jit(body) })
-    }
-
-    /// The trainer before its first step.
-    pub(super) fn first_trainer(&self, threads: usize) -> Result<Trainer, RunError> {
-        let mut trainer = self.config.trainer(threads)?;
-        if self.manifest.init_from.is_some() {
-            let path = self.path.join(INITIAL);
-            trainer
-                .init_from(&Snapshot::load(&path).map_err(RunError::Read)?)
-                .map_err(unread(path))?;
-        }
-        Ok(trainer)
-    }
-
-    /// The system releases the lock when the process ends, however that is.
-    fn lock(&self) -> Result<File, RunError> {
-        let path = self.path.join(".lock");
-        let lock = File::create(&path).map_err(unwritten(&path))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => RunError::Locked(self.path.clone()),
-            TryLockError::Error(cause) => unwritten(&path)(cause),
-        })?;
-        // A kill can leave the draft of a file behind.
-        for entry in fs::read_dir(&self.path).map_err(unread(&self.path))?.flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
-                _ = fs::remove_file(entry.path());
+        reached: &mut u64,
+    ) -> Result<(Ending, Outcome), Stop> {
+        let mut is_news = self.ledger.due.is_some();
+        loop {
+            self.do_what_is_due(watcher)?;
+            let stops = is_news && watcher.progress(Progress::of(&self.course.trainer)).is_break();
+            if self.course.is_finished() {
+                return Ok((Ending::Finished, self.outcome()?));
             }
-        }
-        Ok(lock)
-    }
-
-    fn go_on(&mut self, threads: usize, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
-        let (counted, mut trainer) = (Instant::now(), self.first_trainer(threads)?);
-        let mut ledger =
-            Ledger { config_sha256: self.manifest.config_sha256.clone(), ..Ledger::default() };
-        let (mut metrics, mut is_exact) = (String::new(), true);
-        if let Some((path, snapshot)) = checkpoints::latest(&self.path, watcher)? {
-            let mut restore = || -> Result<(), Fault> {
-                ledger = snapshot.data("run")?;
-                if ledger.config_sha256 != self.manifest.config_sha256 {
-                    return Err("it is the checkpoint of another run".into());
-                }
-                metrics = String::from_utf8(snapshot.bytes("metrics")?.to_vec())?;
-                trainer
-                    .restore(&snapshot)
-                    .map(|exactly| is_exact = exactly || trainer.is_finished())
-            };
-            restore().map_err(unread(path))?;
-        }
-        self.record_resume(trainer.steps(), is_exact, watcher)?;
-        let log = Log::open(&self.path, self.manifest.started, &metrics)?;
-        Training { run: self, trainer, ledger, log, counted }.finish(watcher)
-    }
-
-    fn record_resume(
-        &mut self,
-        steps: u64,
-        is_exact: bool,
-        watcher: &mut dyn Watcher,
-    ) -> Result<(), RunError> {
-        let (other_build, device) =
-            (self.manifest.program.difference(), default_device().to_string());
-        if let Some(difference) = &other_build {
-            watcher.note(difference);
-            self.manifest.other_builds.push(steps);
-        }
-        let earlier = std::mem::replace(&mut self.manifest.device, device.clone());
-        if earlier != device && steps > 0 {
-            watcher.note(&format!(
-                "it moves from {earlier} to {device} at step {steps}, so it will not reproduce to \
-                 the bit"
-            ));
-            self.manifest.other_devices.push(steps);
-        }
-        if !is_exact {
-            watcher.note(&format!(
-                "the environments cannot save their state, so step {steps} starts new episodes \
-                 and the run is not exact"
-            ));
-            self.manifest.inexact_resumes.push(steps);
-        }
-        if other_build.is_some() || !is_exact || earlier != device {
-            self.manifest.write(&self.path)
-        } else {
-            Ok(())
-        }
-    }
-}
-
-impl Training<'_> {
-    fn finish(mut self, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
-        while !self.trainer.is_finished() {
-            let is_saved = self.iterate()?;
-            if watcher.progress(progress_of(&self.trainer)).is_break()
-                && !self.trainer.is_finished()
-            {
-                if !is_saved {
-                    self.save()?;
-                }
-                return Err(RunError::Stopped(self.trainer.steps()));
+            if stops {
+                return Ok((Ending::Stopped, self.stop(watcher)?));
             }
+            self.course = self.course.follow_extensions()?;
+            self.iterate()?;
+            (*reached, is_news) = (self.course.trainer.steps(), true);
         }
-        self.log.sync()?;
-        Ok(Outcome {
-            steps: self.trainer.steps(),
-            seconds: self.seconds(),
-            eval_return: self.ledger.latest_return.unwrap_or_default(),
-            digest: self.trainer.digest(),
-            metrics_sha256: sha256(self.log.text.as_bytes()),
-            trail: self.ledger.trail,
-        })
     }
 
-    /// Takes an iteration and does what is then due. Returns whether that included a checkpoint.
-    fn iterate(&mut self) -> Result<bool, RunError> {
-        let (settings, before) = (&self.run.config.settings, self.trainer.steps());
-        self.trainer.step()?;
-        let (steps, is_last) = (self.trainer.steps(), self.trainer.is_finished());
+    /// Takes an iteration, notes what is then due, and saves if it is time to.
+    fn iterate(&mut self) -> Result<(), Stop> {
+        let (settings, before) = (&self.run.config.settings, self.course.trainer.steps());
+        self.course.trainer.step().map_err(|error| self.salvage(error, before))?;
+        let trainer = &self.course.trainer;
+        let (steps, is_last) = (trainer.steps(), trainer.is_finished());
         let is_due = |every: u64| is_last || steps.checked_div(every) > before.checked_div(every);
 
-        if is_due(self.trainer.planned_steps().div_ceil(TRAIL_POINTS)) {
-            self.ledger.trail.insert(steps, self.trainer.digest()[..TRAIL_DIGITS].to_owned());
+        if is_due(trainer.planned_steps().div_ceil(TRAIL_POINTS)) {
+            self.ledger.trail.insert(steps, trainer.digest()[..TRAIL_DIGITS].to_owned());
         }
-        if is_due(settings.log.every) || is_due(settings.eval.every) {
-            let mut metrics = self.trainer.take_metrics();
-            if is_due(settings.eval.every) {
-                metrics.extend(self.evaluate()?);
-            }
-            let seconds = self.seconds();
-            metrics.insert("time/fps".into(), (steps as f64 / seconds).round());
-            metrics.insert(ELAPSED.into(), (seconds * 1e3).round() / 1e3);
-            self.log.add(steps, metrics)?;
+        let evaluates = is_due(settings.eval.every);
+        self.ledger.due = match evaluates {
+            true => Some(Due::Evaluation),
+            false => is_due(settings.log.every).then_some(Due::Metrics),
+        };
+        let minutes = settings.checkpoint.minutes;
+        let is_time = minutes > 0.0 && self.saved.0.elapsed().as_secs_f64() >= 60.0 * minutes;
+        if evaluates || is_time || is_due(settings.checkpoint.every) {
+            self.save()?;
         }
-        is_due(settings.checkpoint.every)
-            .then(|| self.save())
-            .transpose()
-            .map(|saved| saved.is_some())
+        Ok(())
     }
 
-    fn evaluate(&mut self) -> Result<[(String, f64); 2], RunError> {
-        let evaluation = self.trainer.evaluate(self.run.config.settings.eval.episodes)?;
-        let score = evaluation.mean_return();
-        self.ledger.latest_return = Some(score);
-        if self.ledger.best_return < Some(score) {
-            self.ledger.best_return = Some(score);
-            self.save_policy(PolicyChoice::Best)?;
+    /// For an `error` in the iteration after step `before`.
+    fn salvage(&mut self, error: TrainError, before: u64) -> Stop {
+        let is_worth_it = matches!(error, TrainError::Env(_)) && before > self.saved.1;
+        let salvage =
+            (is_worth_it && self.course.trainer.has_state()).then(|| self.checkpoint().ok());
+        Stop {
+            error: error.into(),
+            whole_steps: (is_worth_it && self.saves_exactly).then_some(before),
+            salvage: salvage.flatten().map(Box::new),
         }
-        Ok([
-            ("eval/mean_reward".into(), score),
-            ("eval/mean_ep_length".into(), evaluation.mean_length()),
-        ])
+    }
+
+    fn do_what_is_due(&mut self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
+        let Some(due) = self.ledger.due else { return Ok(()) };
+        let mut metrics = BTreeMap::new();
+        if due == Due::Evaluation {
+            let score = self.evaluate(watcher, &mut metrics)?;
+            if self.ledger.best_return < Some(score) {
+                self.ledger.best_return = Some(score);
+                self.save_best()?;
+            }
+        }
+        self.ledger.due = None;
+        self.add_line(metrics)
+    }
+
+    /// Returns the score, and adds to `metrics`.
+    fn evaluate(
+        &mut self,
+        watcher: &mut dyn Watcher,
+        metrics: &mut BTreeMap<String, f64>,
+    ) -> Result<f64, RunError> {
+        let played = self.run.evaluate(&self.course.trainer, watcher)?;
+        let (Evaluation { cut, .. }, score) = (&played, played.mean_return());
+        metrics.insert("eval/mean_reward".into(), score);
+        metrics.insert("eval/mean_ep_length".into(), played.mean_length());
+        if *cut > 0 {
+            metrics.insert("eval/cut_episodes".into(), *cut as f64);
+            if self.ledger.evaluated.1 == 0 {
+                let longest = played.episodes.iter().map(|episode| episode.length).max();
+                watcher.note(&format!(
+                    "{cut} of an evaluation's {} episodes were cut off after {} steps; \
+                     `eval.max_steps` sets that limit",
+                    played.episodes.len(),
+                    longest.unwrap_or_default(),
+                ));
+            }
+        }
+        self.ledger.latest_return = Some(score);
+        self.ledger.evaluated = (self.course.trainer.steps(), *cut);
+        Ok(score)
+    }
+
+    fn add_line(&mut self, mut metrics: BTreeMap<String, f64>) -> Result<(), RunError> {
+        let (steps, seconds) = (self.course.trainer.steps(), self.seconds());
+        metrics.extend(self.course.trainer.take_metrics());
+        metrics.insert("time/fps".into(), (steps as f64 / seconds).round());
+        metrics.insert(ELAPSED.into(), (seconds * 1e3).round() / 1e3);
+        self.log.add(steps, metrics)
+    }
+
+    /// Saves, and then scores the run unless it is interrupted. That score is in no checkpoint, so
+    /// the run resumes as if it had never stopped.
+    fn stop(mut self, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
+        let steps = self.course.trainer.steps();
+        if (self.saved.1, self.saved.2) != (steps, self.log.text.len()) {
+            self.save()?;
+        }
+        if watcher.is_interrupted() {
+            return Err(RunError::Stopped(steps));
+        }
+        if self.ledger.evaluated.0 != steps {
+            let mut metrics = BTreeMap::new();
+            self.evaluate(watcher, &mut metrics)?;
+            self.add_line(metrics)?;
+        }
+        self.outcome()
+    }
+
+    fn outcome(mut self) -> Result<Outcome, RunError> {
+        self.log.sync()?;
+        let hashed =
+            |name: &str| Some((name.into(), sha256(&fs::read(self.run.path.join(name)).ok()?)));
+        let policies =
+            PolicyChoice::ALL.map(PolicyChoice::file).into_iter().filter_map(hashed).collect();
+        let (seconds, trainer, ledger) = (self.seconds(), &self.course.trainer, self.ledger);
+        Ok(Outcome {
+            steps: trainer.steps(),
+            seconds,
+            eval_return: ledger.latest_return.unwrap_or_default(),
+            digest: trainer.digest(),
+            metrics_sha256: sha256(self.log.text.as_bytes()),
+            trail: ledger.trail,
+            cut_episodes: ledger.evaluated.1,
+            longest_episode: trainer.longest_episode(),
+            is_best: ledger.latest_return > ledger.best_return,
+            last_lines: self.log.text[self.saved.2..].to_owned(),
+            policies,
+        })
     }
 
     fn seconds(&mut self) -> f64 {
@@ -238,22 +257,23 @@ impl Training<'_> {
         self.ledger.seconds
     }
 
-    fn save_policy(&self, which: PolicyChoice) -> Result<(), RunError> {
-        self.trainer.policy().save(self.run.path.join(which.file())).map_err(RunError::Write)
+    fn save_best(&self) -> Result<(), RunError> {
+        let path = self.run.path.join(PolicyChoice::Best.file());
+        self.course.trainer.policy().save(path).map_err(RunError::Write)
     }
 
-    /// The checkpoint comes last, since a resumed run does not redo what came before it.
-    fn save(&mut self) -> Result<(), RunError> {
-        self.save_policy(PolicyChoice::Latest)?;
-        let mut snapshot = self.trainer.snapshot()?;
+    fn checkpoint(&mut self) -> Result<Checkpoint, RunError> {
+        let mut snapshot = self.course.trainer.snapshot()?;
         self.seconds();
         snapshot.put_data("run", &self.ledger);
         snapshot.put_bytes("metrics", self.log.text.clone().into_bytes());
-        checkpoints::save(
-            &self.run.path,
-            &snapshot,
-            self.trainer.steps(),
-            self.run.config.settings.checkpoint.keep,
-        )
+        let trainer = &self.course.trainer;
+        Ok(Checkpoint { steps: trainer.steps(), policy: trainer.policy(), snapshot })
+    }
+
+    fn save(&mut self) -> Result<(), RunError> {
+        self.checkpoint()?.write(self.run)?;
+        self.saved = (Instant::now(), self.course.trainer.steps(), self.log.text.len());
+        Ok(())
     }
 }

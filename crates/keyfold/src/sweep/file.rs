@@ -7,7 +7,7 @@ use keyfold_rl::SettingError;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::objective::{By, Objective};
+use super::objective::Objective;
 use super::{FORMAT_VERSION, Halving, Plan};
 use crate::registry::to_mapping;
 use crate::yaml::{A_COUNT, Node, Section, Value};
@@ -57,13 +57,7 @@ impl Settings {
         SettingError::check("fresh_seeds", self.fresh_seeds, 1..=MOST_RUNS)?;
         SettingError::check("halving.rungs", self.halving.rungs, 1..=10)?;
         SettingError::check("halving.factor", self.halving.factor, 2..=10)?;
-        match (self.objective.by == By::StepsTo) == self.objective.threshold.is_some() {
-            true => Ok(()),
-            false => Err(SettingError::new(
-                "objective.threshold",
-                "and `by: steps_to` go together; give both or neither",
-            )),
-        }
+        self.objective.check()
     }
 }
 
@@ -114,8 +108,10 @@ impl Axis {
                 } else {
                     low + (top - low) * share
                 };
-                // Short figures make a tidier config.
-                let short = format!("{value:.3e}").parse().unwrap_or(value);
+                // Short figures make a tidier config, but a narrow range needs more digits.
+                let narrowness = libm::log10(low.abs().max(high.abs()) / (high - low)) as usize;
+                let digits = if narrowness < 2 { 3 } else { 3 + narrowness };
+                let short = format!("{value:.digits$e}").parse().unwrap_or(value);
                 if is_whole { (value as u64).into() } else { short.clamp(low, high).into() }
             }
         }
@@ -191,6 +187,17 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
             _ => {}
         }
         axes.push(axis);
+    }
+    if let Some(node) = file.child("seed").filter(|_| settings.search == Search::Grid) {
+        return Err(node.error(
+            "`seed` draws the trials of `search: random`; for the runs' first seed, use `set: { seed: N }`",
+        ));
+    }
+    let factor = file.child("halving").and_then(|halving| halving.child("factor"));
+    if let Some(node) = factor.filter(|_| settings.halving.rungs == 1) {
+        return Err(
+            node.error("`halving.factor` has no effect with one rung; raise `halving.rungs`")
+        );
     }
     let count = match (settings.search, file.child("trials")) {
         (Search::Random, _) => settings.trials,

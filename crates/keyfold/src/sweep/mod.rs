@@ -2,30 +2,25 @@
 //! it.
 
 mod file;
+mod folder;
 mod objective;
 mod search;
 
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use keyfold_rl::Fault;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use self::objective::Objective;
-pub(crate) use self::search::Conclusion;
 pub use self::search::sweep;
-use crate::report::series;
-use crate::run::{unread, unwritten, write_file};
+pub(crate) use self::search::{Conclusion, Fresh};
+use crate::report::{Series, series};
+use crate::run::{VERSION_1_SETTINGS, unread};
 use crate::stats::Scores;
-use crate::{Config, ConfigError, Registry, Run, RunError, RunOptions};
+use crate::{Config, ConfigError, End, Ending, Registry, Run, RunError, RunOptions};
 
-const FORMAT_VERSION: u32 = 1;
-const PLAN: &str = "sweep.json";
-/// In a run's folder: why it diverged, which it would do again.
-const FAILURE: &str = "diverged.txt";
+const FORMAT_VERSION: u32 = 2;
 
 /// A sweep with nothing left to look up or draw.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +33,13 @@ pub(crate) struct Plan {
     fresh_seeds: u64,
     pub objective: Objective,
     pub halving: Halving,
+}
+
+impl Plan {
+    /// The overrides with which its base means what it did when it was written.
+    fn settings_then(&self) -> &'static [&'static str] {
+        if self.format_version == 1 { VERSION_1_SETTINGS } else { &[] }
+    }
 }
 
 /// Successive halving (Jamieson and Talwalkar 2016, arXiv:1502.07943).
@@ -61,6 +63,9 @@ pub(crate) struct Standing {
     /// The IQM over its seeds of the objective and of the final value, unless one of them has
     /// none.
     pub score: Option<[f64; 2]>,
+    /// How many of its seeds diverged or failed.
+    #[serde(default)]
+    pub lost: usize,
 }
 
 pub(crate) struct Sweep {
@@ -70,48 +75,22 @@ pub(crate) struct Sweep {
     registry: Registry,
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, RunError> {
-    let read = || -> Result<T, Fault> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
-    path.exists().then(read).transpose().map_err(unread(path))
-}
-
-fn write_json(path: &Path, value: &impl Serialize) -> Result<(), RunError> {
-    write_file(path, serde_json::to_string_pretty(value).expect("it is plain data") + "\n")
-}
-
 impl Sweep {
     /// Reads a sweep file and checks every trial. It has no folder yet.
     pub fn load(registry: &Registry, path: &Path) -> Result<Self, ConfigError> {
         Self::new(registry, file::read(registry, path)?, path)
     }
 
-    /// The sweep that `folder` holds.
-    pub fn open(registry: &Registry, folder: &Path) -> Result<Self, RunError> {
-        let path = folder.join(PLAN);
-        let plan: Json = read_json(&path)?.unwrap_or_default();
-        if plan["format_version"] != FORMAT_VERSION {
-            let found = &plan["format_version"];
-            return Err(unread(path)(format!(
-                "its format is version {found}, and this keyfold reads {FORMAT_VERSION}"
-            )));
-        }
-        let plan: Plan = serde_json::from_value(plan).map_err(unread(&path))?;
-        let Halving { rungs: 1..=10, factor: 2..=10 } = plan.halving else {
-            return Err(unread(path)("it is damaged"));
-        };
-        if plan.trials.is_empty() || plan.seeds == 0 || plan.fresh_seeds == 0 {
-            return Err(unread(path)("it is damaged"));
-        }
-        Ok(Self { folder: folder.to_owned(), ..Self::new(registry, plan, &path)? })
-    }
-
     fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
-        let base = registry.parse(&plan.base.to_string())?;
+        let is_old = plan.format_version == 1;
+        let base = registry.parse_with(&plan.base.to_string(), plan.settings_then())?;
         let mut sweep =
             Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };
         for (trial, overrides) in sweep.plan.trials.iter().enumerate() {
             let place = format!("{}, trial {trial} ({})", source.display(), overrides.join(", "));
             let config = base.with(&overrides.iter().map(String::as_str).collect::<Vec<_>>());
+            let config =
+                config.and_then(|config| if is_old { Ok(config) } else { config.for_new_run() });
             let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
 
             let ((key, every), first) = (sweep.interval(&config), sweep.share(&config, 0));
@@ -125,29 +104,6 @@ impl Sweep {
             sweep.configs.push(config);
         }
         Ok(sweep)
-    }
-
-    /// Whether `folder` holds any sweep.
-    pub fn is_kept_in(folder: &Path) -> bool {
-        folder.join(PLAN).exists()
-    }
-
-    /// Whether `folder` holds this very sweep.
-    pub fn is_in(&self, folder: &Path) -> bool {
-        read_json(&folder.join(PLAN)).is_ok_and(|plan| plan.as_ref() == Some(&self.plan))
-    }
-
-    /// Takes a folder that holds this sweep or none.
-    pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
-        fs::create_dir_all(&folder).map_err(unwritten(&folder))?;
-        if !Self::is_kept_in(&folder) {
-            write_json(&folder.join(PLAN), &self.plan)?;
-        }
-        if !self.is_in(&folder) {
-            return Err(unread(folder)("it holds another sweep; choose another folder"));
-        }
-        self.folder = folder;
-        Ok(())
     }
 
     /// The key that says how often the objective's metric is written, and its value.
@@ -201,12 +157,15 @@ impl Sweep {
             let config = self.configs[trial]
                 .with_seed(self.configs[trial].settings.seed.wrapping_add(offset));
             let path = self.folder.join(&name).join(format!("seed-{}", config.settings.seed));
-            let created =
-                if path.exists() { None } else { Some(Run::create(&config, &path, &options)) };
+            let created = if path.exists() {
+                None
+            } else {
+                Some(Run::create_as_given(&config, &path, &options))
+            };
             match created {
                 None | Some(Err(RunError::Exists(_))) => {
                     let run = Run::open(&self.registry, &path)?;
-                    if *run.config() == config {
+                    if run.first_config() == config {
                         Ok(run)
                     } else {
                         Err(unread(path)("it is not this sweep's run"))
@@ -218,75 +177,59 @@ impl Sweep {
         seeds.map(run).collect()
     }
 
-    /// Whether `run` has no more to do for `rung`.
-    pub fn has_reached(&self, run: &Run, rung: u32) -> Result<bool, RunError> {
-        let has_ended = run.path().join(FAILURE).exists()
-            || crate::run::Manifest::read(run.path())?.result.is_some();
-        Ok(has_ended || run.saved_steps()? >= self.target(run.config(), rung))
+    /// Whether `run` has no more to do for `rung`: it has got there, or has diverged or failed.
+    pub fn has_reached(&self, run: &mut Run, rung: u32) -> Result<bool, RunError> {
+        run.refresh()?;
+        let target = self.target(run.config(), rung);
+        Ok(match run.end() {
+            Some(end) if end.how != Ending::Stopped => true,
+            _ => target < u64::MAX && last_step(&run.saved_metrics()?) >= target,
+        })
     }
 
-    /// Each run's score at `rung`, however far it has gone since, or why it has none.
-    pub fn scores(
-        &self,
-        runs: &[Run],
-        rung: u32,
-    ) -> Result<Vec<Result<[f64; 2], String>>, RunError> {
-        let longest =
-            self.configs.iter().map(|config| self.share(config, rung)).max().unwrap_or_default();
-        let score = |run: &Run| {
-            if run.path().join(FAILURE).exists() {
-                return Ok(Err(format!("{} diverged", run.path().display())));
-            }
-            let series = series(&run.saved_metrics()?, [&self.plan.objective.metric]);
-            Ok(series.map_err(|cause| format!("{}: {cause}", run.path().display())).map(
-                |[series]| {
-                    let last =
-                        series.partition_point(|point| point.0 < self.target(run.config(), rung));
-                    self.plan
-                        .objective
-                        .score(&series[..series.len().min(last + 1)], 2.0 * longest as f64)
-                },
-            ))
-        };
-        runs.iter().map(score).collect()
+    /// The steps that stand for a threshold that is never reached by `rung`.
+    pub fn never(&self, rung: u32) -> f64 {
+        2.0 * self.configs.iter().map(|config| self.share(config, rung)).max().unwrap_or(0) as f64
     }
 
-    /// Users count rungs from 1.
-    fn rung_file(&self, rung: u32) -> PathBuf {
-        self.folder.join(format!("rung-{}.json", rung + 1))
-    }
-
-    /// The standings at `rung`, the best first, if that has been judged.
-    pub fn standings(&self, rung: u32) -> Result<Option<Vec<Standing>>, RunError> {
-        let path = self.rung_file(rung);
-        match read_json::<Vec<Standing>>(&path)? {
-            Some(all)
-                if all.is_empty() || all.iter().any(|one| one.trial >= self.configs.len()) =>
-            {
-                Err(unread(path)("it is damaged"))
-            }
-            standings => Ok(standings),
+    /// The score of a run that has [reached](Self::has_reached) `rung`, however far it has gone
+    /// since, or why it has none. Metrics that cannot be read are an error, and no bad score.
+    pub fn score(&self, run: &Run, rung: u32) -> Result<Result<[f64; 2], String>, RunError> {
+        let name = run.path().display();
+        if let Some(End { how, cause: Some(cause), .. }) = run.end() {
+            return Ok(Err(format!("{name} {how}: {cause}")));
         }
+        let target = self.target(run.config(), rung);
+        let score = |[mut series]: [Series; 1]| {
+            series.truncate(series.partition_point(|point| point.0 < target) + 1);
+            let own =
+                series.partition_point(|point| point.0 <= run.first_config().settings.total_steps);
+            self.plan.objective.score(&series[..own.max(1)], self.never(rung))
+        };
+        let series = series(&run.saved_metrics()?, [&self.plan.objective.metric]);
+        Ok(series.map(score).map_err(|cause| format!("{name}: {cause}")))
     }
 
     /// Judges `rung`, once all the runs of `trials` have reached it.
     pub fn judge(&self, rung: u32, trials: &[usize]) -> Result<Option<Vec<Standing>>, RunError> {
         let mut lack = String::new();
         let standing = |&trial: &usize| {
-            let runs = self.trial_runs(trial)?;
-            for run in &runs {
+            let (mut scores, mut lost) = (Vec::new(), 0);
+            let mut runs = self.trial_runs(trial)?;
+            for run in &mut runs {
                 if !self.has_reached(run, rung)? {
                     return Ok(None);
                 }
+                lost += usize::from(run.end().is_some_and(|end| end.how.is_lost()));
+                scores.extend(self.score(run, rung)?.map_err(|reason| lack = reason).ok());
             }
-            let scores: Result<Vec<_>, _> = self.scores(&runs, rung)?.into_iter().collect();
-            let scores = scores.map_err(|reason| lack = reason).ok();
-            let iqm = |scores: Vec<[f64; 2]>| {
-                [0, 1].map(|part| {
-                    Scores::new([scores.iter().map(|score| score[part]).collect()]).iqm()
-                })
-            };
-            Ok(Some(Standing { trial, score: scores.map(iqm) }))
+            let iqm =
+                |part: usize| Scores::new([scores.iter().map(|score| score[part]).collect()]).iqm();
+            Ok(Some(Standing {
+                trial,
+                score: (scores.len() == runs.len()).then(|| [0, 1].map(iqm)),
+                lost,
+            }))
         };
         let judged: Result<Option<Vec<Standing>>, RunError> = trials.iter().map(standing).collect();
         // Another process may have judged it and gone on, so that the runs changed as they were
@@ -304,14 +247,14 @@ impl Sweep {
             merit(b)
                 .partial_cmp(&merit(a))
                 .unwrap_or(std::cmp::Ordering::Equal)
-                .then(a.trial.cmp(&b.trial))
+                .then((a.lost, a.trial).cmp(&(b.lost, b.trial)))
         });
-        write_json(&self.rung_file(rung), &standings).map(|()| Some(standings))
+        self.write_standings(rung, standings).map(Some)
     }
+}
 
-    /// Writes a trial's config as the sweep's result, and returns its path.
-    pub fn write_winner(&self, trial: usize) -> Result<PathBuf, RunError> {
-        let path = self.folder.join("winner.yaml");
-        write_file(&path, self.configs[trial].to_yaml()).map(|()| path)
-    }
+/// Of the last line of `metrics`, or 0.
+fn last_step(metrics: &str) -> u64 {
+    let line = metrics.lines().last().and_then(|line| serde_json::from_str::<Json>(line).ok());
+    line.and_then(|line| line["step"].as_u64()).unwrap_or(0)
 }

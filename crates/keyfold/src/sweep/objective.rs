@@ -1,8 +1,20 @@
 //! What a sweep looks for.
 
+use keyfold_rl::SettingError;
 use serde::{Deserialize, Serialize};
 
 use crate::report::FINAL_RETURN;
+use crate::yaml::suggestion;
+
+/// What every run logs, whatever its algorithm and environment.
+const ALWAYS_LOGGED: [&str; 6] = [
+    FINAL_RETURN,
+    "eval/mean_ep_length",
+    "rollout/ep_rew_mean",
+    "rollout/ep_len_mean",
+    "time/fps",
+    "time/time_elapsed",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +49,28 @@ impl Default for Objective {
 }
 
 impl Objective {
+    /// Whether only a run can tell if there is such a metric.
+    pub fn is_in_doubt(&self) -> bool {
+        !ALWAYS_LOGGED.contains(&self.metric.as_str())
+    }
+
+    pub fn check(&self) -> Result<(), SettingError> {
+        if self.is_in_doubt() && ["eval/", "time/"].iter().any(|it| self.metric.starts_with(it)) {
+            let advice = suggestion(&self.metric, "metrics of every run", &ALWAYS_LOGGED);
+            return Err(SettingError::new(
+                "objective.metric",
+                format!("cannot be `{}`; {advice}", self.metric),
+            ));
+        }
+        match (self.by == By::StepsTo) == self.threshold.is_some() {
+            true => Ok(()),
+            false => Err(SettingError::new(
+                "objective.threshold",
+                "and `by: steps_to` go together; give both or neither",
+            )),
+        }
+    }
+
     /// A run's score, and its final value, which breaks ties. `series` is not empty. A threshold
     /// that is not reached counts as `never` steps.
     pub fn score(&self, series: &[(u64, f64)], never: f64) -> [f64; 2] {

@@ -1,41 +1,20 @@
 //! Taking a sweep from rung to rung, whoever trains its runs.
 
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use keyfold_array::Key;
-use keyfold_rl::{Fault, TrainError};
+use keyfold_rl::Fault;
 use serde_json::{Value as Json, json};
 
-use super::{FAILURE, Standing, Sweep};
-use crate::run::write_file;
+use super::objective::By;
+use super::{Standing, Sweep};
+use crate::run::{Until, unread};
 use crate::stats::{Estimate, Scores};
-use crate::{Progress, Registry, Run, RunError, Watcher};
-
-/// Stops a run once it has taken some steps.
-struct Until<'a> {
-    steps: u64,
-    watcher: &'a mut dyn Watcher,
-}
-
-impl Watcher for Until<'_> {
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
-        self.watcher.progress(progress)?;
-        if progress.steps >= self.steps {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    }
-
-    fn note(&mut self, text: &str) {
-        self.watcher.note(text);
-    }
-}
+use crate::{Ending, Registry, Run, RunError, Watcher};
 
 impl Run {
     /// Trains it as a trial of a [`sweep`]: until it has saved `steps` or has finished. If it
-    /// diverges, that is a mark against the trial and no error.
+    /// diverges or fails, that is a mark against the trial and no error.
     #[doc(hidden)]
     pub fn train_trial(
         &mut self,
@@ -43,12 +22,18 @@ impl Run {
         threads: usize,
         watcher: &mut dyn Watcher,
     ) -> Result<(), RunError> {
-        match self.train(threads, &mut Until { steps, watcher }) {
-            Err(RunError::Stopped(reached)) if reached >= steps => Ok(()),
-            Err(error @ RunError::Train(TrainError::Diverged { .. })) => {
-                write_file(&self.path().join(FAILURE), format!("{error}\n"))
+        match self.train(threads, &mut Until::new(steps, watcher)) {
+            Err(RunError::Stopped(reached)) if reached >= steps && !watcher.is_interrupted() => {
+                Ok(())
             }
-            other => other.map(drop),
+            Err(error) => match self.end().filter(|end| end.how.is_lost()) {
+                Some(end) if end.cause == Some(error.to_string()) => {
+                    watcher.note(&format!("it counts as the worst result, since {error}"));
+                    Ok(())
+                }
+                _ => Err(error),
+            },
+            Ok(_) => Ok(()),
         }
     }
 }
@@ -59,10 +44,20 @@ pub(crate) struct Conclusion {
     pub ranking: Vec<(Standing, u32)>,
     /// The winner's config.
     pub config: PathBuf,
-    /// The winner's IQM on `fresh` seeds, without those that `diverged`.
-    pub check: Option<Estimate>,
-    pub fresh: usize,
+    /// Whether the objective has a threshold that no trial's score shows to have been reached.
+    pub is_out_of_reach: bool,
+    pub fresh: Fresh,
+}
+
+/// The winner on seeds that played no part in choosing it.
+pub(crate) struct Fresh {
+    /// Their IQM, unless none has a score. One that has none counts as the worst score seen.
+    pub iqm: Option<Estimate>,
+    pub seeds: usize,
     pub diverged: usize,
+    pub failed: usize,
+    /// How many never reached the objective's threshold.
+    pub unreached: usize,
 }
 
 impl Sweep {
@@ -85,9 +80,15 @@ impl Sweep {
                     rung + 1,
                     halving.rungs
                 ));
-                let own = trials.iter().filter(|&&trial| rung > 0 || share(trial));
+                let mut own = trials.iter().filter(|&&trial| rung > 0 || share(trial));
+                let mut is_in_doubt = rung == 0 && self.plan.objective.is_in_doubt();
+                while is_in_doubt && let Some(&trial) = own.next() {
+                    let mut runs = self.trial_runs(trial)?;
+                    climb(&mut self.due(&mut runs, rung, true)?, rung)?;
+                    is_in_doubt = !self.have_the_metric(&mut runs)?;
+                }
                 let runs: Result<Vec<_>, _> = own.map(|&trial| self.trial_runs(trial)).collect();
-                climb(&mut runs?.concat(), rung)?;
+                climb(&mut self.due(&mut runs?.concat(), rung, true)?, rung)?;
             }
             let Some(standings) = self.judge(rung, &trials)? else { return Ok(None) };
             let kept = standings.len().div_ceil(halving.factor as usize);
@@ -98,38 +99,92 @@ impl Sweep {
         }
 
         let (mut fresh, last) = (self.fresh_runs(trials[0])?, halving.rungs - 1);
-        climb(&mut fresh, last)?;
-        for run in &fresh {
-            if !self.has_reached(run, last)? {
-                return Ok(None);
-            }
+        climb(&mut self.due(&mut fresh, last, false)?, last)?;
+        if !self.due(&mut fresh, last, false)?.is_empty() {
+            return Ok(None);
         }
-        let scores: Vec<f64> =
-            self.scores(&fresh, last)?.iter().flatten().map(|score| score[0]).collect();
+        let is_never = |standing: &Standing| standing.score.is_some_and(|it| self.is_never(it[0]));
         Ok(Some(Conclusion {
+            config: self.write_winner(trials[0], announce)?,
+            is_out_of_reach: is_never(&ranking[0].0),
+            fresh: self.check(&fresh, &ranking)?,
             ranking,
-            config: self.write_winner(trials[0])?,
-            fresh: fresh.len(),
-            diverged: fresh.len() - scores.len(),
-            check: (!scores.is_empty())
-                .then(|| Scores::new([scores]).estimate(Key::new(0), 10_000, Scores::iqm)),
         }))
     }
 
+    /// Those of `runs` that have yet to reach `rung`, and if it `retries`, those that have failed.
+    fn due(&self, runs: &mut [Run], rung: u32, retries: bool) -> Result<Vec<Run>, RunError> {
+        let mut due = Vec::new();
+        for run in runs {
+            let has_reached = self.has_reached(run, rung)?;
+            let has_failed = run.end().is_some_and(|end| end.how == Ending::Failed);
+            due.extend((!has_reached || (retries && has_failed)).then(|| run.clone()));
+        }
+        Ok(due)
+    }
+
+    /// Whether any of a trial's `runs` shows the objective's metric at the first rung. It is an
+    /// error if they got there without it.
+    fn have_the_metric(&self, runs: &mut [Run]) -> Result<bool, RunError> {
+        let mut lack = None;
+        for run in runs {
+            if self.has_reached(run, 0)? && run.end().is_none_or(|end| !end.how.is_lost()) {
+                let Err(reason) = self.score(run, 0)? else { return Ok(true) };
+                lack = Some(reason);
+            }
+        }
+        let advice = "Correct `objective.metric`, and run the sweep again into the same folder";
+        lack.map_or(Ok(false), |lack| Err(unread(&self.folder)(format!("{lack}\n{advice}"))))
+    }
+
+    fn is_never(&self, score: f64) -> bool {
+        self.plan.objective.by == By::StepsTo && score >= self.never(self.plan.halving.rungs - 1)
+    }
+
+    fn check(&self, fresh: &[Run], ranking: &[(Standing, u32)]) -> Result<Fresh, RunError> {
+        let (last, objective) = (self.plan.halving.rungs - 1, &self.plan.objective);
+        let mut scores = Vec::new();
+        for run in fresh {
+            scores.extend(self.score(run, last)?.ok());
+        }
+        let seen = ranking.iter().filter_map(|(standing, _)| standing.score).chain(scores.clone());
+        let worst = match objective.by {
+            By::StepsTo => Some(self.never(last)),
+            _ => seen
+                .min_by(|a, b| objective.merit(*a)[0].total_cmp(&objective.merit(*b)[0]))
+                .map(|it| it[0]),
+        };
+        let mut all: Vec<f64> = scores.iter().map(|score| score[0]).collect();
+        let unreached = all.iter().filter(|&&score| self.is_never(score)).count();
+        all.resize(fresh.len(), worst.unwrap_or_default());
+        let count =
+            |how| fresh.iter().filter(|run| run.end().is_some_and(|end| end.how == how)).count();
+        Ok(Fresh {
+            iqm: (!scores.is_empty())
+                .then(|| Scores::new([all]).estimate(Key::new(0), 10_000, Scores::iqm)),
+            seeds: fresh.len(),
+            diverged: count(Ending::Diverged),
+            failed: count(Ending::Failed),
+            unreached,
+        })
+    }
+
     /// What `--json` prints.
-    pub fn describe(
-        &self,
-        Conclusion { ranking, config, check, diverged, .. }: &Conclusion,
-    ) -> Json {
-        let trial = |&(Standing { trial, score }, rung): &(Standing, u32)| {
+    pub fn describe(&self, Conclusion { ranking, config, fresh, .. }: &Conclusion) -> Json {
+        let trial = |&(Standing { trial, score, lost }, rung): &(Standing, u32)| {
             let (settings, score) = (&self.plan.trials[trial], score.map(|score| score[0]));
-            json!({ "trial": trial, "settings": settings, "rungs": rung + 1, "score": score })
+            json!({
+                "trial": trial, "settings": settings, "rungs": rung + 1, "score": score,
+                "diverged_or_failed": lost,
+            })
         };
         json!({
             "winner": ranking[0].0.trial,
             "config": config.display().to_string(),
-            "fresh": check,
-            "fresh_diverged": diverged,
+            "fresh": fresh.iqm,
+            "fresh_diverged": fresh.diverged,
+            "fresh_failed": fresh.failed,
+            "fresh_unreached": fresh.unreached,
             "trials": ranking.iter().map(trial).collect::<Vec<_>>(),
         })
     }
@@ -161,13 +216,11 @@ pub fn sweep(
     let mut sweep = Sweep::load(registry, file.as_ref())?;
     sweep.settle(folder.into())?;
     let climb = |runs: &mut [Run], rung| {
-        let mut due = Vec::new();
-        for run in runs {
-            if !sweep.has_reached(run, rung)? {
-                due.push((run.path().to_owned(), sweep.target(run.config(), rung)));
-            }
-        }
-        train(due)
+        train(
+            runs.iter()
+                .map(|run| (run.path().to_owned(), sweep.target(run.config(), rung)))
+                .collect(),
+        )
     };
     let conclusion = sweep.search(|_| true, climb, drop)?;
     Ok(sweep.describe(&conclusion.ok_or("some of the sweep's runs were not trained far enough")?))

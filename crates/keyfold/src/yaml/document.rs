@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
@@ -220,6 +220,16 @@ fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<Node, ConfigE
     };
     match serde_saphyr::from_reader_with_options::<_, Parsed>(yaml, options) {
         Ok(parsed) => Ok(parsed.placed(1, place)),
+        Err(serde_saphyr::Error::IOError { cause }) => {
+            let problem = match cause.kind() {
+                ErrorKind::FileTooLarge => "it is over 1 MiB, which is the most".to_owned(),
+                ErrorKind::InvalidData | ErrorKind::UnexpectedEof => {
+                    "it is not UTF-8 text; save it as that".to_owned()
+                }
+                _ => cause.to_string(),
+            };
+            Err(ConfigError { place: place(1), problem })
+        }
         Err(error) => {
             let mut problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             // Their cause may be invisible, or a line earlier.

@@ -48,6 +48,8 @@ pub(crate) fn import(
     let config = translate(Entry::of(name, node)?, node, algorithm, env)?;
     let config = registry
         .parse(&config.to_string())
+        // Stable-Baselines3 passes over such keys too.
+        .and_then(|config| config.without_unused())
         .map_err(|error| node.error(format!("as a config, {}", error.problem)))?;
     Ok(format!("# RL Baselines3 Zoo's entry `{name}` for {algorithm}.\n{}", config.to_yaml()))
 }

@@ -9,7 +9,7 @@ use crate::array::Array;
 use crate::on_policy::{Batch, OnPolicy, OnPolicyConfig, Params};
 use crate::optim::{OptimizerConfig, RmsPropConfig};
 use crate::returns::gae;
-use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task};
+use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task, Unused};
 
 /// The `a2c` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,5 +55,9 @@ impl AlgorithmConfig for A2cConfig {
                 learner.descend(&lesson.learning_rate, |params| loss(&config, params, &batch));
             (learner, lesson.report(&batch, metrics))
         })
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        self.common.unused(task)
     }
 }

@@ -10,7 +10,9 @@ use crate::envs::VecStep;
 use crate::nn::{Network, Role};
 use crate::off_policy::{Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, Updated};
 use crate::optim::Optimizer;
-use crate::{Actor, AlgorithmConfig, Compiled, Metrics, Output, Schedule, SettingError, Task};
+use crate::{
+    Actor, AlgorithmConfig, Compiled, Metrics, Output, Schedule, SettingError, Task, Unused,
+};
 
 /// The `dqn` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -163,6 +165,11 @@ impl AlgorithmConfig for DqnConfig {
             update: Box::new(update),
         };
         OffPolicy::new(&config.common, task, rules)
+    }
+
+    fn unused(&self, _: &Task) -> Vec<Unused> {
+        [self.common.unused(), Unused::when(!self.dueling, "dueling", &["network.critic_hidden"])]
+            .concat()
     }
 }
 

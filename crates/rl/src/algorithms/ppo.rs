@@ -10,7 +10,9 @@ use crate::array::prelude::*;
 use crate::distributions::Distribution;
 use crate::on_policy::{Batch, Learner, OnPolicy, OnPolicyConfig, Params};
 use crate::returns::gae;
-use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task};
+use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task, Unused};
+
+const APPROX_KL: &str = "train/approx_kl";
 
 /// The `ppo` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,13 +109,17 @@ impl Terms {
         Self { surrogate, value_errors, policy, log_ratio, advantages, clip }
     }
 
+    fn approx_kl(&self) -> Array {
+        self.log_ratio.exp() - 1 - &self.log_ratio
+    }
+
     /// Their weighted sum, with its parts as metrics.
     pub fn loss(&self, config: &PpoConfig) -> (Array, Metrics) {
         let (loss, metrics) = config.common.loss(&self.surrogate, &self.value_errors, &self.policy);
         let change = self.log_ratio.exp() - 1;
         let metrics = metrics
             .renamed("train/policy_loss", "train/policy_gradient_loss")
-            .with("train/approx_kl", &change - &self.log_ratio)
+            .with(APPROX_KL, self.approx_kl())
             .with("train/clip_fraction", change.abs().greater(&self.clip));
         (loss, metrics)
     }
@@ -145,7 +151,11 @@ impl PpoConfig {
             let update = |learner: Learner, rows: &Array| {
                 let minibatch = batch.select(rows);
                 learner.descend(&lesson.learning_rate, |params| {
-                    loss(Terms::new(&config, params, &minibatch, &lesson.progress))
+                    let terms = Terms::new(&config, params, &minibatch, &lesson.progress);
+                    let approx_kl = terms.approx_kl();
+                    // `target_kl` needs it, whatever the loss reports.
+                    let (loss, metrics) = loss(terms);
+                    (loss, metrics.with(APPROX_KL, approx_kl))
                 })
             };
             let (learner, metrics) =
@@ -242,8 +252,7 @@ fn update_within(
 ) -> ((Learner, Array), Metrics) {
     let attempt = || {
         let (updated, metrics) = update(learner.clone());
-        let is_near =
-            metrics.array("train/approx_kl").map_or(was_near.clone(), |kl| kl.less_equal(limit));
+        let is_near = metrics.array(APPROX_KL).expect("every update adds it").less_equal(limit);
         (
             (tree::zip_map(&updated, &learner, |new, old| where_(&is_near, new, old)), is_near),
             metrics,
@@ -265,5 +274,11 @@ impl AlgorithmConfig for PpoConfig {
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let config = *self;
         self.build_with(task, move |terms| terms.loss(&config))
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        let by_size =
+            Unused::when(self.minibatch_size.is_some(), "minibatch_size", &["minibatches"]);
+        [self.common.unused(task), by_size].concat()
     }
 }

@@ -16,8 +16,8 @@ use crate::normalize::{Normalizer, Scaling};
 use crate::optim::{Optimizer, OptimizerConfig};
 use crate::returns::{ValuedSteps, gae};
 use crate::{
-    Actor, Algorithm, AlgorithmConfig, Compiled, Metrics, Output, Policy, Rollout, Schedule,
-    SettingError, Task, TrainError, collect,
+    Aborted, Actor, Algorithm, AlgorithmConfig, Compiled, Metrics, Output, Policy, Rollout,
+    Schedule, SettingError, Stepped, Task, TrainError, Unused, collect,
 };
 
 /// The `pqn` section of a config.
@@ -174,6 +174,10 @@ impl AlgorithmConfig for PqnConfig {
             learn: Box::new(jit(move |(learner, lesson)| learn(&config, learner, lesson))),
         })
     }
+
+    fn unused(&self, _: &Task) -> Vec<Unused> {
+        Unused::when(true, "algorithm", &["network.critic_hidden"])
+    }
 }
 
 impl Algorithm for Pqn {
@@ -189,13 +193,22 @@ impl Algorithm for Pqn {
     }
 
     fn step(&self, state: State, envs: &mut VecEnv) -> Result<(State, Metrics), TrainError> {
-        let State { learner, mut normalizer, mut key } = state;
-        let (config, progress) = (&self.config, self.task.setup.progress(envs.steps()));
+        self.try_step(state, envs).map_err(|aborted| aborted.error)
+    }
+
+    fn try_step(&self, mut state: State, envs: &mut VecEnv) -> Stepped<State> {
+        let (State { learner, normalizer, key }, before) = (&mut state, envs.steps());
+        let (config, progress) = (&self.config, self.task.setup.progress(before));
         let (encoder, epsilon) = (normalizer.encoder(), Array::from(config.epsilon.at(progress)));
         let rollout = collect(envs, config.rollout_steps, |observations, _| {
             let (network, seen) = (learner.params.clone(), observations.clone());
             (self.act)((network, encoder.clone(), seen, epsilon.clone(), key.fresh()))
-        })?;
+        });
+        let rollout = match rollout {
+            Ok(rollout) => rollout,
+            Err(error) => return Err(Aborted::keeping(error, state, before)),
+        };
+        let State { learner, mut normalizer, mut key } = state;
 
         normalizer.observe(&rollout.observations, &rollout.results);
         let learning_rate = config.learning_rate.at(progress).into();

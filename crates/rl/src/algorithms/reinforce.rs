@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::{Array, stop_gradient};
 use crate::on_policy::{Batch, OnPolicy, OnPolicyConfig, Params};
 use crate::returns::discounted_returns;
-use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task};
+use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task, Unused};
 
 /// The `reinforce` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,5 +57,11 @@ impl AlgorithmConfig for ReinforceConfig {
             (learner, lesson.report(&batch, metrics))
         });
         Ok(reinforce?.with_critic(baseline))
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        let critic =
+            Unused::when(!self.baseline, "baseline", &["value_coef", "network.critic_hidden"]);
+        [self.common.unused(task), critic].concat()
     }
 }

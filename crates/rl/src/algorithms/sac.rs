@@ -14,7 +14,7 @@ use crate::off_policy::{
     Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, TwinCritics, Updated,
 };
 use crate::optim::{Optimizer, polyak};
-use crate::{Actor, AlgorithmConfig, Compiled, Metrics, Output, SettingError, Task};
+use crate::{Actor, AlgorithmConfig, Compiled, Metrics, Output, SettingError, Task, Unused};
 
 /// The `sac` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -230,6 +230,20 @@ impl AlgorithmConfig for SacConfig {
             task,
             Sac { config, task: task.clone(), explore: Box::new(explore), update },
         )
+    }
+
+    fn unused(&self, _: &Task) -> Vec<Unused> {
+        [
+            self.common.unused(),
+            Unused::when(
+                !self.learn_temperature,
+                "learn_temperature",
+                &["target_entropy", "temperature_loss"],
+            ),
+            Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln", "log_std_init"]),
+            Unused::when(self.sde, "sde", &["log_std_range"]),
+        ]
+        .concat()
     }
 }
 

@@ -15,6 +15,7 @@ use crate::off_policy::{
 use crate::optim::{Optimizer, polyak};
 use crate::{
     ActionNoise, Actor, AlgorithmConfig, Compiled, Metrics, Output, Schedule, SettingError, Task,
+    Unused,
 };
 
 /// The `td3` section of a config. Noise is in halves of the actions' range.
@@ -173,6 +174,10 @@ impl AlgorithmConfig for Td3Config {
             task,
             Td3 { config, task: task.clone(), explore, updates, restart_noise },
         )
+    }
+
+    fn unused(&self, _: &Task) -> Vec<Unused> {
+        self.common.unused()
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::optim::{Optimizer, OptimizerConfig};
 use crate::replay::ReplayConfig;
-use crate::{Schedule, SettingError, Task};
+use crate::{Schedule, SettingError, Task, Unused};
 
 /// The keys that every off-policy section has. Intervals count environment steps, summed over the
 /// environments. The defaults are SAC's.
@@ -64,6 +64,11 @@ impl OffPolicyConfig {
     /// A new optimiser for `params`.
     pub fn optimizer_for<P: Tree>(&self, params: &P) -> Optimizer<P> {
         Optimizer::new(self.optimizer, params).with_max_grad_norm(self.max_grad_norm)
+    }
+
+    /// For [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
+    pub fn unused(&self) -> Vec<Unused> {
+        Unused::when(!self.prioritized, "prioritized", &["priority_alpha", "priority_beta"])
     }
 
     pub(super) fn replay(&self, task: &Task) -> ReplayConfig {

@@ -15,8 +15,8 @@ use crate::nn::{Encoder, Inputs};
 use crate::normalize::{Normalizer, Scaling};
 use crate::replay::{ReplayBuffer, Sample, Transition};
 use crate::{
-    Actor, Algorithm, Compiled, Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task,
-    TrainError,
+    Aborted, Actor, Algorithm, Compiled, Fault, Metrics, Policy, Saved, SettingError, Snapshot,
+    Stepped, Task, TrainError,
 };
 
 /// About how many steps make an iteration. It decides only when a run can be looked at.
@@ -333,14 +333,21 @@ impl<R: Rules> Algorithm for OffPolicy<R> {
 
     fn step(
         &self,
-        mut state: Self::State,
+        state: Self::State,
         envs: &mut VecEnv,
     ) -> Result<(Self::State, Metrics), TrainError> {
+        self.try_step(state, envs).map_err(|aborted| aborted.error)
+    }
+
+    fn try_step(&self, mut state: Self::State, envs: &mut VecEnv) -> Stepped<Self::State> {
         let (config, mut metrics) = (&self.config, Metrics::new());
         let end = (envs.steps() + 1).next_multiple_of(ITERATION);
         loop {
             let before = envs.steps();
-            let results = self.act(&mut state, envs)?;
+            let results = match self.act(&mut state, envs) {
+                Ok(results) => results,
+                Err(error) => return Err(Aborted::keeping(error, state, before)),
+            };
             let after = envs.steps();
 
             let past_warmup = Span {
@@ -365,6 +372,21 @@ impl<R: Rules> Algorithm for OffPolicy<R> {
             .with("train/n_updates", state.updates as f64);
         let metrics = self.rules.report(progress, metrics);
         Ok((state, metrics))
+    }
+
+    fn check_updates(&self) -> Result<(), SettingError> {
+        let (OffPolicyConfig { warmup_steps, train_every, .. }, steps) =
+            (self.config, self.planned_steps);
+        let (key, value) = match steps / train_every > warmup_steps / train_every {
+            true => return Ok(()),
+            false if warmup_steps >= steps => ("warmup_steps", warmup_steps),
+            false => ("train_every", train_every),
+        };
+        let problem = format!(
+            "is {value}, so the run's {steps} steps would end before its first update; lower it, \
+             or raise `total_steps`"
+        );
+        Err(SettingError::new(key, problem))
     }
 
     fn abandon_episodes(&self, state: &mut Self::State) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::distributions::Distribution;
 use crate::optim::OptimizerConfig;
 use crate::returns::standardize_advantages;
-use crate::{Metrics, Schedule, SettingError, Task};
+use crate::{Metrics, Schedule, SettingError, Task, Unused};
 
 /// The keys that every on-policy section has. The defaults are PPO's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +74,13 @@ impl OnPolicyConfig {
             ));
         }
         Ok(())
+    }
+
+    /// For [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
+    pub fn unused(&self, task: &Task) -> Vec<Unused> {
+        let is_discrete = !matches!(task.action_space, Space::Box(_));
+        let without_sde = Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln"]);
+        [without_sde, Unused::when(is_discrete, "env", &["log_std_init"])].concat()
     }
 
     /// `advantages`, standardised if the config says so.

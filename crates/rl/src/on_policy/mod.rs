@@ -15,7 +15,8 @@ use crate::nn::{Inputs, Memory, Network, Role};
 use crate::normalize::Normalizer;
 use crate::optim::{Optimizer, global_norm};
 use crate::{
-    Actor, Algorithm, Compiled, Metrics, Output, Policy, SettingError, Task, TrainError, collect,
+    Aborted, Actor, Algorithm, Compiled, Metrics, Output, Policy, SettingError, Stepped, Task,
+    TrainError, collect,
 };
 
 /// The two networks, which share no layer.
@@ -211,12 +212,17 @@ impl Algorithm for OnPolicy {
     }
 
     fn step(&self, state: State, envs: &mut VecEnv) -> Result<(State, Metrics), TrainError> {
-        let OnPolicyConfig { learning_rate, rollout_steps, sde, sde_hold, .. } = self.config;
-        let (progress, count) = (self.task.setup.progress(envs.steps()), envs.num_envs());
-        let Policy { encoder, actor } = self.policy(&state);
-        let State { learner, mut normalizer, mut key, states } = state;
+        self.try_step(state, envs).map_err(|aborted| aborted.error)
+    }
 
-        let (mut step, mut held, mut remembered) = (0usize, None, states.actor.clone());
+    fn try_step(&self, mut state: State, envs: &mut VecEnv) -> Stepped<State> {
+        let OnPolicyConfig { learning_rate, rollout_steps, sde, sde_hold, .. } = self.config;
+        let (before, count) = (envs.steps(), envs.num_envs());
+        let progress = self.task.setup.progress(before);
+        let Policy { encoder, actor } = self.policy(&state);
+
+        let key = &mut state.key;
+        let (mut step, mut held, mut remembered) = (0usize, None, state.states.actor.clone());
         let rollout = collect(envs, rollout_steps, |observations, starts| {
             if sde && (step as u64).is_multiple_of(sde_hold) {
                 held = actor.draw_sde(key.fresh(), count);
@@ -228,7 +234,12 @@ impl Algorithm for OnPolicy {
             (decision, remembered) =
                 (self.act)((policy, observations.clone(), memory, key.fresh(), held.clone()));
             decision
-        })?;
+        });
+        let rollout = match rollout {
+            Ok(rollout) => rollout,
+            Err(error) => return Err(Aborted::keeping(error, state, before)),
+        };
+        let State { learner, mut normalizer, mut key, states } = state;
         // As their only owner, the learner updates the parameters where they lie.
         drop(actor);
 

@@ -1,6 +1,8 @@
 //! The buffer, and what changes it.
 
-use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{cmp, fmt};
 
 use keyfold_array::{Array, Tree, tree};
 use keyfold_kernels::raise;
@@ -27,20 +29,43 @@ pub struct ReplayBuffer<R = super::Transition> {
     pub(super) tree: Option<SumTree>,
     /// The mass of the highest priority so far.
     pub(super) top_mass: f32,
+    owner: Owner,
 }
 
 /// Names a window that was drawn, for updating its priority. Once the window has been overwritten,
-/// the handle names nothing.
+/// the handle names nothing. Only the buffer that gave it, or a clone, takes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Handle {
-    ring: usize,
+    ring: u32,
     step: u64,
+    owner: Owner,
 }
 
-impl From<Place> for Handle {
-    fn from(Place { ring, step, .. }: Place) -> Self {
-        Self { ring, step }
+/// Tells the buffers of a process apart. It takes no part in comparisons, so that buffers with the
+/// same contents give equal samples.
+#[derive(Clone, Copy, Debug, Default, Eq)]
+pub(super) struct Owner(u32);
+
+impl PartialEq for Owner {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
+}
+
+impl PartialOrd for Owner {
+    fn partial_cmp(&self, other: &Self) -> Option<cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Owner {
+    fn cmp(&self, _: &Self) -> cmp::Ordering {
+        cmp::Ordering::Equal
+    }
+}
+
+impl Hash for Owner {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl<R: Tree> ReplayBuffer<R> {
@@ -57,7 +82,10 @@ impl<R: Tree> ReplayBuffer<R> {
                 .ok_or_else(too_large)
         };
         let tree = is_uneven.then(tree).transpose()?;
-        Ok(Self { example: tree::map(example, Array::clone), storage, tree, top_mass: 1.0, config })
+        static BUFFERS: AtomicU32 = AtomicU32::new(1);
+        let owner = Owner(BUFFERS.fetch_add(1, Ordering::Relaxed));
+        let example = tree::map(example, Array::clone);
+        Ok(Self { example, storage, tree, top_mass: 1.0, config, owner })
     }
 
     /// Adds one step of the only environment, over the oldest if the buffer is full.
@@ -164,6 +192,7 @@ impl<R: Tree> ReplayBuffer<R> {
     ) -> Result<(), ReplayError> {
         const GROUP: usize = 64;
         let alpha = self.exponents()?.alpha as f32;
+        self.check_own(handles)?;
         if handles.len() != priorities.len() {
             return mismatch(format!(
                 "there are {} handles but {} priorities",
@@ -229,10 +258,10 @@ impl<R> ReplayBuffer<R> {
 
     /// Every complete window. Those of one environment come oldest first.
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
-        let of_ring = |ring: usize| {
+        let of_ring = move |ring: usize| {
             let written = self.storage.rings[ring].written;
             (written - self.storage.stored(ring) as u64..written)
-                .map(move |step| Handle { ring, step })
+                .map(move |step| self.handle(ring, step))
         };
         (0..self.storage.rings.len())
             .flat_map(of_ring)
@@ -251,9 +280,24 @@ impl<R> ReplayBuffer<R> {
     }
 
     #[inline]
-    pub(super) fn place_of(&self, Handle { ring, step }: Handle) -> Option<Place> {
+    pub(super) fn handle(&self, ring: usize, step: u64) -> Handle {
+        Handle { ring: ring as u32, step, owner: self.owner }
+    }
+
+    pub(super) fn check_own(&self, handles: &[Handle]) -> Result<(), ReplayError> {
+        match handles.iter().position(|handle| handle.owner.0 != self.owner.0) {
+            Some(at) => {
+                mismatch(format!("handle {at} is another buffer's; use this one's samples"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn place_of(&self, Handle { ring, step, owner }: Handle) -> Option<Place> {
         self.storage
-            .find(ring, step)
+            .find(ring as usize, step)
+            .filter(|_| owner.0 == self.owner.0)
             .filter(|place| self.tree.as_ref().is_none_or(|tree| tree.is_open(place.slot)))
     }
 }

@@ -70,13 +70,13 @@ impl ReplayConfig {
     /// Folds up to `steps` steps of an episode into one: `reward` is their discounted sum, and
     /// `terminated`, `truncated` and each field named `next_...` are the last one's.
     ///
-    /// It needs an `f32` scalar `reward` and a `bool` scalar `terminated`.
+    /// It needs an `f32` scalar `reward` and a scalar `terminated`.
     pub fn n_step(self, steps: usize, gamma: f64) -> Self {
         Self { n_step: Some(NStep { steps, gamma }), ..self }
     }
 
     /// Samples `length` consecutive steps of one episode, as `[batch, length, ...]`. A shorter
-    /// episode is never drawn. It needs a `bool` scalar `terminated`.
+    /// episode is never drawn. It needs a scalar `terminated`.
     pub fn trajectories(self, length: usize) -> Self {
         Self { trajectories: Some(length), ..self }
     }
@@ -105,7 +105,12 @@ impl ReplayConfig {
 
     /// An empty buffer for records with the fields, shapes and types of `example`.
     pub fn build<R: Tree>(self, example: &R) -> Result<ReplayBuffer<R>, ReplayError> {
-        ReplayBuffer::new(self, example)
+        if self.weight_scale != WeightScale::default() && self.exponents.is_none() {
+            let problem = "has no effect without `prioritized`; choose that too, or leave it out";
+            return Err(SettingError::new("weight_scale", problem).into());
+        }
+        let buffer = ReplayBuffer::new(self, example)?;
+        buffer.storage.layout.check_roles(&buffer.config).map(|()| buffer)
     }
 
     /// The most steps that one draw covers.

@@ -3,6 +3,7 @@
 use keyfold_array::{DType, Tree, tree};
 
 use super::fields::sealed::{Data, Form, Room};
+use super::roles::{Ending, Flag};
 use super::{Fields, FieldsMut, ReplayConfig, ReplayError};
 
 #[derive(Clone, Debug)]
@@ -27,10 +28,10 @@ pub(super) struct Layout {
     pub row_bytes: usize,
     /// The size of the shared columns together.
     pub successor_bytes: usize,
-    /// The offsets of the fields with these names, where they are scalars of the right type.
+    /// The offset of the field with this name, if it is one `f32`.
     pub reward: Option<usize>,
-    pub terminated: Option<usize>,
-    pub truncated: Option<usize>,
+    /// The fields that end episodes.
+    pub flags: Vec<Flag>,
 }
 
 pub(super) fn mismatch<T>(problem: String) -> Result<T, ReplayError> {
@@ -47,8 +48,7 @@ impl Layout {
                 leaf.size() * leaf.dtype().size(),
                 if is_shared { &mut successor_bytes } else { &mut row_bytes },
             );
-            let from_last =
-                name.starts_with("next_") || name == "terminated" || name == "truncated";
+            let from_last = name.starts_with("next_") || Ending::named(&name).is_some();
             let (dtype, shape, shared_with) =
                 (leaf.dtype(), leaf.shape().to_vec(), is_shared.then_some(0));
             columns.push(Column {
@@ -62,14 +62,8 @@ impl Layout {
             });
             *end += bytes;
         }
-        let mut layout = Self {
-            columns,
-            row_bytes,
-            successor_bytes,
-            reward: None,
-            terminated: None,
-            truncated: None,
-        };
+        let mut layout =
+            Self { columns, row_bytes, successor_bytes, reward: None, flags: Vec::new() };
         if layout.columns.is_empty() || layout.columns.iter().any(|column| column.bytes == 0) {
             return mismatch(format!(
                 "a record needs fields, each with at least one element, not {}",
@@ -79,37 +73,24 @@ impl Layout {
         if config.observations_once {
             layout.pair_observations()?;
         }
+        let is_reward =
+            |it: &&Column| it.name == "reward" && (it.dtype, it.bytes) == (DType::F32, 4);
+        layout.reward = layout.columns.iter().find(is_reward).map(|column| column.offset);
+        layout.flags = layout.columns.iter().filter_map(Flag::of).collect();
         let is_windowed = config.n_step.is_some() || config.trajectories.is_some();
-        layout.reward = layout.scalar("reward", DType::F32, config.n_step.is_some())?;
-        layout.terminated = layout.scalar("terminated", DType::Bool, is_windowed)?;
-        layout.truncated = layout.scalar(
-            "truncated",
-            DType::Bool,
-            is_windowed && layout.column("truncated").is_some(),
-        )?;
-        Ok(layout)
+        let lacking = match () {
+            () if config.n_step.is_some() && layout.reward.is_none() => "`reward` that is one f32",
+            () if is_windowed && !layout.has(Ending::Terminated) => "`terminated` that is one flag",
+            () => return Ok(layout),
+        };
+        mismatch(format!(
+            "windows of steps need a field {lacking}, but the record is {}",
+            layout.describe()
+        ))
     }
 
     fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
-    }
-
-    fn scalar(
-        &self,
-        name: &str,
-        dtype: DType,
-        is_needed: bool,
-    ) -> Result<Option<usize>, ReplayError> {
-        match self
-            .column(name)
-            .filter(|column| column.dtype == dtype && column.bytes == dtype.size())
-        {
-            None if is_needed => mismatch(format!(
-                "windows of steps need a field `{name}` that is one {dtype}, but the record is {}",
-                self.describe()
-            )),
-            found => Ok(found.map(|column| column.offset)),
-        }
     }
 
     fn pair_observations(&mut self) -> Result<(), ReplayError> {

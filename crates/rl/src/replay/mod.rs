@@ -23,6 +23,7 @@ mod fields;
 mod file;
 mod layout;
 mod reading;
+mod roles;
 mod storage;
 mod sum_tree;
 mod transition;

@@ -63,6 +63,7 @@ impl<R: Tree> ReplayBuffer<R> {
 
     /// The windows that `handles` name, as a batch.
     pub fn get(&self, handles: &[Handle]) -> Result<Sample<R>, ReplayError> {
+        self.check_own(handles)?;
         if let Some(at) = handles.iter().position(|&handle| self.place_of(handle).is_none()) {
             return mismatch(format!(
                 "handle {at} names a window that is not in the buffer any more"
@@ -118,7 +119,7 @@ impl<R: Tree> ReplayBuffer<R> {
         };
         black_box(draws.firsts.iter().fold(0, touch));
         draws.handles.clear();
-        draws.handles.extend(draws.firsts.iter().map(|&first| Handle::from(first)));
+        draws.handles.extend(draws.firsts.iter().map(|first| self.handle(first.ring, first.step)));
         self.weigh(draws);
         self.fold(draws);
         let mut columns = self.storage.layout.columns.iter();
@@ -193,11 +194,7 @@ impl<R: Tree> ReplayBuffer<R> {
             }
             lasts.push(last);
             rewards.push(sum as f32);
-            discounts.push(if storage.has_flag(last, storage.layout.terminated) {
-                0.0
-            } else {
-                discount as f32
-            });
+            discounts.push(if storage.terminates(last) { 0.0 } else { discount as f32 });
         }
     }
 

@@ -6,6 +6,7 @@ use keyfold_kernels::{prefer_huge_pages, prefetch};
 
 use super::Fields;
 use super::layout::{Column, Layout};
+use super::roles::Ending;
 
 /// One step that has been added.
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,13 +98,22 @@ impl Storage {
     }
 
     #[inline]
-    pub fn has_flag(&self, place: Place, offset: Option<usize>) -> bool {
-        offset.is_some_and(|offset| self.row(place)[offset] != 0)
+    pub fn terminates(&self, place: Place) -> bool {
+        let has = |ending| {
+            self.layout
+                .flags
+                .iter()
+                .any(|flag| flag.ending == ending && flag.is_set(self.row(place)))
+        };
+        match self.layout.has(Ending::Terminated) {
+            true => has(Ending::Terminated),
+            false => has(Ending::Done) && !has(Ending::Truncated),
+        }
     }
 
     #[inline]
     pub fn ends_episode(&self, place: Place) -> bool {
-        self.has_flag(place, self.layout.terminated) || self.has_flag(place, self.layout.truncated)
+        self.layout.flags.iter().any(|flag| flag.is_set(self.row(place)))
     }
 
     #[inline(always)]

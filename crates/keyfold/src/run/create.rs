@@ -1,0 +1,186 @@
+//! Making runs' folders.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use keyfold_array::is_jit_enabled;
+use keyfold_rl::{Policy, Snapshot};
+
+use super::folders::is_run;
+use super::progress::Notes;
+use super::{
+    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, sha256, unread, unwritten,
+    write_file,
+};
+use crate::Config;
+use crate::yaml::Node;
+
+/// Beside a group's folders while they are made, with the first seed after it: all of its seeds.
+const UNMADE: &str = ".seeds-from-";
+
+/// What a new run has besides its config.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Any text to tell it by.
+    pub label: Option<String>,
+    /// The folder of a run whose latest networks and normalisers it starts with, or a policy's file.
+    pub init_from: Option<PathBuf>,
+}
+
+impl Run {
+    /// Makes the folder, which must not exist. It appears whole or not at all. The run will be
+    /// compiled unless this is called [`without_jit`](keyfold_array::without_jit).
+    pub fn create(
+        config: &Config,
+        path: impl AsRef<Path>,
+        options: &RunOptions,
+    ) -> Result<Self, RunError> {
+        Self::create_as_given(&config.for_new_run()?, path.as_ref(), options)
+    }
+
+    /// For a config that has been checked, or that an earlier version accepted.
+    pub(crate) fn create_as_given(
+        config: &Config,
+        path: &Path,
+        options: &RunOptions,
+    ) -> Result<Self, RunError> {
+        let manifest = Manifest::new(sha256(config.to_yaml().as_bytes()), options);
+        Self::make(config, path, manifest)
+    }
+
+    fn make(config: &Config, path: &Path, manifest: Manifest) -> Result<Self, RunError> {
+        let (parent, mut notes) = (parent_of(path)?, Vec::new());
+        let source = manifest.init_from.as_deref().map(Path::new);
+        let initial = source.map(|source| take_over(config, source, &mut notes)).transpose()?;
+        fs::create_dir_all(parent).map_err(unwritten(parent))?;
+        let draft = tempfile::tempdir_in(parent).map_err(unwritten(parent))?;
+
+        write_file(&draft.path().join(CONFIG), config.to_yaml())?;
+        manifest.write(draft.path())?;
+        initial
+            .map_or(Ok(()), |initial| initial.save(draft.path().join(INITIAL)))
+            .map_err(RunError::Write)?;
+        // A folder with files in it is not replaced, so only one of several processes succeeds.
+        fs::rename(draft.path(), path).map_err(|cause| match path.exists() {
+            true => RunError::Exists(path.to_owned()),
+            false => unwritten(path)(cause),
+        })?;
+        _ = draft.keep();
+        Ok(Self { notes, ..Self::new(path, config.clone(), manifest) })
+    }
+
+    /// Makes `out/seed-N` for each of `seeds`, or takes it over if the same call made it and it was
+    /// never started. If a kill comes between two of them, `resume` makes the rest.
+    #[doc(hidden)]
+    pub fn create_seeds(
+        config: &Config,
+        out: &Path,
+        seeds: &[u64],
+        options: &RunOptions,
+    ) -> Result<Vec<Self>, RunError> {
+        let config = config.for_new_run()?;
+        let existing = |&seed: &u64| {
+            let (path, config) = (seed_folder(out, seed), config.with_seed(seed));
+            let manifest = Manifest::read(&path).ok();
+            let run = manifest.map(|manifest| Self::new(&path, config, manifest));
+            match run.filter(|run| run.awaits(options)) {
+                None if path.exists() => Err(RunError::Exists(path)),
+                run => Ok(run),
+            }
+        };
+        let existing: Vec<Option<Self>> = seeds.iter().map(existing).collect::<Result<_, _>>()?;
+        let mut runs = Vec::new();
+        for (&seed, run) in seeds.iter().zip(existing) {
+            let create =
+                || Self::create_as_given(&config.with_seed(seed), &seed_folder(out, seed), options);
+            if let ([], [_, _, ..]) = (&runs[..], seeds) {
+                fs::create_dir_all(parent_of(&seed_folder(out, seed))?).map_err(unwritten(out))?;
+                write_file(&seed_list(out, seed), serde_json::json!(seeds).to_string())?;
+            }
+            let made = run.map_or_else(create, Ok);
+            runs.push(made.inspect_err(|_| _ = fs::remove_file(seed_list(out, seeds[0])))?);
+        }
+        seeds.first().inspect(|&&first| _ = fs::remove_file(seed_list(out, first)));
+        Ok(runs)
+    }
+
+    /// Makes the runs that were to follow this one, if a kill kept that from being done.
+    #[doc(hidden)]
+    pub fn create_unmade(&self) -> Result<Vec<Self>, RunError> {
+        let (out, seed) = (self.path.parent().unwrap_or(&self.path), self.config.settings.seed);
+        let (list, mut runs) = (seed_list(out, seed), Vec::new());
+        let Ok(seeds) = fs::read(&list) else { return Ok(runs) };
+        for seed in serde_json::from_slice::<Vec<u64>>(&seeds).map_err(unread(&list))? {
+            let (config, path) = (self.first_config().with_seed(seed), seed_folder(out, seed));
+            if !path.exists() {
+                let manifest = self.manifest.for_sibling(sha256(config.to_yaml().as_bytes()));
+                runs.push(Self::make(&config, &path, manifest)?);
+            }
+        }
+        fs::remove_file(&list).map_err(unwritten(&list)).map(|()| runs)
+    }
+
+    /// Whether it was made with its config and these options, and has not been started.
+    fn awaits(&self, options: &RunOptions) -> bool {
+        let (own, like) = (&self.manifest, Manifest::new(String::new(), options));
+        let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
+            == (&like.label, &like.init_from, &like.program, is_jit_enabled());
+        let has_config = own.config_sha256 == sha256(self.config.to_yaml().as_bytes());
+        is_alike && has_config && own.end.is_none() && !self.path.join(METRICS).exists()
+    }
+}
+
+fn seed_folder(out: &Path, seed: u64) -> PathBuf {
+    out.join(format!("seed-{seed}"))
+}
+
+fn seed_list(out: &Path, first: u64) -> PathBuf {
+    out.join(format!("{UNMADE}{first}"))
+}
+
+/// The folder that a new run at `path` goes in, which must not be a run's own.
+fn parent_of(path: &Path) -> Result<&Path, RunError> {
+    let parent = path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
+    match parent.ancestors().find(|above| *above != Path::new("") && is_run(above)) {
+        Some(run) => {
+            Err(unread(run)("it is a run's own folder, so no other run goes in it; choose another"))
+        }
+        None => Ok(parent),
+    }
+}
+
+/// The first state of a run of `config`, with what the run or the policy in `source` has learnt.
+fn take_over(
+    config: &Config,
+    source: &Path,
+    notes: &mut Vec<String>,
+) -> Result<Snapshot, RunError> {
+    let unfit = |cause| {
+        format!("this config's algorithm, networks and normalisers must be its own: {cause}")
+    };
+    if source.is_file() {
+        let policy = Policy::load_with(source, &config.setup().network).map_err(RunError::Read)?;
+        let mut trainer = config.trainer(1)?;
+        trainer.init_from_policy(&policy).map_err(unfit).map_err(unread(source))?;
+        return Ok(trainer.snapshot()?);
+    }
+    let latest = checkpoints::latest(source, &mut Notes(notes))?;
+    let (path, latest) = latest
+        .ok_or("it has no checkpoint; name the folder of one run, or a policy's file")
+        .map_err(unread(source))?;
+    // Weights of the right shapes could still be for another function.
+    let theirs = Node::open(&source.join(CONFIG))?.to_json();
+    for key in ["algorithm", "network.kind", "network.activation"] {
+        let own = config.get(key).unwrap_or_default();
+        let theirs = key.split('.').fold(&theirs, |section, part| &section[part]);
+        if own != *theirs {
+            return Err(unread(source)(format!(
+                "its `{key}` is {theirs}, and this config's is {own}"
+            )));
+        }
+    }
+    let mut trainer = config.trainer(1)?;
+    trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;
+    Ok(trainer.snapshot()?)
+}

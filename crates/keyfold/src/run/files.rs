@@ -1,0 +1,131 @@
+//! A run's policies and metrics: reading them, checking them, and making them again.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use keyfold_backend::follow_links;
+use keyfold_rl::{Fault, Policy};
+
+use super::folders::is_run;
+use super::log::Log;
+use super::manifest::{MANIFEST, Outcome};
+use super::{
+    CONFIG, Ending, INITIAL, METRICS, Run, RunError, Watcher, checkpoints, sha256, unread,
+};
+use crate::sweep::Sweep;
+
+/// One of a run's two policies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PolicyChoice {
+    /// The last that it saved.
+    Latest,
+    /// The one that scored highest in its evaluations.
+    Best,
+}
+
+impl PolicyChoice {
+    pub(super) const ALL: [Self; 2] = [Self::Latest, Self::Best];
+
+    pub(super) fn file(self) -> &'static str {
+        if self == Self::Best { "best_policy.safetensors" } else { "policy.safetensors" }
+    }
+}
+
+/// Refuses a `path` that is, or leads to, one of the files that a run or a sweep keeps.
+pub fn check_not_a_runs_file(path: &Path) -> Result<(), RunError> {
+    let target = follow_links(path);
+    let name = target.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let folder = Path::new(".").join(target.parent().unwrap_or(Path::new("")));
+    let [latest, best] = PolicyChoice::ALL.map(PolicyChoice::file);
+    let is_kept = [MANIFEST, CONFIG, METRICS, INITIAL, latest, best, ".lock"].contains(&&*name)
+        || ["checkpoint-", "events.out.tfevents."].iter().any(|start| name.starts_with(start));
+    match (is_kept && is_run(&folder)) || Sweep::keeps(&folder, &name) {
+        true => Err(unread(path)("a run or a sweep keeps its own file there; choose another name")),
+        false => Ok(()),
+    }
+}
+
+/// The metrics of the run in `folder`, which has this `outcome`.
+pub(crate) fn verified_metrics(folder: &Path, outcome: &Outcome) -> Result<String, Fault> {
+    let is_own = |text: &String| sha256(text.as_bytes()) == outcome.metrics_sha256;
+    let problem = match fs::read_to_string(folder.join(METRICS)).map(|it| it.replace("\r\n", "\n"))
+    {
+        Ok(text) if is_own(&text) => return Ok(text),
+        Ok(_) => format!("its {METRICS} has changed since it was written"),
+        Err(error) => format!("its {METRICS}: {error}"),
+    };
+    let saved = checkpoints::metrics(folder).ok().flatten().map(|text| text + &outcome.last_lines);
+    Ok(saved.filter(is_own).ok_or(problem)?)
+}
+
+impl Run {
+    /// The lines of its metrics that no one is writing: all if it has a result, and otherwise its
+    /// latest checkpoint's.
+    pub(crate) fn saved_metrics(&self) -> Result<String, RunError> {
+        match self.manifest.outcome(&self.path)? {
+            Some(outcome) => verified_metrics(&self.path, outcome).map_err(unread(&self.path)),
+            None => Ok(checkpoints::metrics(&self.path)?.unwrap_or_default()),
+        }
+    }
+
+    /// One of its policies.
+    pub fn policy(&self, which: PolicyChoice) -> Result<Policy, RunError> {
+        let network = self.config.setup().network;
+        Policy::load_with(self.policy_file(which)?, &network).map_err(RunError::Read)
+    }
+
+    /// Where that is, after checking that it is there and is the run's own.
+    #[doc(hidden)]
+    pub fn policy_file(&self, which: PolicyChoice) -> Result<PathBuf, RunError> {
+        let outcome = self.manifest.outcome(&self.path)?;
+        // A run that stops early leaves the other file as its resumption will need it.
+        let which = if outcome.is_some_and(|it| it.is_best) { PolicyChoice::Latest } else { which };
+        let path = self.path.join(which.file());
+        let remedy = if which == PolicyChoice::Latest {
+            "`resume` makes it again"
+        } else {
+            "the latest policy may do"
+        };
+        let recorded = outcome.and_then(|outcome| outcome.policies.get(which.file()));
+        match fs::read(&path) {
+            Err(_) if outcome.is_none() && !path.exists() => {
+                Err(unread(path)("the run has not got as far as saving it; `resume` the run"))
+            }
+            Err(cause) => Err(unread(path)(format!("{cause}; {remedy}"))),
+            Ok(bytes) if recorded.is_some_and(|own| *own != sha256(&bytes)) => Err(unread(path)(
+                format!("it is damaged, or is another run's; if you move it away, {remedy}"),
+            )),
+            Ok(_) => Ok(path),
+        }
+    }
+
+    /// What to tell the user of a policy, unless the run has finished.
+    #[doc(hidden)]
+    pub fn caveat(&self) -> Option<String> {
+        match self.end() {
+            Some(end) if end.how == Ending::Finished => None,
+            Some(end) => Some(format!("the run {} at step {}", end.how, end.step)),
+            None => Some("the run is unfinished".to_owned()),
+        }
+    }
+
+    /// Makes a finished run's policy and metrics again from its checkpoint, if they are missing.
+    pub(super) fn repair(&self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
+        let Some(outcome) = self.manifest.outcome(&self.path)? else { return Ok(()) };
+        let policy = self.path.join(PolicyChoice::Latest.file());
+        if !self.path.join(METRICS).exists() {
+            Log::open(&self.path, self.manifest.started, &self.saved_metrics()?)?.sync()?;
+            watcher.note(&format!("its {METRICS} was missing, and has been made again"));
+        }
+        if !policy.exists() {
+            let saved = self.on_its_device(|| self.restored(1, watcher))?.course;
+            if saved.trainer.digest() != outcome.digest {
+                return Err(unread(policy)("it is missing, and so is the run's last checkpoint"));
+            }
+            saved.trainer.policy().save(policy).map_err(RunError::Write)?;
+            watcher.note("its policy was missing, and has been made again");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Watching a run.
+
+use std::ops::ControlFlow;
+
+use keyfold_rl::Trainer;
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The environment steps so far.
+    pub steps: u64,
+    /// The steps that it will end at.
+    pub planned_steps: u64,
+    /// The mean return of the latest training episodes, once one has ended.
+    pub recent_return: Option<f64>,
+}
+
+impl Progress {
+    pub(super) fn of(trainer: &Trainer) -> Self {
+        let (steps, planned_steps) = (trainer.steps(), trainer.planned_steps());
+        Self { steps, planned_steps, recent_return: trainer.recent_return() }
+    }
+}
+
+/// Looks on while a run trains. `()` does nothing, and a closure serves as [`Self::progress`].
+pub trait Watcher {
+    /// Hears of each iteration. `Break` has the run save itself and stop. Unless it
+    /// [is interrupted](Self::is_interrupted), it is then scored, and has stopped early.
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()>;
+
+    /// Whether the run has to stop at once, as after Ctrl-C, to be resumed later. It is asked after
+    /// a `Break` or a failure, and ten times a second in an evaluation.
+    fn is_interrupted(&mut self) -> bool {
+        false
+    }
+
+    /// Hears what a user should know, such as that a damaged checkpoint was passed over.
+    fn note(&mut self, _text: &str) {}
+}
+
+impl Watcher for () {
+    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}
+
+impl<F: FnMut(Progress) -> ControlFlow<()>> Watcher for F {
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+        self(progress)
+    }
+}
+
+/// Interrupts a run once it has taken some steps.
+pub(crate) struct Until<'a> {
+    steps: u64,
+    watcher: &'a mut dyn Watcher,
+    has_come: bool,
+}
+
+impl<'a> Until<'a> {
+    pub fn new(steps: u64, watcher: &'a mut dyn Watcher) -> Self {
+        Self { steps, watcher, has_come: false }
+    }
+}
+
+impl Watcher for Until<'_> {
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+        self.watcher.progress(progress)?;
+        self.has_come = progress.steps >= self.steps;
+        if self.has_come { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn is_interrupted(&mut self) -> bool {
+        self.has_come || self.watcher.is_interrupted()
+    }
+
+    fn note(&mut self, text: &str) {
+        self.watcher.note(text);
+    }
+}
+
+/// Passes on only whether a run is interrupted, while it repeats steps that were heard of.
+pub(super) struct Muted<'a>(pub &'a mut dyn Watcher);
+
+impl Watcher for Muted<'_> {
+    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+        if self.is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn is_interrupted(&mut self) -> bool {
+        self.0.is_interrupted()
+    }
+}
+
+/// Only keeps the notes.
+pub(super) struct Notes<'a>(pub &'a mut Vec<String>);
+
+impl Watcher for Notes<'_> {
+    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+
+    fn note(&mut self, text: &str) {
+        self.0.push(text.to_owned());
+    }
+}

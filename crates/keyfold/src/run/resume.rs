@@ -1,0 +1,245 @@
+//! Taking a run up where it was left, and recording how it ends.
+
+use std::fs::{self, File, TryLockError};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use keyfold_array::{default_device, device_name, with_default_device, without_jit};
+use keyfold_backend::{DRAFT, panic_message};
+use keyfold_rl::{Evaluation, Fault, TrainError, Trainer};
+
+use super::course::Course;
+use super::manifest::Program;
+use super::progress::{Muted, Until};
+use super::training::{Ledger, Stop, Training};
+use super::{
+    End, Ending, METRICS, Run, RunError, Summary, Watcher, checkpoints, unread, unwritten,
+};
+
+/// How often an evaluation asks whether it is interrupted, which may mean waiting for Python.
+const BETWEEN_QUESTIONS: Duration = Duration::from_millis(100);
+
+/// A run as its latest checkpoint has it, or at its start.
+pub(super) struct Restored<'a> {
+    pub course: Course<'a>,
+    pub ledger: Ledger,
+    pub metrics: String,
+    /// When restoring it began, which counts towards its time.
+    pub began: Instant,
+    is_exact: bool,
+}
+
+impl Run {
+    /// Trains from the latest checkpoint, or from the start if there is none, to the end. A
+    /// finished run only gives its result. Large networks and costly environments use up to
+    /// `threads`.
+    pub fn train(
+        &mut self,
+        threads: usize,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Summary, RunError> {
+        self.notes.drain(..).for_each(|note| watcher.note(&note));
+        if self.summary()?.is_none() {
+            let _lock = self.lock()?;
+            // Another process may have finished it in the meantime.
+            self.refresh()?;
+            if self.summary()?.is_none() {
+                self.check_not_diverged()?;
+                self.clone().on_its_device(|| self.train_and_record(threads, watcher))?;
+            }
+        }
+        self.repair(watcher)?;
+        Ok(self.summary()?.expect("it has finished"))
+    }
+
+    /// Another build or device may fare better.
+    pub(super) fn check_not_diverged(&self) -> Result<(), RunError> {
+        let is_the_same = self.manifest.program == *Program::current()
+            && self.device.is_none_or(|device| device.to_string() == self.manifest.device);
+        match self.end() {
+            Some(End { how: Ending::Diverged, cause, .. }) if is_the_same => {
+                Err(RunError::HasDiverged(cause.clone().unwrap_or_default()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `body` on the run's device, and compiled or not as the run was.
+    pub(super) fn on_its_device<R>(
+        &self,
+        body: impl FnOnce() -> Result<R, RunError>,
+    ) -> Result<R, RunError> {
+        let device = self
+            .device
+            .map_or_else(|| self.manifest.device.parse(), Ok)
+            .map_err(unread(&self.path))?;
+        with_default_device(device, || if self.manifest.jit { body() } else { without_jit(body) })
+    }
+
+    /// The system releases the lock when the process ends, however that is.
+    pub(super) fn lock(&self) -> Result<File, RunError> {
+        let path = self.path.join(".lock");
+        let lock = File::create(&path).map_err(unwritten(&path))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => RunError::Locked(self.path.clone()),
+            TryLockError::Error(cause) => unwritten(&path)(cause),
+        })?;
+        // A kill can leave the draft of a file behind.
+        for entry in fs::read_dir(&self.path).map_err(unread(&self.path))?.flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(lock)
+    }
+
+    pub(super) fn restored(
+        &self,
+        threads: usize,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Restored<'_>, RunError> {
+        let (config_sha256, began) = (&self.manifest.config_sha256, Instant::now());
+        let Some((path, snapshot)) = checkpoints::latest(&self.path, watcher)? else {
+            let (course, ledger) = (Course::start(self, threads)?, Ledger::new(config_sha256));
+            return Ok(Restored { course, ledger, metrics: String::new(), began, is_exact: true });
+        };
+        let mut course = Course::blank(self, threads, checkpoints::steps_of(&path).unwrap_or(0))?;
+        let restore = || -> Result<Restored, Fault> {
+            let ledger: Ledger = snapshot.data("run")?;
+            if ledger.config_sha256 != *config_sha256 {
+                return Err("it is the checkpoint of another run".into());
+            }
+            let metrics = String::from_utf8(snapshot.bytes("metrics")?.to_vec())?;
+            Ok(Restored { is_exact: course.restore(&snapshot)?, course, ledger, metrics, began })
+        };
+        restore().map_err(unread(path))
+    }
+
+    /// Evaluates as its config says, unless the watcher interrupts.
+    pub(super) fn evaluate(
+        &self,
+        trainer: &Trainer,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Evaluation, RunError> {
+        let (eval, steps) = (self.config.settings.eval, trainer.steps());
+        let mut asked = Instant::now();
+        let goes_on = || {
+            let is_time = asked.elapsed() > BETWEEN_QUESTIONS;
+            asked = if is_time { Instant::now() } else { asked };
+            !(is_time && watcher.is_interrupted())
+        };
+        match trainer.evaluate_while(eval.episodes, eval.max_steps, goes_on) {
+            Ok(played) => played.ok_or(RunError::Stopped(steps)),
+            Err(error @ TrainError::Env(_)) => Err(RunError::Evaluation(steps, error)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn train_and_record(
+        &mut self,
+        threads: usize,
+        watcher: &mut dyn Watcher,
+    ) -> Result<(), RunError> {
+        let (run, mut step) = (self.clone(), self.end().map_or(0, |end| end.step));
+        let train = || {
+            let restored = run.restored(threads, watcher)?;
+            step = restored.course.trainer.steps();
+            self.record_resume(step, restored.is_exact, watcher)?;
+            let ended = Training::new(&run, restored)?.finish(watcher, &mut step);
+            ended.or_else(|stop| Err(run.keep_what_was_learnt(stop, threads, watcher)))
+        };
+        let trained = catch_unwind(AssertUnwindSafe(train))
+            .unwrap_or_else(|panic| Err(RunError::Panicked(panic_message(&*panic).to_owned())));
+        let (how, outcome, error) = match trained {
+            Ok((how, outcome)) => (how, Some(outcome), None),
+            Err(error @ RunError::Train(TrainError::Diverged { .. })) => {
+                (Ending::Diverged, None, Some(error))
+            }
+            Err(
+                error @ (RunError::Train(TrainError::Env(_) | TrainError::Replay(_))
+                | RunError::Evaluation(..)
+                | RunError::Panicked(_)),
+            ) => match watcher.is_interrupted() {
+                // The signal may have ended a simulator's process first.
+                true => return Err(RunError::Stopped(step)),
+                false => (Ending::Failed, None, Some(error)),
+            },
+            Err(error) => return Err(error),
+        };
+        let cause = error.as_ref().map(RunError::to_string);
+        self.manifest.set_end(Some(End { how, step, cause }), outcome);
+        self.manifest.write(&self.path)?;
+        match how {
+            Ending::Stopped => Err(RunError::Stopped(step)),
+            _ => error.map_or(Ok(()), Err),
+        }
+    }
+
+    /// Saves a run whose environment has failed, and returns the error to give for it.
+    ///
+    /// The environments' states are lost by then. If they can be saved at all, the steps since the
+    /// last checkpoint are taken again, so that the run still resumes exactly.
+    fn keep_what_was_learnt(
+        &self,
+        stop: Stop,
+        threads: usize,
+        watcher: &mut dyn Watcher,
+    ) -> RunError {
+        let Stop { error, whole_steps, salvage } = stop;
+        let again = |steps| {
+            watcher.note(&format!(
+                "an environment has failed; going back to step {steps}, to save it exactly"
+            ));
+            let mut muted = Muted(watcher);
+            let training = Training::new(self, self.restored(threads, &mut muted).ok()?).ok()?;
+            let stop = training.finish(&mut Until::new(steps, &mut muted), &mut 0).err()?;
+            matches!(stop.error, RunError::Stopped(reached) if reached == steps).then_some(())
+        };
+        if whole_steps.and_then(again).is_none()
+            && let Some(Err(unsaved)) = salvage.map(|salvage| salvage.write(self))
+        {
+            watcher.note(&format!("it could not be saved: {unsaved}"));
+        }
+        error
+    }
+
+    fn record_resume(
+        &mut self,
+        steps: u64,
+        is_exact: bool,
+        watcher: &mut dyn Watcher,
+    ) -> Result<(), RunError> {
+        if steps == 0 && self.path.join(METRICS).exists() {
+            watcher.note("it has no checkpoint, so it starts over");
+        }
+        let manifest = &mut self.manifest;
+        let before = manifest.clone();
+        if let Some(difference) = manifest.program.difference() {
+            watcher.note(&difference);
+            manifest.other_builds.push(steps);
+        }
+        let device = default_device();
+        manifest.device = device.to_string();
+        manifest.hardware = device_name(device).ok().filter(|_| !device.is_cpu());
+        let is_other_hardware = before.hardware.is_some() && before.hardware != manifest.hardware;
+        if (before.device != manifest.device || is_other_hardware) && steps > 0 {
+            let [from, to] = [&before, manifest].map(|it| match &it.hardware {
+                Some(hardware) => format!("{} ({hardware})", it.device),
+                None => it.device.clone(),
+            });
+            watcher.note(&format!(
+                "it moves from {from} to {to} at step {steps}, so it will not reproduce to the bit"
+            ));
+            manifest.other_devices.push(steps);
+        }
+        if !is_exact {
+            watcher.note(&format!(
+                "the environments' state was not saved, so step {steps} starts new episodes and \
+                 the run is not exact"
+            ));
+            manifest.inexact_resumes.push(steps);
+        }
+        manifest.set_end(None, None);
+        if *manifest == before { Ok(()) } else { manifest.write(&self.path) }
+    }
+}

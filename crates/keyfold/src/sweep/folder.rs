@@ -1,0 +1,173 @@
+//! A sweep's own files: its plan, its rankings and its winner.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use keyfold_rl::Fault;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::{FORMAT_VERSION, Halving, Plan, Standing, Sweep};
+use crate::run::{sha256, unread, unwritten, write_file};
+use crate::{Registry, RunError};
+
+const PLAN: &str = "sweep.json";
+const WINNER: &str = "winner.yaml";
+const MOST_RUNGS: u32 = 10;
+
+/// A rung's file, from version 2 on. Before that it was the standings alone.
+#[derive(Serialize, Deserialize)]
+struct Ranking {
+    plan_sha256: String,
+    standings: Vec<Standing>,
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, RunError> {
+    let damaged =
+        |error| format!("it is cut off or damaged ({error}); delete it, and run `sweep` again");
+    let read =
+        || -> Result<T, Fault> { Ok(serde_json::from_slice(&fs::read(path)?).map_err(damaged)?) };
+    path.exists().then(read).transpose().map_err(unread(path))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<(), RunError> {
+    write_file(path, serde_json::to_string_pretty(value).expect("it is plain data") + "\n")
+}
+
+impl Plan {
+    fn read(folder: &Path) -> Result<Self, RunError> {
+        let path = folder.join(PLAN);
+        let plan: Json = read_json(&path)?.unwrap_or_default();
+        let found = &plan["format_version"];
+        if !(1..=FORMAT_VERSION).any(|version| *found == version) {
+            return Err(unread(path)(format!(
+                "its format is version {found}, and this keyfold reads up to {FORMAT_VERSION}"
+            )));
+        }
+        let plan: Self = serde_json::from_value(plan).map_err(unread(&path))?;
+        let is_sound = matches!(plan.halving, Halving { rungs: 1..=MOST_RUNGS, factor: 2..=10 });
+        match is_sound && !plan.trials.is_empty() && plan.seeds > 0 && plan.fresh_seeds > 0 {
+            true => Ok(plan),
+            false => Err(unread(path)("it is damaged")),
+        }
+    }
+
+    fn sha256(&self) -> String {
+        sha256(&serde_json::to_vec(self).expect("it is plain data"))
+    }
+}
+
+impl Sweep {
+    /// The sweep that `folder` holds.
+    pub fn open(registry: &Registry, folder: &Path) -> Result<Self, RunError> {
+        let sweep = Self::new(registry, Plan::read(folder)?, &folder.join(PLAN))?;
+        Ok(Self { folder: folder.to_owned(), ..sweep })
+    }
+
+    /// Whether `folder` holds any sweep.
+    pub fn is_kept_in(folder: &Path) -> bool {
+        folder.join(PLAN).exists()
+    }
+
+    /// Whether a sweep in `folder` has a file of this `name`, or may come to.
+    pub fn keeps(folder: &Path, name: &str) -> bool {
+        Self::is_kept_in(folder) && ([PLAN, WINNER].contains(&name) || name.starts_with("rung-"))
+    }
+
+    /// Whether `folder` holds this very sweep.
+    pub fn is_in(&self, folder: &Path) -> bool {
+        Plan::read(folder).is_ok_and(|stored| {
+            self.has_the_runs_of(&stored) && stored.objective == self.plan.objective
+        })
+    }
+
+    /// Whether it differs at most in its objective, and in the defaults that came with a version.
+    fn has_the_runs_of(&self, stored: &Plan) -> bool {
+        let base = self.registry.parse(&stored.base.to_string()).map(|base| base.to_json());
+        let (format_version, objective) = (self.plan.format_version, self.plan.objective.clone());
+        base.is_ok_and(|base| {
+            Plan { format_version, base, objective, ..stored.clone() } == self.plan
+        })
+    }
+
+    /// Takes a folder that holds this sweep or none. Until a rung is judged, the objective can change.
+    pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
+        fs::create_dir_all(&folder).map_err(unwritten(&folder))?;
+        self.folder = folder.clone();
+        let rankings =
+            (0..MOST_RUNGS).map(|rung| self.rung_file(rung)).filter(|path| path.exists());
+        let (rankings, winner) = (rankings.count(), folder.join(WINNER));
+        let is_taken = winner.exists() && rankings == 0;
+        if !Self::is_kept_in(&folder) {
+            if is_taken {
+                return Err(unread(winner)("the sweep would overwrite it; choose another folder"));
+            }
+            (0..MOST_RUNGS).try_for_each(|rung| self.standings(rung).map(drop))?;
+            write_json(&folder.join(PLAN), &self.plan)?;
+        }
+        let mut stored = Plan::read(&folder)?;
+        let has_the_objective = stored.objective == self.plan.objective;
+        if !self.has_the_runs_of(&stored) || (!has_the_objective && rankings > 0) {
+            return Err(unread(folder)("it holds another sweep; choose another folder"));
+        }
+        if !has_the_objective {
+            stored.objective = self.plan.objective.clone();
+            write_json(&folder.join(PLAN), &stored)?;
+        }
+        if stored.format_version != FORMAT_VERSION {
+            *self = Self::open(&self.registry, &folder)?;
+        }
+        Ok(())
+    }
+
+    /// Users count rungs from 1.
+    fn rung_file(&self, rung: u32) -> PathBuf {
+        self.folder.join(format!("rung-{}.json", rung + 1))
+    }
+
+    /// The standings at `rung`, the best first, if that has been judged.
+    pub fn standings(&self, rung: u32) -> Result<Option<Vec<Standing>>, RunError> {
+        let path = self.rung_file(rung);
+        let Some(json) = read_json::<Json>(&path)? else { return Ok(None) };
+        let standings = match Ranking::deserialize(&json) {
+            Ok(ranking) => (ranking.plan_sha256 == self.plan.sha256()).then_some(ranking.standings),
+            Err(_) => Vec::deserialize(&json).ok().filter(|_| self.plan.format_version == 1),
+        };
+        let fits = |all: &Vec<Standing>| {
+            !all.is_empty() && all.iter().all(|one| one.trial < self.configs.len())
+        };
+        match standings.filter(fits) {
+            None => {
+                Err(unread(path)("it is not this sweep's; move it away, or choose another folder"))
+            }
+            standings => Ok(standings),
+        }
+    }
+
+    pub(super) fn write_standings(
+        &self,
+        rung: u32,
+        standings: Vec<Standing>,
+    ) -> Result<Vec<Standing>, RunError> {
+        let ranking = Ranking { plan_sha256: self.plan.sha256(), standings };
+        write_json(&self.rung_file(rung), &ranking).map(|()| ranking.standings)
+    }
+
+    /// Writes a trial's config as the sweep's result, and returns its path. A file that is there
+    /// already stays, and one with other settings gets a note.
+    pub fn write_winner(&self, trial: usize, note: impl Fn(String)) -> Result<PathBuf, RunError> {
+        let (path, config) = (self.folder.join(WINNER), self.configs[trial].without_unused()?);
+        if !path.exists() {
+            write_file(&path, config.to_yaml())?;
+        } else if self
+            .registry
+            .load(&path, self.plan.settings_then())
+            .ok()
+            .is_none_or(|there| there != self.configs[trial] && there != config)
+        {
+            note(format!("note: {} has been changed, and is left as it is", path.display()));
+        }
+        Ok(path)
+    }
+}
