@@ -169,3 +169,14 @@ fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
         }
     }
 }
+
+#[test]
+#[cfg(feature = "cuda")]
+fn a_device_that_is_not_there_is_refused_with_the_remedy() {
+    let folder = tempfile::tempdir().unwrap();
+    let (code, printed, said) = keyfold(folder.path(), "train ppo_cartpole --device=cuda:200");
+    let remedies = ["install one", "nvidia-smi", "counted from 0"];
+    assert!(remedies.iter().any(|remedy| said.contains(remedy)), "{said}");
+    assert_eq!((code, &*printed, folder.path().read_dir().unwrap().count()), (Some(2), "", 0));
+    assert!(keyfold(folder.path(), "devices").1.starts_with("cpu:0"));
+}

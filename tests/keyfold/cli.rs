@@ -129,15 +129,8 @@ fn bad_input_exits_with_2_before_anything_is_written() {
 fn a_device_that_is_not_there_is_refused_with_the_remedy() {
     let folder = tempdir().unwrap();
     let said = refusal(&mut short_run(folder.path(), &["--device=cuda:200"]));
-    let remedies = ["install one", "nvidia-smi", "counted from 0"];
-    assert!(
-        if cfg!(feature = "cuda") {
-            remedies.iter().any(|remedy| said.contains(remedy))
-        } else {
-            said.contains("--features cuda")
-        },
-        "{said}"
-    );
+    // What a build with CUDA says is in `tests/gpu`.
+    assert_eq!(said.contains("--features cuda"), !cfg!(feature = "cuda"), "{said}");
     assert!(
         refusal(&mut short_run(folder.path(), &["--device=gpu"]))
             .contains("write cpu, cuda, cuda:1 or wgpu")

@@ -202,7 +202,11 @@ fn overrides_reach_sections_lists_and_schedules() {
         .map(|key| config.get(key).unwrap().to_string());
     assert_eq!(
         changed,
-        ["[64,3]", r#"{"every":0,"episodes":20}"#, r#"{"from":0.001,"to":0.00001,"over":1.0}"#]
+        [
+            "[64,3]",
+            r#"{"every":0,"episodes":20,"max_steps":null}"#,
+            r#"{"from":0.001,"to":0.00001,"over":1.0}"#
+        ]
     );
 }
 

@@ -31,9 +31,9 @@ fn a_version_1_sweep_goes_on_from_its_first_rung_and_a_newer_one_is_refused() {
     assert!(!copy.path().join("trial-3").exists());
 
     let plan = copy.path().join("sweep.json");
-    let newer = fs::read_to_string(&plan).unwrap().replace("_version\": 1", "_version\": 2");
+    let newer = fs::read_to_string(&plan).unwrap().replace("_version\": 1", "_version\": 7");
     fs::write(plan, newer).unwrap();
-    assert!(exit(keyfold(copy.path()).args(["resume", "."]), 2).contains("is version 2"));
+    assert!(exit(keyfold(copy.path()).args(["resume", "."]), 2).contains("is version 7"));
 }
 
 #[test]
@@ -46,6 +46,21 @@ fn a_version_1_run_opens_and_its_policy_balances_the_pole() {
     let policy = run.policy(PolicyChoice::Latest).unwrap();
     let played = evaluate(&run.config().env_factory(), 10, Key::new(0), |seen, _| policy.act(seen));
     assert!(played.unwrap().mean_return() >= 475.0);
+}
+
+/// The run was extended at step 256 and then stopped early, and the sweep has judged one rung.
+#[test]
+fn a_version_2_run_and_sweep_go_on() {
+    let copy = copy_of(&fixture("run-v2"));
+    let mut run = Run::open(&Registry::new(), copy.path()).unwrap();
+    assert_eq!(run.end().map(|end| (end.how, end.step)), Some((keyfold::Ending::Stopped, 384)));
+    let summary = run.train(1, &mut ()).unwrap();
+    assert_eq!((summary.steps, summary.digest), (512, run.reproduce(1, &mut ()).unwrap().digest));
+
+    let copy = copy_of(&fixture("sweep-v2"));
+    let result = results(keyfold(copy.path()).args(["resume", ".", "--json"])).remove(0);
+    assert_eq!((&result["winner"], &result["fresh"]["value"]), (&1.into(), &0.5.into()));
+    assert!(!copy.path().join("trial-3").exists());
 }
 
 #[test]

@@ -1,18 +1,22 @@
 //! Training, from the library and from the command line.
 
+mod accidents;
 mod algorithms;
 mod cli;
 mod config;
 mod digests;
 mod environments;
+mod folders;
 mod formats;
 mod pitfalls;
 mod probes;
+mod rankings;
 mod replay;
 mod replay_model;
 mod runs;
 mod structured;
 mod studies;
+mod unused;
 mod wrappers;
 mod zoo;
 

@@ -1,8 +1,9 @@
 //! Faults that users have met in other libraries, each as a small input with the right result.
 
-use keyfold::envs::{CartPole, VecEnv};
+use keyfold::envs::CartPole;
 use keyfold::prelude::*;
 use keyfold::rl::distributions::Categorical;
+use keyfold::rl::off_policy::State;
 use keyfold::rl::optim::{Optimizer, OptimizerConfig, clip_by_global_norm};
 use keyfold::rl::returns::{ValuedSteps, gae};
 use keyfold::rl::{Schedule, Setup};
@@ -78,9 +79,14 @@ fn adam_keeps_the_parameters_type() {
 fn runs_share_no_streams() {
     let mut starts = Vec::new();
     for seed in [0, 1] {
-        let [_, env_key, _] = Key::new(seed).split();
-        let envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 4, env_key).unwrap();
-        starts.extend(envs.observations().array().to_vec::<f32>());
+        let yaml = "{ env: CartPole-v1, algorithm: dqn, num_envs: 4, dqn: { warmup_steps: 1000 } }";
+        let mut trainer = keyfold::Config::parse(yaml).unwrap().with_seed(seed).trainer(1).unwrap();
+        trainer.step().unwrap();
+        let state = trainer.state().downcast_ref::<State<keyfold::rl::dqn::Agent>>().unwrap();
+        // Each environment's steps are together, the earliest first.
+        let handles: Vec<_> = state.buffer.handles().collect();
+        let firsts: Vec<_> = handles.iter().copied().step_by(handles.len() / 4).collect();
+        starts.extend(state.buffer.get(&firsts).unwrap().batch.observation.array().to_vec::<f32>());
     }
     starts.sort_by(f32::total_cmp);
     starts.dedup();

@@ -24,7 +24,7 @@ fn metrics(run: &Path) -> Vec<Value> {
     lines
 }
 
-fn contents(run: &Path) -> (Vec<Value>, [Vec<u8>; 2]) {
+pub fn contents(run: &Path) -> (Vec<Value>, [Vec<u8>; 2]) {
     (
         metrics(run),
         ["policy", "best_policy"]
@@ -43,6 +43,12 @@ pub fn spawn(folder: &Path, arguments: &[&str]) -> Child {
         .unwrap()
 }
 
+/// Sends the signals with these `names`, one after another.
+pub fn signal(child: &Child, names: &[&str]) {
+    let script: String = names.iter().map(|name| format!("kill -{name} {};", child.id())).collect();
+    assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+}
+
 pub fn wait_for(path: &Path) {
     let start = Instant::now();
     while !path.exists() {
@@ -51,7 +57,7 @@ pub fn wait_for(path: &Path) {
     }
 }
 
-fn stop_at(steps: u64) -> impl FnMut(Progress) -> ControlFlow<()> {
+pub fn stop_at(steps: u64) -> impl FnMut(Progress) -> ControlFlow<()> {
     move |progress| {
         if progress.steps >= steps { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
@@ -124,7 +130,7 @@ fn half_a_run_and_the_other_half_equal_the_whole() {
 #[cfg(unix)]
 #[test]
 fn a_signal_saves_and_exits_with_130_and_a_run_is_locked_until_then() {
-    for signal in ["-INT", "-TERM"] {
+    for name in ["INT", "TERM"] {
         let folder = tempdir().unwrap();
         let endless = [
             "train",
@@ -138,20 +144,13 @@ fn a_signal_saves_and_exits_with_130_and_a_run_is_locked_until_then() {
         assert!(
             exit(keyfold(folder.path()).args(["resume", "seed-0"]), 2).contains("another process")
         );
-        assert!(
-            Command::new("sh")
-                .arg("-c")
-                .arg(format!("kill {signal} {}", child.id()))
-                .status()
-                .unwrap()
-                .success()
-        );
+        signal(&child, &[name]);
         assert_eq!(child.wait().unwrap().code(), Some(130));
         assert_eq!(checkpoints(&run).len(), 1);
     }
 }
 
-fn checkpoints(run: &Path) -> Vec<String> {
+pub fn checkpoints(run: &Path) -> Vec<String> {
     let names =
         fs::read_dir(run).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut names: Vec<String> = names.filter(|name| name.starts_with("checkpoint")).collect();
@@ -160,7 +159,7 @@ fn checkpoints(run: &Path) -> Vec<String> {
 }
 
 #[derive(Default)]
-struct Notes(Vec<String>);
+pub struct Notes(pub Vec<String>);
 
 impl Watcher for Notes {
     fn progress(&mut self, _: Progress) -> ControlFlow<()> {
@@ -228,7 +227,8 @@ fn environments_that_cannot_be_saved_resume_with_new_episodes_and_say_so() {
         .env(EnvEntry::new("counter", |()| Ok(crate::environments::counter(1000, |_| 1.0))));
     let config = registry
         .parse(
-            "{ env: counter, algorithm: dqn, total_steps: 400, num_envs: 1, dqn: { n_step: 3 } }",
+            "{ env: counter, algorithm: dqn, total_steps: 400, num_envs: 1, 
+               dqn: { n_step: 3, warmup_steps: 300 } }",
         )
         .unwrap();
     let (folder, mut notes) = (tempdir().unwrap(), Notes::default());
@@ -280,7 +280,7 @@ fn the_same_command_takes_over_runs_that_it_had_only_made() {
     let (run, manifest) =
         (folder.path().join("seed-0"), folder.path().join("seed-0/manifest.json"));
     let mut unstarted: Value = serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
-    (unstarted["result"], unstarted["result_sha256"]) = Default::default();
+    (unstarted["end"], unstarted["result"], unstarted["result_sha256"]) = Default::default();
     fs::write(manifest, unstarted.to_string()).unwrap();
     ["metrics.jsonl", "checkpoint-512.safetensors"]
         .iter()

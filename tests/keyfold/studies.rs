@@ -59,10 +59,10 @@ fn a_failed_run_does_not_stop_the_rest() {
     let said = exit(keyfold(folder.path()).args(["resume", ".", "--threads=1"]), 1);
     assert!(said.contains("diverged") && said.contains("1 of 2 runs failed"), "{said}");
     let report = results(keyfold(folder.path()).args(["report", ".", "--json"])).remove(0);
-    assert_eq!(
-        (&report["unfinished"], &report["groups"][0]["runs"][0]["run"]),
-        (&json!(["./a"]), &json!("./b"))
-    );
+    let groups = report["groups"].as_array().unwrap().iter();
+    let mut ends: Vec<_> = groups.map(|group| group["runs"][0]["end"].as_str().unwrap()).collect();
+    ends.sort_unstable();
+    assert_eq!((&report["unfinished"], ends), (&json!([]), vec!["diverged", "finished"]));
 }
 
 #[test]
@@ -256,9 +256,9 @@ space: {{ ppo.learning_rate: [{{ from: 0.001953125, to: 0 }}, 0.0009765625, 1e38
 #[test]
 fn trials_that_never_reach_a_threshold_tie_and_one_without_the_metric_comes_last() {
     let folder = with_sweep(
-        "base: { env: CartPole-v1, algorithm: dqn, eval: { episodes: 1 }, dqn: { learning_rate: 0 } }
-seeds: 1\nfresh_seeds: 1\nobjective: { metric: train/loss, by: steps_to, threshold: 1e9 }
-space: { total_steps: [900, 1100, 1200] }",
+        "base: { env: CartPole-v1, algorithm: a2c, num_envs: 1, eval: { episodes: 1 }, a2c: { learning_rate: 0 } }
+seeds: 1\nfresh_seeds: 1\nobjective: { metric: rollout/ep_rew_mean, by: steps_to, threshold: 1e9 }
+space: { total_steps: [5, 1100, 1200] }",
     );
     let scores = sweep(folder.path(), &[])[0]["trials"]
         .as_array()

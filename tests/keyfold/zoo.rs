@@ -90,7 +90,7 @@ CartPole-v1:
   train_freq: [4, step]
   gradient_steps: -1
   normalize: true
-MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, policy_kwargs: { net_arch: [9], use_expln: true } }
+MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, use_sde: true, policy_kwargs: { net_arch: [9], use_expln: true } }
 ";
     let ppo = json!({
         "ppo.rollout_steps": 7, "ppo.gamma": 0.99, "ppo.learning_rate": { "from": 2e-3, "to": 0.0, "over": 1.0 },

@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +114,50 @@ def test_n_step_sums_and_priorities_and_files():
     assert abs(is_first.mean() - 0.25) < 0.03 and len(sample.handles) == 4000
     with pytest.raises(FileNotFoundError):
         ReplayBuffer.load("missing", STEP)
+
+
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.int64, np.float32, np.float64])
+@pytest.mark.parametrize("cut", ["truncated", "truncation", "timeouts"])
+def test_flags_of_any_type_and_usual_name_end_a_window(kind, cut):
+    def step(at, terminated=0, truncated=0):
+        flags = {"terminated": kind(terminated), cut: kind(truncated)}
+        return {"obs": at, "next_obs": at + 1, "reward": 1.0, **flags}
+
+    buffer = ReplayBuffer(9, step(0), n_step=3, gamma=0.5, replacement=False)
+    for one in (step(0), step(1, truncated=1), step(2), step(3, terminated=1)):
+        buffer.add(**one)
+    sample = buffer.sample(Key(0), 4)
+    rows = zip(*map(sample.batch.get, ["obs", "next_obs", "reward"]), sample.discounts, strict=True)
+    assert sorted(rows) == [(0, 2, 1.5, 0.25), (1, 2, 1, 0.5), (2, 4, 1.5, 0), (3, 4, 1, 0)]
+
+
+@pytest.mark.parametrize("name", ["obs_next", "obs2", "new_obs", "successor"])
+def test_a_successor_by_another_name_is_refused(name):
+    with pytest.raises(ValueError, match=f"`{name}`"):
+        ReplayBuffer(9, {"obs": 0, name: 0, "reward": 0.0, "terminated": False}, n_step=3)
+
+
+@pytest.mark.parametrize("option", [{"alpha": 0.5}, {"beta": 0.5}, {"weight_scale": "buffer"}])
+def test_an_option_for_priorities_needs_them(option):
+    with pytest.raises(ValueError, match="prioritized"):
+        ReplayBuffer(9, STEP, **option)
+
+
+def test_another_buffers_handles_are_refused():
+    buffers = [ReplayBuffer(9, STEP, prioritized=True) for _ in range(2)]
+    for buffer in buffers:
+        buffer.add(**STEP)
+    with pytest.raises(ValueError, match="another buffer's"):
+        buffers[1].update_priorities(buffers[0].sample(Key(0), 4).handles, [0] * 4)
+
+
+def test_threads_take_turns():
+    buffer = ReplayBuffer(5000, {"x": np.zeros(4, "f")})
+    buffer.add(x=np.zeros(4))
+    with ThreadPoolExecutor() as pool:
+        calls = [
+            pool.submit(lambda: [buffer.add(x=np.full(4, 1.0)) for _ in range(4000)]),
+            pool.submit(lambda: [buffer.sample(Key(seed), 8) for seed in range(4000)]),
+            pool.submit(lambda: [buffer.save("buffer") for _ in range(20)]),
+        ]
+    assert [len(call.result()) for call in calls] == [4000, 4000, 20] and len(buffer) == 4001

@@ -113,7 +113,7 @@ def test_the_successor_is_the_final_observation_and_a_reset_is_no_step(kind, mod
         return Opaque(envs) if kind == "apart" else envs
 
     config = {"algorithm": "dqn", "total_steps": 90, "num_envs": 3, "eval": {"episodes": 3}}
-    run = keyfold.train(config, vector_env=vector)
+    run = keyfold.train(config | {"dqn": {"warmup_steps": 80}}, vector_env=vector)
     steps = stored_steps(run)
     assert len(steps) == 90 and set(steps) == {(0, 1, 1, 0), (1, 2, 1, 0), (2, 3, 1, 1)}
 
@@ -161,14 +161,16 @@ def test_ctrl_c_saves_the_run_and_other_threads_run_meanwhile():
     with pytest.raises(KeyboardInterrupt, match="saved"):
         keyfold.train("a2c_cartpole", overrides=steps, out=".")
     run = keyfold.Run("seed-0")
-    assert not run.is_finished and list(run.path.glob("checkpoint-*"))
+    assert run.end is None and list(run.path.glob("checkpoint-*"))
+    with pytest.raises(keyfold.RunError, match="has not finished"):
+        _ = run.digest
     assert run.resume().digest == keyfold.train("a2c_cartpole", overrides=steps).digest
 
 
 def test_a_callback_can_stop_a_run_that_then_resumes_with_new_episodes():
     run = keyfold.train(QUICK_PPO, Counter, callback=lambda progress: progress.steps >= 128)
-    with pytest.raises(keyfold.RunError, match="has not finished"):
-        _ = run.digest
+    assert (run.end, run.eval_return) == (keyfold.End("stopped", 128, None), 3)
+    assert not run.is_finished
     with pytest.warns(UserWarning, match="step 128 starts new episodes"):
         assert run.resume().eval_return == 3
 

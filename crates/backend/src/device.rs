@@ -16,7 +16,7 @@ pub enum Device {
     Cpu(u8),
     /// An NVIDIA GPU. It needs the `cuda` feature.
     Cuda(u8),
-    /// At index 0, the system's preferred adapter for Vulkan, Metal or DirectX. It needs the `wgpu`
+    /// At index 0, the system's preferred adapter for Vulkan or Metal. It needs the `wgpu`
     /// feature.
     Wgpu(u8),
 }

@@ -15,13 +15,14 @@ from keyfold._native import (
     Sample,
 )
 from keyfold._policy import Player, Policy
-from keyfold._run import Progress, Run
+from keyfold._run import End, Progress, Run
 from keyfold._training import train
 from keyfold.random import sample_experience
 
 __version__ = _native.VERSION
 __all__ = [
     "ConfigError",
+    "End",
     "Handles",
     "Key",
     "KeyReuseError",

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Env
+from gymnasium import Env, Wrapper
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
+from gymnasium.wrappers import TimeLimit
 
 from keyfold._spaces import MASK, Codec, Layout
 from keyfold.envs import BuiltInVectorEnv
@@ -36,6 +38,14 @@ class Batch:
     def spaces(self) -> tuple[list[Layout], list[Layout]]:
         return self.codec.layouts()
 
+    def time_limit(self) -> int | None:
+        """The steps at which the environments cut their own episodes off, if they say."""
+        raise NotImplementedError
+
+
+def limit_of(spec: EnvSpec | None) -> int | None:
+    return spec.max_episode_steps if spec else None
+
 
 class Singles(Batch):
     """Plain environments, each of which gets a seed at every reset."""
@@ -55,6 +65,13 @@ class Singles(Batch):
             observation, reward, terminated, truncated, info = self.envs[env].step(action)
             steps.append(step_of(self.codec.seen(observation, info), reward, terminated, truncated))
         return steps
+
+    def time_limit(self) -> int | None:
+        env = self.envs[0]
+        # Without an id there is no spec, so the wrapper is asked.
+        while isinstance(env, Wrapper) and not isinstance(env, TimeLimit):
+            env = env.env
+        return env._max_episode_steps if isinstance(env, TimeLimit) else limit_of(env.spec)
 
     def render(self, env: int) -> Picture | None:
         return picture(self.envs[env].render(), self.envs[env].metadata)
@@ -112,6 +129,9 @@ class Vector(Batch):
             self.waiting[env], seen[env] = seen[env], self.codec.seen(*final)
         return list(map(step_of, seen, rewards, terminated, truncated))
 
+    def time_limit(self) -> int | None:
+        return limit_of(self.envs.spec)
+
     def render(self, env: int) -> Picture | None:
         return picture((self.envs.render() or [None] * (env + 1))[env], self.envs.metadata)
 
@@ -146,6 +166,9 @@ class Apart(Batch):
             self.active = env
             steps += vector.step(packed[env * size : (env + 1) * size])
         return steps
+
+    def time_limit(self) -> int | None:
+        return self.vectors[0].time_limit()
 
     def close(self) -> None:
         for vector in self.vectors:

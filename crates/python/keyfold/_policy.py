@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -82,7 +81,7 @@ class Policy:
 
     def export_onnx(self, path: str | PathLike[str]) -> None:
         """Writes it as `keyfold export` does."""
-        Path(path).write_bytes(self._policy.to_onnx())
+        self._policy.export_onnx(path)
 
 
 class Player:

@@ -1,19 +1,18 @@
 """A run's folder."""
 
-import contextlib
 import json
-import signal
-import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from keyfold import _native
 from keyfold._policy import Policy
+from keyfold._signals import deferring_signals
 from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._yaml import assignments
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,16 @@ class Progress:
     recent_return: float | None
 
 
+@dataclass(frozen=True)
+class End:
+    """How a run ended. One that `stopped` early or `failed` can be resumed."""
+
+    how: Literal["finished", "stopped", "diverged", "failed"]
+    step: int
+    #: If it diverged or failed, the error.
+    cause: str | None
+
+
 Callback = Callable[[Progress], bool | None]
 
 
@@ -33,34 +42,19 @@ class Watcher:
     """Hears from the native code after an iteration, and says whether to save and stop."""
 
     def __init__(self, callback: Callback | None = None) -> None:
-        self.callback, self.hears_all, self.is_interrupted = callback, callback is not None, False
+        self.callback, self.hears_all, self._is_interrupted = callback, callback is not None, False
 
     def progress(self, *news: Any) -> bool:
-        return self.is_interrupted or bool(self.callback and self.callback(Progress(*news)))
+        return self._is_interrupted or bool(self.callback and self.callback(Progress(*news)))
 
     def note(self, text: str) -> None:
         warnings.warn(text, stacklevel=3)
 
-    @contextlib.contextmanager
-    def deferring_ctrl_c(self) -> Iterator[None]:
-        """Has the first Ctrl-C wait for the end of an iteration, where the run can be saved."""
-        usual = signal.default_int_handler
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not usual:
-            yield
-            return
+    def interrupt(self) -> None:
+        self._is_interrupted = True
 
-        def defer(*_: object) -> None:
-            self.is_interrupted = True
-            signal.signal(signal.SIGINT, usual)
-
-        signal.signal(signal.SIGINT, defer)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, usual)
-        if self.is_interrupted:
-            raise KeyboardInterrupt("the run is saved, and `resume` goes on from here")
+    def is_interrupted(self) -> bool:
+        return self._is_interrupted
 
 
 class Run:
@@ -77,54 +71,79 @@ class Run:
             raise FileNotFoundError(f"{path} is no run; name one seed's folder, such as seed-0")
 
     def resume(
-        self, *, callback: Callback | None = None, device: str | None = None, threads: int = 1
+        self,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        callback: Callback | None = None,
+        device: str | None = None,
+        threads: int = 1,
     ) -> Self:
-        """Trains from the latest checkpoint to the end. The keywords are as for `train`."""
+        """Trains from the latest checkpoint to the end. The keywords are as for `train`.
+
+        The one override is `{"total_steps": n}`, which extends the run, finished or not.
+        """
         watcher = Watcher(callback)
         if self._source.name():
             self._source.check_use(self.config["env"])
-        with watcher.deferring_ctrl_c(), self._source.raising():
+        with deferring_signals(watcher.interrupt), self._source.raising():
+            if overrides:
+                self._source.registry().extend(self.path, assignments(overrides))
             self._source.registry().train(self.path, None, device, threads, watcher)
         return self
 
-    def _outcome(self) -> Any:
-        return json.loads((self.path / "manifest.json").read_text("utf-8-sig"))["result"]
+    def _result(self) -> Any:
+        result = json.loads((self.path / "manifest.json").read_text("utf-8-sig"))["result"]
+        if result is None:
+            why = (
+                f"{end.how}: {end.cause}" if (end := self.end) else "has not finished; `resume` it"
+            )
+            raise _native.RunError(f"{self.path} {why}")
+        return result
 
-    def _result(self, key: str) -> Any:
-        if not self.is_finished:
-            raise _native.RunError(f"{self.path} has not finished; `resume` it")
-        return self._outcome()[key]
+    @property
+    def end(self) -> End | None:
+        """How it ended, unless it is under way or was interrupted.
+
+        If it finished or was stopped early, it has `steps`, `seconds`, `eval_return` and `digest`.
+        """
+        end = json.loads(_native.end_of(self.path))
+        return End(**end) if end else None
 
     @property
     def is_finished(self) -> bool:
-        """Whether it has taken all its steps. Only then has it the four results below."""
-        return self._outcome() is not None
+        """Whether it has taken all its steps."""
+        return (end := self.end) is not None and end.how == "finished"
 
     @property
     def steps(self) -> int:
         """The environment steps taken."""
-        return int(self._result("steps"))
+        return int(self._result()["steps"])
 
     @property
     def seconds(self) -> float:
         """The time taken, with evaluation."""
-        return float(self._result("seconds"))
+        return float(self._result()["seconds"])
 
     @property
     def eval_return(self) -> float:
         """The final policy's mean return, acting greedily."""
-        return float(self._result("eval_return"))
+        return float(self._result()["eval_return"])
+
+    @property
+    def cut_episodes(self) -> int:
+        """How many of the episodes behind `eval_return` were cut off at `eval.max_steps`."""
+        return int(self._result().get("cut_episodes", 0))
 
     @property
     def digest(self) -> str:
         """The SHA-256 of the final parameters."""
-        return str(self._result("digest"))
+        return str(self._result()["digest"])
 
     @property
     def config(self) -> dict[str, Any]:
         """Its config, with every default spelt out."""
         with self._source.raising():
-            config = self._source.registry().load(self.path / "config.yaml", [])
+            config = self._source.registry().config_of(self.path)
         return dict(json.loads(config.to_json()))
 
     @property
@@ -140,7 +159,8 @@ class Run:
         With a `frame_stack` it takes the stack, laid out as for `Policy` without an `env`.
         """
         config = self.config
-        policy = Policy(self.path / f"{'best_' if best else ''}policy.safetensors")
+        with self._source.raising():
+            policy = Policy(self._source.registry().policy_of(self.path, best))
         if ":" in config["env"]:
             batch = self._source.make(config["env"], json.dumps(config["env_options"]), 1, False)
             batch.close()

@@ -9,23 +9,10 @@ from typing import Any
 from keyfold import _native
 from keyfold._run import Callback, Run
 from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._yaml import assignments, to_yaml
 
 Place = str | PathLike[str]
 Config = Place | Mapping[str, Any]
-
-
-def to_yaml(value: Any) -> str:
-    def plain(other: Any) -> Any:
-        if isinstance(other, Mapping):
-            return dict(other)
-        if hasattr(other, "tolist"):
-            return other.tolist()
-        raise _native.ConfigError(f"a config holds numbers, text, lists and dicts, not {other!r}")
-
-    try:
-        return json.dumps(value, default=plain, allow_nan=False, ensure_ascii=False, indent=1)
-    except ValueError as error:
-        raise _native.ConfigError(str(error)) from None
 
 
 def create(
@@ -39,23 +26,19 @@ def create(
 ) -> list[Path]:
     """Makes a run's folder for each seed, or for the config's own."""
     changes = {**({"env": source.name()} if source.name() else {}), **(overrides or {})}
-    assignments = [f"{key}={to_yaml(value)}" for key, value in changes.items()]
     with source.raising():
         if isinstance(config, Mapping):
             name: Place = "config"
-            checked = source.registry().parse(to_yaml(config), assignments)
+            checked = source.registry().parse(to_yaml(config), assignments(changes))
         else:
-            name, checked = config, source.registry().load(config, assignments)
+            name, checked = config, source.registry().load(config, assignments(changes))
         settings = json.loads(checked.to_json())
         source.check_use(settings["env"])
         seeds = [settings["seed"]] if seeds is None else list(seeds)
         if len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**64 for seed in seeds):
             raise _native.ConfigError(f"seeds must differ, and be from 0 to 2**64 - 1: {seeds}")
         out = _native.next_folder(name) if out is None else out
-        folders = [Path(out, f"seed-{seed}") for seed in seeds]
-        for seed, folder in zip(seeds, folders, strict=True):
-            checked.create(folder, seed, label, init_from)
-    return folders
+        return checked.create(out, seeds, label, init_from)
 
 
 def train(
@@ -83,18 +66,19 @@ def train(
         overrides: Settings to change, such as `{"ppo.clip": 0.1}`.
         out: The run goes in `out/seed-N`. The default is the next free `runs/<config>-<n>`.
         label: Any text to tell it by.
-        init_from: The folder of a run whose networks and normalisers it starts with.
-        callback: Gets the `Progress` after each iteration. If it returns true, the run is saved and
-            returned unfinished.
+        init_from: A run's folder or a policy's file, whose networks and normalisers it starts with.
+        callback: Gets the `Progress` after each iteration. If it returns true, the run is saved,
+            evaluated and returned, and can be resumed.
         device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.
         threads: For large networks, and built-in environments whose steps are costly.
 
     Raises:
         ConfigError: Before anything is written.
         RunError: If training diverges, or a file cannot be written.
-        KeyboardInterrupt: Once the run is saved.
+        KeyboardInterrupt: After Ctrl-C, once the run is saved.
+        SystemExit: Likewise after SIGTERM or SIGHUP, with the code 128 plus the signal's number.
 
-    An environment's exception is raised as it is, with a note of the step.
+    An environment's exception is raised as it is, with a note of the step, once the run is saved.
     """
     seeds = None if seed is None else [seed]
     _native.check_device(device)

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import tempfile
+import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from keyfold._training import Config, Place, create
 __all__ = ["resume", "sweep", "train"]
 
 Files = dict[str, bytes]
+#: Files named so are those of a write that was cut short, and are cleared away.
+DRAFT = ".keyfold-draft-"
 #: Ray's options for each task, unless they are overridden.
 TASK_OPTIONS = {"num_cpus": 1, "max_retries": 5}
 
@@ -34,7 +37,7 @@ def _read(folder: Path) -> Files:
 def _write(folder: Path, files: Files) -> None:
     """Replaces one file at a time, and last the manifest, which says whether the run is over."""
     for name in sorted(files, key="manifest.json".__eq__):
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".tmp", delete=False) as draft:
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=DRAFT, delete=False) as draft:
             draft.write(files[name])
             draft.flush()
             os.fsync(draft.fileno())
@@ -45,13 +48,19 @@ def _write(folder: Path, files: Files) -> None:
             stale.unlink()
 
 
-@ray.remote
-def _advance(files: Files, until: int | None, source: Source, device: str | None) -> Files:
-    with tempfile.TemporaryDirectory() as folder, source.raising():
+def _advance(
+    files: Files, until: int | None, source: Source, device: str | None
+) -> tuple[Files, str | None]:
+    """The folder comes back after an error too, with what was learnt and how the run ended."""
+    with tempfile.TemporaryDirectory() as folder:
         for name, contents in files.items():
             Path(folder, name).write_bytes(contents)
-        source.registry().train(folder, until, device, 1, Watcher())
-        return _read(Path(folder))
+        try:
+            with source.raising():
+                source.registry().train(folder, until, device, 1, Watcher())
+        except Exception:
+            return _read(Path(folder)), traceback.format_exc()
+        return _read(Path(folder)), None
 
 
 def _spread(
@@ -61,7 +70,9 @@ def _spread(
     ray_options: Mapping[str, Any] | None,
 ) -> None:
     """A run that fails does not stop the rest."""
-    task = _advance.options(**(TASK_OPTIONS | dict(ray_options or {})))
+    # A process keeps its GPU's memory until it ends, so such a worker takes one task.
+    lifetime = {} if device in (None, "cpu") else {"max_calls": 1}
+    task = ray.remote(**(TASK_OPTIONS | lifetime | dict(ray_options or {})))(_advance)
     pending = {task.remote(_read(run), until, source, device): run for run, until in due}
     failures: dict[Path, Exception] = {}
     try:
@@ -69,9 +80,13 @@ def _spread(
             [done], _ = ray.wait(list(pending))
             folder = pending.pop(done)
             try:
-                _write(folder, ray.get(done))
+                files, failure = ray.get(done)
             except ray.exceptions.RayError as error:
                 failures[folder] = error
+                continue
+            _write(folder, files)
+            if failure:
+                failures[folder] = RunError(failure)
     finally:
         for unfinished in pending:
             ray.cancel(unfinished, force=True)
@@ -108,12 +123,16 @@ def resume(
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """Finishes the runs that `train` began in `out`."""
+    source = Source(env, vector_env)
+    for manifest in list(Path(out).glob("seed-*/manifest.json")):
+        with source.raising():
+            source.registry().create_unmade(manifest.parent)
     folders = sorted(Path(out).glob("seed-*"), key=lambda path: (len(path.name), path.name))
     if not folders:
         raise FileNotFoundError(f"{out} has no seed-N folders")
     runs = [Run(folder, env=env, vector_env=vector_env) for folder in folders]
     due = ((run.path, None) for run in runs if not run.is_finished)
-    _spread(due, Source(env, vector_env), device, ray_options)
+    _spread(due, source, device, ray_options)
     return runs
 
 

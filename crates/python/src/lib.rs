@@ -25,7 +25,7 @@ mod _native {
     #[pymodule_export]
     use super::policy::Policy;
     #[pymodule_export]
-    use super::runs::{Config, Registry, check_device, next_folder, set_program};
+    use super::runs::{Config, Registry, check_device, end_of, next_folder, set_program};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -163,6 +163,12 @@ pub fn check_device(name: Option<&str>) -> PyResult<()> {
     name.map(usable).transpose().map(drop)
 }
 
+/// As JSON.
+#[pyfunction]
+pub fn end_of(folder: PathBuf) -> PyResult<String> {
+    Ok(serde_json::json!(keyfold::End::of_run(&folder).map_err(run_error)?).to_string())
+}
+
 #[pyfunction]
 pub fn next_folder(config: PathBuf) -> PyResult<PathBuf> {
     Run::next_folder(config).map_err(run_error)

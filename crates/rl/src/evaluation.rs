@@ -56,7 +56,7 @@ pub struct EvaluationPlan {
     /// How many.
     pub episodes: usize,
     /// The steps at which one is cut off. Without it, that is the environment's time limit, or with
-    /// none, 100,000 or twice `longest_seen`.
+    /// none twice `longest_seen`, and at least 100,000.
     pub max_steps: Option<u64>,
     /// The steps of the longest episode of training.
     pub longest_seen: u64,
@@ -77,8 +77,8 @@ impl EvaluationPlan {
     ) -> Result<Option<Evaluation>, VecEnvError> {
         let count = self.episodes.clamp(1, MOST_ENVS);
         let mut envs = VecEnv::new(factory, count, key)?;
-        let fallback = LEAST_LIMIT.max(self.longest_seen.saturating_mul(2));
-        let limit = self.max_steps.or(envs.max_episode_steps()).unwrap_or(fallback);
+        let longest = envs.max_episode_steps().unwrap_or(self.longest_seen.saturating_mul(2));
+        let limit = self.max_steps.unwrap_or(longest.max(LEAST_LIMIT));
 
         let mut owed: Vec<usize> =
             (0..count).map(|env| (self.episodes + count - 1 - env) / count).collect();

@@ -1,6 +1,7 @@
 pub mod array;
 mod compare;
 pub mod envs;
+mod errors;
 mod layers;
 mod losses;
 pub mod minatar;
@@ -93,6 +94,9 @@ pub fn run_family(name: &str, family: Family) {
                     .entry("a 64-bit or half-precision type, which a GPU refuses by name")
                     .or_default() += 1;
             }
+            Err(failure) if failure.contains(errors::UNCALLABLE) && case.0["error"].is_string() => {
+                *set_aside.entry("an error that Rust's types rule out").or_default() += 1;
+            }
             Ok(()) => passed += 1,
             Err(failure) => failures.push(failure),
         }
@@ -106,6 +110,7 @@ pub fn run_family(name: &str, family: Family) {
     // Unlike `print!`, this shows when the test passes too.
     io::stdout().write_all(report.as_bytes()).unwrap();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(passed > 0, "every case of {name} was set aside");
 }
 
 fn check(case: &Case, mode: &str, evaluate: impl Fn(Value) -> Value) -> Result<(), String> {
@@ -116,6 +121,9 @@ fn check(case: &Case, mode: &str, evaluate: impl Fn(Value) -> Value) -> Result<(
         }),
         (Ok(_), Some(kind)) => Err(format!("there was no {kind} error")),
         (Err(panic), None) => Err(panic.text),
+        (Err(panic), Some(kind)) if errors::kind_of(&panic.text) != kind.as_str() => {
+            Err(format!("this is no {kind} error: {}", panic.text))
+        }
         (Err(panic), Some(_)) if panic.blames_the_caller => Ok(()),
         (Err(panic), Some(_)) => {
             Err(format!("the panic does not point at the caller: {}", panic.text))

@@ -110,7 +110,7 @@ impl Value {
     /// Panics where Rust's types would refuse the call, as for a negative length.
     pub fn integer<T: TryFrom<i128>>(&self) -> T {
         let Self::Integer(value) = self else { unreachable!("{self:?} is no integer") };
-        T::try_from(*value).ok().expect("the integer fits the parameter's type")
+        T::try_from(*value).unwrap_or_else(|_| panic!("{}", super::errors::UNCALLABLE))
     }
 
     pub fn integers<T: TryFrom<i128>>(&self) -> Vec<T> {

@@ -22,6 +22,10 @@ impl Array {
     #[track_caller]
     pub fn concatenate(arrays: &[impl Borrow<Self>], axis: impl Length) -> Self {
         let Some(first) = arrays.first() else { panic!("concatenate: there are no arrays") };
+        assert!(
+            !first.borrow().shape().is_empty(),
+            "concatenate: shape [] has no axis to join along; `stack` makes one"
+        );
         let axis = resolve_axis("concatenate", axis, first.borrow().shape());
         if let [only] = arrays {
             return only.borrow().clone();

@@ -107,7 +107,8 @@ pub fn compile(code: &Code, architecture: &str) -> Result<(), String> {
     let source = kernel.map_err(|error| error.to_string())?.to_string();
     let options = CompileOptions {
         include_paths: vec![install::include_path().display().to_string()],
-        options: vec![format!("--gpu-architecture={architecture}")],
+        // Optimising finds no further fault, and takes most of the time.
+        options: vec![format!("--gpu-architecture={architecture}"), "--Ofast-compile=max".into()],
         ..CompileOptions::default()
     };
     compile_ptx_with_opts(&source, options).map(drop).map_err(|error| match error {

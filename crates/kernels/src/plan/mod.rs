@@ -58,6 +58,8 @@ pub(crate) enum Port {
 enum Home {
     /// At this many bytes into the arena.
     Arena(usize),
+    /// In place of that offset, an allocation of so many bytes, whose end a memory checker knows.
+    Apart(usize, usize),
     Constant(Buffer),
     Port(Port),
 }

@@ -145,6 +145,11 @@ impl<'a> Placement<'a> {
             live.retain(|(slot, _)| self.dies[slot.0] > Some(step));
         }
         let homes = self.homes.into_iter().map(|home| home.expect("every result is written"));
+        let is_checked = cfg!(debug_assertions) && std::env::var_os("KEYFOLD_APART").is_some();
+        let homes = homes.enumerate().map(|(slot, home)| match home {
+            Home::Arena(offset) if is_checked => Home::Apart(offset, padded(Slot(slot))),
+            home => home,
+        });
         (homes.collect(), size)
     }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::Arc;
 
@@ -61,26 +62,37 @@ impl Arena {
     }
 }
 
+#[derive(Clone)]
+#[repr(align(64))]
+struct Line {
+    _bytes: [u8; LINE],
+}
+
 /// The memory for running one plan.
 pub(crate) struct Frame {
     pointers: Vec<*mut u8>,
     /// For each step, the frames of its plans.
     inner: Vec<Vec<Frame>>,
     _arena: Arena,
+    _apart: BTreeMap<(usize, usize), Vec<Line>>,
 }
 
 impl Frame {
     fn new(plan: &Plan) -> Self {
         let mut arena = Arena::new(plan.arena_bytes);
-        let start = arena.start();
+        let (start, mut apart) = (arena.start(), BTreeMap::new());
         let pointers = plan.homes.iter().map(|home| match home {
             Home::Arena(offset) => start.wrapping_add(*offset),
+            &Home::Apart(offset, bytes) => {
+                let lines = || vec![Line { _bytes: [0; LINE] }; bytes / LINE];
+                apart.entry((offset, bytes)).or_insert_with(lines).as_mut_ptr().cast()
+            }
             Home::Constant(values) => values.bytes().as_ptr().cast_mut(),
             Home::Port(_) => ptr::null_mut(),
         });
         let inner =
             plan.steps.iter().map(|step| step.kernel.plans().iter().map(Self::new).collect());
-        Self { pointers: pointers.collect(), inner: inner.collect(), _arena: arena }
+        Self { pointers: pointers.collect(), inner: inner.collect(), _arena: arena, _apart: apart }
     }
 
     /// Runs `plan` on the memory that `locate` gives.

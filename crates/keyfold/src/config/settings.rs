@@ -35,7 +35,7 @@ pub(crate) struct Eval {
     /// The episodes of each.
     pub episodes: usize,
     /// The steps at which an episode is cut off. Without it, that is the environment's time limit,
-    /// or with none, 100,000 or twice the longest training episode.
+    /// or with none twice the longest training episode, and at least 100,000.
     pub max_steps: Option<u64>,
 }
 

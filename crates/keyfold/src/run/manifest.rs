@@ -86,6 +86,14 @@ pub struct End {
     pub cause: Option<String>,
 }
 
+impl End {
+    /// That of the run in `folder`, for a caller that cannot [open](crate::Run::open) it.
+    #[doc(hidden)]
+    pub fn of_run(folder: &Path) -> Result<Option<Self>, RunError> {
+        Ok(Manifest::read(folder)?.end)
+    }
+}
+
 /// The ways in which a run ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
