@@ -72,7 +72,8 @@ def _spread(
     """A run that fails does not stop the rest."""
     # A process keeps its GPU's memory until it ends, so such a worker takes one task.
     lifetime = {} if device in (None, "cpu") else {"max_calls": 1}
-    task = ray.remote(**(TASK_OPTIONS | lifetime | dict(ray_options or {})))(_advance)
+    options: dict[str, Any] = TASK_OPTIONS | lifetime | dict(ray_options or {})
+    task = ray.remote(**options)(_advance)
     pending = {task.remote(_read(run), until, source, device): run for run, until in due}
     failures: dict[Path, Exception] = {}
     try:

@@ -146,7 +146,7 @@ impl Run {
             step = restored.course.trainer.steps();
             self.record_resume(step, restored.is_exact, watcher)?;
             let ended = Training::new(&run, restored)?.finish(watcher, &mut step);
-            ended.or_else(|stop| Err(run.keep_what_was_learnt(stop, threads, watcher)))
+            ended.map_err(|stop| run.keep_what_was_learnt(stop, threads, watcher))
         };
         let trained = catch_unwind(AssertUnwindSafe(train))
             .unwrap_or_else(|panic| Err(RunError::Panicked(panic_message(&*panic).to_owned())));
