@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-# A row of the table: the workload, any cells, and then the ratio and its target.
-ROW = re.compile(r"^\| `([\w-]+)` \|.*\| ([\d.]+) \| [\d.]+ \|$", re.MULTILINE)
+# A row of the table: the workload, our rate, the peer and its rate, and the ratio.
+ROW = re.compile(r"^\| `([\w-]+)` \| [\d,]+ \|.*\| [\d,]+ \| ([\d.]+) \|$", re.MULTILINE)
 LEFT, TOP, UNIT, PITCH = 160, 56, 220, 26
 
 
