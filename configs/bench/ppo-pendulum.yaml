@@ -4,6 +4,7 @@ algorithm: ppo
 total_steps: 303_104
 num_envs: 4
 network: { hidden: [64, 64], activation: relu }
+normalize: { actions: false }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }
 ppo:

@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use keyfold_array::Key;
+use serde::{Deserialize, Serialize};
 
-use crate::{AnyEnv, AnyPoint, Env, EnvError, Frame, Space, Step};
+use crate::{AnyEnv, AnyPoint, Env, EnvError, Frame, Interface, Space, Step};
 
 /// Several environments behind one call, as a simulator or another language may offer them.
 /// [`EnvFactory::batched`](crate::EnvFactory::batched) has an example.
@@ -40,6 +42,42 @@ pub trait BatchEnv {
     fn render(&self, _env: usize) -> Option<Frame> {
         None
     }
+
+    /// Whether its latest reset left the task's own episode running, as after a lost life. The
+    /// learner then sees two episodes, and the score counts one.
+    fn continues_episode(&self, _env: usize) -> bool {
+        false
+    }
+
+    /// How its own points differ from those of its spaces, for a policy to record.
+    fn interface(&self) -> Option<Interface> {
+        None
+    }
+
+    /// What it can keep of its state.
+    fn save(&mut self) -> Result<Option<SavedBatch>, EnvError> {
+        Ok(None)
+    }
+
+    /// Goes back to what [`Self::save`] gave, and returns whether the episodes that were under way
+    /// go on. If not, each environment is reset next.
+    fn restore(&mut self, _saved: &SavedBatch) -> Result<bool, EnvError> {
+        Ok(false)
+    }
+
+    /// Becomes as it was when it was made, so that it can be used again, or returns that it cannot.
+    fn rewind(&mut self) -> Result<bool, EnvError> {
+        Ok(false)
+    }
+}
+
+/// The state of a [`BatchEnv`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedBatch {
+    /// In any encoding.
+    pub state: String,
+    /// Whether the episodes under way can go on, or only what outlives them is kept.
+    pub has_episodes: bool,
 }
 
 /// The batch that a factory is asked for.
@@ -50,29 +88,42 @@ pub struct BatchSpec {
     pub num_envs: usize,
     /// Whether they will be asked to render.
     pub is_filmed: bool,
+    /// Below 2^30, for a simulator that is seeded only as it is made.
+    pub seed: u32,
+}
+
+impl BatchSpec {
+    pub(crate) fn new(num_envs: usize, key: &Key) -> Self {
+        Self { num_envs, is_filmed: false, seed: key.to_words()[0] >> 2 }
+    }
 }
 
 /// A batch, with the results of its last step that have not been handed on yet.
 pub(crate) struct Shared {
-    batch: Box<dyn BatchEnv>,
+    pub batch: Box<dyn BatchEnv>,
     results: Vec<Option<Step<AnyPoint>>>,
+    /// Whether its episodes are in what it last saved, so that wrappers can add their own state.
+    pub is_saved: bool,
 }
 
 impl Shared {
     /// Each of the environments as one of its own, so that wrappers and runners take them as any
-    /// other. The first holds the batch, for the runner to [`Self::step`] before it steps them.
+    /// other. A runner has to [`Self::step`] the batch before it steps them.
     pub fn split(batch: impl BatchEnv + 'static, count: usize) -> Result<Vec<AnyEnv>, EnvError> {
+        let (interface, results) = (batch.interface().map(Arc::new), vec![None; count]);
         let shared =
-            Rc::new(RefCell::new(Self { batch: Box::new(batch), results: vec![None; count] }));
+            Rc::new(RefCell::new(Self { batch: Box::new(batch), results, is_saved: false }));
         let member = |index| {
-            let mut env = AnyEnv::new(Member { shared: shared.clone(), index })?;
-            env.batch = (index == 0).then(|| shared.clone());
+            let seat = Seat { shared: shared.clone(), index };
+            let mut env = AnyEnv::new(seat.clone())?;
+            (env.seat, env.interface) = (Some(seat), interface.clone());
             Ok(env)
         };
         (0..count).map(member).collect()
     }
 
     pub fn step(&mut self, actions: &[u8]) -> Result<(), EnvError> {
+        self.is_saved = false;
         let (steps, count) = (self.batch.step(actions)?, self.results.len());
         if steps.len() != count {
             return Err(format!("a batch of {count} gave {} steps", steps.len()).into());
@@ -82,12 +133,20 @@ impl Shared {
     }
 }
 
-struct Member {
-    shared: Rc<RefCell<Shared>>,
+/// One environment of a batch.
+#[derive(Clone)]
+pub(crate) struct Seat {
+    pub shared: Rc<RefCell<Shared>>,
     index: usize,
 }
 
-impl Env for Member {
+impl Seat {
+    pub fn continues_episode(&self) -> bool {
+        self.shared.borrow().batch.continues_episode(self.index)
+    }
+}
+
+impl Env for Seat {
     type Observation = AnyPoint;
     type Action = AnyPoint;
 
@@ -118,6 +177,14 @@ impl Env for Member {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.shared.borrow().batch.max_episode_steps()
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        self.shared.borrow().is_saved.then(Vec::new)
+    }
+
+    fn restore(&mut self, _: &[u8]) -> Result<(), EnvError> {
+        Ok(())
     }
 
     fn render(&self) -> Option<Frame> {

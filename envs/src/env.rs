@@ -135,19 +135,24 @@ pub struct Step<O> {
     pub outcome: Outcome,
     /// Named values for the run's log.
     pub metrics: Vec<(Cow<'static, str>, f64)>,
+    /// What the task itself paid, if `reward` has been clipped or shaped for the learner.
+    pub task_reward: Option<f32>,
+    /// Whether the task's goal is met, if it has one.
+    pub is_success: Option<bool>,
 }
 
 impl<O> Step<O> {
     /// A step with no metrics.
     pub fn new(observation: O, reward: f32, outcome: Outcome) -> Self {
-        Self { observation, reward, outcome, metrics: Vec::new() }
+        let (metrics, task_reward, is_success) = Default::default();
+        Self { observation, reward, outcome, metrics, task_reward, is_success }
     }
 
     /// Adds a value to the run's log, which shows each name's mean since its last line.
     ///
     /// ```
     /// # use keyfold_envs::{Outcome, Step};
-    /// let step = Step::new([0.0], 1.0, Outcome::Terminated).with_metric("success", 1.0);
+    /// let step = Step::new([0.0], 1.0, Outcome::Terminated).with_metric("distance", 0.5);
     /// assert_eq!(step.metrics.len(), 1);
     /// ```
     #[must_use]
@@ -156,10 +161,33 @@ impl<O> Step<O> {
         self
     }
 
+    /// Says whether the goal is met. An episode's last word on it counts for the success rate.
+    ///
+    /// ```
+    /// # use keyfold_envs::{Outcome, Step};
+    /// assert_eq!(Step::new(0, 1.0, Outcome::Terminated).with_success(true).is_success, Some(true));
+    /// ```
+    #[must_use]
+    pub fn with_success(self, is_success: bool) -> Self {
+        Self { is_success: Some(is_success), ..self }
+    }
+
+    /// Gives the learner `reward` instead, while scores go on counting the task's own.
+    ///
+    /// ```
+    /// # use keyfold_envs::{Outcome, Step};
+    /// let step = Step::new(0, 5.0, Outcome::Running).shaped(1.0);
+    /// assert_eq!((step.reward, step.task_reward), (1.0, Some(5.0)));
+    /// ```
+    #[must_use]
+    pub fn shaped(self, reward: f32) -> Self {
+        Self { reward, task_reward: self.task_reward.or(Some(self.reward)), ..self }
+    }
+
     /// The observation, and the step with another in its place.
     #[inline]
     pub(crate) fn replace<P>(self, observation: P) -> (O, Step<P>) {
-        let Self { observation: own, reward, outcome, metrics } = self;
-        (own, Step { observation, reward, outcome, metrics })
+        let Self { observation: own, reward, outcome, metrics, task_reward, is_success } = self;
+        (own, Step { observation, reward, outcome, metrics, task_reward, is_success })
     }
 }

@@ -1,16 +1,25 @@
 //! An environment without its types.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use keyfold_array::{Array, Key};
 
-use crate::batch::Shared;
+use crate::batch::Seat;
 use crate::point::{decode, encode};
-use crate::{AnyPoint, Env, EnvError, Frame, Outcome, Space, Step};
+use crate::{AnyPoint, Env, EnvError, Frame, Interface, Outcome, Space, Step};
 
 pub(crate) type Metrics = Vec<(Cow<'static, str>, f64)>;
+
+/// What is left of a [`Step`] once its observation and metrics have been handed on.
+#[derive(Clone, Copy)]
+pub(crate) struct Earned {
+    pub reward: f32,
+    /// The reward that counts for the score.
+    pub score: f32,
+    pub outcome: Outcome,
+    pub is_success: Option<bool>,
+}
 
 /// An [`Env`] whose type is chosen at run time, as [`EnvFactory::make`](crate::EnvFactory::make)
 /// gives it. Its observations, actions and rewards are checked.
@@ -18,8 +27,9 @@ pub struct AnyEnv {
     pub(crate) observations: Space,
     pub(crate) actions: Space,
     pub(crate) ignores_masks: bool,
-    /// The batch of which it is the first.
-    pub(crate) batch: Option<Rc<RefCell<Shared>>>,
+    /// Its place in a batch.
+    pub(crate) seat: Option<Seat>,
+    pub(crate) interface: Option<Arc<Interface>>,
     /// Whether it gave a mask when it was first asked.
     has_masks: Option<bool>,
     env: Box<dyn Erased>,
@@ -39,7 +49,8 @@ impl AnyEnv {
             observations,
             actions,
             ignores_masks: false,
-            batch: None,
+            seat: None,
+            interface: None,
             has_masks: None,
             env: Box::new(env),
         })
@@ -90,10 +101,13 @@ impl AnyEnv {
         key: [u32; 2],
         seen: &mut Vec<u8>,
         metrics: &mut Metrics,
-    ) -> Result<(f32, Outcome), EnvError> {
-        match self.env.step_into(action, key, [&self.observations, &self.actions], seen, metrics)? {
-            (reward, _) if !reward.is_finite() => Err(format!("the reward is {reward}").into()),
-            results => Ok(results),
+    ) -> Result<Earned, EnvError> {
+        let spaces = [&self.observations, &self.actions];
+        match self.env.step_into(action, key, spaces, seen, metrics)? {
+            Earned { reward, .. } | Earned { score: reward, .. } if !reward.is_finite() => {
+                Err(format!("the reward is {reward}").into())
+            }
+            earned => Ok(earned),
         }
     }
 
@@ -127,9 +141,10 @@ impl Env for AnyEnv {
 
     fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
         let (mut seen, mut metrics) = (Vec::new(), Vec::new());
-        let (reward, outcome) =
+        let Earned { reward, score, outcome, is_success } =
             self.step_into(&action.0, key.to_words(), &mut seen, &mut metrics)?;
-        Ok(Step { observation: AnyPoint(seen), reward, outcome, metrics })
+        let task_reward = (score != reward).then_some(score);
+        Ok(Step { observation: AnyPoint(seen), reward, outcome, metrics, task_reward, is_success })
     }
 
     #[inline]
@@ -165,7 +180,7 @@ trait Erased {
         spaces: [&Space; 2],
         seen: &mut Vec<u8>,
         metrics: &mut Metrics,
-    ) -> Result<(f32, Outcome), EnvError>;
+    ) -> Result<Earned, EnvError>;
 
     fn mask_erased(&self) -> Option<Vec<bool>>;
 
@@ -190,13 +205,14 @@ impl<E: Env> Erased for E {
         [observations, actions]: [&Space; 2],
         seen: &mut Vec<u8>,
         metrics: &mut Metrics,
-    ) -> Result<(f32, Outcome), EnvError> {
+    ) -> Result<Earned, EnvError> {
         let step = self.step(decode(actions, action)?, Key::from_words(key))?;
         encode(&step.observation, observations, seen)?;
         if !step.metrics.is_empty() {
             metrics.extend(step.metrics);
         }
-        Ok((step.reward, step.outcome))
+        let Step { reward, outcome, task_reward, is_success, .. } = step;
+        Ok(Earned { reward, score: task_reward.unwrap_or(reward), outcome, is_success })
     }
 
     fn mask_erased(&self) -> Option<Vec<bool>> {

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use keyfold_array::{Array, Key};
 
-use crate::batch::Shared;
+use crate::batch::{Seat, Shared};
 use crate::{
-    AnyEnv, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Observations, Outcome, TimeLimit,
+    AnyEnv, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Interface, Observations,
+    Outcome, TimeLimit,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
@@ -82,13 +83,20 @@ impl EnvFactory {
     /// Puts each environment in a [`TimeLimit`].
     #[must_use]
     pub fn time_limit(&self, steps: u64) -> Self {
-        self.wrap(move |env| TimeLimit::new(env, steps))
+        self.change(move |env| wrapped(env, |env| TimeLimit::new(env, steps)))
     }
 
     /// Puts each environment in a [`FrameStack`].
     #[must_use]
     pub fn frame_stack(&self, depth: usize) -> Self {
-        self.wrap(move |env| FrameStack::new(env, depth))
+        self.change(move |mut env| {
+            let plain = || Interface::of(&env.observations, &env.actions);
+            let mut interface = env.interface.as_deref().cloned().unwrap_or_else(plain);
+            // A stack of stacks is not laid out as one stack.
+            env.interface = (std::mem::replace(&mut interface.frame_stack, depth) == 1)
+                .then(|| Arc::new(interface));
+            wrapped(env, |env| FrameStack::new(env, depth))
+        })
     }
 
     /// Leaves out the environments' [masks](Env::action_mask).
@@ -117,32 +125,29 @@ impl EnvFactory {
         steps: usize,
         mut act: impl FnMut(&Observations, &Array) -> Array,
     ) -> Result<Vec<Frame>, EnvError> {
-        let mut env = (self.make)(BatchSpec { num_envs: 1, is_filmed: true })?.remove(0);
+        let spec = BatchSpec { is_filmed: true, ..BatchSpec::new(1, &key) };
+        let mut env = self.make_many(spec)?.remove(0);
         let mut frames = Vec::new();
-        let (mut seen, mut outcome) = (Vec::new(), Outcome::Running);
+        let (mut seen, mut outcome, mut is_start) = (Vec::new(), Outcome::Running, true);
         env.reset_into(key.fresh(), &mut seen)?;
         loop {
             frames
                 .push(env.render().ok_or("it cannot draw itself, since it has no `Env::render`")?);
-            if outcome != Outcome::Running || frames.len() > steps {
+            if outcome != Outcome::Running && env.seat.is_some() {
+                seen.clear();
+                env.reset_into(key.fresh(), &mut seen)?;
+                is_start = env.seat.as_ref().is_some_and(Seat::continues_episode);
+            }
+            if (outcome != Outcome::Running && !is_start) || frames.len() > steps {
                 return Ok(frames);
             }
-            env.mask_into(outcome, &mut seen)?;
+            env.mask_into(Outcome::Running, &mut seen)?;
             let observations = Observations::unpack(&env.observations, &seen, 1);
-            let action = act(&observations, &Array::from([frames.len() == 1]));
+            let action = act(&observations, &Array::from([std::mem::take(&mut is_start)]));
             seen.clear();
             let words = key.fresh().to_words();
-            (_, outcome) = env.step_into(action.as_bytes(), words, &mut seen, &mut Vec::new())?;
+            outcome = env.step_into(action.as_bytes(), words, &mut seen, &mut Vec::new())?.outcome;
         }
-    }
-
-    fn wrap<E: Env + 'static>(&self, wrap: impl Fn(AnyEnv) -> E + Send + Sync + 'static) -> Self {
-        self.change(move |mut env| {
-            let batch = env.batch.take();
-            let mut wrapped = AnyEnv::new(wrap(env))?;
-            wrapped.batch = batch;
-            Ok(wrapped)
-        })
     }
 
     fn change(
@@ -158,11 +163,11 @@ impl EnvFactory {
 
     /// One environment, which does not reset by itself.
     pub fn make(&self) -> Result<AnyEnv, EnvError> {
-        Ok(self.make_many(1)?.remove(0))
+        Ok(self.make_many(BatchSpec::new(1, &Key::new(0)))?.remove(0))
     }
 
-    pub(crate) fn make_many(&self, count: usize) -> Result<Vec<AnyEnv>, EnvError> {
-        (self.make)(BatchSpec { num_envs: count, is_filmed: false })
+    pub(crate) fn make_many(&self, spec: BatchSpec) -> Result<Vec<AnyEnv>, EnvError> {
+        (self.make)(spec)
     }
 
     /// The median of a few steps of a spare environment. Its errors are left for the run to meet.
@@ -183,6 +188,16 @@ impl EnvFactory {
         };
         *self.step_time.get_or_init(|| measure().unwrap_or_default())
     }
+}
+
+fn wrapped<E: Env + 'static>(
+    mut env: AnyEnv,
+    wrap: impl FnOnce(AnyEnv) -> E,
+) -> Result<AnyEnv, EnvError> {
+    let kept = (env.seat.take(), env.interface.take());
+    let mut wrapped = AnyEnv::new(wrap(env))?;
+    (wrapped.seat, wrapped.interface) = kept;
+    Ok(wrapped)
 }
 
 impl fmt::Debug for EnvFactory {

@@ -51,6 +51,25 @@ impl Bounds {
         self.low.iter().chain(&self.high).all(|limit| limit.is_finite())
     }
 
+    /// Whether every element has both limits, and none is so large that it stands for no limit.
+    pub fn is_limited(&self) -> bool {
+        self.ranges() == [&self.low[..], &self.high]
+    }
+
+    /// The ends of each element's range. A limit that is missing, or is past 2^24 where `f32` loses
+    /// whole numbers, is taken to be 2 from the other, or 1 from 0.
+    ///
+    /// ```
+    /// # use keyfold_envs::Space;
+    /// let Space::Box(bounds) = Space::bounded([5.0, 3.0], [35.0, f32::MAX]) else { panic!() };
+    /// assert_eq!(bounds.ranges(), [[5.0, 3.0], [35.0, 5.0]]);
+    /// ```
+    pub fn ranges(&self) -> [Vec<f32>; 2] {
+        let ends =
+            self.low.iter().zip(&self.high).map(|(&low, &high)| range(low, high, is_a_limit));
+        <(Vec<f32>, Vec<f32>)>::from_iter(ends).into()
+    }
+
     /// The least value of each element, in row-major order.
     pub fn low(&self) -> &[f32] {
         &self.low
@@ -59,6 +78,21 @@ impl Bounds {
     /// The greatest value of each element, in row-major order.
     pub fn high(&self) -> &[f32] {
         &self.high
+    }
+}
+
+fn is_a_limit(bound: f32) -> bool {
+    bound.abs() <= 16_777_216.0
+}
+
+fn range(low: f32, high: f32, counts: fn(f32) -> bool) -> (f32, f32) {
+    // A range that is large only because it lies far from 0 is meant.
+    let is_meant = (low > 0.0 && !counts(low)) || (high < 0.0 && !counts(high));
+    match [low, high].map(|end| counts(end) || (is_meant && end.is_finite())) {
+        [true, true] => (low, high),
+        [true, false] => (low, low + 2.0),
+        [false, true] => (high - 2.0, high),
+        [false, false] => (-1.0, 1.0),
     }
 }
 
@@ -247,12 +281,7 @@ impl Space {
         match self {
             Self::Box(Bounds { low, high, .. }) => {
                 let draw = |(&low, &high): (&f32, &f32)| {
-                    let (from, to) = match (low.is_finite(), high.is_finite()) {
-                        (true, true) => (low, high),
-                        (true, false) => (low, low + 2.0),
-                        (false, true) => (high - 2.0, high),
-                        (false, false) => (-1.0, 1.0),
-                    };
+                    let (from, to) = range(low, high, f32::is_finite);
                     // Unlike the distance between the bounds, neither term can overflow.
                     let share = rng.uniform(0.0, 1.0);
                     (from * (1.0 - share) + to * share).clamp(from, to)

@@ -13,8 +13,8 @@ fn short_runs_have_their_pinned_digests() {
         digests,
         [
             "c1ee6cc25b76b4b1",
-            "f57ac07ddbf8fa8c",
-            "3da8a2f1ef8b69c7",
+            "3442709f5b33c855",
+            "e269c85a13958239",
             "6039b27dc7924773",
             "8b56978a71367994",
             "e971cbd95d139517",
@@ -22,6 +22,11 @@ fn short_runs_have_their_pinned_digests() {
             "4311688a6e3e2f65"
         ]
     );
+    let in_own_units = [VARIED[1], VARIED[2]].map(|yaml| {
+        let config = varied(yaml).with(&["normalize.actions=false"]).unwrap();
+        finished(config.trainer(1).unwrap()).digest()[..16].to_owned()
+    });
+    assert_eq!(in_own_units, ["f57ac07ddbf8fa8c", "3da8a2f1ef8b69c7"]);
 }
 
 #[test]

@@ -67,9 +67,9 @@ fn a_trial_whose_environment_fails_ranks_last() {
         "{ base: base.yaml, seeds: 1, fresh_seeds: 1, space: { env_options.fuse: [9, 0] } }";
     fs::write(&file, sweep).unwrap();
     for _ in 0..2 {
-        let result = keyfold::sweep(&registry, &file, &out, |trials| {
+        let result = keyfold::sweep(&registry, &file, Some(out.clone()), |trials| {
             for (folder, steps) in trials {
-                Run::open(&registry, folder)?.train_trial(steps, 1, &mut ())?;
+                Run::open(&registry, folder)?.work(keyfold::Work::Trial(steps), 1, &mut ())?;
             }
             Ok(())
         });

@@ -94,7 +94,7 @@ MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, use_sde: true,
 ";
     let ppo = json!({
         "ppo.rollout_steps": 7, "ppo.gamma": 0.99, "ppo.learning_rate": { "from": 2e-3, "to": 0.0, "over": 1.0 },
-        "ppo.sde": true, "ppo.sde_hold": 0, "ppo.log_std_init": -1.5, "normalize": { "observations": false, "rewards": true },
+        "ppo.sde": true, "ppo.sde_hold": 0, "ppo.log_std_init": -1.5, "normalize": { "observations": false, "rewards": true, "actions": false },
         "network": { "kind": "standard", "conv": [], "hidden": [5], "critic_hidden": [6, 7], "gru": null, "activation": "relu", "layer_norm": false, "init": "uniform" },
     });
     check(file, "ppo", "Pendulum-v1", ppo);
@@ -118,7 +118,7 @@ fn what_cannot_be_expressed_is_refused_by_name() {
     for (line, message) in [
         (
             "env_wrapper: some.Wrapper",
-            "zoo.yml:3: keyfold has nothing that means the same as `env_wrapper`",
+            "zoo.yml:3: keyfold has nothing that means the same as `env_wrapper`'s `some.Wrapper`",
         ),
         ("policy: CnnPolicy", "`policy` is the text \"CnnPolicy\", but must be MlpPolicy"),
         ("train_freq: [1, episode]", "does not train by the episode"),
@@ -139,5 +139,22 @@ fn what_cannot_be_expressed_is_refused_by_name() {
             2,
         );
         assert!(said.contains(message), "{said}");
+    }
+}
+
+#[test]
+fn any_id_is_gymnasiums_and_so_is_one_of_ours_with_wrappers() {
+    let file = "
+Hopper-v5: { n_timesteps: 1e6 }
+Pendulum-v1:
+  n_timesteps: 1e5
+  env_wrapper: [gymnasium.wrappers.ClipAction, gymnasium.wrappers.FrameStackObservation: { stack_size: 2 }]
+";
+    let wrappers = json!(["ClipAction", { "FrameStackObservation": { "stack_size": 2 } }]);
+    for (id, wrappers) in [("Hopper-v5", json!([])), ("Pendulum-v1", wrappers)] {
+        let folder = tempfile::tempdir().unwrap();
+        let printed = command(folder.path(), file, "ppo", id).output().unwrap().stdout;
+        let config: Value = serde_saphyr::from_slice(&printed).unwrap();
+        assert_eq!((&config["env"], &config["wrappers"]), (&json!(format!("gymnasium:{id}")), &wrappers));
     }
 }

@@ -36,7 +36,10 @@ def test_an_exception_leaves_the_last_whole_iteration():
     assert (run.end.how, run.end.step) == ("failed", 96)
     with pytest.raises(keyfold.RunError, match=r"failed: .*simulator died"):
         _ = run.eval_return
-    with pytest.warns(UserWarning, match="step 96 starts new episodes"):
+    with (
+        pytest.warns(UserWarning, match='`wrappers.0` was "Crash" and is absent'),
+        pytest.warns(UserWarning, match="step 96 starts new episodes"),
+    ):
         run.resume(callback=lambda progress: seen.append(progress.steps))
     assert seen == [112, 128, 144, 160] and run.is_finished
 
@@ -55,7 +58,7 @@ def test_an_environment_that_cannot_exist_thrice_still_leaves_a_policy():
             live.discard(self)
 
     with pytest.raises(OSError, match="port in use") as raised:
-        keyfold.train(SMALL, Port, out=".")
+        keyfold.train(SMALL, Port, overrides={"eval.num_envs": 3}, out=".")
     assert "in the evaluation at step 160" in raised.value.__notes__[0]
     assert keyfold.Run("seed-0", env=Counter).policy().act([0.0]) == 0
 

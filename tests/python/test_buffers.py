@@ -161,3 +161,32 @@ def test_threads_take_turns():
             pool.submit(lambda: [buffer.save("buffer") for _ in range(20)]),
         ]
     assert [len(call.result()) for call in calls] == [4000, 4000, 20] and len(buffer) == 4001
+
+
+def nested(step):
+    seen = {"image": np.full((2, 2), step, np.uint8), "rest": (step, np.float32([step, -step]))}
+    after = {"image": seen["image"] + 1, "rest": (step + 1, np.float32([step + 1, -step - 1]))}
+    return {"observation": seen, "next_observation": after, "reward": 1.0, "terminated": False}
+
+
+def test_nested_records_are_added_indexed_pickled_and_cleared():
+    buffer = ReplayBuffer(4, nested(0), n_step=2, observations_once=True, prioritized=True)
+    for step in range(6):
+        buffer.add(**nested(step))
+    np.testing.assert_equal(list(buffer), [nested(step) for step in range(2, 6)])
+    for index in (slice(None, None, -3), [-1, 0], np.array([3, 0])):
+        assert buffer[index]["observation"]["rest"][0].tolist() == [5, 2]
+    sample = buffer.sample(Key(0), 9)
+    firsts, lasts = (sample.batch[name]["rest"][0] for name in ("observation", "next_observation"))
+    assert (lasts - firsts == 2).all()
+    twin = pickle.loads(pickle.dumps(buffer))
+    np.testing.assert_equal(twin.sample(Key(0), 9).batch, sample.batch)
+    with pytest.raises(TypeError, match="fields of `observation` are .*'extra'"):
+        buffer.add(**nested(0) | {"observation": nested(0)["observation"] | {"extra": 1}})
+
+    buffer.clear()
+    assert (len(buffer), len(twin), buffer[:]["reward"].shape) == (0, 4, (0,))
+    with pytest.raises(IndexError, match="no step 0 among 0"):
+        buffer[0]
+    with pytest.raises(ValueError, match="handle"):
+        buffer.update_priorities(sample.handles, np.ones(9))

@@ -1,5 +1,6 @@
 """Our environments as Gymnasium's."""
 
+import copy
 import pickle
 
 import gymnasium
@@ -89,3 +90,17 @@ def test_a_wrong_call_is_an_error_that_says_why():
 def test_a_list_of_seeds_decides_later_resets_too():
     twins = [gymnasium.make_vec("keyfold/CartPole-v1", 2) for _ in range(2)]
     np.testing.assert_equal(*[(envs.reset(seed=[1, 2]), envs.reset()) for envs in twins])
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "MinAtar-Seaquest-v1", "Taxi-v4"])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_goes_on_as_the_original_does(name, clone):
+    for env, action in [
+        (gymnasium.make(f"keyfold/{name}"), 1),
+        (gymnasium.make_vec(f"keyfold/{name}", 2), [1, 1]),
+    ]:
+        env.reset(seed=3)
+        env.step(action)
+        twin = clone(env)
+        ours, theirs = ([it.step(action), it.step(action), it.reset()] for it in (env, twin))
+        np.testing.assert_equal(ours, theirs)

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from PIL import Image
-from toy_envs import Counter, Repeat, Shifted
+from toy_envs import Counter, Repeat, Shifted, command
 
 import keyfold
 
@@ -28,11 +28,6 @@ QUICK_PPO = {
     "eval": {"episodes": 40},
     "ppo": {"rollout_steps": 16, "learning_rate": 3e-3},
 }
-
-
-def command(*arguments):
-    argv = [sys.executable, "-m", "keyfold", *arguments]
-    return subprocess.run(argv, capture_output=True, text=True)
 
 
 def test_a_preset_a_file_a_dict_and_the_command_give_the_binarys_digest(programs):
@@ -64,11 +59,8 @@ def test_a_gymnasium_environment_is_learnt_and_its_seeds_come_from_the_runs():
 def test_a_discrete_space_may_start_anywhere():
     run = keyfold.train(QUICK_PPO, Shifted)
     assert run.eval_return == 1 and run.policy().act([5, 6, 7]).tolist() == [-2, -1, 0]
-    assert keyfold.Policy(run.path / "policy.safetensors").act([0, 1, 2]).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="has class 3, but there are 3"):
         run.policy().act(8)
-    with pytest.raises(keyfold.ConfigError, match="pass that as `env`"):
-        keyfold.Run(run.path).policy()
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
@@ -167,12 +159,11 @@ def test_ctrl_c_saves_the_run_and_other_threads_run_meanwhile():
     assert run.resume().digest == keyfold.train("a2c_cartpole", overrides=steps).digest
 
 
-def test_a_callback_can_stop_a_run_that_then_resumes_with_new_episodes():
+def test_a_callback_can_stop_a_run_that_then_resumes():
     run = keyfold.train(QUICK_PPO, Counter, callback=lambda progress: progress.steps >= 128)
     assert (run.end, run.eval_return) == (keyfold.End("stopped", 128, None), 3)
     assert not run.is_finished
-    with pytest.warns(UserWarning, match="step 128 starts new episodes"):
-        assert run.resume().eval_return == 3
+    assert run.resume().eval_return == 3
 
 
 def test_the_command_takes_any_gymnasium_environment(programs):
@@ -196,7 +187,7 @@ def test_the_command_takes_any_gymnasium_environment(programs):
 def test_the_manuals_examples_run():
     page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 3
+    assert len(blocks) == 5
     exec("".join(blocks), {})
 
 

@@ -1,4 +1,7 @@
-"""Gymnasium environments for the tests."""
+"""Gymnasium environments for the tests, and what trains on them."""
+
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
@@ -66,3 +69,71 @@ class Shifted(gymnasium.Env):
 
 
 gymnasium.register("Counter-v0", Counter)
+
+
+class Wage(gymnasium.Env):
+    """Ten steps, each worth 5. It has two lives, of five steps each."""
+
+    observation_space, action_space = spaces.Box(0, 10, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.day += 1
+        return np.float32([self.day]), 5.0, self.day == 10, False, {}
+
+
+class LifeLoss(gymnasium.Wrapper):
+    """Ends the learner's episode on the fifth day, and then goes on with the same game."""
+
+    has_a_life_left = False
+
+    def step(self, action):
+        self.seen, reward, terminated, truncated, info = self.env.step(action)
+        self.has_a_life_left = self.unwrapped.day == 5
+        return self.seen, reward, terminated or self.has_a_life_left, truncated, info
+
+    def reset(self, *, seed=None, options=None):
+        goes_on, self.has_a_life_left = self.has_a_life_left, False
+        return (self.seen, {}) if goes_on else self.env.reset(seed=seed, options=options)
+
+
+class Spaced(gymnasium.Env):
+    """Random observations of any space, for four steps. It pays `pay`, and keeps its options."""
+
+    made = []
+
+    def __init__(self, observations=None, actions=None, pay=1.0, **options):
+        self.observation_space = observations or spaces.Discrete(1)
+        self.action_space, self.pay = actions or spaces.Discrete(2), pay
+        Spaced.made.append(options)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.steps += 1
+        return self.observation_space.sample(), self.pay, self.steps == 4, False, {}
+
+
+#: A few iterations of few steps.
+BRIEF = {
+    "algorithm": "ppo",
+    "total_steps": 256,
+    "num_envs": 2,
+    "eval": {"episodes": 3},
+    "network": {"hidden": [8], "init": "uniform"},
+    "ppo": {"rollout_steps": 32, "epochs": 1},
+}
+
+
+def command(*arguments):
+    argv = [sys.executable, "-m", "keyfold", *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True)

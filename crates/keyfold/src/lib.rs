@@ -16,6 +16,8 @@
 pub mod cli;
 mod config;
 pub mod export;
+mod metrics;
+mod python;
 mod registry;
 mod report;
 mod run;
@@ -30,12 +32,17 @@ pub use keyfold_envs as envs;
 pub use keyfold_rl as rl;
 pub use registry::{EnvEntry, Options, Registry};
 pub use run::{
-    End, Ending, PolicyChoice, Progress, Run, RunError, RunOptions, Summary, Watcher, train,
+    End, Ending, PolicyChoice, Progress, Run, RunError, RunOptions, Summary, View, Watcher, train,
 };
 pub use yaml::ConfigError;
 // For the Python package alone.
 #[doc(hidden)]
-pub use {run::check_not_a_runs_file, run::set_program, sweep::sweep};
+pub use {
+    python::Python,
+    report::report,
+    run::{PlayOptions, Work, check_not_a_runs_file, set_program},
+    sweep::sweep,
+};
 
 /// What most programs need: `use keyfold::prelude::*`.
 pub mod prelude {

@@ -14,8 +14,11 @@ from keyfold._native import (
     RunError,
     Sample,
 )
-from keyfold._policy import Player, Policy
-from keyfold._run import End, Progress, Run
+from keyfold._player import Player
+from keyfold._policy import Policy
+from keyfold._progress import Progress
+from keyfold._run import End, Run, Score
+from keyfold._studies import report, sweep
 from keyfold._training import train
 from keyfold.random import sample_experience
 
@@ -33,9 +36,12 @@ __all__ = [
     "Run",
     "RunError",
     "Sample",
+    "Score",
     "envs",
     "random",
+    "report",
     "sample_experience",
+    "sweep",
     "train",
 ]
 

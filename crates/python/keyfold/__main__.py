@@ -5,15 +5,17 @@ import traceback
 
 import gymnasium
 
+from keyfold._native import ConfigError
 from keyfold._source import Source
 
 
 def main() -> None:
     source = Source()
     code = source.registry().main(["keyfold", *sys.argv[1:]])
-    # The command's own message says all about a wrong id.
-    if code and source.error and not isinstance(source.error, gymnasium.error.Error):
-        traceback.print_exception(source.error)
+    # The command's own message says all about a wrong id or setting.
+    error = source.cause_of() if code in (1, 2) else None
+    if error and not isinstance(error, gymnasium.error.Error | ConfigError):
+        traceback.print_exception(error)
     sys.exit(code)
 
 

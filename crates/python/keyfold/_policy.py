@@ -1,34 +1,69 @@
 """Trained policies, acting on NumPy arrays."""
 
+import json
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
-from keyfold._spaces import Codec, mask_of
+from keyfold._request import Request
+from keyfold._spaces import Codec, Notation, Part, mask_in
 
 Observations = ArrayLike | Mapping[str, Any] | tuple[Any, ...]
+Values = NDArray[np.float32]
 
 
 class Policy:
     """A map from raw observations to actions, with its normaliser inside.
 
-    It is read from a `policy.safetensors`. Given the `env` that it was trained on, it takes and
-    gives points of that one's spaces. Without, integers count from 0, images have their channels
-    last, and a dictionary is flat.
+    It is read from a `policy.safetensors`, and takes and gives points of the spaces that it was
+    trained on, one or with any leading axes. A file of keyfold 0.1.0 does not know those: without
+    its `env`, integers count from 0, images have their channels last, and a dictionary is flat.
+
+    With a `frame_stack` it takes whole stacks, which a `Player` makes.
     """
 
     def __init__(self, path: str | PathLike[str], env: gymnasium.Env[Any, Any] | None = None):
-        self._policy = _native.Policy(path)
-        self._codec = None if env is None else Codec(env.observation_space, env.action_space)
+        policy = _native.Policy(path)
+        if env is not None:
+            codec = Codec(env.observation_space, env.action_space, Request())
+            policy = policy.in_terms_of(codec.interface())
+        self.__setstate__(policy)
+
+    @classmethod
+    def _of(cls, policy: _native.Policy) -> Self:
+        own = cls.__new__(cls)
+        own.__setstate__(policy)
+        return own
+
+    def __getstate__(self) -> _native.Policy:
+        return self._policy
+
+    def __setstate__(self, policy: _native.Policy) -> None:
+        interface = json.loads(policy.interface) or {}
+        self._policy = policy
+        self._parts = [Part(Notation(**part)) for part in interface.get("observations", ())]
+        self._action = Part(Notation(**interface["action"])) if interface else None
+        #: How many of the latest observations it sees.
+        self.frame_stack: int = interface.get("frame_stack", 1)
 
     @property
     def is_recurrent(self) -> bool:
         """Whether it has a memory, and so acts through a `Player` or `step`."""
         return self._policy.is_recurrent
+
+    def _seen(self, observations: Any, mask: Any) -> tuple[dict[str, Any], Any]:
+        if mask is None and self._policy.takes_masks:
+            mask = mask_in(observations)
+        if mask is not None:
+            mask = self._action.flags(mask) if self._action else np.asarray(mask) != 0
+        if self._parts and self.frame_stack == 1:
+            return {part.name: part.pack(observations) for part in self._parts}, mask
+        return dict(observations) if isinstance(observations, Mapping) else {"": observations}, mask
 
     def act(
         self,
@@ -39,8 +74,8 @@ class Policy:
     ) -> Any:
         """The action for one observation, or an array of them for any leading axes.
 
-        It is greedy unless there is a `key` to draw with. `mask` is `info["action_mask"]`, which a
-        policy that learnt with masks needs.
+        It is greedy unless there is a `key` to draw with. `mask` is `info["action_mask"]` or
+        `env.action_masks()`, which a policy that learnt with masks needs.
         """
         if self.is_recurrent:
             raise ValueError("the policy is recurrent, so act through `keyfold.Player(policy)`")
@@ -59,21 +94,43 @@ class Policy:
 
         The `state` is zeros if it is left out, and wherever `starts` marks a new episode.
         """
-        parts: dict[str, Any]
-        if self._codec and self._codec.parts:
-            parts = {part.layout.name: part.pack(observations) for part in self._codec.parts}
-        else:
-            parts = dict(observations) if isinstance(observations, Mapping) else {"": observations}
-        space = self._codec.action.space if self._codec else None
-        flags = mask_of(observations if self._policy.takes_masks else None, mask, space)
-        actions, after = self._policy.step(parts, flags, (state, starts), key)
-        if self._codec:
-            own = self._codec.action
-            axes = 1 if own.layout.kind == "multi_discrete" else len(own.shape)
-            actions = own.unpack(actions, actions.shape[: actions.ndim - axes])
+        actions, after = self._policy.step(self._seen(observations, mask), (state, starts), key)
+        if own := self._action:
+            actions = own.unpack(actions, actions.shape[: actions.ndim - len(own.own.layout)])
         # Gymnasium's tabular environments cannot look an array up.
         is_number = actions.ndim == 0 and actions.dtype.kind != "f"
         return actions[()] if is_number else actions, after
+
+    def _packed(self, actions: ArrayLike) -> ArrayLike:
+        return self._action.pack(actions, "actions") if self._action else actions
+
+    def value(self, observations: Observations, *, mask: ArrayLike | None = None) -> Values:
+        """The discounted return that it expects, in the learner's rewards before any normalising.
+
+        Here and below, a recurrent policy takes the first axis for time, from an episode's start.
+        """
+        return self._policy.value(self._seen(observations, mask))
+
+    def q_values(
+        self,
+        observations: Observations,
+        actions: ArrayLike | None = None,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Values:
+        """The values of `actions`, or without them `[..., choices]`: that of each discrete one."""
+        given = None if actions is None else self._packed(actions)
+        return self._policy.q_values(self._seen(observations, mask), given)
+
+    def log_prob(
+        self, observations: Observations, actions: ArrayLike, *, mask: ArrayLike | None = None
+    ) -> Values:
+        """The logarithm of the chance of `actions`, or of their density before any clipping."""
+        return self._policy.log_prob(self._seen(observations, mask), self._packed(actions))
+
+    def entropy(self, observations: Observations, *, mask: ArrayLike | None = None) -> Values:
+        """That of the distribution that `log_prob` describes, in nats."""
+        return self._policy.entropy(self._seen(observations, mask))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes it as safetensors."""
@@ -82,26 +139,3 @@ class Policy:
     def export_onnx(self, path: str | PathLike[str]) -> None:
         """Writes it as `keyfold export` does."""
         self._policy.export_onnx(path)
-
-
-class Player:
-    """A policy at play in some environments, with whatever it remembers of their episodes."""
-
-    def __init__(self, policy: Policy, key: _native.Key | None = None) -> None:
-        """With a `key`, which it uses up, it draws its actions."""
-        self._policy, self._key = policy, key and key.fold_in(0)
-        self._state: NDArray[Any] | None = None
-
-    def act(
-        self,
-        observations: Observations,
-        starts: ArrayLike = False,
-        *,
-        mask: ArrayLike | None = None,
-    ) -> Any:
-        """As `Policy.act`. `starts` marks the observations that begin an episode."""
-        key = self._key and self._key.fresh()
-        actions, self._state = self._policy.step(
-            observations, mask=mask, key=key, state=self._state, starts=starts
-        )
-        return actions

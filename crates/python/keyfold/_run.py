@@ -1,8 +1,8 @@
 """A run's folder."""
 
+import dataclasses
 import json
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,19 +10,13 @@ from typing import Any, Literal, Self
 
 from keyfold import _native
 from keyfold._policy import Policy
+from keyfold._progress import Callback, Watcher
 from keyfold._signals import deferring_signals
 from keyfold._source import EnvSource, Source, VectorSource
-from keyfold._yaml import assignments
+from keyfold._spread import spread
+from keyfold._values import assignments, decode
 
-
-@dataclass(frozen=True)
-class Progress:
-    """How far a run has come."""
-
-    steps: int
-    planned_steps: int
-    #: The mean return of the last 100 training episodes, once one has ended.
-    recent_return: float | None
+Place = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,38 +29,39 @@ class End:
     cause: str | None
 
 
-Callback = Callable[[Progress], bool | None]
+@dataclass(frozen=True)
+class Score:
+    """What `Run.evaluate` found."""
 
-
-class Watcher:
-    """Hears from the native code after an iteration, and says whether to save and stop."""
-
-    def __init__(self, callback: Callback | None = None) -> None:
-        self.callback, self.hears_all, self._is_interrupted = callback, callback is not None, False
-
-    def progress(self, *news: Any) -> bool:
-        return self._is_interrupted or bool(self.callback and self.callback(Progress(*news)))
-
-    def note(self, text: str) -> None:
-        warnings.warn(text, stacklevel=3)
-
-    def interrupt(self) -> None:
-        self._is_interrupted = True
-
-    def is_interrupted(self) -> bool:
-        return self._is_interrupted
+    episodes: int
+    #: The mean of the task's own returns.
+    eval_return: float
+    std: float
+    #: The mean's 95% interval.
+    interval: tuple[float, float]
+    mean_length: float
+    cut_episodes: int
+    #: If the environment reports success.
+    success_rate: float | None
+    #: The mean of each number in `info`.
+    metrics: dict[str, float]
 
 
 class Run:
     """One seed's folder, as `train` or the command line made it.
 
-    If its environments came from a function, pass that again as `env` or `vector_env`.
+    If its environments came from functions, pass those again to resume, evaluate or render it.
     """
 
     def __init__(
-        self, path: str | PathLike[str], *, env: EnvSource = None, vector_env: VectorSource = None
+        self,
+        path: Place,
+        *,
+        env: EnvSource = None,
+        vector_env: VectorSource = None,
+        eval_env: EnvSource = None,
     ) -> None:
-        self.path, self._source = Path(path), Source(env, vector_env)
+        self.path, self._source = Path(path), Source(env, vector_env, eval_env)
         if not (self.path / "manifest.json").is_file():
             raise FileNotFoundError(f"{path} is no run; name one seed's folder, such as seed-0")
 
@@ -77,22 +72,90 @@ class Run:
         callback: Callback | None = None,
         device: str | None = None,
         threads: int = 1,
+        progress: bool = True,
+        check_env: bool = True,
     ) -> Self:
         """Trains from the latest checkpoint to the end. The keywords are as for `train`.
 
-        The one override is `{"total_steps": n}`, which extends the run, finished or not.
+        The one override is `{"total_steps": n}`, which extends the run, finished or not. With
+        `check_env`, a function that makes another environment than at the start is refused.
         """
-        watcher = Watcher(callback)
-        if self._source.name():
-            self._source.check_use(self.config["env"])
-        with deferring_signals(watcher.interrupt), self._source.raising():
-            if overrides:
-                self._source.registry().extend(self.path, assignments(overrides))
-            self._source.registry().train(self.path, None, device, threads, watcher)
+        source = self._source_to_resume(check_env)
+        if overrides:
+            with source.raising():
+                source.registry().extend(self.path, assignments(overrides))
+        spread([(self.path, None)], source, callback, device, threads, progress)
         return self
 
+    def _source_to_resume(self, check_env: bool = True) -> Source:
+        self._source.check_use(self.config["env"])
+        expected = self._manifest().get("environment", {})
+        if check_env and self._source.eval_env is not None and "eval_env" not in expected:
+            raise _native.ConfigError(
+                "the run began with no `eval_env`. If that is meant, pass `check_env=False`"
+            )
+        has_failed = (end := self.end) is not None and end.how == "failed"
+        return dataclasses.replace(
+            self._source, expected=expected if check_env else {}, is_lenient=has_failed
+        )
+
+    def evaluate(
+        self,
+        episodes: int = 100,
+        *,
+        best: bool = False,
+        sampled: bool = False,
+        seed: int = 0,
+        overrides: Mapping[str, Any] | None = None,
+        device: str | None = None,
+    ) -> Score:
+        """Plays new episodes as `keyfold eval` does, in the environments of its evaluations.
+
+        >>> run.evaluate(50, overrides={"env_options.g": 12}).eval_return
+
+        Args:
+            best: Take the policy that scored highest, not the latest.
+            sampled: Draw the actions, instead of acting greedily.
+            seed: Decides the episodes, whatever the run's seed.
+            overrides: Of `env`, `env_options`, `wrappers`, `eval.max_steps` or `eval.num_envs`.
+        """
+        if not 1 <= episodes <= 1_000_000:
+            raise ValueError(f"`episodes` is {episodes}, but must be from 1 to 1,000,000")
+        play, watcher = (best, sampled, seed, assignments(overrides), device), Watcher()
+        self._source.check_use(self.config["env"])
+        with deferring_signals(watcher.interrupt), self._source.raising():
+            text = self._source.registry().score(self.path, episodes, play, watcher)
+        score = json.loads(text)
+        del score["run"]
+        return Score(**score | {"interval": tuple(score["interval"])})
+
+    def render(
+        self,
+        path: Place | None = None,
+        *,
+        steps: int = 1000,
+        best: bool = False,
+        sampled: bool = False,
+        seed: int = 0,
+        overrides: Mapping[str, Any] | None = None,
+        device: str | None = None,
+    ) -> Path:
+        """Films an episode, up to `steps`, as a `.gif` or an `.mp4`. The rest is as for `evaluate`.
+
+        Returns the file, which without a `path` is `episode.gif` in the run's folder.
+        """
+        out = self.path / "episode.gif" if path is None else Path(path)
+        play = best, sampled, seed, assignments(overrides), device
+        self._source.check_use(self.config["env"])
+        with self._source.raising():
+            self._source.registry().render(self.path, out, steps, play, Watcher())
+        return out
+
+    def _manifest(self) -> Any:
+        return json.loads((self.path / "manifest.json").read_text("utf-8-sig"))
+
     def _result(self) -> Any:
-        result = json.loads((self.path / "manifest.json").read_text("utf-8-sig"))["result"]
+        result = self._manifest()["result"]
         if result is None:
             why = (
                 f"{end.how}: {end.cause}" if (end := self.end) else "has not finished; `resume` it"
@@ -127,7 +190,9 @@ class Run:
     @property
     def eval_return(self) -> float:
         """The final policy's mean return, acting greedily."""
-        return float(self._result()["eval_return"])
+        if (score := self._result()["eval_return"]) is None:
+            raise _native.RunError(f"{self.path} has `eval.episodes: 0`; use `evaluate()`")
+        return float(score)
 
     @property
     def cut_episodes(self) -> int:
@@ -142,9 +207,7 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """Its config, with every default spelt out."""
-        with self._source.raising():
-            config = self._source.registry().config_of(self.path)
-        return dict(json.loads(config.to_json()))
+        return dict(decode(json.loads(self._source.registry().config_of(self.path).to_json())))
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -154,20 +217,9 @@ class Run:
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
     def policy(self, *, best: bool = False) -> Policy:
-        """Its latest policy, or the one that scored `best`, for its environment's own spaces.
-
-        With a `frame_stack` it takes the stack, laid out as for `Policy` without an `env`.
-        """
-        config = self.config
+        """Its latest policy, or the one that scored `best`."""
         with self._source.raising():
-            policy = Policy(self._source.registry().policy_of(self.path, best))
-        if ":" in config["env"]:
-            batch = self._source.make(config["env"], json.dumps(config["env_options"]), 1, False)
-            batch.close()
-            policy._codec = batch.codec
-            if config["frame_stack"] > 1:
-                batch.codec.parts = []
-        return policy
+            return Policy._of(self._source.registry().policy_of(self.path, best))
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

@@ -44,3 +44,15 @@ def deferring_signals(interrupt: Callable[[], None]) -> Iterator[None]:
     if heard:
         number = heard[0][0]
         raise KeyboardInterrupt(SAVED) if number == signal.SIGINT else SystemExit(128 + number)
+
+
+@contextlib.contextmanager
+def ignoring_ctrl_c() -> Iterator[None]:
+    """Processes that start meanwhile go on ignoring it, and so live until the run is saved."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN) if is_main else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGINT, before)

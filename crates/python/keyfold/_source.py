@@ -1,92 +1,187 @@
-"""Where the environments come from that a config names as `gymnasium:ID` or `python:NAME`."""
+"""Where the environments come from that a config names, or that functions make."""
 
 import contextlib
-import json
+import copy
+import inspect
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
 from keyfold import _native
-from keyfold._batches import Apart, Singles, Vector, vector_batch
+from keyfold._batches import Singles
+from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
+from keyfold._identity import Description, common, differences
+from keyfold._layers import layers_of
+from keyfold._pool import pool_of_id, reseeded
+from keyfold._request import Request
+from keyfold._vectors import Vector, vector_batch
 
 EnvSource = str | Callable[..., gymnasium.Env[Any, Any]] | None
 VectorSource = Callable[..., VectorEnv[Any, Any, Any]] | None
+FAMILIES = ("gymnasium:", "python:", "envpool:")
+EVAL = "eval_env"
+
+
+def _name(source: Any) -> str:
+    if isinstance(source, str):
+        return source if source.startswith(FAMILIES) else f"gymnasium:{source}"
+    return "python:" + (name_of(source) or getattr(source, "__name__", type(source).__name__))
 
 
 @dataclass
 class Source:
     env: EnvSource = None
     vector_env: VectorSource = None
-    #: The first exception from an environment.
-    error: BaseException | None = field(default=None, init=False)
+    eval_env: EnvSource = None
+    #: What the functions made when the run began, if they have to make it again.
+    expected: Description = field(default_factory=dict)
+    #: Whether they may differ in anything but the environment itself, as after a repair.
+    is_lenient: bool = False
+    #: For training and for evaluation: the latest request, and what a function made for it.
+    _made: dict[bool, tuple[str, Description]] = field(default_factory=dict, init=False)
+    #: The environments' latest exceptions, each with the text that an error would quote.
+    _errors: deque[tuple[str, BaseException]] = field(
+        default_factory=lambda: deque(maxlen=64), init=False
+    )
 
     def __post_init__(self) -> None:
         if self.env is not None and self.vector_env is not None:
             raise TypeError("give `env` or `vector_env`, not both")
-        given = self.vector_env if self.env is None else self.env
-        if not (given is None or callable(given) or isinstance(self.env, str)):
-            raise TypeError(
-                f"{given} is no id or function; keyfold makes several environments, so pass "
-                "`env=lambda: gymnasium.make(...)`, or `vector_env=lambda count: ...`"
-            )
+        for given in (self.env, self.vector_env, self.eval_env):
+            is_id = isinstance(given, str) and given is not self.vector_env
+            if not (given is None or callable(given) or is_id):
+                raise TypeError(
+                    f"{given} is no id or function; keyfold makes several environments, so pass "
+                    "`env=lambda: gymnasium.make(...)`, or `vector_env=lambda count: ...`"
+                )
 
     def name(self) -> str | None:
         """The value of the config's `env`, if this replaces it."""
-        if isinstance(self.env, str):
-            return "gymnasium:" + self.env.removeprefix("gymnasium:")
-        make = self.env or self.vector_env
-        return make and "python:" + getattr(make, "__name__", type(make).__name__)
+        given = self.env or self.vector_env
+        return _name(given) if given else None
 
     def check_use(self, env: str) -> None:
         """Refuses to be passed over for the `env` of a config."""
-        own = self.name()
-        if own and own != env and not (own.startswith("python:") and env.startswith("python:")):
+        own, is_function = self.name(), callable(self.env or self.vector_env)
+        if own and own != env and not (is_function and env.startswith("python:")):
             raise _native.ConfigError(
                 f"the config's `env` is `{env}`, so `{own}` would not be used"
             )
 
     def registry(self) -> _native.Registry:
-        return _native.Registry(self)
+        return _native.Registry(self, self.eval_env is not None)
 
-    def make(
-        self, name: str, options: str, count: int, is_filmed: bool
-    ) -> Singles | Vector | Apart:
-        (family, _, id), keywords = name.partition(":"), json.loads(options)
-        make: Callable[..., Any]
-        if family == "gymnasium":
-            make = partial(gymnasium.make, id)
-            keywords |= {"render_mode": "rgb_array"} if is_filmed else {}
-        elif self.vector_env:
-            return vector_batch(partial(self.vector_env, **keywords), count)
-        elif callable(self.env):
-            make = self.env
+    def make(self, text: str, count: int, is_filmed: bool, seed: int) -> Singles | Vector:
+        request = Request.parse(text)
+        is_other = request.is_evaluation and self.eval_env is not None
+        name = _name(self.eval_env) if is_other else request.env
+        own: Any = self.eval_env if is_other else self.env or self.vector_env
+        function = own if callable(own) and name.startswith("python:") else None
+        is_vector = function is not None and not is_other and own is self.vector_env
+        batch = _batch(name, function, is_vector, request, (count, is_filmed, seed))
+        if is_other or (function and not request.is_evaluation):
+            try:
+                self._note(text, is_other, batch.description)
+            except _native.ConfigError:
+                batch.close()
+                raise
+        return batch
+
+    def _note(self, text: str, is_other: bool, made: Description) -> None:
+        if is_other:
+            made = {EVAL if key == "env" else f"{EVAL}.{key}": it for key, it in made.items()}
+        is_first = is_other not in self._made
+        self._made[is_other] = text, made if is_first else common(self._made[is_other][1], made)
+        then = {key: it for key, it in self.expected.items() if key.startswith(EVAL) == is_other}
+        if not (then and is_first and (found := list(differences(then, made)))):
+            return
+        problem = f"this is not the environment that the run began with: {', '.join(found)}"
+        if self.is_lenient and then.get("env") == made.get("env"):
+            warnings.warn(problem, stacklevel=2)
         else:
-            raise _native.ConfigError(
-                f"`{name}` was made by a function; pass that as `env` or `vector_env`, from Python"
-            )
-        envs = [make(**keywords) for _ in range(count)]
-        if not isinstance(envs[0], gymnasium.Env):
-            raise TypeError(f"`env` gave {envs[0]}, not an Env; a VectorEnv goes in `vector_env`")
-        return Singles(envs)
+            raise _native.ConfigError(f"{problem}. If that is meant, pass `check_env=False`")
 
-    def keep(self, error: BaseException) -> None:
-        self.error = self.error or error
+    def description(self) -> Description:
+        """What its functions make, once a config has been checked against them."""
+        for text, made in list(self._made.values()):
+            # A second call shows what is no part of the task, such as a port.
+            if len(made) > 1:
+                self.make(text, 1, False, 0).close()
+        return {key: it for _, made in self._made.values() for key, it in made.items()}
+
+    def keep(self, text: str, error: BaseException) -> None:
+        self._errors.append((text, error))
+
+    def cause_of(self, failure: str | None = None) -> BaseException | None:
+        """The exception that an error quotes, or else the latest."""
+        quoted = (error for text, error in reversed(self._errors) if text in (failure or text))
+        return next(quoted, None)
 
     @contextlib.contextmanager
     def raising(self) -> Iterator[None]:
         """Puts an environment's own exception in the place of the error that it caused."""
-        self.error = None
         try:
             yield
         except (_native.ConfigError, _native.RunError) as failure:
-            error, self.error = self.error, None
+            error = self.cause_of(str(failure))
             if error is None:
                 raise
-            error.add_note(f"keyfold: {failure}")
+            if not isinstance(error, _native.ConfigError):
+                error.add_note(f"keyfold: {failure}")
             if isinstance(error, TypeError) and "`env_options`" in str(failure):
                 error.add_note('To leave those out, pass `overrides={"env_options": {}}`.')
             raise error from error.__cause__
+        finally:
+            self._errors.clear()
+
+
+def _batch(
+    name: str, function: Any, is_vector: bool, request: Request, spec: tuple[int, bool, int]
+) -> Singles | Vector:
+    (family, _, id), (count, is_filmed, seed) = name.partition(":"), spec
+    if family == "gymnasium":
+        function = maker_of_id(id, request.folder)
+    elif family == "python" and function is None:
+        if ":" not in id:
+            raise _native.ConfigError(
+                f"`{name}` was made by a function; pass that as `env` or `vector_env`, from "
+                "Python. The command can evaluate with `--set env=gymnasium:ID`, and a config can "
+                "name a class as `python:MODULE:CLASS`"
+            )
+        function = class_named(id, gymnasium.Env, request.folder)
+    wrap, options = wrappers_of(request, is_vector or family == "envpool"), request.options
+    if is_filmed and (
+        family != "python" or "render_mode" in inspect.signature(function).parameters
+    ):
+        options = options | {"render_mode": "rgb_array"}
+
+    def single() -> Any:
+        env = function(**copy.deepcopy(options))
+        if not isinstance(env, gymnasium.Env) or isinstance(env, VectorEnv):
+            raise TypeError(f"`env` gave {env}, not an Env; a VectorEnv goes in `vector_env`")
+        return wrap(_drawing(env) if is_filmed else env)
+
+    def vector(size: int) -> Any:
+        if family == "envpool":
+            return wrap(pool_of_id(id, size, seed, options))
+        envs = function(size, **copy.deepcopy(options))
+        if not isinstance(envs, VectorEnv) or envs.num_envs != size:
+            raise TypeError(f"`vector_env({size})` must give a VectorEnv of {size}, not {envs}")
+        return wrap(reseeded(envs, seed))
+
+    if is_vector or family == "envpool":
+        return vector_batch(vector, count, request)
+    return Singles(single, count, request)
+
+
+def _drawing(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """A function may take no `render_mode`, and most environments read theirs only as they draw."""
+    base = layers_of(env)[0]
+    if base.render_mode is None and "rgb_array" in base.metadata.get("render_modes", ()):
+        base.render_mode = "rgb_array"
+    return env

@@ -1,16 +1,23 @@
 """Gymnasium's spaces and points, to and from ours."""
 
+import json
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from keyfold._arrays import convert
+from keyfold._channels import order_of
+from keyfold._native import ConfigError
+from keyfold._request import Request
 
 MASK = "action_mask"
-DTYPES = {"discrete": np.int32, "multi_discrete": np.int32, "box": np.float32, "image": np.uint8}
+DTYPES: dict[str, np.dtype[Any]] = {"box": np.dtype(np.float32), "image": np.dtype(np.uint8)}
+CLASSES = np.dtype(np.int32)
 
 
 class Layout(NamedTuple):
@@ -33,126 +40,170 @@ class Layout(NamedTuple):
         return spaces.Box(low, high)
 
 
-class Part:
-    """A Gymnasium space that holds no others, and where it is in those around it."""
+@dataclass
+class Notation:
+    """How the points of a space that holds no others are written. Its fields are Rust's."""
 
-    def __init__(self, path: tuple[Any, ...], space: Space[Any], is_action: bool = False) -> None:
-        self.path, self.space, self.shape = path, space, tuple(space.shape or ())
-        self.start: Any = getattr(space, "start", 0)
-        self.has_channels_first = False
-        self.layout = Layout(".".join(map(str, path)), *self._describe(space, is_action))
-        self.dtype = np.dtype(DTYPES[self.layout.kind])
-        self.is_shifted = bool(np.any(self.start))
+    path: list[Any]
+    kind: str
+    shape: list[int]
+    dtype: str
+    axes: list[int]
+    layout: list[int]
+    classes: list[int] = field(default_factory=list)
+    start: list[int] = field(default_factory=list)
+    bounds: list[list[float | None]] | None = None
 
-    def _describe(
-        self, space: Space[Any], is_action: bool
-    ) -> tuple[str, list[int], list[float], list[float]]:
+    @classmethod
+    def of(cls, space: Space[Any], path: list[Any], request: Request | None) -> Self:
+        """With no `request`, it is of an action."""
+        shape = [int(length) for length in space.shape or ()]
+        size, axes = math.prod(shape), list(range(len(shape)))
+        own = cls(path, "box", shape, str(space.dtype), axes, shape)
         if isinstance(space, spaces.Discrete):
-            return "discrete", [int(space.n)], [], []
-        if isinstance(space, spaces.MultiDiscrete):
-            return "multi_discrete", space.nvec.ravel().tolist(), [], []
-        if isinstance(space, spaces.MultiBinary):
-            size = int(np.prod(self.shape))
-            if is_action:
-                return "multi_discrete", [2] * size, [], []
-            return "box", list(self.shape), [0.0] * size, [1.0] * size
-        if not isinstance(space, spaces.Box):
-            others = "" if is_action else "Dict, Tuple, "
+            own.kind, own.classes, own.start = "discrete", [int(space.n)], [int(space.start)]
+        elif isinstance(space, spaces.MultiDiscrete):
+            own.kind, own.layout = "multi_discrete", [size]
+            own.classes, own.start = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+        elif isinstance(space, spaces.MultiBinary):
+            if request is None:
+                own.kind, own.layout = "multi_binary", [size]
+                own.classes, own.start = [2] * size, [0] * size
+        elif not isinstance(space, spaces.Box):
+            others = "Dict, Tuple, " if request else ""
             raise TypeError(
                 f"keyfold cannot use {space}; it takes {others}Box, Discrete, MultiDiscrete and "
                 "MultiBinary"
             )
-        is_image = (
-            space.dtype in (np.uint8, np.bool_) and len(self.shape) in (2, 3) and not is_action
-        )
-        sizes, low, high = (
-            [*self.shape, 1][:3] if is_image else list(self.shape),
-            space.low,
-            space.high,
-        )
-        self.has_channels_first = len(sizes) == 3 and sizes[0] < min(sizes[1:]) and not is_action
-        if self.has_channels_first:
-            sizes, low, high = (
-                [*sizes[1:], sizes[0]],
-                np.moveaxis(low, 0, -1),
-                np.moveaxis(high, 0, -1),
-            )
-        if is_image:
-            return "image", sizes, [0.0], [float(high.max())]
-        return "box", sizes, low.ravel().tolist(), high.ravel().tolist()
+        elif request:
+            if order := order_of(tuple(shape), request):
+                height, width, *channels = (shape[axis] for axis in order)
+                own.axes, own.layout = order, [height, width, math.prod(channels)]
+            if own.dtype in ("uint8", "bool") and len(own.layout) in (2, 3):
+                own.kind, own.layout = "image", [*own.layout, 1][:3]
+        elif own.dtype != "float32":
+            ends = (bound.ravel().astype(float).tolist() for bound in (space.low, space.high))
+            own.bounds = [[end if math.isfinite(end) else None for end in each] for each in ends]
+        return own
 
-    def pack(self, point: Any) -> NDArray[Any]:
+
+class Part:
+    """Translates the points of one notation."""
+
+    def __init__(self, own: Notation) -> None:
+        self.own, self.shape, self.name = own, tuple(own.shape), ".".join(map(str, own.path))
+        self.dtype = DTYPES.get(own.kind, CLASSES)
+        self.start = np.reshape(own.start, self.shape) if any(own.start) else None
+        self.is_transposed = own.axes != sorted(own.axes)
+        self.bounds = [
+            np.reshape([far if end is None else end for end in ends], self.shape)
+            for ends, far in zip(own.bounds or (), (-np.inf, np.inf), strict=False)
+        ]
+
+    def layout(self, space: Space[Any]) -> Layout:
+        own = self.own
+        if own.classes:
+            kind = "discrete" if own.kind == "discrete" else "multi_discrete"
+            return Layout(self.name, kind, own.classes, [], [])
+        low, high = getattr(space, "low", 0.0), getattr(space, "high", 1.0)
+        if own.kind == "image":
+            return Layout(self.name, "image", own.layout, [0.0], [float(np.max(high))])
+        low, high = (np.broadcast_to(ends, self.shape).transpose(own.axes) for ends in (low, high))
+        return Layout(self.name, "box", own.layout, low.ravel().tolist(), high.ravel().tolist())
+
+    def pack(self, point: Any, name: str = "observation") -> NDArray[Any]:
         """Its share of Gymnasium's points, with any leading axes, as our array."""
-        for key in self.path:
-            point = point[key]
-        if self.is_shifted:
-            point = np.asarray(point, np.int64) - self.start
-        array = convert(self.layout.name or "observation", point, self.dtype)
+        try:
+            for key in self.own.path:
+                point = point[key]
+        except (LookupError, TypeError):
+            raise ValueError(f"the observation has no part `{self.name}`") from None
+        if self.start is not None:
+            point = convert(self.name or name, point, np.dtype(np.int64)) - self.start
+        array = convert(self.name or name, point, self.dtype)
         batch = array.shape[: max(array.ndim - len(self.shape), 0)]
         if array.shape != batch + self.shape:
-            raise ValueError(f"an observation of shape {array.shape} is not in {self.space}")
-        if self.has_channels_first:
-            return np.moveaxis(array, -3, -1)
-        if self.layout.kind == "image":
-            return array.reshape(*batch, *self.layout.sizes)
-        return array.reshape(*batch, -1) if self.layout.kind == "multi_discrete" else array
+            raise ValueError(
+                f"`{self.name or name}` has the shape {array.shape}, but its space has {self.shape}"
+            )
+        if self.is_transposed:
+            array = array.transpose(*range(len(batch)), *(len(batch) + a for a in self.own.axes))
+        return array.reshape((*batch, *self.own.layout))
 
     def unpack(self, actions: NDArray[Any], batch: tuple[int, ...]) -> NDArray[Any]:
         """Our actions as new ones of Gymnasium's."""
         actions = actions.reshape(batch + self.shape)
-        if not isinstance(self.space, spaces.Box):
-            return np.array(actions + self.start, self.space.dtype)
-        if self.space.dtype == np.float32:
-            return actions.copy()
-        # Our bounds are the nearest 32-bit floats, which may lie outside.
-        nearest = actions if np.dtype(self.space.dtype).kind == "f" else np.rint(actions)
-        return np.array(np.clip(nearest, self.space.low, self.space.high), self.space.dtype)
+        if self.start is not None:
+            actions = actions + self.start
+        elif self.bounds:
+            # Our bounds are the nearest 32-bit floats, which may lie outside.
+            nearest = actions if self.own.dtype.startswith("float") else np.rint(actions)
+            actions = np.clip(nearest, self.bounds[0], self.bounds[1])
+        return np.array(actions, self.own.dtype)
+
+    def flags(self, mask: Any) -> NDArray[np.bool_]:
+        """An action's mask as one flag for each choice, from a form that `sample` takes."""
+        is_in_parts = isinstance(mask, tuple) and np.ndim(mask[0])
+        flags = np.asarray(np.concatenate(mask, -1) if is_in_parts else mask)
+        if self.own.kind == "multi_binary" and flags.shape[-len(self.shape) :] == self.shape:
+            pairs = np.stack([flags != 1, flags != 0], -1)
+            return pairs.reshape(*flags.shape[: -len(self.shape)], -1)
+        return np.asarray(flags != 0)
 
 
-def parts_of(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Part]:
+def leaves(space: Space[Any], path: list[Any]) -> Iterator[tuple[Space[Any], list[Any]]]:
     if isinstance(space, spaces.Dict):
         for key, inner in space.spaces.items():
             if path or key != MASK:
-                yield from parts_of(inner, (*path, key))
+                yield from leaves(inner, [*path, key])
     elif isinstance(space, spaces.Tuple):
         for index, inner in enumerate(space.spaces):
-            yield from parts_of(inner, (*path, index))
+            yield from leaves(inner, [*path, index])
     else:
-        yield Part(path, space)
+        yield space, path
+
+
+def mask_in(observation: Any) -> Any:
+    return observation.get(MASK) if isinstance(observation, Mapping) else None
 
 
 class Codec:
     """Translates for one environment."""
 
-    def __init__(self, observations: Space[Any], actions: Space[Any]) -> None:
-        self.parts, self.action = list(parts_of(observations)), Part((), actions, is_action=True)
+    def __init__(self, observations: Space[Any], actions: Space[Any], request: Request) -> None:
+        found = list(leaves(observations, []))
+        self.parts = [Part(Notation.of(*leaf, request)) for leaf in found]
+        self.action = Part(Notation.of(actions, [], None))
+        layouts = [part.layout(leaf[0]) for part, leaf in zip(self.parts, found, strict=True)]
+        self.layouts = layouts, [self.action.layout(actions)]
+        if request.channels and all(len(part.shape) not in (3, 4) for part in self.parts):
+            raise ConfigError(f"`channels` has no effect on {observations}; leave it out")
+        is_plain = isinstance(observations, spaces.Box) and not self.parts[0].is_transposed
+        #: The shape and type of an observation that needs only rounding.
+        self._plain = None
+        if is_plain and observations.dtype in (np.float64, self.parts[0].dtype):
+            self._plain = observations.shape, observations.dtype
 
-    def layouts(self) -> tuple[list[Layout], list[Layout]]:
-        return [part.layout for part in self.parts], [self.action.layout]
+    def interface(self) -> str:
+        own = {"observations": [part.own for part in self.parts], "action": self.action.own}
+        return json.dumps(own | {"frame_stack": 1}, default=_plain)
 
     def seen(self, observation: Any, info: Mapping[str, Any]) -> tuple[bytes, bytes | None]:
         """One observation's bytes, and those of its mask if it has one."""
-        packed = b"".join([part.pack(observation).tobytes() for part in self.parts])
-        mask = mask_of(observation, info.get(MASK), self.action.space)
-        return packed, None if mask is None else mask.tobytes()
+        mask = info.get(MASK)
+        if (
+            type(observation) is np.ndarray
+            and (observation.shape, observation.dtype) == self._plain
+        ):
+            packed = observation.astype(self.parts[0].dtype, copy=False).tobytes()
+        else:
+            packed = b"".join([part.pack(observation).tobytes() for part in self.parts])
+            mask = mask_in(observation) if mask is None else mask
+        return packed, None if mask is None else self.action.flags(mask).tobytes()
 
     def actions(self, packed: bytes, count: int) -> NDArray[Any]:
         return self.action.unpack(np.frombuffer(packed, self.action.dtype), (count,))
 
 
-def mask_of(observation: Any, given: Any, actions: Space[Any] | None) -> NDArray[np.bool_] | None:
-    """The mask that is given, or else one in the observation, in a form that `sample` takes."""
-    if given is None and isinstance(observation, Mapping):
-        given = observation.get(MASK)
-    if given is None:
-        return None
-    flags = np.asarray(
-        np.concatenate(given, -1) if isinstance(given, tuple) and np.ndim(given[0]) else given
-    )
-    if (
-        isinstance(actions, spaces.MultiBinary)
-        and flags.shape[-len(actions.shape) :] == actions.shape
-    ):
-        pairs = np.stack([flags != 1, flags != 0], -1)
-        return pairs.reshape(*flags.shape[: -len(actions.shape)], -1)
-    return np.asarray(flags != 0)
+def _plain(value: Any) -> Any:
+    return vars(value) if isinstance(value, Notation) else getattr(value, "item", value.__str__)()

@@ -2,17 +2,30 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 from keyfold import _native
-from keyfold._run import Callback, Run
+from keyfold._progress import Callback
+from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Source, VectorSource
-from keyfold._yaml import assignments, to_yaml
+from keyfold._spread import spread
+from keyfold._values import assignments, to_yaml
 
-Place = str | PathLike[str]
 Config = Place | Mapping[str, Any]
+
+
+class Keywords(TypedDict, total=False):
+    vector_env: VectorSource
+    eval_env: EnvSource
+    overrides: Mapping[str, Any] | None
+    out: Place | None
+    label: str | None
+    init_from: Place | None
+    callback: Callback | None
+    device: str | None
+    threads: int | None
+    progress: bool
 
 
 def create(
@@ -35,34 +48,50 @@ def create(
         settings = json.loads(checked.to_json())
         source.check_use(settings["env"])
         seeds = [settings["seed"]] if seeds is None else list(seeds)
+        if not seeds:
+            raise _native.ConfigError("`seeds` is empty")
         if len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**64 for seed in seeds):
             raise _native.ConfigError(f"seeds must differ, and be from 0 to 2**64 - 1: {seeds}")
+        description = source.description()
         out = _native.next_folder(name) if out is None else out
-        return checked.create(out, seeds, label, init_from)
+        return checked.create(out, seeds, label, init_from, description)
 
 
+@overload
+def train(
+    config: Config, env: EnvSource = None, *, seed: int | None = None, **keywords: Unpack[Keywords]
+) -> Run: ...
+@overload
+def train(
+    config: Config, env: EnvSource = None, *, seeds: Iterable[int], **keywords: Unpack[Keywords]
+) -> list[Run]: ...
 def train(
     config: Config,
     env: EnvSource = None,
     *,
     vector_env: VectorSource = None,
+    eval_env: EnvSource = None,
     seed: int | None = None,
+    seeds: Iterable[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: Place | None = None,
     label: str | None = None,
     init_from: Place | None = None,
     callback: Callback | None = None,
     device: str | None = None,
-    threads: int = 1,
-) -> Run:
-    """Trains one seed, and returns the run. Other threads can use Python meanwhile.
+    threads: int | None = None,
+    progress: bool = True,
+) -> Run | list[Run]:
+    """Trains, and returns the run, or with `seeds` a list. Other threads can use Python meanwhile.
 
     Args:
         config: A preset's name, a YAML file or a dictionary.
-        env: In place of the config's `env`: a Gymnasium id, or a function that makes a new
-            environment at each call. Either gets `env_options` as keywords.
+        env: In place of the config's `env`: a Gymnasium id, an `Env` class, or a function that
+            makes a new environment at each call. It gets `env_options` as keywords.
         vector_env: Or a function from a count to a vector environment, in any autoreset mode.
+        eval_env: As `env`, for evaluations. It gets `eval.env_options` alone.
         seed: In place of the config's.
+        seeds: Or several, which train side by side. With Python's environments, each has a process.
         overrides: Settings to change, such as `{"ppo.clip": 0.1}`.
         out: The run goes in `out/seed-N`. The default is the next free `runs/<config>-<n>`.
         label: Any text to tell it by.
@@ -70,7 +99,9 @@ def train(
         callback: Gets the `Progress` after each iteration. If it returns true, the run is saved,
             evaluated and returned, and can be resumed.
         device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.
-        threads: For large networks, and built-in environments whose steps are costly.
+        threads: For seeds, large networks, and built-in environments whose steps are costly. The
+            default is one, or for several seeds all cores.
+        progress: Whether to show a bar on a terminal, or else a line every 30 s, and the result.
 
     Raises:
         ConfigError: Before anything is written.
@@ -80,8 +111,11 @@ def train(
 
     An environment's exception is raised as it is, with a note of the step, once the run is saved.
     """
-    seeds = None if seed is None else [seed]
+    if seed is not None and seeds is not None:
+        raise TypeError("give `seed` or `seeds`, not both")
     _native.check_device(device)
-    [folder] = create(config, Source(env, vector_env), seeds, overrides, out, label, init_from)
-    run = Run(folder, env=env, vector_env=vector_env)
-    return run.resume(callback=callback, device=device, threads=threads)
+    source, chosen = Source(env, vector_env, eval_env), seeds if seed is None else [seed]
+    folders = create(config, source, chosen, overrides, out, label, init_from)
+    spread([(folder, None) for folder in folders], source, callback, device, threads, progress)
+    runs = [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
+    return runs[0] if seeds is None else runs

@@ -6,18 +6,17 @@
 Keywords are a config's `env_options`.
 """
 
-import json
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from keyfold import _native
-from keyfold._spaces import DTYPES, MASK, Layout
+from keyfold._spaces import CLASSES, DTYPES, MASK, Layout
+from keyfold._values import to_yaml
 
 __all__ = ["BuiltInEnv", "BuiltInVectorEnv"]
 
@@ -28,11 +27,21 @@ class _Group:
     def __init__(self, name: str, count: int, mode: str | None, options: dict[str, Any]) -> None:
         if mode not in (None, "rgb_array") or count < 1:
             raise ValueError(f"there cannot be {count} environments with render_mode {mode!r}")
-        config = {"env": name, "env_options": options, "algorithm": "ppo"}
-        self.envs, self.count = _native.Envs(json.dumps(config), count), count
+        self._config = to_yaml({"env": name, "env_options": options, "algorithm": "ppo"})
+        self.envs, self.count = _native.Envs(self._config, count), count
         [seen], [actions] = ([Layout(*part) for part in parts] for parts in self.envs.spaces())
         self.observation_space, self.action_space = seen.to_space(), actions.to_space()
-        self._dtype, self._shape = DTYPES[seen.kind], self.observation_space.shape or ()
+        self._dtype, self._shape = (
+            DTYPES.get(seen.kind, CLASSES),
+            self.observation_space.shape or (),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"envs": self.envs.save()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, envs=_native.Envs(state["_config"], state["count"]))
+        self.envs.restore(state["envs"])
 
     def observe(self) -> tuple[NDArray[Any], dict[str, Any]]:
         packed, masks = self.envs.observe()
@@ -53,13 +62,12 @@ def _seed(generator: np.random.Generator) -> int:
     return int(generator.integers(2**63))
 
 
-class BuiltInEnv(gymnasium.Env[Any, Any], EzPickle):
+class BuiltInEnv(gymnasium.Env[Any, Any]):
     """The environment that `name` is in a config. It belongs to the thread that made it."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 25}
 
     def __init__(self, name: str, render_mode: str | None = None, **options: Any) -> None:
-        EzPickle.__init__(self, name, render_mode, **options)
         self._group, self.render_mode = _Group(name, 1, render_mode, options), render_mode
         self.observation_space = self._group.observation_space
         self.action_space = self._group.action_space

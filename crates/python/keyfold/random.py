@@ -11,9 +11,42 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from keyfold._native import Key, normal, permutation, randint, uniform
+from keyfold._native import (
+    Key,
+    bernoulli,
+    bits,
+    categorical,
+    choice,
+    exponential,
+    gumbel,
+    he_uniform,
+    lecun_normal,
+    normal,
+    orthogonal,
+    permutation,
+    randint,
+    shuffle,
+    truncated_normal,
+    uniform,
+)
 
-__all__ = ["normal", "permutation", "randint", "uniform"]
+__all__ = [
+    "bernoulli",
+    "bits",
+    "categorical",
+    "choice",
+    "exponential",
+    "gumbel",
+    "he_uniform",
+    "lecun_normal",
+    "normal",
+    "orthogonal",
+    "permutation",
+    "randint",
+    "shuffle",
+    "truncated_normal",
+    "uniform",
+]
 
 
 @overload

@@ -10,15 +10,18 @@ import shutil
 import tempfile
 import traceback
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from keyfold._native import RunError
-from keyfold._run import Run, Watcher
+from keyfold._progress import Watcher
+from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Source, VectorSource
-from keyfold._training import Config, Place, create
+from keyfold._spread import work_of
+from keyfold._training import Config, create
 
 __all__ = ["resume", "sweep", "train"]
 
@@ -57,15 +60,14 @@ def _advance(
             Path(folder, name).write_bytes(contents)
         try:
             with source.raising():
-                source.registry().train(folder, until, device, 1, Watcher())
+                source.registry().work(folder, work_of(until), device, 1, Watcher())
         except Exception:
             return _read(Path(folder)), traceback.format_exc()
         return _read(Path(folder)), None
 
 
 def _spread(
-    due: Iterable[tuple[Path, int | None]],
-    source: Source,
+    due: Iterable[tuple[Path, int | None, Source]],
     device: str | None,
     ray_options: Mapping[str, Any] | None,
 ) -> None:
@@ -74,7 +76,9 @@ def _spread(
     lifetime = {} if device in (None, "cpu") else {"max_calls": 1}
     options: dict[str, Any] = TASK_OPTIONS | lifetime | dict(ray_options or {})
     task = ray.remote(**options)(_advance)
-    pending = {task.remote(_read(run), until, source, device): run for run, until in due}
+    pending = {
+        task.remote(_read(run), until, replace(source), device): run for run, until, source in due
+    }
     failures: dict[Path, Exception] = {}
     try:
         while pending:
@@ -102,6 +106,7 @@ def train(
     *,
     seeds: Iterable[int],
     vector_env: VectorSource = None,
+    eval_env: EnvSource = None,
     overrides: Mapping[str, Any] | None = None,
     out: Place | None = None,
     label: str | None = None,
@@ -109,10 +114,10 @@ def train(
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """As `keyfold.train`, for each of `seeds`. Ray gets `ray_options`, e.g. `{"num_gpus": 1}`."""
-    source = Source(env, vector_env)
+    source = Source(env, vector_env, eval_env)
     folders = create(config, source, seeds, overrides, out, label)
-    _spread(((folder, None) for folder in folders), source, device, ray_options)
-    return [Run(folder, env=env, vector_env=vector_env) for folder in folders]
+    _spread(((folder, None, source) for folder in folders), device, ray_options)
+    return [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
 
 
 def resume(
@@ -120,20 +125,21 @@ def resume(
     env: EnvSource = None,
     *,
     vector_env: VectorSource = None,
+    eval_env: EnvSource = None,
     device: str | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """Finishes the runs that `train` began in `out`."""
-    source = Source(env, vector_env)
+    source = Source(env, vector_env, eval_env)
     for manifest in list(Path(out).glob("seed-*/manifest.json")):
         with source.raising():
             source.registry().create_unmade(manifest.parent)
     folders = sorted(Path(out).glob("seed-*"), key=lambda path: (len(path.name), path.name))
     if not folders:
         raise FileNotFoundError(f"{out} has no seed-N folders")
-    runs = [Run(folder, env=env, vector_env=vector_env) for folder in folders]
-    due = ((run.path, None) for run in runs if not run.is_finished)
-    _spread(due, source, device, ray_options)
+    runs = [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
+    due = ((run.path, None, run._source_to_resume()) for run in runs if not run.is_finished)
+    _spread(due, device, ray_options)
     return runs
 
 
@@ -148,6 +154,6 @@ def sweep(
     source = Source()
     with source.raising():
         result = source.registry().sweep(
-            file, out, lambda due: _spread(due, source, device, ray_options)
+            file, out, lambda due: _spread([(*run, source) for run in due], device, ray_options)
         )
     return dict(json.loads(result))

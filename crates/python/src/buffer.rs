@@ -9,7 +9,7 @@ use keyfold::array::{Array, DType};
 use keyfold::rl::replay::{self, RawField, ReplayConfig, ReplayError, WeightScale};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
+use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::{PyDict, PyString};
 use smallvec::SmallVec;
 
@@ -25,13 +25,15 @@ pub struct ReplayBuffer {
     buffer: Mutex<replay::ReplayBuffer<Record>>,
     /// The fields, in the record's order.
     columns: Vec<(String, Py<PyString>, DType)>,
+    /// If records are nested: one with the fields' names in their places.
+    outline: Option<Py<PyAny>>,
 }
 
 /// A batch, as read-only arrays.
 #[pyclass(frozen, get_all, module = "keyfold")]
 pub struct Sample {
     /// Each field, as `[B, ...]`, or `[B, length, ...]` for trajectories.
-    batch: Py<PyDict>,
+    batch: Py<PyAny>,
     /// `[B]`: 0 where the episode terminated, and otherwise 1, or `gamma ** steps` with `n_step`.
     discounts: Py<PyAny>,
     /// `[B]`: the importance weights.
@@ -51,11 +53,10 @@ impl Handles {
     }
 }
 
-fn record(example: BTreeMap<String, Bound<'_, PyAny>>) -> PyResult<Record> {
-    let field = |(name, value): (String, _)| {
-        Given::new(&name, &value, None)?.copy().map(|field| (name, field))
-    };
-    example.into_iter().map(field).collect()
+fn records(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    let module = MODULE.get_or_try_init(py, || py.import("keyfold._records").map(Bound::unbind));
+    module.map(|module| module.bind(py))
 }
 
 /// A keyword's value, unless it was given though the `switch` that it belongs to is off.
@@ -76,17 +77,43 @@ fn option(
 
 impl ReplayBuffer {
     fn of(
-        py: Python<'_>,
-        example: &Record,
-        buffer: Result<replay::ReplayBuffer<Record>, ReplayError>,
+        example: &Bound<'_, PyDict>,
+        build: impl FnOnce(&Record) -> Result<replay::ReplayBuffer<Record>, ReplayError> + Send,
     ) -> PyResult<Self> {
+        let py = example.py();
+        let outline = records(py)?.call_method1("outline_of", (example,))?;
+        let fields: BTreeMap<String, Bound<PyAny>> =
+            records(py)?.call_method1("flatten", (&outline, example))?.extract()?;
+        let field = |(name, value): (String, _)| {
+            Given::new(&name, &value, None)?.copy().map(|field| (name, field))
+        };
+        let example: Record = fields.into_iter().map(field).collect::<PyResult<_>>()?;
         let column = |(name, field): (&String, &Array)| {
             (name.clone(), PyString::intern(py, name).unbind(), field.dtype())
         };
+        let is_flat =
+            outline.cast::<PyDict>()?.values().iter().all(|it| it.is_instance_of::<PyString>());
         Ok(Self {
-            buffer: buffer.map_err(replay_error)?.into(),
+            buffer: py.detach(|| build(&example)).map_err(replay_error)?.into(),
             columns: example.iter().map(column).collect(),
+            outline: (!is_flat).then(|| outline.unbind()),
         })
+    }
+
+    /// Read-only arrays, nested as the example was.
+    fn views<'py>(
+        &self,
+        py: Python<'py>,
+        fields: impl Iterator<Item = Array>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let record = PyDict::new(py);
+        for ((_, name, _), field) in self.columns.iter().zip(fields) {
+            record.set_item(name, view(py, field)?)?;
+        }
+        match &self.outline {
+            Some(outline) => records(py)?.call_method1("nest", (outline, record)),
+            None => Ok(record.into_any()),
+        }
     }
 
     /// Other threads run while it waits. No Python code may run while the guard lives.
@@ -97,11 +124,17 @@ impl ReplayBuffer {
 
     #[inline]
     #[allow(unsafe_code)]
-    fn write(
+    fn write<'py>(
         &self,
-        fields: Option<&Bound<'_, PyDict>>,
+        fields: Option<&Bound<'py, PyDict>>,
         add: impl FnOnce(&mut replay::ReplayBuffer<Record>, &[RawField]) -> Result<(), ReplayError>,
     ) -> PyResult<()> {
+        let flatten = |(outline, fields): (_, &Bound<'py, PyDict>)| {
+            let flat = records(fields.py())?.call_method1("flatten", (outline, fields))?;
+            PyResult::Ok(flat.cast_into::<PyDict>()?)
+        };
+        let flat = self.outline.as_ref().zip(fields).map(flatten).transpose()?;
+        let fields = flat.as_ref().or(fields);
         let misnamed = || {
             let (given, own) = (
                 fields.map(|fields| fields.keys().to_string()),
@@ -137,9 +170,8 @@ impl ReplayBuffer {
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
-        py: Python<'_>,
         capacity: usize,
-        example: BTreeMap<String, Bound<'_, PyAny>>,
+        example: &Bound<'_, PyDict>,
         num_envs: usize,
         n_step: Option<usize>,
         gamma: Option<f64>,
@@ -174,19 +206,22 @@ impl ReplayBuffer {
         config = trajectories.into_iter().fold(config, ReplayConfig::trajectories);
         config = if prioritized { config.prioritized(alpha, beta) } else { config };
         config = if observations_once { config.observations_once() } else { config };
-        let example = record(example)?;
-        Self::of(py, &example, config.build(&example))
+        Self::of(example, |example| config.build(example))
     }
 
     /// Reads what `save` wrote, for records like `example`.
     #[staticmethod]
-    fn load(
-        py: Python<'_>,
-        path: PathBuf,
-        example: BTreeMap<String, Bound<'_, PyAny>>,
-    ) -> PyResult<Self> {
-        let example = record(example)?;
-        Self::of(py, &example, py.detach(|| replay::ReplayBuffer::load(path, &example)))
+    fn load(path: PathBuf, example: &Bound<'_, PyDict>) -> PyResult<Self> {
+        Self::of(example, |example| replay::ReplayBuffer::load(path, example))
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, own) = (this.py(), this.get());
+        let none = own.lock(py).steps(&[]).map_err(replay_error)?;
+        let blank = |field: Array| Array::zeros(&field.shape()[1..]).astype(field.dtype());
+        let (load, example) =
+            (this.get_type().getattr("load")?, own.views(py, none.into_values().map(blank))?);
+        py.import("keyfold._pickling")?.call_method1("reduce", (this, load, example))
     }
 
     /// Writes the settings, records and priorities to a file.
@@ -222,12 +257,8 @@ impl ReplayBuffer {
     /// Draws `batch_size` records, and uses the key up.
     fn sample(&self, py: Python<'_>, key: &mut Key, batch_size: usize) -> PyResult<Sample> {
         let drawn = key.spend(|key| self.lock(py).sample(key, batch_size).map_err(replay_error))?;
-        let batch = PyDict::new(py);
-        for ((_, name, _), field) in self.columns.iter().zip(drawn.batch.into_values()) {
-            batch.set_item(name, view(py, field)?)?;
-        }
         Ok(Sample {
-            batch: batch.unbind(),
+            batch: self.views(py, drawn.batch.into_values())?.unbind(),
             discounts: view(py, drawn.discounts)?.unbind(),
             weights: view(py, drawn.weights)?.unbind(),
             handles: Py::new(py, Handles(drawn.handles))?,
@@ -254,6 +285,21 @@ impl ReplayBuffer {
     /// Has each environment's next step begin a new episode, though its last did not end one.
     fn abandon_episodes(&self, py: Python<'_>) {
         self.lock(py).abandon_episodes();
+    }
+
+    /// Forgets every step and priority. Earlier handles are refused from then on.
+    fn clear(&self, py: Python<'_>) -> PyResult<()> {
+        self.lock(py).clear().map_err(replay_error)
+    }
+
+    /// A step as it was added, or for a slice or a list, several. The oldest comes first, through
+    /// one environment after another.
+    fn __getitem__<'py>(&self, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, len) = (index.py(), self.__len__(index.py()));
+        let (positions, is_one): (Vec<usize>, bool) =
+            records(py)?.call_method1("positions", (index, len))?.extract()?;
+        let steps = self.lock(py).steps(&positions).map_err(replay_error)?;
+        self.views(py, steps.into_values().map(|field| if is_one { field.get(0) } else { field }))
     }
 
     /// The most steps that it stores.

@@ -4,40 +4,51 @@ use std::sync::Arc;
 
 use keyfold::array::Key;
 use keyfold::envs::{
-    AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, Outcome, Space, Step, VecEnvError,
+    AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, Interface, Outcome, SavedBatch,
+    Space, Step, VecEnvError,
 };
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::errors::{ConfigError, value_error};
+use crate::info;
 use crate::spaces::from_parts;
 
-/// The environments that `source` makes for `id` and `options`, which are JSON.
-pub fn factory(source: Arc<Py<PyAny>>, id: String, options: String) -> EnvFactory {
-    EnvFactory::batched(move |BatchSpec { num_envs: count, is_filmed, .. }| {
-        call(&source, |source| {
-            let batch = source.call_method1("make", (&id, &options, count, is_filmed))?;
-            let (observations, actions) = batch.call_method0("spaces")?.extract()?;
-            Ok((batch.unbind(), [from_parts(observations)?, from_parts(actions)?]))
-        })
-        .map(|(batch, spaces)| Foreign {
-            source: source.clone(),
-            batch,
-            spaces,
-            masks: vec![None; count],
+/// The environments that `source` makes for `request`, which is JSON.
+pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
+    EnvFactory::batched(move |BatchSpec { num_envs, is_filmed, seed, .. }| {
+        call(&source, |own| {
+            let batch = own.call_method1("make", (&request, num_envs, is_filmed, seed))?;
+            let open = Open(batch.clone().unbind());
+            let codec = batch.getattr("codec")?;
+            let (observations, actions) = codec.getattr("layouts")?.extract()?;
+            let interface: String = codec.call_method0("interface")?.extract()?;
+            Ok(Foreign {
+                source: source.clone(),
+                spaces: [from_parts(observations)?, from_parts(actions)?],
+                interface: serde_json::from_str(&interface).map_err(value_error)?,
+                time_limit: batch.getattr("time_limit")?.extract().unwrap_or(None),
+                batch: open,
+                masks: vec![None; num_envs],
+                continues: vec![false; num_envs],
+            })
         })
     })
 }
 
 /// An exception goes to `source`, which raises it again once the run has ended.
-fn call<R>(
+pub fn call<R>(
     source: &Py<PyAny>,
     work: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<R>,
 ) -> Result<R, EnvError> {
     Python::attach(|py| {
         work(source.bind(py)).map_err(|error| {
-            let message = error.to_string();
-            _ = source.call_method1(py, "keep", (error.into_value(py),));
+            let message = match error.is_instance_of::<ConfigError>(py) {
+                true => error.value(py).to_string(),
+                false => error.to_string(),
+            };
+            _ = source.call_method1(py, "keep", (&message, error.into_value(py)));
             message.into()
         })
     })
@@ -45,9 +56,21 @@ fn call<R>(
 
 struct Foreign {
     source: Arc<Py<PyAny>>,
-    batch: Py<PyAny>,
+    batch: Open,
     spaces: [Space; 2],
+    interface: Interface,
+    time_limit: Option<u64>,
     masks: Vec<Option<Vec<bool>>>,
+    continues: Vec<bool>,
+}
+
+impl Foreign {
+    fn with_batch<R>(
+        &self,
+        work: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<R>,
+    ) -> Result<R, EnvError> {
+        call(&self.source, |source| work(self.batch.0.bind(source.py())))
+    }
 }
 
 /// An observation, and any mask.
@@ -70,32 +93,32 @@ impl BatchEnv for Foreign {
     fn reset(&mut self, env: usize, key: Key) -> Result<AnyPoint, EnvError> {
         // Many simulators take no larger seed, and a vector environment adds its index to it.
         let seed = key.into_rng().next_u32() >> 2;
-        let (observation, mask) = call(&self.source, |source| {
-            let py = source.py();
-            Ok(unpack(
-                self.batch.bind(py).call_method1(intern!(py, "reset"), (env, seed))?.extract()?,
-            ))
+        let observation;
+        ((observation, self.masks[env]), self.continues[env]) = self.with_batch(|batch| {
+            let (seen, continues) =
+                batch.call_method1(intern!(batch.py(), "reset"), (env, seed))?.extract()?;
+            Ok((unpack(seen), continues))
         })?;
-        self.masks[env] = mask;
         Ok(observation)
     }
 
     fn step(&mut self, actions: &[u8]) -> Result<Vec<Step<AnyPoint>>, EnvError> {
-        let stepped = call(&self.source, |source| {
-            let py = source.py();
-            let results = self
-                .batch
-                .bind(py)
-                .call_method1(intern!(py, "step"), (PyBytes::new(py, actions),))?;
-            let step = |(seen, reward, terminated, truncated)| {
+        let stepped = self.with_batch(|batch| {
+            let py = batch.py();
+            let results = batch.call_method1(intern!(py, "step"), (PyBytes::new(py, actions),))?;
+            let step = |(seen, reward, terminated, truncated, info)| {
                 let (observation, mask) = unpack(seen);
-                (Step::new(observation, reward, Outcome::from_flags(terminated, truncated)), mask)
+                let mut step =
+                    Step::new(observation, reward, Outcome::from_flags(terminated, truncated));
+                info::read(&info, &mut step);
+                (step, mask)
             };
-            Ok(results.extract::<Vec<(Seen, f32, bool, bool)>>()?.into_iter().map(step).unzip())
+            let results: Vec<(Seen, f32, bool, bool, Bound<PyAny>)> = results.extract()?;
+            Ok(results.into_iter().map(step).unzip())
         });
         let steps;
         (steps, self.masks) = stepped.map_err(|cause| {
-            let env = Python::attach(|py| self.batch.getattr(py, "active")?.extract(py));
+            let env = self.with_batch(|batch| batch.getattr("active")?.extract());
             VecEnvError::new(env.unwrap_or(0), 0, cause)
         })?;
         Ok(steps)
@@ -106,22 +129,48 @@ impl BatchEnv for Foreign {
     }
 
     fn max_episode_steps(&self) -> Option<u64> {
-        Python::attach(|py| self.batch.call_method0(py, "time_limit")?.extract(py)).unwrap_or(None)
+        self.time_limit
     }
 
     fn render(&self, env: usize) -> Option<Frame> {
-        let picture = call(&self.source, |source| {
-            self.batch.bind(source.py()).call_method1("render", (env,))?.extract()
-        });
+        let picture = self.with_batch(|batch| batch.call_method1("render", (env,))?.extract());
         let (height, width, rgb, seconds) = picture.unwrap_or(None)?;
         Some(Frame::new(width, height).pixels(rgb).lasting(seconds))
     }
+
+    fn continues_episode(&self, env: usize) -> bool {
+        self.continues[env]
+    }
+
+    fn interface(&self) -> Option<Interface> {
+        Some(self.interface.clone())
+    }
+
+    fn save(&mut self) -> Result<Option<SavedBatch>, EnvError> {
+        let (state, has_episodes) =
+            self.with_batch(|batch| batch.call_method0("save")?.extract())?;
+        Ok(Some(SavedBatch { state, has_episodes }))
+    }
+
+    fn restore(
+        &mut self,
+        SavedBatch { state, has_episodes }: &SavedBatch,
+    ) -> Result<bool, EnvError> {
+        self.with_batch(|batch| batch.call_method1("restore", (state, has_episodes))?.extract())
+    }
+
+    fn rewind(&mut self) -> Result<bool, EnvError> {
+        self.with_batch(|batch| batch.call_method0("rewind")?.extract())
+    }
 }
 
-impl Drop for Foreign {
+/// A batch that is closed when it is dropped.
+struct Open(Py<PyAny>);
+
+impl Drop for Open {
     fn drop(&mut self) {
         Python::try_attach(|py| {
-            if let Err(error) = self.batch.call_method0(py, "close") {
+            if let Err(error) = self.0.call_method0(py, "close") {
                 error.write_unraisable(py, None);
             }
         });

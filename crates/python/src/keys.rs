@@ -1,11 +1,10 @@
-//! Keys that can be used once, and what they draw.
+//! Keys that can be used once.
 
-use keyfold::array::{self, random};
+use keyfold::array;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arrays::view;
-use crate::errors::{KeyReuseError, checked, value_error};
+use crate::errors::{KeyReuseError, value_error};
 
 const MOST_KEYS: usize = 1 << 24;
 
@@ -29,9 +28,13 @@ impl Key {
 
 #[pymethods]
 impl Key {
+    /// From a seed, or from another key's `words`.
     #[new]
-    fn new(seed: u64) -> Self {
-        Self(Some(array::Key::new(seed)))
+    fn new(seed: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Some(match seed.len() {
+            Ok(_) => array::Key::from_words(seed.extract()?),
+            Err(_) => array::Key::new(seed.extract()?),
+        })))
     }
 
     /// `count` new keys in place of this one.
@@ -67,57 +70,4 @@ impl Key {
     fn __repr__(&mut self) -> String {
         self.words().map_or("Key(used)".into(), |words| format!("Key(words={words:?})"))
     }
-}
-
-#[derive(FromPyObject)]
-pub enum Shape {
-    One(usize),
-    Many(Vec<usize>),
-}
-
-fn draw<'py>(
-    mut key: PyRefMut<'py, Key>,
-    shape: Shape,
-    sampler: impl FnOnce(array::Key, Vec<usize>) -> array::Array,
-) -> PyResult<Bound<'py, PyAny>> {
-    let shape = match shape {
-        Shape::One(length) => vec![length],
-        Shape::Many(lengths) => lengths,
-    };
-    view(key.py(), key.spend(|key| checked(|| sampler(key, shape)))?)
-}
-
-/// `float32` values from `low` up to `high`.
-#[pyfunction]
-#[pyo3(signature = (key, shape, low = 0.0, high = 1.0))]
-pub fn uniform(
-    key: PyRefMut<'_, Key>,
-    shape: Shape,
-    low: f32,
-    high: f32,
-) -> PyResult<Bound<'_, PyAny>> {
-    draw(key, shape, |key, shape| random::uniform_between(key, shape, low, high))
-}
-
-/// Standard normal `float32` values.
-#[pyfunction]
-pub fn normal(key: PyRefMut<'_, Key>, shape: Shape) -> PyResult<Bound<'_, PyAny>> {
-    draw(key, shape, random::normal)
-}
-
-/// `int32` values from `low` up to but not including `high`.
-#[pyfunction]
-pub fn randint(
-    key: PyRefMut<'_, Key>,
-    shape: Shape,
-    low: i32,
-    high: i32,
-) -> PyResult<Bound<'_, PyAny>> {
-    draw(key, shape, |key, shape| random::randint(key, shape, low, high))
-}
-
-/// The `int32` values below `length`, in a random order.
-#[pyfunction]
-pub fn permutation(key: PyRefMut<'_, Key>, length: usize) -> PyResult<Bound<'_, PyAny>> {
-    draw(key, Shape::One(length), |key, _| random::permutation(key, length))
 }

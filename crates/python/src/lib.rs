@@ -4,11 +4,15 @@ mod arrays;
 mod buffer;
 mod errors;
 mod foreign;
+mod info;
 mod keys;
 mod own_envs;
+mod package;
 mod policy;
 mod runs;
+mod samplers;
 mod spaces;
+mod watching;
 
 use pyo3::prelude::*;
 
@@ -19,13 +23,22 @@ mod _native {
     #[pymodule_export]
     use super::errors::{ConfigError, KeyReuseError, RunError};
     #[pymodule_export]
-    use super::keys::{Key, normal, permutation, randint, uniform};
+    use super::keys::Key;
     #[pymodule_export]
     use super::own_envs::{Envs, list_envs};
     #[pymodule_export]
     use super::policy::Policy;
     #[pymodule_export]
-    use super::runs::{Config, Registry, check_device, end_of, next_folder, set_program};
+    use super::runs::{
+        Config, Registry, check_device, cores, end_of, next_folder, report, set_program,
+    };
+    #[pymodule_export]
+    use super::samplers::{
+        bernoulli, bits, categorical, choice, exponential, gumbel, he_uniform, lecun_normal,
+        normal, orthogonal, permutation, randint, shuffle, truncated_normal, uniform,
+    };
+    #[pymodule_export]
+    use super::watching::{Bar, Lane};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

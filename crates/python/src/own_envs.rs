@@ -1,13 +1,14 @@
 //! The built-in environments, for `keyfold/envs.py` to offer as Gymnasium's.
 
+use keyfold::Registry;
 use keyfold::array::{Array, DType, Key};
 use keyfold::envs::{AnyEnv, AnyPoint, Env, EnvError, EnvFactory, Outcome};
-use keyfold::{Registry, export};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::arrays::{Given, view};
 use crate::errors::{config_error, value_error};
+use crate::package::pixels;
 use crate::spaces::{Part, to_parts};
 
 /// Each one's id, time limit and mark for solving it.
@@ -33,6 +34,8 @@ pub struct Envs {
     factory: EnvFactory,
 }
 
+/// An environment's state, its key and its observation.
+type Saved = (Vec<u8>, [u32; 2], Option<Vec<u8>>);
 type Arrays<'py, const N: usize> = PyResult<[Bound<'py, PyAny>; N]>;
 
 #[pymethods]
@@ -139,13 +142,26 @@ impl Envs {
         Ok((PyBytes::new(py, &seen.concat()), masks.map(|masks| PyBytes::new(py, &masks))))
     }
 
+    fn save(&self) -> PyResult<Vec<Saved>> {
+        let saved = |Member { env, key, seen }: &Member| {
+            let state = env.save().ok_or_else(|| value_error("it cannot save its state"))?;
+            Ok((state, key.to_words(), seen.clone().map(|seen| seen.0)))
+        };
+        self.members.iter().map(saved).collect()
+    }
+
+    fn restore(&mut self, saved: Vec<Saved>) -> PyResult<()> {
+        for (member, (state, words, seen)) in self.members.iter_mut().zip(saved) {
+            member.env.restore(&state).map_err(value_error)?;
+            (member.key, member.seen) = (Key::from_words(words), seen.map(AnyPoint));
+        }
+        Ok(())
+    }
+
     /// Each environment's picture.
     fn render<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let picture = |member: &Member| {
-            let frame = member.env.render().ok_or_else(|| value_error("it cannot draw itself"))?;
-            let (rgb, shape) =
-                (export::to_pixels(&frame), [frame.height.into(), frame.width.into(), 3]);
-            view(py, Array::from_slice(&rgb.map_err(value_error)?, shape))
+            pixels(py, &member.env.render().ok_or_else(|| value_error("it cannot draw itself"))?)
         };
         self.members.iter().map(picture).collect()
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use keyfold::array::{Array, DType};
-use keyfold::envs::Observations;
+use keyfold::envs::{Interface, Observations};
 use keyfold::rl::nn::{Encoding, Memory};
 use keyfold::{export, rl};
 use keyfold_backend::write_atomically;
@@ -16,20 +16,18 @@ use crate::errors::{checked, file_error, value_error};
 use crate::keys::Key;
 
 #[pyclass(frozen, module = "keyfold._native")]
-pub struct Policy(rl::Policy);
+pub struct Policy(pub rl::Policy);
 
 type Argument<'py> = Option<Bound<'py, PyAny>>;
+/// The parts of observations by name, where a lone array's is empty, and any mask.
+type Seen<'py> = (BTreeMap<String, Bound<'py, PyAny>>, Argument<'py>);
 
 fn copied(name: &str, value: Argument<'_>, dtype: DType) -> PyResult<Option<Array>> {
     value.map(|value| Given::new(name, &value, Some(dtype))?.copy()).transpose()
 }
 
 impl Policy {
-    /// `parts` are by name, and a lone array's is empty.
-    fn observations(
-        &self,
-        mut parts: BTreeMap<String, Bound<'_, PyAny>>,
-    ) -> PyResult<Observations> {
+    fn observations(&self, (mut parts, mask): Seen<'_>) -> PyResult<Observations> {
         let (own, mut arrays) = (self.0.encoder.encoding.parts(), BTreeMap::new());
         for &(name, encoding) in &own {
             let dtype = match encoding {
@@ -65,7 +63,29 @@ impl Policy {
             }
             arrays.insert(name, array);
         }
-        Ok(arrays.remove("").map_or_else(|| Observations::dict(arrays), Observations::from))
+        let seen = arrays.remove("").map_or_else(|| Observations::dict(arrays), Observations::from);
+        let seen = seen.with_mask(copied("mask", mask, DType::Bool)?);
+        match (self.0.check(&seen).map(drop), &self.0.interface) {
+            (Err(problem), Some(own)) if own.frame_stack > 1 => Err(value_error(format!(
+                "{problem}; it sees {} frames at once, which `keyfold.Player(policy)` stacks",
+                own.frame_stack
+            ))),
+            _ => Ok(seen),
+        }
+    }
+
+    fn estimate<'py>(
+        &self,
+        py: Python<'py>,
+        seen: Seen<'py>,
+        estimate: impl FnOnce(&rl::Policy, Observations) -> Result<Array, rl::Fault>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let seen = self.observations(seen)?;
+        view(py, checked(|| estimate(&self.0, seen))?.map_err(value_error)?)
+    }
+
+    fn actions(&self, given: &Bound<'_, PyAny>) -> PyResult<Array> {
+        Given::new("actions", given, Some(self.0.actor.action_space().dtype()))?.copy()
     }
 }
 
@@ -86,12 +106,62 @@ impl Policy {
         self.0.encoder.takes_masks
     }
 
+    /// As JSON.
+    #[getter]
+    fn interface(&self) -> String {
+        serde_json::json!(self.0.interface.as_deref()).to_string()
+    }
+
+    /// With an environment's `interface`, which is JSON. One that it has must be of the same spaces.
+    fn in_terms_of(&self, interface: &str) -> PyResult<Self> {
+        let given: Interface = serde_json::from_str(interface).map_err(value_error)?;
+        let spaces = |it: &Interface| {
+            let parts = it.observations.iter().chain([&it.action]);
+            Vec::from_iter(parts.map(|it| (it.shape.clone(), it.classes.clone(), it.start.clone())))
+        };
+        let mut policy = self.0.clone();
+        match spaces(policy.interface.get_or_insert(given.clone().into())) == spaces(&given) {
+            true => Ok(Self(policy)),
+            false => Err(value_error("`env` has other spaces than the policy was trained on")),
+        }
+    }
+
+    fn value<'py>(&self, py: Python<'py>, seen: Seen<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.estimate(py, seen, |policy, seen| policy.value(seen))
+    }
+
+    fn q_values<'py>(
+        &self,
+        py: Python<'py>,
+        seen: Seen<'py>,
+        actions: Argument<'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let actions = actions.map(|actions| self.actions(&actions)).transpose()?;
+        self.estimate(py, seen, |policy, seen| policy.q_values(seen, actions.as_ref()))
+    }
+
+    fn log_prob<'py>(
+        &self,
+        seen: Seen<'py>,
+        actions: Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, actions) = (actions.py(), self.actions(&actions)?);
+        self.estimate(py, seen, |policy, seen| policy.log_prob(seen, &actions))
+    }
+
+    fn entropy<'py>(&self, py: Python<'py>, seen: Seen<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.estimate(py, seen, |policy, seen| policy.entropy(seen))
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("keyfold._pickling")?.call_method1("reduce", (this, this.get_type()))
+    }
+
     /// The actions, and a recurrent policy's next state. With no `state` it starts from zeros.
     fn step<'py>(
         &self,
         py: Python<'py>,
-        parts: BTreeMap<String, Bound<'py, PyAny>>,
-        mask: Argument<'py>,
+        seen: Seen<'py>,
         memory: (Argument<'py>, Argument<'py>),
         key: Option<&mut Key>,
     ) -> PyResult<(Bound<'py, PyAny>, Argument<'py>)> {
@@ -103,7 +173,7 @@ impl Policy {
                 "the policy has no distribution to draw from; leave out the key",
             ));
         }
-        let seen = self.observations(parts)?.with_mask(copied("mask", mask, DType::Bool)?);
+        let seen = self.observations(seen)?;
         let batch = self.0.check(&seen).map_err(value_error)?;
         let state = copied("state", memory.0, DType::F32)?
             .or_else(|| self.0.actor.network.first_state(batch));

@@ -1,17 +1,25 @@
 //! Configs, runs, sweeps and the command line. All of them let go of the GIL.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use keyfold::array::{Device, device_name};
-use keyfold::{PolicyChoice, Progress, Run, RunOptions, Watcher};
+use keyfold::array::{Device, Key, device_name};
+use keyfold::envs::VecEnv;
+use keyfold::rl::TrainError;
+use keyfold::{PlayOptions, PolicyChoice, Run, RunOptions};
 use pyo3::prelude::*;
 
-use crate::errors::{RunError, checked, config_error, run_error};
-use crate::foreign;
+use crate::errors::{RunError, config_error, run_error, value_error};
+use crate::package::Package;
+use crate::policy::Policy;
+use crate::watching::Relay;
+
+/// Whether it is the best policy and draws its actions, the seed, the overrides and the device.
+type Play = (bool, bool, u64, Vec<String>, Option<String>);
+/// Any summary as JSON and as text, and the step if it was stopped.
+pub type Outcome = (Option<(String, String)>, Option<u64>);
 
 /// What configs can name, with Python's environments from a source.
 #[pyclass(frozen, module = "keyfold._native")]
@@ -23,18 +31,9 @@ pub struct Config(keyfold::Config);
 #[pymethods]
 impl Registry {
     #[new]
-    fn new(source: Py<PyAny>) -> Self {
-        let source = Arc::new(source);
-        Self(["gymnasium", "python"].into_iter().fold(
-            keyfold::Registry::new(),
-            |registry, prefix| {
-                let source = source.clone();
-                registry.env_family(prefix, move |name, options| {
-                    let options = serde_json::Value::from(options.clone()).to_string();
-                    foreign::factory(source.clone(), format!("{prefix}:{name}"), options)
-                })
-            },
-        ))
+    fn new(source: Py<PyAny>, has_eval_env: bool) -> Self {
+        let package = Package { source: source.into(), has_eval_env };
+        Self(keyfold::Registry::new().with_python(Arc::new(package)))
     }
 
     /// For new runs, from a file or a preset.
@@ -56,37 +55,57 @@ impl Registry {
             .map_err(config_error)
     }
 
-    /// Trains a run to its end, or as a sweep's trial to `until`, unless `watcher` stops it.
-    fn train(
+    /// Does `work`, which is JSON, unless `watcher` stops it.
+    fn work(
         &self,
-        py: Python<'_>,
         folder: PathBuf,
-        until: Option<u64>,
+        work: &str,
         device: Option<&str>,
         threads: usize,
-        watcher: Py<PyAny>,
-    ) -> PyResult<()> {
-        let device = device.map(usable).transpose()?;
-        let is_eager = watcher.getattr(py, "hears_all")?.extract(py)?;
-        let mut relay =
-            Relay { watcher, is_eager, heard: Instant::now(), is_interrupted: false, raised: None };
-        let train = || {
+        watcher: Bound<'_, PyAny>,
+    ) -> PyResult<Outcome> {
+        let (work, device) =
+            (serde_json::from_str(work).map_err(value_error)?, device.map(usable).transpose()?);
+        let done = Relay::during(watcher, |relay| {
             let mut run = Run::open(&self.0, folder)?;
             device.into_iter().for_each(|device| run.move_to(device));
-            match until {
-                Some(steps) => run.train_trial(steps, threads, &mut relay),
-                None => run.train(threads, &mut relay).map(drop),
+            match run.work(work, threads, relay) {
+                Err(keyfold::RunError::Stopped(steps)) => Ok((run.result()?, Some(steps))),
+                done => Ok((done?, None)),
             }
-        };
-        let trained = py.detach(|| checked(train));
-        match (
-            relay.raised,
-            trained.map_err(|panic| RunError::new_err(panic.value(py).to_string()))?,
-        ) {
-            (Some(raised), _) => Err(raised),
-            (None, Err(keyfold::RunError::Stopped(_))) => Ok(()),
-            (None, trained) => trained.map_err(run_error),
-        }
+        });
+        let (summary, stopped) = done?.unwrap_or_else(|steps| (None, Some(steps)));
+        Ok((summary.map(|it| (serde_json::json!(it).to_string(), it.to_string())), stopped))
+    }
+
+    /// The JSON of `keyfold eval`, or `null` if it is interrupted.
+    fn score(
+        &self,
+        folder: PathBuf,
+        episodes: usize,
+        play: Play,
+        watcher: Bound<'_, PyAny>,
+    ) -> PyResult<String> {
+        let options = play_options(play)?;
+        let score = Relay::during(watcher, |relay| {
+            Run::open(&self.0, folder)?.score(episodes, &options, relay)
+        })?;
+        Ok(serde_json::json!(score.ok()).to_string())
+    }
+
+    fn render(
+        &self,
+        folder: PathBuf,
+        out: PathBuf,
+        steps: usize,
+        play: Play,
+        watcher: Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let options = play_options(play)?;
+        Relay::during(watcher, |relay| {
+            Run::open(&self.0, folder)?.render(&out, steps, &options, relay)
+        })
+        .map(drop)
     }
 
     /// As `keyfold resume --set`, without the training.
@@ -99,10 +118,21 @@ impl Registry {
         Ok(Config(Run::open(&self.0, folder).map_err(run_error)?.config().clone()))
     }
 
-    /// The file of a run's policy, once it is known to be the run's own.
-    fn policy_of(&self, folder: PathBuf, best: bool) -> PyResult<PathBuf> {
-        let which = if best { PolicyChoice::Best } else { PolicyChoice::Latest };
-        Run::open(&self.0, folder).and_then(|run| run.policy_file(which)).map_err(run_error)
+    /// A run's policy, in its environment's terms.
+    fn policy_of(&self, folder: PathBuf, best: bool) -> PyResult<Policy> {
+        let run = Run::open(&self.0, folder).map_err(run_error)?;
+        let (mut policy, config) = (run.policy(choice(best)).map_err(run_error)?, run.config());
+        // A file of version 1 does not say them.
+        let is_foreign = config.get("env").is_some_and(|env| env.to_string().contains(':'));
+        if policy.interface.is_none() && (is_foreign || config.get("frame_stack") != Some(1.into()))
+        {
+            let envs = VecEnv::new(&config.env_factory(), 1, Key::new(0));
+            policy.interface = envs
+                .map_err(|error| run_error(TrainError::from(error).into()))?
+                .interface()
+                .cloned();
+        }
+        Ok(Policy(policy))
     }
 
     /// Makes the runs that were to follow the one in `folder`, if a kill came between.
@@ -115,7 +145,7 @@ impl Registry {
         &self,
         py: Python<'_>,
         file: PathBuf,
-        folder: PathBuf,
+        folder: Option<PathBuf>,
         train: Py<PyAny>,
     ) -> PyResult<String> {
         let train = |due| Ok(Python::attach(|py| train.call1(py, (due,)).map(drop))?);
@@ -123,7 +153,10 @@ impl Registry {
         result.map(|json| json.to_string()).map_err(|error| match error.downcast::<PyErr>() {
             Ok(raised) => *raised,
             Err(error) if error.is::<keyfold::ConfigError>() => config_error(error),
-            Err(error) => RunError::new_err(error.to_string()),
+            Err(error) => match error.downcast() {
+                Ok(error) => run_error(*error),
+                Err(error) => RunError::new_err(error.to_string()),
+            },
         })
     }
 
@@ -145,12 +178,42 @@ impl Config {
         seeds: Vec<u64>,
         label: Option<String>,
         init_from: Option<PathBuf>,
+        environment: BTreeMap<String, String>,
     ) -> PyResult<Vec<PathBuf>> {
         let mut options = RunOptions::default();
-        (options.label, options.init_from) = (label, init_from);
+        (options.label, options.init_from, options.environment) = (label, init_from, environment);
         let runs = Run::create_seeds(&self.0, &out, &seeds, &options).map_err(run_error)?;
         Ok(runs.iter().map(|run| run.path().to_owned()).collect())
     }
+}
+
+fn choice(best: bool) -> PolicyChoice {
+    if best { PolicyChoice::Best } else { PolicyChoice::Latest }
+}
+
+fn play_options((best, is_sampled, seed, overrides, device): Play) -> PyResult<PlayOptions> {
+    let device = device.as_deref().map(usable).transpose()?.unwrap_or_default();
+    Ok(PlayOptions { policy: choice(best), is_sampled, seed, overrides, device })
+}
+
+/// The JSON of `keyfold report`.
+#[pyfunction]
+pub fn report(
+    py: Python<'_>,
+    folders: Vec<(Option<String>, PathBuf)>,
+    metric: Option<String>,
+    scales: Vec<(String, f64, f64)>,
+    out: Option<PathBuf>,
+) -> PyResult<String> {
+    let scales = scales.into_iter().map(|(env, low, high)| (env, low..high)).collect();
+    let report = py.detach(|| keyfold::report(folders, metric, scales, out.as_deref()));
+    report.map(|json| json.to_string()).map_err(run_error)
+}
+
+/// Unlike Python's count, it heeds a container's limits.
+#[pyfunction]
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 fn usable(name: &str) -> PyResult<Device> {
@@ -177,63 +240,4 @@ pub fn next_folder(config: PathBuf) -> PyResult<PathBuf> {
 #[pyfunction]
 pub fn set_program(path: PathBuf) {
     keyfold::set_program(path);
-}
-
-/// Passes a run's news to Python, which also handles any signal then.
-struct Relay {
-    watcher: Py<PyAny>,
-    /// Whether it is told of every iteration, however long the GIL takes to get.
-    is_eager: bool,
-    heard: Instant,
-    is_interrupted: bool,
-    raised: Option<PyErr>,
-}
-
-/// Python hears of a run at least this often.
-const PATIENCE: Duration = Duration::from_millis(100);
-
-impl Relay {
-    /// An exception interrupts the run, and is raised once that is saved.
-    fn ask(&mut self, question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<bool>) -> bool {
-        let answer = Python::attach(|py| {
-            let watcher = self.watcher.bind(py);
-            let answer = question(watcher)?;
-            Ok((answer, watcher.call_method0("is_interrupted")?.is_truthy()?))
-        });
-        self.heard = Instant::now();
-        let (answer, is_interrupted) = answer.unwrap_or_else(|raised| {
-            self.raised = Some(raised);
-            (true, true)
-        });
-        self.is_interrupted = is_interrupted;
-        answer
-    }
-}
-
-impl Watcher for Relay {
-    fn progress(
-        &mut self,
-        Progress { steps, planned_steps, recent_return, .. }: Progress,
-    ) -> ControlFlow<()> {
-        let news = (steps, planned_steps, recent_return);
-        let stops = self.raised.is_none()
-            && (self.is_eager || self.heard.elapsed() > PATIENCE)
-            && self.ask(|watcher| watcher.call_method1("progress", news)?.is_truthy());
-        match stops || self.is_interrupted || self.raised.is_some() {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        }
-    }
-
-    fn is_interrupted(&mut self) -> bool {
-        if self.raised.is_none() && !self.is_interrupted {
-            self.ask(|_| Ok(false));
-        }
-        self.is_interrupted || self.raised.is_some()
-    }
-
-    fn note(&mut self, text: &str) {
-        let told = Python::attach(|py| self.watcher.call_method1(py, "note", (text,)));
-        self.raised = self.raised.take().or(told.err());
-    }
 }

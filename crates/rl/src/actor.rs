@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keyfold_array::device_put;
 use keyfold_array::prelude::*;
+use keyfold_array::{Device, device_put};
 use keyfold_envs::Space;
 use serde::{Deserialize, Serialize};
 
@@ -24,11 +24,21 @@ pub enum Output {
     Scores,
     /// The means of a Gaussian in the environment's units. Actions are clipped to its bounds.
     Means,
+    /// As `Means`, in units that run from -1 to 1 over each action's
+    /// [range](keyfold_envs::Bounds::ranges).
+    ScaledMeans,
     /// The means of a Gaussian whose draws are squashed. Unless the actor has a `log_std`, the
     /// logarithms of the deviations follow them, and are clipped to this range.
     Squashed([f64; 2]),
     /// Actions that are squashed.
     Tanh,
+}
+
+impl Output {
+    /// Whether the choices are a Gaussian's own draws, which their actions clip.
+    pub fn is_clipped(self) -> bool {
+        matches!(self, Self::Means | Self::ScaledMeans)
+    }
 }
 
 /// A network, and how its outputs become actions.
@@ -98,7 +108,7 @@ impl Actor {
     pub fn greedy(&self, inputs: impl Into<Inputs>) -> Array {
         match self.output {
             Output::Logits | Output::Scores => self.categorical(&inputs.into()).mode(),
-            Output::Means => self.network.forward(inputs),
+            Output::Means | Output::ScaledMeans => self.network.forward(inputs),
             Output::Squashed(_) => self.gaussian(inputs).squashed().mode(),
             Output::Tanh => self.network.forward(inputs).tanh(),
         }
@@ -142,7 +152,7 @@ impl Actor {
             }
         };
         match (self.output, &self.log_std) {
-            (Output::Means, Some(log_std)) => {
+            (Output::Means | Output::ScaledMeans, Some(log_std)) => {
                 Gaussian::new(&outputs, &spread(log_std, &stop_gradient(&hidden)))
             }
             (Output::Squashed(_), Some(log_std)) => {
@@ -192,18 +202,57 @@ impl Actor {
     /// Choices as actions in the shape and the bounds of the action space.
     #[track_caller]
     pub fn to_actions(&self, choices: &Array) -> Array {
-        to_actions(choices, &self.actions, self.output != Output::Means)
+        to_actions(choices, &self.actions, self.output)
+    }
+
+    /// `[width]` each: the action that a continuous choice of 0 stands for, and how far one of 1
+    /// is from that.
+    pub fn units(&self) -> Option<[Array; 2]> {
+        units(&self.actions, self.output, self.network.head.bias.device())
+    }
+
+    /// The same policy with the other kind of means, if it and `output` are of those.
+    pub(crate) fn converted_to(mut self, output: Output) -> Self {
+        let before = self.units();
+        if self.output == output || !(self.output.is_clipped() && output.is_clipped()) {
+            return self;
+        }
+        self.output = output;
+        if let Some(([old_middle, old_half], [middle, half])) = before.zip(self.units()) {
+            let (half, head) = (nonzero(&half), &mut self.network.head);
+            let ratio = nonzero(&old_half) / &half;
+            head.weight = &head.weight * &ratio;
+            head.bias = &head.bias * &ratio + (old_middle - middle) / half;
+            self.log_std = self.log_std.map(|log_std| log_std + ratio.log());
+        }
+        self
     }
 }
 
+/// A `half` of [`Actor::units`] to divide by: an action with only one value has no units.
+pub(crate) fn nonzero(half: &Array) -> Array {
+    where_(half.greater(0), half, 1)
+}
+
+fn units(space: &Space, output: Output, device: Device) -> Option<[Array; 2]> {
+    let Space::Box(bounds) = space else { return None };
+    let ends = match output {
+        Output::Means => [-1.0, 1.0].map(|end| vec![end; bounds.low().len()]),
+        Output::ScaledMeans => bounds.ranges(),
+        _ => [bounds.low().into(), bounds.high().into()],
+    };
+    let [low, high] = ends.map(|ends: Vec<f32>| device_put(&Array::from(ends), device));
+    Some([0.5 * &low + 0.5 * &high, 0.5 * &high - 0.5 * &low])
+}
+
 #[track_caller]
-pub(crate) fn to_actions(choices: &Array, space: &Space, is_squashed: bool) -> Array {
+pub(crate) fn to_actions(choices: &Array, space: &Space, output: Output) -> Array {
     let Space::Box(bounds) = space else { return choices.clone() };
     let [low, high] =
         [bounds.low(), bounds.high()].map(|ends| device_put(&Array::from(ends), choices.device()));
-    let actions = match is_squashed {
-        true => (0.5 * &low + 0.5 * &high) + (0.5 * &high - 0.5 * &low) * choices,
-        false => choices.clone(),
+    let actions = match units(space, output, choices.device()) {
+        Some([middle, half]) if output != Output::Means => middle + half * choices,
+        _ => choices.clone(),
     };
     let batch = &choices.shape()[..choices.ndim() - 1];
     actions.clip(low, high).reshape([batch, &space.shape()].concat())

@@ -3,7 +3,7 @@ use std::any::Any;
 use keyfold_array::{Array, Key};
 use keyfold_envs::VecEnv;
 
-use crate::{Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainError};
+use crate::{Critic, Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainError};
 
 /// A function from [`jit`](keyfold_array::jit), in a form that a struct can hold.
 pub type Compiled<T, U> = Box<dyn Fn(T) -> U>;
@@ -119,6 +119,11 @@ pub trait Algorithm {
     /// The policy that the state has learnt.
     fn policy(&self, state: &Self::State) -> Policy;
 
+    /// What that policy's values come from.
+    fn critic(&self, _state: &Self::State) -> Critic {
+        Critic::default()
+    }
+
     /// All learnt parameters, in a fixed order. A run's digest covers these.
     fn parameters(&self, state: &Self::State) -> Vec<Array>;
 }
@@ -200,6 +205,10 @@ impl Algorithm for AnyAlgorithm {
         self.0.policy(state)
     }
 
+    fn critic(&self, state: &AnyState) -> Critic {
+        self.0.critic(state)
+    }
+
     fn parameters(&self, state: &AnyState) -> Vec<Array> {
         self.0.parameters(state)
     }
@@ -245,6 +254,10 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
 
     fn policy(&self, state: &AnyState) -> Policy {
         self.0.policy(state.downcast_ref().expect(FOREIGN))
+    }
+
+    fn critic(&self, state: &AnyState) -> Critic {
+        self.0.critic(state.downcast_ref().expect(FOREIGN))
     }
 
     fn parameters(&self, state: &AnyState) -> Vec<Array> {

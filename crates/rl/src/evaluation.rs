@@ -1,7 +1,8 @@
+use std::collections::BTreeMap;
+
 use keyfold_array::{Array, Key};
 use keyfold_envs::{EnvFactory, Episode, Observations, VecEnv, VecEnvError};
 
-const MOST_ENVS: usize = 32;
 /// An episode that nothing else limits may take at least this many steps.
 const LEAST_LIMIT: u64 = 100_000;
 
@@ -13,9 +14,21 @@ pub struct Evaluation {
     pub episodes: Vec<Episode>,
     /// How many of them the evaluation cut off, before the environment had ended them.
     pub cut: usize,
+    /// The mean of each metric that the environments reported in them.
+    pub metrics: BTreeMap<String, f64>,
 }
 
 impl Evaluation {
+    pub(crate) fn of(episodes: Vec<Episode>) -> Self {
+        Self { episodes, cut: 0, metrics: BTreeMap::new() }
+    }
+
+    /// The share of the episodes that met their goal, if any said whether it did.
+    pub fn success_rate(&self) -> Option<f64> {
+        let has_a_goal = self.episodes.iter().any(|episode| episode.is_success.is_some());
+        has_a_goal.then(|| self.mean(|episode| f64::from(episode.is_success == Some(true))))
+    }
+
     /// The mean sum of rewards.
     pub fn mean_return(&self) -> f64 {
         self.mean(|episode| episode.total_reward)
@@ -55,6 +68,8 @@ impl Evaluation {
 pub struct EvaluationPlan {
     /// How many.
     pub episodes: usize,
+    /// The most environments that are open at once. At first 32.
+    pub num_envs: usize,
     /// The steps at which one is cut off. Without it, that is the environment's time limit, or with
     /// none twice `longest_seen`, and at least 100,000.
     pub max_steps: Option<u64>,
@@ -65,7 +80,7 @@ pub struct EvaluationPlan {
 impl EvaluationPlan {
     /// `episodes` of them, with no limit of its own.
     pub fn new(episodes: usize) -> Self {
-        Self { episodes, max_steps: None, longest_seen: 0 }
+        Self { episodes, num_envs: 32, max_steps: None, longest_seen: 0 }
     }
 
     /// As [`evaluate`], but it gives up as soon as `act` has no actions.
@@ -73,17 +88,27 @@ impl EvaluationPlan {
         self,
         factory: &EnvFactory,
         key: Key,
+        act: impl FnMut(&Observations, &Array) -> Option<Array>,
+    ) -> Result<Option<Evaluation>, VecEnvError> {
+        self.play_in(&mut self.open(factory, key)?, act)
+    }
+
+    pub(crate) fn open(self, factory: &EnvFactory, key: Key) -> Result<VecEnv, VecEnvError> {
+        VecEnv::new(factory, self.episodes.min(self.num_envs).max(1), key)
+    }
+
+    pub(crate) fn play_in(
+        self,
+        envs: &mut VecEnv,
         mut act: impl FnMut(&Observations, &Array) -> Option<Array>,
     ) -> Result<Option<Evaluation>, VecEnvError> {
-        let count = self.episodes.clamp(1, MOST_ENVS);
-        let mut envs = VecEnv::new(factory, count, key)?;
+        let count = envs.num_envs();
         let longest = envs.max_episode_steps().unwrap_or(self.longest_seen.saturating_mul(2));
         let limit = self.max_steps.unwrap_or(longest.max(LEAST_LIMIT));
 
         let mut owed: Vec<usize> =
             (0..count).map(|env| (self.episodes + count - 1 - env) / count).collect();
-        let (mut lengths, mut played) =
-            (vec![0; count], Evaluation { episodes: Vec::new(), cut: 0 });
+        let (mut lengths, mut played) = (vec![0; count], Evaluation::of(Vec::new()));
         while played.episodes.len() < self.episodes {
             let Some(actions) = act(envs.observations(), envs.starts()) else { return Ok(None) };
             envs.step(&actions)?;
@@ -102,10 +127,13 @@ impl EvaluationPlan {
                 if owed[episode.env] > 0 {
                     owed[episode.env] -= 1;
                     played.episodes.push(episode);
+                    if owed[episode.env] == 0 {
+                        envs.mute(episode.env)?;
+                    }
                 }
             }
         }
-        Ok(Some(played))
+        Ok(Some(Evaluation { metrics: envs.take_metrics(), ..played }))
     }
 }
 

@@ -57,7 +57,7 @@ pub use keyfold_array as array;
 pub use keyfold_envs as envs;
 pub use metrics::Metrics;
 pub use noise::ActionNoise;
-pub use policy::{Player, Policy};
+pub use policy::{Critic, Player, Policy};
 pub use rollout::{Rollout, collect};
 pub use schedule::Schedule;
 pub use snapshot::{Saved, Snapshot};

@@ -7,8 +7,8 @@ use keyfold_envs::{Observations, VecStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Task;
-use crate::nn::Encoder;
+use crate::nn::{Encoder, Network};
+use crate::{Critic, Task};
 
 /// Added to a variance before its root is taken.
 const EPSILON: f64 = 1e-8;
@@ -16,7 +16,7 @@ const EPSILON: f64 = 1e-8;
 const PRIOR_COUNT: f64 = 1e-4;
 
 /// The `normalize` section of a config.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct NormalizeConfig {
@@ -24,6 +24,15 @@ pub struct NormalizeConfig {
     pub observations: bool,
     /// Whether rewards are divided by the deviation of the discounted return.
     pub rewards: bool,
+    /// Whether continuous actions are explored in units of their range. Only the on-policy
+    /// algorithms can do without.
+    pub actions: bool,
+}
+
+impl Default for NormalizeConfig {
+    fn default() -> Self {
+        Self { observations: false, rewards: false, actions: true }
+    }
 }
 
 /// The mean and variance of all the rows seen so far, merged batch by batch.
@@ -180,7 +189,7 @@ pub struct Normalizer {
 impl Normalizer {
     /// Before any step of `task`, whose discount is `gamma`.
     pub fn new(task: &Task, gamma: f64) -> Self {
-        let NormalizeConfig { observations, rewards } = task.setup.normalize;
+        let NormalizeConfig { observations, rewards, .. } = task.setup.normalize;
         let rewards = rewards.then(|| RunningReturns {
             moments: RunningMoments::new(1, PRIOR_COUNT),
             returns: no_returns(task.setup.num_envs),
@@ -216,6 +225,12 @@ impl Normalizer {
     pub fn encoder(&self) -> Encoder {
         let standardizers = self.moments.iter().map(RunningMoments::standardizer).collect();
         Encoder { standardizers, ..self.encoder.clone() }
+    }
+
+    /// A critic of `networks` that have learnt from rewards at their present scale.
+    pub fn critic(&self, networks: impl IntoIterator<Item = Network>) -> Critic {
+        let reward_scale = self.scaling(self.encoder.clone()).reward_scale;
+        Critic { networks: networks.into_iter().collect(), reward_scale }
     }
 
     /// `encoder`, with the rewards' scale as it is now.

@@ -173,8 +173,11 @@ impl Task {
     /// Refuses all but continuous actions with finite bounds, on behalf of `algorithm`.
     pub fn require_bounded_actions(&self, algorithm: &str) -> Result<(), SettingError> {
         match &self.action_space {
-            Space::Box(bounds) if bounds.is_finite() => Ok(()),
-            Space::Box(_) => Err(self.mismatch(algorithm, "finite bounds on them", "ppo")),
+            Space::Box(bounds) if bounds.is_limited() => Ok(()),
+            Space::Box(bounds) if bounds.is_finite() && !self.setup.normalize.actions => Ok(()),
+            Space::Box(_) => {
+                Err(self.mismatch(algorithm, "finite bounds on them, within 2^24", "ppo"))
+            }
             Space::Discrete(_) => Err(self.mismatch(algorithm, "continuous ones", "dqn, pqn, ppo")),
             _ => Err(self.mismatch(algorithm, "continuous ones", "ppo")),
         }

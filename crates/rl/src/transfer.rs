@@ -18,7 +18,10 @@ pub(crate) fn transplant<A: Algorithm>(
     state: &mut A::State,
     given: &Policy,
 ) -> Result<(), Fault> {
-    check_alike(&algorithm.policy(state), given)?;
+    let own = algorithm.policy(state);
+    let given =
+        &Policy::new(given.encoder.clone(), given.actor.clone().converted_to(own.actor.output));
+    check_alike(&own, given)?;
     let mut snapshot = Snapshot::default();
     state.save_in(&mut snapshot, "state");
 

@@ -1,5 +1,6 @@
 //! Environments that one thread steps in a plain loop.
 
+use std::cell::RefMut;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use keyfold_array::random::KeyStream;
@@ -8,8 +9,9 @@ use keyfold_backend::panic_message;
 use keyfold_kernels::threefry_each;
 
 use super::{Episode, VecEnvError};
-use crate::erased::Metrics;
-use crate::{AnyEnv, EnvError, EnvFactory, Outcome};
+use crate::batch::{Seat, Shared};
+use crate::erased::{Earned, Metrics};
+use crate::{AnyEnv, BatchSpec, EnvError, EnvFactory, Outcome};
 
 #[derive(Default)]
 pub(super) struct Group {
@@ -24,6 +26,8 @@ pub(super) struct Member {
     pub env: AnyEnv,
     /// The one under way.
     pub episode: Episode,
+    /// Whether its metrics are dropped.
+    pub is_muted: bool,
     reset_keys: KeyStream,
 }
 
@@ -58,15 +62,27 @@ impl Group {
         let (at_once, mut made) = (if factory.is_batched { keys.len() } else { 1 }, Vec::new());
         while made.len() < keys.len() {
             let blame = |cause| VecEnvError::new(first + made.len(), 0, cause);
-            made.extend(guarded(|| factory.make_many(at_once)).map_err(blame)?);
+            let spec = BatchSpec::new(at_once, &keys[0]);
+            made.extend(guarded(|| factory.make_many(spec)).map_err(blame)?);
         }
-        for ((index, key), env) in (first..).zip(keys).zip(made) {
+        self.seat(made, first, keys);
+        Ok(())
+    }
+
+    /// Takes `envs` for its own, each with its key and numbered from `first`.
+    pub fn seat(&mut self, envs: Vec<AnyEnv>, first: usize, keys: Vec<Key>) {
+        for ((index, key), env) in (first..).zip(keys).zip(envs) {
             let ([resets, steps], episode) = (key.split(), Episode::new(index));
-            self.members.push(Member { env, episode, reset_keys: resets.into_stream() });
+            let reset_keys = resets.into_stream();
+            self.members.push(Member { env, episode, is_muted: false, reset_keys });
             self.step_streams.push(steps.to_words());
         }
         self.step_keys = self.step_streams.clone();
-        Ok(())
+    }
+
+    /// The batch that its environments are, if they are one.
+    pub fn shared(&self) -> Option<RefMut<'_, Shared>> {
+        Some(self.members.first()?.env.seat.as_ref()?.shared.borrow_mut())
     }
 
     /// Appends the results of step number `turn` to `batch`.
@@ -76,8 +92,8 @@ impl Group {
         actions: &[u8],
         batch: &mut Batch,
     ) -> Result<(), VecEnvError> {
-        if let Some(shared) = &self.members[0].env.batch {
-            guarded(|| shared.borrow_mut().step(actions)).map_err(|cause| {
+        if let Some(mut shared) = self.shared() {
+            guarded(|| shared.step(actions)).map_err(|cause| {
                 match cause.downcast::<VecEnvError>() {
                     Ok(error) => VecEnvError { step: turn, ..*error },
                     Err(cause) => VecEnvError::new(0, turn, cause),
@@ -116,21 +132,33 @@ impl Member {
         batch: &mut Batch,
     ) -> Result<(), EnvError> {
         let (start, seen) = (batch.next_observations.len(), &mut batch.next_observations);
-        let (reward, outcome) = self.env.step_into(action, key, seen, &mut batch.metrics)?;
+        let metrics = if self.is_muted { &mut Vec::new() } else { &mut batch.metrics };
+        let Earned { reward, score, outcome, is_success } =
+            self.env.step_into(action, key, seen, metrics)?;
         self.env.mask_into(outcome, seen)?;
         batch.rewards.push(reward);
         batch.terminated.push(outcome == Outcome::Terminated);
         batch.truncated.push(outcome == Outcome::Truncated);
         batch.ended.push(outcome != Outcome::Running);
 
-        self.episode.total_reward += f64::from(reward);
+        self.episode.total_reward += f64::from(score);
+        self.episode.is_success = is_success.or(self.episode.is_success);
         self.episode.length += 1;
         if outcome == Outcome::Running {
             return Ok(());
         }
         batch.carry_over(start);
-        batch.finished.push(self.episode);
-        self.reset(turn + 1, &mut batch.observations)
+        let episode = self.episode;
+        self.reset(turn + 1, &mut batch.observations)?;
+        match self.continues_episode() {
+            true => self.episode = episode,
+            false => batch.finished.push(episode),
+        }
+        Ok(())
+    }
+
+    pub fn continues_episode(&self) -> bool {
+        self.env.seat.as_ref().is_some_and(Seat::continues_episode)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stepping many environments as one.
 
 mod group;
+mod reuse;
 mod saved;
 mod worker;
 
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::group::{Batch, Group, Member, guarded};
 pub use self::saved::SavedEnvs;
 use self::worker::Worker;
-use crate::{Env, EnvError, EnvFactory, Observations, Space};
+use crate::{Env, EnvError, EnvFactory, Interface, Observations, Space};
 
 /// The least work in a step that pays for waking a thread.
 const WORTH_A_THREAD: Duration = Duration::from_micros(100);
@@ -85,10 +86,13 @@ impl VecStep {
 pub struct Episode {
     /// The index of its environment.
     pub env: usize,
-    /// The sum of its rewards.
+    /// The sum of the task's own rewards.
     pub total_reward: f64,
     /// Its number of steps.
     pub length: u64,
+    /// The environment's last word on whether it met its goal, if it said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_success: Option<bool>,
 }
 
 impl Episode {
@@ -105,6 +109,10 @@ pub struct VecEnv {
     /// The first environments, which this thread steps. The workers have the rest.
     own: Group,
     workers: Vec<Worker>,
+    /// What was saved of them, while they are closed.
+    closed: Option<SavedEnvs>,
+    key: Key,
+    interface: Option<Arc<Interface>>,
     observation_space: Space,
     action_space: Space,
     /// `[N, ...]`.
@@ -137,7 +145,7 @@ impl VecEnv {
             threads = shares.clamp(1, threads as u128) as usize;
         }
         let share = |thread: usize| thread * count / threads..(thread + 1) * count / threads;
-        let keys = key.into_stream();
+        let keys = key.clone().into_stream();
         let keys_of = |thread| share(thread).map(|env| keys.get(env as u64)).collect::<Vec<_>>();
 
         let (mut own, mut workers) = (Group::default(), Vec::new());
@@ -152,8 +160,11 @@ impl VecEnv {
         let first = &own.members[0].env;
         let spaces = (first.observation_space(), first.action_space());
         let mut envs = Self {
+            interface: first.interface.clone(),
             own,
             workers,
+            closed: None,
+            key,
             observation_space: spaces.0.clone(),
             action_space: spaces.1.clone(),
             action_shape: [vec![count], spaces.1.shape()].concat(),
@@ -250,7 +261,12 @@ impl VecEnv {
 
     /// The time limit of the first environment, if it has one.
     pub fn max_episode_steps(&self) -> Option<u64> {
-        self.own.members[0].env.max_episode_steps()
+        self.own.members.first()?.env.max_episode_steps()
+    }
+
+    /// How the environments' own points differ from those of the spaces, if they do.
+    pub fn interface(&self) -> Option<&Arc<Interface>> {
+        self.interface.as_ref()
     }
 
     /// The steps taken, summed over the environments. A reset is not a step.
@@ -271,6 +287,7 @@ impl VecEnv {
             actions.dtype(),
             actions.shape()
         );
+        assert!(!self.is_closed(), "VecEnv::step: the environments are closed");
         if let Some(env) = self.failed {
             return Err(VecEnvError::new(
                 env,
@@ -346,6 +363,15 @@ impl VecEnv {
         }
         self.show(all, &starts);
         Ok(restarted.into_iter().flatten().map(|(episode, _)| episode).collect())
+    }
+
+    /// Drops the metrics of environment `env` from now on.
+    pub fn mute(&mut self, env: usize) -> Result<(), VecEnvError> {
+        let mute = move |member: &mut Member| {
+            member.is_muted |= member.episode.env == env;
+            Ok(())
+        };
+        self.for_each(mute).map(drop)
     }
 
     /// The episodes that have ended since the last call, in order.

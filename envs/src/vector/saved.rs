@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::group::guarded;
 use super::{Episode, VecEnv, VecEnvError};
-use crate::Env;
+use crate::{Env, SavedBatch};
 
 /// All of a [`VecEnv`] that changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub struct SavedEnvs {
     metrics: BTreeMap<String, (u64, u64)>,
     /// `None` unless every environment can save its state.
     members: Option<Vec<SavedMember>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    batch: Option<SavedBatch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +26,9 @@ struct SavedMember {
     state: Vec<u8>,
     observation: Vec<u8>,
     episode: Episode,
+    /// Whether the learner's episode starts here, though the task's goes on.
+    #[serde(default)]
+    is_restart: bool,
 }
 
 impl SavedEnvs {
@@ -45,15 +51,9 @@ impl VecEnv {
     /// # Ok::<(), VecEnvError>(())
     /// ```
     pub fn save(&mut self) -> Result<SavedEnvs, VecEnvError> {
-        let states = match self.failed {
-            Some(_) => vec![(None, Episode::default())],
-            None => self.for_each(|member| Ok((member.env.save(), member.episode)))?,
-        };
-        let seen = &self.batch.observations;
-        let size = seen.len() / states.len();
-        let member = |(state, episode): (Option<Vec<u8>>, Episode)| {
-            let observation = seen[episode.env * size..][..size].to_vec();
-            Some(SavedMember { state: state?, observation, episode })
+        let (batch, members) = match &self.closed {
+            Some(closed) => (closed.batch.clone(), closed.members.clone()),
+            None => (self.save_batch()?, self.save_members()?),
         };
         let metrics = self.metrics.iter();
         Ok(SavedEnvs {
@@ -62,8 +62,35 @@ impl VecEnv {
             metrics: metrics
                 .map(|(name, (sum, n))| (name.to_string(), (sum.to_bits(), *n)))
                 .collect(),
-            members: states.into_iter().map(member).collect(),
+            members,
+            batch,
         })
+    }
+
+    fn save_batch(&mut self) -> Result<Option<SavedBatch>, VecEnvError> {
+        let Some(mut shared) = self.own.shared() else { return Ok(None) };
+        let saved = guarded(|| shared.batch.save());
+        if self.failed.is_some() {
+            return Ok(saved.ok().flatten().map(|it| SavedBatch { has_episodes: false, ..it }));
+        }
+        let saved = saved.map_err(|cause| VecEnvError::new(0, self.turns, cause))?;
+        shared.is_saved = saved.as_ref().is_some_and(|saved| saved.has_episodes);
+        Ok(saved)
+    }
+
+    fn save_members(&mut self) -> Result<Option<Vec<SavedMember>>, VecEnvError> {
+        if self.failed.is_some() {
+            return Ok(None);
+        }
+        let states = self.for_each(|member| Ok((member.env.save(), member.episode)))?;
+        let (seen, starts) = (&self.batch.observations, self.starts.as_slice::<bool>());
+        let size = seen.len() / states.len();
+        let member = |(state, episode): (Option<Vec<u8>>, Episode)| {
+            let observation = seen[episode.env * size..][..size].to_vec();
+            let is_restart = starts[episode.env] && episode.length > 0;
+            Some(SavedMember { state: state?, observation, episode, is_restart })
+        };
+        Ok(states.into_iter().map(member).collect())
     }
 
     /// After an environment's error, forgets the steps past `steps`, from which nothing was learnt.
@@ -73,28 +100,36 @@ impl VecEnv {
         self.batch.finished.clear();
     }
 
-    /// Goes back to what a runner with the same factory, count and key saved. Unless that
-    /// [is exact](SavedEnvs::is_exact), each environment starts a new episode.
-    pub fn restore(&mut self, saved: SavedEnvs) -> Result<(), VecEnvError> {
-        let SavedEnvs { turns, finished, metrics, members } = saved;
+    /// Goes back to what a runner with the same factory, count and key saved, and returns whether
+    /// the episodes go on. If not, each environment starts a new one.
+    pub fn restore(&mut self, saved: SavedEnvs) -> Result<bool, VecEnvError> {
+        let SavedEnvs { turns, finished, metrics, members, batch } = saved;
         (self.turns, self.batch.finished) = (turns, finished);
         let metrics = metrics.into_iter();
         self.metrics =
             metrics.map(|(name, (sum, n))| (name.into(), (f64::from_bits(sum), n))).collect();
-        let Some(members) = members else { return self.reset() };
+        let has_episodes = match (self.own.shared(), batch) {
+            (Some(mut shared), Some(saved)) => guarded(|| shared.batch.restore(&saved))
+                .map_err(|cause| VecEnvError::new(0, turns, cause))?,
+            (shared, _) => shared.is_none(),
+        };
+        let Some(members) = members.filter(|_| has_episodes) else {
+            return self.reset().map(|()| false);
+        };
 
         let seen: Vec<u8> =
             members.iter().flat_map(|member| &member.observation).copied().collect();
         if members.len() != self.num_envs() || seen.len() != self.batch.observations.len() {
             return Err(VecEnvError::new(0, turns, "the saved state is of other environments"));
         }
-        let starts: Vec<bool> = members.iter().map(|member| member.episode.length == 0).collect();
+        let starts: Vec<bool> =
+            members.iter().map(|it| it.episode.length == 0 || it.is_restart).collect();
         self.show(seen, &starts);
         let restored = self.for_each(move |member| {
             let saved = &members[member.episode.env];
             member.episode = Episode { env: member.episode.env, ..saved.episode };
             member.env.restore(&saved.state)
         });
-        restored.map(drop)
+        restored.map(|_| true)
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn list(registry: &Registry) -> String {
             registry
                 .envs()
                 .map(describe)
-                .chain(registry.families.iter().map(|family| format!("{}:ID", family.prefix)))
+                .chain(registry.prefixes().map(|prefix| format!("{prefix}:ID")))
                 .collect(),
         ),
         ("Algorithms", registry.algorithms.iter().map(|part| part.name.clone()).collect()),

@@ -23,6 +23,8 @@ use clap::{Parser, Subcommand};
 use keyfold_array::SimdLevel;
 use keyfold_rl::TrainError;
 
+#[doc(hidden)]
+pub use self::progress::{Bar, Lane};
 use crate::{Registry, RunError};
 
 /// Fast, bit-exact reinforcement learning.
@@ -64,7 +66,7 @@ Examples:
         after_help = "Example:\n  keyfold eval runs/sac_pendulum-1 --episodes 500 --set env_options.g=12"
     )]
     Eval(policy::EvalArguments),
-    /// Draw an episode of a run's policy as a GIF
+    /// Draw an episode of a run's policy as a GIF or an MP4
     #[command(
         after_help = "Example:\n  keyfold render runs/ppo_cartpole-1/seed-0 --out cartpole.gif"
     )]
@@ -94,7 +96,7 @@ Examples:
         /// The algorithm that the file is for: a2c, ppo, dqn, sac or td3
         #[arg(long, value_name = "A")]
         algorithm: String,
-        /// The entry's environment
+        /// The entry's environment: a built-in one, or any of Gymnasium's
         #[arg(long, value_name = "ID")]
         env: String,
     },

@@ -2,18 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use keyfold_array::{Key, device_put};
-use keyfold_envs::VecEnv;
-use keyfold_rl::{EvaluationPlan, Player, Policy};
-use serde_json::json;
-
 use super::device::DeviceArgument;
-use super::pool::cut_episodes;
+use super::progress::Bar;
 use super::resume::{find, with_runs};
 use super::{Failure, print, tell};
-use crate::export::{to_gif, to_onnx};
+use crate::export::to_onnx;
 use crate::run::{check_not_a_runs_file, write_file};
-use crate::{Config, PolicyChoice, Registry, Run};
+use crate::{PlayOptions, PolicyChoice, Registry, Run};
 
 #[derive(clap::Args)]
 struct Source {
@@ -32,7 +27,8 @@ struct Play {
     /// Decides the episodes, whatever the run's seed
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Change one of env_options, such as env_options.g=12, or for `eval`, eval.max_steps; may be repeated
+    /// Change env, env_options or wrappers, as in env_options.g=12, or for `eval`, eval.max_steps or
+    /// eval.num_envs; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
     #[command(flatten)]
@@ -57,7 +53,7 @@ pub(super) struct EvalArguments {
 pub(super) struct RenderArguments {
     #[command(flatten)]
     source: Source,
-    /// Where to write it [default: RUN/episode.gif]
+    /// Where to write it: a .gif, or with the Python package an .mp4 [default: RUN/episode.gif]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Stop after this many steps, if the episode has not ended
@@ -99,88 +95,29 @@ pub(super) fn only_run(path: &Path) -> Result<PathBuf, Failure> {
 }
 
 impl Source {
-    fn policy_of(&self, run: &Run) -> Result<Policy, Failure> {
-        let policy =
-            run.policy(if self.best { PolicyChoice::Best } else { PolicyChoice::Latest })?;
-        run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));
-        Ok(policy)
+    fn choice(&self) -> PolicyChoice {
+        if self.best { PolicyChoice::Best } else { PolicyChoice::Latest }
     }
 }
 
 impl Play {
-    /// The run's config with the overrides, a key for its environments, and `policy` acting in them.
-    /// Only the keys that `can_change` may.
-    fn prepare(
-        &self,
-        run: &Run,
-        policy: Policy,
-        can_change: &[&str],
-    ) -> Result<(Config, Key, Player), Failure> {
-        run.check_config()?;
-        let overrides: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
-        let is_allowed = |text: &&&str| {
-            let key = text.split('=').next().unwrap_or_default().trim().to_lowercase();
-            can_change
-                .iter()
-                .any(|allowed| key == *allowed || key.starts_with(&format!("{allowed}.")))
-        };
-        if let Some(other) = overrides.iter().find(|text| !is_allowed(text)) {
-            return Err(Failure::bad_input(format!(
-                "--set {other}: only `{}` can change for a trained policy",
-                can_change.join("`, `")
-            )));
+    fn options(&self, source: &Source) -> PlayOptions {
+        PlayOptions {
+            policy: source.choice(),
+            is_sampled: self.sampled,
+            seed: self.seed,
+            overrides: self.overrides.clone(),
+            device: self.device.device.unwrap_or_default(),
         }
-        if self.sampled && !policy.actor.is_stochastic() {
-            return Err(Failure::bad_input(
-                "this policy has no distribution to draw from; leave out --sampled",
-            ));
-        }
-        let config = run.config().with(&overrides).map_err(Failure::bad_input)?;
-        let envs = VecEnv::new(&config.env_factory(), 1, Key::new(0)).map_err(Failure::run)?;
-        let (observations, actions) = (envs.observation_space(), envs.action_space());
-        if !policy.fits(&envs) {
-            let masks = if envs.observations().mask.is_some() { "with" } else { "without" };
-            let run = run.path().display();
-            return Err(Failure::bad_input(format!(
-                "{run}: its policy was not made for {observations} -> {actions}, {masks} masks"
-            )));
-        }
-        let player = Player::new(device_put(&policy, self.device.device.unwrap_or_default()));
-        // Training splits its seed in three, so these are episodes that no run has seen.
-        let [.., key, action_key] = Key::new(self.seed).split::<5>();
-        Ok((config, key, if self.sampled { player.sampling(action_key) } else { player }))
     }
 }
 
 pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(), Failure> {
     let EvalArguments { source, episodes, play, json } = arguments;
     let score = |run: &Run| {
-        let can_change = ["env", "env_options", "eval.max_steps"];
-        let (config, key, mut player) = play.prepare(run, source.policy_of(run)?, &can_change)?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut plan = EvaluationPlan::new(*episodes as usize);
-        (plan.max_steps, plan.longest_seen) =
-            (config.settings.eval.max_steps, run.longest_episode());
-        let factory = config.env_factory().with_threads(cores);
-        let played = plan.play(&factory, key, |seen, starts| Some(player.act(seen, starts)));
-        let played = played.map_err(Failure::run)?.expect("there were always actions");
-        let (run, mean, std, length) =
-            (run.path().display(), played.mean_return(), played.std_return(), played.mean_length());
-        let [low, high] =
-            [-1.96, 1.96].map(|errors| mean + errors * std / f64::from(*episodes).sqrt());
-        let cut = cut_episodes(played.cut);
-        print(match (json, episodes) {
-            (true, _) => json!({
-                "run": run.to_string(), "episodes": episodes, "eval_return": mean, "std": std,
-                "interval": [low, high], "mean_length": length, "cut_episodes": played.cut,
-            })
-            .to_string(),
-            (false, 1) => format!("{run}: return {mean:.2}{cut} in one episode of {length} steps"),
-            (false, _) => format!(
-                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), deviation \
-                 {std:.2}, over {episodes} episodes of {length:.1} steps{cut}"
-            ),
-        })
+        let score =
+            run.score(*episodes as usize, &play.options(source), &mut Bar::hidden().lane_of(run))?;
+        if *json { print(serde_json::json!(score)) } else { print(score) }
     };
     with_runs(registry, &find(&source.run)?, |runs| runs.iter().try_for_each(score))
 }
@@ -189,14 +126,7 @@ pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result
     let RenderArguments { source, out, steps, play } = arguments;
     let run = Run::open(registry, only_run(&source.run)?)?;
     let out = out.clone().unwrap_or_else(|| run.path().join("episode.gif"));
-    check_not_a_runs_file(&out)?;
-    let (config, key, mut player) =
-        play.prepare(&run, source.policy_of(&run)?, &["env", "env_options"])?;
-    let frames =
-        config.env_factory().film(key, *steps as usize, |seen, starts| player.act(seen, starts));
-    let gif = frames.and_then(|frames| to_gif(&frames));
-    let gif = gif.map_err(|cause| Failure::run(format!("{}: {cause}", run.config().env_name())))?;
-    write_file(&out, gif)?;
+    run.render(&out, *steps as usize, &play.options(source), &mut Bar::hidden().lane_of(&run))?;
     print(out.display())
 }
 
@@ -205,7 +135,9 @@ pub(super) fn export(
     ExportArguments { source, format, out }: &ExportArguments,
 ) -> Result<(), Failure> {
     check_not_a_runs_file(out)?;
-    let policy = source.policy_of(&Run::open(registry, only_run(&source.run)?)?)?;
+    let run = Run::open(registry, only_run(&source.run)?)?;
+    let policy = run.policy(source.choice())?;
+    run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));
     let is_named_so =
         out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
     match format.unwrap_or(if is_named_so { Format::Safetensors } else { Format::Onnx }) {

@@ -4,11 +4,10 @@ use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::thread;
 
-use indicatif::HumanCount;
-
 use super::device::{DeviceArgument, caught};
 use super::progress::Bar;
 use super::{Failure, interrupt, print, tell};
+use crate::run::Share;
 use crate::{Run, RunError, Summary, Watcher};
 
 #[derive(clap::Args)]
@@ -54,10 +53,11 @@ impl PoolArguments {
     pub fn each<R: Send>(
         &self,
         runs: &mut [Run],
-        work: impl Fn(&mut Run, usize, &mut dyn Watcher, &Bar) -> Result<R, RunError> + Sync,
+        work: impl Fn(&mut Run, Share, &mut dyn Watcher, &Bar) -> Result<R, RunError> + Sync,
     ) -> Vec<Result<R, RunError>> {
         let threads = self.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
         let (at_once, count) = (threads.min(runs.len()).max(1), runs.len());
+        let share = Share { threads: threads / at_once, has_company: at_once > 1 };
         let bar = Bar::new(
             runs.iter().fold(0, |sum, run| run.config().settings.total_steps.saturating_add(sum)),
         );
@@ -68,9 +68,7 @@ impl PoolArguments {
             while let Some((run, result)) = next() {
                 let name = run.path().display().to_string();
                 self.device.device.into_iter().for_each(|device| run.move_to(device));
-                *result =
-                    caught(|| work(run, threads / at_once, &mut bar.lane(name.clone()), &bar))
-                        .flatten();
+                *result = caught(|| work(run, share, &mut bar.lane(name.clone()), &bar)).flatten();
                 match result {
                     Ok(_) | Err(RunError::Stopped(_)) => {}
                     Err(error) if count > 1 => {
@@ -92,11 +90,11 @@ impl PoolArguments {
     pub fn summarize(
         &self,
         runs: &mut [Run],
-        work: impl Fn(&mut Run, usize, &mut dyn Watcher) -> Result<Summary, RunError> + Sync,
+        work: impl Fn(&mut Run, Share, &mut dyn Watcher) -> Result<Option<Summary>, RunError> + Sync,
     ) -> Result<(), Failure> {
         let unprinted = Mutex::new(Ok(()));
-        let results = self.each(runs, |run, threads, watcher, bar| {
-            let summary = work(run, threads, watcher)?;
+        let results = self.each(runs, |run, share, watcher, bar| {
+            let Some(summary) = work(run, share, watcher)? else { return Ok(()) };
             if let (Err(failure), Ok(mut slot)) =
                 (bar.around(|| print(self.line(&summary))), unprinted.lock())
             {
@@ -109,23 +107,11 @@ impl PoolArguments {
     }
 
     fn line(&self, summary: &Summary) -> String {
-        let Summary { run, steps, seconds, steps_per_second, eval_return, digest, .. } = summary;
-        let cut = cut_episodes(summary.cut_episodes);
         match self.json {
             true => serde_json::to_string(summary).expect("a summary is plain data"),
-            false => format!(
-                "{run}: return {eval_return:.2}{cut} after {} steps in {seconds:.1} s ({} steps/s), \
-                 digest {digest:.12}",
-                HumanCount(*steps),
-                HumanCount(*steps_per_second),
-            ),
+            false => summary.to_string(),
         }
     }
-}
-
-/// What goes after a score.
-pub(super) fn cut_episodes(count: usize) -> String {
-    if count > 0 { format!(" (with {count} episodes cut off)") } else { String::new() }
 }
 
 pub(super) fn verdict<R>(results: Vec<Result<R, RunError>>) -> Result<(), Failure> {

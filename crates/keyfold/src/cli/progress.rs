@@ -4,36 +4,56 @@ use std::fmt::Write;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{
+    FormattedDuration, HumanCount, ProgressBar, ProgressFinish, ProgressState, ProgressStyle,
+};
 
 use super::{interrupt, tell};
-use crate::{Progress, Watcher};
+use crate::{Progress, Run, Watcher};
 
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
 
 /// One bar for all the runs of a command. It shows only on a terminal.
-pub(super) struct Bar(ProgressBar);
+#[derive(Clone, Debug)]
+pub struct Bar(ProgressBar);
 
 /// One run's part in the bar.
-pub(super) struct Lane<'a> {
-    bar: &'a Bar,
+#[derive(Debug)]
+pub struct Lane {
+    bar: Bar,
     name: String,
     /// The steps up to which it has been shown, and when that was.
     counted: Option<(u64, Instant)>,
 }
 
 impl Bar {
+    /// For runs of this many steps in all.
     pub fn new(total_steps: u64) -> Self {
         let speed = |state: &ProgressState, out: &mut dyn Write| {
             _ = write!(out, "{}", HumanCount(state.per_sec() as u64));
         };
         let template = "{wide_bar} {percent:>3}%  {msg}  {speed} steps/s  {eta} left";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
-        Self(ProgressBar::new(total_steps).with_style(style.with_key("speed", speed)))
+        let bar = ProgressBar::new(total_steps).with_finish(ProgressFinish::AndClear);
+        Self(bar.with_style(style.with_key("speed", speed)))
     }
 
-    pub fn lane(&self, name: String) -> Lane<'_> {
-        Lane { bar: self, name, counted: None }
+    pub(super) fn hidden() -> Self {
+        Self(ProgressBar::hidden())
+    }
+
+    /// The part of the run of this name.
+    pub fn lane(&self, name: String) -> Lane {
+        Lane { bar: self.clone(), name, counted: None }
+    }
+
+    pub(super) fn lane_of(&self, run: &Run) -> Lane {
+        self.lane(run.path().display().to_string())
+    }
+
+    /// Takes the bar off the screen for good.
+    pub fn close(&self) {
+        self.0.finish_and_clear();
     }
 
     /// Takes the bar off the screen while `print` runs.
@@ -42,13 +62,16 @@ impl Bar {
     }
 }
 
-impl Drop for Bar {
-    fn drop(&mut self) {
-        self.0.finish_and_clear();
+impl Lane {
+    /// Moves the bar on, or off a terminal returns a line if one is due.
+    pub fn show(&mut self, progress: Progress) -> Option<String> {
+        if self.bar.0.is_hidden() {
+            return self.line(progress, Instant::now());
+        }
+        self.draw(progress, Instant::now());
+        None
     }
-}
 
-impl Lane<'_> {
     /// The line to print, if one is due `now`.
     fn line(&mut self, progress: Progress, now: Instant) -> Option<String> {
         let Progress { steps, planned_steps, recent_return } = progress;
@@ -84,12 +107,9 @@ impl Lane<'_> {
     }
 }
 
-impl Watcher for Lane<'_> {
+impl Watcher for Lane {
     fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
-        match self.bar.0.is_hidden() {
-            true => self.line(progress, Instant::now()).into_iter().for_each(tell),
-            false => self.draw(progress, Instant::now()),
-        }
+        self.show(progress).into_iter().for_each(tell);
         if interrupt::has_come() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 

@@ -1,13 +1,11 @@
 //! `keyfold report`.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::resume::find;
 use super::{Failure, print, tell};
 use crate::Run;
-use crate::report::{Report, Request, write_files};
+use crate::report::{Report, Request};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -50,14 +48,10 @@ fn split_name(argument: &Path) -> (Option<String>, PathBuf) {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let (mut runs, mut seen) = (Vec::new(), BTreeSet::new());
-    for (name, folder) in arguments.folders.iter().map(|argument| split_name(argument)) {
-        let is_new =
-            |run: &PathBuf| seen.insert((name.clone(), run.canonicalize().unwrap_or(run.clone())));
-        runs.extend(find(&folder)?.into_iter().filter(is_new).map(|run| (name.clone(), run)));
-    }
+    let folders = arguments.folders.iter().map(|argument| split_name(argument));
+    let found = Request::of(folders, |note| tell(format!("note: {note}")))?;
     let request =
-        Request { runs, metric: arguments.metric.clone(), scales: arguments.scales.clone() };
+        Request { metric: arguments.metric.clone(), scales: arguments.scales.clone(), ..found };
     let report = Report::new(&request).map_err(Failure::BadInput)?;
     print(if arguments.json {
         serde_json::to_string(&report).expect("it is plain data")
@@ -65,7 +59,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
         report.to_text()
     })?;
     let Some(out) = &arguments.out else { return Ok(()) };
-    write_files(out, &report.files().map_err(Failure::run)?)?;
+    report.write(out)?;
     tell(format!("wrote {} and the files beside it", out.join("report.html").display()));
     Ok(())
 }

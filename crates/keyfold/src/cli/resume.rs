@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::pool::{PoolArguments, Shard};
 use super::{Failure, tell};
 use crate::sweep::Sweep;
-use crate::{Registry, Run};
+use crate::{Registry, Run, Work};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -86,8 +86,8 @@ pub(super) fn resume(
     with_runs(registry, &folders, |runs| {
         let unmade: Result<Vec<_>, _> = runs.iter().map(Run::create_unmade).collect();
         runs.extend(unmade?.concat());
-        pool.summarize(runs, |run, threads, watcher| {
-            run.extend_by(overrides).and_then(|()| run.train(threads, watcher))
+        pool.summarize(runs, |run, share, watcher| {
+            run.extend_by(overrides).and_then(|()| run.work_with(Work::Train, share, watcher))
         })
     })
 }
@@ -97,8 +97,9 @@ pub(super) fn reproduce(
     Arguments { run, pool }: &Arguments,
 ) -> Result<(), Failure> {
     with_runs(registry, &find(run)?, |runs| {
-        pool.summarize(runs, |run, threads, watcher| {
-            run.reproduce(threads, watcher).inspect(|_| watcher.note("it gives the same bits"))
+        pool.summarize(runs, |run, share, watcher| {
+            run.work_with(Work::Reproduce, share, watcher)
+                .inspect(|_| watcher.note("it gives the same bits"))
         })
     })
 }

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use super::pool::{PoolArguments, Shard, verdict};
 use super::{Failure, print, tell};
 use crate::report::{figure, table};
-use crate::run::claim_folder;
 use crate::sweep::{Conclusion, Fresh, Standing, Sweep};
-use crate::{Registry, Run, RunError};
+use crate::{Registry, Run, Work};
 
 const ROWS_SHOWN: usize = 20;
 
@@ -29,20 +28,15 @@ pub(super) fn run(
     registry: &Registry,
     Arguments { file, out, shard, pool }: &Arguments,
 ) -> Result<(), Failure> {
-    let mut sweep = Sweep::load(registry, file).map_err(Failure::bad_input)?;
-    let out = out.clone().map_or_else(|| claim_folder(file, |folder| sweep.is_in(folder)), Ok);
-    out.and_then(|out| sweep.settle(out)).map_err(Failure::bad_input)?;
+    let sweep = Sweep::begin(registry, file, out.clone()).map_err(Failure::bad_input)?;
     advance(&sweep, pool, shard.unwrap_or(Shard::WHOLE))
 }
 
 /// Takes a sweep as far as this process can. The shard divides only the first rung.
 pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Result<(), Failure> {
     let climb = |runs: &mut [Run], rung| {
-        verdict(pool.each(runs, |run, threads, watcher, _| {
-            match run.train_trial(sweep.target(run.config(), rung), threads, watcher) {
-                Err(RunError::Locked(_)) => Ok(()),
-                trained => trained,
-            }
+        verdict(pool.each(runs, |run, share, watcher, _| {
+            run.work_with(Work::Trial(sweep.target(run.config(), rung)), share, watcher)
         }))
     };
     match sweep.search(|trial| shard.has(trial), climb, tell)? {

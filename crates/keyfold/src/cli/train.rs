@@ -9,7 +9,7 @@ use keyfold_array::without_jit;
 use super::Failure;
 use super::policy::only_run;
 use super::pool::{PoolArguments, Shard};
-use crate::{Registry, Run, RunOptions};
+use crate::{Registry, Run, RunOptions, Work};
 
 const MOST_SEEDS: u64 = 100_000;
 
@@ -74,7 +74,7 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
         all.enumerate().filter_map(|(at, seed)| shard.has(at).then_some(seed)).collect();
     let source = |path: &PathBuf| if path.is_file() { Ok(path.clone()) } else { only_run(path) };
     let init_from = arguments.init_from.as_ref().map(source).transpose()?;
-    let options = RunOptions { label: arguments.label.clone(), init_from };
+    let options = RunOptions { label: arguments.label.clone(), init_from, ..RunOptions::default() };
 
     let out = arguments
         .out
@@ -87,8 +87,9 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let mut runs = runs.map_err(Failure::bad_input).inspect_err(|_| {
         arguments.out.is_none().then(|| fs::remove_dir(&out));
     })?;
-    let trained =
-        arguments.pool.summarize(&mut runs, |run, threads, watcher| run.train(threads, watcher));
+    let trained = arguments
+        .pool
+        .summarize(&mut runs, |run, share, watcher| run.work_with(Work::Train, share, watcher));
     if runs.len() > 1 && !arguments.pool.json && !super::interrupt::has_come() {
         super::report::print_overview(&runs)?;
     }

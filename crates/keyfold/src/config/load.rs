@@ -4,15 +4,24 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use keyfold_array::Key;
-use keyfold_envs::VecEnv;
-use keyfold_rl::nn::Architecture;
+use keyfold_envs::{EnvFactory, VecEnv};
+use keyfold_rl::nn::{Architecture, Encoding};
 use keyfold_rl::{Algorithm, AlgorithmConfig, AnyAlgorithm, SettingError, Task, TrainError};
 use serde_json::Value as Json;
 
-use super::{Config, Idle, Settings, document_of};
+use super::environment::AS_GIVEN;
+use super::{Config, Environment, Idle, Settings, document_of};
 use crate::Registry;
-use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
+use crate::registry::{AnyConfig, EnvChoice, Origin, Part, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, suggestion};
+
+/// Which environments are made to check a config against.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Check {
+    All,
+    /// Not Python's, so that nothing is imported.
+    Own,
+}
 
 impl Registry {
     /// Reads and checks YAML text.
@@ -22,7 +31,7 @@ impl Registry {
 
     /// As [`Self::parse`], with `overrides` such as `ppo.clip=0.1`.
     pub fn parse_with(&self, yaml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
-        self.read("config", yaml.as_bytes(), overrides)
+        self.read("config", yaml.as_bytes(), overrides, Check::All)
     }
 
     /// Reads a file or else a preset of that name, applies `overrides` such as `ppo.clip=0.1`, and
@@ -32,14 +41,32 @@ impl Registry {
         source: impl AsRef<Path>,
         overrides: &[&str],
     ) -> Result<Config, ConfigError> {
-        let (path, name) = (source.as_ref(), source.as_ref().display().to_string());
+        self.beside(source.as_ref()).open(source.as_ref(), overrides, Check::All)
+    }
+
+    /// For a config whose modules may be beside `file`, or if there is none in the current folder.
+    pub(crate) fn beside(&self, file: &Path) -> Self {
+        let own = file.canonicalize().ok().filter(|file| file.is_file());
+        let folder = own.and_then(|file| Some(file.parent()?.to_owned()));
+        let folder = folder.or_else(|| std::env::current_dir().ok());
+        let folder = folder.and_then(|folder| folder.into_os_string().into_string().ok());
+        self.reading(Origin { folder, is_version_1: false })
+    }
+
+    pub(crate) fn open(
+        &self,
+        path: &Path,
+        overrides: &[&str],
+        check: Check,
+    ) -> Result<Config, ConfigError> {
+        let name = path.display().to_string();
         let preset = self.presets.iter().find(|preset| preset.0.eq_ignore_ascii_case(&name));
         if let Some((_, yaml)) = preset.filter(|_| !path.is_file()) {
-            return self.read(&name, yaml.as_bytes(), overrides);
+            return self.read(&name, yaml.as_bytes(), overrides, check);
         }
         let problem = match std::fs::File::open(path) {
             Ok(_) if path.is_dir() => "this is a folder; a config is a YAML file".to_owned(),
-            Ok(file) => return self.read(&name, file, overrides),
+            Ok(file) => return self.read(&name, file, overrides, check),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let presets: Vec<&str> = self.presets().collect();
                 format!(
@@ -57,8 +84,17 @@ impl Registry {
         name: &str,
         yaml: impl Read,
         overrides: &[&str],
+        check: Check,
     ) -> Result<Config, ConfigError> {
-        let mut document = Node::read(name, yaml)?;
+        self.read_document(Node::read(name, yaml)?, overrides, check)
+    }
+
+    pub(crate) fn read_document(
+        &self,
+        mut document: Node,
+        overrides: &[&str],
+        check: Check,
+    ) -> Result<Config, ConfigError> {
         // The defaults depend on which parts are chosen, and an override may need the defaults.
         let mut choices = document.clone();
         for assignment in overrides {
@@ -104,14 +140,27 @@ impl Registry {
         root.check_keys(&defaults)?;
         root.child("network").check_keys(&defaults["network"])?;
         root.child(&algorithm.name).check_keys(&algorithm.defaults)?;
+        let mut typed = document.clone();
+        AS_GIVEN.into_iter().for_each(|key| typed.remove(key));
+        let mut settings =
+            Section::root(&typed, &defaults).read(&to_mapping(&Settings::default()))?;
+        let network = network.choose(&root.child("network"))?;
+        let has_convolutions = network.options["conv"].get(0).is_some();
+        let env =
+            Environment::read(self, &env, (&document, &root), &mut settings, has_convolutions)?;
         let config = Config {
-            settings: root.read(&to_mapping(&Settings::default()))?,
-            env: env.choose(&root.child("env_options"))?,
-            network: network.choose(&root.child("network"))?,
+            is_checked: check == Check::All || !(env.is_pythons || self.has_eval_env()),
+            settings,
+            env,
+            network,
             algorithm: algorithm.choose(&root.child(&algorithm.name))?,
             idle: Idle::default(),
             registry: self.clone().into(),
         };
+        config.settings.check().map_err(|error| config.locate(error, &document))?;
+        if !config.is_checked {
+            return Ok(config);
+        }
         let checked = config.check(document.child("env_options").is_some());
         let (algorithm, task) = checked.map_err(|error| config.locate(error, &document))?;
         Ok(Config { idle: Idle::of(&config, (&algorithm, &task), &document, &defaults), ..config })
@@ -133,15 +182,47 @@ impl Registry {
 impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
     fn check(&self, has_env_options: bool) -> Result<(AnyAlgorithm, Task), SettingError> {
-        self.settings.check()?;
-        let envs = VecEnv::new(&self.env_factory(), 1, Key::new(0)).map_err(|error| {
-            let (key, verb) =
-                if has_env_options { ("env_options", "went to") } else { ("env", "is") };
-            let (name, cause) = (&self.env.name, error.cause);
-            SettingError::new(key, format!("{verb} `{name}`, which failed to start: {cause}"))
-        })?;
-        let task = Task::of(&envs, &self.setup())?;
+        let name = &self.env.name;
+        let task_in = |factory: EnvFactory, (key, verb): (&str, &str)| {
+            let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(|error| {
+                SettingError::new(
+                    key,
+                    format!("{verb} `{name}`, which failed to start: {}", error.cause),
+                )
+            })?;
+            Task::of(&envs, &self.setup())
+        };
+        let has_env_options =
+            has_env_options && self.env.options.as_object().is_some_and(|it| !it.is_empty());
+        let culprit = if has_env_options { ("env_options", "went to") } else { ("env", "is") };
+        let (task, eval) = (task_in(self.env_factory(), culprit)?, &self.settings.eval);
+        if eval.wrappers.is_some() || !eval.env_options.is_empty() || self.registry.has_eval_env() {
+            let other = task_in(self.evaluation_factory(), ("eval", "changes"))?;
+            let [ours, theirs] = [&task, &other].map(|task| {
+                (Encoding::of(&task.observation_space), &task.action_space, task.has_masks)
+            });
+            if ours != theirs {
+                let problem = format!(
+                    "has environments of {} -> {}, but a policy needs the spaces, bounds and masks \
+                     of training's, {} -> {}",
+                    other.observation_space,
+                    other.action_space,
+                    task.observation_space,
+                    task.action_space
+                );
+                return Err(SettingError::new("eval", problem));
+            }
+        }
         Ok((self.algorithm.built.build(&task)?, task))
+    }
+
+    /// Tries its environment, if that was left until it is needed. `place` is where it is stored.
+    pub(crate) fn try_environment(&self, place: &Path) -> Result<(), ConfigError> {
+        let tried = if self.is_checked { Ok(()) } else { self.check(true).map(drop) };
+        tried.map_err(|error| ConfigError {
+            place: place.display().to_string(),
+            problem: error.to_string(),
+        })
     }
 
     /// `total_steps` in whole iterations.

@@ -1,5 +1,6 @@
 //! An experiment's settings, and how they are read from YAML.
 
+mod environment;
 mod idle;
 mod load;
 mod schema;
@@ -10,12 +11,15 @@ use std::path::Path;
 
 use keyfold_envs::EnvFactory;
 use keyfold_rl::nn::Architecture;
-use keyfold_rl::{Setup, TrainError, Trainer};
+use keyfold_rl::{EvaluationPlan, Setup, TrainError, Trainer};
 use serde_json::Value as Json;
 
+use self::environment::Environment;
 use self::idle::Idle;
+pub(crate) use self::load::Check;
 use self::settings::Settings;
 use crate::registry::{AnyConfig, Chosen, to_mapping};
+use crate::yaml::to_text;
 use crate::{ConfigError, Registry};
 
 /// Everything that decides a run, checked. `docs/config.md` describes each key.
@@ -29,11 +33,13 @@ use crate::{ConfigError, Registry};
 #[derive(Clone)]
 pub struct Config {
     pub(crate) settings: Settings,
-    env: Chosen<EnvFactory>,
+    env: Environment,
     network: Chosen<Architecture>,
     algorithm: Chosen<AnyConfig>,
     idle: Idle,
-    registry: std::sync::Arc<Registry>,
+    /// Whether its environment has been tried.
+    is_checked: bool,
+    pub(crate) registry: std::sync::Arc<Registry>,
 }
 
 impl Config {
@@ -60,13 +66,13 @@ impl Config {
 
     /// A copy with another `total_steps`.
     pub(crate) fn with_total_steps(&self, total_steps: u64) -> Self {
-        Self { settings: Settings { total_steps, ..self.settings }, ..self.clone() }
+        Self { settings: Settings { total_steps, ..self.settings.clone() }, ..self.clone() }
     }
 
     /// A copy with another seed.
     #[must_use]
     pub fn with_seed(&self, seed: u64) -> Self {
-        Self { settings: Settings { seed, ..self.settings }, ..self.clone() }
+        Self { settings: Settings { seed, ..self.settings.clone() }, ..self.clone() }
     }
 
     /// The value of a key such as `ppo.gamma`, if there is such a key.
@@ -78,9 +84,14 @@ impl Config {
         &self.env.name
     }
 
+    /// Whether Python makes its environments.
+    pub(crate) fn is_pythons(&self) -> bool {
+        self.env.is_pythons
+    }
+
     /// YAML with every default spelt out, which reads back as the same config.
     pub fn to_yaml(&self) -> String {
-        serde_saphyr::to_string(&self.to_json()).expect("a config is plain data")
+        to_text(&self.to_json())
     }
 
     /// The same as JSON.
@@ -96,7 +107,45 @@ impl Config {
 
     /// The maker of its environments, with their time limit and frame stack.
     pub fn env_factory(&self) -> EnvFactory {
-        let built = &self.env.built;
+        self.as_the_agent_sees(&self.env.training)
+    }
+
+    /// The same for its evaluations.
+    pub fn evaluation_factory(&self) -> EnvFactory {
+        self.as_the_agent_sees(self.env.evaluation.as_ref().unwrap_or(&self.env.training))
+    }
+
+    pub(crate) fn evaluation_plan(&self) -> EvaluationPlan {
+        let Settings { eval, num_envs, .. } = &self.settings;
+        let mut plan = EvaluationPlan::new(eval.episodes);
+        // Each of Python's may hold a port, a licence or a gigabyte.
+        let is_costly = self.is_pythons() || self.registry.has_eval_env();
+        let usual = if is_costly { 4.min(*num_envs) } else { plan.num_envs };
+        (plan.num_envs, plan.max_steps) = (eval.num_envs.unwrap_or(usual), eval.max_steps);
+        plan
+    }
+
+    /// With `overrides` that apply to the environments of its evaluations.
+    pub(crate) fn evaluated_with(&self, overrides: &[&str]) -> Result<Self, ConfigError> {
+        if self.registry.has_eval_env() {
+            let own = |text: &&str| match text.trim().to_lowercase().starts_with("eval.") {
+                true => text.to_string(),
+                false => format!("eval.{}", text.trim()),
+            };
+            let overrides: Vec<String> = overrides.iter().map(own).collect();
+            let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
+            return self.registry.read("config", self.to_yaml().as_bytes(), &overrides, Check::Own);
+        }
+        let mut flat = self.clone();
+        let eval = &mut flat.settings.eval;
+        flat.settings.wrappers = eval.wrappers.take().unwrap_or(flat.settings.wrappers);
+        for (key, value) in std::mem::take(&mut eval.env_options) {
+            flat.env.options[key] = value;
+        }
+        flat.with(overrides)
+    }
+
+    fn as_the_agent_sees(&self, built: &EnvFactory) -> EnvFactory {
         let factory =
             if self.settings.action_masks { built.clone() } else { built.without_masks() };
         match self.settings.frame_stack {
@@ -123,13 +172,12 @@ impl Config {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn trainer(&self, threads: usize) -> Result<Trainer, TrainError> {
-        Trainer::new(
-            &self.env_factory().with_threads(threads),
-            &self.setup(),
-            self.settings.seed,
-            &self.algorithm.built,
-        )
-        .map(|trainer| trainer.with_threads(threads))
+        let [training, evaluation] =
+            [self.env_factory(), self.evaluation_factory()].map(|it| it.with_threads(threads));
+        let Settings { seed, eval, .. } = &self.settings;
+        Ok(Trainer::new(&training, &self.setup(), *seed, &self.algorithm.built)?
+            .evaluating_in(&evaluation, self.evaluation_plan(), eval.take_turns)
+            .with_threads(threads))
     }
 }
 
@@ -139,7 +187,7 @@ fn document_of(settings: &Settings, [env, network, algorithm]: [(&String, &Json)
         rest.as_object().into_iter().flatten().for_each(|(key, value)| first[key] = value.clone());
         first
     };
-    let head = serde_json::json!({ "env": env.0, "env_options": env.1, "algorithm": algorithm.0 });
+    let head = serde_json::json!({ "env": env.0, "env_options": env.1, "wrappers": [], "channels": null, "algorithm": algorithm.0 });
     let mut all = extended(head, &to_mapping(settings));
     all["network"] = extended(serde_json::json!({ "kind": network.0 }), network.1);
     all[algorithm.0] = algorithm.1.clone();

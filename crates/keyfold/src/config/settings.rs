@@ -4,9 +4,16 @@ use keyfold_rl::SettingError;
 use keyfold_rl::normalize::NormalizeConfig;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+use crate::metrics::{FINAL_RETURN, Goal, check_name};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
+    /// What goes around each of Python's environments, the innermost first.
+    pub wrappers: Vec<Json>,
+    /// Which axis of their images has the channels, if the shape does not tell.
+    pub channels: Option<Channels>,
     /// The source of all the run's randomness.
     pub seed: u64,
     /// The most environment steps, summed over the environments.
@@ -17,7 +24,7 @@ pub(crate) struct Settings {
     pub frame_stack: usize,
     /// Whether the agent keeps to the environment's action masks, if it has any.
     pub action_masks: bool,
-    /// What is rescaled by running statistics.
+    /// What is rescaled.
     pub normalize: NormalizeConfig,
     /// When and for how long the greedy policy is scored.
     pub eval: Eval,
@@ -28,15 +35,35 @@ pub(crate) struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Channels {
+    First,
+    Last,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Eval {
     /// The steps between evaluations. With 0, only the final policy is scored.
     pub every: u64,
-    /// The episodes of each.
+    /// The episodes of each. With 0, there is none.
     pub episodes: usize,
+    /// The most environments that are open for it. Without it, that is 32, or of Python's as many as
+    /// train, up to 4.
+    pub num_envs: Option<usize>,
     /// The steps at which an episode is cut off. Without it, that is the environment's time limit,
     /// or with none twice the longest training episode, and at least 100,000.
     pub max_steps: Option<u64>,
+    /// Options for its environments, over the training ones.
+    pub env_options: Map<String, Json>,
+    /// Wrappers in place of the training ones.
+    pub wrappers: Option<Vec<Json>>,
+    /// Whether the training environments are closed while its own are open.
+    pub take_turns: bool,
+    /// What the best policy is chosen by. The return breaks ties.
+    pub metric: String,
+    /// Which way that is better.
+    pub goal: Goal,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +75,8 @@ pub(crate) struct Checkpoint {
     pub minutes: f64,
     /// How many of the latest are kept.
     pub keep: usize,
+    /// Whether Python's environments resume by repeating the actions of their episodes.
+    pub replay: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +90,8 @@ impl Default for Settings {
     fn default() -> Self {
         let (normalize, eval, checkpoint, log) = Default::default();
         Self {
+            wrappers: Vec::new(),
+            channels: None,
             seed: 0,
             total_steps: 500_000,
             num_envs: 4,
@@ -76,13 +107,23 @@ impl Default for Settings {
 
 impl Default for Eval {
     fn default() -> Self {
-        Self { every: 50_000, episodes: 20, max_steps: None }
+        Self {
+            every: 50_000,
+            episodes: 20,
+            num_envs: None,
+            max_steps: None,
+            env_options: Map::new(),
+            wrappers: None,
+            take_turns: false,
+            metric: FINAL_RETURN.into(),
+            goal: Goal::Max,
+        }
     }
 }
 
 impl Default for Checkpoint {
     fn default() -> Self {
-        Self { every: 100_000, minutes: 10.0, keep: 1 }
+        Self { every: 100_000, minutes: 10.0, keep: 1, replay: true }
     }
 }
 
@@ -96,7 +137,9 @@ impl Settings {
     pub fn check(&self) -> Result<(), SettingError> {
         SettingError::check("total_steps", self.total_steps, 1..=1 << 62)?;
         SettingError::check("frame_stack", self.frame_stack, 1..=256)?;
-        SettingError::check("eval.episodes", self.eval.episodes, 1..=1_000_000)?;
+        SettingError::check("eval.episodes", self.eval.episodes, 0..=1_000_000)?;
+        SettingError::check("eval.num_envs", self.eval.num_envs.unwrap_or(1), 1..=1 << 20)?;
+        check_name("eval.metric", &self.eval.metric)?;
         SettingError::check("eval.max_steps", self.eval.max_steps.unwrap_or(1), 1..=1 << 62)?;
         SettingError::check("checkpoint.minutes", self.checkpoint.minutes, 0.0..=f64::MAX)?;
         SettingError::check("checkpoint.keep", self.checkpoint.keep, 1..=1_000_000)

@@ -27,6 +27,8 @@ impl Registry {
             networks: vec![standard],
             algorithms: Vec::new(),
             presets,
+            python: None,
+            origin: Default::default(),
         }
         .described::<ReinforceConfig>("reinforce")
         .described::<A2cConfig>("a2c")

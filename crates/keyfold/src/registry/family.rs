@@ -5,7 +5,8 @@ use std::sync::Arc;
 use keyfold_envs::EnvFactory;
 use serde_json::{Map, Value as Json};
 
-use super::{Chosen, EnvEntry, Registry, put};
+use super::{EnvEntry, Registry, put};
+use crate::python::PREFIXES;
 use crate::yaml::{ConfigError, Node, Section, Value};
 
 type Make = dyn Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync;
@@ -21,6 +22,8 @@ pub(crate) enum EnvChoice<'a> {
     Listed(&'a EnvEntry),
     /// With the rest of the name.
     Member(&'a Family, String),
+    /// With the whole name.
+    Python(String),
 }
 
 impl Registry {
@@ -48,19 +51,15 @@ impl Registry {
     pub(crate) fn env_of(&self, document: &Node) -> Result<EnvChoice<'_>, ConfigError> {
         let listed =
             Section::root(document, &Json::Null).choose("env", true, &self.envs, EnvEntry::id);
-        let (Err(_), Some(node @ Node { value: Value::Text(id), .. })) =
-            (&listed, document.child("env"))
+        let (Err(_), Some(Node { value: Value::Text(id), .. })) = (&listed, document.child("env"))
         else {
             return listed.map(EnvChoice::Listed);
         };
         let (prefix, name) = id.split_once(':').unwrap_or_default();
         match self.families.iter().find(|family| family.prefix.eq_ignore_ascii_case(prefix)) {
             Some(family) => Ok(EnvChoice::Member(family, name.trim().to_owned())),
-            None if ["gymnasium", "python"].contains(&&*prefix.to_lowercase()) => {
-                Err(node.error(format!(
-                    "`{id}` needs Python; `pip install` keyfold's repository, and use the \
-                     `keyfold` command that comes with that"
-                )))
+            None if PREFIXES.contains(&&*prefix.to_lowercase()) => {
+                Ok(EnvChoice::Python(format!("{}:{}", prefix.to_lowercase(), name.trim())))
             }
             None => listed.map(EnvChoice::Listed),
         }
@@ -72,27 +71,27 @@ impl EnvChoice<'_> {
         match self {
             Self::Listed(entry) => entry.id().to_owned(),
             Self::Member(family, name) => format!("{}:{name}", family.prefix),
+            Self::Python(id) => id.clone(),
         }
     }
 
     pub fn defaults(&self) -> Json {
         match self {
             Self::Listed(entry) => entry.defaults(),
-            Self::Member(..) => Map::new().into(),
+            _ => Map::new().into(),
         }
     }
 
-    pub fn choose(&self, section: &Section) -> Result<Chosen<EnvFactory>, ConfigError> {
+    /// The options, and unless it is Python's, what makes the environments.
+    pub fn choose(&self, section: &Section) -> Result<(Json, Option<EnvFactory>), ConfigError> {
         match self {
-            Self::Listed(entry) => entry.choose(section),
+            Self::Listed(entry) => entry.choose(section).map(|it| (it.options, Some(it.built))),
             Self::Member(family, name) => {
                 let options = section.as_given()?;
-                Ok(Chosen {
-                    name: self.id(),
-                    built: (family.make)(name, &options),
-                    options: options.into(),
-                })
+                let factory = (family.make)(name, &options);
+                Ok((options.into(), Some(factory)))
             }
+            Self::Python(_) => Ok((section.as_given()?.into(), None)),
         }
     }
 }

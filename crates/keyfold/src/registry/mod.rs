@@ -19,12 +19,15 @@ use serde_json::Value as Json;
 pub use self::env::EnvEntry;
 pub(crate) use self::env::Limit;
 pub(crate) use self::family::{EnvChoice, Family};
+use crate::Python;
 use crate::yaml::{ConfigError, Section};
 
 /// The keys of every config, beside which an algorithm's section stands.
-const SHARED_KEYS: [&str; 13] = [
+const SHARED_KEYS: [&str; 15] = [
     "env",
     "env_options",
+    "wrappers",
+    "channels",
     "algorithm",
     "network",
     "seed",
@@ -65,6 +68,17 @@ pub struct Registry {
     pub(crate) algorithms: Vec<Part<AnyConfig>>,
     /// Names, and YAML.
     pub(crate) presets: Vec<(String, String)>,
+    pub(crate) python: Option<Arc<dyn Python>>,
+    pub(crate) origin: Origin,
+}
+
+/// What Python's environments need to know of where the configs that a registry reads came from.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
+    /// Where the modules that they name may be.
+    pub folder: Option<String>,
+    /// Version 1 took an image's shortest axis for its channels, and did not ask `action_masks()`.
+    pub is_version_1: bool,
 }
 
 impl std::fmt::Debug for Registry {
@@ -223,6 +237,22 @@ impl Registry {
     pub fn preset(mut self, name: &str, yaml: &str) -> Self {
         put(&mut self.presets, (name.to_owned(), yaml.to_owned()), |preset| &preset.0);
         self
+    }
+
+    /// With Python's environments.
+    #[doc(hidden)]
+    pub fn with_python(self, python: Arc<dyn Python>) -> Self {
+        Self { python: Some(python), ..self }
+    }
+
+    pub(crate) fn reading(&self, origin: Origin) -> Self {
+        Self { origin, ..self.clone() }
+    }
+
+    /// The prefixes of the environments that are not listed.
+    pub(crate) fn prefixes(&self) -> impl Iterator<Item = &str> {
+        let pythons = crate::python::PREFIXES.into_iter().filter(|_| self.python.is_some());
+        self.families.iter().map(|family| family.prefix.as_str()).chain(pythons)
     }
 
     /// The environments.

@@ -8,21 +8,20 @@ mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use keyfold_array::Key;
 use serde::Serialize;
 
-pub(crate) use self::files::write_files;
+use self::files::write_files;
 use self::groups::{Group, printable};
 use self::record::Record;
 pub(crate) use self::record::{Series, series};
 pub(crate) use self::text::{figure, table};
-use crate::Ending;
+use crate::metrics::{FINAL_RETURN, TRAINING_RETURN};
 use crate::stats::{Estimate, Scores};
+use crate::{Ending, Run, RunError};
 
-pub(crate) const FINAL_RETURN: &str = "eval/mean_reward";
-const TRAINING_RETURN: &str = "rollout/ep_rew_mean";
 const RESAMPLES: usize = 10_000;
 /// A band is only drawn, so it needs fewer.
 const BAND_RESAMPLES: usize = 500;
@@ -38,6 +37,40 @@ pub(crate) struct Request {
     pub metric: Option<String>,
     /// For an environment, the scores that become 0 and 1.
     pub scales: Vec<(String, Range<f64>)>,
+}
+
+impl Request {
+    /// For the runs at or below `folders`, each once in a group. A folder that is passed over gets a `note`.
+    pub fn of(
+        folders: impl IntoIterator<Item = (Option<String>, PathBuf)>,
+        mut note: impl FnMut(String),
+    ) -> Result<Self, RunError> {
+        let (mut runs, mut seen) = (Vec::new(), BTreeSet::new());
+        for (name, folder) in folders {
+            let is_new = |run: &PathBuf| {
+                seen.insert((name.clone(), run.canonicalize().unwrap_or(run.clone())))
+            };
+            let found = Run::find_noting(&folder, &mut note)?;
+            runs.extend(found.into_iter().filter(is_new).map(|run| (name.clone(), run)));
+        }
+        Ok(Self { runs, ..Self::default() })
+    }
+}
+
+/// What `keyfold report --json` prints for `folders`, each with its group's name if it has one.
+/// With `out`, it writes the report's files there.
+pub fn report(
+    folders: Vec<(Option<String>, PathBuf)>,
+    metric: Option<String>,
+    scales: Vec<(String, Range<f64>)>,
+    out: Option<&Path>,
+) -> Result<serde_json::Value, RunError> {
+    let mut notes = Vec::new();
+    let request = Request { metric, scales, ..Request::of(folders, |note| notes.push(note))? };
+    let mut report = Report::new(&request).map_err(RunError::Other)?;
+    report.notes.extend(notes);
+    out.map_or(Ok(()), |out| report.write(out))?;
+    Ok(serde_json::json!(report))
 }
 
 #[derive(Serialize)]
@@ -183,6 +216,11 @@ fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
 }
 
 impl Report {
+    /// Writes its page, plots and tables into `out`.
+    pub fn write(&self, out: &Path) -> Result<(), RunError> {
+        write_files(out, &self.files().map_err(|error| RunError::Other(error.to_string()))?)
+    }
+
     /// It is an error, which says why, if no run can be counted.
     pub fn new(request: &Request) -> Result<Self, String> {
         let metric = request.metric.as_deref().unwrap_or(FINAL_RETURN);
@@ -197,6 +235,9 @@ impl Report {
         }
         let has_any = !records.is_empty();
         for (env, scale) in request.scales.iter().filter(|_| has_any) {
+            if !(scale.end - scale.start).is_normal() {
+                return Err(format!("the scale of `{env}` must be two different numbers"));
+            }
             let rescale =
                 |value: &mut f64| *value = (*value - scale.start) / (scale.end - scale.start);
             let runs = records.iter_mut().map(|record| &mut record.1);
@@ -220,6 +261,13 @@ impl Report {
             if cut > 0 {
                 notes.push(format!(
                     "{cut} runs of {} were scored on episodes that `eval.max_steps` cut off",
+                    group.name
+                ));
+            }
+            if group.runs.len() > 1 && group.runs.iter().any(|run| run.is_undescribed) {
+                notes.push(format!(
+                    "{} pools runs from functions that keyfold 0.1.0 did not describe; check that \
+                     they had the same environment",
                     group.name
                 ));
             }

@@ -16,7 +16,7 @@ pub(crate) type Series = Vec<(u64, f64)>;
 pub(crate) struct Record {
     pub path: PathBuf,
     pub seed: u64,
-    /// The environment, with its options.
+    /// The environment, with the options that it is scored with.
     pub task: (String, String),
     /// Every other key of the config by its path, and the label, the build and any starting point.
     pub traits: BTreeMap<String, String>,
@@ -25,6 +25,8 @@ pub(crate) struct Record {
     pub scores: Series,
     pub curve: Series,
     pub cut_episodes: usize,
+    /// Whether a function made its environments, and nothing says what they were.
+    pub is_undescribed: bool,
 }
 
 /// The finite values of each of `names` in the lines of `metrics`. One that has none is an error.
@@ -107,13 +109,27 @@ impl Record {
             traits.extend(value.map(|value| (name.to_owned(), value)));
         }
         traits.insert("device".into(), manifest.device.clone());
+        let mut env = config["env"].as_str().unwrap_or_default().to_owned();
+        let mut options = BTreeMap::new();
+        for given in [&config["env_options"], &config["eval"]["env_options"]] {
+            let given = given.as_object().into_iter().flatten();
+            options.extend(given.map(|(key, value)| (key.clone(), value.to_string())));
+        }
+        // A function's name says nothing, so what it made takes that one's place.
+        let is_a_function = env.strip_prefix("python:").is_some_and(|name| !name.contains(':'));
+        for (key, value) in &manifest.environment {
+            let is_option = ["env_options.", "attributes."].iter().any(|it| key.starts_with(it));
+            if is_a_function || key.starts_with("eval_env") {
+                traits.insert(key.clone(), value.clone());
+                options.extend(is_option.then(|| (key.clone(), value.clone())));
+                env = if key == "env" { value.clone() } else { env };
+            }
+        }
         Ok(Some(Self {
+            is_undescribed: is_a_function && manifest.environment.is_empty(),
             path: folder.to_owned(),
             seed: config["seed"].as_u64().ok_or("its config has no seed")?,
-            task: (
-                config["env"].as_str().unwrap_or_default().to_owned(),
-                config["env_options"].to_string(),
-            ),
+            task: (env, format!("{options:?}")),
             traits,
             end,
             scores,

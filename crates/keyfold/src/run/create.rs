@@ -1,16 +1,16 @@
 //! Making runs' folders.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use keyfold_array::is_jit_enabled;
-use keyfold_rl::{Policy, Snapshot};
+use keyfold_rl::{Output, Policy, Snapshot};
 
 use super::folders::is_run;
 use super::progress::Notes;
 use super::{
-    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, sha256, unread, unwritten,
-    write_file,
+    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, unread, unwritten, write_file,
 };
 use crate::Config;
 use crate::yaml::Node;
@@ -26,6 +26,9 @@ pub struct RunOptions {
     pub label: Option<String>,
     /// The folder of a run whose latest networks and normalisers it starts with, or a policy's file.
     pub init_from: Option<PathBuf>,
+    /// What the environments are that Python's functions make.
+    #[doc(hidden)]
+    pub environment: BTreeMap<String, String>,
 }
 
 impl Run {
@@ -45,8 +48,7 @@ impl Run {
         path: &Path,
         options: &RunOptions,
     ) -> Result<Self, RunError> {
-        let manifest = Manifest::new(sha256(config.to_yaml().as_bytes()), options);
-        Self::make(config, path, manifest)
+        Self::make(config, path, Manifest::new(config, options))
     }
 
     fn make(config: &Config, path: &Path, manifest: Manifest) -> Result<Self, RunError> {
@@ -114,7 +116,7 @@ impl Run {
         for seed in serde_json::from_slice::<Vec<u64>>(&seeds).map_err(unread(&list))? {
             let (config, path) = (self.first_config().with_seed(seed), seed_folder(out, seed));
             if !path.exists() {
-                let manifest = self.manifest.for_sibling(sha256(config.to_yaml().as_bytes()));
+                let manifest = self.manifest.for_sibling(&config);
                 runs.push(Self::make(&config, &path, manifest)?);
             }
         }
@@ -123,10 +125,11 @@ impl Run {
 
     /// Whether it was made with its config and these options, and has not been started.
     fn awaits(&self, options: &RunOptions) -> bool {
-        let (own, like) = (&self.manifest, Manifest::new(String::new(), options));
+        let (own, like) = (&self.manifest, Manifest::new(&self.config, options));
         let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
             == (&like.label, &like.init_from, &like.program, is_jit_enabled());
-        let has_config = own.config_sha256 == sha256(self.config.to_yaml().as_bytes());
+        let has_config =
+            (&own.config_sha256, &own.environment) == (&like.config_sha256, &like.environment);
         is_alike && has_config && own.end.is_none() && !self.path.join(METRICS).exists()
     }
 }
@@ -182,5 +185,14 @@ fn take_over(
     }
     let mut trainer = config.trainer(1)?;
     trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;
+    // Its means may be in other units, which a policy says and a checkpoint does not.
+    let mut policy = trainer.policy();
+    let was_scaled = theirs["normalize"]["actions"] == true;
+    if policy.actor.output.is_clipped() && was_scaled != config.settings.normalize.actions {
+        policy.actor.output = if was_scaled { Output::ScaledMeans } else { Output::Means };
+        if policy.actor.units() != trainer.policy().actor.units() {
+            trainer.init_from_policy(&policy).map_err(unread(source))?;
+        }
+    }
     Ok(trainer.snapshot()?)
 }

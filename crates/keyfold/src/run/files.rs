@@ -78,6 +78,9 @@ impl Run {
     /// Where that is, after checking that it is there and is the run's own.
     #[doc(hidden)]
     pub fn policy_file(&self, which: PolicyChoice) -> Result<PathBuf, RunError> {
+        if which == PolicyChoice::Best && self.config.settings.eval.episodes == 0 {
+            return Err(unread(&self.path)("its `eval.episodes` is 0, so no policy is the best"));
+        }
         let outcome = self.manifest.outcome(&self.path)?;
         // A run that stops early leaves the other file as its resumption will need it.
         let which = if outcome.is_some_and(|it| it.is_best) { PolicyChoice::Latest } else { which };

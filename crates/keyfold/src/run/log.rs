@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value as Json};
 
 use super::{RunError, events, unread, unwritten};
+use crate::metrics::ELAPSED;
 
 pub(crate) const METRICS: &str = "metrics.jsonl";
-pub(super) const ELAPSED: &str = "time/time_elapsed";
 
 pub(super) struct Log {
     /// All the lines so far. A checkpoint holds them, so that a resumed run has no gap or repeat.
     pub text: String,
+    /// The latest value under each name.
+    pub latest: BTreeMap<String, f64>,
+    pub last_step: u64,
     started: f64,
     lines: (PathBuf, File),
     events: (PathBuf, File),
@@ -33,6 +36,8 @@ impl Log {
     pub fn open(folder: &Path, started: u64, earlier: &str) -> Result<Self, RunError> {
         let mut log = Self {
             text: String::new(),
+            latest: BTreeMap::new(),
+            last_step: 0,
             started: started as f64,
             lines: create(folder.join(METRICS))?,
             events: create(folder.join(format!("events.out.tfevents.{started}.keyfold")))?,
@@ -58,8 +63,10 @@ impl Log {
     fn write(&mut self, line: Map<String, Json>) -> Result<(), RunError> {
         let values =
             line.iter().skip(1).filter_map(|(name, value)| Some((name.as_str(), value.as_f64()?)));
+        self.latest.extend(values.clone().map(|(name, value)| (name.to_owned(), value)));
         let time = self.started + line.get(ELAPSED).and_then(Json::as_f64).unwrap_or_default();
         let step = line.get("step").and_then(Json::as_u64).unwrap_or_default();
+        self.last_step = step;
         append(&mut self.events, &events::scalars(time, step, values))?;
         let text = format!("{}\n", Json::Object(line));
         self.text += &text;

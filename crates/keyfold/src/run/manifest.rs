@@ -11,13 +11,16 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{CONFIG, RunError, RunOptions, unread, write_file};
-use crate::yaml::Node;
+use crate::Config;
+use crate::registry::Origin;
+use crate::yaml::{Node, to_text};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 /// Covers the folder's layout and its text files.
 const FORMAT_VERSION: u32 = 2;
 /// What a config of version 1 meant, where that is not today's default.
-pub(crate) const VERSION_1_SETTINGS: &[&str] = &["eval.max_steps=100000"];
+pub(crate) const VERSION_1_SETTINGS: &[&str] =
+    &["eval.max_steps=100000", "normalize.actions=false"];
 
 static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
@@ -49,6 +52,12 @@ pub(crate) struct Manifest {
     /// The format that `config.yaml` was written in. The file stays as it was.
     #[serde(default = "first_version")]
     config_version: u32,
+    /// Where the modules of Python's environments may be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    modules: Option<String>,
+    /// What the environments are that functions made, which its config cannot say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub environment: BTreeMap<String, String>,
     #[serde(default)]
     pub extensions: Vec<Extension>,
     /// The steps at which it was resumed with new episodes, by another build, or on another
@@ -140,7 +149,8 @@ pub(crate) struct Program {
 pub(crate) struct Outcome {
     pub steps: u64,
     pub seconds: f64,
-    pub eval_return: f64,
+    /// Unless `eval.episodes` is 0.
+    pub eval_return: Option<f64>,
     pub digest: String,
     pub metrics_sha256: String,
     /// The start of the parameters' digest at steps along the way.
@@ -202,7 +212,8 @@ impl Outcome {
 }
 
 impl Manifest {
-    pub(super) fn new(config_sha256: String, options: &RunOptions) -> Self {
+    pub(super) fn new(config: &Config, options: &RunOptions) -> Self {
+        let origin = Some(&config.registry.origin).filter(|_| config.is_pythons());
         Self {
             format_version: FORMAT_VERSION,
             program: Program::current().clone(),
@@ -212,8 +223,15 @@ impl Manifest {
             hardware: None,
             jit: keyfold_array::is_jit_enabled(),
             init_from: options.init_from.as_ref().map(|path| path.display().to_string()),
-            config_sha256,
-            config_version: FORMAT_VERSION,
+            config_sha256: sha256(config.to_yaml().as_bytes()),
+            // The trials of a sweep of version 1 are all made alike.
+            config_version: if origin.is_some_and(|it| it.is_version_1) {
+                1
+            } else {
+                FORMAT_VERSION
+            },
+            modules: origin.and_then(|origin| origin.folder.clone()),
+            environment: options.environment.clone(),
             extensions: Vec::new(),
             inexact_resumes: Vec::new(),
             other_builds: Vec::new(),
@@ -225,10 +243,18 @@ impl Manifest {
     }
 
     /// That of a new run with another seed.
-    pub(super) fn for_sibling(&self, config_sha256: String) -> Self {
+    pub(super) fn for_sibling(&self, config: &Config) -> Self {
         let (label, init_from) = (self.label.clone(), self.init_from.clone());
         let (device, jit) = (self.device.clone(), self.jit);
-        Self { label, init_from, device, jit, ..Self::new(config_sha256, &RunOptions::default()) }
+        let environment = self.environment.clone();
+        Self {
+            label,
+            init_from,
+            device,
+            jit,
+            environment,
+            ..Self::new(config, &RunOptions::default())
+        }
     }
 
     pub fn read(folder: &Path) -> Result<Self, RunError> {
@@ -272,12 +298,16 @@ impl Manifest {
         if self.config_version == 1 { VERSION_1_SETTINGS } else { &[] }
     }
 
+    pub fn origin(&self) -> Origin {
+        Origin { folder: self.modules.clone(), is_version_1: self.config_version == 1 }
+    }
+
     /// The run's config as plain data, if it is the one that the run began with. It may have been
     /// saved anew, or with comments.
     pub fn config(&self, folder: &Path) -> Result<serde_json::Value, Fault> {
         let path = folder.join(CONFIG);
         let config = Node::open(&path)?.to_json();
-        let forms = [fs::read(&path)?, serde_saphyr::to_string(&config)?.into_bytes()];
+        let forms = [fs::read(&path)?, to_text(&config).into_bytes()];
         match forms.iter().any(|form| sha256(form) == self.config_sha256) {
             true => Ok(config),
             false => Err(format!("its {CONFIG} has changed since it was written").into()),

@@ -9,17 +9,19 @@ mod files;
 mod folders;
 mod log;
 mod manifest;
+mod play;
 mod progress;
 mod reproduce;
 mod resume;
+mod summary;
 mod training;
+mod work;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use keyfold_backend::{Device, write_atomically};
 use keyfold_rl::{Fault, FileError, TrainError};
-use serde::Serialize;
 
 pub use self::create::RunOptions;
 pub(crate) use self::files::verified_metrics;
@@ -29,40 +31,17 @@ pub(crate) use self::log::METRICS;
 use self::manifest::Outcome;
 pub use self::manifest::{End, Ending, set_program};
 pub(crate) use self::manifest::{Manifest, VERSION_1_SETTINGS, sha256};
-pub(crate) use self::progress::Until;
-pub use self::progress::{Progress, Watcher};
+pub use self::play::PlayOptions;
+pub use self::progress::{Progress, View, Watcher};
+pub use self::summary::Summary;
+pub(crate) use self::work::Share;
+pub use self::work::Work;
+use crate::config::Check;
 use crate::{Config, ConfigError, Registry};
 
 pub(crate) const CONFIG: &str = "config.yaml";
 /// What `--init-from` took over, so that the run can be started again without its source.
 const INITIAL: &str = "initial.safetensors";
-
-/// What a run achieved. With `--json`, the command line prints this.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// The run's folder.
-    pub run: String,
-    /// Its seed.
-    pub seed: u64,
-    /// The environment steps taken.
-    pub steps: u64,
-    /// The time taken, with tracing, compiling and evaluation.
-    pub seconds: f64,
-    /// `steps` over `seconds`.
-    pub steps_per_second: u64,
-    /// The final policy's mean return, acting greedily.
-    pub eval_return: f64,
-    /// The SHA-256 of the final parameters.
-    pub digest: String,
-    /// How many of the evaluation's episodes were cut off by `eval.max_steps` or its default.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub cut_episodes: usize,
-}
-
-fn is_zero(count: &usize) -> bool {
-    *count == 0
-}
 
 /// Why a run could not be opened, started or finished.
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +78,9 @@ pub enum RunError {
     /// Something in it panicked with this message, as arrays do when a GPU fails.
     #[error("{0}")]
     Panicked(String),
+    /// Something else failed, such as drawing it or its worker process.
+    #[error("{0}")]
+    Other(String),
     /// Its watcher stopped or interrupted it, after this many steps.
     #[error("it was stopped at step {0}")]
     Stopped(u64),
@@ -163,12 +145,13 @@ impl Run {
         Self { path, config, first_total, manifest, device: None, notes: Vec::new() }
     }
 
-    /// Reads the config and the manifest in a folder.
+    /// Reads the config and the manifest in a folder. It makes none of Python's environments.
     pub fn open(registry: &Registry, path: impl AsRef<Path>) -> Result<Self, RunError> {
         let path = path.as_ref();
         let manifest = Manifest::read(path)?;
-        let config =
-            registry.load(path.join(CONFIG), manifest.settings_then()).map_err(|mut error| {
+        let config = (registry.reading(manifest.origin()))
+            .open(&path.join(CONFIG), manifest.settings_then(), Check::Own)
+            .map_err(|mut error| {
                 if manifest.program != *manifest::Program::current() {
                     error.problem +=
                         ". Another program made this run; if it added parts, use that one";
@@ -234,9 +217,24 @@ impl Run {
             steps,
             seconds: (seconds * 1e3).round() / 1e3,
             steps_per_second: (steps as f64 / seconds) as u64,
-            eval_return,
+            eval_return: eval_return.unwrap_or(f64::NAN),
             digest: outcome.digest.clone(),
             cut_episodes,
+        }
+    }
+
+    /// Refuses to go on if its environments cannot be made here, before that counts as its failure.
+    fn check_environment(&self) -> Result<(), RunError> {
+        self.check_eval_env()?;
+        Ok(self.config.try_environment(&self.path.join(CONFIG))?)
+    }
+
+    fn check_eval_env(&self) -> Result<(), RunError> {
+        match self.manifest.environment.contains_key("eval_env")
+            && !self.config.registry.has_eval_env()
+        {
+            true => Err(unread(&self.path)("it has an `eval_env`; pass that again, from Python")),
+            false => Ok(()),
         }
     }
 

@@ -1,8 +1,9 @@
 //! Watching a run.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use keyfold_rl::Trainer;
+use keyfold_rl::{Policy, Trainer};
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,9 +18,73 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// As another process tells of it.
+    #[doc(hidden)]
+    pub fn new(steps: u64, planned_steps: u64, recent_return: Option<f64>) -> Self {
+        Self { steps, planned_steps, recent_return }
+    }
+
     pub(super) fn of(trainer: &Trainer) -> Self {
         let (steps, planned_steps) = (trainer.steps(), trainer.planned_steps());
         Self { steps, planned_steps, recent_return: trainer.recent_return() }
+    }
+}
+
+/// A run after one of its iterations, for [`Watcher::watch`].
+///
+/// ```
+/// # use keyfold::*;
+/// # use std::ops::ControlFlow;
+/// /// Stops a run once it balances the pole for a while.
+/// struct GoodEnough;
+///
+/// impl Watcher for GoodEnough {
+///     fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+///         ControlFlow::Continue(())
+///     }
+///
+///     fn watch(&mut self, run: &mut View) -> ControlFlow<()> {
+///         let length = run.metrics().get("rollout/ep_len_mean").copied().unwrap_or(0.0);
+///         run.log("share_of_goal", length / 30.0);
+///         if length < 30.0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+///     }
+/// }
+/// ```
+#[derive(Debug)]
+pub struct View<'a> {
+    pub(super) trainer: &'a Trainer,
+    /// The latest values in the log, and those that are about to join it.
+    pub(super) known: [&'a BTreeMap<String, f64>; 2],
+    pub(super) logged: &'a mut BTreeMap<String, Option<f64>>,
+    pub(super) is_evaluated: bool,
+}
+
+impl View<'_> {
+    /// How far it has come.
+    pub fn progress(&self) -> Progress {
+        Progress::of(self.trainer)
+    }
+
+    /// The latest value of each metric.
+    pub fn metrics(&self) -> BTreeMap<String, f64> {
+        let known = self.known.into_iter().flatten().map(|(name, value)| (name.clone(), *value));
+        let own = self.logged.iter().filter_map(|(name, value)| Some((name.clone(), (*value)?)));
+        known.chain(own).chain(self.trainer.metrics()).collect()
+    }
+
+    /// Whether it has just been evaluated.
+    pub fn is_evaluated(&self) -> bool {
+        self.is_evaluated
+    }
+
+    /// Its policy as it is now.
+    pub fn policy(&self) -> Policy {
+        self.trainer.policy()
+    }
+
+    /// Has the log's next line show `value` under `name`, unless that is one of the run's own.
+    pub fn log(&mut self, name: &str, value: f64) {
+        self.logged.insert(name.to_owned(), Some(value));
     }
 }
 
@@ -28,6 +93,11 @@ pub trait Watcher {
     /// Hears of each iteration. `Break` has the run save itself and stop. Unless it
     /// [is interrupted](Self::is_interrupted), it is then scored, and has stopped early.
     fn progress(&mut self, progress: Progress) -> ControlFlow<()>;
+
+    /// Takes the place of [`Self::progress`] while a run trains, for one that wants to see more.
+    fn watch(&mut self, run: &mut View) -> ControlFlow<()> {
+        self.progress(run.progress())
+    }
 
     /// Whether the run has to stop at once, as after Ctrl-C, to be resumed later. It is asked after
     /// a `Break` or a failure, and ten times a second in an evaluation.
@@ -52,7 +122,7 @@ impl<F: FnMut(Progress) -> ControlFlow<()>> Watcher for F {
 }
 
 /// Interrupts a run once it has taken some steps.
-pub(crate) struct Until<'a> {
+pub(super) struct Until<'a> {
     steps: u64,
     watcher: &'a mut dyn Watcher,
     has_come: bool,

@@ -1,10 +1,11 @@
 use std::time::Instant;
 
 use keyfold_array::{device_get, tree};
-use keyfold_rl::Policy;
+use keyfold_rl::{Evaluation, Policy};
 
 use super::course::Course;
 use super::manifest::Outcome;
+use super::play::evaluate;
 use super::training::TRAIL_DIGITS;
 use super::{PolicyChoice, Progress, Run, RunError, Summary, Watcher, unread};
 
@@ -20,6 +21,7 @@ impl Run {
             let state = self.caveat().unwrap_or_default();
             return Err(unread(&self.path)(format!("{state}, so there is no result to compare")));
         };
+        self.check_environment()?;
         self.doubts().iter().for_each(|doubt| watcher.note(doubt));
         self.on_its_device(|| {
             let (start, mut course, mut same_until) =
@@ -41,18 +43,18 @@ impl Run {
                     return Err(RunError::Stopped(trainer.steps()));
                 }
             }
-            let trainer = &course.trainer;
+            let trainer = &mut course.trainer;
             if trainer.digest() != outcome.digest {
                 let mut earlier = outcome.trail.range(..same_until.min(outcome.steps));
                 let same_until = earlier.next_back().map_or(0, |point| *point.0);
                 return Err(RunError::Mismatch { step: outcome.steps, same_until });
             }
             self.check_policy(&trainer.policy())?;
-            let played = self.evaluate(trainer, watcher)?;
+            let played = outcome.eval_return.map(|_| evaluate(trainer, watcher)).transpose()?;
             Ok(self.summarize(&Outcome {
                 seconds: start.elapsed().as_secs_f64(),
-                eval_return: played.mean_return(),
-                cut_episodes: played.cut,
+                eval_return: played.as_ref().map(Evaluation::mean_return),
+                cut_episodes: played.map_or(0, |played| played.cut),
                 ..outcome.clone()
             }))
         })
@@ -79,7 +81,8 @@ impl Run {
     fn check_policy(&self, expected: &Policy) -> Result<(), RunError> {
         let path = self.path.join(PolicyChoice::Latest.file());
         let bytes = |policy: &Policy| -> Vec<Vec<u8>> {
-            tree::leaves(&device_get(policy)).iter().map(|leaf| leaf.as_bytes().to_vec()).collect()
+            let acting = device_get(&(policy.encoder.clone(), policy.actor.clone()));
+            tree::leaves(&acting).iter().map(|leaf| leaf.as_bytes().to_vec()).collect()
         };
         let load =
             || Policy::load_with(&path, &self.config.setup().network).map_err(RunError::Read);

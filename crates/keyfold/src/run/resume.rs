@@ -2,11 +2,11 @@
 
 use std::fs::{self, File, TryLockError};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use keyfold_array::{default_device, device_name, with_default_device, without_jit};
 use keyfold_backend::{DRAFT, panic_message};
-use keyfold_rl::{Evaluation, Fault, TrainError, Trainer};
+use keyfold_rl::{Fault, TrainError};
 
 use super::course::Course;
 use super::manifest::Program;
@@ -15,9 +15,6 @@ use super::training::{Ledger, Stop, Training};
 use super::{
     End, Ending, METRICS, Run, RunError, Summary, Watcher, checkpoints, unread, unwritten,
 };
-
-/// How often an evaluation asks whether it is interrupted, which may mean waiting for Python.
-const BETWEEN_QUESTIONS: Duration = Duration::from_millis(100);
 
 /// A run as its latest checkpoint has it, or at its start.
 pub(super) struct Restored<'a> {
@@ -45,6 +42,7 @@ impl Run {
             self.refresh()?;
             if self.summary()?.is_none() {
                 self.check_not_diverged()?;
+                self.check_environment()?;
                 self.clone().on_its_device(|| self.train_and_record(threads, watcher))?;
             }
         }
@@ -113,26 +111,6 @@ impl Run {
             Ok(Restored { is_exact: course.restore(&snapshot)?, course, ledger, metrics, began })
         };
         restore().map_err(unread(path))
-    }
-
-    /// Evaluates as its config says, unless the watcher interrupts.
-    pub(super) fn evaluate(
-        &self,
-        trainer: &Trainer,
-        watcher: &mut dyn Watcher,
-    ) -> Result<Evaluation, RunError> {
-        let (eval, steps) = (self.config.settings.eval, trainer.steps());
-        let mut asked = Instant::now();
-        let goes_on = || {
-            let is_time = asked.elapsed() > BETWEEN_QUESTIONS;
-            asked = if is_time { Instant::now() } else { asked };
-            !(is_time && watcher.is_interrupted())
-        };
-        match trainer.evaluate_while(eval.episodes, eval.max_steps, goes_on) {
-            Ok(played) => played.ok_or(RunError::Stopped(steps)),
-            Err(error @ TrainError::Env(_)) => Err(RunError::Evaluation(steps, error)),
-            Err(error) => Err(error.into()),
-        }
     }
 
     fn train_and_record(
@@ -234,7 +212,7 @@ impl Run {
         }
         if !is_exact {
             watcher.note(&format!(
-                "the environments' state was not saved, so step {steps} starts new episodes and \
+                "the environments' state was not saved, or did not repeat, so step {steps} starts new episodes and \
                  the run is not exact"
             ));
             manifest.inexact_resumes.push(steps);

@@ -1,6 +1,6 @@
 //! The loop of a run: iterations, and the checkpoints, metrics and evaluations between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Instant;
 
@@ -8,10 +8,13 @@ use keyfold_rl::{Evaluation, Policy, Snapshot, TrainError};
 use serde::{Deserialize, Serialize};
 
 use super::course::Course;
-use super::log::{ELAPSED, Log};
+use super::log::Log;
 use super::manifest::{Outcome, sha256};
+use super::play::evaluate;
 use super::resume::Restored;
-use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, checkpoints};
+use super::{Ending, PolicyChoice, Run, RunError, View, Watcher, checkpoints};
+use crate::metrics::{ELAPSED, EVALUATED, FINAL_RETURN, Goal, SUCCESS_RATE};
+use crate::yaml::suggestion;
 
 /// About how many digests a run records along the way.
 const TRAIL_POINTS: u64 = 200;
@@ -24,6 +27,14 @@ pub(super) struct Ledger {
     seconds: f64,
     latest_return: Option<f64>,
     best_return: Option<f64>,
+    /// Those evaluations' `eval.metric`, if that is not the return, turned so that more is better.
+    #[serde(default)]
+    latest_merit: Option<f64>,
+    #[serde(default)]
+    best_merit: Option<f64>,
+    /// What a watcher has logged since the last line. JSON has no NaN.
+    #[serde(default)]
+    logged: BTreeMap<String, Option<f64>>,
     trail: BTreeMap<u64, String>,
     /// What has yet to be done at this step. A checkpoint comes first, so that an evaluation that
     /// fails or hangs loses nothing.
@@ -44,6 +55,10 @@ enum Due {
 impl Ledger {
     pub fn new(config_sha256: &str) -> Self {
         Self { config_sha256: config_sha256.to_owned(), ..Self::default() }
+    }
+
+    fn is_latest_the_best(&self) -> bool {
+        (self.latest_merit, self.latest_return) > (self.best_merit, self.best_return)
     }
 }
 
@@ -89,6 +104,8 @@ pub(super) struct Training<'a> {
     ledger: Ledger,
     log: Log,
     saves_exactly: bool,
+    /// The notes that have been given, so that each is given once.
+    noted: BTreeSet<&'static str>,
     /// When the time up to which the ledger counts was.
     counted: Instant,
     /// When the latest checkpoint was written, its steps, and the length of its metrics.
@@ -100,8 +117,18 @@ impl<'a> Training<'a> {
         let Restored { mut course, ledger, metrics, began, .. } = restored;
         let log = Log::open(&run.path, run.manifest.started, &metrics)?;
         let saved = (Instant::now(), course.trainer.steps(), log.text.len());
-        let saves_exactly = course.trainer.saves_exactly()?;
-        Ok(Self { run, course, ledger, log, saves_exactly, counted: began, saved })
+        // Python's may be hardware, which should not move again once it has failed.
+        let saves_exactly = course.trainer.saves_exactly()? && !run.config.is_pythons();
+        Ok(Self {
+            run,
+            course,
+            ledger,
+            log,
+            saves_exactly,
+            noted: BTreeSet::new(),
+            counted: began,
+            saved,
+        })
     }
 
     /// Trains until the run has finished or is stopped early. `reached` follows its steps.
@@ -112,8 +139,7 @@ impl<'a> Training<'a> {
     ) -> Result<(Ending, Outcome), Stop> {
         let mut is_news = self.ledger.due.is_some();
         loop {
-            self.do_what_is_due(watcher)?;
-            let stops = is_news && watcher.progress(Progress::of(&self.course.trainer)).is_break();
+            let stops = is_news && self.do_what_is_due(watcher)?;
             if self.course.is_finished() {
                 return Ok((Ending::Finished, self.outcome()?));
             }
@@ -122,6 +148,12 @@ impl<'a> Training<'a> {
             }
             self.course = self.course.follow_extensions()?;
             self.iterate()?;
+            if self.course.trainer.has_lost_episodes() && self.noted.insert("turns") {
+                watcher.note(
+                    "its environments close for each evaluation and then start new episodes, so \
+                     it will not reproduce; with `eval.every: 0` they close only at the end",
+                );
+            }
             (*reached, is_news) = (self.course.trainer.steps(), true);
         }
     }
@@ -137,7 +169,7 @@ impl<'a> Training<'a> {
         if is_due(trainer.planned_steps().div_ceil(TRAIL_POINTS)) {
             self.ledger.trail.insert(steps, trainer.digest()[..TRAIL_DIGITS].to_owned());
         }
-        let evaluates = is_due(settings.eval.every);
+        let evaluates = settings.eval.episodes > 0 && is_due(settings.eval.every);
         self.ledger.due = match evaluates {
             true => Some(Due::Evaluation),
             false => is_due(settings.log.every).then_some(Due::Metrics),
@@ -162,30 +194,60 @@ impl<'a> Training<'a> {
         }
     }
 
-    fn do_what_is_due(&mut self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
-        let Some(due) = self.ledger.due else { return Ok(()) };
-        let mut metrics = BTreeMap::new();
-        if due == Due::Evaluation {
-            let score = self.evaluate(watcher, &mut metrics)?;
-            if self.ledger.best_return < Some(score) {
-                self.ledger.best_return = Some(score);
+    /// Tells the watcher too, and returns whether that stops the run.
+    fn do_what_is_due(&mut self, watcher: &mut dyn Watcher) -> Result<bool, RunError> {
+        let is_evaluated = self.ledger.due == Some(Due::Evaluation);
+        let mut line = if is_evaluated { self.evaluate(watcher)? } else { BTreeMap::new() };
+        if self.ledger.due.is_some() {
+            line.extend(self.course.trainer.take_metrics());
+        }
+        let (trainer, known) = (&self.course.trainer, [&self.log.latest, &line]);
+        let stops = watcher.watch(&mut View {
+            trainer,
+            known,
+            logged: &mut self.ledger.logged,
+            is_evaluated,
+        });
+        if self.ledger.due.take().is_some() {
+            self.add_line(line)?;
+        }
+        if is_evaluated {
+            self.rank(watcher);
+            if self.ledger.is_latest_the_best() {
+                let Ledger { latest_merit, latest_return, .. } = self.ledger;
+                (self.ledger.best_merit, self.ledger.best_return) = (latest_merit, latest_return);
                 self.save_best()?;
             }
         }
-        self.ledger.due = None;
-        self.add_line(metrics)
+        Ok(stops.is_break())
     }
 
-    /// Returns the score, and adds to `metrics`.
-    fn evaluate(
-        &mut self,
-        watcher: &mut dyn Watcher,
-        metrics: &mut BTreeMap<String, f64>,
-    ) -> Result<f64, RunError> {
-        let played = self.run.evaluate(&self.course.trainer, watcher)?;
-        let (Evaluation { cut, .. }, score) = (&played, played.mean_return());
-        metrics.insert("eval/mean_reward".into(), score);
+    /// Takes the merit of the evaluation that has just been logged.
+    fn rank(&mut self, watcher: &mut dyn Watcher) {
+        let (eval, latest) = (&self.run.config.settings.eval, &self.log.latest);
+        if (&eval.metric[..], eval.goal) == (FINAL_RETURN, Goal::Max) {
+            return;
+        }
+        self.ledger.latest_merit = latest.get(&eval.metric).map(|&value| eval.goal.signed(value));
+        if self.ledger.latest_merit.is_none() && self.noted.insert("metric") {
+            let advice = suggestion(&eval.metric, "metrics so far", &Vec::from_iter(latest.keys()));
+            let name = &eval.metric;
+            watcher
+                .note(&format!("it has no `{name}`, so the return ranks its policies; {advice}"));
+        }
+    }
+
+    /// Returns the evaluation's metrics.
+    fn evaluate(&mut self, watcher: &mut dyn Watcher) -> Result<BTreeMap<String, f64>, RunError> {
+        let played = evaluate(&mut self.course.trainer, watcher)?;
+        let (Evaluation { cut, metrics, .. }, score) = (&played, played.mean_return());
+        let mut metrics: BTreeMap<String, f64> =
+            metrics.iter().map(|(name, mean)| (format!("{EVALUATED}{name}"), *mean)).collect();
+        metrics.insert(FINAL_RETURN.into(), score);
         metrics.insert("eval/mean_ep_length".into(), played.mean_length());
+        metrics.extend(
+            self.course.trainer.success_rate(&played).map(|rate| (SUCCESS_RATE.into(), rate)),
+        );
         if *cut > 0 {
             metrics.insert("eval/cut_episodes".into(), *cut as f64);
             if self.ledger.evaluated.1 == 0 {
@@ -200,12 +262,14 @@ impl<'a> Training<'a> {
         }
         self.ledger.latest_return = Some(score);
         self.ledger.evaluated = (self.course.trainer.steps(), *cut);
-        Ok(score)
+        Ok(metrics)
     }
 
     fn add_line(&mut self, mut metrics: BTreeMap<String, f64>) -> Result<(), RunError> {
         let (steps, seconds) = (self.course.trainer.steps(), self.seconds());
-        metrics.extend(self.course.trainer.take_metrics());
+        for (name, value) in std::mem::take(&mut self.ledger.logged) {
+            metrics.entry(name).or_insert(value.unwrap_or(f64::NAN));
+        }
         metrics.insert("time/fps".into(), (steps as f64 / seconds).round());
         metrics.insert(ELAPSED.into(), (seconds * 1e3).round() / 1e3);
         self.log.add(steps, metrics)
@@ -221,10 +285,15 @@ impl<'a> Training<'a> {
         if watcher.is_interrupted() {
             return Err(RunError::Stopped(steps));
         }
-        if self.ledger.evaluated.0 != steps {
-            let mut metrics = BTreeMap::new();
-            self.evaluate(watcher, &mut metrics)?;
-            self.add_line(metrics)?;
+        let evaluates = self.run.config.settings.eval.episodes > 0;
+        if evaluates && self.ledger.evaluated.0 != steps {
+            let mut line = self.evaluate(watcher)?;
+            line.extend(self.course.trainer.take_metrics());
+            self.add_line(line)?;
+            self.rank(watcher);
+        } else if !evaluates && self.log.last_step != steps {
+            let line = self.course.trainer.take_metrics();
+            self.add_line(line)?;
         }
         self.outcome()
     }
@@ -239,13 +308,13 @@ impl<'a> Training<'a> {
         Ok(Outcome {
             steps: trainer.steps(),
             seconds,
-            eval_return: ledger.latest_return.unwrap_or_default(),
+            eval_return: ledger.latest_return,
+            is_best: ledger.is_latest_the_best(),
             digest: trainer.digest(),
             metrics_sha256: sha256(self.log.text.as_bytes()),
             trail: ledger.trail,
             cut_episodes: ledger.evaluated.1,
             longest_episode: trainer.longest_episode(),
-            is_best: ledger.latest_return > ledger.best_return,
             last_lines: self.log.text[self.saved.2..].to_owned(),
             policies,
         })

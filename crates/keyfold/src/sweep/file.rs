@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 
 use super::objective::Objective;
 use super::{FORMAT_VERSION, Halving, Plan};
+use crate::config::Check;
 use crate::registry::to_mapping;
 use crate::yaml::{A_COUNT, Node, Section, Value};
 use crate::{Config, ConfigError, Registry};
@@ -141,9 +142,15 @@ fn base(registry: &Registry, path: &Path, file: &Node) -> Result<Config, ConfigE
     let config = match &node.value {
         Value::Text(name) => {
             let beside = path.with_file_name(name);
-            registry.load(if beside.is_file() { &beside } else { Path::new(name) }, &overrides)
+            let source = if beside.is_file() { &beside } else { Path::new(name) };
+            registry.beside(if source.is_file() { source } else { path }).open(
+                source,
+                &overrides,
+                Check::All,
+            )
         }
-        _ => registry.parse(&node.to_json().to_string()).and_then(|config| config.with(&overrides)),
+        _ => (registry.beside(path).read_document(node.clone(), &[], Check::All))
+            .and_then(|config| config.with(&overrides)),
     };
     config.map_err(|error| {
         match error
@@ -169,6 +176,10 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         return Err(
             file.error("`space` is missing; give keys to search, such as `ppo.clip: [0.1, 0.2]`")
         );
+    }
+
+    for (key, node) in space.iter().chain(entries(&file, "set")?).filter(|_| base.is_pythons()) {
+        node.check_words(key)?;
     }
 
     let (mut axes, mut grid) = (Vec::new(), 1usize);
@@ -242,5 +253,6 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         fresh_seeds,
         objective: settings.objective,
         halving,
+        modules: base.registry.origin.folder.clone().filter(|_| base.is_pythons()),
     })
 }

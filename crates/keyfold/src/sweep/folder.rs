@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{FORMAT_VERSION, Halving, Plan, Standing, Sweep};
+use crate::config::Check;
 use crate::run::{sha256, unread, unwritten, write_file};
 use crate::{Registry, RunError};
 
@@ -54,7 +55,9 @@ impl Plan {
     }
 
     fn sha256(&self) -> String {
-        sha256(&serde_json::to_vec(self).expect("it is plain data"))
+        sha256(
+            &serde_json::to_vec(&Self { modules: None, ..self.clone() }).expect("it is plain data"),
+        )
     }
 }
 
@@ -87,7 +90,8 @@ impl Sweep {
         let base = self.registry.parse(&stored.base.to_string()).map(|base| base.to_json());
         let (format_version, objective) = (self.plan.format_version, self.plan.objective.clone());
         base.is_ok_and(|base| {
-            Plan { format_version, base, objective, ..stored.clone() } == self.plan
+            let modules = self.plan.modules.clone();
+            Plan { format_version, base, objective, modules, ..stored.clone() } == self.plan
         })
     }
 
@@ -162,7 +166,7 @@ impl Sweep {
             write_file(&path, config.to_yaml())?;
         } else if self
             .registry
-            .load(&path, self.plan.settings_then())
+            .open(&path, self.plan.settings_then(), Check::Own)
             .ok()
             .is_none_or(|there| there != self.configs[trial] && there != config)
         {

@@ -15,6 +15,7 @@ use serde_json::Value as Json;
 use self::objective::Objective;
 pub use self::search::sweep;
 pub(crate) use self::search::{Conclusion, Fresh};
+use crate::registry::Origin;
 use crate::report::{Series, series};
 use crate::run::{VERSION_1_SETTINGS, unread};
 use crate::stats::Scores;
@@ -33,6 +34,9 @@ pub(crate) struct Plan {
     fresh_seeds: u64,
     pub objective: Objective,
     pub halving: Halving,
+    /// Where the modules of Python's environments may be. It is no part of what the sweep is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    modules: Option<String>,
 }
 
 impl Plan {
@@ -83,6 +87,8 @@ impl Sweep {
 
     fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
         let is_old = plan.format_version == 1;
+        let registry =
+            &registry.reading(Origin { folder: plan.modules.clone(), is_version_1: is_old });
         let base = registry.parse_with(&plan.base.to_string(), plan.settings_then())?;
         let mut sweep =
             Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };
@@ -93,6 +99,13 @@ impl Sweep {
                 config.and_then(|config| if is_old { Ok(config) } else { config.for_new_run() });
             let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
 
+            let metric = &sweep.plan.objective.metric;
+            if metric.starts_with("eval/") && config.settings.eval.episodes == 0 {
+                let problem = format!(
+                    "`eval.episodes` is 0, so there is no `{metric}`; change `objective.metric`"
+                );
+                return Err(ConfigError { place, problem });
+            }
             let ((key, every), first) = (sweep.interval(&config), sweep.share(&config, 0));
             if sweep.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
                 let problem = format!(

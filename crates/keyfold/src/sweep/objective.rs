@@ -3,18 +3,7 @@
 use keyfold_rl::SettingError;
 use serde::{Deserialize, Serialize};
 
-use crate::report::FINAL_RETURN;
-use crate::yaml::suggestion;
-
-/// What every run logs, whatever its algorithm and environment.
-const ALWAYS_LOGGED: [&str; 6] = [
-    FINAL_RETURN,
-    "eval/mean_ep_length",
-    "rollout/ep_rew_mean",
-    "rollout/ep_len_mean",
-    "time/fps",
-    "time/time_elapsed",
-];
+use crate::metrics::{ALWAYS_LOGGED, FINAL_RETURN, Goal, check_name};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,13 +24,6 @@ pub(crate) enum By {
     StepsTo,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Goal {
-    Max,
-    Min,
-}
-
 impl Default for Objective {
     fn default() -> Self {
         Self { metric: FINAL_RETURN.into(), by: By::Final, threshold: None, goal: Goal::Max }
@@ -55,13 +37,7 @@ impl Objective {
     }
 
     pub fn check(&self) -> Result<(), SettingError> {
-        if self.is_in_doubt() && ["eval/", "time/"].iter().any(|it| self.metric.starts_with(it)) {
-            let advice = suggestion(&self.metric, "metrics of every run", &ALWAYS_LOGGED);
-            return Err(SettingError::new(
-                "objective.metric",
-                format!("cannot be `{}`; {advice}", self.metric),
-            ));
-        }
+        check_name("objective.metric", &self.metric)?;
         match (self.by == By::StepsTo) == self.threshold.is_some() {
             true => Ok(()),
             false => Err(SettingError::new(
@@ -87,10 +63,10 @@ impl Objective {
                     / steps as f64
             }
             By::StepsTo => {
-                let threshold = self.signed(self.threshold.unwrap_or_default());
+                let threshold = self.goal.signed(self.threshold.unwrap_or_default());
                 series
                     .iter()
-                    .find(|point| self.signed(point.1) >= threshold)
+                    .find(|point| self.goal.signed(point.1) >= threshold)
                     .map_or(never, |point| point.0 as f64)
             }
         };
@@ -99,11 +75,10 @@ impl Objective {
 
     /// What [`Self::score`] gave, turned so that more is better.
     pub fn merit(&self, [score, last]: [f64; 2]) -> [f64; 2] {
-        [if self.by == By::StepsTo { -score } else { self.signed(score) }, self.signed(last)]
-    }
-
-    fn signed(&self, value: f64) -> f64 {
-        if self.goal == Goal::Max { value } else { -value }
+        [
+            if self.by == By::StepsTo { -score } else { self.goal.signed(score) },
+            self.goal.signed(last),
+        ]
     }
 
     pub fn describe(&self) -> String {

@@ -8,35 +8,9 @@ use serde_json::{Value as Json, json};
 
 use super::objective::By;
 use super::{Standing, Sweep};
-use crate::run::{Until, unread};
+use crate::run::{claim_folder, unread};
 use crate::stats::{Estimate, Scores};
-use crate::{Ending, Registry, Run, RunError, Watcher};
-
-impl Run {
-    /// Trains it as a trial of a [`sweep`]: until it has saved `steps` or has finished. If it
-    /// diverges or fails, that is a mark against the trial and no error.
-    #[doc(hidden)]
-    pub fn train_trial(
-        &mut self,
-        steps: u64,
-        threads: usize,
-        watcher: &mut dyn Watcher,
-    ) -> Result<(), RunError> {
-        match self.train(threads, &mut Until::new(steps, watcher)) {
-            Err(RunError::Stopped(reached)) if reached >= steps && !watcher.is_interrupted() => {
-                Ok(())
-            }
-            Err(error) => match self.end().filter(|end| end.how.is_lost()) {
-                Some(end) if end.cause == Some(error.to_string()) => {
-                    watcher.note(&format!("it counts as the worst result, since {error}"));
-                    Ok(())
-                }
-                _ => Err(error),
-            },
-            Ok(_) => Ok(()),
-        }
-    }
-}
+use crate::{Ending, Registry, Run, RunError};
 
 /// How a sweep ended.
 pub(crate) struct Conclusion {
@@ -61,6 +35,18 @@ pub(crate) struct Fresh {
 }
 
 impl Sweep {
+    /// The sweep that `file` describes, in `folder`, or else in the one under `runs` that has it or
+    /// is next.
+    pub fn begin(
+        registry: &Registry,
+        file: &Path,
+        folder: Option<PathBuf>,
+    ) -> Result<Self, RunError> {
+        let mut sweep = Self::load(registry, file)?;
+        let folder = folder.map_or_else(|| claim_folder(file, |folder| sweep.is_in(folder)), Ok)?;
+        sweep.settle(folder).map(|()| sweep)
+    }
+
     /// Takes it as far as this process can, which is to its end unless others have some of its
     /// runs. `climb` trains runs up to a rung. Of the first, it gets only the trials that are
     /// its `share`.
@@ -190,18 +176,18 @@ impl Sweep {
     }
 }
 
-/// Runs the sweep that `file` describes in `folder`, and returns what `keyfold sweep --json`
+/// Runs the sweep that `file` describes in `folder` or where the command would, and returns what `keyfold sweep --json`
 /// prints.
 ///
-/// `train` gets runs' folders, each with a number of steps, and must have [`Run::train_trial`] take
+/// `train` gets runs' folders, each with a number of steps, and must have [`Run::work`] take
 /// them there, on this machine or on others.
 ///
 /// ```no_run
-/// # use keyfold::{Registry, Run};
+/// # use keyfold::{Registry, Run, Work};
 /// let registry = Registry::new();
-/// let result = keyfold::sweep(&registry, "rates.yaml", "runs/rates", |trials| {
+/// let result = keyfold::sweep(&registry, "rates.yaml", None, |trials| {
 ///     for (folder, steps) in trials {
-///         Run::open(&registry, folder)?.train_trial(steps, 1, &mut ())?;
+///         Run::open(&registry, folder)?.work(Work::Trial(steps), 1, &mut ())?;
 ///     }
 ///     Ok(())
 /// })?;
@@ -210,11 +196,10 @@ impl Sweep {
 pub fn sweep(
     registry: &Registry,
     file: impl AsRef<Path>,
-    folder: impl Into<PathBuf>,
+    folder: Option<PathBuf>,
     mut train: impl FnMut(Vec<(PathBuf, u64)>) -> Result<(), Fault>,
 ) -> Result<Json, Fault> {
-    let mut sweep = Sweep::load(registry, file.as_ref())?;
-    sweep.settle(folder.into())?;
+    let sweep = Sweep::begin(registry, file.as_ref(), folder)?;
     let climb = |runs: &mut [Run], rung| {
         train(
             runs.iter()

@@ -3,24 +3,23 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
-use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 
-use super::ConfigError;
-
-const MOST_BYTES: usize = 1 << 20;
-const MOST_DEPTH: usize = 32;
+use super::parser::{MOST_DEPTH, parse};
+use super::{ConfigError, tags};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub value: Value,
     /// `file:line`, or the override.
     pub place: String,
+    /// Whether it is text that was written without quotes.
+    pub is_bare: bool,
+    /// Whether the key that it is under was, so that `1` is a number.
+    pub has_bare_key: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +34,10 @@ pub(crate) enum Value {
 }
 
 impl Node {
+    pub fn new(value: Value, place: String) -> Self {
+        Self { value, place, is_bare: false, has_bare_key: false }
+    }
+
     pub fn read(name: &str, yaml: impl Read) -> Result<Self, ConfigError> {
         let mut root = parse(yaml, &|line| format!("{name}:{line}"))?;
         root.place = name.to_owned();
@@ -57,12 +60,12 @@ impl Node {
         for part in path.split('.').map(str::trim) {
             if !matches!(node.value, Value::Map(_) | Value::List(_)) {
                 let is_left_out = matches!(node.value, Value::Null);
-                *node = Self { value: Value::Map(Vec::new()), place: place.clone() };
+                node.replace(Self::new(Value::Map(Vec::new()), place.clone()));
                 // A struct fills in its own defaults, and a choice's would be another's.
                 if let Some(inherited) = default
                     .filter(|json| is_left_out && (json.is_array() || json.get("from").is_some()))
                 {
-                    *node = node.of_json(inherited);
+                    node.replace(node.of_json(inherited));
                 }
             }
             default = default.and_then(|default| default.get(part.to_lowercase()));
@@ -75,16 +78,11 @@ impl Node {
                     })?
                 }
                 Value::Map(entries) => {
-                    let at = entries
-                        .iter()
-                        .position(|(key, _)| key.eq_ignore_ascii_case(part))
-                        .unwrap_or_else(|| {
-                            entries.push((
-                                part.to_owned(),
-                                Self { value: Value::Null, place: place.clone() },
-                            ));
-                            entries.len() - 1
-                        });
+                    let at = position(entries, part).unwrap_or_else(|| {
+                        let new = Self::new(Value::Null, place.clone());
+                        entries.push((part.to_owned(), Self { has_bare_key: true, ..new }));
+                        entries.len() - 1
+                    });
                     &mut entries[at].1
                 }
                 _ => unreachable!("it was just made a mapping"),
@@ -98,19 +96,28 @@ impl Node {
             old.retain(|(key, _)| new.iter().all(|new| !new.0.eq_ignore_ascii_case(key)));
             old.append(new);
         } else {
-            *node = given;
+            node.replace(given);
         }
         Ok(())
     }
 
-    /// Takes `key` out of a mapping.
-    pub fn remove(&mut self, key: &str) {
-        if let Value::Map(entries) = &mut self.value {
-            entries.retain(|entry| !entry.0.eq_ignore_ascii_case(key));
+    /// Becomes `other`, under the same key.
+    pub(super) fn replace(&mut self, other: Self) {
+        *self = Self { has_bare_key: self.has_bare_key, ..other };
+    }
+
+    /// Takes the value at a `path` such as `eval.every` out of its mapping.
+    pub fn remove(&mut self, path: &str) {
+        let Value::Map(entries) = &mut self.value else { return };
+        match path.split_once('.') {
+            Some((key, rest)) => {
+                position(entries, key).into_iter().for_each(|at| entries[at].1.remove(rest));
+            }
+            None => entries.retain(|entry| !entry.0.eq_ignore_ascii_case(path)),
         }
     }
 
-    /// The value as JSON, in which a number that is not finite is null.
+    /// The value as JSON, with [tags](super::tags) for what JSON lacks.
     pub fn to_json(&self) -> Json {
         match &self.value {
             Value::Null => Json::Null,
@@ -118,12 +125,10 @@ impl Node {
             Value::Integer(value) => {
                 serde_json::Number::from_i128(*value).map_or((*value as f64).into(), Json::Number)
             }
-            Value::Float(value) => (*value).into(),
+            Value::Float(value) => tags::float(*value),
             Value::Text(text) => text.as_str().into(),
             Value::List(items) => items.iter().map(Self::to_json).collect(),
-            Value::Map(entries) => {
-                entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()
-            }
+            Value::Map(entries) => tags::mapping(entries),
         }
     }
 
@@ -143,7 +148,7 @@ impl Node {
 
     /// Another value in the same place.
     pub fn with(&self, value: Value) -> Self {
-        Self { value, place: self.place.clone() }
+        Self::new(value, self.place.clone())
     }
 
     /// `json`, all in the same place.
@@ -172,13 +177,17 @@ impl Node {
 
     pub fn child(&self, part: &str) -> Option<&Self> {
         match &self.value {
-            Value::Map(entries) => {
-                entries.iter().find(|(key, _)| key.eq_ignore_ascii_case(part)).map(|(_, node)| node)
-            }
+            Value::Map(entries) => position(entries, part).map(|at| &entries[at].1),
             Value::List(items) => part.parse().ok().and_then(|at: usize| items.get(at)),
             _ => None,
         }
     }
+}
+
+/// Letter case counts only between keys that differ in nothing else.
+fn position(entries: &[(String, Node)], key: &str) -> Option<usize> {
+    let exact = entries.iter().position(|entry| entry.0 == key);
+    exact.or_else(|| entries.iter().position(|entry| entry.0.eq_ignore_ascii_case(key)))
 }
 
 impl Value {
@@ -208,112 +217,5 @@ impl fmt::Display for Value {
             Self::List(_) => f.write_str("a list"),
             Self::Map(_) => f.write_str("a mapping"),
         }
-    }
-}
-
-fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<Node, ConfigError> {
-    let options = serde_saphyr::options! {
-        strict_booleans: true,
-        with_snippet: false,
-        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-        budget: serde_saphyr::budget! { max_reader_input_bytes: Some(MOST_BYTES), max_depth: MOST_DEPTH, max_nodes: 100_000 },
-    };
-    match serde_saphyr::from_reader_with_options::<_, Parsed>(yaml, options) {
-        Ok(parsed) => Ok(parsed.placed(1, place)),
-        Err(serde_saphyr::Error::IOError { cause }) => {
-            let problem = match cause.kind() {
-                ErrorKind::FileTooLarge => "it is over 1 MiB, which is the most".to_owned(),
-                ErrorKind::InvalidData | ErrorKind::UnexpectedEof => {
-                    "it is not UTF-8 text; save it as that".to_owned()
-                }
-                _ => cause.to_string(),
-            };
-            Err(ConfigError { place: place(1), problem })
-        }
-        Err(error) => {
-            let mut problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            // Their cause may be invisible, or a line earlier.
-            let about_colons = ["mapping values are not allowed", "simple key expected"];
-            if about_colons.iter().any(|start| problem.starts_with(start)) {
-                problem += "; check the indentation, and that a key's `:` here and in the line \
-                            above is followed by a plain space, not a no-break one";
-            }
-            let line = error.location().map_or(1, |location| location.line());
-            Err(ConfigError { place: place(line), problem })
-        }
-    }
-}
-
-/// A value as the parser gives it.
-enum Parsed {
-    Scalar(Value),
-    List(Vec<Spanned<Parsed>>),
-    Map(Vec<(Spanned<String>, Parsed)>),
-}
-
-impl Parsed {
-    fn placed(self, line: u64, place: &dyn Fn(u64) -> String) -> Node {
-        let value = match self {
-            Self::Scalar(value) => value,
-            Self::List(items) => Value::List(
-                items
-                    .into_iter()
-                    .map(|item| item.value.placed(item.referenced.line(), place))
-                    .collect(),
-            ),
-            Self::Map(entries) => {
-                let entry = |(key, value): (Spanned<String>, Self)| {
-                    (key.value, value.placed(key.referenced.line(), place))
-                };
-                Value::Map(entries.into_iter().map(entry).collect())
-            }
-        };
-        Node { value, place: place(line) }
-    }
-}
-
-impl<'de> Deserialize<'de> for Parsed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyValue)
-    }
-}
-
-struct AnyValue;
-
-macro_rules! scalars {
-    ($($method:ident($($type:ty)?) $variant:ident;)*) => {$(
-        fn $method<E>(self, $(value: $type)?) -> Result<Parsed, E> {
-            Ok(Parsed::Scalar(Value::$variant$((<$type>::into(value)))?))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for AnyValue {
-    type Value = Parsed;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number, text, a list or a mapping")
-    }
-
-    scalars! {
-        visit_unit() Null;
-        visit_bool(bool) Bool;
-        visit_i64(i64) Integer;
-        visit_u64(u64) Integer;
-        visit_i128(i128) Integer;
-        visit_f64(f64) Float;
-        visit_str(&str) Text;
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Parsed, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .collect::<Result<_, _>>()
-            .map(Parsed::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Parsed, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Parsed::Map)
     }
 }

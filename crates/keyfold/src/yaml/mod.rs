@@ -1,13 +1,16 @@
 //! YAML that remembers where each value came from, and typed values from that with clear errors.
 
 mod document;
+mod parser;
 mod problem;
 mod reader;
 mod section;
+mod tags;
 
 pub(crate) use self::document::{Node, Value};
 pub(crate) use self::problem::{A_COUNT, suggestion};
 pub(crate) use self::section::Section;
+pub(crate) use self::tags::to_text;
 
 /// A config cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

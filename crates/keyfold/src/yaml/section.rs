@@ -19,7 +19,7 @@ pub(crate) struct Section<'a> {
 impl<'a> Section<'a> {
     /// One that gives nothing, and whose errors are said to be in `place`.
     pub fn empty(place: &str) -> Self {
-        Self::root(&Node { value: Value::Null, place: place.to_owned() }, &Json::Null)
+        Self::root(&Node::new(Value::Null, place.to_owned()), &Json::Null)
     }
 
     pub fn root(node: &Node, all_defaults: &'a Json) -> Self {
@@ -78,11 +78,17 @@ impl<'a> Section<'a> {
 
     /// Its entries, whatever their keys.
     pub fn as_given(&self) -> Result<serde_json::Map<String, Json>, ConfigError> {
-        let (entries, reader) = (self.entries()?, self.reader());
-        match reader.find(&is_not_finite) {
-            Some(culprit) => Err(culprit.locate(Problem::expected("a finite number"))),
-            None => Ok(entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()),
-        }
+        let entries = self.entries()?;
+        self.node.check_words(&self.path)?;
+        Ok(entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect())
+    }
+
+    /// With the entries of `other` in place of its own of the same keys, and under that one's name.
+    pub fn under(&self, other: &Self) -> Result<Self, ConfigError> {
+        let (own, over) = (self.entries()?.iter(), other.entries()?);
+        let kept = own.filter(|(key, _)| other.node.child(key).is_none());
+        let node = other.node.with(Value::Map(kept.chain(over).cloned().collect()));
+        Ok(Self { node, path: other.path.clone(), ..*self })
     }
 
     /// The keys of a `mapping` of defaults, with the values that the section gives for them.
@@ -94,7 +100,7 @@ impl<'a> Section<'a> {
                 .child(key)
                 .filter(|_| is_given(key))
             {
-                Some(given) => (key.clone(), fitted(given, default)),
+                Some(given) => (key.clone(), fitted(&given.plain(), default)),
                 None => (key.clone(), self.node.of_json(default)),
             };
             let node = self.node.with(Value::Map(defaults.iter().map(entry).collect()));

@@ -2,13 +2,15 @@
 
 mod entry;
 mod python;
+mod wrappers;
 
 use std::path::Path;
 
 use serde_json::{Value as Json, json};
 
 use self::entry::{Entry, count, number, wrong};
-use crate::yaml::{Node, Value, suggestion};
+use crate::python::PREFIXES;
+use crate::yaml::{Node, Value, suggestion, to_text};
 use crate::{ConfigError, Registry};
 
 const ALGORITHMS: [&str; 5] = ["a2c", "ppo", "dqn", "sac", "td3"];
@@ -33,25 +35,40 @@ pub(crate) fn import(
                 ),
             )
         })?;
-    let ids: Vec<&str> = registry.envs().map(|entry| entry.id()).collect();
-    let env = ids.iter().find(|id| id.eq_ignore_ascii_case(env)).ok_or_else(|| {
-        refusal(
-            "--env",
-            format!("there is no environment `{env}`; {}", suggestion(env, "choices", &ids)),
-        )
-    })?;
+    let id = env.rsplit(':').next().unwrap_or(env).trim();
     let file = Node::open(path)?;
-    let found = [env, "default"].into_iter().find_map(|name| Some((name, file.child(name)?)));
-    let (name, node) = found
-        .ok_or_else(|| file.error(format!("it has no entry for `{env}`, and no `default`")))?;
+    let found = [id, "default"].into_iter().find_map(|name| Some((name, file.child(name)?)));
+    let (name, node) = found.ok_or_else(|| {
+        let Value::Map(entries) = &file.value else { return file.error("it has no entries") };
+        let advice = suggestion(id, "entries", &Vec::from_iter(entries.iter().map(|it| &it.0)));
+        file.error(format!("it has no entry for `{id}`, and no `default`; {advice}"))
+    })?;
 
-    let config = translate(Entry::of(name, node)?, node, algorithm, env)?;
-    let config = registry
+    let mut entry = Entry::of(name, node)?;
+    let wrappers =
+        entry.take("env_wrapper").map_or(Ok(Vec::new()), |it| wrappers::translate(&it))?;
+    let listed = registry.envs().map(|entry| entry.id()).find(|own| own.eq_ignore_ascii_case(env));
+    let own = listed.filter(|_| wrappers.is_empty());
+    // Gymnasium's may not be installed here, so the settings are checked on one of ours.
+    let stand_in = if algorithm == "dqn" { "CartPole-v1" } else { "Pendulum-v1" };
+    let config = translate(entry, node, algorithm, own.unwrap_or(stand_in))?;
+    let mut config = registry
         .parse(&config.to_string())
         // Stable-Baselines3 passes over such keys too.
         .and_then(|config| config.without_unused())
-        .map_err(|error| node.error(format!("as a config, {}", error.problem)))?;
-    Ok(format!("# RL Baselines3 Zoo's entry `{name}` for {algorithm}.\n{}", config.to_yaml()))
+        .map_err(|error| node.error(format!("as a config, {}", error.problem)))?
+        .to_json();
+    if own.is_none() {
+        let env = listed.unwrap_or(env.trim());
+        let has_family = PREFIXES.iter().any(|prefix| env.starts_with(&format!("{prefix}:")));
+        config["env"] = if has_family { env.into() } else { format!("gymnasium:{env}").into() };
+        (config["env_options"], config["wrappers"]) = (json!({}), wrappers.into());
+    }
+    Ok(format!(
+        "# RL Baselines3 Zoo's entry `{}` for {algorithm}.\n{}",
+        name.escape_debug(),
+        to_text(&config)
+    ))
 }
 
 fn translate(
@@ -60,7 +77,7 @@ fn translate(
     algorithm: &str,
     env: &str,
 ) -> Result<Json, ConfigError> {
-    entry.choice("policy", (), &[("MlpPolicy", ())])?;
+    entry.choice("policy", (), &[("MlpPolicy", ()), ("MultiInputPolicy", ())])?;
     let total_steps = count(
         "n_timesteps",
         &entry.take("n_timesteps").ok_or_else(|| node.error("`n_timesteps` is missing"))?,
@@ -76,7 +93,7 @@ fn translate(
         "total_steps": total_steps,
         "num_envs": num_envs,
         "frame_stack": entry.count("frame_stack", 1)?,
-        "normalize": normalize(&mut entry)?,
+        "normalize": normalize(&mut entry, algorithm)?,
         "network": network(&mut policy, algorithm)?,
         algorithm: section,
     });
@@ -88,7 +105,7 @@ fn merged(mut first: Json, second: Json) -> Json {
     first
 }
 
-fn normalize(entry: &mut Entry) -> Result<Json, ConfigError> {
+fn normalize(entry: &mut Entry, algorithm: &str) -> Result<Json, ConfigError> {
     let node = entry.take("normalize");
     let (observations, rewards) = match node.as_ref().map(|node| (node, &node.value)) {
         None => (false, false),
@@ -99,7 +116,9 @@ fn normalize(entry: &mut Entry) -> Result<Json, ConfigError> {
             options.finish().map(|()| flags)?
         }
     };
-    Ok(json!({ "observations": observations, "rewards": rewards }))
+    // There, on-policy actions are in the environment's units.
+    let actions = !["a2c", "ppo"].contains(&algorithm);
+    Ok(json!({ "observations": observations, "rewards": rewards, "actions": actions }))
 }
 
 fn network(policy: &mut Entry, algorithm: &str) -> Result<Json, ConfigError> {

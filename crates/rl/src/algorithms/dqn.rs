@@ -206,6 +206,10 @@ impl Rules for Dqn {
         Actor::new(agent.params.scores.clone(), Output::Scores, &self.task.action_space)
     }
 
+    fn critics(&self, agent: &Agent) -> Vec<Network> {
+        Vec::from_iter(agent.params.state_value.clone())
+    }
+
     fn parameters(&self, agent: &Agent) -> Vec<Array> {
         tree::leaves(&agent.params)
     }

@@ -16,7 +16,7 @@ use crate::normalize::{Normalizer, Scaling};
 use crate::optim::{Optimizer, OptimizerConfig};
 use crate::returns::{ValuedSteps, gae};
 use crate::{
-    Aborted, Actor, Algorithm, AlgorithmConfig, Compiled, Metrics, Output, Policy, Rollout,
+    Aborted, Actor, Algorithm, AlgorithmConfig, Compiled, Critic, Metrics, Output, Policy, Rollout,
     Schedule, SettingError, Stepped, Task, TrainError, Unused, collect,
 };
 
@@ -229,6 +229,10 @@ impl Algorithm for Pqn {
         let actor =
             Actor::new(state.learner.params.clone(), Output::Scores, &self.task.action_space);
         Policy::new(state.normalizer.encoder(), actor)
+    }
+
+    fn critic(&self, state: &State) -> Critic {
+        state.normalizer.critic([])
     }
 
     fn parameters(&self, state: &State) -> Vec<Array> {

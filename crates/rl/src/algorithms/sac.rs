@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
 use crate::envs::VecStep;
-use crate::nn::Role;
+use crate::nn::{Network, Role};
 use crate::off_policy::{
     Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, TwinCritics, Updated,
 };
@@ -235,6 +235,7 @@ impl AlgorithmConfig for SacConfig {
     fn unused(&self, _: &Task) -> Vec<Unused> {
         [
             self.common.unused(),
+            Unused::when(true, "algorithm", &["normalize.actions"]),
             Unused::when(
                 !self.learn_temperature,
                 "learn_temperature",
@@ -305,6 +306,10 @@ impl Rules for Sac {
 
     fn actor(&self, agent: &Agent) -> Actor {
         agent.params.actor.clone()
+    }
+
+    fn critics(&self, agent: &Agent) -> Vec<Network> {
+        agent.params.critics.0.to_vec()
     }
 
     fn parameters(&self, agent: &Agent) -> Vec<Array> {

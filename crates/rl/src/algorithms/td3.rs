@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
 use crate::envs::VecStep;
-use crate::nn::Role;
+use crate::nn::{Network, Role};
 use crate::off_policy::{
     Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, TwinCritics, Updated,
 };
@@ -177,7 +177,7 @@ impl AlgorithmConfig for Td3Config {
     }
 
     fn unused(&self, _: &Task) -> Vec<Unused> {
-        self.common.unused()
+        [self.common.unused(), Unused::when(true, "algorithm", &["normalize.actions"])].concat()
     }
 }
 
@@ -224,6 +224,10 @@ impl Rules for Td3 {
 
     fn actor(&self, agent: &Agent) -> Actor {
         agent.params.actor.clone()
+    }
+
+    fn critics(&self, agent: &Agent) -> Vec<Network> {
+        agent.params.critics.0.to_vec()
     }
 
     fn parameters(&self, agent: &Agent) -> Vec<Array> {

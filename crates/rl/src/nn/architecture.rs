@@ -13,7 +13,7 @@ use crate::SettingError;
 pub enum Role {
     /// It chooses actions.
     Actor,
-    /// It estimates a value, and is not needed once training is over.
+    /// It estimates a value.
     Critic,
 }
 

@@ -11,12 +11,12 @@ use keyfold_envs::{Observations, Space, VecEnv, VecStep};
 pub use self::config::OffPolicyConfig;
 pub use self::critics::TwinCritics;
 use crate::actor::to_actions;
-use crate::nn::{Encoder, Inputs};
+use crate::nn::{Encoder, Inputs, Network};
 use crate::normalize::{Normalizer, Scaling};
 use crate::replay::{ReplayBuffer, Sample, Transition};
 use crate::{
-    Aborted, Actor, Algorithm, Compiled, Fault, Metrics, Policy, Saved, SettingError, Snapshot,
-    Stepped, Task, TrainError,
+    Aborted, Actor, Algorithm, Compiled, Critic, Fault, Metrics, Output, Policy, Saved,
+    SettingError, Snapshot, Stepped, Task, TrainError,
 };
 
 /// About how many steps make an iteration. It decides only when a run can be looked at.
@@ -49,6 +49,11 @@ pub trait Rules {
 
     /// The network that acts.
     fn actor(&self, agent: &Self::Agent) -> Actor;
+
+    /// The networks of its [`Critic`].
+    fn critics(&self, _agent: &Self::Agent) -> Vec<Network> {
+        Vec::new()
+    }
 
     /// As [`Algorithm::parameters`].
     fn parameters(&self, agent: &Self::Agent) -> Vec<Array>;
@@ -226,7 +231,7 @@ impl<R: Rules> OffPolicy<R> {
             discrete if discrete.choices() > 0 => (discrete, None),
             actions => {
                 let stretch: Compiled<_, _> =
-                    Box::new(jit(move |choices| to_actions(&choices, &actions, true)));
+                    Box::new(jit(move |choices| to_actions(&choices, &actions, Output::Tanh)));
                 (Space::symmetric(vec![1.0; task.action_width()]), Some(stretch))
             }
         };
@@ -400,6 +405,10 @@ impl<R: Rules> Algorithm for OffPolicy<R> {
 
     fn policy(&self, state: &Self::State) -> Policy {
         Policy::new(state.normalizer.encoder(), self.rules.actor(&state.agent))
+    }
+
+    fn critic(&self, state: &Self::State) -> Critic {
+        state.normalizer.critic(self.rules.critics(&state.agent))
     }
 
     fn parameters(&self, state: &Self::State) -> Vec<Array> {

@@ -28,7 +28,7 @@ pub struct OnPolicyConfig {
     pub value_coef: f64,
     /// Whether each update's advantages are standardised.
     pub normalize_advantages: bool,
-    /// The logarithm of the first deviation of continuous actions.
+    /// The logarithm of the first deviation of continuous actions, in halves of their range.
     pub log_std_init: f64,
     /// Whether their noise is a random function of the state (gSDE).
     pub sde: bool,

@@ -15,8 +15,8 @@ use crate::nn::{Inputs, Memory, Network, Role};
 use crate::normalize::Normalizer;
 use crate::optim::{Optimizer, global_norm};
 use crate::{
-    Aborted, Actor, Algorithm, Compiled, Metrics, Output, Policy, SettingError, Stepped, Task,
-    TrainError, collect,
+    Aborted, Actor, Algorithm, Compiled, Critic, Metrics, Output, Policy, SettingError, Stepped,
+    Task, TrainError, collect,
 };
 
 /// The two networks, which share no layer.
@@ -98,7 +98,7 @@ fn act((policy, observations, memory, key, sde): Situation) -> ((Array, Choice),
     let (starts, actor) = (memory.as_ref().map(|memory| memory.starts.clone()), policy.actor);
     let inputs = policy.encoder.apply(observations).with_memory(memory);
     let choices = actor.sample(&inputs, key, sde.as_ref());
-    let unclipped = (actor.output == Output::Means).then(|| choices.clone());
+    let unclipped = actor.output.is_clipped().then(|| choices.clone());
     let notes = Choice { unclipped, policy: actor.distribution(&inputs), starts };
     ((actor.to_actions(&choices), notes), actor.network.next_state(&inputs))
 }
@@ -188,9 +188,13 @@ impl Algorithm for OnPolicy {
         let ([actor_key, critic_key, key], Self { config, task, .. }) = (key.split(), self);
         let network = task.network(actor_key, Role::Actor, task.action_width());
         let mut actor = match &task.action_space {
-            space @ Space::Box(_) => {
+            space @ Space::Box(bounds) => {
+                let [lows, highs] = bounds.ranges();
+                let is_unit = lows.iter().zip(&highs).all(|ends| ends == (&-1.0, &1.0));
+                let is_scaled = task.setup.normalize.actions && !is_unit;
+                let output = if is_scaled { Output::ScaledMeans } else { Output::Means };
                 let with_noise = if config.sde { Actor::with_sde } else { Actor::with_log_std };
-                with_noise(Actor::new(network, Output::Means, space), config.log_std_init)
+                with_noise(Actor::new(network, output, space), config.log_std_init)
             }
             discrete => Actor::new(network, Output::Logits, discrete),
         };
@@ -219,7 +223,7 @@ impl Algorithm for OnPolicy {
         let OnPolicyConfig { learning_rate, rollout_steps, sde, sde_hold, .. } = self.config;
         let (before, count) = (envs.steps(), envs.num_envs());
         let progress = self.task.setup.progress(before);
-        let Policy { encoder, actor } = self.policy(&state);
+        let Policy { encoder, actor, .. } = self.policy(&state);
 
         let key = &mut state.key;
         let (mut step, mut held, mut remembered) = (0usize, None, state.states.actor.clone());
@@ -272,6 +276,10 @@ impl Algorithm for OnPolicy {
 
     fn policy(&self, state: &State) -> Policy {
         Policy::new(state.normalizer.encoder(), state.learner.params.actor.clone())
+    }
+
+    fn critic(&self, state: &State) -> Critic {
+        state.normalizer.critic(state.learner.params.critic.clone())
     }
 
     fn parameters(&self, state: &State) -> Vec<Array> {

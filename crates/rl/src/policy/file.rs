@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use keyfold_array::{Array, Key};
-use keyfold_envs::Space;
+use keyfold_envs::{Interface, Space};
 use serde::{Deserialize, Serialize};
 
-use super::Policy;
+use super::{Critic, Policy};
 use crate::nn::{
     Architecture, BodySpec, Encoder, Encoding, Gru, Init, Network, NetworkConfig, Role,
 };
@@ -14,7 +14,8 @@ use crate::normalize::Standardizer;
 use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
 
-const FORMAT: Format = Format("policy", 1);
+/// Version 1 has no critic and no interface.
+const FORMAT: Format = Format("policy", 2);
 const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,10 @@ struct About {
     classes: Option<Vec<usize>>,
     output: Output,
     expln: bool,
+    #[serde(default)]
+    critics: Vec<BodyKind>,
+    #[serde(default)]
+    interface: Option<Interface>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,25 +41,31 @@ enum BodyKind {
     Custom(String),
 }
 
+impl BodyKind {
+    fn of(Network { body, .. }: &Network) -> Self {
+        match (body.architecture.as_deref(), NetworkConfig::of(body)) {
+            (None, Some(config)) => Self::Standard(config),
+            (name, _) => Self::Custom(name.unwrap_or_default().to_owned()),
+        }
+    }
+}
+
 impl Policy {
     /// Writes a safetensors file, which replaces `path` only once it is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        let Network { body, gru, .. } = &self.actor.network;
-        let body = match (body.architecture.as_deref(), NetworkConfig::of(body)) {
-            (None, Some(config)) => BodyKind::Standard(config),
-            (name, _) => BodyKind::Custom(name.unwrap_or_default().to_owned()),
-        };
         let about = About {
             observations: Encoding::clone(&self.encoder.encoding),
             takes_masks: self.encoder.takes_masks,
-            body,
-            gru: gru.as_ref().map(Gru::units),
+            body: BodyKind::of(&self.actor.network),
+            gru: self.actor.network.gru.as_ref().map(Gru::units),
             classes: match self.actor.action_space() {
                 Space::MultiDiscrete(classes) => Some(classes.clone()),
                 _ => None,
             },
             output: self.actor.output,
             expln: self.actor.sde_expln,
+            critics: self.critic.networks.iter().map(BodyKind::of).collect(),
+            interface: self.interface.as_deref().cloned(),
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
@@ -85,17 +96,25 @@ impl Policy {
 /// Lays out a policy whose parts fit each other, and has the file fill it.
 fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, Fault> {
     let about: About = serde_json::from_value(snapshot.about.clone())?;
-    let network = lay_out(snapshot, &about, architecture)?;
-    let About { observations, takes_masks, classes, output, expln, .. } = about;
+    let About { observations, takes_masks, body, gru, classes, output, expln, critics, interface } =
+        about;
+    let spec = BodySpec::of(Role::Actor, &observations);
+    let is_plain = |part: &Encoding| {
+        part.width() > 0 && !matches!(part, Encoding::Dict(_) | Encoding::Image(_, 0))
+    };
+    if !(1..1 << 30).contains(&spec.inputs) || !observations.parts().iter().all(|it| is_plain(it.1))
+    {
+        return Err("its observations are of no space that a policy can have".into());
+    }
+    let network = lay_out(snapshot, "actor.network", (&body, gru), spec.clone(), architecture)?;
     let (outputs, log_std) = (network.head.bias.size(), snapshot.shape("actor.log_std"));
     let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
     let fits = discrete.choices() == outputs && !discrete.classes().contains(&0);
     let actions = match (output, log_std) {
         (Output::Logits | Output::Scores, None) if fits => discrete,
         (Output::Squashed(_), None) if outputs % 2 == 0 => bounds(snapshot, outputs / 2)?,
-        (Output::Means | Output::Squashed(_), Some(_)) | (Output::Tanh, None) => {
-            bounds(snapshot, outputs)?
-        }
+        (Output::Means | Output::ScaledMeans | Output::Squashed(_), Some(_))
+        | (Output::Tanh, None) => bounds(snapshot, outputs)?,
         _ => return Err(format!("its tensors do not fit its output, {output:?}").into()),
     };
     let mut actor = Actor::new(network, output, &actions);
@@ -114,33 +133,56 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
             _ => return Err("its statistics do not fit its observations".into()),
         }
     }
-    let mut policy = Policy::new(encoder, actor);
+    let taken = if Critic::takes_actions(output) { Encoding::of(&actions).width() } else { 0 };
+    let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
+    let critic = |(at, body)| {
+        let name = format!("critic.networks.{at}");
+        let network = lay_out(snapshot, &name, (body, gru), spec.clone(), architecture)?;
+        (network.head.bias.size() == 1)
+            .then_some(network)
+            .ok_or("its critic has no one value".into())
+    };
+    let critic = Critic {
+        networks: critics.iter().enumerate().map(critic).collect::<Result<_, Fault>>()?,
+        reward_scale: snapshot.shape("critic.reward_scale").map(|_| Array::zeros([1])),
+    };
+    if interface.as_ref().is_some_and(|it| !is_between(it, &encoder.encoding, &actions)) {
+        return Err("its interface does not fit its observations and actions".into());
+    }
+    let mut policy = Policy { encoder, actor, critic, interface: interface.map(Into::into) };
     policy.restore_from(snapshot, "").map(|()| policy)
 }
 
-/// The file's tensors vouch for each size, before anything of that size is made.
-fn lay_out(snapshot: &Snapshot, about: &About, custom: &Architecture) -> Result<Network, Fault> {
-    let spec = BodySpec::of(Role::Actor, &about.observations);
-    let is_plain = |part: &Encoding| {
-        part.width() > 0 && !matches!(part, Encoding::Dict(_) | Encoding::Image(_, 0))
-    };
-    let parts = about.observations.parts();
-    if !(1..1 << 30).contains(&spec.inputs) || !parts.iter().all(|(_, part)| is_plain(part)) {
-        return Err("its observations are of no space that a policy can have".into());
-    }
-    let Some(&[width @ (1..), outputs @ (1..)]) = snapshot.shape("actor.network.head.weight")
+fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -> bool {
+    let (parts, notations) = (observations.parts(), &interface.observations);
+    let mut pairs = notations.iter().zip(&parts);
+    interface.action.describes(&actions.shape())
+        && notations.len() == parts.len()
+        && (interface.frame_stack > 1 || pairs.all(|(its, own)| its.describes(&own.1.shape())))
+}
+
+/// The network under `name`. The file's tensors vouch for each size, before anything of that size
+/// is made.
+fn lay_out(
+    snapshot: &Snapshot,
+    name: &str,
+    (body, gru): (&BodyKind, Option<usize>),
+    spec: BodySpec,
+    custom: &Architecture,
+) -> Result<Network, Fault> {
+    let Some(&[width @ (1..), outputs @ (1..)]) = snapshot.shape(&format!("{name}.head.weight"))
     else {
         return Err("its `head` is missing".into());
     };
     let misfit = || "its tensors do not fit the network that it describes".into();
-    let recurrent = snapshot.shape("actor.network.gru.recurrent.0");
-    if about.gru.is_some_and(|units| units != width || recurrent != Some(&[units, units])) {
+    let recurrent = snapshot.shape(&format!("{name}.gru.recurrent.0"));
+    if gru.is_some_and(|units| units != width || recurrent != Some(&[units, units])) {
         return Err(misfit());
     }
-    let architecture = match &about.body {
+    let architecture = match body {
         BodyKind::Standard(config) => {
             let size = config.size(&spec)?;
-            let next = about.gru.unwrap_or(outputs) as f64 * size.outputs;
+            let next = gru.unwrap_or(outputs) as f64 * size.outputs;
             if config.hidden.contains(&0) || size.weights + next > snapshot.elements() as f64 {
                 return Err(misfit());
             }
@@ -153,7 +195,7 @@ fn lay_out(snapshot: &Snapshot, about: &About, custom: &Architecture) -> Result<
             return Err(format!("its network is the custom `{name}`; {remedy}").into());
         }
     };
-    Ok(architecture.with_gru(about.gru).build(Key::new(0), spec, outputs))
+    Ok(architecture.with_gru(gru).build(Key::new(0), spec, outputs))
 }
 
 fn bounds(snapshot: &Snapshot, width: usize) -> Result<Space, Fault> {

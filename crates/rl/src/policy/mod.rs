@@ -1,13 +1,15 @@
 //! A trained policy.
 
+mod estimates;
 mod file;
 mod player;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use keyfold_array::{Array, DType, Key, Tree, device_put, jit};
-use keyfold_envs::{Observations, VecEnv};
+use keyfold_envs::{Interface, Observations, VecEnv};
 
+pub use self::estimates::Critic;
 pub use self::player::Player;
 use crate::nn::{Encoder, Encoding, Memory};
 use crate::{Actor, Fault};
@@ -28,29 +30,32 @@ pub struct Policy {
     pub encoder: Encoder,
     /// From features to actions.
     pub actor: Actor,
+    /// From features to values.
+    pub critic: Critic,
+    /// How its environment's own points differ from those that it takes and gives, if they do.
+    #[tree(static)]
+    pub interface: Option<Arc<Interface>>,
 }
 
 type Situation = (Observations, Option<Memory>, Option<Key>);
-type Decide = Box<dyn Fn((Policy, Situation)) -> (Array, Option<Array>) + Send + Sync>;
+type Decide = Box<dyn Fn((Encoder, Actor, Situation)) -> (Array, Option<Array>) + Send + Sync>;
 
 /// Shared, so that each evaluation of a run does not compile anew.
 static DECIDE: LazyLock<Decide> = LazyLock::new(|| {
-    Box::new(jit(
-        |(Policy { encoder, actor }, (observations, memory, key)): (Policy, Situation)| {
-            let inputs = encoder.apply(observations).with_memory(memory);
-            let choices = match key {
-                Some(key) => actor.sample(&inputs, key, None),
-                None => actor.greedy(&inputs),
-            };
-            (actor.to_actions(&choices), actor.network.next_state(&inputs))
-        },
-    ))
+    Box::new(jit(|(encoder, actor, (observations, memory, key)): (Encoder, Actor, Situation)| {
+        let inputs = encoder.apply(observations).with_memory(memory);
+        let choices = match key {
+            Some(key) => actor.sample(&inputs, key, None),
+            None => actor.greedy(&inputs),
+        };
+        (actor.to_actions(&choices), actor.network.next_state(&inputs))
+    }))
 });
 
 impl Policy {
-    /// A policy of these parts.
+    /// A policy of these parts, with no critic.
     pub fn new(encoder: Encoder, actor: Actor) -> Self {
-        Self { encoder, actor }
+        Self { encoder, actor, critic: Critic::default(), interface: None }
     }
 
     /// Whether it was made for the spaces of `envs`, and for their masks if they have any.
@@ -92,7 +97,7 @@ impl Policy {
         );
         let situation =
             device_put(&(observations, memory, key), self.actor.network.head.bias.device());
-        DECIDE((self.clone(), situation))
+        DECIDE((self.encoder.clone(), self.actor.clone(), situation))
     }
 
     /// The leading axes of `observations`, or why it cannot act on them: their parts or shapes are

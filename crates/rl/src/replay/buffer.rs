@@ -221,6 +221,11 @@ impl<R: Tree> ReplayBuffer<R> {
         Ok(())
     }
 
+    /// Forgets every step and priority. Earlier handles are refused from then on.
+    pub fn clear(&mut self) -> Result<(), ReplayError> {
+        Self::new(self.config.clone(), &self.example).map(|empty| *self = empty)
+    }
+
     /// Has each environment's next step begin a new episode, though its last did not end one. The
     /// windows that were still incomplete are never drawn.
     pub fn abandon_episodes(&mut self) {

@@ -74,6 +74,44 @@ impl<R: Tree> ReplayBuffer<R> {
         })
     }
 
+    /// The steps at `positions` as they were added, with fields of `[B, ...]`. Positions run from 0
+    /// to [`Self::len`], oldest first, through one environment after another.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::prelude::*, replay::*};
+    /// let mut buffer = ReplayConfig::new(2).build(&Array::from(0))?;
+    /// buffer.add_batch(&Array::from([5, 6, 7]))?;
+    /// assert_eq!(buffer.steps(&[1, 0])?, Array::from([7, 6]));
+    /// # Ok::<(), ReplayError>(())
+    /// ```
+    pub fn steps(&self, positions: &[usize]) -> Result<R, ReplayError> {
+        let storage = &self.storage;
+        let place = |&position: &usize| {
+            let mut rest = position;
+            for ring in 0..storage.rings.len() {
+                let (stored, written) = (storage.stored(ring), storage.rings[ring].written);
+                if rest < stored {
+                    let step = written - (stored - rest) as u64;
+                    return Ok(storage.find(ring, step).expect("it is stored"));
+                }
+                rest -= stored;
+            }
+            mismatch(format!("there is no step {position} among {}", self.len()))
+        };
+        let places: Vec<Place> = positions.iter().map(place).collect::<Result<_, _>>()?;
+        let field = |column: &Column| {
+            Array::from_fill([&[places.len()], &column.shape[..]].concat(), column.dtype, |bytes| {
+                for (&place, value) in places.iter().zip(bytes.chunks_exact_mut(column.bytes)) {
+                    value.copy_from_slice(storage.value(column, place));
+                }
+            })
+        };
+        Ok(tree::with_leaves(
+            &self.example,
+            storage.layout.columns.iter().map(field).collect::<Vec<_>>(),
+        ))
+    }
+
     fn rows_in(&self, batch_size: usize) -> usize {
         batch_size.saturating_mul(self.config.trajectories.unwrap_or(1))
     }

@@ -5,7 +5,7 @@ mod layers;
 mod messages;
 
 use keyfold_array::{Array, DType, s};
-use keyfold_envs::Space;
+use keyfold_envs::{Notation, Space};
 use keyfold_rl::nn::{Encoder, Encoding, Linear};
 use keyfold_rl::normalize::Standardizer;
 use keyfold_rl::{Actor, Fault, Output, Policy};
@@ -24,7 +24,10 @@ use self::messages::{Attribute, BOOL, FLOAT, Graph, INT64, Model, OperatorSet, U
 pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
     let Policy { encoder, actor, .. } = policy;
     let mut graph = Graph { name: "policy".into(), ..Graph::default() };
-    let features = graph.features(encoder)?;
+    let interface = policy.interface.as_deref();
+    // A stack is laid out in our way, whoever's its frames were.
+    let notations = interface.filter(|it| it.frame_stack == 1).map(|it| &it.observations[..]);
+    let features = graph.features(encoder, notations.unwrap_or_default())?;
     let choices = [actor.action_space().choices()];
     let mask = encoder.takes_masks.then(|| graph.input("action_mask", BOOL, &choices));
     let mut hidden = graph.body(features, &actor.network.body, encoder.encoding.width())?;
@@ -33,11 +36,23 @@ pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
         hidden = graph.gru(hidden, state, gru);
     }
 
-    let (actions, element) = match actor.action_space() {
+    let (mut actions, mut element) = match actor.action_space() {
         Space::Box(bounds) => (graph.continuous(hidden.clone(), actor, bounds)?, FLOAT),
         _ => (graph.discrete(hidden.clone(), mask, actor), INT64),
     };
-    let shape = actor.action_space().shape();
+    let notation = interface.map(|interface| &interface.action);
+    match notation {
+        Some(own) if element == FLOAT && own.is_whole() => {
+            let nearest = graph.apply("Round", [actions], []);
+            (actions, element) =
+                (graph.apply("Cast", [nearest], [Attribute::integer("to", INT64.into())]), INT64);
+        }
+        Some(own) if element == INT64 && own.start.iter().any(|&start| start != 0) => {
+            actions = graph.with("Add", actions, &Array::from_slice(&own.start, [own.start.len()]));
+        }
+        _ => {}
+    }
+    let shape = notation.map_or_else(|| actor.action_space().shape(), |own| own.shape.clone());
     let actions = graph.reshape(actions, &shape);
     graph.output("actions", actions, element, &shape);
     if let Some(gru) = &actor.network.gru {
@@ -48,28 +63,58 @@ pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
 }
 
 impl Graph {
-    fn features(&mut self, encoder: &Encoder) -> Result<String, Fault> {
+    fn features(&mut self, encoder: &Encoder, notations: &[Notation]) -> Result<String, Fault> {
         let (mut vectors, mut standardizers) = (Vec::new(), encoder.standardizers.iter());
-        for (name, part) in encoder.encoding.parts() {
+        for (at, (name, part)) in encoder.encoding.parts().into_iter().enumerate() {
             let name = ["observations", name].join(if name.is_empty() { "" } else { "." });
+            let mut given =
+                |element, shape: &[usize]| self.row(&name, element, shape, notations.get(at));
             vectors.push(match part {
                 Encoding::Flatten(shape) => {
-                    let given = self.input(&name, FLOAT, shape);
-                    let x = self.reshape(given, &[part.width()]);
+                    let x = given(FLOAT, shape);
                     standardizers.next().into_iter().fold(x, |x, by| self.standardize(x, by))
                 }
                 Encoding::Image(shape, high) => {
-                    let given = self.input(&name, UINT8, shape);
-                    let bytes = self.reshape(given, &[part.width()]);
+                    let bytes = given(UINT8, shape);
                     let x = self.floats(bytes);
                     self.with("Mul", x, &f64::from(*high).recip().into())
                 }
-                &Encoding::OneHot(count) => self.one_hots(&name, &[], &[count]),
-                Encoding::OneHots(counts) => self.one_hots(&name, &[counts.len()], counts),
+                &Encoding::OneHot(count) => {
+                    let integers = given(FLOAT, &[]);
+                    self.one_hots(integers, &[count])
+                }
+                Encoding::OneHots(counts) => {
+                    let integers = given(FLOAT, &[counts.len()]);
+                    self.one_hots(integers, counts)
+                }
                 other => return Err(format!("{other:?} has no ONNX form").into()),
             });
         }
         Ok(self.concatenate(vectors))
+    }
+
+    /// An input that we hold in `shape` and that is written in `notation`, along one axis.
+    fn row(
+        &mut self,
+        name: &str,
+        element: i32,
+        shape: &[usize],
+        notation: Option<&Notation>,
+    ) -> String {
+        let mut x = self.input(name, element, notation.map_or(shape, |own| &own.shape));
+        if let Some(own) = notation.filter(|own| !own.axes.is_sorted()) {
+            let order: Vec<usize> =
+                [0].into_iter().chain(own.axes.iter().map(|axis| axis + 1)).collect();
+            x = self.apply("Transpose", [x], [Attribute::integers("perm", &order)]);
+        }
+        x = self.reshape(x, &[shape.iter().product()]);
+        match notation.filter(|own| own.start.iter().any(|&start| start != 0)) {
+            Some(own) => {
+                let starts: Vec<f32> = own.start.iter().map(|&start| start as f32).collect();
+                self.with("Sub", x, &starts.into())
+            }
+            None => x,
+        }
     }
 
     fn standardize(
@@ -82,9 +127,7 @@ impl Graph {
         self.clip(scaled, -Standardizer::LIMIT, Standardizer::LIMIT)
     }
 
-    fn one_hots(&mut self, name: &str, shape: &[usize], counts: &[usize]) -> String {
-        let given = self.input(name, FLOAT, shape);
-        let integers = self.reshape(given, &[counts.len()]);
+    fn one_hots(&mut self, integers: String, counts: &[usize]) -> String {
         let one_hot = |(at, &count): (usize, &usize)| {
             let column = self.columns(integers.clone(), at..at + 1);
             let matches = self.with("Equal", column, &Array::arange(count).astype(DType::F32));
@@ -128,13 +171,13 @@ impl Graph {
             x = self.clip(x, -Actor::SDE_MEAN_LIMIT, Actor::SDE_MEAN_LIMIT);
         }
         match actor.output {
-            Output::Means => {}
-            Output::Squashed(_) | Output::Tanh => {
-                x = self.apply("Tanh", [x], []);
-                x = self.with("Mul", x, &(0.5 * &high - 0.5 * &low));
-                x = self.with("Add", x, &(0.5 * &high + 0.5 * &low));
-            }
+            Output::Means | Output::ScaledMeans => {}
+            Output::Squashed(_) | Output::Tanh => x = self.apply("Tanh", [x], []),
             other => return Err(format!("{other:?} has no ONNX form").into()),
+        }
+        if let Some([middle, half]) = actor.units().filter(|_| actor.output != Output::Means) {
+            x = self.with("Mul", x, &half);
+            x = self.with("Add", x, &middle);
         }
         Ok(self.clip(x, low, high))
     }

@@ -1,6 +1,7 @@
+mod evaluator;
+
 use std::collections::{BTreeMap, VecDeque};
 
-use keyfold_array::random::KeyStream;
 use keyfold_array::{
     Array, DType, Device, Key, default_device, device_get, device_name, jit, read_back,
     with_default_device, with_threads,
@@ -9,10 +10,11 @@ use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use self::evaluator::Evaluator;
 use crate::transfer::{is_learnt, transplant};
 use crate::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, EvaluationPlan, Fault, Player,
-    Policy, Saved, Setup, Snapshot, Task, TrainError,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved, Setup,
+    Snapshot, Task, TrainError,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -29,7 +31,9 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     state: Option<A::State>,
     envs: VecEnv,
     factory: EnvFactory,
-    evaluation_keys: KeyStream,
+    evaluator: Evaluator,
+    /// Whether its episodes were lost when its environments last had to close.
+    has_lost_episodes: bool,
     record: Record,
     device: Device,
     threads: usize,
@@ -52,6 +56,9 @@ struct Record {
     /// The steps of the longest episode so far.
     #[serde(default)]
     longest: u64,
+    /// Whether any episode has said if it met its goal.
+    #[serde(default)]
+    has_a_goal: bool,
 }
 
 impl<A: Algorithm> Trainer<A> {
@@ -75,7 +82,8 @@ impl<A: Algorithm> Trainer<A> {
             algorithm,
             envs,
             factory: factory.clone(),
-            evaluation_keys: evaluation_key.into_stream(),
+            evaluator: Evaluator::new(factory, evaluation_key),
+            has_lost_episodes: false,
             record: Record::default(),
             device: default_device(),
             threads: 1,
@@ -95,6 +103,13 @@ impl<A: Algorithm> Trainer<A> {
     /// Runs one iteration. After an error the run is over, and using its state panics unless it
     /// [has one](Self::has_state).
     pub fn step(&mut self) -> Result<(), TrainError> {
+        if self.envs.is_closed() {
+            let reopen = || self.envs.reopen(&self.factory);
+            self.has_lost_episodes = !with_default_device(self.device, reopen)?;
+            if self.has_lost_episodes {
+                self.abandon_episodes();
+            }
+        }
         let state = self.state.take().expect(FAILED);
         let step = || self.algorithm.try_step(state, &mut self.envs);
         let stepped = with_default_device(self.device, || with_threads(self.threads, step));
@@ -120,12 +135,18 @@ impl<A: Algorithm> Trainer<A> {
             return Err(TrainError::Diverged { step: self.steps(), what });
         }
         self.state = Some(state);
-        let Record { recent, learning, longest } = &mut self.record;
+        let Record { recent, learning, longest, has_a_goal } = &mut self.record;
         learning.extend(metrics.iter().map(|(name, value)| (name.to_owned(), value.to_bits())));
         recent.extend(self.envs.take_episodes());
         *longest = recent.iter().map(|episode| episode.length).fold(*longest, u64::max);
+        *has_a_goal |= recent.iter().any(|episode| episode.is_success.is_some());
         recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
         Ok(())
+    }
+
+    fn abandon_episodes(&mut self) {
+        let state = self.state.as_mut().expect(FAILED);
+        with_default_device(self.device, || self.algorithm.abandon_episodes(state));
     }
 
     /// Whether it can give a policy and a snapshot. After an environment has failed, the built-in
@@ -180,12 +201,11 @@ impl<A: Algorithm> Trainer<A> {
         let mut state = self.state.take().expect(FAILED);
         state.restore_from(snapshot, "state")?;
         let envs: SavedEnvs = snapshot.data("envs")?;
-        let is_exact = envs.is_exact();
-        with_default_device(self.device, || self.envs.restore(envs))?;
-        if !is_exact {
-            with_default_device(self.device, || self.algorithm.abandon_episodes(&mut state));
-        }
+        let is_exact = with_default_device(self.device, || self.envs.restore(envs))?;
         (self.record, self.state) = (snapshot.data("record")?, Some(state));
+        if !is_exact {
+            self.abandon_episodes();
+        }
         Ok(is_exact)
     }
 
@@ -227,29 +247,13 @@ impl<A: Algorithm> Trainer<A> {
         self.state.as_ref().expect(FAILED)
     }
 
-    /// The policy as it is now.
+    /// The policy as it is now, with its critic.
     pub fn policy(&self) -> Policy {
-        with_default_device(self.device, || self.algorithm.policy(self.state()))
-    }
-
-    /// Plays `episodes` episodes greedily, from starts that depend only on the seed and the step.
-    pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
-        Ok(self.evaluate_while(episodes, None, || true)?.expect("nothing stopped it"))
-    }
-
-    /// As [`Self::evaluate`], with any [`max_steps`](EvaluationPlan::max_steps). It asks at each step
-    /// whether it `goes_on`, and gives nothing if not.
-    pub fn evaluate_while(
-        &self,
-        episodes: usize,
-        max_steps: Option<u64>,
-        mut goes_on: impl FnMut() -> bool,
-    ) -> Result<Option<Evaluation>, TrainError> {
-        let (mut player, key) =
-            (Player::new(self.policy()), self.evaluation_keys.get(self.steps()));
-        EvaluationPlan { episodes, max_steps, longest_seen: self.longest_episode() }
-            .play(&self.factory, key, |seen, starts| goes_on().then(|| player.act(seen, starts)))
-            .map_err(|error| self.blame(error.into()))
+        with_default_device(self.device, || Policy {
+            critic: self.algorithm.critic(self.state()),
+            interface: self.envs.interface().cloned(),
+            ..self.algorithm.policy(self.state())
+        })
     }
 
     /// The steps of the longest training episode that has ended.
@@ -257,23 +261,30 @@ impl<A: Algorithm> Trainer<A> {
         self.record.longest
     }
 
-    /// The latest of the algorithm's metrics; the mean return and length of the last 100 episodes,
-    /// as `rollout/ep_rew_mean` and `rollout/ep_len_mean`; and under `env/`, the means of the
-    /// environments' own metrics since the last call.
-    pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
-        let learning = self
-            .record
-            .learning
-            .iter()
-            .map(|(name, &bits)| (name.clone(), f32::from_bits(bits).into()));
-        let own =
-            self.envs.take_metrics().into_iter().map(|(name, mean)| (format!("env/{name}"), mean));
-        let mut metrics: BTreeMap<String, f64> = learning.chain(own).collect();
+    /// The latest of the algorithm's metrics, and of the last 100 episodes `rollout/ep_rew_mean`,
+    /// `rollout/ep_len_mean` and any `rollout/success_rate`.
+    pub fn metrics(&self) -> BTreeMap<String, f64> {
+        let learning = self.record.learning.iter();
+        let mut metrics: BTreeMap<String, f64> =
+            learning.map(|(name, &bits)| (name.clone(), f32::from_bits(bits).into())).collect();
         if let Some(recent) = self.recent_episodes() {
             metrics.insert("rollout/ep_rew_mean".into(), recent.mean_return());
             metrics.insert("rollout/ep_len_mean".into(), recent.mean_length());
+            let rate = self.success_rate(&recent);
+            metrics.extend(rate.map(|rate| ("rollout/success_rate".into(), rate)));
         }
         metrics
+    }
+
+    /// As [`Self::metrics`], and under `env/` the means of the environments' own since the last call.
+    pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
+        let own = self.envs.take_metrics().into_iter();
+        own.map(|(name, mean)| (format!("env/{name}"), mean)).chain(self.metrics()).collect()
+    }
+
+    /// As [`Evaluation::success_rate`], and 0 for a task that speaks only of its successes.
+    pub fn success_rate(&self, played: &Evaluation) -> Option<f64> {
+        played.success_rate().or(self.record.has_a_goal.then_some(0.0))
     }
 
     /// The mean return of the last 100 training episodes, once one has ended.
@@ -283,7 +294,7 @@ impl<A: Algorithm> Trainer<A> {
 
     fn recent_episodes(&self) -> Option<Evaluation> {
         (!self.record.recent.is_empty())
-            .then(|| Evaluation { episodes: self.record.recent.iter().copied().collect(), cut: 0 })
+            .then(|| Evaluation::of(self.record.recent.iter().copied().collect()))
     }
 
     /// All learnt parameters, in a fixed order.

@@ -1,0 +1,119 @@
+//! A config's environments, for training and for evaluation.
+
+use keyfold_envs::{CartPole, EnvError, EnvFactory};
+use serde_json::{Value as Json, json};
+
+use super::Settings;
+use crate::Registry;
+use crate::python::INSTALL;
+use crate::registry::EnvChoice;
+use crate::yaml::{ConfigError, Node, Section, Value};
+
+/// The keys whose values go to Python as they are written.
+pub(super) const AS_GIVEN: [&str; 3] = ["wrappers", "eval.env_options", "eval.wrappers"];
+
+#[derive(Clone)]
+pub(super) struct Environment {
+    pub name: String,
+    pub options: Json,
+    pub is_pythons: bool,
+    pub training: EnvFactory,
+    /// If it is not that.
+    pub evaluation: Option<EnvFactory>,
+}
+
+impl Environment {
+    /// Also fills in those of `settings` that are [`AS_GIVEN`]. Only a network that `has_convolutions`
+    /// needs to know where an image's channels are.
+    pub fn read(
+        registry: &Registry,
+        choice: &EnvChoice,
+        (document, root): (&Node, &Section),
+        settings: &mut Settings,
+        has_convolutions: bool,
+    ) -> Result<Self, ConfigError> {
+        let (name, own_options) = (choice.id(), root.child("env_options"));
+        let (options, built) = choice.choose(&own_options)?;
+        let eval_options = root.child("eval").child("env_options");
+        settings.eval.env_options = eval_options.as_given()?;
+        settings.wrappers = wrappers(document.child("wrappers"), "wrappers")?.unwrap_or_default();
+        let eval_wrappers = document.child("eval").and_then(|eval| eval.child("wrappers"));
+        settings.eval.wrappers = wrappers(eval_wrappers, "eval.wrappers")?;
+
+        let (eval, has_function) = (&settings.eval, registry.has_eval_env());
+        if built.is_some() {
+            let given = [
+                ("wrappers", !settings.wrappers.is_empty()),
+                ("eval.wrappers", !has_function && eval.wrappers.iter().flatten().count() > 0),
+                ("channels", !has_function && settings.channels.is_some()),
+                ("checkpoint.replay", !settings.checkpoint.replay),
+            ];
+            if let Some((key, _)) = given.into_iter().find(|key| key.1) {
+                let problem = format!(
+                    "`{key}` is for Python's environments, and `{name}` is none; use `env: \
+                     gymnasium:ID`, or leave it out"
+                );
+                return Err(ConfigError { place: document.place_of(key).into(), problem });
+            }
+        }
+        let from_python = |options: &Json, wrappers: &[Json], is_evaluation: bool| {
+            let Some(python) = &registry.python else {
+                return EnvFactory::new(|| {
+                    Err::<CartPole, EnvError>(format!("it {INSTALL}").into())
+                });
+            };
+            python.environments(&json!({
+                "env": name, "options": options, "wrappers": wrappers, "is_evaluation": is_evaluation,
+                "channels": settings.channels, "has_convolutions": has_convolutions,
+                "replays": settings.checkpoint.replay && !is_evaluation,
+                "folder": registry.origin.folder, "is_version_1": registry.origin.is_version_1,
+            }))
+        };
+        let eval_wrappers = eval.wrappers.as_ref().unwrap_or(&settings.wrappers);
+        let evaluation = if has_function {
+            Some(from_python(&eval.env_options.clone().into(), eval_wrappers, true))
+        } else if built.is_none() || !eval.env_options.is_empty() {
+            let (options, built) = choice.choose(&own_options.under(&eval_options)?)?;
+            Some(built.unwrap_or_else(|| from_python(&options, eval_wrappers, true)))
+        } else {
+            None
+        };
+        let is_pythons = built.is_none();
+        let training = built.unwrap_or_else(|| from_python(&options, &settings.wrappers, false));
+        Ok(Self { name, options, is_pythons, training, evaluation })
+    }
+}
+
+impl Registry {
+    pub(crate) fn has_eval_env(&self) -> bool {
+        self.python.as_ref().is_some_and(|python| python.has_eval_env())
+    }
+}
+
+/// The list at `path`, each of which is a name, or a name with options.
+fn wrappers(node: Option<&Node>, path: &str) -> Result<Option<Vec<Json>>, ConfigError> {
+    let wrong = |node: &Node, path: &str, expected: &str| {
+        node.error(format!("`{path}` is {}, but must be {expected}", node.value))
+    };
+    let wrapper = |(at, item): (usize, &Node)| {
+        let path = format!("{path}.{at}");
+        let options = match &item.value {
+            Value::Text(_) => return Ok(item.to_json()),
+            Value::Map(entries) if entries.len() == 1 => Some(&entries[0].1.value),
+            _ => None,
+        };
+        let expected = "a wrapper's name, or that with its options indented below it, as in \
+                        `ClipReward: { max_reward: 1 }`";
+        match options {
+            Some(Value::Map(_) | Value::Null) => item.check_words(&path).map(|()| item.to_json()),
+            _ => Err(wrong(item, &path, expected)),
+        }
+    };
+    match node.map(|node| (node, &node.value)) {
+        None | Some((_, Value::Null)) => Ok(None),
+        Some((_, Value::List(items))) => {
+            items.iter().enumerate().map(wrapper).collect::<Result<_, _>>().map(Some)
+        }
+        Some((node, _)) => Err(wrong(node, path, "a list, with a `-` before each wrapper")),
+    }
+}

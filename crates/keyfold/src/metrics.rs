@@ -1,0 +1,50 @@
+//! The names of the metrics that runs log.
+
+use keyfold_rl::SettingError;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::yaml::suggestion;
+
+pub(crate) const FINAL_RETURN: &str = "eval/mean_reward";
+pub(crate) const TRAINING_RETURN: &str = "rollout/ep_rew_mean";
+pub(crate) const SUCCESS_RATE: &str = "eval/success_rate";
+pub(crate) const ELAPSED: &str = "time/time_elapsed";
+/// Goes before the name of what an evaluation's environments report.
+pub(crate) const EVALUATED: &str = "eval/env/";
+
+/// What every run logs, whatever its algorithm and environment.
+pub(crate) const ALWAYS_LOGGED: [&str; 6] = [
+    FINAL_RETURN,
+    "eval/mean_ep_length",
+    TRAINING_RETURN,
+    "rollout/ep_len_mean",
+    "time/fps",
+    ELAPSED,
+];
+
+/// Which way a metric is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Goal {
+    Max,
+    Min,
+}
+
+impl Goal {
+    /// `value`, turned so that more is better.
+    pub fn signed(self, value: f64) -> f64 {
+        if self == Self::Max { value } else { -value }
+    }
+}
+
+/// Refuses a `name` for `key` that is among those whose spelling is ours, and is none of them.
+pub(crate) fn check_name(key: &str, name: &str) -> Result<(), SettingError> {
+    let known = [&ALWAYS_LOGGED[..], &[SUCCESS_RATE]].concat();
+    let is_ours = ["eval/", "time/"].iter().any(|start| name.starts_with(start));
+    if !is_ours || known.contains(&name) || name.starts_with(EVALUATED) {
+        return Ok(());
+    }
+    let advice = suggestion(name, "metrics of every run", &known);
+    Err(SettingError::new(key, format!("cannot be `{name}`; {advice}")))
+}

@@ -1,0 +1,215 @@
+//! A run's policy at play: its scores, and films of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use keyfold_array::{Device, Key, device_put};
+use keyfold_envs::VecEnv;
+use keyfold_rl::{Evaluation, Player, TrainError, Trainer};
+use serde::Serialize;
+
+use super::summary::cut_episodes;
+use super::{PolicyChoice, Run, RunError, Watcher, check_not_a_runs_file, write_file};
+use crate::export::to_gif;
+use crate::python::INSTALL;
+use crate::{Config, ConfigError};
+
+/// How often an evaluation asks whether it is interrupted, which may mean waiting for Python.
+const BETWEEN_QUESTIONS: Duration = Duration::from_millis(100);
+
+/// Which of a run's policies plays, and how.
+#[derive(Clone, Debug)]
+pub struct PlayOptions {
+    /// The policy.
+    pub policy: PolicyChoice,
+    /// Whether it draws its actions.
+    pub is_sampled: bool,
+    /// What decides the episodes.
+    pub seed: u64,
+    /// Changes to the environment, such as `env_options.g=12`.
+    pub overrides: Vec<String>,
+    /// Where it computes.
+    pub device: Device,
+}
+
+/// What `keyfold eval` prints.
+#[derive(Debug, Serialize)]
+pub struct Score {
+    run: String,
+    episodes: usize,
+    eval_return: f64,
+    std: f64,
+    interval: [f64; 2],
+    mean_length: f64,
+    cut_episodes: usize,
+    success_rate: Option<f64>,
+    /// The means of what the environments reported.
+    metrics: BTreeMap<String, f64>,
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            run,
+            episodes,
+            eval_return: mean,
+            std,
+            interval: [low, high],
+            mean_length: length,
+            ..
+        } = self;
+        let cut = cut_episodes(self.cut_episodes);
+        match episodes {
+            1 => write!(f, "{run}: return {mean:.2}{cut} in one episode of {length} steps"),
+            _ => write!(
+                f,
+                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), deviation \
+                 {std:.2}, over {episodes} episodes of {length:.1} steps{cut}"
+            ),
+        }?;
+        self.success_rate.map_or(Ok(()), |rate| write!(f, ", success rate {rate:.2}"))
+    }
+}
+
+/// A function for each step, which says whether `watcher` lets it go on.
+fn patiently(watcher: &mut dyn Watcher) -> impl FnMut() -> bool {
+    let mut asked = Instant::now();
+    move || {
+        let is_time = asked.elapsed() > BETWEEN_QUESTIONS;
+        asked = if is_time { Instant::now() } else { asked };
+        !(is_time && watcher.is_interrupted())
+    }
+}
+
+/// Evaluates as the trainer's config says, unless the watcher interrupts.
+pub(super) fn evaluate(
+    trainer: &mut Trainer,
+    watcher: &mut dyn Watcher,
+) -> Result<Evaluation, RunError> {
+    let steps = trainer.steps();
+    match trainer.evaluate_while(patiently(watcher)) {
+        Ok(played) => played.ok_or(RunError::Stopped(steps)),
+        Err(error @ TrainError::Env(_)) => Err(RunError::Evaluation(steps, error)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Run {
+    /// As `keyfold eval`.
+    #[doc(hidden)]
+    pub fn score(
+        &self,
+        episodes: usize,
+        options: &PlayOptions,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Score, RunError> {
+        let can_change = ["env", "env_options", "wrappers", "eval.max_steps", "eval.num_envs"];
+        let (config, key, mut player) = self.prepare(options, &can_change, watcher)?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (mut plan, mut goes_on) = (config.evaluation_plan(), patiently(watcher));
+        (plan.episodes, plan.longest_seen) = (episodes, self.longest_episode());
+        let factory = config.evaluation_factory().with_threads(cores);
+        let played =
+            plan.play(&factory, key, |seen, starts| goes_on().then(|| player.act(seen, starts)));
+        let played = played.map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
+        let (mean, std) = (played.mean_return(), played.std_return());
+        Ok(Score {
+            run: self.path.display().to_string(),
+            episodes,
+            eval_return: mean,
+            std,
+            interval: [-1.96, 1.96].map(|errors| mean + errors * std / (episodes as f64).sqrt()),
+            mean_length: played.mean_length(),
+            cut_episodes: played.cut,
+            success_rate: played.success_rate(),
+            metrics: played.metrics,
+        })
+    }
+
+    /// As `keyfold render`.
+    #[doc(hidden)]
+    pub fn render(
+        &self,
+        out: &Path,
+        steps: usize,
+        options: &PlayOptions,
+        watcher: &mut dyn Watcher,
+    ) -> Result<(), RunError> {
+        check_not_a_runs_file(out)?;
+        let refusal = |problem| ConfigError { place: out.display().to_string(), problem };
+        let kind = out.extension().map(|kind| kind.to_string_lossy().to_lowercase());
+        let encoder = match (kind.as_deref(), &self.config.registry.python) {
+            (None | Some("gif"), _) => None,
+            (Some("mp4"), Some(python)) => Some(python),
+            (Some("mp4"), None) => {
+                return Err(refusal(format!("an MP4 {INSTALL}; or name a .gif")).into());
+            }
+            (Some(kind), _) => {
+                return Err(refusal(format!("a film is a .gif or an .mp4, not a .{kind}")).into());
+            }
+        };
+        let (config, key, mut player) =
+            self.prepare(options, &["env", "env_options", "wrappers"], watcher)?;
+        let frames =
+            config.evaluation_factory().film(key, steps, |seen, starts| player.act(seen, starts));
+        let film = frames
+            .and_then(|frames| encoder.map_or_else(|| to_gif(&frames), |it| it.to_mp4(&frames)));
+        write_file(
+            out,
+            film.map_err(|cause| RunError::Other(format!("{}: {cause}", config.env_name())))?,
+        )
+    }
+
+    /// Its config with the overrides, a key for its environments, and its policy acting in them.
+    /// Only the keys that `can_change` may.
+    fn prepare(
+        &self,
+        options: &PlayOptions,
+        can_change: &[&str],
+        watcher: &mut dyn Watcher,
+    ) -> Result<(Config, Key, Player), RunError> {
+        let policy = self.policy(options.policy)?;
+        self.caveat().inspect(|caveat| watcher.note(caveat));
+        self.check_config()?;
+        let refuse = |place: String, problem: String| Err(ConfigError { place, problem }.into());
+        let overrides: Vec<&str> = options.overrides.iter().map(String::as_str).collect();
+        let key_of = |text: &str| text.split('=').next().unwrap_or_default().trim().to_lowercase();
+        let is_allowed = |text: &str| {
+            can_change
+                .iter()
+                .any(|allowed| format!("{}.", key_of(text)).starts_with(&format!("{allowed}.")))
+        };
+        if let Some(other) = overrides.iter().find(|text| !is_allowed(text)) {
+            let problem =
+                format!("only `{}` can change for a trained policy", can_change.join("`, `"));
+            return refuse(format!("--set {other}"), problem);
+        }
+        if !overrides.iter().any(|text| key_of(text) == "env") {
+            self.check_eval_env()?;
+        }
+        let run = self.path.display().to_string();
+        if options.is_sampled && !policy.actor.is_stochastic() {
+            return refuse(
+                run,
+                "this policy has no distribution to draw from; leave out --sampled".into(),
+            );
+        }
+        let config = self.config.evaluated_with(&overrides)?;
+        let envs =
+            VecEnv::new(&config.evaluation_factory(), 1, Key::new(0)).map_err(TrainError::from)?;
+        if !policy.fits(&envs) {
+            let (observations, actions) = (envs.observation_space(), envs.action_space());
+            let masks = if envs.observations().mask.is_some() { "with" } else { "without" };
+            return refuse(
+                run,
+                format!("its policy was not made for {observations} -> {actions}, {masks} masks"),
+            );
+        }
+        let player = Player::new(device_put(&policy, options.device));
+        // Training splits its seed in three, so these are episodes that no run has seen.
+        let [.., key, action_key] = Key::new(options.seed).split::<5>();
+        Ok((config, key, if options.is_sampled { player.sampling(action_key) } else { player }))
+    }
+}

@@ -1,0 +1,156 @@
+//! The values that Python's environments take and JSON lacks. Each is a mapping with one key that
+//! starts with `$`. Those that YAML can say, it says in its own way.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value as Json, json};
+
+use super::ConfigError;
+use super::document::{Node, Value};
+use super::parser::parse;
+
+const FLOAT: &str = "$float";
+const DICT: &str = "$dict";
+const TUPLE: &str = "$tuple";
+const ARRAY: &str = "$array";
+
+pub(super) fn float(value: f64) -> Json {
+    if value.is_finite() {
+        value.into()
+    } else {
+        json!({ FLOAT: value.to_string().to_lowercase() })
+    }
+}
+
+pub(super) fn mapping(entries: &[(String, Node)]) -> Json {
+    let pairs = entries.iter().map(|(key, node)| (key_of(key, node), node.to_json()));
+    let pairs: Vec<(Node, Json)> = pairs.collect();
+    match pairs.iter().all(|(key, _)| matches!(key.value, Value::Text(_))) {
+        true => entries.iter().zip(pairs).map(|(entry, pair)| (entry.0.clone(), pair.1)).collect(),
+        false => {
+            json!({ DICT: Json::from_iter(pairs.iter().map(|(key, value)| json!([key.to_json(), value]))) })
+        }
+    }
+}
+
+pub(super) fn tuple(list: Node) -> Node {
+    list.with(Value::Map(vec![(TUPLE.into(), list.clone())]))
+}
+
+/// The key that `node` is under, as what it spells.
+fn key_of(key: &str, node: &Node) -> Node {
+    let may_be_no_text = !key.starts_with(char::is_alphabetic)
+        || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(key));
+    let spelt =
+        (node.has_bare_key && may_be_no_text).then(|| parse(key.as_bytes(), &|_| String::new()));
+    let is_scalar =
+        |key: &Node| matches!(key.value, Value::Integer(_) | Value::Float(_) | Value::Bool(_));
+    spelt.and_then(Result::ok).filter(is_scalar).unwrap_or(node.with(Value::Text(key.into())))
+}
+
+/// `node` in YAML's own form, if it is a tag that has one.
+pub(super) fn untagged(node: Node) -> Node {
+    let own = match node.only_entry() {
+        Some((FLOAT, Value::Text(text))) => text.parse().ok().map(Value::Float),
+        Some((DICT, Value::List(pairs))) => {
+            let entry = |pair: &Node| {
+                let Value::List(pair) = &pair.value else { return None };
+                let [key, value] = &pair[..] else { return None };
+                let (key, has_bare_key) = match &key.value {
+                    Value::Text(text) => (text.clone(), false),
+                    Value::Float(value) if !value.is_finite() => return None,
+                    key @ (Value::Integer(_) | Value::Float(_) | Value::Bool(_)) => {
+                        (key.to_string(), true)
+                    }
+                    _ => return None,
+                };
+                Some((key, Node { has_bare_key, ..value.clone() }))
+            };
+            let entries: Option<Vec<_>> = pairs.iter().map(entry).collect();
+            entries.filter(|all| all.iter().any(|entry| entry.1.has_bare_key)).map(Value::Map)
+        }
+        _ => None,
+    };
+    match own {
+        Some(own) => node.with(own),
+        None => node,
+    }
+}
+
+impl Node {
+    fn only_entry(&self) -> Option<(&str, &Value)> {
+        match &self.value {
+            Value::Map(entries) if entries.len() == 1 => Some((&entries[0].0, &entries[0].1.value)),
+            _ => None,
+        }
+    }
+
+    /// With `change` applied to each value, the innermost first.
+    fn rewritten(&self, change: &dyn Fn(Self) -> Self) -> Self {
+        let mut node = self.clone();
+        match &mut node.value {
+            Value::List(items) => items.iter_mut().for_each(|it| *it = it.rewritten(change)),
+            Value::Map(entries) => {
+                entries.iter_mut().for_each(|(_, it)| it.replace(it.rewritten(change)))
+            }
+            _ => {}
+        }
+        change(node)
+    }
+
+    /// With tuples and arrays as lists, for a reader that knows its types.
+    pub(super) fn plain(&self) -> Self {
+        self.rewritten(&|node| match node.only_entry() {
+            Some((TUPLE, items)) => node.with(items.clone()),
+            Some((ARRAY, Value::List(parts))) if parts.len() == 3 => parts[2].clone(),
+            _ => node,
+        })
+    }
+
+    /// Refuses a word that is text here, but whose writer may have meant a constant. `path` is its own.
+    pub fn check_words(&self, path: &str) -> Result<(), ConfigError> {
+        match &self.value {
+            Value::Text(word) if self.is_bare => {
+                let meant = match word.to_lowercase().as_str() {
+                    "yes" | "on" => "true",
+                    "no" | "off" => "false",
+                    "inf" | "+inf" => ".inf",
+                    "-inf" => "-.inf",
+                    "nan" => ".nan",
+                    _ if word == "None" => "null",
+                    _ if word.starts_with('(') => "!!python/tuple [A, B]",
+                    _ => return Ok(()),
+                };
+                Err(self.error(format!(
+                    "`{path}` is `{word}`, which would arrive as text; write `{meant}`, or put it \
+                     in quotes"
+                )))
+            }
+            Value::List(items) => {
+                (0..).zip(items).try_for_each(|(at, it)| it.check_words(&format!("{path}.{at}")))
+            }
+            Value::Map(entries) => {
+                entries.iter().try_for_each(|(key, it)| it.check_words(&format!("{path}.{key}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Serialize for Node {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.value {
+            Value::Float(value) => serializer.serialize_f64(*value),
+            Value::List(items) => serializer.collect_seq(items),
+            Value::Map(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, node)| (key_of(key, node), node)))
+            }
+            _ => self.to_json().serialize(serializer),
+        }
+    }
+}
+
+/// YAML that reads back as `json`.
+pub(crate) fn to_text(json: &Json) -> String {
+    let node = Node::new(Value::Null, String::new()).of_json(json).rewritten(&untagged);
+    serde_saphyr::to_string(&node).expect("it is plain data")
+}

@@ -1,0 +1,110 @@
+"""The classes that a config names. Nothing else is ever called."""
+
+import difflib
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorWrapper
+
+from keyfold._native import ConfigError
+from keyfold._request import Request
+
+#: The folders that have been added to the path.
+_ADDED: set[str] = set()
+
+
+def module_named(name: str, folder: str | None) -> ModuleType:
+    """It may be installed, or in `folder` or the current one."""
+    for place in (folder, os.getcwd()):
+        if place and place not in sys.path:
+            sys.path.append(place)
+            _ADDED.add(place)
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(
+            f"there is no module `{name}`; install it, or put it beside the config"
+        ) from None
+    found = Path(getattr(module, "__file__", None) or "")
+    own = Path(folder or "", found.name)
+    if str(found.parent) in _ADDED and own.is_file() and own.read_bytes() != found.read_bytes():
+        raise ConfigError(f"{found} is in use, so {own} needs a process of its own")
+    return module
+
+
+def class_named(name: str, base: type, folder: str | None, home: ModuleType | None = None) -> Any:
+    """`name` is `MODULE:CLASS`, or else a class in `home`."""
+    path, _, own = (part.strip() for part in name.rpartition(":"))
+    module = module_named(path, folder) if path else home
+    found = reduce(lambda outer, inner: getattr(outer, inner, None), own.split("."), module)
+    if isinstance(found, type) and issubclass(found, base):
+        return found
+    if found is not None:
+        raise ConfigError(f"`{name}` is no subclass of `gymnasium.{base.__name__}`")
+    close = difflib.get_close_matches(own, dir(module), 1)
+    advice = f"did you mean `{close[0]}`?" if close else "name your own as `MODULE:CLASS`"
+    raise ConfigError(f"`{getattr(module, '__name__', '')}` has no class `{own}`; {advice}")
+
+
+def name_of(kind: Any) -> str | None:
+    """What `class_named` would find it by, in another process too."""
+    if not (isinstance(kind, type) and issubclass(kind, gymnasium.Env)):
+        return None
+    module = sys.modules.get(kind.__module__)
+    is_found = kind.__module__ != "__main__" and getattr(module, kind.__name__, None) is kind
+    return f"{kind.__module__}:{kind.__name__}" if is_found else None
+
+
+def maker_of_id(name: str, folder: str | None) -> Callable[..., gymnasium.Env[Any, Any]]:
+    """`name` is `ID` or `MODULE:ID`."""
+    path, _, id = name.rpartition(":")
+    if path or (id.startswith("ALE/") and id not in gymnasium.registry):
+        module_named(path or "ale_py", folder)
+    return partial(gymnasium.make, id)
+
+
+def wrappers_of(request: Request, is_vector: bool) -> Callable[[Any], Any]:
+    """A function that puts an environment in them."""
+    base = VectorWrapper if is_vector else gymnasium.Wrapper
+    home = importlib.import_module("gymnasium.wrappers" + ".vector" * is_vector)
+    wrappers = []
+    for entry in request.wrappers:
+        [(name, options)] = entry.items() if isinstance(entry, dict) else [(entry, None)]
+        kind = class_named(name, base, request.folder, home)
+        wrappers.append((name, kind, _with_tuples(kind, options or {})))
+
+    def wrap(env: Any) -> Any:
+        try:
+            for name, kind, options in wrappers:
+                try:
+                    env = kind(env, **options)
+                except Exception as error:
+                    raise ConfigError(f"the wrapper `{name}` failed: {error!r}") from error
+        except ConfigError:
+            env.close()
+            raise
+        return env
+
+    return wrap
+
+
+def _with_tuples(kind: type, options: dict[str, Any]) -> dict[str, Any]:
+    """YAML has lists, and some of Gymnasium's own wrappers insist on tuples."""
+    if not kind.__module__.startswith("gymnasium."):
+        return options
+    hints = {name: str(it.annotation) for name, it in inspect.signature(kind).parameters.items()}
+    return {
+        name: tuple(value) if isinstance(value, list) and "tuple" in hints.get(name, "") else value
+        for name, value in options.items()
+    }

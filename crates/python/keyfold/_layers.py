@@ -1,0 +1,128 @@
+"""What lies under an environment's wrappers, single or vector."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Wrapper
+from gymnasium.vector import VectorWrapper
+
+from keyfold._native import ConfigError
+from keyfold._values import decode, encode
+
+#: Wrappers that pass each step on, with its reward.
+TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
+#: Wrappers that mark the task: its rewards are those that they see.
+RECORDERS = ("RecordEpisodeStatistics", "Monitor")
+#: Wrappers whose rewards are only ever for the learner.
+RESCALERS = ("ClipReward", "ClipRewardEnv", "NormalizeReward")
+SAVE, RESTORE = "save_lasting_state", "restore_lasting_state"
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The environment itself, and then its wrappers from the innermost."""
+    return [*layers_of(env.env), env] if isinstance(env, Wrapper | VectorWrapper) else [env]
+
+
+def is_one_of(layer: Any, names: Sequence[str]) -> bool:
+    return any(kind.__name__ in names for kind in type(layer).__mro__)
+
+
+def is_gymnasiums(layer: Any) -> bool:
+    return type(layer).__module__.startswith("gymnasium.")
+
+
+class Tap:
+    """Listens to one layer. It patches the instance, since wrappers may reach into that."""
+
+    def __init__(self, layer: Any) -> None:
+        self._step, self._reset = layer.step, layer.reset
+        layer.step, layer.reset = self.step, self.reset
+        #: Its rewards since they were last taken, once it has been stepped.
+        self._earned: Any = None
+        self.steps, self.resets, self.ends = 0, 0, (False, False)
+
+    @classmethod
+    def of_task(cls, layers: list[Any]) -> "Tap | None":
+        """On the layer whose rewards and episodes are the task's own, unless they reach the top."""
+        task = 0
+        for at, layer in enumerate(layers):
+            if is_one_of(layer, RESCALERS + RECORDERS):
+                task = at if is_one_of(layer, RECORDERS) else 0
+                break
+        above = layers[task + 1 :]
+        is_hidden = any(not is_gymnasiums(it) or not is_one_of(it, TRANSPARENT) for it in above)
+        return cls(layers[task]) if is_hidden else None
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        result = self._step(*arguments, **keywords)
+        self._earned = result[1] + (0.0 if self._earned is None else self._earned)
+        self.steps, self.ends = self.steps + 1, result[2:4]
+        return result
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        self.take()
+        self.resets, self.ends = self.resets + 1, (False, False)
+        return self._reset(*arguments, **keywords)
+
+    def take(self) -> Any:
+        earned = self._earned
+        self._earned = None if earned is None else 0.0
+        return earned
+
+
+def refuse_running_observations(layers: list[Any]) -> None:
+    for layer in layers[1:]:
+        if "obs_rms" in vars(layer) and getattr(layer, "update_running_mean", True):
+            raise ConfigError(
+                f"`{type(layer).__name__}` keeps statistics that evaluations and the saved policy "
+                "would lack; leave it out, and set `normalize.observations: true`"
+            )
+
+
+def rows_of(layer: Any) -> dict[str, Any]:
+    """Copies of a vector wrapper's arrays that have a row for each environment."""
+    return {
+        name: value.copy()
+        for name, value in vars(layer).items()
+        if isinstance(value, np.ndarray) and value.shape[:1] == (layer.num_envs,)
+    }
+
+
+class LastingState:
+    """What outlives an episode: all that layers save themselves, and Gymnasium's statistics."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        for layer in layers:
+            if hasattr(type(layer), SAVE) != hasattr(type(layer), RESTORE):
+                raise ConfigError(f"`{type(layer).__name__}` needs both `{SAVE}` and `{RESTORE}`")
+        self._own = [layer for layer in layers if hasattr(type(layer), SAVE)]
+        self._known = [
+            layer
+            for layer in layers[1:]
+            if is_one_of(layer, ["NormalizeReward"])
+            or (isinstance(layer, VectorWrapper) and is_gymnasiums(layer))
+        ]
+
+    def save(self) -> list[Any]:
+        names = (f"{type(layer).__name__}.{SAVE}()" for layer in self._own)
+        own = [encode(getattr(it, SAVE)(), name) for it, name in zip(self._own, names, strict=True)]
+        return [own, [encode(_statistics(layer), "statistics") for layer in self._known]]
+
+    def restore(self, saved: list[Any]) -> None:
+        own, known = decode(saved)
+        # A run from before the methods were written has no state for them.
+        for layer, state in zip(self._own, own, strict=False):
+            getattr(layer, RESTORE)(state)
+        for layer, (arrays, moments) in zip(self._known, known, strict=False):
+            vars(layer).update(arrays)
+            if moments:
+                vars(layer.return_rms).update(moments)
+
+
+def _statistics(layer: Any) -> list[dict[str, Any]]:
+    moments = vars(layer.return_rms) if "return_rms" in vars(layer) else {}
+    if not isinstance(layer, VectorWrapper):
+        return [{"discounted_reward": layer.discounted_reward}, moments]
+    rows = rows_of(layer) if is_one_of(layer, RESCALERS + RECORDERS) else {}
+    return [{name: row for name, row in rows.items() if "time" not in name}, moments]

@@ -1,0 +1,71 @@
+"""Policies that remember their episodes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from keyfold import _native
+from keyfold._policy import Observations, Policy
+from keyfold._spaces import Part, mask_in
+
+
+def _one_hot(part: Part, frame: NDArray[Any]) -> NDArray[Any]:
+    classes = frame[..., None] if part.own.kind == "discrete" else frame
+    if (classes < 0).any() or (classes >= part.own.classes).any():
+        raise ValueError(f"`{part.name or 'observation'}` is outside its space")
+    flags = [classes[..., [at]] == np.arange(count) for at, count in enumerate(part.own.classes)]
+    return np.concatenate(flags, -1).astype(np.float32)
+
+
+class Player:
+    """A policy at play in some environments, with its memory and its stack of frames.
+
+    >>> player = keyfold.Player(run.policy())
+    >>> action = player.act(observation, starts=True)
+    """
+
+    def __init__(self, policy: Policy, key: _native.Key | None = None) -> None:
+        """With a `key`, which it uses up, it draws its actions."""
+        self._policy, self._key = policy, key and key.fold_in(0)
+        self._state: NDArray[Any] | None = None
+        self._frames: dict[str, list[NDArray[Any]]] = {}
+        #: What the policy last saw, as `value` and the like take it.
+        self.seen: Any = None
+
+    def act(
+        self,
+        observations: Observations,
+        starts: ArrayLike = False,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Any:
+        """As `Policy.act`, from the latest observations. `starts` marks those of a new episode."""
+        policy, self.seen = self._policy, observations
+        if policy.frame_stack > 1:
+            if mask is None and policy._policy.takes_masks:
+                mask = mask_in(observations)
+            stacks = {part.name: self._stack(part, observations, starts) for part in policy._parts}
+            self.seen = stacks.get("", stacks)
+        key = self._key and self._key.fresh()
+        actions, self._state = policy.step(
+            self.seen, mask=mask, key=key, state=self._state, starts=starts
+        )
+        return actions
+
+    def _stack(self, part: Part, observations: Observations, starts: ArrayLike) -> NDArray[Any]:
+        """As Rust's `FrameStack`."""
+        frame, axes = part.pack(observations).copy(), len(part.own.layout)
+        if part.own.classes:
+            frame, axes = _one_hot(part, frame), 1
+        is_new = np.asarray(starts, bool)[(..., *[None] * axes)]
+        before = self._frames.get(part.name, [frame] * self._policy.frame_stack)
+        if before[0].shape != frame.shape:
+            raise ValueError("the number of environments has changed; make another `Player`")
+        frames = self._frames[part.name] = [
+            *(np.where(is_new, frame, it) for it in before[1:]),
+            frame,
+        ]
+        if axes == 3:
+            return np.concatenate(frames, -1)
+        return np.stack(frames, -1 if axes == 2 else -1 - axes)

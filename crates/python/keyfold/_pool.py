@@ -1,0 +1,97 @@
+"""EnvPool's pools, as vector environments that keep Gymnasium's rules."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from keyfold._classes import module_named
+from keyfold._identity import named
+from keyfold._layers import is_one_of, layers_of
+from keyfold._native import ConfigError
+from keyfold._tracked import CONTINUES, EARNED
+
+#: The options that a run decides.
+OURS = ("seed", "env_seed", "num_envs", "batch_size")
+BOOKKEEPING = ("env_id", "players", "elapsed_step", "reward", "terminated", "ram")
+
+
+def _put(whole: Any, chosen: Any, rows: Any) -> Any:
+    if isinstance(whole, Mapping):
+        return {key: _put(whole[key], chosen, rows[key]) for key in whole}
+    whole = whole.copy()
+    whole[chosen] = rows
+    return whole
+
+
+class Pool(VectorEnv[Any, Any, Any]):
+    """A pool takes a seed only as it is made, and a reset gives only the rows that it concerns."""
+
+    def __init__(self, pool: Any) -> None:
+        self.pool, config = pool, pool.config
+        if config["batch_size"] != config["num_envs"] or config["max_num_players"] != 1:
+            raise ConfigError("a pool must step all its environments at once, each with one player")
+        self.num_envs, self.metadata = (
+            config["num_envs"],
+            {"autoreset_mode": AutoresetMode.DISABLED},
+        )
+        self.single_observation_space = pool.observation_space
+        self.single_action_space = pool.action_space
+        self.observation_space = batch_space(pool.observation_space, self.num_envs)
+        self.action_space = batch_space(pool.action_space, self.num_envs)
+        self.spec: Any = SimpleNamespace(max_episode_steps=config["max_episode_steps"])
+        name = type(pool).__name__.removesuffix("GymnasiumEnvPool")
+        self.keyfold_description = named(f"envpool:{name}", "env_options", config)
+        self._has_lives = config.get("episodic_life", False)
+        self._seen: Any = None
+        self._goes_on = np.zeros(self.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        chosen = (options or {}).get("reset_mask")
+        if chosen is None:
+            self._seen = self.pool.reset()[0]
+        else:
+            rows = self.pool.reset(np.flatnonzero(chosen).astype(np.int32))[0]
+            self._seen = _put(self._seen, chosen, rows)
+        return self._seen, {CONTINUES: self._goes_on}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        self._seen, rewards, terminated, truncated, info = self.pool.step(actions)
+        kept = {name: values for name, values in info.items() if name not in BOOKKEEPING}
+        # Atari's pools give the game's own reward and end there.
+        if "lives" in info and "reward" in info:
+            kept[EARNED] = info["reward"]
+            self._goes_on = self._has_lives & terminated & ~truncated & (info["terminated"] == 0)
+        return self._seen, rewards, terminated, truncated, kept
+
+    def render(self) -> Any:
+        return self.pool.render() if self.pool.render_mode else None
+
+    def close_extras(self, **_: Any) -> None:
+        self.pool.close()
+
+
+def pool_of_id(id: str, count: int, seed: int, options: Mapping[str, Any]) -> Pool:
+    envpool = module_named("envpool", None)
+    if id not in envpool.list_all_envs():
+        raise ConfigError(f"envpool has no `{id}`; `envpool.list_all_envs()` lists its ids")
+    if taken := [name for name in OURS if name in options]:
+        raise ConfigError(f"a pool's `{taken[0]}` comes from the run; leave it out")
+    return Pool(envpool.make_gymnasium(id, num_envs=count, seed=seed, **options))
+
+
+def reseeded(envs: Any, seed: int) -> Any:
+    """`envs`, with any pool that a function made replaced by one with this seed."""
+    base, *wrappers = layers_of(envs)
+    if not is_one_of(base, ["GymnasiumEnvPoolMixin"]):
+        return envs
+    spec = type(base.spec)
+    pool = Pool(type(base)(spec(spec.gen_config(**base.config | {"seed": seed, "env_seed": []}))))
+    base.close()
+    if not wrappers:
+        return pool
+    wrappers[0].env = pool
+    return envs

@@ -1,0 +1,68 @@
+"""Python's values as JSON and back. What JSON lacks is a mapping with one key, such as $tuple."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keyfold._native import ConfigError
+
+#: The values below these keys of a config reach an environment as they were given.
+AS_GIVEN = ("env_options.", "wrappers.", "eval.env_options.", "eval.wrappers.")
+
+
+def encode(value: Any, path: str, is_config: bool = False) -> Any:
+    """`path` names it in an error. A config's own settings take tuples and arrays for lists."""
+    is_exact = not is_config or path.lower().startswith(AS_GIVEN)
+
+    def inner(key: Any, item: Any) -> Any:
+        return encode(item, f"{path}.{key}" if path else str(key), is_config)
+
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "buif":
+        is_plain = np.isfinite(value).all()
+        items = value.tolist() if is_plain else encode(value.tolist(), path)
+        shape = list(value.shape) if isinstance(value, np.ndarray) else None
+        return {"$array": [value.dtype.name, shape, items]} if is_exact else items
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        items = [inner(*item) for item in enumerate(value)]
+        return {"$tuple": items} if isinstance(value, tuple) and is_exact else items
+    if not isinstance(value, Mapping):
+        raise ConfigError(
+            f"`{path}` is {value!r}, but must be made of numbers, text, lists, tuples, dicts and "
+            "NumPy arrays of numbers"
+        )
+    if all(isinstance(key, str) and not key.startswith("$") for key in value):
+        return {key: inner(key, item) for key, item in value.items()}
+    return {"$dict": [[inner(key, key), inner(key, item)] for key, item in value.items()]}
+
+
+def decode(value: Any) -> Any:
+    match value:
+        case list():
+            return [decode(item) for item in value]
+        case {"$float": str(text), **rest} if not rest:
+            return float(text)
+        case {"$tuple": list(items), **rest} if not rest:
+            return tuple(decode(items))
+        case {"$dict": list(pairs), **rest} if not rest:
+            return dict(decode(pairs))
+        case {"$array": [dtype, shape, items], **rest} if not rest:
+            array = np.array(decode(items), dtype)
+            return array[()] if shape is None else array.reshape(shape)
+        case dict():
+            return {key: decode(item) for key, item in value.items()}
+    return value
+
+
+def to_yaml(value: Any, path: str = "") -> str:
+    return json.dumps(encode(value, path, is_config=True), ensure_ascii=False, indent=1)
+
+
+def assignments(overrides: Mapping[str, Any] | None) -> list[str]:
+    return [f"{key}={to_yaml(value, key)}" for key, value in (overrides or {}).items()]

@@ -1,0 +1,275 @@
+"""Gymnasium's vector environments as batches."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import Env
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from keyfold._batches import Batch, Picture, Singles, Start, Step, picture
+from keyfold._identity import describe, with_wrappers
+from keyfold._layers import (
+    SAVE,
+    LastingState,
+    Tap,
+    is_gymnasiums,
+    is_one_of,
+    layers_of,
+    refuse_running_observations,
+    rows_of,
+)
+from keyfold._native import ConfigError
+from keyfold._pool import Pool
+from keyfold._request import Request
+from keyfold._signals import ignoring_ctrl_c
+from keyfold._spaces import MASK, Codec
+from keyfold._tracked import EARNED, Tracked
+from keyfold.envs import BuiltInVectorEnv
+
+AnyVector = VectorEnv[Any, Any, Any]
+_PATCHING = threading.RLock()
+
+
+def infos_of(info: Any, count: int) -> list[dict[Any, Any]]:
+    """Each environment's own."""
+    if not isinstance(info, Mapping):
+        return [dict(own) for own in info]
+    infos: list[dict[Any, Any]] = [{} for _ in range(count)]
+    for key, values in info.items():
+        if isinstance(values, Mapping):
+            values = infos_of(values, count)
+        elif isinstance(values, np.ndarray) and values.ndim < 2:
+            values = values.tolist()
+        is_flag = isinstance(key, str) and key.startswith("_") and key[1:] in info
+        if isinstance(values, list | tuple | np.ndarray) and len(values) == count and not is_flag:
+            has = info.get(f"_{key}")
+            for env in range(count) if has is None else np.flatnonzero(has).tolist():
+                infos[env][key] = values[env]
+    return infos
+
+
+class Opened:
+    """A vector environment whose results are taken apart, and whose wrappers are looked after."""
+
+    def __init__(self, envs: AnyVector, request: Request) -> None:
+        self.envs, self.count, self.layers = envs, envs.num_envs, layers_of(envs)
+        base, *wrappers = self.layers
+        self._masks: Any = None
+        if not request.is_version_1:
+            refuse_running_observations(self.layers)
+            methods = (getattr(layer, "action_masks", None) for layer in reversed(self.layers))
+            self._masks = next(filter(callable, methods), None)
+        self.tap, self.lasting = Tap(base) if wrappers else None, LastingState(self.layers)
+        if isinstance(base, SyncVectorEnv):
+            base.envs[:] = [Tracked(env, request) for env in base.envs]
+        self.is_tracked = isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(
+            base.call("has_wrapper_attr", "keyfold_saved")
+        )
+        if self.is_tracked:
+            self.description = with_wrappers(base.call("keyfold_description")[0], wrappers)
+            self.time_limit = base.call("keyfold_limit")[0]
+        else:
+            self.description = describe(self.layers)
+            self.time_limit = getattr(base.spec, "max_episode_steps", None)
+
+    def _apart(self, observations: Any, info: Any) -> tuple[list[Any], list[dict[Any, Any]]]:
+        infos = infos_of(info, self.count)
+        for own, mask in zip(infos, self._masks() if self._masks else (), strict=False):
+            own.setdefault(MASK, mask)
+        return list(iterate(self.envs.observation_space, observations)), infos
+
+    def reset(self, seed: int) -> list[tuple[Any, Any]]:
+        return list(zip(*self._apart(*self.envs.reset(seed=seed)), strict=True))
+
+    def reset_one(self, env: int, seed: int) -> tuple[Any, Any]:
+        chosen, wrappers = np.arange(self.count) == env, self.layers[1:]
+        seeds: Any = [seed if is_chosen else None for is_chosen in chosen]
+        before = [rows_of(layer) for layer in wrappers]
+        observations, infos = self._apart(
+            *self.envs.reset(seed=seeds, options={"reset_mask": chosen})
+        )
+        # Most wrappers take any reset for one of all environments, and forget the others' episodes.
+        for layer, rows in zip(wrappers, before, strict=True):
+            for name, now in rows_of(layer).items():
+                if name in rows and rows[name].shape == now.shape:
+                    now[~chosen] = rows[name][~chosen]
+                    if not np.array_equal(now, getattr(layer, name)):
+                        setattr(layer, name, now)
+        return observations[env], infos[env]
+
+    def step(self, actions: Any) -> list[tuple[Any, float, bool, bool, dict[Any, Any]]]:
+        observations, rewards, terminated, truncated, info = self.envs.step(actions)
+        points, infos = self._apart(observations, info)
+        if self.tap and (earned := self.tap.take()) is not None:
+            for own, reward in zip(
+                infos, np.broadcast_to(earned, self.count).tolist(), strict=True
+            ):
+                own.get("final_info", own).setdefault(EARNED, reward)
+        flags = (np.asarray(flag, bool).tolist() for flag in (terminated, truncated))
+        outcomes = np.asarray(rewards, float).ravel().tolist(), *flags
+        return list(zip(points, *outcomes, infos, strict=True))
+
+
+class Vector(Batch):
+    """A vector environment. Its own reset, in whichever mode, never passes for a step."""
+
+    def __init__(self, opened: Opened, request: Request) -> None:
+        self.opened, self.base, envs = opened, opened.layers[0], opened.envs
+        self.codec = Codec(envs.single_observation_space, envs.single_action_space, request)
+        self.description, self.time_limit = opened.description, opened.time_limit
+        self.restarts_itself, self.can_reset_one = restarts_itself(envs), can_reset_one(envs)
+        # A replay goes on below the vector's wrappers, so it cannot check them.
+        self.can_replay = opened.is_tracked and all(
+            is_gymnasiums(layer) or hasattr(layer, SAVE) for layer in opened.layers
+        )
+        #: The first observations of episodes that have begun already, or `None` before any has.
+        self.waiting: dict[int, Start] | None = None
+        self._first, self._has_stepped = opened.lasting.save(), False
+
+    def reset(self, env: int, seed: int) -> Start:
+        is_of_all = self.opened.count == 1 or not (self.can_reset_one or self._has_stepped)
+        if self.waiting is None or (is_of_all and not self.waiting):
+            self.waiting = {at: self.start(*own) for at, own in enumerate(self.opened.reset(seed))}
+        if env in self.waiting:
+            return self.waiting.pop(env)
+        if not self.can_reset_one:
+            raise ValueError(
+                f"{self.opened.envs} cannot reset one environment alone; give it a time limit"
+            )
+        return self.start(*self.opened.reset_one(env, seed))
+
+    def step(self, packed: bytes) -> list[Step]:
+        results = self.opened.step(self.codec.actions(packed, self.opened.count))
+        steps: list[Step] = []
+        self.waiting, self._has_stepped = {}, True
+        for env, (observation, reward, terminated, truncated, info) in enumerate(results):
+            if self.restarts_itself and (terminated or truncated):
+                self.waiting[env] = self.start(observation, info)
+                observation, info = info["final_obs"], info.get("final_info", info)
+            steps.append((self.codec.seen(observation, info), reward, terminated, truncated, info))
+        return steps
+
+    def save(self) -> tuple[str, bool]:
+        saved = self.base.call("keyfold_save") if self.opened.is_tracked else ()
+        has_episodes = self.can_replay and all(own["episode"] for own in saved)
+        return json.dumps([saved, self.opened.lasting.save()]), has_episodes
+
+    def restore(self, text: str, has_episodes: bool) -> bool:
+        saved, lasting = json.loads(text)
+        has_episodes = has_episodes and self.can_replay
+        if saved and self.opened.is_tracked:
+            forgotten = {} if has_episodes else {"episode": None}
+            self.base.set_attr("keyfold_saved", [own | forgotten for own in saved])
+            has_episodes = all(self.base.call("keyfold_restore"))
+        self.opened.lasting.restore(lasting)
+        self.waiting = {} if has_episodes else None
+        return has_episodes
+
+    def rewind(self) -> bool:
+        if self.opened.is_tracked:
+            self.base.call("keyfold_rewind")
+        self.opened.lasting.restore(self._first)
+        self.waiting = None
+        return not isinstance(self.base, Pool)
+
+    def render(self, env: int) -> Picture | None:
+        pictures = self.opened.envs.render()
+        return None if pictures is None else picture(pictures[env], self.opened.envs.metadata)
+
+    def close(self) -> None:
+        self.opened.envs.close()
+
+
+class Alone(Env[Any, Any]):
+    """A vector of one, for a kind that resets an environment only while the rest step."""
+
+    def __init__(self, opened: Opened) -> None:
+        self.opened, envs = opened, opened.envs
+        self.observation_space = envs.single_observation_space
+        self.action_space, self.metadata = envs.single_action_space, envs.metadata
+        self.keyfold_description = opened.description
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
+        return self.opened.reset(seed)[0]
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
+        return self.opened.step(np.asarray(action)[None])[0]
+
+    def save_lasting_state(self) -> Any:
+        return json.dumps(self.opened.lasting.save())
+
+    def restore_lasting_state(self, state: str) -> None:
+        self.opened.lasting.restore(json.loads(state))
+
+    def render(self) -> Any:
+        pictures = self.opened.envs.render()
+        return None if pictures is None else pictures[0]
+
+    def close(self) -> None:
+        self.opened.envs.close()
+
+
+def restarts_itself(envs: AnyVector) -> bool:
+    mode = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(mode) == AutoresetMode.SAME_STEP
+
+
+def can_reset_one(envs: AnyVector) -> bool:
+    return isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv | BuiltInVectorEnv | Pool)
+
+
+def _tracked(make: Callable[[], Env[Any, Any]], request: Request) -> Tracked:
+    return Tracked(make(), request)
+
+
+@contextlib.contextmanager
+def tracking_workers(request: Request) -> Iterator[None]:
+    """Once an `AsyncVectorEnv` has started its workers, there is no way into them."""
+    thread = threading.current_thread()
+
+    def start(self: Any, env_fns: Sequence[Any], *arguments: Any, **keywords: Any) -> None:
+        if threading.current_thread() is thread:
+            env_fns = [partial(_tracked, make, request) for make in env_fns]
+        usual(self, env_fns, *arguments, **keywords)
+
+    kind: Any = AsyncVectorEnv
+    with _PATCHING, ignoring_ctrl_c():
+        usual, kind.__init__ = kind.__init__, start
+        try:
+            yield
+        finally:
+            kind.__init__ = usual
+
+
+def vector_batch(
+    make: Callable[[int], AnyVector], count: int, request: Request
+) -> Vector | Singles:
+    def made(size: int) -> AnyVector:
+        with tracking_workers(request):
+            return make(size)
+
+    with contextlib.ExitStack() as unless_it_is_used:
+        envs = made(count)
+        unless_it_is_used.callback(envs.close)
+        opened = Opened(envs, request)
+        if restarts_itself(envs) or can_reset_one(envs):
+            whole = Vector(opened, request)
+            unless_it_is_used.pop_all()
+            return whole
+        if (
+            any(is_one_of(it, ["NormalizeReward"]) for it in opened.layers)
+            and not request.is_version_1
+        ):
+            raise ConfigError(
+                f"{envs.unwrapped} has to be made once for each environment, so `NormalizeReward` "
+                "would not see them all; leave it out, and set `normalize.rewards: true`"
+            )
+    apart = Singles(lambda: Alone(Opened(made(1), request)), count, request)
+    apart.time_limit = opened.time_limit
+    return apart

@@ -1,0 +1,65 @@
+//! What a step's `info` says.
+
+use keyfold::envs::{AnyPoint, Step};
+use numpy::PyUntypedArray;
+use numpy::prelude::*;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyFloat, PyString};
+
+/// As `EARNED` in `keyfold/_tracked.py`.
+const EARNED: &str = "keyfold.reward";
+/// What the log has anyway, or is no measurement.
+const UNLOGGED: [&str; 6] = [
+    "episode",
+    "action_mask",
+    "final_obs",
+    "final_info",
+    "TimeLimit.truncated",
+    "keyfold.continues",
+];
+const MOST_DEPTH: usize = 4;
+
+/// Adds the task's reward, its success and its finite numbers to `step`.
+pub fn read(info: &Bound<'_, PyAny>, step: &mut Step<AnyPoint>) {
+    if let Ok(info) = info.cast::<PyDict>() {
+        read_below("", info, step, 1);
+    }
+}
+
+fn read_below(prefix: &str, info: &Bound<'_, PyDict>, step: &mut Step<AnyPoint>, depth: usize) {
+    for (key, value) in info {
+        let Some(key) = key.cast::<PyString>().ok().and_then(|key| key.to_str().ok()) else {
+            continue;
+        };
+        if depth == 1 && UNLOGGED.contains(&key) {
+            continue;
+        }
+        let name = [prefix, key].concat();
+        match (&name[..], number(&value), value.cast::<PyDict>()) {
+            (EARNED, earned, _) => step.task_reward = earned.map(|earned| earned as f32),
+            (_, Some(value), _) if value.is_finite() => {
+                if name == "is_success" || (name == "success" && step.is_success.is_none()) {
+                    step.is_success = Some(value != 0.0);
+                }
+                step.metrics.push((name.into(), value));
+            }
+            (_, _, Ok(inner)) if depth < MOST_DEPTH => {
+                read_below(&(name + "/"), inner, step, depth + 1)
+            }
+            _ => {}
+        }
+    }
+}
+
+fn number(value: &Bound<'_, PyAny>) -> Option<f64> {
+    if let Ok(float) = value.cast::<PyFloat>() {
+        return Some(float.value());
+    }
+    match value.cast::<PyUntypedArray>() {
+        Ok(array) if array.len() == 1 => array.call_method0("item").ok()?.extract().ok(),
+        Ok(_) => None,
+        // NumPy's text would give the number that it spells.
+        Err(_) if value.is_instance_of::<PyString>() => None,
+        Err(_) => value.extract().ok(),
+    }
+}

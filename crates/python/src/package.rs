@@ -1,0 +1,87 @@
+//! What the library asks of Python.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use keyfold::array::{Array, Device};
+use keyfold::envs::{EnvFactory, Frame};
+use keyfold::rl::Fault;
+use keyfold::{Progress, RunError, Summary, Watcher, Work, export};
+use pyo3::prelude::*;
+use serde_json::Value as Json;
+
+use crate::arrays::view;
+use crate::errors::value_error;
+use crate::foreign::{call, factory};
+use crate::runs::Outcome;
+
+pub struct Package {
+    /// A `Source` of `keyfold/_source.py`.
+    pub source: Arc<Py<PyAny>>,
+    pub has_eval_env: bool,
+}
+
+/// What `Background.poll` of `keyfold/_workers.py` gives: any progress, notes, and any outcome.
+type Polled = (Option<(u64, u64, Option<f64>)>, Vec<String>, Option<Outcome>);
+
+impl keyfold::Python for Package {
+    fn environments(&self, request: &Json) -> EnvFactory {
+        factory(self.source.clone(), request.to_string())
+    }
+
+    fn has_eval_env(&self) -> bool {
+        self.has_eval_env
+    }
+
+    fn delegate(
+        &self,
+        folder: &Path,
+        work: Work,
+        (device, threads): (Option<Device>, usize),
+        watcher: &mut dyn Watcher,
+    ) -> Result<Option<Summary>, RunError> {
+        let job =
+            (folder, serde_json::json!(work).to_string(), device.map(|it| it.to_string()), threads);
+        let failure =
+            |error: PyErr| RunError::Other(Python::attach(|py| error.value(py).to_string()));
+        let worker = Python::attach(|py| {
+            let kind = py.import("keyfold._workers")?.getattr("Background")?;
+            kind.call1((self.source.bind(py), job)).map(Bound::unbind)
+        });
+        let worker = worker.map_err(failure)?;
+        loop {
+            let is_interrupted = watcher.is_interrupted();
+            let polled = Python::attach(|py| {
+                worker.call_method1(py, "poll", (is_interrupted,))?.extract(py)
+            });
+            let (progress, notes, outcome): Polled = polled.map_err(failure)?;
+            notes.iter().for_each(|note| watcher.note(note));
+            if let Some((steps, planned_steps, recent_return)) = progress {
+                _ = watcher.progress(Progress::new(steps, planned_steps, recent_return));
+            }
+            match outcome {
+                None => {}
+                Some((_, Some(steps))) => return Err(RunError::Stopped(steps)),
+                Some((summary, None)) => {
+                    let summary = summary.map(|(json, _)| serde_json::from_str(&json)).transpose();
+                    return summary.map_err(|error| RunError::Other(error.to_string()));
+                }
+            }
+        }
+    }
+
+    fn to_mp4(&self, frames: &[Frame]) -> Result<Vec<u8>, Fault> {
+        call(&self.source, |source| {
+            let py = source.py();
+            let pictures: PyResult<Vec<_>> = frames.iter().map(|frame| pixels(py, frame)).collect();
+            let seconds = frames.last().map_or(1.0, |frame| frame.seconds);
+            py.import("keyfold._film")?.call_method1("to_mp4", (pictures?, seconds))?.extract()
+        })
+    }
+}
+
+/// `uint8[height, width, 3]`.
+pub fn pixels<'py>(py: Python<'py>, frame: &Frame) -> PyResult<Bound<'py, PyAny>> {
+    let rgb = export::to_pixels(frame).map_err(value_error)?;
+    view(py, Array::from_slice(&rgb, [frame.height.into(), frame.width.into(), 3]))
+}

@@ -1,0 +1,195 @@
+//! What a policy knows besides its actions.
+
+use keyfold_array::prelude::*;
+use keyfold_array::{Operand, device_put};
+use keyfold_envs::Observations;
+
+use super::Policy;
+use crate::actor::nonzero;
+use crate::nn::{Inputs, Memory, Network};
+use crate::{Fault, Output};
+
+/// The networks that estimate a policy's values. What they mean goes by its actor's [`Output`].
+///
+/// | Output | Each network gives |
+/// | --- | --- |
+/// | `Logits`, `Means`, `ScaledMeans` | The value of a state |
+/// | `Scores` | That too, and the scores are advantages. With no network they are the Q-values. |
+/// | `Squashed`, `Tanh` | The value of a state and a choice, of which the least counts |
+#[derive(Clone, Debug, Default, Tree)]
+#[non_exhaustive]
+pub struct Critic {
+    /// Each has one output.
+    pub networks: Vec<Network>,
+    /// `f32[1]`: what rewards were multiplied by, if they were normalised.
+    pub reward_scale: Option<Array>,
+}
+
+impl Critic {
+    /// Whether the networks of an actor with this `output` take a choice after the features.
+    pub(super) fn takes_actions(output: Output) -> bool {
+        matches!(output, Output::Squashed(_) | Output::Tanh)
+    }
+
+    fn least(&self, inputs: &Inputs) -> Result<Array, Fault> {
+        let values =
+            self.networks.iter().map(|network| network.value(remembering(network, inputs)));
+        let lack = "the policy has no critic: it learnt without one, or was saved by keyfold 0.1.0";
+        Ok(values.reduce(|least, values| least.minimum(values)).ok_or(lack)?)
+    }
+
+    fn in_task_units(&self, values: Array) -> Array {
+        self.reward_scale.iter().fold(values, |values, scale| values / scale.get(0))
+    }
+}
+
+/// For a recurrent network, the first axis is time, from the start of an episode.
+fn remembering(network: &Network, inputs: &Inputs) -> Inputs {
+    let batch = &inputs.features.shape()[..inputs.features.ndim() - 1];
+    let state = network.first_state(batch.get(1..).unwrap_or_default());
+    let starts = device_put(&Array::full(batch, false), inputs.features.device());
+    inputs.clone().with_memory(state.map(|state| Memory::new(state, starts)))
+}
+
+/// These take raw observations with any leading axes `[...]`, and actions as [`Policy::act`] gives
+/// them. For a recurrent policy the first axis is time, from the start of an episode.
+impl Policy {
+    /// `[...]`: the discounted return that it expects, in the units of the learner's rewards before
+    /// any normalising.
+    ///
+    /// ```
+    /// # use keyfold_rl::{*, array::Array, envs::*};
+    /// let factory = EnvFactory::new(|| Ok(CartPole::v1()));
+    /// let policy = Trainer::new(&factory, &Setup::new(1000, 4), 0, &A2cConfig::default())?.policy();
+    /// let seen = Array::zeros([5, 4]);
+    /// assert_eq!(policy.value(&seen)?.shape(), [5]);
+    /// assert_eq!(policy.log_prob(&seen, &policy.act(&seen))?, -policy.entropy(&seen)?);
+    /// # Ok::<(), Fault>(())
+    /// ```
+    pub fn value(&self, observations: impl Into<Observations>) -> Result<Array, Fault> {
+        let inputs = self.inputs(observations.into())?;
+        let values = match self.actor.output {
+            Output::Scores => self.scores(&inputs)?.max_axis(-1),
+            output if Critic::takes_actions(output) => {
+                self.worth(&inputs, &self.actor.greedy(&inputs))?
+            }
+            _ => self.critic.least(&inputs)?,
+        };
+        Ok(self.critic.in_task_units(values))
+    }
+
+    /// `[...]`: the values of `actions`. Without them, `[..., choices]`: that of each discrete one,
+    /// and -inf where it is masked.
+    pub fn q_values(
+        &self,
+        observations: impl Into<Observations>,
+        actions: Option<&Array>,
+    ) -> Result<Array, Fault> {
+        let inputs = self.inputs(observations.into())?;
+        let choices = actions.map(|actions| self.choices(&inputs, actions)).transpose()?;
+        let values = match (self.actor.output, choices) {
+            (Output::Scores, None) => self.scores(&inputs)?,
+            (Output::Scores, Some(choices)) => {
+                let is_chosen = choices.one_hot(self.actor.action_space().choices()).greater(0);
+                where_(is_chosen, self.scores(&inputs)?, 0).sum_axis(-1)
+            }
+            (output, Some(choices)) if Critic::takes_actions(output) => {
+                self.worth(&inputs, &choices)?
+            }
+            (output, None) if Critic::takes_actions(output) => {
+                return Err("the actions are continuous, so give those to be valued".into());
+            }
+            _ => return Err("the policy learnt no Q-values; use `value`".into()),
+        };
+        Ok(self.critic.in_task_units(values))
+    }
+
+    /// `[...]`: the logarithm of the chance of `actions`, or of their density in the environment's
+    /// units before any clipping.
+    pub fn log_prob(
+        &self,
+        observations: impl Into<Observations>,
+        actions: &Array,
+    ) -> Result<Array, Fault> {
+        let inputs = self.inputs_to_draw(observations.into())?;
+        let choices = self.choices(&inputs, actions)?;
+        let log_probs = match self.actor.output {
+            Output::Squashed(_) => {
+                // A draw may round to a bound, where the density has no logarithm.
+                let inside = f64::from(1f32.next_down());
+                let log_probs = self
+                    .actor
+                    .gaussian(&inputs)
+                    .squashed()
+                    .log_prob(&choices.clip(-inside, inside));
+                where_(
+                    choices.abs().less_equal(1.0 + 1e-5).all_axis(-1),
+                    log_probs,
+                    f64::NEG_INFINITY,
+                )
+            }
+            _ => self.actor.distribution(&inputs).log_prob(&choices),
+        };
+        Ok(log_probs - self.log_volume())
+    }
+
+    /// `[...]`: the entropy of the distribution that [`Self::log_prob`] describes, in nats.
+    pub fn entropy(&self, observations: impl Into<Observations>) -> Result<Array, Fault> {
+        let inputs = self.inputs_to_draw(observations.into())?;
+        let entropy = match self.actor.output {
+            Output::Squashed(_) => self.actor.gaussian(&inputs).squashed().entropy(),
+            _ => self.actor.distribution(&inputs).entropy(),
+        };
+        Ok(entropy + self.log_volume())
+    }
+
+    fn inputs(&self, observations: Observations) -> Result<Inputs, Fault> {
+        self.check(&observations)?;
+        Ok(self.encoder.apply(device_put(&observations, self.actor.network.head.bias.device())))
+    }
+
+    fn inputs_to_draw(&self, observations: Observations) -> Result<Inputs, Fault> {
+        match self.actor.is_stochastic() {
+            true => Ok(remembering(&self.actor.network, &self.inputs(observations)?)),
+            false => Err("the policy has no distribution of actions; use `q_values`".into()),
+        }
+    }
+
+    /// The choices that `actions` stand for, one for each of `inputs`.
+    fn choices(&self, inputs: &Inputs, actions: &Array) -> Result<Array, Fault> {
+        let (space, features) = (self.actor.action_space(), &inputs.features);
+        let batch = &features.shape()[..features.ndim() - 1];
+        let (dtype, shape) = (space.dtype(), [batch, &space.shape()].concat());
+        if actions.dtype() != dtype || actions.shape() != shape {
+            let given = format!("{}{:?}", actions.dtype(), actions.shape());
+            return Err(format!("the actions are {given}, but must be {dtype}{shape:?}").into());
+        }
+        let actions = device_put(actions, features.device());
+        let Some([middle, half]) = self.actor.units() else {
+            let mut pairs = actions.as_slice::<i32>().iter().zip(space.classes().iter().cycle());
+            return match pairs.all(|(&class, &count)| (0..count).contains(&(class as usize))) {
+                true => Ok(actions.clone()),
+                false => Err(format!("an action is not in {space}").into()),
+            };
+        };
+        Ok((actions.reshape([batch, half.shape()].concat()) - middle) / nonzero(&half))
+    }
+
+    /// Of the actions that a unit cube of choices stands for.
+    fn log_volume(&self) -> Operand {
+        self.actor.units().map_or(0.into(), |[_, half]| nonzero(&half).log().sum().into())
+    }
+
+    fn scores(&self, inputs: &Inputs) -> Result<Array, Fault> {
+        let scores = self.actor.network.forward(inputs);
+        if self.critic.networks.is_empty() {
+            return Ok(inputs.masked(&scores));
+        }
+        let state = self.critic.least(inputs)?.expand_dims(-1);
+        Ok(inputs.masked(&(state + &scores - scores.mean_axis(keepdims(-1)))))
+    }
+
+    fn worth(&self, inputs: &Inputs, choices: &Array) -> Result<Array, Fault> {
+        self.critic.least(&(&Array::concatenate(&[&inputs.features, choices], -1)).into())
+    }
+}

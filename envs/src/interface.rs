@@ -1,0 +1,115 @@
+//! How the points that an environment's users see differ from those that a network sees.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Space;
+
+/// What a policy needs to take an environment's own observations, and to give its own actions.
+///
+/// ```
+/// # use keyfold_envs::{*, array::Key};
+/// let factory = EnvFactory::new(|| Ok(CartPole::v1())).frame_stack(3);
+/// let envs = VecEnv::new(&factory, 1, Key::new(0))?;
+/// let interface = envs.interface().unwrap();
+/// assert_eq!((interface.frame_stack, &interface.observations[0].shape[..]), (3, &[4][..]));
+/// # Ok::<(), VecEnvError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Interface {
+    /// Each part of one observation, before any stacking.
+    pub observations: Vec<Notation>,
+    /// The action.
+    pub action: Notation,
+    /// How many of the latest observations a network sees.
+    pub frame_stack: usize,
+}
+
+/// How another library writes the points of a space that is no dictionary.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Notation {
+    /// The keys and positions that lead to it.
+    pub path: Vec<serde_json::Value>,
+    /// What kind of space it is there.
+    pub kind: SpaceKind,
+    /// Its shape there.
+    pub shape: Vec<usize>,
+    /// Its type there, by NumPy's name.
+    pub dtype: String,
+    /// The order in which we take its axes.
+    pub axes: Vec<usize>,
+    /// The shape that we then give it.
+    pub layout: Vec<usize>,
+    /// How many values each of its integers has, if it is discrete.
+    pub classes: Vec<usize>,
+    /// The first value of each.
+    pub start: Vec<i64>,
+    /// Of an action that is not `f32` there: its lower and its upper bounds, where it has them.
+    pub bounds: Option<[Vec<Option<f64>>; 2]>,
+}
+
+/// The kinds of space that a [`Notation`] tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SpaceKind {
+    /// One integer.
+    Discrete,
+    /// An array of integers.
+    MultiDiscrete,
+    /// An array of zeros and ones, as an action.
+    MultiBinary,
+    /// An array that we hold as floats.
+    Box,
+    /// An array that we hold as bytes.
+    Image,
+}
+
+impl Interface {
+    /// That of an environment of our own.
+    pub(crate) fn of(observations: &Space, actions: &Space) -> Self {
+        let observations = observations.parts().map(Notation::of).collect();
+        Self { observations, action: Notation::of(("", actions)), frame_stack: 1 }
+    }
+}
+
+impl Notation {
+    fn of((name, space): (&str, &Space)) -> Self {
+        let (kind, dtype) = match space {
+            Space::Discrete(_) => (SpaceKind::Discrete, "int32"),
+            Space::MultiDiscrete(_) => (SpaceKind::MultiDiscrete, "int32"),
+            Space::Image { .. } => (SpaceKind::Image, "uint8"),
+            _ => (SpaceKind::Box, "float32"),
+        };
+        let (shape, classes) = (space.shape(), space.classes().to_vec());
+        Self {
+            path: Vec::from_iter((!name.is_empty()).then(|| name.into())),
+            kind,
+            dtype: dtype.into(),
+            axes: (0..shape.len()).collect(),
+            layout: shape.clone(),
+            shape,
+            start: vec![0; classes.len()],
+            classes,
+            bounds: None,
+        }
+    }
+
+    /// Whether it is consistent, and describes points that we hold in the shape `layout`.
+    pub fn describes(&self, layout: &[usize]) -> bool {
+        let size = |shape: &[usize]| shape.iter().copied().fold(1, usize::saturating_mul);
+        let (count, rank) = (size(layout), self.shape.len());
+        self.layout == layout
+            && size(&self.shape) == count
+            && self.axes.len() == rank
+            && (0..rank).all(|axis| self.axes.contains(&axis))
+            && self.start.len() == self.classes.len()
+            && [0, count].contains(&self.start.len())
+    }
+
+    /// Whether its values are whole numbers.
+    pub fn is_whole(&self) -> bool {
+        !self.dtype.starts_with("float")
+    }
+}

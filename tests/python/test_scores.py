@@ -1,0 +1,211 @@
+"""Scores are the task's own, and `info` is logged."""
+
+import itertools
+import json
+from pathlib import Path
+
+import envpool
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import vector
+from toy_envs import BRIEF, LifeLoss, Spaced, Wage
+
+import keyfold
+
+
+def scores(run):
+    last = run.metrics[-1]
+    return last["rollout/ep_rew_mean"], run.eval_return, last["rollout/ep_len_mean"]
+
+
+def clipped(env):
+    return wrappers.ClipReward(env, -1, 1)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        clipped,
+        LifeLoss,
+        wrappers.NormalizeReward,
+        lambda env: clipped(LifeLoss(wrappers.RecordEpisodeStatistics(env))),
+        lambda env: wrappers.RecordEpisodeStatistics(clipped(env)),
+        lambda env: wrappers.TransformReward(env, lambda reward: -reward),
+    ],
+)
+def test_the_score_is_the_tasks_own(wrap):
+    assert scores(keyfold.train(BRIEF, lambda: wrap(Wage()))) == (50, 50, 10)
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_it_is_in_a_vector_too(kind, mode):
+    def inside(count):
+        return kind([lambda: clipped(LifeLoss(Wage()))] * count, autoreset_mode=mode)
+
+    def outside(count):
+        return vector.ClipReward(kind([Wage] * count, autoreset_mode=mode), -1, 1)
+
+    for make in (inside, outside):
+        assert scores(keyfold.train(BRIEF, vector_env=make)) == (50, 50, 10)
+
+
+def test_a_recorder_marks_a_wrappers_reward_as_the_tasks():
+    def make():
+        return clipped(
+            wrappers.RecordEpisodeStatistics(wrappers.TransformReward(Wage(), np.square))
+        )
+
+    assert scores(keyfold.train(BRIEF, make)) == (250, 250, 10)
+
+
+def test_the_learner_gets_the_wrappers_rewards_and_episodes():
+    config = {"algorithm": "a2c", "total_steps": 4000, "a2c": {"gamma": 1, "learning_rate": 3e-3}}
+    policy = keyfold.train(config, lambda: clipped(LifeLoss(Wage()))).policy()
+    np.testing.assert_allclose(policy.value([[1], [7]]), [4, 3], atol=1)
+
+
+def test_vector_wrappers_keep_their_statistics_when_one_environment_resets():
+    made, rewards = [], []
+
+    class Noting(VectorWrapper):
+        def step(self, actions):
+            results = super().step(actions)
+            rewards.append(results[1])
+            return results
+
+    def make(count):
+        made.append(
+            vector.RecordEpisodeStatistics(gymnasium.make_vec("CartPole-v1", count, "sync"), 10**6)
+        )
+        return Noting(vector.NormalizeReward(made[-1]))
+
+    settings = {"num_envs": 16, "ppo.rollout_steps": 400, "total_steps": 6400, "eval.episodes": 0}
+    run = keyfold.train(BRIEF | {"network": {}}, vector_env=make, overrides=settings)
+    lengths, ours = list(made[-1].length_queue), rewards[-1].max()
+    assert np.mean(lengths[-100:]) == pytest.approx(run.metrics[-1]["rollout/ep_len_mean"])
+
+    envs = make(16)
+    envs.reset(seed=0), envs.action_space.seed(0)
+    theirs = [envs.step(envs.action_space.sample())[1].max() for _ in range(400)][-1]
+    assert ours == pytest.approx(theirs, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("source", "setting"),
+    [
+        ({"env": lambda: wrappers.NormalizeObservation(Wage())}, "observations"),
+        (
+            {"vector_env": lambda n: vector.NormalizeObservation(SyncVectorEnv([Wage] * n))},
+            "observations",
+        ),
+        (
+            {
+                "vector_env": lambda n: AsyncVectorEnv(
+                    [lambda: wrappers.NormalizeObservation(Wage())] * n
+                )
+            },
+            "observations",
+        ),
+        (
+            {"vector_env": lambda n: vector.NormalizeReward(gymnasium.make_vec("CartPole-v1", n))},
+            "rewards",
+        ),
+    ],
+)
+def test_statistics_that_would_be_wrong_are_refused_by_name(source, setting):
+    with pytest.raises(keyfold.ConfigError, match=f"`Normalize.*`normalize.{setting}: true`"):
+        keyfold.train(BRIEF, **source)
+
+
+class Talkative(Spaced):
+    """Succeeds, on the last step only, if it `wins`."""
+
+    def __init__(self, wins=True, pay=1.0):
+        super().__init__(pay=pay)
+        self.wins = wins
+
+    def step(self, action):
+        info = {"day": np.int32(self.steps), "parts": {"a": np.float32([0.5])}, "text": "7"}
+        info |= {"row": np.ones(2), "gap": np.nan, "is_success": self.wins and self.steps == 3}
+        return *super().step(action)[:4], info
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_numbers_in_info_and_the_success_rate_are_logged(mode):
+    wins = itertools.cycle([True, False])
+
+    def single():
+        return wrappers.RecordEpisodeStatistics(Talkative(next(wins)))
+
+    def several(count):
+        return SyncVectorEnv([single] * count, autoreset_mode=mode)
+
+    source = {"vector_env": several} if mode else {"env": single}
+    last = keyfold.train(BRIEF, **source, overrides={"eval.episodes": 4}).metrics[-1]
+    own = {"env/day": 1.5, "env/parts/a": 0.5, "env/is_success": 0.125}
+    assert {name: value for name, value in last.items() if name.startswith("env/")} == own
+    assert last["rollout/success_rate"] == last["eval/success_rate"] == 0.5
+    assert last["eval/env/day"] == 1.5
+
+
+def test_any_metric_can_rank_policies_reports_and_sweeps():
+    policies = {}
+
+    def callback(progress):
+        policies[progress.steps] = progress.policy
+        progress.log("wish", abs(progress.steps - 128))
+
+    settings = {"eval": {"every": 64, "metric": "wish", "goal": "min"}}
+    run = keyfold.train(BRIEF, Talkative, overrides=settings, callback=callback)
+    assert run.policy(best=True).value(0) == policies[128].value(0) != run.policy().value(0)
+    assert [line["wish"] for line in run.metrics] == [64, 0, 64, 128]
+    assert keyfold.report(run, metric="eval/success_rate")["groups"][0]["mean"]["value"] == 1
+
+    sweep = {
+        "base": BRIEF | {"env": "python:test_scores:Talkative"},
+        "space": {"env_options": [{"wins": False, "pay": 9}, {"wins": True}]},
+        "objective": {"metric": "eval/success_rate"},
+    }
+    Path("sweep.yaml").write_text(json.dumps(sweep | {"seeds": 1, "fresh_seeds": 1}))
+    assert keyfold.sweep("sweep.yaml", threads=2)["winner"] == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"env": "envpool:CartPole-v1"},
+        {"vector_env": lambda n: envpool.make_gymnasium("CartPole-v1", num_envs=n)},
+    ],
+)
+def test_a_pool_is_one_and_is_seeded_by_the_run(source):
+    starts = []
+
+    class Noting(VectorWrapper):
+        def reset(self, **keywords):
+            seen, info = super().reset(**keywords)
+            starts.append(seen.copy())
+            return seen, info
+
+    def first_states(seed):
+        starts.clear()
+        globals()["Noting"] = Noting
+        settings = {"wrappers": ["test_scores:Noting"], "num_envs": 8}
+        digest = keyfold.train(BRIEF, **source, seed=seed, overrides=settings).digest
+        return digest, {row.tobytes() for row in next(it for it in starts if len(it) == 8)}
+
+    first, again, other = map(first_states, [0, 0, 1])
+    assert first == again and len(first[1] | other[1]) == 16
+
+
+def test_a_pool_learns_and_its_games_are_scored_whole():
+    run = keyfold.train("ppo_cartpole", "envpool:CartPole-v1", overrides={"total_steps": 25_000})
+    assert run.eval_return > 100
+    options = {"episodic_life": True, "reward_clip": True, "img_height": 8, "img_width": 8}
+    settings = {"env_options": options, "total_steps": 2048, "eval.episodes": 0}
+    last = keyfold.train(BRIEF, "envpool:SpaceInvaders-v5", overrides=settings).metrics[-1]
+    # Its invaders are worth at least 5 each, and random play loses a life in under 300 steps.
+    assert last["rollout/ep_rew_mean"] > 40 and last["rollout/ep_len_mean"] > 300
