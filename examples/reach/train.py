@@ -6,7 +6,10 @@ import keyfold
 
 
 def is_good_enough(progress: keyfold.Progress) -> bool:
-    return progress.is_evaluated and progress.metrics["eval/success_rate"] >= 0.98
+    metrics = progress.metrics
+    return (
+        progress.is_evaluated and metrics["env/level"] > 4 and metrics["eval/success_rate"] > 0.98
+    )
 
 
 if __name__ == "__main__":

@@ -198,16 +198,9 @@ fn a_huge_or_deep_document_is_refused() {
 fn overrides_reach_sections_lists_and_schedules() {
     let overrides = ["network.hidden.1=3", "ppo.learning_rate.to=1e-5", "eval.every=0"];
     let config = Config::load("ppo_cartpole", &overrides).unwrap();
-    let changed = ["network.hidden", "eval", "ppo.learning_rate"]
+    let changed = ["network.hidden", "eval.every", "eval.episodes", "ppo.learning_rate"]
         .map(|key| config.get(key).unwrap().to_string());
-    assert_eq!(
-        changed,
-        [
-            "[64,3]",
-            r#"{"every":0,"episodes":20,"max_steps":null}"#,
-            r#"{"from":0.001,"to":0.00001,"over":1.0}"#
-        ]
-    );
+    assert_eq!(changed, ["[64,3]", "0", "20", r#"{"from":0.001,"to":0.00001,"over":1.0}"#]);
 }
 
 #[test]

@@ -155,6 +155,9 @@ Pendulum-v1:
         let folder = tempfile::tempdir().unwrap();
         let printed = command(folder.path(), file, "ppo", id).output().unwrap().stdout;
         let config: Value = serde_saphyr::from_slice(&printed).unwrap();
-        assert_eq!((&config["env"], &config["wrappers"]), (&json!(format!("gymnasium:{id}")), &wrappers));
+        assert_eq!(
+            (&config["env"], &config["wrappers"]),
+            (&json!(format!("gymnasium:{id}")), &wrappers)
+        );
     }
 }

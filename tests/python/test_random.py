@@ -17,7 +17,7 @@ NAMES |= {"replace": "replacement", "independent": "independently"}
 def value_of(given):
     if isinstance(given, dict):
         return np.array(given["data"], given["dtype"]).reshape(given["shape"])
-    return given
+    return float(given) if given in ("inf", "-inf") else given
 
 
 def sampler_of(case):

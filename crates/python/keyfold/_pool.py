@@ -52,10 +52,12 @@ class Pool(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         chosen = (options or {}).get("reset_mask")
         if chosen is None:
-            self._seen = self.pool.reset()[0]
-        else:
-            rows = self.pool.reset(np.flatnonzero(chosen).astype(np.int32))[0]
-            self._seen = _put(self._seen, chosen, rows)
+            self._seen, self._goes_on = self.pool.reset()[0], np.zeros(self.num_envs, bool)
+        for env in np.flatnonzero(chosen).astype(np.int32)[:, None]:
+            # A reset would start a new game. A step after a lost life only starts the next life.
+            is_life = self._goes_on[env].item()
+            results = self.pool.step(0 * env, env) if is_life else self.pool.reset(env)
+            self._seen = _put(self._seen, env, results[0])
         return self._seen, {CONTINUES: self._goes_on}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

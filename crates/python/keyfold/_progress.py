@@ -50,9 +50,13 @@ class Watcher:
     """Hears from the native code after an iteration, and says whether to save and stop."""
 
     def __init__(
-        self, callback: Callback | None = None, seed: int = 0, lane: _native.Lane | None = None
+        self,
+        callback: Callback | None = None,
+        seed: int = 0,
+        lane: _native.Lane | None = None,
+        is_quiet: bool = False,
     ) -> None:
-        self.callback, self.seed, self.lane = callback, seed, lane
+        self.callback, self.seed, self.lane, self._is_quiet = callback, seed, lane, is_quiet
         self.hears_all, self._is_interrupted = callback is not None, False
 
     def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
@@ -65,7 +69,8 @@ class Watcher:
         return bool(self.callback(progress)), progress._logged
 
     def note(self, text: str) -> None:
-        warnings.warn(text, stacklevel=3)
+        if not self._is_quiet:
+            warnings.warn(text, stacklevel=3)
 
     def interrupt(self) -> None:
         self._is_interrupted = True

@@ -121,7 +121,7 @@ class Run:
         """
         if not 1 <= episodes <= 1_000_000:
             raise ValueError(f"`episodes` is {episodes}, but must be from 1 to 1,000,000")
-        play, watcher = (best, sampled, seed, assignments(overrides), device), Watcher()
+        play, watcher = (best, sampled, seed, assignments(overrides), device), self._watcher()
         self._source.check_use(self.config["env"])
         with deferring_signals(watcher.interrupt), self._source.raising():
             text = self._source.registry().score(self.path, episodes, play, watcher)
@@ -148,8 +148,13 @@ class Run:
         play = best, sampled, seed, assignments(overrides), device
         self._source.check_use(self.config["env"])
         with self._source.raising():
-            self._source.registry().render(self.path, out, steps, play, Watcher())
+            self._source.registry().render(self.path, out, steps, play, self._watcher())
         return out
+
+    def _watcher(self) -> Watcher:
+        """It warns of a run that has no result."""
+        is_scored = (end := self.end) is not None and end.how == "stopped"
+        return Watcher(is_quiet=is_scored)
 
     def _manifest(self) -> Any:
         return json.loads((self.path / "manifest.json").read_text("utf-8-sig"))

@@ -95,6 +95,9 @@ impl Registry {
         overrides: &[&str],
         check: Check,
     ) -> Result<Config, ConfigError> {
+        if self.origin.is_version_1 {
+            document = document.quoted();
+        }
         // The defaults depend on which parts are chosen, and an override may need the defaults.
         let mut choices = document.clone();
         for assignment in overrides {

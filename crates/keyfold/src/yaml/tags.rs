@@ -3,6 +3,7 @@
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
+use serde_saphyr::DoubleQuoted;
 
 use super::ConfigError;
 use super::document::{Node, Value};
@@ -76,7 +77,25 @@ pub(super) fn untagged(node: Node) -> Node {
     }
 }
 
+/// How YAML writes the constant that a bare `word` looks like.
+fn constant_for(word: &str) -> Option<&'static str> {
+    match word.to_lowercase().as_str() {
+        "yes" | "on" => Some("true"),
+        "no" | "off" => Some("false"),
+        "inf" | "+inf" => Some(".inf"),
+        "-inf" => Some("-.inf"),
+        "nan" => Some(".nan"),
+        _ if word == "None" => Some("null"),
+        _ => word.starts_with('(').then_some("!!python/tuple [A, B]"),
+    }
+}
+
 impl Node {
+    /// With every word as text, since version 1 wrote some without quotes.
+    pub fn quoted(&self) -> Self {
+        self.rewritten(&|node| Self { is_bare: false, ..node })
+    }
+
     fn only_entry(&self) -> Option<(&str, &Value)> {
         match &self.value {
             Value::Map(entries) if entries.len() == 1 => Some((&entries[0].0, &entries[0].1.value)),
@@ -110,16 +129,7 @@ impl Node {
     pub fn check_words(&self, path: &str) -> Result<(), ConfigError> {
         match &self.value {
             Value::Text(word) if self.is_bare => {
-                let meant = match word.to_lowercase().as_str() {
-                    "yes" | "on" => "true",
-                    "no" | "off" => "false",
-                    "inf" | "+inf" => ".inf",
-                    "-inf" => "-.inf",
-                    "nan" => ".nan",
-                    _ if word == "None" => "null",
-                    _ if word.starts_with('(') => "!!python/tuple [A, B]",
-                    _ => return Ok(()),
-                };
+                let Some(meant) = constant_for(word) else { return Ok(()) };
                 Err(self.error(format!(
                     "`{path}` is `{word}`, which would arrive as text; write `{meant}`, or put it \
                      in quotes"
@@ -140,6 +150,9 @@ impl Serialize for Node {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.value {
             Value::Float(value) => serializer.serialize_f64(*value),
+            Value::Text(word) if constant_for(word).is_some() => {
+                DoubleQuoted(word).serialize(serializer)
+            }
             Value::List(items) => serializer.collect_seq(items),
             Value::Map(entries) => {
                 serializer.collect_map(entries.iter().map(|(key, node)| (key_of(key, node), node)))
