@@ -37,7 +37,7 @@ def test_an_exception_leaves_the_last_whole_iteration():
     with pytest.raises(keyfold.RunError, match=r"failed: .*simulator died"):
         _ = run.eval_return
     with (
-        pytest.warns(UserWarning, match='`wrappers.0` was "Crash" and is absent'),
+        pytest.warns(UserWarning, match="`wrappers.0` was Crash and is absent"),
         pytest.warns(UserWarning, match="step 96 starts new episodes"),
     ):
         run.resume(callback=lambda progress: seen.append(progress.steps))

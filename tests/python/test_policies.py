@@ -56,7 +56,7 @@ def test_chances_sum_to_one_and_give_the_entropy():
     assert np.exp(log_probs).sum() == pytest.approx(1)
     assert policy.entropy(seen[0]) == pytest.approx(-(np.exp(log_probs) * log_probs).sum())
     assert policy.act(seen[0]) == log_probs.argmax() - 1
-    with pytest.raises(ValueError, match="not in"):
+    with pytest.raises(ValueError, match="must be from -1 to 1"):
         policy.log_prob(seen[0], 2)
     with pytest.raises(ValueError, match="no Q-values"):
         policy.q_values(seen)

@@ -59,7 +59,61 @@ def test_a_recorder_marks_a_wrappers_reward_as_the_tasks():
             wrappers.RecordEpisodeStatistics(wrappers.TransformReward(Wage(), np.square))
         )
 
+    def several(count):
+        shaped = vector.TransformReward(SyncVectorEnv([Wage] * count), np.square)
+        return vector.ClipReward(vector.RecordEpisodeStatistics(shaped), -1, 1)
+
     assert scores(keyfold.train(BRIEF, make)) == (250, 250, 10)
+    assert scores(keyfold.train(BRIEF, vector_env=several)) == (250, 250, 10)
+
+
+def test_an_environments_calls_to_itself_do_not_count():
+    class Turns(Wage):
+        def reset(self, **keywords):
+            super().reset(**keywords)
+            return self.step(0, True)[0], {}
+
+        def step(self, action, is_reply=False):
+            return super().step(action) if is_reply else self.step(action, True)
+
+    assert scores(keyfold.train(BRIEF, lambda: clipped(Turns()))) == (45, 45, 9)
+
+
+def test_an_evaluation_never_starts_in_the_middle_of_a_game():
+    class Uneven(Wage):
+        def reset(self, **keywords):
+            results = super().reset(**keywords)
+            self.waits = self.np_random.integers(6)
+            return results
+
+        def step(self, action):
+            self.waits -= 1
+            return (
+                super().step(action) if self.waits < 0 else (np.float32([0]), 0, False, False, {})
+            )
+
+    settings = {"eval.every": 64, "total_steps": 1024}
+    run = keyfold.train(BRIEF, lambda: LifeLoss(Uneven()), overrides=settings)
+    assert {line["eval/mean_reward"] for line in run.metrics} == {50}
+
+
+def test_a_task_that_speaks_only_of_successes_counts_silence_as_failure():
+    class Modest(Spaced):
+        def step(self, action):
+            return *super().step(action)[:4], {"is_success": True} if self.pay else {}
+
+    runs = [keyfold.train(BRIEF | {"env_options": {"pay": pay}}, Modest) for pay in (0, 1)]
+    report = keyfold.report({"both": runs}, metric="eval/success_rate")
+    assert [run["score"] for run in report["groups"][0]["runs"]] == [0, 1]
+    assert runs[1].evaluate(2, overrides={"eval.env_options.pay": 0}).success_rate == 0
+    with pytest.raises(keyfold.RunError, match="no metric"):
+        keyfold.report(runs[0], metric="eval/success_rate")
+
+
+class NormalizeByHand(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.mean, self.count = 0, 0
 
 
 def test_the_learner_gets_the_wrappers_rewards_and_episodes():
@@ -98,6 +152,7 @@ def test_vector_wrappers_keep_their_statistics_when_one_environment_resets():
     ("source", "setting"),
     [
         ({"env": lambda: wrappers.NormalizeObservation(Wage())}, "observations"),
+        ({"env": lambda: NormalizeByHand(Wage())}, "observations"),
         (
             {"vector_env": lambda n: vector.NormalizeObservation(SyncVectorEnv([Wage] * n))},
             "observations",

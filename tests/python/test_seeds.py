@@ -26,12 +26,38 @@ class Own(toy_envs.Wage):
 gymnasium.register("Own-v0", Own)
 runs = keyfold.train(toy_envs.BRIEF, "Own-v0", seeds=range(2), threads=2)
 assert len({run.metrics[-1]["env/process"] for run in runs} - {os.getpid()}) == 2
+
+pole = "gymnasium.envs.classic_control:CartPoleEnv"
+gymnasium.register("MountainCar-v0", pole, max_episode_steps=3)
+runs = keyfold.train(toy_envs.BRIEF, "MountainCar-v0", seeds=range(2), threads=2)
+assert [run.eval_return for run in runs] == [3, 3]
+
+import paid, pathlib
+paid.RATE, paid.Paid.bonus = 2, 1
+runs = keyfold.train(toy_envs.BRIEF, paid.Paid, seeds=range(2), threads=2)
+assert [run.eval_return for run in runs] == [12, 12]
+file = pathlib.Path("paid.py")
+file.write_text(file.read_text().replace("RATE +", "RATE  -"))
+try:
+    keyfold.train(toy_envs.BRIEF, paid.Paid, seeds=range(2), threads=2)
+except keyfold.ConfigError as error:
+    print(error)
+"""
+PAID = """
+import toy_envs
+RATE = 0
+class Paid(toy_envs.Spaced):
+    bonus = 0
+    def __init__(self):
+        super().__init__(pay=RATE + self.bonus)
 """
 
 
-def test_a_script_needs_no_guard_for_its_seeds_to_get_processes():
+def test_a_script_needs_no_guard_and_its_workers_get_the_task_as_it_has_set_it_up():
     Path("script.py").write_text(SCRIPT)
-    subprocess.run([sys.executable, "script.py"], check=True, capture_output=True)
+    Path("paid.py").write_text(PAID)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
+    assert "paid.py has changed since it was imported" in done.stdout, done.stderr[-2000:]
 
 
 @pytest.mark.parametrize("env", [None, lambda: gymnasium.make("CartPole-v1")])
@@ -134,3 +160,16 @@ def test_films_have_the_environments_colours_and_rate():
         assert np.abs(film.get_data(0).astype(int) - env.render()).mean() < 4
     with pytest.raises(keyfold.ConfigError, match="a .gif or an .mp4"):
         run.render("hop.avi")
+
+
+def test_a_vector_is_filmed_and_a_failure_to_draw_says_why():
+    def vector(count):
+        return gymnasium.make_vec("CartPole-v1", count, "sync")
+
+    class Blind(Wage):
+        def render(self):
+            raise ImportError("install a pencil")
+
+    assert keyfold.train(BRIEF, vector_env=vector).render(steps=1).exists()
+    with pytest.raises(ImportError, match="pencil"):
+        keyfold.train(BRIEF, Blind).render()

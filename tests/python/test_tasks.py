@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium
@@ -109,6 +110,11 @@ def test_yaml_gives_integer_keys_and_tuples_and_refuses_a_word_that_looks_like_a
             options(f"a: {word}")
 
 
+@dataclass
+class Place:
+    path: Path
+
+
 def pendulum(g=10, most=1, factor=2):
     env = wrappers.ClipReward(gymnasium.make("Pendulum-v1", g=g), -1, most)
     return wrappers.TransformReward(env, lambda reward: factor * reward)
@@ -119,9 +125,19 @@ def pendulum(g=10, most=1, factor=2):
     [
         (lambda: gymnasium.make("CartPole-v1"), lambda: gymnasium.make("CartPole-v0"), "`env` was"),
         (pendulum, lambda: pendulum(g=9), "`env_options.g` was 10 and is 9"),
-        (pendulum, lambda: pendulum(most=2), "ClipReward"),
-        (pendulum, lambda: pendulum(factor=3), "TransformReward"),
-        (lambda: Counter(), lambda: Counter(uneven=True), "`attributes.uneven` was false"),
+        (pendulum, lambda: pendulum(most=2), "max_reward` was 1"),
+        (pendulum, lambda: pendulum(factor=3), "func"),
+        (lambda: Counter(), lambda: Counter(uneven=True), "`arguments.uneven` was false"),
+        (
+            lambda: Spaced(at=Place(Path("a"))),
+            lambda: Spaced(at=Place(Path("b"))),
+            "`arguments.at`",
+        ),
+        (
+            lambda: wrappers.TransformReward(Wage(), lambda r: r * 9),
+            lambda: wrappers.TransformReward(Wage(), lambda r: r / 9),
+            "func",
+        ),
     ],
 )
 def test_runs_from_functions_are_told_apart_by_what_they_make(first, second, difference):
@@ -160,6 +176,7 @@ def test_evaluation_has_its_own_options_wrappers_or_function():
     run = score({}, eval_env=lambda: Spaced(pay=5))
     assert (run.eval_return, run.metrics[-1]["rollout/ep_rew_mean"]) == (20, 4)
     assert run.evaluate(2).eval_return == 20
+    assert run.evaluate(2, overrides={"env": "python:toy_envs:Spaced"}).eval_return == 4
     with pytest.raises(keyfold.RunError, match="pass that again"):
         keyfold.Run(run.path).evaluate(2)
     with pytest.raises(keyfold.ConfigError, match="a policy needs the spaces"):
@@ -282,3 +299,25 @@ def test_actions_are_explored_in_units_of_their_range(low, high, middle, spread)
     # The quartiles of a standard normal distribution.
     quartiles = (np.quantile(tried, [0.25, 0.75]) - middle) / spread
     np.testing.assert_allclose(quartiles, [-0.674, 0.674], atol=0.12)
+
+
+def test_a_reset_needs_no_options_a_mask_may_be_in_parts_and_no_wrapper_shares_its_options():
+    class Plain(Spaced):
+        def reset(self, seed=None):
+            return super().reset(seed=seed)
+
+        def action_masks(self):
+            return np.int8([1, 0]), np.int8([0, 0, 1])
+
+        def step(self, action):
+            assert list(action) == [0, 2]
+            return super().step(action)
+
+    settings = {"wrappers": [{"test_tasks:Greedy": {"levels": [1]}}]}
+    keyfold.train(BRIEF, lambda: Plain(actions=spaces.MultiDiscrete([2, 3])), overrides=settings)
+
+
+class Greedy(gymnasium.Wrapper):
+    def __init__(self, env, levels):
+        super().__init__(env)
+        self.level = levels.pop()

@@ -59,7 +59,7 @@ def test_a_gymnasium_environment_is_learnt_and_its_seeds_come_from_the_runs():
 def test_a_discrete_space_may_start_anywhere():
     run = keyfold.train(QUICK_PPO, Shifted)
     assert run.eval_return == 1 and run.policy().act([5, 6, 7]).tolist() == [-2, -1, 0]
-    with pytest.raises(ValueError, match="has class 3, but there are 3"):
+    with pytest.raises(ValueError, match="is 8, but must be from 5 to 7"):
         run.policy().act(8)
 
 

@@ -23,6 +23,15 @@ pub(crate) const ALWAYS_LOGGED: [&str; 6] = [
     ELAPSED,
 ];
 
+/// If `name` is a success rate, the return of the same episodes.
+pub(crate) fn beside_success(name: &str) -> Option<&'static str> {
+    match name {
+        SUCCESS_RATE => Some(FINAL_RETURN),
+        "rollout/success_rate" => Some(TRAINING_RETURN),
+        _ => None,
+    }
+}
+
 /// Which way a metric is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from pathlib import Path
 
 import gymnasium
 
@@ -9,12 +10,19 @@ from keyfold._native import ConfigError
 from keyfold._source import Source
 
 
+def _is_about_the_config(error: BaseException) -> bool:
+    """Then the command's own message says all, as about a wrong id or option."""
+    callers = (str(Path(__file__).parent), gymnasium.envs.registration.__file__)
+    frames = traceback.extract_tb(error.__traceback__)
+    is_ours = all(frame.filename.startswith(callers) for frame in frames)
+    return isinstance(error, ConfigError) or (is_ours and not hasattr(error, "__notes__"))
+
+
 def main() -> None:
     source = Source()
     code = source.registry().main(["keyfold", *sys.argv[1:]])
-    # The command's own message says all about a wrong id or setting.
     error = source.cause_of() if code in (1, 2) else None
-    if error and not isinstance(error, gymnasium.error.Error | ConfigError):
+    if error and not _is_about_the_config(error):
         traceback.print_exception(error)
     sys.exit(code)
 

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Env
 
 from keyfold._identity import Description
+from keyfold._native import ConfigError
 from keyfold._request import Request
 from keyfold._spaces import Codec
 from keyfold._tracked import CONTINUES, Tracked
@@ -21,9 +22,9 @@ Step = tuple[Seen, float, bool, bool, Mapping[str, Any]]
 Picture = tuple[int, int, bytes, float]
 
 
-def picture(pixels: Any, metadata: Mapping[str, Any], steps: int = 1) -> Picture | None:
+def picture(pixels: Any, metadata: Mapping[str, Any], steps: int = 1) -> Picture:
     if not isinstance(pixels, np.ndarray):
-        return None
+        raise ConfigError('its `render` gave no picture; it needs `render_mode="rgb_array"`')
     seconds = steps / (metadata.get("render_fps") or 25)
     return pixels.shape[0], pixels.shape[1], pixels[..., :3].astype(np.uint8).tobytes(), seconds
 
@@ -89,7 +90,7 @@ class Singles(Batch):
             env.keyfold_rewind()
         return True
 
-    def render(self, env: int) -> Picture | None:
+    def render(self, env: int) -> Picture:
         own, before = self.envs[env], self._drawn
         # Under a wrapper that skips frames, a picture stands for several of the task's steps.
         self._drawn = own.tap.steps if own.tap else 0

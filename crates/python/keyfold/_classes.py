@@ -1,7 +1,9 @@
 """The classes that a config names. Nothing else is ever called."""
 
+import copy
 import difflib
 import importlib
+import importlib.util
 import inspect
 import os
 import sys
@@ -69,7 +71,8 @@ def name_of(kind: Any) -> str | None:
 def maker_of_id(name: str, folder: str | None) -> Callable[..., gymnasium.Env[Any, Any]]:
     """`name` is `ID` or `MODULE:ID`."""
     path, _, id = name.rpartition(":")
-    if path or (id.startswith("ALE/") and id not in gymnasium.registry):
+    may_be_atari = id.startswith("ALE/") or importlib.util.find_spec("ale_py")
+    if path or (id not in gymnasium.registry and may_be_atari):
         module_named(path or "ale_py", folder)
     return partial(gymnasium.make, id)
 
@@ -88,7 +91,7 @@ def wrappers_of(request: Request, is_vector: bool) -> Callable[[Any], Any]:
         try:
             for name, kind, options in wrappers:
                 try:
-                    env = kind(env, **options)
+                    env = kind(env, **copy.deepcopy(options))
                 except Exception as error:
                     raise ConfigError(f"the wrapper `{name}` failed: {error!r}") from error
         except ConfigError:

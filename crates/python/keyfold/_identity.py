@@ -1,97 +1,132 @@
 """What the environment is that a function made, since its config cannot say."""
 
+import dataclasses
+import dis
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
+from gymnasium import Env
+from gymnasium.vector import VectorEnv
 
-from keyfold._layers import is_gymnasiums, is_one_of
+from keyfold._layers import is_one_of
 
 Description = dict[str, str]
 #: The value of what differs from one call of the function to the next.
 VARIES = "?"
 #: Options that do not change the task.
 INCIDENTAL = {
-    *("env", "seed", "render_mode", "vectorization_mode", "vector_kwargs", "autoreset_mode"),
+    *("seed", "env_fns", "render_mode", "vectorization_mode", "vector_kwargs", "autoreset_mode"),
     *("num_envs", "batch_size", "num_threads", "thread_affinity_offset", "env_seed", "base_path"),
 }
 BYSTANDERS = ("OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering")
+OPERATORS = ("BINARY_OP", "UNARY_NEGATIVE")
+ARGUMENTS = "_keyfold_arguments"
+MOST_ITEMS = 100
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
     """As JSON that is the same in every process."""
     if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+        value = value.ravel()[:MOST_ITEMS].tolist() if value.ndim else value.item()
+    if isinstance(value, Enum | os.PathLike):
+        return str(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    if depth < 4 and isinstance(value, list | tuple):
-        return [_plain(item, depth + 1) for item in value[:100]]
-    if depth < 4 and isinstance(value, Mapping):
-        return {str(_plain(key)): _plain(item, depth + 1) for key, item in value.items()}
-    if depth < 4 and inspect.isfunction(value):
-        # A lambda has no name, so what it mentions stands for it.
-        code, outer = value.__code__, inspect.getclosurevars(value).nonlocals
-        numbers = [it for it in (*code.co_consts, *outer.values()) if isinstance(it, int | float)]
-        return [value.__name__, *code.co_names, *numbers]
+    parts = _parts(value) if depth < 5 else None
+    if isinstance(parts, Mapping):
+        items = list(parts.items())[:MOST_ITEMS]
+        return {str(_plain(key)): _plain(item, depth + 1) for key, item in items}
+    if parts is not None:
+        return [_plain(item, depth + 1) for item in parts[:MOST_ITEMS]]
     return value.__name__ if isinstance(value, type) else type(value).__name__
 
 
-def _options(layer: Any) -> dict[str, Any]:
-    """What a new layer was made with, as far as it shows."""
-    own = vars(layer)
-    given = own.get("_saved_kwargs")
-    if given is None and is_gymnasiums(layer) and hasattr(layer, "env"):
-        given = {}
-    if given is None:
-        parameters = inspect.signature(type(layer).__init__).parameters if own else {}
-        names = [name for name in list(parameters)[1:] if name not in INCIDENTAL]
-        given = {name: own[key] for name in names for key in (f"_{name}", name) if key in own}
-        if len(given) < len(names):
-            # Some went under other names.
-            numbers = (it for it in own.items() if isinstance(it[1], int | float | np.number))
-            given = {name: it for name, it in numbers if not name.startswith("_")} | given
-    return {name: _plain(value) for name, value in given.items() if name not in INCIDENTAL}
+def _parts(value: Any) -> Any:
+    if isinstance(value, list | tuple | Mapping):
+        return value
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.isfunction(value):
+        # A lambda has no name, so what it mentions stands for it.
+        code, outer = value.__code__, inspect.getclosurevars(value).nonlocals
+        numbers = [it for it in (*code.co_consts, *outer.values()) if isinstance(it, int | float)]
+        steps = dis.get_instructions(code)
+        signs = [it.argrepr or it.opname for it in steps if it.opname in OPERATORS]
+        return [value.__name__, *code.co_names, *signs, *numbers]
+    is_record = dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace")
+    return getattr(value, "__dict__", None) if is_record and not isinstance(value, type) else None
 
 
-def describe_wrappers(wrappers: list[Any]) -> Iterator[Any]:
-    for layer in wrappers:
-        if not is_one_of(layer, BYSTANDERS):
-            name, options = type(layer).__name__, _options(layer)
-            yield {name: options} if options else name
+def noting_arguments(make: Callable[[], Any]) -> Any:
+    """Calls `make`, and has each environment and wrapper that it constructs keep its arguments."""
+
+    def hear(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and frame.f_code.co_name == "__init__" and frame.f_code.co_argcount:
+            names, rest, keywords, values = inspect.getargvalues(frame)
+            layer = values[names[0]]
+            if issubclass(type(layer), Env | VectorEnv) and ARGUMENTS not in vars(layer):
+                given = {name: values[name] for name in [*names[1:], rest] if name in values}
+                given |= values[keywords] if keywords else {}
+                vars(layer)[ARGUMENTS] = _entries(given)
+
+    # A profiler could not be put back. Under one, the arguments stay unknown.
+    if sys.getprofile():
+        return make()
+    sys.setprofile(hear)
+    try:
+        return make()
+    finally:
+        sys.setprofile(None)
+
+
+def _entries(options: Mapping[Any, Any]) -> Description:
+    kept = (item for item in options.items() if item[0] not in INCIDENTAL)
+    return {key: json.dumps(_plain(it)) for key, it in kept if not isinstance(it, Env | VectorEnv)}
+
+
+def _under(section: str, entries: Description) -> Description:
+    return {f"{section}.{key}": it for key, it in entries.items()}
+
+
+def named(name: str, options: Mapping[str, Any]) -> Description:
+    return {"env": name} | _under("env_options", _entries(options))
 
 
 def describe(layers: list[Any]) -> Description:
     base, *wrappers = layers
     if hasattr(base, "keyfold_description"):
-        return with_wrappers(base.keyfold_description, wrappers)
-    if spec := getattr(base, "spec", None):
-        name, section, options = f"gymnasium:{spec.id}", "env_options", spec.kwargs
+        inner = base.keyfold_description
+    elif spec := getattr(base, "spec", None):
+        inner = named(f"gymnasium:{spec.id}", spec.kwargs)
     else:
-        name, section, options = type(base).__name__, "attributes", _options(base)
-    return with_wrappers(named(name, section, options), wrappers)
-
-
-def named(name: str, section: str, options: Mapping[str, Any]) -> Description:
-    kept = (item for item in options.items() if item[0] not in INCIDENTAL)
-    return {"env": name} | {f"{section}.{key}": json.dumps(_plain(it)) for key, it in kept}
+        inner = {"env": type(base).__name__} | _under("arguments", vars(base).get(ARGUMENTS, {}))
+    return with_wrappers(inner, wrappers)
 
 
 def with_wrappers(inner: Description, wrappers: list[Any]) -> Description:
-    first = sum(key.startswith("wrappers.") for key in inner)
-    outer = enumerate(describe_wrappers(wrappers), first)
-    return inner | {f"wrappers.{at}": json.dumps(wrapper) for at, wrapper in outer}
+    first = sum(key.rpartition(".")[0] == "wrappers" for key in inner)
+    for at, layer in enumerate((it for it in wrappers if not is_one_of(it, BYSTANDERS)), first):
+        arguments = _under(f"wrappers.{at}.arguments", vars(layer).get(ARGUMENTS, {}))
+        inner = inner | {f"wrappers.{at}": type(layer).__name__} | arguments
+    return inner
 
 
 def common(first: Description, second: Description) -> Description:
-    return {
-        key: it if first.get(key) == second.get(key) else VARIES
-        for key, it in (first | second).items()
-    }
+    both = (first | second).items()
+    return {key: it if first.get(key) == second.get(key) else VARIES for key, it in both}
 
 
 def differences(then: Description, now: Description) -> Iterator[str]:
     for key in then | now:
-        if then.get(key) not in (VARIES, now.get(key)):
+        # A class may gain or lose a parameter.
+        is_unknown = "arguments" in key.split(".") and not (key in then and key in now)
+        if then.get(key) not in (VARIES, now.get(key)) and not is_unknown:
             yield f"`{key}` was {then.get(key, 'absent')} and is {now.get(key, 'absent')}"

@@ -1,11 +1,11 @@
 """What lies under an environment's wrappers, single or vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Wrapper
-from gymnasium.vector import VectorWrapper
+from gymnasium import ObservationWrapper, Wrapper
+from gymnasium.vector import VectorObservationWrapper, VectorWrapper
 
 from keyfold._native import ConfigError
 from keyfold._values import decode, encode
@@ -32,6 +32,29 @@ def is_gymnasiums(layer: Any) -> bool:
     return type(layer).__module__.startswith("gymnasium.")
 
 
+def task_of(layers: list[Any]) -> int | None:
+    """Which layer's rewards and episodes are the task's own, if any wrapper says."""
+    for at, layer in enumerate(layers):
+        if is_one_of(layer, RESCALERS + RECORDERS):
+            return at if is_one_of(layer, RECORDERS) else 0
+    return None
+
+
+def hides_rewards(wrappers: list[Any]) -> bool:
+    return any(not is_gymnasiums(it) or not is_one_of(it, TRANSPARENT) for it in wrappers)
+
+
+def reset_of(reset: Callable[..., Any], seed: Any, options: Any, **others: Any) -> Any:
+    """Many environments take no `options`."""
+    return reset(seed=seed, **others if options is None else others | {"options": options})
+
+
+def have_drawn(base: Any) -> None:
+    """A function may take no `render_mode`, and most environments read theirs only as they draw."""
+    if base.render_mode is None and "rgb_array" in base.metadata.get("render_modes", ()):
+        base.render_mode = "rgb_array"
+
+
 class Tap:
     """Listens to one layer. It patches the instance, since wrappers may reach into that."""
 
@@ -40,30 +63,30 @@ class Tap:
         layer.step, layer.reset = self.step, self.reset
         #: Its rewards since they were last taken, once it has been stepped.
         self._earned: Any = None
+        #: What the layer calls of its own methods does not count.
+        self._is_inside = False
         self.steps, self.resets, self.ends = 0, 0, (False, False)
 
-    @classmethod
-    def of_task(cls, layers: list[Any]) -> "Tap | None":
-        """On the layer whose rewards and episodes are the task's own, unless they reach the top."""
-        task = 0
-        for at, layer in enumerate(layers):
-            if is_one_of(layer, RESCALERS + RECORDERS):
-                task = at if is_one_of(layer, RECORDERS) else 0
-                break
-        above = layers[task + 1 :]
-        is_hidden = any(not is_gymnasiums(it) or not is_one_of(it, TRANSPARENT) for it in above)
-        return cls(layers[task]) if is_hidden else None
-
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        result = self._step(*arguments, **keywords)
-        self._earned = result[1] + (0.0 if self._earned is None else self._earned)
-        self.steps, self.ends = self.steps + 1, result[2:4]
+        was_inside, self._is_inside = self._is_inside, True
+        try:
+            result = self._step(*arguments, **keywords)
+        finally:
+            self._is_inside = was_inside
+        if not was_inside:
+            self._earned = result[1] + (0.0 if self._earned is None else self._earned)
+            self.steps, self.ends = self.steps + 1, result[2:4]
         return result
 
-    def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        self.take()
-        self.resets, self.ends = self.resets + 1, (False, False)
-        return self._reset(*arguments, **keywords)
+    def reset(self, seed: Any = None, options: Any = None, **others: Any) -> Any:
+        was_inside, self._is_inside = self._is_inside, True
+        if not was_inside:
+            self.take()
+            self.resets, self.ends = self.resets + 1, (False, False)
+        try:
+            return reset_of(self._reset, seed, options, **others)
+        finally:
+            self._is_inside = was_inside
 
     def take(self) -> Any:
         earned = self._earned
@@ -71,12 +94,22 @@ class Tap:
         return earned
 
 
+def _has_moments(holder: Any) -> bool:
+    names = {name.strip("_").removeprefix("running_") for name in getattr(holder, "__dict__", ())}
+    return "mean" in names and bool(names & {"count", "n"})
+
+
 def refuse_running_observations(layers: list[Any]) -> None:
     for layer in layers[1:]:
-        if "obs_rms" in vars(layer) and getattr(layer, "update_running_mean", True):
+        is_of_observations = isinstance(layer, ObservationWrapper | VectorObservationWrapper)
+        has_moments = is_of_observations and any(map(_has_moments, [layer, *vars(layer).values()]))
+        if (has_moments or "obs_rms" in vars(layer)) and getattr(
+            layer, "update_running_mean", True
+        ):
             raise ConfigError(
                 f"`{type(layer).__name__}` keeps statistics that evaluations and the saved policy "
-                "would lack; leave it out, and set `normalize.observations: true`"
+                "would lack; leave it out, and set `normalize.observations: true`. If they are "
+                "frozen, give it `update_running_mean = False`"
             )
 
 

@@ -44,13 +44,13 @@ class Pool(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(pool.action_space, self.num_envs)
         self.spec: Any = SimpleNamespace(max_episode_steps=config["max_episode_steps"])
         name = type(pool).__name__.removesuffix("GymnasiumEnvPool")
-        self.keyfold_description = named(f"envpool:{name}", "env_options", config)
+        self.keyfold_description = named(f"envpool:{name}", config)
         self._has_lives = config.get("episodic_life", False)
         self._seen: Any = None
         self._goes_on = np.zeros(self.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        chosen = (options or {}).get("reset_mask")
+        chosen: Any = (options or {}).get("reset_mask")
         if chosen is None:
             self._seen, self._goes_on = self.pool.reset()[0], np.zeros(self.num_envs, bool)
         for env in np.flatnonzero(chosen).astype(np.int32)[:, None]:

@@ -22,7 +22,8 @@ class Request:
     folder: str | None = None
     #: Whether it is for a run of format 1, which goes on as it began.
     is_version_1: bool = False
+    is_filmed: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        return cls(**decode(json.loads(text)))
+    def parse(cls, text: str, is_filmed: bool) -> Self:
+        return cls(**decode(json.loads(text)), is_filmed=is_filmed)

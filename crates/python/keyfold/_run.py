@@ -122,9 +122,9 @@ class Run:
         if not 1 <= episodes <= 1_000_000:
             raise ValueError(f"`episodes` is {episodes}, but must be from 1 to 1,000,000")
         play, watcher = (best, sampled, seed, assignments(overrides), device), self._watcher()
-        self._source.check_use(self.config["env"])
-        with deferring_signals(watcher.interrupt), self._source.raising():
-            text = self._source.registry().score(self.path, episodes, play, watcher)
+        source = self._source_to_play(overrides)
+        with deferring_signals(watcher.interrupt), source.raising():
+            text = source.registry().score(self.path, episodes, play, watcher)
         score = json.loads(text)
         del score["run"]
         return Score(**score | {"interval": tuple(score["interval"])})
@@ -146,10 +146,16 @@ class Run:
         """
         out = self.path / "episode.gif" if path is None else Path(path)
         play = best, sampled, seed, assignments(overrides), device
-        self._source.check_use(self.config["env"])
-        with self._source.raising():
-            self._source.registry().render(self.path, out, steps, play, self._watcher())
+        source = self._source_to_play(overrides)
+        with source.raising():
+            source.registry().render(self.path, out, steps, play, self._watcher())
         return out
+
+    def _source_to_play(self, overrides: Mapping[str, Any] | None) -> Source:
+        if any(key.strip().lower() == "env" for key in overrides or {}):
+            return Source()
+        self._source.check_use(self.config["env"])
+        return self._source
 
     def _watcher(self) -> Watcher:
         """It warns of a run that has no result."""

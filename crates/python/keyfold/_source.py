@@ -7,6 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -15,8 +16,7 @@ from gymnasium.vector import VectorEnv
 from keyfold import _native
 from keyfold._batches import Singles
 from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
-from keyfold._identity import Description, common, differences
-from keyfold._layers import layers_of
+from keyfold._identity import Description, common, differences, noting_arguments
 from keyfold._pool import pool_of_id, reseeded
 from keyfold._request import Request
 from keyfold._vectors import Vector, vector_batch
@@ -77,13 +77,13 @@ class Source:
         return _native.Registry(self, self.eval_env is not None)
 
     def make(self, text: str, count: int, is_filmed: bool, seed: int) -> Singles | Vector:
-        request = Request.parse(text)
+        request = Request.parse(text, is_filmed)
         is_other = request.is_evaluation and self.eval_env is not None
         name = _name(self.eval_env) if is_other else request.env
         own: Any = self.eval_env if is_other else self.env or self.vector_env
         function = own if callable(own) and name.startswith("python:") else None
         is_vector = function is not None and not is_other and own is self.vector_env
-        batch = _batch(name, function, is_vector, request, (count, is_filmed, seed))
+        batch = _batch(name, function, is_vector, request, (count, seed))
         if is_other or (function and not request.is_evaluation):
             try:
                 self._note(text, is_other, batch.description)
@@ -141,9 +141,11 @@ class Source:
 
 
 def _batch(
-    name: str, function: Any, is_vector: bool, request: Request, spec: tuple[int, bool, int]
+    name: str, function: Any, is_vector: bool, request: Request, spec: tuple[int, int]
 ) -> Singles | Vector:
-    (family, _, id), (count, is_filmed, seed) = name.partition(":"), spec
+    (family, _, id), (count, seed) = name.partition(":"), spec
+    # Only the first is described, and looking on slows it down.
+    calls: list[Any] = [noting_arguments] if function else []
     if family == "gymnasium":
         function = maker_of_id(id, request.folder)
     elif family == "python" and function is None:
@@ -155,21 +157,25 @@ def _batch(
             )
         function = class_named(id, gymnasium.Env, request.folder)
     wrap, options = wrappers_of(request, is_vector or family == "envpool"), request.options
-    if is_filmed and (
+    if request.is_filmed and (
         family != "python" or "render_mode" in inspect.signature(function).parameters
     ):
         options = options | {"render_mode": "rgb_array"}
 
+    def call(*arguments: int) -> Any:
+        make = partial(function, *arguments, **copy.deepcopy(options))
+        return calls.pop()(make) if calls else make()
+
     def single() -> Any:
-        env = function(**copy.deepcopy(options))
+        env = call()
         if not isinstance(env, gymnasium.Env) or isinstance(env, VectorEnv):
             raise TypeError(f"`env` gave {env}, not an Env; a VectorEnv goes in `vector_env`")
-        return wrap(_drawing(env) if is_filmed else env)
+        return wrap(env)
 
     def vector(size: int) -> Any:
         if family == "envpool":
             return wrap(pool_of_id(id, size, seed, options))
-        envs = function(size, **copy.deepcopy(options))
+        envs = call(size)
         if not isinstance(envs, VectorEnv) or envs.num_envs != size:
             raise TypeError(f"`vector_env({size})` must give a VectorEnv of {size}, not {envs}")
         return wrap(reseeded(envs, seed))
@@ -177,11 +183,3 @@ def _batch(
     if is_vector or family == "envpool":
         return vector_batch(vector, count, request)
     return Singles(single, count, request)
-
-
-def _drawing(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """A function may take no `render_mode`, and most environments read theirs only as they draw."""
-    base = layers_of(env)[0]
-    if base.render_mode is None and "rgb_array" in base.metadata.get("render_modes", ()):
-        base.render_mode = "rgb_array"
-    return env

@@ -113,13 +113,22 @@ class Part:
 
     def pack(self, point: Any, name: str = "observation") -> NDArray[Any]:
         """Its share of Gymnasium's points, with any leading axes, as our array."""
+        whole = point
         try:
             for key in self.own.path:
                 point = point[key]
         except (LookupError, TypeError):
-            raise ValueError(f"the observation has no part `{self.name}`") from None
+            raise ValueError(
+                f"the observation, a {type(whole).__name__}, has no part `{self.name}`; several "
+                "observations go in one, with leading axes on each part"
+            ) from None
         if self.start is not None:
-            point = convert(self.name or name, point, np.dtype(np.int64)) - self.start
+            given = convert(self.name or name, point, np.dtype(np.int64))
+            point, end = given - self.start, self.start + np.reshape(self.own.classes, self.shape)
+            if ((given < self.start) | (given >= end)).any():
+                raise ValueError(
+                    f"`{self.name or name}` is {given}, but must be from {self.start} to {end - 1}"
+                )
         array = convert(self.name or name, point, self.dtype)
         batch = array.shape[: max(array.ndim - len(self.shape), 0)]
         if array.shape != batch + self.shape:

@@ -1,5 +1,6 @@
 """Our own wrapper, around every one of Python's environments that we can reach."""
 
+import copy
 from typing import Any
 
 import gymnasium
@@ -8,7 +9,17 @@ from gymnasium.wrappers import TimeLimit
 
 from keyfold._identity import describe
 from keyfold._journal import Journal
-from keyfold._layers import LastingState, Tap, is_one_of, layers_of, refuse_running_observations
+from keyfold._layers import (
+    LastingState,
+    Tap,
+    have_drawn,
+    hides_rewards,
+    is_one_of,
+    layers_of,
+    refuse_running_observations,
+    reset_of,
+    task_of,
+)
 from keyfold._request import Request
 from keyfold._spaces import MASK
 from keyfold._values import decode, encode
@@ -46,7 +57,12 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             # It starts a new game after each life, so it would never show a whole one.
             if request.is_evaluation and is_one_of(layer, ["AtariPreprocessing"]):
                 layer.terminal_on_life_loss = False
-        self.tap, self._lasting = Tap.of_task(layers), LastingState(layers)
+        if request.is_filmed:
+            have_drawn(self._base)
+        task = task_of(layers)
+        self.keyfold_marks_task, self._lasting = task is not None, LastingState(layers)
+        own, *above = layers[task or 0 :]
+        self.tap = Tap(own) if hides_rewards(above) else None
         self._replays, self._has_terminated, self._first = request.replays, False, self._state()
         self._journal: Journal | None = None
         #: What `keyfold_restore` goes back to. A vector can set an attribute of each environment.
@@ -58,7 +74,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._base.np_random = np.random.default_rng([seed, 1])
         tap, start = self.tap, self._state() if self._replays else None
         resets, is_running = (tap.resets, not any(tap.ends)) if tap else (0, False)
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = reset_of(self.env.reset, seed, options)
         is_partial = tap is not None and 0 < resets == tap.resets
         if start and not is_partial:
             self._journal = Journal(start)
@@ -72,7 +88,13 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         # The environment may change the action in place.
         journal, taken = self._journal, np.array(action)
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        results = self.env.step(action)
+        if len(results) != 5:
+            raise ValueError(
+                f"`step` gave {len(results)} values, but must give the observation, the reward, "
+                "`terminated`, `truncated` and `info`"
+            )
+        observation, reward, terminated, truncated, info = results
         reward, terminated, truncated = number(reward), bool(terminated), bool(truncated)
         if journal and not journal.add_step(taken, observation, reward, terminated, truncated):
             self._journal = None
@@ -84,7 +106,11 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def _with_mask(self, info: Any) -> Any:
-        return {**info, MASK: np.array(self._masks())} if self._masks and MASK not in info else info
+        return (
+            {**info, MASK: copy.deepcopy(self._masks())}
+            if self._masks and MASK not in info
+            else info
+        )
 
     def _state(self) -> list[Any]:
         source = getattr(self._base._np_random, "bit_generator", None)
@@ -102,6 +128,8 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def keyfold_rewind(self) -> None:
         self._go_to(self._first)
+        # If the next reset only starts another life it says so, and the environment is made anew.
+        self._has_terminated = True
 
     def keyfold_save(self) -> dict[str, Any]:
         episode = None

@@ -113,6 +113,8 @@ def train(
     """
     if seed is not None and seeds is not None:
         raise TypeError("give `seed` or `seeds`, not both")
+    if isinstance(seeds, int):
+        raise TypeError(f"`seeds` names each one; write `seeds=range({seeds})`")
     _native.check_device(device)
     source, chosen = Source(env, vector_env, eval_env), seeds if seed is None else [seed]
     folders = create(config, source, chosen, overrides, out, label, init_from)

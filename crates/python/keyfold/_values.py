@@ -29,6 +29,11 @@ def encode(value: Any, path: str, is_config: bool = False) -> Any:
         return {"$float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
+    if not is_config and (hasattr(value, "__missing__") or hasattr(value, "_fields")):
+        raise ConfigError(
+            f"`{path}` is a {type(value).__name__}, and would come back as a plain dict or tuple; "
+            "return one of those, and make it again on restoring"
+        )
     if isinstance(value, list | tuple):
         items = [inner(*item) for item in enumerate(value)]
         return {"$tuple": items} if isinstance(value, tuple) and is_exact else items

@@ -13,16 +13,18 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 
 from keyfold._batches import Batch, Picture, Singles, Start, Step, picture
-from keyfold._identity import describe, with_wrappers
+from keyfold._identity import describe, noting_arguments, with_wrappers
 from keyfold._layers import (
     SAVE,
     LastingState,
     Tap,
+    have_drawn,
     is_gymnasiums,
     is_one_of,
     layers_of,
     refuse_running_observations,
     rows_of,
+    task_of,
 )
 from keyfold._native import ConfigError
 from keyfold._pool import Pool
@@ -65,12 +67,17 @@ class Opened:
             refuse_running_observations(self.layers)
             methods = (getattr(layer, "action_masks", None) for layer in reversed(self.layers))
             self._masks = next(filter(callable, methods), None)
-        self.tap, self.lasting = Tap(base) if wrappers else None, LastingState(self.layers)
+        self.lasting = LastingState(self.layers)
         if isinstance(base, SyncVectorEnv):
             base.envs[:] = [Tracked(env, request) for env in base.envs]
         self.is_tracked = isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(
             base.call("has_wrapper_attr", "keyfold_saved")
         )
+        if request.is_filmed:
+            have_drawn(base)
+        is_marked_below = self.is_tracked and base.call("keyfold_marks_task")[0]
+        task = 0 if is_marked_below else task_of(self.layers) or 0
+        self.tap, self._is_marked = Tap(self.layers[task]) if wrappers else None, task > 0
         if self.is_tracked:
             self.description = with_wrappers(base.call("keyfold_description")[0], wrappers)
             self.time_limit = base.call("keyfold_limit")[0]
@@ -110,7 +117,8 @@ class Opened:
             for own, reward in zip(
                 infos, np.broadcast_to(earned, self.count).tolist(), strict=True
             ):
-                own.get("final_info", own).setdefault(EARNED, reward)
+                last = own.get("final_info", own)
+                last[EARNED] = reward if self._is_marked else last.get(EARNED, reward)
         flags = (np.asarray(flag, bool).tolist() for flag in (terminated, truncated))
         outcomes = np.asarray(rewards, float).ravel().tolist(), *flags
         return list(zip(points, *outcomes, infos, strict=True))
@@ -178,9 +186,9 @@ class Vector(Batch):
         self.waiting = None
         return not isinstance(self.base, Pool)
 
-    def render(self, env: int) -> Picture | None:
+    def render(self, env: int) -> Picture:
         pictures = self.opened.envs.render()
-        return None if pictures is None else picture(pictures[env], self.opened.envs.metadata)
+        return picture(None if pictures is None else pictures[env], self.opened.envs.metadata)
 
     def close(self) -> None:
         self.opened.envs.close()
@@ -225,7 +233,7 @@ def can_reset_one(envs: AnyVector) -> bool:
 
 
 def _tracked(make: Callable[[], Env[Any, Any]], request: Request) -> Tracked:
-    return Tracked(make(), request)
+    return Tracked(noting_arguments(make), request)
 
 
 @contextlib.contextmanager

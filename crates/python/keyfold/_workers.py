@@ -23,6 +23,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from keyfold import _native
+from keyfold._modules import adopt, snapshot
 from keyfold._progress import News, View, Watcher
 from keyfold._signals import deferring_signals
 from keyfold._source import Source
@@ -73,7 +74,7 @@ class Channel:
 
 
 def _registered() -> list[bytes]:
-    """The ids that the program has added."""
+    """The program may have added ids, or changed them."""
     specs = []
     for spec in list(gymnasium.registry.values()):
         entry: Any = spec.entry_point
@@ -81,8 +82,7 @@ def _registered() -> list[bytes]:
             if isinstance(entry, str) and entry.startswith("__main__:"):
                 entry = load_env_creator(entry)
                 spec = dataclasses.replace(spec, entry_point=entry)
-            if not str(entry).startswith(("gymnasium.", "keyfold.")):
-                specs.append(cloudpickle.dumps(spec))
+            specs.append(cloudpickle.dumps(spec))
     return specs
 
 
@@ -98,7 +98,7 @@ def pickled(source: Source) -> bytes:
 
 def delegate(source: Source, job: Job, watcher: Watcher) -> Outcome:
     """As `Registry.work`."""
-    start = pickled(source), _registered(), job, watcher.hears_all
+    start = pickled(source), _registered(), snapshot(), job, watcher.hears_all
     argv, pipe = [sys.executable, "-c", PROGRAM, *map(str, sys.path)], subprocess.PIPE
     worker = subprocess.Popen(argv, stdin=pipe, stdout=pipe)
     assert worker.stdin and worker.stdout
@@ -234,15 +234,17 @@ def serve() -> None:
     os.dup2(2, 1)
     messenger = Messenger(channel)
     channel.listen(messenger.hear)
-    _, packed, specs, job, messenger.hears_all = channel.received.get()
-    source: Source = pickle.loads(packed)
+    _, packed, specs, modules, job, messenger.hears_all = channel.received.get()
+    adopt(modules)
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    for spec in specs:
-        with contextlib.suppress(Exception):
-            own = pickle.loads(spec)
-            gymnasium.registry.setdefault(own.id, own)
     ending: Message = "done", None, 0
+    source = Source()
     try:
+        source = pickle.loads(packed)
+        for spec in specs:
+            with contextlib.suppress(ImportError, AttributeError):
+                own = pickle.loads(spec)
+                gymnasium.registry[own.id] = own
         with contextlib.suppress(SystemExit), deferring_signals(messenger.interrupt):
             ending = "done", *source.registry().work(*Job(*job), messenger)
     except (_native.ConfigError, _native.RunError) as failure:

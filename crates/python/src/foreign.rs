@@ -32,6 +32,8 @@ pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
                 batch: open,
                 masks: vec![None; num_envs],
                 continues: vec![false; num_envs],
+                is_filmed,
+                picture: None,
             })
         })
     })
@@ -62,9 +64,21 @@ struct Foreign {
     time_limit: Option<u64>,
     masks: Vec<Option<Vec<bool>>>,
     continues: Vec<bool>,
+    is_filmed: bool,
+    /// It is drawn with each step, where an exception can be passed on.
+    picture: Option<Frame>,
 }
 
 impl Foreign {
+    fn draw(&mut self) -> Result<(), EnvError> {
+        if self.is_filmed {
+            let (height, width, rgb, seconds) =
+                self.with_batch(|batch| batch.call_method1("render", (0,))?.extract())?;
+            self.picture = Some(Frame::new(width, height).pixels(rgb).lasting(seconds));
+        }
+        Ok(())
+    }
+
     fn with_batch<R>(
         &self,
         work: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<R>,
@@ -99,7 +113,7 @@ impl BatchEnv for Foreign {
                 batch.call_method1(intern!(batch.py(), "reset"), (env, seed))?.extract()?;
             Ok((unpack(seen), continues))
         })?;
-        Ok(observation)
+        self.draw().map(|()| observation)
     }
 
     fn step(&mut self, actions: &[u8]) -> Result<Vec<Step<AnyPoint>>, EnvError> {
@@ -121,7 +135,7 @@ impl BatchEnv for Foreign {
             let env = self.with_batch(|batch| batch.getattr("active")?.extract());
             VecEnvError::new(env.unwrap_or(0), 0, cause)
         })?;
-        Ok(steps)
+        self.draw().map(|()| steps)
     }
 
     fn action_mask(&self, env: usize) -> Option<Vec<bool>> {
@@ -132,10 +146,8 @@ impl BatchEnv for Foreign {
         self.time_limit
     }
 
-    fn render(&self, env: usize) -> Option<Frame> {
-        let picture = self.with_batch(|batch| batch.call_method1("render", (env,))?.extract());
-        let (height, width, rgb, seconds) = picture.unwrap_or(None)?;
-        Some(Frame::new(width, height).pixels(rgb).lasting(seconds))
+    fn render(&self, _: usize) -> Option<Frame> {
+        self.picture.clone()
     }
 
     fn continues_episode(&self, env: usize) -> bool {

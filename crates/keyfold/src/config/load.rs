@@ -186,21 +186,25 @@ impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
     fn check(&self, has_env_options: bool) -> Result<(AnyAlgorithm, Task), SettingError> {
         let name = &self.env.name;
-        let task_in = |factory: EnvFactory, (key, verb): (&str, &str)| {
+        let options = self.env.options.as_object().filter(|_| has_env_options);
+        let task_in = |factory: EnvFactory, is_evaluation: bool| {
             let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(|error| {
-                SettingError::new(
-                    key,
-                    format!("{verb} `{name}`, which failed to start: {}", error.cause),
-                )
+                let cause = error.cause.to_string();
+                // Python's have many other ways to fail.
+                let is_to_blame =
+                    |key: &String| !self.is_pythons() || cause.contains(&format!("'{key}'"));
+                let (key, verb) = match options.is_some_and(|it| it.keys().any(is_to_blame)) {
+                    _ if is_evaluation => ("eval", "changes"),
+                    true => ("env_options", "went to"),
+                    false => ("env", "is"),
+                };
+                SettingError::new(key, format!("{verb} `{name}`, which failed to start: {cause}"))
             })?;
             Task::of(&envs, &self.setup())
         };
-        let has_env_options =
-            has_env_options && self.env.options.as_object().is_some_and(|it| !it.is_empty());
-        let culprit = if has_env_options { ("env_options", "went to") } else { ("env", "is") };
-        let (task, eval) = (task_in(self.env_factory(), culprit)?, &self.settings.eval);
+        let (task, eval) = (task_in(self.env_factory(), false)?, &self.settings.eval);
         if eval.wrappers.is_some() || !eval.env_options.is_empty() || self.registry.has_eval_env() {
-            let other = task_in(self.evaluation_factory(), ("eval", "changes"))?;
+            let other = task_in(self.evaluation_factory(), true)?;
             let [ours, theirs] = [&task, &other].map(|task| {
                 (Encoding::of(&task.observation_space), &task.action_space, task.has_masks)
             });

@@ -61,6 +61,14 @@ impl Registry {
             None if PREFIXES.contains(&&*prefix.to_lowercase()) => {
                 Ok(EnvChoice::Python(format!("{}:{}", prefix.to_lowercase(), name.trim())))
             }
+            None if !name.is_empty() && self.python.is_some() => Err(ConfigError {
+                place: document.place_of("env").into(),
+                problem: format!(
+                    "`env` is `{id}`; write a class as `python:{id}`, and an id as `gymnasium:{id}`, \
+                     or start with another of {}",
+                    Vec::from_iter(self.prefixes()).join(", ")
+                ),
+            }),
             None => listed.map(EnvChoice::Listed),
         }
     }

@@ -18,7 +18,7 @@ use self::groups::{Group, printable};
 use self::record::Record;
 pub(crate) use self::record::{Series, series};
 pub(crate) use self::text::{figure, table};
-use crate::metrics::{FINAL_RETURN, TRAINING_RETURN};
+use crate::metrics::{FINAL_RETURN, TRAINING_RETURN, beside_success};
 use crate::stats::{Estimate, Scores};
 use crate::{Ending, Run, RunError};
 
@@ -226,8 +226,13 @@ impl Report {
         let metric = request.metric.as_deref().unwrap_or(FINAL_RETURN);
         let curve_metric = request.metric.as_deref().unwrap_or(TRAINING_RETURN);
         let (mut records, mut unfinished, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        let has_it = |(_, run): &(_, PathBuf)| {
+            Record::read(run, [metric; 2], false)
+                .is_ok_and(|it| it.is_some_and(|it| !it.scores.is_empty()))
+        };
+        let has_a_goal = beside_success(metric).is_some() && request.runs.iter().any(has_it);
         for (name, folder) in &request.runs {
-            match Record::read(folder, metric, curve_metric) {
+            match Record::read(folder, [metric, curve_metric], has_a_goal) {
                 Ok(Some(record)) => records.push((name.clone(), record)),
                 Ok(None) => unfinished.push(printable(&folder.display().to_string())),
                 Err(cause) => notes.push(format!("{} is left out: {cause}", folder.display())),

@@ -8,6 +8,7 @@ use keyfold_rl::Fault;
 use serde_json::{Map, Value as Json};
 
 use crate::End;
+use crate::metrics::beside_success;
 use crate::run::{METRICS, Manifest, verified_metrics};
 
 /// A metric's values with their steps, in order.
@@ -30,19 +31,27 @@ pub(crate) struct Record {
 }
 
 /// The finite values of each of `names` in the lines of `metrics`. One that has none is an error.
+///
+/// A task may speak only of its successes, so a success rate is 0 until the first. It may be 0
+/// throughout only if the task is known to have a goal.
 pub(crate) fn series<const N: usize>(
     metrics: &str,
     names: [&str; N],
+    has_a_goal: bool,
 ) -> Result<[Series; N], Fault> {
+    let mut is_logged = false;
     let (mut all, mut known) = (names.map(|_| Series::new()), BTreeSet::new());
     for line in metrics.lines() {
         let line: Map<String, Json> = serde_json::from_str(line)?;
         let step =
             line.get("step").and_then(Json::as_u64).ok_or("a line of its metrics has no step")?;
         for (name, series) in names.iter().zip(&mut all) {
-            series.extend(line.get(*name).and_then(Json::as_f64).map(|value| (step, value)));
+            let has_played = beside_success(name).is_some_and(|it| line.contains_key(it));
+            let value = line.get(*name).and_then(Json::as_f64).or(has_played.then_some(0.0));
+            series.extend(value.map(|value| (step, value)));
         }
-        if all[0].is_empty() {
+        is_logged |= line.get(names[0]).is_some_and(Json::is_number);
+        if !is_logged {
             known.extend(
                 line.into_iter()
                     .filter(|entry| entry.1.is_number() && entry.0 != "step")
@@ -50,7 +59,7 @@ pub(crate) fn series<const N: usize>(
             );
         }
     }
-    if all[0].is_empty() {
+    if all[0].is_empty() || !(is_logged || has_a_goal) {
         let advice = crate::yaml::suggestion(names[0], "metrics so far", &Vec::from_iter(known));
         return Err(format!("it has no metric `{}`; {advice}", names[0]).into());
     }
@@ -78,17 +87,23 @@ impl Record {
     }
 
     /// The run in `folder`, or `None` if it has not ended.
-    pub fn read(folder: &Path, metric: &str, curve: &str) -> Result<Option<Self>, Fault> {
+    pub fn read(
+        folder: &Path,
+        [metric, curve]: [&str; 2],
+        has_a_goal: bool,
+    ) -> Result<Option<Self>, Fault> {
         let manifest = Manifest::read(folder)?;
         let outcome = manifest.outcome(folder)?;
         let Some(end) = manifest.end.clone() else { return Ok(None) };
         let config = manifest.config(folder)?;
         let [scores, curve] = match outcome {
-            Some(outcome) => series(&verified_metrics(folder, outcome)?, [metric, curve])?,
+            Some(outcome) => {
+                series(&verified_metrics(folder, outcome)?, [metric, curve], has_a_goal)?
+            }
             // What a lost run logged only shows how it got there.
             None => [metric, curve].map(|name| {
                 let text = fs::read_to_string(folder.join(METRICS)).unwrap_or_default();
-                series(&text, [name]).map(|[series]| series).unwrap_or_default()
+                series(&text, [name], has_a_goal).map(|[series]| series).unwrap_or_default()
             }),
         };
 
@@ -118,7 +133,7 @@ impl Record {
         // A function's name says nothing, so what it made takes that one's place.
         let is_a_function = env.strip_prefix("python:").is_some_and(|name| !name.contains(':'));
         for (key, value) in &manifest.environment {
-            let is_option = ["env_options.", "attributes."].iter().any(|it| key.starts_with(it));
+            let is_option = ["env_options.", "arguments."].iter().any(|it| key.starts_with(it));
             if is_a_function || key.starts_with("eval_env") {
                 traits.insert(key.clone(), value.clone());
                 options.extend(is_option.then(|| (key.clone(), value.clone())));

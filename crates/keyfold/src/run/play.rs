@@ -115,6 +115,7 @@ impl Run {
             plan.play(&factory, key, |seen, starts| goes_on().then(|| player.act(seen, starts)));
         let played = played.map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
         let (mean, std) = (played.mean_return(), played.std_return());
+        let has_a_goal = || self.saved_metrics().is_ok_and(|log| log.contains("/success_rate\":"));
         Ok(Score {
             run: self.path.display().to_string(),
             episodes,
@@ -123,7 +124,7 @@ impl Run {
             interval: [-1.96, 1.96].map(|errors| mean + errors * std / (episodes as f64).sqrt()),
             mean_length: played.mean_length(),
             cut_episodes: played.cut,
-            success_rate: played.success_rate(),
+            success_rate: played.success_rate().or_else(|| has_a_goal().then_some(0.0)),
             metrics: played.metrics,
         })
     }
@@ -174,7 +175,13 @@ impl Run {
         self.caveat().inspect(|caveat| watcher.note(caveat));
         self.check_config()?;
         let refuse = |place: String, problem: String| Err(ConfigError { place, problem }.into());
-        let overrides: Vec<&str> = options.overrides.iter().map(String::as_str).collect();
+        // The environments are its evaluations' anyway.
+        let overrides = options.overrides.iter().map(|text| {
+            let is_of_envs =
+                |rest: &&str| ["env_options", "wrappers"].iter().any(|key| rest.starts_with(key));
+            text.strip_prefix("eval.").filter(is_of_envs).unwrap_or(text)
+        });
+        let overrides: Vec<&str> = overrides.collect();
         let key_of = |text: &str| text.split('=').next().unwrap_or_default().trim().to_lowercase();
         let is_allowed = |text: &str| {
             can_change

@@ -219,7 +219,7 @@ impl Sweep {
                 series.partition_point(|point| point.0 <= run.first_config().settings.total_steps);
             self.plan.objective.score(&series[..own.max(1)], self.never(rung))
         };
-        let series = series(&run.saved_metrics()?, [&self.plan.objective.metric]);
+        let series = series(&run.saved_metrics()?, [&self.plan.objective.metric], true);
         Ok(series.map(score).map_err(|cause| format!("{name}: {cause}")))
     }
 

@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::objective::By;
 use super::{Standing, Sweep};
+use crate::report::series;
 use crate::run::{claim_folder, unread};
 use crate::stats::{Estimate, Scores};
 use crate::{Ending, Registry, Run, RunError};
@@ -115,8 +116,9 @@ impl Sweep {
         let mut lack = None;
         for run in runs {
             if self.has_reached(run, 0)? && run.end().is_none_or(|end| !end.how.is_lost()) {
-                let Err(reason) = self.score(run, 0)? else { return Ok(true) };
-                lack = Some(reason);
+                let logged = series(&run.saved_metrics()?, [&self.plan.objective.metric], false);
+                let Err(reason) = logged else { return Ok(true) };
+                lack = Some(format!("{}: {reason}", run.path().display()));
             }
         }
         let advice = "Correct `objective.metric`, and run the sweep again into the same folder";
