@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from toy_envs import BRIEF, Counter, LifeLoss, Repeat, Wage, command
 import keyfold
 
 EXAMPLE = Path(__file__).parents[2] / "examples/reach"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def pendulum():
@@ -163,3 +165,19 @@ def test_the_curriculum_example_stops_early_and_resumes_exactly():
     with warnings.catch_warnings(action="error"):
         again = keyfold.Run(run.path).resume(callback=lambda now: now.steps >= goal)
     assert again.digest == unbroken.digest
+
+
+def test_a_run_of_version_1_goes_on_as_it_began():
+    run = keyfold.Run(shutil.copytree(FIXTURES / "python-v1", "run"))
+    assert run.config["env_options"] == {"word": "None", "keys": {"1": "no"}}
+    assert run.policy().act(np.zeros((5, 3, 3))) in (4, 5, 6)
+    assert keyfold.Policy("run/policy.safetensors").act(np.zeros((5, 3, 3))) in (0, 1, 2)
+    with pytest.warns(UserWarning, match="another|step 64 starts new episodes"):
+        assert run.resume().steps == 256
+    assert run.policy().act(np.zeros((5, 3, 3))) in (4, 5, 6) and run.evaluate(1).eval_return == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*another")
+def test_a_run_of_version_2_replays_its_episodes():
+    run = keyfold.Run(shutil.copytree(FIXTURES / "python-v2", "run")).resume()
+    assert run.digest == keyfold.train(run.config).digest

@@ -137,3 +137,18 @@ BRIEF = {
 def command(*arguments):
     argv = [sys.executable, "-m", "keyfold", *map(str, arguments)]
     return subprocess.run(argv, capture_output=True, text=True)
+
+
+class Planes(Spaced):
+    """Version 1 took the last axis for its channels, and paid no heed to its mask."""
+
+    def __init__(self, **options):
+        super().__init__(
+            spaces.Box(0, 1, (5, 3, 3), np.uint8), spaces.Discrete(3, start=4), **options
+        )
+
+    def action_masks(self):
+        return [False] * 3
+
+
+gymnasium.register("Planes-v0", Planes)

@@ -45,7 +45,11 @@ impl Registry {
         let mut schema = section(&to_mapping(&Settings::default()), &[schema_of::<Settings>()]);
         let keys = &mut schema["properties"];
         let listed = json!({ "enum": self.envs().map(|env| env.id()).collect::<Vec<_>>() });
-        let members = self.prefixes().map(|prefix| json!({ "pattern": format!("^{prefix}:") }));
+        // An editor's schema serves Python's configs too, whichever program printed it.
+        let prefixes =
+            std::collections::BTreeSet::from_iter(self.prefixes().chain(crate::python::PREFIXES));
+        let members =
+            prefixes.into_iter().map(|prefix| json!({ "pattern": format!("^{prefix}:") }));
         let ids: Vec<Json> = [listed].into_iter().chain(members).collect();
         keys["env"] = json!({ "description": "The task.", "type": "string", "anyOf": ids });
         keys["env_options"] = json!({ "description": "The options of its constructor." });
