@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,7 +28,7 @@ from keyfold._batches import Singles
 HOPPER: dict[str, Any] = {"env": "gymnasium:Hopper-v5", "num_envs": 1, "eval": {"episodes": 2}}
 ROLLOUT = 2048
 SB3 = {"learning_rate": 3e-4, "rollout_steps": ROLLOUT, "epochs": 10, "minibatch_size": 64}
-PPO = HOPPER | {"algorithm": "ppo", "total_steps": 204_800, "ppo": SB3 | {"entropy_coef": 0}}
+PPO = HOPPER | {"algorithm": "ppo", "total_steps": 102_400, "ppo": SB3 | {"entropy_coef": 0}}
 WRAPPERS = [{"ClipReward": {"min_reward": -5, "max_reward": 0}}, "NormalizeReward"]
 KILLED: dict[str, Any] = {
     "PPO on Hopper": PPO | {"total_steps": 51_200},
@@ -37,40 +39,48 @@ COMMAND = [sys.executable, "-m", "keyfold"]
 
 
 def steps(rounds: int) -> None:
-    """After each rollout, a bare loop takes the same steps, so both meet the same machine."""
+    """After each rollout, bare loops take the same steps, so all meet the same machine."""
     bare, script, clock = gymnasium.make("Hopper-v5"), list[Any](), list[float]()
-    inside, whole, usual = list[float](), list[float](), (Singles.step, Singles.reset)
+    usual, now = (Singles.step, Singles.reset), time.perf_counter
+    layers = [np.ones(shape, np.float32) for shape in [(11, 64), (64, 64), (64, 3)]]
+    ratios: dict[str, list[float]] = {"alone": [], "between a NumPy network's actions": []}
 
-    def step(batch: Singles, packed: bytes) -> Any:
-        script.append(packed)
-        clock.append(time.perf_counter())
-        results = usual[0](batch, packed)
-        clock.append(time.perf_counter())
-        return results
+    def timed(step: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+        clock.append(now())
+        # This goes on once the results have been read.
+        yield from step(*arguments)
+        clock.append(now())
+
+    def step(batch: Singles, actions: Any) -> Any:
+        script.append(actions)
+        return timed(usual[0], batch, actions)
 
     def reset(batch: Singles, env: int, seed: int) -> Any:
         script.append(seed)
-        clock.append(time.perf_counter())
-        results = usual[1](batch, env, seed)
-        clock.append(time.perf_counter())
-        return results
+        return [*timed(lambda: iter([usual[1](batch, env, seed)]))][0]
+
+    def seconds() -> float:
+        total = sum(clock[1::2]) - sum(clock[::2])
+        clock.clear()
+        return total
 
     def compare(_: keyfold.Progress) -> None:
-        entries = [it if isinstance(it, int) else np.frombuffer(it, np.float32) for it in script]
-        start = time.perf_counter()
-        for entry in entries:
-            _result = bare.reset(seed=entry) if isinstance(entry, int) else bare.step(entry)
-        seconds = time.perf_counter() - start
-        inside.append((sum(clock[1::2]) - sum(clock[::2])) / seconds)
-        whole.append((clock[-1] - clock[0]) / seconds)
+        ours = seconds()
+        for network, own in zip([[], layers], ratios.values(), strict=True):
+            for entry in script:
+                if isinstance(entry, int):
+                    list(timed(lambda seed: iter([bare.reset(seed=seed)]), entry))
+                else:
+                    reduce(lambda x, weights: np.tanh(x @ weights), network, layers[0][:, 0])
+                    list(timed(map, bare.step, [entry[0]]))
+            own.append(ours / seconds())
         script.clear()
-        clock.clear()
 
     with mock.patch.multiple(Singles, step=step, reset=reset):
-        overrides = {"total_steps": 20 * rounds * ROLLOUT, "eval.episodes": 0}
+        overrides = {"total_steps": 15 * rounds * ROLLOUT, "eval.episodes": 0}
         keyfold.train(PPO, overrides=overrides, callback=compare, progress=False)
-    print(f"Steps and resets over a bare loop's: {statistics.median(inside):.3f}")
-    print(f"Whole rollouts, with acting, over that loop: {statistics.median(whole):.3f}")
+    for name, own in ratios.items():
+        print(f"Time in steps and resets, over a bare loop's {name}: {statistics.median(own):.3f}")
 
 
 def seeds(rounds: int) -> None:

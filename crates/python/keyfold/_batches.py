@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,11 @@ from keyfold._identity import Description
 from keyfold._native import ConfigError
 from keyfold._request import Request
 from keyfold._spaces import Codec
-from keyfold._tracked import CONTINUES, Tracked
+from keyfold._tracked import Tracked
 
-#: The bytes of an observation, and of any mask.
-Seen = tuple[bytes, bytes | None]
-#: With whether the task's episode goes on.
-Start = tuple[Seen, bool]
-Step = tuple[Seen, float, bool, bool, Mapping[str, Any]]
+#: As Gymnasium's `reset` and `step` give them.
+Start = tuple[Any, Mapping[str, Any]]
+Step = tuple[Any, float, bool, bool, Mapping[str, Any]]
 Picture = tuple[int, int, bytes, float]
 
 
@@ -36,11 +34,6 @@ class Batch:
     description: Description
     #: The steps at which the environments cut their own episodes off, if they say.
     time_limit: int | None
-    #: The environment that is being stepped, for an error to name.
-    active = 0
-
-    def start(self, observation: Any, info: Mapping[str, Any]) -> Start:
-        return self.codec.seen(observation, info), bool(info.get(CONTINUES))
 
 
 class Singles(Batch):
@@ -64,16 +57,11 @@ class Singles(Batch):
         self._drawn = 0
 
     def reset(self, env: int, seed: int) -> Start:
-        return self.start(*self.envs[env].reset(seed=seed))
+        return self.envs[env].reset(seed=seed)
 
-    def step(self, packed: bytes) -> list[Step]:
-        steps: list[Step] = []
-        actions, seen = self.codec.actions(packed, len(self.envs)), self.codec.seen
-        for at, env in enumerate(self.envs):
-            self.active = at
-            observation, reward, terminated, truncated, info = env.step(actions[at])
-            steps.append((seen(observation, info), reward, terminated, truncated, info))
-        return steps
+    def step(self, actions: Any) -> Iterator[Step]:
+        """Each steps only once the last has been read, since they may share their arrays."""
+        return map(Tracked.step, self.envs, actions)
 
     def save(self) -> tuple[str, bool]:
         saved = [env.keyfold_save() for env in self.envs]

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from struct import Struct
 from typing import Any
 
@@ -10,37 +9,48 @@ import numpy as np
 
 #: The most numbers in the actions of an episode that can be replayed.
 MOST_NUMBERS = 4_000_000
+#: The most bytes of observations that wait to be summed. Most episodes end before a checkpoint.
+MOST_WAITING = 1 << 17
 OUTCOME = Struct("<d??")
 
 
-def checksum(observation: Any, before: int) -> int:
+def bytes_of(observation: Any) -> bytes:
     if type(observation) is np.ndarray:
-        return zlib.crc32(observation.tobytes(), before)
+        return observation.tobytes()
     if isinstance(observation, Mapping):
         observation = tuple(observation[key] for key in sorted(observation, key=str))
-    if not isinstance(observation, tuple):
-        return checksum(np.asarray(observation), before)
-    for part in observation:
-        before = checksum(part, before)
-    return before
+    if isinstance(observation, tuple):
+        return b"".join(map(bytes_of, observation))
+    return np.asarray(observation).tobytes()
 
 
-@dataclass
 class Journal:
-    #: The generator's state and the lasting state, before its first reset.
-    start: list[Any]
-    #: The step, seed and options of each reset. A later one leaves the task's episode running.
-    resets: list[Any] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
-    #: Of every observation, reward and flag.
-    crc: int = 0
+    def __init__(self, start: list[Any]) -> None:
+        #: The generator's state and the lasting state, before its first reset.
+        self.start = start
+        #: The step, seed and options of each reset. A later one leaves the task's episode running.
+        self.resets: list[Any] = []
+        self.actions: list[Any] = []
+        self._waiting: list[tuple[bytes, Any]] = []
+        self._crc = 0
 
     def add_reset(self, seed: int | None, options: Any, observation: Any) -> None:
         self.resets.append([len(self.actions), seed, options])
-        self.crc = checksum(observation, self.crc)
+        self._waiting.append((bytes_of(observation), (0.0, False, False)))
 
-    def add_step(self, action: Any, observation: Any, *outcome: Any) -> bool:
+    def add_step(self, action: Any, observation: Any, outcome: tuple[float, bool, bool]) -> bool:
         """Returns whether it has room for more."""
+        seen = observation.tobytes() if type(observation) is np.ndarray else bytes_of(observation)
         self.actions.append(action)
-        self.crc = checksum(observation, zlib.crc32(OUTCOME.pack(*outcome), self.crc))
+        self._waiting.append((seen, outcome))
+        if len(self._waiting) * (len(seen) + 128) < MOST_WAITING:
+            return True
+        self.checksum()
         return bool(len(self.actions) * action.size < MOST_NUMBERS)
+
+    def checksum(self) -> int:
+        """Of every observation, reward and flag."""
+        for seen, outcome in self._waiting:
+            self._crc = zlib.crc32(seen, zlib.crc32(OUTCOME.pack(*outcome), self._crc))
+        self._waiting.clear()
+        return self._crc

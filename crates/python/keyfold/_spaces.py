@@ -187,11 +187,10 @@ class Codec:
         self.layouts = layouts, [self.action.layout(actions)]
         if request.channels and all(len(part.shape) not in (3, 4) for part in self.parts):
             raise ConfigError(f"`channels` has no effect on {observations}; leave it out")
+        # What the native code can do without us, since it takes no more than a copy or rounding.
         is_plain = isinstance(observations, spaces.Box) and not self.parts[0].is_transposed
-        #: The shape and type of an observation that needs only rounding.
-        self._plain = None
-        if is_plain and observations.dtype in (np.float64, self.parts[0].dtype):
-            self._plain = observations.shape, observations.dtype
+        self.plain_shape = observations.shape if is_plain else None
+        self.has_plain_actions = (self.action.own.kind, self.action.own.dtype) == ("box", "float32")
 
     def interface(self) -> str:
         own = {"observations": [part.own for part in self.parts], "action": self.action.own}
@@ -199,15 +198,8 @@ class Codec:
 
     def seen(self, observation: Any, info: Mapping[str, Any]) -> tuple[bytes, bytes | None]:
         """One observation's bytes, and those of its mask if it has one."""
-        mask = info.get(MASK)
-        if (
-            type(observation) is np.ndarray
-            and (observation.shape, observation.dtype) == self._plain
-        ):
-            packed = observation.astype(self.parts[0].dtype, copy=False).tobytes()
-        else:
-            packed = b"".join([part.pack(observation).tobytes() for part in self.parts])
-            mask = mask_in(observation) if mask is None else mask
+        packed = b"".join([part.pack(observation).tobytes() for part in self.parts])
+        mask = mask_in(observation) if info.get(MASK) is None else info[MASK]
         return packed, None if mask is None else self.action.flags(mask).tobytes()
 
     def actions(self, packed: bytes, count: int) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
+from numpy import ndarray
 
 from keyfold._identity import describe
 from keyfold._journal import Journal
@@ -28,10 +29,6 @@ from keyfold._values import decode, encode
 EARNED = "keyfold.reward"
 #: In a reset's info: the task's episode goes on, as after a lost life.
 CONTINUES = "keyfold.continues"
-
-
-def number(reward: Any) -> float:
-    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
 
 
 class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -87,7 +84,10 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         # The environment may change the action in place.
-        journal, taken = self._journal, np.array(action)
+        journal, taken = (
+            self._journal,
+            action.copy() if type(action) is ndarray else np.array(action),
+        )
         results = self.env.step(action)
         if len(results) != 5:
             raise ValueError(
@@ -95,11 +95,18 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "`terminated`, `truncated` and `info`"
             )
         observation, reward, terminated, truncated, info = results
-        reward, terminated, truncated = number(reward), bool(terminated), bool(truncated)
-        if journal and not journal.add_step(taken, observation, reward, terminated, truncated):
+        reward, terminated, truncated = outcome = (
+            float(reward if type(reward) is not ndarray else reward.item()),
+            bool(terminated),
+            bool(truncated),
+        )
+        if journal and not journal.add_step(taken, observation, outcome):
             self._journal = None
         if self.tap and (earned := self.tap.take()) is not None:
-            info = {**info, EARNED: number(earned)}
+            info = {
+                **info,
+                EARNED: float(np.ravel(earned)[0] if type(earned) is ndarray else earned),
+            }
         self._has_terminated = terminated and not truncated
         if self._masks and not terminated:
             info = self._with_mask(info)
@@ -135,7 +142,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode = None
         if journal := self._journal:
             generator, lasting = journal.start
-            record = [generator, journal.resets, np.array(journal.actions), journal.crc]
+            record = [generator, journal.resets, np.array(journal.actions), journal.checksum()]
             episode = [encode(record, "episode"), lasting]
         return {"lasting": self._lasting.save(), "episode": episode}
 
@@ -159,4 +166,4 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             for step in range(start, end):
                 if any(self.step(actions[step])[2:4]) and step + 1 < end:
                     return False
-        return self._journal is not None and self._journal.crc == crc
+        return self._journal is not None and self._journal.checksum() == crc

@@ -143,24 +143,24 @@ class Vector(Batch):
     def reset(self, env: int, seed: int) -> Start:
         is_of_all = self.opened.count == 1 or not (self.can_reset_one or self._has_stepped)
         if self.waiting is None or (is_of_all and not self.waiting):
-            self.waiting = {at: self.start(*own) for at, own in enumerate(self.opened.reset(seed))}
+            self.waiting = dict(enumerate(self.opened.reset(seed)))
         if env in self.waiting:
             return self.waiting.pop(env)
         if not self.can_reset_one:
             raise ValueError(
                 f"{self.opened.envs} cannot reset one environment alone; give it a time limit"
             )
-        return self.start(*self.opened.reset_one(env, seed))
+        return self.opened.reset_one(env, seed)
 
-    def step(self, packed: bytes) -> list[Step]:
-        results = self.opened.step(self.codec.actions(packed, self.opened.count))
+    def step(self, actions: Any) -> list[Step]:
+        results = self.opened.step(actions)
         steps: list[Step] = []
         self.waiting, self._has_stepped = {}, True
         for env, (observation, reward, terminated, truncated, info) in enumerate(results):
             if self.restarts_itself and (terminated or truncated):
-                self.waiting[env] = self.start(observation, info)
+                self.waiting[env] = observation, info
                 observation, info = info["final_obs"], info.get("final_info", info)
-            steps.append((self.codec.seen(observation, info), reward, terminated, truncated, info))
+            steps.append((observation, reward, terminated, truncated, info))
         return steps
 
     def save(self) -> tuple[str, bool]:

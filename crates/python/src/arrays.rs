@@ -128,6 +128,19 @@ impl<'py> Given<'py> {
         RawField::new(unsafe { self.bytes() }, self.array.shape(), self.dtype)
     }
 
+    /// Its bytes as `dtype`, if that takes no more than rounding 64-bit floats.
+    pub fn rounded_to(&self, dtype: DType) -> Option<Vec<u8>> {
+        // SAFETY: this thread keeps the GIL, and calls no Python code until they are copied.
+        let bytes = unsafe { self.bytes() };
+        let round = |&word: &[u8; 8]| (f64::from_ne_bytes(word) as f32).to_ne_bytes();
+        match (self.dtype, dtype) {
+            (DType::F64, DType::F32) => {
+                Some(Vec::from_iter(bytes.as_chunks().0.iter().map(round)).into_flattened())
+            }
+            (own, _) => (own == dtype).then(|| bytes.to_vec()),
+        }
+    }
+
     /// A copy, so that ours stays immutable.
     pub fn copy(&self) -> PyResult<Array> {
         // SAFETY: this thread keeps the GIL, and calls no Python code until they are copied.

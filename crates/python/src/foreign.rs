@@ -9,11 +9,10 @@ use keyfold::envs::{
 };
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 
-use crate::errors::{ConfigError, value_error};
+use crate::codec::Codec;
+use crate::errors::ConfigError;
 use crate::info;
-use crate::spaces::from_parts;
 
 /// The environments that `source` makes for `request`, which is JSON.
 pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
@@ -21,13 +20,9 @@ pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
         call(&source, |own| {
             let batch = own.call_method1("make", (&request, num_envs, is_filmed, seed))?;
             let open = Open(batch.clone().unbind());
-            let codec = batch.getattr("codec")?;
-            let (observations, actions) = codec.getattr("layouts")?.extract()?;
-            let interface: String = codec.call_method0("interface")?.extract()?;
             Ok(Foreign {
                 source: source.clone(),
-                spaces: [from_parts(observations)?, from_parts(actions)?],
-                interface: serde_json::from_str(&interface).map_err(value_error)?,
+                codec: Codec::new(batch.getattr("codec")?)?,
                 time_limit: batch.getattr("time_limit")?.extract().unwrap_or(None),
                 batch: open,
                 masks: vec![None; num_envs],
@@ -59,8 +54,7 @@ pub fn call<R>(
 struct Foreign {
     source: Arc<Py<PyAny>>,
     batch: Open,
-    spaces: [Space; 2],
-    interface: Interface,
+    codec: Codec,
     time_limit: Option<u64>,
     masks: Vec<Option<Vec<bool>>>,
     continues: Vec<bool>,
@@ -87,21 +81,13 @@ impl Foreign {
     }
 }
 
-/// An observation, and any mask.
-type Seen<'py> = (Bound<'py, PyBytes>, Option<Bound<'py, PyBytes>>);
-
-fn unpack((observation, mask): Seen<'_>) -> (AnyPoint, Option<Vec<bool>>) {
-    let flags = mask.map(|mask| mask.as_bytes().iter().map(|&flag| flag != 0).collect());
-    (AnyPoint(observation.as_bytes().to_vec()), flags)
-}
-
 impl BatchEnv for Foreign {
     fn observation_space(&self) -> Space {
-        self.spaces[0].clone()
+        self.codec.observations.clone()
     }
 
     fn action_space(&self) -> Space {
-        self.spaces[1].clone()
+        self.codec.actions.clone()
     }
 
     fn reset(&mut self, env: usize, key: Key) -> Result<AnyPoint, EnvError> {
@@ -109,32 +95,31 @@ impl BatchEnv for Foreign {
         let seed = key.into_rng().next_u32() >> 2;
         let observation;
         ((observation, self.masks[env]), self.continues[env]) = self.with_batch(|batch| {
-            let (seen, continues) =
-                batch.call_method1(intern!(batch.py(), "reset"), (env, seed))?.extract()?;
-            Ok((unpack(seen), continues))
+            let start = batch.call_method1(intern!(batch.py(), "reset"), (env, seed))?;
+            let (observation, info) = start.extract()?;
+            Ok((self.codec.seen(&observation, &info)?, info::continues(&info)?))
         })?;
         self.draw().map(|()| observation)
     }
 
     fn step(&mut self, actions: &[u8]) -> Result<Vec<Step<AnyPoint>>, EnvError> {
+        let count = self.masks.len();
+        let (mut steps, mut masks) = (Vec::with_capacity(count), Vec::with_capacity(count));
         let stepped = self.with_batch(|batch| {
-            let py = batch.py();
-            let results = batch.call_method1(intern!(py, "step"), (PyBytes::new(py, actions),))?;
-            let step = |(seen, reward, terminated, truncated, info)| {
-                let (observation, mask) = unpack(seen);
+            let actions = self.codec.actions(batch.py(), actions, count)?;
+            for result in batch.call_method1(intern!(batch.py(), "step"), (actions,))?.try_iter()? {
+                let (observation, reward, terminated, truncated, info) = result?.extract()?;
+                let (observation, mask) = self.codec.seen(&observation, &info)?;
                 let mut step =
                     Step::new(observation, reward, Outcome::from_flags(terminated, truncated));
                 info::read(&info, &mut step);
-                (step, mask)
-            };
-            let results: Vec<(Seen, f32, bool, bool, Bound<PyAny>)> = results.extract()?;
-            Ok(results.into_iter().map(step).unzip())
+                steps.push(step);
+                masks.push(mask);
+            }
+            Ok(())
         });
-        let steps;
-        (steps, self.masks) = stepped.map_err(|cause| {
-            let env = self.with_batch(|batch| batch.getattr("active")?.extract());
-            VecEnvError::new(env.unwrap_or(0), 0, cause)
-        })?;
+        stepped.map_err(|cause| VecEnvError::new(steps.len(), 0, cause))?;
+        self.masks = masks;
         self.draw().map(|()| steps)
     }
 
@@ -155,7 +140,7 @@ impl BatchEnv for Foreign {
     }
 
     fn interface(&self) -> Option<Interface> {
-        Some(self.interface.clone())
+        Some(self.codec.interface.clone())
     }
 
     fn save(&mut self) -> Result<Option<SavedBatch>, EnvError> {

@@ -6,22 +6,23 @@ use numpy::prelude::*;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyString};
 
-/// As `EARNED` in `keyfold/_tracked.py`.
+/// As in `keyfold/_tracked.py`.
 const EARNED: &str = "keyfold.reward";
+const CONTINUES: &str = "keyfold.continues";
 /// What the log has anyway, or is no measurement.
-const UNLOGGED: [&str; 6] = [
-    "episode",
-    "action_mask",
-    "final_obs",
-    "final_info",
-    "TimeLimit.truncated",
-    "keyfold.continues",
-];
+const UNLOGGED: [&str; 6] =
+    ["episode", "action_mask", "final_obs", "final_info", "TimeLimit.truncated", CONTINUES];
 const MOST_DEPTH: usize = 4;
+
+/// Whether a reset has left the task's own episode running.
+pub fn continues(info: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(info.contains(CONTINUES)? && info.get_item(CONTINUES)?.is_truthy()?)
+}
 
 /// Adds the task's reward, its success and its finite numbers to `step`.
 pub fn read(info: &Bound<'_, PyAny>, step: &mut Step<AnyPoint>) {
     if let Ok(info) = info.cast::<PyDict>() {
+        step.metrics.reserve(info.len());
         read_below("", info, step, 1);
     }
 }

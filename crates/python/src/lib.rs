@@ -2,6 +2,7 @@
 
 mod arrays;
 mod buffer;
+mod codec;
 mod errors;
 mod foreign;
 mod info;
