@@ -75,7 +75,7 @@ impl Codec {
 
     fn plain(&self, observation: &Bound<'_, PyAny>) -> PyResult<Option<Vec<u8>>> {
         let array = observation.cast_exact::<PyUntypedArray>().ok();
-        if !array.is_some_and(|array| Some(array.shape()) == self.plain_shape.as_deref()) {
+        if array.is_none_or(|array| Some(array.shape()) != self.plain_shape.as_deref()) {
             return Ok(None);
         }
         Ok(Given::new("observation", observation, None)?.rounded_to(self.observations.dtype()))
