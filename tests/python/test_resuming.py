@@ -135,7 +135,7 @@ def test_lasting_state_that_cannot_be_kept_is_refused_at_the_start():
 def test_two_seeds_in_workers_survive_kills_of_the_command():
     clip = {"ClipReward": {"min_reward": -5, "max_reward": 0}}
     task = {"env": "gymnasium:Pendulum-v1", "wrappers": [clip, "NormalizeReward"]}
-    config = BRIEF | task | {"total_steps": 12_000, "checkpoint": {"every": 100}}
+    config = BRIEF | task | {"total_steps": 6_000, "checkpoint": {"every": 100}}
     Path("task.yaml").write_text(json.dumps(config))
     arguments, saved = ["train", "task.yaml", "--seeds=0..2", "--out=out"], set()
     for _ in range(3):

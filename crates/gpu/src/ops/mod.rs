@@ -5,6 +5,7 @@ mod index;
 pub mod map;
 mod matmul;
 mod reduce;
+mod sort;
 mod source;
 mod standardize;
 mod tiles;

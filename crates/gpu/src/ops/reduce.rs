@@ -4,7 +4,7 @@ use keyfold_backend::{DType, Reduction};
 
 use super::map::each;
 use crate::View;
-use crate::code::{Area, CUBE_THREADS, Term, Value};
+use crate::code::{Area, CUBE_THREADS, Value};
 use crate::elements::{combine, identity, rank};
 
 /// The most terms that one thread combines. Longer axes take more threads, and then more passes.
@@ -145,44 +145,5 @@ impl View {
             });
             next
         })
-    }
-
-    /// The positions that sort the last axis, stably: a merge sort in which each element finds its
-    /// own place by bisecting the run beside its own.
-    pub fn argsort(&self) -> Self {
-        let len = self.shape[self.shape.len() - 1];
-        let rows = self.reshape(&[self.len() / len.max(1), len]);
-        let passes = (0..).take_while(|pass| 1 << pass < len);
-        let sorted =
-            passes.fold(self.program.iota(len).broadcast(&rows.shape), |order, pass: usize| {
-                let merged = self.program.empty(DType::I32, &rows.shape);
-                self.program.on_threads(rows.len(), |kernel, position| {
-                    let (len, run) = (kernel.count(len), kernel.count(1 << pass));
-                    let (row, at) = (position / len, position % len);
-                    let rank_at = |at| {
-                        rank(
-                            self.dtype,
-                            kernel.read(&rows, &[row, kernel.read(&order, &[row, at])]),
-                        )
-                    };
-                    let (own, start) = (rank_at(at), at - at % run);
-                    let (other, is_later) = (start ^ run, (start ^ run).less(start));
-                    let [passed] =
-                        kernel.fold(kernel.count(pass + 1), [0.of(kernel)], |[passed], turn| {
-                            let more = passed + (run >> turn);
-                            let exists = more.less_equal(run) & (other + more).less_equal(len);
-                            let theirs = rank_at(exists.select(other + more - 1, at));
-                            [(exists & (theirs.less(own) | (theirs.equal(own) & is_later)))
-                                .select(more, passed)]
-                        });
-                    kernel.write(
-                        &merged,
-                        &[row, start.min(other) + at % run + passed],
-                        kernel.read(&order, &[row, at]),
-                    );
-                });
-                merged
-            });
-        sorted.reshape(&self.shape)
     }
 }
