@@ -113,6 +113,12 @@ def refuse_running_observations(layers: list[Any]) -> None:
             )
 
 
+def masks_method(layers: list[Any]) -> Any:
+    """The outermost `action_masks`, if there is one."""
+    methods = (getattr(layer, "action_masks", None) for layer in reversed(layers))
+    return next(filter(callable, methods), None)
+
+
 def rows_of(layer: Any) -> dict[str, Any]:
     """Copies of a vector wrapper's arrays that have a row for each environment."""
     return {

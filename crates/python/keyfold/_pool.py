@@ -50,9 +50,10 @@ class Pool(VectorEnv[Any, Any, Any]):
         self._goes_on = np.zeros(self.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        chosen: Any = (options or {}).get("reset_mask")
+        chosen = (options or {}).get("reset_mask")
         if chosen is None:
             self._seen, self._goes_on = self.pool.reset()[0], np.zeros(self.num_envs, bool)
+            return self._seen, {}
         for env in np.flatnonzero(chosen).astype(np.int32)[:, None]:
             # A reset would start a new game. A step after a lost life only starts the next life.
             is_life = self._goes_on[env].item()

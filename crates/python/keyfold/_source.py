@@ -145,7 +145,7 @@ def _batch(
 ) -> Singles | Vector:
     (family, _, id), (count, seed) = name.partition(":"), spec
     # Only the first is described, and looking on slows it down.
-    calls: list[Any] = [noting_arguments] if function else []
+    is_to_describe = function is not None
     if family == "gymnasium":
         function = maker_of_id(id, request.folder)
     elif family == "python" and function is None:
@@ -163,8 +163,10 @@ def _batch(
         options = options | {"render_mode": "rgb_array"}
 
     def call(*arguments: int) -> Any:
+        nonlocal is_to_describe
         make = partial(function, *arguments, **copy.deepcopy(options))
-        return calls.pop()(make) if calls else make()
+        is_first, is_to_describe = is_to_describe, False
+        return noting_arguments(make) if is_first else make()
 
     def single() -> Any:
         env = call()

@@ -17,6 +17,7 @@ from keyfold._layers import (
     hides_rewards,
     is_one_of,
     layers_of,
+    masks_method,
     refuse_running_observations,
     reset_of,
     task_of,
@@ -45,11 +46,10 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.keyfold_limit = max(
             limits, default=getattr(self._base.spec, "max_episode_steps", None)
         )
-        self._masks = None
+        self._masks: Any = None
         if not request.is_version_1:
             refuse_running_observations(layers)
-            methods = (getattr(layer, "action_masks", None) for layer in reversed(layers))
-            self._masks = next(filter(callable, methods), None)
+            self._masks = masks_method(layers)
         for layer in layers:
             # It starts a new game after each life, so it would never show a whole one.
             if request.is_evaluation and is_one_of(layer, ["AtariPreprocessing"]):

@@ -22,6 +22,7 @@ from keyfold._layers import (
     is_gymnasiums,
     is_one_of,
     layers_of,
+    masks_method,
     refuse_running_observations,
     rows_of,
     task_of,
@@ -65,8 +66,7 @@ class Opened:
         self._masks: Any = None
         if not request.is_version_1:
             refuse_running_observations(self.layers)
-            methods = (getattr(layer, "action_masks", None) for layer in reversed(self.layers))
-            self._masks = next(filter(callable, methods), None)
+            self._masks = masks_method(self.layers)
         self.lasting = LastingState(self.layers)
         if isinstance(base, SyncVectorEnv):
             base.envs[:] = [Tracked(env, request) for env in base.envs]
