@@ -1,64 +1,10 @@
-use std::fmt;
 use std::sync::Arc;
 
 use keyfold_backend::{Buffer, DType, Device, with_element};
-use smallvec::SmallVec;
 
 use crate::device::default_device;
-use crate::graph::Tracer;
 use crate::mirror::Mirror;
-
-pub(crate) type Shape = SmallVec<[usize; 4]>;
-
-/// All that is known of an array while it is traced.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Type {
-    pub dtype: DType,
-    pub shape: Shape,
-}
-
-impl Type {
-    #[inline]
-    pub fn new(dtype: DType, shape: &[usize]) -> Self {
-        // Arrays are made and cloned at every step of a run, where a call to `memcpy` would show.
-        let shape = match shape.len() {
-            len @ ..=4 => Shape::from_buf_and_len(
-                std::array::from_fn(|axis| *shape.get(axis).unwrap_or(&0)),
-                len,
-            ),
-            _ => Shape::from_slice(shape),
-        };
-        Self { dtype, shape }
-    }
-
-    #[inline]
-    pub fn size(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    /// With one more axis, of `len`, in front.
-    pub fn stacked(&self, len: usize) -> Self {
-        Self::new(self.dtype, &[&[len], &self.shape[..]].concat())
-    }
-
-    /// Without the first axis.
-    pub fn row(&self) -> Self {
-        Self::new(self.dtype, &self.shape[1..])
-    }
-}
-
-impl Clone for Type {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self::new(self.dtype, &self.shape)
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?}", self.dtype, self.shape)
-    }
-}
+use crate::types::Type;
 
 /// An immutable array of any shape and [`DType`]. A clone is cheap, since it shares the memory.
 ///
@@ -98,6 +44,13 @@ pub(crate) enum Data {
     Traced(Tracer),
 }
 
+/// A variable of one trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tracer {
+    pub trace: u64,
+    pub var: usize,
+}
+
 /// Up to this size, values are written into a graph that captures them, and never mirrored.
 pub(crate) const LITERAL_BYTES: usize = 32;
 
@@ -115,7 +68,11 @@ impl Array {
         Self {
             ty,
             device,
-            data: if is_plain { Data::Values(values) } else { Mirror::of_host(values) },
+            data: if is_plain {
+                Data::Values(values)
+            } else {
+                Data::Mirrored(Mirror::of_host(values))
+            },
         }
     }
 
@@ -172,6 +129,16 @@ impl Array {
     #[inline]
     pub fn is_traced(&self) -> bool {
         matches!(self.data, Data::Traced(_))
+    }
+
+    pub(crate) fn mirror(&self) -> Option<&Mirror> {
+        if let Data::Mirrored(mirror) = &self.data { Some(mirror) } else { None }
+    }
+
+    /// Whether reading it would wait for a GPU.
+    #[inline]
+    pub(crate) fn is_remote(&self) -> bool {
+        self.mirror().is_some_and(|mirror| mirror.host.get().is_none())
     }
 
     /// The values, unless the array is traced. They may have to come from a GPU.

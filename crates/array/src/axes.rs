@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::array::Shape;
+use crate::types::Shape;
 
 mod sealed {
     pub trait Sealed: Copy {

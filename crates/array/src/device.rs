@@ -1,12 +1,11 @@
+//! The devices that there are, and the one that new arrays go to.
+
 use std::cell::Cell;
 use std::thread::LocalKey;
 
 use keyfold_backend::Device;
-use keyfold_gpu::{DeviceError, Gpu, holds};
+use keyfold_gpu::{DeviceError, Gpu};
 use keyfold_kernels::SimdLevel;
-
-use crate::mirror::{self, Mirror};
-use crate::{Array, Tree, tree};
 
 thread_local! {
     static DEFAULT: Cell<Device> = const { Cell::new(Device::Cpu(0)) };
@@ -41,6 +40,14 @@ pub fn device_name(device: Device) -> Result<String, DeviceError> {
     }
 }
 
+#[track_caller]
+pub(crate) fn open_gpu(device: Device) -> &'static Gpu {
+    match Gpu::open(device) {
+        Ok(gpu) => gpu,
+        Err(error) => panic!("{error}"),
+    }
+}
+
 /// The device on which this thread makes new arrays: the CPU, unless [`with_default_device`] says
 /// otherwise.
 #[inline]
@@ -59,67 +66,6 @@ pub fn default_device() -> Device {
 pub fn with_default_device<R>(device: Device, body: impl FnOnce() -> R) -> R {
     let _restore = Restore::set(&DEFAULT, device);
     body()
-}
-
-/// Every array of `tree`, on `device`.
-///
-/// ```
-/// # use keyfold_array::*;
-/// let (x, y) = device_put(&(Array::ones([3]), Array::arange(3)), Device::Cpu(1));
-/// assert_eq!(device_get(&(x + y)), Array::from([1.0, 2.0, 3.0]));
-/// ```
-pub fn device_put<T: Tree>(tree: &T, device: Device) -> T {
-    let is_in_place = |leaf: &Array| leaf.device == device || leaf.is_traced();
-    let mut moving = tree::leaves(tree);
-    moving.retain(|leaf| !is_in_place(leaf));
-    read_back(&moving);
-    let mut moved: Vec<Array> = moving
-        .iter()
-        .map(|leaf| Array::placed(leaf.values("device_put").clone(), leaf.shape(), device))
-        .collect();
-    if !device.is_cpu() && !moved.is_empty() {
-        let mut sent: Vec<&mut Array> = moved
-            .iter_mut()
-            .filter(|leaf| leaf.mirror().is_some() && holds(leaf.dtype()))
-            .collect();
-        let tensors = mirror::tensors(
-            mirror::gpu(device),
-            &sent.iter().map(|leaf| &**leaf).collect::<Vec<_>>(),
-        );
-        // The host's copy is let go.
-        sent.iter_mut()
-            .zip(tensors)
-            .for_each(|(leaf, tensor)| leaf.data = Mirror::of_device(tensor));
-    }
-    let mut moved = moved.into_iter();
-    tree::map(tree, |leaf| {
-        if is_in_place(leaf) {
-            Array { device, ..leaf.clone() }
-        } else {
-            moved.next().expect("each has moved")
-        }
-    })
-}
-
-/// Copies what only a GPU has of `tree` to the host, in one transfer. The arrays stay where they
-/// are, and reading them then costs nothing more; otherwise each would make its own transfer.
-///
-/// ```
-/// # use keyfold_array::*;
-/// let (loss, errors) = (Array::from(1.0), Array::ones([8]));
-/// read_back(&(loss.clone(), errors.clone()));
-/// assert_eq!(loss.item::<f32>(), errors.as_slice::<f32>()[0]);
-/// ```
-#[inline]
-pub fn read_back<T: Tree>(tree: &T) {
-    let mut remote = Vec::new();
-    tree::for_each(tree, |leaf| remote.extend(leaf.is_remote().then(|| leaf.clone())));
-    mirror::fetch(&remote);
-}
-
-/// Every array of `tree`, on the CPU.
-pub fn device_get<T: Tree>(tree: &T) -> T {
-    device_put(tree, Device::default())
 }
 
 /// The device that all of `devices` are, or the default if there are none.

@@ -25,8 +25,8 @@ extern crate self as keyfold_array;
 
 mod array;
 mod axes;
-mod compile;
 mod device;
+mod dispatch;
 mod display;
 mod graph;
 mod index;
@@ -34,16 +34,19 @@ mod mirror;
 pub mod npy;
 mod operand;
 mod ops;
+mod passes;
 mod primitives;
 pub mod random;
+mod targets;
+mod trace;
+mod transfer;
 mod transform;
 pub mod tree;
+mod types;
 
 pub use array::Array;
 pub use axes::{Axes, Length, keepdims};
-pub use device::{
-    default_device, device_get, device_name, device_put, devices, read_back, with_default_device,
-};
+pub use device::{default_device, device_name, devices, with_default_device};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
 pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, bf16, f16};
@@ -84,6 +87,7 @@ pub use keyfold_kernels::{KernelTime, Profile, SimdError, SimdLevel};
 pub use operand::Operand;
 pub use ops::{Nested, Padding, where_};
 pub use random::Key;
+pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
     MappedAxes, case, cond, grad, is_jit_enabled, jit, make_graph, scan, scan_reverse,
     stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes, while_loop,

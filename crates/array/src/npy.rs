@@ -24,7 +24,7 @@ use py_literal::Value;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::primitives::MAX_SIZE;
+use crate::types::MAX_SIZE;
 use crate::{Array, DType};
 
 const MAGIC: &[u8; 6] = b"\x93NUMPY";

@@ -1,4 +1,4 @@
-//! Opening a device.
+//! An open device, and the kernels that it has built.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -8,7 +8,6 @@ use keyfold_backend::Device;
 
 use crate::code::Code;
 use crate::counts::{LAUNCHES, Launches, launches};
-use crate::plan::gather::{self, Piece, Source};
 use crate::runtime::{Built, Failure, Launch, Runtime};
 
 /// A device cannot be used.
@@ -25,7 +24,7 @@ pub struct DeviceError {
 /// A GPU that is open. It stays so until the process ends.
 pub struct Gpu {
     pub(crate) runtime: Box<dyn Runtime>,
-    kernels: Mutex<HashMap<Code, Arc<Built>>>,
+    pub(crate) kernels: Mutex<HashMap<Code, Arc<Built>>>,
     /// The kernel that starts most calls.
     pub(crate) gather: OnceLock<Arc<Built>>,
     /// Which it is.
@@ -35,34 +34,6 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// The GPU, after checking that the build, the driver and the hardware are all there, and that
-    /// it runs a kernel.
-    pub fn open(device: Device) -> Result<&'static Self, DeviceError> {
-        static OPEN: Mutex<Vec<(Device, Result<&Gpu, String>)>> = Mutex::new(Vec::new());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        let at = open.iter().position(|known| known.0 == device).unwrap_or_else(|| {
-            open.push((device, Self::start(device).map(|gpu| &*Box::leak(gpu.into()))));
-            open.len() - 1
-        });
-        open[at].1.clone().map_err(|problem| DeviceError { device, problem })
-    }
-
-    fn start(device: Device) -> Result<Self, String> {
-        let (runtime, name) = connect(device)?;
-        let gpu =
-            Self { runtime, kernels: Mutex::default(), gather: OnceLock::new(), device, name };
-        let (memory, call) = (gpu.runtime.allocate(1), Arc::default());
-        let piece = Piece { source: Source::Word(1), target: &memory, offset: 0, len: 1 };
-        gather::copy(&gpu, vec![piece], &call);
-        match gpu.runtime.read(&[(&memory, 0..1)]).and_then(|_| call.check()) {
-            Ok(()) => Ok(gpu),
-            Err(Failure::Memory) => Err("it has no memory free; end what is using it".into()),
-            Err(Failure::Driver(cause)) => {
-                Err(format!("it cannot run a kernel ({})", brief(&cause)))
-            }
-        }
-    }
-
     /// Panics, as arrays do, with a message that starts with the device's name.
     pub fn fail(&self, problem: impl Into<String>) -> ! {
         panic!("{}", DeviceError { device: self.device, problem: problem.into() })
@@ -111,32 +82,9 @@ impl Gpu {
         LAUNCHES.set(Launches { count: launches().count + 1, ..launches() });
         self.runtime.launch(launch);
     }
-
-    /// Has NVRTC compile every kernel that was built for this GPU, of whatever kind, for an NVIDIA
-    /// `architecture` such as `sm_90`. Returns how many there are, or the compiler's complaint.
-    #[cfg(feature = "cuda")]
-    pub fn compile_for_cuda(&self, architecture: &str) -> Result<usize, String> {
-        let kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        kernels.keys().try_for_each(|code| crate::cube::cuda::compile(code, architecture))?;
-        Ok(kernels.len())
-    }
 }
 
 /// The start of a driver's message, on one line.
-fn brief(cause: &str) -> String {
+pub(crate) fn brief(cause: &str) -> String {
     cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(400).collect()
-}
-
-fn connect(device: Device) -> Result<(Box<dyn Runtime>, String), String> {
-    let lacks = |feature| {
-        Err(format!("this build has no support for it; build with `--features {feature}`"))
-    };
-    match device {
-        #[cfg(feature = "cuda")]
-        Device::Cuda(index) => crate::cube::cuda::connect(index),
-        #[cfg(feature = "wgpu")]
-        Device::Wgpu(index) => crate::cube::wgpu::connect(index),
-        Device::Cpu(_) => Err("it is no GPU".into()),
-        other => lacks(other.kind()),
-    }
 }

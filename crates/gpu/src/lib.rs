@@ -13,6 +13,7 @@ mod elements;
 mod fused;
 mod gpu;
 mod math;
+mod open;
 mod ops;
 mod plan;
 mod program;
@@ -20,6 +21,7 @@ mod runtime;
 mod task;
 mod tensor;
 mod view;
+mod window;
 
 pub use counts::{Launches, Transfers, launches, transfers};
 pub use gpu::{DeviceError, Gpu};

@@ -3,13 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use keyfold_backend::{Buffer, DType};
-
 use crate::Gpu;
-use crate::code::Access;
+use crate::code::{Access, Kernel, Value};
 use crate::task::Task;
-use crate::tensor::append_words;
-use crate::view::{Storage, View};
 
 /// Records the operations on its views. [`Plan::new`](crate::Plan::new) makes it fit to run.
 #[derive(Clone)]
@@ -112,44 +108,6 @@ impl Program {
         self.0.gpu
     }
 
-    /// The next input.
-    pub fn input(&self, dtype: DType, shape: &[usize]) -> View {
-        self.new_slot(Role::Input(self.0.inputs.replace(self.0.inputs.get() + 1)), dtype, shape)
-    }
-
-    /// Values that are sent once, with the plan. The GPU must [hold](crate::holds) their type.
-    pub fn constant(&self, values: &Buffer, shape: &[usize]) -> View {
-        let mut constants = self.0.constants.borrow_mut();
-        let offset = constants.len();
-        append_words(values, &mut constants);
-        match values.len() {
-            1 => self.uniform(constants.remove(offset), values.dtype()).broadcast(shape),
-            _ => self.new_slot(Role::Constant(offset), values.dtype(), shape),
-        }
-    }
-
-    /// A scalar, which is no part of a kernel's code.
-    pub(crate) fn uniform(&self, word: u32, dtype: DType) -> View {
-        View::over(self, Storage::Uniform(word), dtype, &[])
-    }
-
-    /// Row-major memory, which kernels have yet to fill.
-    pub fn empty(&self, dtype: DType, shape: &[usize]) -> View {
-        self.new_slot(Role::Result, dtype, shape)
-    }
-
-    fn new_slot(&self, role: Role, dtype: DType, shape: &[usize]) -> View {
-        let mut slots = self.0.slots.borrow_mut();
-        let storage = match shape.iter().product() {
-            0 => Storage::Uniform(0),
-            words => {
-                slots.push(Slot { words, role, alias: None });
-                Storage::Slot((slots.len() - 1).into())
-            }
-        };
-        View::over(self, storage, dtype, shape)
-    }
-
     pub(crate) fn slot(&self, slot: usize) -> Slot {
         self.0.slots.borrow()[slot]
     }
@@ -166,6 +124,33 @@ impl Program {
 
     pub(crate) fn push(&self, step: Recorded) {
         self.0.steps.borrow_mut().push(step);
+    }
+
+    /// Records `body` for `threads` threads, each of which gets its number.
+    pub(crate) fn on_threads(
+        &self,
+        threads: usize,
+        body: impl for<'k> FnOnce(&'k Kernel, Value<'k>),
+    ) {
+        if threads > 0 {
+            self.push(Recorded::Kernels(vec![Task::on_threads(threads, body)]));
+        }
+    }
+
+    /// Records `body` for all threads of `cubes` cubes. Each gets its cube's number and its unit's.
+    pub(crate) fn on_cubes(
+        &self,
+        cubes: usize,
+        body: impl for<'k> FnOnce(&'k Kernel, Value<'k>, Value<'k>),
+    ) {
+        let write = |kernel: &Kernel| {
+            let [cube, unit] = kernel.cube_and_unit();
+            // A launch may have a few cubes too many.
+            kernel.when(cube.less(kernel.count(cubes)), || body(kernel, cube, unit));
+        };
+        if cubes > 0 {
+            self.push(Recorded::Kernels(vec![Task::new(cubes, write)]));
+        }
     }
 
     /// The steps that `record` makes, which do not join the program.

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use keyfold_backend::{DType, Span};
+use keyfold_backend::{Buffer, DType, Span};
 
-use crate::program::{Program, Role};
+use crate::program::{Program, Role, Slot};
+use crate::tensor::append_words;
 
 /// A strided window on one of a program's slots. Changing it moves no data.
 #[derive(Clone)]
@@ -35,8 +36,48 @@ fn row_major(shape: &[usize]) -> Vec<isize> {
     (0..shape.len()).map(stride).collect()
 }
 
+impl Program {
+    /// The next input.
+    pub fn input(&self, dtype: DType, shape: &[usize]) -> View {
+        self.new_slot(Role::Input(self.0.inputs.replace(self.0.inputs.get() + 1)), dtype, shape)
+    }
+
+    /// Values that are sent once, with the plan. The GPU must [hold](crate::holds) their type.
+    pub fn constant(&self, values: &Buffer, shape: &[usize]) -> View {
+        let mut constants = self.0.constants.borrow_mut();
+        let offset = constants.len();
+        append_words(values, &mut constants);
+        match values.len() {
+            1 => self.uniform(constants.remove(offset), values.dtype()).broadcast(shape),
+            _ => self.new_slot(Role::Constant(offset), values.dtype(), shape),
+        }
+    }
+
+    /// A scalar, which is no part of a kernel's code.
+    pub(crate) fn uniform(&self, word: u32, dtype: DType) -> View {
+        View::over(self, Storage::Uniform(word), dtype, &[])
+    }
+
+    /// Row-major memory, which kernels have yet to fill.
+    pub fn empty(&self, dtype: DType, shape: &[usize]) -> View {
+        self.new_slot(Role::Result, dtype, shape)
+    }
+
+    fn new_slot(&self, role: Role, dtype: DType, shape: &[usize]) -> View {
+        let mut slots = self.0.slots.borrow_mut();
+        let storage = match shape.iter().product() {
+            0 => Storage::Uniform(0),
+            words => {
+                slots.push(Slot { words, role, alias: None });
+                Storage::Slot((slots.len() - 1).into())
+            }
+        };
+        View::over(self, storage, dtype, shape)
+    }
+}
+
 impl View {
-    pub(crate) fn over(program: &Program, storage: Storage, dtype: DType, shape: &[usize]) -> Self {
+    fn over(program: &Program, storage: Storage, dtype: DType, shape: &[usize]) -> Self {
         let strides =
             if let Storage::Uniform(_) = storage { vec![0; shape.len()] } else { row_major(shape) };
         let (program, shape) = (program.clone(), shape.to_vec());

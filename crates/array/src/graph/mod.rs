@@ -1,14 +1,11 @@
 //! The record of what a function does to its arrays.
 
 mod print;
-mod trace;
 
 use std::ops::Range;
 
-pub(crate) use trace::{Tracer, check_in_scope, is_tracing, record, trace};
-
-use crate::array::Type;
 use crate::primitives::Primitive;
+use crate::types::Type;
 
 /// An index into a graph's types.
 pub(crate) type Var = usize;

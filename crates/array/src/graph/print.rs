@@ -3,7 +3,6 @@
 use std::fmt::{self, Write};
 
 use super::{Graph, Node, Var};
-use crate::compile::compile;
 
 impl Graph {
     /// The graph in Graphviz's language, for `dot -Tsvg`. A loop's or branch's body is a cluster.
@@ -17,17 +16,6 @@ impl Graph {
         let mut dot = String::from("digraph {\n  node [shape=box];\n");
         self.write_dot(&mut dot, "g").expect("a string takes any text");
         dot + "}\n"
-    }
-
-    /// The kernel calls that [`jit`](crate::jit) makes of the graph, one on each line.
-    ///
-    /// ```
-    /// # use keyfold_array::{make_graph, prelude::*};
-    /// let graph = make_graph(|x: Array| (x.tanh() + 1.0).exp())(Array::ones([64]));
-    /// assert_eq!(graph.kernels(), "map [64]: tanh, add, exp\n");
-    /// ```
-    pub fn kernels(&self) -> String {
-        compile(self).to_string()
     }
 
     fn declare(&self, vars: impl IntoIterator<Item = Var>) -> String {

@@ -5,8 +5,8 @@ use keyfold_backend::{DType, Reduction, Span};
 use super::rows::{Rows, from_start, positions};
 use super::{End, Index, Item, OutOfBounds};
 use crate::Array;
-use crate::array::Shape;
 use crate::axes::{around, broadcast_shapes, inverse};
+use crate::types::Shape;
 
 /// A window of the array, and perhaps rows picked from that window.
 pub(super) struct Selection {

@@ -4,8 +4,8 @@ use keyfold_backend::DType;
 
 use super::OutOfBounds;
 use super::rows::{Rows, from_start, positions};
-use crate::array::Shape;
 use crate::axes::{around, broadcast_shapes, listed, resolve_axis};
+use crate::types::Shape;
 use crate::{Array, Index, Length};
 
 impl Array {

@@ -3,9 +3,9 @@
 use keyfold_backend::{Buffer, DType, Element, Elementwise, TensorData, bf16, f16};
 
 use crate::Array;
-use crate::array::Type;
 use crate::operand::{check_fits, integer_range};
-use crate::primitives::{bind, check_size};
+use crate::primitives::bind;
+use crate::types::{Type, check_size};
 
 mod sealed {
     pub trait Sealed {

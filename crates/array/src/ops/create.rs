@@ -2,9 +2,9 @@
 
 use keyfold_backend::{Buffer, DType, Scalar};
 
-use crate::array::Type;
 use crate::operand::{Strength, check_fits, result_type};
-use crate::primitives::{Iota, bind, check_size};
+use crate::primitives::{Iota, bind};
+use crate::types::{Type, check_size};
 use crate::{Array, Operand, default_device, where_, with_default_device};
 
 impl Array {

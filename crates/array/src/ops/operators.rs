@@ -8,8 +8,8 @@ use std::{iter, ops};
 use keyfold_backend::{Binary, DType, Elementwise, Unary};
 
 use super::arithmetic::{apply, operands_of};
-use crate::compile::compiled;
-use crate::primitives::{bind, check};
+use crate::dispatch::{check, compiled};
+use crate::primitives::bind;
 use crate::{Array, Operand};
 
 macro_rules! binary {

@@ -2,11 +2,11 @@
 
 use keyfold_backend::{DType, Reduction};
 
-use crate::array::Shape;
 use crate::axes::{around, resolve_axis};
-use crate::compile::compiled;
+use crate::dispatch::compiled;
 use crate::operand::inexact;
 use crate::primitives::{ArgReduce, Cumsum, Reduce, Standardize, bind};
+use crate::types::Shape;
 use crate::{Array, Axes, Length, keepdims, scan, stop_gradient, where_};
 
 /// The axes of a reduction, checked and in rising order.

@@ -2,9 +2,9 @@
 
 use keyfold_backend::Span;
 
-use crate::array::{Shape, Type};
 use crate::axes::{resolve_axis, widen};
-use crate::primitives::{Broadcast, Reshape, Slice, Transpose, UpdateSlice, bind, check_size};
+use crate::primitives::{Broadcast, Reshape, Slice, Transpose, UpdateSlice, bind};
+use crate::types::{Shape, Type, check_size};
 use crate::{Array, Axes, Length};
 
 impl Array {

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use keyfold_backend::{Buffer, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
+use keyfold_backend::Buffer;
 
 use super::{Backward, Batched, Rules, bind_all};
-use crate::array::Type;
-use crate::compile::{compile, empty_views, record};
 use crate::graph::Graph;
 use crate::transform::{call_batched, pull_back_again, switch_among};
+use crate::types::Type;
 use crate::{Array, where_};
 
 /// Runs the branch at an `i32` index, clamped, on the remaining operands.
@@ -76,25 +73,6 @@ impl Rules for Switch {
         }
         chosen
     }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View> {
-        let branches = self.branches.iter().map(|branch| compile(branch)).collect();
-        let shapes: Vec<&[usize]> = results.iter().map(|result| &result.shape[..]).collect();
-        program.switch(&inputs[0], branches, &inputs[1..], &shapes)
-    }
-
-    fn record(
-        &self,
-        program: &gpu::Program,
-        inputs: &[gpu::View],
-        results: &[Type],
-    ) -> Vec<gpu::View> {
-        let results = empty_views(program, results);
-        program.switch(&inputs[0], self.branches.len(), &results, |branch| {
-            record(&self.branches[branch], program, inputs[1..].to_vec())
-        });
-        results
-    }
 }
 
 /// For each member of a batch, its row of `chosen` if its flag is set and else of `otherwise`.
@@ -119,18 +97,6 @@ impl Rules for StopGradient {
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         bind_all(Self.into(), vec![inputs[0].array.clone()])
     }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        Some(inputs[0].0.clone())
-    }
-
-    fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        inputs.to_vec()
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        inputs.to_vec()
-    }
 }
 
 /// Prints its operand to standard error, after this label, and has no result.
@@ -138,7 +104,7 @@ impl Rules for StopGradient {
 pub(crate) struct DebugPrint(pub String);
 
 impl DebugPrint {
-    fn printer(&self, shape: Vec<usize>) -> impl Fn(Buffer) + Send + Sync + use<> {
+    pub fn printer(&self, shape: Vec<usize>) -> impl Fn(Buffer) + Send + Sync + use<> {
         let label = self.0.clone();
         move |values| eprintln!("{label}: {}", Array::from_buffer(values, &shape))
     }
@@ -159,15 +125,5 @@ impl Rules for DebugPrint {
 
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         bind_all(self.clone().into(), vec![inputs[0].array.clone()])
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        program.inspect(&inputs[0], self.printer(inputs[0].shape().to_vec()));
-        Vec::new()
-    }
-
-    fn record(&self, program: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        program.inspect(&inputs[0], self.printer(inputs[0].shape().to_vec()));
-        Vec::new()
     }
 }

@@ -2,14 +2,12 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use keyfold_backend::{Binary, Buffer, Elementwise, Unary, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Instruction, Keep, Operand, Program, View};
+use keyfold_backend::{Binary, Elementwise, Unary};
 
 use super::layout::sum_to;
 use super::{Backward, Batched, Rules, bind_all};
-use crate::array::Type;
 use crate::axes::broadcast_shapes;
+use crate::types::Type;
 use crate::{Array, where_};
 
 impl Rules for Elementwise {
@@ -52,20 +50,6 @@ impl Rules for Elementwise {
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         let rank = inputs.iter().map(|input| input.shape().len()).max().unwrap_or(0);
         bind_all((*self).into(), inputs.iter().map(|input| input.with_rank(rank)).collect())
-    }
-
-    fn eager(&self, inputs: &[eager::Operand], result: &Type) -> Option<Buffer> {
-        eager::elementwise(*self, inputs, &result.shape)
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View> {
-        let shape = &results[0].shape;
-        let operands = inputs.iter().map(|input| Operand::View(input.broadcast(shape))).collect();
-        program.map(shape, vec![Instruction { op: *self, operands, keep: Keep::Yes }])
-    }
-
-    fn record(&self, _: &gpu::Program, _: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        unreachable!("a plan records whole chains")
     }
 }
 

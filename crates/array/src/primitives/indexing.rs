@@ -4,11 +4,9 @@
 //! or written are `[batch, count, width]`.
 
 use keyfold_backend::{DType, Reduction};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Rules, bind, bind_all};
-use crate::array::Type;
+use crate::types::Type;
 use crate::{Array, where_};
 
 /// Applies `primitive` with the batch of `vmap` folded into the primitive's own.
@@ -57,14 +55,6 @@ impl Rules for Gather {
                 .reshape([own, size, count, width])
                 .swapaxes(0, 1),
         ]
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.gather(&inputs[0], &inputs[1])]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].gather(&inputs[1])]
     }
 }
 
@@ -139,14 +129,6 @@ impl Rules for Scatter {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         folded(self.clone().into(), inputs, size)
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.scatter(self.0, &inputs[0], &inputs[1], &inputs[2])]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].scatter(self.0, &inputs[1], &inputs[2])]
     }
 }
 

@@ -1,13 +1,11 @@
 //! Primitives that rearrange elements. Compiled, most are only another view of the same memory.
 
-use keyfold_backend::{Buffer, Span, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
+use keyfold_backend::Span;
 
 use super::{Backward, Batched, Rules, bind, bind_all};
 use crate::Array;
-use crate::array::{Shape, Type};
 use crate::axes::{broadcast_shapes, inverse, listed};
+use crate::types::{Shape, Type};
 
 /// Undoes broadcasting from `shape`, by summing.
 pub(super) fn sum_to(array: &Array, shape: &[usize]) -> Array {
@@ -48,18 +46,6 @@ impl Rules for Reshape {
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         vec![inputs[0].array.reshape([&[size], &self.0[..]].concat())]
     }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        Some(inputs[0].0.clone())
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.reshape(&inputs[0], &self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].reshape(&self.0)]
-    }
 }
 
 /// To the axes in this order.
@@ -88,18 +74,6 @@ impl Rules for Transpose {
         let axes = [0].into_iter().chain(self.0.iter().map(|axis| axis + 1));
         vec![inputs[0].array.permute_dims(axes.collect::<Vec<_>>())]
     }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        eager::transpose(inputs[0], &self.0)
-    }
-
-    fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![inputs[0].transpose(&self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].transpose(&self.0)]
-    }
 }
 
 /// To this shape, by NumPy's rule.
@@ -124,18 +98,6 @@ impl Rules for Broadcast {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         vec![inputs[0].with_rank(self.0.len()).broadcast_to([&[size], &self.0[..]].concat())]
-    }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        eager::broadcast(inputs[0], &self.0)
-    }
-
-    fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![inputs[0].broadcast(&self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].broadcast(&self.0)]
     }
 }
 
@@ -167,18 +129,6 @@ impl Rules for Slice {
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         vec![inputs[0].array.window(&with_batch(&self.0, size))]
     }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        eager::slice(inputs[0], &self.0)
-    }
-
-    fn lower(&self, _: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![inputs[0].slice(&self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].slice(&self.0)]
-    }
 }
 
 /// The first operand with the second, of the window's shape, in that window.
@@ -208,14 +158,6 @@ impl Rules for UpdateSlice {
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         let operands = [inputs[0].mapped(size), inputs[1].mapped(size)];
         vec![bind(Self(with_batch(&self.0, size)), operands)]
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.update_slice(&inputs[0], &self.0, &inputs[1])]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].update_slice(&self.0, &inputs[1])]
     }
 }
 
@@ -255,17 +197,5 @@ impl Rules for Concatenate {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         bind_all(Self(self.0 + 1).into(), inputs.iter().map(|input| input.mapped(size)).collect())
-    }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        eager::concatenate(inputs, self.0)
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.concatenate(inputs, self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], results: &[Type]) -> Vec<gpu::View> {
-        vec![gpu::View::concatenate(inputs, self.0, &results[0].shape)]
     }
 }

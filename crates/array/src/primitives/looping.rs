@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
-
 use super::branch::choose;
 use super::{Backward, Batched, Rules, bind_all};
 use crate::Array;
-use crate::array::Type;
-use crate::compile::{compile, compile_loop, empty_views, record};
 use crate::graph::Graph;
 use crate::transform::{call_batched, mapped_outputs, pull_back_again, scan_over, while_over};
+use crate::types::Type;
 
 /// The operands are the carries, then the arrays of which each turn takes a row, then the arrays
 /// that it takes whole. The results are the last carries, then the turns' other outputs, stacked.
@@ -25,7 +21,8 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
-    fn parts<'a, T>(&self, operands: &'a [T]) -> [&'a [T]; 3] {
+    /// The carries, the arrays that are sliced, and those that are taken whole.
+    pub fn parts<'a, T>(&self, operands: &'a [T]) -> [&'a [T]; 3] {
         let (carries, rest) = operands.split_at(self.carries);
         [carries, &rest[..self.sliced], &rest[self.sliced..]]
     }
@@ -117,29 +114,6 @@ impl Rules for Scan {
         let last = flagged(last, carry_flags).into_iter().map(|carry| carry.mapped(size));
         last.chain(rows.iter().map(|row| row.swapaxes(0, 1))).collect()
     }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View> {
-        let stacked: Vec<&[usize]> =
-            results[self.carries..].iter().map(|ty| &ty.shape[..]).collect();
-        let body = compile_loop(&self.body, self.carries);
-        program.scan(body, inputs, self.sliced, &stacked, self.length, self.reverse)
-    }
-
-    fn record(
-        &self,
-        program: &gpu::Program,
-        inputs: &[gpu::View],
-        results: &[Type],
-    ) -> Vec<gpu::View> {
-        let [carries, sliced, whole] = self.parts(inputs);
-        let stacked = empty_views(program, &results[self.carries..]);
-        let last =
-            program.scan([carries, sliced, &stacked], self.length, self.reverse, |mut own| {
-                own.extend_from_slice(whole);
-                record(&self.body, program, own)
-            });
-        [last, stacked].concat()
-    }
 }
 
 /// The operands are the carries, then arrays that stay the same. Both graphs take all of them.
@@ -188,25 +162,6 @@ impl Rules for While {
             },
         );
         flagged(last, flags).iter().map(|carry| carry.mapped(size)).collect()
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View> {
-        let [test, body] = &self.graphs;
-        program.while_loop(compile(test), compile_loop(body, results.len()), inputs)
-    }
-
-    fn record(
-        &self,
-        program: &gpu::Program,
-        inputs: &[gpu::View],
-        results: &[Type],
-    ) -> Vec<gpu::View> {
-        let ([test, body], (carries, whole)) = (&self.graphs, inputs.split_at(results.len()));
-        let call = |graph, mut own: Vec<gpu::View>| {
-            own.extend_from_slice(whole);
-            record(graph, program, own)
-        };
-        program.while_loop(carries, |own| call(test, own).swap_remove(0), |own| call(body, own))
     }
 }
 

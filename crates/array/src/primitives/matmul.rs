@@ -1,10 +1,8 @@
-use keyfold_backend::{Buffer, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Epilogue, Program, View};
+use keyfold_kernels::Epilogue;
 
 use super::{Backward, Batched, Rules};
 use crate::Array;
-use crate::array::Type;
+use crate::types::Type;
 
 /// `[m, k]` times `[k, n]`, or `[batch, m, k]` times `[batch, k, n]`.
 ///
@@ -32,17 +30,5 @@ impl Rules for MatMul {
 
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         vec![inputs[0].array.matmul(&inputs[1].array)]
-    }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        eager::matmul(inputs[0], inputs[1])
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.matmul(&inputs[0], &inputs[1], self.0.zip(inputs.get(2)))]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].matmul(&inputs[1], self.0.zip(inputs.get(2)))]
     }
 }

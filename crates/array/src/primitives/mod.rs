@@ -1,7 +1,7 @@
 //! The few operations that all others are made of.
 //!
-//! Each implements [`Rules`]: its result's type, its gradient, its batched form, and how it runs
-//! eagerly, compiled and on a GPU. Operands arrive with the exact types that a rule asks for;
+//! Each implements [`Rules`]: its result's type, its gradient and its batched form. How it runs is
+//! up to each of the `targets`. Operands arrive with the exact types that a rule asks for;
 //! promotion and NumPy's conveniences belong to the functions in `ops`.
 
 mod branch;
@@ -20,9 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
 pub(crate) use indexing::{Gather, Scatter};
-use keyfold_backend::{Buffer, Device, Elementwise, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
+use keyfold_backend::Elementwise;
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
 pub(crate) use looping::{Scan, While};
 pub(crate) use matmul::MatMul;
@@ -31,10 +29,9 @@ pub(crate) use source::{Constant, Iota, Threefry};
 pub(crate) use standardize::{Standardize, StandardizeGradient};
 pub(crate) use windows::{Overlay, Patches};
 
-use crate::array::{Data, Type};
-use crate::device::common_device;
-use crate::graph::{self, Graph};
-use crate::{Array, compile};
+use crate::Array;
+use crate::graph::Graph;
+use crate::types::Type;
 
 pub(crate) trait Rules {
     fn name(&self) -> String;
@@ -59,22 +56,6 @@ pub(crate) trait Rules {
 
     /// The results for a batch of `size`, along a new first axis. At least one operand has one.
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array>;
-
-    /// The result from Burn, unless a kernel has to compute it.
-    fn eager(&self, _inputs: &[eager::Operand], _result: &Type) -> Option<Buffer> {
-        None
-    }
-
-    /// Records the kernel calls that give the results.
-    fn lower(&self, program: &mut Program, inputs: &[View], results: &[Type]) -> Vec<View>;
-
-    /// Records the kernels that give the results on a GPU.
-    fn record(
-        &self,
-        program: &gpu::Program,
-        inputs: &[gpu::View],
-        results: &[Type],
-    ) -> Vec<gpu::View>;
 }
 
 macro_rules! primitives {
@@ -197,53 +178,8 @@ pub(crate) fn bind<const N: usize>(primitive: impl Into<Primitive>, inputs: [Arr
     bind_all(primitive.into(), inputs.into()).swap_remove(0)
 }
 
-/// Checks the operands, then records the primitive if a trace is under way and runs it if not.
+/// Applies a primitive, as any operation of array code is.
 #[track_caller]
 pub(crate) fn bind_all(primitive: Primitive, inputs: Vec<Array>) -> Vec<Array> {
-    let (mut types, device) = check(&primitive, &inputs);
-    if graph::is_tracing() {
-        return graph::record(primitive, &inputs, types);
-    }
-    let operands =
-        || inputs.iter().map(|input| (input.values("run"), input.shape())).collect::<Vec<_>>();
-    if let [result] = &types[..]
-        && device.is_cpu()
-        && let Some(values) = primitive.rules().eager(&operands(), result)
-    {
-        return vec![Array { ty: types.swap_remove(0), device, data: Data::Values(values) }];
-    }
-    let mut graph = Graph::default();
-    let vars = inputs.iter().map(|input| graph.add_input(input.ty.clone())).collect();
-    graph.outputs = graph.add_node(primitive, vars, types).collect();
-    compile::run(graph, inputs, device)
-}
-
-/// The results' types and device. Panics if the operands do not suit the primitive.
-#[track_caller]
-pub(crate) fn check(primitive: &Primitive, inputs: &[Array]) -> (Vec<Type>, Device) {
-    graph::check_in_scope(primitive, inputs);
-    let operands: Vec<&Type> = inputs.iter().map(|input| &input.ty).collect();
-    let types = match primitive.rules().types(&operands) {
-        Ok(types) => types,
-        Err(problem) => panic!("{primitive}: {problem}"),
-    };
-    for ty in &types {
-        check_size(primitive, ty);
-    }
-    // A trace's devices are checked as a whole, once its captures are known.
-    let placed = if graph::is_tracing() { &[] } else { inputs };
-    (types, common_device(primitive, placed.iter().map(Array::device)))
-}
-
-/// Indices are `i32`, which bounds the elements of an array.
-pub(crate) const MAX_SIZE: usize = i32::MAX as usize;
-
-#[inline]
-#[track_caller]
-pub(crate) fn check_size(operation: &dyn fmt::Display, ty: &Type) {
-    let size = ty.shape.iter().try_fold(1usize, |size, &len| size.checked_mul(len.max(1)));
-    assert!(
-        size.is_some_and(|size| size <= MAX_SIZE),
-        "{operation}: {ty} is too large; an array holds at most {MAX_SIZE} elements"
-    );
+    primitive.apply(inputs)
 }

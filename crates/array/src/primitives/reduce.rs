@@ -1,11 +1,9 @@
 //! Primitives that work along one axis.
 
-use keyfold_backend::{Buffer, DType, Reduction, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
+use keyfold_backend::{DType, Reduction};
 
 use super::{Backward, Batched, Rules, bind};
-use crate::array::Type;
+use crate::types::Type;
 use crate::{Array, keepdims, where_};
 
 /// For each element, the product of those before it along `axis`.
@@ -57,18 +55,6 @@ impl Rules for Reduce {
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         vec![bind(Self { op: self.op, axis: self.axis + 1 }, [inputs[0].array.clone()])]
     }
-
-    fn eager(&self, inputs: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        (self.op == Reduction::Sum).then(|| eager::sum(inputs[0], self.axis))?
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.reduce(self.op, &inputs[0], self.axis)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].reduce(self.op, self.axis)]
-    }
 }
 
 /// The running sums along this axis.
@@ -95,14 +81,6 @@ impl Rules for Cumsum {
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         vec![inputs[0].array.cumsum(self.0 + 1)]
     }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.accumulate(Reduction::Sum, &inputs[0], self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].cumsum(self.0)]
-    }
 }
 
 /// The position along the last axis of the first maximum, minimum or NaN.
@@ -121,14 +99,6 @@ impl Rules for ArgReduce {
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         vec![bind(self.clone(), [inputs[0].array.clone()])]
     }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.position_of(self.0, &inputs[0])]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].position_of(self.0)]
-    }
 }
 
 /// The positions that sort the last axis, stably.
@@ -146,13 +116,5 @@ impl Rules for Argsort {
 
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
         vec![bind(Self, [inputs[0].array.clone()])]
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.argsort(&inputs[0])]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].argsort()]
     }
 }

@@ -1,12 +1,11 @@
 //! Primitives that make values from little or nothing.
 
-use keyfold_backend::{Buffer, DType, eager};
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View, Words};
+use keyfold_backend::{Buffer, DType};
+use keyfold_kernels::Words;
 
 use super::{Batched, Rules, bind};
 use crate::Array;
-use crate::array::{Shape, Type};
+use crate::types::{Shape, Type};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Constant {
@@ -31,18 +30,6 @@ impl Rules for Constant {
     fn batch(&self, _: &[Batched], _: usize) -> Vec<Array> {
         unreachable!("there is no operand to be batched")
     }
-
-    fn eager(&self, _: &[eager::Operand], _: &Type) -> Option<Buffer> {
-        Some(self.values.clone())
-    }
-
-    fn lower(&self, program: &mut Program, _: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.constant(&self.values, &self.shape)]
-    }
-
-    fn record(&self, program: &gpu::Program, _: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![program.constant(&self.values, &self.shape)]
-    }
 }
 
 /// `0..len`, as `i32`.
@@ -62,14 +49,6 @@ impl Rules for Iota {
 
     fn batch(&self, _: &[Batched], _: usize) -> Vec<Array> {
         unreachable!("there is no operand to be batched")
-    }
-
-    fn lower(&self, program: &mut Program, _: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.iota(self.len)]
-    }
-
-    fn record(&self, program: &gpu::Program, _: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![program.iota(self.len)]
     }
 }
 
@@ -94,13 +73,5 @@ impl Rules for Threefry {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         vec![bind(self.clone(), [inputs[0].mapped(size), inputs[1].mapped(size)])]
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.threefry(&inputs[0], &inputs[1], self.count as u32, self.words)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], results: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].threefry(&inputs[1], self.count, self.words, &results[0].shape)]
     }
 }

@@ -1,10 +1,7 @@
 //! The heart of layer normalisation, on the rows of an `f32` matrix.
 
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
-
 use super::{Backward, Batched, Primitive, Rules, bind, bind_all};
-use crate::array::Type;
+use crate::types::Type;
 use crate::{Array, keepdims};
 
 /// The rows less their means, times their scales; and `[rows, 1]` of the scales, which are
@@ -53,14 +50,6 @@ impl Rules for Standardize {
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         as_one_matrix(*self, inputs, size)
     }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        program.standardize(&inputs[0], f32::from_bits(self.epsilon_bits)).into()
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        inputs[0].standardize(f32::from_bits(self.epsilon_bits)).into()
-    }
 }
 
 impl Rules for StandardizeGradient {
@@ -83,13 +72,5 @@ impl Rules for StandardizeGradient {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         as_one_matrix(*self, inputs, size)
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.standardize_gradient(&inputs[0], &inputs[1], &inputs[2])]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].standardize_gradient(&inputs[1], &inputs[2])]
     }
 }

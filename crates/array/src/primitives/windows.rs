@@ -1,12 +1,10 @@
 //! What a sliding window sees. Convolutions and pooling are products and reductions of that.
 
 use keyfold_backend::Windows;
-use keyfold_gpu as gpu;
-use keyfold_kernels::{Program, View};
 
 use super::{Backward, Batched, Primitive, Rules, bind};
 use crate::Array;
-use crate::array::Type;
+use crate::types::Type;
 
 /// `[batch, height, width, channels]` to `[batch, down, across, rows, columns, channels]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,14 +46,6 @@ impl Rules for Patches {
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         as_one_batch(*self, &inputs[0], size)
     }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.patches(&inputs[0], self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].patches(self.0)]
-    }
 }
 
 impl Rules for Overlay {
@@ -78,13 +68,5 @@ impl Rules for Overlay {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         as_one_batch(*self, &inputs[0], size)
-    }
-
-    fn lower(&self, program: &mut Program, inputs: &[View], _: &[Type]) -> Vec<View> {
-        vec![program.overlay(&inputs[0], self.0)]
-    }
-
-    fn record(&self, _: &gpu::Program, inputs: &[gpu::View], _: &[Type]) -> Vec<gpu::View> {
-        vec![inputs[0].overlay(self.0)]
     }
 }

@@ -1,9 +1,10 @@
 use keyfold_backend::{Buffer, DType};
 use keyfold_kernels::{Words, threefry};
 
-use crate::array::{Data, Type};
+use crate::array::Data;
 use crate::primitives::{Threefry, bind};
 use crate::tree::Path;
+use crate::types::Type;
 use crate::{Array, Device, Operand, Tree};
 
 /// The state for one random draw: threefry2x32, as in JAX.

@@ -29,9 +29,8 @@ pub use key::{Key, KeyStream};
 pub use rand_core;
 
 use crate::Array;
-use crate::array::Type;
 use crate::axes::broadcast_shapes;
-use crate::primitives::check_size;
+use crate::types::{Type, check_size};
 
 /// Applies `sampler` to the key and the parameters as one compiled call, after checking that they
 /// broadcast to `shape`.
@@ -62,7 +61,7 @@ fn with_key<const N: usize>(
     sampler: impl FnOnce(Key, [Array; N]) -> Array,
 ) -> Array {
     let inputs = [key.single(operation)].into_iter().chain(operands).collect();
-    crate::compile::compiled_list(operation, inputs, |mut traced| {
+    crate::dispatch::compiled_list(operation, inputs, |mut traced| {
         let key = Key::from_array(traced.remove(0));
         sampler(key, traced.try_into().expect("there is one for each operand"))
     })

@@ -2,8 +2,9 @@
 
 use super::jit::runs_in_rust;
 use super::{check_alike, share_captures};
-use crate::graph::{Graph, trace};
+use crate::graph::Graph;
 use crate::primitives::{Switch, bind_all};
+use crate::trace::trace;
 use crate::{Array, DType, Tree, tree, where_};
 
 /// Runs `if_true` or `if_false`, as a scalar `bool` array says. Both are traced.

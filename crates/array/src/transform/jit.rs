@@ -4,11 +4,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use keyfold_kernels::{Plan, Runner};
 
 use super::{Traced, trace_tree, types_of};
-use crate::array::{Data, Type};
-use crate::compile::{GpuPlan, compile};
-use crate::device::Restore;
-use crate::graph::{Graph, is_tracing};
-use crate::{Array, Device, Tree, default_device, mirror, tree};
+use crate::array::Data;
+use crate::device::{Restore, open_gpu};
+use crate::graph::Graph;
+use crate::targets::cpu::compile;
+use crate::targets::gpu::GpuPlan;
+use crate::trace::is_tracing;
+use crate::types::Type;
+use crate::{Array, Device, Tree, default_device, tree};
 
 thread_local! {
     static ENABLED: Cell<bool> = const { Cell::new(true) };
@@ -129,7 +132,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
             device,
             plan: match device.is_cpu() {
                 true => Target::Cpu(compile(&graph).into()),
-                false => Target::Gpu(GpuPlan::new(&graph, mirror::gpu(device)).into()),
+                false => Target::Gpu(GpuPlan::new(&graph, open_gpu(device)).into()),
             },
             idle: Mutex::default(),
             next: Link::new(),

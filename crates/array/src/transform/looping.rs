@@ -3,8 +3,9 @@
 use super::branch::check_predicate;
 use super::jit::runs_in_rust;
 use super::{check_alike, share_captures, types_of};
-use crate::graph::{Graph, trace};
+use crate::graph::Graph;
 use crate::primitives::{Scan, While, bind_all};
+use crate::trace::trace;
 use crate::{Array, Tree, tree};
 
 /// Carries a state over the rows of `rows`, and returns the last state and the stacked outputs.

@@ -16,9 +16,10 @@ pub(crate) use looping::{scan_over, while_over};
 pub use vmap::{MappedAxes, vmap, vmap_axes};
 pub(crate) use vmap::{call_batched, mapped_outputs};
 
-use crate::array::Type;
 use crate::device::common_device;
-use crate::graph::{self, Graph};
+use crate::graph::Graph;
+use crate::trace;
+use crate::types::Type;
 use crate::{Array, Device, Tree, default_device, tree, with_default_device};
 
 /// A function of trees, traced.
@@ -39,11 +40,11 @@ fn trace_tree<T: Tree, U: Tree>(
     function: impl FnOnce(T) -> U,
 ) -> Traced<U> {
     let leaves = tree::leaves(argument);
-    graph::check_in_scope(&operation, &leaves);
+    trace::check_in_scope(&operation, &leaves);
     let mut result = None;
     let (graph, captures) =
         with_default_device(leaves.first().map_or_else(default_device, Array::device), || {
-            graph::trace(types, |traced| {
+            trace::trace(types, |traced| {
                 tree::leaves(result.insert(function(tree::with_leaves(argument, traced))))
             })
         });

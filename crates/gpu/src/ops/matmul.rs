@@ -1,13 +1,12 @@
 //! Matrix products, and which kernel each gets.
 
-use keyfold_backend::{Binary, Comparison, DType, Elementwise, Reduction, Unary};
+use keyfold_backend::{DType, Reduction};
 use keyfold_kernels::Epilogue;
 
 use super::map::each;
+use super::sums::{Then, accumulate, finish};
 use super::tiles::Tiling;
 use crate::View;
-use crate::code::{Term, Value};
-use crate::elements::{apply, combine};
 use crate::program::{Role, Step};
 
 /// With a shared axis up to this long, there is too little to share for tiles to gain.
@@ -15,37 +14,6 @@ const SHORT: usize = 16;
 /// With this many multiply-adds, and no side under `TF32_SIDE`, tensor cores are worth their copies.
 const TF32_WORK: usize = 1 << 24;
 const TF32_SIDE: usize = 32;
-
-/// An epilogue, with an operand of the product's shape.
-pub(super) type Then = Option<(Epilogue, View)>;
-
-/// `sum + x * y`, as words.
-pub(super) fn accumulate<'k>(
-    dtype: DType,
-    sum: Value<'k>,
-    x: Value<'k>,
-    y: Value<'k>,
-) -> Value<'k> {
-    match dtype {
-        DType::F32 => x.float().mul_add(y.float(), sum.float()).word(),
-        _ => combine(Reduction::Sum, dtype, sum, combine(Reduction::Prod, dtype, x, y)),
-    }
-}
-
-/// What `epilogue` makes of a sum and of its operand's element `y`, as words.
-pub(super) fn finish<'k>(epilogue: Epilogue, sum: Value<'k>, y: Value<'k>) -> Value<'k> {
-    let of = |op, operands: &[Value<'k>]| apply(op, DType::F32, operands);
-    let biased = || of(Elementwise::Binary(Binary::Add), &[sum, y]);
-    match epilogue {
-        Epilogue::Bias => biased(),
-        Epilogue::BiasRelu => of(Elementwise::Unary(Unary::Relu), &[biased()]),
-        Epilogue::ReluGradient => {
-            let zero = 0.0.of(y.kernel).word();
-            of(Elementwise::Compare(Comparison::Less), &[zero, y]).equal(0).select(zero, sum)
-        }
-        Epilogue::TanhGradient => (sum.float() * (1.0.of(y.kernel) - y.float() * y.float())).word(),
-    }
-}
 
 impl View {
     /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.

@@ -8,5 +8,6 @@ mod reduce;
 mod sort;
 mod source;
 mod standardize;
+mod sums;
 mod tiles;
 mod windows;

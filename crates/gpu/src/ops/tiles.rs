@@ -1,9 +1,9 @@
 //! The product in which each cube computes a tile, from panels of both factors in shared memory.
 
-use super::matmul::{Then, accumulate, finish};
+use super::sums::{Then, accumulate, finish};
 use crate::View;
 use crate::code::{Area, CUBE_THREADS, Kernel, LONGEST_LOOP, Term, Value};
-use crate::task::Window;
+use crate::window::Window;
 
 /// A cube's threads are a square with this side.
 const SIDE: usize = CUBE_THREADS.isqrt();

@@ -2,14 +2,10 @@
 //! before anything is checked and an error can still name its line.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 
 use serde_json::Value as Json;
 
-use super::parser::{MOST_DEPTH, parse};
-use super::{ConfigError, tags};
+use super::ConfigError;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -38,69 +34,6 @@ impl Node {
         Self { value, place, is_bare: false, has_bare_key: false }
     }
 
-    pub fn read(name: &str, yaml: impl Read) -> Result<Self, ConfigError> {
-        let mut root = parse(yaml, &|line| format!("{name}:{line}"))?;
-        root.place = name.to_owned();
-        Ok(root)
-    }
-
-    /// Applies `path.to.key=value`, where the value is YAML and a number in the path is a position
-    /// in a list. A list or schedule on the way that was left out starts as in `defaults`. A mapping
-    /// for a whole section leaves the keys that it does not name, unless it is empty.
-    pub fn set(&mut self, assignment: &str, defaults: &Json) -> Result<(), ConfigError> {
-        let place = format!("--set {assignment}");
-        let error = |problem: String| ConfigError { place: place.clone(), problem };
-        let Some((path, yaml)) = assignment.split_once('=') else {
-            return Err(error("an override is KEY=VALUE, such as `ppo.clip=0.1`".into()));
-        };
-        if path.split('.').count() > MOST_DEPTH {
-            return Err(error(format!("a key has at most {MOST_DEPTH} parts")));
-        }
-        let (mut node, mut default) = (self, Some(defaults));
-        for part in path.split('.').map(str::trim) {
-            if !matches!(node.value, Value::Map(_) | Value::List(_)) {
-                let is_left_out = matches!(node.value, Value::Null);
-                node.replace(Self::new(Value::Map(Vec::new()), place.clone()));
-                // A struct fills in its own defaults, and a choice's would be another's.
-                if let Some(inherited) = default
-                    .filter(|json| is_left_out && (json.is_array() || json.get("from").is_some()))
-                {
-                    node.replace(node.of_json(inherited));
-                }
-            }
-            default = default.and_then(|default| default.get(part.to_lowercase()));
-            node = match &mut node.value {
-                Value::List(items) => {
-                    let count = items.len();
-                    let item = part.parse().ok().and_then(|at: usize| items.get_mut(at));
-                    item.ok_or_else(|| {
-                        error(format!("`{part}` is no position in a list of {count}"))
-                    })?
-                }
-                Value::Map(entries) => {
-                    let at = position(entries, part).unwrap_or_else(|| {
-                        let new = Self::new(Value::Null, place.clone());
-                        entries.push((part.to_owned(), Self { has_bare_key: true, ..new }));
-                        entries.len() - 1
-                    });
-                    &mut entries[at].1
-                }
-                _ => unreachable!("it was just made a mapping"),
-            };
-        }
-        let mut given = parse(yaml.as_bytes(), &|_| place.clone())?;
-        if let (Value::Map(old), Value::Map(new)) = (&mut node.value, &mut given.value)
-            && !path.contains('.')
-            && !new.is_empty()
-        {
-            old.retain(|(key, _)| new.iter().all(|new| !new.0.eq_ignore_ascii_case(key)));
-            old.append(new);
-        } else {
-            node.replace(given);
-        }
-        Ok(())
-    }
-
     /// Becomes `other`, under the same key.
     pub(super) fn replace(&mut self, other: Self) {
         *self = Self { has_bare_key: self.has_bare_key, ..other };
@@ -117,33 +50,9 @@ impl Node {
         }
     }
 
-    /// The value as JSON, with [tags](super::tags) for what JSON lacks.
-    pub fn to_json(&self) -> Json {
-        match &self.value {
-            Value::Null => Json::Null,
-            Value::Bool(value) => (*value).into(),
-            Value::Integer(value) => {
-                serde_json::Number::from_i128(*value).map_or((*value as f64).into(), Json::Number)
-            }
-            Value::Float(value) => tags::float(*value),
-            Value::Text(text) => text.as_str().into(),
-            Value::List(items) => items.iter().map(Self::to_json).collect(),
-            Value::Map(entries) => tags::mapping(entries),
-        }
-    }
-
     /// The error for a `problem` here.
     pub fn error(&self, problem: impl Into<String>) -> ConfigError {
         ConfigError { place: self.place.clone(), problem: problem.into() }
-    }
-
-    /// Reads the file at `path`.
-    pub fn open(path: &Path) -> Result<Self, ConfigError> {
-        let name = path.display().to_string();
-        match File::open(path) {
-            Ok(file) => Self::read(&name, file),
-            Err(error) => Err(ConfigError { place: name, problem: error.to_string() }),
-        }
     }
 
     /// Another value in the same place.
@@ -185,7 +94,7 @@ impl Node {
 }
 
 /// Letter case counts only between keys that differ in nothing else.
-fn position(entries: &[(String, Node)], key: &str) -> Option<usize> {
+pub(super) fn position(entries: &[(String, Node)], key: &str) -> Option<usize> {
     let exact = entries.iter().position(|entry| entry.0 == key);
     exact.or_else(|| entries.iter().position(|entry| entry.0.eq_ignore_ascii_case(key)))
 }

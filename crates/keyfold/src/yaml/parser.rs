@@ -1,7 +1,9 @@
 //! From text to a document.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::path::Path;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -12,6 +14,23 @@ use super::{ConfigError, tags};
 
 const MOST_BYTES: usize = 1 << 20;
 pub(super) const MOST_DEPTH: usize = 32;
+
+impl Node {
+    pub fn read(name: &str, yaml: impl Read) -> Result<Self, ConfigError> {
+        let mut root = parse(yaml, &|line| format!("{name}:{line}"))?;
+        root.place = name.to_owned();
+        Ok(root)
+    }
+
+    /// Reads the file at `path`.
+    pub fn open(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        match File::open(path) {
+            Ok(file) => Self::read(&name, file),
+            Err(error) => Err(ConfigError { place: name, problem: error.to_string() }),
+        }
+    }
+}
 
 pub(super) fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<Node, ConfigError> {
     let options = serde_saphyr::options! {

@@ -7,8 +7,9 @@ use serde::de::{IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 use serde_json::Value as Json;
 
+use super::ConfigError;
 use super::document::{Node, Value};
-use super::problem::{A_COUNT, A_FLAG, A_NUMBER, Problem, owned};
+use super::problem::{A_COUNT, A_FLAG, A_NUMBER, Problem, owned, suggestion};
 
 #[derive(Clone)]
 pub(super) struct Reader<'a> {
@@ -64,6 +65,61 @@ impl<'a> Reader<'a> {
         let readers: Vec<_> =
             entries.iter().map(|(key, node)| (key.as_str(), self.child(key, node))).collect();
         Whole(MapDeserializer::new(readers.into_iter()))
+    }
+
+    /// The error for a `problem` in this value or one inside it.
+    pub fn locate(&self, problem: Problem) -> ConfigError {
+        let is_about = |node: &Node| match &problem {
+            Problem::Expected(_, Some(found)) => node.value.to_string() == *found,
+            Problem::UnknownKey(key, _) => node.child(key).is_some(),
+            _ => false,
+        };
+        let at = self.find(&is_about).unwrap_or_else(|| self.clone());
+        let name =
+            if at.path.is_empty() { "the config".to_owned() } else { format!("`{}`", at.path) };
+        let mut place = &at.node.place;
+        let problem = match problem {
+            Problem::Located(error) => return error,
+            Problem::Expected(expected, _) => {
+                format!("{name} is {}, but must be {expected}", at.node.value)
+            }
+            Problem::UnknownKey(key, known) => {
+                place = at.node.child(&key).map_or(place, |child| &child.place);
+                let name = at.below(key.escape_debug());
+                match self.home_of(&key) {
+                    Some(home) => format!("`{name}` is not a key here; it belongs {home}"),
+                    None => {
+                        format!("`{name}` is not a key; {}", suggestion(&key, "keys here", &known))
+                    }
+                }
+            }
+            Problem::RepeatedKey(key) => format!("`{}` is given twice; keep one", at.below(key)),
+            Problem::UnknownChoice(choice, known) => {
+                format!(
+                    "{name} cannot be `{}`; {}",
+                    choice.escape_debug(),
+                    suggestion(&choice, "choices", &known)
+                )
+            }
+            Problem::MissingKey(key) => {
+                format!("`{}` is missing, and has no default", at.below(key))
+            }
+            Problem::Other(message) => format!("{name}: {message}"),
+        };
+        ConfigError { place: place.clone(), problem }
+    }
+
+    /// Where a key that has slipped out of its section, or into one, belongs.
+    fn home_of(&self, key: &str) -> Option<String> {
+        let home = |(name, section): (&String, &serde_json::Value)| match section.get(key) {
+            _ if name == key => Some("at the top level".to_owned()),
+            child => child.map(|_| format!("under `{name}`")),
+        };
+        self.all_defaults
+            .as_object()?
+            .iter()
+            .filter_map(home)
+            .reduce(|all, one| format!("{all} or {one}"))
     }
 
     fn located<T>(&self, result: Result<T, Problem>) -> Result<T, Problem> {

@@ -1,51 +1,16 @@
 //! The values that Python's environments take and JSON lacks. Each is a mapping with one key that
 //! starts with `$`. Those that YAML can say, it says in its own way.
 
-use serde::{Serialize, Serializer};
-use serde_json::{Value as Json, json};
-use serde_saphyr::DoubleQuoted;
-
 use super::ConfigError;
 use super::document::{Node, Value};
-use super::parser::parse;
 
-const FLOAT: &str = "$float";
-const DICT: &str = "$dict";
+pub(super) const FLOAT: &str = "$float";
+pub(super) const DICT: &str = "$dict";
 const TUPLE: &str = "$tuple";
 const ARRAY: &str = "$array";
 
-pub(super) fn float(value: f64) -> Json {
-    if value.is_finite() {
-        value.into()
-    } else {
-        json!({ FLOAT: value.to_string().to_lowercase() })
-    }
-}
-
-pub(super) fn mapping(entries: &[(String, Node)]) -> Json {
-    let pairs = entries.iter().map(|(key, node)| (key_of(key, node), node.to_json()));
-    let pairs: Vec<(Node, Json)> = pairs.collect();
-    match pairs.iter().all(|(key, _)| matches!(key.value, Value::Text(_))) {
-        true => entries.iter().zip(pairs).map(|(entry, pair)| (entry.0.clone(), pair.1)).collect(),
-        false => {
-            json!({ DICT: Json::from_iter(pairs.iter().map(|(key, value)| json!([key.to_json(), value]))) })
-        }
-    }
-}
-
 pub(super) fn tuple(list: Node) -> Node {
     list.with(Value::Map(vec![(TUPLE.into(), list.clone())]))
-}
-
-/// The key that `node` is under, as what it spells.
-fn key_of(key: &str, node: &Node) -> Node {
-    let may_be_no_text = !key.starts_with(char::is_alphabetic)
-        || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(key));
-    let spelt =
-        (node.has_bare_key && may_be_no_text).then(|| parse(key.as_bytes(), &|_| String::new()));
-    let is_scalar =
-        |key: &Node| matches!(key.value, Value::Integer(_) | Value::Float(_) | Value::Bool(_));
-    spelt.and_then(Result::ok).filter(is_scalar).unwrap_or(node.with(Value::Text(key.into())))
 }
 
 /// `node` in YAML's own form, if it is a tag that has one.
@@ -78,7 +43,7 @@ pub(super) fn untagged(node: Node) -> Node {
 }
 
 /// How YAML writes the constant that a bare `word` looks like.
-fn constant_for(word: &str) -> Option<&'static str> {
+pub(super) fn constant_for(word: &str) -> Option<&'static str> {
     match word.to_lowercase().as_str() {
         "yes" | "on" => Some("true"),
         "no" | "off" => Some("false"),
@@ -104,7 +69,7 @@ impl Node {
     }
 
     /// With `change` applied to each value, the innermost first.
-    fn rewritten(&self, change: &dyn Fn(Self) -> Self) -> Self {
+    pub(super) fn rewritten(&self, change: &dyn Fn(Self) -> Self) -> Self {
         let mut node = self.clone();
         match &mut node.value {
             Value::List(items) => items.iter_mut().for_each(|it| *it = it.rewritten(change)),
@@ -144,26 +109,4 @@ impl Node {
             _ => Ok(()),
         }
     }
-}
-
-impl Serialize for Node {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.value {
-            Value::Float(value) => serializer.serialize_f64(*value),
-            Value::Text(word) if constant_for(word).is_some() => {
-                DoubleQuoted(word).serialize(serializer)
-            }
-            Value::List(items) => serializer.collect_seq(items),
-            Value::Map(entries) => {
-                serializer.collect_map(entries.iter().map(|(key, node)| (key_of(key, node), node)))
-            }
-            _ => self.to_json().serialize(serializer),
-        }
-    }
-}
-
-/// YAML that reads back as `json`.
-pub(crate) fn to_text(json: &Json) -> String {
-    let node = Node::new(Value::Null, String::new()).of_json(json).rewritten(&untagged);
-    serde_saphyr::to_string(&node).expect("it is plain data")
 }

@@ -1,119 +1,96 @@
-//! A graph for a GPU: the same passes as for the CPU, and then a record of each group's kernels.
+//! Records a graph's kernels.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use keyfold_backend::Buffer;
-use keyfold_gpu::{Gpu, Instruction, Operand, Plan, Program, View, holds};
+use keyfold_gpu::{Gpu, Instruction, Operand, Program, View, holds};
 use keyfold_kernels::Keep;
 
-use super::fuse::{Schedule, squeezed};
-use super::{CACHED_PLANS, fuse, lower, optimize};
-use crate::array::Type;
 use crate::graph::{Graph, Var};
+use crate::passes::fuse::{self, Schedule, squeezed};
+use crate::passes::optimize;
 use crate::primitives::Primitive;
-use crate::{Array, Device, mirror};
-
-pub(crate) struct GpuPlan {
-    gpu: &'static Gpu,
-    plan: Plan,
-    outputs: Vec<(Source, Type)>,
-}
-
-/// Where an output comes from. An input or a constant stays the array that it was, with no transfer.
-enum Source {
-    Input(usize),
-    Constant(Buffer),
-    Plan,
-}
-
-impl GpuPlan {
-    /// Panics if the graph has a type that a GPU does not hold.
-    pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
-        let (graph, program) = (optimize(graph), Program::new(gpu));
-        let input = |&var: &Var| program.input(graph.types[var].dtype, &graph.types[var].shape);
-        let recording = Recording::of(&graph, &program, graph.inputs.iter().map(input).collect());
-
-        let (producers, mut computed) = (graph.producers(), Vec::new());
-        let output = |&var: &Var| {
-            let origin = recording.schedule.origins[var];
-            let source = match producers[origin].map(|node| &graph.nodes[node].primitive) {
-                None => Source::Input(graph.inputs.iter().take_while(|&&it| it != origin).count()),
-                Some(Primitive::Constant(constant)) => Source::Constant(constant.values.clone()),
-                Some(_) => {
-                    computed.push(recording.view(var));
-                    Source::Plan
-                }
-            };
-            (source, graph.types[var].clone())
-        };
-        let outputs = graph.outputs.iter().map(output).collect();
-        Self { gpu, plan: Plan::new(program, &computed), outputs }
-    }
-
-    pub fn cached(graph: &Graph, gpu: &'static Gpu) -> Arc<Self> {
-        thread_local! {
-            static PLANS: RefCell<HashMap<Device, HashMap<Graph, Arc<GpuPlan>>>> = RefCell::default();
-        }
-        PLANS.with_borrow_mut(|plans| {
-            let plans = plans.entry(gpu.device).or_default();
-            if let Some(plan) = plans.get(graph) {
-                return plan.clone();
-            }
-            if plans.len() >= CACHED_PLANS {
-                plans.clear();
-            }
-            plans.entry(graph.clone()).or_insert(Self::new(graph, gpu).into()).clone()
-        })
-    }
-
-    /// An input that nothing shares may be updated in place.
-    pub fn call(&self, inputs: Vec<Array>) -> Vec<Array> {
-        let read: Vec<&Array> = self.plan.inputs().map(|index| &inputs[index]).collect();
-        let tensors = mirror::tensors(self.gpu, &read);
-        let at_hand = |(source, ty): &(Source, Type)| match source {
-            Source::Input(index) => Some(Array { ty: ty.clone(), ..inputs[*index].clone() }),
-            Source::Constant(values) => {
-                Some(Array::placed(values.clone(), &ty.shape, self.gpu.device))
-            }
-            Source::Plan => None,
-        };
-        let at_hand: Vec<Option<Array>> = self.outputs.iter().map(at_hand).collect();
-        drop(inputs);
-
-        let mut computed = self.plan.call(tensors).into_iter();
-        let output = |(array, (_, ty)): (Option<Array>, &(Source, Type))| {
-            let mut next = || computed.next().expect("the plan gives all others");
-            array.unwrap_or_else(|| Array::from_tensor(next(), ty.clone()))
-        };
-        at_hand.into_iter().zip(&self.outputs).map(output).collect()
-    }
-}
+use crate::targets::cpu::fold;
+use crate::types::Type;
 
 /// Adds the body of a loop or a branch to `program`, and returns its outputs.
-pub(crate) fn record(graph: &Graph, program: &Program, inputs: Vec<View>) -> Vec<View> {
-    let graph = optimize(graph);
+fn record(graph: &Graph, program: &Program, inputs: Vec<View>) -> Vec<View> {
+    let graph = optimize(graph, fold);
     let recording = Recording::of(&graph, program, inputs);
     graph.outputs.iter().map(|&var| recording.view(var)).collect()
 }
 
-pub(crate) fn empty_views(program: &Program, types: &[Type]) -> Vec<View> {
-    types.iter().map(|ty| program.empty(ty.dtype, &ty.shape)).collect()
+/// Records the kernels that give the results of `primitive`.
+fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Type]) -> Vec<View> {
+    use Primitive::*;
+    let empty = |types: &[Type]| -> Vec<View> {
+        types.iter().map(|ty| program.empty(ty.dtype, &ty.shape)).collect()
+    };
+    let with_whole = |graph: &Graph, mut own: Vec<View>, whole: &[View]| {
+        own.extend_from_slice(whole);
+        record(graph, program, own)
+    };
+    vec![match primitive {
+        Constant(constant) => program.constant(&constant.values, &constant.shape),
+        Iota(iota) => program.iota(iota.len),
+        Threefry(it) => inputs[0].threefry(&inputs[1], it.count, it.words, &results[0].shape),
+        Elementwise(_) => unreachable!("a plan records whole chains"),
+        Reshape(shape) => inputs[0].reshape(&shape.0),
+        Transpose(axes) => inputs[0].transpose(&axes.0),
+        Broadcast(shape) => inputs[0].broadcast(&shape.0),
+        Slice(spans) => inputs[0].slice(&spans.0),
+        UpdateSlice(spans) => inputs[0].update_slice(&spans.0, &inputs[1]),
+        Concatenate(axis) => View::concatenate(inputs, axis.0, &results[0].shape),
+        Gather(_) => inputs[0].gather(&inputs[1]),
+        Scatter(op) => inputs[0].scatter(op.0, &inputs[1], &inputs[2]),
+        Reduce(reduce) => inputs[0].reduce(reduce.op, reduce.axis),
+        ArgReduce(op) => inputs[0].position_of(op.0),
+        Cumsum(axis) => inputs[0].cumsum(axis.0),
+        Argsort(_) => inputs[0].argsort(),
+        MatMul(epilogue) => inputs[0].matmul(&inputs[1], epilogue.0.zip(inputs.get(2))),
+        Patches(windows) => inputs[0].patches(windows.0),
+        Overlay(windows) => inputs[0].overlay(windows.0),
+        Standardize(it) => return inputs[0].standardize(f32::from_bits(it.epsilon_bits)).into(),
+        StandardizeGradient(_) => inputs[0].standardize_gradient(&inputs[1], &inputs[2]),
+        Scan(scan) => {
+            let [carries, sliced, whole] = scan.parts(inputs);
+            let stacked = empty(&results[scan.carries..]);
+            let turn = |own| with_whole(&scan.body, own, whole);
+            let last = program.scan([carries, sliced, &stacked], scan.length, scan.reverse, turn);
+            return [last, stacked].concat();
+        }
+        While(looping) => {
+            let [test, body] = &looping.graphs;
+            let (carries, whole) = inputs.split_at(results.len());
+            let test = |own| with_whole(test, own, whole).swap_remove(0);
+            return program.while_loop(carries, test, |own| with_whole(body, own, whole));
+        }
+        Switch(switch) => {
+            let results = empty(results);
+            program.switch(&inputs[0], switch.branches.len(), &results, |branch| {
+                record(&switch.branches[branch], program, inputs[1..].to_vec())
+            });
+            return results;
+        }
+        StopGradient(_) => inputs[0].clone(),
+        DebugPrint(print) => {
+            program.inspect(&inputs[0], print.printer(inputs[0].shape().to_vec()));
+            return Vec::new();
+        }
+    }]
 }
 
-struct Recording<'a> {
+pub(super) struct Recording<'a> {
     graph: &'a Graph,
-    schedule: Schedule,
+    pub schedule: Schedule,
     /// Those that are still to be read. An operation may write over one that is here no more.
     views: Vec<Option<View>>,
 }
 
 impl<'a> Recording<'a> {
-    fn of(graph: &'a Graph, program: &Program, inputs: Vec<View>) -> Self {
+    pub fn of(graph: &'a Graph, program: &Program, inputs: Vec<View>) -> Self {
         check_types(graph, program.gpu());
         let schedule = fuse::schedule(graph);
-        let (keeps, last_reads) = (lower::keeps(graph, &schedule), last_reads(graph, &schedule));
+        let (keeps, last_reads) = (fuse::keeps(graph, &schedule), last_reads(graph, &schedule));
         let mut recording = Self { graph, schedule, views: vec![None; graph.types.len()] };
         recording.define(graph.inputs.iter().copied(), inputs);
 
@@ -134,9 +111,7 @@ impl<'a> Recording<'a> {
                 Primitive::Elementwise(_) => continue,
                 // One of another type can only be an output.
                 Primitive::Constant(constant) if !holds(constant.values.dtype()) => continue,
-                other => {
-                    other.rules().record(program, &inputs, &graph.types[first.outputs.clone()])
-                }
+                other => call(other, program, &inputs, &graph.types[first.outputs.clone()]),
             };
             recording.define(first.outputs.clone(), results);
         }
@@ -147,7 +122,7 @@ impl<'a> Recording<'a> {
         vars.zip(views).for_each(|(var, view)| self.views[var] = Some(view));
     }
 
-    fn view(&self, var: Var) -> View {
+    pub fn view(&self, var: Var) -> View {
         let view = self.views[self.schedule.origins[var]].as_ref();
         view.expect("groups are in running order").reshape(&self.graph.types[var].shape)
     }

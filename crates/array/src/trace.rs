@@ -8,17 +8,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Graph, Var};
-use crate::array::{Data, LITERAL_BYTES, Type};
+use crate::array::{Data, LITERAL_BYTES, Tracer};
+use crate::graph::{Graph, Var};
 use crate::primitives::{Constant, Primitive};
+use crate::types::Type;
 use crate::{Array, default_device};
-
-/// A variable of one trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Tracer {
-    trace: u64,
-    var: Var,
-}
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {

@@ -2,21 +2,23 @@
 
 use std::collections::HashMap;
 
-use keyfold_backend::{Binary, Elementwise, Scalar};
-use keyfold_kernels::Runner;
+use keyfold_backend::{Binary, Buffer, Elementwise, Scalar};
 
-use super::new_program;
-use crate::array::Type;
 use crate::graph::{Graph, Node, Var};
 use crate::primitives::{Broadcast, Constant, Primitive};
+use crate::types::Type;
 
 /// A result with more elements is computed at each call instead of being kept with the plan.
 const FOLDED_SIZE: usize = 1024;
 
+/// Computes a primitive's one result from constants.
+pub(crate) type Fold = fn(&Primitive, &[&Constant], &Type) -> Buffer;
+
 /// Folds constants, shares equal nodes, absorbs broadcasts and drops what nothing reads.
-pub(super) fn simplify(graph: &Graph) -> Graph {
+pub(super) fn simplify(graph: &Graph, fold: Fold) -> Graph {
     let graph = drop_unused(graph.clone());
-    let mut rewriter = Rewriter::default();
+    let mut rewriter =
+        Rewriter { graph: Graph::default(), fold, producers: HashMap::new(), seen: HashMap::new() };
     let inputs = graph.inputs.iter().map(|&var| rewriter.graph.add_input(graph.types[var].clone()));
     let inputs = inputs.collect();
     let renamed = graph.interpret(inputs, |node, operands| {
@@ -39,9 +41,9 @@ pub(super) fn drop_unused(mut graph: Graph) -> Graph {
     graph
 }
 
-#[derive(Default)]
 struct Rewriter {
     graph: Graph,
+    fold: Fold,
     /// The index of the node that gives each variable.
     producers: HashMap<Var, usize>,
     seen: HashMap<(Primitive, Vec<Var>), Vec<Var>>,
@@ -111,18 +113,13 @@ impl Rewriter {
         }
     }
 
-    /// Computes the node now, on the kernels that would compute it later.
     fn fold(&mut self, primitive: &Primitive, inputs: &[Var], ty: &Type) -> Option<Var> {
         if ty.size() > FOLDED_SIZE || !primitive.graphs().is_empty() {
             return None;
         }
         let constants: Vec<&Constant> =
             inputs.iter().map(|&x| self.constant(x)).collect::<Option<_>>()?;
-        let mut program = new_program();
-        let views: Vec<_> =
-            constants.iter().map(|each| program.constant(&each.values, &each.shape)).collect();
-        let results = primitive.rules().lower(&mut program, &views, std::slice::from_ref(ty));
-        let values = Runner::new(program.finish(&results).into()).run().next()?;
+        let values = (self.fold)(primitive, &constants, ty);
         Some(self.add_one(Constant { values, shape: ty.shape.clone() }, Vec::new(), ty))
     }
 

@@ -1,11 +1,13 @@
 //! Decides which operations share a kernel call, and the order of the calls.
 
-use crate::array::Shape;
+use keyfold_kernels::Keep;
+
 use crate::graph::{Graph, Var};
 use crate::primitives::Primitive;
+use crate::types::Shape;
 
 /// The nodes of a graph in groups that each become one call.
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     /// In running order. A group is a chain of elementwise nodes of one shape, or one other node.
     pub groups: Vec<Vec<usize>>,
     /// For each variable, the one that it equals but for axes of length 1. The reshapes between
@@ -14,11 +16,11 @@ pub(super) struct Schedule {
 }
 
 /// `shape` without its axes of length 1.
-pub(super) fn squeezed(shape: &[usize]) -> Shape {
+pub(crate) fn squeezed(shape: &[usize]) -> Shape {
     shape.iter().copied().filter(|&len| len != 1).collect()
 }
 
-pub(super) fn schedule(graph: &Graph) -> Schedule {
+pub(crate) fn schedule(graph: &Graph) -> Schedule {
     let shape = |var: Var| squeezed(&graph.types[var].shape);
     let mut origins: Vec<Var> = (0..graph.types.len()).collect();
     let mut nodes = Vec::new();
@@ -48,6 +50,22 @@ pub(super) fn schedule(graph: &Graph) -> Schedule {
     };
     let groups = chains(&nodes, &needs, can_chain);
     Schedule { groups: in_running_order(groups, &needs), origins }
+}
+
+/// For each variable, whether anything outside its own group reads it.
+pub(crate) fn keeps(graph: &Graph, schedule: &Schedule) -> Vec<Keep> {
+    let producers = graph.producers();
+    let mut keeps = vec![Keep::No; graph.types.len()];
+    for group in &schedule.groups {
+        for &var in group.iter().flat_map(|&node| &graph.nodes[node].inputs) {
+            let origin = schedule.origins[var];
+            if producers[origin].is_some_and(|node| group.binary_search(&node).is_err()) {
+                keeps[origin] = Keep::Yes;
+            }
+        }
+    }
+    graph.outputs.iter().for_each(|&var| keeps[schedule.origins[var]] = Keep::RowMajor);
+    keeps
 }
 
 /// Groups the nodes, in the order of each group's last node.

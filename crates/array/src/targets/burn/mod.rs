@@ -1,0 +1,23 @@
+//! Single operations on the CPU, through Burn.
+
+use keyfold_backend::eager::{self, Operand};
+use keyfold_backend::{Buffer, Reduction};
+
+use crate::primitives::{Concatenate, Primitive, Reduce, Slice, Transpose};
+use crate::types::Type;
+
+/// The result, unless Burn would not give JAX's and a kernel has to.
+pub(crate) fn run(primitive: &Primitive, inputs: &[Operand], result: &Type) -> Option<Buffer> {
+    match primitive {
+        Primitive::Constant(constant) => Some(constant.values.clone()),
+        Primitive::Reshape(_) | Primitive::StopGradient(_) => Some(inputs[0].0.clone()),
+        Primitive::Elementwise(op) => eager::elementwise(*op, inputs, &result.shape),
+        Primitive::Transpose(Transpose(axes)) => eager::transpose(inputs[0], axes),
+        Primitive::Broadcast(_) => eager::broadcast(inputs[0], &result.shape),
+        Primitive::Slice(Slice(spans)) => eager::slice(inputs[0], spans),
+        Primitive::Concatenate(Concatenate(axis)) => eager::concatenate(inputs, *axis),
+        Primitive::Reduce(Reduce { op: Reduction::Sum, axis }) => eager::sum(inputs[0], *axis),
+        Primitive::MatMul(_) => eager::matmul(inputs[0], inputs[1]),
+        _ => None,
+    }
+}
