@@ -2,18 +2,16 @@
 
 use keyfold::prelude::*;
 use keyfold::rl::nn::{Body, Linear};
-use keyfold::rl::{Actor, Output, Policy, Td3Config, Trainer, dqn, off_policy, sac, td3};
+use keyfold::rl::{
+    Actor, DqnConfig, Output, Policy, SacConfig, Td3Config, Trainer, off_policy, td3,
+};
 use keyfold::{Config, PolicyChoice, Registry, Run};
 use serde::{Deserialize, Serialize};
 
-use crate::finished;
+use crate::{finished, state};
 
 fn trainer(yaml: &str) -> Trainer {
     Config::parse(yaml).unwrap().trainer(1).unwrap()
-}
-
-fn state<A: 'static>(trainer: &Trainer) -> &off_policy::State<A> {
-    trainer.state().downcast_ref().unwrap()
 }
 
 #[test]
@@ -38,13 +36,13 @@ fn training_and_target_intervals_are_independent() {
                dqn: {{ train_every: 10, target_every: 501, warmup_steps: 0, batch_size: 4 }} }}"
         ));
         let (mut copies, targets) =
-            (0, |trainer: &Trainer| tree::leaves(&state::<dqn::Agent>(trainer).agent.targets));
+            (0, |trainer: &Trainer| tree::leaves(&state::<DqnConfig>(trainer).agent.targets));
         while !trainer.is_finished() {
             let before = targets(&trainer);
             trainer.step().unwrap();
             copies += u32::from(targets(&trainer) != before);
         }
-        assert_eq!((copies, state::<dqn::Agent>(&trainer).updates), (10, steps / 10), "{num_envs}");
+        assert_eq!((copies, state::<DqnConfig>(&trainer).updates), (10, steps / 10), "{num_envs}");
     }
 }
 
@@ -57,14 +55,17 @@ fn a_fresh_target_network_equals_its_source() {
     ]
     .map(|rest| trainer(&format!("{{ env: {rest} }}")));
     let (dqn, sac, td3) = (
-        &state::<dqn::Agent>(&dqn).agent,
-        &state::<sac::Agent>(&sac).agent,
-        &state::<td3::Agent>(&td3).agent,
+        &state::<DqnConfig>(&dqn).agent,
+        &state::<SacConfig>(&sac).agent,
+        &state::<Td3Config>(&td3).agent,
     );
     assert_eq!(tree::leaves(&dqn.targets), tree::leaves(&dqn.params));
     assert_eq!(tree::leaves(&sac.targets), tree::leaves(&sac.params.critics));
     assert_eq!(tree::leaves(&td3.targets), tree::leaves(&td3.params));
-    assert_ne!(tree::leaves(&sac.params.critics.0[0]), tree::leaves(&sac.params.critics.0[1]));
+    assert_ne!(
+        tree::leaves(&sac.params.critics.networks[0]),
+        tree::leaves(&sac.params.critics.networks[1])
+    );
 }
 
 fn linear<const N: usize>(weights: [f32; N]) -> keyfold::rl::nn::Network {
@@ -86,7 +87,7 @@ fn bounds_need_not_be_symmetric() {
     // Critics that value a choice at itself reveal the smoothed ones: 0.2 of the half range 5 is 1.
     let targets = td3::Params::new(
         actor.clone(),
-        off_policy::TwinCritics([linear([0.0, 1.0]), linear([0.0, 1.0])]),
+        off_policy::TwinCritics::new(Default::default(), [linear([0.0, 1.0]), linear([0.0, 1.0])]),
     );
     let [features, actions, next_features] = [(); 3].map(|()| Array::zeros([3, 1]));
     let [rewards, discounts] = [Array::zeros([3]), Array::ones([3])];
@@ -115,10 +116,10 @@ fn state_dependent_noise_has_the_deviation_that_its_density_assumes() {
     let actor = Actor::new(linear([0.0, 0.0]), Output::Means, &Space::unbounded([1])).with_sde(0.0);
     let (features, weights) =
         (Array::from([3.0, 4.0]).broadcast_to([10_000, 2]), actor.draw_sde(Key::new(0), 10_000));
-    let draw = |seed| actor.sample(&features, Key::new(seed), weights.as_ref());
+    let draw = |seed| actor.forward(&features).sample(Key::new(seed), weights.as_ref());
     assert_eq!(draw(1), draw(2), "held weights decide the noise");
     assert!((draw(1).std(1).item::<f32>() - 5.0).abs() < 0.15);
-    assert!((actor.gaussian(&features).std().mean().item::<f32>() - 5.0).abs() < 1e-3);
+    assert!((actor.forward(&features).gaussian().std().mean().item::<f32>() - 5.0).abs() < 1e-3);
 }
 
 #[test]
@@ -199,7 +200,7 @@ fn a_registered_network_trains_and_its_policy_opens_again() {
             .with(&["network.hidden=[8]"])
             .unwrap_err()
             .to_string()
-            .contains("the keys here are: kind, count")
+            .contains("the keys here are: kind, count, shared")
     );
 }
 
@@ -208,9 +209,10 @@ fn the_critic_can_have_widths_of_its_own() {
     let trainer = trainer(
         "{ env: Pendulum-v1, algorithm: td3, network: { hidden: [5], critic_hidden: [6, 7] } }",
     );
-    let params = &state::<td3::Agent>(&trainer).agent.params;
+    let params = &state::<Td3Config>(&trainer).agent.params;
     assert_eq!(
-        [&params.actor.network, &params.critics.0[1]].map(|network| network.head.weight.size()),
+        [&params.actor.network, &params.critics.networks[1]]
+            .map(|network| network.head.weight.size()),
         [5, 7]
     );
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use keyfold::prelude::*;
-use keyfold::rl::{Player, Policy, evaluate};
+use keyfold::rl::{Player, Policy, Snapshot, evaluate};
 use keyfold::{PolicyChoice, Registry, Run};
 use tempfile::TempDir;
 
@@ -66,7 +66,7 @@ fn a_version_2_run_and_sweep_go_on() {
 #[test]
 fn each_algorithms_version_1_checkpoint_resumes_to_where_its_config_leads() {
     let runs = Run::find(fixture("stopped-v1")).unwrap();
-    assert_eq!(runs.len(), 8);
+    assert_eq!(runs.len(), 11);
     for stopped in runs {
         let copy = copy_of(&stopped);
         let mut run = Run::open(&Registry::new(), copy.path()).unwrap();
@@ -82,6 +82,25 @@ fn each_algorithms_version_1_checkpoint_resumes_to_where_its_config_leads() {
             "{stopped:?}"
         );
     }
+}
+
+#[test]
+fn a_new_run_starts_from_what_a_version_1_checkpoint_had_learnt() {
+    for stopped in Run::find(fixture("stopped-v1")).unwrap() {
+        let config = Run::open(&Registry::new(), &stopped).unwrap().config().clone();
+        let checkpoint = Snapshot::load(stopped.join("checkpoint-200.safetensors")).unwrap();
+        let [mut resumed, mut heir] = [0, 1].map(|seed| config.with_seed(seed).trainer(1).unwrap());
+        resumed.restore(&checkpoint).unwrap();
+        heir.init_from(&checkpoint).unwrap();
+        assert_eq!(tree::leaves(&heir.policy()), tree::leaves(&resumed.policy()), "{stopped:?}");
+    }
+    // Its convolutions are not shared, as a new run's are.
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = keyfold(folder.path());
+    let old = fixture("stopped-v1/ppo-conv");
+    command.arg("train").arg(old.join("config.yaml")).arg("--init-from").arg(old);
+    assert!(exit(&mut command, 2).contains(r#"its `network.shared` is "none""#));
+    results(command.args(["--set=network.shared=none", "--json"]));
 }
 
 #[test]

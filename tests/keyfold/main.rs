@@ -5,6 +5,7 @@ mod algorithms;
 mod cli;
 mod config;
 mod digests;
+mod drivers;
 mod environments;
 mod folders;
 mod formats;
@@ -14,6 +15,7 @@ mod rankings;
 mod replay;
 mod replay_model;
 mod runs;
+mod sharing;
 mod structured;
 mod studies;
 mod unused;
@@ -24,7 +26,8 @@ use std::path::Path;
 
 use assert_cmd::Command;
 use keyfold::Config;
-use keyfold::rl::{Algorithm, Trainer};
+use keyfold::prelude::{Observations, ReplayBuffer, Transition};
+use keyfold::rl::{Algorithm, Trainer, off_policy};
 use serde_json::Value;
 
 /// Each algorithm with as many of its options as go together, for [`varied`].
@@ -58,6 +61,16 @@ fn finished<A: Algorithm>(mut trainer: Trainer<A>) -> Trainer<A> {
         trainer.step().unwrap();
     }
     trainer
+}
+
+fn state<L: off_policy::Learner>(trainer: &Trainer) -> &off_policy::State<L> {
+    trainer.state().downcast_ref().unwrap()
+}
+
+fn buffer<L: off_policy::Learner>(
+    state: &off_policy::State<L>,
+) -> &ReplayBuffer<Transition<Observations>> {
+    &state.source_as::<off_policy::Replay>().unwrap().buffer
 }
 
 /// What a command says on standard error, after checking its exit code.

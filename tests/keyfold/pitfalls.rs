@@ -3,7 +3,6 @@
 use keyfold::envs::CartPole;
 use keyfold::prelude::*;
 use keyfold::rl::distributions::Categorical;
-use keyfold::rl::off_policy::State;
 use keyfold::rl::optim::{Optimizer, OptimizerConfig, clip_by_global_norm};
 use keyfold::rl::returns::{ValuedSteps, gae};
 use keyfold::rl::{Schedule, Setup};
@@ -42,7 +41,7 @@ fn tiny_or_constant_minibatches_leave_the_parameters_finite() {
     let equal_advantages =
         train(&EnvFactory::new(|| Ok(counter(1, |_| 1.0))), Setup::new(128, 4), |_| ());
     for trainer in [one_row, equal_advantages] {
-        tree::for_each(&trainer.state().learner.params, |leaf| {
+        tree::for_each(&trainer.state().agent.params, |leaf| {
             assert!(leaf.isfinite().all().item::<bool>())
         });
     }
@@ -82,11 +81,11 @@ fn runs_share_no_streams() {
         let yaml = "{ env: CartPole-v1, algorithm: dqn, num_envs: 4, dqn: { warmup_steps: 1000 } }";
         let mut trainer = keyfold::Config::parse(yaml).unwrap().with_seed(seed).trainer(1).unwrap();
         trainer.step().unwrap();
-        let state = trainer.state().downcast_ref::<State<keyfold::rl::dqn::Agent>>().unwrap();
+        let buffer = crate::buffer(crate::state::<keyfold::rl::DqnConfig>(&trainer));
         // Each environment's steps are together, the earliest first.
-        let handles: Vec<_> = state.buffer.handles().collect();
+        let handles: Vec<_> = buffer.handles().collect();
         let firsts: Vec<_> = handles.iter().copied().step_by(handles.len() / 4).collect();
-        starts.extend(state.buffer.get(&firsts).unwrap().batch.observation.array().to_vec::<f32>());
+        starts.extend(buffer.get(&firsts).unwrap().batch.observation.array().to_vec::<f32>());
     }
     starts.sort_by(f32::total_cmp);
     starts.dedup();

@@ -1,7 +1,7 @@
 //! Tiny environments whose true values are known, for every algorithm.
 
 use keyfold::prelude::*;
-use keyfold::rl::{Trainer, dqn, off_policy, on_policy, pqn, sac, td3};
+use keyfold::rl::Trainer;
 use keyfold::{EnvEntry, Registry};
 use serde::{Deserialize, Serialize};
 
@@ -123,26 +123,7 @@ fn trained((env, algorithm, settings): (&str, &str, &str), kind: &str) -> Traine
 
 /// What the critic makes of seeing -1 and 1.
 fn values(trainer: &Trainer) -> Vec<f32> {
-    let (seen, state) = (Array::from([[-1.0], [1.0]]), trainer.state());
-    let choices = trainer.policy().actor.greedy(&seen);
-    let values = [
-        state
-            .downcast_ref::<on_policy::State>()
-            .map(|state| state.learner.params.critic.as_ref().unwrap().value(&seen)),
-        state
-            .downcast_ref::<pqn::State>()
-            .map(|state| state.learner.params.forward(&seen).max_axis(-1)),
-        state
-            .downcast_ref::<off_policy::State<dqn::Agent>>()
-            .map(|state| state.agent.params.values(&seen).max_axis(-1)),
-        state
-            .downcast_ref::<off_policy::State<sac::Agent>>()
-            .map(|state| state.agent.params.critics.least(&seen, &choices)),
-        state
-            .downcast_ref::<off_policy::State<td3::Agent>>()
-            .map(|state| state.agent.params.critics.least(&seen, &choices)),
-    ];
-    values.into_iter().flatten().next().unwrap().to_vec()
+    trainer.policy().value(Array::from([[-1.0], [1.0]])).unwrap().to_vec()
 }
 
 #[test]

@@ -247,11 +247,7 @@ fn environments_that_cannot_be_saved_resume_with_new_episodes_and_say_so() {
             &keyfold::rl::Snapshot::load(run.path().join("checkpoint-400.safetensors")).unwrap(),
         )
         .unwrap();
-    let buffer = &trainer
-        .state()
-        .downcast_ref::<keyfold::rl::off_policy::State<keyfold::rl::dqn::Agent>>()
-        .unwrap()
-        .buffer;
+    let buffer = crate::buffer(crate::state::<keyfold::rl::DqnConfig>(&trainer));
     let steps = buffer.get(&buffer.handles().collect::<Vec<_>>()).unwrap().batch;
     assert!(steps.next_observation.array().greater(steps.observation.array()).all().item::<bool>());
 }

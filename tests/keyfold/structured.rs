@@ -57,6 +57,51 @@ fn the_vault_takes_memory_or_a_stack_of_frames() {
     assert_eq!(score(vault::registry().parse(a2c).unwrap()), 1.0);
 }
 
+/// Shows -1 or 1, then 0 twice, and pays for the action that goes with what it first showed.
+struct Recall {
+    cue: usize,
+    steps: usize,
+}
+
+impl Env for Recall {
+    type Observation = [f32; 1];
+    type Action = usize;
+
+    fn observation_space(&self) -> Space {
+        Space::symmetric([1.0])
+    }
+
+    fn action_space(&self) -> Space {
+        Space::Discrete(2)
+    }
+
+    fn reset(&mut self, key: Key) -> Result<[f32; 1], EnvError> {
+        *self = Self { cue: key.into_rng().below(2), steps: 0 };
+        Ok([2.0 * self.cue as f32 - 1.0])
+    }
+
+    fn step(&mut self, action: usize, _: Key) -> Result<Step<[f32; 1]>, EnvError> {
+        self.steps += 1;
+        Ok(match self.steps {
+            3 => Step::new([0.0], f32::from(action == self.cue), Outcome::Terminated),
+            _ => Step::new([0.0], 0.0, Outcome::Running),
+        })
+    }
+}
+
+#[test]
+fn pqn_remembers_and_discounts_across_rollouts() {
+    let registry =
+        Registry::new().env(EnvEntry::new("recall", |()| Ok(Recall { cue: 0, steps: 0 })));
+    // Rollouts of 4 steps end inside episodes of 3.
+    let yaml = "{ env: recall, algorithm: pqn, total_steps: 30_000, num_envs: 16, network: { hidden: [16], gru: 16 },
+                  pqn: { rollout_steps: 4, gamma: 0.5, lambda: 0, learning_rate: { from: 5e-3, to: 0 } } }";
+    let trainer = finished(registry.parse(yaml).unwrap().trainer(1).unwrap());
+    assert_eq!(trainer.evaluate(100).unwrap().mean_return(), 1.0);
+    let values = trainer.policy().value(Array::from([[1.0], [0.0], [0.0]])).unwrap();
+    assert!((&values - Array::from([0.25, 0.5, 1.0])).abs().max().item::<f32>() < 0.05, "{values}");
+}
+
 /// PPO that does not learn, and reports how far its ratios are from 1.
 struct Ratios;
 
@@ -119,8 +164,11 @@ fn a_masked_action_has_no_chance_no_entropy_and_no_gradient() {
 #[test]
 fn a_q_target_takes_only_actions_that_will_be_allowed() {
     let head = Linear { weight: Array::zeros([1, 3]), bias: Array::from([1.0, 9.0, 2.0]) };
-    let network =
-        dqn::QNetwork::new(Network::new(Mlp::new(Vec::new(), Activation::Relu), head), None);
+    let network = dqn::QNetwork::new(
+        Default::default(),
+        Network::new(Mlp::new(Vec::new(), Activation::Relu), head),
+        None,
+    );
     let [inputs, mut next_inputs] = [(); 2].map(|()| Inputs::from(&Array::zeros([1, 1])));
     next_inputs.mask = Some(Array::from([[true, false, true]]));
     let [rewards, discounts] = [0.0, 1.0].map(|value| Array::from([value]));
@@ -128,7 +176,10 @@ fn a_q_target_takes_only_actions_that_will_be_allowed() {
     for double in [false, true] {
         let mut config = DqnConfig::default();
         config.double = double;
-        assert_eq!(dqn::loss(&config, &network, &network, &batch).1, Array::from([2.0 - 1.0]));
+        assert_eq!(
+            dqn::loss(&config, &mut network.clone(), &network, &batch).1,
+            Array::from([2.0 - 1.0])
+        );
     }
 }
 
@@ -234,7 +285,7 @@ fn images_stay_bytes_and_stack_along_their_channels() {
     let mut trainer =
         Trainer::new(&factory, &Setup::new(100, 1), 0, &DqnConfig::default()).unwrap();
     trainer.step().unwrap();
-    let batch = trainer.state().buffer.sample(Key::new(0), 50).unwrap().batch;
+    let batch = crate::buffer(trainer.state()).sample(Key::new(0), 50).unwrap().batch;
     assert_eq!(batch.observation.array().dtype(), DType::U8);
     assert_eq!(batch.next_observation.array(), &(batch.observation.array() + 1));
 }
@@ -248,8 +299,8 @@ fn settings_that_do_not_go_together_say_what_would() {
             "it needs a single integer; use ppo, a2c or reinforce",
         ),
         (
-            "{ env: Taxi-v4, algorithm: pqn, network: { gru: 4 } }",
-            "use ppo, a2c or reinforce, or `frame_stack`",
+            "{ env: Taxi-v4, algorithm: dqn, network: { gru: 4 } }",
+            "use ppo, a2c, reinforce or pqn, or `frame_stack`",
         ),
         (
             "{ env: Pendulum-v1, algorithm: sac, network: { gru: 4 } }",

@@ -25,6 +25,9 @@ fn a_key_that_has_no_effect_is_refused_with_the_reason() {
     for (preset, key, reason) in [
         ("dqn_cartpole", "dqn.priority_alpha=0.3", "`dqn.prioritized` is false"),
         ("sac_pendulum", "sac.sde_hold=3", "`sac.sde` is false"),
+        ("ppo_cartpole", "network.shared=conv", "`network.conv` is []"),
+        ("dqn_cartpole", "network.shared=all", "`dqn.dueling` is false"),
+        ("pqn_breakout", "network.shared=conv", "`algorithm` is `pqn`"),
         ("ppo_cartpole", "ppo.log_std_init=-1", "`env` is `CartPole-v1`"),
     ] {
         let message = refusal(preset, &[key]);

@@ -26,7 +26,7 @@ fn the_final_observation_passes_through_the_normaliser() {
     let mut envs = VecEnv::new(&counters(14), 1, Key::new(0)).unwrap();
     let (mut normalizer, mut frozen) = (normalizer(&envs), RunningMoments::new(1, 0.0));
     frozen.update(&[8.0f32, 12.0]);
-    normalizer.moments = vec![frozen];
+    *normalizer.moments = vec![frozen];
     let rollout = collect(&mut envs, 15, |_, _| (Array::from([0]), ())).unwrap();
     let critic = |seen: &Observations| normalizer.encoder().apply(seen).features.squeeze_axis(-1);
     assert_eq!(

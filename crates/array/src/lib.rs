@@ -53,7 +53,8 @@ pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, 
 /// Implements [`Tree`](trait@Tree) for a struct whose fields are trees.
 ///
 /// A field marked `#[tree(static)]` is carried along as it is and must be `Clone + PartialEq`;
-/// [`jit`] compiles once for each value of it.
+/// [`jit`] compiles once for each value of it. In a leaf's path, and so in a checkpoint, a field has
+/// its own name, another with `#[tree(rename = "name")]`, or none with `#[tree(flatten)]`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -89,7 +90,7 @@ pub use ops::{Nested, Padding, where_};
 pub use random::Key;
 pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
-    MappedAxes, case, cond, grad, is_jit_enabled, jit, make_graph, scan, scan_reverse,
+    MappedAxes, case, cond, eval_shape, grad, is_jit_enabled, jit, make_graph, scan, scan_reverse,
     stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes, while_loop,
     without_jit,
 };

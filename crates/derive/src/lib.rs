@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Data, DeriveInput, Error, Field, Member, Path, parse_macro_input, parse_quote};
+use syn::{Data, DeriveInput, Error, Field, LitStr, Member, Path, parse_macro_input, parse_quote};
 
 /// Implements `Tree` for a struct.
 #[proc_macro_derive(Tree, attributes(tree))]
@@ -19,17 +19,20 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let (mut visits, mut maps, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let ty = &field.ty;
-        let bound = if is_static(field)? {
+        let role = Role::of(field)?;
+        let bound = if let Role::Static = role {
             maps.push(quote!(#member: ::core::clone::Clone::clone(&self.#member)));
             comparisons.push(quote!(self.#member == other.#member));
             quote!(::core::clone::Clone + ::core::cmp::PartialEq)
         } else {
-            let child = match &member {
-                Member::Named(name) => {
+            let child = match (role, &member) {
+                (Role::Flattened, _) => quote!(*path),
+                (Role::Renamed(name), _) => quote!(path.field(#name)),
+                (_, Member::Named(name)) => {
                     let name = syn::ext::IdentExt::unraw(name).to_string();
                     quote!(path.field(#name))
                 }
-                Member::Unnamed(index) => quote!(path.index(#index)),
+                (_, Member::Unnamed(index)) => quote!(path.index(#index)),
             };
             visits.push(
                 quote!(<#ty as #library::Tree>::visit_leaves(&self.#member, &#child, visit);),
@@ -70,15 +73,36 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     })
 }
 
-fn is_static(field: &Field) -> syn::Result<bool> {
-    let mut found = false;
-    for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
-        attribute.parse_nested_meta(|meta| {
-            found = meta.path.is_ident("static");
-            if found { Ok(()) } else { Err(meta.error("the only option is `#[tree(static)]`")) }
-        })?;
+/// What a field's attribute makes of it.
+enum Role {
+    Child,
+    Static,
+    Flattened,
+    Renamed(LitStr),
+}
+
+impl Role {
+    fn of(field: &Field) -> syn::Result<Self> {
+        let mut role = Self::Child;
+        for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
+            attribute.parse_nested_meta(|meta| {
+                role = match role {
+                    Self::Child if meta.path.is_ident("static") => Self::Static,
+                    Self::Child if meta.path.is_ident("flatten") => Self::Flattened,
+                    Self::Child if meta.path.is_ident("rename") => {
+                        Self::Renamed(meta.value()?.parse()?)
+                    }
+                    _ => {
+                        return Err(
+                            meta.error("give one of `static`, `flatten` and `rename = \"name\"`")
+                        );
+                    }
+                };
+                Ok(())
+            })?;
+        }
+        Ok(role)
     }
-    Ok(found)
 }
 
 /// The path to `keyfold-array`, which a user may reach through any crate that re-exports it.

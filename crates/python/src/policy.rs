@@ -98,7 +98,7 @@ impl Policy {
 
     #[getter]
     fn is_recurrent(&self) -> bool {
-        self.0.actor.network.gru.is_some()
+        self.0.gru().is_some()
     }
 
     #[getter]
@@ -176,7 +176,7 @@ impl Policy {
         let seen = self.observations(seen)?;
         let batch = self.0.check(&seen).map_err(value_error)?;
         let state = copied("state", memory.0, DType::F32)?
-            .or_else(|| self.0.actor.network.first_state(batch));
+            .or_else(|| Some(self.0.gru()?.first_state(batch)));
         let starts = copied("starts", memory.1, DType::Bool)?;
         let act = |key| {
             checked(|| {

@@ -1,9 +1,9 @@
 use std::any::Any;
 
 use keyfold_array::{Array, Key};
-use keyfold_envs::VecEnv;
+use keyfold_envs::{VecEnv, VecEnvError};
 
-use crate::{Critic, Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainError};
+use crate::{Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainError};
 
 /// A function from [`jit`](keyfold_array::jit), in a form that a struct can hold.
 pub type Compiled<T, U> = Box<dyn Fn(T) -> U>;
@@ -48,13 +48,14 @@ impl Unused {
     }
 }
 
-/// An iteration that failed, from [`Algorithm::try_step`].
+/// An iteration that failed, from [`Algorithm::step`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Aborted<S> {
     /// Why.
     pub error: TrainError,
-    /// If it was an environment's fault: a state that is whole, and the steps that it has seen.
+    /// If it was an environment's fault: a state that is whole, and the environment steps that it has
+    /// seen.
     pub kept: Option<(S, u64)>,
 }
 
@@ -71,6 +72,12 @@ impl<S> From<TrainError> for Box<Aborted<S>> {
     }
 }
 
+impl<S> From<VecEnvError> for Box<Aborted<S>> {
+    fn from(error: VecEnvError) -> Self {
+        TrainError::from(error).into()
+    }
+}
+
 /// The state and the metrics after an iteration, or what is left of it.
 pub type Stepped<S> = Result<(S, Metrics), Box<Aborted<S>>>;
 
@@ -78,30 +85,24 @@ pub type Stepped<S> = Result<(S, Metrics), Box<Aborted<S>>>;
 ///
 /// The algorithm itself holds only settings and compiled functions. All that changes is in the
 /// state. Most need not implement this themselves, since [`OnPolicy`](crate::on_policy::OnPolicy)
-/// and [`OffPolicy`](crate::off_policy::OffPolicy) do. [`pqn`](crate::pqn) is an example of one
-/// that does.
+/// and [`OffPolicy`](crate::off_policy::OffPolicy) do.
 pub trait Algorithm {
     /// The parameters, the optimiser's memory, the key and whatever else changes. Any
-    /// [`Tree`](keyfold_array::Tree) will do.
-    ///
-    /// [`Trainer::init_from`](crate::Trainer::init_from) takes over what is under fields named
-    /// `params`, `targets` or `moments`.
+    /// [`Tree`](keyfold_array::Tree) will do, with its parameters marked as
+    /// [`Trained`](keyfold_array::tree::Trained).
     type State: Saved;
 
     /// The state before any learning.
     fn init(&self, key: Key) -> Result<Self::State, TrainError>;
 
-    /// One iteration: takes at least one step in `envs`, and learns.
-    fn step(
-        &self,
-        state: Self::State,
-        envs: &mut VecEnv,
-    ) -> Result<(Self::State, Metrics), TrainError>;
+    /// One iteration, which advances its [clock](Self::steps). If an environment fails it may
+    /// [hand the state back](Aborted::keeping) to be saved; otherwise a run keeps its last checkpoint.
+    fn step(&self, state: Self::State, envs: &mut VecEnv) -> Stepped<Self::State>;
 
-    /// As [`Self::step`], but it may hand the state back when an environment fails, so that a run
-    /// can save it. Otherwise the run keeps only its last checkpoint.
-    fn try_step(&self, state: Self::State, envs: &mut VecEnv) -> Stepped<Self::State> {
-        Ok(self.step(state, envs)?)
+    /// The run's clock, by which it logs, evaluates, saves and ends. One that does not act counts
+    /// something other than the environments' steps.
+    fn steps(&self, _state: &Self::State, envs: &VecEnv) -> u64 {
+        envs.steps()
     }
 
     /// Refuses settings with which a whole run would make no update.
@@ -113,19 +114,16 @@ pub trait Algorithm {
     /// environments that could not be saved.
     fn abandon_episodes(&self, _state: &mut Self::State) {}
 
-    /// The environment steps at which the run ends, summed over the environments.
+    /// Where its clock stands when the run ends.
     fn planned_steps(&self) -> u64;
 
     /// The policy that the state has learnt.
     fn policy(&self, state: &Self::State) -> Policy;
 
-    /// What that policy's values come from.
-    fn critic(&self, _state: &Self::State) -> Critic {
-        Critic::default()
+    /// Changes a first state so that its policy acts as `policy`, which has the same layers.
+    fn adopt(&self, _state: &mut Self::State, _policy: &Policy) -> Result<(), Fault> {
+        Err("this algorithm cannot start from a policy; name a run's folder".into())
     }
-
-    /// All learnt parameters, in a fixed order. A run's digest covers these.
-    fn parameters(&self, state: &Self::State) -> Vec<Array>;
 }
 
 /// An algorithm whose type is chosen at run time.
@@ -162,6 +160,10 @@ impl AnyState {
     pub fn downcast_ref<S: Any>(&self) -> Option<&S> {
         (&*self.0 as &dyn Any).downcast_ref()
     }
+
+    fn own_mut<S: Any>(&mut self) -> &mut S {
+        (&mut *self.0 as &mut dyn Any).downcast_mut().expect(FOREIGN)
+    }
 }
 
 impl Saved for AnyState {
@@ -172,6 +174,10 @@ impl Saved for AnyState {
     fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
         self.0.restore_from(snapshot, name)
     }
+
+    fn parameters(&self) -> Vec<Array> {
+        self.0.parameters()
+    }
 }
 
 impl Algorithm for AnyAlgorithm {
@@ -181,12 +187,12 @@ impl Algorithm for AnyAlgorithm {
         self.0.init(key)
     }
 
-    fn step(&self, state: AnyState, envs: &mut VecEnv) -> Result<(AnyState, Metrics), TrainError> {
+    fn step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
         self.0.step(state, envs)
     }
 
-    fn try_step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
-        self.0.try_step(state, envs)
+    fn steps(&self, state: &AnyState, envs: &VecEnv) -> u64 {
+        self.0.steps(state, envs)
     }
 
     fn check_updates(&self) -> Result<(), SettingError> {
@@ -205,12 +211,8 @@ impl Algorithm for AnyAlgorithm {
         self.0.policy(state)
     }
 
-    fn critic(&self, state: &AnyState) -> Critic {
-        self.0.critic(state)
-    }
-
-    fn parameters(&self, state: &AnyState) -> Vec<Array> {
-        self.0.parameters(state)
+    fn adopt(&self, state: &mut AnyState, policy: &Policy) -> Result<(), Fault> {
+        self.0.adopt(state, policy)
     }
 }
 
@@ -225,13 +227,9 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
         Ok(AnyState(Box::new(self.0.init(key)?)))
     }
 
-    fn step(&self, state: AnyState, envs: &mut VecEnv) -> Result<(AnyState, Metrics), TrainError> {
-        self.try_step(state, envs).map_err(|aborted| aborted.error)
-    }
-
-    fn try_step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
+    fn step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
         let state = (state.0 as Box<dyn Any>).downcast().expect(FOREIGN);
-        match self.0.try_step(*state, envs) {
+        match self.0.step(*state, envs) {
             Ok((state, metrics)) => Ok((AnyState(Box::new(state)), metrics)),
             Err(aborted) => {
                 let kept = aborted.kept.map(|(state, steps)| (AnyState(Box::new(state)), steps));
@@ -245,7 +243,7 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
     }
 
     fn abandon_episodes(&self, state: &mut AnyState) {
-        self.0.abandon_episodes((&mut *state.0 as &mut dyn Any).downcast_mut().expect(FOREIGN));
+        self.0.abandon_episodes(state.own_mut());
     }
 
     fn planned_steps(&self) -> u64 {
@@ -256,11 +254,11 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
         self.0.policy(state.downcast_ref().expect(FOREIGN))
     }
 
-    fn critic(&self, state: &AnyState) -> Critic {
-        self.0.critic(state.downcast_ref().expect(FOREIGN))
+    fn adopt(&self, state: &mut AnyState, policy: &Policy) -> Result<(), Fault> {
+        self.0.adopt(state.own_mut(), policy)
     }
 
-    fn parameters(&self, state: &AnyState) -> Vec<Array> {
-        self.0.parameters(state.downcast_ref().expect(FOREIGN))
+    fn steps(&self, state: &AnyState, envs: &VecEnv) -> u64 {
+        self.0.steps(state.downcast_ref().expect(FOREIGN), envs)
     }
 }

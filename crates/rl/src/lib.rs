@@ -23,6 +23,7 @@ mod algorithms;
 pub mod distributions;
 mod error;
 mod evaluation;
+mod learning;
 mod metrics;
 pub mod nn;
 mod noise;
@@ -36,11 +37,12 @@ pub mod returns;
 mod rollout;
 mod schedule;
 mod snapshot;
+mod stack;
 mod task;
 mod trainer;
 mod transfer;
 
-pub use actor::{Actor, Output};
+pub use actor::{Actor, ActorPass, Output};
 pub use algorithm::{
     Aborted, Algorithm, AlgorithmConfig, AnyAlgorithm, AnyState, Compiled, Stepped, Unused,
 };
@@ -55,9 +57,10 @@ pub use error::{Fault, FileError, SettingError, TrainError};
 pub use evaluation::{Evaluation, EvaluationPlan, evaluate};
 pub use keyfold_array as array;
 pub use keyfold_envs as envs;
+pub use learning::LearningConfig;
 pub use metrics::Metrics;
 pub use noise::ActionNoise;
-pub use policy::{Critic, Player, Policy};
+pub use policy::{Critic, Networks, Player, Policy};
 pub use rollout::{Rollout, collect};
 pub use schedule::Schedule;
 pub use snapshot::{Saved, Snapshot};

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use keyfold_array::{Array, DType, Tree, tree};
 
@@ -14,7 +14,16 @@ use crate::TrainError;
 /// ```
 #[derive(Clone, Debug, Default, Tree)]
 pub struct Metrics {
-    values: BTreeMap<String, Array>,
+    /// In order of their names. Each call of a compiled function gives the same ones.
+    #[tree(static)]
+    labels: Arc<Vec<Label>>,
+    values: Vec<Array>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Label {
+    name: String,
+    is_loss: bool,
 }
 
 impl Metrics {
@@ -26,38 +35,37 @@ impl Metrics {
     /// With the mean of `values` under `name`.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, values: impl Into<Array>) -> Self {
-        let values = values.into();
-        let mean = if values.ndim() == 0 { values } else { values.mean() };
-        self.values.insert(name.into(), mean.astype(DType::F32));
+        self.insert(&Label { name: name.into(), is_loss: false }, mean_of(values.into()));
+        self
+    }
+
+    /// As [`Self::with`], for a loss: a run has diverged once that is not finite.
+    #[must_use]
+    pub fn with_loss(mut self, name: impl Into<String>, values: impl Into<Array>) -> Self {
+        self.insert(&Label { name: name.into(), is_loss: true }, mean_of(values.into()));
         self
     }
 
     /// With the value under `old`, if any, under `new` instead.
     #[must_use]
     pub fn renamed(mut self, old: &str, new: &str) -> Self {
-        let value = self.values.remove(old);
-        self.values.extend(value.map(|value| (new.to_owned(), value)));
+        if let Ok(at) = self.find(old) {
+            let label =
+                Label { name: new.to_owned(), ..Arc::make_mut(&mut self.labels).remove(at) };
+            let value = self.values.remove(at);
+            self.insert(&label, value);
+        }
         self
     }
 
     /// The array under `name`, which compiled code can use too.
     pub fn array(&self, name: &str) -> Option<&Array> {
-        self.values.get(name)
+        self.find(name).ok().map(|at| &self.values[at])
     }
 
     /// Takes over the values of `newer`, and keeps those that it lacks.
     pub fn merge(&mut self, newer: Self) {
-        self.values.extend(newer.values);
-    }
-
-    /// Fails, at this `step` of a run, if a metric with `loss` in its name is not finite.
-    pub(crate) fn check_losses(&self, step: u64) -> Result<(), TrainError> {
-        match self.iter().find(|(name, value)| !value.is_finite() && name.contains("loss")) {
-            Some((name, value)) => {
-                Err(TrainError::Diverged { step, what: format!("`{name}` is {value}") })
-            }
-            None => Ok(()),
-        }
+        newer.labels.iter().zip(newer.values).for_each(|(label, value)| self.insert(label, value));
     }
 
     /// One mean for each name, after a `scan` has stacked them.
@@ -66,13 +74,62 @@ impl Metrics {
         tree::map(self, Array::mean)
     }
 
+    /// For each name, the mean of those among `all` that have it.
+    pub(crate) fn average(mut all: Vec<Self>) -> Self {
+        let mut average = all.pop().unwrap_or_default();
+        if all.is_empty() {
+            return average;
+        }
+        all.push(average.clone());
+        all.iter().for_each(|metrics| average.merge(metrics.clone()));
+        for (label, value) in average.labels.iter().zip(&mut average.values) {
+            let values = || all.iter().filter_map(|metrics| metrics.get(&label.name));
+            *value = (values().map(f64::from).sum::<f64>() / values().count() as f64).into();
+        }
+        average
+    }
+
+    /// Fails, at this `step` of a run, if a loss is not finite.
+    pub(crate) fn check_losses(&self, step: u64) -> Result<(), TrainError> {
+        let mut labelled = self.labels.iter().zip(self.iter());
+        match labelled.find(|(label, (_, value))| label.is_loss && !value.is_finite()) {
+            Some((_, (name, value))) => {
+                Err(TrainError::Diverged { step, what: format!("`{name}` is {value}") })
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The value under `name`.
     pub fn get(&self, name: &str) -> Option<f32> {
-        self.values.get(name).map(Array::item)
+        self.array(name).map(Array::item)
     }
 
     /// The names, in order, with their values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, f32)> {
-        self.values.iter().map(|(name, value)| (name.as_str(), value.item()))
+        self.labels.iter().zip(&self.values).map(|(label, value)| (&label.name[..], value.item()))
     }
+
+    fn find(&self, name: &str) -> Result<usize, usize> {
+        self.labels.binary_search_by(|label| label.name.as_str().cmp(name))
+    }
+
+    fn insert(&mut self, label: &Label, value: Array) {
+        match self.find(&label.name) {
+            Ok(at) => {
+                self.values[at] = value;
+                if self.labels[at] != *label {
+                    Arc::make_mut(&mut self.labels)[at] = label.clone();
+                }
+            }
+            Err(at) => {
+                Arc::make_mut(&mut self.labels).insert(at, label.clone());
+                self.values.insert(at, value);
+            }
+        }
+    }
+}
+
+fn mean_of(values: Array) -> Array {
+    if values.ndim() == 0 { values } else { values.mean() }.astype(DType::F32)
 }

@@ -2,18 +2,21 @@
 //!
 //! The statistics are kept in `f64` on the host. Compiled code sees a frozen [`Scaling`].
 
-use keyfold_array::{Array, Tree};
+use keyfold_array::tree::Running;
+use keyfold_array::{Array, Tree, device_get};
 use keyfold_envs::{Observations, VecStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::nn::{Encoder, Network};
-use crate::{Critic, Task};
+use crate::nn::Encoder;
+use crate::{Critic, Networks, Policy, Task};
 
 /// Added to a variance before its root is taken.
 const EPSILON: f64 = 1e-8;
 /// The weight of the first guess, of mean 0 and variance 1.
 const PRIOR_COUNT: f64 = 1e-4;
+/// A policy does not say how many observations its statistics are of. They count as this many.
+const ASSUMED_COUNT: f64 = 1e5;
 
 /// The `normalize` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -127,7 +130,7 @@ impl Standardizer {
     }
 
     /// Statistics of `count` rows that give it.
-    pub(crate) fn moments(&self, count: f64) -> RunningMoments {
+    fn moments(&self, count: f64) -> RunningMoments {
         let widened = |values: &Array, of: fn(f64) -> f64| {
             let values: Vec<f64> =
                 values.as_slice::<f32>().iter().map(|&it| of(it.into())).collect();
@@ -146,7 +149,7 @@ impl Standardizer {
 #[non_exhaustive]
 pub struct RunningReturns {
     /// Of all the sums.
-    pub moments: RunningMoments,
+    pub moments: Running<RunningMoments>,
     /// `f64[N]`: each environment's sum, which is 0 once its episode has ended.
     pub returns: Array,
     #[tree(static)]
@@ -179,7 +182,7 @@ impl RunningReturns {
 #[non_exhaustive]
 pub struct Normalizer {
     /// Of each part of the observations that is a box, or else none.
-    pub moments: Vec<RunningMoments>,
+    pub moments: Running<Vec<RunningMoments>>,
     /// Of the rewards.
     pub rewards: Option<RunningReturns>,
     /// Without the statistics.
@@ -191,14 +194,14 @@ impl Normalizer {
     pub fn new(task: &Task, gamma: f64) -> Self {
         let NormalizeConfig { observations, rewards, .. } = task.setup.normalize;
         let rewards = rewards.then(|| RunningReturns {
-            moments: RunningMoments::new(1, PRIOR_COUNT),
+            moments: Running(RunningMoments::new(1, PRIOR_COUNT)),
             returns: no_returns(task.setup.num_envs),
             gamma,
         });
         let encoder = task.encoder();
         let boxes = encoder.encoding.boxes().filter(|_| observations);
         let moments = boxes.map(|(_, width)| RunningMoments::new(width, PRIOR_COUNT)).collect();
-        Self { moments, rewards, encoder }
+        Self { moments: Running(moments), rewards, encoder }
     }
 
     /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N,
@@ -227,10 +230,17 @@ impl Normalizer {
         Encoder { standardizers, ..self.encoder.clone() }
     }
 
-    /// A critic of `networks` that have learnt from rewards at their present scale.
-    pub fn critic(&self, networks: impl IntoIterator<Item = Network>) -> Critic {
-        let reward_scale = self.scaling(self.encoder.clone()).reward_scale;
-        Critic { networks: networks.into_iter().collect(), reward_scale }
+    /// The policy of `networks` that have learnt through it as it is now.
+    pub fn policy(&self, Networks { shared, actor, critics }: Networks) -> Policy {
+        let Scaling { encoder, reward_scale } = self.scaling(self.encoder());
+        let critic = Critic { networks: critics, reward_scale };
+        Policy { encoder, shared, actor, critic, interface: None }
+    }
+
+    /// Takes over the statistics of observations in `encoder`.
+    pub fn adopt(&mut self, encoder: &Encoder) {
+        let standardizers = device_get(&encoder.standardizers);
+        *self.moments = standardizers.iter().map(|it| it.moments(ASSUMED_COUNT)).collect();
     }
 
     /// `encoder`, with the rewards' scale as it is now.

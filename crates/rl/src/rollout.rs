@@ -1,6 +1,8 @@
 use keyfold_array::{Array, Tree, cond, read_back, scan, tree, vmap};
 use keyfold_envs::{Observations, VecEnv, VecEnvError, VecStep};
 
+use crate::stack::Stack;
+
 /// About how many rows go through a network together without leaving the processor's cache.
 const PIECE: usize = 512;
 
@@ -85,26 +87,14 @@ pub fn collect<X: Tree>(
     steps: usize,
     mut act: impl FnMut(&Observations, &Array) -> (Array, X),
 ) -> Result<Rollout<X>, VecEnvError> {
-    let (mut columns, mut last) = (Vec::<Vec<u8>>::new(), None);
+    let mut rollout = Stack::with_capacity(steps);
     for _ in 0..steps {
         let observations = envs.observations().clone();
         let choice = act(&observations, envs.starts());
         read_back(&choice);
         let (actions, extras) = choice;
         let results = envs.step(&actions)?;
-        let mut column = 0;
-        tree::for_each(last.insert(Rollout { observations, actions, extras, results }), |leaf| {
-            if column == columns.len() {
-                columns.push(Vec::with_capacity(steps * leaf.as_bytes().len()));
-            }
-            columns[column].extend_from_slice(leaf.as_bytes());
-            column += 1;
-        });
+        rollout.push(Rollout { observations, actions, extras, results });
     }
-    let Some(last) = last else { panic!("collect: a rollout has at least one step") };
-    let mut columns = columns.iter();
-    Ok(tree::map(&last, |leaf| {
-        let bytes = columns.next().expect("each leaf has a column");
-        Array::from_bytes(bytes, [&[steps], leaf.shape()].concat(), leaf.dtype())
-    }))
+    Ok(rollout.finish().expect("collect: a rollout has at least one step"))
 }

@@ -3,9 +3,9 @@
 use keyfold_array::{Array, Key, tree};
 use keyfold_envs::{Observations, Space, VecEnv};
 
-use crate::SettingError;
-use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, Role};
+use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, NetworkBuilder, Role, Shared};
 use crate::normalize::NormalizeConfig;
+use crate::{SettingError, Unused};
 
 /// The settings that all algorithms share.
 ///
@@ -121,6 +121,34 @@ impl Task {
         self.setup.network.build(key, self.body_spec(role), outputs)
     }
 
+    /// A new torso that networks `usually` share, unless `network.shared` says otherwise, and the
+    /// recipe for the rest of each.
+    pub fn network_builder(&self, key: Key, usually: Shared) -> NetworkBuilder {
+        NetworkBuilder::new(&self.setup.network, key, self.body_spec(Role::Actor), usually)
+    }
+
+    /// The keys of `network` that have no effect, for [`AlgorithmConfig::unused`]. An algorithm
+    /// with a single network names the key that it `has_one_because_of`.
+    ///
+    /// [`AlgorithmConfig::unused`]: crate::AlgorithmConfig::unused
+    pub fn unused_in_network(&self, has_one_because_of: Option<&'static str>) -> Vec<Unused> {
+        const SHARED: &[&str] = &["network.shared"];
+        let network = &self.setup.network;
+        let shared = network.shared().unwrap_or(Shared::None);
+        match (has_one_because_of, network.config()) {
+            (Some(key), _) => {
+                let critic = Unused::when(true, key, &["network.critic_hidden"]);
+                [critic, Unused::when(shared != Shared::None, key, SHARED)].concat()
+            }
+            (None, None) => Unused::when(shared == Shared::Conv, "network.kind", SHARED),
+            (None, Some(config)) => Unused::when(
+                shared == Shared::Conv && config.conv.is_empty(),
+                "network.conv",
+                SHARED,
+            ),
+        }
+    }
+
     /// What a body for its features is asked for.
     pub fn body_spec(&self, role: Role) -> BodySpec {
         BodySpec::of(role, &Encoding::of(&self.observation_space))
@@ -152,8 +180,7 @@ impl Task {
 
     /// Refuses recurrent networks.
     pub fn require_no_memory(&self) -> Result<(), SettingError> {
-        let problem =
-            "is set, but this algorithm has no memory; use ppo, a2c or reinforce, or `frame_stack`";
+        let problem = "is set, but this algorithm has no memory; use ppo, a2c, reinforce or pqn, or `frame_stack`";
         if self.setup.network.is_recurrent() {
             Err(SettingError::new("network.gru", problem))
         } else {

@@ -1,9 +1,9 @@
 //! The algorithms' losses and their gradients.
 
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Activation, Encoder, Encoding, Linear, Mlp, Network};
+use keyfold::rl::nn::{Activation, Encoder, Encoding, Linear, Mlp, Network, Torso};
 use keyfold::rl::off_policy::{self, TwinCritics};
-use keyfold::rl::on_policy::{Batch, Params};
+use keyfold::rl::on_policy::{ActorCritic, Batch};
 use keyfold::rl::{
     A2cConfig, Actor, DqnConfig, Metrics, Output, PpoConfig, ReinforceConfig, SacConfig, Schedule,
     Td3Config,
@@ -47,7 +47,7 @@ fn actor(kwargs: &Value, layers: &Value, output: Output) -> Actor {
 }
 
 /// The loss, its metrics under the reference's names, and its gradients.
-fn on_policy(kwargs: &Value, loss: impl Fn(&Params, &Batch) -> (Array, Metrics)) -> Value {
+fn on_policy(kwargs: &Value, loss: impl Fn(&mut ActorCritic, &Batch) -> (Array, Metrics)) -> Value {
     let (given, log_std) =
         (&kwargs["params"], kwargs["params"]["log_std"].given().map(Value::array));
     let mut actor = actor(
@@ -56,7 +56,7 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&Params, &Batch) -> (Array, Metrics))
         if log_std.is_some() { Output::Means } else { Output::Logits },
     );
     actor.log_std = log_std;
-    let params = Params::new(actor, Some(network(kwargs, &given["critic"])));
+    let params = ActorCritic::new(Torso::default(), actor, Some(network(kwargs, &given["critic"])));
     let [features, actions, old_log_probs, old_values, advantages, returns] =
         ["observations", "actions", "old_log_probs", "old_values", "advantages", "returns"]
             .map(|name| kwargs["batch"][name].given().map_or(Array::zeros([]), Value::array));
@@ -66,7 +66,8 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&Params, &Batch) -> (Array, Metrics))
         [old_log_probs, old_values, advantages, returns];
 
     let ((loss, metrics), gradients) =
-        value_and_grad_with_aux(|params| loss(&params, &batch))(params.clone());
+        value_and_grad_with_aux(|mut params| loss(&mut params, &batch))(params.clone());
+    let (policy, values) = params.clone().train(&batch);
     let metrics = metrics.renamed("train/policy_gradient_loss", "train/policy_loss");
     let maybe = |array: Option<&Array>| array.cloned().map_or(Value::Null, Value::from);
     let parts = ["policy_loss", "value_loss", "approx_kl", "clip_fraction"];
@@ -79,8 +80,8 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&Params, &Batch) -> (Array, Metrics))
         parts.map(|name| (name, maybe(metrics.array(&format!("train/{name}"))))).into_iter().chain(
             [
                 ("loss", loss.into()),
-                ("log_probs", params.policy(&batch).log_prob(&batch.actions).into()),
-                ("values", params.values(&batch).into()),
+                ("log_probs", policy.log_prob(&batch.actions).into()),
+                ("values", values.into()),
                 ("entropy", (-metrics.array("train/entropy_loss").unwrap()).into()),
                 ("grads", Value::map(gradients)),
             ],
@@ -99,7 +100,9 @@ fn ppo(kwargs: &Value) -> Value {
         config.value_clip_style = ppo::ValueClipStyle::Only;
     }
     on_policy(kwargs, |params, batch| {
-        ppo::Terms::new(&config, params, batch, &Array::zeros([])).loss(&config)
+        let terms = ppo::Terms::new(&config, params, batch, &Array::zeros([]));
+        let (loss, metrics) = terms.loss(&config);
+        (loss, metrics.with("train/approx_kl", terms.approx_kl()))
     })
 }
 
@@ -112,7 +115,7 @@ fn reinforce(kwargs: &Value) -> Value {
     other.common = config.common;
     on_policy(kwargs, |params, batch| {
         let mut given = batch.clone();
-        given.advantages = stop_gradient(&(&batch.returns - params.values(batch)));
+        given.advantages = stop_gradient(&(&batch.returns - params.train(batch).1));
         let (loss, metrics) = reinforce::loss(&config, params, batch);
         (0.5 * (loss + a2c::loss(&other, params, &given).0), metrics)
     })
@@ -135,9 +138,11 @@ fn dqn(kwargs: &Value) -> Value {
     (config.double, config.huber_delta) =
         (kwargs["double"].flag(), Some(kwargs["huber_delta"].number()));
     let [params, targets] = ["params", "target_params"]
-        .map(|name| dqn::QNetwork::new(network(kwargs, &kwargs[name]), None));
+        .map(|name| dqn::QNetwork::new(Torso::default(), network(kwargs, &kwargs[name]), None));
     let ((loss, errors), gradients) =
-        value_and_grad_with_aux(|params| dqn::loss(&config, &params, &targets, &batch))(params);
+        value_and_grad_with_aux(|mut params| dqn::loss(&config, &mut params, &targets, &batch))(
+            params,
+        );
     Value::map([
         ("loss", loss.into()),
         ("td_errors", errors.into()),
@@ -146,11 +151,15 @@ fn dqn(kwargs: &Value) -> Value {
 }
 
 fn twin_critics(kwargs: &Value) -> [TwinCritics; 2] {
-    ["critics", "target_critics"]
-        .map(|name| TwinCritics([0, 1].map(|at| network(kwargs, &kwargs[name].list()[at]))))
+    ["critics", "target_critics"].map(|name| {
+        TwinCritics::new(
+            Torso::default(),
+            [0, 1].map(|at| network(kwargs, &kwargs[name].list()[at])),
+        )
+    })
 }
 
-type CriticLoss = fn(&TwinCritics, &off_policy::Batch, &Array) -> (Array, Array);
+type CriticLoss = fn(&mut TwinCritics, &off_policy::Batch, &Array) -> (Array, Array);
 
 fn critic_update(
     critics: &TwinCritics,
@@ -159,12 +168,12 @@ fn critic_update(
     loss: CriticLoss,
 ) -> Value {
     let (loss, gradients) =
-        value_and_grad(|critics| loss(&critics, batch, &targets).0)(critics.clone());
+        value_and_grad(|mut critics| loss(&mut critics, batch, &targets).0)(critics.clone());
     Value::map([
         ("loss", Value::from(loss)),
         ("q", Array::stack(&critics.values(&batch.inputs.features, &batch.actions), 0).into()),
         ("targets", targets.into()),
-        ("grads", gradients.0.iter().map(layers).collect::<Vec<_>>().into()),
+        ("grads", gradients.networks.iter().map(layers).collect::<Vec<_>>().into()),
     ])
 }
 
@@ -178,10 +187,9 @@ fn sac(kwargs: &Value) -> Value {
         kwargs["log_alpha"].array(),
     );
     let targets = params.critic_targets(&targets, &batch, &kwargs["next_noise"].array());
-    let ((loss, log_probs), gradients) =
-        value_and_grad_with_aux(|actor| params.actor_loss(actor, &batch.inputs.features, &noise))(
-            params.actor.clone(),
-        );
+    let ((loss, log_probs), gradients) = value_and_grad_with_aux(|mut actor| {
+        sac::actor_loss(&mut actor, &params.critics, &params.log_temperature, &batch, &noise)
+    })(params.actor.clone());
     let temperature = |form| {
         let mut config = SacConfig::default();
         (config.temperature_loss, config.target_entropy) =
@@ -198,7 +206,8 @@ fn sac(kwargs: &Value) -> Value {
             "actions",
             params
                 .actor
-                .gaussian(&batch.inputs.features)
+                .forward(&batch.inputs)
+                .gaussian()
                 .squashed()
                 .shift_with_log_prob(&noise)
                 .0
@@ -229,12 +238,10 @@ fn td3(kwargs: &Value) -> Value {
         &kwargs["next_noise"].array(),
     );
     let (loss, gradients) =
-        value_and_grad(|actor| td3::actor_loss(&actor, &critics, &batch.inputs.features))(
-            actor.clone(),
-        );
+        value_and_grad(|mut actor| td3::actor_loss(&mut actor, &critics, &batch))(actor.clone());
     let actor = [
         ("loss", loss.into()),
-        ("actions", actor.greedy(&batch.inputs.features).into()),
+        ("actions", actor.forward(&batch.inputs).greedy().into()),
         ("grads", layers(&gradients.network)),
     ];
     Value::map([

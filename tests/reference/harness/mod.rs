@@ -7,6 +7,7 @@ mod losses;
 pub mod minatar;
 pub mod random;
 pub mod rl;
+mod sharing;
 mod value;
 
 use std::cell::Cell;

@@ -77,6 +77,7 @@ fn evaluate(call: &Value) -> Value {
         "polyak" => polyak(&array("target"), &array("online"), kwargs["tau"].number()).into(),
         "prioritized_replay" => prioritized_replay(kwargs),
         "n_step_returns" => n_step_returns(kwargs),
+        "shared_ppo" => super::sharing::evaluate(kwargs),
         op => losses::evaluate(op, kwargs),
     }
 }

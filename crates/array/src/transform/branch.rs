@@ -2,6 +2,7 @@
 
 use super::jit::runs_in_rust;
 use super::{check_alike, share_captures};
+use crate::array::Data;
 use crate::graph::Graph;
 use crate::primitives::{Switch, bind_all};
 use crate::trace::trace;
@@ -94,7 +95,7 @@ fn choose<T: Tree>(
         return run((index.item::<i32>().max(0) as usize).min(count - 1));
     }
     let mut results = Vec::new();
-    let branches = trace_each(count, |branch| {
+    let mut branches = trace_each(count, |branch| {
         results.push(run(branch));
         tree::leaves(&results[branch])
     });
@@ -105,7 +106,21 @@ fn choose<T: Tree>(
             other,
         );
     }
-    tree::with_leaves(&results[0], bind_switch(index, branches))
+    // What every branch passes on as it is need not be copied through them.
+    let leaves: Vec<Vec<Array>> = results.iter().map(tree::leaves).collect();
+    let is_passed_on = |at: usize| {
+        leaves.iter().all(|other| {
+            matches!((&leaves[0][at].data, &other[at].data), (Data::Traced(x), Data::Traced(y)) if x == y)
+        }) && count > 1
+    };
+    for (graph, _) in &mut branches {
+        let mut positions = 0..;
+        graph.outputs.retain(|_| !positions.next().is_some_and(is_passed_on));
+    }
+    let mut chosen = bind_switch(index, branches).into_iter();
+    let result =
+        |at: usize| if is_passed_on(at) { Some(leaves[0][at].clone()) } else { chosen.next() };
+    tree::with_leaves(&results[0], (0..leaves[0].len()).filter_map(result))
 }
 
 /// The arrays that `run` gives for the branch at `index`, among `count`.

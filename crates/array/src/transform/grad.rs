@@ -6,6 +6,7 @@ use std::panic::Location;
 use super::{Traced, trace_tree, types_of};
 use crate::graph::{Graph, Node};
 use crate::primitives::{Backward, Primitive, StopGradient, bind, bind_all};
+use crate::tree::Kind;
 use crate::{Array, Tree, tree, with_default_device};
 
 /// The gradient of `function`, which returns one float, with respect to every leaf of its argument.
@@ -60,8 +61,10 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     let caller = Location::caller();
     move |argument| {
         let mut inputs = tree::leaves(&argument);
+        let is_wanted = |kind| matches!(kind, None | Some(Kind::Trained));
+        let mut wanted: Vec<bool> = tree::kinds(&argument).into_iter().map(is_wanted).collect();
         assert!(
-            inputs.iter().all(|leaf| leaf.dtype().is_float()),
+            inputs.iter().zip(&wanted).all(|(leaf, wanted)| leaf.dtype().is_float() || !wanted),
             "grad at {caller}: only floats have gradients, but the argument is {}; capture the \
              rest",
             tree::describe(&argument)
@@ -73,7 +76,7 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
             "grad at {caller}: the function must return a float scalar, not {}; sum or average it",
             result.0.ty
         );
-        let wanted: Vec<bool> = (0..graph.inputs.len()).map(|index| index < inputs.len()).collect();
+        wanted.resize(graph.inputs.len(), false);
         assert!(
             !passes_through_while(&graph, &wanted, &[true]),
             "grad at {caller}: a `while_loop` has no gradient, since its number of turns is not \
@@ -83,7 +86,11 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
         with_default_device(device, || {
             let seed = Array::ones_as([], result.0.dtype());
             let (outputs, gradients) = pull_back(&graph, &inputs, &wanted, vec![Some(seed)]);
-            (tree::with_leaves(&result, outputs), tree::with_leaves(&argument, gradients))
+            let mut gradients = gradients.into_iter();
+            let of_each = inputs.iter().zip(&wanted).map(|(leaf, wanted)| {
+                wanted.then(|| gradients.next()).flatten().unwrap_or_else(|| leaf.zeros_like())
+            });
+            (tree::with_leaves(&result, outputs), tree::with_leaves(&argument, of_each))
         })
     }
 }

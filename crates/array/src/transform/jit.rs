@@ -11,7 +11,7 @@ use crate::targets::cpu::compile;
 use crate::targets::gpu::GpuPlan;
 use crate::trace::is_tracing;
 use crate::types::Type;
-use crate::{Array, Device, Tree, default_device, tree};
+use crate::{Array, Device, Tree, default_device, tree, with_default_device};
 
 thread_local! {
     static ENABLED: Cell<bool> = const { Cell::new(true) };
@@ -90,6 +90,22 @@ pub(super) fn runs_in_rust() -> bool {
 pub fn make_graph<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> Graph {
     move |argument| {
         trace_tree("make_graph", &argument, types_of(&tree::leaves(&argument)), &function).graph
+    }
+}
+
+/// A function that returns zeros in the structure, shapes and types of `function`'s result, without
+/// running it.
+///
+/// ```
+/// # use keyfold_array::{eval_shape, prelude::*};
+/// assert_eq!(eval_shape(|x: Array| x.matmul(&x).sum_axis(0))(Array::ones([3, 3])), Array::zeros([3]));
+/// ```
+pub fn eval_shape<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
+    move |argument| {
+        let types = types_of(&tree::leaves(&argument));
+        let Traced { result, device, .. } = trace_tree("eval_shape", &argument, types, &function);
+        let zeros = |leaf: &Array| Array::zeros_as(leaf.shape(), leaf.dtype());
+        with_default_device(device, || tree::map(&result, zeros))
     }
 }
 

@@ -10,7 +10,7 @@ pub(crate) use branch::switch_among;
 pub use branch::{case, cond, switch};
 pub(crate) use grad::pull_back_again;
 pub use grad::{grad, stop_gradient, value_and_grad, value_and_grad_with_aux};
-pub use jit::{is_jit_enabled, jit, make_graph, without_jit};
+pub use jit::{eval_shape, is_jit_enabled, jit, make_graph, without_jit};
 pub use looping::{scan, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
 pub use vmap::{MappedAxes, vmap, vmap_axes};

@@ -1,8 +1,11 @@
 //! Nested structures of arrays, which the transformations take and return.
 
+mod kinds;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use self::kinds::{Kind, OptimizerState, Running, Target, Trained, kinds, leaves_of};
 use crate::Array;
 
 /// A structure with arrays for leaves: an [`Array`] or [`Key`](crate::Key); a tuple, array, `Vec`,
@@ -22,7 +25,10 @@ pub trait Tree: Sized {
 
 /// Where a leaf is in its tree. It prints as `layers.0.weight`.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Path<'a>(Option<(&'a Path<'a>, Part<'a>)>);
+pub struct Path<'a> {
+    last: Option<(&'a Path<'a>, Part<'a>)>,
+    kind: Option<Kind>,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Part<'a> {
@@ -34,20 +40,31 @@ impl<'a> Path<'a> {
     /// The path of a named child.
     #[inline]
     pub fn field(&'a self, name: &'a str) -> Self {
-        Self(Some((self, Part::Field(name))))
+        Self { last: Some((self, Part::Field(name))), kind: self.kind }
     }
 
     /// The path of a numbered child.
     #[inline]
     pub fn index(&'a self, index: usize) -> Self {
-        Self(Some((self, Part::Index(index))))
+        Self { last: Some((self, Part::Index(index))), kind: self.kind }
+    }
+
+    /// What the wrappers around it say of the leaf.
+    #[inline]
+    pub fn kind(&self) -> Option<Kind> {
+        self.kind
+    }
+
+    #[inline]
+    fn marked(&self, kind: Kind) -> Self {
+        Self { kind: self.kind.filter(|&outer| outer != Kind::Trained).or(Some(kind)), ..*self }
     }
 }
 
 impl fmt::Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((parent, part)) = self.0 else { return Ok(()) };
-        if parent.0.is_some() {
+        let Some((parent, part)) = self.last else { return Ok(()) };
+        if parent.last.is_some() {
             write!(f, "{parent}.")?;
         }
         match part {

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use super::environment::AS_GIVEN;
 use super::{Config, Environment, Idle, Settings, document_of};
 use crate::Registry;
-use crate::registry::{AnyConfig, EnvChoice, Origin, Part, to_mapping};
+use crate::registry::{AnyConfig, EnvChoice, Origin, Part, STANDARD, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, suggestion};
 
 /// Which environments are made to check a config against.
@@ -126,6 +126,11 @@ impl Registry {
             (&algorithm.name, &algorithm.defaults),
         ];
         let defaults = document_of(&Settings::default(), parts);
+        // Version 1 shared nothing. Another kind of network may have an option of that name.
+        let has_sharing = document.child("network").is_some_and(|it| it.child("shared").is_some());
+        if self.origin.is_version_1 && network.name == STANDARD && !has_sharing {
+            document.set("network.shared=none", &defaults)?;
+        }
         overrides.iter().try_for_each(|assignment| document.set(assignment, &defaults))?;
 
         let mut others = self.algorithms.iter().filter(|other| other.name != algorithm.name);

@@ -18,7 +18,8 @@ use super::{EnvEntry, Options, Part, Registry, schema_of, to_mapping};
 impl Registry {
     /// All that is built in.
     pub fn new() -> Self {
-        let mut standard = Part::new("standard", &NetworkConfig::default(), Architecture::from);
+        let mut standard =
+            Part::new(super::STANDARD, &NetworkConfig::default(), Architecture::from);
         standard.schema = Some(schema_of::<NetworkConfig>);
         let presets = PRESETS.iter().map(|&(name, yaml)| (name.into(), yaml.into())).collect();
         Self {

@@ -8,12 +8,12 @@ mod presets;
 use std::sync::Arc;
 
 use keyfold_rl::array::Key;
-use keyfold_rl::nn::{Architecture, Body, BodySpec};
+use keyfold_rl::nn::{Architecture, Body, BodySpec, Shared};
 use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, SettingError, Task, Unused};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 pub use self::env::EnvEntry;
@@ -21,6 +21,9 @@ pub(crate) use self::env::Limit;
 pub(crate) use self::family::{EnvChoice, Family};
 use crate::Python;
 use crate::yaml::{ConfigError, Section};
+
+/// The `network.kind` that is built in.
+pub(crate) const STANDARD: &str = "standard";
 
 /// The keys of every config, beside which an algorithm's section stands.
 const SHARED_KEYS: [&str; 15] = [
@@ -154,6 +157,27 @@ impl<T> Part<T> {
     }
 }
 
+/// The key that a custom kind of network has beside its own.
+#[derive(Default, Serialize, Deserialize)]
+struct Sharing {
+    shared: Option<Shared>,
+}
+
+impl Part<Architecture> {
+    fn with_sharing(self) -> Self {
+        let mut defaults = self.defaults.clone();
+        defaults["shared"] = Json::Null;
+        let name = self.name.clone();
+        let read = move |section: &Section, _: &Json| {
+            let Chosen { mut options, built, .. } = self.choose(section)?;
+            let Sharing { shared } = section.read(&to_mapping(&Sharing::default()))?;
+            options["shared"] = serde_json::json!(shared);
+            Ok((options, built.with_shared(shared)))
+        };
+        Self { name, defaults, schema: None, read: Arc::new(read) }
+    }
+}
+
 /// An algorithm's settings, whatever their type.
 #[derive(Clone)]
 pub(crate) struct AnyConfig(Arc<dyn AlgorithmConfig<Algorithm = AnyAlgorithm> + Send + Sync>);
@@ -197,7 +221,8 @@ impl Registry {
         self
     }
 
-    /// With a kind of network, which `network.kind` names. The section's other keys are `O`'s.
+    /// With a kind of network, which `network.kind` names. The section's other keys are `O`'s, and
+    /// `shared` unless `O` has one of that name.
     /// [`Architecture::custom`] shows a body. Panics if `O` has a key named `kind`.
     #[track_caller]
     pub fn network<O: Options, B: Body>(
@@ -212,6 +237,7 @@ impl Registry {
         };
         let part = Part::new(kind, &O::default(), build);
         part.refuse_key("kind");
+        let part = if part.defaults.get("shared").is_some() { part } else { part.with_sharing() };
         put(&mut self.networks, part, |part| &part.name);
         self
     }

@@ -184,6 +184,12 @@ fn take_over(
         }
     }
     let mut trainer = config.trainer(1)?;
+    // Version 1 had no such key, and shared nothing.
+    let their_sharing = theirs["network"].get("shared").cloned().unwrap_or("none".into());
+    let unfit = |cause| match config.get("network.shared").is_some_and(|own| own != their_sharing) {
+        true => format!("{}; its `network.shared` is {their_sharing}", unfit(cause)),
+        false => unfit(cause),
+    };
     trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;
     // Its means may be in other units, which a policy says and a checkpoint does not.
     let mut policy = trainer.policy();

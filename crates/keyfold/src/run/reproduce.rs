@@ -81,7 +81,7 @@ impl Run {
     fn check_policy(&self, expected: &Policy) -> Result<(), RunError> {
         let path = self.path.join(PolicyChoice::Latest.file());
         let bytes = |policy: &Policy| -> Vec<Vec<u8>> {
-            let acting = device_get(&(policy.encoder.clone(), policy.actor.clone()));
+            let acting = device_get(&(policy.encoder.clone(), policy.acting_networks()));
             tree::leaves(&acting).iter().map(|leaf| leaf.as_bytes().to_vec()).collect()
         };
         let load =

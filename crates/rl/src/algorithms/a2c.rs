@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::Array;
-use crate::on_policy::{Batch, OnPolicy, OnPolicyConfig, Params};
+use crate::on_policy::{ActorCritic, Batch, OnPolicy, OnPolicyConfig};
 use crate::optim::{OptimizerConfig, RmsPropConfig};
 use crate::returns::gae;
 use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task, Unused};
@@ -35,11 +35,11 @@ impl Default for A2cConfig {
 }
 
 /// Raises the log-probability of each action by its advantage, and fits the critic.
-pub fn loss(config: &A2cConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
-    let policy = params.policy(batch);
+pub fn loss(config: &A2cConfig, params: &mut ActorCritic, batch: &Batch) -> (Array, Metrics) {
+    let (policy, values) = params.train(batch);
     let objective =
         policy.log_prob(&batch.actions) * config.common.prepare_advantages(&batch.advantages);
-    let value_errors = (params.values(batch) - &batch.returns).square();
+    let value_errors = (values - &batch.returns).square();
     config.common.loss(&objective, &value_errors, &policy)
 }
 
@@ -49,11 +49,11 @@ impl AlgorithmConfig for A2cConfig {
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let config @ Self { common, gae_lambda } = *self;
         SettingError::check("gae_lambda", gae_lambda, 0.0..=1.0)?;
-        OnPolicy::new(&common, task, 1, move |learner, lesson| {
-            let batch = lesson.batch(&learner.params, |steps| gae(steps, common.gamma, gae_lambda));
-            let (learner, metrics) =
-                learner.descend(&lesson.learning_rate, |params| loss(&config, params, &batch));
-            (learner, lesson.report(&batch, metrics))
+        OnPolicy::new(&common, task, 1, move |agent, iteration| {
+            let batch = iteration.batch(|steps| gae(steps, common.gamma, gae_lambda));
+            let (agent, metrics) =
+                agent.descend(&iteration.learning_rate, |params| loss(&config, params, &batch));
+            (agent, iteration.report(&batch, metrics))
         })
     }
 

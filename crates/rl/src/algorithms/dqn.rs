@@ -5,13 +5,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
-use crate::distributions::epsilon_greedy;
-use crate::envs::VecStep;
-use crate::nn::{Network, Role};
-use crate::off_policy::{Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, Updated};
-use crate::optim::Optimizer;
+use crate::array::tree::{Target, Trained};
+use crate::nn::{Inputs, Network, Role, Shared, Torso};
+use crate::off_policy::{
+    Batch, EpsilonGreedy, Learner, OffPolicy, OffPolicyConfig, Update, Updated,
+};
+use crate::optim::{Descent, Optimizer};
 use crate::{
-    Actor, AlgorithmConfig, Compiled, Metrics, Output, Schedule, SettingError, Task, Unused,
+    Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
 };
 
 /// The `dqn` section of a config.
@@ -27,7 +28,7 @@ pub struct DqnConfig {
     pub epsilon: Schedule,
     /// Whether the online network picks the next action, for the target network to value.
     pub double: bool,
-    /// Whether a second network learns the state's value, and the first only advantages.
+    /// Whether a second stream learns the state's value, and the first only advantages.
     pub dueling: bool,
     /// The error at which the loss turns from a square into a line. Without one, it never does.
     pub huber_delta: Option<f64>,
@@ -58,24 +59,37 @@ impl Default for DqnConfig {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct QNetwork {
-    /// From features to a score for each action: its value, or its advantage if duelling.
+    /// From the inputs to the features of both streams.
+    pub shared: Torso,
+    /// From those to a score for each action: its value, or its advantage if duelling.
     pub scores: Network,
-    /// From features to the state's value, if duelling.
+    /// From those to the state's value, if duelling.
     pub state_value: Option<Network>,
 }
 
 impl QNetwork {
     /// A network of these parts.
-    pub fn new(scores: Network, state_value: Option<Network>) -> Self {
-        Self { scores, state_value }
+    pub fn new(shared: Torso, scores: Network, state_value: Option<Network>) -> Self {
+        Self { shared, scores, state_value }
     }
 
     /// `[..., width]` features to `[..., actions]` values.
-    pub fn values(&self, features: &Array) -> Array {
-        let scores = self.scores.forward(features);
-        let Some(state_value) = &self.state_value else { return scores };
-        state_value.forward(features) + &scores - scores.mean_axis(keepdims(-1))
+    pub fn values(&self, inputs: impl Into<Inputs>) -> Array {
+        let shared = &self.shared.forward(inputs);
+        duel(self.scores.forward(shared), self.state_value.as_ref().map(|it| it.forward(shared)))
     }
+
+    /// The same, in training.
+    pub fn train(&mut self, inputs: impl Into<Inputs>) -> Array {
+        let shared = &self.shared.train(inputs);
+        duel(self.scores.train(shared), self.state_value.as_mut().map(|it| it.train(shared)))
+    }
+}
+
+/// Equation 9 of Wang et al.
+fn duel(scores: Array, state_value: Option<Array>) -> Array {
+    let Some(state_value) = state_value else { return scores };
+    state_value + &scores - scores.mean_axis(keepdims(-1))
 }
 
 /// All of DQN that is learnt.
@@ -83,33 +97,35 @@ impl QNetwork {
 #[non_exhaustive]
 pub struct Agent {
     /// The online network.
-    pub params: QNetwork,
+    pub params: Trained<QNetwork>,
     /// Its latest copy.
-    pub targets: QNetwork,
-    /// The optimiser.
-    pub optimizer: Optimizer<QNetwork>,
+    pub targets: Target<QNetwork>,
+    optimizer: Optimizer<QNetwork>,
 }
 
-/// `values[row, actions[row]]`, for `[rows, actions]` values.
+/// `[...]`: of `[..., actions]` values, those of `i32[...]` actions.
 #[track_caller]
 pub fn pick(values: &Array, actions: &Array) -> Array {
-    where_(actions.one_hot(values.shape()[1]).greater(0), values, 0).sum_axis(-1)
+    where_(actions.one_hot(values.shape()[values.ndim() - 1]).greater(0), values, 0).sum_axis(-1)
 }
 
 /// The weighted mean of the Huber loss, and each row's temporal-difference error.
 pub fn loss(
     config: &DqnConfig,
-    params: &QNetwork,
+    params: &mut QNetwork,
     targets: &QNetwork,
     batch: &Batch,
 ) -> (Array, Array) {
-    let (next, later) = (&batch.next_inputs, targets.values(&batch.next_inputs.features));
-    let best = match config.double {
-        true => pick(&later, &next.masked(&params.scores.forward(next)).argmax_axis(-1)),
-        false => next.masked(&later).max_axis(-1),
+    let next = &batch.next_inputs;
+    let later = targets.values(next);
+    let best = if config.double {
+        let scores = params.scores.forward(params.shared.forward(next));
+        pick(&later, &next.masked(&scores).argmax_axis(-1))
+    } else {
+        next.masked(&later).max_axis(-1)
     };
-    let errors = &batch.rewards + &batch.discounts * best
-        - pick(&params.values(&batch.inputs.features), &batch.actions);
+    let chosen = pick(&params.train(&batch.inputs), &batch.actions);
+    let errors = &batch.rewards + &batch.discounts * best - chosen;
     let losses = match config.huber_delta {
         Some(delta) => {
             let inner = errors.clip(-delta, delta);
@@ -120,97 +136,56 @@ pub fn loss(
     ((&batch.weights * losses).mean(), errors)
 }
 
-/// DQN's [`Rules`].
-pub struct Dqn {
-    config: DqnConfig,
-    task: Task,
-    explore: Compiled<(Network, Sight), Array>,
-    update: Compiled<(Agent, Lesson), Updated<Agent>>,
-}
+impl Learner for DqnConfig {
+    type Agent = Agent;
+    type Exploration = EpsilonGreedy;
 
-impl std::fmt::Debug for Dqn {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Dqn").field("config", &self.config).finish_non_exhaustive()
+    fn init(&self, key: Key, task: &Task) -> (Agent, EpsilonGreedy) {
+        let [scores_key, value_key, shared_key] = key.split();
+        let usually = if self.dueling { Shared::Conv } else { Shared::None };
+        let builder = task.network_builder(shared_key, usually);
+        let scores = builder.network(scores_key, Role::Actor, task.action_width());
+        let state_value = self.dueling.then(|| builder.network(value_key, Role::Critic, 1));
+        let params = QNetwork::new(builder.shared, scores, state_value);
+        let optimizer = self.common.optimizer_for(&params);
+        let agent = Agent { targets: Target(params.clone()), params: Trained(params), optimizer };
+        (agent, EpsilonGreedy(self.epsilon))
+    }
+
+    fn networks(&self, agent: &Agent, task: &Task) -> Networks {
+        let QNetwork { shared, scores, state_value } = agent.params.0.clone();
+        Networks::new(shared, Actor::new(scores, Output::Scores, &task.action_space), state_value)
+    }
+
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Descent { loss, aux: errors, .. } =
+            agent.optimizer.descend(&mut agent.params, &update.learning_rate, |params| {
+                loss(self, params, &agent.targets, &update.batch)
+            });
+        Updated::new(agent, errors, Metrics::new().with_loss("train/loss", loss))
+    }
+
+    fn target_every(&self) -> Option<u64> {
+        Some(self.target_every)
+    }
+
+    fn sync_targets(&self, agent: &mut Agent) {
+        *agent.targets = agent.params.0.clone();
     }
 }
 
 impl AlgorithmConfig for DqnConfig {
-    type Algorithm = OffPolicy<Dqn>;
+    type Algorithm = OffPolicy<Self>;
 
-    fn build(&self, task: &Task) -> Result<OffPolicy<Dqn>, SettingError> {
+    fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_discrete_actions("dqn")?;
-        SettingError::check("target_every", self.target_every, 1..=u64::MAX / 2)?;
         self.epsilon.check("epsilon", 0.0..=1.0)?;
         SettingError::check_positive("huber_delta", self.huber_delta.unwrap_or(1.0))?;
-
-        let config = *self;
-        let explore = jit(move |(scores, sight): (Network, Sight)| {
-            let (inputs, epsilon) = (sight.inputs(), config.epsilon.trace(&sight.progress));
-            epsilon_greedy(sight.key, &inputs.masked(&scores.forward(&inputs)), &epsilon)
-        });
-        let update = jit(move |(Agent { params, targets, optimizer }, lesson): (Agent, Lesson)| {
-            let batch = lesson.batch();
-            let ((loss, errors), gradients) =
-                value_and_grad_with_aux(|params| loss(&config, &params, &targets, &batch))(
-                    params.clone(),
-                );
-            let (params, optimizer) = optimizer.update(&params, &gradients, &lesson.learning_rate);
-            let metrics = Metrics::new().with("train/loss", loss);
-            Updated::new(Agent { params, targets, optimizer }, errors, metrics)
-        });
-        let rules = Dqn {
-            config,
-            task: task.clone(),
-            explore: Box::new(explore),
-            update: Box::new(update),
-        };
-        OffPolicy::new(&config.common, task, rules)
+        OffPolicy::new(&self.common, task, *self)
     }
 
-    fn unused(&self, _: &Task) -> Vec<Unused> {
-        [self.common.unused(), Unused::when(!self.dueling, "dueling", &["network.critic_hidden"])]
-            .concat()
-    }
-}
-
-impl Rules for Dqn {
-    type Agent = Agent;
-
-    fn init(&self, key: Key) -> Agent {
-        let ([scores_key, value_key], Self { config, task, .. }) = (key.split(), self);
-        let state_value = config.dueling.then(|| task.network(value_key, Role::Critic, 1));
-        let params =
-            QNetwork::new(task.network(scores_key, Role::Actor, task.action_width()), state_value);
-        Agent { targets: params.clone(), optimizer: config.common.optimizer_for(&params), params }
-    }
-
-    fn explore(&self, agent: &mut Agent, sight: Sight) -> Array {
-        (self.explore)((agent.params.scores.clone(), sight))
-    }
-
-    fn update(&self, agent: Agent, lesson: Lesson, _: u64) -> Updated<Agent> {
-        (self.update)((agent, lesson))
-    }
-
-    fn after_step(&self, agent: &mut Agent, span: Span, _: &VecStep) {
-        if span.count(self.config.target_every) > 0 {
-            agent.targets = agent.params.clone();
-        }
-    }
-
-    fn report(&self, progress: f64, metrics: Metrics) -> Metrics {
-        metrics.with("rollout/exploration_rate", self.config.epsilon.at(progress))
-    }
-
-    fn actor(&self, agent: &Agent) -> Actor {
-        Actor::new(agent.params.scores.clone(), Output::Scores, &self.task.action_space)
-    }
-
-    fn critics(&self, agent: &Agent) -> Vec<Network> {
-        Vec::from_iter(agent.params.state_value.clone())
-    }
-
-    fn parameters(&self, agent: &Agent) -> Vec<Array> {
-        tree::leaves(&agent.params)
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        let network = task.unused_in_network((!self.dueling).then_some("dueling"));
+        [self.common.unused(), network].concat()
     }
 }

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
 use crate::distributions::Distribution;
-use crate::on_policy::{Batch, Learner, OnPolicy, OnPolicyConfig, Params};
+use crate::on_policy::{
+    ActorCritic, Agent, Batch, Iteration, Loss, Minibatches, OnPolicy, OnPolicyConfig,
+};
 use crate::returns::gae;
 use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task, Unused};
-
-const APPROX_KL: &str = "train/approx_kl";
 
 /// The `ppo` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,16 +87,20 @@ pub struct Terms {
 
 impl Terms {
     /// The terms for `batch`, when the share `progress` of the run is done.
-    pub fn new(config: &PpoConfig, params: &Params, batch: &Batch, progress: &Array) -> Self {
-        let (advantages, clip) =
-            (config.common.prepare_advantages(&batch.advantages), config.clip.trace(progress));
-        let policy = params.policy(batch);
+    pub fn new(
+        config: &PpoConfig,
+        params: &mut ActorCritic,
+        batch: &Batch,
+        progress: &Array,
+    ) -> Self {
+        let (policy, values) = params.train(batch);
+        let advantages = config.common.prepare_advantages(&batch.advantages);
+        let clip = config.clip.trace(progress);
         let log_ratio = policy.log_prob(&batch.actions) - &batch.old_log_probs;
         let ratio = log_ratio.exp();
         let surrogate =
             (&ratio * &advantages).minimum(ratio.clip(1 - &clip, 1 + &clip) * &advantages);
 
-        let values = params.values(batch);
         let mut value_errors = (&values - &batch.returns).square();
         if let Some(limit) = config.value_clip.map(|limit| limit.trace(progress)) {
             let moved = (values - &batch.old_values).clip(-&limit, limit);
@@ -109,7 +113,8 @@ impl Terms {
         Self { surrogate, value_errors, policy, log_ratio, advantages, clip }
     }
 
-    fn approx_kl(&self) -> Array {
+    /// Each step's estimate of the KL divergence from the old policy.
+    pub fn approx_kl(&self) -> Array {
         self.log_ratio.exp() - 1 - &self.log_ratio
     }
 
@@ -119,10 +124,31 @@ impl Terms {
         let change = self.log_ratio.exp() - 1;
         let metrics = metrics
             .renamed("train/policy_loss", "train/policy_gradient_loss")
-            .with(APPROX_KL, self.approx_kl())
             .with("train/clip_fraction", change.abs().greater(&self.clip));
         (loss, metrics)
     }
+}
+
+/// One iteration of the paper's Algorithm 1, once the actors have run the old policy for `T` steps.
+fn update(
+    config: &PpoConfig,
+    minibatches: &Minibatches,
+    loss: impl Fn(Terms) -> (Array, Metrics),
+    agent: Agent,
+    iteration: Iteration,
+) -> (Agent, Metrics) {
+    // Compute the advantage estimates.
+    let batch = iteration.batch(|steps| gae(steps, config.common.gamma, config.gae_lambda));
+
+    // Optimise the surrogate, with `K` epochs and minibatches of `M` steps.
+    let (agent, metrics) = minibatches.descend(agent, &batch, &iteration, |params, minibatch| {
+        let terms = Terms::new(config, params, minibatch, &iteration.progress);
+        let approx_kl = terms.approx_kl();
+        Loss::from(loss(terms)).with_kl(&approx_kl)
+    });
+
+    // The new policy is the next iteration's old one.
+    (agent, iteration.report(&batch, metrics))
 }
 
 impl PpoConfig {
@@ -143,129 +169,18 @@ impl PpoConfig {
         task: &Task,
         loss: impl Fn(Terms) -> (Array, Metrics) + 'static,
     ) -> Result<OnPolicy, SettingError> {
-        let config = *self;
-        let (parts, size) = self.cut(task)?;
-        OnPolicy::new(&config.common, task, parts / size, move |learner, lesson| {
-            let batch = lesson
-                .batch(&learner.params, |steps| gae(steps, config.common.gamma, config.gae_lambda));
-            let update = |learner: Learner, rows: &Array| {
-                let minibatch = batch.select(rows);
-                learner.descend(&lesson.learning_rate, |params| {
-                    let terms = Terms::new(&config, params, &minibatch, &lesson.progress);
-                    let approx_kl = terms.approx_kl();
-                    // `target_kl` needs it, whatever the loss reports.
-                    let (loss, metrics) = loss(terms);
-                    (loss, metrics.with(APPROX_KL, approx_kl))
-                })
-            };
-            let (learner, metrics) =
-                improve(&config, learner, lesson.key.clone(), [parts, size], update);
-            (learner, lesson.report(&batch, metrics))
-        })
-    }
-
-    /// Checks the settings, and returns the [parts](Batch::parts) of a rollout and of a minibatch.
-    fn cut(&self, task: &Task) -> Result<(usize, usize), SettingError> {
+        let config @ Self { common, epochs, minibatches, minibatch_size, target_kl, .. } = *self;
         SettingError::check("gae_lambda", self.gae_lambda, 0.0..=1.0)?;
         self.clip.check("clip", 0.0..=f64::MAX)?;
         self.value_clip.map_or(Ok(()), |clip| clip.check("value_clip", 0.0..=f64::MAX))?;
-        SettingError::check_positive("target_kl", self.target_kl.unwrap_or(1.0))?;
-        let steps = task.check_rollout(self.common.rollout_steps)?;
-        let (each, what) = match task.setup.network.is_recurrent() {
-            true => (
-                self.common.rollout_steps,
-                "sequences of a rollout (`num_envs`), which a GRU needs whole",
-            ),
-            false => (1, "steps of a rollout (`num_envs` x `rollout_steps`)"),
-        };
-        let parts = steps / each;
-        let size = match self.minibatch_size {
-            Some(size) if !size.is_multiple_of(each) => {
-                let problem = format!(
-                    "is {size}, but a GRU needs whole sequences of {each} steps; try {each}"
-                );
-                return Err(SettingError::new("minibatch_size", problem));
-            }
-            Some(size) => {
-                SettingError::check("minibatch_size", size, 1..=1 << 24)?;
-                (size / each).min(parts)
-            }
-            None => {
-                SettingError::check_divides("minibatches", self.minibatches, parts, what)?;
-                parts / self.minibatches
-            }
-        };
-        SettingError::check("epochs", self.epochs, 1..=((1 << 20) / parts.div_ceil(size)).max(1))?;
-        Ok((parts, size))
+        SettingError::check_positive("target_kl", target_kl.unwrap_or(1.0))?;
+        let minibatches =
+            Minibatches::new(task, common.rollout_steps, epochs, minibatches, minibatch_size)?
+                .with_max_kl(target_kl.map(|target| 1.5 * target));
+        OnPolicy::new(&common, task, minibatches.count(), move |agent, iteration| {
+            update(&config, &minibatches, &loss, agent, iteration)
+        })
     }
-}
-
-/// Passes over a batch's `parts`, each time in a new order, with an `update` for each `size` of
-/// them.
-fn improve(
-    config: &PpoConfig,
-    learner: Learner,
-    key: Key,
-    [parts, size]: [usize; 2],
-    update: impl Fn(Learner, &Array) -> (Learner, Metrics),
-) -> (Learner, Metrics) {
-    let step = |(learner, is_near): (Learner, Array), rows: Array| {
-        let (carry, metrics) = match config.target_kl {
-            Some(target) => {
-                update_within(1.5 * target, learner, &is_near, |learner| update(learner, &rows))
-            }
-            None => {
-                let (learner, metrics) = update(learner, &rows);
-                ((learner, is_near.clone()), metrics)
-            }
-        };
-        (carry, (metrics, is_near))
-    };
-    let whole = parts - parts % size;
-    let epoch = |carry, key: Key| {
-        let order = random::permutation(key, parts);
-        let (carry, notes) =
-            scan(carry, order.get(s![..whole]).reshape([whole / size, size]), step);
-        if whole == parts {
-            return (carry, notes);
-        }
-        let (carry, last) = step(carry, order.get(s![whole..]));
-        (carry, tree::zip_map(&notes, &last, |notes, last| notes.append(last)))
-    };
-
-    let ((learner, _), (metrics, were_seen)) =
-        scan((learner, true.into()), key.split_batch(config.epochs), epoch);
-    let seen = were_seen.sum();
-    (
-        learner,
-        tree::map(&metrics, |values| values.sum() / &seen).with("train/minibatches_seen", seen),
-    )
-}
-
-/// `update`, unless the policy was or now proves to be over `limit` from the rollout's; and whether
-/// it is still within that. The metrics are 0 if the minibatch was not even looked at.
-fn update_within(
-    limit: f64,
-    learner: Learner,
-    was_near: &Array,
-    update: impl Fn(Learner) -> (Learner, Metrics),
-) -> ((Learner, Array), Metrics) {
-    let attempt = || {
-        let (updated, metrics) = update(learner.clone());
-        let is_near = metrics.array(APPROX_KL).expect("every update adds it").less_equal(limit);
-        (
-            (tree::zip_map(&updated, &learner, |new, old| where_(&is_near, new, old)), is_near),
-            metrics,
-        )
-    };
-    // Only the structure of this update's metrics is used, so compiled code does not make it.
-    let skip = || {
-        (
-            (learner.clone(), was_near.clone()),
-            tree::map(&update(learner.clone()).1, Array::zeros_like),
-        )
-    };
-    cond(was_near, attempt, skip)
 }
 
 impl AlgorithmConfig for PpoConfig {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::{Array, stop_gradient};
-use crate::on_policy::{Batch, OnPolicy, OnPolicyConfig, Params};
+use crate::on_policy::{ActorCritic, Agent, Batch, Iteration, OnPolicy, OnPolicyConfig};
 use crate::returns::discounted_returns;
 use crate::{AlgorithmConfig, Metrics, Schedule, SettingError, Task, Unused};
 
@@ -34,9 +34,9 @@ impl Default for ReinforceConfig {
 }
 
 /// Raises the log-probability of each action by its return less the baseline, and fits that.
-pub fn loss(config: &ReinforceConfig, params: &Params, batch: &Batch) -> (Array, Metrics) {
-    let surprises = &batch.returns - params.values(batch);
-    let policy = params.policy(batch);
+pub fn loss(config: &ReinforceConfig, params: &mut ActorCritic, batch: &Batch) -> (Array, Metrics) {
+    let (policy, values) = params.train(batch);
+    let surprises = &batch.returns - values;
     let objective = policy.log_prob(&batch.actions)
         * config.common.prepare_advantages(&stop_gradient(&surprises));
     let value_errors = if config.baseline { surprises.square() } else { surprises.zeros_like() };
@@ -48,20 +48,19 @@ impl AlgorithmConfig for ReinforceConfig {
 
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let config @ Self { common, baseline } = *self;
-        let reinforce = OnPolicy::new(&common, task, 1, move |learner, lesson| {
-            let batch = lesson.batch(&learner.params, |steps| {
-                discounted_returns(steps, common.gamma) - steps.values
-            });
-            let (learner, metrics) =
-                learner.descend(&lesson.learning_rate, |params| loss(&config, params, &batch));
-            (learner, lesson.report(&batch, metrics))
-        });
-        Ok(reinforce?.with_critic(baseline))
+        let new = if baseline { OnPolicy::new } else { OnPolicy::without_critic };
+        new(&common, task, 1, move |agent: Agent, iteration: Iteration| {
+            let batch =
+                iteration.batch(|steps| discounted_returns(steps, common.gamma) - steps.values);
+            let (agent, metrics) =
+                agent.descend(&iteration.learning_rate, |params| loss(&config, params, &batch));
+            (agent, iteration.report(&batch, metrics))
+        })
     }
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
-        let critic =
-            Unused::when(!self.baseline, "baseline", &["value_coef", "network.critic_hidden"]);
-        [self.common.unused(task), critic].concat()
+        let network = task.unused_in_network((!self.baseline).then_some("baseline"));
+        let value_coef = Unused::when(!self.baseline, "baseline", &["value_coef"]);
+        [network, value_coef, self.common.unused(task)].concat()
     }
 }

@@ -8,13 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
-use crate::envs::VecStep;
-use crate::nn::{Network, Role};
+use crate::array::tree::{Target, Trained};
+use crate::nn::{Role, Shared};
 use crate::off_policy::{
-    Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, TwinCritics, Updated,
+    Batch, Learner, OffPolicy, OffPolicyConfig, Sampling, TwinCritics, Update, Updated,
 };
 use crate::optim::{Optimizer, polyak};
-use crate::{Actor, AlgorithmConfig, Compiled, Metrics, Output, SettingError, Task, Unused};
+use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
 
 /// The `sac` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -78,7 +78,7 @@ impl Default for SacConfig {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Params {
-    /// From features to a squashed Gaussian.
+    /// From the critics' shared features to a squashed Gaussian.
     pub actor: Actor,
     /// The soft values of actions.
     pub critics: TwinCritics,
@@ -92,37 +92,35 @@ impl Params {
         Self { actor, critics, log_temperature }
     }
 
-    /// The soft value, by `critics`, of the actions that standard normal `noise` draws; and those
-    /// actions' log-densities.
-    pub fn soft_values(
-        &self,
-        critics: &TwinCritics,
-        features: &Array,
-        noise: &Array,
-    ) -> (Array, Array) {
-        let (actions, log_probs) =
-            self.actor.gaussian(features).squashed().shift_with_log_prob(noise);
-        (critics.least(features, &actions) - self.log_temperature.exp() * &log_probs, log_probs)
-    }
-
-    /// What the critics should output: equations 3 and 5 in the paper.
+    /// What the critics should output: equations 3 and 5 in the paper. `noise` is standard normal.
     pub fn critic_targets(&self, targets: &TwinCritics, batch: &Batch, noise: &Array) -> Array {
-        &batch.rewards
-            + &batch.discounts * self.soft_values(targets, &batch.next_inputs.features, noise).0
-    }
-
-    /// The loss of equation 9 for another `actor`, and the log-densities of its actions.
-    pub fn actor_loss(&self, actor: Actor, features: &Array, noise: &Array) -> (Array, Array) {
-        let (values, log_probs) =
-            Self { actor, ..self.clone() }.soft_values(&self.critics, features, noise);
-        (-values.mean(), log_probs)
+        let next = &batch.next_inputs;
+        let policy = self.actor.forward(self.critics.shared.forward(next)).gaussian().squashed();
+        let (actions, log_probs) = policy.shift_with_log_prob(noise);
+        let values = targets.least(&targets.shared.forward(next).features, &actions);
+        &batch.rewards + &batch.discounts * (values - self.log_temperature.exp() * log_probs)
     }
 }
 
 /// Half the sum of the critics' mean squared errors, and each row's error.
-pub fn critic_loss(critics: &TwinCritics, batch: &Batch, targets: &Array) -> (Array, Array) {
+pub fn critic_loss(critics: &mut TwinCritics, batch: &Batch, targets: &Array) -> (Array, Array) {
     let (loss, errors) = critics.loss(batch, targets);
     (0.5 * loss, errors)
+}
+
+/// The loss of equation 9, and the log-densities of the actions that standard normal `noise` draws.
+pub fn actor_loss(
+    actor: &mut Actor,
+    critics: &TwinCritics,
+    log_temperature: &Array,
+    batch: &Batch,
+    noise: &Array,
+) -> (Array, Array) {
+    let features = critics.shared.forward(&batch.inputs).features;
+    let (actions, log_probs) =
+        actor.train(&features).gaussian().squashed().shift_with_log_prob(noise);
+    let soft_values = critics.least(&features, &actions) - log_temperature.exp() * &log_probs;
+    (-soft_values.mean(), log_probs)
 }
 
 /// The loss of equation 18, from the log-densities of actions of `width` values.
@@ -139,180 +137,117 @@ pub fn temperature_loss(
     }
 }
 
-/// All of SAC that changes, but for the buffer.
+/// All of SAC that is learnt.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Agent {
     /// The networks and the temperature.
-    pub params: Params,
+    pub params: Trained<Params>,
     /// The critics' slow copies.
-    pub targets: TwinCritics,
+    pub targets: Target<TwinCritics>,
     actor_optimizer: Optimizer<Actor>,
     critic_optimizer: Optimizer<TwinCritics>,
     temperature_optimizer: Optimizer<Array>,
-    /// The weights of state-dependent noise, and the key for the next.
-    sde: Option<(Array, Key)>,
 }
 
-fn update(config: &SacConfig, mut agent: Agent, lesson: Lesson) -> Updated<Agent> {
-    let (batch, rate, mut params) = (lesson.batch(), &lesson.learning_rate, agent.params);
-    let [noise, next_noise] =
-        lesson.key.split().map(|key| random::normal_like(key, &batch.actions));
+impl Learner for SacConfig {
+    type Agent = Agent;
+    type Exploration = Sampling;
 
-    let targets = params.critic_targets(&agent.targets, &batch, &next_noise);
-    let ((critic_loss, errors), gradients) =
-        value_and_grad_with_aux(|critics| critic_loss(&critics, &batch, &targets))(
-            params.critics.clone(),
-        );
-    (params.critics, agent.critic_optimizer) =
-        agent.critic_optimizer.update(&params.critics, &gradients, rate);
+    fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
+        let [actor_key, critic_key, sde_key, shared_key] = key.split();
+        let width = task.action_width();
+        let builder = task.network_builder(shared_key, Shared::None);
+        let network =
+            builder.network(actor_key, Role::Actor, if self.sde { width } else { 2 * width });
+        let mut actor =
+            Actor::new(network, Output::Squashed(self.log_std_range), &task.action_space);
+        if self.sde {
+            actor = actor.with_sde(self.log_std_init);
+            actor.sde_expln = self.sde_expln;
+        }
+        let held_for = match self.sde_hold {
+            0 => self.common.train_every,
+            steps => steps * task.setup.num_envs as u64,
+        };
+        let exploration = Sampling::holding_sde(&actor, sde_key, task, held_for);
 
-    let ((actor_loss, log_probs), gradients) =
-        value_and_grad_with_aux(|actor| params.actor_loss(actor, &batch.inputs.features, &noise))(
-            params.actor.clone(),
-        );
-    (params.actor, agent.actor_optimizer) =
-        agent.actor_optimizer.update(&params.actor, &gradients, rate);
-
-    if config.learn_temperature {
-        let (old, width) = (params.log_temperature, noise.shape()[1]);
-        let gradient = grad(|log| temperature_loss(config, &log, &log_probs, width))(old.clone());
-        (params.log_temperature, agent.temperature_optimizer) =
-            agent.temperature_optimizer.update(&old, &gradient, rate);
+        let critics = TwinCritics::init(critic_key, &builder, width);
+        let params = Params::new(actor, critics, libm::log(self.temperature).into());
+        let agent = Agent {
+            targets: Target(params.critics.clone()),
+            actor_optimizer: self.common.optimizer_for(&params.actor),
+            critic_optimizer: self.common.optimizer_for(&params.critics),
+            temperature_optimizer: self.common.optimizer_for(&params.log_temperature),
+            params: Trained(params),
+        };
+        (agent, exploration)
     }
-    let metrics = Metrics::new()
-        .with("train/critic_loss", critic_loss)
-        .with("train/actor_loss", actor_loss)
-        .with("train/entropy", -log_probs)
-        .with("train/ent_coef", params.log_temperature.exp());
-    let targets = polyak(&agent.targets, &params.critics, config.tau);
-    Updated::new(Agent { params, targets, ..agent }, errors, metrics)
-}
 
-/// SAC's [`Rules`].
-pub struct Sac {
-    config: SacConfig,
-    task: Task,
-    explore: Compiled<(Actor, Sight, Option<Array>), Array>,
-    update: Compiled<(Agent, Lesson), Updated<Agent>>,
-}
+    fn networks(&self, agent: &Agent, _: &Task) -> Networks {
+        let Params { actor, critics, .. } = agent.params.0.clone();
+        Networks::new(critics.shared, actor, critics.networks)
+    }
 
-impl std::fmt::Debug for Sac {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Sac").field("config", &self.config).finish_non_exhaustive()
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate: rate, key, .. } = update;
+        let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
+        let targets = agent.params.critic_targets(&agent.targets, &batch, &next_noise);
+        let Params { actor, critics, log_temperature } = &mut *agent.params;
+
+        let of_critics = agent
+            .critic_optimizer
+            .descend(critics, &rate, |critics| critic_loss(critics, &batch, &targets));
+        let of_actor = agent.actor_optimizer.descend(actor, &rate, |actor| {
+            actor_loss(actor, critics, log_temperature, &batch, &noise)
+        });
+        let log_probs = of_actor.aux;
+        if self.learn_temperature {
+            agent.temperature_optimizer.descend(log_temperature, &rate, |log| {
+                (temperature_loss(self, log, &log_probs, noise.shape()[1]), ())
+            });
+        }
+        *agent.targets = polyak(&agent.targets, critics, self.tau);
+
+        let metrics = Metrics::new()
+            .with_loss("train/critic_loss", of_critics.loss)
+            .with_loss("train/actor_loss", of_actor.loss)
+            .with("train/entropy", -log_probs)
+            .with("train/ent_coef", log_temperature.exp());
+        Updated::new(agent, of_critics.aux, metrics)
+    }
+
+    fn sync_targets(&self, agent: &mut Agent) {
+        *agent.targets = agent.params.critics.clone();
     }
 }
 
 impl AlgorithmConfig for SacConfig {
-    type Algorithm = OffPolicy<Sac>;
+    type Algorithm = OffPolicy<Self>;
 
-    fn build(&self, task: &Task) -> Result<OffPolicy<Sac>, SettingError> {
+    fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("sac")?;
         SettingError::check("tau", self.tau, 0.0..=1.0)?;
         SettingError::check_positive("temperature", self.temperature)?;
         SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
-        SettingError::check("log_std_range.0", self.log_std_range[0], -40.0..=20.0)?;
-        SettingError::check(
-            "log_std_range.1",
-            self.log_std_range[1],
-            self.log_std_range[0]..=20.0,
-        )?;
+        let [least, most] = self.log_std_range;
+        SettingError::check("log_std_range.0", least, -40.0..=20.0)?;
+        SettingError::check("log_std_range.1", most, least..=20.0)?;
         SettingError::check("sde_hold", self.sde_hold, 0..=1 << 40)?;
         SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
-
-        let config = *self;
-        let explore = jit(|(actor, sight, sde): (Actor, Sight, Option<Array>)| {
-            actor.sample(sight.inputs(), sight.key, sde.as_ref())
-        });
-        let update = Box::new(jit(move |(agent, lesson)| update(&config, agent, lesson)));
-        OffPolicy::new(
-            &config.common,
-            task,
-            Sac { config, task: task.clone(), explore: Box::new(explore), update },
-        )
+        OffPolicy::new(&self.common, task, *self)
     }
 
-    fn unused(&self, _: &Task) -> Vec<Unused> {
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        let of_temperature = &["target_entropy", "temperature_loss"];
         [
             self.common.unused(),
+            task.unused_in_network(None),
             Unused::when(true, "algorithm", &["normalize.actions"]),
-            Unused::when(
-                !self.learn_temperature,
-                "learn_temperature",
-                &["target_entropy", "temperature_loss"],
-            ),
+            Unused::when(!self.learn_temperature, "learn_temperature", of_temperature),
             Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln", "log_std_init"]),
             Unused::when(self.sde, "sde", &["log_std_range"]),
         ]
         .concat()
-    }
-}
-
-impl Rules for Sac {
-    type Agent = Agent;
-
-    fn init(&self, key: Key) -> Agent {
-        let ([actor_key, critic_key, mut sde_key], Self { config, task, .. }) = (key.split(), self);
-        let network = task.network(
-            actor_key,
-            Role::Actor,
-            task.action_width() * if config.sde { 1 } else { 2 },
-        );
-        let mut actor =
-            Actor::new(network, Output::Squashed(config.log_std_range), &task.action_space);
-        if config.sde {
-            actor = actor.with_sde(config.log_std_init);
-            actor.sde_expln = config.sde_expln;
-        }
-        let params = Params::new(
-            actor,
-            TwinCritics::new(critic_key, task),
-            libm::log(config.temperature).into(),
-        );
-        Agent {
-            targets: params.critics.clone(),
-            actor_optimizer: config.common.optimizer_for(&params.actor),
-            critic_optimizer: config.common.optimizer_for(&params.critics),
-            temperature_optimizer: config.common.optimizer_for(&params.log_temperature),
-            sde: params
-                .actor
-                .draw_sde(sde_key.fresh(), task.setup.num_envs)
-                .map(|weights| (weights, sde_key)),
-            params,
-        }
-    }
-
-    fn explore(&self, agent: &mut Agent, sight: Sight) -> Array {
-        (self.explore)((
-            agent.params.actor.clone(),
-            sight,
-            agent.sde.as_ref().map(|sde| sde.0.clone()),
-        ))
-    }
-
-    fn update(&self, agent: Agent, lesson: Lesson, _: u64) -> Updated<Agent> {
-        (self.update)((agent, lesson))
-    }
-
-    fn after_step(&self, agent: &mut Agent, span: Span, _: &VecStep) {
-        let interval = match self.config.sde_hold {
-            0 => self.config.common.train_every,
-            steps => steps * self.task.setup.num_envs as u64,
-        };
-        if let Some((weights, key)) = agent.sde.as_mut().filter(|_| span.count(interval) > 0) {
-            *weights = random::normal_like(key.fresh(), weights);
-        }
-    }
-
-    fn actor(&self, agent: &Agent) -> Actor {
-        agent.params.actor.clone()
-    }
-
-    fn critics(&self, agent: &Agent) -> Vec<Network> {
-        agent.params.critics.0.to_vec()
-    }
-
-    fn parameters(&self, agent: &Agent) -> Vec<Array> {
-        tree::leaves(&agent.params)
     }
 }

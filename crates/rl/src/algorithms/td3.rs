@@ -7,14 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
-use crate::envs::VecStep;
-use crate::nn::{Network, Role};
+use crate::array::tree::{Target, Trained};
+use crate::nn::{Role, Shared};
 use crate::off_policy::{
-    Batch, Lesson, OffPolicy, OffPolicyConfig, Rules, Sight, Span, TwinCritics, Updated,
+    AddedNoise, Batch, Learner, OffPolicy, OffPolicyConfig, TwinCritics, Update, Updated,
 };
-use crate::optim::{Optimizer, polyak};
+use crate::optim::{Descent, Optimizer, polyak};
 use crate::{
-    ActionNoise, Actor, AlgorithmConfig, Compiled, Metrics, Output, Schedule, SettingError, Task,
+    ActionNoise, Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task,
     Unused,
 };
 
@@ -56,7 +56,7 @@ impl Default for Td3Config {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Params {
-    /// From features to an action.
+    /// From the critics' shared features to an action.
     pub actor: Actor,
     /// The values of actions.
     pub critics: TwinCritics,
@@ -71,166 +71,100 @@ impl Params {
 
 /// What the critics should output: equation 14 in the paper. `noise` is standard normal.
 pub fn critic_targets(config: &Td3Config, targets: &Params, batch: &Batch, noise: &Array) -> Array {
-    let smoothing =
-        (config.target_noise * noise).clip(-config.target_noise_clip, config.target_noise_clip);
-    let actions = (targets.actor.greedy(&batch.next_inputs.features) + smoothing).clip(-1, 1);
-    &batch.rewards + &batch.discounts * targets.critics.least(&batch.next_inputs.features, &actions)
+    let features = targets.critics.shared.forward(&batch.next_inputs).features;
+    let limit = config.target_noise_clip;
+    let smoothing = (config.target_noise * noise).clip(-limit, limit);
+    let actions = (targets.actor.forward(&features).greedy() + smoothing).clip(-1, 1);
+    &batch.rewards + &batch.discounts * targets.critics.least(&features, &actions)
 }
 
 /// Minus the first critic's mean value of the actor's choices.
-pub fn actor_loss(actor: &Actor, critics: &TwinCritics, features: &Array) -> Array {
-    -critics.values(features, &actor.greedy(features))[0].mean()
+pub fn actor_loss(actor: &mut Actor, critics: &TwinCritics, batch: &Batch) -> Array {
+    let features = critics.shared.forward(&batch.inputs).features;
+    -critics.values(&features, &actor.train(&features).greedy())[0].mean()
 }
 
-/// All of TD3 that changes, but for the buffer.
+/// All of TD3 that is learnt.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Agent {
     /// The networks.
-    pub params: Params,
+    pub params: Trained<Params>,
     /// Their slow copies.
-    pub targets: Params,
+    pub targets: Target<Params>,
     actor_optimizer: Optimizer<Actor>,
     critic_optimizer: Optimizer<TwinCritics>,
-    /// `[N, width]`: the latest exploration noise.
-    noise: Array,
 }
 
-fn update(
-    config: &Td3Config,
-    mut agent: Agent,
-    lesson: Lesson,
-    with_actor: bool,
-) -> Updated<Agent> {
-    let (batch, rate, mut params) = (lesson.batch(), &lesson.learning_rate, agent.params);
-    let targets = critic_targets(
-        config,
-        &agent.targets,
-        &batch,
-        &random::normal_like(lesson.key, &batch.actions),
-    );
-    let ((loss, errors), gradients) =
-        value_and_grad_with_aux(|critics: TwinCritics| critics.loss(&batch, &targets))(
-            params.critics.clone(),
-        );
-    (params.critics, agent.critic_optimizer) =
-        agent.critic_optimizer.update(&params.critics, &gradients, rate);
-    let mut metrics = Metrics::new().with("train/critic_loss", loss);
+impl Learner for Td3Config {
+    type Agent = Agent;
+    type Exploration = AddedNoise;
 
-    if with_actor {
-        let (loss, gradients) =
-            value_and_grad(|actor| actor_loss(&actor, &params.critics, &batch.inputs.features))(
-                params.actor.clone(),
-            );
-        (params.actor, agent.actor_optimizer) =
-            agent.actor_optimizer.update(&params.actor, &gradients, rate);
-        agent.targets = polyak(&agent.targets, &params, config.tau);
-        metrics = metrics.with("train/actor_loss", loss);
+    fn init(&self, key: Key, task: &Task) -> (Agent, AddedNoise) {
+        let [actor_key, critic_key, shared_key] = key.split();
+        let builder = task.network_builder(shared_key, Shared::None);
+        let network = builder.network(actor_key, Role::Actor, task.action_width());
+        let actor = Actor::new(network, Output::Tanh, &task.action_space);
+        let params =
+            Params::new(actor, TwinCritics::init(critic_key, &builder, task.action_width()));
+        let agent = Agent {
+            targets: Target(params.clone()),
+            actor_optimizer: self.common.optimizer_for(&params.actor),
+            critic_optimizer: self.common.optimizer_for(&params.critics),
+            params: Trained(params),
+        };
+        (agent, AddedNoise::new(self.noise, task))
     }
-    Updated::new(Agent { params, ..agent }, errors, metrics)
-}
 
-/// TD3's [`Rules`].
-pub struct Td3 {
-    config: Td3Config,
-    task: Task,
-    explore: Compiled<(Actor, Sight, Array), (Array, Array)>,
-    /// Without and with the actor.
-    updates: [Compiled<(Agent, Lesson), Updated<Agent>>; 2],
-    restart_noise: Compiled<(Array, VecStep), Array>,
-}
+    fn networks(&self, agent: &Agent, _: &Task) -> Networks {
+        let Params { actor, critics } = agent.params.0.clone();
+        Networks::new(critics.shared, actor, critics.networks)
+    }
 
-impl std::fmt::Debug for Td3 {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Td3").field("config", &self.config).finish_non_exhaustive()
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate, key, .. } = update;
+        let noise = random::normal_like(key, &batch.actions);
+        let targets = critic_targets(self, &agent.targets, &batch, &noise);
+        let Descent { loss, aux: errors, .. } =
+            agent.critic_optimizer.descend(&mut agent.params.critics, &learning_rate, |critics| {
+                critics.loss(&batch, &targets)
+            });
+        Updated::new(agent, errors, Metrics::new().with_loss("train/critic_loss", loss))
+    }
+
+    fn delay(&self) -> Option<u64> {
+        Some(self.policy_delay)
+    }
+
+    fn delayed_update(&self, mut agent: Agent, update: Update) -> (Agent, Metrics) {
+        let Params { actor, critics } = &mut *agent.params;
+        let Descent { loss, .. } =
+            agent.actor_optimizer.descend(actor, &update.learning_rate, |actor| {
+                (actor_loss(actor, critics, &update.batch), ())
+            });
+        *agent.targets = polyak(&agent.targets, &agent.params, self.tau);
+        (agent, Metrics::new().with_loss("train/actor_loss", loss))
+    }
+
+    fn sync_targets(&self, agent: &mut Agent) {
+        *agent.targets = agent.params.0.clone();
     }
 }
 
 impl AlgorithmConfig for Td3Config {
-    type Algorithm = OffPolicy<Td3>;
+    type Algorithm = OffPolicy<Self>;
 
-    fn build(&self, task: &Task) -> Result<OffPolicy<Td3>, SettingError> {
+    fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("td3")?;
         SettingError::check("tau", self.tau, 0.0..=1.0)?;
-        SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
         self.noise.check().map_err(|error| error.within("noise"))?;
         SettingError::check("target_noise", self.target_noise, 0.0..=f64::MAX)?;
         SettingError::check("target_noise_clip", self.target_noise_clip, 0.0..=f64::MAX)?;
-
-        let config = *self;
-        let explore = Box::new(jit(move |(actor, sight, noise): (Actor, Sight, Array)| {
-            let (intended, noise) =
-                (actor.greedy(sight.inputs()), config.noise.next(&noise, sight.key));
-            ((intended + &noise).clip(-1, 1), noise)
-        }));
-        let updates = [false, true].map(|with_actor| -> Compiled<_, _> {
-            Box::new(jit(move |(agent, lesson)| update(&config, agent, lesson, with_actor)))
-        });
-        let restart_noise = Box::new(jit(|(noise, step): (Array, VecStep)| {
-            where_(step.ended().expand_dims(1), 0, noise)
-        }));
-        OffPolicy::new(
-            &config.common,
-            task,
-            Td3 { config, task: task.clone(), explore, updates, restart_noise },
-        )
+        OffPolicy::new(&self.common, task, *self)
     }
 
-    fn unused(&self, _: &Task) -> Vec<Unused> {
-        [self.common.unused(), Unused::when(true, "algorithm", &["normalize.actions"])].concat()
-    }
-}
-
-impl Rules for Td3 {
-    type Agent = Agent;
-
-    fn init(&self, key: Key) -> Agent {
-        let ([actor_key, critic_key], Self { config, task, .. }) = (key.split(), self);
-        let network = task.network(actor_key, Role::Actor, task.action_width());
-        let params = Params::new(
-            Actor::new(network, Output::Tanh, &task.action_space),
-            TwinCritics::new(critic_key, task),
-        );
-        Agent {
-            targets: params.clone(),
-            actor_optimizer: config.common.optimizer_for(&params.actor),
-            critic_optimizer: config.common.optimizer_for(&params.critics),
-            noise: Array::zeros([task.setup.num_envs, task.action_width()]),
-            params,
-        }
-    }
-
-    fn explore(&self, agent: &mut Agent, sight: Sight) -> Array {
-        let choices;
-        (choices, agent.noise) =
-            (self.explore)((agent.params.actor.clone(), sight, agent.noise.clone()));
-        choices
-    }
-
-    fn update(&self, agent: Agent, lesson: Lesson, count: u64) -> Updated<Agent> {
-        self.updates[usize::from((count + 1).is_multiple_of(self.config.policy_delay))]((
-            agent, lesson,
-        ))
-    }
-
-    fn after_step(&self, agent: &mut Agent, _: Span, results: &VecStep) {
-        if [&results.terminated, &results.truncated]
-            .iter()
-            .any(|flags| flags.as_slice().contains(&true))
-        {
-            agent.noise = (self.restart_noise)((agent.noise.clone(), results.clone()));
-        }
-    }
-
-    fn actor(&self, agent: &Agent) -> Actor {
-        agent.params.actor.clone()
-    }
-
-    fn critics(&self, agent: &Agent) -> Vec<Network> {
-        agent.params.critics.0.to_vec()
-    }
-
-    fn parameters(&self, agent: &Agent) -> Vec<Array> {
-        tree::leaves(&agent.params)
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        let actions = Unused::when(true, "algorithm", &["normalize.actions"]);
+        [self.common.unused(), task.unused_in_network(None), actions].concat()
     }
 }

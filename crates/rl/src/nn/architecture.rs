@@ -4,7 +4,7 @@ use std::sync::Arc;
 use keyfold_array::{Array, Key};
 
 use super::config::{Size, WIDEST_LAYER};
-use super::{AnyBody, Body, Encoding, Gru, Init, Network, NetworkConfig, Part};
+use super::{AnyBody, Body, Encoding, Gru, Init, Network, NetworkConfig, Part, Shared, Torso};
 use crate::SettingError;
 
 /// What a network is for.
@@ -53,6 +53,7 @@ impl BodySpec {
 pub struct Architecture {
     recipe: Recipe,
     gru: Option<usize>,
+    shared: Option<Shared>,
 }
 
 #[derive(Clone)]
@@ -84,7 +85,7 @@ impl Architecture {
         make: impl Fn(Key, BodySpec) -> B + Send + Sync + 'static,
     ) -> Self {
         let erased = Arc::new(move |key, spec| AnyBody::new(make(key, spec)));
-        Self { recipe: Recipe::Custom(name.into(), erased), gru: None }
+        Self { recipe: Recipe::Custom(name.into(), erased), gru: None, shared: None }
     }
 
     /// With a [`Gru`] of this many units after the body, or with none.
@@ -93,9 +94,26 @@ impl Architecture {
         Self { gru: units.into(), ..self }
     }
 
+    /// With this much in common between an algorithm's networks, or with the algorithm's choice.
+    #[must_use]
+    pub fn with_shared(self, shared: impl Into<Option<Shared>>) -> Self {
+        Self { shared: shared.into(), ..self }
+    }
+
+    /// What [`Self::with_shared`] or its config chose.
+    pub fn shared(&self) -> Option<Shared> {
+        self.shared
+    }
+
     /// Whether its networks have a memory.
     pub fn is_recurrent(&self) -> bool {
         self.gru.is_some()
+    }
+
+    /// Its sizes, unless it is custom.
+    pub(crate) fn config(&self) -> Option<NetworkConfig> {
+        let Recipe::BuiltIn(config) = &self.recipe else { return None };
+        Some(NetworkConfig { gru: self.gru, ..config.clone() })
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
@@ -107,18 +125,29 @@ impl Architecture {
     #[track_caller]
     pub fn build(&self, mut key: Key, spec: BodySpec, outputs: usize) -> Network {
         let gain = spec.role.gain();
-        let ((body, width), init) = match &self.recipe {
-            Recipe::BuiltIn(config) => (config.body(&mut key, &spec), config.init),
+        let (torso, width) = self.torso(&mut key, spec);
+        Network { torso, head: self.init().linear(key.fresh(), width, outputs, gain) }
+    }
+
+    /// A new torso, and the number of its features.
+    #[track_caller]
+    pub(crate) fn torso(&self, key: &mut Key, spec: BodySpec) -> (Torso, usize) {
+        let (body, width) = match &self.recipe {
+            Recipe::BuiltIn(config) => config.body(key, &spec),
             Recipe::Custom(name, make) => {
-                let (example, mut body) = (Array::zeros([1, spec.inputs]), make(key.fresh(), spec));
+                let example = Array::zeros([1, spec.inputs]);
+                let mut body = make(key.fresh(), spec);
                 body.architecture = Some(name.clone());
                 let width = body.features(&example).size();
-                ((body, width), Init::Orthogonal)
+                (body, width)
             }
         };
-        let gru = self.gru.map(|units| Gru::new(key.fresh(), init, width, units));
-        let head = init.linear(key.fresh(), self.gru.unwrap_or(width), outputs, gain);
-        Network { body, gru, head }
+        let gru = self.gru.map(|units| Gru::new(key.fresh(), self.init(), width, units).into());
+        (Torso { body, gru }, self.gru.unwrap_or(width))
+    }
+
+    fn init(&self) -> Init {
+        if let Recipe::BuiltIn(config) = &self.recipe { config.init } else { Init::Orthogonal }
     }
 
     /// Refuses networks that do not fit `spec`, or the memory with a batch of `rows`.
@@ -155,7 +184,7 @@ impl Default for Architecture {
 
 impl From<NetworkConfig> for Architecture {
     fn from(config: NetworkConfig) -> Self {
-        Self { gru: config.gru, recipe: Recipe::BuiltIn(config) }
+        Self { gru: config.gru, shared: config.shared, recipe: Recipe::BuiltIn(config) }
     }
 }
 

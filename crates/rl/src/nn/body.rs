@@ -10,6 +10,30 @@ use keyfold_array::{Array, Tree, tree};
 pub trait Body: Tree + Send + Sync + 'static {
     /// `f32[..., inputs]` to `f32[..., features]`.
     fn features(&self, x: &Array) -> Array;
+
+    /// The same on a batch that is learnt from. A body that differs then, or keeps
+    /// [`Running`](tree::Running) statistics, overrides it. Changes to any other leaf are dropped.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::{prelude::*, tree::Running}, nn::*};
+    /// #[derive(Tree)]
+    /// struct Centred { mean: Running<Array> }
+    ///
+    /// impl Body for Centred {
+    ///     fn features(&self, x: &Array) -> Array {
+    ///         x - &*self.mean
+    ///     }
+    ///
+    ///     fn train(&mut self, x: &Array) -> Array {
+    ///         let mean = x.mean_axis(0);
+    ///         *self.mean = 0.99 * &*self.mean + 0.01 * &mean;
+    ///         x - mean
+    ///     }
+    /// }
+    /// ```
+    fn train(&mut self, x: &Array) -> Array {
+        self.features(x)
+    }
 }
 
 /// A [`Body`] whose type is chosen at run time.
@@ -28,6 +52,13 @@ impl AnyBody {
     /// As [`Body::features`].
     pub fn features(&self, x: &Array) -> Array {
         self.body.apply(x)
+    }
+
+    /// As [`Body::train`].
+    pub fn train(&mut self, x: &Array) -> Array {
+        let features;
+        (features, self.body) = self.body.trained_on(x);
+        features
     }
 
     /// The body, if it is a `B`.
@@ -58,6 +89,7 @@ impl fmt::Debug for AnyBody {
 
 trait Erased: Any + Send + Sync {
     fn apply(&self, x: &Array) -> Array;
+    fn trained_on(&self, x: &Array) -> (Array, Arc<dyn Erased>);
     fn visit(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array));
     fn map(&self, map: &mut dyn FnMut(&Array) -> Array) -> Arc<dyn Erased>;
     fn is_like(&self, other: &AnyBody) -> bool;
@@ -66,6 +98,11 @@ trait Erased: Any + Send + Sync {
 impl<B: Body> Erased for B {
     fn apply(&self, x: &Array) -> Array {
         self.features(x)
+    }
+
+    fn trained_on(&self, x: &Array) -> (Array, Arc<dyn Erased>) {
+        let mut body = tree::map(self, Array::clone);
+        (body.train(x), Arc::new(body))
     }
 
     fn visit(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {

@@ -32,12 +32,29 @@ pub struct NetworkConfig {
     pub critic_hidden: Option<Vec<usize>>,
     /// The units of a GRU after those, if the agent is to remember.
     pub gru: Option<usize>,
+    /// What an algorithm's networks have in common. Without it, that is the convolutions, or for SAC
+    /// and TD3 nothing.
+    pub shared: Option<Shared>,
     /// What follows each convolution and hidden layer.
     pub activation: Activation,
     /// Whether layer normalisation comes before each activation.
     pub layer_norm: bool,
     /// How the first parameters are drawn.
     pub init: Init,
+}
+
+/// How much of their torsos an actor and its critics, or a duelling network's streams, have in
+/// common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Shared {
+    /// Nothing.
+    None,
+    /// Any convolutions.
+    Conv,
+    /// The convolutions, the `hidden` layers and any GRU.
+    All,
 }
 
 impl Default for NetworkConfig {
@@ -63,6 +80,7 @@ impl NetworkConfig {
             hidden: hidden.into(),
             critic_hidden: None,
             gru: None,
+            shared: None,
             activation: Activation::Tanh,
             layer_norm: false,
             init: Init::Orthogonal,

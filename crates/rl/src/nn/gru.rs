@@ -1,3 +1,4 @@
+use keyfold_array::device_put;
 use keyfold_array::prelude::*;
 
 use super::{Linear, Memory};
@@ -34,6 +35,11 @@ impl Gru {
     /// The length of its state.
     pub fn units(&self) -> usize {
         self.candidate_bias.size()
+    }
+
+    /// `[...batch, units]` of zeros.
+    pub fn first_state(&self, batch: &[usize]) -> Array {
+        device_put(&Array::zeros([batch, &[self.units()]].concat()), self.candidate_bias.device())
     }
 
     /// The state after each step, `[..., units]`, for `x` of `[..., inputs]`. The leading axes are

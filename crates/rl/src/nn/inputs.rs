@@ -57,7 +57,13 @@ impl Inputs {
 
 impl From<&Array> for Inputs {
     fn from(features: &Array) -> Self {
-        Self { features: features.clone(), mask: None, memory: None }
+        features.clone().into()
+    }
+}
+
+impl From<Array> for Inputs {
+    fn from(features: Array) -> Self {
+        Self { features, mask: None, memory: None }
     }
 }
 

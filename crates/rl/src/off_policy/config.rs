@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::optim::{Optimizer, OptimizerConfig};
 use crate::replay::ReplayConfig;
-use crate::{Schedule, SettingError, Task, Unused};
+use crate::{LearningConfig, Schedule, SettingError, Task, Unused};
 
 /// The keys that every off-policy section has. Intervals count environment steps, summed over the
 /// environments. The defaults are SAC's.
@@ -61,9 +61,15 @@ impl Default for OffPolicyConfig {
 }
 
 impl OffPolicyConfig {
+    /// Those that every algorithm has.
+    pub fn learning(&self) -> LearningConfig {
+        let Self { learning_rate, optimizer, max_grad_norm, gamma, .. } = *self;
+        LearningConfig { learning_rate, optimizer, max_grad_norm, gamma }
+    }
+
     /// A new optimiser for `params`.
     pub fn optimizer_for<P: Tree>(&self, params: &P) -> Optimizer<P> {
-        Optimizer::new(self.optimizer, params).with_max_grad_norm(self.max_grad_norm)
+        self.learning().optimizer_for(params)
     }
 
     /// For [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
@@ -83,12 +89,24 @@ impl OffPolicyConfig {
         }
     }
 
+    /// Refuses intervals with which `steps` would end before the first update.
+    pub(super) fn check_updates(&self, steps: u64) -> Result<(), SettingError> {
+        let Self { warmup_steps, train_every, .. } = *self;
+        let (key, value) = match steps / train_every > warmup_steps / train_every {
+            true => return Ok(()),
+            false if warmup_steps >= steps => ("warmup_steps", warmup_steps),
+            false => ("train_every", train_every),
+        };
+        let problem = format!(
+            "is {value}, so the run's {steps} steps would end before its first update; lower it, \
+             or raise `total_steps`"
+        );
+        Err(SettingError::new(key, problem))
+    }
+
     pub(super) fn check(&self, task: &Task) -> Result<(), SettingError> {
         let num_envs = task.setup.num_envs;
-        self.learning_rate.check("learning_rate", 0.0..=f64::MAX)?;
-        self.optimizer.check().map_err(|error| error.within("optimizer"))?;
-        SettingError::check_positive("max_grad_norm", self.max_grad_norm.unwrap_or(1.0))?;
-        SettingError::check("gamma", self.gamma, 0.0..=1.0)?;
+        self.learning().check()?;
         SettingError::check("batch_size", self.batch_size, 1..=1 << 24)?;
         SettingError::check("buffer_size", self.buffer_size, num_envs..=usize::MAX / 2)?;
         SettingError::check("train_every", self.train_every, 1..=u64::MAX / 2)?;

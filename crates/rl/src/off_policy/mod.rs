@@ -1,401 +1,265 @@
-//! What DQN, SAC and TD3 share. [`OffPolicy`] acts, stores and replays, and the [`Rules`] that are
-//! particular to the algorithm choose the actions and make the updates.
+//! Learning from steps that are kept. [`OffPolicy`] acts by an [`Exploration`], gives the steps to
+//! a [`Source`], and hands bursts of its batches to a [`Learner`].
 
+mod burst;
+mod collector;
 mod config;
 mod critics;
+mod exploration;
+mod learner;
+mod source;
+mod state;
+
+use std::rc::Rc;
 
 use keyfold_array::prelude::*;
 use keyfold_array::read_back;
-use keyfold_envs::{Observations, Space, VecEnv, VecStep};
+use keyfold_envs::VecEnv;
 
+use self::burst::{Burst, Draw, Draws, Findings};
+use self::collector::Collector;
 pub use self::config::OffPolicyConfig;
 pub use self::critics::TwinCritics;
-use crate::actor::to_actions;
-use crate::nn::{Encoder, Inputs, Network};
-use crate::normalize::{Normalizer, Scaling};
-use crate::replay::{ReplayBuffer, Sample, Transition};
+pub use self::exploration::{AddedNoise, EpsilonGreedy, Exploration, Sampling, Turn};
+pub use self::learner::{Batch, Learner, Update, Updated};
+pub use self::source::{Replay, Source, Transitions};
+pub use self::state::State;
+use crate::normalize::Normalizer;
+use crate::transfer::adopt_networks;
 use crate::{
-    Aborted, Actor, Algorithm, Compiled, Critic, Fault, Metrics, Output, Policy, Saved,
-    SettingError, Snapshot, Stepped, Task, TrainError,
+    Aborted, Algorithm, Compiled, Fault, Metrics, Policy, SettingError, Stepped, Task, TrainError,
 };
 
 /// About how many steps make an iteration. It decides only when a run can be looked at.
 const ITERATION: u64 = 100;
-/// Keeps a step whose error was 0 in the draw.
-const LEAST_PRIORITY: f64 = 1e-6;
 
-/// What is particular to an off-policy algorithm. [`dqn`](crate::dqn) is the shortest example.
-pub trait Rules {
-    /// The networks, their targets and optimisers, and any exploration noise.
-    type Agent: Tree;
+type NewSource = Box<dyn Fn(&OffPolicyConfig, &Task) -> Result<Box<dyn Source>, TrainError>>;
+type Learn<A> = Compiled<(A, Burst), (A, Findings)>;
 
-    /// The agent before any learning.
-    fn init(&self, key: Key) -> Self::Agent;
-
-    /// The [choices](Actor) to make once the warm-up is over.
-    fn explore(&self, agent: &mut Self::Agent, sight: Sight) -> Array;
-
-    /// One update, of which there have been `count` before.
-    fn update(&self, agent: Self::Agent, lesson: Lesson, count: u64) -> Updated<Self::Agent>;
-
-    /// Runs after each step of the environments and its updates.
-    fn after_step(&self, _agent: &mut Self::Agent, _span: Span, _results: &VecStep) {}
-
-    /// Adds to the metrics at the end of an iteration, when the share `progress` of the run is
-    /// done.
-    fn report(&self, _progress: f64, metrics: Metrics) -> Metrics {
-        metrics
-    }
-
-    /// The network that acts.
-    fn actor(&self, agent: &Self::Agent) -> Actor;
-
-    /// The networks of its [`Critic`].
-    fn critics(&self, _agent: &Self::Agent) -> Vec<Network> {
-        Vec::new()
-    }
-
-    /// As [`Algorithm::parameters`].
-    fn parameters(&self, agent: &Self::Agent) -> Vec<Array>;
-}
-
-/// What an agent acts on.
-#[derive(Clone, Debug, Tree)]
-#[non_exhaustive]
-pub struct Sight {
-    encoder: Encoder,
-    observations: Observations,
-    /// The share of the run that is done, for [`Schedule::trace`](crate::Schedule::trace).
-    pub progress: Array,
-    /// For exploring.
-    pub key: Key,
-}
-
-impl Sight {
-    /// The encoded observations of the `N` environments, with any masks.
-    pub fn inputs(&self) -> Inputs {
-        self.encoder.apply(&self.observations)
-    }
-}
-
-/// A draw from the buffer, with all that is needed to learn from it.
-#[derive(Clone, Debug, Tree)]
-#[non_exhaustive]
-pub struct Lesson {
-    steps: Transition<Observations>,
-    discounts: Array,
-    weights: Array,
-    scaling: Scaling,
-    /// The step size at this point of the run.
-    pub learning_rate: Array,
-    /// For any random choices in learning.
-    pub key: Key,
-}
-
-/// Steps to learn from. Every field has a row for each.
-#[derive(Clone, Debug, Tree)]
-#[non_exhaustive]
-pub struct Batch {
-    /// The encoded observations.
-    pub inputs: Inputs,
-    /// The choices made.
-    pub actions: Array,
-    /// The discounted sum of up to `n_step` rewards.
-    pub rewards: Array,
-    /// The encoded observations after those.
-    pub next_inputs: Inputs,
-    /// What their values count for: 0 if the episode terminated.
-    pub discounts: Array,
-    /// The importance weights.
-    pub weights: Array,
-}
-
-impl Batch {
-    /// Steps from elsewhere than a [`Lesson`], with weights of 1.
-    pub fn new(
-        inputs: Inputs,
-        actions: Array,
-        rewards: Array,
-        next_inputs: Inputs,
-        discounts: Array,
-    ) -> Self {
-        Self { inputs, actions, weights: rewards.ones_like(), rewards, next_inputs, discounts }
-    }
-}
-
-impl Lesson {
-    /// The steps, as the networks see them.
-    pub fn batch(&self) -> Batch {
-        Batch {
-            inputs: self.scaling.encoder.apply(&self.steps.observation),
-            actions: self.steps.action.clone(),
-            rewards: self.scaling.rewards(&self.steps.reward),
-            next_inputs: self.scaling.encoder.apply(&self.steps.next_observation),
-            discounts: self.discounts.clone(),
-            weights: self.weights.clone(),
-        }
-    }
-}
-
-/// What an update gives.
-#[derive(Clone, Debug, Tree)]
-#[non_exhaustive]
-pub struct Updated<A> {
-    /// The agent after it.
-    pub agent: A,
-    /// Each row's temporal-difference error, whose size becomes its priority.
-    pub errors: Array,
-    /// For the run's log.
-    pub metrics: Metrics,
-}
-
-impl<A> Updated<A> {
-    /// The result with these fields.
-    pub fn new(agent: A, errors: Array, metrics: Metrics) -> Self {
-        Self { agent, errors, metrics }
-    }
-}
-
-/// The steps that the environments have just taken, in the run's count of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    before: u64,
-    after: u64,
-}
-
-impl Span {
-    /// How many of them are multiples of `interval`, which is not 0.
-    pub fn count(self, interval: u64) -> u64 {
-        self.after / interval - self.before / interval
-    }
-}
-
-/// All of an off-policy algorithm that changes.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct State<A> {
-    /// What is learnt.
-    pub agent: A,
-    /// The steps so far, with choices for actions.
-    pub buffer: ReplayBuffer<Transition<Observations>>,
-    /// The running statistics.
-    pub normalizer: Normalizer,
-    /// The source of actions and draws.
-    pub key: Key,
-    /// The updates so far.
-    pub updates: u64,
-}
-
-impl<A: Tree> Saved for State<A> {
-    fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
-        self.agent.save_in(snapshot, &format!("{name}.agent"));
-        self.buffer.save_in(snapshot, &format!("{name}.buffer"));
-        self.normalizer.save_in(snapshot, &format!("{name}.normalizer"));
-        self.key.save_in(snapshot, &format!("{name}.key"));
-        snapshot.put_data(&format!("{name}.updates"), &self.updates);
-    }
-
-    fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
-        self.agent.restore_from(snapshot, &format!("{name}.agent"))?;
-        self.buffer.restore_from(snapshot, &format!("{name}.buffer"))?;
-        self.normalizer.restore_from(snapshot, &format!("{name}.normalizer"))?;
-        self.key.restore_from(snapshot, &format!("{name}.key"))?;
-        snapshot.data(&format!("{name}.updates")).map(|updates| self.updates = updates)
-    }
-}
-
-/// An algorithm that learns from a replay buffer, by these [`Rules`].
-pub struct OffPolicy<R> {
-    rules: R,
+/// The driver of an off-policy algorithm.
+pub struct OffPolicy<L: Learner> {
+    /// Unless it is offline.
+    collector: Option<Collector<L::Exploration>>,
+    new_source: NewSource,
+    learner: Rc<L>,
     config: OffPolicyConfig,
     task: Task,
     planned_steps: u64,
-    /// Where choices lie: continuous ones are squashed.
-    choices: Space,
-    /// From choices to actions, if they differ.
-    stretch: Option<Compiled<Array, Array>>,
-    priorities: Compiled<Array, Array>,
+    learn: Learn<L::Agent>,
+    sync_targets: Compiled<L::Agent, L::Agent>,
 }
 
-impl<R> std::fmt::Debug for OffPolicy<R> {
+impl<L: Learner> std::fmt::Debug for OffPolicy<L> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("OffPolicy").field("config", &self.config).finish_non_exhaustive()
     }
 }
 
-impl<R: Rules> OffPolicy<R> {
-    /// Checks `config` against `task`, whose actions must be discrete or bounded.
-    pub fn new(config: &OffPolicyConfig, task: &Task, rules: R) -> Result<Self, SettingError> {
+impl<L: Learner> OffPolicy<L> {
+    /// One that acts and keeps a [`Replay`]. Checks `config` against `task`, whose actions must be
+    /// discrete or bounded.
+    pub fn new(config: &OffPolicyConfig, task: &Task, learner: L) -> Result<Self, SettingError> {
         config.check(task)?;
-        let (choices, stretch) = match task.action_space.clone() {
-            discrete if discrete.choices() > 0 => (discrete, None),
-            actions => {
-                let stretch: Compiled<_, _> =
-                    Box::new(jit(move |choices| to_actions(&choices, &actions, Output::Tanh)));
-                (Space::symmetric(vec![1.0; task.action_width()]), Some(stretch))
-            }
-        };
+        SettingError::check("target_every", learner.target_every().unwrap_or(1), 1..=u64::MAX / 2)?;
+        SettingError::check("policy_delay", learner.delay().unwrap_or(1), 1..=1 << 20)?;
+        let learner = Rc::new(learner);
+        let [for_bursts, for_targets] = [learner.clone(), learner.clone()];
         Ok(Self {
-            rules,
+            collector: Some(Collector::new(task, config.warmup_steps)),
+            new_source: Box::new(|config, task| Ok(Box::new(Replay::new(config, task)?))),
+            learner,
             config: *config,
             task: task.clone(),
             planned_steps: task.setup.whole_iterations(task.setup.num_envs as u64)?,
-            choices,
-            stretch,
-            priorities: Box::new(jit(|errors: Array| errors.abs() + LEAST_PRIORITY)),
+            learn: Box::new(jit(move |(agent, burst): (_, Burst)| {
+                burst.learn(&*for_bursts, agent)
+            })),
+            sync_targets: Box::new(jit(move |mut agent| {
+                for_targets.sync_targets(&mut agent);
+                agent
+            })),
         })
     }
 
-    /// Takes a step in each environment, and stores it.
-    fn act(&self, state: &mut State<R::Agent>, envs: &mut VecEnv) -> Result<VecStep, TrainError> {
-        let (observation, key) = (envs.observations().clone(), state.key.fresh());
-        let action = if envs.steps() < self.config.warmup_steps {
-            match &observation.mask {
-                Some(masks) => self.choices.sample_allowed(key, masks),
-                None => self.choices.sample(key, envs.num_envs()),
-            }
-        } else {
-            let (encoder, progress) =
-                (state.normalizer.encoder(), self.task.setup.progress(envs.steps()));
-            let sight = Sight {
-                encoder,
-                observations: observation.clone(),
-                progress: progress.into(),
-                key,
-            };
-            self.rules.explore(&mut state.agent, sight)
-        };
-        let taken = [
-            self.stretch.as_ref().map_or(action.clone(), |stretch| stretch(action.clone())),
-            action,
-        ];
-        read_back(&taken);
-        let (results, [_, action]) = (envs.step(&taken[0])?, taken);
-        state.normalizer.observe(&observation, &results);
-        let VecStep {
-            rewards: reward,
-            next_observations: next_observation,
-            terminated,
-            truncated,
-            ..
-        } = results.clone();
-        state.buffer.add_batch(&Transition {
-            observation,
-            action,
-            reward,
-            next_observation,
-            terminated,
-            truncated,
-        })?;
-        Ok(results)
+    /// With batches from what `new_source` makes at the start of a run.
+    ///
+    /// ```
+    /// # use keyfold_rl::{*, array::prelude::*, envs::*, off_policy::*, replay::Transition};
+    /// /// Only ever the latest steps.
+    /// #[derive(Tree)]
+    /// struct Latest(Transition<Observations>);
+    ///
+    /// impl Source for Latest {
+    ///     fn add(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError> {
+    ///         Ok(self.0 = steps.clone())
+    ///     }
+    ///
+    ///     fn can_sample(&self, _: usize) -> bool {
+    ///         true
+    ///     }
+    ///
+    ///     fn sample(&mut self, _: Key, _: usize, _: f64) -> Result<Transitions, TrainError> {
+    ///         let weights = self.0.reward.ones_like();
+    ///         let discounts = where_(&self.0.terminated, 0, 0.99 * &weights);
+    ///         Ok(Transitions { steps: self.0.clone(), discounts, weights })
+    ///     }
+    /// }
+    ///
+    /// let mut envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 4, Key::new(0))?;
+    /// let dqn = DqnConfig::default().build(&Task::of(&envs, &Setup::new(2000, 4))?)?;
+    /// let dqn = dqn.with_source(|_, task| {
+    ///     Ok(Latest(tree::stack(&vec![Transition::like(task.blank_observation(), 0.into()); 4])))
+    /// });
+    /// assert!(dqn.step(dqn.init(Key::new(1))?, &mut envs).is_ok());
+    /// # Ok::<(), TrainError>(())
+    /// ```
+    #[must_use]
+    pub fn with_source<S: Source>(
+        self,
+        new_source: impl Fn(&OffPolicyConfig, &Task) -> Result<S, TrainError> + 'static,
+    ) -> Self {
+        Self {
+            new_source: Box::new(move |config, task| Ok(Box::new(new_source(config, task)?))),
+            ..self
+        }
     }
 
-    /// Makes one update, when the run has taken `steps`.
-    fn learn(
-        &self,
-        mut state: State<R::Agent>,
-        steps: u64,
-    ) -> Result<(State<R::Agent>, Metrics), TrainError> {
-        let (config, progress) = (&self.config, self.task.setup.progress(steps));
-        if config.prioritized {
-            state.buffer.set_beta(config.priority_beta.at(progress))?;
+    /// With no collector: it never steps an environment, and learns from what its
+    /// [source](Self::with_source) starts with. A step of the run is then an update, and a burst is
+    /// `gradient_steps` of them.
+    pub fn offline(self) -> Result<Self, SettingError> {
+        let normalize = self.task.setup.normalize;
+        if normalize.observations || normalize.rewards {
+            let problem = "needs steps to observe, and an offline run takes none; turn it off";
+            return Err(SettingError::new("normalize", problem));
         }
-        let Sample { batch, discounts, weights, handles } =
-            state.buffer.sample(state.key.fresh(), config.batch_size)?;
-        let scaling = state.normalizer.scaling(state.normalizer.encoder());
-        let (learning_rate, key) = (config.learning_rate.at(progress).into(), state.key.fresh());
-        let lesson = Lesson { steps: batch, discounts, weights, scaling, learning_rate, key };
+        Ok(Self { collector: None, planned_steps: self.task.setup.total_steps, ..self })
+    }
 
-        let Updated { agent, errors, metrics } =
-            self.rules.update(state.agent, lesson, state.updates);
-        let news = (metrics, config.prioritized.then(|| (self.priorities)(errors)));
-        read_back(&news);
-        let (metrics, priorities) = news;
-        metrics.check_losses(steps)?;
-        if let Some(priorities) = priorities {
-            state.buffer.update_priorities(&handles, priorities.as_slice())?;
+    /// Makes `count` updates, when the run has taken `steps`, and gives the means of their metrics.
+    /// They are one compiled call, unless the source has priorities or their batches pass 64 MiB.
+    pub fn learn(
+        &self,
+        mut state: State<L>,
+        count: u64,
+        steps: u64,
+    ) -> Result<(State<L>, Metrics), TrainError> {
+        let progress = self.task.setup.progress(steps);
+        let is_prioritized = state.source.is_prioritized();
+        let end = state.updates + count;
+        let mut of_calls = Vec::new();
+        while state.updates < end {
+            let draws = Draws::of(if is_prioritized { 1 } else { end - state.updates }, || {
+                state.updates += 1;
+                let is_delayed =
+                    self.learner.delay().is_some_and(|delay| state.updates.is_multiple_of(delay));
+                let transitions =
+                    state.source.sample(state.key.fresh(), self.config.batch_size, progress)?;
+                Ok::<_, TrainError>(Draw {
+                    transitions,
+                    key: state.key.fresh(),
+                    is_delayed: is_delayed.into(),
+                })
+            })?;
+            let burst = Burst {
+                draws,
+                scaling: state.normalizer.scaling(state.normalizer.encoder()),
+                progress: progress.into(),
+                learning_rate: self.config.learning_rate.at(progress).into(),
+                wants_priorities: is_prioritized,
+            };
+            let findings;
+            (state.agent, findings) = (self.learn)((state.agent, burst));
+            read_back(&findings);
+
+            let Findings { mut metrics, delayed_metrics, priorities } = findings;
+            metrics.merge(delayed_metrics);
+            metrics.check_losses(steps)?;
+            of_calls.push(metrics);
+            if let Some(priorities) = priorities {
+                state.source.update_priorities(priorities.as_slice())?;
+            }
         }
-        Ok((State { agent, updates: state.updates + 1, ..state }, metrics))
+        Ok((state, Metrics::average(of_calls)))
+    }
+
+    /// Advances the run by one step of the environments, and returns how many updates are then due.
+    fn collect(&self, state: &mut State<L>, envs: &mut VecEnv) -> Result<u64, TrainError> {
+        let OffPolicyConfig { warmup_steps, train_every, gradient_steps, batch_size, .. } =
+            self.config;
+        let Some(collector) = &self.collector else {
+            return Ok(gradient_steps.min(self.planned_steps.saturating_sub(state.updates)).max(1));
+        };
+        let bursts_by = |steps: u64| steps.max(warmup_steps) / train_every;
+        let bursts_before = bursts_by(envs.steps());
+        let State { agent, exploration, source, normalizer, key, .. } = state;
+        let networks = || self.learner.networks(agent, &self.task);
+        source.add(&collector.step(envs, networks, exploration, normalizer, key.fresh())?)?;
+        let due = (bursts_by(envs.steps()) - bursts_before) * gradient_steps;
+        Ok(if due > 0 && source.can_sample(batch_size) { due } else { 0 })
     }
 }
 
-impl<R: Rules> Algorithm for OffPolicy<R> {
-    type State = State<R::Agent>;
+impl<L: Learner> Algorithm for OffPolicy<L> {
+    type State = State<L>;
 
-    fn init(&self, key: Key) -> Result<Self::State, TrainError> {
-        let ([agent_key, key], Self { config, task, .. }) = (key.split(), self);
-        let choice = Array::zeros_as(self.choices.shape(), self.choices.dtype());
+    fn init(&self, key: Key) -> Result<State<L>, TrainError> {
+        let [agent_key, key] = key.split();
+        let (agent, exploration) = self.learner.init(agent_key, &self.task);
         Ok(State {
-            agent: self.rules.init(agent_key),
-            buffer: config
-                .replay(task)
-                .build(&Transition::like(task.blank_observation(), choice))?,
-            normalizer: Normalizer::new(task, config.gamma),
+            agent,
+            exploration,
+            source: (self.new_source)(&self.config, &self.task)?,
+            normalizer: Normalizer::new(&self.task, self.config.gamma),
             key,
             updates: 0,
         })
     }
 
-    fn step(
-        &self,
-        state: Self::State,
-        envs: &mut VecEnv,
-    ) -> Result<(Self::State, Metrics), TrainError> {
-        self.try_step(state, envs).map_err(|aborted| aborted.error)
-    }
-
-    fn try_step(&self, mut state: Self::State, envs: &mut VecEnv) -> Stepped<Self::State> {
-        let (config, mut metrics) = (&self.config, Metrics::new());
-        let end = (envs.steps() + 1).next_multiple_of(ITERATION);
+    fn step(&self, mut state: State<L>, envs: &mut VecEnv) -> Stepped<State<L>> {
+        let mut metrics = Metrics::new();
+        let mut steps = self.steps(&state, envs);
+        let end = (steps + 1).next_multiple_of(ITERATION);
         loop {
-            let before = envs.steps();
-            let results = match self.act(&mut state, envs) {
-                Ok(results) => results,
+            let before = steps;
+            let due = match self.collect(&mut state, envs) {
+                Ok(due) => due,
                 Err(error) => return Err(Aborted::keeping(error, state, before)),
             };
-            let after = envs.steps();
-
-            let past_warmup = Span {
-                before: before.max(config.warmup_steps),
-                after: after.max(config.warmup_steps),
-            };
-            if state.buffer.can_sample(config.batch_size) {
-                for _ in 0..past_warmup.count(config.train_every) * config.gradient_steps {
-                    let latest;
-                    (state, latest) = self.learn(state, after)?;
-                    metrics.merge(latest);
-                }
+            if due > 0 {
+                let now = self.steps(&state, envs);
+                let latest;
+                (state, latest) = self.learn(state, due, now)?;
+                metrics.merge(latest);
             }
-            self.rules.after_step(&mut state.agent, Span { before, after }, &results);
-            if after >= end || after == self.planned_steps {
+            steps = self.steps(&state, envs);
+            if self.learner.target_every().is_some_and(|every| steps / every > before / every) {
+                state.agent = (self.sync_targets)(state.agent);
+            }
+            if steps >= end || steps == self.planned_steps {
                 break;
             }
         }
-        let progress = self.task.setup.progress(envs.steps());
-        let metrics = metrics
-            .with("train/learning_rate", config.learning_rate.at(progress))
+        let progress = self.task.setup.progress(steps);
+        metrics = metrics
+            .with("train/learning_rate", self.config.learning_rate.at(progress))
             .with("train/n_updates", state.updates as f64);
-        let metrics = self.rules.report(progress, metrics);
+        if self.collector.is_some() {
+            metrics = state.exploration.report(progress, metrics);
+        }
         Ok((state, metrics))
     }
 
-    fn check_updates(&self) -> Result<(), SettingError> {
-        let (OffPolicyConfig { warmup_steps, train_every, .. }, steps) =
-            (self.config, self.planned_steps);
-        let (key, value) = match steps / train_every > warmup_steps / train_every {
-            true => return Ok(()),
-            false if warmup_steps >= steps => ("warmup_steps", warmup_steps),
-            false => ("train_every", train_every),
-        };
-        let problem = format!(
-            "is {value}, so the run's {steps} steps would end before its first update; lower it, \
-             or raise `total_steps`"
-        );
-        Err(SettingError::new(key, problem))
+    fn steps(&self, state: &State<L>, envs: &VecEnv) -> u64 {
+        if self.collector.is_some() { envs.steps() } else { state.updates }
     }
 
-    fn abandon_episodes(&self, state: &mut Self::State) {
-        state.buffer.abandon_episodes();
+    fn check_updates(&self) -> Result<(), SettingError> {
+        self.collector.as_ref().map_or(Ok(()), |_| self.config.check_updates(self.planned_steps))
+    }
+
+    fn abandon_episodes(&self, state: &mut State<L>) {
+        state.source.abandon_episodes();
         state.normalizer.abandon_episodes();
     }
 
@@ -403,15 +267,14 @@ impl<R: Rules> Algorithm for OffPolicy<R> {
         self.planned_steps
     }
 
-    fn policy(&self, state: &Self::State) -> Policy {
-        Policy::new(state.normalizer.encoder(), self.rules.actor(&state.agent))
+    fn policy(&self, state: &State<L>) -> Policy {
+        state.normalizer.policy(self.learner.networks(&state.agent, &self.task))
     }
 
-    fn critic(&self, state: &Self::State) -> Critic {
-        state.normalizer.critic(self.rules.critics(&state.agent))
-    }
-
-    fn parameters(&self, state: &Self::State) -> Vec<Array> {
-        self.rules.parameters(&state.agent)
+    fn adopt(&self, state: &mut State<L>, policy: &Policy) -> Result<(), Fault> {
+        state.normalizer.adopt(&policy.encoder);
+        adopt_networks(&mut state.agent, |agent| self.learner.networks(agent, &self.task), policy)?;
+        self.learner.sync_targets(&mut state.agent);
+        Ok(())
     }
 }

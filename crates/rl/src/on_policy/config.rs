@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::distributions::Distribution;
 use crate::optim::OptimizerConfig;
 use crate::returns::standardize_advantages;
-use crate::{Metrics, Schedule, SettingError, Task, Unused};
+use crate::{LearningConfig, Metrics, Schedule, SettingError, Task, Unused};
 
 /// The keys that every on-policy section has. The defaults are PPO's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,12 +58,13 @@ impl Default for OnPolicyConfig {
 }
 
 impl OnPolicyConfig {
+    /// Those that every algorithm has.
+    pub fn learning(&self) -> LearningConfig {
+        let Self { learning_rate, optimizer, max_grad_norm, gamma, .. } = *self;
+        LearningConfig { learning_rate, optimizer, max_grad_norm, gamma }
+    }
+
     pub(super) fn check(&self, task: &Task) -> Result<(), SettingError> {
-        self.learning_rate.check("learning_rate", 0.0..=f64::MAX)?;
-        self.optimizer.check().map_err(|error| error.within("optimizer"))?;
-        SettingError::check_positive("max_grad_norm", self.max_grad_norm.unwrap_or(1.0))?;
-        task.check_rollout(self.rollout_steps)?;
-        SettingError::check("gamma", self.gamma, 0.0..=1.0)?;
         SettingError::check("entropy_coef", self.entropy_coef, 0.0..=f64::MAX)?;
         SettingError::check("value_coef", self.value_coef, 0.0..=f64::MAX)?;
         SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
@@ -80,7 +81,8 @@ impl OnPolicyConfig {
     pub fn unused(&self, task: &Task) -> Vec<Unused> {
         let is_discrete = !matches!(task.action_space, Space::Box(_));
         let without_sde = Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln"]);
-        [without_sde, Unused::when(is_discrete, "env", &["log_std_init"])].concat()
+        let without_std = Unused::when(is_discrete, "env", &["log_std_init"]);
+        [without_sde, without_std, task.unused_in_network(None)].concat()
     }
 
     /// `advantages`, standardised if the config says so.
@@ -100,14 +102,15 @@ impl OnPolicyConfig {
         value_errors: &Array,
         policy: &Distribution,
     ) -> (Array, Metrics) {
-        let [policy_loss, value_loss, entropy_loss] =
-            [-objective.mean(), value_errors.mean(), -policy.entropy().mean()];
+        let policy_loss = -objective.mean();
+        let value_loss = value_errors.mean();
+        let entropy_loss = -policy.entropy().mean();
         let total =
             &policy_loss + self.value_coef * &value_loss + self.entropy_coef * &entropy_loss;
         let metrics = Metrics::new()
-            .with("train/policy_loss", policy_loss)
-            .with("train/value_loss", value_loss)
-            .with("train/entropy_loss", entropy_loss);
+            .with_loss("train/policy_loss", policy_loss)
+            .with_loss("train/value_loss", value_loss)
+            .with_loss("train/entropy_loss", entropy_loss);
         match policy {
             Distribution::Gaussian(gaussian) => (total, metrics.with("train/std", gaussian.std())),
             _ => (total, metrics),

@@ -2,7 +2,10 @@
 
 mod config;
 
-use keyfold_array::{Array, DType, Tree, default_device, device_put, tree};
+use keyfold_array::tree::{Kind, OptimizerState};
+use keyfold_array::{
+    Array, DType, Tree, default_device, device_put, tree, value_and_grad_with_aux,
+};
 
 pub use self::config::{AdamConfig, OptimizerConfig, RmsPropConfig, SgdConfig};
 
@@ -47,8 +50,8 @@ pub fn polyak<T: Tree>(targets: &T, params: &T, tau: f64) -> T {
 #[derive(Clone, Debug, Tree)]
 pub struct Optimizer<P> {
     /// Running means of the gradients and of their squares, where the rule needs them.
-    mean: Option<P>,
-    mean_square: Option<P>,
+    mean: OptimizerState<Option<P>>,
+    mean_square: OptimizerState<Option<P>>,
     /// Adam's `1 - beta^t` for each. As running means of 1, they need no count that could
     /// overflow.
     weights: [Array; 2],
@@ -56,6 +59,18 @@ pub struct Optimizer<P> {
     config: OptimizerConfig,
     #[tree(static)]
     max_grad_norm: Option<f64>,
+}
+
+/// What [`Optimizer::descend`] found before its step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Descent<A> {
+    /// The loss: a scalar.
+    pub loss: Array,
+    /// What else its function returned.
+    pub aux: A,
+    /// The length of its gradient, before any clipping.
+    pub grad_norm: Array,
 }
 
 /// Half precision could not hold the means of squares.
@@ -72,7 +87,7 @@ impl<P: Tree> Optimizer<P> {
             OptimizerConfig::Sgd(config) => [config.momentum > 0.0, false],
         };
         let zeros = || tree::map(params, |param| widened(&param.zeros_like()));
-        let [mean, mean_square] = needs.map(|is_needed| is_needed.then(zeros));
+        let [mean, mean_square] = needs.map(|is_needed| OptimizerState(is_needed.then(zeros)));
         let device = tree::leaves(params).first().map_or_else(default_device, Array::device);
         let weights = [(); 2].map(|()| device_put(&Array::zeros([]), device));
         Self { mean, mean_square, weights, config, max_grad_norm: None }
@@ -84,10 +99,43 @@ impl<P: Tree> Optimizer<P> {
         Self { max_grad_norm, ..self }
     }
 
+    /// Takes `params` one step down the gradient of `loss`, which gets them in
+    /// [training](crate::nn::Body::train). They keep the running statistics that it leaves.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::Array, optim::*};
+    /// let mut x = Array::from(3.0);
+    /// let mut sgd = Optimizer::new(OptimizerConfig::Sgd(SgdConfig::default()), &x);
+    /// let descent = sgd.descend(&mut x, &Array::from(0.25), |x| (x.square(), ()));
+    /// assert_eq!([descent.loss, x], [Array::from(9.0), Array::from(1.5)]);
+    /// ```
+    #[track_caller]
+    pub fn descend<A: Tree>(
+        &mut self,
+        params: &mut P,
+        learning_rate: &Array,
+        loss: impl Fn(&mut P) -> (Array, A),
+    ) -> Descent<A> {
+        let with_statistics = |mut params: P| {
+            let (loss, aux) = loss(&mut params);
+            (loss, (aux, tree::leaves_of(&params, Kind::Running)))
+        };
+        let ((loss, (aux, statistics)), gradients) =
+            value_and_grad_with_aux(with_statistics)(tree::map(params, Array::clone));
+        *params = with_running(&self.step(params, &gradients, learning_rate), statistics);
+        Descent { loss, aux, grad_norm: global_norm(&gradients) }
+    }
+
     /// The parameters and the optimiser after one step down `gradients`. Panics if their shapes are
     /// not those that it was made for.
     #[track_caller]
     pub fn update(mut self, params: &P, gradients: &P, learning_rate: &Array) -> (P, Self) {
+        let stepped = self.step(params, gradients, learning_rate);
+        (with_running(&stepped, tree::leaves_of(params, Kind::Running)), self)
+    }
+
+    #[track_caller]
+    fn step(&mut self, params: &P, gradients: &P, learning_rate: &Array) -> P {
         let shapes = |tree: &P| {
             tree::leaves(tree).iter().map(|leaf| leaf.shape().to_vec()).collect::<Vec<_>>()
         };
@@ -107,10 +155,7 @@ impl<P: Tree> Optimizer<P> {
             OptimizerConfig::RmsProp(config) => self.rmsprop(config, &gradients, learning_rate),
             OptimizerConfig::Sgd(config) => self.sgd(config, gradients, learning_rate),
         };
-        (
-            tree::zip_map(params, &changes, |param, change| (param - change).astype(param.dtype())),
-            self,
-        )
+        tree::zip_map(params, &changes, |param, change| (param - change).astype(param.dtype()))
     }
 
     fn adam(&mut self, config: AdamConfig, params: &P, gradients: &P, rate: &Array) -> P {
@@ -159,6 +204,15 @@ impl<P: Tree> Optimizer<P> {
             if nesterov { (g + momentum * velocity) * rate } else { velocity * rate }
         })
     }
+}
+
+/// `params` with these running statistics, which no rule's step may change.
+fn with_running<P: Tree>(params: &P, statistics: Vec<Array>) -> P {
+    let mut statistics = statistics.into_iter();
+    let leaves = tree::kinds(params).into_iter().zip(tree::leaves(params));
+    let leaf =
+        |(kind, leaf)| if kind == Some(Kind::Running) { statistics.next() } else { Some(leaf) };
+    tree::with_leaves(params, leaves.filter_map(leaf))
 }
 
 const KEPT: &str = "the rule's memory was made with it";

@@ -6,8 +6,8 @@ use keyfold_envs::Observations;
 
 use super::Policy;
 use crate::actor::nonzero;
-use crate::nn::{Inputs, Memory, Network};
-use crate::{Fault, Output};
+use crate::nn::{Inputs, Memory, Network, Torso};
+use crate::{ActorPass, Fault, Output};
 
 /// The networks that estimate a policy's values. What they mean goes by its actor's [`Output`].
 ///
@@ -33,7 +33,7 @@ impl Critic {
 
     fn least(&self, inputs: &Inputs) -> Result<Array, Fault> {
         let values =
-            self.networks.iter().map(|network| network.value(remembering(network, inputs)));
+            self.networks.iter().map(|network| network.value(remembering(&network.torso, inputs)));
         let lack = "the policy has no critic: it learnt without one, or was saved by keyfold 0.1.0";
         Ok(values.reduce(|least, values| least.minimum(values)).ok_or(lack)?)
     }
@@ -44,9 +44,9 @@ impl Critic {
 }
 
 /// For a recurrent network, the first axis is time, from the start of an episode.
-fn remembering(network: &Network, inputs: &Inputs) -> Inputs {
+fn remembering(torso: &Torso, inputs: &Inputs) -> Inputs {
     let batch = &inputs.features.shape()[..inputs.features.ndim() - 1];
-    let state = network.first_state(batch.get(1..).unwrap_or_default());
+    let state = torso.gru.as_ref().map(|gru| gru.first_state(batch.get(1..).unwrap_or_default()));
     let starts = device_put(&Array::full(batch, false), inputs.features.device());
     inputs.clone().with_memory(state.map(|state| Memory::new(state, starts)))
 }
@@ -71,7 +71,7 @@ impl Policy {
         let values = match self.actor.output {
             Output::Scores => self.scores(&inputs)?.max_axis(-1),
             output if Critic::takes_actions(output) => {
-                self.worth(&inputs, &self.actor.greedy(&inputs))?
+                self.worth(&inputs, &self.pass(&inputs).greedy())?
             }
             _ => self.critic.least(&inputs)?,
         };
@@ -118,8 +118,8 @@ impl Policy {
                 // A draw may round to a bound, where the density has no logarithm.
                 let inside = f64::from(1f32.next_down());
                 let log_probs = self
-                    .actor
-                    .gaussian(&inputs)
+                    .pass(&inputs)
+                    .gaussian()
                     .squashed()
                     .log_prob(&choices.clip(-inside, inside));
                 where_(
@@ -128,7 +128,7 @@ impl Policy {
                     f64::NEG_INFINITY,
                 )
             }
-            _ => self.actor.distribution(&inputs).log_prob(&choices),
+            _ => self.pass(&inputs).distribution().log_prob(&choices),
         };
         Ok(log_probs - self.log_volume())
     }
@@ -137,20 +137,26 @@ impl Policy {
     pub fn entropy(&self, observations: impl Into<Observations>) -> Result<Array, Fault> {
         let inputs = self.inputs_to_draw(observations.into())?;
         let entropy = match self.actor.output {
-            Output::Squashed(_) => self.actor.gaussian(&inputs).squashed().entropy(),
-            _ => self.actor.distribution(&inputs).entropy(),
+            Output::Squashed(_) => self.pass(&inputs).gaussian().squashed().entropy(),
+            _ => self.pass(&inputs).distribution().entropy(),
         };
         Ok(entropy + self.log_volume())
     }
 
+    /// What comes out of the shared torso.
     fn inputs(&self, observations: Observations) -> Result<Inputs, Fault> {
         self.check(&observations)?;
-        Ok(self.encoder.apply(device_put(&observations, self.actor.network.head.bias.device())))
+        let observations = device_put(&observations, self.actor.network.head.bias.device());
+        Ok(self.shared.forward(remembering(&self.shared, &self.encoder.apply(observations))))
+    }
+
+    fn pass(&self, inputs: &Inputs) -> ActorPass<'_> {
+        self.actor.forward(remembering(&self.actor.network.torso, inputs))
     }
 
     fn inputs_to_draw(&self, observations: Observations) -> Result<Inputs, Fault> {
         match self.actor.is_stochastic() {
-            true => Ok(remembering(&self.actor.network, &self.inputs(observations)?)),
+            true => self.inputs(observations),
             false => Err("the policy has no distribution of actions; use `q_values`".into()),
         }
     }
@@ -181,7 +187,7 @@ impl Policy {
     }
 
     fn scores(&self, inputs: &Inputs) -> Result<Array, Fault> {
-        let scores = self.actor.network.forward(inputs);
+        let scores = self.actor.network.forward(remembering(&self.actor.network.torso, inputs));
         if self.critic.networks.is_empty() {
             return Ok(inputs.masked(&scores));
         }

@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Critic, Policy};
 use crate::nn::{
-    Architecture, BodySpec, Encoder, Encoding, Gru, Init, Network, NetworkConfig, Role,
+    Architecture, BodySpec, Encoder, Encoding, Gru, Init, Network, NetworkConfig, Role, Torso,
 };
 use crate::normalize::Standardizer;
 use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
 
-/// Version 1 has no critic and no interface.
+/// Version 1 has no critic, no shared torso and no interface.
 const FORMAT: Format = Format("policy", 2);
+const MISFIT: &str = "its tensors do not fit the network that it describes";
 const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +33,14 @@ struct About {
     critics: Vec<BodyKind>,
     #[serde(default)]
     interface: Option<Interface>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shared: Option<TorsoKind>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TorsoKind {
+    body: BodyKind,
+    gru: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +51,7 @@ enum BodyKind {
 }
 
 impl BodyKind {
-    fn of(Network { body, .. }: &Network) -> Self {
+    fn of(Torso { body, .. }: &Torso) -> Self {
         match (body.architecture.as_deref(), NetworkConfig::of(body)) {
             (None, Some(config)) => Self::Standard(config),
             (name, _) => Self::Custom(name.unwrap_or_default().to_owned()),
@@ -56,16 +65,25 @@ impl Policy {
         let about = About {
             observations: Encoding::clone(&self.encoder.encoding),
             takes_masks: self.encoder.takes_masks,
-            body: BodyKind::of(&self.actor.network),
-            gru: self.actor.network.gru.as_ref().map(Gru::units),
+            body: BodyKind::of(&self.actor.network.torso),
+            gru: self.actor.network.torso.gru.as_deref().map(Gru::units),
             classes: match self.actor.action_space() {
                 Space::MultiDiscrete(classes) => Some(classes.clone()),
                 _ => None,
             },
             output: self.actor.output,
             expln: self.actor.sde_expln,
-            critics: self.critic.networks.iter().map(BodyKind::of).collect(),
+            critics: self
+                .critic
+                .networks
+                .iter()
+                .map(|critic| BodyKind::of(&critic.torso))
+                .collect(),
             interface: self.interface.as_deref().cloned(),
+            shared: (!self.shared.is_empty()).then(|| TorsoKind {
+                body: BodyKind::of(&self.shared),
+                gru: self.shared.gru.as_deref().map(Gru::units),
+            }),
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
@@ -96,9 +114,19 @@ impl Policy {
 /// Lays out a policy whose parts fit each other, and has the file fill it.
 fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, Fault> {
     let about: About = serde_json::from_value(snapshot.about.clone())?;
-    let About { observations, takes_masks, body, gru, classes, output, expln, critics, interface } =
-        about;
-    let spec = BodySpec::of(Role::Actor, &observations);
+    let About {
+        observations,
+        takes_masks,
+        body,
+        gru,
+        classes,
+        output,
+        expln,
+        critics,
+        interface,
+        shared,
+    } = about;
+    let mut spec = BodySpec::of(Role::Actor, &observations);
     let is_plain = |part: &Encoding| {
         part.width() > 0 && !matches!(part, Encoding::Dict(_) | Encoding::Image(_, 0))
     };
@@ -106,6 +134,16 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     {
         return Err("its observations are of no space that a policy can have".into());
     }
+    let shared = match shared {
+        Some(kind) if kind.gru.is_some() && gru.is_some() => return Err(MISFIT.into()),
+        Some(TorsoKind { body, gru }) => {
+            let recipe = recipe(snapshot, "shared", (&body, gru), (&spec, 0), architecture)?;
+            let (torso, width) = recipe.torso(&mut Key::new(0), spec);
+            spec = BodySpec::new(Role::Actor, width);
+            torso
+        }
+        None => Torso::default(),
+    };
     let network = lay_out(snapshot, "actor.network", (&body, gru), spec.clone(), architecture)?;
     let (outputs, log_std) = (network.head.bias.size(), snapshot.shape("actor.log_std"));
     let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
@@ -149,7 +187,8 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     if interface.as_ref().is_some_and(|it| !is_between(it, &encoder.encoding, &actions)) {
         return Err("its interface does not fit its observations and actions".into());
     }
-    let mut policy = Policy { encoder, actor, critic, interface: interface.map(Into::into) };
+    let mut policy =
+        Policy { encoder, shared, actor, critic, interface: interface.map(Into::into) };
     policy.restore_from(snapshot, "").map(|()| policy)
 }
 
@@ -161,12 +200,11 @@ fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -
         && (interface.frame_stack > 1 || pairs.all(|(its, own)| its.describes(&own.1.shape())))
 }
 
-/// The network under `name`. The file's tensors vouch for each size, before anything of that size
-/// is made.
+/// The network under `name`.
 fn lay_out(
     snapshot: &Snapshot,
     name: &str,
-    (body, gru): (&BodyKind, Option<usize>),
+    kind: (&BodyKind, Option<usize>),
     spec: BodySpec,
     custom: &Architecture,
 ) -> Result<Network, Fault> {
@@ -174,17 +212,31 @@ fn lay_out(
     else {
         return Err("its `head` is missing".into());
     };
-    let misfit = || "its tensors do not fit the network that it describes".into();
+    if kind.1.is_some_and(|units| units != width) {
+        return Err(MISFIT.into());
+    }
+    Ok(recipe(snapshot, name, kind, (&spec, outputs), custom)?.build(Key::new(0), spec, outputs))
+}
+
+/// For the torso under `name`, with a head of `outputs`. The file's tensors vouch for each size,
+/// before anything of that size is made.
+fn recipe(
+    snapshot: &Snapshot,
+    name: &str,
+    (body, gru): (&BodyKind, Option<usize>),
+    (spec, outputs): (&BodySpec, usize),
+    custom: &Architecture,
+) -> Result<Architecture, Fault> {
     let recurrent = snapshot.shape(&format!("{name}.gru.recurrent.0"));
-    if gru.is_some_and(|units| units != width || recurrent != Some(&[units, units])) {
-        return Err(misfit());
+    if gru.is_some_and(|units| units == 0 || recurrent != Some(&[units, units])) {
+        return Err(MISFIT.into());
     }
     let architecture = match body {
         BodyKind::Standard(config) => {
-            let size = config.size(&spec)?;
+            let size = config.size(spec)?;
             let next = gru.unwrap_or(outputs) as f64 * size.outputs;
             if config.hidden.contains(&0) || size.weights + next > snapshot.elements() as f64 {
-                return Err(misfit());
+                return Err(MISFIT.into());
             }
             // These weights are the quickest to draw, and are all replaced.
             NetworkConfig { init: Init::Uniform, ..config.clone() }.into()
@@ -195,7 +247,7 @@ fn lay_out(
             return Err(format!("its network is the custom `{name}`; {remedy}").into());
         }
     };
-    Ok(architecture.with_gru(gru).build(Key::new(0), spec, outputs))
+    Ok(architecture.with_gru(gru))
 }
 
 fn bounds(snapshot: &Snapshot, width: usize) -> Result<Space, Fault> {

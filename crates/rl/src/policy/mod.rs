@@ -2,6 +2,7 @@
 
 mod estimates;
 mod file;
+mod networks;
 mod player;
 
 use std::sync::{Arc, LazyLock};
@@ -10,8 +11,9 @@ use keyfold_array::{Array, DType, Key, Tree, device_put, jit};
 use keyfold_envs::{Interface, Observations, VecEnv};
 
 pub use self::estimates::Critic;
+pub use self::networks::Networks;
 pub use self::player::Player;
-use crate::nn::{Encoder, Encoding, Memory};
+use crate::nn::{Encoder, Encoding, Gru, Memory, Torso};
 use crate::{Actor, Fault};
 
 /// A map from an environment's observations to its actions, with all that it needs to act the same
@@ -28,6 +30,8 @@ use crate::{Actor, Fault};
 pub struct Policy {
     /// From observations to features.
     pub encoder: Encoder,
+    /// What the actor and the critic both take those through first.
+    pub shared: Torso,
     /// From features to actions.
     pub actor: Actor,
     /// From features to values.
@@ -37,25 +41,47 @@ pub struct Policy {
     pub interface: Option<Arc<Interface>>,
 }
 
-type Situation = (Observations, Option<Memory>, Option<Key>);
-type Decide = Box<dyn Fn((Encoder, Actor, Situation)) -> (Array, Option<Array>) + Send + Sync>;
+/// All that [`Policy::step`] computes with.
+#[derive(Tree)]
+struct Turn {
+    encoder: Encoder,
+    networks: Networks,
+    observations: Observations,
+    memory: Option<Memory>,
+    key: Option<Key>,
+}
+
+type Decide = Box<dyn Fn(Turn) -> (Array, Option<Array>) + Send + Sync>;
 
 /// Shared, so that each evaluation of a run does not compile anew.
 static DECIDE: LazyLock<Decide> = LazyLock::new(|| {
-    Box::new(jit(|(encoder, actor, (observations, memory, key)): (Encoder, Actor, Situation)| {
-        let inputs = encoder.apply(observations).with_memory(memory);
-        let choices = match key {
-            Some(key) => actor.sample(&inputs, key, None),
-            None => actor.greedy(&inputs),
-        };
-        (actor.to_actions(&choices), actor.network.next_state(&inputs))
+    Box::new(jit(|Turn { encoder, networks, observations, memory, key }| {
+        let pass = networks.act(encoder.apply(observations).with_memory(memory));
+        let choices = key.map_or_else(|| pass.greedy(), |key| pass.sample(key, None));
+        (networks.actor.to_actions(&choices), pass.next_state())
     }))
 });
 
 impl Policy {
     /// A policy of these parts, with no critic.
     pub fn new(encoder: Encoder, actor: Actor) -> Self {
-        Self { encoder, actor, critic: Critic::default(), interface: None }
+        Self {
+            encoder,
+            shared: Torso::default(),
+            actor,
+            critic: Critic::default(),
+            interface: None,
+        }
+    }
+
+    /// What it remembers with, if it is recurrent.
+    pub fn gru(&self) -> Option<&Gru> {
+        self.actor.network.gru_after(&self.shared)
+    }
+
+    /// The networks that it acts with.
+    pub fn acting_networks(&self) -> Networks {
+        Networks::new(self.shared.clone(), self.actor.clone(), [])
     }
 
     /// Whether it was made for the spaces of `envs`, and for their masks if they have any.
@@ -92,12 +118,14 @@ impl Policy {
             panic!("act: {problem}");
         }
         assert!(
-            memory.is_some() || self.actor.network.gru.is_none(),
+            memory.is_some() || self.gru().is_none(),
             "act: the policy is recurrent, so it needs a memory; act through `Player::new(policy)`"
         );
-        let situation =
-            device_put(&(observations, memory, key), self.actor.network.head.bias.device());
-        DECIDE((self.encoder.clone(), self.actor.clone(), situation))
+        let memory = memory.filter(|_| self.gru().is_some());
+        let device = self.actor.network.head.bias.device();
+        let (observations, memory, key) = device_put(&(observations, memory, key), device);
+        let networks = self.acting_networks();
+        DECIDE(Turn { encoder: self.encoder.clone(), networks, observations, memory, key })
     }
 
     /// The leading axes of `observations`, or why it cannot act on them: their parts or shapes are

@@ -42,7 +42,7 @@ impl Player {
     #[track_caller]
     pub fn act(&mut self, observations: impl Into<Observations>, starts: &Array) -> Array {
         let state =
-            self.state.take().or_else(|| self.policy.actor.network.first_state(starts.shape()));
+            self.state.take().or_else(|| Some(self.policy.gru()?.first_state(starts.shape())));
         let memory = state.map(|state| Memory::new(state, starts.clone()));
         let actions;
         (actions, self.state) =

@@ -76,7 +76,7 @@ impl<A: Algorithm> Trainer<A> {
 
     fn evaluation_envs(&mut self) -> Result<VecEnv, TrainError> {
         let Evaluator { factory, plan, keys, envs, takes_turns } = &mut self.evaluator;
-        let steps = self.envs.steps();
+        let steps = self.steps;
         if let Some(mut envs) = envs.take()
             && envs.restart(keys.get(steps))?
         {

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use self::evaluator::Evaluator;
-use crate::transfer::{is_learnt, transplant};
+use crate::transfer::check_alike;
 use crate::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved, Setup,
-    Snapshot, Task, TrainError,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved,
+    SettingError, Setup, Snapshot, Task, TrainError,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -29,6 +29,8 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     algorithm: A,
     /// `None` after a step has failed, unless an environment did and the algorithm kept it.
     state: Option<A::State>,
+    /// Where the algorithm's clock last stood.
+    steps: u64,
     envs: VecEnv,
     factory: EnvFactory,
     evaluator: Evaluator,
@@ -77,8 +79,14 @@ impl<A: Algorithm> Trainer<A> {
         let [env_key, evaluation_key] = device_get(&[env_key, evaluation_key]);
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
         let algorithm = config.build(&Task::of(&envs, setup)?)?;
+        let state = algorithm.init(algorithm_key)?;
+        if state.parameters().is_empty() {
+            let problem = "has no parameters in its state; wrap them in `tree::Trained`";
+            return Err(SettingError::new("algorithm", problem).into());
+        }
         Ok(Self {
-            state: Some(algorithm.init(algorithm_key)?),
+            steps: algorithm.steps(&state, &envs),
+            state: Some(state),
             algorithm,
             envs,
             factory: factory.clone(),
@@ -111,17 +119,21 @@ impl<A: Algorithm> Trainer<A> {
             }
         }
         let state = self.state.take().expect(FAILED);
-        let step = || self.algorithm.try_step(state, &mut self.envs);
+        let before = self.envs.steps();
+        let step = || self.algorithm.step(state, &mut self.envs);
         let stepped = with_default_device(self.device, || with_threads(self.threads, step));
         let (state, metrics) = stepped.map_err(|aborted| {
+            self.steps += self.envs.steps() - before;
             let error = self.blame(aborted.error);
             if let (TrainError::Env(_), Some((state, steps))) = (&error, aborted.kept) {
                 self.envs.forget_since(steps);
+                self.steps = self.algorithm.steps(&state, &self.envs);
                 self.state = Some(state);
             }
             error
         })?;
-        let parameters = self.algorithm.parameters(&state);
+        self.steps = self.algorithm.steps(&state, &self.envs);
+        let parameters = state.parameters();
         let are_finite = match self.device.is_cpu() {
             true => parameters.iter().all(is_finite).into(),
             false => (self.are_finite)(parameters),
@@ -188,6 +200,7 @@ impl<A: Algorithm> Trainer<A> {
     pub fn snapshot(&mut self) -> Result<Snapshot, TrainError> {
         let mut snapshot = Snapshot::default();
         self.state().save_in(&mut snapshot, "state");
+        snapshot.list_learnt();
         snapshot.put_data("envs", &self.envs.save()?);
         snapshot.put_data("record", &self.record);
         Ok(snapshot)
@@ -202,6 +215,7 @@ impl<A: Algorithm> Trainer<A> {
         state.restore_from(snapshot, "state")?;
         let envs: SavedEnvs = snapshot.data("envs")?;
         let is_exact = with_default_device(self.device, || self.envs.restore(envs))?;
+        self.steps = self.algorithm.steps(&state, &self.envs);
         (self.record, self.state) = (snapshot.data("record")?, Some(state));
         if !is_exact {
             self.abandon_episodes();
@@ -214,22 +228,24 @@ impl<A: Algorithm> Trainer<A> {
     pub fn init_from(&mut self, other: &Snapshot) -> Result<(), Fault> {
         let (state, mut own) = (self.state.as_mut().expect(FAILED), Snapshot::default());
         state.save_in(&mut own, "state");
-        match own.adopt(other, is_learnt)? {
-            0 => Err("the algorithm's state has no field named `params` to take over".into()),
-            _ => state.restore_from(&own, "state"),
-        }
+        own.adopt(other)?;
+        state.restore_from(&own, "state")
     }
 
     /// Takes over the network of `policy`, for its target too, and its statistics of observations.
     /// The networks must have the same layers.
     pub fn init_from_policy(&mut self, policy: &Policy) -> Result<(), Fault> {
-        let (state, device) = (self.state.as_mut().expect(FAILED), self.device);
-        with_default_device(device, || transplant(&self.algorithm, state, policy))
+        let own = self.policy();
+        let given =
+            Policy { actor: policy.actor.clone().converted_to(own.actor.output), ..policy.clone() };
+        check_alike(&own, &given)?;
+        let state = self.state.as_mut().expect(FAILED);
+        with_default_device(self.device, || self.algorithm.adopt(state, &given))
     }
 
-    /// The environment steps so far, summed over the environments.
+    /// The algorithm's [clock](Algorithm::steps): as a rule, the steps of all the environments.
     pub fn steps(&self) -> u64 {
-        self.envs.steps()
+        self.steps
     }
 
     /// The steps that the run ends at.
@@ -250,7 +266,6 @@ impl<A: Algorithm> Trainer<A> {
     /// The policy as it is now, with its critic.
     pub fn policy(&self) -> Policy {
         with_default_device(self.device, || Policy {
-            critic: self.algorithm.critic(self.state()),
             interface: self.envs.interface().cloned(),
             ..self.algorithm.policy(self.state())
         })
@@ -299,7 +314,7 @@ impl<A: Algorithm> Trainer<A> {
 
     /// All learnt parameters, in a fixed order.
     pub fn parameters(&self) -> Vec<Array> {
-        self.algorithm.parameters(self.state())
+        self.state().parameters()
     }
 
     /// The SHA-256 of the parameters' bytes, in hexadecimal.

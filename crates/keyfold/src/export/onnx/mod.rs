@@ -30,15 +30,19 @@ pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
     let features = graph.features(encoder, notations.unwrap_or_default())?;
     let choices = [actor.action_space().choices()];
     let mask = encoder.takes_masks.then(|| graph.input("action_mask", BOOL, &choices));
-    let mut hidden = graph.body(features, &actor.network.body, encoder.encoding.width())?;
-    if let Some(gru) = &actor.network.gru {
-        let state = graph.input("state", FLOAT, &[gru.units()]);
-        hidden = graph.gru(hidden, state, gru);
+    let state = policy.gru().map(|gru| graph.input("state", FLOAT, &[gru.units()]));
+    let (mut hidden, mut next_state) = (features, None);
+    for torso in [&policy.shared, &actor.network.torso] {
+        hidden = graph.body(hidden, &torso.body, encoder.encoding.width())?;
+        if let Some((gru, state)) = torso.gru.as_ref().zip(state.clone()) {
+            hidden = graph.gru(hidden, state, gru);
+            next_state = Some((hidden.clone(), gru.units()));
+        }
     }
 
     let (mut actions, mut element) = match actor.action_space() {
-        Space::Box(bounds) => (graph.continuous(hidden.clone(), actor, bounds)?, FLOAT),
-        _ => (graph.discrete(hidden.clone(), mask, actor), INT64),
+        Space::Box(bounds) => (graph.continuous(hidden, actor, bounds)?, FLOAT),
+        _ => (graph.discrete(hidden, mask, actor), INT64),
     };
     let notation = interface.map(|interface| &interface.action);
     match notation {
@@ -55,8 +59,8 @@ pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
     let shape = notation.map_or_else(|| actor.action_space().shape(), |own| own.shape.clone());
     let actions = graph.reshape(actions, &shape);
     graph.output("actions", actions, element, &shape);
-    if let Some(gru) = &actor.network.gru {
-        graph.output("next_state", hidden, FLOAT, &[gru.units()]);
+    if let Some((state, units)) = next_state {
+        graph.output("next_state", state, FLOAT, &[units]);
     }
     let operators = OperatorSet { version: 17 };
     Ok(Model { ir_version: 8, producer: "keyfold".into(), graph, operators }.encode_to_vec())

@@ -1,10 +1,13 @@
 //! Named values in a checksummed file: the container of policies and checkpoints.
 
+mod migration;
+
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::path::Path;
 
+use keyfold_array::tree::Kind;
 use keyfold_array::{Array, DType, Tree, device_put, read_back, tree};
 use safetensors::{Dtype, SafeTensors, View};
 use serde::de::DeserializeOwned;
@@ -15,6 +18,8 @@ use crate::{Fault, FileError};
 
 /// Safetensors keeps its metadata in no order, so all of ours is one entry of JSON.
 const METADATA_KEY: &str = "keyfold";
+/// The entry of a checkpoint that lists its parameters, targets and running statistics.
+const LEARNT: &str = "learnt";
 
 const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -48,6 +53,11 @@ pub trait Saved {
 
     /// Becomes what a value of the same structure saved.
     fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault>;
+
+    /// Its [`Trained`](tree::Trained) leaves, in order. A run's digest covers these.
+    fn parameters(&self) -> Vec<Array> {
+        Vec::new()
+    }
 }
 
 fn joined(name: &str, path: &str) -> String {
@@ -57,10 +67,14 @@ fn joined(name: &str, path: &str) -> String {
 impl<T: Tree> Saved for T {
     fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
         read_back(self);
-        for (path, leaf) in tree::named_leaves(self) {
+        for ((path, leaf), kind) in tree::named_leaves(self).into_iter().zip(tree::kinds(self)) {
+            let name = joined(name, &path);
+            if matches!(kind, Some(Kind::Trained | Kind::Target | Kind::Running)) {
+                snapshot.learnt.insert(name.clone());
+            }
             let (dtype, shape, bytes) =
                 (leaf.dtype(), leaf.shape().to_vec(), leaf.as_bytes().to_vec());
-            snapshot.entries.insert(joined(name, &path), Entry { dtype, shape, bytes });
+            snapshot.entries.insert(name, Entry { dtype, shape, bytes });
         }
     }
 
@@ -79,12 +93,18 @@ impl<T: Tree> Saved for T {
         *self = tree::with_leaves(self, leaves?);
         Ok(())
     }
+
+    fn parameters(&self) -> Vec<Array> {
+        tree::leaves_of(self, Kind::Trained)
+    }
 }
 
 /// Arrays, bytes and plain data by name. [`Saved`] has an example.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     entries: BTreeMap<String, Entry>,
+    /// The names of the entries that another run may start from.
+    learnt: BTreeSet<String>,
     /// Plain data that the file's metadata shows.
     pub(crate) about: serde_json::Value,
 }
@@ -131,7 +151,7 @@ impl View for &Entry {
 #[derive(Clone, Copy)]
 pub(crate) struct Format(pub &'static str, pub u32);
 
-/// Version 1 lacks some of the plain data, for which the readers have defaults.
+/// Version 1 is migrated as it is read. It lacks some plain data, for which there are defaults.
 const CHECKPOINT: Format = Format("checkpoint", 2);
 
 #[derive(Serialize, Deserialize)]
@@ -185,34 +205,28 @@ impl Snapshot {
         self.entries.get(name).map(|entry| &entry.shape[..])
     }
 
-    /// Of the arrays of this type.
-    pub(crate) fn names(&self, dtype: DType) -> impl Iterator<Item = String> {
-        self.entries.iter().filter(move |it| it.1.dtype == dtype).map(|it| it.0.clone())
-    }
-
     /// How many values its arrays have in all.
     pub(crate) fn elements(&self) -> usize {
         self.entries.values().map(|entry| entry.bytes.len() / entry.dtype.size()).sum()
     }
 
-    /// Replaces the entries whose names are `wanted` by those of `other`, and counts them.
-    pub(crate) fn adopt(
-        &mut self,
-        other: &Self,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<usize, Fault> {
-        if let Some(extra) =
-            other.entries.keys().find(|name| wanted(name) && !self.entries.contains_key(*name))
-        {
+    /// Adds the list of its learnt entries, once they are all there.
+    pub(crate) fn list_learnt(&mut self) {
+        self.put_data(LEARNT, &self.learnt.clone());
+    }
+
+    /// Replaces its learnt entries by those of `other`, which has listed its own.
+    pub(crate) fn adopt(&mut self, other: &Self) -> Result<(), Fault> {
+        let theirs: BTreeSet<String> = other.data(LEARNT)?;
+        if let Some(extra) = theirs.iter().find(|name| !self.entries.contains_key(*name)) {
             return Err(format!("it has a `{extra}`, for which this run has no place").into());
         }
-        let mut count = 0;
-        for (name, own) in self.entries.iter_mut().filter(|(name, _)| wanted(name)) {
+        for (name, own) in self.entries.iter_mut().filter(|(name, _)| self.learnt.contains(*name)) {
             let entry = other.entry(name)?;
             entry.check(name, own.dtype, &own.shape)?;
-            (*own, count) = (entry.clone(), count + 1);
+            *own = entry.clone();
         }
-        Ok(count)
+        Ok(())
     }
 
     fn checksum(&self) -> String {
@@ -267,7 +281,7 @@ impl Snapshot {
             )
             .into());
         }
-        let mut snapshot = Self { entries: BTreeMap::new(), about };
+        let mut snapshot = Self { about, ..Self::default() };
         for (name, tensor) in SafeTensors::deserialize(bytes).map_err(damaged)?.iter() {
             let known = DTYPES.iter().find(|pair| pair.1 == tensor.dtype());
             let dtype = known.ok_or_else(|| format!("its `{name}` is of an unknown type"))?.0;
@@ -276,6 +290,7 @@ impl Snapshot {
             snapshot.entries.insert(name.to_owned(), entry);
         }
         match snapshot.checksum() == sha256 {
+            true if (format, format_version) == (CHECKPOINT.0, 1) => Ok(snapshot.migrated()),
             true => Ok(snapshot),
             false => Err("it is damaged: its checksum does not match".into()),
         }

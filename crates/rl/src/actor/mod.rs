@@ -1,5 +1,7 @@
 //! Networks that choose actions.
 
+mod pass;
+
 use std::sync::Arc;
 
 use keyfold_array::prelude::*;
@@ -7,11 +9,8 @@ use keyfold_array::{Device, device_put};
 use keyfold_envs::Space;
 use serde::{Deserialize, Serialize};
 
-use crate::distributions::{Categorical, Distribution, Gaussian, MultiCategorical};
+pub use self::pass::ActorPass;
 use crate::nn::{Inputs, Network};
-
-/// Keeps the deviation of state-dependent noise above 0 where no feature is active.
-const LEAST_VARIANCE: f64 = 1e-6;
 
 /// What an actor's outputs mean.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,15 +102,17 @@ impl Actor {
         &self.actions
     }
 
-    /// The best choices, of those that any mask allows.
+    /// What it makes of `[...]` inputs.
     #[track_caller]
-    pub fn greedy(&self, inputs: impl Into<Inputs>) -> Array {
-        match self.output {
-            Output::Logits | Output::Scores => self.categorical(&inputs.into()).mode(),
-            Output::Means | Output::ScaledMeans => self.network.forward(inputs),
-            Output::Squashed(_) => self.gaussian(inputs).squashed().mode(),
-            Output::Tanh => self.network.forward(inputs).tanh(),
-        }
+    pub fn forward(&self, inputs: impl Into<Inputs>) -> ActorPass<'_> {
+        ActorPass::new(self, self.network.torso.forward(inputs))
+    }
+
+    /// As [`Self::forward`], in [training](crate::nn::Body::train).
+    #[track_caller]
+    pub fn train(&mut self, inputs: impl Into<Inputs>) -> ActorPass<'_> {
+        let hidden = self.network.torso.train(inputs);
+        ActorPass::new(self, hidden)
     }
 
     /// Whether it has a distribution of its own to draw from.
@@ -119,84 +120,16 @@ impl Actor {
         !matches!(self.output, Output::Scores | Output::Tanh)
     }
 
-    /// The distribution of choices, before any squashing. Panics unless it is stochastic.
-    #[track_caller]
-    pub fn distribution(&self, inputs: impl Into<Inputs>) -> Distribution {
-        match self.output {
-            Output::Logits => self.categorical(&inputs.into()),
-            _ => Distribution::Gaussian(self.gaussian(inputs)),
-        }
-    }
-
-    #[track_caller]
-    fn categorical(&self, inputs: &Inputs) -> Distribution {
-        let logits = inputs.masked(&self.network.forward(inputs));
-        match &*self.actions {
-            Space::MultiDiscrete(classes) => {
-                Distribution::MultiCategorical(MultiCategorical::new(&logits, classes))
-            }
-            _ => Distribution::Categorical(Categorical::new(&logits)),
-        }
-    }
-
-    /// As [`Self::distribution`]. Panics unless that is a Gaussian.
-    #[track_caller]
-    pub fn gaussian(&self, inputs: impl Into<Inputs>) -> Gaussian {
-        let hidden = self.network.hidden(inputs);
-        let outputs = self.network.head.forward(&hidden);
-        let spread = |log_std: &Array, hidden: &Array| match log_std.ndim() {
-            1 => log_std.clone(),
-            _ => {
-                0.5 * (hidden.square().matmul(&self.deviations(log_std).square()) + LEAST_VARIANCE)
-                    .log()
-            }
-        };
-        match (self.output, &self.log_std) {
-            (Output::Means | Output::ScaledMeans, Some(log_std)) => {
-                Gaussian::new(&outputs, &spread(log_std, &stop_gradient(&hidden)))
-            }
-            (Output::Squashed(_), Some(log_std)) => {
-                let limit = Self::SDE_MEAN_LIMIT;
-                Gaussian::new(&outputs.clip(-limit, limit), &spread(log_std, &hidden))
-            }
-            (Output::Squashed([least, most]), None) => {
-                let halves = outputs.split(2, -1);
-                Gaussian::new(&halves[0], &halves[1].clip(least, most))
-            }
-            (output, _) => panic!("gaussian: an actor of {output:?} with this `log_std` has none"),
-        }
-    }
-
-    /// Of the weights of state-dependent noise.
-    fn deviations(&self, log_std: &Array) -> Array {
-        match self.sde_expln {
-            true => where_(log_std.greater(0), 1 + log_std.relu().log1p(), log_std.exp()),
-            false => log_std.exp(),
-        }
+    /// Whether its noise is state-dependent.
+    pub fn has_sde(&self) -> bool {
+        self.log_std.as_ref().is_some_and(|log_std| log_std.ndim() == 2)
     }
 
     /// `[envs, hidden, width]`: standard normal weights for each environment to hold for a while,
     /// if the noise is state-dependent.
     pub fn draw_sde(&self, key: Key, envs: usize) -> Option<Array> {
-        let log_std = self.log_std.as_ref().filter(|log_std| log_std.ndim() == 2)?;
+        let log_std = self.log_std.as_ref().filter(|_| self.has_sde())?;
         Some(random::normal(key, [&[envs], log_std.shape()].concat()))
-    }
-
-    /// Random choices, from weights that [`Self::draw_sde`] gave, or else from `key`. An actor that
-    /// is not stochastic is greedy.
-    #[track_caller]
-    pub fn sample(&self, inputs: impl Into<Inputs>, key: Key, sde: Option<&Array>) -> Array {
-        let inputs = &inputs.into();
-        let raw = match (sde, &self.log_std) {
-            _ if !self.is_stochastic() => return self.greedy(inputs),
-            (Some(weights), Some(log_std)) => {
-                let hidden = self.network.hidden(inputs).expand_dims(-1);
-                self.gaussian(inputs).mode()
-                    + (hidden * self.deviations(log_std) * weights).sum_axis(-2)
-            }
-            _ => self.distribution(inputs).sample(key),
-        };
-        if matches!(self.output, Output::Squashed(_)) { raw.tanh() } else { raw }
     }
 
     /// Choices as actions in the shape and the bounds of the action space.

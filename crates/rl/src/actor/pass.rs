@@ -1,0 +1,122 @@
+use keyfold_array::prelude::*;
+use keyfold_envs::Space;
+
+use super::{Actor, Output};
+use crate::distributions::{Categorical, Distribution, Gaussian, MultiCategorical};
+use crate::nn::Inputs;
+
+/// Keeps the deviation of state-dependent noise above 0 where no feature is active.
+const LEAST_VARIANCE: f64 = 1e-6;
+
+/// What an [`Actor`] has made of `[...]` inputs.
+///
+/// ```
+/// # use keyfold_rl::{*, array::prelude::*, envs::Space, nn::*};
+/// let network = Architecture::default().build(Key::new(0), BodySpec::new(Role::Actor, 3), 2);
+/// let actor = Actor::new(network, Output::Logits, &Space::Discrete(2));
+/// let pass = actor.forward(&Array::ones([5, 3]));
+/// assert_eq!(pass.distribution().log_prob(&pass.greedy()).shape(), [5]);
+/// ```
+#[derive(Debug)]
+pub struct ActorPass<'a> {
+    actor: &'a Actor,
+    hidden: Inputs,
+    outputs: Array,
+}
+
+impl<'a> ActorPass<'a> {
+    #[track_caller]
+    pub(super) fn new(actor: &'a Actor, hidden: Inputs) -> Self {
+        Self { actor, outputs: actor.network.head.forward(&hidden.features), hidden }
+    }
+
+    /// The best choices, of those that any mask allows.
+    pub fn greedy(&self) -> Array {
+        match self.actor.output {
+            Output::Logits | Output::Scores => self.categorical().mode(),
+            Output::Means | Output::ScaledMeans => self.outputs.clone(),
+            Output::Squashed(_) => self.gaussian().squashed().mode(),
+            Output::Tanh => self.outputs.tanh(),
+        }
+    }
+
+    /// `[..., choices]`: the logits or scores of discrete actions, and -inf where they are masked.
+    pub fn scores(&self) -> Array {
+        self.hidden.masked(&self.outputs)
+    }
+
+    /// The distribution of choices, before any squashing. Panics unless the actor is stochastic.
+    #[track_caller]
+    pub fn distribution(&self) -> Distribution {
+        match self.actor.output {
+            Output::Logits => self.categorical(),
+            _ => Distribution::Gaussian(self.gaussian()),
+        }
+    }
+
+    /// As [`Self::distribution`]. Panics unless that is a Gaussian.
+    #[track_caller]
+    pub fn gaussian(&self) -> Gaussian {
+        let hidden = &self.hidden.features;
+        match (self.actor.output, &self.actor.log_std) {
+            (Output::Means | Output::ScaledMeans, Some(log_std)) => {
+                Gaussian::new(&self.outputs, &self.spread(log_std, &stop_gradient(hidden)))
+            }
+            (Output::Squashed(_), Some(log_std)) => {
+                let limit = Actor::SDE_MEAN_LIMIT;
+                Gaussian::new(&self.outputs.clip(-limit, limit), &self.spread(log_std, hidden))
+            }
+            (Output::Squashed([least, most]), None) => {
+                let halves = self.outputs.split(2, -1);
+                Gaussian::new(&halves[0], &halves[1].clip(least, most))
+            }
+            (output, _) => panic!("gaussian: an actor of {output:?} with this `log_std` has none"),
+        }
+    }
+
+    /// Random choices, from weights that [`Actor::draw_sde`] gave, or else from `key`. An actor that
+    /// is not stochastic is greedy.
+    #[track_caller]
+    pub fn sample(&self, key: Key, sde: Option<&Array>) -> Array {
+        let raw = match (sde, &self.actor.log_std) {
+            _ if !self.actor.is_stochastic() => return self.greedy(),
+            (Some(weights), Some(log_std)) => {
+                let hidden = self.hidden.features.expand_dims(-1);
+                self.gaussian().mode() + (hidden * self.deviations(log_std) * weights).sum_axis(-2)
+            }
+            _ => self.distribution().sample(key),
+        };
+        if matches!(self.actor.output, Output::Squashed(_)) { raw.tanh() } else { raw }
+    }
+
+    /// `[..., units]`: the state of the inputs' memory after each step, if they had one.
+    pub fn next_state(&self) -> Option<Array> {
+        self.hidden.memory.as_ref().map(|memory| memory.state.clone())
+    }
+
+    fn categorical(&self) -> Distribution {
+        match self.actor.action_space() {
+            Space::MultiDiscrete(classes) => {
+                Distribution::MultiCategorical(MultiCategorical::new(&self.scores(), classes))
+            }
+            _ => Distribution::Categorical(Categorical::new(&self.scores())),
+        }
+    }
+
+    /// The logarithms of the choices' deviations.
+    fn spread(&self, log_std: &Array, hidden: &Array) -> Array {
+        if !self.actor.has_sde() {
+            return log_std.clone();
+        }
+        let variance = hidden.square().matmul(&self.deviations(log_std).square());
+        0.5 * (variance + LEAST_VARIANCE).log()
+    }
+
+    /// Of the weights of state-dependent noise.
+    fn deviations(&self, log_std: &Array) -> Array {
+        match self.actor.sde_expln {
+            true => where_(log_std.greater(0), 1 + log_std.relu().log1p(), log_std.exp()),
+            false => log_std.exp(),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Several updates in one compiled call.
+
+use keyfold_array::eval_shape;
+use keyfold_array::prelude::*;
+
+use super::learner::{Batch, Learner, Update, Updated};
+use super::source::Transitions;
+use crate::Metrics;
+use crate::normalize::Scaling;
+use crate::stack::Stack;
+
+/// Keeps a step whose error was 0 in the draw.
+const LEAST_PRIORITY: f64 = 1e-6;
+/// A burst is cut once its batches take this much memory.
+const MOST_BYTES: usize = 1 << 26;
+
+/// What differs from one update of a burst to the next.
+#[derive(Tree)]
+pub(super) struct Draw {
+    pub transitions: Transitions,
+    pub key: Key,
+    /// Whether a delayed update follows.
+    pub is_delayed: Array,
+}
+
+/// Which of a burst's updates a delayed one follows. Compiled code branches only for some.
+#[derive(Clone, Copy, PartialEq)]
+enum Delayed {
+    None,
+    Some,
+    All,
+}
+
+/// The draws of a burst: a single one, or several along a first axis.
+#[derive(Tree)]
+pub(super) struct Draws {
+    draws: Draw,
+    #[tree(static)]
+    pub len: u64,
+    #[tree(static)]
+    delayed: Delayed,
+}
+
+impl Draws {
+    /// Up to `most` of what `draw` gives, and at least one.
+    pub fn of<E>(most: u64, mut draw: impl FnMut() -> Result<Draw, E>) -> Result<Self, E> {
+        let mut draws = draw()?;
+        let mut delays = u64::from(draws.is_delayed.item::<bool>());
+        let mut bytes = 0;
+        tree::for_each(&draws, |leaf| bytes += leaf.size() * leaf.dtype().size());
+        let len = most.min((MOST_BYTES / bytes) as u64).max(1);
+        if len > 1 {
+            let mut stack = Stack::with_capacity(len as usize);
+            stack.push(draws);
+            for _ in 1..len {
+                let next = draw()?;
+                delays += u64::from(next.is_delayed.item::<bool>());
+                stack.push(next);
+            }
+            draws = stack.finish().expect("it has rows");
+        }
+        let delayed = match delays {
+            0 => Delayed::None,
+            _ if delays == len => Delayed::All,
+            _ => Delayed::Some,
+        };
+        Ok(Self { draws, len, delayed })
+    }
+}
+
+/// All that a learner gets in one call.
+#[derive(Tree)]
+pub(super) struct Burst {
+    pub draws: Draws,
+    pub scaling: Scaling,
+    pub progress: Array,
+    pub learning_rate: Array,
+    #[tree(static)]
+    pub wants_priorities: bool,
+}
+
+/// What one update found, or all of a burst's.
+#[derive(Tree)]
+pub(super) struct Findings {
+    pub metrics: Metrics,
+    pub delayed_metrics: Metrics,
+    pub priorities: Option<Array>,
+}
+
+impl Burst {
+    /// The agent after every update, and the means of their metrics.
+    pub fn learn<L: Learner>(&self, learner: &L, agent: L::Agent) -> (L::Agent, Findings) {
+        let Draws { draws, len, .. } = &self.draws;
+        if *len == 1 {
+            return self.learn_from(learner, agent, draws);
+        }
+        let rows = tree::map(draws, Array::clone);
+        let (agent, each) = scan(agent, rows, |agent, draw| self.learn_from(learner, agent, &draw));
+        let delays = draws.is_delayed.sum();
+        let delayed_metrics = tree::map(&each.delayed_metrics, |values| values.sum() / &delays);
+        (agent, Findings { metrics: each.metrics.mean(), delayed_metrics, priorities: None })
+    }
+
+    fn learn_from<L: Learner>(
+        &self,
+        learner: &L,
+        agent: L::Agent,
+        draw: &Draw,
+    ) -> (L::Agent, Findings) {
+        let Updated { agent, errors, metrics } =
+            learner.update(agent, self.update(&draw.transitions, draw.key.clone()));
+
+        let same_agent = || tree::map(&agent, Array::clone);
+        let delayed = || {
+            let key = draw.key.clone().fold_in(u32::MAX);
+            learner.delayed_update(same_agent(), self.update(&draw.transitions, key))
+        };
+        let skipped = || (same_agent(), eval_shape(|()| delayed().1)(()));
+        let (agent, delayed_metrics) = match self.draws.delayed {
+            Delayed::None => (same_agent(), Metrics::new()),
+            Delayed::Some => cond(&draw.is_delayed, delayed, skipped),
+            Delayed::All => delayed(),
+        };
+        let priorities = self.wants_priorities.then(|| errors.abs() + LEAST_PRIORITY);
+        (agent, Findings { metrics, delayed_metrics, priorities })
+    }
+
+    fn update(&self, Transitions { steps, discounts, weights }: &Transitions, key: Key) -> Update {
+        let batch = Batch {
+            inputs: self.scaling.encoder.apply(&steps.observation),
+            actions: steps.action.clone(),
+            rewards: self.scaling.rewards(&steps.reward),
+            next_inputs: self.scaling.encoder.apply(&steps.next_observation),
+            discounts: discounts.clone(),
+            weights: weights.clone(),
+        };
+        Update {
+            batch,
+            progress: self.progress.clone(),
+            learning_rate: self.learning_rate.clone(),
+            key,
+        }
+    }
+}

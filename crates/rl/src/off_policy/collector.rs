@@ -1,0 +1,135 @@
+//! Acting, one step at a time.
+
+use keyfold_array::prelude::*;
+use keyfold_array::read_back;
+use keyfold_envs::{Observations, Space, VecEnv, VecEnvError, VecStep};
+
+use super::exploration::{Exploration, Turn};
+use crate::actor::to_actions;
+use crate::nn::Encoder;
+use crate::normalize::Normalizer;
+use crate::replay::Transition;
+use crate::{Compiled, Networks, Output, Setup, Task};
+
+/// Where choices lie: continuous ones are squashed.
+pub(super) fn choice_space(task: &Task) -> Space {
+    match &task.action_space {
+        discrete if discrete.choices() > 0 => discrete.clone(),
+        _ => Space::symmetric(vec![1.0; task.action_width()]),
+    }
+}
+
+/// A [`Turn`] before its observations are encoded, with what acts on it.
+#[derive(Tree)]
+struct Request<E> {
+    exploration: E,
+    encoder: Encoder,
+    networks: Networks,
+    observations: Observations,
+    starts: Array,
+    progress: Array,
+    key: Key,
+}
+
+#[derive(Tree)]
+struct Decision {
+    choices: Array,
+    /// If they are not the choices themselves.
+    actions: Option<Array>,
+}
+
+impl Decision {
+    fn of(choices: Array, actions: &Space) -> Self {
+        let actions = (actions.choices() == 0).then(|| to_actions(&choices, actions, Output::Tanh));
+        Self { choices, actions }
+    }
+}
+
+/// Acts at random during the warm-up, and then as an [`Exploration`] does.
+pub(super) struct Collector<E> {
+    warmup_steps: u64,
+    setup: Setup,
+    choices: Space,
+    decide_on: Compiled<Array, Decision>,
+    explore: Compiled<Request<E>, (Decision, E)>,
+    renew: Compiled<E, E>,
+}
+
+impl<E: Exploration> Collector<E> {
+    pub fn new(task: &Task, warmup_steps: u64) -> Self {
+        let actions = task.action_space.clone();
+        let explore = move |request: Request<E>| {
+            let Request { mut exploration, encoder, networks, observations, starts, progress, key } =
+                request;
+            let turn = Turn { inputs: encoder.apply(observations), starts, progress, key };
+            (Decision::of(exploration.choose(&networks, turn), &actions), exploration)
+        };
+        let renew = |mut exploration: E| {
+            exploration.renew();
+            exploration
+        };
+        let actions = task.action_space.clone();
+        Self {
+            warmup_steps,
+            setup: task.setup.clone(),
+            choices: choice_space(task),
+            decide_on: Box::new(jit(move |choices| Decision::of(choices, &actions))),
+            explore: Box::new(jit(explore)),
+            renew: Box::new(jit(renew)),
+        }
+    }
+
+    /// Takes a step in each environment, which `normalizer` observes.
+    pub fn step(
+        &self,
+        envs: &mut VecEnv,
+        networks: impl FnOnce() -> Networks,
+        exploration: &mut E,
+        normalizer: &mut Normalizer,
+        key: Key,
+    ) -> Result<Transition<Observations>, VecEnvError> {
+        let before = envs.steps();
+        let observation = envs.observations().clone();
+        let decision = if before < self.warmup_steps {
+            self.at_random(key, &observation, envs.num_envs())
+        } else {
+            let decision;
+            (decision, *exploration) = (self.explore)(Request {
+                exploration: tree::map(exploration, Array::clone),
+                encoder: normalizer.encoder(),
+                networks: networks(),
+                observations: observation.clone(),
+                starts: envs.starts().clone(),
+                progress: self.setup.progress(before).into(),
+                key,
+            });
+            decision
+        };
+        read_back(&decision);
+        let results = envs.step(decision.actions.as_ref().unwrap_or(&decision.choices))?;
+        normalizer.observe(&observation, &results);
+        if exploration.renew_every().is_some_and(|every| envs.steps() / every > before / every) {
+            *exploration = (self.renew)(tree::map(exploration, Array::clone));
+        }
+        let VecStep { rewards, next_observations, terminated, truncated, .. } = results;
+        Ok(Transition {
+            observation,
+            action: decision.choices,
+            reward: rewards,
+            next_observation: next_observations,
+            terminated,
+            truncated,
+        })
+    }
+
+    fn at_random(&self, key: Key, observations: &Observations, envs: usize) -> Decision {
+        let choices = match &observations.mask {
+            Some(masks) => self.choices.sample_allowed(key, masks),
+            None => self.choices.sample(key, envs),
+        };
+        match self.choices {
+            Space::Box(_) => (self.decide_on)(choices),
+            _ => Decision { choices, actions: None },
+        }
+    }
+}

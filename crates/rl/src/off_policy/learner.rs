@@ -1,0 +1,109 @@
+//! What an algorithm says of itself, and what it is given.
+
+use keyfold_array::prelude::*;
+
+use super::Exploration;
+use crate::nn::Inputs;
+use crate::{Metrics, Networks, Task};
+
+/// What is particular to an off-policy algorithm. `docs/extending.md` walks through one.
+///
+/// The driver compiles the functions that change an agent, so they are array code and keep
+/// nothing elsewhere.
+pub trait Learner: 'static {
+    /// The [`Trained`](tree::Trained) networks, their [`Target`](tree::Target)s and optimisers.
+    type Agent: Tree;
+    /// How it acts while it learns.
+    type Exploration: Exploration;
+
+    /// The two before any learning.
+    fn init(&self, key: Key, task: &Task) -> (Self::Agent, Self::Exploration);
+
+    /// Which of the agent's networks act and give values.
+    fn networks(&self, agent: &Self::Agent, task: &Task) -> Networks;
+
+    /// The agent after it has learnt from one batch.
+    fn update(&self, agent: Self::Agent, update: Update) -> Updated<Self::Agent>;
+
+    /// How many updates there are for each [delayed](Self::delayed_update) one, if it has those.
+    fn delay(&self) -> Option<u64> {
+        None
+    }
+
+    /// What follows some of the updates, with the same batch.
+    fn delayed_update(&self, agent: Self::Agent, _update: Update) -> (Self::Agent, Metrics) {
+        (agent, Metrics::new())
+    }
+
+    /// The steps of the run between calls of [`Self::sync_targets`], if it has an interval.
+    fn target_every(&self) -> Option<u64> {
+        None
+    }
+
+    /// Makes any targets equal to their networks. It also runs when a run starts from a policy.
+    fn sync_targets(&self, _agent: &mut Self::Agent) {}
+}
+
+/// All that one update is made from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Update {
+    /// The steps, as the networks see them.
+    pub batch: Batch,
+    /// The share of the run that is done, for [`Schedule::trace`](crate::Schedule::trace).
+    pub progress: Array,
+    /// The step size at that point.
+    pub learning_rate: Array,
+    /// For any random choices in learning.
+    pub key: Key,
+}
+
+/// Steps to learn from. Every field has a row for each.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The encoded observations.
+    pub inputs: Inputs,
+    /// The choices made.
+    pub actions: Array,
+    /// The discounted sum of up to `n_step` rewards.
+    pub rewards: Array,
+    /// The encoded observations after those.
+    pub next_inputs: Inputs,
+    /// What their values count for: 0 if the episode terminated.
+    pub discounts: Array,
+    /// The importance weights.
+    pub weights: Array,
+}
+
+impl Batch {
+    /// Of these fields, with weights of 1.
+    pub fn new(
+        inputs: Inputs,
+        actions: Array,
+        rewards: Array,
+        next_inputs: Inputs,
+        discounts: Array,
+    ) -> Self {
+        Self { inputs, actions, weights: rewards.ones_like(), rewards, next_inputs, discounts }
+    }
+}
+
+/// What an update gives.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Updated<A> {
+    /// The agent after it.
+    pub agent: A,
+    /// Each row's temporal-difference error, whose size becomes its priority.
+    pub errors: Array,
+    /// For the run's log.
+    pub metrics: Metrics,
+}
+
+impl<A> Updated<A> {
+    /// The result with these fields.
+    pub fn new(agent: A, errors: Array, metrics: Metrics) -> Self {
+        Self { agent, errors, metrics }
+    }
+}

@@ -1,0 +1,137 @@
+//! Where batches come from.
+
+use std::any::Any;
+
+use keyfold_array::prelude::*;
+use keyfold_envs::Observations;
+
+use super::OffPolicyConfig;
+use super::collector::choice_space;
+use crate::replay::{Handle, ReplayBuffer, Sample, Transition};
+use crate::{Fault, Saved, Schedule, Snapshot, Task, TrainError};
+
+/// What keeps steps and gives batches of them. Its actions are [choices](crate::Actor), and its
+/// observations and rewards are as the environments gave them.
+///
+/// [`Replay`] is the usual one, and [`OffPolicy::with_source`](super::OffPolicy::with_source) has
+/// an example of another.
+pub trait Source: Saved + Any {
+    /// Takes in one step of each environment, as `[N, ...]`.
+    fn add(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError>;
+
+    /// Whether it has enough for a batch.
+    fn can_sample(&self, batch_size: usize) -> bool;
+
+    /// A batch, when the share `progress` of the run is done.
+    fn sample(
+        &mut self,
+        key: Key,
+        batch_size: usize,
+        progress: f64,
+    ) -> Result<Transitions, TrainError>;
+
+    /// Whether a batch depends on the errors of the one before. They are then learnt from one by
+    /// one.
+    fn is_prioritized(&self) -> bool {
+        false
+    }
+
+    /// If so, takes a priority for each row of the last batch.
+    fn update_priorities(&mut self, _priorities: &[f32]) -> Result<(), TrainError> {
+        Ok(())
+    }
+
+    /// As [`Algorithm::abandon_episodes`](crate::Algorithm::abandon_episodes).
+    fn abandon_episodes(&mut self) {}
+}
+
+/// A batch as a [`Source`] gives it. Every leaf has a row for each step.
+#[derive(Clone, Debug, Tree)]
+pub struct Transitions {
+    /// The steps, whose rewards may be sums of several.
+    pub steps: Transition<Observations>,
+    /// What the values of their next observations count for: 0 if the episode terminated.
+    pub discounts: Array,
+    /// The importance weights.
+    pub weights: Array,
+}
+
+/// A replay buffer as a [`Source`], with the n-step sums and the priorities of a config.
+///
+/// ```
+/// # use keyfold_rl::{*, envs::Space, off_policy::*};
+/// # let task = Task::new(&Space::unbounded([4]), &Space::Discrete(2), &Setup::new(1000, 4))?;
+/// let replay = Replay::new(&DqnConfig::default().common, &task)?;
+/// assert!(!replay.can_sample(32));
+/// # Ok::<(), TrainError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Replay {
+    /// The steps so far.
+    pub buffer: ReplayBuffer<Transition<Observations>>,
+    /// If it is prioritised.
+    beta: Option<Schedule>,
+    /// Those of the last batch.
+    handles: Vec<Handle>,
+}
+
+impl Replay {
+    /// An empty one.
+    pub fn new(config: &OffPolicyConfig, task: &Task) -> Result<Self, TrainError> {
+        let choices = choice_space(task);
+        let choice = Array::zeros_as(choices.shape(), choices.dtype());
+        Ok(Self {
+            buffer: config
+                .replay(task)
+                .build(&Transition::like(task.blank_observation(), choice))?,
+            beta: config.prioritized.then_some(config.priority_beta),
+            handles: Vec::new(),
+        })
+    }
+}
+
+impl Saved for Replay {
+    fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
+        self.buffer.save_in(snapshot, name);
+    }
+
+    fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
+        self.buffer.restore_from(snapshot, name)
+    }
+}
+
+impl Source for Replay {
+    fn add(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError> {
+        Ok(self.buffer.add_batch(steps)?)
+    }
+
+    fn can_sample(&self, batch_size: usize) -> bool {
+        self.buffer.can_sample(batch_size)
+    }
+
+    fn sample(
+        &mut self,
+        key: Key,
+        batch_size: usize,
+        progress: f64,
+    ) -> Result<Transitions, TrainError> {
+        if let Some(beta) = self.beta {
+            self.buffer.set_beta(beta.at(progress))?;
+        }
+        let Sample { batch, discounts, weights, handles } = self.buffer.sample(key, batch_size)?;
+        self.handles = handles;
+        Ok(Transitions { steps: batch, discounts, weights })
+    }
+
+    fn is_prioritized(&self) -> bool {
+        self.beta.is_some()
+    }
+
+    fn update_priorities(&mut self, priorities: &[f32]) -> Result<(), TrainError> {
+        Ok(self.buffer.update_priorities(&self.handles, priorities)?)
+    }
+
+    fn abandon_episodes(&mut self) {
+        self.buffer.abandon_episodes();
+    }
+}

@@ -1,0 +1,61 @@
+use std::any::Any;
+
+use keyfold_array::{Array, Key};
+
+use super::{Learner, Source};
+use crate::normalize::Normalizer;
+use crate::{Fault, Saved, Snapshot};
+
+/// All of an off-policy algorithm that changes.
+#[non_exhaustive]
+pub struct State<L: Learner> {
+    /// What is learnt.
+    pub agent: L::Agent,
+    /// The noise that it acts with.
+    pub exploration: L::Exploration,
+    /// The steps that it learns from.
+    pub source: Box<dyn Source>,
+    /// The running statistics.
+    pub normalizer: Normalizer,
+    /// For actions and draws.
+    pub key: Key,
+    /// The updates so far.
+    pub updates: u64,
+}
+
+impl<L: Learner> std::fmt::Debug for State<L> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("State").field("updates", &self.updates).finish_non_exhaustive()
+    }
+}
+
+impl<L: Learner> State<L> {
+    /// The source, if it is an `S`, such as a [`Replay`](super::Replay).
+    pub fn source_as<S: Source>(&self) -> Option<&S> {
+        (&*self.source as &dyn Any).downcast_ref()
+    }
+}
+
+impl<L: Learner> Saved for State<L> {
+    fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
+        self.agent.save_in(snapshot, &format!("{name}.agent"));
+        self.exploration.save_in(snapshot, &format!("{name}.exploration"));
+        self.source.save_in(snapshot, &format!("{name}.buffer"));
+        self.normalizer.save_in(snapshot, &format!("{name}.normalizer"));
+        self.key.save_in(snapshot, &format!("{name}.key"));
+        snapshot.put_data(&format!("{name}.updates"), &self.updates);
+    }
+
+    fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
+        self.agent.restore_from(snapshot, &format!("{name}.agent"))?;
+        self.exploration.restore_from(snapshot, &format!("{name}.exploration"))?;
+        self.source.restore_from(snapshot, &format!("{name}.buffer"))?;
+        self.normalizer.restore_from(snapshot, &format!("{name}.normalizer"))?;
+        self.key.restore_from(snapshot, &format!("{name}.key"))?;
+        snapshot.data(&format!("{name}.updates")).map(|updates| self.updates = updates)
+    }
+
+    fn parameters(&self) -> Vec<Array> {
+        self.agent.parameters()
+    }
+}

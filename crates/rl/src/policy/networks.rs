@@ -1,0 +1,36 @@
+use keyfold_array::Tree;
+
+use crate::nn::{Inputs, Network, Torso};
+use crate::{Actor, ActorPass};
+
+/// What a driver needs of an algorithm's parameters, to act and to make a [`Policy`](super::Policy).
+///
+/// ```
+/// # use keyfold_rl::{*, array::prelude::*, envs::Space, nn::*};
+/// let scores = Architecture::default().build(Key::new(0), BodySpec::new(Role::Actor, 3), 2);
+/// let networks = Networks::new(Torso::default(), Actor::new(scores, Output::Scores, &Space::Discrete(2)), []);
+/// assert_eq!(networks.act(&Array::ones([5, 3])).greedy().shape(), [5]);
+/// ```
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Networks {
+    /// What the inputs of the others go through first.
+    pub shared: Torso,
+    /// From its features to choices.
+    pub actor: Actor,
+    /// From those to values, as a [`Critic`](super::Critic) has them.
+    pub critics: Vec<Network>,
+}
+
+impl Networks {
+    /// Of these parts.
+    pub fn new(shared: Torso, actor: Actor, critics: impl IntoIterator<Item = Network>) -> Self {
+        Self { shared, actor, critics: critics.into_iter().collect() }
+    }
+
+    /// What the actor makes of `[...]` encoded observations.
+    #[track_caller]
+    pub fn act(&self, inputs: impl Into<Inputs>) -> ActorPass<'_> {
+        self.actor.forward(self.shared.forward(inputs))
+    }
+}
