@@ -75,6 +75,8 @@ POOLED = "[{filters: 5, padding: 1, pool: 2}, {kernel: 2, stride: 2, pool: 2, po
         ("keyfold", "dqn_taxi", []),
         ("keyfold", "ppo_pendulum_no_velocity", []),
         ("keyfold", "pqn_freeway", [f"network.conv={POOLED}", "env_options.max_episode_steps=9"]),
+        ("keyfold", "pqn_cartpole_no_velocity", []),
+        ("keyfold", "ppo_pendulum_no_velocity", ["network.shared=all"]),
         ("vault", "ppo_vault", []),
     ],
 )

@@ -174,7 +174,7 @@ impl Task {
         SettingError::check("rollout_steps", rollout_steps, 1..=most)?;
         let steps = rollout_steps * self.setup.num_envs;
         // Each observation and its successor, as they are collected and then stacked.
-        let bytes: usize = leaves.iter().map(|leaf| 4 * leaf.as_bytes().len()).sum();
+        let bytes: usize = leaves.iter().map(|leaf| 4 * leaf.size() * leaf.dtype().size()).sum();
         SettingError::check_memory("rollout_steps", steps as f64 * bytes as f64).map(|()| steps)
     }
 

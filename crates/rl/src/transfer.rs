@@ -51,7 +51,8 @@ pub(crate) fn check_alike(own: &Policy, given: &Policy) -> Result<(), Fault> {
     if let Some((wanted, found)) = wanted.iter().zip(&found).find(|pair| pair.0 != pair.1) {
         return Err(format!("it has {found}, where this network has {wanted}").into());
     }
-    match ours.network.same_structure(&theirs.network) && own.shared.same_structure(&given.shared) {
+    let shares_alike = own.shared.is_empty() || own.shared.same_structure(&given.shared);
+    match ours.network.same_structure(&theirs.network) && shares_alike {
         true => Ok(()),
         false => Err("its network has another activation, stride or kind".into()),
     }

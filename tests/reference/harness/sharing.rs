@@ -1,7 +1,7 @@
 //! PPO's loss and gradients on images, with a torso that the actor and the critic share.
 
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Activation, ConvConfig, NetworkConfig, Shared};
+use keyfold::rl::nn::{Activation, ConvConfig, Init, NetworkConfig, Shared};
 use keyfold::rl::on_policy::Batch;
 use keyfold::rl::{Algorithm, AlgorithmConfig, PpoConfig, Setup, Task, ppo};
 
@@ -40,7 +40,7 @@ fn task(kwargs: &Value, images: &[usize]) -> Task {
     };
     let mut network = NetworkConfig::with_hidden(kwargs["hidden"].lengths());
     network.conv = kwargs["conv"].list().iter().map(conv).collect();
-    network.activation = Activation::Relu;
+    (network.activation, network.init) = (Activation::Relu, Init::Uniform);
     network.shared =
         Some(if kwargs["shared"].text() == "all" { Shared::All } else { Shared::Conv });
     let mut setup = Setup::new(512, 4);
