@@ -30,6 +30,7 @@ mod dispatch;
 mod display;
 mod graph;
 mod index;
+mod jit;
 mod mirror;
 pub mod npy;
 mod operand;
@@ -49,6 +50,7 @@ pub use axes::{Axes, Length, keepdims};
 pub use device::{default_device, device_name, devices, with_default_device};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
+pub use jit::jit;
 pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, bf16, f16};
 /// Implements [`Tree`](trait@Tree) for a struct whose fields are trees.
 ///
@@ -90,7 +92,7 @@ pub use ops::{Nested, Padding, where_};
 pub use random::Key;
 pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
-    MappedAxes, case, cond, eval_shape, grad, is_jit_enabled, jit, make_graph, scan, scan_reverse,
+    MappedAxes, case, cond, eval_shape, grad, is_jit_enabled, make_graph, scan, scan_reverse,
     stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes, while_loop,
     without_jit,
 };

@@ -1,6 +1,6 @@
 //! Branching on the value of an array.
 
-use super::jit::runs_in_rust;
+use super::mode::runs_in_rust;
 use super::{check_alike, share_captures};
 use crate::array::Data;
 use crate::graph::Graph;

@@ -1,7 +1,7 @@
 //! Loops whose body is traced once.
 
 use super::branch::check_predicate;
-use super::jit::runs_in_rust;
+use super::mode::runs_in_rust;
 use super::{check_alike, share_captures, types_of};
 use crate::graph::Graph;
 use crate::primitives::{Scan, While, bind_all};

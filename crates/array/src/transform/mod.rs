@@ -1,18 +1,21 @@
 //! Functions that take a function of arrays.
 
 mod branch;
+mod dry_run;
 mod grad;
-mod jit;
 mod looping;
+mod mode;
 mod vmap;
 
 pub(crate) use branch::switch_among;
 pub use branch::{case, cond, switch};
+pub use dry_run::{eval_shape, make_graph};
 pub(crate) use grad::pull_back_again;
 pub use grad::{grad, stop_gradient, value_and_grad, value_and_grad_with_aux};
-pub use jit::{eval_shape, is_jit_enabled, jit, make_graph, without_jit};
 pub use looping::{scan, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
+pub(crate) use mode::runs_in_rust;
+pub use mode::{is_jit_enabled, without_jit};
 pub use vmap::{MappedAxes, vmap, vmap_axes};
 pub(crate) use vmap::{call_batched, mapped_outputs};
 
@@ -23,17 +26,17 @@ use crate::types::Type;
 use crate::{Array, Device, Tree, default_device, tree, with_default_device};
 
 /// A function of trees, traced.
-struct Traced<U> {
-    graph: Graph,
-    captures: Vec<Array>,
+pub(crate) struct Traced<U> {
+    pub graph: Graph,
+    pub captures: Vec<Array>,
     /// The result, whose leaves are of no more use.
-    result: U,
+    pub result: U,
     /// Where the arguments and captures are.
-    device: Device,
+    pub device: Device,
 }
 
 /// Traces `function` on the structure of `argument`, with leaves of `types`.
-fn trace_tree<T: Tree, U: Tree>(
+pub(crate) fn trace_tree<T: Tree, U: Tree>(
     operation: &str,
     argument: &T,
     types: Vec<Type>,
@@ -52,7 +55,7 @@ fn trace_tree<T: Tree, U: Tree>(
     Traced { graph, captures, result: result.expect("the function ran"), device }
 }
 
-fn types_of(arrays: &[Array]) -> Vec<Type> {
+pub(crate) fn types_of(arrays: &[Array]) -> Vec<Type> {
     arrays.iter().map(|array| array.ty.clone()).collect()
 }
 

@@ -1,21 +1,17 @@
-use std::cell::Cell;
+//! Handing a traced function to a target, once for each signature.
+
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use keyfold_kernels::{Plan, Runner};
 
-use super::{Traced, trace_tree, types_of};
 use crate::array::Data;
-use crate::device::{Restore, open_gpu};
-use crate::graph::Graph;
+use crate::device::open_gpu;
 use crate::targets::cpu::compile;
 use crate::targets::gpu::GpuPlan;
 use crate::trace::is_tracing;
+use crate::transform::{Traced, runs_in_rust, trace_tree, types_of};
 use crate::types::Type;
-use crate::{Array, Device, Tree, default_device, tree, with_default_device};
-
-thread_local! {
-    static ENABLED: Cell<bool> = const { Cell::new(true) };
-}
+use crate::{Array, Device, Tree, default_device, tree};
 
 /// Compiles `function`, once for each structure, shapes and types of its argument.
 ///
@@ -46,66 +42,6 @@ pub fn jit<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
             }
             link = &compiled.next;
         }
-    }
-}
-
-/// Runs `body` with nothing compiled on this thread: [`jit`] has no effect, and loops and branches
-/// are Rust's own. Arrays then have values that can be printed and read at every step.
-///
-/// ```
-/// # use keyfold_array::{prelude::*, without_jit};
-/// let peek = jit(|x: Array| Array::from(x.item::<i32>() + 1));
-/// assert_eq!(without_jit(|| peek(Array::from(1))), Array::from(2));
-/// ```
-pub fn without_jit<R>(body: impl FnOnce() -> R) -> R {
-    let _restore = Restore::set(&ENABLED, false);
-    body()
-}
-
-/// Whether this thread is outside [`without_jit`].
-#[inline]
-pub fn is_jit_enabled() -> bool {
-    ENABLED.get()
-}
-
-/// Whether control flow should call its functions directly.
-#[inline]
-pub(super) fn runs_in_rust() -> bool {
-    !is_jit_enabled() && !is_tracing()
-}
-
-/// A function that returns the [`Graph`] of `function` for an argument, without running it.
-///
-/// ```
-/// # use keyfold_array::{make_graph, prelude::*};
-/// let graph = make_graph(|x: Array| x.sin().sum())(Array::ones([3]));
-/// assert_eq!(graph.to_string(), "\
-/// |v0: f32[3]| {
-///   v1: f32[3] = sin(v0)
-///   v2: f32[] = sum[axis 0](v1)
-///   return v2
-/// }
-/// ");
-/// ```
-pub fn make_graph<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> Graph {
-    move |argument| {
-        trace_tree("make_graph", &argument, types_of(&tree::leaves(&argument)), &function).graph
-    }
-}
-
-/// A function that returns zeros in the structure, shapes and types of `function`'s result, without
-/// running it.
-///
-/// ```
-/// # use keyfold_array::{eval_shape, prelude::*};
-/// assert_eq!(eval_shape(|x: Array| x.matmul(&x).sum_axis(0))(Array::ones([3, 3])), Array::zeros([3]));
-/// ```
-pub fn eval_shape<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
-    move |argument| {
-        let types = types_of(&tree::leaves(&argument));
-        let Traced { result, device, .. } = trace_tree("eval_shape", &argument, types, &function);
-        let zeros = |leaf: &Array| Array::zeros_as(leaf.shape(), leaf.dtype());
-        with_default_device(device, || tree::map(&result, zeros))
     }
 }
 
