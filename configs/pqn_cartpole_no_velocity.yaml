@@ -7,6 +7,5 @@ normalize: { observations: true, rewards: true }
 pqn:
   learning_rate: { from: 3.0e-3, to: 0 }
   epochs: 4
-  gamma: 0.98
   lambda: 0.9
-  epsilon: { from: 1, to: 0.05, over: 0.2 }
+  epsilon: { from: 1, to: 0.4, over: 0.2 }

@@ -108,6 +108,16 @@ fn a_burst_reports_the_means_of_its_updates() {
 }
 
 #[test]
+fn a_burst_too_large_for_one_call_has_the_same_means() {
+    // Each batch takes 12.5 MiB, so the calls are of 5, 5 and 1.
+    let mut learner = counting(false);
+    (learner.config.batch_size, learner.config.gradient_steps) = (1 << 18, 11);
+    let metrics = one_burst(&learner).unwrap().metrics();
+    assert_eq!([metrics["count"], metrics["delayed"]], [6.0, 6.0]);
+    assert!(learner.traces.get() > 1);
+}
+
+#[test]
 fn a_burst_gives_the_bits_of_its_updates_one_by_one() {
     let space = Space::symmetric([1.0; 3]);
     let task = Task::new(&space, &space, &Setup::new(100, 1)).unwrap();

@@ -139,10 +139,19 @@ fn each_learner_learns_through_it_and_its_policy_is_saved_whole() {
 }
 
 #[test]
-fn a_policy_that_shares_less_cannot_be_started_from() {
-    let policy = trainer(LEARNERS[0], &["network.shared=none"]).policy();
-    let refusal = trainer(LEARNERS[0], &[]).init_from_policy(&policy).unwrap_err();
-    assert_eq!(refusal.to_string(), "`network.shared` must be none");
+fn a_policy_can_start_a_run_that_shares_more_or_less() {
+    let seen = random::bits(Key::new(0), [5, 2, 3, 1]).astype(DType::U8);
+    let start = |shared: &str, more| {
+        trainer(LEARNERS[0], &[&format!("network.shared={shared}"), "network.gru=5", more])
+    };
+    let chances = |policy: Policy| policy.log_prob(&seen, &Array::from([0, 1, 1, 0, 1])).unwrap();
+    for (from, to) in [("none", "conv"), ("conv", "all"), ("all", "none")] {
+        let policy = start(from, "seed=1").policy();
+        let mut heir = start(to, "seed=2");
+        heir.init_from_policy(&policy).unwrap();
+        assert!(start(to, "network.activation=relu").init_from_policy(&policy).is_err());
+        assert_eq!(chances(heir.policy()), chances(policy));
+    }
 }
 
 /// Two actors that differ can only have left the same torso if they did not train it.

@@ -74,17 +74,19 @@ impl Metrics {
         tree::map(self, Array::mean)
     }
 
-    /// For each name, the mean of those among `all` that have it.
-    pub(crate) fn average(mut all: Vec<Self>) -> Self {
-        let mut average = all.pop().unwrap_or_default();
-        if all.is_empty() {
-            return average;
-        }
-        all.push(average.clone());
-        all.iter().for_each(|metrics| average.merge(metrics.clone()));
+    /// For each name, the mean over the `parts` that have it. Each is of some number of updates.
+    pub(crate) fn average(parts: &[(Self, u64)]) -> Self {
+        let mut average = parts.first().map(|part| part.0.clone()).unwrap_or_default();
+        parts.iter().skip(1).for_each(|part| average.merge(part.0.clone()));
         for (label, value) in average.labels.iter().zip(&mut average.values) {
-            let values = || all.iter().filter_map(|metrics| metrics.get(&label.name));
-            *value = (values().map(f64::from).sum::<f64>() / values().count() as f64).into();
+            let (mut sum, mut updates) = (0.0, 0.0);
+            for (metrics, count) in parts {
+                if let Some(mean) = metrics.get(&label.name) {
+                    sum += f64::from(mean) * *count as f64;
+                    updates += *count as f64;
+                }
+            }
+            *value = (sum / updates).into();
         }
         average
     }

@@ -141,11 +141,13 @@ impl Task {
                 [critic, Unused::when(shared != Shared::None, key, SHARED)].concat()
             }
             (None, None) => Unused::when(shared == Shared::Conv, "network.kind", SHARED),
-            (None, Some(config)) => Unused::when(
-                shared == Shared::Conv && config.conv.is_empty(),
-                "network.conv",
-                SHARED,
-            ),
+            (None, Some(config)) if config.conv.is_empty() => {
+                let is_bare = config.hidden.is_empty() && config.gru.is_none();
+                let conv = Unused::when(shared == Shared::Conv, "network.conv", SHARED);
+                [conv, Unused::when(shared == Shared::All && is_bare, "network.hidden", SHARED)]
+                    .concat()
+            }
+            (None, Some(_)) => Vec::new(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use keyfold_array::{Array, DType, Tree, device_put, tree};
 
+use crate::nn::Torso;
 use crate::{Fault, Networks, Policy};
 
 /// Replaces the leaves of `agent` that its `networks` act with by those of `policy`.
@@ -39,21 +40,29 @@ pub(crate) fn check_alike(own: &Policy, given: &Policy) -> Result<(), Fault> {
     if ours.output != theirs.output {
         return Err(format!("its outputs are {:?}, not {:?}", theirs.output, ours.output).into());
     }
-    if own.shared.is_empty() != given.shared.is_empty() {
-        let theirs = if given.shared.is_empty() { "none" } else { "as in its run" };
-        return Err(format!("`network.shared` must be {theirs}").into());
-    }
-    let [wanted, found] = [own, given].map(|policy| {
+    let [ours, theirs] = [own, given].map(acting_layers);
+    let [wanted, found] = [&ours, &theirs].map(|layers| {
         let describe = |(name, leaf): (String, Array)| format!("`{name}` of {:?}", leaf.shape());
-        let leaves = tree::named_leaves(&policy.acting_networks());
+        let leaves = tree::named_leaves(layers);
         leaves.into_iter().map(describe).chain(["no more".into()]).collect::<Vec<_>>()
     });
     if let Some((wanted, found)) = wanted.iter().zip(&found).find(|pair| pair.0 != pair.1) {
         return Err(format!("it has {found}, where this network has {wanted}").into());
     }
-    let shares_alike = own.shared.is_empty() || own.shared.same_structure(&given.shared);
-    match ours.network.same_structure(&theirs.network) && shares_alike {
+    match ours.shared.same_structure(&theirs.shared)
+        && ours.actor.network.same_structure(&theirs.actor.network)
+    {
         true => Ok(()),
         false => Err("its network has another activation, stride or kind".into()),
     }
+}
+
+/// With the shared layers as the actor's own, in the same order, since it acts alike either way.
+fn acting_layers(policy: &Policy) -> Networks {
+    let mut networks = policy.acting_networks();
+    let own = &mut networks.actor.network.torso;
+    if let Some(whole) = networks.shared.followed_by(own) {
+        (networks.shared, *own) = (Torso::default(), whole);
+    }
+    networks
 }

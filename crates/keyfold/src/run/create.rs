@@ -186,8 +186,14 @@ fn take_over(
     let mut trainer = config.trainer(1)?;
     // Version 1 had no such key, and shared nothing.
     let their_sharing = theirs["network"].get("shared").cloned().unwrap_or("none".into());
-    let unfit = |cause| match config.get("network.shared").is_some_and(|own| own != their_sharing) {
-        true => format!("{}; its `network.shared` is {their_sharing}", unfit(cause)),
+    let own_sharing = config.get("network.shared").unwrap_or("none".into());
+    let could_share =
+        config.get("network.conv.0").is_some() || own_sharing == "all" || their_sharing == "all";
+    let unfit = |cause| match could_share && own_sharing != their_sharing {
+        true => format!(
+            "{}; its `network.shared` is {their_sharing}, and this config's is {own_sharing}",
+            unfit(cause)
+        ),
         false => unfit(cause),
     };
     trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;

@@ -157,6 +157,7 @@ impl AlgorithmConfig for Td3Config {
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("td3")?;
         SettingError::check("tau", self.tau, 0.0..=1.0)?;
+        SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
         self.noise.check().map_err(|error| error.within("noise"))?;
         SettingError::check("target_noise", self.target_noise, 0.0..=f64::MAX)?;
         SettingError::check("target_noise_clip", self.target_noise_clip, 0.0..=f64::MAX)?;

@@ -1,6 +1,6 @@
 use keyfold_array::{Array, Tree};
 
-use super::{Activation, AnyBody, Body, Gru, Inputs, Linear, Memory, Mlp};
+use super::{Activation, AnyBody, Body, Cnn, Gru, Inputs, Linear, Memory, Mlp};
 
 /// The layers before a head: a body, and then a memory if it is recurrent. The default has none.
 ///
@@ -53,6 +53,17 @@ impl Torso {
         let inputs = inputs.into();
         let features = self.body.train(&inputs.features);
         self.remember(Inputs { features, ..inputs })
+    }
+
+    /// The one torso that does what it and then `next` do, if a config could describe that.
+    pub(crate) fn followed_by(&self, next: &Self) -> Option<Self> {
+        if self.is_empty() || next.is_empty() {
+            return Some(if self.is_empty() { next } else { self }.clone());
+        }
+        let is_bare = |cnn: &&Cnn| cnn.mlp.layers.is_empty() && self.gru.is_none();
+        let towers = self.body.downcast_ref().filter(is_bare)?.towers.clone();
+        let mlp = next.body.downcast_ref::<Mlp>()?.clone();
+        Some(Self { gru: next.gru.clone(), ..Self::new(Cnn { towers, mlp }) })
     }
 
     #[track_caller]

@@ -29,25 +29,30 @@ impl NetworkBuilder {
     /// [its own choice](Architecture::with_shared).
     #[track_caller]
     pub fn new(architecture: &Architecture, mut key: Key, spec: BodySpec, usually: Shared) -> Self {
+        // A custom architecture has no convolutions of ours, and leaves the rest to the default.
         let config = architecture.config().unwrap_or_default();
-        let dense = NetworkConfig { conv: Vec::new(), ..config.clone() };
-        let [first, rest, rest_with_action] = match architecture.shared().unwrap_or(usually) {
+        let mut rest = NetworkConfig { conv: Vec::new(), ..config.clone() };
+        let mut rest_with_action = rest.clone();
+        let common = match architecture.shared().unwrap_or(usually) {
             Shared::Conv if !config.conv.is_empty() => {
-                let conv = NetworkConfig { hidden: Vec::new(), gru: None, ..config };
-                [conv.into(), dense.clone().into(), dense.into()]
+                NetworkConfig { hidden: Vec::new(), gru: None, ..config }.into()
             }
             Shared::All => {
-                let dense = NetworkConfig { gru: None, ..dense };
-                let bare = NetworkConfig { hidden: Vec::new(), ..dense.clone() };
-                [architecture.clone(), bare.into(), dense.into()]
+                rest.hidden.clear();
+                rest.gru = None;
+                rest_with_action.gru = None;
+                architecture.clone()
             }
-            Shared::None | Shared::Conv => {
-                let [rest, rest_with_action] = [architecture.clone(), architecture.clone()];
-                return Self { shared: Torso::default(), spec, rest, rest_with_action };
-            }
+            Shared::None | Shared::Conv => return Self::sharing_nothing(architecture, spec),
         };
-        let (shared, width) = first.torso(&mut key, BodySpec { role: Role::Actor, ..spec });
-        Self { shared, spec: BodySpec::new(Role::Actor, width), rest, rest_with_action }
+        let (shared, width) = common.torso(&mut key, BodySpec { role: Role::Actor, ..spec });
+        let spec = BodySpec::new(Role::Actor, width);
+        Self { shared, spec, rest: rest.into(), rest_with_action: rest_with_action.into() }
+    }
+
+    fn sharing_nothing(architecture: &Architecture, spec: BodySpec) -> Self {
+        let rest = architecture.clone();
+        Self { shared: Torso::default(), spec, rest_with_action: rest.clone(), rest }
     }
 
     /// A new network from the shared features to `outputs` values.

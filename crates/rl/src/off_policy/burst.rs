@@ -23,22 +23,15 @@ pub(super) struct Draw {
     pub is_delayed: Array,
 }
 
-/// Which of a burst's updates a delayed one follows. Compiled code branches only for some.
-#[derive(Clone, Copy, PartialEq)]
-enum Delayed {
-    None,
-    Some,
-    All,
-}
-
 /// The draws of a burst: a single one, or several along a first axis.
 #[derive(Tree)]
 pub(super) struct Draws {
     draws: Draw,
     #[tree(static)]
     pub len: u64,
+    /// How many of them a delayed update follows.
     #[tree(static)]
-    delayed: Delayed,
+    pub delays: u64,
 }
 
 impl Draws {
@@ -59,12 +52,7 @@ impl Draws {
             }
             draws = stack.finish().expect("it has rows");
         }
-        let delayed = match delays {
-            0 => Delayed::None,
-            _ if delays == len => Delayed::All,
-            _ => Delayed::Some,
-        };
-        Ok(Self { draws, len, delayed })
+        Ok(Self { draws, len, delays })
     }
 }
 
@@ -90,14 +78,14 @@ pub(super) struct Findings {
 impl Burst {
     /// The agent after every update, and the means of their metrics.
     pub fn learn<L: Learner>(&self, learner: &L, agent: L::Agent) -> (L::Agent, Findings) {
-        let Draws { draws, len, .. } = &self.draws;
+        let Draws { draws, len, delays } = &self.draws;
         if *len == 1 {
             return self.learn_from(learner, agent, draws);
         }
         let rows = tree::map(draws, Array::clone);
         let (agent, each) = scan(agent, rows, |agent, draw| self.learn_from(learner, agent, &draw));
-        let delays = draws.is_delayed.sum();
-        let delayed_metrics = tree::map(&each.delayed_metrics, |values| values.sum() / &delays);
+        let delayed_metrics =
+            tree::map(&each.delayed_metrics, |values| values.sum() / *delays as f64);
         (agent, Findings { metrics: each.metrics.mean(), delayed_metrics, priorities: None })
     }
 
@@ -116,10 +104,10 @@ impl Burst {
             learner.delayed_update(same_agent(), self.update(&draw.transitions, key))
         };
         let skipped = || (same_agent(), eval_shape(|()| delayed().1)(()));
-        let (agent, delayed_metrics) = match self.draws.delayed {
-            Delayed::None => (same_agent(), Metrics::new()),
-            Delayed::Some => cond(&draw.is_delayed, delayed, skipped),
-            Delayed::All => delayed(),
+        let (agent, delayed_metrics) = match self.draws.delays {
+            0 => (same_agent(), Metrics::new()),
+            all if all == self.draws.len => delayed(),
+            _ => cond(&draw.is_delayed, delayed, skipped),
         };
         let priorities = self.wants_priorities.then(|| errors.abs() + LEAST_PRIORITY);
         (agent, Findings { metrics, delayed_metrics, priorities })

@@ -61,7 +61,7 @@ impl<L: Learner> OffPolicy<L> {
     pub fn new(config: &OffPolicyConfig, task: &Task, learner: L) -> Result<Self, SettingError> {
         config.check(task)?;
         SettingError::check("target_every", learner.target_every().unwrap_or(1), 1..=u64::MAX / 2)?;
-        SettingError::check("policy_delay", learner.delay().unwrap_or(1), 1..=1 << 20)?;
+        SettingError::check("delay", learner.delay().unwrap_or(1), 1..=1 << 20)?;
         let learner = Rc::new(learner);
         let [for_bursts, for_targets] = [learner.clone(), learner.clone()];
         Ok(Self {
@@ -147,7 +147,7 @@ impl<L: Learner> OffPolicy<L> {
         let progress = self.task.setup.progress(steps);
         let is_prioritized = state.source.is_prioritized();
         let end = state.updates + count;
-        let mut of_calls = Vec::new();
+        let mut parts = Vec::new();
         while state.updates < end {
             let draws = Draws::of(if is_prioritized { 1 } else { end - state.updates }, || {
                 state.updates += 1;
@@ -161,6 +161,7 @@ impl<L: Learner> OffPolicy<L> {
                     is_delayed: is_delayed.into(),
                 })
             })?;
+            let Draws { len, delays, .. } = draws;
             let burst = Burst {
                 draws,
                 scaling: state.normalizer.scaling(state.normalizer.encoder()),
@@ -172,19 +173,23 @@ impl<L: Learner> OffPolicy<L> {
             (state.agent, findings) = (self.learn)((state.agent, burst));
             read_back(&findings);
 
-            let Findings { mut metrics, delayed_metrics, priorities } = findings;
-            metrics.merge(delayed_metrics);
+            let Findings { metrics, delayed_metrics, priorities } = findings;
             metrics.check_losses(steps)?;
-            of_calls.push(metrics);
+            delayed_metrics.check_losses(steps)?;
+            parts.extend([(metrics, len), (delayed_metrics, delays)]);
             if let Some(priorities) = priorities {
                 state.source.update_priorities(priorities.as_slice())?;
             }
         }
-        Ok((state, Metrics::average(of_calls)))
+        Ok((state, Metrics::average(&parts)))
     }
 
-    /// Advances the run by one step of the environments, and returns how many updates are then due.
-    fn collect(&self, state: &mut State<L>, envs: &mut VecEnv) -> Result<u64, TrainError> {
+    /// Has any collector take a step, and returns how many updates are then due.
+    fn updates_after_acting(
+        &self,
+        state: &mut State<L>,
+        envs: &mut VecEnv,
+    ) -> Result<u64, TrainError> {
         let OffPolicyConfig { warmup_steps, train_every, gradient_steps, batch_size, .. } =
             self.config;
         let Some(collector) = &self.collector else {
@@ -222,7 +227,7 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
         let end = (steps + 1).next_multiple_of(ITERATION);
         loop {
             let before = steps;
-            let due = match self.collect(&mut state, envs) {
+            let due = match self.updates_after_acting(&mut state, envs) {
                 Ok(due) => due,
                 Err(error) => return Err(Aborted::keeping(error, state, before)),
             };

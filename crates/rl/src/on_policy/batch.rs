@@ -6,7 +6,8 @@ use keyfold_envs::Observations;
 use crate::nn::{Encoder, Inputs, Memory, Network};
 use crate::{Networks, Output};
 
-/// `[N, units]`: the states of the GRUs that actions and values come through.
+/// `[N, units]`: the states of the GRUs that actions and values come through. Those are one and
+/// the same if it is shared, or if the values are the actor's scores.
 #[derive(Clone, Debug, Default, Tree)]
 pub(super) struct Memories {
     pub actor: Option<Array>,

@@ -22,7 +22,7 @@ pub(super) struct Notes {
 
 /// All that one step of the environments is decided from.
 #[derive(Tree)]
-struct Turn {
+struct Request {
     encoder: Encoder,
     networks: Networks,
     observations: Observations,
@@ -40,7 +40,9 @@ struct Decision {
     next_state: Option<Array>,
 }
 
-fn decide(Turn { encoder, networks, observations, memory, epsilon, sde, key }: Turn) -> Decision {
+fn decide(
+    Request { encoder, networks, observations, memory, epsilon, sde, key }: Request,
+) -> Decision {
     let starts = memory.as_ref().map(|memory| memory.starts.clone());
     let pass = networks.act(encoder.apply(observations).with_memory(memory));
     let choices = match epsilon {
@@ -67,7 +69,7 @@ pub struct Collector {
     steps: usize,
     epsilon: Option<Schedule>,
     sde_hold: u64,
-    decide: Compiled<Turn, Decision>,
+    decide: Compiled<Request, Decision>,
 }
 
 impl std::fmt::Debug for Collector {
@@ -110,7 +112,7 @@ impl Collector {
                 sde = policy.actor.draw_sde(key.fresh(), num_envs);
             }
             step += 1;
-            let Decision { actions, notes, next_state } = (self.decide)(Turn {
+            let Decision { actions, notes, next_state } = (self.decide)(Request {
                 encoder: policy.encoder.clone(),
                 networks: policy.acting_networks(),
                 observations: observations.clone(),

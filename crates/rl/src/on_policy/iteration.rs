@@ -39,6 +39,7 @@ impl Iteration {
         let values_after = |observations: &Observations, state: Option<Array>| {
             self.values(batch.encoder.apply(observations).with_memory(state.map(going_on)))
         };
+        // Best scores were noted while acting. A critic takes whole sequences if it is recurrent.
         let values = match (&notes.best_scores, batch.critic_memory()) {
             (Some(noted), _) if self.networks().critics.is_empty() => noted.clone(),
             (_, Some(memory)) => self.values(batch.inputs().with_memory(memory)),

@@ -43,7 +43,7 @@ pub struct Policy {
 
 /// All that [`Policy::step`] computes with.
 #[derive(Tree)]
-struct Turn {
+struct Request {
     encoder: Encoder,
     networks: Networks,
     observations: Observations,
@@ -51,11 +51,11 @@ struct Turn {
     key: Option<Key>,
 }
 
-type Decide = Box<dyn Fn(Turn) -> (Array, Option<Array>) + Send + Sync>;
+type Decide = Box<dyn Fn(Request) -> (Array, Option<Array>) + Send + Sync>;
 
 /// Shared, so that each evaluation of a run does not compile anew.
 static DECIDE: LazyLock<Decide> = LazyLock::new(|| {
-    Box::new(jit(|Turn { encoder, networks, observations, memory, key }| {
+    Box::new(jit(|Request { encoder, networks, observations, memory, key }| {
         let pass = networks.act(encoder.apply(observations).with_memory(memory));
         let choices = key.map_or_else(|| pass.greedy(), |key| pass.sample(key, None));
         (networks.actor.to_actions(&choices), pass.next_state())
@@ -125,7 +125,7 @@ impl Policy {
         let device = self.actor.network.head.bias.device();
         let (observations, memory, key) = device_put(&(observations, memory, key), device);
         let networks = self.acting_networks();
-        DECIDE(Turn { encoder: self.encoder.clone(), networks, observations, memory, key })
+        DECIDE(Request { encoder: self.encoder.clone(), networks, observations, memory, key })
     }
 
     /// The leading axes of `observations`, or why it cannot act on them: their parts or shapes are
