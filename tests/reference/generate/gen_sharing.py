@@ -87,7 +87,9 @@ def add(s: Suite, shared: str, is_discrete: bool) -> None:
         },
     )
     params = in_keyfolds_order(model.policy)
-    assert model.policy.share_features_extractor and len(params) == len([*model.policy.parameters()])
+    assert model.policy.share_features_extractor and len(params) == len(
+        [*model.policy.parameters()]
+    )
     for param in params:
         param.data = torch.tensor(s.floats(*param.shape, scale=0.3))
 
