@@ -69,8 +69,14 @@ def test_dictionaries_images_multi_discrete_actions_and_masks(mode):
         return SyncVectorEnv([Repeat] * count, autoreset_mode=mode)
 
     source = {"env": Repeat} if mode is None else {"vector_env": vector}
-    network = {"network": {"conv": [{"kernel": 2}], "gru": 8}, "total_steps": 6000}
-    run, env = keyfold.train(QUICK_PPO | network, **source), Repeat()
+    # Once every reward is 1, normalised advantages are loud noise, which unlearns the task.
+    calm = {"rollout_steps": 16, "learning_rate": 1e-3, "entropy_coef": 0.05}
+    settings = {
+        "network": {"conv": [{"kernel": 2}], "gru": 8},
+        "ppo": calm | {"normalize_advantages": False},
+        "total_steps": 6000,
+    }
+    run, env = keyfold.train(QUICK_PPO | settings, **source), Repeat()
     assert run.eval_return == 1
     player = keyfold.Player(run.policy())
     for seed in range(10):

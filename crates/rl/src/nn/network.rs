@@ -1,6 +1,6 @@
 use keyfold_array::{Array, Tree};
 
-use super::{Activation, AnyBody, Body, Cnn, Gru, Inputs, Linear, Memory, Mlp};
+use super::{Activation, AnyBody, Body, Cnn, Gru, Inputs, Linear, Memory, Mlp, Shared};
 
 /// The layers before a head: a body, and then a memory if it is recurrent. The default has none.
 ///
@@ -64,6 +64,19 @@ impl Torso {
         let towers = self.body.downcast_ref().filter(is_bare)?.towers.clone();
         let mlp = next.body.downcast_ref::<Mlp>()?.clone();
         Some(Self { gru: next.gru.clone(), ..Self::new(Cnn { towers, mlp }) })
+    }
+
+    /// The layers that are `shared` and the rest, if it has such.
+    pub(crate) fn split(&self, shared: Shared) -> Option<(Self, Self)> {
+        Some(match shared {
+            Shared::None => (Self::default(), self.clone()),
+            Shared::All => (self.clone(), Self::default()),
+            Shared::Conv => {
+                let Cnn { towers, mlp } = self.body.downcast_ref::<Cnn>()?.clone();
+                let convolutions = Cnn { towers, mlp: Mlp::new(Vec::new(), mlp.activation) };
+                (Self::new(convolutions), Self { gru: self.gru.clone(), ..Self::new(mlp) })
+            }
+        })
     }
 
     #[track_caller]

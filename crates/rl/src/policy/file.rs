@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Critic, Policy};
 use crate::nn::{
-    Architecture, BodySpec, Encoder, Encoding, Gru, Init, Network, NetworkConfig, Role, Torso,
+    Architecture, BodySpec, Encoder, Encoding, Gru, Init, Mlp, Network, NetworkConfig, Role,
+    Shared, Torso,
 };
 use crate::normalize::Standardizer;
 use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
 
-/// Version 1 has no critic, no shared torso and no interface.
+/// Version 1 has no critic, shares nothing and has no interface.
 const FORMAT: Format = Format("policy", 2);
 const MISFIT: &str = "its tensors do not fit the network that it describes";
 const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
@@ -33,14 +34,9 @@ struct About {
     critics: Vec<BodyKind>,
     #[serde(default)]
     interface: Option<Interface>,
+    /// Which of the actor's layers the critics follow. The file has the actor whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    shared: Option<TorsoKind>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct TorsoKind {
-    body: BodyKind,
-    gru: Option<usize>,
+    shared: Option<Shared>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,11 +58,21 @@ impl BodyKind {
 impl Policy {
     /// Writes a safetensors file, which replaces `path` only once it is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let own = &self.actor.network.torso;
+        let shared = (!self.shared.is_empty()).then_some(if own.is_empty() {
+            Shared::All
+        } else {
+            Shared::Conv
+        });
+        let unknown = "its networks share other layers than the convolutions or the whole torso";
+        let mut whole = Self { shared: Torso::default(), ..self.clone() };
+        whole.actor.network.torso =
+            self.shared.followed_by(own).ok_or_else(|| FileError::new(path.as_ref(), unknown))?;
         let about = About {
             observations: Encoding::clone(&self.encoder.encoding),
             takes_masks: self.encoder.takes_masks,
-            body: BodyKind::of(&self.actor.network.torso),
-            gru: self.actor.network.torso.gru.as_deref().map(Gru::units),
+            body: BodyKind::of(&whole.actor.network.torso),
+            gru: self.gru().map(Gru::units),
             classes: match self.actor.action_space() {
                 Space::MultiDiscrete(classes) => Some(classes.clone()),
                 _ => None,
@@ -80,14 +86,11 @@ impl Policy {
                 .map(|critic| BodyKind::of(&critic.torso))
                 .collect(),
             interface: self.interface.as_deref().cloned(),
-            shared: (!self.shared.is_empty()).then(|| TorsoKind {
-                body: BodyKind::of(&self.shared),
-                gru: self.shared.gru.as_deref().map(Gru::units),
-            }),
+            shared,
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
-        self.save_in(&mut snapshot, "");
+        whole.save_in(&mut snapshot, "");
         if let space @ Space::Box(bounds) = self.actor.action_space() {
             for (name, ends) in BOUNDS.into_iter().zip([bounds.low(), bounds.high()]) {
                 Array::from_slice(ends, space.shape()).save_in(&mut snapshot, name);
@@ -134,17 +137,15 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     {
         return Err("its observations are of no space that a policy can have".into());
     }
-    let shared = match shared {
-        Some(kind) if kind.gru.is_some() && gru.is_some() => return Err(MISFIT.into()),
-        Some(TorsoKind { body, gru }) => {
-            let recipe = recipe(snapshot, "shared", (&body, gru), (&spec, 0), architecture)?;
-            let (torso, width) = recipe.torso(&mut Key::new(0), spec);
-            spec = BodySpec::new(Role::Actor, width);
-            torso
-        }
-        None => Torso::default(),
-    };
     let network = lay_out(snapshot, "actor.network", (&body, gru), spec.clone(), architecture)?;
+    let shared = shared.unwrap_or(Shared::None);
+    let (common, own) = network.torso.split(shared).ok_or(MISFIT)?;
+    let critics_gru = gru.filter(|_| own.gru.is_some());
+    if !common.is_empty() {
+        let first = own.body.downcast_ref().and_then(|mlp: &Mlp| mlp.layers.first());
+        let first = first.or(own.gru.as_ref().map(|gru| &gru.input[0])).unwrap_or(&network.head);
+        spec = BodySpec::new(Role::Actor, first.weight.shape()[0]);
+    }
     let (outputs, log_std) = (network.head.bias.size(), snapshot.shape("actor.log_std"));
     let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
     let fits = discrete.choices() == outputs && !discrete.classes().contains(&0);
@@ -175,7 +176,7 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
     let critic = |(at, body)| {
         let name = format!("critic.networks.{at}");
-        let network = lay_out(snapshot, &name, (body, gru), spec.clone(), architecture)?;
+        let network = lay_out(snapshot, &name, (body, critics_gru), spec.clone(), architecture)?;
         (network.head.bias.size() == 1)
             .then_some(network)
             .ok_or("its critic has no one value".into())
@@ -187,9 +188,17 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     if interface.as_ref().is_some_and(|it| !is_between(it, &encoder.encoding, &actions)) {
         return Err("its interface does not fit its observations and actions".into());
     }
-    let mut policy =
-        Policy { encoder, shared, actor, critic, interface: interface.map(Into::into) };
-    policy.restore_from(snapshot, "").map(|()| policy)
+    let mut policy = Policy {
+        encoder,
+        shared: Torso::default(),
+        actor,
+        critic,
+        interface: interface.map(Into::into),
+    };
+    policy.restore_from(snapshot, "")?;
+    let torso = &mut policy.actor.network.torso;
+    (policy.shared, *torso) = torso.split(shared).ok_or(MISFIT)?;
+    Ok(policy)
 }
 
 fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -> bool {
@@ -200,11 +209,12 @@ fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -
         && (interface.frame_stack > 1 || pairs.all(|(its, own)| its.describes(&own.1.shape())))
 }
 
-/// The network under `name`.
+/// The network under `name`. The file's tensors vouch for each size, before anything of that size
+/// is made.
 fn lay_out(
     snapshot: &Snapshot,
     name: &str,
-    kind: (&BodyKind, Option<usize>),
+    (body, gru): (&BodyKind, Option<usize>),
     spec: BodySpec,
     custom: &Architecture,
 ) -> Result<Network, Fault> {
@@ -212,28 +222,13 @@ fn lay_out(
     else {
         return Err("its `head` is missing".into());
     };
-    if kind.1.is_some_and(|units| units != width) {
-        return Err(MISFIT.into());
-    }
-    Ok(recipe(snapshot, name, kind, (&spec, outputs), custom)?.build(Key::new(0), spec, outputs))
-}
-
-/// For the torso under `name`, with a head of `outputs`. The file's tensors vouch for each size,
-/// before anything of that size is made.
-fn recipe(
-    snapshot: &Snapshot,
-    name: &str,
-    (body, gru): (&BodyKind, Option<usize>),
-    (spec, outputs): (&BodySpec, usize),
-    custom: &Architecture,
-) -> Result<Architecture, Fault> {
     let recurrent = snapshot.shape(&format!("{name}.gru.recurrent.0"));
-    if gru.is_some_and(|units| units == 0 || recurrent != Some(&[units, units])) {
+    if gru.is_some_and(|units| units != width || recurrent != Some(&[units, units])) {
         return Err(MISFIT.into());
     }
     let architecture = match body {
         BodyKind::Standard(config) => {
-            let size = config.size(spec)?;
+            let size = config.size(&spec)?;
             let next = gru.unwrap_or(outputs) as f64 * size.outputs;
             if config.hidden.contains(&0) || size.weights + next > snapshot.elements() as f64 {
                 return Err(MISFIT.into());
@@ -247,7 +242,7 @@ fn recipe(
             return Err(format!("its network is the custom `{name}`; {remedy}").into());
         }
     };
-    Ok(architecture.with_gru(gru))
+    Ok(architecture.with_gru(gru).build(Key::new(0), spec, outputs))
 }
 
 fn bounds(snapshot: &Snapshot, width: usize) -> Result<Space, Fault> {

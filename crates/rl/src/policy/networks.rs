@@ -14,7 +14,8 @@ use crate::{Actor, ActorPass};
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Networks {
-    /// What the inputs of the others go through first.
+    /// What the inputs of the others go through first, as a
+    /// [`NetworkBuilder`](crate::nn::NetworkBuilder) makes it.
     pub shared: Torso,
     /// From its features to choices.
     pub actor: Actor,
