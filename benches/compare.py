@@ -116,8 +116,11 @@ def contest(venv: Path, workload: str) -> tuple[Callable[[], Result], str, dict[
         bench, peers = LIBRARY_WORKLOADS[workload]
         return partial(run_ours, [build("bench", "--no-run", "--bench", bench)]), workload, peers
     peers = dict(TRAINING_PEERS)
+    # Compilers keep to 256 bits unless they are told, and either build may be the faster.
+    if "avx512f" in Path("/proc/cpuinfo").read_text():
+        peers["RLtools, 512"] = ["rltools", "--set", "vectors=512"]
     if workload in ONLY_REJAX:
-        del peers["RLtools"]
+        peers = {name: peer for name, peer in peers.items() if "rejax" in peer}
     return partial(train_ours, build("build", "--release"), workload), workload, peers
 
 

@@ -224,3 +224,22 @@ fn every_preset_is_listed_and_valid_and_every_command_has_help() {
         assert!(print(&[command, "--help"]).contains(&format!("  keyfold {command} ")));
     }
 }
+
+#[test]
+fn a_profile_leads_with_the_phases_and_goes_on_to_the_kernels() {
+    let folder = tempdir().unwrap();
+    for preset in ["ppo_cartpole", "dqn_cartpole"] {
+        let arguments = ["profile", preset, "--set", "total_steps=2048"];
+        let output = keyfold(folder.path()).args(arguments).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        let phases = text.lines().zip(["environment", "acting", "learning", "the rest"]);
+        let share = |(line, phase): (&str, &str)| {
+            let (share, name) = line.split_once('%').unwrap();
+            assert!(name.trim().starts_with(phase), "{text}");
+            share.trim().parse().unwrap()
+        };
+        let shares: Vec<f64> = phases.map(share).collect();
+        assert!((shares.iter().sum::<f64>() - 100.0).abs() <= 0.21, "{text}");
+        assert!(shares[2] > 0.0 && text.contains("matmul f32["), "{text}");
+    }
+}

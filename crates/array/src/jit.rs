@@ -117,7 +117,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         };
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let mut runner = spare.unwrap_or_else(|| Runner::new(plan.clone()).into());
+        let mut runner = spare.unwrap_or_else(|| Runner::emitting(plan.clone()).into());
         let mut supply = |leaf: &Array| runner.push(leaf.values("jit").clone());
         tree::for_each(&argument, &mut supply);
         self.captures.iter().for_each(supply);

@@ -7,6 +7,9 @@
 //! bits at every [`SimdLevel`]. This crate is a part of `keyfold-array` and has no stable
 //! interface of its own.
 //!
+//! The kernels of `steps` are the definition. On x86-64, `emit` makes machine code that gives their
+//! bits for a plan's exact shapes.
+//!
 //! # Safety
 //!
 //! Kernels work on raw pointers, since a result may take over an operand's memory. They are sound
@@ -15,6 +18,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(unix, target_arch = "x86_64"))]
+mod emit;
 mod hints;
 mod math;
 mod number;
@@ -23,6 +28,11 @@ mod simd;
 mod steps;
 mod strided;
 mod view;
+#[cfg_attr(
+    not(all(unix, target_arch = "x86_64")),
+    expect(dead_code, reason = "only the emitter reads all of it")
+)]
+mod work;
 
 pub use hints::{prefer_huge_pages, prefetch};
 pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};

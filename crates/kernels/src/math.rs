@@ -6,7 +6,33 @@ use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 use crate::SimdLevel;
 
 /// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
-const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
+pub(crate) const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
+
+/// Adding this rounds to an integer and leaves it in the low bits.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
+pub(crate) const EXP_RANGE: [f32; 2] = [-104.0, 89.0];
+pub(crate) const EXP_SERIES: [f32; 7] =
+    [0.001_381_461_3, 0.008_368_71, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
+
+/// The first value at which the ratio of the two polynomials below reaches 1.
+pub(crate) const TANH_SATURATION: f32 = 8.093_031;
+pub(crate) const TANH: [[f32; 5]; 2] = [
+    [1.471_139_4e-8, 2.155_528_1e-5, 0.003_552_083_4, 0.134_283_53, 1.0],
+    [8.321_276e-7, 0.000_337_866_3, 0.026_091_123, 0.467_616_8, 1.0],
+];
+
+pub(crate) const LOG_SERIES: [[f32; 3]; 3] = [
+    [7.037_683_6e-2, -1.151_461e-1, 1.167_699_84e-1],
+    [-1.242_014_1e-1, 1.424_932_3e-1, -1.666_805_7e-1],
+    [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1],
+];
+
+/// Up to this magnitude `log1p` is the ratio of the two polynomials below.
+pub(crate) const LOG1P_NEAR: f32 = 0.414_213_57;
+pub(crate) const LOG1P: [[f32; 7]; 2] = [
+    [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553],
+    [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66],
+];
 
 /// The polynomial with these coefficients, highest power first, by Horner's rule.
 #[inline(always)]
@@ -35,30 +61,22 @@ fn power_of_two(exponent: i32) -> f32 {
 /// `2^n e^r` with `|r| <= ln 2 / 2`, by a minimax polynomial in `r`.
 #[inline(always)]
 pub(crate) fn exp(x: f32) -> f32 {
-    // Adding this rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    const SERIES: [f32; 7] =
-        [0.001_381_461_3, 0.008_368_71, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
-    let x = clamp(x, -104.0, 89.0);
+    let x = clamp(x, EXP_RANGE[0], EXP_RANGE[1]);
     let shifted = x.mul_add(LOG2_E, ROUNDER);
     let whole = shifted - ROUNDER;
     let rest = whole.mul_add(-LN_2.1, whole.mul_add(-LN_2.0, x));
     let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
     // Two factors, since `2^n` alone is out of range where the result is subnormal or the largest.
     let half = exponent >> 1;
-    polynomial(rest, SERIES) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+    polynomial(rest, EXP_SERIES) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
 }
 
 /// A minimax rational function, `x P(x^2) / Q(x^2)`.
 #[inline(always)]
 pub(crate) fn tanh(x: f32) -> f32 {
-    // The first value at which the function below reaches 1.
-    const SATURATION: f32 = 8.093_031;
-    const P: [f32; 5] = [1.471_139_4e-8, 2.155_528_1e-5, 0.003_552_083_4, 0.134_283_53, 1.0];
-    const Q: [f32; 5] = [8.321_276e-7, 0.000_337_866_3, 0.026_091_123, 0.467_616_8, 1.0];
-    let x = clamp(x, -SATURATION, SATURATION);
+    let x = clamp(x, -TANH_SATURATION, TANH_SATURATION);
     let square = x * x;
-    x * polynomial(square, P) / polynomial(square, Q)
+    x * polynomial(square, TANH[0]) / polynomial(square, TANH[1])
 }
 
 /// Cephes' approximation, in the order of operations of JAX's CPU backend, which makes the
@@ -86,9 +104,9 @@ fn log_reduce(value: f32) -> (f32, f32) {
 fn log_series(x: f32, exponent: f32) -> f32 {
     let square = x * x;
     let cube = square * x;
-    let p = polynomial(x, [7.037_683_6e-2, -1.151_461e-1, 1.167_699_84e-1]);
-    let q = polynomial(x, [-1.242_014_1e-1, 1.424_932_3e-1, -1.666_805_7e-1]);
-    let r = polynomial(x, [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1]);
+    let p = polynomial(x, LOG_SERIES[0]);
+    let q = polynomial(x, LOG_SERIES[1]);
+    let r = polynomial(x, LOG_SERIES[2]);
     let tail = polynomial(cube, [p, q, r, LN_2.1 * exponent]);
     LN_2.0.mul_add(exponent, (-0.5f32).mul_add(square, x) + tail)
 }
@@ -101,17 +119,14 @@ pub(crate) fn log1p(x: f32) -> f32 {
 
 #[inline(always)]
 fn log1p_ratio(x: f32) -> f32 {
-    const N: [f32; 7] =
-        [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553];
-    const D: [f32; 7] = [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66];
-    polynomial(x, N) / polynomial(x, D)
+    polynomial(x, LOG1P[0]) / polynomial(x, LOG1P[1])
 }
 
 #[inline(always)]
 fn log1p_from(x: f32, ratio: f32, plain: f32) -> f32 {
     let square = x * x;
     let near_zero = x + (-0.5f32).mul_add(square, x * square * ratio);
-    if x.abs() < 0.414_213_57 { near_zero } else { plain }
+    if x.abs() < LOG1P_NEAR { near_zero } else { plain }
 }
 
 /// Giles's polynomial for the tails of `erfinv`, with the highest power first.

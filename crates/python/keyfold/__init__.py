@@ -44,5 +44,3 @@ __all__ = [
     "sweep",
     "train",
 ]
-
-_native.set_program(_native.__file__)

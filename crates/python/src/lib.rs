@@ -30,9 +30,7 @@ mod _native {
     #[pymodule_export]
     use super::policy::Policy;
     #[pymodule_export]
-    use super::runs::{
-        Config, Registry, check_device, cores, end_of, next_folder, report, set_program,
-    };
+    use super::runs::{Config, Registry, check_device, cores, end_of, next_folder, report};
     #[pymodule_export]
     use super::samplers::{
         bernoulli, bits, categorical, choice, exponential, gumbel, he_uniform, lecun_normal,

@@ -236,8 +236,3 @@ pub fn end_of(folder: PathBuf) -> PyResult<String> {
 pub fn next_folder(config: PathBuf) -> PyResult<PathBuf> {
     Run::next_folder(config).map_err(run_error)
 }
-
-#[pyfunction]
-pub fn set_program(path: PathBuf) {
-    keyfold::set_program(path);
-}

@@ -1,6 +1,7 @@
 use keyfold_array::{Array, Tree, cond, read_back, scan, tree, vmap};
 use keyfold_envs::{Observations, VecEnv, VecEnvError, VecStep};
 
+use crate::phases::Phase;
 use crate::stack::Stack;
 
 /// About how many rows go through a network together without leaving the processor's cache.
@@ -90,10 +91,10 @@ pub fn collect<X: Tree>(
     let mut rollout = Stack::with_capacity(steps);
     for _ in 0..steps {
         let observations = envs.observations().clone();
-        let choice = act(&observations, envs.starts());
+        let choice = Phase::Acting.run(|| act(&observations, envs.starts()));
         read_back(&choice);
         let (actions, extras) = choice;
-        let results = envs.step(&actions)?;
+        let results = Phase::Environment.run(|| envs.step(&actions))?;
         rollout.push(Rollout { observations, actions, extras, results });
     }
     Ok(rollout.finish().expect("collect: a rollout has at least one step"))

@@ -68,6 +68,19 @@ pub fn orthogonal(key: Key, shape: impl AsRef<[usize]>, scale: f64) -> Array {
 /// Makes each row a unit vector orthogonal to those before it. Its error grows with the matrix's
 /// condition number, so it wants double precision.
 fn gram_schmidt(rows: Array) -> Array {
+    /// So many rows stay in a cache while they are taken one by one.
+    const BLOCK: usize = 64;
+    let count = rows.shape()[0];
+    if count <= BLOCK {
+        return row_by_row(rows);
+    }
+    let halves = rows.split_at([(count / 2).next_multiple_of(BLOCK)], 0);
+    let (basis, rest) = (gram_schmidt(halves[0].clone()), &halves[1]);
+    let rest = gram_schmidt(rest - rest.matmul(&basis.transpose()).matmul(&basis));
+    Array::concatenate(&[basis, rest], 0)
+}
+
+fn row_by_row(rows: Array) -> Array {
     let order = Array::arange(rows.shape()[0]);
     let orthogonalize = |rest: Array, index: Array| {
         let row = rest.get(index);

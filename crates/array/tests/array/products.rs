@@ -96,3 +96,32 @@ fn each_thread_can_have_helpers_of_its_own() {
         }
     });
 }
+
+#[test]
+fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
+    for [m, k, n] in [[1, 0, 3], [1, 1, 1], [4, 128, 8], [5, 129, 9], [11, 300, 23]] {
+        let a = random::randint(Key::new(0), [m, k], -9, 10);
+        let b = random::randint(Key::new(1), [n, k], -9, 10);
+        let (left, right) = (a.as_slice::<i32>(), b.as_slice::<i32>());
+        let sum = |at: usize| (0..k).map(|i| left[at / n * k + i] * right[at % n * k + i]).sum();
+        let expected: Vec<i32> = (0..m * n).map(sum).collect();
+        for dtype in [DType::I32, DType::F64] {
+            let product = jit(|[a, b]: [Array; 2]| a.matmul(&b.transpose()).astype(DType::I32));
+            assert_eq!(product([a.astype(dtype), b.astype(dtype)]).as_slice::<i32>(), expected);
+        }
+    }
+}
+
+/// `Q` of a QR decomposition is the one with orthonormal columns for which `R` is upper triangular
+/// with a positive diagonal.
+#[test]
+fn wide_orthogonal_weights_are_the_q_of_their_normal_draws() {
+    for [inputs, outputs] in [[65, 65], [300, 200], [257, 257]] {
+        let q = random::orthogonal(Key::new(3), [inputs, outputs], 1.0).transpose();
+        let r = q.matmul(&random::normal(Key::new(3), [inputs, outputs]));
+        assert!((q.matmul(&q.transpose()) - Array::eye(outputs)).abs().max().item::<f32>() < 2e-6);
+        for (row, entries) in r.as_slice::<f32>().chunks(outputs).enumerate() {
+            assert!(entries[..row].iter().all(|entry| entry.abs() < 1e-5) && entries[row] > 0.0);
+        }
+    }
+}

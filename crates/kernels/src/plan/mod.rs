@@ -1,12 +1,16 @@
 //! From recorded kernel calls to a plan that runs them.
 
+mod fuse;
 mod place;
 mod profile;
 mod program;
 mod runner;
 mod team;
+#[cfg(all(test, unix, target_arch = "x86_64"))]
+mod tests;
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use keyfold_backend::{Buffer, DType};
 
@@ -17,10 +21,28 @@ pub(crate) use runner::{Context, Pointers};
 pub use team::with_threads;
 
 use crate::SimdLevel;
+#[cfg(all(unix, target_arch = "x86_64"))]
+use crate::emit::Code;
+use crate::work::Work;
+
+/// Other processors run the portable kernels alone.
+#[cfg(not(all(unix, target_arch = "x86_64")))]
+enum Code {}
+
+#[cfg(not(all(unix, target_arch = "x86_64")))]
+impl Code {
+    fn new<'a>(_: SimdLevel, _: impl Iterator<Item = Option<&'a Work>>, _: bool) -> Option<Self> {
+        None
+    }
+
+    unsafe fn run_from(&self, _: usize, _: &[*mut u8]) -> Option<usize> {
+        match *self {}
+    }
+}
 
 /// A run of memory whose address is settled when a plan runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Slot(usize);
+pub(crate) struct Slot(pub usize);
 
 impl Slot {
     /// Memory that each step may use as it likes while it runs.
@@ -83,14 +105,26 @@ pub(crate) trait Kernel: Send + Sync {
 
 struct Step {
     label: String,
-    kernel: Box<dyn Kernel>,
+    /// They run one after another, unless there is machine code for the work of all.
+    kernels: Vec<Box<dyn Kernel>>,
+    work: Option<Work>,
+}
+
+impl Step {
+    fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.kernels.iter().flat_map(|kernel| kernel.plans())
+    }
 }
 
 /// A flat list of kernel calls, with a place for every result. It prints as one line for each call.
 pub struct Plan {
     level: SimdLevel,
     steps: Vec<Step>,
+    /// Made when first wanted: with steps that run straight through, and with each apart for timing.
+    code: [OnceLock<Option<Code>>; 2],
     homes: Vec<Home>,
+    #[cfg(test)]
+    slots: Vec<Extent>,
     /// The slots whose home is a port.
     ports: Vec<(Slot, Port)>,
     arena_bytes: usize,
@@ -110,10 +144,18 @@ pub struct LoopBody {
 }
 
 impl Plan {
+    #[inline]
+    fn code(&self, is_timed: bool) -> Option<&Code> {
+        let works = self.steps.iter().map(|step| step.work.as_ref());
+        self.code[usize::from(is_timed)]
+            .get_or_init(|| Code::new(self.level, works, is_timed))
+            .as_ref()
+    }
+
     fn write_steps(&self, f: &mut fmt::Formatter<'_>, indent: usize) -> fmt::Result {
         for step in &self.steps {
             writeln!(f, "{:indent$}{}", "", step.label)?;
-            step.kernel.plans().iter().try_for_each(|plan| plan.write_steps(f, indent + 2))?;
+            step.plans().try_for_each(|plan| plan.write_steps(f, indent + 2))?;
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ pub(crate) struct Usage {
     pub in_place: Vec<(Slot, Slot)>,
     /// Whether the step has nothing to do if its pair is the same memory.
     pub is_plain_copy: bool,
+    /// Whether it writes only a part of its result, and other steps the rest.
+    pub is_partial: bool,
 }
 
 pub(super) struct Placement<'a> {

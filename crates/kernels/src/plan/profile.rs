@@ -59,10 +59,7 @@ pub(super) fn is_on() -> bool {
 }
 
 #[cold]
-pub(super) fn timed(label: &str, call: impl FnOnce()) {
-    let start = Instant::now();
-    call();
-    let time = start.elapsed();
+pub(super) fn add(label: &str, time: Duration) {
     TOTALS.with_borrow_mut(|totals| match totals.get_mut(label) {
         Some(total) => *total = (total.0 + 1, total.1 + time),
         None => _ = totals.insert(label.to_owned(), (1, time)),

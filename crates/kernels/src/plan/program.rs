@@ -2,9 +2,11 @@ use std::collections::HashMap;
 
 use keyfold_backend::{Buffer, DType};
 
+use super::fuse::fuse;
 use super::place::{Placement, Usage};
 use super::team::LARGE_CALL;
 use super::{Extent, Home, Kernel, LoopBody, Plan, Port, Slot, Step};
+use crate::work::Work;
 use crate::{SimdLevel, View};
 
 /// Kernel calls in the making. Each method records some and returns views of their results.
@@ -95,9 +97,14 @@ impl Program {
         };
         let reads = reads.into_iter().map(checked).collect();
         let writes = writes.into_iter().map(checked).collect();
-        self.steps.push(Step { label, kernel: Box::new(kernel) });
+        self.steps.push(Step { label, kernels: vec![Box::new(kernel)], work: None });
         self.usages.push(Usage { reads, writes, ..Usage::default() });
         self.usages.last_mut().expect("one was just added")
+    }
+
+    /// Says what the last call computes, so that machine code can stand in for it.
+    pub(crate) fn describe(&mut self, work: Work) {
+        self.steps.last_mut().expect("a call has been recorded").work = Some(work);
     }
 
     /// The plan that computes `outputs`, each in row-major order.
@@ -113,8 +120,12 @@ impl Program {
             let own = self.is_whole(view) && self.homes[view.slot.0].is_none() && !taken;
             results.push(if own { view.clone() } else { self.copy(view) });
         }
-        // A carry that is written while its old value is still needed waits aside until the end.
         let slots: Vec<Slot> = results.iter().map(|view| view.slot).collect();
+        if self.level.has_emitter() {
+            let steps = self.steps.drain(..).zip(self.usages.drain(..)).collect();
+            (self.steps, self.usages) = fuse(steps, &slots, self.extents.len()).into_iter().unzip();
+        }
+        // A carry that is written while its old value is still needed waits aside until the end.
         let placement = Placement::new(&self.extents, self.homes.clone(), &self.usages, &slots);
         let waits: Vec<usize> =
             (0..carries).filter(|&at| !placement.can_replace(self.inputs[at], slots[at])).collect();
@@ -135,8 +146,14 @@ impl Program {
         });
         let (level, steps, ports) = (self.level, self.steps, ports.collect());
         let plan = Plan {
-            is_large: steps.iter().any(|step| step.kernel.arithmetic() >= LARGE_CALL),
+            is_large: steps
+                .iter()
+                .flat_map(|step| &step.kernels)
+                .any(|it| it.arithmetic() >= LARGE_CALL),
             scratch_bytes: self.extents[Slot::SCRATCH.0].len,
+            code: Default::default(),
+            #[cfg(test)]
+            slots: self.extents,
             level,
             steps,
             homes,

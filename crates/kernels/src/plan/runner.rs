@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use keyfold_backend::{Buffer, DType};
 
-use super::{Address, Home, Plan, Port, Slot, profile};
+use super::{Address, Home, Plan, Port, Slot, Step, profile, team};
 use crate::SimdLevel;
 
 /// The alignment of every result in the arena: a cache line, and the widest vector.
@@ -20,7 +21,7 @@ pub(crate) struct Context<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Pointers<'a>(&'a [*mut u8]);
+pub(crate) struct Pointers<'a>(pub(super) &'a [*mut u8]);
 
 impl Pointers<'_> {
     #[inline(always)]
@@ -73,12 +74,14 @@ pub(crate) struct Frame {
     pointers: Vec<*mut u8>,
     /// For each step, the frames of its plans.
     inner: Vec<Vec<Frame>>,
+    /// Whether it runs machine code where there is any.
+    is_emitting: bool,
     _arena: Arena,
     _apart: BTreeMap<(usize, usize), Vec<Line>>,
 }
 
 impl Frame {
-    fn new(plan: &Plan) -> Self {
+    fn new(plan: &Plan, is_emitting: bool) -> Self {
         let mut arena = Arena::new(plan.arena_bytes);
         let (start, mut apart) = (arena.start(), BTreeMap::new());
         let pointers = plan.homes.iter().map(|home| match home {
@@ -90,9 +93,10 @@ impl Frame {
             Home::Constant(values) => values.bytes().as_ptr().cast_mut(),
             Home::Port(_) => ptr::null_mut(),
         });
-        let inner =
-            plan.steps.iter().map(|step| step.kernel.plans().iter().map(Self::new).collect());
-        Self { pointers: pointers.collect(), inner: inner.collect(), _arena: arena, _apart: apart }
+        let pointers = pointers.collect();
+        let frames = |step: &Step| step.plans().map(|plan| Self::new(plan, is_emitting)).collect();
+        let inner = plan.steps.iter().map(frames).collect();
+        Self { pointers, inner, is_emitting, _arena: arena, _apart: apart }
     }
 
     /// Runs `plan` on the memory that `locate` gives.
@@ -106,12 +110,24 @@ impl Frame {
             self.pointers[slot.0] = locate(port);
         }
         let is_timed = profile::is_on();
-        for (step, frames) in plan.steps.iter().zip(&mut self.inner) {
-            let (pointers, is_timed) = (Pointers(&self.pointers), is_timed && frames.is_empty());
-            let mut context = Context { level: plan.level, pointers, frames, plan };
+        let is_shared = plan.is_large && team::threads() > 1;
+        let code = (self.is_emitting && !is_shared).then(|| plan.code(is_timed)).flatten();
+        let mut at = 0;
+        while let Some(step) = plan.steps.get(at) {
+            let start = (is_timed && self.inner[at].is_empty()).then(Instant::now);
             // SAFETY: every slot now points into the arena, at a constant or at a port.
-            let mut call = || unsafe { step.kernel.run(&mut context) };
-            if is_timed { profile::timed(&step.label, call) } else { call() }
+            at = code.and_then(|code| unsafe { code.run_from(at, &self.pointers) }).unwrap_or_else(
+                || {
+                    let (pointers, frames) = (Pointers(&self.pointers), &mut self.inner[at]);
+                    let mut context = Context { level: plan.level, pointers, frames, plan };
+                    // SAFETY: likewise.
+                    step.kernels.iter().for_each(|kernel| unsafe { kernel.run(&mut context) });
+                    at + 1
+                },
+            );
+            if let Some(start) = start {
+                profile::add(&step.label, start.elapsed());
+            }
         }
     }
 }
@@ -133,10 +149,19 @@ pub struct Runner {
 unsafe impl Send for Runner {}
 
 impl Runner {
-    /// Allocates the plan's arena.
+    /// Allocates the plan's arena. It runs the portable kernels, which take no time to prepare.
     pub fn new(plan: Arc<Plan>) -> Self {
+        Self::with_frame(Frame::new(&plan, false), plan)
+    }
+
+    /// As [`Self::new`], for a plan that runs often: where it can, it makes machine code of it.
+    pub fn emitting(plan: Arc<Plan>) -> Self {
+        Self::with_frame(Frame::new(&plan, true), plan)
+    }
+
+    fn with_frame(frame: Frame, plan: Arc<Plan>) -> Self {
         Self {
-            frame: Frame::new(&plan),
+            frame,
             inputs: Vec::with_capacity(plan.inputs.len()),
             outputs: Vec::with_capacity(plan.outputs.len()),
             taken: Vec::with_capacity(plan.outputs.len()),

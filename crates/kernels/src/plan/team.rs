@@ -41,6 +41,11 @@ pub fn with_threads<R>(threads: usize, body: impl FnOnce() -> R) -> R {
     body()
 }
 
+#[inline]
+pub(super) fn threads() -> usize {
+    THREADS.get()
+}
+
 impl Context<'_> {
     /// Calls `task` on ranges that cover `0..len` once and start at multiples of `unit`, each with
     /// scratch memory of its own. `work` is about how many cycles all of it takes.

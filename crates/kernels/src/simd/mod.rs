@@ -72,6 +72,11 @@ impl SimdLevel {
         CURRENT.clone()
     }
 
+    /// Whether plans of this level can become machine code.
+    pub(crate) fn has_emitter(self) -> bool {
+        cfg!(all(unix, target_arch = "x86_64")) && !matches!(self.0, Isa::Scalar)
+    }
+
     /// For code that cannot fail, and leaves a bad `KEYFOLD_SIMD` to the next plan.
     pub(crate) fn current_or_scalar() -> Self {
         Self::current().unwrap_or(Self(Isa::Scalar))

@@ -5,7 +5,13 @@ use keyfold_backend::Span;
 use crate::number::with_word;
 use crate::plan::{Address, Context, Kernel};
 use crate::strided::{Axis, copy_plane, offsets, paired_axes};
+use crate::work::{Chain, Work};
 use crate::{Program, View};
+
+/// Machine code copies up to this many elements, even if they turn out to be in place already.
+const SHORT_BLOCK: usize = 64;
+/// And up to this many of a window. Beyond that the kernels' transposes are quicker.
+const SHORT_WINDOW: usize = 4096;
 
 impl Program {
     /// The same elements in the same order under another shape, copied only if need be.
@@ -49,6 +55,7 @@ impl Program {
     fn write(&mut self, from: &View, to: &View) {
         assert_eq!((from.dtype, from.shape()), (to.dtype, to.shape()));
         let is_plain = self.is_whole(from) && self.is_whole(to);
+        let is_partial = !self.is_whole(to);
         let label = format!("copy {}{:?}", from.dtype, from.shape());
         let (size, ends) = (from.dtype.size(), [from.address(), to.address()]);
         let usage = match from.is_contiguous() && to.is_contiguous() {
@@ -61,6 +68,13 @@ impl Program {
         if is_plain {
             usage.in_place.push((from.slot, to.slot));
             usage.is_plain_copy = true;
+        }
+        usage.is_partial = is_partial;
+        if from.len() <= if is_plain { SHORT_BLOCK } else { SHORT_WINDOW } {
+            let mut chain = Chain::new(&from.shape());
+            let node = chain.read(from);
+            chain.nodes[node].target = Some(to.clone());
+            self.describe(Work::Chain(chain));
         }
     }
 }

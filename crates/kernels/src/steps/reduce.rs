@@ -9,13 +9,8 @@ use keyfold_backend::{DType, Reduction, with_element};
 
 use crate::number::Number;
 use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work};
 use crate::{Program, View};
-
-/// A long contiguous line is dealt out to this many partial results, whatever the vector width.
-const LANES: usize = 32;
-
-/// Partial results restart after this many terms, which keeps a long sum's error small.
-const GROUP: usize = 256;
 
 impl Program {
     /// `view` without `axis`.
@@ -46,6 +41,20 @@ impl Program {
                 self.record(label, [&source], [&result], kernel)
             }),
         };
+        if matches!(view.dtype, DType::F32 | DType::I32) && source.len() > 0 {
+            let shape = [lines.outer, lines.len, lines.inner];
+            let seen = |view: &View, len| {
+                view.reshape(&[shape[0], len, shape[2]]).expect("it is contiguous")
+            };
+            let mut chain = Chain::new(&shape);
+            let node = chain.read(&seen(&source, lines.len));
+            self.describe(Work::Fold(Fold {
+                chain,
+                node,
+                op,
+                result: seen(&result, 1).broadcast(&shape),
+            }));
+        }
         order.remove(position);
         order.iter_mut().filter(|other| **other > axis).for_each(|other| *other -= 1);
         result.untranspose(&order)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use keyfold_array::{launches, profile, transfers, with_default_device};
-use keyfold_rl::{TrainError, Trainer};
+use keyfold_rl::{Phases, TrainError, Trainer};
 
 use super::device::DeviceArgument;
 use super::{Failure, print};
@@ -18,7 +18,7 @@ pub(super) struct Arguments {
     /// Change a setting, such as ppo.clip=0.1; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
-    /// Time this much training, unless the run ends sooner
+    /// Time this much training for each table, unless the run ends sooner
     #[arg(long, value_name = "N", default_value_t = 3)]
     seconds: u64,
     #[command(flatten)]
@@ -29,20 +29,32 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let overrides: Vec<&str> = arguments.overrides.iter().map(String::as_str).collect();
     let config = registry.load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
     let device = arguments.device.device.unwrap_or_default();
-    let mut trainer = with_default_device(device, || config.trainer(1)).map_err(Failure::run)?;
-    let describe = if device.is_cpu() { kernel_times } else { gpu_counts };
-    print(describe(&mut trainer, arguments.seconds).map_err(Failure::run)?)
+    let trainer = || with_default_device(device, || config.trainer(1));
+    let description = match device.is_cpu() {
+        true => cpu_times(trainer, arguments.seconds),
+        false => trainer().and_then(|mut trainer| gpu_counts(&mut trainer, arguments.seconds)),
+    };
+    print(description.map_err(Failure::run)?)
 }
 
-fn kernel_times(trainer: &mut Trainer, seconds: u64) -> Result<String, TrainError> {
-    let (trained, times) = profile(|| {
+/// Timing each kernel would inflate the phases with small ones, so each table has a run of its own.
+fn cpu_times(
+    trainer: impl Fn() -> Result<Trainer, TrainError>,
+    seconds: u64,
+) -> Result<String, TrainError> {
+    let train = |mut trainer: Trainer| {
         let start = Instant::now();
         while !trainer.is_finished() && start.elapsed().as_secs() < seconds {
             trainer.step()?;
         }
-        Ok::<_, TrainError>(())
-    });
-    trained.map(|()| format!("{times}, for {} steps", trainer.steps()))
+        Ok::<_, TrainError>(trainer.steps())
+    };
+    let first = trainer()?;
+    let (steps, phases) = Phases::time(|| train(first));
+    let phases = format!("{phases}, for {} steps", steps?);
+    let second = trainer()?;
+    let (steps, kernels) = profile(|| train(second));
+    Ok(format!("{phases}\n\n{kernels}, for {} steps", steps?))
 }
 
 /// A row for each iteration that builds kernels, and a mean for those between and after.

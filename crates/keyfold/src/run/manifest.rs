@@ -1,10 +1,9 @@
 //! What a run says about itself.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, OnceLock};
+use std::path::Path;
 use std::time::SystemTime;
-use std::{env, fmt, fs, io};
+use std::{env, fmt, fs};
 
 use keyfold_rl::Fault;
 use serde::{Deserialize, Serialize};
@@ -21,14 +20,6 @@ const FORMAT_VERSION: u32 = 2;
 /// What a config of version 1 meant, where that is not today's default.
 pub(crate) const VERSION_1_SETTINGS: &[&str] =
     &["eval.max_steps=100000", "normalize.actions=false"];
-
-static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-
-/// Names the file that manifests identify this build by, if that is a shared library and not the
-/// executable. Call it before any run is made or trained.
-pub fn set_program(path: impl Into<PathBuf>) {
-    _ = PROGRAM.set(path.into());
-}
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
@@ -140,7 +131,7 @@ impl fmt::Display for Ending {
 pub(crate) struct Program {
     pub version: String,
     pub platform: String,
-    /// The SHA-256 of the executable, if it can be read.
+    /// The linker's id of the executable or shared library, if it gave one. In version 1, its SHA-256.
     pub build: Option<String>,
 }
 
@@ -176,21 +167,13 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Program {
-    pub fn current() -> &'static Self {
-        static CURRENT: LazyLock<Program> = LazyLock::new(|| {
-            let mut hasher = Sha256::new();
-            let file =
-                PROGRAM.get().cloned().map_or_else(env::current_exe, Ok).and_then(fs::File::open);
-            let hashed = file.and_then(|file| {
-                io::copy(&mut io::BufReader::with_capacity(1 << 16, file), &mut hasher)
-            });
-            Program {
-                version: env!("CARGO_PKG_VERSION").to_owned(),
-                platform: format!("{}-{}", env::consts::ARCH, env::consts::OS),
-                build: hashed.ok().map(|_| format!("{:x}", hasher.finalize())),
-            }
-        });
-        &CURRENT
+    pub fn current() -> Self {
+        let hex = |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect();
+        Self {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            platform: format!("{}-{}", env::consts::ARCH, env::consts::OS),
+            build: buildid::build_id().map(hex),
+        }
     }
 
     /// What to tell a user if the running program is not this one.
@@ -198,7 +181,7 @@ impl Program {
         let name = |Self { version, platform, build }: &Self| {
             format!("{:.12} ({version}, {platform})", build.as_deref().unwrap_or("unknown"))
         };
-        let current = Self::current();
+        let current = &Self::current();
         (self != current).then(|| {
             format!("it was begun by another build, {}; this is {}", name(self), name(current))
         })
@@ -216,7 +199,7 @@ impl Manifest {
         let origin = Some(&config.registry.origin).filter(|_| config.is_pythons());
         Self {
             format_version: FORMAT_VERSION,
-            program: Program::current().clone(),
+            program: Program::current(),
             label: options.label.clone(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             device: keyfold_array::default_device().to_string(),

@@ -29,7 +29,7 @@ pub use self::files::{PolicyChoice, check_not_a_runs_file};
 pub(crate) use self::folders::claim_folder;
 pub(crate) use self::log::METRICS;
 use self::manifest::Outcome;
-pub use self::manifest::{End, Ending, set_program};
+pub use self::manifest::{End, Ending};
 pub(crate) use self::manifest::{Manifest, VERSION_1_SETTINGS, sha256};
 pub use self::play::PlayOptions;
 pub use self::progress::{Progress, View, Watcher};
@@ -152,7 +152,7 @@ impl Run {
         let config = (registry.reading(manifest.origin()))
             .open(&path.join(CONFIG), manifest.settings_then(), Check::Own)
             .map_err(|mut error| {
-                if manifest.program != *manifest::Program::current() {
+                if manifest.program != manifest::Program::current() {
                     error.problem +=
                         ". Another program made this run; if it added parts, use that one";
                 }

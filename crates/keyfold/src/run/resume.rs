@@ -52,7 +52,7 @@ impl Run {
 
     /// Another build or device may fare better.
     pub(super) fn check_not_diverged(&self) -> Result<(), RunError> {
-        let is_the_same = self.manifest.program == *Program::current()
+        let is_the_same = self.manifest.program == Program::current()
             && self.device.is_none_or(|device| device.to_string() == self.manifest.device);
         match self.end() {
             Some(End { how: Ending::Diverged, cause, .. }) if is_the_same => {

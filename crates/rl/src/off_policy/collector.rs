@@ -8,6 +8,7 @@ use super::exploration::{Exploration, Turn};
 use crate::actor::to_actions;
 use crate::nn::Encoder;
 use crate::normalize::Normalizer;
+use crate::phases::Phase;
 use crate::replay::Transition;
 use crate::{Compiled, Networks, Output, Setup, Task};
 
@@ -90,9 +91,10 @@ impl<E: Exploration> Collector<E> {
     ) -> Result<Transition<Observations>, VecEnvError> {
         let before = envs.steps();
         let observation = envs.observations().clone();
-        let decision = if before < self.warmup_steps {
-            self.at_random(key, &observation, envs.num_envs())
-        } else {
+        let decision = Phase::Acting.run(|| {
+            if before < self.warmup_steps {
+                return self.at_random(key, &observation, envs.num_envs());
+            }
             let decision;
             (decision, *exploration) = (self.explore)(Request {
                 exploration: tree::map(exploration, Array::clone),
@@ -104,9 +106,10 @@ impl<E: Exploration> Collector<E> {
                 key,
             });
             decision
-        };
+        });
         read_back(&decision);
-        let results = envs.step(decision.actions.as_ref().unwrap_or(&decision.choices))?;
+        let actions = decision.actions.as_ref().unwrap_or(&decision.choices);
+        let results = Phase::Environment.run(|| envs.step(actions))?;
         normalizer.observe(&observation, &results);
         if exploration.renew_every().is_some_and(|every| envs.steps() / every > before / every) {
             *exploration = (self.renew)(tree::map(exploration, Array::clone));

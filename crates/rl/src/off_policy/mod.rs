@@ -25,6 +25,7 @@ pub use self::learner::{Batch, Learner, Update, Updated};
 pub use self::source::{Replay, Source, Transitions};
 pub use self::state::State;
 use crate::normalize::Normalizer;
+use crate::phases::Phase;
 use crate::transfer::adopt_networks;
 use crate::{
     Aborted, Algorithm, Compiled, Fault, Metrics, Policy, SettingError, Stepped, Task, TrainError,
@@ -234,7 +235,7 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
             if due > 0 {
                 let now = self.steps(&state, envs);
                 let latest;
-                (state, latest) = self.learn(state, due, now)?;
+                (state, latest) = Phase::Learning.run(|| self.learn(state, due, now))?;
                 metrics.merge(latest);
             }
             steps = self.steps(&state, envs);

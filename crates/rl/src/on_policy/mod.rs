@@ -23,6 +23,7 @@ pub use self::iteration::Iteration;
 pub use self::minibatches::{Loss, Minibatches};
 use crate::normalize::Normalizer;
 use crate::optim::{Descent, Optimizer};
+use crate::phases::Phase;
 use crate::transfer::adopt_networks;
 use crate::{
     Aborted, Algorithm, Compiled, Fault, LearningConfig, Metrics, Networks, Policy, SettingError,
@@ -195,7 +196,8 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
             learning_rate,
             key: key.fresh(),
         };
-        let Updated { agent, metrics, critic_state } = (self.update)((agent, iteration));
+        let Updated { agent, metrics, critic_state } =
+            Phase::Learning.run(|| (self.update)((agent, iteration)));
         let memories = Memories { actor: actor_state, critic: critic_state };
         Ok((State { agent, normalizer, key, memories }, self.collector.report(progress, metrics)))
     }

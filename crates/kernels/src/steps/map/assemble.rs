@@ -1,20 +1,12 @@
 //! Turns a chain of instructions into routine calls on registers.
 
-use keyfold_backend::{Buffer, DType, Elementwise};
+use keyfold_backend::{Buffer, DType};
 
-use super::routines::{self, CHUNK, Call, Cursor, Operation};
+use super::routines::{self, CHUNK, Call, Cursor};
 use super::{Action, BLOCK, Instruction, Keep, Map, Operand, Splat};
 use crate::plan::{Address, Slot};
 use crate::strided::paired_axes;
 use crate::{Program, View};
-
-/// One routine call: an instruction, or several that run as one.
-struct Line {
-    operation: Operation,
-    operands: Vec<Operand>,
-    /// The instruction whose result this gives.
-    result: usize,
-}
 
 /// An operand that has a place in the current block.
 struct Placed {
@@ -43,7 +35,6 @@ impl<'a> Assembler<'a> {
         chain: &[Instruction],
     ) -> Vec<View> {
         let dtypes = result_types(chain);
-        let lines = pair_up(chain, &dtypes);
         let dtype_of = |operand: &Operand| dtype_of(operand, &dtypes);
         let operands = chain.iter().flat_map(|instruction| &instruction.operands);
         let widest = operands.map(dtype_of).chain(dtypes.iter().copied()).map(DType::size).max();
@@ -65,16 +56,16 @@ impl<'a> Assembler<'a> {
         };
 
         let mut writes: Vec<(usize, View)> = Vec::new();
-        for (position, line) in lines.iter().enumerate() {
+        for (position, line) in chain.iter().enumerate() {
             let used: Vec<Cursor> =
                 line.operands.iter().map(|operand| this.place(operand)).collect();
-            let dtype = dtypes[line.result];
+            let dtype = dtypes[position];
             // A routine may write over an operand, but only element for element.
             let is_dead = |operand: &Operand| {
-                !lines[position + 1..].iter().any(|later| later.operands.contains(operand))
+                !chain[position + 1..].iter().any(|later| later.operands.contains(operand))
             };
             this.release(|operand| dtype_of(operand).size() == dtype.size() && is_dead(operand));
-            let is_register = chain[line.result].keep == Keep::No;
+            let is_register = line.keep == Keep::No;
             let target = if is_register {
                 Cursor { start: this.take_register(), advance: 0, step: 1 }
             } else {
@@ -87,23 +78,20 @@ impl<'a> Assembler<'a> {
             };
             this.release(is_dead);
             this.placed.push(Placed {
-                operand: Operand::Result(line.result),
+                operand: Operand::Result(position),
                 cursor: target,
                 is_register,
             });
 
             let operand_type = dtype_of(line.operands.last().expect("there is an operand"));
-            let routine = routines::select(this.program.level, line.operation, operand_type);
-            let sources = [0, 1, 2, 3].map(|index| *used.get(index).unwrap_or(&target));
-            this.map.actions.push(Action::Compute(
-                routine,
-                Call { operation: line.operation, sources, target },
-            ));
+            let routine = routines::select(this.program.level, line.op, operand_type);
+            let sources = [0, 1, 2].map(|index| *used.get(index).unwrap_or(&target));
+            this.map.actions.push(Action::Compute(routine, Call { op: line.op, sources, target }));
         }
-        this.finish(&lines, writes)
+        this.finish(chain, writes)
     }
 
-    fn finish(self, lines: &[Line], writes: Vec<(usize, View)>) -> Vec<View> {
+    fn finish(self, lines: &[Instruction], writes: Vec<(usize, View)>) -> Vec<View> {
         // A result may replace an operand that is read in step with it, and not after it.
         let mut in_place = Vec::new();
         for (position, write) in &writes {
@@ -118,7 +106,7 @@ impl<'a> Assembler<'a> {
                 }
             }
         }
-        let names: Vec<String> = lines.iter().map(|line| line.operation.to_string()).collect();
+        let names: Vec<String> = lines.iter().map(|line| line.op.to_string()).collect();
         let label = format!("map {:?}: {}", self.shape, names.join(", "));
         let writes: Vec<View> = writes.into_iter().map(|(_, view)| view).collect();
         self.program.reserve_scratch(self.scratch_bytes);
@@ -223,37 +211,4 @@ fn result_types(chain: &[Instruction]) -> Vec<DType> {
         dtypes.push(op.result(&operands).expect("the operation takes these types"));
     }
     dtypes
-}
-
-/// Merges an instruction into its only user wherever one routine does both, which saves a pass.
-fn pair_up(chain: &[Instruction], dtypes: &[DType]) -> Vec<Line> {
-    let mut uses = vec![0; chain.len()];
-    for operand in chain.iter().flat_map(|instruction| &instruction.operands) {
-        if let Operand::Result(index) = operand {
-            uses[*index] += 1;
-        }
-    }
-    let mut lines: Vec<Option<Line>> = Vec::new();
-    for (result, Instruction { op, operands, .. }) in chain.iter().enumerate() {
-        let pair = |side: usize| {
-            let (Elementwise::Binary(outer), &Operand::Result(index)) = (*op, operands.get(side)?)
-            else {
-                return None;
-            };
-            let is_private = uses[index] == 1 && chain[index].keep == Keep::No;
-            let operation =
-                lines[index].as_ref()?.operation.then(outer, side == 1, dtypes[result])?;
-            is_private.then_some((index, operation, operands[1 - side].clone()))
-        };
-        let line = match pair(0).or_else(|| pair(1)) {
-            Some((index, operation, other)) => {
-                let mut operands = lines[index].take().expect("it was just seen").operands;
-                operands.push(other);
-                Line { operation, operands, result }
-            }
-            None => Line { operation: Operation::Single(*op), operands: operands.clone(), result },
-        };
-        lines.push(Some(line));
-    }
-    lines.into_iter().flatten().collect()
 }

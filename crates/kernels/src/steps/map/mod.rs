@@ -14,6 +14,7 @@ use crate::number::with_word;
 use crate::plan::{Address, Context, Kernel, Pointers};
 use crate::strided::{Axis, copy_range};
 use crate::view::is_narrow;
+use crate::work::{Chain, Kind, Work};
 use crate::{Program, SimdLevel, View};
 
 /// The most elements in a block.
@@ -62,7 +63,36 @@ impl Program {
         }
         let shape: Vec<usize> = order.iter().map(|&axis| shape[axis]).collect();
         let results = Assembler::record(self, &shape, &chain);
+        self.describe(Work::Chain(self.chain_of(&shape, &chain, &results)));
         results.iter().map(|result| result.untranspose(&order)).collect()
+    }
+
+    fn chain_of(&self, shape: &[usize], instructions: &[Instruction], results: &[View]) -> Chain {
+        let (mut chain, mut nodes, mut results) = (Chain::new(shape), Vec::new(), results.iter());
+        for Instruction { op, operands, keep } in instructions {
+            let node = |operand: &Operand| match operand {
+                Operand::Result(at) => nodes[*at],
+                Operand::View(view) => match self.word_of(view) {
+                    Some(word) => chain.push(Kind::Constant(word), view.dtype),
+                    None => chain.read(view),
+                },
+            };
+            let operands: Vec<usize> = operands.iter().map(node).collect();
+            let node = chain.apply(*op, &operands);
+            chain.nodes[node].target =
+                (*keep != Keep::No).then(|| results.next().cloned()).flatten();
+            nodes.push(node);
+        }
+        chain
+    }
+
+    /// The one constant that `view` shows, if it fits a word.
+    fn word_of(&self, view: &View) -> Option<u32> {
+        let size = view.dtype.size();
+        let values = self.constant_of(view).filter(|_| view.is_uniform() && size <= 4)?;
+        let mut word = [0; 4];
+        word[..size].copy_from_slice(values.bytes().get(view.address().offset..)?.get(..size)?);
+        Some(u32::from_le_bytes(word))
     }
 }
 

@@ -3,8 +3,6 @@
 //! The common operations each have a loop that is vectorised for every level. All others share one
 //! loop for each type. Both kinds compute by [`Number`], so they cannot disagree.
 
-use std::fmt;
-
 use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, with_element};
 
 use crate::math::erfinv_each;
@@ -14,61 +12,6 @@ use crate::simd::{Isa, SimdLevel};
 
 /// Elements in one turn of a vectorised loop.
 pub(super) const CHUNK: usize = 32;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Operation {
-    Single(Elementwise),
-    /// A binary operation on the first two sources, then one link for each further source. Each
-    /// rounds on its own.
-    Linked(Binary, Link, Option<Link>),
-}
-
-/// Combines the result so far with one more source.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Link {
-    op: Binary,
-    /// Whether the result so far is the right operand.
-    swapped: bool,
-}
-
-impl Link {
-    #[inline(always)]
-    fn apply(self, so_far: f32, source: f32) -> f32 {
-        if self.swapped {
-            f32::binary(self.op, source, so_far)
-        } else {
-            f32::binary(self.op, so_far, source)
-        }
-    }
-}
-
-impl Operation {
-    /// This operation followed by `op`, if there is one routine for all of that.
-    pub fn then(self, op: Binary, swapped: bool, dtype: DType) -> Option<Self> {
-        let link = Link { op, swapped: swapped && !matches!(op, Binary::Add | Binary::Multiply) };
-        let linked = match self {
-            Self::Single(Elementwise::Binary(first)) => Self::Linked(first, link, None),
-            Self::Linked(first, second, None) => Self::Linked(first, second, Some(link)),
-            _ => return None,
-        };
-        vectorized(SimdLevel(Isa::Scalar), linked, dtype).map(|_| linked)
-    }
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Single(op) => op.fmt(f),
-            Self::Linked(first, second, third) => {
-                Elementwise::Binary(first).fmt(f)?;
-                [second]
-                    .iter()
-                    .chain(&third)
-                    .try_for_each(|link| write!(f, "+{}", Elementwise::Binary(link.op)))
-            }
-        }
-    }
-}
 
 /// Where an operand or a result is for each block.
 #[derive(Clone, Copy, Debug)]
@@ -82,26 +25,26 @@ pub(super) struct Cursor {
 
 /// An operation with its memory. The target may be one of the sources, if their sizes agree.
 pub(super) struct Call {
-    pub operation: Operation,
+    pub op: Elementwise,
     /// A routine ignores those beyond its operands.
-    pub sources: [Cursor; 4],
+    pub sources: [Cursor; 3],
     pub target: Cursor,
 }
 
 /// Computes the block that has a given start and length.
 pub(super) type Routine = unsafe fn(&Call, Pointers, usize, usize);
 
-/// The routine for `operation`, whose last operand is of `dtype`.
-pub(super) fn select(level: SimdLevel, operation: Operation, dtype: DType) -> Routine {
-    vectorized(level, operation, dtype).unwrap_or_else(|| match operation {
-        Operation::Single(Elementwise::Cast(target)) => {
+/// The routine for `op`, whose last operand is of `dtype`.
+pub(super) fn select(level: SimdLevel, op: Elementwise, dtype: DType) -> Routine {
+    vectorized(level, op, dtype).unwrap_or_else(|| match op {
+        Elementwise::Cast(target) => {
             with_element!(dtype, From => with_element!(target, To => convert::<From, To>))
         }
         _ => with_element!(dtype, T => compute::<T>),
     })
 }
 
-/// A level's routine for a function of four elements, where `()` stands for an unused one.
+/// A level's routine for a function of three elements, where `()` stands for an unused one.
 macro_rules! routine {
     ($level:expr, $function:expr) => {
         routine!($level, in_chunks, $function)
@@ -127,40 +70,33 @@ macro_rules! routine {
     }};
 }
 
-fn vectorized(level: SimdLevel, operation: Operation, dtype: DType) -> Option<Routine> {
-    let op = match operation {
-        Operation::Single(op) => op,
-        Operation::Linked(first, second, third) if dtype == DType::F32 => {
-            return linked(level, first, second, third);
-        }
-        Operation::Linked(..) => return None,
-    };
+fn vectorized(level: SimdLevel, op: Elementwise, dtype: DType) -> Option<Routine> {
     macro_rules! table {
         ($($t:ident: [$($unary:ident)* $(; $($long:ident)*)?] [$($binary:ident)*] [$($compare:ident)*] [$($to:ident)*];)*) => {
             match op {
                 $(
                     $(Elementwise::Unary(Unary::$unary) if dtype == $t::DTYPE => {
-                        routine!(level, |x: $t, (), (), ()| $t::unary(Unary::$unary, x))
+                        routine!(level, |x: $t, (), ()| $t::unary(Unary::$unary, x))
                     })*
                     $(Elementwise::Binary(Binary::$binary) if dtype == $t::DTYPE => {
-                        routine!(level, |x: $t, y: $t, (), ()| $t::binary(Binary::$binary, x, y))
+                        routine!(level, |x: $t, y: $t, ()| $t::binary(Binary::$binary, x, y))
                     })*
                     $(Elementwise::Compare(Comparison::$compare) if dtype == $t::DTYPE => {
-                        routine!(level, |x: $t, y: $t, (), ()| $t::compare(Comparison::$compare, x, y))
+                        routine!(level, |x: $t, y: $t, ()| $t::compare(Comparison::$compare, x, y))
                     })*
                     $(Elementwise::Cast(to) if dtype == $t::DTYPE && to == $to::DTYPE => {
-                        routine!(level, |x: $t, (), (), ()| $to::from_scalar(x.to_scalar()))
+                        routine!(level, |x: $t, (), ()| $to::from_scalar(x.to_scalar()))
                     })*
                 )*
                 $($($(Elementwise::Unary(Unary::$long) if dtype == $t::DTYPE => {
-                    routine!(level, with_padding, |x: $t, (), (), ()| $t::unary(Unary::$long, x))
+                    routine!(level, with_padding, |x: $t, (), ()| $t::unary(Unary::$long, x))
                 })*)?)*
                 Elementwise::Unary(Unary::Erfinv) if dtype == DType::F32 => {
-                    routine!(level, in_erfinv_runs, |x, (), (), ()| f32::unary(Unary::Erfinv, x))
+                    routine!(level, in_erfinv_runs, |x, (), ()| f32::unary(Unary::Erfinv, x))
                 }
-                Elementwise::MulAdd if dtype == DType::F32 => routine!(level, |x, y, z, ()| f32::fused(x, y, z)),
+                Elementwise::MulAdd if dtype == DType::F32 => routine!(level, |x, y, z| f32::fused(x, y, z)),
                 Elementwise::Select => with_word!(dtype.size(), T => {
-                    routine!(level, |mask: u8, x: T, y: T, ()| if mask != 0 { x } else { y })
+                    routine!(level, |mask: u8, x: T, y: T| if mask != 0 { x } else { y })
                 }),
                 _ => return None,
             }
@@ -177,36 +113,6 @@ fn vectorized(level: SimdLevel, operation: Operation, dtype: DType) -> Option<Ro
     })
 }
 
-fn linked(level: SimdLevel, first: Binary, second: Link, third: Option<Link>) -> Option<Routine> {
-    const ADD: Link = Link { op: Binary::Add, swapped: false };
-    const SUBTRACT: Link = Link { op: Binary::Subtract, swapped: false };
-    const SUBTRACT_FROM: Link = Link { op: Binary::Subtract, swapped: true };
-    const MULTIPLY: Link = Link { op: Binary::Multiply, swapped: false };
-    const DIVIDE: Link = Link { op: Binary::Divide, swapped: false };
-    const DIVIDE_INTO: Link = Link { op: Binary::Divide, swapped: true };
-    macro_rules! table {
-        ($($first:ident: $($second:ident [$($third:ident)*])*;)*) => {
-            match (first, second, third) {
-                $($(
-                    (Binary::$first, $second, None) => {
-                        routine!(level, |a, b, c, ()| $second.apply(f32::binary(Binary::$first, a, b), c))
-                    }
-                    $((Binary::$first, $second, Some($third)) => {
-                        routine!(level, |a, b, c, d| $third.apply($second.apply(f32::binary(Binary::$first, a, b), c), d))
-                    })*
-                )*)*
-                _ => return None,
-            }
-        };
-    }
-    Some(table! {
-        Add: ADD [ADD] SUBTRACT [] MULTIPLY [] DIVIDE_INTO [MULTIPLY];
-        Subtract: ADD [] SUBTRACT [] MULTIPLY [ADD] DIVIDE [];
-        Multiply: ADD [ADD SUBTRACT] SUBTRACT [] SUBTRACT_FROM [MULTIPLY] MULTIPLY [ADD] DIVIDE [];
-        Divide: ADD [] SUBTRACT_FROM [] MULTIPLY [];
-    })
-}
-
 unsafe fn convert<From: Element, To: Element>(
     call: &Call,
     pointers: Pointers,
@@ -216,7 +122,7 @@ unsafe fn convert<From: Element, To: Element>(
     // SAFETY: the call's memory is of these types.
     unsafe {
         Walk::new(call, pointers, start)
-            .apply::<1>(len, |x: From, (), (), ()| To::from_scalar(x.to_scalar()))
+            .apply::<1>(len, |x: From, (), ()| To::from_scalar(x.to_scalar()))
     }
 }
 
@@ -227,23 +133,23 @@ unsafe fn compute<T: Number>(call: &Call, pointers: Pointers, start: usize, len:
             unsafe { Walk::new(call, pointers, start).apply::<1>(len, $function) }
         };
     }
-    match call.operation {
-        Operation::Single(Elementwise::Unary(op)) => each!(|x, (), (), ()| T::unary(op, x)),
-        Operation::Single(Elementwise::Binary(op)) => each!(|x, y, (), ()| T::binary(op, x, y)),
-        Operation::Single(Elementwise::Compare(op)) => each!(|x, y, (), ()| T::compare(op, x, y)),
-        Operation::Single(Elementwise::MulAdd) => each!(|x, y, z, ()| T::fused(x, y, z)),
+    match call.op {
+        Elementwise::Unary(op) => each!(|x, (), ()| T::unary(op, x)),
+        Elementwise::Binary(op) => each!(|x, y, ()| T::binary(op, x, y)),
+        Elementwise::Compare(op) => each!(|x, y, ()| T::compare(op, x, y)),
+        Elementwise::MulAdd => each!(|x, y, z| T::fused(x, y, z)),
         other => unreachable!("{other} has a routine of its own"),
     }
 }
 
 /// Typed pointers that move through a call's memory.
-struct Walk<A, B, C, D, R> {
-    sources: (*const A, *const B, *const C, *const D),
-    steps: [usize; 4],
+struct Walk<A, B, C, R> {
+    sources: (*const A, *const B, *const C),
+    steps: [usize; 3],
     target: *mut R,
 }
 
-impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> {
+impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
     #[inline(always)]
     fn new(call: &Call, pointers: Pointers, start: usize) -> Self {
         #[inline(always)]
@@ -253,15 +159,14 @@ impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> 
                 _ => pointers.at::<T>(cursor.start).wrapping_byte_add(start * cursor.advance),
             }
         }
-        let [a, b, c, d] = &call.sources;
+        let [a, b, c] = &call.sources;
         Self {
             sources: (
                 locate(a, pointers, start),
                 locate(b, pointers, start),
                 locate(c, pointers, start),
-                locate(d, pointers, start),
             ),
-            steps: [a.step, b.step, c.step, d.step],
+            steps: [a.step, b.step, c.step],
             target: locate(&call.target, pointers, start),
         }
     }
@@ -270,7 +175,7 @@ impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> 
     unsafe fn in_chunks<const N: usize>(
         mut self,
         len: usize,
-        function: impl Fn(A, B, C, D) -> R + Copy,
+        function: impl Fn(A, B, C) -> R + Copy,
     ) {
         // SAFETY: the three loops take `len` elements between them.
         unsafe {
@@ -288,7 +193,7 @@ impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> 
     unsafe fn with_padding<const N: usize>(
         mut self,
         len: usize,
-        function: impl Fn(A, B, C, D) -> R + Copy,
+        function: impl Fn(A, B, C) -> R + Copy,
     ) {
         // SAFETY: whole chunks are taken from memory, and the rest passes through the stack.
         unsafe {
@@ -307,37 +212,32 @@ impl<A: Copy, B: Copy, C: Copy, D: Copy, R: Copy + Default> Walk<A, B, C, D, R> 
 
     /// Reading a whole chunk before writing one lets it vectorise even where the two overlap.
     #[inline(always)]
-    unsafe fn apply<const N: usize>(&mut self, chunks: usize, function: impl Fn(A, B, C, D) -> R) {
+    unsafe fn apply<const N: usize>(&mut self, chunks: usize, function: impl Fn(A, B, C) -> R) {
         for _ in 0..chunks {
-            let (a, b, c, d) = self.sources;
+            let (a, b, c) = self.sources;
             // SAFETY: the caller has `chunks * N` elements left, and `N` is at most a chunk.
             unsafe {
-                let chunk = (
-                    *a.cast::<[A; N]>(),
-                    *b.cast::<[B; N]>(),
-                    *c.cast::<[C; N]>(),
-                    *d.cast::<[D; N]>(),
-                );
+                let chunk = (*a.cast::<[A; N]>(), *b.cast::<[B; N]>(), *c.cast::<[C; N]>());
                 let mut results = [R::default(); N];
                 for (lane, result) in results.iter_mut().enumerate() {
-                    *result = function(chunk.0[lane], chunk.1[lane], chunk.2[lane], chunk.3[lane]);
+                    *result = function(chunk.0[lane], chunk.1[lane], chunk.2[lane]);
                 }
                 self.target.cast::<[R; N]>().write(results);
-                let [i, j, k, l] = self.steps;
-                self.sources = (a.add(i * N), b.add(j * N), c.add(k * N), d.add(l * N));
+                let [i, j, k] = self.steps;
+                self.sources = (a.add(i * N), b.add(j * N), c.add(k * N));
                 self.target = self.target.add(N);
             }
         }
     }
 }
 
-impl Walk<f32, (), (), (), f32> {
+impl Walk<f32, (), (), f32> {
     /// Takes long runs through [`erfinv_each`], and leaves the rest to `function`.
     #[inline(always)]
     unsafe fn in_erfinv_runs<const N: usize>(
         mut self,
         mut len: usize,
-        function: impl Fn(f32, (), (), ()) -> f32 + Copy,
+        function: impl Fn(f32, (), ()) -> f32 + Copy,
     ) {
         const RUN: usize = 256;
         // SAFETY: a source that moves has `len` elements, as the target has.

@@ -8,8 +8,7 @@ use fearless_simd::{f32x4, f32x8};
 
 use super::tiles::Product;
 use crate::simd::{SimdLevel, with_token};
-
-const LANES: usize = 8;
+use crate::work::DOT_LANES as LANES;
 
 /// Whether this beats tiles, for a left operand whose rows are contiguous.
 pub(super) fn suits(k: usize, n: usize) -> bool {

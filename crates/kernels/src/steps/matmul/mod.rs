@@ -4,17 +4,19 @@
 //! `dots` a fixed number of such chains. No tile or vector width changes a bit of it.
 
 mod dots;
+mod plain;
 mod tiles;
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use keyfold_backend::{DType, with_element};
+use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary, with_element};
 
+use self::plain::Plain;
 use self::tiles::{Matrix, Product};
-use crate::number::Number;
 use crate::plan::{Address, Context, Kernel, Pointers, Slot};
 use crate::view::{Dim, is_narrow};
+use crate::work::{self, Chain, Kind, Work};
 use crate::{Program, View};
 
 /// What becomes of each sum of an `f32` product while it is still in a register. It rounds as the
@@ -89,18 +91,50 @@ impl Program {
                 } else {
                     tiles::scratch_bytes(c.dims[1].len, k)
                 });
+                let epilogue = epilogue_chain(then.as_ref(), &c);
                 let then =
                     then.as_ref().map(|(epilogue, operand)| (*epilogue, Stack::new(operand)));
-                let kernel = Vectorized { stacks, then, as_dots };
-                self.record(label, reads, [&c], kernel)
+                self.record(label, reads, [&c], Vectorized { stacks, then, as_dots });
+                let product = work::Product { a, b, c, as_dots, epilogue, column_sums: None };
+                self.describe(Work::Product(product.into()));
             }
             dtype => with_element!(dtype, T => {
-                self.record(label, reads, [&c], Plain::<T> { stacks, element: PhantomData })
+                self.record(label, reads, [&c], Plain::<T> { stacks, element: PhantomData });
             }),
         };
         let shape = &[batch, m, n][3 - left.dims.len()..];
         result.reshape(shape).expect("dropping an axis of length 1 needs no copy")
     }
+}
+
+/// From the sums to `c`.
+fn epilogue_chain(then: Option<&(Epilogue, View)>, c: &View) -> Chain {
+    use Elementwise::{Binary as Of, Compare, Select};
+    let mut chain = Chain::new(&c.shape());
+    let sums = chain.push(Kind::Sums, DType::F32);
+    let result = then.map_or(sums, |(epilogue, operand)| {
+        let y = chain.read(operand);
+        match epilogue {
+            Epilogue::Bias => chain.apply(Of(Binary::Add), &[sums, y]),
+            Epilogue::BiasRelu => {
+                let biased = chain.apply(Of(Binary::Add), &[sums, y]);
+                chain.apply(Elementwise::Unary(Unary::Relu), &[biased])
+            }
+            Epilogue::ReluGradient => {
+                let zero = chain.push(Kind::Constant(0), DType::F32);
+                let is_active = chain.apply(Compare(Comparison::Less), &[zero, y]);
+                chain.apply(Select, &[is_active, sums, zero])
+            }
+            Epilogue::TanhGradient => {
+                let one = chain.push(Kind::Constant(1f32.to_bits()), DType::F32);
+                let square = chain.apply(Of(Binary::Multiply), &[y, y]);
+                let slope = chain.apply(Of(Binary::Subtract), &[one, square]);
+                chain.apply(Of(Binary::Multiply), &[sums, slope])
+            }
+        }
+    });
+    chain.nodes[result].target = Some(c.clone());
+    chain
 }
 
 /// A view of `[batch, rows, columns]`.
@@ -167,36 +201,5 @@ impl Kernel for Vectorized {
 
     fn arithmetic(&self) -> usize {
         sizes(&self.stacks).iter().fold(1usize, |product, &len| product.saturating_mul(len)) / 16
-    }
-}
-
-struct Plain<T> {
-    stacks: [Stack; 3],
-    element: PhantomData<T>,
-}
-
-impl<T: Number> Kernel for Plain<T> {
-    unsafe fn run(&self, context: &mut Context) {
-        let [batch, m, k, n] = sizes(&self.stacks);
-        for index in 0..batch {
-            let [a, b, c] =
-                self.stacks.each_ref().map(|stack| stack.matrix::<T>(context.pointers, index));
-            // SAFETY: all positions are within the recorded views.
-            context.level.vectorize(
-                #[inline(always)]
-                || unsafe {
-                    for row in 0..m {
-                        (0..n).for_each(|column| *c.at(row, column) = T::default());
-                        for inner in 0..k {
-                            let factor = *a.at(row, inner);
-                            for column in 0..n {
-                                let sum = c.at(row, column);
-                                *sum = T::fused(factor, *b.at(inner, column), *sum);
-                            }
-                        }
-                    }
-                },
-            );
-        }
     }
 }

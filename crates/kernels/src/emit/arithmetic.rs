@@ -1,0 +1,177 @@
+//! What each operation means for the lanes of each type, as in [`Number`](crate::number::Number).
+//!
+//! A lane is an `f32`, an integer widened to 32 bits, or for a `bool` all ones or all zeros.
+
+use keyfold_backend::{Binary, Comparison, DType, Elementwise, Reduction, Unary};
+
+use super::block::{Block, Bundle};
+use super::opcodes::*;
+
+pub(super) const SIGN: u32 = 1 << 31;
+
+/// The predicates of [`COMPARE`].
+pub(super) const EQUAL: u8 = 0;
+pub(super) const LESS: u8 = 1;
+const LESS_EQUAL: u8 = 2;
+const UNORDERED: u8 = 3;
+const NOT_EQUAL: u8 = 4;
+
+pub(super) fn has_lanes(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::I32 | DType::U32 | DType::U8 | DType::Bool)
+}
+
+impl Block {
+    /// `op` of `operands`, the last of which is of `dtype`, if it has instructions for that.
+    pub fn apply(&mut self, op: Elementwise, dtype: DType, operands: &[&Bundle]) -> Option<Bundle> {
+        match (op, operands) {
+            (Elementwise::Unary(op), [x]) if dtype == DType::F32 => self.of_float(op, x),
+            (Elementwise::Unary(op), [x]) if dtype != DType::U8 => self.of_word(op, dtype, x),
+            (Elementwise::Binary(op), [x, y]) => self.combine(op, dtype, x, y),
+            (Elementwise::Compare(op), [x, y]) => self.compare(op, dtype, x, y),
+            (Elementwise::Cast(to), [x]) => self.cast(dtype, to, x),
+            (Elementwise::MulAdd, [x, y, z]) => Some(self.fused(x, y, z)),
+            (Elementwise::Select, [mask, x, y]) => Some(self.select(mask, x, y)),
+            _ => None,
+        }
+    }
+
+    pub fn reduce(
+        &mut self,
+        op: Reduction,
+        dtype: DType,
+        total: &Bundle,
+        term: &Bundle,
+    ) -> Option<Bundle> {
+        let op = match op {
+            Reduction::Sum => Binary::Add,
+            Reduction::Prod => Binary::Multiply,
+            Reduction::Max => Binary::Maximum,
+            Reduction::Min => Binary::Minimum,
+        };
+        self.combine(op, dtype, total, term)
+    }
+
+    fn of_float(&mut self, op: Unary, x: &Bundle) -> Option<Bundle> {
+        Some(match op {
+            Unary::Negative => self.with_word(XOR, x, SIGN),
+            Unary::Abs => self.with_word(AND, x, !SIGN),
+            // The 8 keeps the instruction from reporting that it was inexact.
+            Unary::Round => self.unary_by(ROUND, 8, x),
+            Unary::Floor => self.unary_by(ROUND, 8 + 1, x),
+            Unary::Ceil => self.unary_by(ROUND, 8 + 2, x),
+            Unary::Sqrt => self.unary(SQRT, x),
+            Unary::Relu => {
+                let zero = self.word(0);
+                self.binary(GREATER_OF, &zero, x)
+            }
+            Unary::Exp => self.exp(x),
+            Unary::Log => self.log(x),
+            Unary::Log1p => self.log1p(x),
+            Unary::Tanh => self.tanh(x),
+            Unary::Erfinv => self.erfinv(x),
+            _ => return None,
+        })
+    }
+
+    fn of_word(&mut self, op: Unary, dtype: DType, x: &Bundle) -> Option<Bundle> {
+        Some(match (op, dtype) {
+            (Unary::Not, _) => self.with_word(XOR, x, !0),
+            (Unary::Negative, _) => {
+                let zero = self.word(0);
+                self.binary(SUBTRACT_WORDS, &zero, x)
+            }
+            (Unary::Abs, DType::I32) => self.unary(ABS_SIGNED, x),
+            (Unary::Relu, DType::I32) => self.with_word(MAX_SIGNED, x, 0),
+            _ => return None,
+        })
+    }
+
+    fn combine(&mut self, op: Binary, dtype: DType, x: &Bundle, y: &Bundle) -> Option<Bundle> {
+        use DType::{Bool, F32, I32, U32};
+        let opcode = match (op, dtype) {
+            (Binary::Add, F32) => ADD,
+            (Binary::Subtract, F32) => SUBTRACT,
+            (Binary::Multiply, F32) => MULTIPLY,
+            (Binary::Divide, F32) => DIVIDE,
+            // The instructions give their right operand if either is NaN.
+            (Binary::Maximum | Binary::Minimum, F32) => {
+                let best =
+                    self.binary(if op == Binary::Maximum { GREATER_OF } else { LESSER_OF }, x, y);
+                let is_nan = self.binary_by(COMPARE, UNORDERED, x, x);
+                return Some(self.select(&is_nan, x, &best));
+            }
+            (Binary::And, _) | (Binary::Multiply | Binary::Minimum, Bool) => AND,
+            (Binary::Or, _) | (Binary::Add | Binary::Maximum, Bool) => OR,
+            (Binary::Xor, _) => XOR,
+            (Binary::Add, I32 | U32) => ADD_WORDS,
+            (Binary::Subtract, I32 | U32) => SUBTRACT_WORDS,
+            (Binary::Multiply, I32 | U32) => MULTIPLY_WORDS,
+            (Binary::Maximum, I32) => MAX_SIGNED,
+            (Binary::Minimum, I32) => MIN_SIGNED,
+            (Binary::Maximum, _) => MAX_UNSIGNED,
+            (Binary::Minimum, _) => MIN_UNSIGNED,
+            (Binary::ShiftLeft, I32 | U32) => SHIFT_LEFT,
+            (Binary::ShiftRight, I32) => SHIFT_RIGHT_SIGNED,
+            (Binary::ShiftRight, _) => SHIFT_RIGHT,
+            _ => return None,
+        };
+        Some(self.binary(opcode, x, y))
+    }
+
+    fn compare(&mut self, op: Comparison, dtype: DType, x: &Bundle, y: &Bundle) -> Option<Bundle> {
+        if dtype == DType::F32 {
+            let predicate = match op {
+                Comparison::Equal => EQUAL,
+                Comparison::NotEqual => NOT_EQUAL,
+                Comparison::Less => LESS,
+                Comparison::LessEqual => LESS_EQUAL,
+            };
+            return Some(self.binary_by(COMPARE, predicate, x, y));
+        }
+        // Only signed numbers can be ordered, so the others are moved into their range.
+        let is_ordering = matches!(op, Comparison::Less | Comparison::LessEqual);
+        let [x, y] = [x, y].map(|it| match is_ordering && dtype != DType::I32 {
+            true => self.with_word(XOR, it, SIGN),
+            false => it.clone(),
+        });
+        let holds = match op {
+            Comparison::Equal | Comparison::NotEqual => self.binary(EQUAL_WORDS, &x, &y),
+            Comparison::Less => self.binary(GREATER_SIGNED, &y, &x),
+            Comparison::LessEqual => self.binary(GREATER_SIGNED, &x, &y),
+        };
+        let is_opposite = matches!(op, Comparison::NotEqual | Comparison::LessEqual);
+        Some(if is_opposite { self.with_word(XOR, &holds, !0) } else { holds })
+    }
+
+    fn cast(&mut self, from: DType, to: DType, x: &Bundle) -> Option<Bundle> {
+        use DType::{Bool, F32, I32, U8, U32};
+        Some(match (from, to) {
+            _ if from == to => x.clone(),
+            (_, Bool) => {
+                let zero = self.word(0);
+                return self.compare(Comparison::NotEqual, from, x, &zero);
+            }
+            (Bool, F32) => self.with_float(AND, x, 1.0),
+            (Bool, _) => self.with_word(AND, x, 1),
+            (I32 | U32 | U8, I32 | U32) => x.clone(),
+            (I32 | U32, U8) => self.with_word(AND, x, 0xff),
+            (I32 | U8, F32) => self.unary(TO_FLOAT, x),
+            // Each half is exact, so their sum rounds once.
+            (U32, F32) => {
+                let halves = [self.with_word(SHIFT_RIGHT, x, 16), self.with_word(AND, x, 0xffff)];
+                let [high, low] = halves.map(|half| self.unary(TO_FLOAT, &half));
+                let scale = self.float(65_536.0);
+                self.fused(&high, &scale, &low)
+            }
+            // The instruction gives the least integer for all that is out of range.
+            (F32, I32) => {
+                let (whole, limit) = (self.unary(TO_SIGNED, x), self.float(2_147_483_648.0));
+                let is_above = self.binary_by(COMPARE, LESS_EQUAL, &limit, x);
+                let is_number = self.binary_by(COMPARE, EQUAL, x, x);
+                let saturated = self.binary(XOR, &whole, &is_above);
+                self.binary(AND, &saturated, &is_number)
+            }
+            _ => return None,
+        })
+    }
+}

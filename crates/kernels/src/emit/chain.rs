@@ -1,0 +1,156 @@
+//! Elementwise operations, which stay in registers from their operands to their results.
+
+use keyfold_backend::{DType, Elementwise, Unary};
+
+use super::arithmetic::has_lanes;
+use super::assembler::{Assembler, Width};
+use super::block::{Block, Bundle, Op};
+use super::opcodes::{AND, SUBTRACT_WORDS};
+use super::walk::{Point, Points, Walk};
+use crate::work::{Chain, Kind};
+
+pub(super) fn emit(assembler: &mut Assembler, widest: Width, chain: &Chain) -> Option<()> {
+    let len: usize = chain.shape.iter().product();
+    if len == 0 {
+        return Some(());
+    }
+    let chain = &with_fewest_axes(chain);
+    let (shape, width) = (&chain.shape[..], widest.for_len(len));
+    let together = vectors_together(chain, width.registers().count());
+
+    // Rows that are shorter than a vector are taken several at a time.
+    let (mut axis, mut inner) = (shape.len() - 1, 1);
+    while axis > 0 && inner * shape[axis] < Width::Ymm.lanes() {
+        (axis, inner) = (axis - 1, inner * shape[axis]);
+    }
+    let width = if axis > 0 { width.for_len(inner * shape[axis]) } else { width };
+    let step = width.lanes() * (together / inner).max(1);
+    let mut walk = Walk::new(assembler, width, (shape.len(), chain.views()), 0)?;
+    nest(&mut walk, &shape[..axis], 0, &mut |walk| {
+        walk.pieces(axis, [shape[axis], step], &mut |walk, steps| {
+            let points: Vec<Point> =
+                (0..steps * inner).map(|index| point_at(index, shape, axis)).collect();
+            let vectors: Vec<Points> = points.chunks(walk.lanes()).map(<[_]>::to_vec).collect();
+            let mut block = Block::default();
+            for vectors in vectors.chunks(together) {
+                block.chain(walk, chain, vectors, None)?;
+            }
+            block.assemble(walk.assembler, &[])
+        })
+    })
+}
+
+/// Has `body` run at each position of the axes from `axis` on.
+fn nest(
+    walk: &mut Walk,
+    shape: &[usize],
+    axis: usize,
+    body: &mut dyn FnMut(&mut Walk) -> Option<()>,
+) -> Option<()> {
+    match shape.get(axis) {
+        Some(&len) => walk.repeat(axis, [0, len, 1], &mut |walk| nest(walk, shape, axis + 1, body)),
+        None => body(walk),
+    }
+}
+
+/// The point that is `index`th in row-major order among the axes from `first` on.
+fn point_at(mut index: usize, shape: &[usize], first: usize) -> Point {
+    let mut point = Point::from_elem(0, shape.len());
+    for axis in (first + 1..shape.len()).rev() {
+        (point[axis], index) = (index % shape[axis], index / shape[axis]);
+    }
+    point[first] = index;
+    point
+}
+
+/// The same chain with at least one axis, and with those as one that all of its views allow.
+fn with_fewest_axes(chain: &Chain) -> Chain {
+    let (mut shape, mut previous) = (vec![1], None);
+    for (axis, &len) in chain.shape.iter().enumerate().filter(|axis| *axis.1 > 1) {
+        let goes_on = previous.replace(axis).is_none_or(|previous: usize| {
+            chain
+                .views()
+                .all(|view| view.dims[previous].stride == view.dims[axis].stride * len as isize)
+        });
+        match shape.last_mut().filter(|_| goes_on) {
+            Some(last) => *last *= len,
+            None => shape.push(len),
+        }
+    }
+    chain.reshaped(&shape).expect("the strides allow it")
+}
+
+/// How many vectors can go through `chain` side by side in these many `registers`.
+pub(super) fn vectors_together(chain: &Chain, registers: usize) -> usize {
+    let mut last_uses: Vec<usize> = (0..chain.nodes.len()).collect();
+    for (at, node) in chain.nodes.iter().enumerate() {
+        if let Kind::Apply(_, operands) = &node.kind {
+            operands.iter().for_each(|&operand| last_uses[operand] = at);
+        }
+    }
+    let needs = |at: usize| {
+        let is_held = |earlier: &usize| match &chain.nodes[*earlier].kind {
+            Kind::Constant(_) => false,
+            Kind::Read(view) if view.is_uniform() => false,
+            _ => last_uses[*earlier] > at,
+        };
+        let own = match chain.nodes[at].kind {
+            Kind::Apply(Elementwise::Unary(Unary::Tanh | Unary::Exp), _) => 3,
+            Kind::Apply(Elementwise::Unary(Unary::Log), _) => 6,
+            Kind::Apply(Elementwise::Unary(Unary::Log1p | Unary::Erfinv), _) => 8,
+            _ => 1,
+        };
+        own + (0..at).filter(is_held).count()
+    };
+    let most = (0..chain.nodes.len()).map(needs).max().unwrap_or(1);
+    (registers.saturating_sub(2) / most).clamp(1, 4)
+}
+
+impl Block {
+    /// Computes and stores `chain` at these `vectors`, and returns the values of its nodes.
+    pub fn chain(
+        &mut self,
+        walk: &Walk,
+        chain: &Chain,
+        vectors: &[Points],
+        sums: Option<&Bundle>,
+    ) -> Option<Vec<Bundle>> {
+        let mut values: Vec<Bundle> = Vec::with_capacity(chain.nodes.len());
+        for node in &chain.nodes {
+            let is_flag = has_lanes(node.dtype).then_some(node.dtype == DType::Bool)?;
+            let value = match &node.kind {
+                Kind::Constant(word) => {
+                    self.word(if is_flag { word.wrapping_neg() } else { *word })
+                }
+                Kind::Sums => sums?.clone(),
+                Kind::Read(view) => {
+                    let load = |points: &Points| {
+                        let mut lanes = walk.locate(view, points);
+                        // So that all vectors share it, however long they are.
+                        if lanes.is_uniform() {
+                            lanes.offsets.truncate(1);
+                        }
+                        Op::Load(lanes)
+                    };
+                    let loaded = self.bundle(vectors.iter().map(load));
+                    let zero = self.word(0);
+                    if is_flag { self.binary(SUBTRACT_WORDS, &zero, &loaded) } else { loaded }
+                }
+                Kind::Apply(op, operands) => {
+                    let dtype = chain.nodes[*operands.last()?].dtype;
+                    self.apply(
+                        *op,
+                        dtype,
+                        &operands.iter().map(|&at| &values[at]).collect::<Vec<_>>(),
+                    )?
+                }
+            };
+            if let Some(view) = &node.target {
+                let stored = if is_flag { self.with_word(AND, &value, 1) } else { value.clone() };
+                self.store(vectors.iter().map(|points| walk.locate(view, points)), &stored);
+            }
+            values.push(value);
+        }
+        Some(values)
+    }
+}

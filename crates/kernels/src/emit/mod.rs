@@ -1,0 +1,107 @@
+//! Machine code for a plan's steps, made for their exact shapes, with the portable kernels' bits.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `chain`, `fold`, `tiles`, `dots` | The loops for each kind of work |
+//! | `walk` | Loops over views, and the addresses inside them |
+//! | `block`, `arithmetic`, `functions` | Straight-line vector code, on values that have no registers yet |
+//! | `allocate` | Gives them registers |
+//! | `assembler`, `lanes`, `opcodes` | Instructions, for AVX2 and AVX-512 |
+//! | `memory` | Pages that are written first, and can only be executed afterwards |
+//!
+//! A step that it declines, for a type or an operation that it lacks, stays with its kernels.
+
+mod allocate;
+mod arithmetic;
+mod assembler;
+mod block;
+mod chain;
+mod dots;
+mod fold;
+mod functions;
+mod lanes;
+mod memory;
+mod opcodes;
+mod panel;
+mod tiles;
+mod walk;
+
+use self::assembler::{Assembler, Splat, Width};
+use self::memory::Executable;
+use crate::SimdLevel;
+use crate::simd::Isa;
+use crate::work::Work;
+
+/// A run of steps takes the table of slots, and the constants.
+type Function = unsafe extern "sysv64" fn(*const *mut u8, *const Splat);
+
+pub(crate) struct Code {
+    memory: Executable,
+    constants: Vec<Splat>,
+    /// For each step that starts a run: where its function is, and the step after its last.
+    runs: Vec<Option<(usize, usize)>>,
+}
+
+impl Code {
+    /// For steps that do `works`, with a run for each if they are `kept_apart`. There is none for
+    /// a level without vectors, or where executable memory is refused.
+    pub fn new<'a>(
+        level: SimdLevel,
+        works: impl Iterator<Item = Option<&'a Work>>,
+        kept_apart: bool,
+    ) -> Option<Self> {
+        let widest = match level.0 {
+            Isa::Scalar => return None,
+            Isa::Avx2(_) => Width::Ymm,
+            Isa::Avx512(_) => Width::Zmm,
+        };
+        let mut assembler = Assembler::new();
+        let mut runs = Vec::new();
+        let mut open = None;
+        for (step, work) in works.enumerate() {
+            runs.push(None);
+            let before = assembler.len();
+            let start = open.unwrap_or_else(|| (step, assembler.begin_function()));
+            let is_made = work.and_then(|work| emit(&mut assembler, widest, work)).is_some();
+            if is_made {
+                runs[start.0] = Some((start.1, step + 1));
+                open = Some(start);
+            } else {
+                assembler.truncate(before);
+            }
+            if (kept_apart || !is_made) && open.take().is_some() {
+                assembler.end_function();
+            }
+        }
+        if open.is_some() {
+            assembler.end_function();
+        }
+        let (bytes, constants) = assembler.finish();
+        Some(Self { memory: Executable::new(&bytes)?, constants, runs })
+    }
+
+    /// Runs the steps from `step` on that it has in one piece, if any, and returns the next.
+    ///
+    /// # Safety
+    /// As for those steps' kernels.
+    #[inline]
+    pub unsafe fn run_from(&self, step: usize, slots: &[*mut u8]) -> Option<usize> {
+        let (offset, next) = self.runs[step]?;
+        // SAFETY: a function starts there, and it touches only the views of its steps, the scratch
+        // memory that their kernels reserved, the constants and its own stack frame.
+        unsafe {
+            let function = std::mem::transmute::<*const u8, Function>(self.memory.at(offset));
+            function(slots.as_ptr(), self.constants.as_ptr());
+        }
+        Some(next)
+    }
+}
+
+fn emit(assembler: &mut Assembler, widest: Width, work: &Work) -> Option<()> {
+    match work {
+        Work::Chain(chain) => chain::emit(assembler, widest, chain),
+        Work::Fold(fold) => fold::emit(assembler, widest, fold),
+        Work::Product(product) if product.as_dots => dots::emit(assembler, product),
+        Work::Product(product) => tiles::emit(assembler, widest, product),
+    }
+}

@@ -1,0 +1,95 @@
+//! Which neighbouring steps become one piece of machine code.
+
+use keyfold_backend::{DType, Reduction};
+
+use super::{Chain, Fold, GROUP, Kind, Product, Work};
+use crate::View;
+
+/// A longer chain would not find room among a tile's registers.
+const LONGEST_EPILOGUE: usize = 32;
+
+/// The ways in which work takes in the work after it, in the order in which they are tried.
+#[derive(Clone, Copy)]
+pub(crate) enum Fusion {
+    /// A chain ends in a reduction.
+    Reduction,
+    /// A product ends in a chain, or in the sums of its columns.
+    Epilogue,
+}
+
+impl Fusion {
+    pub const ALL: [Self; 2] = [Self::Reduction, Self::Epilogue];
+
+    /// Work that does `first` and then `second`, if it can pass a result on in registers.
+    pub fn of(self, first: &Work, second: &Work) -> Option<Work> {
+        match (self, first, second) {
+            (Self::Reduction, Work::Chain(chain), Work::Fold(fold)) => {
+                let (chain, nodes) = chain.reshaped(&fold.chain.shape)?.followed_by(&fold.chain)?;
+                Some(Work::Fold(Fold { chain, node: nodes[fold.node], ..fold.clone() }))
+            }
+            (Self::Epilogue, Work::Product(product), Work::Chain(chain)) => {
+                let (epilogue, _) = product.followed_by(chain)?;
+                Some(Work::Product(Product { epilogue, ..Product::clone(product) }.into()))
+            }
+            (Self::Epilogue, Work::Product(product), Work::Fold(fold)) => {
+                let Fold { chain, node, op, result } = fold;
+                let [batch, m, n] = product.epilogue.shape[..] else { unreachable!() };
+                let is_sum = *op == Reduction::Sum && result.dtype == DType::F32;
+                let is_of_columns = chain.shape[..] == [batch, m, n] && n > 1 && m <= GROUP;
+                let (epilogue, nodes) = (is_sum && is_of_columns && !product.as_dots)
+                    .then(|| product.followed_by(chain))??;
+                let column_sums = Some((nodes[*node], result.clone()));
+                Some(Work::Product(
+                    Product { epilogue, column_sums, ..Product::clone(product) }.into(),
+                ))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Product {
+    fn followed_by(&self, chain: &Chain) -> Option<(Chain, Vec<usize>)> {
+        let is_short = self.epilogue.nodes.len() + chain.nodes.len() <= LONGEST_EPILOGUE;
+        (is_short && self.column_sums.is_none()).then_some(())?;
+        self.epilogue.followed_by(&chain.reshaped(&self.epilogue.shape)?)
+    }
+}
+
+impl Chain {
+    /// Both chains as one, and what each node of `next` has become. `next` must read some of the
+    /// first one's results, and each only at the position where it is written.
+    fn followed_by(&self, next: &Self) -> Option<(Self, Vec<usize>)> {
+        let writer = |view: &View| {
+            let writes =
+                |target: &Option<View>| target.as_ref().is_some_and(|it| it.slot == view.slot);
+            self.nodes.iter().position(|node| writes(&node.target))
+        };
+        let (mut both, mut nodes, mut is_joined) = (self.clone(), Vec::<usize>::new(), false);
+        for node in &next.nodes {
+            let mut at = match &node.kind {
+                Kind::Read(view) => match writer(view) {
+                    Some(at) if self.nodes[at].target.as_ref() == Some(view) => {
+                        is_joined = true;
+                        at
+                    }
+                    Some(_) => return None,
+                    None => both.read(view),
+                },
+                Kind::Apply(op, operands) => {
+                    both.apply(*op, &operands.iter().map(|&at| nodes[at]).collect::<Vec<_>>())
+                }
+                kind => both.push(kind.clone(), node.dtype),
+            };
+            if let Some(target) = &node.target {
+                // A node has one target, so a copy of it is a node of its own.
+                if both.nodes[at].target.is_some() {
+                    at = both.apply(keyfold_backend::Elementwise::Cast(node.dtype), &[at]);
+                }
+                both.nodes[at].target = Some(target.clone());
+            }
+            nodes.push(at);
+        }
+        is_joined.then_some((both, nodes))
+    }
+}

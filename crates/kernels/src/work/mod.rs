@@ -1,0 +1,145 @@
+//! What a step computes, in a form that machine code can be made from.
+
+mod fuse;
+
+use keyfold_backend::{DType, Elementwise, Reduction};
+use smallvec::SmallVec;
+
+pub(crate) use self::fuse::Fusion;
+use crate::View;
+use crate::plan::Slot;
+
+/// Partial results of a reduction restart after this many terms, which keeps a long sum's error
+/// small.
+pub(crate) const GROUP: usize = 256;
+/// A long contiguous line is dealt out to this many partial results, whatever the vector width.
+pub(crate) const LINE_LANES: usize = 32;
+/// A product with few columns deals each sum out to this many.
+pub(crate) const DOT_LANES: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Work {
+    Chain(Chain),
+    Fold(Fold),
+    Product(Box<Product>),
+}
+
+/// Elementwise operations. All of its views have its shape.
+#[derive(Clone, Debug)]
+pub(crate) struct Chain {
+    pub shape: SmallVec<[usize; 4]>,
+    /// Each comes after those that it reads.
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub kind: Kind,
+    pub dtype: DType,
+    /// Where it is stored, if anything after the step reads it.
+    pub target: Option<View>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Read(View),
+    /// An element of at most four bytes, with zeros above them.
+    Constant(u32),
+    /// The sums of the product that the chain follows.
+    Sums,
+    Apply(Elementwise, SmallVec<[usize; 3]>),
+}
+
+/// The reduction of one node along the middle axis of a chain of `[outer, len, inner]`.
+#[derive(Clone, Debug)]
+pub(crate) struct Fold {
+    pub chain: Chain,
+    pub node: usize,
+    pub op: Reduction,
+    /// `[outer, inner]`, with that axis broadcast.
+    pub result: View,
+}
+
+/// `[batch, m, k]` times `[batch, k, n]`, of `f32`.
+#[derive(Clone, Debug)]
+pub(crate) struct Product {
+    pub a: View,
+    pub b: View,
+    /// It holds the sums so far, if the shared axis is taken in parts.
+    pub c: View,
+    /// Whether each sum is dealt out to [`DOT_LANES`].
+    pub as_dots: bool,
+    /// What becomes of the sums, over `[batch, m, n]`.
+    pub epilogue: Chain,
+    /// A node of that whose columns are summed, and where to.
+    pub column_sums: Option<(usize, View)>,
+}
+
+impl Chain {
+    pub fn new(shape: &[usize]) -> Self {
+        Self { shape: shape.into(), nodes: Vec::new() }
+    }
+
+    /// The node for `kind`, which is new unless there is one.
+    pub fn push(&mut self, kind: Kind, dtype: DType) -> usize {
+        let is_leaf = !matches!(kind, Kind::Apply(..));
+        let is_same = |node: &Node| node.dtype == dtype && node.kind == kind;
+        is_leaf.then(|| self.nodes.iter().position(is_same)).flatten().unwrap_or_else(|| {
+            self.nodes.push(Node { kind, dtype, target: None });
+            self.nodes.len() - 1
+        })
+    }
+
+    pub fn read(&mut self, view: &View) -> usize {
+        self.push(Kind::Read(view.clone()), view.dtype)
+    }
+
+    pub fn apply(&mut self, op: Elementwise, operands: &[usize]) -> usize {
+        let dtypes: SmallVec<[DType; 3]> =
+            operands.iter().map(|&at| self.nodes[at].dtype).collect();
+        let dtype = op.result(&dtypes).expect("the operation takes these types");
+        self.push(Kind::Apply(op, operands.into()), dtype)
+    }
+
+    /// All that it reads and writes.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.nodes.iter().flat_map(|node| {
+            let read = if let Kind::Read(view) = &node.kind { Some(view) } else { None };
+            read.into_iter().chain(&node.target)
+        })
+    }
+
+    /// The same operations over `shape`, if `change` gives each view one of that shape.
+    pub fn with_views(
+        &self,
+        shape: &[usize],
+        change: impl Fn(&View) -> Option<View>,
+    ) -> Option<Self> {
+        let mut nodes = self.nodes.clone();
+        for node in &mut nodes {
+            let read = if let Kind::Read(view) = &mut node.kind { Some(view) } else { None };
+            for view in read.into_iter().chain(&mut node.target) {
+                *view = change(view)?;
+            }
+        }
+        Some(Self { shape: shape.into(), nodes })
+    }
+
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let has_size = self.shape.iter().product::<usize>() == shape.iter().product();
+        has_size.then(|| self.with_views(shape, |view| view.reshape(shape)))?
+    }
+}
+
+impl Work {
+    /// Stops storing the results in slots that are not `needed`.
+    pub fn keep_only(&mut self, needed: impl Fn(Slot) -> bool) {
+        let chain = match self {
+            Self::Chain(chain) | Self::Fold(Fold { chain, .. }) => chain,
+            Self::Product(product) => &mut product.epilogue,
+        };
+        for node in &mut chain.nodes {
+            node.target.take_if(|view| !needed(view.slot));
+        }
+    }
+}
