@@ -43,12 +43,12 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    /// For steps that do `works`, with a run for each if they are `kept_apart`. There is none for
+    /// For steps that do `works`, where no run goes on past a step that `is_last`. There is none for
     /// a level without vectors, or where executable memory is refused.
     pub fn new<'a>(
         level: SimdLevel,
         works: impl Iterator<Item = Option<&'a Work>>,
-        kept_apart: bool,
+        is_last: impl Fn(usize) -> bool,
     ) -> Option<Self> {
         let widest = match level.0 {
             Isa::Scalar => return None,
@@ -69,7 +69,7 @@ impl Code {
             } else {
                 assembler.truncate(before);
             }
-            if (kept_apart || !is_made) && open.take().is_some() {
+            if (is_last(step) || !is_made) && open.take().is_some() {
                 assembler.end_function();
             }
         }

@@ -1,5 +1,6 @@
 //! From recorded kernel calls to a plan that runs them.
 
+mod branches;
 mod fuse;
 mod place;
 mod profile;
@@ -20,6 +21,8 @@ pub use runner::Runner;
 pub(crate) use runner::{Context, Pointers};
 pub use team::with_threads;
 
+use self::branches::Branches;
+use self::place::Usage;
 use crate::SimdLevel;
 #[cfg(all(unix, target_arch = "x86_64"))]
 use crate::emit::Code;
@@ -31,7 +34,11 @@ enum Code {}
 
 #[cfg(not(all(unix, target_arch = "x86_64")))]
 impl Code {
-    fn new<'a>(_: SimdLevel, _: impl Iterator<Item = Option<&'a Work>>, _: bool) -> Option<Self> {
+    fn new<'a>(
+        _: SimdLevel,
+        _: impl Iterator<Item = Option<&'a Work>>,
+        _: impl Fn(usize) -> bool,
+    ) -> Option<Self> {
         None
     }
 
@@ -123,7 +130,8 @@ pub struct Plan {
     /// Made when first wanted: with steps that run straight through, and with each apart for timing.
     code: [OnceLock<Option<Code>>; 2],
     homes: Vec<Home>,
-    #[cfg(test)]
+    /// One for each step.
+    usages: Vec<Usage>,
     slots: Vec<Extent>,
     /// The slots whose home is a port.
     ports: Vec<(Slot, Port)>,
@@ -131,6 +139,9 @@ pub struct Plan {
     scratch_bytes: usize,
     /// Whether its calls are worth sharing among threads.
     is_large: bool,
+    /// Whether it is worth looking for `branches`.
+    may_branch: bool,
+    branches: OnceLock<Option<Branches>>,
     pub(crate) inputs: Vec<Extent>,
     pub(crate) outputs: Vec<Extent>,
     /// For each output, an input that is dead by the time that the output is written.
@@ -148,7 +159,7 @@ impl Plan {
     fn code(&self, is_timed: bool) -> Option<&Code> {
         let works = self.steps.iter().map(|step| step.work.as_ref());
         self.code[usize::from(is_timed)]
-            .get_or_init(|| Code::new(self.level, works, is_timed))
+            .get_or_init(|| Code::new(self.level, works, |_| is_timed))
             .as_ref()
     }
 

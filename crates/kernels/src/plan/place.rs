@@ -6,7 +6,7 @@ use super::runner::LINE;
 use super::{Extent, Home, Port, Slot};
 
 /// The memory that one step touches.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
     pub reads: Vec<Slot>,
     pub writes: Vec<Slot>,
@@ -117,12 +117,14 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// Places all other results in the arena, after the scratch memory, and returns its size.
-    pub fn place_the_rest(mut self) -> (Vec<Home>, usize) {
+    /// Places all other results in the arena, after the scratch memory and its first `taken` bytes,
+    /// and returns its size.
+    pub fn place_the_rest(mut self, taken: usize) -> (Vec<Home>, usize) {
         let padded = |slot: Slot| self.extents[slot.0].bytes().next_multiple_of(LINE);
         // In order of address.
         let mut live: Vec<(Slot, Range<usize>)> = Vec::new();
-        let mut size = padded(Slot::SCRATCH);
+        let first = taken.max(padded(Slot::SCRATCH));
+        let mut size = first;
         for (step, usage) in self.usages.iter().enumerate() {
             for &slot in &usage.writes {
                 if self.homes[slot.0].is_some() {
@@ -132,7 +134,7 @@ impl<'a> Placement<'a> {
                     usage.in_place.contains(&(old, slot)) && self.dies[old.0] == Some(step)
                 };
                 let at = live.iter().position(|(old, _)| replaces(*old)).unwrap_or_else(|| {
-                    let mut start = padded(Slot::SCRATCH);
+                    let mut start = first;
                     let mut at = 0;
                     while at < live.len() && live[at].1.start < start + padded(slot) {
                         (start, at) = (live[at].1.end, at + 1);

@@ -139,20 +139,22 @@ impl Program {
         assert_eq!(inputs[..carries], outputs[..carries]);
         let mut placement = Placement::new(&self.extents, self.homes, &self.usages, &slots);
         let donors = placement.place_outputs(&self.inputs, &slots, carries);
-        let (homes, arena_bytes) = placement.place_the_rest();
+        let (homes, arena_bytes) = placement.place_the_rest(0);
         let ports = homes.iter().enumerate().filter_map(|(slot, home)| match home {
             Home::Port(port) => Some((Slot(slot), *port)),
             _ => None,
         });
         let (level, steps, ports) = (self.level, self.steps, ports.collect());
-        let plan = Plan {
+        let mut plan = Plan {
             is_large: steps
                 .iter()
                 .flat_map(|step| &step.kernels)
                 .any(|it| it.arithmetic() >= LARGE_CALL),
             scratch_bytes: self.extents[Slot::SCRATCH.0].len,
             code: Default::default(),
-            #[cfg(test)]
+            may_branch: false,
+            branches: Default::default(),
+            usages: self.usages,
             slots: self.extents,
             level,
             steps,
@@ -163,6 +165,7 @@ impl Program {
             outputs,
             donors,
         };
+        plan.may_branch = plan.suits_branches();
         LoopBody { plan, carries }
     }
 }

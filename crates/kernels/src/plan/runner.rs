@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use keyfold_backend::{Buffer, DType};
 
-use super::{Address, Home, Plan, Port, Slot, Step, profile, team};
+use super::branches::Fork;
+use super::{Address, Code, Home, Plan, Port, Slot, Step, profile, team};
 use crate::SimdLevel;
 
 /// The alignment of every result in the arena: a cache line, and the widest vector.
@@ -69,22 +70,18 @@ struct Line {
     _bytes: [u8; LINE],
 }
 
-/// The memory for running one plan.
-pub(crate) struct Frame {
+/// Memory for some homes, and where each slot is.
+pub(super) struct Memory {
     pointers: Vec<*mut u8>,
-    /// For each step, the frames of its plans.
-    inner: Vec<Vec<Frame>>,
-    /// Whether it runs machine code where there is any.
-    is_emitting: bool,
     _arena: Arena,
     _apart: BTreeMap<(usize, usize), Vec<Line>>,
 }
 
-impl Frame {
-    fn new(plan: &Plan, is_emitting: bool) -> Self {
-        let mut arena = Arena::new(plan.arena_bytes);
+impl Memory {
+    pub fn new(homes: &[Home], arena_bytes: usize) -> Self {
+        let mut arena = Arena::new(arena_bytes);
         let (start, mut apart) = (arena.start(), BTreeMap::new());
-        let pointers = plan.homes.iter().map(|home| match home {
+        let pointers = homes.iter().map(|home| match home {
             Home::Arena(offset) => start.wrapping_add(*offset),
             &Home::Apart(offset, bytes) => {
                 let lines = || vec![Line { _bytes: [0; LINE] }; bytes / LINE];
@@ -93,10 +90,38 @@ impl Frame {
             Home::Constant(values) => values.bytes().as_ptr().cast_mut(),
             Home::Port(_) => ptr::null_mut(),
         });
-        let pointers = pointers.collect();
+        Self { pointers: pointers.collect(), _arena: arena, _apart: apart }
+    }
+
+    #[inline]
+    pub fn with_ports(
+        &mut self,
+        plan: &Plan,
+        mut locate: impl FnMut(Port) -> *mut u8,
+    ) -> Pointers<'_> {
+        for &(slot, port) in &plan.ports {
+            self.pointers[slot.0] = locate(port);
+        }
+        Pointers(&self.pointers)
+    }
+}
+
+/// The memory for running one plan.
+pub(crate) struct Frame {
+    memory: Memory,
+    /// For each step, the frames of its plans.
+    inner: Vec<Vec<Frame>>,
+    /// Whether it runs machine code where there is any.
+    is_emitting: bool,
+    fork: Fork,
+}
+
+impl Frame {
+    fn new(plan: &Plan, is_emitting: bool) -> Self {
+        let memory = Memory::new(&plan.homes, plan.arena_bytes);
         let frames = |step: &Step| step.plans().map(|plan| Self::new(plan, is_emitting)).collect();
         let inner = plan.steps.iter().map(frames).collect();
-        Self { pointers, inner, is_emitting, _arena: arena, _apart: apart }
+        Self { memory, inner, is_emitting, fork: Fork::default() }
     }
 
     /// Runs `plan` on the memory that `locate` gives.
@@ -106,28 +131,51 @@ impl Frame {
     /// and the carries of a loop must be writable.
     #[inline]
     pub unsafe fn run(&mut self, plan: &Plan, mut locate: impl FnMut(Port) -> *mut u8) {
-        for &(slot, port) in &plan.ports {
-            self.pointers[slot.0] = locate(port);
+        let (is_timed, has_help) = (profile::is_on(), team::threads() > 1);
+        let may_fork = plan.may_branch && self.is_emitting && has_help && !is_timed;
+        // SAFETY: the caller vouches for the same.
+        if may_fork && unsafe { self.fork.try_run(plan, &mut locate) } {
+            return;
         }
-        let is_timed = profile::is_on();
-        let is_shared = plan.is_large && team::threads() > 1;
+        let is_shared = plan.is_large && has_help;
         let code = (self.is_emitting && !is_shared).then(|| plan.code(is_timed)).flatten();
+        let (pointers, began) = (self.memory.with_ports(plan, locate), may_fork.then(Instant::now));
         let mut at = 0;
         while let Some(step) = plan.steps.get(at) {
             let start = (is_timed && self.inner[at].is_empty()).then(Instant::now);
             // SAFETY: every slot now points into the arena, at a constant or at a port.
-            at = code.and_then(|code| unsafe { code.run_from(at, &self.pointers) }).unwrap_or_else(
-                || {
-                    let (pointers, frames) = (Pointers(&self.pointers), &mut self.inner[at]);
-                    let mut context = Context { level: plan.level, pointers, frames, plan };
-                    // SAFETY: likewise.
-                    step.kernels.iter().for_each(|kernel| unsafe { kernel.run(&mut context) });
-                    at + 1
-                },
-            );
+            at = unsafe { plan.run_from(code, [at; 2], pointers, &mut self.inner[at]) };
             if let Some(start) = start {
                 profile::add(&step.label, start.elapsed());
             }
+        }
+        if let Some(began) = began {
+            self.fork.ran_alone(began.elapsed());
+        }
+    }
+}
+
+impl Plan {
+    /// Runs `step`, which is `at` that place in `code`, with any that the code goes on to. It
+    /// returns the next place.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`](super::Kernel::run).
+    #[inline]
+    pub(super) unsafe fn run_from(
+        &self,
+        code: Option<&Code>,
+        [at, step]: [usize; 2],
+        pointers: Pointers,
+        frames: &mut [Frame],
+    ) -> usize {
+        // SAFETY: the caller vouches for the pointers and the frames.
+        unsafe {
+            code.and_then(|code| code.run_from(at, pointers.0)).unwrap_or_else(|| {
+                let mut context = Context { level: self.level, pointers, frames, plan: self };
+                self.steps[step].kernels.iter().for_each(|kernel| kernel.run(&mut context));
+                at + 1
+            })
         }
     }
 }

@@ -27,7 +27,8 @@ thread_local! {
 }
 
 /// Runs `body`, and lets the compiled functions that it calls on this thread use up to `threads`
-/// threads in all. Only those with large products do, and their results stay the same to the bit.
+/// threads in all. Those with large products share them, and any may run independent
+/// branches side by side, while a second core is free. Results stay the same to the bit.
 pub fn with_threads<R>(threads: usize, body: impl FnOnce() -> R) -> R {
     struct Restore(usize);
 
@@ -54,13 +55,37 @@ impl Context<'_> {
     /// Calls on different ranges may run at once, so neither may write what the other touches.
     #[inline(always)]
     pub unsafe fn share(&self, work: usize, [len, unit]: [usize; 2], task: impl Task) {
-        if !self.plan.is_large || work < 2 * LEAST_SHARE {
+        if !self.plan.is_large || work < 2 * LEAST_SHARE || THREADS.get() < 2 {
             return task(self.pointers, 0..len);
         }
         let count = THREADS.get().min(work / LEAST_SHARE).min(len / unit).max(1);
         let (pointers, scratch_bytes) = (self.pointers, self.plan.scratch_bytes);
         Job { task: &task, len, unit, count, pointers, scratch_bytes }.run();
     }
+}
+
+/// Calls `task` with 0 here and with 1 on a helper, at the same time, so each may wait for the other.
+/// If no helper has come within `patience` it calls neither, and returns false.
+pub(super) fn in_pair(
+    pointers: Pointers,
+    scratch_bytes: usize,
+    patience: Duration,
+    task: impl Fn(Pointers, usize) + Sync,
+) -> bool {
+    let task = |pointers: Pointers, share: Range<usize>| task(pointers, share.start);
+    let job = Job { task: &task, len: 2, unit: 1, count: 2, pointers, scratch_bytes };
+    HELPERS.with_borrow_mut(|helpers| {
+        helpers.extend((helpers.len() + 1..2).map(Helper::spawn));
+        let (helper, start) = (&helpers[0], Instant::now());
+        helper.offer(&job);
+        wait_until(|| helper.desk.state.load(Relaxed) != OFFERED || start.elapsed() > patience);
+        let has_come = !helper.withdraw();
+        if has_come {
+            with_threads(1, || job.run_share(0, &pointers));
+        }
+        helper.wait();
+        has_come
+    })
 }
 
 pub(crate) trait Task: Fn(Pointers, Range<usize>) + Sync {}
@@ -141,9 +166,7 @@ impl Helper {
     }
 
     fn wait(&self) {
-        while !spin_until(|| self.desk.state.load(Acquire) == IDLE) {
-            thread::yield_now();
-        }
+        wait_until(|| self.desk.state.load(Acquire) == IDLE);
     }
 }
 
@@ -175,6 +198,13 @@ impl Desk {
                 since = Instant::now();
             }
         }
+    }
+}
+
+#[inline]
+pub(super) fn wait_until(is_done: impl Fn() -> bool) {
+    while !is_done() && !spin_until(&is_done) {
+        thread::yield_now();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Machine code against the portable kernels. `KEYFOLD_PROGRAMS=START..END` names other seeds.
 
 mod guarded;
-mod programs;
+pub(super) mod programs;
 
 use keyfold_backend::{Buffer, DType};
 
@@ -9,7 +9,7 @@ use self::programs::random_program;
 use crate::{Runner, SimdLevel};
 
 /// Which of two NaNs an operation gives is not defined.
-fn comparable(values: &Buffer) -> Vec<u32> {
+pub(super) fn comparable(values: &Buffer) -> Vec<u32> {
     match values.dtype() {
         DType::F32 => values
             .as_slice::<f32>()
