@@ -1,9 +1,9 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::process::Command;
 use std::{env, thread};
 
-use keyfold_array::make_graph;
 use keyfold_array::prelude::*;
+use keyfold_array::{Bindable, make_graph};
 
 #[derive(Clone, Tree)]
 struct Scaled<T> {
@@ -146,4 +146,25 @@ fn a_debug_print_fires_once_each_time_compiled_code_reaches_it() {
         .unwrap();
     let printed = "big: 2.0\nso far: 1.0\nso far: 2.0\nso far: 1.0\nbig: 3.0\nso far: 0.5\n";
     assert_eq!(String::from_utf8(output.stderr).unwrap(), printed);
+}
+
+#[test]
+fn a_bound_function_keeps_its_parameters_whatever_it_is_given_and_gives_back() {
+    let captured = Array::from(10.0);
+    let function = Bindable::new(move |scale: Array, x: Array| [&scale + 1, scale * x + &captured]);
+    // Small arrays lie inside their buffers, and large ones are shared.
+    for len in [1, 100] {
+        let [mut double, mut triple] = [2.0, 3.0].map(|it| function.bind(Array::full([len], it)));
+        for rows in [1, 1, 1, 5, 5, 1] {
+            let expected = |scale: f32| {
+                [Array::full([len], scale + 1.0), Array::full([rows, len], 4.0 * scale + 10.0)]
+            };
+            let x = || Array::full([rows, len], 4.0);
+            assert_eq!([double(x()), triple(x())], [expected(2.0), expected(3.0)]);
+            assert_eq!(keyfold_array::without_jit(|| double(x())), expected(2.0));
+        }
+        let double = RefCell::new(double);
+        let slope = grad(|x: Array| double.borrow_mut()(x)[1].sum())(Array::ones([1, len]));
+        assert_eq!(slope, Array::full([1, len], 2.0));
+    }
 }

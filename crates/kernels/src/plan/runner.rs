@@ -185,6 +185,8 @@ pub struct Runner {
     plan: Arc<Plan>,
     frame: Frame,
     inputs: Vec<Buffer>,
+    /// How many of the first inputs stay from run to run.
+    kept: usize,
     outputs: Vec<Buffer>,
     /// Each input that an output has taken over, with that output.
     taken: Vec<(usize, usize)>,
@@ -211,6 +213,7 @@ impl Runner {
         Self {
             frame,
             inputs: Vec::with_capacity(plan.inputs.len()),
+            kept: 0,
             outputs: Vec::with_capacity(plan.outputs.len()),
             taken: Vec::with_capacity(plan.outputs.len()),
             input_pointers: vec![ptr::null_mut(); plan.inputs.len()],
@@ -225,9 +228,17 @@ impl Runner {
         self.inputs.push(input);
     }
 
+    /// Makes these the first inputs of every run, in place of all supplied so far.
+    pub fn keep(&mut self, inputs: impl IntoIterator<Item = Buffer>) {
+        self.inputs.clear();
+        self.inputs.extend(inputs);
+        self.kept = self.inputs.len();
+    }
+
     /// Runs the plan on the inputs supplied. Only an output with no input to replace is allocated.
     pub fn run(&mut self) -> impl Iterator<Item = Buffer> {
-        let Self { plan, frame, inputs, outputs, taken, input_pointers, output_pointers } = self;
+        let Self { plan, frame, inputs, kept, outputs, taken, input_pointers, output_pointers } =
+            self;
         assert_eq!(inputs.len(), plan.inputs.len());
         for (input, extent) in inputs.iter().zip(&plan.inputs) {
             assert!(input.dtype() == extent.dtype && input.len() == extent.len);
@@ -235,7 +246,7 @@ impl Runner {
         outputs.clear();
         taken.clear();
         for (index, (extent, &donor)) in plan.outputs.iter().zip(&plan.donors).enumerate() {
-            let donor = donor.filter(|&donor| inputs[donor].is_unique());
+            let donor = donor.filter(|&donor| donor >= *kept && inputs[donor].is_unique());
             taken.extend(donor.map(|donor| (donor, index)));
             outputs.push(match donor {
                 Some(donor) => std::mem::replace(&mut inputs[donor], Buffer::zeros(DType::U8, 0)),
@@ -257,7 +268,7 @@ impl Runner {
         // SAFETY: the inputs were checked above, the outputs are unshared buffers of the plan's
         // extents, and only a `LoopBody` writes to its inputs.
         unsafe { frame.run(plan, locate) };
-        inputs.clear();
+        inputs.truncate(*kept);
         outputs.drain(..)
     }
 }

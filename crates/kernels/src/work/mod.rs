@@ -126,7 +126,7 @@ impl Chain {
     }
 
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        let has_size = self.shape.iter().product::<usize>() == shape.iter().product();
+        let has_size = self.shape.iter().product::<usize>() == shape.iter().product::<usize>();
         has_size.then(|| self.with_views(shape, |view| view.reshape(shape)))?
     }
 }

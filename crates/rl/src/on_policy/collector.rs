@@ -1,11 +1,10 @@
+use keyfold_array::Bindable;
 use keyfold_array::prelude::*;
 use keyfold_envs::{Observations, VecEnv, VecEnvError};
 
 use crate::distributions::{Distribution, epsilon_greedy};
 use crate::nn::{Encoder, Memory};
-use crate::{
-    Compiled, Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError, collect,
-};
+use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError, collect};
 
 /// What an actor noted as it acted.
 #[derive(Clone, Debug, Tree)]
@@ -20,14 +19,19 @@ pub(super) struct Notes {
     pub starts: Option<Array>,
 }
 
-/// All that one step of the environments is decided from.
+/// What stays the same throughout a rollout.
 #[derive(Tree)]
-struct Request {
+struct Behaviour {
     encoder: Encoder,
     networks: Networks,
+    epsilon: Option<Array>,
+}
+
+/// All else that one step of the environments is decided from.
+#[derive(Tree)]
+struct Request {
     observations: Observations,
     memory: Option<Memory>,
-    epsilon: Option<Array>,
     /// The weights of state-dependent noise.
     sde: Option<Array>,
     key: Key,
@@ -41,7 +45,8 @@ struct Decision {
 }
 
 fn decide(
-    Request { encoder, networks, observations, memory, epsilon, sde, key }: Request,
+    Behaviour { encoder, networks, epsilon }: Behaviour,
+    Request { observations, memory, sde, key }: Request,
 ) -> Decision {
     let starts = memory.as_ref().map(|memory| memory.starts.clone());
     let pass = networks.act(encoder.apply(observations).with_memory(memory));
@@ -69,7 +74,7 @@ pub struct Collector {
     steps: usize,
     epsilon: Option<Schedule>,
     sde_hold: u64,
-    decide: Compiled<Request, Decision>,
+    decide: Bindable<Behaviour, Request, Decision>,
 }
 
 impl std::fmt::Debug for Collector {
@@ -82,7 +87,7 @@ impl Collector {
     /// It draws `steps` actions from the actor in each environment. Any state-dependent noise is
     /// held for `sde_hold` of them, or with 0 for all.
     pub fn sampling(steps: usize, sde_hold: u64) -> Self {
-        Self { steps, epsilon: None, sde_hold, decide: Box::new(jit(decide)) }
+        Self { steps, epsilon: None, sde_hold, decide: Bindable::new(decide) }
     }
 
     /// It takes the actions with the best scores, or with the chance `epsilon` any.
@@ -104,7 +109,11 @@ impl Collector {
         key: &mut Key,
         progress: f64,
     ) -> Result<Rollout<Notes>, VecEnvError> {
-        let epsilon = self.epsilon.map(|epsilon| Array::from(epsilon.at(progress)));
+        let mut decide = self.decide.bind(Behaviour {
+            encoder: policy.encoder.clone(),
+            networks: policy.acting_networks(),
+            epsilon: self.epsilon.map(|epsilon| Array::from(epsilon.at(progress))),
+        });
         let num_envs = envs.num_envs();
         let (mut step, mut sde) = (0u64, None);
         collect(envs, self.steps, |observations, starts| {
@@ -112,12 +121,9 @@ impl Collector {
                 sde = policy.actor.draw_sde(key.fresh(), num_envs);
             }
             step += 1;
-            let Decision { actions, notes, next_state } = (self.decide)(Request {
-                encoder: policy.encoder.clone(),
-                networks: policy.acting_networks(),
+            let Decision { actions, notes, next_state } = decide(Request {
                 observations: observations.clone(),
                 memory: state.take().map(|state| Memory::new(state, starts.clone())),
-                epsilon: epsilon.clone(),
                 sde: sde.clone(),
                 key: key.fresh(),
             });

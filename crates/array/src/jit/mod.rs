@@ -1,9 +1,12 @@
 //! Handing a traced function to a target, once for each signature.
 
+mod bind;
+
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use keyfold_kernels::{Plan, Runner};
 
+pub use self::bind::Bindable;
 use crate::array::Data;
 use crate::device::open_gpu;
 use crate::targets::cpu::compile;
@@ -30,18 +33,7 @@ pub fn jit<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
         if runs_in_rust() || is_tracing() {
             return function(argument);
         }
-        let mut link = &first;
-        loop {
-            let mut is_new = false;
-            let compiled = link.get_or_init(|| {
-                is_new = true;
-                Box::new(Compiled::new(&function, &argument))
-            });
-            if is_new || compiled.takes(&argument) {
-                return compiled.run(argument);
-            }
-            link = &compiled.next;
-        }
+        Compiled::find(&first, &function, &argument).run(argument)
     }
 }
 
@@ -68,6 +60,21 @@ struct Compiled<T, U> {
 }
 
 impl<T: Tree, U: Tree> Compiled<T, U> {
+    #[inline]
+    fn find<'a>(mut link: &'a Link<T, U>, function: &impl Fn(T) -> U, argument: &T) -> &'a Self {
+        loop {
+            let mut is_new = false;
+            let compiled = link.get_or_init(|| {
+                is_new = true;
+                Box::new(Self::new(function, argument))
+            });
+            if is_new || compiled.takes(argument) {
+                return compiled;
+            }
+            link = &compiled.next;
+        }
+    }
+
     fn new(function: &impl Fn(T) -> U, argument: &T) -> Self {
         let types = types_of(&tree::leaves(argument));
         let mut hollow = None;
@@ -92,17 +99,23 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
     }
 
     fn takes(&self, argument: &T) -> bool {
-        let mut fits = self.argument.same_structure(argument);
-        let mut types = self.types.iter();
-        tree::for_each(argument, |leaf| {
+        let is_placed = !self.types.is_empty() || !self.captures.is_empty();
+        self.takes_part(&self.argument, 0, argument)
+            && (is_placed || self.device == default_device())
+    }
+
+    /// Whether `part` is like the `traced` part of the argument, which starts at the `first` leaf.
+    fn takes_part<X: Tree>(&self, traced: &X, first: usize, part: &X) -> bool {
+        let mut fits = traced.same_structure(part);
+        let mut types = self.types[first..].iter();
+        tree::for_each(part, |leaf| {
             fits &= types
                 .next()
                 .is_some_and(|ty| ty.dtype == leaf.dtype() && ty.shape.iter().eq(leaf.shape()))
                 && leaf.device == self.device
                 && !leaf.is_traced();
         });
-        let is_placed = !self.types.is_empty() || !self.captures.is_empty();
-        fits && (is_placed || self.device == default_device())
+        fits
     }
 
     fn run(&self, argument: T) -> U {
@@ -115,22 +128,34 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
                 return tree::with_leaves(&self.result, plan.call(inputs));
             }
         };
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = idle().pop();
-        let mut runner = spare.unwrap_or_else(|| Runner::emitting(plan.clone()).into());
+        let mut runner = self.runner(plan);
+        let result = self.run_on(&mut runner, argument);
+        self.put_back(runner);
+        result
+    }
+
+    fn runner(&self, plan: &Arc<Plan>) -> Box<Runner> {
+        let spare = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        spare.unwrap_or_else(|| Runner::emitting(plan.clone()).into())
+    }
+
+    fn put_back(&self, runner: Box<Runner>) {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(runner);
+    }
+
+    /// With the `rest` of the argument, after the leaves that the runner keeps.
+    #[inline]
+    fn run_on(&self, runner: &mut Runner, rest: impl Tree) -> U {
         let mut supply = |leaf: &Array| runner.push(leaf.values("jit").clone());
-        tree::for_each(&argument, &mut supply);
+        tree::for_each(&rest, &mut supply);
         self.captures.iter().for_each(supply);
         // The runner now holds the only reference to what the caller gave away.
-        drop(argument);
+        drop(rest);
         let mut outputs = runner.run();
-        let result = tree::map(&self.result, |leaf| Array {
+        tree::map(&self.result, |leaf| Array {
             ty: leaf.ty.clone(),
             device: self.device,
             data: Data::Values(outputs.next().expect("there is an output for each leaf")),
-        });
-        drop(outputs);
-        idle().push(runner);
-        result
+        })
     }
 }
