@@ -26,7 +26,8 @@ pub(crate) fn runner_for(graph: Graph) -> Runner {
 }
 
 impl Graph {
-    /// The kernel calls that [`jit`](crate::jit) makes of the graph, one on each line.
+    /// The kernel calls that [`jit`](crate::jit) makes of the graph, one on each line. Those that
+    /// become one piece of machine code share a line.
     ///
     /// ```
     /// # use keyfold_array::{make_graph, prelude::*};

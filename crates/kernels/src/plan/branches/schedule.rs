@@ -37,7 +37,7 @@ impl Schedule {
         best
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, unix, target_arch = "x86_64"))]
     pub fn with_cores(tasks: &[Task], cores: Vec<usize>) -> Self {
         Model::new(tasks).run(cores)
     }

@@ -8,7 +8,9 @@ use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, wi
 use crate::math::erfinv_each;
 use crate::number::{Number, with_word};
 use crate::plan::{Address, Pointers};
-use crate::simd::{Isa, SimdLevel};
+#[cfg(target_arch = "x86_64")]
+use crate::simd::Isa;
+use crate::simd::SimdLevel;
 
 /// Elements in one turn of a vectorised loop.
 pub(super) const CHUNK: usize = 32;
