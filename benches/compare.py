@@ -50,9 +50,12 @@ LIBRARY_WORKLOADS = {
         {"NumPy": ["numpy"], "JAX": ["jax"], "JAX 0.6": ["jax", "--set", "jax=0.6"]},
     ),
 }
+ON_ATARI = {"SB3": ["sb3"], "SB3, envpool": ["sb3", "--set", "env=envpool"]}
 # For our Python package: the workload, and the peers.
 PYTHON_WORKLOADS = {
     "python-lunarlander": ("ppo-lunarlander", {"SB3": ["sb3"]}),
+    "ppo-pong": ("ppo-pong", ON_ATARI),
+    "dqn-pong": ("dqn-pong", ON_ATARI),
     "python-replay": ("replay", {"cpprb": ["cpprb"]} | LIBRARY_WORKLOADS["replay"][1]),
 }
 

@@ -38,6 +38,11 @@ pub trait BatchEnv {
         None
     }
 
+    /// As [`Env::stacked_frames`].
+    fn stacked_frames(&self) -> usize {
+        1
+    }
+
     /// As [`Env::render`].
     fn render(&self, _env: usize) -> Option<Frame> {
         None
@@ -177,6 +182,10 @@ impl Env for Seat {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.shared.borrow().batch.max_episode_steps()
+    }
+
+    fn stacked_frames(&self) -> usize {
+        self.shared.borrow().batch.stacked_frames()
     }
 
     fn save(&self) -> Option<Vec<u8>> {

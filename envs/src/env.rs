@@ -76,6 +76,12 @@ pub trait Env {
         None
     }
 
+    /// How many of its latest frames each image shows, along its channels. Buffers and rollouts
+    /// then store each frame once. A wrong answer costs memory, and changes no result.
+    fn stacked_frames(&self) -> usize {
+        1
+    }
+
     /// All that changes, in any encoding, if it can be saved. A run then resumes exactly.
     fn save(&self) -> Option<Vec<u8>> {
         None

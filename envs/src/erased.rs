@@ -152,6 +152,10 @@ impl Env for AnyEnv {
         if self.ignores_masks { None } else { self.env.mask_erased() }
     }
 
+    fn stacked_frames(&self) -> usize {
+        self.env.frames_erased()
+    }
+
     fn max_episode_steps(&self) -> Option<u64> {
         self.env.limit_erased()
     }
@@ -183,6 +187,8 @@ trait Erased {
     ) -> Result<Earned, EnvError>;
 
     fn mask_erased(&self) -> Option<Vec<bool>>;
+
+    fn frames_erased(&self) -> usize;
 
     fn limit_erased(&self) -> Option<u64>;
 
@@ -217,6 +223,10 @@ impl<E: Env> Erased for E {
 
     fn mask_erased(&self) -> Option<Vec<bool>> {
         self.action_mask()
+    }
+
+    fn frames_erased(&self) -> usize {
+        self.stacked_frames()
     }
 
     fn limit_erased(&self) -> Option<u64> {

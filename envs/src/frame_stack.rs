@@ -1,4 +1,5 @@
 use keyfold_array::Key;
+use keyfold_kernels::interleave;
 
 use crate::point::encode;
 use crate::{AnyPoint, Env, EnvError, Frame, Space, Step};
@@ -36,18 +37,16 @@ impl<E: Env> FrameStack<E> {
         let (size, mut start, mut stack) = (self.space.bytes(), 0, Vec::new());
         for (_, part) in self.space.parts() {
             let len = part.bytes();
-            let frames = (0..self.depth).map(|frame| &self.frames[frame * size + start..][..len]);
+            let frame = |index: usize| &self.frames[index * size + start..][..len];
             match part {
                 Space::Box(_) | Space::Image { .. } => {
                     let run = channels(part).map_or(len, |count| count * part.dtype().size());
-                    for at in (0..len).step_by(run.max(1)) {
-                        frames
-                            .clone()
-                            .for_each(|frame| stack.extend_from_slice(&frame[at..][..run]));
-                    }
+                    let end = stack.len();
+                    stack.resize(end + self.depth * len, 0);
+                    interleave(frame, [self.depth, run], &mut stack[end..]);
                 }
                 _ => {
-                    let words = frames.flat_map(|frame| frame.as_chunks().0);
+                    let words = (0..self.depth).flat_map(|index| frame(index).as_chunks().0);
                     for (&word, &count) in words.zip(part.classes().iter().cycle()) {
                         let is_shown =
                             |class| f32::from(class == i32::from_ne_bytes(word) as usize);
@@ -128,6 +127,10 @@ impl<E: Env> Env for FrameStack<E> {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.env.max_episode_steps()
+    }
+
+    fn stacked_frames(&self) -> usize {
+        self.depth
     }
 
     fn save(&self) -> Option<Vec<u8>> {

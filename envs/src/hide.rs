@@ -66,6 +66,10 @@ impl<E: Env<Observation: AsMut<[f32]>>> Env for Hide<E> {
         self.env.max_episode_steps()
     }
 
+    fn stacked_frames(&self) -> usize {
+        self.env.stacked_frames()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         self.env.save()
     }

@@ -73,6 +73,10 @@ impl<E: Env> Env for TimeLimit<E> {
         own.into_iter().chain(self.env.max_episode_steps()).min()
     }
 
+    fn stacked_frames(&self) -> usize {
+        self.env.stacked_frames()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         Some([&self.elapsed.to_le_bytes()[..], &self.env.save()?].concat())
     }

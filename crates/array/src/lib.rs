@@ -50,7 +50,7 @@ pub use axes::{Axes, Length, keepdims};
 pub use device::{default_device, device_name, devices, with_default_device};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
-pub use jit::{Bindable, jit};
+pub use jit::{Bindable, Stepwise, Turns, jit};
 pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, bf16, f16};
 /// Implements [`Tree`](trait@Tree) for a struct whose fields are trees.
 ///

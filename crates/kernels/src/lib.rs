@@ -21,6 +21,7 @@
 #[cfg(all(unix, target_arch = "x86_64"))]
 mod emit;
 mod hints;
+mod interleave;
 mod math;
 mod number;
 mod plan;
@@ -35,9 +36,11 @@ mod view;
 mod work;
 
 pub use hints::{prefer_huge_pages, prefetch};
+pub use interleave::{deinterleave, interleave};
 pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};
 pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, with_threads};
 pub use simd::{SimdError, SimdLevel};
+pub use steps::convolution::{Convolved, Decoding};
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::matmul::Epilogue;
 pub use steps::threefry::{Words, threefry, threefry_each};

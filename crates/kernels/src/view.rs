@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use keyfold_backend::{DType, Span};
 use smallvec::SmallVec;
 
@@ -21,7 +23,7 @@ pub(crate) struct Dim {
 }
 
 impl Dim {
-    fn new(len: usize, stride: isize) -> Self {
+    pub fn new(len: usize, stride: isize) -> Self {
         Self { len, stride: if len == 1 { 0 } else { stride } }
     }
 }
@@ -85,6 +87,15 @@ impl View {
         if sliced.len() == 0 { Self { offset: 0, ..sliced } } else { sliced }
     }
 
+    /// A `range` of one axis. An axis of length 1 stays as it is.
+    pub(crate) fn part(&self, axis: usize, range: Range<usize>) -> Self {
+        let mut spans: Vec<Span> = self.dims.iter().map(|dim| Span::range(0, dim.len)).collect();
+        if self.dims[axis].len > 1 {
+            spans[axis] = Span::range(range.start, range.len());
+        }
+        self.slice(&spans)
+    }
+
     /// The same elements in the same order under another shape, if strides can express that.
     pub(crate) fn reshape(&self, shape: &[usize]) -> Option<Self> {
         assert_eq!(self.len(), shape.iter().product::<usize>());
@@ -123,6 +134,12 @@ impl View {
 
     pub(crate) fn is_contiguous(&self) -> bool {
         self.len() == 0 || matches!(self.runs()[..], [] | [Dim { stride: 1, .. }])
+    }
+
+    /// From its first element in memory to its last.
+    #[cfg(all(unix, target_arch = "x86_64"))]
+    pub(crate) fn reach(&self) -> usize {
+        self.dims.iter().map(|dim| dim.stride.unsigned_abs() * dim.len.saturating_sub(1)).sum()
     }
 
     /// Whether every position is the same element.

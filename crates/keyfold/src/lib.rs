@@ -40,7 +40,7 @@ pub use yaml::ConfigError;
 pub use {
     python::Python,
     report::report,
-    run::{PlayOptions, Work, check_not_a_runs_file},
+    run::{PlayOptions, Work, check_not_a_runs_file, runs_at_once},
     sweep::sweep,
 };
 

@@ -34,6 +34,7 @@ class Batch:
     description: Description
     #: The steps at which the environments cut their own episodes off, if they say.
     time_limit: int | None
+    stacked_frames: int
 
 
 class Singles(Batch):
@@ -54,7 +55,7 @@ class Singles(Batch):
             self.codec = Codec(first.observation_space, first.action_space, request)
             unless_all_open.pop_all()
         self.description, self.time_limit = first.keyfold_description, first.keyfold_limit
-        self._drawn = 0
+        self.stacked_frames, self._drawn = first.keyfold_frames, 0
 
     def reset(self, env: int, seed: int) -> Start:
         return self.envs[env].reset(seed=seed)

@@ -40,6 +40,12 @@ def task_of(layers: list[Any]) -> int | None:
     return None
 
 
+def stacked_frames(layers: list[Any]) -> int:
+    """How many frames an image shows, if any layer has a `stack_size`, as Gymnasium's does."""
+    sizes = (vars(layer).get("stack_size") for layer in reversed(layers))
+    return next((int(size) for size in sizes if isinstance(size, int | np.integer)), 1)
+
+
 def hides_rewards(wrappers: list[Any]) -> bool:
     return any(not is_gymnasiums(it) or not is_one_of(it, TRANSPARENT) for it in wrappers)
 

@@ -45,6 +45,7 @@ class Pool(VectorEnv[Any, Any, Any]):
         self.spec: Any = SimpleNamespace(max_episode_steps=config["max_episode_steps"])
         name = type(pool).__name__.removesuffix("GymnasiumEnvPool")
         self.keyfold_description = named(f"envpool:{name}", config)
+        self.stack_size = config.get("stack_num", 1)
         self._has_lives = config.get("episodic_life", False)
         self._seen: Any = None
         self._goes_on = np.zeros(self.num_envs, bool)

@@ -35,7 +35,10 @@ def spread(
     """A run that fails does not stop the rest. The first failure is raised at the end."""
     if threads is None:
         threads = _native.cores() if len(due) > 1 else 1
-    at_once, turns = max(min(threads, len(due)), 1), threading.Lock()
+    at_once, note = _native.runs_at_once([folder for folder, _ in due], threads)
+    if note and progress:
+        print(f"note: {note}", file=sys.stderr)
+    turns = threading.Lock()
     configs = [json.loads(source.registry().config_of(folder).to_json()) for folder, _ in due]
     steps = (
         until or config["total_steps"] for (_, until), config in zip(due, configs, strict=True)

@@ -20,6 +20,7 @@ from keyfold._layers import (
     masks_method,
     refuse_running_observations,
     reset_of,
+    stacked_frames,
     task_of,
 )
 from keyfold._request import Request
@@ -46,6 +47,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.keyfold_limit = max(
             limits, default=getattr(self._base.spec, "max_episode_steps", None)
         )
+        self.keyfold_frames = stacked_frames(layers)
         self._masks: Any = None
         if not request.is_version_1:
             refuse_running_observations(layers)

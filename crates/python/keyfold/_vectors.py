@@ -25,6 +25,7 @@ from keyfold._layers import (
     masks_method,
     refuse_running_observations,
     rows_of,
+    stacked_frames,
     task_of,
 )
 from keyfold._native import ConfigError
@@ -78,7 +79,9 @@ class Opened:
         is_marked_below = self.is_tracked and base.call("keyfold_marks_task")[0]
         task = 0 if is_marked_below else task_of(self.layers) or 0
         self.tap, self._is_marked = Tap(self.layers[task]) if wrappers else None, task > 0
+        self.stacked_frames = stacked_frames(self.layers)
         if self.is_tracked:
+            self.stacked_frames *= base.call("keyfold_frames")[0]
             self.description = with_wrappers(base.call("keyfold_description")[0], wrappers)
             self.time_limit = base.call("keyfold_limit")[0]
         else:
@@ -131,6 +134,7 @@ class Vector(Batch):
         self.opened, self.base, envs = opened, opened.layers[0], opened.envs
         self.codec = Codec(envs.single_observation_space, envs.single_action_space, request)
         self.description, self.time_limit = opened.description, opened.time_limit
+        self.stacked_frames = opened.stacked_frames
         self.restarts_itself, self.can_reset_one = restarts_itself(envs), can_reset_one(envs)
         # A replay goes on below the vector's wrappers, so it cannot check them.
         self.can_replay = opened.is_tracked and all(
@@ -279,5 +283,5 @@ def vector_batch(
                 "would not see them all; leave it out, and set `normalize.rewards: true`"
             )
     apart = Singles(lambda: Alone(Opened(made(1), request)), count, request)
-    apart.time_limit = opened.time_limit
+    apart.time_limit, apart.stacked_frames = opened.time_limit, opened.stacked_frames
     return apart

@@ -38,15 +38,15 @@ def _read(folder: Path) -> Files:
 
 
 def _write(folder: Path, files: Files) -> None:
-    """Replaces one file at a time, and last the manifest, which says whether the run is over."""
-    for name in sorted(files, key="manifest.json".__eq__):
+    """Replaces one file at a time: parts before their checkpoints, and last the manifest."""
+    for name in sorted(files, key=lambda name: (name == "manifest.json", "-part-" not in name)):
         with tempfile.NamedTemporaryFile(dir=folder, prefix=DRAFT, delete=False) as draft:
             draft.write(files[name])
             draft.flush()
             os.fsync(draft.fileno())
         shutil.copymode(folder / "config.yaml", draft.name)
         os.replace(draft.name, folder / name)
-    for stale in folder.glob("checkpoint-*.safetensors"):
+    for stale in folder.glob("checkpoint-*"):
         if stale.name not in files:
             stale.unlink()
 

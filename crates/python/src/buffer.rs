@@ -60,13 +60,7 @@ fn records(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
 }
 
 /// A keyword's value, unless it was given though the `switch` that it belongs to is off.
-fn option(
-    name: &str,
-    given: Option<f64>,
-    default: f64,
-    switch: &str,
-    is_on: bool,
-) -> PyResult<f64> {
+fn option<T>(name: &str, given: Option<T>, default: T, switch: &str, is_on: bool) -> PyResult<T> {
     match given {
         Some(_) if !is_on => Err(value_error(format!(
             "`{name}` has no effect without `{switch}`; give that too, or leave it out"
@@ -166,7 +160,7 @@ impl ReplayBuffer {
     #[pyo3(signature = (
         capacity, example, *, num_envs = 1, n_step = None, gamma = None, trajectories = None,
         prioritized = false, alpha = None, beta = None, weight_scale = "batch",
-        observations_once = false, replacement = true,
+        observations_once = false, frame_stack = None, frame_axis = None, replacement = true,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
@@ -181,6 +175,8 @@ impl ReplayBuffer {
         beta: Option<f64>,
         weight_scale: &str,
         observations_once: bool,
+        frame_stack: Option<usize>,
+        frame_axis: Option<i32>,
         replacement: bool,
     ) -> PyResult<Self> {
         let (gamma, alpha, beta) = (
@@ -206,6 +202,9 @@ impl ReplayBuffer {
         config = trajectories.into_iter().fold(config, ReplayConfig::trajectories);
         config = if prioritized { config.prioritized(alpha, beta) } else { config };
         config = if observations_once { config.observations_once() } else { config };
+        let axis = option("frame_axis", frame_axis, 0, "frame_stack", frame_stack.is_some())?;
+        config =
+            frame_stack.into_iter().fold(config, |config, depth| config.frame_stack(depth, axis));
         Self::of(example, |example| config.build(example))
     }
 

@@ -24,6 +24,7 @@ pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
                 source: source.clone(),
                 codec: Codec::new(batch.getattr("codec")?)?,
                 time_limit: batch.getattr("time_limit")?.extract().unwrap_or(None),
+                stacked_frames: batch.getattr("stacked_frames")?.extract().unwrap_or(1),
                 batch: open,
                 masks: vec![None; num_envs],
                 continues: vec![false; num_envs],
@@ -56,6 +57,7 @@ struct Foreign {
     batch: Open,
     codec: Codec,
     time_limit: Option<u64>,
+    stacked_frames: usize,
     masks: Vec<Option<Vec<bool>>>,
     continues: Vec<bool>,
     is_filmed: bool,
@@ -129,6 +131,10 @@ impl BatchEnv for Foreign {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.time_limit
+    }
+
+    fn stacked_frames(&self) -> usize {
+        self.stacked_frames
     }
 
     fn render(&self, _: usize) -> Option<Frame> {

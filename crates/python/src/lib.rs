@@ -30,7 +30,9 @@ mod _native {
     #[pymodule_export]
     use super::policy::Policy;
     #[pymodule_export]
-    use super::runs::{Config, Registry, check_device, cores, end_of, next_folder, report};
+    use super::runs::{
+        Config, Registry, check_device, cores, end_of, next_folder, report, runs_at_once,
+    };
     #[pymodule_export]
     use super::samplers::{
         bernoulli, bits, categorical, choice, exponential, gumbel, he_uniform, lecun_normal,

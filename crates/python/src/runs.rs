@@ -216,6 +216,12 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// How many of these runs train side by side, and a note if memory keeps them fewer.
+#[pyfunction]
+pub fn runs_at_once(folders: Vec<PathBuf>, threads: usize) -> (usize, Option<String>) {
+    keyfold::runs_at_once(&folders, threads)
+}
+
 fn usable(name: &str) -> PyResult<Device> {
     let device = name.parse().map_err(config_error)?;
     device_name(device).map(|_| device).map_err(config_error)

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use keyfold_envs::VecEnvError;
 
+use crate::memory;
 use crate::replay::ReplayError;
 
 /// A setting that cannot work.
@@ -60,10 +61,12 @@ impl SettingError {
         ))
     }
 
-    /// Refuses a setting that would take more `bytes` than the machine has.
+    /// Refuses a setting whose `bytes`, with those of the run's other settings, are more than the
+    /// machine has.
     pub fn check_memory(key: &str, bytes: f64) -> Result<(), Self> {
+        let bytes = memory::count(key, bytes);
         // Small runs need not spend time asking.
-        let total = if bytes < 1e8 { f64::MAX } else { total_memory() as f64 };
+        let total = if bytes < 1e8 { f64::MAX } else { memory::total() as f64 };
         if bytes <= total {
             return Ok(());
         }
@@ -142,31 +145,4 @@ impl FileError {
     pub fn new(path: impl Into<PathBuf>, cause: impl Into<Fault>) -> Self {
         Self { path: path.into(), cause: cause.into() }
     }
-}
-
-/// The memory of the machine, of its container or of this process, in bytes.
-fn total_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let container = system.cgroup_limits().map(|limits| limits.total_memory);
-    [Some(system.total_memory()), container, address_limit()]
-        .into_iter()
-        .flatten()
-        .filter(|&bytes| bytes > 0)
-        .min()
-        .unwrap_or(u64::MAX)
-}
-
-/// What `ulimit -v` has set.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn address_limit() -> Option<u64> {
-    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: it writes only to `limit`.
-    (unsafe { libc::getrlimit64(libc::RLIMIT_AS, &mut limit) } == 0).then_some(limit.rlim_cur)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn address_limit() -> Option<u64> {
-    None
 }

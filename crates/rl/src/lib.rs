@@ -23,7 +23,10 @@ mod algorithms;
 pub mod distributions;
 mod error;
 mod evaluation;
+mod frames;
 mod learning;
+#[doc(hidden)]
+pub mod memory;
 mod metrics;
 pub mod nn;
 mod noise;
@@ -38,7 +41,6 @@ pub mod returns;
 mod rollout;
 mod schedule;
 mod snapshot;
-mod stack;
 mod task;
 mod trainer;
 mod transfer;
@@ -66,5 +68,7 @@ pub use policy::{Critic, Networks, Player, Policy};
 pub use rollout::{Rollout, collect};
 pub use schedule::Schedule;
 pub use snapshot::{Saved, Snapshot};
+#[doc(hidden)]
+pub use snapshot::{Stream, Written, part_number};
 pub use task::{Setup, Task};
 pub use trainer::Trainer;

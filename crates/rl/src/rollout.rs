@@ -1,8 +1,8 @@
+use keyfold_array::tree::Stack;
 use keyfold_array::{Array, Tree, cond, read_back, scan, tree, vmap};
 use keyfold_envs::{Observations, VecEnv, VecEnvError, VecStep};
 
 use crate::phases::Phase;
-use crate::stack::Stack;
 
 /// About how many rows go through a network together without leaving the processor's cache.
 const PIECE: usize = 512;
@@ -86,16 +86,29 @@ impl<X> Rollout<X> {
 pub fn collect<X: Tree>(
     envs: &mut VecEnv,
     steps: usize,
-    mut act: impl FnMut(&Observations, &Array) -> (Array, X),
+    act: impl FnMut(&Observations, &Array) -> (Array, X),
 ) -> Result<Rollout<X>, VecEnvError> {
-    let mut rollout = Stack::with_capacity(steps);
+    assert!(steps > 0, "collect: a rollout has at least one step");
+    collect_as(envs, steps, act, |_| {})
+}
+
+/// As [`collect`], with each step's observations and their successors as `keep` leaves them.
+pub(crate) fn collect_as<X: Tree>(
+    envs: &mut VecEnv,
+    steps: usize,
+    mut act: impl FnMut(&Observations, &Array) -> (Array, X),
+    mut keep: impl FnMut(&mut Observations),
+) -> Result<Rollout<X>, VecEnvError> {
+    let mut rollout = Stack::new(steps);
     for _ in 0..steps {
-        let observations = envs.observations().clone();
+        let mut observations = envs.observations().clone();
         let choice = Phase::Acting.run(|| act(&observations, envs.starts()));
         read_back(&choice);
         let (actions, extras) = choice;
-        let results = Phase::Environment.run(|| envs.step(&actions))?;
+        let mut results = Phase::Environment.run(|| envs.step(&actions))?;
+        keep(&mut observations);
+        keep(&mut results.next_observations);
         rollout.push(Rollout { observations, actions, extras, results });
     }
-    Ok(rollout.finish().expect("collect: a rollout has at least one step"))
+    Ok(rollout.finish())
 }

@@ -1,6 +1,6 @@
 //! What a run is given, whatever its algorithm.
 
-use keyfold_array::{Array, Key, tree};
+use keyfold_array::{Array, DType, Key, tree};
 use keyfold_envs::{Observations, Space, VecEnv};
 
 use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, NetworkBuilder, Role, Shared};
@@ -65,6 +65,8 @@ pub struct Task {
     pub action_space: Space,
     /// Whether the observations come with action masks.
     pub has_masks: bool,
+    /// As [`Env::stacked_frames`](keyfold_envs::Env::stacked_frames).
+    pub stacked_frames: usize,
     /// The run's settings.
     pub setup: Setup,
 }
@@ -73,7 +75,8 @@ impl Task {
     /// The task of learning in `envs`.
     pub fn of(envs: &VecEnv, setup: &Setup) -> Result<Self, SettingError> {
         let task = Self::new(envs.observation_space(), envs.action_space(), setup)?;
-        Ok(Self { has_masks: envs.observations().mask.is_some(), ..task })
+        let has_masks = envs.observations().mask.is_some();
+        Ok(Self { has_masks, stacked_frames: stacked_frames(envs), ..task })
     }
 
     /// One with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
@@ -93,6 +96,7 @@ impl Task {
             observation_space: observations.clone(),
             action_space: actions.clone(),
             has_masks: false,
+            stacked_frames: 1,
             setup: setup.clone(),
         })
     }
@@ -109,6 +113,15 @@ impl Task {
     pub fn blank_observation(&self) -> Observations {
         let mask = self.has_masks.then(|| Array::full([self.action_space.choices()], true));
         Observations::zeros(&self.observation_space).with_mask(mask)
+    }
+
+    /// The bytes of an observation that are its images, and its others.
+    pub(crate) fn observation_bytes(&self) -> [usize; 2] {
+        let leaves = tree::leaves(&self.blank_observation());
+        [true, false].map(|is_image| {
+            let own = leaves.iter().filter(|leaf| (leaf.dtype() == DType::U8) == is_image);
+            own.map(|leaf| leaf.size() * leaf.dtype().size()).sum()
+        })
     }
 
     /// The number of discrete [choices](Space::choices), or of values in a continuous action.
@@ -175,8 +188,9 @@ impl Task {
         let most = (1 << 24).min(i32::MAX as usize / largest) / self.setup.num_envs;
         SettingError::check("rollout_steps", rollout_steps, 1..=most)?;
         let steps = rollout_steps * self.setup.num_envs;
-        // Each observation and its successor, as they are collected and then stacked.
-        let bytes: usize = leaves.iter().map(|leaf| 4 * leaf.size() * leaf.dtype().size()).sum();
+        // An observation and its successor, or else a frame as it is collected and then stacked.
+        let [images, others] = self.observation_bytes();
+        let bytes = 2 * (images / self.stacked_frames + others);
         SettingError::check_memory("rollout_steps", steps as f64 * bytes as f64).map(|()| steps)
     }
 
@@ -220,4 +234,14 @@ impl Task {
         );
         SettingError::new("algorithm", problem)
     }
+}
+
+/// Of their images, if they have any and each has the channels for it.
+pub(crate) fn stacked_frames(envs: &VecEnv) -> usize {
+    let depth = envs.stacked_frames();
+    let fits = envs.observation_space().parts().filter_map(|(_, part)| match part {
+        Space::Image { shape, .. } => Some(shape[2].is_multiple_of(depth)),
+        _ => None,
+    });
+    if fits.min() == Some(true) { depth } else { 1 }
 }

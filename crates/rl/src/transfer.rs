@@ -14,13 +14,15 @@ pub(crate) fn adopt_networks<T: Tree>(
     // Only the algorithm knows where in its agent the actor is. So each leaf gives way to its
     // number, and the networks then show which they are made of.
     let mut leaves = tree::leaves(agent);
-    let numbered = networks(&tree::with_leaves(agent, (0..).map(|number: i32| number.into())));
+    let numbers =
+        (0..).zip(&leaves).map(|(number, leaf): (i32, _)| Array::full(leaf.shape(), number));
+    let numbered = networks(&tree::with_leaves(agent, numbers));
     let numbers = tree::leaves(&(numbered.shared, numbered.actor));
     for (number, values) in numbers.iter().zip(tree::leaves(&policy.acting_networks())) {
-        let is_number = |it: &&Array| it.dtype() == DType::I32 && it.ndim() == 0;
+        let numbers = if number.dtype() == DType::I32 { number.as_slice::<i32>() } else { &[] };
+        let leaf = numbers.first().and_then(|&number| leaves.get_mut(number as usize));
         let leaf =
-            Some(number).filter(is_number).and_then(|it| leaves.get_mut(it.item::<i32>() as usize));
-        let leaf = leaf.ok_or("the algorithm's actor is not made of its own parameters")?;
+            leaf.ok_or("the algorithm learns more than a policy keeps; name a run's folder")?;
         *leaf = device_put(&values, leaf.device());
     }
     *agent = tree::with_leaves(agent, leaves);

@@ -264,6 +264,11 @@ impl VecEnv {
         self.own.members.first()?.env.max_episode_steps()
     }
 
+    /// As [`Env::stacked_frames`], of the first environment.
+    pub fn stacked_frames(&self) -> usize {
+        self.own.members.first().map_or(1, |member| member.env.stacked_frames().max(1))
+    }
+
     /// How the environments' own points differ from those of the spaces, if they do.
     pub fn interface(&self) -> Option<&Arc<Interface>> {
         self.interface.as_ref()

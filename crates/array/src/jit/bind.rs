@@ -4,7 +4,7 @@ use std::fmt;
 
 use keyfold_kernels::Runner;
 
-use super::{Compiled, Link, Target};
+use super::{Compiled, Link, Target, supply};
 use crate::trace::is_tracing;
 use crate::transform::runs_in_rust;
 use crate::{Array, Tree, tree};
@@ -38,50 +38,48 @@ impl<P: Tree, T: Tree, U: Tree> Bindable<P, T, U> {
 
     /// The function of the input alone. It shares `parameters` until it is dropped.
     pub fn bind(&self, parameters: P) -> impl FnMut(T) -> U {
-        let mut binding: Option<Binding<P, T, U>> = None;
+        let mut binding = Binding::<(P, T), U> { bound: None, leaves: 0 };
+        tree::for_each(&parameters, |_| binding.leaves += 1);
         move |input| {
-            let is_compiled = !runs_in_rust() && !is_tracing();
-            if let Some(Binding { compiled, runner: Some(runner), leaves }) = &mut binding
-                && is_compiled
-                && compiled.takes_part(&compiled.argument.1, *leaves, &input)
+            let argument = |input| (tree::map(&parameters, Array::clone), input);
+            if runs_in_rust() || is_tracing() {
+                return (self.function)(argument(input));
+            }
+            if let Some((compiled, runner)) = &mut binding.bound
+                && compiled.takes_part(&compiled.argument.1, binding.leaves, &input)
             {
-                return compiled.run_on(runner, input);
+                return compiled.run_on(runner, input, &compiled.result);
             }
-            let argument = (tree::map(&parameters, Array::clone), input);
-            if !is_compiled {
-                return (self.function)(argument);
-            }
+            binding.release();
+            let argument = argument(input);
             let compiled = Compiled::find(&self.first, &self.function, &argument);
-            let result = compiled.run(argument);
-            binding = Binding::new(compiled, &parameters);
-            result
+            // On a GPU, a call's cost is its launches.
+            let Target::Cpu(plan) = &compiled.plan else { return compiled.run(argument) };
+            let (_, runner) = binding.bound.insert((compiled, compiled.runner(plan)));
+            supply(runner, &argument.0);
+            runner.keep();
+            compiled.run_on(runner, argument.1, &compiled.result)
         }
     }
 }
 
 /// A runner that keeps the parameters' `leaves` as its first inputs.
-struct Binding<'a, P: Tree, T: Tree, U: Tree> {
-    compiled: &'a Compiled<(P, T), U>,
-    /// Until it is put back.
-    runner: Option<Box<Runner>>,
+struct Binding<'a, T: Tree, U: Tree> {
+    bound: Option<(&'a Compiled<T, U>, Box<Runner>)>,
     leaves: usize,
 }
 
-impl<'a, P: Tree, T: Tree, U: Tree> Binding<'a, P, T, U> {
-    /// There is none on a GPU, where a call's cost is its launches.
-    fn new(compiled: &'a Compiled<(P, T), U>, parameters: &P) -> Option<Self> {
-        let Target::Cpu(plan) = &compiled.plan else { return None };
-        let (mut runner, leaves) = (compiled.runner(plan), tree::leaves(parameters));
-        runner.keep(leaves.iter().map(|leaf| leaf.values("jit").clone()));
-        Some(Self { compiled, runner: Some(runner), leaves: leaves.len() })
+impl<T: Tree, U: Tree> Binding<'_, T, U> {
+    fn release(&mut self) {
+        if let Some((compiled, mut runner)) = self.bound.take() {
+            runner.release();
+            compiled.put_back(runner);
+        }
     }
 }
 
-impl<P: Tree, T: Tree, U: Tree> Drop for Binding<'_, P, T, U> {
+impl<T: Tree, U: Tree> Drop for Binding<'_, T, U> {
     fn drop(&mut self) {
-        if let Some(mut runner) = self.runner.take() {
-            runner.keep([]);
-            self.compiled.put_back(runner);
-        }
+        self.release();
     }
 }

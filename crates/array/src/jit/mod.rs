@@ -1,14 +1,17 @@
 //! Handing a traced function to a target, once for each signature.
 
 mod bind;
+mod stepwise;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use keyfold_kernels::{Plan, Runner};
 
 pub use self::bind::Bindable;
+pub use self::stepwise::{Stepwise, Turns};
 use crate::array::Data;
 use crate::device::open_gpu;
+use crate::graph::Graph;
 use crate::targets::cpu::compile;
 use crate::targets::gpu::GpuPlan;
 use crate::trace::is_tracing;
@@ -66,7 +69,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
             let mut is_new = false;
             let compiled = link.get_or_init(|| {
                 is_new = true;
-                Box::new(Self::new(function, argument))
+                Box::new(Self::new(function, argument, |graph| graph))
             });
             if is_new || compiled.takes(argument) {
                 return compiled;
@@ -75,7 +78,8 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         }
     }
 
-    fn new(function: &impl Fn(T) -> U, argument: &T) -> Self {
+    /// Of what `change` makes of the function's graph.
+    fn new(function: &impl Fn(T) -> U, argument: &T, change: impl FnOnce(Graph) -> Graph) -> Self {
         let types = types_of(&tree::leaves(argument));
         let mut hollow = None;
         let Traced { graph, captures, result, device } =
@@ -83,6 +87,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
                 hollow = Some(tree::map(&traced, Array::clone));
                 function(traced)
             });
+        let graph = change(graph);
         Self {
             argument: hollow.expect("the function ran"),
             result,
@@ -129,7 +134,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
             }
         };
         let mut runner = self.runner(plan);
-        let result = self.run_on(&mut runner, argument);
+        let result = self.run_on(&mut runner, argument, &self.result);
         self.put_back(runner);
         result
     }
@@ -143,19 +148,24 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(runner);
     }
 
-    /// With the `rest` of the argument, after the leaves that the runner keeps.
+    /// With the `rest` of the argument, after the leaves that the runner keeps. It gives the part
+    /// of the result that the runner returns, which is `like` this.
     #[inline]
-    fn run_on(&self, runner: &mut Runner, rest: impl Tree) -> U {
-        let mut supply = |leaf: &Array| runner.push(leaf.values("jit").clone());
-        tree::for_each(&rest, &mut supply);
-        self.captures.iter().for_each(supply);
+    fn run_on<R: Tree>(&self, runner: &mut Runner, rest: impl Tree, like: &R) -> R {
+        supply(runner, &rest);
+        supply(runner, &self.captures);
         // The runner now holds the only reference to what the caller gave away.
         drop(rest);
         let mut outputs = runner.run();
-        tree::map(&self.result, |leaf| Array {
+        tree::map(like, |leaf| Array {
             ty: leaf.ty.clone(),
             device: self.device,
             data: Data::Values(outputs.next().expect("there is an output for each leaf")),
         })
     }
+}
+
+#[inline]
+fn supply(runner: &mut Runner, inputs: &impl Tree) {
+    tree::for_each(inputs, |leaf| runner.push(leaf.values("jit").clone()));
 }

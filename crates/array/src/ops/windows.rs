@@ -1,9 +1,11 @@
 //! Convolution and pooling, on images of `[..., height, width, channels]`.
 
 use keyfold_backend::{Span, Windows};
+use keyfold_kernels::Convolved;
 
-use crate::primitives::{Patches, bind};
-use crate::{Array, Operand, keepdims, stop_gradient, where_};
+use crate::operand::promote;
+use crate::primitives::{Convolution, Patches, bind};
+use crate::{Array, DType, Operand, keepdims, stop_gradient, where_};
 
 /// What is added around an image before a window slides over it.
 ///
@@ -66,9 +68,16 @@ impl Array {
             self.shape(),
             filters.shape()
         );
-        let patches = self.patches("conv2d", [rows, columns], stride, padding, 0.into());
-        let (places, depth) = (&patches.shape()[..self.ndim() - 1], rows * columns * channels);
-        patches.reshape([places, &[depth]].concat()).matmul(&filters.reshape([depth, features]))
+        let (images, windows) = self.padded("conv2d", [rows, columns], stride, padding, 0.into());
+        let [images, filters] = promote(&"conv2d", [images.into(), filters.into()]);
+        let convolution = Convolution { result: Convolved::Features, windows, decoding: None };
+        // So narrow a product sums in another order, which suits it better.
+        let result =
+            match images.dtype() == DType::F32 && features.min(rows * columns * channels) > 4 {
+                true => bind(convolution, [images, filters]),
+                false => convolution.by_patches(&images, &filters),
+            };
+        result.reshape([&self.shape()[..self.ndim() - 3], &result.shape()[1..]].concat())
     }
 
     /// Each channel's maximum in a window of `size` that slides over `[..., height, width,
@@ -111,6 +120,22 @@ impl Array {
         padding: Padding,
         fill: Operand,
     ) -> Self {
+        let (images, windows) = self.padded(operation, size, stride, padding, fill);
+        let (batch, seen) =
+            (&self.shape()[..self.ndim() - 3], [size[0] * size[1], images.shape()[3]]);
+        bind(Patches(windows), [images]).reshape([batch, &windows.places(), &seen].concat())
+    }
+
+    /// The images along one axis, with `fill` around them, and the window that slides over them.
+    #[track_caller]
+    fn padded(
+        &self,
+        operation: &str,
+        size: [usize; 2],
+        stride: [usize; 2],
+        padding: Padding,
+        fill: Operand,
+    ) -> (Self, Windows) {
         let Some((batch, &[height, width, channels])) = self.shape().split_last_chunk() else {
             panic!("{operation}: images are [..., height, width, channels], not {:?}", self.shape())
         };
@@ -139,7 +164,6 @@ impl Array {
                 .broadcast_to(windows.image_shape(count, channels))
                 .with_window(&inside.map(|(start, len)| Span::range(start, len)), &images);
         }
-        let shape = [batch, &windows.places(), &[size[0] * size[1], channels]].concat();
-        bind(Patches(windows), [images]).reshape(shape)
+        (images, windows)
     }
 }

@@ -3,6 +3,7 @@
 use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary};
 use keyfold_kernels::Epilogue;
 
+use super::lookup::Lookup;
 use super::simplify::drop_unused;
 use crate::graph::{Graph, Node, Var};
 use crate::primitives::{MatMul, Primitive, Reshape};
@@ -12,11 +13,7 @@ type Fit<'a> = (&'a Node, Epilogue, Var);
 
 /// Replaces each node for which `rule` finds a product.
 pub(super) fn absorb(old: Graph, rule: for<'a> fn(&Lookup<'a>, Var) -> Option<Fit<'a>>) -> Graph {
-    let mut readers = vec![0; old.types.len()];
-    let read = old.nodes.iter().flat_map(|node| &node.inputs).chain(&old.outputs);
-    read.for_each(|&var| readers[var] += 1);
-    let lookup = Lookup { graph: &old, producers: old.producers(), readers };
-
+    let lookup = Lookup::new(&old);
     let mut graph = Graph { nodes: Vec::new(), ..old.clone() };
     for node in &old.nodes {
         let is_float = |&var: &Var| old.types[var].dtype == DType::F32;
@@ -74,30 +71,7 @@ pub(super) fn activation<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>
     (types[y] == types[result]).then_some((lookup.product(x, result, None)?, epilogue, y))
 }
 
-/// Where each of a graph's variables comes from.
-pub(super) struct Lookup<'a> {
-    graph: &'a Graph,
-    producers: Vec<Option<usize>>,
-    readers: Vec<usize>,
-}
-
 impl<'a> Lookup<'a> {
-    fn node(&self, var: Var) -> Option<&'a Node> {
-        self.producers[var].map(|index| &self.graph.nodes[index])
-    }
-
-    /// What `var` is `op` of.
-    fn operands<const N: usize>(&self, var: Var, op: Elementwise) -> Option<[Var; N]> {
-        let node = self.node(var).filter(|node| node.primitive == Primitive::Elementwise(op))?;
-        node.inputs[..].try_into().ok()
-    }
-
-    /// Whether `var` is this one constant, to the bit.
-    fn is(&self, var: Var, value: f32) -> bool {
-        matches!(self.node(var), Some(Node { primitive: Primitive::Constant(constant), .. })
-            if constant.values.bytes() == value.to_ne_bytes())
-    }
-
     /// The product with `epilogue` behind `var`, if it has the rows of `result` and no other
     /// reader.
     fn product(&self, var: Var, result: Var, epilogue: Option<Epilogue>) -> Option<&'a Node> {

@@ -1,5 +1,7 @@
 //! Decides which operations share a kernel call, and the order of the calls.
 
+use std::collections::HashMap;
+
 use keyfold_kernels::Keep;
 
 use crate::graph::{Graph, Var};
@@ -48,7 +50,8 @@ pub(crate) fn schedule(graph: &Graph) -> Schedule {
         [source, reader].iter().all(|node| matches!(node.primitive, Primitive::Elementwise(_)))
             && shape(source.outputs.start) == shape(reader.outputs.start)
     };
-    let groups = chains(&nodes, &needs, can_chain);
+    let mut groups = chains(&nodes, &needs, can_chain);
+    join_siblings(graph, &mut groups, &needs, can_chain);
     Schedule { groups: in_running_order(groups, &needs), origins }
 }
 
@@ -102,6 +105,55 @@ fn chains(
     nodes.iter().for_each(|&node| groups[leaders[node]].push(node));
     groups.retain(|group| !group.is_empty());
     groups
+}
+
+/// Moves each chain that no node reads into the one chain that it reads, as a target's update into
+/// the optimiser's. Not if a later node reads an input that it may then have written over.
+fn join_siblings(
+    graph: &Graph,
+    groups: &mut Vec<Vec<usize>>,
+    needs: &[Vec<usize>],
+    can_chain: impl Fn(usize, usize) -> bool,
+) {
+    let (mut group_of, mut is_read) = (vec![0; needs.len()], vec![false; needs.len()]);
+    for (group, nodes) in groups.iter().enumerate() {
+        nodes.iter().for_each(|&node| group_of[node] = group);
+    }
+    // For each input, the last two groups that read it.
+    let mut last_readers: HashMap<Var, [usize; 2]> =
+        graph.inputs.iter().map(|&var| (var, [0; 2])).collect();
+    for (group, &node) in
+        groups.iter().enumerate().flat_map(|(at, nodes)| nodes.iter().map(move |it| (at, it)))
+    {
+        needs[node].iter().for_each(|&source| is_read[source] |= group_of[source] != group);
+        for var in &graph.nodes[node].inputs {
+            if let Some(readers) = last_readers.get_mut(var).filter(|readers| readers[1] != group) {
+                *readers = [readers[1], group];
+            }
+        }
+    }
+    for group in 0..groups.len() {
+        let is_constant =
+            |source: usize| matches!(graph.nodes[source].primitive, Primitive::Constant(_));
+        let mut sources = groups[group]
+            .iter()
+            .flat_map(|&node| needs[node].iter().map(move |&it| (it, node)))
+            .filter(|&(source, _)| group_of[source] != group && !is_constant(source));
+        let Some(host) = sources.clone().next().map(|(source, _)| group_of[source]) else {
+            continue;
+        };
+        let mut inputs = groups[group].iter().flat_map(|&node| &graph.nodes[node].inputs);
+        if sources.all(|(source, node)| group_of[source] == host && can_chain(source, node))
+            && groups[group].iter().all(|&node| !is_read[node])
+            && inputs
+                .all(|var| last_readers.get(var).is_none_or(|it| it[1] == group && it[0] <= host))
+        {
+            let moved = std::mem::take(&mut groups[group]);
+            groups[host].extend(moved);
+            groups[host].sort_unstable();
+        }
+    }
+    groups.retain(|group| !group.is_empty());
 }
 
 /// Keeps the groups in their order, but for pulling forward one that an earlier group reads.

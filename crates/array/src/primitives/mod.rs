@@ -5,6 +5,7 @@
 //! promotion and NumPy's conveniences belong to the functions in `ops`.
 
 mod branch;
+mod convolution;
 mod elementwise;
 mod indexing;
 mod layout;
@@ -19,6 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
+pub(crate) use convolution::Convolution;
 pub(crate) use indexing::{Gather, Scatter};
 use keyfold_backend::Elementwise;
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
@@ -84,8 +86,8 @@ macro_rules! primitives {
 #[rustfmt::skip]
 primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
-    Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Patches, Overlay,
-    Standardize, StandardizeGradient, Scan, While, Switch, StopGradient, DebugPrint
+    Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Convolution, Patches,
+    Overlay, Standardize, StandardizeGradient, Scan, While, Switch, StopGradient, DebugPrint
 );
 
 impl Primitive {

@@ -1,4 +1,4 @@
-//! What a sliding window sees. Convolutions and pooling are products and reductions of that.
+//! What a sliding window sees. Pooling is a reduction of that.
 
 use keyfold_backend::Windows;
 

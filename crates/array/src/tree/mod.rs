@@ -1,11 +1,13 @@
 //! Nested structures of arrays, which the transformations take and return.
 
 mod kinds;
+mod stack;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 pub use self::kinds::{Kind, OptimizerState, Running, Target, Trained, kinds, leaves_of};
+pub use self::stack::Stack;
 use crate::Array;
 
 /// A structure with arrays for leaves: an [`Array`] or [`Key`](crate::Key); a tuple, array, `Vec`,

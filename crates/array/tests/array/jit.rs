@@ -3,7 +3,7 @@ use std::process::Command;
 use std::{env, thread};
 
 use keyfold_array::prelude::*;
-use keyfold_array::{Bindable, make_graph};
+use keyfold_array::{Bindable, Stepwise, make_graph};
 
 #[derive(Clone, Tree)]
 struct Scaled<T> {
@@ -168,4 +168,37 @@ fn a_bound_function_keeps_its_parameters_whatever_it_is_given_and_gives_back() {
         let slope = grad(|x: Array| double.borrow_mut()(x)[1].sum())(Array::ones([1, len]));
         assert_eq!(slope, Array::full([1, len], 2.0));
     }
+}
+
+#[test]
+fn the_turns_of_a_loop_give_what_separate_calls_do() {
+    let turn = |scale: Array, mut key: Key, x: Array| {
+        let noise = random::normal_like(key.fresh(), &x);
+        let class = random::categorical(key, &(&x * &scale));
+        (x + &noise * scale, (class, noise))
+    };
+    let (stepwise, alone) = (Stepwise::new(turn), jit(|(scale, key, x)| turn(scale, key, x)));
+    // Other parameters, another length and another shape.
+    for (scale, turns, width) in [(0.5, 5, 3), (2.0, 5, 3), (2.0, 1, 3), (2.0, 4, 40)] {
+        let keys = || (0..turns).map(Key::new).collect::<Vec<_>>();
+        let (mut looping, mut x, mut notes) =
+            (stepwise.start(scale.into(), keys()), Array::ones([2, width]), Vec::new());
+        for key in keys() {
+            let (next, noted) = alone((scale.into(), key, x.clone()));
+            x = looping.take(x);
+            assert_eq!(x, next);
+            notes.push(noted);
+        }
+        assert_eq!(looping.finish(), tree::stack(&notes));
+    }
+}
+
+#[test]
+fn a_chain_that_nothing_reads_shares_the_loop_of_the_one_that_it_reads() {
+    let update = |[weights, gradient, target, x]: [Array; 4]| {
+        let weights = weights - gradient;
+        (x.matmul(&weights), 0.5 * (target + &weights), weights)
+    };
+    let kernels = make_graph(update)([(); 4].map(|()| Array::ones([32, 32]))).kernels();
+    assert!(kernels.starts_with("map [32, 32]: subtract, add, multiply\n"), "{kernels}");
 }

@@ -1,7 +1,7 @@
 //! The kernels behind convolutions and layer normalisation, under every transformation.
 
-use keyfold_array::Padding;
 use keyfold_array::prelude::*;
+use keyfold_array::{Padding, make_graph};
 
 use crate::assert_close;
 
@@ -43,6 +43,51 @@ fn a_convolution_is_a_sum_of_shifted_products_whatever_the_length_of_its_rows() 
         });
         assert_eq!(ours, plain, "{channels} channels");
     }
+}
+
+/// Integers keep every sum exact, and double precision takes the way of all the patches.
+#[test]
+fn a_convolution_of_bytes_agrees_with_its_patches_under_every_transformation() {
+    let bytes = random::randint(Key::new(0), [2, 3, 4, 9, 8], 0, 3).astype(DType::U8);
+    let filters = random::randint(Key::new(1), [2, 3, 2, 4, 6], -1, 2);
+    let [ours, plain] = [DType::F32, DType::F64].map(|dtype| {
+        let images = |bytes: &Array| bytes.moveaxis(1, -1).astype(dtype) / 0.5;
+        let loss = |(images, filters): (Array, Array)| {
+            images.conv2d(&filters, [2, 1], Padding::Valid).square().sum() / 2
+        };
+        let all = |(bytes, filters): (Array, Array)| {
+            let both = (images(&bytes), filters.astype(dtype));
+            let curvature = grad(|both| {
+                let (of_images, of_filters) = grad(loss)(both);
+                of_images.sum() + of_filters.sum()
+            });
+            (grad(loss)(both.clone()), curvature(both))
+        };
+        let first = (bytes.get(0), filters.get(0));
+        let with_shared_filters = vmap_axes(all, (0, None), 0)((bytes.clone(), filters.get(0)));
+        let results = [
+            jit(all)(first),
+            jit(vmap(all))((bytes.clone(), filters.clone())),
+            with_shared_filters,
+        ];
+        tree::map(&results, |leaf| leaf.astype(DType::F64))
+    });
+    assert_eq!(ours, plain);
+}
+
+#[test]
+fn a_convolution_builds_no_patches_no_floats_of_its_bytes_and_no_unread_gradient() {
+    let step = |(bytes, filters): (Array, Array)| {
+        let images = bytes.astype(DType::F32) / 255;
+        grad(|filters| images.conv2d(&filters, [2, 2], Padding::Valid).square().sum())(filters)
+    };
+    let bytes = Array::zeros_as([8, 20, 20, 4], DType::U8);
+    let kernels = make_graph(step)((bytes, Array::ones([4, 4, 4, 16]))).kernels();
+    assert_eq!(kernels.matches("u8[8, 20, 20, 4]").count(), 2, "{kernels}");
+    assert!(
+        !["patches", "astype", "of the images"].iter().any(|it| kernels.contains(it)),
+        "{kernels}"
+    );
 }
 
 #[test]

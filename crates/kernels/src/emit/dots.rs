@@ -4,7 +4,7 @@ use super::assembler::{Assembler, SPARE, Source, Vector, Width};
 use super::block::{Block, Bundle, Op};
 use super::opcodes::{ADD, FUSED_231, INTERLEAVE_HIGH, INTERLEAVE_LOW, PICK_HALVES, SHUFFLE};
 use super::panel::{BATCH, COLUMNS, DEPTH, ROWS};
-use super::tiles::Operands;
+use super::product::Operands;
 use super::walk::Walk;
 use crate::plan::Slot;
 use crate::work::{DOT_LANES, Product};

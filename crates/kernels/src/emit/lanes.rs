@@ -70,6 +70,12 @@ impl Assembler {
         self.locate(lanes)(lanes.offsets[0])
     }
 
+    /// Asks for the line of the first lane, which need not exist, in the second-level cache.
+    pub fn prefetch(&mut self, lanes: &Lanes) {
+        let address = self.address_of(lanes);
+        self.put(Instruction::with1(Code::Prefetcht1_m8, address));
+    }
+
     pub fn load(&mut self, to: Vector, lanes: &Lanes) {
         let (at, offsets) = (self.locate(lanes), &lanes.offsets[..]);
         let first = Source::Memory(at(offsets[0]));

@@ -2,7 +2,8 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `chain`, `fold`, `tiles`, `dots` | The loops for each kind of work |
+//! | `chain`, `fold`, `product`, `dots`, `convolution` | The loops for each kind of work |
+//! | `tile`, `panel` | Sums of products in registers, and their operand in the cache |
 //! | `walk` | Loops over views, and the addresses inside them |
 //! | `block`, `arithmetic`, `functions` | Straight-line vector code, on values that have no registers yet |
 //! | `allocate` | Gives them registers |
@@ -16,6 +17,7 @@ mod arithmetic;
 mod assembler;
 mod block;
 mod chain;
+mod convolution;
 mod dots;
 mod fold;
 mod functions;
@@ -23,7 +25,8 @@ mod lanes;
 mod memory;
 mod opcodes;
 mod panel;
-mod tiles;
+mod product;
+mod tile;
 mod walk;
 
 use self::assembler::{Assembler, Splat, Width};
@@ -80,6 +83,11 @@ impl Code {
         Some(Self { memory: Executable::new(&bytes)?, constants, runs })
     }
 
+    /// Whether a run of steps starts at this one.
+    pub fn has(&self, step: usize) -> bool {
+        self.runs[step].is_some()
+    }
+
     /// Runs the steps from `step` on that it has in one piece, if any, and returns the next.
     ///
     /// # Safety
@@ -102,6 +110,7 @@ fn emit(assembler: &mut Assembler, widest: Width, work: &Work) -> Option<()> {
         Work::Chain(chain) => chain::emit(assembler, widest, chain),
         Work::Fold(fold) => fold::emit(assembler, widest, fold),
         Work::Product(product) if product.as_dots => dots::emit(assembler, product),
-        Work::Product(product) => tiles::emit(assembler, widest, product),
+        Work::Product(product) => product::emit(assembler, widest, product),
+        Work::Convolution(work) => convolution::emit(assembler, widest, work),
     }
 }

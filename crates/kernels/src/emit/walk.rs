@@ -126,6 +126,21 @@ impl<'a> Walk<'a> {
         Lanes { base: Base::Register(pointer), cursor: Register::None, size: 4, offsets }
     }
 
+    /// Has `body` run `count` times, at least once, where the walk is.
+    pub fn times(
+        &mut self,
+        count: usize,
+        body: &mut dyn FnMut(&mut Self) -> Option<()>,
+    ) -> Option<()> {
+        (self.depth < COUNTERS && count < FURTHEST).then_some(())?;
+        let top = self.assembler.begin_loop(self.depth, count);
+        self.depth += 1;
+        body(self)?;
+        self.depth -= 1;
+        self.assembler.end_loop(self.depth, top);
+        Some(())
+    }
+
     /// Has `body` run `count` times, each `step` further along `axis`, from `start` on.
     pub fn repeat(
         &mut self,
@@ -137,13 +152,7 @@ impl<'a> Walk<'a> {
         if count == 1 {
             body(self)?;
         } else if count > 1 {
-            (self.depth < COUNTERS && count < FURTHEST).then_some(())?;
-            let top = self.assembler.begin_loop(self.depth, count);
-            self.depth += 1;
-            body(self)?;
-            self.depth -= 1;
-            self.advance(axis, step as i64);
-            self.assembler.end_loop(self.depth, top);
+            self.times(count, &mut |walk| body(walk).map(|()| walk.advance(axis, step as i64)))?;
             self.advance(axis, -((count * step) as i64));
         }
         self.position[axis] -= start;

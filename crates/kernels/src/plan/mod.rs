@@ -1,11 +1,13 @@
 //! From recorded kernel calls to a plan that runs them.
 
 mod branches;
+mod frame;
 mod fuse;
 mod place;
 mod profile;
 mod program;
 mod runner;
+mod shares;
 mod team;
 #[cfg(all(test, unix, target_arch = "x86_64"))]
 mod tests;
@@ -15,10 +17,10 @@ use std::sync::OnceLock;
 
 use keyfold_backend::{Buffer, DType};
 
+pub(crate) use frame::{Context, Pointers};
 pub use profile::{KernelTime, Profile, profile};
 pub use program::Program;
 pub use runner::Runner;
-pub(crate) use runner::{Context, Pointers};
 pub use team::with_threads;
 
 use self::branches::Branches;
@@ -40,6 +42,10 @@ impl Code {
         _: impl Fn(usize) -> bool,
     ) -> Option<Self> {
         None
+    }
+
+    fn has(&self, _: usize) -> bool {
+        match *self {}
     }
 
     unsafe fn run_from(&self, _: usize, _: &[*mut u8]) -> Option<usize> {
@@ -77,7 +83,7 @@ impl Extent {
 }
 
 /// Memory that a plan's caller provides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Port {
     Input(usize),
     Output(usize),
@@ -139,8 +145,6 @@ pub struct Plan {
     scratch_bytes: usize,
     /// Whether its calls are worth sharing among threads.
     is_large: bool,
-    /// Whether it is worth looking for `branches`.
-    may_branch: bool,
     branches: OnceLock<Option<Branches>>,
     pub(crate) inputs: Vec<Extent>,
     pub(crate) outputs: Vec<Extent>,
@@ -161,6 +165,14 @@ impl Plan {
         self.code[usize::from(is_timed)]
             .get_or_init(|| Code::new(self.level, works, |_| is_timed))
             .as_ref()
+    }
+
+    /// The port whose memory this one has, if every output that can takes over an input.
+    fn holder_of(&self, port: Port) -> Port {
+        match port {
+            Port::Output(index) => self.donors[index].map_or(port, Port::Input),
+            input => input,
+        }
     }
 
     fn write_steps(&self, f: &mut fmt::Formatter<'_>, indent: usize) -> fmt::Result {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::runner::LINE;
+use super::frame::LINE;
 use super::{Extent, Home, Port, Slot};
 
 /// The memory that one step touches.

@@ -145,14 +145,13 @@ impl Program {
             _ => None,
         });
         let (level, steps, ports) = (self.level, self.steps, ports.collect());
-        let mut plan = Plan {
+        let plan = Plan {
             is_large: steps
                 .iter()
                 .flat_map(|step| &step.kernels)
                 .any(|it| it.arithmetic() >= LARGE_CALL),
             scratch_bytes: self.extents[Slot::SCRATCH.0].len,
             code: Default::default(),
-            may_branch: false,
             branches: Default::default(),
             usages: self.usages,
             slots: self.extents,
@@ -165,7 +164,6 @@ impl Program {
             outputs,
             donors,
         };
-        plan.may_branch = plan.suits_branches();
         LoopBody { plan, carries }
     }
 }

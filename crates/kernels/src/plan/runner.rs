@@ -1,184 +1,12 @@
-use std::collections::BTreeMap;
+//! Running a plan on buffers.
+
 use std::ptr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use keyfold_backend::{Buffer, DType};
 
-use super::branches::Fork;
-use super::{Address, Code, Home, Plan, Port, Slot, Step, profile, team};
-use crate::SimdLevel;
-
-/// The alignment of every result in the arena: a cache line, and the widest vector.
-pub(super) const LINE: usize = 64;
-
-/// What a kernel sees of a running plan.
-pub(crate) struct Context<'a> {
-    pub level: SimdLevel,
-    pub pointers: Pointers<'a>,
-    /// A frame for each plan that the kernel calls.
-    pub frames: &'a mut [Frame],
-    pub(super) plan: &'a Plan,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Pointers<'a>(pub(super) &'a [*mut u8]);
-
-impl Pointers<'_> {
-    #[inline(always)]
-    pub fn at<T>(self, address: Address) -> *mut T {
-        self.0[address.slot.0].wrapping_add(address.offset).cast()
-    }
-
-    /// The same memory but for the scratch, with the pointers kept in `table`.
-    pub(super) fn with_scratch(self, scratch: *mut u8, table: &mut Vec<*mut u8>) -> Pointers<'_> {
-        self.0.clone_into(table);
-        table[Slot::SCRATCH.0] = scratch;
-        Pointers(table)
-    }
-}
-
-/// Zeroed memory that starts on a [`LINE`].
-pub(super) struct Arena(Vec<u8>);
-
-impl Arena {
-    pub fn new(bytes: usize) -> Self {
-        // An allocation that fails ends the process, and with it every other run.
-        let fits = bytes < 1 << 24 || Vec::<u8>::new().try_reserve(bytes + LINE).is_ok();
-        assert!(
-            fits,
-            "a compiled function needs {} MiB of memory, which it cannot get; use a smaller batch \
-             or network",
-            bytes >> 20
-        );
-        Self(vec![0; bytes + LINE])
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len() - LINE
-    }
-
-    pub fn start(&mut self) -> *mut u8 {
-        let start = self.0.as_mut_ptr();
-        start.wrapping_add(start.addr().wrapping_neg() % LINE)
-    }
-}
-
-#[derive(Clone)]
-#[repr(align(64))]
-struct Line {
-    _bytes: [u8; LINE],
-}
-
-/// Memory for some homes, and where each slot is.
-pub(super) struct Memory {
-    pointers: Vec<*mut u8>,
-    _arena: Arena,
-    _apart: BTreeMap<(usize, usize), Vec<Line>>,
-}
-
-impl Memory {
-    pub fn new(homes: &[Home], arena_bytes: usize) -> Self {
-        let mut arena = Arena::new(arena_bytes);
-        let (start, mut apart) = (arena.start(), BTreeMap::new());
-        let pointers = homes.iter().map(|home| match home {
-            Home::Arena(offset) => start.wrapping_add(*offset),
-            &Home::Apart(offset, bytes) => {
-                let lines = || vec![Line { _bytes: [0; LINE] }; bytes / LINE];
-                apart.entry((offset, bytes)).or_insert_with(lines).as_mut_ptr().cast()
-            }
-            Home::Constant(values) => values.bytes().as_ptr().cast_mut(),
-            Home::Port(_) => ptr::null_mut(),
-        });
-        Self { pointers: pointers.collect(), _arena: arena, _apart: apart }
-    }
-
-    #[inline]
-    pub fn with_ports(
-        &mut self,
-        plan: &Plan,
-        mut locate: impl FnMut(Port) -> *mut u8,
-    ) -> Pointers<'_> {
-        for &(slot, port) in &plan.ports {
-            self.pointers[slot.0] = locate(port);
-        }
-        Pointers(&self.pointers)
-    }
-}
-
-/// The memory for running one plan.
-pub(crate) struct Frame {
-    memory: Memory,
-    /// For each step, the frames of its plans.
-    inner: Vec<Vec<Frame>>,
-    /// Whether it runs machine code where there is any.
-    is_emitting: bool,
-    fork: Fork,
-}
-
-impl Frame {
-    fn new(plan: &Plan, is_emitting: bool) -> Self {
-        let memory = Memory::new(&plan.homes, plan.arena_bytes);
-        let frames = |step: &Step| step.plans().map(|plan| Self::new(plan, is_emitting)).collect();
-        let inner = plan.steps.iter().map(frames).collect();
-        Self { memory, inner, is_emitting, fork: Fork::default() }
-    }
-
-    /// Runs `plan` on the memory that `locate` gives.
-    ///
-    /// # Safety
-    /// The frame must be the plan's own, and each port must have the plan's extent for it. Outputs
-    /// and the carries of a loop must be writable.
-    #[inline]
-    pub unsafe fn run(&mut self, plan: &Plan, mut locate: impl FnMut(Port) -> *mut u8) {
-        let (is_timed, has_help) = (profile::is_on(), team::threads() > 1);
-        let may_fork = plan.may_branch && self.is_emitting && has_help && !is_timed;
-        // SAFETY: the caller vouches for the same.
-        if may_fork && unsafe { self.fork.try_run(plan, &mut locate) } {
-            return;
-        }
-        let is_shared = plan.is_large && has_help;
-        let code = (self.is_emitting && !is_shared).then(|| plan.code(is_timed)).flatten();
-        let (pointers, began) = (self.memory.with_ports(plan, locate), may_fork.then(Instant::now));
-        let mut at = 0;
-        while let Some(step) = plan.steps.get(at) {
-            let start = (is_timed && self.inner[at].is_empty()).then(Instant::now);
-            // SAFETY: every slot now points into the arena, at a constant or at a port.
-            at = unsafe { plan.run_from(code, [at; 2], pointers, &mut self.inner[at]) };
-            if let Some(start) = start {
-                profile::add(&step.label, start.elapsed());
-            }
-        }
-        if let Some(began) = began {
-            self.fork.ran_alone(began.elapsed());
-        }
-    }
-}
-
-impl Plan {
-    /// Runs `step`, which is `at` that place in `code`, with any that the code goes on to. It
-    /// returns the next place.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`](super::Kernel::run).
-    #[inline]
-    pub(super) unsafe fn run_from(
-        &self,
-        code: Option<&Code>,
-        [at, step]: [usize; 2],
-        pointers: Pointers,
-        frames: &mut [Frame],
-    ) -> usize {
-        // SAFETY: the caller vouches for the pointers and the frames.
-        unsafe {
-            code.and_then(|code| code.run_from(at, pointers.0)).unwrap_or_else(|| {
-                let mut context = Context { level: self.level, pointers, frames, plan: self };
-                self.steps[step].kernels.iter().for_each(|kernel| kernel.run(&mut context));
-                at + 1
-            })
-        }
-    }
-}
+use super::frame::Frame;
+use super::{Extent, Plan, Port};
 
 /// A plan together with the memory to run it.
 pub struct Runner {
@@ -192,11 +20,27 @@ pub struct Runner {
     taken: Vec<(usize, usize)>,
     input_pointers: Vec<*mut u8>,
     output_pointers: Vec<*mut u8>,
+    rows: Rows,
+}
+
+/// The arrays of which each run has the next row.
+#[derive(Default)]
+struct Rows {
+    /// How many of the last kept inputs do.
+    sliced: usize,
+    /// The last outputs.
+    stacked: Vec<Buffer>,
+    left: usize,
 }
 
 // SAFETY: the pointers lead to memory that the runner owns or keeps alive through its plan, and
 // they are followed only during `run`, which takes `&mut self`.
 unsafe impl Send for Runner {}
+
+fn start_of(input: &Buffer, extent: Extent, rows: usize) -> *mut u8 {
+    assert!(input.dtype() == extent.dtype && input.len() == extent.len * rows);
+    input.bytes().as_ptr().cast_mut()
+}
 
 impl Runner {
     /// Allocates the plan's arena. It runs the portable kernels, which take no time to prepare.
@@ -212,12 +56,14 @@ impl Runner {
     fn with_frame(frame: Frame, plan: Arc<Plan>) -> Self {
         Self {
             frame,
+            // A small buffer lies inside its vector, so these never grow.
             inputs: Vec::with_capacity(plan.inputs.len()),
             kept: 0,
             outputs: Vec::with_capacity(plan.outputs.len()),
             taken: Vec::with_capacity(plan.outputs.len()),
             input_pointers: vec![ptr::null_mut(); plan.inputs.len()],
             output_pointers: vec![ptr::null_mut(); plan.outputs.len()],
+            rows: Rows::default(),
             plan,
         }
     }
@@ -225,37 +71,63 @@ impl Runner {
     /// Supplies the next input. If nothing else shares its memory, an output may take that over.
     #[inline]
     pub fn push(&mut self, input: Buffer) {
+        assert!(self.inputs.len() < self.plan.inputs.len());
         self.inputs.push(input);
     }
 
-    /// Makes these the first inputs of every run, in place of all supplied so far.
-    pub fn keep(&mut self, inputs: impl IntoIterator<Item = Buffer>) {
+    /// Makes the inputs supplied so far the first ones of every run, until [`Self::release`].
+    pub fn keep(&mut self) {
+        self.keep_for(usize::MAX, 0, 0);
+    }
+
+    /// As [`Self::keep`], for this many `runs`. Each gets the next row of the last `sliced` inputs,
+    /// and writes the next row of the last `stacked` outputs, which it does not return.
+    pub fn keep_for(&mut self, runs: usize, sliced: usize, stacked: usize) {
+        let Self { plan, inputs, input_pointers, output_pointers, .. } = self;
+        for (at, input) in inputs.iter().enumerate() {
+            let rows = if at + sliced < inputs.len() { 1 } else { runs };
+            input_pointers[at] = start_of(input, plan.inputs[at], rows);
+        }
+        let first = plan.outputs.len() - stacked;
+        let whole = |row: &Extent| Buffer::zeros(row.dtype, row.len.strict_mul(runs));
+        let mut stacked: Vec<Buffer> = plan.outputs[first..].iter().map(whole).collect();
+        for (pointer, output) in output_pointers[first..].iter_mut().zip(&mut stacked) {
+            *pointer = output.bytes_mut().as_mut_ptr();
+        }
+        (self.kept, self.rows) = (inputs.len(), Rows { sliced, stacked, left: runs });
+    }
+
+    /// Drops all inputs, and returns the stacked outputs.
+    pub fn release(&mut self) -> Vec<Buffer> {
         self.inputs.clear();
-        self.inputs.extend(inputs);
-        self.kept = self.inputs.len();
+        self.kept = 0;
+        std::mem::take(&mut self.rows).stacked
     }
 
     /// Runs the plan on the inputs supplied. Only an output with no input to replace is allocated.
     pub fn run(&mut self) -> impl Iterator<Item = Buffer> {
-        let Self { plan, frame, inputs, kept, outputs, taken, input_pointers, output_pointers } =
+        let Self { plan, frame, inputs, outputs, taken, input_pointers, output_pointers, .. } =
             self;
+        let (kept, Rows { sliced, stacked, left }) = (self.kept, &mut self.rows);
         assert_eq!(inputs.len(), plan.inputs.len());
-        for (input, extent) in inputs.iter().zip(&plan.inputs) {
-            assert!(input.dtype() == extent.dtype && input.len() == extent.len);
+        if *sliced + stacked.len() > 0 {
+            *left = left.checked_sub(1).expect("a row is left");
+        }
+        for at in kept..inputs.len() {
+            input_pointers[at] = start_of(&inputs[at], plan.inputs[at], 1);
         }
         outputs.clear();
         taken.clear();
-        for (index, (extent, &donor)) in plan.outputs.iter().zip(&plan.donors).enumerate() {
-            let donor = donor.filter(|&donor| donor >= *kept && inputs[donor].is_unique());
+        let returned = plan.outputs.len() - stacked.len();
+        for (index, (extent, &donor)) in
+            plan.outputs[..returned].iter().zip(&plan.donors).enumerate()
+        {
+            let donor = donor.filter(|&donor| donor >= kept && inputs[donor].is_unique());
             taken.extend(donor.map(|donor| (donor, index)));
             outputs.push(match donor {
                 Some(donor) => std::mem::replace(&mut inputs[donor], Buffer::zeros(DType::U8, 0)),
                 None => Buffer::zeros(extent.dtype, extent.len),
             });
-        }
-        // A small buffer lies inside its vector, so pointers are taken once nothing moves any more.
-        for (pointer, input) in input_pointers.iter_mut().zip(&*inputs) {
-            *pointer = input.bytes().as_ptr().cast_mut();
         }
         for (pointer, output) in output_pointers.iter_mut().zip(&mut *outputs) {
             *pointer = output.bytes_mut().as_mut_ptr();
@@ -265,10 +137,18 @@ impl Runner {
             Port::Input(index) => input_pointers[index],
             Port::Output(index) => output_pointers[index],
         };
-        // SAFETY: the inputs were checked above, the outputs are unshared buffers of the plan's
-        // extents, and only a `LoopBody` writes to its inputs.
+        // SAFETY: the inputs were checked, the outputs are unshared memory of the plan's extents,
+        // and only a `LoopBody` writes to its inputs.
         unsafe { frame.run(plan, locate) };
-        inputs.truncate(*kept);
+        for (pointer, row) in
+            input_pointers[..kept].iter_mut().zip(&plan.inputs).skip(kept - *sliced)
+        {
+            *pointer = pointer.wrapping_add(row.bytes());
+        }
+        for (pointer, row) in output_pointers.iter_mut().zip(&plan.outputs).skip(returned) {
+            *pointer = pointer.wrapping_add(row.bytes());
+        }
+        inputs.truncate(kept);
         outputs.drain(..)
     }
 }

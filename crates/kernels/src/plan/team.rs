@@ -12,12 +12,12 @@ use std::sync::atomic::{AtomicPtr, AtomicU8};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::runner::{Arena, Context, Pointers};
+use super::frame::{Arena, Context, Pointers};
 
 /// How long an idle helper spins before it sleeps.
 const PATIENCE: Duration = Duration::from_micros(500);
 /// The least work, in rough cycles, that pays for handing over to a helper that is awake.
-const LEAST_SHARE: usize = 4_000;
+pub(super) const LEAST_SHARE: usize = 4_000;
 /// The least work in one call for which a plan keeps helpers awake.
 pub(super) const LARGE_CALL: usize = 200_000;
 
@@ -62,6 +62,20 @@ impl Context<'_> {
         let (pointers, scratch_bytes) = (self.pointers, self.plan.scratch_bytes);
         Job { task: &task, len, unit, count, pointers, scratch_bytes }.run();
     }
+}
+
+/// Calls `task` with each number below `count`, on as many threads.
+pub(super) fn each(
+    pointers: Pointers,
+    scratch_bytes: usize,
+    count: usize,
+    task: impl Fn(Pointers, usize) + Sync,
+) {
+    if count < 2 {
+        return (0..count).for_each(|share| task(pointers, share));
+    }
+    let task = |pointers: Pointers, share: Range<usize>| task(pointers, share.start);
+    Job { task: &task, len: count, unit: 1, count, pointers, scratch_bytes }.run();
 }
 
 /// Calls `task` with 0 here and with 1 on a helper, at the same time, so each may wait for the other.

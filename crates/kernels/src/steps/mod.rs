@@ -1,6 +1,7 @@
 //! The kernels. Each file adds its methods to [`crate::Program`].
 
 mod control;
+pub(crate) mod convolution;
 mod copy;
 mod index;
 pub(crate) mod map;

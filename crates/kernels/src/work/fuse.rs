@@ -2,8 +2,8 @@
 
 use keyfold_backend::{DType, Reduction};
 
-use super::{Chain, Fold, GROUP, Kind, Product, Work};
-use crate::View;
+use super::{Chain, Convolution, Fold, GROUP, Kind, Product, Work};
+use crate::{Convolved, View};
 
 /// A longer chain would not find room among a tile's registers.
 const LONGEST_EPILOGUE: usize = 32;
@@ -13,7 +13,7 @@ const LONGEST_EPILOGUE: usize = 32;
 pub(crate) enum Fusion {
     /// A chain ends in a reduction.
     Reduction,
-    /// A product ends in a chain, or in the sums of its columns.
+    /// A product or a convolution ends in a chain, or a product in the sums of its columns.
     Epilogue,
 }
 
@@ -30,6 +30,12 @@ impl Fusion {
             (Self::Epilogue, Work::Product(product), Work::Chain(chain)) => {
                 let (epilogue, _) = product.followed_by(chain)?;
                 Some(Work::Product(Product { epilogue, ..Product::clone(product) }.into()))
+            }
+            (Self::Epilogue, Work::Convolution(work), Work::Chain(chain))
+                if work.result == Convolved::Features =>
+            {
+                let (epilogue, _) = work.epilogue.extended_by(chain)?;
+                Some(Work::Convolution(Convolution { epilogue, ..Convolution::clone(work) }.into()))
             }
             (Self::Epilogue, Work::Product(product), Work::Fold(fold)) => {
                 let Fold { chain, node, op, result } = fold;
@@ -50,13 +56,17 @@ impl Fusion {
 
 impl Product {
     fn followed_by(&self, chain: &Chain) -> Option<(Chain, Vec<usize>)> {
-        let is_short = self.epilogue.nodes.len() + chain.nodes.len() <= LONGEST_EPILOGUE;
-        (is_short && self.column_sums.is_none()).then_some(())?;
-        self.epilogue.followed_by(&chain.reshaped(&self.epilogue.shape)?)
+        self.column_sums.is_none().then(|| self.epilogue.extended_by(chain))?
     }
 }
 
 impl Chain {
+    /// As [`Self::followed_by`], for an epilogue.
+    fn extended_by(&self, next: &Self) -> Option<(Self, Vec<usize>)> {
+        let is_short = self.nodes.len() + next.nodes.len() <= LONGEST_EPILOGUE;
+        self.followed_by(&next.reshaped(&self.shape).filter(|_| is_short)?)
+    }
+
     /// Both chains as one, and what each node of `next` has become. `next` must read some of the
     /// first one's results, and each only at the position where it is written.
     fn followed_by(&self, next: &Self) -> Option<(Self, Vec<usize>)> {

@@ -1,10 +1,13 @@
 //! What a step computes, in a form that machine code can be made from.
 
+pub(crate) mod convolution;
 mod fuse;
+mod parts;
 
-use keyfold_backend::{DType, Elementwise, Reduction};
+use keyfold_backend::{DType, Elementwise, Reduction, Unary};
 use smallvec::SmallVec;
 
+pub(crate) use self::convolution::Convolution;
 pub(crate) use self::fuse::Fusion;
 use crate::View;
 use crate::plan::Slot;
@@ -22,6 +25,7 @@ pub(crate) enum Work {
     Chain(Chain),
     Fold(Fold),
     Product(Box<Product>),
+    Convolution(Box<Convolution>),
 }
 
 /// Elementwise operations. All of its views have its shape.
@@ -80,6 +84,12 @@ impl Chain {
         Self { shape: shape.into(), nodes: Vec::new() }
     }
 
+    /// The epilogue that only writes the sums to `target`.
+    pub fn storing_sums(target: &View) -> Self {
+        let sums = Node { kind: Kind::Sums, dtype: DType::F32, target: Some(target.clone()) };
+        Self { shape: target.shape(), nodes: vec![sums] }
+    }
+
     /// The node for `kind`, which is new unless there is one.
     pub fn push(&mut self, kind: Kind, dtype: DType) -> usize {
         let is_leaf = !matches!(kind, Kind::Apply(..));
@@ -132,11 +142,30 @@ impl Chain {
 }
 
 impl Work {
+    /// Roughly.
+    pub fn cycles(&self) -> usize {
+        use Unary::{Erfinv, Exp, Log, Log1p, Sqrt, Tanh};
+        /// What a core does in a cycle, of multiply-adds or other cheap operations.
+        const PER_CYCLE: usize = 16;
+        let (chain, terms) = match self {
+            Self::Chain(chain) | Self::Fold(Fold { chain, .. }) => (chain, 0),
+            Self::Product(product) => (&product.epilogue, product.a.dims[2].len),
+            Self::Convolution(convolution) => return convolution.terms() / PER_CYCLE,
+        };
+        let operations = chain.nodes.iter().map(|node| match node.kind {
+            Kind::Apply(Elementwise::Unary(Erfinv | Exp | Log | Log1p | Sqrt | Tanh), _) => 14,
+            Kind::Sums => terms,
+            _ => 1,
+        });
+        chain.shape.iter().product::<usize>().saturating_mul(operations.sum()) / PER_CYCLE
+    }
+
     /// Stops storing the results in slots that are not `needed`.
     pub fn keep_only(&mut self, needed: impl Fn(Slot) -> bool) {
         let chain = match self {
             Self::Chain(chain) | Self::Fold(Fold { chain, .. }) => chain,
             Self::Product(product) => &mut product.epilogue,
+            Self::Convolution(convolution) => &mut convolution.epilogue,
         };
         for node in &mut chain.nodes {
             node.target.take_if(|view| !needed(view.slot));

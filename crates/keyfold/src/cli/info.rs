@@ -7,6 +7,7 @@ use clap_complete::Shell;
 use keyfold_array::Key;
 use keyfold_envs::VecEnv;
 
+use crate::python::PREFIXES;
 use crate::{EnvEntry, Registry};
 
 fn describe(env: &EnvEntry) -> String {
@@ -17,6 +18,11 @@ fn describe(env: &EnvEntry) -> String {
         env.reward_threshold().map(|score| format!("solved at {score}")),
     ];
     format!("{:<26}{}", env.id(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+fn preset((name, yaml): &(String, String)) -> String {
+    let is_pythons = PREFIXES.iter().any(|prefix| yaml.contains(&format!("env: {prefix}:")));
+    if is_pythons { format!("{name:<26}needs the Python package") } else { name.clone() }
 }
 
 pub(super) fn list(registry: &Registry) -> String {
@@ -31,7 +37,7 @@ pub(super) fn list(registry: &Registry) -> String {
         ),
         ("Algorithms", registry.algorithms.iter().map(|part| part.name.clone()).collect()),
         ("Networks", registry.networks.iter().map(|part| part.name.clone()).collect()),
-        ("Presets", registry.presets().map(str::to_owned).collect()),
+        ("Presets", registry.presets.iter().map(preset).collect()),
     ];
     sections.map(|(title, lines)| format!("{title}\n  {}", lines.join("\n  "))).join("\n\n")
 }

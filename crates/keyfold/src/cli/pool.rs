@@ -8,7 +8,7 @@ use super::device::{DeviceArgument, caught};
 use super::progress::Bar;
 use super::{Failure, interrupt, print, tell};
 use crate::run::Share;
-use crate::{Run, RunError, Summary, Watcher};
+use crate::{Run, RunError, Summary, Watcher, runs_at_once};
 
 #[derive(clap::Args)]
 pub(super) struct PoolArguments {
@@ -56,7 +56,9 @@ impl PoolArguments {
         work: impl Fn(&mut Run, Share, &mut dyn Watcher, &Bar) -> Result<R, RunError> + Sync,
     ) -> Vec<Result<R, RunError>> {
         let threads = self.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-        let (at_once, count) = (threads.min(runs.len()).max(1), runs.len());
+        let (count, folders) = (runs.len(), Vec::from_iter(runs.iter().map(Run::path)));
+        let (at_once, note) = runs_at_once(&folders, threads);
+        note.into_iter().for_each(|note| tell(format!("note: {note}")));
         let share = Share { threads: threads / at_once, has_company: at_once > 1 };
         let bar = Bar::new(
             runs.iter().fold(0, |sum, run| run.config().settings.total_steps.saturating_add(sum)),

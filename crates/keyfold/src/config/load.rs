@@ -6,7 +6,9 @@ use std::path::Path;
 use keyfold_array::Key;
 use keyfold_envs::{EnvFactory, VecEnv};
 use keyfold_rl::nn::{Architecture, Encoding};
-use keyfold_rl::{Algorithm, AlgorithmConfig, AnyAlgorithm, SettingError, Task, TrainError};
+use keyfold_rl::{
+    Algorithm, AlgorithmConfig, AnyAlgorithm, SettingError, Task, TrainError, memory,
+};
 use serde_json::Value as Json;
 
 use super::environment::AS_GIVEN;
@@ -158,6 +160,7 @@ impl Registry {
             Environment::read(self, &env, (&document, &root), &mut settings, has_convolutions)?;
         let config = Config {
             is_checked: check == Check::All || !(env.is_pythons || self.has_eval_env()),
+            memory: 0,
             settings,
             env,
             network,
@@ -169,9 +172,11 @@ impl Registry {
         if !config.is_checked {
             return Ok(config);
         }
-        let checked = config.check(document.child("env_options").is_some());
+        let (checked, memory) =
+            memory::counting(|| config.check(document.child("env_options").is_some()));
         let (algorithm, task) = checked.map_err(|error| config.locate(error, &document))?;
-        Ok(Config { idle: Idle::of(&config, (&algorithm, &task), &document, &defaults), ..config })
+        let idle = Idle::of(&config, (&algorithm, &task), &document, &defaults);
+        Ok(Config { idle, memory, ..config })
     }
 
     fn parts_of(

@@ -39,6 +39,8 @@ pub struct Config {
     idle: Idle,
     /// Whether its environment has been tried.
     is_checked: bool,
+    /// About how many bytes a run of it needs, if it has.
+    pub(crate) memory: u64,
     pub(crate) registry: std::sync::Arc<Registry>,
 }
 

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use keyfold_rl::Snapshot;
+use keyfold_rl::{Fault, Snapshot, Stream, Written, part_number};
 
 use super::{RunError, Watcher, unread, unwritten};
+
+const LOG: &str = "metrics";
 
 /// The steps of the checkpoint at `path`, if that is one's name.
 pub(super) fn steps_of(path: &Path) -> Option<u64> {
@@ -13,18 +15,19 @@ pub(super) fn steps_of(path: &Path) -> Option<u64> {
     name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors")?.parse().ok()
 }
 
-/// Their steps and paths, the oldest first.
-fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+/// The files that have a `number`, with that, in its order.
+fn list(folder: &Path, number: fn(&Path) -> Option<u64>) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        found.extend(steps_of(&path).map(|steps| (steps, path)));
+        found.extend(number(&path).map(|number| (number, path)));
     }
     found.sort();
     Ok(found)
 }
 
-/// Writes a checkpoint, and only then removes those that are more than `keep` back from it.
+/// Writes a checkpoint, and only then removes those that are more than `keep` back from it, and
+/// the parts that only they needed.
 pub(super) fn save(
     folder: &Path,
     snapshot: &Snapshot,
@@ -33,36 +36,73 @@ pub(super) fn save(
 ) -> Result<(), RunError> {
     let path = folder.join(format!("checkpoint-{steps}.safetensors"));
     snapshot.save(&path).map_err(RunError::Write)?;
-    let all = list(folder).map_err(unread(folder))?;
+    let all = list(folder, steps_of).map_err(unread(folder))?;
     // Any later one is damaged, or the run would have gone on from it.
     let end = all.iter().position(|other| other.1 == path).map_or(0, |at| at + 1);
-    let mut unwanted = all[..end.saturating_sub(keep)].iter().chain(&all[end..]);
-    unwanted.try_for_each(|(_, old)| fs::remove_file(old).map_err(unwritten(old)))
+    let (oldest, remove) = (end.saturating_sub(keep), |(_, old): &(u64, PathBuf)| {
+        fs::remove_file(old).map_err(unwritten(old))
+    });
+    all[..oldest].iter().chain(&all[end..]).try_for_each(remove)?;
+
+    let (parts, is_alone) = (list(folder, part_number).map_err(unread(folder))?, oldest + 1 >= end);
+    let needed = match is_alone || parts.is_empty() {
+        true => snapshot.part_numbers().ok(),
+        false => Snapshot::load(&all[oldest].1).ok().and_then(|it| it.part_numbers().ok()),
+    };
+    let Some(needed) = needed else { return Ok(()) };
+    // A later checkpoint needs some of those, and any that came after them.
+    let is_needed =
+        |number: &u64| needed.contains(number) || (!is_alone && Some(number) > needed.last());
+    parts.iter().filter(|part| !is_needed(&part.0)).try_for_each(remove)
 }
 
-/// The latest checkpoint that is whole. It is an error if there are only damaged ones.
+/// The latest checkpoint that is whole, and of which `check` finds so too. It is an error if there
+/// are only damaged ones.
 pub(super) fn latest(
     folder: &Path,
     watcher: &mut dyn Watcher,
+    check: impl Fn(&Snapshot) -> Result<(), Fault>,
 ) -> Result<Option<(PathBuf, Snapshot)>, RunError> {
-    let mut all = list(folder).map_err(unread(folder))?;
+    let mut all = list(folder, steps_of).map_err(unread(folder))?;
     while let Some((_, path)) = all.pop() {
-        match Snapshot::load(&path) {
+        let loaded = Snapshot::load(&path).map_err(|error| error.cause);
+        match loaded.and_then(|snapshot| check(&snapshot).map(|()| snapshot)) {
             Ok(snapshot) => return Ok(Some((path, snapshot))),
-            Err(error) if all.is_empty() => {
+            Err(cause) if all.is_empty() => {
                 return Err(unread(path)(format!(
-                    "{}; without this file, the run would start over",
-                    error.cause
+                    "{cause}; without this file, the run would start over"
                 )));
             }
-            Err(error) => watcher.note(&format!("{error}; trying the checkpoint before it")),
+            Err(cause) => watcher
+                .note(&format!("{}: {cause}; trying the checkpoint before it", path.display())),
         }
     }
     Ok(None)
 }
 
+/// Adds the lines of a log, some of which may have been `written`.
+pub(super) fn put_log(snapshot: &mut Snapshot, text: &str, written: &Written) {
+    if !snapshot.stream(LOG, written, &[Stream { start: 0, pieces: vec![text.as_bytes()] }]) {
+        snapshot.put_bytes(LOG, text.into());
+    }
+}
+
+/// What [`put_log`] was given.
+pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, Written), Fault> {
+    let mut text = Vec::new();
+    let written = match snapshot.streams(LOG)? {
+        Some(_) => snapshot.read_streams(LOG, |_, _, bytes| text.extend_from_slice(bytes))?,
+        None => {
+            text.extend_from_slice(snapshot.bytes(LOG)?);
+            Written::default()
+        }
+    };
+    Ok((String::from_utf8(text)?, written))
+}
+
 /// The lines of the metrics in the latest checkpoint, if there is one.
 pub(super) fn metrics(folder: &Path) -> Result<Option<String>, RunError> {
-    let Some((path, snapshot)) = latest(folder, &mut ())? else { return Ok(None) };
-    Ok(Some(String::from_utf8_lossy(snapshot.bytes("metrics").map_err(unread(path))?).into_owned()))
+    let has_its_log = |snapshot: &Snapshot| log_of(snapshot).map(drop);
+    let Some((path, snapshot)) = latest(folder, &mut (), has_its_log)? else { return Ok(None) };
+    Ok(Some(log_of(&snapshot).map_err(unread(path))?.0))
 }

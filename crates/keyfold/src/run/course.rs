@@ -50,7 +50,7 @@ impl<'a> Course<'a> {
         if next.at > self.trainer.steps() && !self.trainer.is_finished() {
             return Ok(self);
         }
-        let snapshot = self.trainer.snapshot()?;
+        let snapshot = self.trainer.snapshot_in(&run.path)?;
         // Some simulators can be open only once.
         drop(self);
         let mut course = Self::blank(run, threads, next.at)?;

@@ -168,7 +168,7 @@ fn take_over(
         trainer.init_from_policy(&policy).map_err(unfit).map_err(unread(source))?;
         return Ok(trainer.snapshot()?);
     }
-    let latest = checkpoints::latest(source, &mut Notes(notes))?;
+    let latest = checkpoints::latest(source, &mut Notes(notes), |_| Ok(()))?;
     let (path, latest) = latest
         .ok_or("it has no checkpoint; name the folder of one run, or a policy's file")
         .map_err(unread(source))?;

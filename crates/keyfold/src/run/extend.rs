@@ -1,6 +1,8 @@
 //! Giving a run more steps.
 
-use super::manifest::Extension;
+use keyfold_rl::Snapshot;
+
+use super::manifest::{Extension, MEMORY_UNIT};
 use super::{Run, RunError, checkpoints, unread};
 use crate::ConfigError;
 
@@ -37,7 +39,7 @@ impl Run {
             return Err(ConfigError { place: format!("--set {assignment}"), problem }.into());
         }
 
-        let latest = checkpoints::latest(&self.path, &mut ())?;
+        let latest = checkpoints::latest(&self.path, &mut (), Snapshot::verify)?;
         let at = latest.map_or(0, |(path, _)| checkpoints::steps_of(&path).unwrap_or(0));
         if self.manifest.outcome(&self.path)?.is_some_and(|outcome| outcome.steps != at) {
             return Err(unread(&self.path)(
@@ -49,6 +51,7 @@ impl Run {
         self.manifest.extensions.retain(|earlier| earlier.at < at);
         self.manifest.extensions.push(Extension { at, total_steps });
         self.manifest.set_end(None, None);
+        self.manifest.memory_100_mb = config.memory / MEMORY_UNIT;
         self.config = config;
         self.manifest.write(&self.path)
     }

@@ -21,6 +21,8 @@ const FORMAT_VERSION: u32 = 2;
 pub(crate) const VERSION_1_SETTINGS: &[&str] =
     &["eval.max_steps=100000", "normalize.actions=false"];
 
+pub(super) const MEMORY_UNIT: u64 = 100_000_000;
+
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
@@ -49,6 +51,9 @@ pub(crate) struct Manifest {
     /// What the environments are that functions made, which its config cannot say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: BTreeMap<String, String>,
+    /// About how many hundred megabytes it needs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory_100_mb: u64,
     #[serde(default)]
     pub extensions: Vec<Extension>,
     /// The steps at which it was resumed with new episodes, by another build, or on another
@@ -199,6 +204,7 @@ impl Manifest {
         let origin = Some(&config.registry.origin).filter(|_| config.is_pythons());
         Self {
             format_version: FORMAT_VERSION,
+            memory_100_mb: config.memory / MEMORY_UNIT,
             program: Program::current(),
             label: options.label.clone(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),

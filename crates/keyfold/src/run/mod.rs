@@ -35,7 +35,7 @@ pub use self::play::PlayOptions;
 pub use self::progress::{Progress, View, Watcher};
 pub use self::summary::Summary;
 pub(crate) use self::work::Share;
-pub use self::work::Work;
+pub use self::work::{Work, runs_at_once};
 use crate::config::Check;
 use crate::{Config, ConfigError, Registry};
 

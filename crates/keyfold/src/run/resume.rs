@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use keyfold_array::{default_device, device_name, with_default_device, without_jit};
 use keyfold_backend::{DRAFT, panic_message};
-use keyfold_rl::{Fault, TrainError};
+use keyfold_rl::{Fault, Snapshot, TrainError, Written};
 
 use super::course::Course;
 use super::manifest::Program;
@@ -20,7 +20,8 @@ use super::{
 pub(super) struct Restored<'a> {
     pub course: Course<'a>,
     pub ledger: Ledger,
-    pub metrics: String,
+    /// Their lines, and what of those its parts have.
+    pub metrics: (String, Written),
     /// When restoring it began, which counts towards its time.
     pub began: Instant,
     is_exact: bool,
@@ -97,9 +98,16 @@ impl Run {
         watcher: &mut dyn Watcher,
     ) -> Result<Restored<'_>, RunError> {
         let (config_sha256, began) = (&self.manifest.config_sha256, Instant::now());
-        let Some((path, snapshot)) = checkpoints::latest(&self.path, watcher)? else {
+        let Some((path, snapshot)) = checkpoints::latest(&self.path, watcher, Snapshot::verify)?
+        else {
             let (course, ledger) = (Course::start(self, threads)?, Ledger::new(config_sha256));
-            return Ok(Restored { course, ledger, metrics: String::new(), began, is_exact: true });
+            return Ok(Restored {
+                course,
+                ledger,
+                metrics: Default::default(),
+                began,
+                is_exact: true,
+            });
         };
         let mut course = Course::blank(self, threads, checkpoints::steps_of(&path).unwrap_or(0))?;
         let restore = || -> Result<Restored, Fault> {
@@ -107,7 +115,7 @@ impl Run {
             if ledger.config_sha256 != *config_sha256 {
                 return Err("it is the checkpoint of another run".into());
             }
-            let metrics = String::from_utf8(snapshot.bytes("metrics")?.to_vec())?;
+            let metrics = checkpoints::log_of(&snapshot)?;
             Ok(Restored { is_exact: course.restore(&snapshot)?, course, ledger, metrics, began })
         };
         restore().map_err(unread(path))
@@ -174,7 +182,7 @@ impl Run {
             matches!(stop.error, RunError::Stopped(reached) if reached == steps).then_some(())
         };
         if whole_steps.and_then(again).is_none()
-            && let Some(Err(unsaved)) = salvage.map(|salvage| salvage.write(self))
+            && let Some(Err(unsaved)) = salvage.map(|salvage| salvage.write_if_whole(self))
         {
             watcher.note(&format!("it could not be saved: {unsaved}"));
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Instant;
 
-use keyfold_rl::{Evaluation, Policy, Snapshot, TrainError};
+use keyfold_rl::{Evaluation, Policy, Snapshot, TrainError, Written};
 use serde::{Deserialize, Serialize};
 
 use super::course::Course;
@@ -12,7 +12,7 @@ use super::log::Log;
 use super::manifest::{Outcome, sha256};
 use super::play::evaluate;
 use super::resume::Restored;
-use super::{Ending, PolicyChoice, Run, RunError, View, Watcher, checkpoints};
+use super::{Ending, PolicyChoice, Run, RunError, View, Watcher, checkpoints, unread};
 use crate::metrics::{ELAPSED, EVALUATED, FINAL_RETURN, Goal, SUCCESS_RATE};
 use crate::yaml::suggestion;
 
@@ -70,8 +70,14 @@ pub(super) struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// For one that has waited, while other checkpoints may have cleared its parts away.
+    pub fn write_if_whole(&self, run: &Run) -> Result<(), RunError> {
+        self.snapshot.verify().map_err(unread(&run.path))?;
+        self.write(run)
+    }
+
     /// The checkpoint's own file comes last, since a resumed run does not redo what came before it.
-    pub fn write(&self, run: &Run) -> Result<(), RunError> {
+    fn write(&self, run: &Run) -> Result<(), RunError> {
         self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
         checkpoints::save(
             &run.path,
@@ -103,6 +109,8 @@ pub(super) struct Training<'a> {
     course: Course<'a>,
     ledger: Ledger,
     log: Log,
+    /// What of that the checkpoints' parts have.
+    written: Written,
     saves_exactly: bool,
     /// The notes that have been given, so that each is given once.
     noted: BTreeSet<&'static str>,
@@ -114,7 +122,7 @@ pub(super) struct Training<'a> {
 
 impl<'a> Training<'a> {
     pub fn new(run: &'a Run, restored: Restored<'a>) -> Result<Self, RunError> {
-        let Restored { mut course, ledger, metrics, began, .. } = restored;
+        let Restored { mut course, ledger, metrics: (metrics, written), began, .. } = restored;
         let log = Log::open(&run.path, run.manifest.started, &metrics)?;
         let saved = (Instant::now(), course.trainer.steps(), log.text.len());
         // Python's may be hardware, which should not move again once it has failed.
@@ -124,6 +132,7 @@ impl<'a> Training<'a> {
             course,
             ledger,
             log,
+            written,
             saves_exactly,
             noted: BTreeSet::new(),
             counted: began,
@@ -332,10 +341,10 @@ impl<'a> Training<'a> {
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint, RunError> {
-        let mut snapshot = self.course.trainer.snapshot()?;
+        let mut snapshot = self.course.trainer.snapshot_in(&self.run.path)?;
         self.seconds();
         snapshot.put_data("run", &self.ledger);
-        snapshot.put_bytes("metrics", self.log.text.clone().into_bytes());
+        checkpoints::put_log(&mut snapshot, &self.log.text, &self.written);
         let trainer = &self.course.trainer;
         Ok(Checkpoint { steps: trainer.steps(), policy: trainer.policy(), snapshot })
     }

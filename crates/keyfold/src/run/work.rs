@@ -1,7 +1,11 @@
 //! What a command does to each of its runs, here or in a worker process.
 
+use std::path::Path;
+
+use keyfold_rl::memory;
 use serde::{Deserialize, Serialize};
 
+use super::manifest::{MEMORY_UNIT, Manifest};
 use super::progress::Until;
 use super::{Run, RunError, Summary, Watcher};
 
@@ -24,6 +28,23 @@ pub(crate) struct Share {
     pub threads: usize,
     /// Whether other runs train beside it.
     pub has_company: bool,
+}
+
+/// How many of the runs in `folders` train side by side on `threads`, and a note if it is memory
+/// that keeps them fewer.
+pub fn runs_at_once(folders: &[impl AsRef<Path>], threads: usize) -> (usize, Option<String>) {
+    let wanted = threads.min(folders.len()).max(1);
+    let need = |folder: &_| Some(Manifest::read(AsRef::as_ref(folder)).ok()?.memory_100_mb);
+    let Some(each @ 1..) = folders.iter().filter(|_| wanted > 1).filter_map(need).max() else {
+        return (wanted, None);
+    };
+    // The manifest's figure is rounded down, and a process needs some for itself.
+    let fitting = (memory::total() / MEMORY_UNIT / each.saturating_add(1)).max(1) as usize;
+    let note = format!(
+        "a run needs about {:.1} GB of memory, so {fitting} of them can train at a time",
+        each as f64 / 10.0
+    );
+    (wanted.min(fitting), (fitting < wanted).then_some(note))
 }
 
 impl Run {

@@ -1,5 +1,6 @@
 //! Entries of RL Baselines3 Zoo as configs. The defaults here are Stable-Baselines3's.
 
+mod atari;
 mod entry;
 mod python;
 mod wrappers;
@@ -15,7 +16,8 @@ use crate::{ConfigError, Registry};
 
 const ALGORITHMS: [&str; 5] = ["a2c", "ppo", "dqn", "sac", "td3"];
 
-/// The YAML for the entry of `env` in the file at `path`, or else for its `default`.
+/// The YAML for the entry of `env` in the file at `path`, or else for its `atari` or
+/// its `default`.
 pub(crate) fn import(
     registry: &Registry,
     path: &Path,
@@ -37,11 +39,12 @@ pub(crate) fn import(
         })?;
     let id = env.rsplit(':').next().unwrap_or(env).trim();
     let file = Node::open(path)?;
-    let found = [id, "default"].into_iter().find_map(|name| Some((name, file.child(name)?)));
+    let family = if atari::is_a_game(id) { "atari" } else { "default" };
+    let found = [id, family].into_iter().find_map(|name| Some((name, file.child(name)?)));
     let (name, node) = found.ok_or_else(|| {
         let Value::Map(entries) = &file.value else { return file.error("it has no entries") };
         let advice = suggestion(id, "entries", &Vec::from_iter(entries.iter().map(|it| &it.0)));
-        file.error(format!("it has no entry for `{id}`, and no `default`; {advice}"))
+        file.error(format!("it has no entry for `{id}`, and no `{family}`; {advice}"))
     })?;
 
     let mut entry = Entry::of(name, node)?;
@@ -51,7 +54,12 @@ pub(crate) fn import(
     let own = listed.filter(|_| wrappers.is_empty());
     // Gymnasium's may not be installed here, so the settings are checked on one of ours.
     let stand_in = if algorithm == "dqn" { "CartPole-v1" } else { "Pendulum-v1" };
-    let config = translate(entry, node, algorithm, own.unwrap_or(stand_in))?;
+    let mut config = translate(entry, node, algorithm, own.unwrap_or(stand_in))?;
+    // The stand-in has no pictures.
+    let conv = config["network"].as_object_mut().and_then(|network| network.remove("conv"));
+    if let (Some(_), Some(own)) = (&conv, own) {
+        return Err(node.error(format!("`CnnPolicy` is for large pictures, and `{own}` has none")));
+    }
     let mut config = registry
         .parse(&config.to_string())
         // Stable-Baselines3 passes over such keys too.
@@ -62,7 +70,9 @@ pub(crate) fn import(
         let env = listed.unwrap_or(env.trim());
         let has_family = PREFIXES.iter().any(|prefix| env.starts_with(&format!("{prefix}:")));
         config["env"] = if has_family { env.into() } else { format!("gymnasium:{env}").into() };
-        (config["env_options"], config["wrappers"]) = (json!({}), wrappers.into());
+        (config["env_options"], config["wrappers"]) =
+            (atari::env_options(&wrappers), wrappers.into());
+        config["network"]["conv"] = conv.unwrap_or(json!([]));
     }
     Ok(format!(
         "# RL Baselines3 Zoo's entry `{}` for {algorithm}.\n{}",
@@ -77,7 +87,8 @@ fn translate(
     algorithm: &str,
     env: &str,
 ) -> Result<Json, ConfigError> {
-    entry.choice("policy", (), &[("MlpPolicy", ()), ("MultiInputPolicy", ())])?;
+    let kinds = [("MlpPolicy", false), ("MultiInputPolicy", false), ("CnnPolicy", true)];
+    let network = if entry.choice("policy", false, &kinds)? { atari::network } else { network };
     let total_steps = count(
         "n_timesteps",
         &entry.take("n_timesteps").ok_or_else(|| node.error("`n_timesteps` is missing"))?,
@@ -186,8 +197,20 @@ fn on_policy(entry: &mut Entry, policy: &mut Entry, is_ppo: bool) -> Result<Json
             "target_kl": entry.take("target_kl").map(|node| number("target_kl", &node)).transpose()?,
         })
     } else {
-        let rmsprop = json!({ "optimizer": { "rmsprop": { "decay": 0.99, "epsilon": entry.number("rms_prop_eps", 1e-5)? } } });
-        if entry.flag("use_rms_prop", true)? { rmsprop } else { Json::Null }
+        let rmsprop = match policy.choice("optimizer_class", false, &[("RMSpropTFLike", true)])? {
+            true => {
+                let mut given = policy.section("optimizer_kwargs")?;
+                let (decay, epsilon) = (given.number("alpha", 0.99)?, given.number("eps", 1e-8)?);
+                given.finish()?;
+                Some(json!({ "decay": decay, "epsilon": epsilon, "epsilon_in_root": true }))
+            }
+            false => {
+                let usual =
+                    json!({ "decay": 0.99, "epsilon": entry.number("rms_prop_eps", 1e-5)? });
+                entry.flag("use_rms_prop", true)?.then_some(usual)
+            }
+        };
+        rmsprop.map_or(Json::Null, |options| json!({ "optimizer": { "rmsprop": options } }))
     };
     Ok(merged(merged(common, own), exploration(entry, policy, 0.0)?))
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use super::atari;
 use super::entry::wrong;
 use crate::ConfigError;
 use crate::yaml::{Node, Value};
@@ -9,17 +10,20 @@ use crate::yaml::{Node, Value};
 /// One wrapper or a list of them. Each is a dotted name, or that with its keywords.
 pub(super) fn translate(node: &Node) -> Result<Vec<Json>, ConfigError> {
     match &node.value {
-        Value::List(items) => items.iter().map(one).collect(),
-        _ => Ok(vec![one(node)?]),
+        Value::List(items) => Ok(items.iter().map(one).collect::<Result<Vec<_>, _>>()?.concat()),
+        _ => one(node),
     }
 }
 
-fn one(node: &Node) -> Result<Json, ConfigError> {
+fn one(node: &Node) -> Result<Vec<Json>, ConfigError> {
     let (path, options) = match &node.value {
         Value::Text(path) => (path, None),
-        Value::Map(entries) if entries.len() == 1 => (&entries[0].0, Some(entries[0].1.to_json())),
+        Value::Map(entries) if entries.len() == 1 => (&entries[0].0, Some(&entries[0].1)),
         _ => return Err(wrong("env_wrapper", node, "a wrapper's name, or that with its keywords")),
     };
+    if path.trim() == atari::WRAPPER {
+        return atari::wrappers(options, node);
+    }
     let (module, class) = path.trim().rsplit_once('.').unwrap_or_default();
     let name = match (module.split('.').next().unwrap_or_default(), class) {
         ("gymnasium" | "gym", _) => class.to_owned(),
@@ -33,5 +37,5 @@ fn one(node: &Node) -> Result<Json, ConfigError> {
             )));
         }
     };
-    Ok(options.map_or(name.clone().into(), |options| json!({ name: options })))
+    Ok(vec![options.map_or(name.clone().into(), |options| json!({ name: options.to_json() }))])
 }

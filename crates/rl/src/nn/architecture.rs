@@ -163,9 +163,9 @@ impl Architecture {
         let Size { weights, values, outputs } = config.size(spec).map_err(within)?;
         let units = self.gru.unwrap_or(0) as f64;
         let values = (values + 4.0 * units) * rows as f64;
-        if values > f64::from(1 << 28) {
+        if values > f64::from(1 << 30) {
             let problem = format!(
-                "needs more than 2^28 values for {rows} rows at once; use fewer units or a \
+                "needs more than 2^30 values for {rows} rows at once; use fewer units or a \
                  smaller batch"
             );
             return Err(SettingError::new(key, problem));

@@ -2,10 +2,11 @@ use keyfold_array::{Array, Padding, Tree};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, LayerNorm, Linear, Mlp, Part};
+use super::{Activation, Body, LayerNorm, Linear, Mlp, Part};
 use crate::SettingError;
 
-/// One entry of `network.conv`: a square convolution, the activation, and any pooling.
+/// One entry of `network.conv`: a square convolution, the activation, any pooling, and any
+/// residual blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -20,8 +21,16 @@ pub struct ConvConfig {
     pub padding: usize,
     /// The side of the squares that are each pooled into one pixel.
     pub pool: usize,
-    /// How they are.
+    /// The pixels from one of those to the next. Without it, they lie side by side.
+    pub pool_stride: Option<usize>,
+    /// The pixels on each side that they may reach past the edge by.
+    pub pool_padding: usize,
+    /// How they are pooled.
     pub pooling: Pooling,
+    /// How many of IMPALA's residual blocks follow (Espeholt et al. 2018, arXiv:1802.01561). Each
+    /// adds two more convolutions of this size to its input, with the activation before each. The
+    /// entry then has no activation of its own, but for one at its end if it is the last.
+    pub residual: usize,
 }
 
 /// How several pixels become one.
@@ -37,14 +46,24 @@ pub enum Pooling {
 
 impl Default for ConvConfig {
     fn default() -> Self {
-        Self { filters: 16, kernel: 3, stride: 1, padding: 0, pool: 1, pooling: Pooling::Max }
+        Self {
+            filters: 16,
+            kernel: 3,
+            stride: 1,
+            padding: 0,
+            pool: 1,
+            pool_stride: None,
+            pool_padding: 0,
+            pooling: Pooling::Max,
+            residual: 0,
+        }
     }
 }
 
 impl ConvConfig {
     /// The shape that it makes of an image, before and after pooling.
     pub(super) fn shapes(&self, image: [usize; 3]) -> Result<[[usize; 3]; 2], SettingError> {
-        let Self { filters, kernel, stride, padding, pool, .. } = *self;
+        let Self { filters, kernel, stride, padding, pool, pool_padding, residual, .. } = *self;
         SettingError::check("filters", filters, 1..=2048)?;
         SettingError::check("padding", padding, 0..=64)?;
         let sides = [image[0], image[1]].map(|side| side.saturating_add(2 * padding));
@@ -56,8 +75,14 @@ impl ConvConfig {
         within("kernel", kernel, sides)?;
         SettingError::check("stride", stride, 1..=64)?;
         let sides = sides.map(|side| (side - kernel) / stride + 1);
-        within("pool", pool, sides)?;
-        Ok([1, pool].map(|by| [sides[0] / by, sides[1] / by, filters]))
+        SettingError::check("pool_padding", pool_padding, 0..=pool.min(64) / 2)?;
+        let padded = sides.map(|side| side.saturating_add(2 * pool_padding));
+        within("pool", pool, padded)?;
+        let step = self.pool_stride.unwrap_or(pool);
+        SettingError::check("pool_stride", step, 1..=pool)?;
+        SettingError::check("residual", residual, 0..=64)?;
+        let pooled = padded.map(|side| (side - pool) / step + 1);
+        Ok([sides, pooled].map(|[height, width]| [height, width, filters]))
     }
 }
 
@@ -71,30 +96,57 @@ pub struct Conv {
     pub bias: Array,
     /// Of each pixel's channels, before the activation.
     pub norm: Option<LayerNorm>,
+    /// The two convolutions of each residual block, which keep an image's size.
+    pub blocks: Vec<[Conv; 2]>,
     /// Its sizes.
     #[tree(static)]
     pub config: ConvConfig,
 }
 
 impl Conv {
-    /// `layer` is from the values under a filter.
-    pub(super) fn new(config: ConvConfig, layer: Linear, has_norm: bool) -> Self {
-        let ConvConfig { kernel, filters, .. } = config;
-        let channels = layer.weight.shape()[0] / (kernel * kernel);
-        let weight = layer.weight.reshape([kernel, kernel, channels, filters]);
-        Self { weight, bias: layer.bias, norm: has_norm.then(|| LayerNorm::new(filters)), config }
+    /// `layer` draws one from the values under a filter to the filters.
+    pub(super) fn new(
+        config: ConvConfig,
+        channels: usize,
+        has_norm: bool,
+        layer: &mut dyn FnMut(usize, usize) -> Linear,
+    ) -> Self {
+        let ConvConfig { kernel, filters, residual, .. } = config;
+        let Linear { weight, bias } = layer(kernel * kernel * channels, filters);
+        let inner = ConvConfig { kernel, filters, ..ConvConfig::default() };
+        Self {
+            weight: weight.reshape([kernel, kernel, channels, filters]),
+            bias,
+            norm: has_norm.then(|| LayerNorm::new(filters)),
+            blocks: (0..residual)
+                .map(|_| [(); 2].map(|()| Self::new(inner, filters, has_norm, layer)))
+                .collect(),
+            config,
+        }
     }
 
-    fn forward(&self, images: &Array, activation: super::Activation) -> Array {
-        let ConvConfig { stride, padding, pool, pooling, .. } = self.config;
-        let padding = Padding::Explicit([[padding; 2]; 2]);
-        let x = images.conv2d(&self.weight, [stride; 2], padding) + &self.bias;
-        let x = activation.apply(&self.norm.iter().fold(x, |x, norm| norm.forward(&x)));
-        match pooling {
+    fn convolve(&self, images: &Array, padding: Padding) -> Array {
+        let x = images.conv2d(&self.weight, [self.config.stride; 2], padding) + &self.bias;
+        self.norm.iter().fold(x, |x, norm| norm.forward(&x))
+    }
+
+    fn forward(&self, images: &Array, activation: Activation) -> Array {
+        let ConvConfig { padding, pool, pool_stride, pool_padding, pooling, .. } = self.config;
+        let x = self.convolve(images, Padding::Explicit([[padding; 2]; 2]));
+        let x = if self.blocks.is_empty() { activation.apply(&x) } else { x };
+        let (stride, padding) =
+            ([pool_stride.unwrap_or(pool); 2], Padding::Explicit([[pool_padding; 2]; 2]));
+        let pooled = match pooling {
             _ if pool == 1 => x,
-            Pooling::Max => x.max_pool([pool; 2], [pool; 2], Padding::Valid),
-            Pooling::Average => x.avg_pool([pool; 2], [pool; 2], Padding::Valid),
-        }
+            Pooling::Max => x.max_pool([pool; 2], stride, padding),
+            Pooling::Average => x.avg_pool([pool; 2], stride, padding),
+        };
+        self.blocks.iter().fold(pooled, |x, block| {
+            block
+                .iter()
+                .fold(x.clone(), |y, layer| layer.convolve(&activation.apply(&y), Padding::Same))
+                + x
+        })
     }
 }
 
@@ -130,6 +182,8 @@ impl Body for Cnn {
         {
             let seen =
                 layers.iter().fold(image.of(x), |x, layer| layer.forward(&x, self.mlp.activation));
+            let is_activated = layers.last().is_none_or(|last| last.blocks.is_empty());
+            let seen = if is_activated { seen } else { self.mlp.activation.apply(&seen) };
             *piece =
                 seen.reshape([batch, &[seen.shape()[batch.len()..].iter().product()]].concat());
         }

@@ -10,7 +10,7 @@ use super::{Activation, AnyBody, BodySpec, Cnn, Conv, ConvConfig, Init, Mlp, Par
 use crate::SettingError;
 
 const MOST_LAYERS: usize = 64;
-pub(super) const WIDEST_LAYER: usize = 2048;
+pub(super) const WIDEST_LAYER: usize = 4096;
 
 /// The `network` section of a config: any convolutions, then dense layers, then any memory.
 ///
@@ -146,8 +146,13 @@ impl NetworkConfig {
                 let [whole, pooled] =
                     conv.shapes(shape).map_err(|error| error.within(&format!("conv.{at}")))?;
                 let depth = count(&[conv.kernel, conv.kernel, shape[2]]);
-                size.weights += depth * conv.filters as f64;
-                size.values += count(&whole) + count(&whole[..2]) * depth;
+                let inner = 2.0 * conv.residual as f64;
+                size.weights += (depth + inner * count(&[conv.kernel, conv.kernel, conv.filters]))
+                    * conv.filters as f64;
+                let pooling = if conv.pool > 1 { count(&[conv.pool; 2]) } else { 0.0 };
+                size.values += count(&whole) + count(&pooled) * (pooling + 2.0 * inner);
+                // So few filters are a product with all the patches.
+                size.values += if conv.filters > 4 { 0.0 } else { count(&whole[..2]) * depth };
                 shape = pooled;
             }
             size.outputs += count(&shape);
@@ -170,9 +175,9 @@ impl NetworkConfig {
         let (mut width, mut towers) = (spec.inputs, Vec::new());
         for (image, mut shape) in self.images(spec) {
             let conv = |config: &ConvConfig| {
-                let depth = config.kernel * config.kernel * shape[2];
+                let channels = shape[2];
                 shape = config.shapes(shape).expect("its size has been checked")[1];
-                Conv::new(*config, layer(depth, config.filters), self.layer_norm)
+                Conv::new(*config, channels, self.layer_norm, &mut layer)
             };
             towers
                 .push(Tower { image: image.clone(), layers: self.conv.iter().map(conv).collect() });

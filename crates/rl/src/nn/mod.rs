@@ -16,6 +16,7 @@ mod gru;
 mod inputs;
 mod layers;
 mod network;
+mod noisy;
 mod sharing;
 
 pub use self::architecture::{Architecture, BodySpec, Role};
@@ -27,4 +28,5 @@ pub use self::gru::Gru;
 pub use self::inputs::{Inputs, Memory};
 pub use self::layers::{Activation, Init, LayerNorm, Linear, Mlp};
 pub use self::network::{Network, Torso};
+pub use self::noisy::Noisy;
 pub use self::sharing::NetworkBuilder;

@@ -2,12 +2,12 @@
 
 use keyfold_array::eval_shape;
 use keyfold_array::prelude::*;
+use keyfold_array::tree::Stack;
 
 use super::learner::{Batch, Learner, Update, Updated};
 use super::source::Transitions;
 use crate::Metrics;
 use crate::normalize::Scaling;
-use crate::stack::Stack;
 
 /// Keeps a step whose error was 0 in the draw.
 const LEAST_PRIORITY: f64 = 1e-6;
@@ -43,14 +43,14 @@ impl Draws {
         tree::for_each(&draws, |leaf| bytes += leaf.size() * leaf.dtype().size());
         let len = most.min((MOST_BYTES / bytes) as u64).max(1);
         if len > 1 {
-            let mut stack = Stack::with_capacity(len as usize);
+            let mut stack = Stack::new(len as usize);
             stack.push(draws);
             for _ in 1..len {
                 let next = draw()?;
                 delays += u64::from(next.is_delayed.item::<bool>());
                 stack.push(next);
             }
-            draws = stack.finish().expect("it has rows");
+            draws = stack.finish();
         }
         Ok(Self { draws, len, delays })
     }

@@ -1,7 +1,7 @@
 //! Acting, one step at a time.
 
 use keyfold_array::prelude::*;
-use keyfold_array::read_back;
+use keyfold_array::{Bindable, read_back};
 use keyfold_envs::{Observations, Space, VecEnv, VecEnvError, VecStep};
 
 use super::exploration::{Exploration, Turn};
@@ -20,12 +20,11 @@ pub(super) fn choice_space(task: &Task) -> Space {
     }
 }
 
-/// A [`Turn`] before its observations are encoded, with what acts on it.
+/// A [`Turn`] before its observations are encoded, with the exploration that acts on it.
 #[derive(Tree)]
-struct Request<E> {
+pub(super) struct Request<E> {
     exploration: E,
     encoder: Encoder,
-    networks: Networks,
     observations: Observations,
     starts: Array,
     progress: Array,
@@ -33,7 +32,7 @@ struct Request<E> {
 }
 
 #[derive(Tree)]
-struct Decision {
+pub(super) struct Decision {
     choices: Array,
     /// If they are not the choices themselves.
     actions: Option<Array>,
@@ -52,16 +51,15 @@ pub(super) struct Collector<E> {
     setup: Setup,
     choices: Space,
     decide_on: Compiled<Array, Decision>,
-    explore: Compiled<Request<E>, (Decision, E)>,
+    explore: Bindable<Networks, Request<E>, (Decision, E)>,
     renew: Compiled<E, E>,
 }
 
 impl<E: Exploration> Collector<E> {
     pub fn new(task: &Task, warmup_steps: u64) -> Self {
         let actions = task.action_space.clone();
-        let explore = move |request: Request<E>| {
-            let Request { mut exploration, encoder, networks, observations, starts, progress, key } =
-                request;
+        let explore = move |networks: Networks, request: Request<E>| {
+            let Request { mut exploration, encoder, observations, starts, progress, key } = request;
             let turn = Turn { inputs: encoder.apply(observations), starts, progress, key };
             (Decision::of(exploration.choose(&networks, turn), &actions), exploration)
         };
@@ -75,16 +73,21 @@ impl<E: Exploration> Collector<E> {
             setup: task.setup.clone(),
             choices: choice_space(task),
             decide_on: Box::new(jit(move |choices| Decision::of(choices, &actions))),
-            explore: Box::new(jit(explore)),
+            explore: Bindable::new(explore),
             renew: Box::new(jit(renew)),
         }
+    }
+
+    /// What [`Self::step`] decides with, for as long as `networks` stay as they are.
+    pub fn bind(&self, networks: Networks) -> impl FnMut(Request<E>) -> (Decision, E) {
+        self.explore.bind(networks)
     }
 
     /// Takes a step in each environment, which `normalizer` observes.
     pub fn step(
         &self,
         envs: &mut VecEnv,
-        networks: impl FnOnce() -> Networks,
+        explore: impl FnOnce(Request<E>) -> (Decision, E),
         exploration: &mut E,
         normalizer: &mut Normalizer,
         key: Key,
@@ -96,10 +99,9 @@ impl<E: Exploration> Collector<E> {
                 return self.at_random(key, &observation, envs.num_envs());
             }
             let decision;
-            (decision, *exploration) = (self.explore)(Request {
+            (decision, *exploration) = explore(Request {
                 exploration: tree::map(exploration, Array::clone),
                 encoder: normalizer.encoder(),
-                networks: networks(),
                 observations: observation.clone(),
                 starts: envs.starts().clone(),
                 progress: self.setup.progress(before).into(),

@@ -1,5 +1,4 @@
-use keyfold_array::{Tree, tree};
-use keyfold_envs::Space;
+use keyfold_array::Tree;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +81,11 @@ impl OffPolicyConfig {
             .num_envs(task.setup.num_envs)
             .n_step(self.n_step, self.gamma);
         // Looking a successor up pays only where observations are large.
-        let plain = if has_images(task) { plain.observations_once() } else { plain };
+        let plain = if task.observation_bytes()[0] > 0 { plain.observations_once() } else { plain };
+        let plain = match task.stacked_frames {
+            1 => plain,
+            depth => plain.frame_stack(depth, -1),
+        };
         match self.prioritized {
             true => plain.prioritized(self.priority_alpha, self.priority_beta.at(0.0)),
             false => plain,
@@ -117,20 +120,17 @@ impl OffPolicyConfig {
 
         task.require_no_memory()?;
 
-        let seen: usize =
-            tree::leaves(&task.blank_observation()).iter().map(|leaf| leaf.as_bytes().len()).sum();
-        let copies = if has_images(task) { 1 } else { 2 };
-        let bytes = copies * seen + 4 * task.action_space.shape().iter().product::<usize>() + 11;
-        // A checkpoint holds two more copies while it is written.
-        let stored = task.setup.total_steps.min(self.buffer_size as u64);
-        SettingError::check_memory(
-            "buffer_size",
-            (self.buffer_size as f64 + 2.0 * stored as f64) * bytes as f64,
-        )?;
+        let ([images, others], depth) = (task.observation_bytes(), task.stacked_frames);
+        let [row, frame] = match (images, depth) {
+            (0, _) => [2 * others, 0],
+            (_, 1) => [images + others, 0],
+            _ => [16 * depth + others, images / depth + 32],
+        };
+        let row = (row + 4 * task.action_space.shape().iter().product::<usize>() + 11) as f64;
+        // The system has to grant all rows at once, and provides each as it is written.
+        let stored = task.setup.total_steps.min(self.buffer_size as u64) as f64;
+        SettingError::check_memory("buffer_size", self.buffer_size as f64 * row)?;
+        SettingError::check_memory("buffer_size", stored * (row + frame as f64))?;
         task.check_networks(self.batch_size.max(num_envs))
     }
-}
-
-fn has_images(task: &Task) -> bool {
-    task.observation_space.parts().any(|(_, part)| matches!(part, Space::Image { .. }))
 }

@@ -22,6 +22,12 @@ pub trait Learner: 'static {
     /// Which of the agent's networks act and give values.
     fn networks(&self, agent: &Self::Agent, task: &Task) -> Networks;
 
+    /// The networks that it explores with, if they have to be computed from the agent, as noisy
+    /// ones do. It is compiled, and called again whenever the agent may have changed.
+    fn behaviour(&self, _agent: &Self::Agent, _task: &Task) -> Option<Networks> {
+        None
+    }
+
     /// The agent after it has learnt from one batch.
     fn update(&self, agent: Self::Agent, update: Update) -> Updated<Self::Agent>;
 

@@ -10,6 +10,7 @@ mod learner;
 mod source;
 mod state;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use keyfold_array::prelude::*;
@@ -28,7 +29,8 @@ use crate::normalize::Normalizer;
 use crate::phases::Phase;
 use crate::transfer::adopt_networks;
 use crate::{
-    Aborted, Algorithm, Compiled, Fault, Metrics, Policy, SettingError, Stepped, Task, TrainError,
+    Aborted, Algorithm, Compiled, Fault, Metrics, Networks, Policy, SettingError, Stepped, Task,
+    TrainError,
 };
 
 /// About how many steps make an iteration. It decides only when a run can be looked at.
@@ -47,6 +49,9 @@ pub struct OffPolicy<L: Learner> {
     task: Task,
     planned_steps: u64,
     learn: Learn<L::Agent>,
+    behaviour: Compiled<L::Agent, Option<Networks>>,
+    /// Until that has once given none.
+    has_behaviour: Cell<bool>,
     sync_targets: Compiled<L::Agent, L::Agent>,
 }
 
@@ -64,7 +69,8 @@ impl<L: Learner> OffPolicy<L> {
         SettingError::check("target_every", learner.target_every().unwrap_or(1), 1..=u64::MAX / 2)?;
         SettingError::check("delay", learner.delay().unwrap_or(1), 1..=1 << 20)?;
         let learner = Rc::new(learner);
-        let [for_bursts, for_targets] = [learner.clone(), learner.clone()];
+        let [for_bursts, for_acting, for_targets] = [(); 3].map(|()| learner.clone());
+        let own_task = task.clone();
         Ok(Self {
             collector: Some(Collector::new(task, config.warmup_steps)),
             new_source: Box::new(|config, task| Ok(Box::new(Replay::new(config, task)?))),
@@ -75,6 +81,8 @@ impl<L: Learner> OffPolicy<L> {
             learn: Box::new(jit(move |(agent, burst): (_, Burst)| {
                 burst.learn(&*for_bursts, agent)
             })),
+            behaviour: Box::new(jit(move |agent| for_acting.behaviour(&agent, &own_task))),
+            has_behaviour: true.into(),
             sync_targets: Box::new(jit(move |mut agent| {
                 for_targets.sync_targets(&mut agent);
                 agent
@@ -185,11 +193,24 @@ impl<L: Learner> OffPolicy<L> {
         Ok((state, Metrics::average(&parts)))
     }
 
-    /// Has any collector take a step, and returns how many updates are then due.
+    fn acting_networks(&self, agent: &L::Agent) -> Networks {
+        let behave = || (self.behaviour)(tree::map(agent, Array::clone));
+        let behaviour = self.has_behaviour.get().then(behave).flatten();
+        self.has_behaviour.set(behaviour.is_some());
+        behaviour.unwrap_or_else(|| self.learner.networks(agent, &self.task))
+    }
+
+    fn targets_are_due(&self, before: u64, now: u64) -> bool {
+        self.learner.target_every().is_some_and(|every| now / every > before / every)
+    }
+
+    /// Has any collector take steps until the agent is to change, or up to `end`, and returns how
+    /// many updates are then due. `before` follows where its latest step began.
     fn updates_after_acting(
         &self,
         state: &mut State<L>,
         envs: &mut VecEnv,
+        (before, end): (&mut u64, u64),
     ) -> Result<u64, TrainError> {
         let OffPolicyConfig { warmup_steps, train_every, gradient_steps, batch_size, .. } =
             self.config;
@@ -197,12 +218,26 @@ impl<L: Learner> OffPolicy<L> {
             return Ok(gradient_steps.min(self.planned_steps.saturating_sub(state.updates)).max(1));
         };
         let bursts_by = |steps: u64| steps.max(warmup_steps) / train_every;
-        let bursts_before = bursts_by(envs.steps());
         let State { agent, exploration, source, normalizer, key, .. } = state;
-        let networks = || self.learner.networks(agent, &self.task);
-        source.add(&collector.step(envs, networks, exploration, normalizer, key.fresh())?)?;
-        let due = (bursts_by(envs.steps()) - bursts_before) * gradient_steps;
-        Ok(if due > 0 && source.can_sample(batch_size) { due } else { 0 })
+        let mut explore = Phase::Acting.run(|| collector.bind(self.acting_networks(agent)));
+        loop {
+            *before = envs.steps();
+            source.add(&collector.step(
+                envs,
+                &mut explore,
+                exploration,
+                normalizer,
+                key.fresh(),
+            )?)?;
+            let now = envs.steps();
+            let due = (bursts_by(now) - bursts_by(*before)) * gradient_steps;
+            if due > 0 && source.can_sample(batch_size) {
+                return Ok(due);
+            } else if now >= end || now == self.planned_steps || self.targets_are_due(*before, now)
+            {
+                return Ok(0);
+            }
+        }
     }
 }
 
@@ -227,8 +262,8 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
         let mut steps = self.steps(&state, envs);
         let end = (steps + 1).next_multiple_of(ITERATION);
         loop {
-            let before = steps;
-            let due = match self.updates_after_acting(&mut state, envs) {
+            let mut before = steps;
+            let due = match self.updates_after_acting(&mut state, envs, (&mut before, end)) {
                 Ok(due) => due,
                 Err(error) => return Err(Aborted::keeping(error, state, before)),
             };
@@ -239,7 +274,7 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
                 metrics.merge(latest);
             }
             steps = self.steps(&state, envs);
-            if self.learner.target_every().is_some_and(|every| steps / every > before / every) {
+            if self.targets_are_due(before, steps) {
                 state.agent = (self.sync_targets)(state.agent);
             }
             if steps >= end || steps == self.planned_steps {

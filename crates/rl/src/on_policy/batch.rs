@@ -3,6 +3,7 @@
 use keyfold_array::prelude::*;
 use keyfold_envs::Observations;
 
+use super::frames::Frames;
 use crate::nn::{Encoder, Inputs, Memory, Network};
 use crate::{Networks, Output};
 
@@ -35,8 +36,8 @@ pub(super) fn value_network(Networks { actor, critics, .. }: &Networks) -> Optio
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Batch {
-    /// As the environments gave them.
-    pub observations: Observations,
+    /// Which may number `frames`.
+    pub(super) observations: Observations,
     /// The choices made.
     pub actions: Array,
     /// Their log-probabilities under the policy that made them, if that is stochastic.
@@ -48,6 +49,7 @@ pub struct Batch {
     /// The critic's targets.
     pub returns: Array,
     pub(super) encoder: Encoder,
+    pub(super) frames: Frames,
     pub(super) memories: Memories,
     pub(super) starts: Option<Array>,
 }
@@ -56,7 +58,7 @@ impl Batch {
     /// A batch for networks with no memory. Its numbers are scalar zeros until they are set.
     pub fn new(encoder: Encoder, observations: Observations, actions: Array) -> Self {
         let [old_log_probs, old_values, advantages, returns] = [0.0; 4].map(Array::from);
-        let (memories, starts) = Default::default();
+        let (frames, memories, starts) = Default::default();
         Self {
             observations,
             actions,
@@ -65,6 +67,7 @@ impl Batch {
             advantages,
             returns,
             encoder,
+            frames,
             memories,
             starts,
         }
@@ -79,23 +82,32 @@ impl Batch {
     #[must_use]
     #[track_caller]
     pub fn select(&self, parts: &Array) -> Self {
-        let encoder = self.encoder.clone();
         let memories = tree::map(&self.memories, |state| state.get(parts));
         let pick = |leaf: &Array| {
             if self.starts.is_some() { leaf.get(s![.., parts]) } else { leaf.get(parts) }
         };
-        Self { encoder, memories, ..tree::map(&self.steps(), pick) }
+        Self { memories, ..self.with_steps(tree::map(&self.steps(), pick)) }
     }
 
     /// Without what has no leading axes of steps.
     pub(super) fn steps(&self) -> Self {
         let encoder = Encoder::new(self.encoder.encoding.clone());
-        Self { encoder, memories: Memories::default(), ..self.clone() }
+        Self { encoder, frames: Frames::default(), memories: Memories::default(), ..self.clone() }
+    }
+
+    /// Other [`Self::steps`], with its own encoder and frames.
+    pub(super) fn with_steps(&self, steps: Self) -> Self {
+        Self { encoder: self.encoder.clone(), frames: self.frames.clone(), ..steps }
+    }
+
+    /// As the environments gave them.
+    pub fn observations(&self) -> Observations {
+        self.frames.shown_by(&self.observations)
     }
 
     /// The encoded observations, with the actor's memory.
     pub fn inputs(&self) -> Inputs {
-        self.encoder.apply(&self.observations).with_memory(self.memory(&self.memories.actor))
+        self.encoder.apply(self.observations()).with_memory(self.memory(&self.memories.actor))
     }
 
     /// What a critic with a GRU of its own remembers instead.

@@ -1,10 +1,12 @@
-use keyfold_array::Bindable;
+use keyfold_array::Stepwise;
 use keyfold_array::prelude::*;
 use keyfold_envs::{Observations, VecEnv, VecEnvError};
 
+use super::frames::{Frames, Numbering};
 use crate::distributions::{Distribution, epsilon_greedy};
 use crate::nn::{Encoder, Memory};
-use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError, collect};
+use crate::rollout::collect_as;
+use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 
 /// What an actor noted as it acted.
 #[derive(Clone, Debug, Tree)]
@@ -13,8 +15,8 @@ pub(super) struct Notes {
     pub unclipped: Option<Array>,
     /// If it is stochastic.
     pub policy: Option<Distribution>,
-    /// If its outputs are scores.
-    pub best_scores: Option<Array>,
+    /// If they cost little more: its best scores, or those of a critic that is only a head.
+    pub values: Option<Array>,
     /// Whether its episode had just begun, if it is recurrent.
     pub starts: Option<Array>,
 }
@@ -34,22 +36,22 @@ struct Request {
     memory: Option<Memory>,
     /// The weights of state-dependent noise.
     sde: Option<Array>,
-    key: Key,
 }
 
 #[derive(Tree)]
 struct Decision {
     actions: Array,
-    notes: Notes,
     next_state: Option<Array>,
 }
 
 fn decide(
     Behaviour { encoder, networks, epsilon }: Behaviour,
-    Request { observations, memory, sde, key }: Request,
-) -> Decision {
+    key: Key,
+    Request { observations, memory, sde }: Request,
+) -> (Decision, Notes) {
     let starts = memory.as_ref().map(|memory| memory.starts.clone());
-    let pass = networks.act(encoder.apply(observations).with_memory(memory));
+    let shared = networks.shared.forward(encoder.apply(observations).with_memory(memory));
+    let pass = networks.actor.forward(&shared);
     let choices = match epsilon {
         Some(epsilon) => epsilon_greedy(key, &pass.scores(), &epsilon),
         None => pass.sample(key, sde.as_ref()),
@@ -58,10 +60,15 @@ fn decide(
     let notes = Notes {
         unclipped: actor.output.is_clipped().then(|| choices.clone()),
         policy: actor.is_stochastic().then(|| pass.distribution()),
-        best_scores: (actor.output == Output::Scores).then(|| pass.scores().max_axis(-1)),
+        values: match networks.critics.first() {
+            None => (actor.output == Output::Scores).then(|| pass.scores().max_axis(-1)),
+            Some(critic) => {
+                (critic.torso.is_empty() && starts.is_none()).then(|| critic.value(&shared))
+            }
+        },
         starts,
     };
-    Decision { actions: actor.to_actions(&choices), notes, next_state: pass.next_state() }
+    (Decision { actions: actor.to_actions(&choices), next_state: pass.next_state() }, notes)
 }
 
 /// Acts for a rollout at a time, with a recurrent network's memory.
@@ -74,7 +81,7 @@ pub struct Collector {
     steps: usize,
     epsilon: Option<Schedule>,
     sde_hold: u64,
-    decide: Bindable<Behaviour, Request, Decision>,
+    decide: Stepwise<Behaviour, Key, Request, Decision, Notes>,
 }
 
 impl std::fmt::Debug for Collector {
@@ -87,7 +94,7 @@ impl Collector {
     /// It draws `steps` actions from the actor in each environment. Any state-dependent noise is
     /// held for `sde_hold` of them, or with 0 for all.
     pub fn sampling(steps: usize, sde_hold: u64) -> Self {
-        Self { steps, epsilon: None, sde_hold, decide: Bindable::new(decide) }
+        Self { steps, epsilon: None, sde_hold, decide: Stepwise::new(decide) }
     }
 
     /// It takes the actions with the best scores, or with the chance `epsilon` any.
@@ -100,7 +107,8 @@ impl Collector {
         self.steps
     }
 
-    /// A rollout of `policy`, which takes its `state` along if it is recurrent.
+    /// A rollout of `policy`, which takes its `state` along if it is recurrent, and the frames
+    /// that its observations number.
     pub(super) fn collect(
         &self,
         envs: &mut VecEnv,
@@ -108,28 +116,37 @@ impl Collector {
         state: &mut Option<Array>,
         key: &mut Key,
         progress: f64,
-    ) -> Result<Rollout<Notes>, VecEnvError> {
-        let mut decide = self.decide.bind(Behaviour {
-            encoder: policy.encoder.clone(),
-            networks: policy.acting_networks(),
+    ) -> Result<(Rollout<Notes>, Frames), VecEnvError> {
+        let Policy { encoder, shared, actor, critic, .. } = policy.clone();
+        let behaviour = Behaviour {
+            encoder,
+            networks: Networks::new(shared, actor, critic.networks),
             epsilon: self.epsilon.map(|epsilon| Array::from(epsilon.at(progress))),
-        });
-        let num_envs = envs.num_envs();
-        let (mut step, mut sde) = (0u64, None);
-        collect(envs, self.steps, |observations, starts| {
-            if policy.actor.has_sde() && step.is_multiple_of(self.sde_hold) {
-                sde = policy.actor.draw_sde(key.fresh(), num_envs);
+        };
+        let keys_of = |step: u64| {
+            let renews_sde = policy.actor.has_sde() && step.is_multiple_of(self.sde_hold);
+            (renews_sde.then(|| key.fresh()), key.fresh())
+        };
+        let (sde_keys, keys): (Vec<_>, Vec<_>) = (0..self.steps as u64).map(keys_of).unzip();
+        let mut turns = self.decide.start(behaviour, keys);
+        let (num_envs, mut sde_keys, mut sde) = (envs.num_envs(), sde_keys.into_iter(), None);
+        let act = |observations: &Observations, starts: &Array| {
+            if let Some(Some(key)) = sde_keys.next() {
+                sde = policy.actor.draw_sde(key, num_envs);
             }
-            step += 1;
-            let Decision { actions, notes, next_state } = decide(Request {
+            let Decision { actions, next_state } = turns.take(Request {
                 observations: observations.clone(),
                 memory: state.take().map(|state| Memory::new(state, starts.clone())),
                 sde: sde.clone(),
-                key: key.fresh(),
             });
             *state = next_state;
-            (actions, notes)
-        })
+            (actions, ())
+        };
+        let mut numbering = Numbering::new(envs);
+        let Rollout { observations, actions, results, .. } =
+            collect_as(envs, self.steps, act, |observations| numbering.number(observations))?;
+        let rollout = Rollout { observations, actions, extras: turns.finish(), results };
+        Ok((rollout, numbering.finish(self.steps)))
     }
 
     /// `metrics`, with how it explored when the share `progress` of the run was done.

@@ -5,6 +5,7 @@ use keyfold_envs::Observations;
 
 use super::batch::{Batch, Memories, value_network};
 use super::collector::Notes;
+use super::frames::Frames;
 use crate::nn::{Inputs, Memory};
 use crate::normalize::Scaling;
 use crate::returns::{ValuedSteps, explained_variance};
@@ -16,6 +17,7 @@ use crate::{Metrics, Networks, Output, Rollout};
 #[non_exhaustive]
 pub struct Iteration {
     pub(super) rollout: Rollout<Notes>,
+    pub(super) frames: Frames,
     pub(super) scaling: Scaling,
     /// From before its first step.
     pub(super) memories: Memories,
@@ -37,11 +39,12 @@ impl Iteration {
         let Rollout { extras: notes, results, .. } = &self.rollout;
         let mut batch = self.bare_batch();
         let values_after = |observations: &Observations, state: Option<Array>| {
-            self.values(batch.encoder.apply(observations).with_memory(state.map(going_on)))
+            let inputs = batch.encoder.apply(self.frames.shown_by(observations));
+            self.values(inputs.with_memory(state.map(going_on)))
         };
-        // Best scores were noted while acting. A critic takes whole sequences if it is recurrent.
-        let values = match (&notes.best_scores, batch.critic_memory()) {
-            (Some(noted), _) if self.networks().critics.is_empty() => noted.clone(),
+        // A critic takes whole sequences if it is recurrent.
+        let values = match (&notes.values, batch.critic_memory()) {
+            (Some(noted), _) => noted.clone(),
             (_, Some(memory)) => self.values(batch.inputs().with_memory(memory)),
             (_, None) => self.rollout.values(|observations| values_after(observations, None)),
         };
@@ -60,9 +63,7 @@ impl Iteration {
         batch.old_values = values;
         match batch.starts {
             Some(_) => batch,
-            None => {
-                Batch { encoder: batch.encoder.clone(), ..self.rollout.as_rows(&batch.steps()) }
-            }
+            None => batch.with_steps(self.rollout.as_rows(&batch.steps())),
         }
     }
 
@@ -100,7 +101,8 @@ impl Iteration {
         let Rollout { observations, actions, extras: notes, .. } = &self.rollout;
         let choices = notes.unclipped.as_ref().unwrap_or(actions).clone();
         let batch = Batch::new(self.scaling.encoder.clone(), observations.clone(), choices);
-        Batch { memories: self.memories.clone(), starts: notes.starts.clone(), ..batch }
+        let (frames, memories) = (self.frames.clone(), self.memories.clone());
+        Batch { frames, memories, starts: notes.starts.clone(), ..batch }
     }
 }
 

@@ -5,6 +5,7 @@ mod actor_critic;
 mod batch;
 mod collector;
 mod config;
+mod frames;
 mod iteration;
 mod minibatches;
 
@@ -173,10 +174,10 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
         let policy = state.normalizer.policy(self.networks(&state.agent));
 
         let mut actor_state = state.memories.actor.clone();
-        let rollout =
+        let (rollout, frames) =
             match self.collector.collect(envs, &policy, &mut actor_state, &mut state.key, progress)
             {
-                Ok(rollout) => rollout,
+                Ok(collected) => collected,
                 Err(error) => return Err(Aborted::keeping(error, state, before)),
             };
         let State { agent, mut normalizer, mut key, memories } = state;
@@ -189,6 +190,7 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
         let learning_rate = self.config.learning_rate.at(progress).into();
         let iteration = Iteration {
             rollout,
+            frames,
             scaling,
             memories,
             networks: None,

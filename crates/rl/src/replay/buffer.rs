@@ -12,7 +12,7 @@ use super::layout::{Layout, mismatch};
 use super::storage::{Place, Storage};
 use super::sum_tree::SumTree;
 use super::{Fields, ReplayConfig, ReplayError, WeightScale};
-use crate::SettingError;
+use crate::{SettingError, Written};
 
 /// The latest records `R` that were added, to draw batches from. [`ReplayConfig`] builds one, and
 /// the [module's page](super) has an example.
@@ -29,6 +29,8 @@ pub struct ReplayBuffer<R = super::Transition> {
     pub(super) tree: Option<SumTree>,
     /// The mass of the highest priority so far.
     pub(super) top_mass: f32,
+    /// What of its steps the files of earlier checkpoints have.
+    pub(super) written: Written,
     owner: Owner,
 }
 
@@ -85,7 +87,15 @@ impl<R: Tree> ReplayBuffer<R> {
         static BUFFERS: AtomicU32 = AtomicU32::new(1);
         let owner = Owner(BUFFERS.fetch_add(1, Ordering::Relaxed));
         let example = tree::map(example, Array::clone);
-        Ok(Self { example, storage, tree, top_mass: 1.0, config, owner })
+        Ok(Self {
+            example,
+            storage,
+            tree,
+            top_mass: 1.0,
+            config,
+            written: Written::default(),
+            owner,
+        })
     }
 
     /// Adds one step of the only environment, over the oldest if the buffer is full.

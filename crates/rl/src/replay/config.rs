@@ -20,6 +20,14 @@ pub struct ReplayConfig {
     pub(super) weight_scale: WeightScale,
     pub(super) observations_once: bool,
     pub(super) distinct: bool,
+    #[serde(default)]
+    pub(super) frame_stack: Option<FrameStack>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct FrameStack {
+    pub depth: usize,
+    pub axis: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +66,7 @@ impl ReplayConfig {
             weight_scale: WeightScale::default(),
             observations_once: false,
             distinct: false,
+            frame_stack: None,
         }
     }
 
@@ -98,6 +107,22 @@ impl ReplayConfig {
         Self { observations_once: true, ..self }
     }
 
+    /// Stores each frame once, of images that show the latest `depth` frames along `axis`: 0 for
+    /// Gymnasium's stacks, and -1 for ours. Samples are the same as without it.
+    ///
+    /// Images are what has `u8` values and at least three axes in `observation` and
+    /// `next_observation`.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::prelude::*, replay::*};
+    /// let example = Transition::like(Array::zeros_as([4, 84, 84], DType::U8), Array::from(0));
+    /// let buffer = ReplayConfig::new(1_000_000).frame_stack(4, 0).build(&example)?; // 7.2 GB when full
+    /// # Ok::<(), ReplayError>(())
+    /// ```
+    pub fn frame_stack(self, depth: usize, axis: i32) -> Self {
+        Self { frame_stack: Some(FrameStack { depth, axis }), ..self }
+    }
+
     /// Chooses whether a batch can hold the same draw twice.
     pub fn replacement(self, replacement: Replacement) -> Self {
         Self { distinct: replacement == Replacement::Without, ..self }
@@ -120,7 +145,7 @@ impl ReplayConfig {
 
     /// Whether a step is read together with those that follow it.
     pub(super) fn is_ordered(&self) -> bool {
-        self.window() > 1 || self.observations_once
+        self.window() > 1 || self.observations_once || self.frame_stack.is_some()
     }
 
     pub(super) fn rings(&self) -> usize {
@@ -130,6 +155,7 @@ impl ReplayConfig {
     pub(super) fn check(&self) -> Result<(), SettingError> {
         SettingError::check("capacity", self.capacity, 1..=usize::MAX / 2)?;
         SettingError::check("num_envs", self.envs, 1..=1 << 20)?;
+        SettingError::check("frame_stack", self.frame_stack.map_or(1, |it| it.depth), 1..=256)?;
         let (window, share) = (self.window(), self.capacity.div_ceil(self.rings()));
         let key = if self.n_step.is_some() { "n_step" } else { "trajectories" };
         if !(1..=share).contains(&window) {

@@ -10,11 +10,12 @@ use keyfold_backend::write_atomically;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::storage::Successors;
 use super::{ReplayBuffer, ReplayConfig, ReplayError};
-use crate::{Fault, Saved, Snapshot};
 
 const MAGIC: &str = "keyfold replay buffer ";
-const FORMAT_VERSION: u32 = 1;
+/// Version 1 has no frames.
+const FORMAT_VERSION: u32 = 2;
 const CHECKSUM_BYTES: u64 = 32;
 const LONGEST_HEADER: u64 = 1 << 20;
 
@@ -25,7 +26,14 @@ struct Header {
     top_mass: f32,
 }
 
-fn invalid<T>(problem: impl Into<String>) -> io::Result<T> {
+/// Whether a file has the bulk of the steps: rows, frames, and all successors but the newest.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Bulk {
+    Inside,
+    Elsewhere,
+}
+
+pub(super) fn invalid<T>(problem: impl Into<String>) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::InvalidData, problem.into()))
 }
 
@@ -47,18 +55,18 @@ impl<R: Tree> ReplayBuffer<R> {
     /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), ReplayError> {
         let path = path.as_ref();
-        write_atomically(path, |file| self.write(file))
+        write_atomically(path, |file| self.write(file, Bulk::Inside))
             .map_err(|cause| ReplayError::File { path: path.into(), cause })
     }
 
     /// Reads what [`Self::save`] wrote, for records like `example`.
     pub fn load(path: impl AsRef<Path>, example: &R) -> Result<Self, ReplayError> {
         let path = path.as_ref();
-        let read = || Self::read_from(BufReader::new(File::open(path)?), example);
+        let read = || Self::read_from(BufReader::new(File::open(path)?), example, Bulk::Inside);
         read().map_err(|cause| ReplayError::File { path: path.into(), cause })
     }
 
-    fn write(&self, file: &mut impl Write) -> io::Result<()> {
+    pub(super) fn write(&self, file: &mut impl Write, bulk: Bulk) -> io::Result<()> {
         let mut checksum = Sha256::new();
         let mut put = |bytes: &[u8]| {
             checksum.update(bytes);
@@ -75,17 +83,29 @@ impl<R: Tree> ReplayBuffer<R> {
             let (first, stored, size) =
                 (index * storage.ring_len, storage.stored(index), storage.layout.row_bytes);
             put(cast_slice(&[ring.written, ring.running, ring.successors.steps.len() as u64]))?;
-            put(&storage.rows[first * size..][..stored * size])?;
-            put(cast_slice(&ring.successors.steps))?;
-            put(&ring.successors.bytes)?;
+            let Successors { steps, bytes, .. } = &ring.successors;
+            let newest = bytes.len().saturating_sub(storage.layout.successor_bytes);
+            if bulk == Bulk::Inside {
+                put(&storage.rows[first * size..][..stored * size])?;
+            }
+            put(cast_slice(steps))?;
+            put(&bytes[if bulk == Bulk::Inside { 0 } else { newest }..])?;
             if let Some(tree) = &self.tree {
                 put(cast_slice(&tree.masses()[first..][..stored]))?;
+            }
+            for reel in ring.reels.iter().filter(|_| bulk == Bulk::Inside) {
+                put(cast_slice(&[reel.first, reel.frames.len() as u64]))?;
+                reel.frames.iter().try_for_each(|frame| put(frame))?;
             }
         }
         file.write_all(&checksum.finalize())
     }
 
-    fn read_from(mut file: impl BufRead + Seek, example: &R) -> io::Result<Self> {
+    pub(super) fn read_from(
+        mut file: impl BufRead + Seek,
+        example: &R,
+        bulk: Bulk,
+    ) -> io::Result<Self> {
         let mut contents = verified(&mut file)?;
         let header: Header = serde_json::from_slice(&line(&mut contents)?)?;
         let mut buffer = Self::new(header.config, example).map_err(io::Error::other)?;
@@ -98,15 +118,23 @@ impl<R: Tree> ReplayBuffer<R> {
         }
         buffer.top_mass = header.top_mass;
         for ring in 0..buffer.storage.rings.len() {
-            buffer.read_ring(ring, &mut contents)?;
+            buffer.read_ring(ring, &mut contents, bulk)?;
         }
         if contents.limit() > 0 || !(1.0..f32::INFINITY).contains(&header.top_mass) {
             return invalid(INCONSISTENT);
         }
+        if bulk == Bulk::Inside {
+            buffer.check_frames()?;
+        }
         Ok(buffer)
     }
 
-    fn read_ring(&mut self, index: usize, contents: &mut io::Take<impl Read>) -> io::Result<()> {
+    fn read_ring(
+        &mut self,
+        index: usize,
+        contents: &mut io::Take<impl Read>,
+        bulk: Bulk,
+    ) -> io::Result<()> {
         let storage = &mut self.storage;
         let counts = values::<u64>(contents, 3)?;
         let (written, running, successors) = (counts[0], counts[1], counts[2]);
@@ -119,39 +147,59 @@ impl<R: Tree> ReplayBuffer<R> {
 
         let (first, stored, size) =
             (index * storage.ring_len, storage.stored(index), storage.layout.row_bytes);
-        contents.read_exact(&mut storage.rows[first * size..][..stored * size])?;
+        if bulk == Bulk::Inside {
+            contents.read_exact(&mut storage.rows[first * size..][..stored * size])?;
+        }
         let kept = &mut storage.rings[index].successors;
         kept.steps = values(contents, successors)?;
+        let inside = if bulk == Bulk::Inside { successors } else { successors.min(1) };
         kept.bytes =
-            values(contents, successors.saturating_mul(storage.layout.successor_bytes as u64))?;
+            values(contents, inside.saturating_mul(storage.layout.successor_bytes as u64))?;
         if !kept.steps.iter().chain([&written]).is_sorted_by(|earlier, later| earlier < later) {
             return invalid(INCONSISTENT);
         }
-        let Some(tree) = &mut self.tree else { return Ok(()) };
-        for (slot, mass) in (first..).zip(values::<f32>(contents, stored as u64)?) {
-            if !(0.0..f32::INFINITY).contains(&mass) {
-                return invalid(INCONSISTENT);
+        if let Some(tree) = &mut self.tree {
+            for (slot, mass) in (first..).zip(values::<f32>(contents, stored as u64)?) {
+                if !(0.0..f32::INFINITY).contains(&mass) {
+                    return invalid(INCONSISTENT);
+                }
+                tree.set(slot, (mass.to_bits() != 0).then_some(mass));
             }
-            tree.set(slot, (mass.to_bits() != 0).then_some(mass));
+        }
+        for reel in storage.rings[index].reels.iter_mut().filter(|_| bulk == Bulk::Inside) {
+            let numbers = values::<u64>(contents, 2)?;
+            reel.first = numbers[0].min(1 << 62);
+            for _ in 0..numbers[1] {
+                reel.frames.push_back(values(contents, reel.stacking.frame_bytes as u64)?.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a row that numbers a frame which is not there, or which would be dropped before it.
+    pub(super) fn check_frames(&self) -> io::Result<()> {
+        let storage = &self.storage;
+        for (index, ring) in storage.rings.iter().enumerate() {
+            let steps = ring.written - storage.stored(index) as u64..ring.written;
+            for (at, reel) in ring.reels.iter().enumerate() {
+                let mut kept = reel.numbers();
+                for place in steps.clone().filter_map(|step| storage.find(index, step)) {
+                    let own =
+                        storage.layout.columns.iter().filter(|column| column.reel == Some(at));
+                    let numbers = own.flat_map(|column| storage.numbers(column, at, place));
+                    let numbers = numbers.map(|&number| u64::from_le_bytes(number));
+                    if !numbers.clone().all(|number| kept.contains(&number)) {
+                        return invalid(INCONSISTENT);
+                    }
+                    kept.start = kept.start.max(reel.oldest_after(numbers.min().unwrap_or(0)));
+                }
+            }
         }
         Ok(())
     }
 }
 
-impl<R: Tree> Saved for ReplayBuffer<R> {
-    fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
-        let mut bytes = Vec::new();
-        self.write(&mut bytes).expect("writing to memory does not fail");
-        snapshot.put_bytes(name, bytes);
-    }
-
-    fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
-        *self = Self::read_from(io::Cursor::new(snapshot.bytes(name)?), &self.example)?;
-        Ok(())
-    }
-}
-
-const INCONSISTENT: &str = "its parts do not agree with each other";
+pub(super) const INCONSISTENT: &str = "its parts do not agree with each other";
 
 /// What follows the first line, once the version and the checksum have been found good.
 fn verified<F: BufRead + Seek>(file: &mut F) -> io::Result<io::Take<&mut F>> {
@@ -161,9 +209,9 @@ fn verified<F: BufRead + Seek>(file: &mut F) -> io::Result<io::Take<&mut F>> {
     let Some(version) = first.strip_prefix(MAGIC.as_bytes()).map(String::from_utf8_lossy) else {
         return invalid("it is not a keyfold replay buffer");
     };
-    if version.trim() != FORMAT_VERSION.to_string() {
+    if !(1..=FORMAT_VERSION).any(|known| version.trim() == known.to_string()) {
         return invalid(format!(
-            "its format is version {:.10}, and this keyfold reads {FORMAT_VERSION}; upgrade \
+            "its format is version {:.10}, and this keyfold reads up to {FORMAT_VERSION}; upgrade \
              keyfold",
             version.trim()
         ));

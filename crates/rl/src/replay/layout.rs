@@ -1,10 +1,12 @@
 //! Where each field of a record lies, and what it means to the buffer.
 
-use keyfold_array::{DType, Tree, tree};
+use keyfold_array::{Array, DType, Tree, tree};
 
+use super::config::FrameStack;
 use super::fields::sealed::{Data, Form, Room};
 use super::roles::{Ending, Flag};
 use super::{Fields, FieldsMut, ReplayConfig, ReplayError};
+use crate::frames::Stacking;
 
 #[derive(Clone, Debug)]
 pub(super) struct Column {
@@ -17,6 +19,8 @@ pub(super) struct Column {
     pub offset: usize,
     /// For a column that mostly repeats the next row's observation: where that is in a row.
     pub shared_with: Option<usize>,
+    /// For stacked images: which of a ring's reels has the frames that a row numbers.
+    pub reel: Option<usize>,
     /// Whether a fold of several steps takes the last one's value.
     pub from_last: bool,
 }
@@ -28,6 +32,8 @@ pub(super) struct Layout {
     pub row_bytes: usize,
     /// The size of the shared columns together.
     pub successor_bytes: usize,
+    /// One for each reel.
+    pub stackings: Vec<Stacking>,
     /// The offset of the field with this name, if it is one `f32`.
     pub reward: Option<usize>,
     /// The fields that end episodes.
@@ -38,12 +44,46 @@ pub(super) fn mismatch<T>(problem: String) -> Result<T, ReplayError> {
     Err(ReplayError::Mismatch(problem))
 }
 
+/// The size of a frame's number.
+pub(super) const NUMBER: usize = size_of::<u64>();
+
+/// Which of `reels` has the frames of the images `name`. Their successors have the same one.
+fn reel_of(
+    reels: &mut Vec<(String, Stacking)>,
+    name: &str,
+    images: &Array,
+    FrameStack { depth, axis }: FrameStack,
+) -> Result<usize, ReplayError> {
+    let own_axis =
+        usize::try_from(axis).ok().or(images.ndim().checked_sub(axis.unsigned_abs() as usize));
+    let Some(stacking) = own_axis.and_then(|axis| Stacking::new(images.shape(), 1, depth, axis))
+    else {
+        return mismatch(format!(
+            "`{name}` is {:?}, whose axis {axis} does not hold {depth} frames; give `frame_stack` \
+             their number and their axis",
+            images.shape()
+        ));
+    };
+    let reel = (name.trim_start_matches("next_").to_owned(), stacking);
+    Ok(reels.iter().position(|other| *other == reel).unwrap_or_else(|| {
+        reels.push(reel);
+        reels.len() - 1
+    }))
+}
+
 impl Layout {
     pub fn new(config: &ReplayConfig, example: &impl Tree) -> Result<Self, ReplayError> {
         let (mut columns, mut row_bytes, mut successor_bytes) = (Vec::new(), 0, 0);
+        let mut reels = Vec::new();
         for (name, leaf) in tree::named_leaves(example) {
+            let field = name.split('.').next().unwrap_or_default();
+            let is_seen = matches!(field, "observation" | "next_observation");
+            let stack = config
+                .frame_stack
+                .filter(|_| is_seen && leaf.dtype() == DType::U8 && leaf.ndim() > 2);
+            let reel = stack.map(|stack| reel_of(&mut reels, &name, &leaf, stack)).transpose()?;
             let is_shared =
-                config.observations_once && name.split('.').next() == Some("next_observation");
+                config.observations_once && field == "next_observation" && reel.is_none();
             let (bytes, end) = (
                 leaf.size() * leaf.dtype().size(),
                 if is_shared { &mut successor_bytes } else { &mut row_bytes },
@@ -58,15 +98,30 @@ impl Layout {
                 bytes,
                 offset: *end,
                 shared_with,
+                reel,
                 from_last,
             });
-            *end += bytes;
+            *end += stack.map_or(bytes, |stack| stack.depth * NUMBER);
         }
-        let mut layout =
-            Self { columns, row_bytes, successor_bytes, reward: None, flags: Vec::new() };
+        let stackings = reels.into_iter().map(|reel| reel.1).collect();
+        let mut layout = Self {
+            columns,
+            row_bytes,
+            successor_bytes,
+            stackings,
+            reward: None,
+            flags: Vec::new(),
+        };
         if layout.columns.is_empty() || layout.columns.iter().any(|column| column.bytes == 0) {
             return mismatch(format!(
                 "a record needs fields, each with at least one element, not {}",
+                layout.describe()
+            ));
+        }
+        if config.frame_stack.is_some() && layout.stackings.is_empty() {
+            return mismatch(format!(
+                "`frame_stack` needs an `observation` with images, which are u8 with at least three \
+                 axes, but the record is {}",
                 layout.describe()
             ));
         }
@@ -100,7 +155,10 @@ impl Layout {
                 .then_some(own.offset)
         };
         let partners: Vec<Option<usize>> = self.columns.iter().map(partner).collect();
-        if self.successor_bytes == 0
+        if !self
+            .columns
+            .iter()
+            .any(|it| it.shared_with.is_some() || (it.reel.is_some() && it.from_last))
             || self
                 .columns
                 .iter()

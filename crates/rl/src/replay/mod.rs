@@ -16,6 +16,7 @@
 //! ```
 
 mod buffer;
+mod checkpoint;
 mod config;
 mod drawing;
 mod error;

@@ -102,7 +102,7 @@ impl<R: Tree> ReplayBuffer<R> {
         let field = |column: &Column| {
             Array::from_fill([&[places.len()], &column.shape[..]].concat(), column.dtype, |bytes| {
                 for (&place, value) in places.iter().zip(bytes.chunks_exact_mut(column.bytes)) {
-                    value.copy_from_slice(storage.value(column, place));
+                    storage.read(column, place, value);
                 }
             })
         };
@@ -122,7 +122,7 @@ impl<R: Tree> ReplayBuffer<R> {
         choose: impl FnOnce(&mut Draws),
     ) -> Result<Sample<R>, ReplayError> {
         let (layout, rows) = (&self.storage.layout, self.rows_in(batch_size));
-        let record_bytes = layout.row_bytes + layout.successor_bytes;
+        let record_bytes = layout.columns.iter().map(|column| column.bytes).sum();
         let is_an_array = |column: &Column| {
             rows.saturating_mul(column.bytes / column.dtype.size()) <= i32::MAX as usize
         };
@@ -164,6 +164,12 @@ impl<R: Tree> ReplayBuffer<R> {
         targets.visit(|room| {
             let column = columns.next().expect("the targets were checked");
             match room {
+                Room::Bytes(_, bytes) if column.reel.is_some() => {
+                    let mut stacks = bytes.chunks_exact_mut(column.bytes);
+                    self.for_each_place(column, draws, |place| {
+                        self.storage.read(column, place, stacks.next().expect("each has room"));
+                    });
+                }
                 Room::Bytes(_, bytes) => {
                     with_copy!(column.bytes, copy => self.read_column(column, draws, bytes, copy))
                 }
@@ -181,28 +187,27 @@ impl<R: Tree> ReplayBuffer<R> {
         target: &mut [T],
         copy: impl Fn(&mut [T], &[u8]),
     ) {
-        let (storage, mut values) = (&self.storage, target.chunks_exact_mut(column.bytes));
-        let is_folded = self.config.n_step.is_some();
-        if let Some(length) = self.config.trajectories {
-            for &first in &draws.firsts {
-                let steps = std::iter::successors(Some(first), |&place| Some(storage.after(place)))
-                    .take(length);
-                steps
-                    .zip(&mut values)
-                    .for_each(|(place, value)| copy(value, storage.value(column, place)));
-            }
-        } else if is_folded && column.name == "reward" {
-            draws
-                .rewards
-                .iter()
-                .zip(values)
-                .for_each(|(sum, value)| copy(value, &sum.to_ne_bytes()));
-        } else {
+        let mut values = target.chunks_exact_mut(column.bytes);
+        if self.config.n_step.is_some() && column.name == "reward" {
+            let sums = draws.rewards.iter().zip(values);
+            return sums.for_each(|(sum, value)| copy(value, &sum.to_ne_bytes()));
+        }
+        self.for_each_place(column, draws, |place| {
+            copy(values.next().expect("each has room"), self.storage.value(column, place));
+        });
+    }
+
+    /// Visits the steps that a batch has `column` of, in order.
+    #[inline(always)]
+    fn for_each_place(&self, column: &Column, draws: &Draws, mut visit: impl FnMut(Place)) {
+        let Some(length) = self.config.trajectories else {
             let places = if column.from_last { &draws.lasts } else { &draws.firsts };
-            places
-                .iter()
-                .zip(values)
-                .for_each(|(&place, value)| copy(value, storage.value(column, place)));
+            return places.iter().copied().for_each(visit);
+        };
+        for &first in &draws.firsts {
+            let steps =
+                std::iter::successors(Some(first), |&place| Some(self.storage.after(place)));
+            steps.take(length).for_each(&mut visit);
         }
     }
 

@@ -5,8 +5,9 @@ use std::ops::Range;
 use keyfold_kernels::{prefer_huge_pages, prefetch};
 
 use super::Fields;
-use super::layout::{Column, Layout};
+use super::layout::{Column, Layout, NUMBER};
 use super::roles::Ending;
+use crate::frames::Reel;
 
 /// One step that has been added.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,6 +28,7 @@ pub(super) struct Ring {
     /// The steps since an episode last ended.
     pub running: u64,
     pub successors: Successors,
+    pub reels: Vec<Reel>,
 }
 
 /// The next observations that no row holds: at the ends of episodes, and of the newest step.
@@ -35,6 +37,8 @@ pub(super) struct Successors {
     /// In rising order. Some at the front may have been overwritten.
     pub steps: Vec<u64>,
     pub bytes: Vec<u8>,
+    /// How many have been taken off the front.
+    pub dropped: u64,
 }
 
 /// Zeros for random access, or `None` if the memory is not to be had. It is touched only as it
@@ -57,7 +61,9 @@ impl Storage {
     /// `None` if the memory is not to be had.
     pub fn new(layout: Layout, rings: usize, ring_len: usize) -> Option<Self> {
         let bytes = ring_len.checked_mul(rings)?.checked_mul(layout.row_bytes)?;
-        Some(Self { layout, ring_len, rows: table(bytes)?, rings: vec![Ring::default(); rings] })
+        let reels = layout.stackings.iter().copied().map(Reel::new).collect();
+        let rings = vec![Ring { reels, ..Ring::default() }; rings];
+        Some(Self { layout, ring_len, rows: table(bytes)?, rings })
     }
 
     pub fn stored(&self, ring: usize) -> usize {
@@ -116,12 +122,27 @@ impl Storage {
         self.layout.flags.iter().any(|flag| flag.is_set(self.row(place)))
     }
 
+    /// The numbers of the frames of a column that has a reel.
+    pub fn numbers(&self, column: &Column, reel: usize, place: Place) -> &[[u8; NUMBER]] {
+        &self.row(place)[column.offset..].as_chunks().0[..self.layout.stackings[reel].depth]
+    }
+
+    /// Fills `value` with that of any column.
+    pub fn read(&self, column: &Column, place: Place, value: &mut [u8]) {
+        let Some(reel) = column.reel else {
+            return value.copy_from_slice(self.value(column, place));
+        };
+        let numbers = self.numbers(column, reel, place);
+        self.rings[place.ring].reels[reel].read(|at| u64::from_le_bytes(numbers[at]), value);
+    }
+
+    /// Of a column that has no reel.
     #[inline(always)]
     pub fn value(&self, column: &Column, place: Place) -> &[u8] {
         let Some(observation) = column.shared_with else {
             return &self.row(place)[column.offset..][..column.bytes];
         };
-        let Successors { steps, bytes } = &self.rings[place.ring].successors;
+        let Successors { steps, bytes, .. } = &self.rings[place.ring].successors;
         match steps.binary_search(&place.step) {
             Ok(at) => &bytes[at * self.layout.successor_bytes + column.offset..][..column.bytes],
             Err(_) => &self.row(self.after(place))[observation..][..column.bytes],
@@ -129,7 +150,7 @@ impl Storage {
     }
 
     /// Writes the records `first..first + count` of checked `fields` to a ring that has room for
-    /// them before it wraps. With shared columns, `count` is 1.
+    /// them before it wraps. With shared columns or reels, `count` is 1.
     #[inline(always)]
     pub fn append<R>(&mut self, ring: usize, fields: &impl Fields<R>, first: usize, count: usize) {
         let Self { layout, ring_len, rows, rings } = self;
@@ -149,6 +170,35 @@ impl Storage {
         }
         state.written += count as u64;
         state.cursor = if state.cursor + count == *ring_len { 0 } else { state.cursor + count };
+        if !state.reels.is_empty() {
+            self.number_frames(ring, fields, first);
+        }
+    }
+
+    /// Completes the newest row of a ring with the images of this `record`, and drops old frames.
+    #[inline(never)]
+    fn number_frames<R>(&mut self, ring: usize, fields: &impl Fields<R>, record: usize) {
+        let written = self.rings[ring].written;
+        let [oldest, newest] = [self.stored(ring) as u64, 1].map(|age| {
+            self.find(ring, written - age).expect("it is stored").slot * self.layout.row_bytes
+        });
+        let (mut columns, reels) = (self.layout.columns.iter(), &mut self.rings[ring].reels);
+        fields.visit(|data| {
+            let Some(&Column { reel: Some(reel), bytes, offset, .. }) = columns.next() else {
+                return;
+            };
+            let numbers = reels[reel].add(&data.bytes[record * bytes..][..bytes]);
+            let places = self.rows[newest + offset..].as_chunks_mut::<NUMBER>().0;
+            numbers.zip(places).for_each(|(number, place)| *place = number.to_le_bytes());
+        });
+        for (at, reel) in reels.iter_mut().enumerate() {
+            let own = self.layout.columns.iter().filter(|column| column.reel == Some(at));
+            let numbers = own.flat_map(|it| {
+                &self.rows[oldest + it.offset..].as_chunks().0[..reel.stacking.depth]
+            });
+            let least = numbers.map(|&number| u64::from_le_bytes(number)).min();
+            reel.drop_before(least.unwrap_or(0));
+        }
     }
 }
 
@@ -167,8 +217,9 @@ impl Layout {
         fields.visit(
             #[inline(always)]
             |data| {
-                let Some(column) =
-                    columns.next().filter(|column| column.shared_with.is_some() == shared)
+                let Some(column) = columns
+                    .next()
+                    .filter(|it| it.shared_with.is_some() == shared && it.reel.is_none())
                 else {
                     return;
                 };
@@ -206,6 +257,7 @@ impl Successors {
         if 2 * dead > self.steps.len() {
             self.steps.drain(..dead);
             self.bytes.drain(..dead * size);
+            self.dropped += dead as u64;
         }
         self.steps.push(step);
         self.bytes.resize(self.steps.len() * size, 0);

@@ -1,11 +1,13 @@
 //! Named values in a checksummed file: the container of policies and checkpoints.
 
 mod migration;
+mod parts;
+mod streams;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use keyfold_array::tree::Kind;
 use keyfold_array::{Array, DType, Tree, device_put, read_back, tree};
@@ -14,6 +16,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::parts::part_number;
+pub use self::streams::{Stream, Written};
 use crate::{Fault, FileError};
 
 /// Safetensors keeps its metadata in no order, so all of ours is one entry of JSON.
@@ -107,6 +111,10 @@ pub struct Snapshot {
     learnt: BTreeSet<String>,
     /// Plain data that the file's metadata shows.
     pub(crate) about: serde_json::Value,
+    /// Where the parts of its streams are, if it may have any.
+    folder: Option<PathBuf>,
+    /// The file that one of those could not be written to, and why.
+    failure: Option<(PathBuf, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -189,12 +197,14 @@ impl Snapshot {
 
     /// Writes a checkpoint, which replaces `path` only once it is whole and on the disk.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        self.check_parts_beside(path.as_ref())?;
         self.write(path.as_ref(), CHECKPOINT)
     }
 
-    /// Reads what [`Self::save`] wrote.
+    /// Reads what [`Self::save`] wrote. The parts that it names are read only as they are restored.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        Self::read(path.as_ref(), CHECKPOINT)
+        let folder = path.as_ref().parent().map(Path::to_owned);
+        Ok(Self { folder, ..Self::read(path.as_ref(), CHECKPOINT)? })
     }
 
     fn entry(&self, name: &str) -> Result<&Entry, Fault> {

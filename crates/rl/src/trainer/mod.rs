@@ -1,6 +1,7 @@
 mod evaluator;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 
 use keyfold_array::{
     Array, DType, Device, Key, default_device, device_get, device_name, jit, read_back,
@@ -14,7 +15,7 @@ use self::evaluator::Evaluator;
 use crate::transfer::check_alike;
 use crate::{
     Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved,
-    SettingError, Setup, Snapshot, Task, TrainError,
+    SettingError, Setup, Snapshot, Task, TrainError, memory,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -78,7 +79,8 @@ impl<A: Algorithm> Trainer<A> {
         // What an environment draws must not depend on the device.
         let [env_key, evaluation_key] = device_get(&[env_key, evaluation_key]);
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
-        let algorithm = config.build(&Task::of(&envs, setup)?)?;
+        let task = Task::of(&envs, setup)?;
+        let algorithm = memory::counting(|| config.build(&task)).0?;
         let state = algorithm.init(algorithm_key)?;
         if state.parameters().is_empty() {
             let problem = "has no parameters in its state; wrap them in `tree::Trained`";
@@ -198,7 +200,16 @@ impl<A: Algorithm> Trainer<A> {
     /// # Ok::<(), Fault>(())
     /// ```
     pub fn snapshot(&mut self) -> Result<Snapshot, TrainError> {
-        let mut snapshot = Snapshot::default();
+        self.fill(Snapshot::default())
+    }
+
+    /// As [`Self::snapshot`], to be saved in `folder`. A replay buffer is not copied: what is new in
+    /// it since the last call is written there now, to files that the snapshot names.
+    pub fn snapshot_in(&mut self, folder: impl AsRef<Path>) -> Result<Snapshot, TrainError> {
+        self.fill(Snapshot::streaming_to(folder.as_ref()))
+    }
+
+    fn fill(&mut self, mut snapshot: Snapshot) -> Result<Snapshot, TrainError> {
         self.state().save_in(&mut snapshot, "state");
         snapshot.list_learnt();
         snapshot.put_data("envs", &self.envs.save()?);

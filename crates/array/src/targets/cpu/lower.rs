@@ -9,7 +9,7 @@ use keyfold_kernels::{
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{keeps, schedule, squeezed};
-use crate::passes::optimize;
+use crate::passes::{decode_in_convolutions, optimize};
 use crate::primitives::{Constant, Primitive};
 use crate::types::Type;
 
@@ -39,7 +39,7 @@ fn new_program() -> Program {
 
 /// The program, and the views of the graph's outputs.
 fn lower(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = &optimize(graph, fold);
+    let graph = &decode_in_convolutions(optimize(graph, fold));
     let schedule = &schedule(graph);
     let mut program = new_program();
     let mut views = vec![None; graph.types.len()];
@@ -94,6 +94,9 @@ fn call(
         Cumsum(axis) => program.accumulate(Reduction::Sum, &inputs[0], axis.0),
         Argsort(_) => program.argsort(&inputs[0]),
         MatMul(epilogue) => program.matmul(&inputs[0], &inputs[1], epilogue.0.zip(inputs.get(2))),
+        Convolution(it) => {
+            program.convolve(it.result, it.windows, [&inputs[0], &inputs[1]], it.decoding)
+        }
         Patches(windows) => program.patches(&inputs[0], windows.0),
         Overlay(windows) => program.overlay(&inputs[0], windows.0),
         Standardize(it) => {

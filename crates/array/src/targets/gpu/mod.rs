@@ -15,7 +15,7 @@ use super::cpu::fold;
 use crate::array::Data;
 use crate::graph::{Graph, Var};
 use crate::mirror::Mirror;
-use crate::passes::optimize;
+use crate::passes::{optimize, without_convolutions};
 use crate::primitives::Primitive;
 use crate::types::Type;
 use crate::{Array, Device, transfer};
@@ -36,7 +36,7 @@ enum Source {
 impl GpuPlan {
     /// Panics if the graph has a type that a GPU does not hold.
     pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
-        let (graph, program) = (optimize(graph, fold), Program::new(gpu));
+        let (graph, program) = (optimize(&without_convolutions(graph), fold), Program::new(gpu));
         let input = |&var: &Var| program.input(graph.types[var].dtype, &graph.types[var].shape);
         let recording = Recording::of(&graph, &program, graph.inputs.iter().map(input).collect());
 

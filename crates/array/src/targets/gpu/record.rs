@@ -7,14 +7,14 @@ use keyfold_kernels::Keep;
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{self, Schedule, squeezed};
-use crate::passes::optimize;
+use crate::passes::{optimize, without_convolutions};
 use crate::primitives::Primitive;
 use crate::targets::cpu::fold;
 use crate::types::Type;
 
 /// Adds the body of a loop or a branch to `program`, and returns its outputs.
 fn record(graph: &Graph, program: &Program, inputs: Vec<View>) -> Vec<View> {
-    let graph = optimize(graph, fold);
+    let graph = optimize(&without_convolutions(graph), fold);
     let recording = Recording::of(&graph, program, inputs);
     graph.outputs.iter().map(|&var| recording.view(var)).collect()
 }
@@ -47,6 +47,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         Cumsum(axis) => inputs[0].cumsum(axis.0),
         Argsort(_) => inputs[0].argsort(),
         MatMul(epilogue) => inputs[0].matmul(&inputs[1], epilogue.0.zip(inputs.get(2))),
+        Convolution(_) => unreachable!("it has become a product with patches"),
         Patches(windows) => inputs[0].patches(windows.0),
         Overlay(windows) => inputs[0].overlay(windows.0),
         Standardize(it) => return inputs[0].standardize(f32::from_bits(it.epsilon_bits)).into(),

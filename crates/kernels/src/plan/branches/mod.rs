@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use self::credit::Credit;
 use self::schedule::Schedule;
 use self::tasks::{Task, cycles, tasks};
+use super::frame::Memory;
 use super::place::{Placement, Usage};
-use super::runner::Memory;
 use super::{Code, Home, Plan, Pointers, Port, Slot, team};
 
 /// Less work does not pay for handing any over.

@@ -2,11 +2,8 @@
 
 use std::collections::HashMap;
 
-use keyfold_backend::{Elementwise, Unary};
-
 use crate::plan::place::Usage;
 use crate::plan::{Home, Plan, Port, Slot};
-use crate::work::{Chain, Kind, Work};
 
 pub(super) struct Task {
     /// Roughly.
@@ -18,17 +15,13 @@ pub(super) struct Task {
 #[derive(PartialEq, Eq, Hash)]
 enum Memory {
     Result(Slot),
-    Input(usize),
-    Output(usize),
+    Port(Port),
 }
 
 /// Reuse of the arena orders nothing, since branches place their results anew. Reuse of a port does.
 pub(super) fn tasks(plan: &Plan) -> Vec<Task> {
     let memory = |slot: Slot| match plan.homes[slot.0] {
-        Home::Port(Port::Input(index)) => Memory::Input(index),
-        Home::Port(Port::Output(index)) => {
-            plan.donors[index].map_or(Memory::Output(index), Memory::Input)
-        }
+        Home::Port(port) => Memory::Port(plan.holder_of(port)),
         _ => Memory::Result(slot),
     };
     // The step that last wrote it, and those that have read it since.
@@ -54,24 +47,11 @@ pub(super) fn tasks(plan: &Plan) -> Vec<Task> {
 }
 
 pub(super) fn cycles(plan: &Plan, step: usize) -> usize {
-    /// What a core does in a cycle, of multiply-adds or other cheap operations.
-    const PER_CYCLE: usize = 16;
     const TO_START: usize = 30;
-    let of_chain = |chain: &Chain, sums: usize| {
-        use Unary::{Erfinv, Exp, Log, Log1p, Sqrt, Tanh};
-        let operations = chain.nodes.iter().map(|node| match node.kind {
-            Kind::Apply(Elementwise::Unary(Erfinv | Exp | Log | Log1p | Sqrt | Tanh), _) => 14,
-            Kind::Sums => sums,
-            _ => 1,
-        });
-        chain.shape.iter().product::<usize>().saturating_mul(operations.sum()) / PER_CYCLE
-    };
     let usage = &plan.usages[step];
     let written = || usage.writes.iter().map(|slot| plan.slots[slot.0].len).sum::<usize>();
     let work = match &plan.steps[step].work {
-        Some(Work::Chain(chain)) => of_chain(chain, 0),
-        Some(Work::Fold(fold)) => of_chain(&fold.chain, 0),
-        Some(Work::Product(product)) => of_chain(&product.epilogue, product.a.dims[2].len),
+        Some(work) => work.cycles(),
         None if usage.is_plain_copy => 0,
         None => 2 * written(),
     };

@@ -15,9 +15,9 @@ fn outputs_of(
     let blanks = plan.outputs.iter().map(|extent| Buffer::zeros(extent.dtype, extent.len));
     let mut buffers: Vec<Buffer> = copies.chain(blanks).collect();
     let starts: Vec<_> = buffers.iter_mut().map(|it| it.bytes_mut().as_mut_ptr()).collect();
-    let buffer_of = |port| match port {
+    let buffer_of = |port| match plan.holder_of(port) {
         Port::Input(index) => index,
-        Port::Output(index) => plan.donors[index].unwrap_or(inputs.len() + index),
+        Port::Output(index) => inputs.len() + index,
     };
     let mut memory = Memory::new(&branches.homes, branches.arena_bytes);
     run(memory.with_ports(plan, |port| starts[buffer_of(port)]));

@@ -5,7 +5,8 @@ use std::{ptr, slice};
 
 use keyfold_backend::Buffer;
 
-use crate::plan::{Context, Extent, Home, Plan, Pointers, Port};
+use crate::plan::shares::Shares;
+use crate::plan::{Extent, Home, Plan, Pointers, Port};
 
 const PAGE: usize = 1 << 14;
 
@@ -46,16 +47,18 @@ impl Drop for Guarded {
 enum Place {
     Arena(usize, usize),
     Constant(usize),
-    Input(usize),
-    Output(usize),
+    Port(Port),
 }
 
-/// The outputs, and how many steps were machine code. Every output that can takes over an input.
-pub fn run(plan: &Plan, inputs: &[Buffer], is_at_the_end: bool) -> (Vec<Buffer>, usize) {
-    let place_of = |port| match port {
-        Port::Input(index) => Place::Input(index),
-        Port::Output(index) => plan.donors[index].map_or(Place::Output(index), Place::Input),
-    };
+/// The outputs, and how many steps were machine code, with each cut into up to so many `shares`.
+/// Every output that can takes over an input.
+pub fn run(
+    plan: &Plan,
+    inputs: &[Buffer],
+    is_at_the_end: bool,
+    shares: usize,
+) -> (Vec<Buffer>, usize) {
+    let place_of = |port| Place::Port(plan.holder_of(port));
     let mut memory = HashMap::new();
     let pointer = |(slot, (home, extent)): (usize, (&Home, &Extent))| {
         let place = match *home {
@@ -66,7 +69,7 @@ pub fn run(plan: &Plan, inputs: &[Buffer], is_at_the_end: bool) -> (Vec<Buffer>,
         let unwritten = vec![1; extent.bytes()];
         let bytes = match (home, &place) {
             (Home::Constant(values), _) => values.bytes(),
-            (_, &Place::Input(index)) => inputs[index].bytes(),
+            (_, &Place::Port(Port::Input(index))) => inputs[index].bytes(),
             _ => &unwritten,
         };
         memory.entry(place).or_insert_with(|| Guarded::new(bytes, is_at_the_end)).start
@@ -74,19 +77,21 @@ pub fn run(plan: &Plan, inputs: &[Buffer], is_at_the_end: bool) -> (Vec<Buffer>,
     let pointers: Vec<*mut u8> =
         plan.homes.iter().zip(&plan.slots).enumerate().map(pointer).collect();
 
-    let (mut at, mut emitted) = (0, 0);
-    while let Some(step) = plan.steps.get(at) {
-        let mut context =
-            Context { level: plan.level, pointers: Pointers(&pointers), frames: &mut [], plan };
+    let (pointers, mut at, mut emitted) = (Pointers(&pointers), 0, 0);
+    let shares = (shares > 1).then(|| Shares::new(plan, |_| shares));
+    let code = plan.code(false).filter(|_| shares.is_none());
+    while at < plan.steps.len() {
         // SAFETY: each slot has memory of its extent, and no step calls a plan.
-        unsafe {
-            if let Some(next) = plan.code(false).and_then(|code| code.run_from(at, &pointers)) {
-                (at, emitted) = (next, emitted + next - at);
-            } else {
-                step.kernels.iter().for_each(|kernel| kernel.run(&mut context));
-                at += 1;
+        let (next, is_emitted) = unsafe {
+            match shares.as_ref().is_some_and(|shares| shares.try_run(plan, at, pointers)) {
+                true => (at + 1, true),
+                false => (
+                    plan.run_from(code, [at; 2], pointers, &mut []),
+                    code.is_some_and(|it| it.has(at)),
+                ),
             }
-        }
+        };
+        (at, emitted) = (next, emitted + if is_emitted { next - at } else { 0 });
     }
     let output = |(index, extent): (usize, &Extent)| {
         let start = memory[&place_of(Port::Output(index))].start;

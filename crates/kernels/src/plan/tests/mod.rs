@@ -27,7 +27,7 @@ fn machine_code_gives_the_portable_kernels_bits() {
     let levels = SimdLevel::available();
     let (&scalar, vector_levels) = levels.split_last().unwrap();
     let (mut steps, mut emitted, mut fused) = (0, 0, 0);
-    for seed in start.parse().unwrap()..end.parse().unwrap() {
+    for seed in start.parse::<u32>().unwrap()..end.parse().unwrap() {
         let portable = |level| {
             let (plan, inputs) = random_program(seed, level);
             let mut runner = Runner::new(plan.into());
@@ -37,7 +37,8 @@ fn machine_code_gives_the_portable_kernels_bits() {
         let expected = portable(scalar);
         for &level in vector_levels {
             let (plan, inputs) = random_program(seed, level);
-            let (outputs, count) = guarded::run(&plan, &inputs, seed % 4 > 0);
+            let (outputs, count) =
+                guarded::run(&plan, &inputs, seed % 4 > 0, [1, 1, 1, 2, 3][seed as usize % 5]);
             for (at, (found, expected)) in outputs.iter().map(comparable).zip(&expected).enumerate()
             {
                 let differs =

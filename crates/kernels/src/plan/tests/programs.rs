@@ -1,10 +1,13 @@
-//! Random programs of chains, reductions, products and copies, on views of every kind.
+//! Random programs of chains, reductions, products, convolutions and copies, on views of every kind.
 
 use keyfold_backend::{
-    Binary, Buffer, Comparison, DType, Elementwise, Reduction, Scalar, Span, Unary,
+    Binary, Buffer, Comparison, DType, Elementwise, Reduction, Scalar, Span, Unary, Windows,
 };
 
-use crate::{Epilogue, Instruction, Keep, Operand, Plan, Program, SimdLevel, View, threefry};
+use crate::{
+    Convolved, Decoding, Epilogue, Instruction, Keep, Operand, Plan, Program, SimdLevel, View,
+    threefry,
+};
 
 const DTYPES: [DType; 8] = {
     use DType::*;
@@ -50,10 +53,11 @@ pub fn random_program(seed: u32, level: SimdLevel) -> (Plan, Vec<Buffer>) {
         is_wild: seed.is_multiple_of(3),
     };
     for _ in 0..1 + maker.below(5) {
-        match maker.below(10) {
+        match maker.below(11) {
             0..4 => maker.chain(),
             4..6 => maker.reduction(),
             6..9 => maker.product(),
+            9 => maker.convolution(),
             _ => maker.copies(),
         }
     }
@@ -248,6 +252,30 @@ impl Maker {
             _ => Some((self.pick(&[Epilogue::ReluGradient, Epilogue::TanhGradient]), &y)),
         };
         let result = self.program.matmul(&a, &b, then);
+        self.results.push(result);
+    }
+
+    fn convolution(&mut self) {
+        let [size, stride] = [4, 3].map(|most| [(); 2].map(|()| 1 + self.below(most)));
+        let image = size.map(|size| size + self.len(16) - 1);
+        let (windows, batch, channels) =
+            (Windows { image, size, stride }, self.len(4), self.len(40));
+        let ([down, across], count) = (windows.places(), self.len(2000 / channels.max(25)));
+        let decoding = (self.below(2) == 0).then(|| Decoding {
+            op: self.pick(&[Binary::Multiply, Binary::Divide]),
+            bits: self.pick(&[1.0, 255.0f32]).to_bits(),
+        });
+        let bytes = self.pick(&[DType::U8, DType::U8, DType::Bool]);
+        let images = self
+            .operand(decoding.map_or(DType::F32, |_| bytes), &windows.image_shape(batch, channels));
+        let filters = self.operand(DType::F32, &[size[0], size[1], channels, count]);
+        let features = self.operand(DType::F32, &[batch, down, across, count]);
+        let (result, operands, decoding) = match self.below(3) {
+            0 => (Convolved::Features, [&images, &filters], decoding),
+            1 => (Convolved::Filters, [&images, &features], decoding),
+            _ => (Convolved::Images, [&features, &filters], None),
+        };
+        let result = self.program.convolve(result, windows, operands, decoding);
         self.results.push(result);
     }
 

@@ -13,7 +13,7 @@ use std::ops::Range;
 use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary, with_element};
 
 use self::plain::Plain;
-use self::tiles::{Matrix, Product};
+pub(super) use self::tiles::{Matrix, Product, scratch_bytes};
 use crate::plan::{Address, Context, Kernel, Pointers, Slot};
 use crate::view::{Dim, is_narrow};
 use crate::work::{self, Chain, Kind, Work};
@@ -89,7 +89,7 @@ impl Program {
                 self.reserve_scratch(if as_dots {
                     dots::scratch_bytes(k)
                 } else {
-                    tiles::scratch_bytes(c.dims[1].len, k)
+                    scratch_bytes(c.dims[1].len, k)
                 });
                 let epilogue = epilogue_chain(then.as_ref(), &c);
                 let then =

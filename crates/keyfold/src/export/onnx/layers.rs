@@ -25,6 +25,8 @@ impl Graph {
             let pixels = self.reshape(pixels, &image.shape);
             let seen =
                 layers.iter().try_fold(pixels, |x, layer| self.conv(x, layer, mlp.activation))?;
+            let is_activated = layers.last().is_none_or(|last| last.blocks.is_empty());
+            let seen = if is_activated { seen } else { self.activate(seen, mlp.activation)? };
             pieces.push(self.apply("Flatten", [seen], []));
             done = image.end();
         }
@@ -36,7 +38,8 @@ impl Graph {
     fn mlp(&mut self, x: String, mlp: &Mlp) -> Result<String, Fault> {
         mlp.layers.iter().enumerate().try_fold(x, |x, (at, layer)| {
             let x = self.linear(x, layer);
-            self.activate(x, mlp.norms.get(at), mlp.activation)
+            let x = self.normalize(x, mlp.norms.get(at));
+            self.activate(x, mlp.activation)
         })
     }
 
@@ -45,16 +48,13 @@ impl Graph {
         self.with("Add", product, &layer.bias)
     }
 
-    fn activate(
-        &mut self,
-        mut x: String,
-        norm: Option<&LayerNorm>,
-        activation: Activation,
-    ) -> Result<String, Fault> {
-        if let Some(LayerNorm { scale, bias, .. }) = norm {
-            let [scale, bias] = [scale, bias].map(|values| self.constant(values));
-            x = self.apply("LayerNormalization", [x, scale, bias], []);
-        }
+    fn normalize(&mut self, x: String, norm: Option<&LayerNorm>) -> String {
+        let Some(LayerNorm { scale, bias, .. }) = norm else { return x };
+        let [scale, bias] = [scale, bias].map(|values| self.constant(values));
+        self.apply("LayerNormalization", [x, scale, bias], [])
+    }
+
+    fn activate(&mut self, x: String, activation: Activation) -> Result<String, Fault> {
         match activation {
             Activation::Tanh => Ok(self.apply("Tanh", [x], [])),
             Activation::Relu => Ok(self.apply("Relu", [x], [])),
@@ -63,28 +63,47 @@ impl Graph {
     }
 
     fn conv(&mut self, x: String, layer: &Conv, activation: Activation) -> Result<String, Fault> {
-        let ConvConfig { stride, padding, pool, pooling, .. } = layer.config;
+        let x = self.convolve(x, layer, [layer.config.padding; 2]);
+        let x = if layer.blocks.is_empty() { self.activate(x, activation)? } else { x };
+        let (pooled, kernel) = (self.pool(x, layer.config)?, layer.config.kernel);
+        layer.blocks.iter().try_fold(pooled, |x, block| {
+            let change = block.iter().try_fold(x.clone(), |y, inner| {
+                let y = self.activate(y, activation)?;
+                Ok::<_, Fault>(self.convolve(y, inner, [(kernel - 1) / 2, kernel / 2]))
+            })?;
+            Ok(self.apply("Add", [change, x], []))
+        })
+    }
+
+    /// With this padding before and after each side.
+    fn convolve(&mut self, x: String, layer: &Conv, [before, after]: [usize; 2]) -> String {
         let weights =
             [&layer.weight.permute_dims([3, 2, 0, 1]), &layer.bias].map(|it| self.constant(it));
-        let x = self.on_images(
-            "Conv",
-            x,
-            &weights,
-            [("strides", &[stride; 2]), ("pads", &[padding; 4])],
-        );
-        let x = self.activate(x, layer.norm.as_ref(), activation)?;
+        let attributes = vec![
+            Attribute::integers("strides", &[layer.config.stride; 2]),
+            Attribute::integers("pads", &[before, before, after, after]),
+        ];
+        let x = self.on_images("Conv", x, &weights, attributes);
+        self.normalize(x, layer.norm.as_ref())
+    }
+
+    fn pool(&mut self, x: String, config: ConvConfig) -> Result<String, Fault> {
+        let ConvConfig { pool, pool_stride, pool_padding, pooling, .. } = config;
+        let mut attributes = vec![
+            Attribute::integers("kernel_shape", &[pool; 2]),
+            Attribute::integers("strides", &[pool_stride.unwrap_or(pool); 2]),
+            Attribute::integers("pads", &[pool_padding; 4]),
+        ];
         let operator = match pooling {
             _ if pool == 1 => return Ok(x),
             Pooling::Max => "MaxPool",
-            Pooling::Average => "AveragePool",
+            Pooling::Average => {
+                attributes.push(Attribute::integer("count_include_pad", 1));
+                "AveragePool"
+            }
             other => return Err(format!("{other:?} has no ONNX form").into()),
         };
-        Ok(self.on_images(
-            operator,
-            x,
-            &[],
-            [("kernel_shape", &[pool; 2]), ("strides", &[pool; 2])],
-        ))
+        Ok(self.on_images(operator, x, &[], attributes))
     }
 
     fn on_images(
@@ -92,10 +111,9 @@ impl Graph {
         operator: &str,
         x: String,
         more: &[String],
-        sizes: [(&str, &[usize]); 2],
+        attributes: Vec<Attribute>,
     ) -> String {
         let x = self.apply("Transpose", [x], [Attribute::integers("perm", &CHANNELS_FIRST)]);
-        let attributes = sizes.map(|(name, values)| Attribute::integers(name, values));
         let x = self.apply(operator, [&[x], more].concat(), attributes);
         self.apply("Transpose", [x], [Attribute::integers("perm", &CHANNELS_LAST)])
     }

@@ -1,5 +1,8 @@
 //! The `f32` product, cut into tiles whose sums stay in registers.
 
+#[cfg(test)]
+mod tests;
+
 use std::hint::black_box;
 use std::{array, ptr};
 
@@ -22,7 +25,7 @@ const GAP: usize = 16;
 
 /// Room for a panel of the right operand, one of the result, a row of the bias and a block of the
 /// left operand.
-pub(super) fn scratch_bytes(m: usize, k: usize) -> usize {
+pub(crate) fn scratch_bytes(m: usize, k: usize) -> usize {
     let (m, k) = (m.min(HEIGHT), k.min(DEPTH));
     (panels_len(m, k) + (m + GAP) * (k + GAP)) * size_of::<f32>()
 }
@@ -37,13 +40,18 @@ fn lines_cached(stride: isize) -> usize {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Matrix<T = f32> {
+pub(crate) struct Matrix<T = f32> {
     pub start: *mut T,
     pub row: isize,
     pub column: isize,
 }
 
 impl<T: Copy> Matrix<T> {
+    /// With contiguous rows of this length.
+    pub fn of_rows(start: *mut T, columns: usize) -> Self {
+        Self { start, row: columns as isize, column: 1 }
+    }
+
     #[inline(always)]
     pub fn at(self, row: usize, column: usize) -> *mut T {
         self.start.wrapping_offset(row as isize * self.row + column as isize * self.column)
@@ -55,7 +63,7 @@ impl<T: Copy> Matrix<T> {
     }
 
     #[inline(always)]
-    fn turned(self) -> Self {
+    pub fn turned(self) -> Self {
         Self { row: self.column, column: self.row, ..self }
     }
 
@@ -70,7 +78,7 @@ impl<T: Copy> Matrix<T> {
 
 /// `c = a b`, where `a` is `[m, k]` and `b` is `[k, n]`.
 #[derive(Clone, Copy)]
-pub(super) struct Product {
+pub(crate) struct Product {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Matrix,
@@ -99,24 +107,41 @@ impl Product {
     /// [`scratch_bytes`], and neither it nor `c` may overlap anything else.
     pub unsafe fn run(&self, level: SimdLevel) {
         // SAFETY: passed on from the caller.
+        unsafe { self.run_from(level, Pass::First) }
+    }
+
+    /// As [`Self::run`], with sums that go on from `c`.
+    pub unsafe fn run_on_from_c(&self, level: SimdLevel) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.run_from(level, Pass::Later) }
+    }
+
+    unsafe fn run_from(&self, level: SimdLevel, first: Pass) {
+        // SAFETY: passed on from the caller.
         unsafe {
             match level.0 {
-                Isa::Scalar => self.run_with::<_, fearless_simd::f32x4<_>, 16>(Fallback::new()),
+                Isa::Scalar => {
+                    self.run_with::<_, fearless_simd::f32x4<_>, 16>(Fallback::new(), first)
+                }
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx2(simd) => self.run_with::<_, fearless_simd::f32x8<_>, 16>(simd),
+                Isa::Avx2(simd) => self.run_with::<_, fearless_simd::f32x8<_>, 16>(simd, first),
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx512(simd) => self.run_with::<_, crate::simd::F32x16, 32>(simd),
+                Isa::Avx512(simd) => self.run_with::<_, crate::simd::F32x16, 32>(simd, first),
                 #[cfg(target_arch = "aarch64")]
-                Isa::Neon(simd) => self.run_with::<_, fearless_simd::f32x4<_>, 32>(simd),
+                Isa::Neon(simd) => self.run_with::<_, fearless_simd::f32x4<_>, 32>(simd, first),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn run_with<S: Token, V: Vector<S>, const REGISTERS: usize>(&self, simd: S) {
+    unsafe fn run_with<S: Token, V: Vector<S>, const REGISTERS: usize>(
+        &self,
+        simd: S,
+        first: Pass,
+    ) {
         // Rows far apart evict each other from the cache, so a panel in much use is packed.
         let is_direct = self.b.column == 1 && self.c.column == 1 && (self.m <= 24 || self.k <= 8);
-        if is_direct && self.n >= V::LEN {
+        if is_direct && first == Pass::First && self.n >= V::LEN {
             // SAFETY: passed on from the caller.
             return unsafe { self.run_block::<S, V, REGISTERS>(simd, Pass::Direct) };
         }
@@ -130,7 +155,7 @@ impl Product {
                 let rows = self.rows(row, m);
                 let (a, b) = (rows.a.from(0, inner), rows.b.from(inner, 0));
                 let then = rows.then.filter(|_| inner + k == self.k);
-                let pass = if inner == 0 { Pass::First } else { Pass::Later };
+                let pass = if inner == 0 { first } else { Pass::Later };
                 // SAFETY: the block is a part of the product.
                 unsafe {
                     let block = Self { a, b, k, then, ..rows }.spread(simd);
@@ -424,55 +449,4 @@ unsafe fn store<S: Token, V: Vector<S>, const VECTORS: usize>(
 const fn tile_rows(registers: usize, vectors: usize) -> usize {
     let rows = (registers - vectors - 2) / vectors;
     if rows > MOST_ROWS { MOST_ROWS } else { rows }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The tiles of every instruction set, on emulated vectors, whichever this machine has.
-    #[test]
-    fn every_tiling_gives_the_bits_of_a_plain_loop() {
-        for (m, k, n) in [
-            (1, 1, 1),
-            (2, 5, 70),
-            (13, 300, 17),
-            (300, 9, 130),
-            (7, 0, 3),
-            (31, 33, 64),
-            (150, 1024, 77),
-        ] {
-            let values = |len: usize| (0..len).map(|i| libm::sinf(i as f32)).collect::<Vec<_>>();
-            let (mut a, mut b, mut bias) = (values(m * k), values(k * n), values(n));
-            let element = |at: usize| {
-                let terms = (0..k).map(|inner| (a[at / n * k + inner], b[at % n * k + inner]));
-                terms.fold(0.0, |sum, (x, y)| x.mul_add(y, sum)) + bias[at % n]
-            };
-            let expected: Vec<f32> = (0..m * n).map(element).collect();
-            for run in [
-                Product::run_with::<_, fearless_simd::f32x4<_>, 32>,
-                Product::run_with::<_, fearless_simd::f32x8<_>, 16>,
-                Product::run_with::<_, fearless_simd::f32x16<_>, 32>,
-            ] {
-                let mut c = vec![f32::NAN; m * n];
-                let mut scratch = vec![0.0; scratch_bytes(m, k) / 4];
-                let product = Product {
-                    a: Matrix { start: a.as_mut_ptr(), row: k as isize, column: 1 },
-                    b: Matrix { start: b.as_mut_ptr(), row: 1, column: k as isize },
-                    c: Matrix { start: c.as_mut_ptr(), row: n as isize, column: 1 },
-                    then: Some((
-                        Epilogue::Bias,
-                        Matrix { start: bias.as_mut_ptr(), row: 0, column: 1 },
-                    )),
-                    scratch: scratch.as_mut_ptr(),
-                    m,
-                    k,
-                    n,
-                };
-                // SAFETY: each vector has the size that the product is told.
-                unsafe { run(&product, Fallback::new()) };
-                assert_eq!(c, expected, "[{m}, {k}] x [{k}, {n}]");
-            }
-        }
-    }
 }

@@ -1,0 +1,69 @@
+//! Convolutions as a target wants them.
+
+use std::borrow::Cow;
+
+use keyfold_backend::{Binary, DType, Elementwise};
+use keyfold_kernels::{Convolved, Decoding};
+
+use super::lookup::Lookup;
+use super::simplify::drop_unused;
+use crate::graph::{Graph, Node, Var};
+use crate::primitives::{Convolution, Primitive, Reshape, bind_all};
+use crate::trace::trace;
+use crate::types::Type;
+
+/// With products of patches in their place.
+pub(crate) fn without_convolutions(graph: &Graph) -> Cow<'_, Graph> {
+    if !has_convolutions(graph) {
+        return Cow::Borrowed(graph);
+    }
+    let types = graph.inputs.iter().map(|&var| graph.types[var].clone());
+    let (decomposed, _) = trace(types, |inputs| {
+        let values = graph.interpret(inputs, |node, operands| match &node.primitive {
+            Primitive::Convolution(it) => vec![it.by_patches(&operands[0], &operands[1])],
+            other => bind_all(other.clone(), operands),
+        });
+        values.get(&graph.outputs)
+    });
+    Cow::Owned(decomposed)
+}
+
+fn has_convolutions(graph: &Graph) -> bool {
+    graph.nodes.iter().any(|node| matches!(node.primitive, Primitive::Convolution(_)))
+}
+
+/// Has each whose images are bytes, converted and perhaps scaled, read those bytes itself.
+pub(crate) fn decode_in_convolutions(old: Graph) -> Graph {
+    if !has_convolutions(&old) {
+        return old;
+    }
+    let (lookup, mut graph) = (Lookup::new(&old), Graph { nodes: Vec::new(), ..old.clone() });
+    for node in &old.nodes {
+        let mut node = node.clone();
+        if let Node { primitive: Primitive::Convolution(convolution), inputs, .. } = &mut node
+            && convolution.result != Convolved::Images
+            && let Some((bytes, decoding)) = bytes_behind(&lookup, inputs[0])
+        {
+            let ty = Type::new(old.types[bytes].dtype, &old.types[inputs[0]].shape);
+            inputs[0] = graph.add_node(Reshape(ty.shape.clone()).into(), vec![bytes], [ty]).start;
+            *convolution = Convolution { decoding: Some(decoding), ..*convolution };
+        }
+        graph.nodes.push(node);
+    }
+    drop_unused(graph)
+}
+
+fn bytes_behind(lookup: &Lookup, images: Var) -> Option<(Var, Decoding)> {
+    let images = lookup.unshaped(images);
+    let scaled = |(op, is_swapped): (Binary, bool)| {
+        let [x, y] = lookup.operands(images, Elementwise::Binary(op))?;
+        let [values, by] = if is_swapped { [y, x] } else { [x, y] };
+        Some((lookup.unshaped(values), Decoding { op, bits: lookup.constant(by)? }))
+    };
+    let ways = [(Binary::Multiply, false), (Binary::Multiply, true), (Binary::Divide, false)];
+    let plain = (images, Decoding { op: Binary::Multiply, bits: 1f32.to_bits() });
+    let (floats, decoding) = ways.into_iter().find_map(scaled).unwrap_or(plain);
+    let [bytes] = lookup.operands(floats, Elementwise::Cast(DType::F32))?;
+    matches!(lookup.graph.types[bytes].dtype, DType::U8 | DType::Bool)
+        .then(|| (lookup.unshaped(bytes), decoding))
+}

@@ -1,0 +1,101 @@
+//! A convolution is linear in its images and in its filters, so its gradients are two more of its kind.
+
+use keyfold_backend::{DType, Windows};
+use keyfold_kernels::{Convolved, Decoding};
+
+use super::{Backward, Batched, Overlay, Patches, Rules, bind};
+use crate::types::Type;
+use crate::{Array, vmap};
+
+/// One of the three `f32` arrays of a convolution, from the two that [`Convolved`] names.
+///
+/// The compiler may have it decode its images from bytes, after all transformations are done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Convolution {
+    pub result: Convolved,
+    pub windows: Windows,
+    pub decoding: Option<Decoding>,
+}
+
+impl Convolution {
+    fn of(self, result: Convolved, operands: [&Array; 2]) -> Array {
+        bind(Self { result, ..self }, operands.map(Array::clone))
+    }
+
+    /// The same by way of the matrix of all patches, for any type.
+    pub fn by_patches(self, x: &Array, y: &Array) -> Array {
+        let matrix = |array: &Array, axes: usize| {
+            let (rows, columns) = array.shape().split_at(axes);
+            array.reshape([rows, columns].map(|lens| lens.iter().product::<usize>()))
+        };
+        let patches = || matrix(&bind(Patches(self.windows), [x.clone()]), 3);
+        match self.result {
+            Convolved::Features => {
+                patches().matmul(&matrix(y, 3)).reshape(self.shape(x.shape(), y.shape()))
+            }
+            Convolved::Filters => patches()
+                .swapaxes(0, 1)
+                .matmul(&matrix(y, 3))
+                .reshape(self.shape(x.shape(), y.shape())),
+            Convolved::Images => {
+                let terms = matrix(x, 3).matmul(&matrix(y, 3).swapaxes(0, 1));
+                let shape = self.windows.patches_shape(x.shape()[0], y.shape()[2]);
+                bind(Overlay(self.windows), [terms.reshape(shape)])
+            }
+        }
+    }
+
+    fn shape(self, x: &[usize], y: &[usize]) -> [usize; 4] {
+        let ([down, across], [rows, columns]) = (self.windows.places(), self.windows.size);
+        match self.result {
+            Convolved::Features => [x[0], down, across, y[3]],
+            Convolved::Filters => [rows, columns, x[3], y[3]],
+            Convolved::Images => self.windows.image_shape(x[0], y[2]),
+        }
+    }
+}
+
+impl Rules for Convolution {
+    fn name(&self) -> String {
+        match self.result {
+            Convolved::Features => "convolution",
+            Convolved::Filters => "convolution_filters",
+            Convolved::Images => "convolution_images",
+        }
+        .into()
+    }
+
+    fn details(&self) -> Option<String> {
+        Patches(self.windows).details()
+    }
+
+    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        Ok(vec![Type::new(DType::F32, &self.shape(&inputs[0].shape, &inputs[1].shape))])
+    }
+
+    fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
+        use Convolved::{Features, Filters, Images};
+        let (x, y) = (&backward.inputs[0], &backward.inputs[1]);
+        backward.each(|index, cotangent| match (self.result, index) {
+            (Features, 0) => self.of(Images, [cotangent, y]),
+            (Features, _) => self.of(Filters, [x, cotangent]),
+            (Filters, 0) => self.of(Images, [y, cotangent]),
+            (Filters, _) => self.of(Features, [x, cotangent]),
+            (Images, 0) => self.of(Features, [cotangent, y]),
+            (Images, _) => self.of(Filters, [cotangent, x]),
+        })
+    }
+
+    fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
+        let (x, y) = (&inputs[0], &inputs[1]);
+        if self.result == Convolved::Filters || y.is_mapped {
+            let both = (x.mapped(size), y.mapped(size));
+            return vec![vmap(|(x, y): (Array, Array)| self.by_patches(&x, &y))(both)];
+        }
+        // With one set of filters, a mapped axis is only more images.
+        let (count, each) = (x.shape()[0], &x.shape()[1..]);
+        let result =
+            self.of(self.result, [&x.array.reshape([&[size * count], each].concat()), &y.array]);
+        vec![result.reshape([&[size, count], &result.shape()[1..]].concat())]
+    }
+}

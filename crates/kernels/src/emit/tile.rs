@@ -1,0 +1,242 @@
+//! A tile of sums of products, which stay in registers until its epilogue is done with them.
+
+use super::assembler::{SPARE, Source, Vector, Width};
+use super::block::{Block, Bundle, Op, member};
+use super::chain::vectors_together;
+use super::opcodes::{ADD, FUSED_231};
+use super::walk::{Point, Points, Walk};
+use crate::View;
+use crate::plan::Slot;
+use crate::work::Chain;
+
+/// The registers that a walk has to keep aside for its tiles.
+pub(super) const OWN: usize = 3;
+/// The steps along the innermost shared axis in one turn of its loop.
+const UNROLLED: usize = 4;
+/// The sums that may wait on the stack, so that an epilogue can work on more vectors at once.
+const SPILLED: usize = 3;
+
+/// An array of more elements is not found in the second-level cache.
+pub(super) const LARGE: usize = 1 << 18;
+
+/// Tiles of two heights that differ by one, as `[start, count, rows]`. Their sums fit the
+/// registers beside one row of the right operand.
+pub(super) fn heights(width: Width, rows: usize, vectors: usize) -> [[usize; 3]; 2] {
+    let most = (width.registers().count().saturating_sub(vectors) / vectors).clamp(1, 12);
+    let count = rows.div_ceil(most);
+    let (short, tall) = (rows / count, rows % count);
+    [[0, tall, short + 1], [tall * (short + 1), count - tall, short]]
+}
+
+/// What a step along the shared axis costs those tiles, in eighths of a slot for a multiply-add.
+/// There are two such slots and two loads in each cycle, and a tile takes at `least` so many slots.
+pub(super) fn cost(width: Width, [rows, vectors]: [usize; 2], least: usize) -> usize {
+    // A sum has to wait four cycles for itself.
+    let of_tile = |[_, count, rows]: [usize; 3]| {
+        count * (8 * (rows * vectors).max(rows + vectors).max(least).max(8) + rows + vectors)
+    };
+    if vectors == 0 { 0 } else { heights(width, rows, vectors).into_iter().map(of_tile).sum() }
+}
+
+/// What the tiles of a panel have in common. An axis comes with the steps to take along it.
+#[derive(Clone, Copy)]
+pub(super) struct Tiles<'a> {
+    /// An element of it goes with a vector of `b`.
+    pub a: &'a View,
+    pub b: &'a View,
+    /// Whether the panel of `b` has been copied to the scratch memory.
+    pub is_packed: bool,
+    /// How many elements ahead `b` is fetched, if it comes from beyond the second-level cache.
+    pub ahead: Option<isize>,
+    pub columns: (usize, usize),
+    /// The shared axes, the outermost first.
+    pub depth: &'a [(usize, usize)],
+    /// What the sums go on from, unless that is zero.
+    pub start: Option<&'a View>,
+    pub epilogue: &'a Chain,
+    /// A node of that whose columns are added to a view.
+    pub column_sums: Option<&'a (usize, View)>,
+}
+
+/// A shared axis, with the strides of both operands.
+#[derive(Clone, Copy)]
+struct Level {
+    len: usize,
+    strides: [isize; 2],
+}
+
+/// Emits one step, at these offsets from the operands' pointers.
+type Step<'a> = &'a dyn Fn(&mut Walk, [isize; 2]);
+
+impl Tiles<'_> {
+    /// The tile whose rows start at these points.
+    pub fn emit(&self, walk: &mut Walk, rows: &[Point]) -> Option<()> {
+        let (axis, columns) = self.columns;
+        let vectors: Vec<Points> =
+            rows.iter().flat_map(|row| walk.line(row, axis, columns)).collect();
+        let registers: Vec<Vector> = walk.assembler.width.registers().collect();
+        let (sums, others) = registers.split_at(vectors.len());
+        for (&sum, points) in sums.iter().zip(&vectors) {
+            match self.start {
+                None => walk.assembler.clear(sum),
+                Some(view) => walk.assembler.load(sum, &walk.locate(view, points)),
+            }
+        }
+        // What the epilogue will touch is on its way while the sums are made.
+        for view in self.epilogue.views().filter(|view| view.reach() > LARGE) {
+            for lanes in vectors.iter().map(|points| walk.locate(view, points)).collect::<Vec<_>>() {
+                walk.assembler.prefetch(&lanes);
+            }
+        }
+        self.multiply(walk, rows, sums, others)?;
+
+        let mut block = Block::default();
+        let sums = block.given(sums);
+        self.finish(&mut block, walk, &vectors, &sums, vectors.len() / rows.len())?;
+        block.assemble(walk.assembler, &[])
+    }
+
+    /// The loops over the shared axes, which add to `sums`, row after row.
+    fn multiply(
+        &self,
+        walk: &mut Walk,
+        rows: &[Point],
+        sums: &[Vector],
+        others: &[Vector],
+    ) -> Option<()> {
+        let (left, right) = (walk.own[0], walk.own[1]);
+        let (lanes, vectors) = (walk.lanes(), sums.len() / rows.len());
+        for (pointer, view) in [(left, self.a), (right, self.b)] {
+            if pointer == right && self.is_packed {
+                walk.assembler.load_pointer(right, Slot::SCRATCH);
+            } else {
+                let start = walk.assembler.address_of(&walk.locate(view, &rows[..1]));
+                walk.assembler.load_address(pointer, start);
+            }
+        }
+        let starts = walk.locate(self.a, rows).offsets;
+        let columns = if self.is_packed { vectors * lanes } else { self.columns.1 };
+        let step = |walk: &mut Walk, [a, b]: [isize; 2]| {
+            let load = |vector: usize| {
+                let len = lanes.min(columns - vector * lanes);
+                let lanes = walk.words_at(right, b + (vector * lanes) as isize, len);
+                // With one row, each vector is used once and needs no register.
+                if rows.len() == 1 && lanes.is_whole(walk.assembler.width) {
+                    return Source::Memory(walk.assembler.address_of(&lanes));
+                }
+                let register = others[if rows.len() == 1 { 0 } else { vector }];
+                walk.assembler.load(register, &lanes);
+                Source::Register(register)
+            };
+            let panel: Vec<Source> = (0..vectors).map(load).collect();
+            for (ahead, line) in self.ahead.iter().flat_map(|at| (0..columns).step_by(16).map(move |it| (at, it))) {
+                walk.assembler.prefetch(&walk.words_at(right, b + ahead + line as isize, 1));
+            }
+            for (start, sums) in starts.iter().zip(sums.chunks(vectors)) {
+                let element = walk.words_at(left, a + (start - starts[0]) as isize, 1);
+                if let (Width::Zmm, &[Source::Register(factor)]) =
+                    (walk.assembler.width, &panel[..])
+                {
+                    let mut element = walk.assembler.address_of(&element);
+                    element.is_broadcast = true;
+                    walk.assembler.binary(
+                        FUSED_231,
+                        sums[0],
+                        factor,
+                        Source::Memory(element),
+                        None,
+                    );
+                    continue;
+                }
+                walk.assembler.load(SPARE, &element);
+                for (&sum, &factor) in sums.iter().zip(&panel) {
+                    walk.assembler.binary(FUSED_231, sum, SPARE, factor, None);
+                }
+            }
+        };
+        descend(walk, &self.levels(columns), &step).map(drop)
+    }
+
+    /// The fewest that there can be, for a panel of these many `columns`.
+    fn levels(&self, columns: usize) -> Vec<Level> {
+        let mut levels: Vec<Level> = Vec::new();
+        for &(axis, len) in self.depth.iter().filter(|axis| axis.1 > 1) {
+            let right = if self.is_packed { columns as isize } else { self.b.dims[axis].stride };
+            let strides = [self.a.dims[axis].stride, right];
+            match levels.last_mut() {
+                Some(last) if last.strides == strides.map(|stride| stride * len as isize) => {
+                    *last = Level { len: last.len * len, strides };
+                }
+                _ => levels.push(Level { len, strides }),
+            }
+        }
+        levels
+    }
+
+    /// The epilogue of a tile with `across` vectors in each row.
+    fn finish(
+        &self,
+        block: &mut Block,
+        walk: &Walk,
+        vectors: &[Points],
+        sums: &Bundle,
+        across: usize,
+    ) -> Option<()> {
+        let places = |view| vectors[..across].iter().map(move |points| walk.locate(view, points));
+        let mut totals: Bundle = match self.column_sums {
+            Some((_, view)) => places(view).map(|lanes| block.push(Op::Load(lanes))).collect(),
+            None => Bundle::new(),
+        };
+        let mut done = 0;
+        while done < vectors.len() {
+            // Each vector that is done with leaves a register for the others.
+            let free = walk.assembler.width.registers().count() + done - vectors.len();
+            let together =
+                vectors_together(self.epilogue, (free + SPILLED).saturating_sub(totals.len()));
+            let these = done..vectors.len().min(done + together);
+            let own = Bundle::from(&sums[these.clone()]);
+            let values = block.chain(walk, self.epilogue, &vectors[these.clone()], Some(&own))?;
+            if let Some(&(node, _)) = self.column_sums {
+                for (place, vector) in these.clone().enumerate() {
+                    let terms = [totals[vector % across], member(&values[node], place)];
+                    totals[vector % across] = block.push(Op::Binary(ADD, terms, None));
+                }
+            }
+            done = these.end;
+        }
+        if let Some((_, view)) = self.column_sums {
+            block.store(places(view), &totals);
+        }
+        Some(())
+    }
+}
+
+/// Takes every step of `levels`, and returns by how many elements that has moved the pointers.
+fn descend(walk: &mut Walk, levels: &[Level], step: Step) -> Option<[isize; 2]> {
+    let advance = |walk: &mut Walk, by: [isize; 2]| {
+        (0..2).for_each(|side| walk.assembler.add(walk.own[side], 4 * by[side] as i64));
+    };
+    let (&Level { len, strides }, inner) =
+        levels.split_first().unwrap_or((&Level { len: 1, strides: [0; 2] }, &[]));
+    let after = |steps: usize| strides.map(|stride| stride * steps as isize);
+    if !inner.is_empty() {
+        walk.times(len, &mut |walk| {
+            let moved = descend(walk, inner, step)?;
+            advance(walk, [0, 1].map(|side| strides[side] - moved[side]));
+            Some(())
+        })?;
+        return Some(after(len));
+    }
+    let turns = Some(len / UNROLLED).filter(|&turns| turns > 1).unwrap_or(0);
+    if turns > 0 {
+        let counter = walk.own[2];
+        walk.assembler.set(counter, turns);
+        let top = walk.assembler.len();
+        (0..UNROLLED).for_each(|at| step(walk, after(at)));
+        advance(walk, after(UNROLLED));
+        walk.assembler.add(counter, -1);
+        walk.assembler.jump_unless_zero(top);
+    }
+    (0..len - turns * UNROLLED).for_each(|at| step(walk, after(at)));
+    Some(after(turns * UNROLLED))
+}

@@ -1,0 +1,51 @@
+//! Machine code for each thread's share of a large plan's steps.
+
+use super::{Code, Plan, Pointers, team};
+use crate::work::Work;
+
+#[derive(Default)]
+pub(super) struct Shares {
+    threads: usize,
+    /// For each thread that has any share.
+    code: Vec<Code>,
+    /// For each step, how many threads have a share. With none, its kernels run it.
+    counts: Vec<usize>,
+}
+
+impl Shares {
+    /// Those of `plan`, which is always the same one, for this many `threads`.
+    pub fn among(&mut self, plan: &Plan, threads: usize) -> &Self {
+        if self.threads != threads {
+            let most = |work: &Work| (work.cycles() / team::LEAST_SHARE).clamp(1, threads);
+            *self = Self { threads, ..Self::new(plan, most) };
+        }
+        self
+    }
+
+    /// With up to `most` shares of each step's work.
+    pub fn new(plan: &Plan, most: impl Fn(&Work) -> usize) -> Self {
+        let parts = |work: &Option<Work>| work.as_ref().map(|work| work.parts(most(work)));
+        let parts: Vec<Vec<Work>> =
+            plan.steps.iter().map(|step| parts(&step.work).unwrap_or_default()).collect();
+        let code = |share| Code::new(plan.level, parts.iter().map(|it| it.get(share)), |_| true);
+        let code: Vec<Code> =
+            (0..parts.iter().map(Vec::len).max().unwrap_or(0)).map_while(code).collect();
+        let count = |(step, parts): (usize, &Vec<Work>)| {
+            let own = code.get(..parts.len()).filter(|own| own.iter().all(|it| it.has(step)));
+            own.map_or(0, <[Code]>::len)
+        };
+        Self { threads: 0, counts: parts.iter().enumerate().map(count).collect(), code }
+    }
+
+    /// Whether it has run `step`.
+    ///
+    /// # Safety
+    /// As for that step's kernels.
+    pub unsafe fn try_run(&self, plan: &Plan, step: usize, pointers: Pointers) -> bool {
+        // SAFETY: the caller vouches for the pointers, and each share has results of its own.
+        team::each(pointers, plan.scratch_bytes, self.counts[step], |pointers, share| unsafe {
+            self.code[share].run_from(step, pointers.0);
+        });
+        self.counts[step] > 0
+    }
+}

@@ -1,0 +1,194 @@
+//! Convolutions of `f32`, and their gradients.
+//!
+//! Each has the bits of a product with the matrix of all patches, which is never built. A pixel's
+//! gradient sums its terms in the order of the window's places.
+
+mod blocks;
+
+use keyfold_backend::{Binary, DType, Elementwise, Span, Windows};
+
+use self::blocks::Blocks;
+use crate::plan::Slot;
+use crate::view::Dim;
+use crate::work::convolution::{ACROSS, CHANNEL, COLUMN, DOWN, FILTER, IMAGE, PIXEL, ROW};
+use crate::work::{Chain, Convolution, Kind, Work};
+use crate::{Program, View};
+
+/// Which of a convolution's three arrays is computed from the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Convolved {
+    /// `[batch, down, across, filters]`, from the images and the filters.
+    Features,
+    /// `[rows, columns, channels, filters]`, from the images and the features: their gradient.
+    Filters,
+    /// `[batch, height, width, channels]`, from the features and the filters: their gradient.
+    Images,
+}
+
+/// How bytes stand for pixels: each as an `f32`, multiplied or divided by a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Decoding {
+    /// One of those two.
+    pub op: Binary,
+    /// The constant.
+    pub bits: u32,
+}
+
+impl Program {
+    /// The `result` of the two `operands` that it names. With a `decoding`, the images are bytes.
+    pub fn convolve(
+        &mut self,
+        result: Convolved,
+        windows: Windows,
+        [x, y]: [&View; 2],
+        decoding: Option<Decoding>,
+    ) -> View {
+        let last = |view: &View| view.dims[3].len;
+        let (batch, ([down, across], [rows, columns])) =
+            (x.dims[0].len, (windows.places(), windows.size));
+        let [channels, count] =
+            if result == Convolved::Images { [y.dims[2].len, last(x)] } else { [last(x), last(y)] };
+        let shapes = [
+            windows.image_shape(batch, channels),
+            [rows, columns, channels, count],
+            [batch, down, across, count],
+        ];
+        let given = |view: &View, at: usize| {
+            let is_bytes = at == 0 && decoding.is_some();
+            assert!(view.shape()[..] == shapes[at] && (view.dtype == DType::F32) != is_bytes);
+            assert!(!is_bytes || matches!(view.dtype, DType::U8 | DType::Bool));
+            view.clone()
+        };
+        let [images, filters, features] = match result {
+            Convolved::Features => [
+                self.dense_images(&given(x, 0)),
+                self.contiguous(&given(y, 1)),
+                self.allocate(DType::F32, &shapes[2]),
+            ],
+            Convolved::Filters => [
+                self.dense_images(&given(x, 0)),
+                self.allocate(DType::F32, &shapes[1]),
+                self.contiguous(&given(y, 2)),
+            ],
+            // Its vectors run along the channels.
+            Convolved::Images => [
+                self.allocate(DType::F32, &shapes[0]),
+                self.contiguous(&given(y, 1).transpose(&[0, 1, 3, 2])).transpose(&[0, 1, 3, 2]),
+                self.contiguous(&given(x, 2)),
+            ],
+        };
+        let (name, reads, written) = match result {
+            Convolved::Features => ("convolution", [&images, &filters], &features),
+            Convolved::Filters => {
+                ("convolution's gradient of the filters", [&images, &features], &filters)
+            }
+            Convolved::Images => {
+                ("convolution's gradient of the images", [&filters, &features], &images)
+            }
+        };
+        let label = format!("{name} {}{:?} x {:?}", images.dtype, shapes[0], shapes[1]);
+
+        let work = describe(result, windows, [&images, &filters, &features], decoding);
+        let kernel = Blocks::new(&work, &windowed(&images, windows), decoding);
+        let decoded = if decoding.is_some() { work.lens[PIXEL] } else { 0 };
+        self.reserve_scratch(kernel.scratch_bytes().max(decoded * size_of::<f32>()));
+        self.record(label, reads, [written], kernel);
+        self.describe(Work::Convolution(work.into()));
+        written.clone()
+    }
+
+    /// Images that each lie in one piece. Bytes may lie there in any order of their axes.
+    fn dense_images(&mut self, images: &View) -> View {
+        let mut order = [0, 1, 2, 3];
+        order[1..].sort_by_key(|&axis| -images.dims[axis].stride);
+        match images.dtype != DType::F32 && images.transpose(&order).is_contiguous() {
+            true => images.clone(),
+            false => self.contiguous(images),
+        }
+    }
+}
+
+/// A view of some of the eight axes as one of all.
+fn over<const N: usize>(view: &View, axes: [(usize, Dim); N]) -> View {
+    let mut dims = [Dim::new(1, 0); 8];
+    axes.into_iter().for_each(|(axis, dim)| dims[axis] = dim);
+    View { dims: dims[..].into(), ..*view }
+}
+
+/// What the window sees of `images` at each of its places.
+fn windowed(images: &View, windows: Windows) -> View {
+    let [batch, line, pixel, channels] = [0, 1, 2, 3].map(|axis| images.dims[axis]);
+    let place = |axis: usize, along: Dim| {
+        Dim::new(windows.places()[axis], along.stride * windows.stride[axis] as isize)
+    };
+    let inside = |axis: usize, along: Dim| Dim::new(windows.size[axis], along.stride);
+    let axes = [
+        (IMAGE, batch),
+        (DOWN, place(0, line)),
+        (ACROSS, place(1, pixel)),
+        (ROW, inside(0, line)),
+        (COLUMN, inside(1, pixel)),
+        (CHANNEL, channels),
+    ];
+    over(images, axes)
+}
+
+fn describe(
+    result: Convolved,
+    windows: Windows,
+    [images, filters, features]: [&View; 3],
+    decoding: Option<Decoding>,
+) -> Convolution {
+    let placed = |view: &View, axes: [usize; 4]| {
+        over(view, [0, 1, 2, 3].map(|at| (axes[at], view.dims[at])))
+    };
+    let mut pixels = windowed(images, windows);
+    let mut filters = placed(filters, [ROW, COLUMN, CHANNEL, FILTER]);
+    let features = placed(features, [IMAGE, DOWN, ACROSS, FILTER]);
+    let image = Dim::new(images.shape()[1..].iter().product(), 1);
+    let whole = over(images, [(IMAGE, images.dims[0]), (PIXEL, image)]);
+    let mut lens: [usize; 8] = pixels.shape()[..].try_into().expect("it has all axes");
+    (lens[FILTER], lens[PIXEL]) = (filters.dims[FILTER].len, image.len);
+
+    let mut prologue = Chain::new(&whole.shape());
+    if let Some(Decoding { op, bits }) = decoding {
+        let in_scratch = |view: &View| {
+            let mut staged =
+                View { slot: Slot::SCRATCH, dtype: DType::F32, offset: 0, ..view.clone() };
+            staged.dims[IMAGE].stride = 0;
+            staged
+        };
+        let byte = prologue.read(&whole);
+        let operands = [
+            prologue.apply(Elementwise::Cast(DType::F32), &[byte]),
+            prologue.push(Kind::Constant(bits), DType::F32),
+        ];
+        let pixel = prologue.apply(Elementwise::Binary(op), &operands);
+        (prologue.nodes[pixel].target, pixels) = (Some(in_scratch(&whole)), in_scratch(&pixels));
+    }
+    let epilogue = match result {
+        Convolved::Features => Chain::storing_sums(&features),
+        Convolved::Filters => Chain::storing_sums(&filters),
+        Convolved::Images => {
+            let zero = prologue.push(Kind::Constant(0), DType::F32);
+            prologue.nodes[zero].target = Some(whole);
+            [pixels, filters] = [&pixels, &filters].map(backwards);
+            let mut adding = Chain::new(&pixels.shape());
+            let terms = [adding.read(&pixels), adding.push(Kind::Sums, DType::F32)];
+            let sum = adding.apply(Elementwise::Binary(Binary::Add), &terms);
+            adding.nodes[sum].target = Some(pixels.clone());
+            adding
+        }
+    };
+    let prologue = Some(prologue).filter(|chain| !chain.nodes.is_empty());
+    Convolution { result, lens, pixels, filters, features, prologue, epilogue }
+}
+
+/// The later a place of the window, the earlier in it a pixel is.
+fn backwards(view: &View) -> View {
+    let span = |(axis, &Dim { len, .. }): (usize, &Dim)| match axis {
+        ROW | COLUMN => Span { start: len - 1, len, step: -1 },
+        _ => Span::range(0, len),
+    };
+    view.slice(&view.dims.iter().enumerate().map(span).collect::<Vec<_>>())
+}

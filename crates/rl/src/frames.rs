@@ -1,0 +1,88 @@
+//! Storing each frame once, though several stacks show it.
+//!
+//! A frame is known by its bytes alone. So nothing here knows of episodes or of how a stack is
+//! padded, and whatever goes in comes out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use keyfold_kernels::{deinterleave, interleave};
+
+/// How frames lie in a stack: `run` bytes of each of `depth` in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stacking {
+    pub depth: usize,
+    pub run: usize,
+    pub frame_bytes: usize,
+}
+
+impl Stacking {
+    /// For `depth` frames along an `axis` of `shape`, if that has room for just so many.
+    pub fn new(shape: &[usize], element_bytes: usize, depth: usize, axis: usize) -> Option<Self> {
+        let bytes = |axes: &[usize]| axes.iter().product::<usize>() * element_bytes / depth;
+        (shape.get(axis)?.is_multiple_of(depth) && !shape.contains(&0)).then(|| Self {
+            depth,
+            run: bytes(&shape[axis..]),
+            frame_bytes: bytes(shape),
+        })
+    }
+}
+
+/// The frames of one environment, numbered as they come.
+#[derive(Clone, Debug)]
+pub(crate) struct Reel {
+    pub stacking: Stacking,
+    /// The number of the oldest that is kept.
+    pub first: u64,
+    pub frames: VecDeque<Box<[u8]>>,
+    spare: Box<[u8]>,
+}
+
+impl Reel {
+    pub fn new(stacking: Stacking) -> Self {
+        Self { stacking, first: 0, frames: VecDeque::new(), spare: Box::default() }
+    }
+
+    pub fn numbers(&self) -> Range<u64> {
+        self.first..self.first + self.frames.len() as u64
+    }
+
+    /// How far back a frame is looked for: an observation and its successor.
+    fn reach(&self) -> usize {
+        2 * self.stacking.depth
+    }
+
+    /// The number of each frame of `stack`. Only those that it has not seen lately are added.
+    pub fn add(&mut self, stack: &[u8]) -> impl Iterator<Item = u64> {
+        let Stacking { depth, run, frame_bytes } = self.stacking;
+        (0..depth).map(move |index| {
+            if self.spare.is_empty() {
+                self.spare = vec![0; frame_bytes].into();
+            }
+            deinterleave(stack, [depth, run], index, &mut self.spare);
+            let age = self.frames.iter().rev().take(self.reach()).position(|it| *it == self.spare);
+            if age.is_none() {
+                self.frames.push_back(std::mem::take(&mut self.spare));
+            }
+            self.numbers().end - 1 - age.unwrap_or(0) as u64
+        })
+    }
+
+    /// Fills `stack` with the frame that has the `number` of each position.
+    pub fn read(&self, number: impl Fn(usize) -> u64, stack: &mut [u8]) {
+        let frame = |index| &*self.frames[(number(index) - self.first) as usize];
+        interleave(frame, [self.stacking.depth, self.stacking.run], stack);
+    }
+
+    /// The oldest frame that can be in a stack which comes after one with this `number`.
+    pub fn oldest_after(&self, number: u64) -> u64 {
+        number.saturating_sub(self.reach() as u64)
+    }
+
+    /// Drops those before that one.
+    pub fn drop_before(&mut self, number: u64) {
+        let unseen = self.oldest_after(number).saturating_sub(self.first);
+        self.frames.drain(..unseen as usize);
+        self.first += unseen;
+    }
+}
