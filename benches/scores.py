@@ -34,11 +34,13 @@ def measure(executable: str, preset: str) -> str:
 
 
 def main() -> None:
-    known = sorted(path.stem for path in (ROOT / "configs").glob("*.yaml"))
+    presets = (ROOT / "configs").glob("*.yaml")
+    # Python's take hours, and the command that this builds cannot run them.
+    known = sorted(path.stem for path in presets if "env: gymnasium:" not in path.read_text())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=known, help="default: all")
-    presets, executable = parser.parse_args().presets, build("build", "--release")
-    for preset in presets:
+    chosen, executable = parser.parse_args().presets, build("build", "--release")
+    for preset in chosen:
         row = measure(executable, preset)
         print(row, flush=True)
         page, rows = re.subn(rf"^\| `{preset}` \|.*$", row, PAGE.read_text(), flags=re.MULTILINE)

@@ -1,4 +1,5 @@
-# Needs `pip install "keyfold[atari]"`. Choose a game with `--set env=gymnasium:ALE/Breakout-v5`.
+# Needs the Python package with its `atari` extra. Choose a game with
+# `--set env=gymnasium:ALE/Breakout-v5`.
 env: gymnasium:ALE/Pong-v5
 env_options: { frameskip: 1, obs_type: ram }
 wrappers:

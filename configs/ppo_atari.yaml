@@ -1,4 +1,5 @@
-# Needs `pip install "keyfold[atari]"`. Choose a game with `--set env=gymnasium:ALE/Breakout-v5`.
+# Needs the Python package with its `atari` extra. Choose a game with
+# `--set env=gymnasium:ALE/Breakout-v5`.
 env: gymnasium:ALE/Pong-v5
 env_options: { frameskip: 1, obs_type: ram }
 wrappers:
@@ -7,7 +8,7 @@ wrappers:
 frame_stack: 4
 algorithm: ppo
 total_steps: 10_000_000
-num_envs: 8
+num_envs: 16
 network:
   conv:
     - { filters: 32, kernel: 8, stride: 4 }
@@ -22,12 +23,12 @@ ppo:
   learning_rate: { from: 2.5e-4, to: 0 }
   optimizer: { adam: { epsilon: 1.0e-5 } }
   rollout_steps: 128
-  epochs: 4
-  minibatches: 4
+  epochs: 3
+  minibatches: 8
   gamma: 0.99
   gae_lambda: 0.95
-  clip: 0.1
-  value_clip: 0.1
+  clip: 0.2
+  value_clip: 0.2
   entropy_coef: 0.01
   value_coef: 0.25
   max_grad_norm: 0.5

@@ -210,12 +210,12 @@ fn every_preset_is_listed_and_valid_and_every_command_has_help() {
         .unwrap()
     };
     let list = print(&["list"]);
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap() {
-        if let Some(name) = entry.unwrap().file_name().to_str().unwrap().strip_suffix(".yaml") {
-            assert!(list.lines().any(|line| line.trim() == name), "{name}");
-            assert!(name.starts_with(
-                Config::load(name, &[]).unwrap().get("algorithm").unwrap().as_str().unwrap()
-            ));
+    for (name, is_pythons) in crate::presets() {
+        let line = list.lines().find(|line| line.split_whitespace().next() == Some(&name)).unwrap();
+        assert_eq!(line.ends_with("needs the Python package"), is_pythons, "{name}");
+        if !is_pythons {
+            let algorithm = Config::load(&name, &[]).unwrap().get("algorithm").unwrap();
+            assert!(name.starts_with(algorithm.as_str().unwrap()));
         }
     }
     assert!(list.contains("Box([3]) -> Box([1]), at most 200 steps"));

@@ -80,7 +80,7 @@ fn what_cannot_fit_in_memory_is_refused() {
     for (setting, message) in [
         ("dqn.buffer_size=1e13", "`dqn.buffer_size` needs about"),
         ("network.hidden=[100000, 100000]", "`network.hidden.0` is 100000"),
-        ("dqn.batch_size=1e7", "`network.hidden` needs more than 2^28 values"),
+        ("dqn.batch_size=1e7", "`network.hidden` needs more than 2^30 values"),
     ] {
         let error = Config::load("dqn_cartpole", &[setting]).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
@@ -124,7 +124,7 @@ fn an_error_gives_the_line_what_was_found_and_what_would_work() {
         ),
         (
             "network:\n  hidden:\n    - 8\n    - 0",
-            "config:6: `network.hidden.1` is 0, but must be from 1 to 2048",
+            "config:6: `network.hidden.1` is 0, but must be from 1 to 4096",
         ),
         ("network: { hidden: 64 }", "config:3: `network.hidden` is 64, but must be a list"),
         (

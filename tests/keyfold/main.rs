@@ -2,6 +2,7 @@
 
 mod accidents;
 mod algorithms;
+mod checkpoints;
 mod cli;
 mod config;
 mod digests;
@@ -9,8 +10,10 @@ mod drivers;
 mod environments;
 mod folders;
 mod formats;
+mod frames;
 mod pitfalls;
 mod probes;
+mod rainbow;
 mod rankings;
 mod replay;
 mod replay_model;
@@ -54,6 +57,17 @@ fn varied(entries: &str) -> Config {
         if entries.contains("network") { "" } else { usual },
     );
     Config::parse(&yaml).unwrap()
+}
+
+/// The names of the presets, each with whether it needs the Python package.
+fn presets() -> Vec<(String, bool)> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap();
+    let files = files.map(|file| file.unwrap().path()).filter(|it| it.is_file());
+    let preset = |file: std::path::PathBuf| {
+        let is_pythons = std::fs::read_to_string(&file).unwrap().contains("\nenv: gymnasium:");
+        (file.file_stem().unwrap().to_str().unwrap().to_owned(), is_pythons)
+    };
+    files.map(preset).collect()
 }
 
 fn finished<A: Algorithm>(mut trainer: Trainer<A>) -> Trainer<A> {

@@ -153,7 +153,8 @@ fn a_signal_saves_and_exits_with_130_and_a_run_is_locked_until_then() {
 pub fn checkpoints(run: &Path) -> Vec<String> {
     let names =
         fs::read_dir(run).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let mut names: Vec<String> = names.filter(|name| name.starts_with("checkpoint")).collect();
+    let mut names: Vec<String> =
+        names.filter(|name| name.starts_with("checkpoint") && !name.contains("-part-")).collect();
     names.sort();
     names
 }

@@ -27,6 +27,7 @@ fn a_key_that_has_no_effect_is_refused_with_the_reason() {
         ("sac_pendulum", "sac.sde_hold=3", "`sac.sde` is false"),
         ("ppo_cartpole", "network.shared=conv", "`network.conv` is []"),
         ("dqn_cartpole", "network.shared=all", "`dqn.dueling` is false"),
+        ("dqn_cartpole", "dqn.noisy_std=0.1", "`dqn.noisy` is false"),
         ("pqn_breakout", "network.shared=conv", "`algorithm` is `pqn`"),
         ("ppo_cartpole", "ppo.log_std_init=-1", "`env` is `CartPole-v1`"),
     ] {
@@ -37,13 +38,10 @@ fn a_key_that_has_no_effect_is_refused_with_the_reason() {
 
 #[test]
 fn no_preset_has_such_a_key() {
-    let presets = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap();
-    let presets: Vec<_> =
-        presets.map(|file| file.unwrap().path()).filter(|it| it.is_file()).collect();
-    assert!(presets.len() > 20);
-    for preset in presets {
+    assert!(crate::presets().len() > 20);
+    for (preset, _) in crate::presets().into_iter().filter(|(_, is_pythons)| !is_pythons) {
         let config = Registry::new().load(&preset, &[]).unwrap();
-        assert_eq!(config.for_new_run().unwrap(), config, "{}", preset.display());
+        assert_eq!(config.for_new_run().unwrap(), config, "{preset}");
     }
 }
 

@@ -190,3 +190,22 @@ def test_nested_records_are_added_indexed_pickled_and_cleared():
         buffer[0]
     with pytest.raises(ValueError, match="handle"):
         buffer.update_priorities(sample.handles, np.ones(9))
+
+
+@pytest.mark.parametrize("axis", [None, -1])
+def test_stacked_frames_are_stored_once_and_come_back_as_they_were(axis, tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (304, 20, 20), np.uint8)
+    stacks = np.stack([np.stack(frames[at : at + 4], axis or 0) for at in range(301)])
+    example = STEP | {"observation": stacks[0], "next_observation": stacks[0]}
+    buffer = ReplayBuffer(200, example, frame_stack=4, frame_axis=axis)
+    for at in range(300):
+        step = {"observation": stacks[at], "next_observation": stacks[at + 1], "action": at}
+        buffer.add(**example | step)
+    batch = pickle.loads(pickle.dumps(buffer)).sample(Key(0), 500).batch
+    assert batch["action"].min() >= 100
+    np.testing.assert_array_equal(batch["observation"], stacks[batch["action"]])
+    np.testing.assert_array_equal(batch["next_observation"], stacks[batch["action"] + 1])
+    buffer.save(tmp_path / "buffer")
+    assert (tmp_path / "buffer").stat().st_size < 220 * (20 * 20 + 80)
+    with pytest.raises(ValueError, match="`frame_axis` has no effect without `frame_stack`"):
+        ReplayBuffer(200, example, frame_axis=0)

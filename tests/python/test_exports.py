@@ -67,6 +67,8 @@ def test_onnxruntime_gives_our_actions(keyfold, programs, tmp_path, preset, sett
 
 
 POOLED = "[{filters: 5, padding: 1, pool: 2}, {kernel: 2, stride: 2, pool: 2, pooling: average}]"
+STAGE = "kernel: 2, padding: 1, pool: 3, pool_stride: 2, pool_padding: 1"
+RESIDUAL = f"[{{{STAGE}, residual: 2}}, {{{STAGE}, pooling: average, residual: 1}}]"
 
 
 @pytest.mark.parametrize(
@@ -75,6 +77,8 @@ POOLED = "[{filters: 5, padding: 1, pool: 2}, {kernel: 2, stride: 2, pool: 2, po
         ("keyfold", "dqn_taxi", []),
         ("keyfold", "ppo_pendulum_no_velocity", []),
         ("keyfold", "pqn_freeway", [f"network.conv={POOLED}", "env_options.max_episode_steps=9"]),
+        ("keyfold", "pqn_breakout", [f"network.conv={RESIDUAL}", "pqn.learning_rate=1e-5"]),
+        ("keyfold", "dqn_acrobot", ["dqn.quantiles=5", "dqn.noisy=true"]),
         ("keyfold", "pqn_cartpole_no_velocity", []),
         ("keyfold", "ppo_pendulum_no_velocity", ["network.shared=all"]),
         ("vault", "ppo_vault", []),

@@ -3,7 +3,7 @@ use std::hash::{Hash, Hasher};
 use bytemuck::{Pod, cast_slice, cast_slice_mut, checked};
 use ndarray::{ArcArray1, Axis};
 
-use crate::{DType, Element, Scalar, with_element};
+use crate::{DType, Element, Scalar, prefer_huge_pages, with_element};
 
 const CACHE_LINE: usize = 64;
 const INLINE_WORDS: usize = 4;
@@ -168,7 +168,8 @@ const CONTIGUOUS: &str = "a buffer's memory is contiguous";
 
 /// Zeros that start on a cache line, so that no vector load straddles two.
 fn aligned_zeros<T: Pod + Default>(len: usize) -> ArcArray1<T> {
-    let values = vec![T::default(); len + CACHE_LINE / size_of::<T>()];
+    let mut values = vec![T::default(); len + CACHE_LINE / size_of::<T>()];
+    prefer_huge_pages(&mut values);
     let start = (values.as_ptr().addr().wrapping_neg() % CACHE_LINE) / size_of::<T>();
     ArcArray1::from_vec(values).slice_axis_move(Axis(0), (start..start + len).into())
 }

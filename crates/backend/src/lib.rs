@@ -11,6 +11,7 @@ mod element;
 mod exchange;
 mod file;
 mod ops;
+mod pages;
 mod panic;
 
 pub use buffer::Buffer;
@@ -22,4 +23,5 @@ pub use exchange::{from_tensor_data, to_tensor_data};
 pub use file::{DRAFT, follow_links, write_atomically};
 pub use half::{bf16, f16};
 pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary, Windows};
+pub use pages::prefer_huge_pages;
 pub use panic::panic_message;

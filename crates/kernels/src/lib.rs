@@ -35,7 +35,7 @@ mod view;
 )]
 mod work;
 
-pub use hints::{prefer_huge_pages, prefetch};
+pub use hints::prefetch;
 pub use interleave::{deinterleave, interleave};
 pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};
 pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, with_threads};

@@ -36,7 +36,7 @@ def module_named(name: str, folder: str | None) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         if name == "ale_py":
-            raise ConfigError('Atari\'s games need `pip install "keyfold[atari]"`') from None
+            raise ConfigError("Atari needs `pip install ale-py opencv-python-headless`") from None
         raise ConfigError(
             f"there is no module `{name}`; install it, or put it beside the config"
         ) from None

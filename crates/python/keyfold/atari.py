@@ -1,4 +1,4 @@
-"""The standard preprocessing of Atari's games. It needs `pip install "keyfold[atari]"`."""
+"""The standard preprocessing of Atari's games. It needs ale-py and OpenCV: the `atari` extra."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 try:
     import cv2
 except ModuleNotFoundError as error:
-    raise ImportError('Atari\'s games need `pip install "keyfold[atari]"`') from error
+    raise ImportError("Atari needs `pip install ale-py opencv-python-headless`") from error
 
 __all__ = ["Preprocessing"]
 

@@ -18,7 +18,7 @@ use crate::{Array, Tree, default_device, read_back, tree};
 
 type Function<P, X, T, U, Y> = Box<dyn Fn((P, X, T)) -> (U, Y)>;
 type Whole<P, X, T, U, Y> = Link<(P, X, T), (U, Y)>;
-type SplitOf<P, X, T, U, Y> = Box<Split<(P, X, T), (U, Y)>>;
+type SplitOf<P, X, T, U, Y> = Option<Box<Split<(P, X, T), (U, Y)>>>;
 
 /// A compiled function for the turns of a loop. It takes parameters, the turn's row of what is known
 /// beforehand, and an input. It gives an answer, and notes that are stacked.
@@ -41,7 +41,7 @@ pub struct Stepwise<P, X, T, U, Y> {
     /// For a GPU, where a call's cost is its launches.
     whole: Whole<P, X, T, U, Y>,
     /// That of the latest loop on the CPU.
-    split: Cell<Option<SplitOf<P, X, T, U, Y>>>,
+    split: Cell<SplitOf<P, X, T, U, Y>>,
 }
 
 /// A function in two parts, for this many turns.
@@ -60,7 +60,7 @@ pub struct Turns<'a, P, X, T, U, Y> {
     parameters: P,
     /// Those that are left, unless the split has them.
     rows: std::vec::IntoIter<X>,
-    split: Option<SplitOf<P, X, T, U, Y>>,
+    split: SplitOf<P, X, T, U, Y>,
     notes: Stack<Y>,
     left: usize,
 }

@@ -54,7 +54,6 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, work: &Convolution)
             a,
             b,
             is_packed: false,
-            ahead: None,
             columns: whole(columns),
             depth: &depth,
             start: (*result == Convolved::Filters).then_some(filters),

@@ -20,7 +20,7 @@ const FEW_ROWS: usize = 24;
 /// With up to this many rows, the time goes to fetching a large right operand. So it is read where
 /// it lies, nearly in order, in panels of this depth.
 const STREAMING_ROWS: usize = 64;
-const STREAMING_DEPTH: usize = 16;
+const STREAMING_DEPTH: usize = 32;
 
 /// A product's views, over all four axes of its walk.
 pub(super) struct Operands {
@@ -61,7 +61,6 @@ struct Pass {
     is_last: bool,
     /// Whether its panel has been copied to the scratch memory.
     is_packed: bool,
-    is_streamed: bool,
 }
 
 pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) -> Option<()> {
@@ -69,7 +68,7 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
     let mut walk = Walk::new(assembler, widest.for_len(n), operands.views(), OWN)?;
     let stride = operands.b.dims[DEPTH].stride;
     let has_whole_rows = operands.b.dims[COLUMNS].stride == 1;
-    let is_streamed = has_whole_rows && m <= STREAMING_ROWS && k * stride.unsigned_abs() > LARGE && k > STREAMING_DEPTH;
+    let is_streamed = has_whole_rows && m <= STREAMING_ROWS && k * stride.unsigned_abs() > LARGE;
     let deepest = if is_streamed { STREAMING_DEPTH } else { DEEPEST };
     let is_packed = (!has_whole_rows && n > 1)
         || (!is_streamed && m > FEW_ROWS && k.min(DEEPEST) * stride.unsigned_abs() > WIDEST_SPREAD);
@@ -91,7 +90,6 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
                     is_first: start == 0,
                     is_last: start == before * deepest,
                     is_packed,
-                    is_streamed,
                 };
                 walk.repeat(DEPTH, [start, count, depth], &mut |walk| {
                     panels.iter().try_for_each(|&[start, count, columns]| {
@@ -155,7 +153,6 @@ impl Operands {
             a: &self.a,
             b: &self.b,
             is_packed: pass.is_packed,
-            ahead: pass.is_streamed.then(|| self.b.dims[DEPTH].stride * pass.depth as isize),
             columns: (COLUMNS, columns),
             depth: &depth,
             start: (!pass.is_first).then_some(&self.c),

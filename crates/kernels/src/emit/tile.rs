@@ -46,8 +46,6 @@ pub(super) struct Tiles<'a> {
     pub b: &'a View,
     /// Whether the panel of `b` has been copied to the scratch memory.
     pub is_packed: bool,
-    /// How many elements ahead `b` is fetched, if it comes from beyond the second-level cache.
-    pub ahead: Option<isize>,
     pub columns: (usize, usize),
     /// The shared axes, the outermost first.
     pub depth: &'a [(usize, usize)],
@@ -84,7 +82,8 @@ impl Tiles<'_> {
         }
         // What the epilogue will touch is on its way while the sums are made.
         for view in self.epilogue.views().filter(|view| view.reach() > LARGE) {
-            for lanes in vectors.iter().map(|points| walk.locate(view, points)).collect::<Vec<_>>() {
+            for lanes in vectors.iter().map(|points| walk.locate(view, points)).collect::<Vec<_>>()
+            {
                 walk.assembler.prefetch(&lanes);
             }
         }
@@ -129,9 +128,6 @@ impl Tiles<'_> {
                 Source::Register(register)
             };
             let panel: Vec<Source> = (0..vectors).map(load).collect();
-            for (ahead, line) in self.ahead.iter().flat_map(|at| (0..columns).step_by(16).map(move |it| (at, it))) {
-                walk.assembler.prefetch(&walk.words_at(right, b + ahead + line as isize, 1));
-            }
             for (start, sums) in starts.iter().zip(sums.chunks(vectors)) {
                 let element = walk.words_at(left, a + (start - starts[0]) as isize, 1);
                 if let (Width::Zmm, &[Source::Register(factor)]) =

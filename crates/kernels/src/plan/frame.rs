@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ptr;
 use std::time::Instant;
 
+use keyfold_backend::prefer_huge_pages;
+
 use super::branches::Fork;
 use super::shares::Shares;
 use super::{Address, Code, Home, Plan, Port, Slot, Step, profile, team};
@@ -51,7 +53,9 @@ impl Arena {
              or network",
             bytes >> 20
         );
-        Self(vec![0; bytes + LINE])
+        let mut memory = vec![0; bytes + LINE];
+        prefer_huge_pages(&mut memory);
+        Self(memory)
     }
 
     pub fn len(&self) -> usize {

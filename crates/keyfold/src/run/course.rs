@@ -1,5 +1,7 @@
 //! A run's trainer, through all of the run's extensions.
 
+use std::path::Path;
+
 use keyfold_rl::{Fault, Snapshot, Trainer};
 
 use super::{INITIAL, Run, RunError, unread};
@@ -43,18 +45,19 @@ impl<'a> Course<'a> {
         self.trainer.is_finished() && self.extended == self.run.manifest.extensions.len()
     }
 
-    /// Takes up any extension that was made at this step, as the resumed run did.
-    pub fn follow_extensions(mut self) -> Result<Self, RunError> {
+    /// Takes up any extension that was made at this step, as the resumed run did. A buffer passes to
+    /// the new trainer through files in `folder`.
+    pub fn follow_extensions(mut self, folder: &Path) -> Result<Self, RunError> {
         let Self { run, threads, .. } = self;
         let Some(next) = run.manifest.extensions.get(self.extended) else { return Ok(self) };
         if next.at > self.trainer.steps() && !self.trainer.is_finished() {
             return Ok(self);
         }
-        let snapshot = self.trainer.snapshot_in(&run.path)?;
+        let snapshot = self.trainer.snapshot_in(folder)?;
         // Some simulators can be open only once.
         drop(self);
         let mut course = Self::blank(run, threads, next.at)?;
-        course.restore(&snapshot).map_err(unread(&run.path))?;
+        course.restore(&snapshot).map_err(unread(folder))?;
         Ok(course)
     }
 }

@@ -7,7 +7,7 @@ use super::course::Course;
 use super::manifest::Outcome;
 use super::play::evaluate;
 use super::training::TRAIL_DIGITS;
-use super::{PolicyChoice, Progress, Run, RunError, Summary, Watcher, unread};
+use super::{PolicyChoice, Progress, Run, RunError, Summary, Watcher, unread, unwritten};
 
 impl Run {
     /// Trains a run that has a result again, with its extensions and without writing anything. It
@@ -23,12 +23,13 @@ impl Run {
         };
         self.check_environment()?;
         self.doubts().iter().for_each(|doubt| watcher.note(doubt));
+        let scratch = tempfile::tempdir().map_err(unwritten(std::env::temp_dir()))?;
         self.on_its_device(|| {
             let (start, mut course, mut same_until) =
                 (Instant::now(), Course::start(self, threads)?, 0);
             let mut trail = outcome.trail.iter().peekable();
             while course.trainer.steps() < outcome.steps && !course.is_finished() {
-                course = course.follow_extensions()?;
+                course = course.follow_extensions(scratch.path())?;
                 let trainer = &mut course.trainer;
                 trainer.step()?;
                 if let Some((&step, recorded)) =

@@ -155,7 +155,7 @@ impl<'a> Training<'a> {
             if stops {
                 return Ok((Ending::Stopped, self.stop(watcher)?));
             }
-            self.course = self.course.follow_extensions()?;
+            self.course = self.course.follow_extensions(&self.run.path)?;
             self.iterate()?;
             if self.course.trainer.has_lost_episodes() && self.noted.insert("turns") {
                 watcher.note(

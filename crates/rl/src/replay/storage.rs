@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use keyfold_kernels::{prefer_huge_pages, prefetch};
+use keyfold_backend::prefer_huge_pages;
+use keyfold_kernels::prefetch;
 
 use super::Fields;
 use super::layout::{Column, Layout, NUMBER};
@@ -252,9 +253,9 @@ impl Successors {
         if self.bytes.rchunks(size).next().is_some_and(repeats) {
             self.steps.pop();
         }
-        // Dropping the overwritten ones only when they are half of all keeps the cost constant.
+        // Dropping the overwritten ones only when they are an eighth of all keeps the cost constant.
         let dead = self.steps.partition_point(|&old| old + ring_len as u64 <= step);
-        if 2 * dead > self.steps.len() {
+        if 8 * dead > self.steps.len() {
             self.steps.drain(..dead);
             self.bytes.drain(..dead * size);
             self.dropped += dead as u64;

@@ -107,7 +107,11 @@ impl Snapshot {
             return false;
         };
         let mut written = written.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut index = written.take().filter(|it| it.0 == folder).unwrap_or_default().1;
+        let mut index = written
+            .take()
+            .filter(|(own, index)| *own == folder && index.kept.len() == streams.len())
+            .unwrap_or_default()
+            .1;
         match index.update(&folder, streams) {
             Ok(()) => {
                 self.put_data(&format!("{name}{INDEX}"), &index);
