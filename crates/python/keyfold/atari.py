@@ -22,8 +22,8 @@ class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
     """One of ale-py's games as Mnih et al. (2015) showed it to their agent: small, grey and slow.
 
     The game needs `frameskip=1`. Its own observations are not used, so `obs_type="ram"` saves time.
-    Its sticky actions are drawn here, from `np_random`, so that a new seed does not have to load the
-    game again, which takes as long as hundreds of steps.
+    Its sticky actions are drawn here, from `np_random`, so that a new seed does not have to load
+    the game again, which takes as long as hundreds of steps.
 
     Args:
         frame_skip: The frames that an action lasts. A pixel is its brightest in the last two.
