@@ -7,7 +7,7 @@ use std::sync::Arc;
 use keyfold_array::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::{AnyEnv, AnyPoint, Env, EnvError, Frame, Interface, Space, Step};
+use crate::{AnyEnv, AnyPoint, Env, EnvError, Frame, GoalRule, Interface, Space, Step};
 
 /// Several environments behind one call, as a simulator or another language may offer them.
 /// [`EnvFactory::batched`](crate::EnvFactory::batched) has an example.
@@ -35,6 +35,11 @@ pub trait BatchEnv {
 
     /// As [`Env::max_episode_steps`].
     fn max_episode_steps(&self) -> Option<u64> {
+        None
+    }
+
+    /// As [`Env::goal_rule`].
+    fn goal_rule(&self) -> Option<GoalRule> {
         None
     }
 
@@ -121,7 +126,7 @@ impl Shared {
         let member = |index| {
             let seat = Seat { shared: shared.clone(), index };
             let mut env = AnyEnv::new(seat.clone())?;
-            (env.seat, env.interface) = (Some(seat), interface.clone());
+            (env.seat, env.interface) = (Some(seat), interface.clone().or(env.interface.take()));
             Ok(env)
         };
         (0..count).map(member).collect()
@@ -182,6 +187,10 @@ impl Env for Seat {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.shared.borrow().batch.max_episode_steps()
+    }
+
+    fn goal_rule(&self) -> Option<GoalRule> {
+        self.shared.borrow().batch.goal_rule()
     }
 
     fn stacked_frames(&self) -> usize {

@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use bytemuck::Pod;
 use keyfold_array::Key;
 
-use crate::{Frame, Point, Space};
+use crate::{Frame, GoalRule, Point, Space};
 
 /// Whatever went wrong inside an environment. Any error or string converts to it with `?` or
 /// `into`.
@@ -73,6 +73,12 @@ pub trait Env {
     /// The steps at which it cuts an episode off, if it has a time limit. An evaluation then needs
     /// no limit of its own.
     fn max_episode_steps(&self) -> Option<u64> {
+        None
+    }
+
+    /// What a step would have earned with another goal, if its observations are a dictionary with
+    /// an `achieved_goal` and a `desired_goal`. Hindsight replay needs it.
+    fn goal_rule(&self) -> Option<GoalRule> {
         None
     }
 

@@ -7,7 +7,7 @@ use keyfold_array::{Array, Key};
 
 use crate::batch::Seat;
 use crate::point::{decode, encode};
-use crate::{AnyPoint, Env, EnvError, Frame, Interface, Outcome, Space, Step};
+use crate::{AnyPoint, Env, EnvError, Frame, GoalRule, Interface, Outcome, Space, Step};
 
 pub(crate) type Metrics = Vec<(Cow<'static, str>, f64)>;
 
@@ -45,12 +45,13 @@ impl AnyEnv {
     pub(crate) fn new(env: impl Env + 'static) -> Result<Self, EnvError> {
         let (observations, actions) = (env.observation_space(), env.action_space());
         Space::check(&observations, &actions)?;
+        let is_mixed = matches!(actions, Space::Dict(_));
         Ok(Self {
+            interface: is_mixed.then(|| Interface::of(&observations, &actions).into()),
             observations,
             actions,
             ignores_masks: false,
             seat: None,
-            interface: None,
             has_masks: None,
             env: Box::new(env),
         })
@@ -118,7 +119,7 @@ impl AnyEnv {
             }
             None => self.actions.sample(key, 1),
         };
-        AnyPoint(action.as_bytes().to_vec())
+        AnyPoint(self.actions.to_points(&action).into())
     }
 }
 
@@ -160,6 +161,10 @@ impl Env for AnyEnv {
         self.env.limit_erased()
     }
 
+    fn goal_rule(&self) -> Option<GoalRule> {
+        self.env.rule_erased()
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         self.env.save_erased()
     }
@@ -191,6 +196,8 @@ trait Erased {
     fn frames_erased(&self) -> usize;
 
     fn limit_erased(&self) -> Option<u64>;
+
+    fn rule_erased(&self) -> Option<GoalRule>;
 
     fn save_erased(&self) -> Option<Vec<u8>>;
 
@@ -231,6 +238,10 @@ impl<E: Env> Erased for E {
 
     fn limit_erased(&self) -> Option<u64> {
         self.max_episode_steps()
+    }
+
+    fn rule_erased(&self) -> Option<GoalRule> {
+        self.goal_rule()
     }
 
     fn save_erased(&self) -> Option<Vec<u8>> {

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use keyfold_array::{Array, Key};
 
 use crate::batch::{Seat, Shared};
+use crate::recording::Recorder;
 use crate::{
     AnyEnv, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Interface, Observations,
-    Outcome, TimeLimit,
+    Outcome, Recording, TimeLimit,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
@@ -99,6 +100,19 @@ impl EnvFactory {
         })
     }
 
+    /// Has the environments hand each episode to `keep`, once it has ended or been cut off.
+    /// [`Recording`] has an example.
+    #[must_use]
+    pub fn recording(
+        &self,
+        keep: impl Fn(Recording) -> Result<(), EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        let keep = Arc::new(keep);
+        let recorded = self.change(move |env| wrapped(env, |env| Recorder::new(env, keep.clone())));
+        // A spare environment that is timed would be recorded too.
+        Self { step_time: Arc::new(Duration::ZERO.into()), ..recorded }
+    }
+
     /// Leaves out the environments' [masks](Env::action_mask).
     #[must_use]
     pub fn without_masks(&self) -> Self {
@@ -146,7 +160,8 @@ impl EnvFactory {
             let action = act(&observations, &Array::from([std::mem::take(&mut is_start)]));
             seen.clear();
             let words = key.fresh().to_words();
-            outcome = env.step_into(action.as_bytes(), words, &mut seen, &mut Vec::new())?.outcome;
+            let action = env.actions.to_points(&action);
+            outcome = env.step_into(&action, words, &mut seen, &mut Vec::new())?.outcome;
         }
     }
 

@@ -2,7 +2,7 @@ use keyfold_array::Key;
 use keyfold_kernels::interleave;
 
 use crate::point::encode;
-use crate::{AnyPoint, Env, EnvError, Frame, Space, Step};
+use crate::{AnyPoint, Env, EnvError, Frame, GoalRule, Space, Step};
 
 /// Shows an environment's latest observations together, the oldest first.
 ///
@@ -127,6 +127,10 @@ impl<E: Env> Env for FrameStack<E> {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.env.max_episode_steps()
+    }
+
+    fn goal_rule(&self) -> Option<GoalRule> {
+        self.env.goal_rule()
     }
 
     fn stacked_frames(&self) -> usize {

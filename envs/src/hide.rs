@@ -1,6 +1,6 @@
 use keyfold_array::Key;
 
-use crate::{Env, EnvError, Frame, Space, Step};
+use crate::{Env, EnvError, Frame, GoalRule, Space, Step};
 
 /// Shows 0 for some elements of an environment's observations, so that an agent needs memory.
 ///
@@ -64,6 +64,10 @@ impl<E: Env<Observation: AsMut<[f32]>>> Env for Hide<E> {
 
     fn max_episode_steps(&self) -> Option<u64> {
         self.env.max_episode_steps()
+    }
+
+    fn goal_rule(&self) -> Option<GoalRule> {
+        self.env.goal_rule()
     }
 
     fn stacked_frames(&self) -> usize {

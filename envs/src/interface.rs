@@ -19,8 +19,11 @@ use crate::Space;
 pub struct Interface {
     /// Each part of one observation, before any stacking.
     pub observations: Vec<Notation>,
-    /// The action.
+    /// The action, which is [flat](Space::flat) if it has parts.
     pub action: Notation,
+    /// Each of those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub action_parts: Vec<Notation>,
     /// How many of the latest observations a network sees.
     pub frame_stack: usize,
 }
@@ -68,9 +71,22 @@ pub enum SpaceKind {
 
 impl Interface {
     /// That of an environment of our own.
-    pub(crate) fn of(observations: &Space, actions: &Space) -> Self {
-        let observations = observations.parts().map(Notation::of).collect();
-        Self { observations, action: Notation::of(("", actions)), frame_stack: 1 }
+    pub fn of(observations: &Space, actions: &Space) -> Self {
+        let action_parts = actions.parts().filter(|part| !part.0.is_empty());
+        Self {
+            observations: observations.parts().map(Notation::of).collect(),
+            action: Notation::of(("", &actions.flat())),
+            action_parts: action_parts.map(Notation::of).collect(),
+            frame_stack: 1,
+        }
+    }
+
+    /// That of one observation before any stacking, but for its bounds.
+    pub(crate) fn observation_space(&self) -> Space {
+        match &self.observations[..] {
+            [only] if only.path.is_empty() => only.space(),
+            parts => Space::dict(parts.iter().map(|part| (part.name(), part.space()))),
+        }
     }
 }
 
@@ -93,6 +109,23 @@ impl Notation {
             start: vec![0; classes.len()],
             classes,
             bounds: None,
+        }
+    }
+
+    /// The name of the part that it describes.
+    fn name(&self) -> String {
+        let keys = self.path.iter().map(|key| key.as_str().map_or(key.to_string(), String::from));
+        keys.collect::<Vec<_>>().join(".")
+    }
+
+    fn space(&self) -> Space {
+        match (self.kind, &self.classes[..], &self.layout[..]) {
+            (SpaceKind::Discrete, &[count], _) => Space::Discrete(count),
+            (SpaceKind::Image, _, &[height, width, channels]) => {
+                Space::image([height, width, channels], u8::MAX)
+            }
+            (_, [], layout) => Space::unbounded(layout),
+            (_, counts, _) => Space::MultiDiscrete(counts.into()),
         }
     }
 

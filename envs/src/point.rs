@@ -95,7 +95,7 @@ fn check_bytes(space: &Space, bytes: &[u8]) -> Result<(), String> {
     })
 }
 
-fn within(name: &str, result: Result<(), String>) -> Result<(), String> {
+fn within<T>(name: &str, result: Result<T, String>) -> Result<T, String> {
     result.map_err(
         |problem| if name.is_empty() { problem } else { format!("in `{name}`, {problem}") },
     )
@@ -227,6 +227,15 @@ impl<E: Element> Sealed for Vec<E> {
     }
 }
 
+fn next_part<'a, P: Point>(
+    space: &Space,
+    parts: &mut impl Iterator<Item = (&'a str, &'a Space, &'a [u8])>,
+) -> Result<P, String> {
+    let (name, part, bytes) =
+        parts.next().ok_or_else(|| format!("the tuple is longer than {space}"))?;
+    within(name, P::read(part, bytes))
+}
+
 /// Implements [`Point`] for the tuple of these types, and then for each shorter one.
 macro_rules! tuples {
     () => {};
@@ -242,6 +251,12 @@ macro_rules! tuples {
                 }
                 let mut parts = space.parts().zip(writers);
                 parts.try_for_each(|((name, part), write)| within(name, write(part, bytes)))
+            }
+
+            fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
+                let mut parts = space.split(bytes);
+                let point = (next_part::<$first>(space, &mut parts)?, $(next_part::<$rest>(space, &mut parts)?),*);
+                parts.next().map_or(Ok(point), |_| Err(sealed::cannot_hold::<Self>(space)))
             }
         }
 

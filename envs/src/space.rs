@@ -33,7 +33,8 @@ pub enum Space {
         /// The greatest value, which a network sees as 1.
         high: u8,
     },
-    /// Named parts, which are no dictionaries themselves. Only for observations.
+    /// Named parts, which are no dictionaries themselves. As actions they are discrete or boxes, and
+    /// an array holds them [flat](Self::flat).
     Dict(Vec<(String, Space)>),
 }
 
@@ -211,9 +212,14 @@ impl Space {
         }
     }
 
-    /// The sum of [`Self::classes`], which is the length of a mask.
+    /// The [`Self::classes`] of each of its parts in turn.
+    pub fn integers(&self) -> impl Iterator<Item = usize> {
+        self.parts().flat_map(|(_, part)| part.classes()).copied()
+    }
+
+    /// The sum of those, which is the length of a mask.
     pub fn choices(&self) -> usize {
-        self.classes().iter().copied().fold(0, usize::saturating_add)
+        self.integers().fold(0, usize::saturating_add)
     }
 
     /// The size of one point.
@@ -240,21 +246,28 @@ impl Space {
 
     /// Refuses spaces that no agent could use.
     pub(crate) fn check(observations: &Self, actions: &Self) -> Result<(), String> {
-        if let Self::Image { .. } | Self::Dict(_) = actions {
-            return Err(format!("actions cannot be {actions}; use Discrete, MultiDiscrete or Box"));
-        }
-        if observations.parts().next().is_none() {
-            return Err("the observations are a dictionary with no parts".into());
-        }
-        for (at, (name, part)) in observations.parts().enumerate() {
-            let is_taken = [MASK, ""].contains(&name)
-                || observations.parts().take(at).any(|earlier| earlier.0 == name);
-            if is_taken && matches!(observations, Self::Dict(_)) {
-                return Err(format!("a part of the observations cannot be named {name:?} here"));
+        for (space, what) in [(observations, "observations"), (actions, "actions")] {
+            if space.parts().next().is_none() {
+                return Err(format!("the {what} are a dictionary with no parts"));
             }
-            if let Self::Dict(_) = part {
-                return Err(format!("`{name}` is a dictionary in a dictionary; move its parts up"));
+            for (at, (name, part)) in space.parts().enumerate() {
+                let is_taken = [MASK, ""].contains(&name)
+                    || space.parts().take(at).any(|earlier| earlier.0 == name);
+                if is_taken && matches!(space, Self::Dict(_)) {
+                    return Err(format!("a part of the {what} cannot be named {name:?} here"));
+                }
+                if let Self::Dict(_) = part {
+                    return Err(format!(
+                        "`{name}` is a dictionary in a dictionary; move its parts up"
+                    ));
+                }
             }
+        }
+        if let Some((_, image)) = actions.parts().find(|it| matches!(it.1, Self::Image { .. })) {
+            return Err(format!("actions cannot be {image}; use Discrete, MultiDiscrete or Box"));
+        }
+        if matches!(actions, Self::Dict(_)) && actions.integers().any(|count| count > 1 << 24) {
+            return Err(format!("a part of the actions {actions} has more than 2^24 choices"));
         }
         for (_, part) in observations.parts().chain(actions.parts()) {
             let is_blank = matches!(part, Self::Image { high: 0, .. });
@@ -269,7 +282,7 @@ impl Space {
     }
 
     /// `[count, ...]`: uniformly random points. A missing bound is taken to be 2 from the other,
-    /// or 1 from 0. Panics for a dictionary.
+    /// or 1 from 0. A dictionary's are [flat](Self::flat) actions.
     ///
     /// ```
     /// # use keyfold_envs::{Space, array::Key};
@@ -277,6 +290,9 @@ impl Space {
     /// ```
     #[track_caller]
     pub fn sample(&self, key: Key, count: usize) -> Array {
+        if let Self::Dict(_) = self {
+            return self.sample_mixed(key, count, |integers, key| integers.sample(key, count));
+        }
         let (mut rng, shape) = (key.into_rng(), [vec![count], self.shape()].concat());
         match self {
             Self::Box(Bounds { low, high, .. }) => {
@@ -314,6 +330,10 @@ impl Space {
         let &[count, choices] = masks.shape() else {
             panic!("sample_allowed: masks have two axes, not {:?}", masks.shape())
         };
+        if let Self::Dict(_) = self {
+            return self
+                .sample_mixed(key, count, |integers, key| integers.sample_allowed(key, masks));
+        }
         let (mut rng, mut drawn) = (key.into_rng(), Vec::new());
         for mut mask in masks.as_slice::<bool>().chunks(choices.max(1)) {
             if let Err(problem) = self.check_mask(mask) {
@@ -343,7 +363,7 @@ impl Space {
             )
             .into());
         }
-        let mut groups = self.classes().iter().map_while(|&count| mask.split_off(..count));
+        let mut groups = self.integers().map_while(|count| mask.split_off(..count));
         match (groups.position(|flags| !flags.contains(&true)), self) {
             (None, _) => Ok(()),
             (_, Self::Discrete(_)) => {

@@ -1,6 +1,6 @@
 use keyfold_array::Key;
 
-use crate::{Env, EnvError, Frame, Outcome, Space, Step};
+use crate::{Env, EnvError, Frame, GoalRule, Outcome, Space, Step};
 
 /// Truncates an environment's episodes after a number of steps.
 ///
@@ -71,6 +71,10 @@ impl<E: Env> Env for TimeLimit<E> {
     fn max_episode_steps(&self) -> Option<u64> {
         let own = (self.limit < u64::MAX).then_some(self.limit);
         own.into_iter().chain(self.env.max_episode_steps()).min()
+    }
+
+    fn goal_rule(&self) -> Option<GoalRule> {
+        self.env.goal_rule()
     }
 
     fn stacked_frames(&self) -> usize {

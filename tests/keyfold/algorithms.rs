@@ -87,7 +87,7 @@ fn bounds_need_not_be_symmetric() {
     // Critics that value a choice at itself reveal the smoothed ones: 0.2 of the half range 5 is 1.
     let targets = td3::Params::new(
         actor.clone(),
-        off_policy::TwinCritics::new(Default::default(), [linear([0.0, 1.0]), linear([0.0, 1.0])]),
+        off_policy::Critics::new(Default::default(), [linear([0.0, 1.0]), linear([0.0, 1.0])]),
     );
     let [features, actions, next_features] = [(); 3].map(|()| Array::zeros([3, 1]));
     let [rewards, discounts] = [Array::zeros([3]), Array::ones([3])];
@@ -158,6 +158,99 @@ fn a_schedule_is_the_same_in_compiled_code() {
     assert_eq!(
         jit(|progress| schedule.trace(&progress))(Array::from([0.0, 0.25, 0.9])),
         Array::from([1.0, 0.75, 0.5])
+    );
+}
+
+#[test]
+fn cosine_and_stepwise_schedules_are_read_traced_and_written_back() {
+    let config = |rate: &str| {
+        Config::parse(&format!(
+            "{{ env: CartPole-v1, algorithm: ppo, ppo: {{ learning_rate: {rate} }} }}"
+        ))
+    };
+    let progress = [0.0, 0.25, 0.5, 0.75, 1.0];
+    for (text, expected) in [
+        // cos(60 degrees) is a half.
+        ("{ from: 4, to: 0, over: 0.75, curve: cosine }", [4.0, 3.0, 1.0, 0.0, 0.0]),
+        ("{ from: 4, steps: [{ at: 0.5, to: 2 }, { at: 0.6, to: 3 }] }", [4.0, 4.0, 2.0, 3.0, 3.0]),
+    ] {
+        let config = config(text).unwrap();
+        assert_eq!(Config::parse(&config.to_yaml()).unwrap(), config);
+        let schedule: keyfold::rl::Schedule =
+            serde_json::from_value(config.get("ppo.learning_rate").unwrap()).unwrap();
+        let traced = jit(|progress| schedule.trace(&progress))(Array::from(progress));
+        for values in [traced, Array::from(progress.map(|at| schedule.at(at)))] {
+            assert!(
+                (&values - Array::from(expected)).abs().max().item::<f64>() < 1e-6,
+                "{text}: {values}"
+            );
+        }
+    }
+    for (text, cause) in [
+        (
+            "{ from: 1, steps: [{ at: 0.5, to: 2 }, { at: 0.4, to: 3 }] }",
+            "`ppo.learning_rate.steps.1.at` is 0.4",
+        ),
+        ("{ from: 1, steps: [{ at: 50000, to: 2 }] }", "`ppo.learning_rate.steps.0.at` is 50000"),
+        ("{ from: 1, to: 0, steps: [] }", "has no `to`"),
+        ("{ from: 1, to: 0, curve: cos }", "cosine"),
+        (&format!("{{ from: 1, steps: [{}] }}", "{ at: 1, to: 1 },".repeat(17)), "16 is the most"),
+    ] {
+        let error = config(text).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn elu_and_silu_have_their_values_and_slopes_even_far_from_0() {
+    use keyfold::rl::nn::Activation::{Elu, Silu};
+    let ln = 3f64.ln();
+    let x = Array::from([-200.0, -ln, 0.0, ln, 200.0]);
+    // The sigmoid of ln 3 is 3/4, and its slope 3/16.
+    for (activation, values, slopes) in [
+        (Elu, [-1.0, -2.0 / 3.0, 0.0, ln, 200.0], [0.0, 1.0 / 3.0, 1.0, 1.0, 1.0]),
+        (
+            Silu,
+            [0.0, -ln / 4.0, 0.0, 0.75 * ln, 200.0],
+            [0.0, 0.25 - ln * 3.0 / 16.0, 0.5, 0.75 + ln * 3.0 / 16.0, 1.0],
+        ),
+    ] {
+        let found =
+            [activation.apply(&x), jit(grad(|x: Array| activation.apply(&x).sum()))(x.clone())];
+        for (found, expected) in found.into_iter().zip([values, slopes]) {
+            assert!(
+                (&found - Array::from(expected)).abs().less(1e-6).all().item::<bool>(),
+                "{activation:?}: {found}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_unit_that_never_fires_leaves_batch_renormalisation_its_gradient() {
+    let mut renorm = keyfold::rl::nn::BatchRenorm::new(2, 0.1, 0);
+    let x = Array::from([[0.0, 1.0], [0.0, 2.0], [0.0, 4.0]]);
+    _ = renorm.train(&(&x + 1));
+    let gradient = grad(|x: Array| renorm.clone().train(&x).square().sum())(x);
+    assert!(gradient.isfinite().all().item::<bool>(), "{gradient}");
+}
+
+#[test]
+fn crossqs_policy_acts_as_its_networks_infer() {
+    let trainer = finished(trainer(
+        "{ env: Pendulum-v1, algorithm: crossq, total_steps: 400, crossq: { critics: 3, batch_size: 16 } }",
+    ));
+    let params = &state::<keyfold::rl::CrossqConfig>(&trainer).agent.params;
+    let seen = random::normal(Key::new(0), [9, 3]);
+    let choices = params.actor.forward(&seen).greedy();
+    let policy = trainer.policy();
+    assert!((policy.act(&seen) - 2 * &choices).abs().max().item::<f32>() < 1e-4);
+    assert!(
+        (policy.value(&seen).unwrap() - params.critics.least(&seen, &choices))
+            .abs()
+            .max()
+            .item::<f32>()
+            < 1e-3
     );
 }
 

@@ -36,9 +36,10 @@ fn parts(run: &Path) -> BTreeMap<PathBuf, u64> {
 
 #[test]
 fn each_step_is_written_once_and_cleared_away_once_it_is_overwritten() {
-    for (stack, row) in [("frame_stack=1", 1010), ("frame_stack=4", 1074)] {
+    for (stack, row) in [(1, 1010), (4, 1074)] {
         let folder = tempdir().unwrap();
-        let config = seaquest(&[stack, "total_steps=12_000", "log.every=0"]);
+        let config =
+            seaquest(&[&format!("frame_stack={stack}"), "total_steps=12_000", "log.every=0"]);
         let (path, mut longest, mut most) = (folder.path().join("run"), BTreeMap::new(), 0);
         let mut look = |_: Progress| {
             most = most.max(parts(&path).values().sum());
@@ -49,7 +50,10 @@ fn each_step_is_written_once_and_cleared_away_once_it_is_overwritten() {
         // An episode of at most 23 steps has one more observation than it has steps.
         assert!(longest.values().sum::<u64>() < 12_000 * row * 11 / 10, "{stack}: {longest:?}");
         assert!(most < 1500 * row * 11 / 10 + (1 << 20), "{stack}: {most}");
-        assert!(fs::metadata(path.join("checkpoint-12000.safetensors")).unwrap().len() < 200_000);
+        // The network, its target and Adam's two means have a float for each pixel and action.
+        let rest = fs::metadata(path.join("checkpoint-12000.safetensors")).unwrap().len()
+            - 16 * 6000 * stack;
+        assert!(rest < 100_000, "{stack}: {rest}");
     }
 }
 

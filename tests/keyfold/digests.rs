@@ -19,7 +19,10 @@ fn short_runs_have_their_pinned_digests() {
             "8b56978a71367994",
             "e971cbd95d139517",
             "7bda296caa1c1505",
-            "4311688a6e3e2f65"
+            "4311688a6e3e2f65",
+            "a47fb4ef59094443",
+            "24cd81c84af92baa",
+            "239b7d587d21095e"
         ]
     );
     let in_own_units = [VARIED[1], VARIED[2]].map(|yaml| {

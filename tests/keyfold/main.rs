@@ -11,6 +11,9 @@ mod environments;
 mod folders;
 mod formats;
 mod frames;
+mod hindsight;
+mod mixed;
+mod offline;
 mod pitfalls;
 mod probes;
 mod rainbow;
@@ -34,7 +37,7 @@ use keyfold::rl::{Algorithm, Trainer, off_policy};
 use serde_json::Value;
 
 /// Each algorithm with as many of its options as go together, for [`varied`].
-const VARIED: [&str; 8] = [
+const VARIED: [&str; 11] = [
     "env: Acrobot-v1, algorithm: reinforce, reinforce: { rollout_steps: 20, optimizer: { sgd: { momentum: 0.9 } } }",
     "env: Pendulum-v1, algorithm: a2c, frame_stack: 2, a2c: { rollout_steps: 20, sde: true, sde_hold: 3 }",
     "env: Pendulum-v1, algorithm: ppo, ppo: { rollout_steps: 20, target_kl: 1e-4, clip: { from: 0.2, to: 0 } }",
@@ -45,6 +48,12 @@ const VARIED: [&str; 8] = [
      network: { conv: [{ filters: 3, stride: 2, padding: 1, pool: 2 }], hidden: [21], layer_norm: true }",
     "env: Taxi-v4, algorithm: ppo, ppo: { rollout_steps: 20, minibatch_size: 40, epochs: 1 },
      normalize: { rewards: true }, network: { hidden: [5], gru: 9 }",
+    "env: Pendulum-v1, algorithm: tqc, network: { hidden: [21, 9], activation: elu },
+     tqc: { critics: 3, quantiles: 5, learning_rate: { from: 1e-3, to: 0, curve: cosine }, REPLAY }",
+    "env: Pendulum-v1, algorithm: crossq, network: { hidden: [21, 9], activation: silu },
+     crossq: { renorm_warmup: 40, learning_rate: { from: 1e-3, steps: [{ at: 0.5, to: 1e-4 }] }, REPLAY }",
+    "env: BitFlip-v0, algorithm: dqn,
+     dqn: { hindsight: {}, prioritized: true, buffer_size: 900, warmup_steps: 50, batch_size: 19, train_every: 7 }",
 ];
 
 /// A short run with awkward sizes, normalisers, n-step sums and priorities.

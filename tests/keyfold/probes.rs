@@ -105,6 +105,16 @@ const LEARNERS: &[(&str, &str, &str)] = &[
         "sac",
         "tau: 0.1, temperature: 0.005, learn_temperature: false, warmup_steps: 500, sde: true, n_step: 2, prioritized: true",
     ),
+    (
+        "continuous",
+        "tqc",
+        "tau: 0.1, temperature: 0.005, learn_temperature: false, warmup_steps: 500, quantiles: 5, dropped_quantiles: 1",
+    ),
+    (
+        "continuous",
+        "crossq",
+        "temperature: 0.005, learn_temperature: false, warmup_steps: 500, renorm_warmup: 200",
+    ),
     ("continuous", "td3", "tau: 0.1, warmup_steps: 500, noise: { gaussian: { std: 0.3 } }"),
 ];
 

@@ -113,6 +113,36 @@ MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, use_sde: true,
 }
 
 #[test]
+fn tqc_crossq_and_hindsight_carry_over() {
+    let imported = |algorithm: &str, lines: &str| {
+        let (folder, entry) =
+            (tempfile::tempdir().unwrap(), format!("PointGoal-v0:\n  n_timesteps: 500\n{lines}"));
+        let output = command(folder.path(), &entry, algorithm, "PointGoal-v0").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        keyfold::Config::parse(&String::from_utf8_lossy(&output.stdout)).unwrap().to_json()
+    };
+    let tqc = imported(
+        "tqc",
+        "  top_quantiles_to_drop_per_net: 5\n  policy_kwargs: dict(n_critics=3)\n  replay_buffer_class: HerReplayBuffer\n  \
+         replay_buffer_kwargs: dict(goal_selection_strategy='final', n_sampled_goal=2)",
+    );
+    assert_eq!(
+        [
+            &tqc["tqc"]["critics"],
+            &tqc["tqc"]["dropped_quantiles"],
+            &tqc["tqc"]["hindsight"]["goals"]
+        ],
+        [3, 5, 2]
+    );
+    assert_eq!(tqc["tqc"]["hindsight"]["strategy"], "final");
+    let crossq = imported("crossq", "  policy_delay: 2");
+    assert_eq!(
+        [&crossq["crossq"]["policy_delay"], &crossq["network"]["critic_hidden"][0]],
+        [2, 1024]
+    );
+}
+
+#[test]
 fn what_cannot_be_expressed_is_refused_by_name() {
     let deep = format!("policy_kwargs: \"dict(net_arch={}\"", "[".repeat(10_000));
     for (line, message) in [
@@ -123,8 +153,8 @@ fn what_cannot_be_expressed_is_refused_by_name() {
         ("policy: LstmPolicy", "`policy` is the text \"LstmPolicy\", but must be MlpPolicy"),
         ("policy: CnnPolicy", "is for large pictures, and `Pendulum-v1` has none"),
         ("train_freq: [1, episode]", "does not train by the episode"),
-        ("policy_kwargs: dict(n_critics=5)", "`n_critics`"),
-        ("policy_kwargs: dict(activation_fn=nn.GELU)", "must be Tanh or ReLU"),
+        ("policy_kwargs: dict(dropout=0.1)", "`dropout`"),
+        ("policy_kwargs: dict(activation_fn=nn.GELU)", "SiLU"),
         ("policy_kwargs: dict(net_arch=[64] * 2)", "can be read, not \"* 2)\""),
         ("gamma: 2", "`sac.gamma` is 2"),
         (&deep, "nested more than 8 deep"),

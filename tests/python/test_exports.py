@@ -52,6 +52,8 @@ def our_actions(programs, folder, observations):
         ("sac_pendulum", [], (3,)),
         ("sac_pendulum", ["sac.sde=true", "normalize.observations=true"], (3,)),
         ("td3_pendulum", [], (3,)),
+        ("sac_pendulum", ["algorithm=tqc", "network.activation=elu", "tqc.train_every=9"], (3,)),
+        ("sac_pendulum", ["algorithm=crossq", "network.activation=silu"], (3,)),
     ],
 )
 def test_onnxruntime_gives_our_actions(keyfold, programs, tmp_path, preset, settings, shape):

@@ -1,11 +1,14 @@
 """Gymnasium environments for the tests, and what trains on them."""
 
+import contextlib
 import subprocess
 import sys
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+import keyfold
 
 
 class Counter(gymnasium.Env):
@@ -152,3 +155,47 @@ class Planes(Spaced):
 
 
 gymnasium.register("Planes-v0", Planes)
+
+
+class Levers(gymnasium.Env):
+    """Pays only for the right lever, pulled about as far as it shows. The next lever is masked."""
+
+    STEPS = 5
+    observation_space = spaces.Box(-1, 1, (4,))
+    action_space = spaces.Dict(
+        arm=spaces.Tuple([spaces.Box(10, 20, (1,), np.float64), spaces.MultiBinary(2)]),
+        lever=spaces.Discrete(3, start=-1),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.show()
+
+    def show(self):
+        self.right, self.depth = self.np_random.integers(3), self.np_random.uniform(-1, 1)
+        self.allowed = (np.arange(3) != (self.right + 1) % 3).astype(np.int8)
+        seen = np.array([*np.eye(3)[self.right], self.depth], np.float32)
+        return seen, {"action_mask": {"arm": None, "lever": self.allowed}}
+
+    def step(self, action):
+        assert self.action_space.contains(action) and self.allowed[action["lever"] + 1], action
+        is_near = abs(action["arm"][0][0] - (15 + 4 * self.depth)) < 1
+        reward, self.steps = float(is_near and action["lever"] + 1 == self.right), self.steps + 1
+        seen, info = self.show()
+        return seen, reward, self.steps == self.STEPS, False, info
+
+
+def interrupted_throughout(config, **source):
+    """A run that has been interrupted and resumed at every iteration."""
+
+    def interrupt(progress):
+        raise InterruptedError
+
+    with contextlib.suppress(InterruptedError):
+        keyfold.train(config, out="broken", callback=interrupt, **source)
+    run = keyfold.Run("broken/seed-0", **source)
+    while not run.is_finished:
+        with contextlib.suppress(InterruptedError):
+            run.resume(callback=interrupt)
+    return run

@@ -3,16 +3,18 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from gymnasium import Env
 
+from keyfold._codec import Codec
 from keyfold._identity import Description
 from keyfold._native import ConfigError
+from keyfold._points import mapped
 from keyfold._request import Request
-from keyfold._spaces import Codec
-from keyfold._tracked import Tracked
+from keyfold._tracked import Judged, Tracked
 
 #: As Gymnasium's `reset` and `step` give them.
 Start = tuple[Any, Mapping[str, Any]]
@@ -35,6 +37,12 @@ class Batch:
     #: The steps at which the environments cut their own episodes off, if they say.
     time_limit: int | None
     stacked_frames: int
+    has_goal_rule = False
+    #: As `Tracked.keyfold_judge`, if they have that rule.
+    _judge: Callable[[Any, Any], Judged]
+
+    def judge(self, achieved: bytes, desired: bytes, count: int) -> Judged:
+        return self._judge(*self.codec.goals([achieved, desired], count))
 
 
 class Singles(Batch):
@@ -56,12 +64,15 @@ class Singles(Batch):
             unless_all_open.pop_all()
         self.description, self.time_limit = first.keyfold_description, first.keyfold_limit
         self.stacked_frames, self._drawn = first.keyfold_frames, 0
+        self.has_goal_rule, self._judge = first.keyfold_has_rule, first.keyfold_judge
 
     def reset(self, env: int, seed: int) -> Start:
         return self.envs[env].reset(seed=seed)
 
     def step(self, actions: Any) -> Iterator[Step]:
         """Each steps only once the last has been read, since they may share their arrays."""
+        if type(actions) is not np.ndarray:
+            actions = [mapped(itemgetter(env), actions) for env in range(len(self.envs))]
         return map(Tracked.step, self.envs, actions)
 
     def save(self) -> tuple[str, bool]:

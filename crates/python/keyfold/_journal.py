@@ -24,6 +24,11 @@ def bytes_of(observation: Any) -> bytes:
     return np.asarray(observation).tobytes()
 
 
+def _size(action: Any) -> int:
+    parts = action.values() if isinstance(action, Mapping) else action
+    return action.size if isinstance(action, np.ndarray) else sum(map(_size, parts))
+
+
 class Journal:
     def __init__(self, start: list[Any]) -> None:
         #: The generator's state and the lasting state, before its first reset.
@@ -46,7 +51,7 @@ class Journal:
         if len(self._waiting) * (len(seen) + 128) < MOST_WAITING:
             return True
         self.checksum()
-        return bool(len(self.actions) * action.size < MOST_NUMBERS)
+        return bool(len(self.actions) * _size(action) < MOST_NUMBERS)
 
     def checksum(self) -> int:
         """Of every observation, reward and flag."""

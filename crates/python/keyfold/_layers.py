@@ -119,9 +119,9 @@ def refuse_running_observations(layers: list[Any]) -> None:
             )
 
 
-def masks_method(layers: list[Any]) -> Any:
-    """The outermost `action_masks`, if there is one."""
-    methods = (getattr(layer, "action_masks", None) for layer in reversed(layers))
+def method_of(layers: list[Any], name: str) -> Any:
+    """The outermost of that name, if there is one."""
+    methods = (getattr(layer, name, None) for layer in reversed(layers))
     return next(filter(callable, methods), None)
 
 

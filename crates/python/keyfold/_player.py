@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
-from keyfold._policy import Observations, Policy
+from keyfold._policy import Mask, Observations, Policy
 from keyfold._spaces import Part, mask_in
 
 
@@ -38,7 +38,7 @@ class Player:
         observations: Observations,
         starts: ArrayLike = False,
         *,
-        mask: ArrayLike | None = None,
+        mask: Mask = None,
     ) -> Any:
         """As `Policy.act`, from the latest observations. `starts` marks those of a new episode."""
         policy, self.seen = self._policy, observations

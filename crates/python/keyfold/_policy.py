@@ -10,10 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
+from keyfold._codec import Codec
+from keyfold._points import Interface, mapped
 from keyfold._request import Request
-from keyfold._spaces import Codec, Notation, Part, mask_in
+from keyfold._spaces import mask_in
 
 Observations = ArrayLike | Mapping[str, Any] | tuple[Any, ...]
+Actions = Observations
+Mask = Observations | None
 Values = NDArray[np.float32]
 
 
@@ -44,12 +48,13 @@ class Policy:
         return self._policy
 
     def __setstate__(self, policy: _native.Policy) -> None:
-        interface = json.loads(policy.interface) or {}
+        described = json.loads(policy.interface)
         self._policy = policy
-        self._parts = [Part(Notation(**part)) for part in interface.get("observations", ())]
-        self._action = Part(Notation(**interface["action"])) if interface else None
+        self._interface = own = Interface(described) if described else None
+        self._parts = own.observations if own else []
+        self._action = own.action if own else None
         #: How many of the latest observations it sees.
-        self.frame_stack: int = interface.get("frame_stack", 1)
+        self.frame_stack: int = own.frame_stack if own else 1
 
     @property
     def is_recurrent(self) -> bool:
@@ -69,7 +74,7 @@ class Policy:
         self,
         observations: Observations,
         *,
-        mask: ArrayLike | None = None,
+        mask: Mask = None,
         key: _native.Key | None = None,
     ) -> Any:
         """The action for one observation, or an array of them for any leading axes.
@@ -85,7 +90,7 @@ class Policy:
         self,
         observations: Observations,
         *,
-        mask: ArrayLike | None = None,
+        mask: Mask = None,
         key: _native.Key | None = None,
         state: ArrayLike | None = None,
         starts: ArrayLike | None = None,
@@ -95,16 +100,15 @@ class Policy:
         The `state` is zeros if it is left out, and wherever `starts` marks a new episode.
         """
         actions, after = self._policy.step(self._seen(observations, mask), (state, starts), key)
-        if own := self._action:
-            actions = own.unpack(actions, actions.shape[: actions.ndim - len(own.own.layout)])
+        if own := self._interface:
+            actions = own.action.unpack(actions, actions.shape[: actions.ndim - own.action_axes])
         # Gymnasium's tabular environments cannot look an array up.
-        is_number = actions.ndim == 0 and actions.dtype.kind != "f"
-        return actions[()] if is_number else actions, after
+        return mapped(lambda it: it if it.dtype.kind == "f" else it[()], actions), after
 
-    def _packed(self, actions: ArrayLike) -> ArrayLike:
+    def _packed(self, actions: Actions) -> Any:
         return self._action.pack(actions, "actions") if self._action else actions
 
-    def value(self, observations: Observations, *, mask: ArrayLike | None = None) -> Values:
+    def value(self, observations: Observations, *, mask: Mask = None) -> Values:
         """The discounted return that it expects, in the learner's rewards before any normalising.
 
         Here and below, a recurrent policy takes the first axis for time, from an episode's start.
@@ -114,21 +118,21 @@ class Policy:
     def q_values(
         self,
         observations: Observations,
-        actions: ArrayLike | None = None,
+        actions: Actions | None = None,
         *,
-        mask: ArrayLike | None = None,
+        mask: Mask = None,
     ) -> Values:
         """The values of `actions`, or without them `[..., choices]`: that of each discrete one."""
         given = None if actions is None else self._packed(actions)
         return self._policy.q_values(self._seen(observations, mask), given)
 
     def log_prob(
-        self, observations: Observations, actions: ArrayLike, *, mask: ArrayLike | None = None
+        self, observations: Observations, actions: Actions, *, mask: Mask = None
     ) -> Values:
         """The logarithm of the chance of `actions`, or of their density before any clipping."""
         return self._policy.log_prob(self._seen(observations, mask), self._packed(actions))
 
-    def entropy(self, observations: Observations, *, mask: ArrayLike | None = None) -> Values:
+    def entropy(self, observations: Observations, *, mask: Mask = None) -> Values:
         """That of the distribution that `log_prob` describes, in nats."""
         return self._policy.entropy(self._seen(observations, mask))
 

@@ -47,6 +47,11 @@ class Score:
     metrics: dict[str, float]
 
 
+def _check_episodes(episodes: int) -> None:
+    if not 1 <= episodes <= 1_000_000:
+        raise ValueError(f"`episodes` is {episodes}, but must be from 1 to 1,000,000")
+
+
 class Run:
     """One seed's folder, as `train` or the command line made it.
 
@@ -119,8 +124,7 @@ class Run:
             seed: Decides the episodes, whatever the run's seed.
             overrides: Of `env`, `env_options`, `wrappers`, `eval.max_steps` or `eval.num_envs`.
         """
-        if not 1 <= episodes <= 1_000_000:
-            raise ValueError(f"`episodes` is {episodes}, but must be from 1 to 1,000,000")
+        _check_episodes(episodes)
         play, watcher = (best, sampled, seed, assignments(overrides), device), self._watcher()
         source = self._source_to_play(overrides)
         with deferring_signals(watcher.interrupt), source.raising():
@@ -150,6 +154,31 @@ class Run:
         with source.raising():
             source.registry().render(self.path, out, steps, play, self._watcher())
         return out
+
+    def record(
+        self,
+        path: Place,
+        episodes: int = 100,
+        *,
+        random: float = 0.0,
+        best: bool = False,
+        sampled: bool = False,
+        seed: int = 0,
+        overrides: Mapping[str, Any] | None = None,
+        device: str | None = None,
+    ) -> Path:
+        """Writes new episodes as a Minari dataset, in the new folder `path`, which it returns.
+
+        The share `random` of them have random actions. The rest is as for `evaluate`.
+        """
+        _check_episodes(episodes)
+        if not 0 <= random <= 1:
+            raise ValueError(f"`random` is {random}, but must be from 0 to 1")
+        play, watcher = (best, sampled, seed, assignments(overrides), device), self._watcher()
+        source = self._source_to_play(overrides)
+        with deferring_signals(watcher.interrupt), source.raising():
+            source.registry().record(self.path, path, (episodes, random), play, watcher)
+        return Path(path)
 
     def _source_to_play(self, overrides: Mapping[str, Any] | None) -> Source:
         if any(key.strip().lower() == "env" for key in overrides or {}):

@@ -1,6 +1,5 @@
 """Gymnasium's spaces and points, to and from ours."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 
 from keyfold._arrays import convert
 from keyfold._channels import order_of
-from keyfold._native import ConfigError
 from keyfold._request import Request
 
 MASK = "action_mask"
@@ -70,10 +68,9 @@ class Notation:
                 own.kind, own.layout = "multi_binary", [size]
                 own.classes, own.start = [2] * size, [0] * size
         elif not isinstance(space, spaces.Box):
-            others = "Dict, Tuple, " if request else ""
             raise TypeError(
-                f"keyfold cannot use {space}; it takes {others}Box, Discrete, MultiDiscrete and "
-                "MultiBinary"
+                f"keyfold cannot use {space}; it takes Dict, Tuple, Box, Discrete, MultiDiscrete "
+                "and MultiBinary"
             )
         elif request:
             if order := order_of(tuple(shape), request):
@@ -119,8 +116,8 @@ class Part:
                 point = point[key]
         except (LookupError, TypeError):
             raise ValueError(
-                f"the observation, a {type(whole).__name__}, has no part `{self.name}`; several "
-                "observations go in one, with leading axes on each part"
+                f"the {name}, a {type(whole).__name__}, has no part `{self.name}`; several of "
+                "them go in one, with leading axes on each part"
             ) from None
         if self.start is not None:
             given = convert(self.name or name, point, np.dtype(np.int64))
@@ -139,16 +136,19 @@ class Part:
             array = array.transpose(*range(len(batch)), *(len(batch) + a for a in self.own.axes))
         return array.reshape((*batch, *self.own.layout))
 
-    def unpack(self, actions: NDArray[Any], batch: tuple[int, ...]) -> NDArray[Any]:
-        """Our actions as new ones of Gymnasium's."""
-        actions = actions.reshape(batch + self.shape)
+    def unpack(self, points: NDArray[Any], batch: tuple[int, ...]) -> NDArray[Any]:
+        """Our points as new ones of Gymnasium's."""
+        if self.is_transposed:
+            ours = points.reshape(*batch, *(self.shape[axis] for axis in self.own.axes))
+            points = ours.transpose(*range(len(batch)), *len(batch) + np.argsort(self.own.axes))
+        points = points.reshape(batch + self.shape)
         if self.start is not None:
-            actions = actions + self.start
+            points = points + self.start
         elif self.bounds:
             # Our bounds are the nearest 32-bit floats, which may lie outside.
-            nearest = actions if self.own.dtype.startswith("float") else np.rint(actions)
-            actions = np.clip(nearest, self.bounds[0], self.bounds[1])
-        return np.array(actions, self.own.dtype)
+            nearest = points if self.own.dtype.startswith("float") else np.rint(points)
+            points = np.clip(nearest, self.bounds[0], self.bounds[1])
+        return np.array(points, self.own.dtype)
 
     def flags(self, mask: Any) -> NDArray[np.bool_]:
         """An action's mask as one flag for each choice, from a form that `sample` takes."""
@@ -174,37 +174,3 @@ def leaves(space: Space[Any], path: list[Any]) -> Iterator[tuple[Space[Any], lis
 
 def mask_in(observation: Any) -> Any:
     return observation.get(MASK) if isinstance(observation, Mapping) else None
-
-
-class Codec:
-    """Translates for one environment."""
-
-    def __init__(self, observations: Space[Any], actions: Space[Any], request: Request) -> None:
-        found = list(leaves(observations, []))
-        self.parts = [Part(Notation.of(*leaf, request)) for leaf in found]
-        self.action = Part(Notation.of(actions, [], None))
-        layouts = [part.layout(leaf[0]) for part, leaf in zip(self.parts, found, strict=True)]
-        self.layouts = layouts, [self.action.layout(actions)]
-        if request.channels and all(len(part.shape) not in (3, 4) for part in self.parts):
-            raise ConfigError(f"`channels` has no effect on {observations}; leave it out")
-        # What the native code can do without us, since it takes no more than a copy or rounding.
-        is_plain = isinstance(observations, spaces.Box) and not self.parts[0].is_transposed
-        self.plain_shape = observations.shape if is_plain else None
-        self.has_plain_actions = (self.action.own.kind, self.action.own.dtype) == ("box", "float32")
-
-    def interface(self) -> str:
-        own = {"observations": [part.own for part in self.parts], "action": self.action.own}
-        return json.dumps(own | {"frame_stack": 1}, default=_plain)
-
-    def seen(self, observation: Any, info: Mapping[str, Any]) -> tuple[bytes, bytes | None]:
-        """One observation's bytes, and those of its mask if it has one."""
-        packed = b"".join([part.pack(observation).tobytes() for part in self.parts])
-        mask = mask_in(observation) if info.get(MASK) is None else info[MASK]
-        return packed, None if mask is None else self.action.flags(mask).tobytes()
-
-    def actions(self, packed: bytes, count: int) -> NDArray[Any]:
-        return self.action.unpack(np.frombuffer(packed, self.action.dtype), (count,))
-
-
-def _plain(value: Any) -> Any:
-    return vars(value) if isinstance(value, Notation) else getattr(value, "item", value.__str__)()

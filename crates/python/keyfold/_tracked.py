@@ -1,10 +1,12 @@
 """Our own wrapper, around every one of Python's environments that we can reach."""
 
 import copy
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 from gymnasium.wrappers import TimeLimit
 from numpy import ndarray
 
@@ -17,12 +19,13 @@ from keyfold._layers import (
     hides_rewards,
     is_one_of,
     layers_of,
-    masks_method,
+    method_of,
     refuse_running_observations,
     reset_of,
     stacked_frames,
     task_of,
 )
+from keyfold._points import mapped
 from keyfold._request import Request
 from keyfold._spaces import MASK
 from keyfold._values import decode, encode
@@ -31,6 +34,9 @@ from keyfold._values import decode, encode
 EARNED = "keyfold.reward"
 #: In a reset's info: the task's episode goes on, as after a lost life.
 CONTINUES = "keyfold.continues"
+RULE = ("compute_reward", "compute_terminated")
+#: The rewards of some pairs of goals, and whether each ends its episode.
+Judged = tuple[list[float], list[bool]]
 
 
 class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -48,10 +54,12 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             limits, default=getattr(self._base.spec, "max_episode_steps", None)
         )
         self.keyfold_frames = stacked_frames(layers)
+        self._reward, self._ends = (method_of(layers, name) for name in RULE)
+        self.keyfold_has_rule = self._reward is not None
         self._masks: Any = None
         if not request.is_version_1:
             refuse_running_observations(layers)
-            self._masks = masks_method(layers)
+            self._masks = method_of(layers, "action_masks")
         for layer in layers:
             # It starts a new game after each life, so it would never show a whole one.
             if request.is_evaluation and is_one_of(layer, ["AtariPreprocessing"]):
@@ -88,7 +96,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         # The environment may change the action in place.
         journal, taken = (
             self._journal,
-            action.copy() if type(action) is ndarray else np.array(action),
+            action.copy() if type(action) is ndarray else mapped(np.array, action),
         )
         results = self.env.step(action)
         if len(results) != 5:
@@ -121,6 +129,16 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             else info
         )
 
+    def keyfold_judge(self, achieved: Any, desired: Any) -> Judged:
+        """For goals with a leading axis. Their steps' infos are not kept, so each is empty."""
+        pairs = list(zip(achieved, desired, strict=True))
+        rewards = self._reward(achieved, desired, np.array([{}] * len(pairs)))
+        if np.shape(rewards) != (len(pairs),):
+            rewards = [self._reward(*pair, {}) for pair in pairs]
+        # By the convention, only rewards come in batches.
+        ends = [bool(self._ends and self._ends(*pair, {})) for pair in pairs]
+        return np.ravel(rewards).astype(float).tolist(), ends
+
     def _state(self) -> list[Any]:
         source = getattr(self._base._np_random, "bit_generator", None)
         return [source and source.state, self._lasting.save()]
@@ -144,7 +162,9 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode = None
         if journal := self._journal:
             generator, lasting = journal.start
-            record = [generator, journal.resets, np.array(journal.actions), journal.checksum()]
+            is_mixed = isinstance(self.action_space, Dict | Tuple)
+            actions = journal.actions if is_mixed else np.array(journal.actions)
+            record = [generator, journal.resets, actions, journal.checksum()]
             episode = [encode(record, "episode"), lasting]
         return {"lasting": self._lasting.save(), "episode": episode}
 
@@ -166,6 +186,6 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         for (start, seed, options), end in zip(resets, ends, strict=True):
             self.reset(seed=seed, options=options)
             for step in range(start, end):
-                if any(self.step(actions[step])[2:4]) and step + 1 < end:
+                if any(self.step(mapped(itemgetter(()), actions[step]))[2:4]) and step + 1 < end:
                     return False
         return self._journal is not None and self._journal.checksum() == crc

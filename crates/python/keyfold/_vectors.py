@@ -13,6 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 
 from keyfold._batches import Batch, Picture, Singles, Start, Step, picture
+from keyfold._codec import Codec
 from keyfold._identity import describe, noting_arguments, with_wrappers
 from keyfold._layers import (
     SAVE,
@@ -22,17 +23,18 @@ from keyfold._layers import (
     is_gymnasiums,
     is_one_of,
     layers_of,
-    masks_method,
+    method_of,
     refuse_running_observations,
     rows_of,
     stacked_frames,
     task_of,
 )
 from keyfold._native import ConfigError
+from keyfold._points import mapped
 from keyfold._pool import Pool
 from keyfold._request import Request
 from keyfold._signals import ignoring_ctrl_c
-from keyfold._spaces import MASK, Codec
+from keyfold._spaces import MASK
 from keyfold._tracked import EARNED, Tracked
 from keyfold.envs import BuiltInVectorEnv
 
@@ -67,7 +69,7 @@ class Opened:
         self._masks: Any = None
         if not request.is_version_1:
             refuse_running_observations(self.layers)
-            self._masks = masks_method(self.layers)
+            self._masks = method_of(self.layers, "action_masks")
         self.lasting = LastingState(self.layers)
         if isinstance(base, SyncVectorEnv):
             base.envs[:] = [Tracked(env, request) for env in base.envs]
@@ -135,6 +137,10 @@ class Vector(Batch):
         self.codec = Codec(envs.single_observation_space, envs.single_action_space, request)
         self.description, self.time_limit = opened.description, opened.time_limit
         self.stacked_frames = opened.stacked_frames
+        self.has_goal_rule = opened.is_tracked and self.base.call("keyfold_has_rule")[0]
+        self._judge = lambda *goals: self.base.call("keyfold_judge", *goals)[0]
+        if isinstance(self.base, SyncVectorEnv):
+            self._judge = self.base.envs[0].get_wrapper_attr("keyfold_judge")
         self.restarts_itself, self.can_reset_one = restarts_itself(envs), can_reset_one(envs)
         # A replay goes on below the vector's wrappers, so it cannot check them.
         self.can_replay = opened.is_tracked and all(
@@ -211,7 +217,7 @@ class Alone(Env[Any, Any]):
         return self.opened.reset(seed)[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
-        return self.opened.step(np.asarray(action)[None])[0]
+        return self.opened.step(mapped(lambda it: np.asarray(it)[None], action))[0]
 
     def save_lasting_state(self) -> Any:
         return json.dumps(self.opened.lasting.save())

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use keyfold::array::Key;
+use keyfold::array::{Array, Key};
 use keyfold::envs::{
-    AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, Interface, Outcome, SavedBatch,
-    Space, Step, VecEnvError,
+    AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, GoalRule, Interface, Outcome,
+    SavedBatch, Space, Step, VecEnvError,
 };
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::codec::Codec;
 use crate::errors::ConfigError;
@@ -25,6 +26,10 @@ pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
                 codec: Codec::new(batch.getattr("codec")?)?,
                 time_limit: batch.getattr("time_limit")?.extract().unwrap_or(None),
                 stacked_frames: batch.getattr("stacked_frames")?.extract().unwrap_or(1),
+                goal_rule: batch
+                    .getattr("has_goal_rule")?
+                    .is_truthy()?
+                    .then(|| goal_rule(&source, &batch)),
                 batch: open,
                 masks: vec![None; num_envs],
                 continues: vec![false; num_envs],
@@ -52,12 +57,27 @@ pub fn call<R>(
     })
 }
 
+fn goal_rule(source: &Arc<Py<PyAny>>, batch: &Bound<'_, PyAny>) -> GoalRule {
+    let (source, batch) = (source.clone(), batch.clone().unbind());
+    GoalRule::batched(move |achieved, desired| {
+        call(&source, |source| {
+            let [achieved_bytes, desired_bytes] =
+                [achieved, desired].map(|it| PyBytes::new(source.py(), it.as_bytes()));
+            let goals = (achieved_bytes, desired_bytes, achieved.shape()[0]);
+            let (rewards, ends): (Vec<f32>, Vec<bool>) =
+                batch.bind(source.py()).call_method1("judge", goals)?.extract()?;
+            Ok((Array::from(rewards), Array::from(ends)))
+        })
+    })
+}
+
 struct Foreign {
     source: Arc<Py<PyAny>>,
     batch: Open,
     codec: Codec,
     time_limit: Option<u64>,
     stacked_frames: usize,
+    goal_rule: Option<GoalRule>,
     masks: Vec<Option<Vec<bool>>>,
     continues: Vec<bool>,
     is_filmed: bool,
@@ -135,6 +155,10 @@ impl BatchEnv for Foreign {
 
     fn stacked_frames(&self) -> usize {
         self.stacked_frames
+    }
+
+    fn goal_rule(&self) -> Option<GoalRule> {
+        self.goal_rule.clone()
     }
 
     fn render(&self, _: usize) -> Option<Frame> {

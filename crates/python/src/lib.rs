@@ -3,6 +3,7 @@
 mod arrays;
 mod buffer;
 mod codec;
+mod datasets;
 mod errors;
 mod foreign;
 mod info;

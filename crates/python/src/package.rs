@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use keyfold::array::{Array, Device};
-use keyfold::envs::{EnvFactory, Frame};
-use keyfold::rl::Fault;
+use keyfold::envs::{EnvFactory, Frame, Interface, Recording, Space};
+use keyfold::rl::{Episodes, Fault};
 use keyfold::{Progress, RunError, Summary, Watcher, Work, export};
 use pyo3::prelude::*;
 use serde_json::Value as Json;
 
 use crate::arrays::view;
+use crate::datasets;
 use crate::errors::value_error;
 use crate::foreign::{call, factory};
 use crate::runs::Outcome;
@@ -68,6 +69,25 @@ impl keyfold::Python for Package {
                 }
             }
         }
+    }
+
+    fn read_dataset(
+        &self,
+        folder: &Path,
+        interface: &Interface,
+        actions: &Space,
+    ) -> Result<Episodes, Fault> {
+        datasets::read(folder, interface, actions)
+    }
+
+    fn write_dataset(
+        &self,
+        folder: &Path,
+        interface: &Interface,
+        spaces: [&Space; 2],
+        about: &Json,
+    ) -> Result<Box<dyn Fn(Recording) -> Result<(), Fault> + Send + Sync>, Fault> {
+        Ok(Box::new(datasets::write(folder, interface, spaces, about)?))
     }
 
     fn to_mp4(&self, frames: &[Frame]) -> Result<Vec<u8>, Fault> {

@@ -85,7 +85,7 @@ impl Policy {
     }
 
     fn actions(&self, given: &Bound<'_, PyAny>) -> PyResult<Array> {
-        Given::new("actions", given, Some(self.0.actor.action_space().dtype()))?.copy()
+        Given::new("actions", given, Some(self.0.actor.action_space().flat().dtype()))?.copy()
     }
 }
 
@@ -116,7 +116,7 @@ impl Policy {
     fn in_terms_of(&self, interface: &str) -> PyResult<Self> {
         let given: Interface = serde_json::from_str(interface).map_err(value_error)?;
         let spaces = |it: &Interface| {
-            let parts = it.observations.iter().chain([&it.action]);
+            let parts = it.observations.iter().chain([&it.action]).chain(&it.action_parts);
             Vec::from_iter(parts.map(|it| (it.shape.clone(), it.classes.clone(), it.start.clone())))
         };
         let mut policy = self.0.clone();

@@ -108,6 +108,22 @@ impl Registry {
         .map(drop)
     }
 
+    /// `episodes` are their number, and the share of them that are random.
+    fn record(
+        &self,
+        folder: PathBuf,
+        out: PathBuf,
+        episodes: (usize, f64),
+        play: Play,
+        watcher: Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let options = play_options(play)?;
+        Relay::during(watcher, |relay| {
+            Run::open(&self.0, folder)?.record(&out, episodes, &options, relay)
+        })
+        .map(drop)
+    }
+
     /// As `keyfold resume --set`, without the training.
     fn extend(&self, py: Python<'_>, folder: PathBuf, overrides: Vec<String>) -> PyResult<()> {
         py.detach(|| Run::open(&self.0, folder)?.extend_by(&overrides)).map_err(run_error)

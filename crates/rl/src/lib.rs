@@ -20,6 +20,7 @@ compile_error!("keyfold's digests and files are little-endian");
 mod actor;
 mod algorithm;
 mod algorithms;
+mod dataset;
 pub mod distributions;
 mod error;
 mod evaluation;
@@ -50,12 +51,17 @@ pub use algorithm::{
     Aborted, Algorithm, AlgorithmConfig, AnyAlgorithm, AnyState, Compiled, Stepped, Unused,
 };
 pub use algorithms::a2c::{self, A2cConfig};
+pub use algorithms::bc::{self, BcConfig};
+pub use algorithms::crossq::{self, CrossqConfig};
 pub use algorithms::dqn::{self, DqnConfig};
+pub use algorithms::iql::{self, IqlConfig};
 pub use algorithms::ppo::{self, PpoConfig};
 pub use algorithms::pqn::{self, PqnConfig};
 pub use algorithms::reinforce::{self, ReinforceConfig};
 pub use algorithms::sac::{self, SacConfig};
 pub use algorithms::td3::{self, Td3Config};
+pub use algorithms::tqc::{self, TqcConfig};
+pub use dataset::{Dataset, Episodes};
 pub use error::{Fault, FileError, SettingError, TrainError};
 pub use evaluation::{Evaluation, EvaluationPlan, evaluate};
 pub use keyfold_array as array;

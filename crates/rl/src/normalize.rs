@@ -217,6 +217,16 @@ impl Normalizer {
         }
     }
 
+    /// As [`Self::observe`], for the `[T, ...]` steps of one whole episode from elsewhere.
+    pub fn observe_episode(&mut self, observations: &Observations, results: &VecStep) {
+        let under_way =
+            self.rewards.as_mut().map(|it| std::mem::replace(&mut it.returns, no_returns(1)));
+        self.observe(observations, results);
+        if let Some((rewards, returns)) = self.rewards.as_mut().zip(under_way) {
+            rewards.returns = returns;
+        }
+    }
+
     /// Starts every episode's return again.
     pub fn abandon_episodes(&mut self) {
         if let Some(rewards) = &mut self.rewards {

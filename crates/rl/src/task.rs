@@ -1,11 +1,13 @@
 //! What a run is given, whatever its algorithm.
 
+use std::sync::Arc;
+
 use keyfold_array::{Array, DType, Key, tree};
-use keyfold_envs::{Observations, Space, VecEnv};
+use keyfold_envs::{GoalRule, Interface, Observations, Space, VecEnv};
 
 use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, NetworkBuilder, Role, Shared};
 use crate::normalize::NormalizeConfig;
-use crate::{SettingError, Unused};
+use crate::{Dataset, SettingError, Unused};
 
 /// The settings that all algorithms share.
 ///
@@ -26,13 +28,15 @@ pub struct Setup {
     pub network: Architecture,
     /// What is rescaled by running statistics.
     pub normalize: NormalizeConfig,
+    /// Episodes that an off-policy algorithm starts with, or that an offline one learns from.
+    pub dataset: Option<Dataset>,
 }
 
 impl Setup {
     /// At most `total_steps` steps in `num_envs` environments, with the default networks.
     pub fn new(total_steps: u64, num_envs: usize) -> Self {
         let (network, normalize) = Default::default();
-        Self { total_steps, num_envs, network, normalize }
+        Self { total_steps, num_envs, network, normalize, dataset: None }
     }
 
     pub(crate) fn check(&self) -> Result<(), SettingError> {
@@ -67,6 +71,10 @@ pub struct Task {
     pub has_masks: bool,
     /// As [`Env::stacked_frames`](keyfold_envs::Env::stacked_frames).
     pub stacked_frames: usize,
+    /// As [`Env::goal_rule`](keyfold_envs::Env::goal_rule).
+    pub goal_rule: Option<GoalRule>,
+    /// As [`VecEnv::interface`].
+    pub interface: Option<Arc<Interface>>,
     /// The run's settings.
     pub setup: Setup,
 }
@@ -76,7 +84,8 @@ impl Task {
     pub fn of(envs: &VecEnv, setup: &Setup) -> Result<Self, SettingError> {
         let task = Self::new(envs.observation_space(), envs.action_space(), setup)?;
         let has_masks = envs.observations().mask.is_some();
-        Ok(Self { has_masks, stacked_frames: stacked_frames(envs), ..task })
+        let (goal_rule, interface) = (envs.goal_rule().cloned(), envs.interface().cloned());
+        Ok(Self { has_masks, goal_rule, interface, stacked_frames: stacked_frames(envs), ..task })
     }
 
     /// One with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
@@ -97,6 +106,8 @@ impl Task {
             action_space: actions.clone(),
             has_masks: false,
             stacked_frames: 1,
+            goal_rule: None,
+            interface: None,
             setup: setup.clone(),
         })
     }
@@ -124,7 +135,7 @@ impl Task {
         })
     }
 
-    /// The number of discrete [choices](Space::choices), or of values in a continuous action.
+    /// The number of discrete [choices](Space::choices), and of continuous values, in an action.
     pub fn action_width(&self) -> usize {
         Encoding::of(&self.action_space).width()
     }
@@ -180,6 +191,16 @@ impl Task {
         })
     }
 
+    /// Counts the memory of `count` critics with batches of `rows`, beyond the two that
+    /// [`Self::check_networks`] allows for.
+    pub fn check_more_critics(&self, count: usize, rows: usize) -> Result<(), SettingError> {
+        let spec = self.body_spec(Role::Critic);
+        let size = self.setup.network.config().and_then(|config| config.size(&spec).ok());
+        let each =
+            size.map_or(0.0, |size| 4.0 * (5.0 * size.weights + 2.0 * size.values * rows as f64));
+        SettingError::check_memory("critics", count.saturating_sub(2) as f64 * each)
+    }
+
     /// The steps of a rollout in which each environment takes `rollout_steps`, unless those are
     /// too many.
     pub fn check_rollout(&self, rollout_steps: usize) -> Result<usize, SettingError> {
@@ -223,6 +244,15 @@ impl Task {
             }
             Space::Discrete(_) => Err(self.mismatch(algorithm, "continuous ones", "dqn, pqn, ppo")),
             _ => Err(self.mismatch(algorithm, "continuous ones", "ppo")),
+        }
+    }
+
+    /// Refuses mixed actions, and continuous ones without finite bounds, on behalf of `algorithm`.
+    pub fn require_plain_actions(&self, algorithm: &str) -> Result<(), SettingError> {
+        match self.action_space {
+            Space::Box(_) => self.require_bounded_actions(algorithm),
+            Space::Dict(_) => Err(self.mismatch(algorithm, "ones of a single kind", "ppo")),
+            _ => Ok(()),
         }
     }
 

@@ -24,4 +24,8 @@ fn a_copy_learns_what_its_original_does() {
     assert_eq!(digest(pole, dqn::DqnConfig::default()), digest(pole, DqnConfig::default()));
     let pendulum = &EnvFactory::new(|| Ok(Pendulum::v1()));
     assert_eq!(digest(pendulum, ppo::PpoConfig::default()), digest(pendulum, PpoConfig::default()));
+    assert_eq!(
+        digest(pendulum, crossq::CrossqConfig::default()),
+        digest(pendulum, CrossqConfig::default())
+    );
 }

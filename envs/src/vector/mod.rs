@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::group::{Batch, Group, Member, guarded};
 pub use self::saved::SavedEnvs;
 use self::worker::Worker;
-use crate::{Env, EnvError, EnvFactory, Interface, Observations, Space};
+use crate::{Env, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
 
 /// The least work in a step that pays for waking a thread.
 const WORTH_A_THREAD: Duration = Duration::from_micros(100);
@@ -113,10 +113,12 @@ pub struct VecEnv {
     closed: Option<SavedEnvs>,
     key: Key,
     interface: Option<Arc<Interface>>,
+    goal_rule: Option<GoalRule>,
     observation_space: Space,
     action_space: Space,
     /// `[N, ...]`.
     action_shape: Vec<usize>,
+    action_type: DType,
     /// The batch's observations, as arrays.
     observations: Observations,
     starts: Array,
@@ -161,13 +163,15 @@ impl VecEnv {
         let spaces = (first.observation_space(), first.action_space());
         let mut envs = Self {
             interface: first.interface.clone(),
+            goal_rule: first.goal_rule(),
             own,
             workers,
             closed: None,
             key,
             observation_space: spaces.0.clone(),
             action_space: spaces.1.clone(),
-            action_shape: [vec![count], spaces.1.shape()].concat(),
+            action_shape: [vec![count], spaces.1.flat().shape()].concat(),
+            action_type: spaces.1.flat().dtype(),
             observations: Array::from(0).into(),
             starts: true.into(),
             turns: 0,
@@ -264,6 +268,11 @@ impl VecEnv {
         self.own.members.first()?.env.max_episode_steps()
     }
 
+    /// As [`Env::goal_rule`], of the first environment.
+    pub fn goal_rule(&self) -> Option<&GoalRule> {
+        self.goal_rule.as_ref()
+    }
+
     /// As [`Env::stacked_frames`], of the first environment.
     pub fn stacked_frames(&self) -> usize {
         self.own.members.first().map_or(1, |member| member.env.stacked_frames().max(1))
@@ -280,14 +289,14 @@ impl VecEnv {
     }
 
     /// Takes one action in each environment. Panics unless `actions` are `[N, ...]`, in the shape
-    /// and type of the action space. After an environment's error, every further step is one too.
+    /// and type of the [flat](Space::flat) action space. After an environment's error, every further step is one too.
     #[track_caller]
     pub fn step(&mut self, actions: &Array) -> Result<VecStep, VecEnvError> {
         let (count, space) = (self.action_shape[0], &self.action_space);
         assert!(
-            actions.dtype() == space.dtype() && actions.shape() == self.action_shape,
+            actions.dtype() == self.action_type && actions.shape() == self.action_shape,
             "VecEnv::step: {count} actions of {space} are {}{:?}, not {}{:?}",
-            space.dtype(),
+            self.action_type,
             self.action_shape,
             actions.dtype(),
             actions.shape()
@@ -308,7 +317,8 @@ impl VecEnv {
                 NonFiniteAction(floats[at]),
             ));
         }
-        self.step_all(actions.as_bytes()).inspect_err(|error| self.failed = Some(error.env))?;
+        self.step_all(&self.action_space.to_points(actions))
+            .inspect_err(|error| self.failed = Some(error.env))?;
         self.turns += 1;
         for (name, value) in self.batch.metrics.drain(..) {
             let (sum, count) = self.metrics.entry(name).or_default();

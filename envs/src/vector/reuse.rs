@@ -52,6 +52,10 @@ impl VecEnv {
     pub fn reopen(&mut self, factory: &EnvFactory) -> Result<bool, VecEnvError> {
         let mut envs = Self::new(factory, self.num_envs(), self.key.clone())?;
         let is_exact = envs.restore(self.save()?)?;
+        if let (Some(old), Some(new)) = (&self.goal_rule, &mut envs.goal_rule) {
+            old.follow(new);
+            *new = old.clone();
+        }
         *self = envs;
         Ok(is_exact)
     }

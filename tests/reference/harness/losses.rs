@@ -2,7 +2,7 @@
 
 use keyfold::prelude::*;
 use keyfold::rl::nn::{Activation, Encoder, Encoding, Linear, Mlp, Network, Torso};
-use keyfold::rl::off_policy::{self, TwinCritics};
+use keyfold::rl::off_policy::{self, Critics};
 use keyfold::rl::on_policy::{ActorCritic, Batch};
 use keyfold::rl::{
     A2cConfig, Actor, DqnConfig, Metrics, Output, PpoConfig, ReinforceConfig, SacConfig, Schedule,
@@ -150,19 +150,16 @@ fn dqn(kwargs: &Value) -> Value {
     ])
 }
 
-fn twin_critics(kwargs: &Value) -> [TwinCritics; 2] {
+fn twin_critics(kwargs: &Value) -> [Critics; 2] {
     ["critics", "target_critics"].map(|name| {
-        TwinCritics::new(
-            Torso::default(),
-            [0, 1].map(|at| network(kwargs, &kwargs[name].list()[at])),
-        )
+        Critics::new(Torso::default(), [0, 1].map(|at| network(kwargs, &kwargs[name].list()[at])))
     })
 }
 
-type CriticLoss = fn(&mut TwinCritics, &off_policy::Batch, &Array) -> (Array, Array);
+type CriticLoss = fn(&mut Critics, &off_policy::Batch, &Array) -> (Array, Array);
 
 fn critic_update(
-    critics: &TwinCritics,
+    critics: &Critics,
     batch: &off_policy::Batch,
     targets: Array,
     loss: CriticLoss,
@@ -171,7 +168,12 @@ fn critic_update(
         value_and_grad(|mut critics| loss(&mut critics, batch, &targets).0)(critics.clone());
     Value::map([
         ("loss", Value::from(loss)),
-        ("q", Array::stack(&critics.values(&batch.inputs.features, &batch.actions), 0).into()),
+        (
+            "q",
+            Array::stack(&critics.outputs(&batch.inputs.features, &batch.actions), 0)
+                .squeeze_axis(-1)
+                .into(),
+        ),
         ("targets", targets.into()),
         ("grads", gradients.networks.iter().map(layers).collect::<Vec<_>>().into()),
     ])
@@ -245,7 +247,7 @@ fn td3(kwargs: &Value) -> Value {
         ("grads", layers(&gradients.network)),
     ];
     Value::map([
-        ("critic", critic_update(&critics, &batch, targets, TwinCritics::loss)),
+        ("critic", critic_update(&critics, &batch, targets, Critics::loss)),
         ("actor", Value::map(actor)),
     ])
 }

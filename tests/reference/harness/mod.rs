@@ -1,5 +1,6 @@
 pub mod array;
 mod compare;
+mod critics;
 pub mod envs;
 mod errors;
 mod layers;

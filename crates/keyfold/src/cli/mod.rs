@@ -71,6 +71,11 @@ Examples:
         after_help = "Example:\n  keyfold render runs/ppo_cartpole-1/seed-0 --out cartpole.gif"
     )]
     Render(policy::RenderArguments),
+    /// Write episodes of a run's policy as a Minari dataset
+    #[command(
+        after_help = "Example:\n  keyfold record runs/sac_pendulum-1 --episodes 200 --out data/pendulum-v0"
+    )]
+    Record(policy::RecordArguments),
     /// Write a run's policy as ONNX or safetensors
     #[command(
         after_help = "Example:\n  keyfold export runs/ppo_cartpole-1/seed-0 --format onnx --out policy.onnx"
@@ -93,7 +98,7 @@ Examples:
     ImportZoo {
         /// One of the Zoo's hyperparams/*.yml
         file: PathBuf,
-        /// The algorithm that the file is for: a2c, ppo, dqn, sac or td3
+        /// The algorithm that the file is for: a2c, ppo, dqn, sac, td3, tqc or crossq
         #[arg(long, value_name = "A")]
         algorithm: String,
         /// The entry's environment: a built-in one, or any of Gymnasium's
@@ -204,6 +209,7 @@ fn run(command: Command, registry: &Registry, program: &Path) -> Result<(), Fail
         Command::Reproduce(arguments) => resume::reproduce(registry, &arguments),
         Command::Eval(arguments) => policy::eval(registry, &arguments),
         Command::Render(arguments) => policy::render(registry, &arguments),
+        Command::Record(arguments) => policy::record(registry, &arguments),
         Command::Export(arguments) => policy::export(registry, &arguments),
         Command::Sweep(arguments) => sweep::run(registry, &arguments),
         Command::Report(arguments) => report::run(&arguments),

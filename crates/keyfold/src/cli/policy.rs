@@ -1,4 +1,4 @@
-//! `keyfold eval`, `render` and `export`.
+//! `keyfold eval`, `render`, `record` and `export`.
 
 use std::path::{Path, PathBuf};
 
@@ -27,8 +27,8 @@ struct Play {
     /// Decides the episodes, whatever the run's seed
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Change env, env_options or wrappers, as in env_options.g=12, or for `eval`, eval.max_steps or
-    /// eval.num_envs; may be repeated
+    /// Change env, env_options or wrappers, as in env_options.g=12, or but for `render`
+    /// eval.max_steps, or for `eval` eval.num_envs; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
     #[command(flatten)]
@@ -61,6 +61,27 @@ pub(super) struct RenderArguments {
     steps: u32,
     #[command(flatten)]
     play: Play,
+}
+
+#[derive(clap::Args)]
+pub(super) struct RecordArguments {
+    #[command(flatten)]
+    source: Source,
+    /// How many episodes to play
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    episodes: u32,
+    /// A new folder for the dataset
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The share of the episodes that have random actions instead
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
+    random: f64,
+    #[command(flatten)]
+    play: Play,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be from 0 to 1")
 }
 
 #[derive(clap::Args)]
@@ -127,6 +148,14 @@ pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result
     let run = Run::open(registry, only_run(&source.run)?)?;
     let out = out.clone().unwrap_or_else(|| run.path().join("episode.gif"));
     run.render(&out, *steps as usize, &play.options(source), &mut Bar::hidden().lane_of(&run))?;
+    print(out.display())
+}
+
+pub(super) fn record(registry: &Registry, arguments: &RecordArguments) -> Result<(), Failure> {
+    let RecordArguments { source, episodes, out, random, play } = arguments;
+    let run = Run::open(registry, only_run(&source.run)?)?;
+    let episodes = (*episodes as usize, *random);
+    run.record(out, episodes, &play.options(source), &mut Bar::hidden().lane_of(&run))?;
     print(out.display())
 }
 

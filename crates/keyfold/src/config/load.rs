@@ -12,7 +12,7 @@ use keyfold_rl::{
 use serde_json::Value as Json;
 
 use super::environment::AS_GIVEN;
-use super::{Config, Environment, Idle, Settings, document_of};
+use super::{Config, Data, Environment, Idle, Settings, document_of};
 use crate::Registry;
 use crate::registry::{AnyConfig, EnvChoice, Origin, Part, STANDARD, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, suggestion};
@@ -52,7 +52,7 @@ impl Registry {
         let folder = own.and_then(|file| Some(file.parent()?.to_owned()));
         let folder = folder.or_else(|| std::env::current_dir().ok());
         let folder = folder.and_then(|folder| folder.into_os_string().into_string().ok());
-        self.reading(Origin { folder, is_version_1: false })
+        self.reading(Origin { folder, ..Origin::default() })
     }
 
     pub(crate) fn open(
@@ -158,6 +158,8 @@ impl Registry {
         let has_convolutions = network.options["conv"].get(0).is_some();
         let env =
             Environment::read(self, &env, (&document, &root), &mut settings, has_convolutions)?;
+        let dataset = self.dataset_of(&settings, &document)?;
+        let is_new_dataset = dataset != self.origin.dataset;
         let config = Config {
             is_checked: check == Check::All || !(env.is_pythons || self.has_eval_env()),
             memory: 0,
@@ -166,7 +168,7 @@ impl Registry {
             network,
             algorithm: algorithm.choose(&root.child(&algorithm.name))?,
             idle: Idle::default(),
-            registry: self.clone().into(),
+            registry: self.reading(Origin { dataset, ..self.origin.clone() }).into(),
         };
         config.settings.check().map_err(|error| config.locate(error, &document))?;
         if !config.is_checked {
@@ -175,8 +177,26 @@ impl Registry {
         let (checked, memory) =
             memory::counting(|| config.check(document.child("env_options").is_some()));
         let (algorithm, task) = checked.map_err(|error| config.locate(error, &document))?;
+        if let Some(dataset) = task.setup.dataset.as_ref().filter(|_| is_new_dataset) {
+            let first = dataset.episodes(&task).and_then(|mut all| all.next().transpose());
+            first.map_err(|error| config.locate(error, &document))?;
+        }
         let idle = Idle::of(&config, (&algorithm, &task), &document, &defaults);
         Ok(Config { idle, memory, ..config })
+    }
+
+    fn dataset_of(
+        &self,
+        settings: &Settings,
+        document: &Node,
+    ) -> Result<Option<Data>, ConfigError> {
+        let Some(name) = &settings.dataset else { return Ok(None) };
+        let known = self.origin.dataset.clone().filter(|known| known.name == *name);
+        let found = known.map_or_else(|| Data::find(name, self.origin.folder.as_deref()), Ok);
+        found.map(Some).map_err(|cause| ConfigError {
+            place: document.place_of("dataset").into(),
+            problem: format!("`dataset` is `{name}`, but {cause}"),
+        })
     }
 
     fn parts_of(

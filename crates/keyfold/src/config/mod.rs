@@ -1,5 +1,6 @@
 //! An experiment's settings, and how they are read from YAML.
 
+mod dataset;
 mod environment;
 mod idle;
 mod load;
@@ -14,6 +15,7 @@ use keyfold_rl::nn::Architecture;
 use keyfold_rl::{EvaluationPlan, Setup, TrainError, Trainer};
 use serde_json::Value as Json;
 
+pub(crate) use self::dataset::Data;
 use self::environment::Environment;
 use self::idle::Idle;
 pub(crate) use self::load::Check;
@@ -114,7 +116,12 @@ impl Config {
 
     /// The same for its evaluations.
     pub fn evaluation_factory(&self) -> EnvFactory {
-        self.as_the_agent_sees(self.env.evaluation.as_ref().unwrap_or(&self.env.training))
+        self.as_the_agent_sees(self.own_evaluation_factory())
+    }
+
+    /// As they are before [`Self::as_the_agent_sees`].
+    pub(crate) fn own_evaluation_factory(&self) -> &EnvFactory {
+        self.env.evaluation.as_ref().unwrap_or(&self.env.training)
     }
 
     pub(crate) fn evaluation_plan(&self) -> EvaluationPlan {
@@ -147,7 +154,7 @@ impl Config {
         flat.with(overrides)
     }
 
-    fn as_the_agent_sees(&self, built: &EnvFactory) -> EnvFactory {
+    pub(crate) fn as_the_agent_sees(&self, built: &EnvFactory) -> EnvFactory {
         let factory =
             if self.settings.action_masks { built.clone() } else { built.without_masks() };
         match self.settings.frame_stack {
@@ -160,6 +167,8 @@ impl Config {
     pub fn setup(&self) -> Setup {
         let mut setup = Setup::new(self.settings.total_steps, self.settings.num_envs);
         (setup.network, setup.normalize) = (self.network.built.clone(), self.settings.normalize);
+        let Registry { origin, python, .. } = &*self.registry;
+        setup.dataset = origin.dataset.clone().map(|data| data.episodes(python.clone()));
         setup
     }
 

@@ -24,6 +24,9 @@ pub(crate) struct Settings {
     pub frame_stack: usize,
     /// Whether the agent keeps to the environment's action masks, if it has any.
     pub action_masks: bool,
+    /// A Minari dataset's folder or id. It fills an off-policy algorithm's buffer at the start, and is
+    /// all that `bc` and `iql` learn from.
+    pub dataset: Option<String>,
     /// What is rescaled.
     pub normalize: NormalizeConfig,
     /// When and for how long the greedy policy is scored.
@@ -97,6 +100,7 @@ impl Default for Settings {
             num_envs: 4,
             frame_stack: 1,
             action_masks: true,
+            dataset: None,
             normalize,
             eval,
             checkpoint,

@@ -1,3 +1,4 @@
+use keyfold_envs::goals::{BitFlip, PointGoal};
 use keyfold_envs::minatar::{Asterix, Breakout, Freeway, Game, MinAtar, Seaquest, SpaceInvaders};
 use keyfold_envs::tabular::{
     CliffWalking, CliffWalkingOptions, FrozenLake, FrozenLakeMap, FrozenLakeOptions, Tabular, Taxi,
@@ -7,8 +8,8 @@ use keyfold_envs::{
 };
 use keyfold_rl::nn::{Architecture, NetworkConfig};
 use keyfold_rl::{
-    A2cConfig, AlgorithmConfig, DqnConfig, PpoConfig, PqnConfig, ReinforceConfig, SacConfig,
-    Td3Config,
+    A2cConfig, AlgorithmConfig, BcConfig, CrossqConfig, DqnConfig, IqlConfig, PpoConfig, PqnConfig,
+    ReinforceConfig, SacConfig, Td3Config, TqcConfig,
 };
 use schemars::JsonSchema;
 
@@ -38,6 +39,10 @@ impl Registry {
         .described::<PqnConfig>("pqn")
         .described::<SacConfig>("sac")
         .described::<Td3Config>("td3")
+        .described::<TqcConfig>("tqc")
+        .described::<CrossqConfig>("crossq")
+        .described::<BcConfig>("bc")
+        .described::<IqlConfig>("iql")
     }
 
     fn described<C: Options + AlgorithmConfig + JsonSchema>(self, name: &str) -> Self {
@@ -110,6 +115,8 @@ fn envs() -> Vec<EnvEntry> {
         EnvEntry::new("Taxi-v4", |()| Ok(Tabular::new(Taxi::default())))
             .with_max_episode_steps(Taxi::TIME_LIMIT)
             .with_reward_threshold(Taxi::REWARD_THRESHOLD),
+        entry("BitFlip-v0", BitFlip::new).with_max_episode_steps(BitFlip::TIME_LIMIT),
+        entry("PointGoal-v0", PointGoal::new).with_max_episode_steps(PointGoal::TIME_LIMIT),
     ];
     envs.extend(minatar::<Asterix>("Asterix"));
     envs.extend(minatar::<Breakout>("Breakout"));

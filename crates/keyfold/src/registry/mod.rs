@@ -20,13 +20,14 @@ pub use self::env::EnvEntry;
 pub(crate) use self::env::Limit;
 pub(crate) use self::family::{EnvChoice, Family};
 use crate::Python;
+use crate::config::Data;
 use crate::yaml::{ConfigError, Section};
 
 /// The `network.kind` that is built in.
 pub(crate) const STANDARD: &str = "standard";
 
 /// The keys of every config, beside which an algorithm's section stands.
-const SHARED_KEYS: [&str; 15] = [
+const SHARED_KEYS: [&str; 16] = [
     "env",
     "env_options",
     "wrappers",
@@ -38,6 +39,7 @@ const SHARED_KEYS: [&str; 15] = [
     "num_envs",
     "frame_stack",
     "action_masks",
+    "dataset",
     "normalize",
     "eval",
     "checkpoint",
@@ -75,13 +77,15 @@ pub struct Registry {
     pub(crate) origin: Origin,
 }
 
-/// What Python's environments need to know of where the configs that a registry reads came from.
+/// What is known of where the configs that a registry reads came from.
 #[derive(Clone, Default)]
 pub(crate) struct Origin {
-    /// Where the modules that they name may be.
+    /// Where the modules and the dataset that they name may be.
     pub folder: Option<String>,
     /// Version 1 took an image's shortest axis for its channels, and did not ask `action_masks()`.
     pub is_version_1: bool,
+    /// What their `dataset` has been found to be.
+    pub dataset: Option<Data>,
 }
 
 impl std::fmt::Debug for Registry {

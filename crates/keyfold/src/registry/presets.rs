@@ -13,7 +13,12 @@ pub(super) const PRESETS: &[(&str, &str)] = presets! {
     pqn_cartpole_no_velocity
     pqn_asterix pqn_breakout pqn_freeway pqn_seaquest pqn_space_invaders
     dqn_acrobot dqn_cartpole dqn_cliff_walking dqn_frozen_lake dqn_frozen_lake_8x8 dqn_mountain_car dqn_taxi
+    dqn_bit_flip sac_point_goal
     dqn_atari ppo_atari pqn_atari
     sac_mountain_car_continuous sac_pendulum
     td3_mountain_car_continuous td3_pendulum
+    ppo_ant ppo_half_cheetah ppo_hopper ppo_humanoid ppo_walker2d
+    sac_half_cheetah sac_hopper sac_walker2d
+    tqc_half_cheetah tqc_hopper tqc_walker2d
+    crossq_half_cheetah crossq_hopper crossq_walker2d
 };

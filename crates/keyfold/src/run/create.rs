@@ -128,8 +128,8 @@ impl Run {
         let (own, like) = (&self.manifest, Manifest::new(&self.config, options));
         let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
             == (&like.label, &like.init_from, &like.program, is_jit_enabled());
-        let has_config =
-            (&own.config_sha256, &own.environment) == (&like.config_sha256, &like.environment);
+        let has_config = (&own.config_sha256, &own.environment, &own.dataset)
+            == (&like.config_sha256, &like.environment, &like.dataset);
         is_alike && has_config && own.end.is_none() && !self.path.join(METRICS).exists()
     }
 }

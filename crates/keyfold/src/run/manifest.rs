@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{CONFIG, RunError, RunOptions, unread, write_file};
 use crate::Config;
+use crate::config::Data;
 use crate::registry::Origin;
 use crate::yaml::{Node, to_text};
 
@@ -51,6 +52,8 @@ pub(crate) struct Manifest {
     /// What the environments are that functions made, which its config cannot say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dataset: Option<Data>,
     /// About how many hundred megabytes it needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory_100_mb: u64,
@@ -221,6 +224,7 @@ impl Manifest {
             },
             modules: origin.and_then(|origin| origin.folder.clone()),
             environment: options.environment.clone(),
+            dataset: config.registry.origin.dataset.clone(),
             extensions: Vec::new(),
             inexact_resumes: Vec::new(),
             other_builds: Vec::new(),
@@ -288,7 +292,8 @@ impl Manifest {
     }
 
     pub fn origin(&self) -> Origin {
-        Origin { folder: self.modules.clone(), is_version_1: self.config_version == 1 }
+        let (folder, dataset) = (self.modules.clone(), self.dataset.clone());
+        Origin { folder, is_version_1: self.config_version == 1, dataset }
     }
 
     /// The run's config as plain data, if it is the one that the run began with. It may have been

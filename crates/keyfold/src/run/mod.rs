@@ -11,6 +11,7 @@ mod log;
 mod manifest;
 mod play;
 mod progress;
+mod record;
 mod reproduce;
 mod resume;
 mod summary;

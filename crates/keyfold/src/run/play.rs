@@ -19,6 +19,9 @@ use crate::{Config, ConfigError};
 /// How often an evaluation asks whether it is interrupted, which may mean waiting for Python.
 const BETWEEN_QUESTIONS: Duration = Duration::from_millis(100);
 
+/// The keys that can change wherever a trained policy plays.
+pub(super) const PLAYED: [&str; 3] = ["env", "env_options", "wrappers"];
+
 /// Which of a run's policies plays, and how.
 #[derive(Clone, Debug)]
 pub struct PlayOptions {
@@ -74,7 +77,7 @@ impl fmt::Display for Score {
 }
 
 /// A function for each step, which says whether `watcher` lets it go on.
-fn patiently(watcher: &mut dyn Watcher) -> impl FnMut() -> bool {
+pub(super) fn patiently(watcher: &mut dyn Watcher) -> impl FnMut() -> bool {
     let mut asked = Instant::now();
     move || {
         let is_time = asked.elapsed() > BETWEEN_QUESTIONS;
@@ -105,7 +108,7 @@ impl Run {
         options: &PlayOptions,
         watcher: &mut dyn Watcher,
     ) -> Result<Score, RunError> {
-        let can_change = ["env", "env_options", "wrappers", "eval.max_steps", "eval.num_envs"];
+        let can_change = [&PLAYED[..], &["eval.max_steps", "eval.num_envs"]].concat();
         let (config, key, mut player) = self.prepare(options, &can_change, watcher)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (mut plan, mut goes_on) = (config.evaluation_plan(), patiently(watcher));
@@ -151,8 +154,7 @@ impl Run {
                 return Err(refusal(format!("a film is a .gif or an .mp4, not a .{kind}")).into());
             }
         };
-        let (config, key, mut player) =
-            self.prepare(options, &["env", "env_options", "wrappers"], watcher)?;
+        let (config, key, mut player) = self.prepare(options, &PLAYED, watcher)?;
         let frames =
             config.evaluation_factory().film(key, steps, |seen, starts| player.act(seen, starts));
         let film = frames
@@ -165,7 +167,7 @@ impl Run {
 
     /// Its config with the overrides, a key for its environments, and its policy acting in them.
     /// Only the keys that `can_change` may.
-    fn prepare(
+    pub(super) fn prepare(
         &self,
         options: &PlayOptions,
         can_change: &[&str],

@@ -253,6 +253,11 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         fresh_seeds,
         objective: settings.objective,
         halving,
-        modules: base.registry.origin.folder.clone().filter(|_| base.is_pythons()),
+        modules: base
+            .registry
+            .origin
+            .folder
+            .clone()
+            .filter(|_| base.is_pythons() || base.settings.dataset.is_some()),
     })
 }

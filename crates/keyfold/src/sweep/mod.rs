@@ -87,8 +87,11 @@ impl Sweep {
 
     fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
         let is_old = plan.format_version == 1;
-        let registry =
-            &registry.reading(Origin { folder: plan.modules.clone(), is_version_1: is_old });
+        let registry = &registry.reading(Origin {
+            folder: plan.modules.clone(),
+            is_version_1: is_old,
+            dataset: None,
+        });
         let base = registry.parse_with(&plan.base.to_string(), plan.settings_then())?;
         let mut sweep =
             Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };

@@ -2,6 +2,7 @@
 
 mod atari;
 mod entry;
+mod off_policy;
 mod python;
 mod wrappers;
 
@@ -9,12 +10,12 @@ use std::path::Path;
 
 use serde_json::{Value as Json, json};
 
-use self::entry::{Entry, count, number, wrong};
+use self::entry::{Entry, count, number};
 use crate::python::PREFIXES;
 use crate::yaml::{Node, Value, suggestion, to_text};
 use crate::{ConfigError, Registry};
 
-const ALGORITHMS: [&str; 5] = ["a2c", "ppo", "dqn", "sac", "td3"];
+const ALGORITHMS: [&str; 7] = ["a2c", "ppo", "dqn", "sac", "td3", "tqc", "crossq"];
 
 /// The YAML for the entry of `env` in the file at `path`, or else for its `atari` or
 /// its `default`.
@@ -53,7 +54,12 @@ pub(crate) fn import(
     let listed = registry.envs().map(|entry| entry.id()).find(|own| own.eq_ignore_ascii_case(env));
     let own = listed.filter(|_| wrappers.is_empty());
     // Gymnasium's may not be installed here, so the settings are checked on one of ours.
-    let stand_in = if algorithm == "dqn" { "CartPole-v1" } else { "Pendulum-v1" };
+    let stand_in = match (algorithm, node.child("replay_buffer_class")) {
+        ("dqn", None) => "CartPole-v1",
+        ("dqn", Some(_)) => "BitFlip-v0",
+        (_, None) => "Pendulum-v1",
+        (_, Some(_)) => "PointGoal-v0",
+    };
     let mut config = translate(entry, node, algorithm, own.unwrap_or(stand_in))?;
     // The stand-in has no pictures.
     let conv = config["network"].as_object_mut().and_then(|network| network.remove("conv"));
@@ -96,7 +102,7 @@ fn translate(
     let (num_envs, mut policy) = (entry.count("n_envs", 1)?, entry.section("policy_kwargs")?);
     let section = match algorithm {
         "a2c" | "ppo" => on_policy(&mut entry, &mut policy, algorithm == "ppo")?,
-        _ => off_policy(&mut entry, &mut policy, algorithm, num_envs)?,
+        _ => off_policy::section(&mut entry, &mut policy, algorithm, num_envs)?,
     };
     let config = json!({
         "env": env,
@@ -135,7 +141,8 @@ fn normalize(entry: &mut Entry, algorithm: &str) -> Result<Json, ConfigError> {
 fn network(policy: &mut Entry, algorithm: &str) -> Result<Json, ConfigError> {
     let is_on_policy = ["a2c", "ppo"].contains(&algorithm);
     let (hidden, critic_hidden) = match policy.take("net_arch") {
-        None if algorithm == "sac" => (json!([256, 256]), Json::Null),
+        None if ["sac", "tqc"].contains(&algorithm) => (json!([256, 256]), Json::Null),
+        None if algorithm == "crossq" => (json!([256, 256]), json!([1024, 1024])),
         None if algorithm == "td3" => (json!([400, 300]), Json::Null),
         None => (json!([64, 64]), Json::Null),
         Some(node) => {
@@ -154,10 +161,11 @@ fn network(policy: &mut Entry, algorithm: &str) -> Result<Json, ConfigError> {
         }
     };
     let usual = if is_on_policy { "tanh" } else { "relu" };
+    let activations = [("Tanh", "tanh"), ("ReLU", "relu"), ("ELU", "elu"), ("SiLU", "silu")];
     Ok(json!({
         "hidden": hidden,
         "critic_hidden": critic_hidden,
-        "activation": policy.choice("activation_fn", usual, &[("Tanh", "tanh"), ("ReLU", "relu")])?,
+        "activation": policy.choice("activation_fn", usual, &activations)?,
         "init": if is_on_policy && policy.flag("ortho_init", true)? { "orthogonal" } else { "uniform" },
     }))
 }
@@ -213,100 +221,4 @@ fn on_policy(entry: &mut Entry, policy: &mut Entry, is_ppo: bool) -> Result<Json
         rmsprop.map_or(Json::Null, |options| json!({ "optimizer": { "rmsprop": options } }))
     };
     Ok(merged(merged(common, own), exploration(entry, policy, 0.0)?))
-}
-
-fn off_policy(
-    entry: &mut Entry,
-    policy: &mut Entry,
-    algorithm: &str,
-    num_envs: u64,
-) -> Result<Json, ConfigError> {
-    let (rate, batch_size, usual_turns) = match algorithm {
-        "dqn" => (1e-4, 32, 4),
-        "sac" => (3e-4, 256, 1),
-        _ => (1e-3, 256, 1),
-    };
-    let turns = match entry.take("train_freq") {
-        None => usual_turns,
-        Some(node) => match (node.child("0"), node.child("1").map(Node::to_json)) {
-            (Some(steps), Some(unit)) if unit == "step" => count("train_freq", steps)?,
-            (None, _) => count("train_freq", &node)?,
-            _ => {
-                return Err(wrong(
-                    "train_freq",
-                    &node,
-                    "in steps; keyfold does not train by the episode",
-                ));
-            }
-        },
-    };
-    let train_every = turns.saturating_mul(num_envs);
-    let common = json!({
-        "learning_rate": entry.schedule("learning_rate", rate)?,
-        "gamma": entry.number("gamma", 0.99)?,
-        "batch_size": entry.count("batch_size", batch_size)?,
-        "buffer_size": entry.count("buffer_size", 1_000_000)?,
-        "warmup_steps": entry.count("learning_starts", 100)?,
-        "train_every": train_every,
-        "gradient_steps": entry.optional_count("gradient_steps", Some(1))?.unwrap_or(train_every),
-        "n_step": entry.count("n_steps", 1)?,
-    });
-    // It changes only how the buffer is laid out.
-    entry.flag("optimize_memory_usage", false)?;
-    let own = match algorithm {
-        "dqn" => dqn(entry)?,
-        "sac" => {
-            let mut noise = exploration(entry, policy, -3.0)?;
-            // There, each stretch between updates starts with a new draw anyway.
-            if noise["sde_hold"].as_u64() >= Some(turns) {
-                noise["sde_hold"] = 0.into();
-            }
-            merged(sac(entry)?, noise)
-        }
-        _ => td3(entry)?,
-    };
-    Ok(merged(common, own))
-}
-
-fn dqn(entry: &mut Entry) -> Result<Json, ConfigError> {
-    Ok(json!({
-        "max_grad_norm": entry.number("max_grad_norm", 10.0)?,
-        "target_every": entry.count("target_update_interval", 10_000)?,
-        "epsilon": {
-            "from": entry.number("exploration_initial_eps", 1.0)?,
-            "to": entry.number("exploration_final_eps", 0.05)?,
-            "over": entry.number("exploration_fraction", 0.1)?,
-        },
-    }))
-}
-
-fn sac(entry: &mut Entry) -> Result<Json, ConfigError> {
-    let mut automatic = |key: &str| -> Result<(bool, Option<f64>), ConfigError> {
-        let Some(node) = entry.take(key) else { return Ok((true, None)) };
-        match node.to_json().as_str().and_then(|text| text.strip_prefix("auto")) {
-            Some("") => Ok((true, None)),
-            Some(start) => Ok((true, Some(number(key, &node.with(Value::Text(start.into())))?))),
-            None => Ok((false, Some(number(key, &node)?))),
-        }
-    };
-    let ((is_learnt, temperature), (_, target_entropy)) =
-        (automatic("ent_coef")?, automatic("target_entropy")?);
-    Ok(json!({
-        "tau": entry.number("tau", 0.005)?,
-        "temperature": temperature.unwrap_or(1.0),
-        "learn_temperature": is_learnt,
-        "target_entropy": target_entropy,
-    }))
-}
-
-fn td3(entry: &mut Entry) -> Result<Json, ConfigError> {
-    let kinds = [("normal", Some("gaussian")), ("ornstein-uhlenbeck", Some("ornstein_uhlenbeck"))];
-    let (kind, std) = (entry.choice("noise_type", None, &kinds)?, entry.number("noise_std", 0.0)?);
-    Ok(json!({
-        "tau": entry.number("tau", 0.005)?,
-        "policy_delay": entry.count("policy_delay", 2)?,
-        "noise": { kind.unwrap_or("gaussian"): { "std": kind.map_or(0.0, |_| std) } },
-        "target_noise": entry.number("target_policy_noise", 0.2)?,
-        "target_noise_clip": entry.number("target_noise_clip", 0.5)?,
-    }))
 }

@@ -21,7 +21,8 @@ pub enum Output {
     Logits,
     /// A score for each discrete action, the best of which is taken.
     Scores,
-    /// The means of a Gaussian in the environment's units. Actions are clipped to its bounds.
+    /// The means of a Gaussian in the environment's units. Actions are clipped to its bounds. If
+    /// they have discrete parts too, the logits of those come first.
     Means,
     /// As `Means`, in units that run from -1 to 1 over each action's
     /// [range](keyfold_envs::Bounds::ranges).
@@ -43,7 +44,7 @@ impl Output {
 /// A network, and how its outputs become actions.
 ///
 /// It deals in *choices*: integers for discrete actions, and otherwise vectors, from -1 to 1 if
-/// squashed. [`Self::to_actions`] turns those into the environment's units.
+/// squashed. Those of mixed actions are [flat](Space::flat). [`Self::to_actions`] turns those into the environment's units.
 ///
 /// ```
 /// # use keyfold_rl::{*, array::prelude::*, envs::Space, nn::*};
@@ -85,16 +86,18 @@ impl Actor {
         }
     }
 
-    /// With a `log_std` for each value of an action, which is `initial` at first.
+    /// With a `log_std` for each continuous value of an action, which is `initial` at first.
     #[must_use]
     pub fn with_log_std(self, initial: f64) -> Self {
-        Self { log_std: Some(self.network.head.bias.full_like(initial)), ..self }
+        let means = self.network.head.bias.get(s![self.actions.choices()..]);
+        Self { log_std: Some(means.full_like(initial)), ..self }
     }
 
     /// With state-dependent noise, whose `log_std` is `initial` everywhere at first.
     #[must_use]
     pub fn with_sde(self, initial: f64) -> Self {
-        Self { log_std: Some(self.network.head.weight.full_like(initial)), ..self }
+        let means = self.network.head.weight.get(s![.., self.actions.choices()..]);
+        Self { log_std: Some(means.full_like(initial)), ..self }
     }
 
     /// The actions that it takes.
@@ -154,8 +157,11 @@ impl Actor {
         if let Some(([old_middle, old_half], [middle, half])) = before.zip(self.units()) {
             let (half, head) = (nonzero(&half), &mut self.network.head);
             let ratio = nonzero(&old_half) / &half;
-            head.weight = &head.weight * &ratio;
-            head.bias = &head.bias * &ratio + (old_middle - middle) / half;
+            let means = self.actions.choices()..;
+            let weight = head.weight.get(s![.., means.clone()]) * &ratio;
+            let bias = head.bias.get(s![means.clone()]) * &ratio + (old_middle - middle) / half;
+            head.weight = head.weight.at(s![.., means.clone()]).set(weight);
+            head.bias = head.bias.at(s![means]).set(bias);
             self.log_std = self.log_std.map(|log_std| log_std + ratio.log());
         }
         self
@@ -168,7 +174,7 @@ pub(crate) fn nonzero(half: &Array) -> Array {
 }
 
 fn units(space: &Space, output: Output, device: Device) -> Option<[Array; 2]> {
-    let Space::Box(bounds) = space else { return None };
+    let Some(Space::Box(bounds)) = space.floats() else { return None };
     let ends = match output {
         Output::Means => [-1.0, 1.0].map(|end| vec![end; bounds.low().len()]),
         Output::ScaledMeans => bounds.ranges(),
@@ -180,6 +186,9 @@ fn units(space: &Space, output: Output, device: Device) -> Option<[Array; 2]> {
 
 #[track_caller]
 pub(crate) fn to_actions(choices: &Array, space: &Space, output: Output) -> Array {
+    if let (Space::Dict(_), Some(floats)) = (space, space.floats()) {
+        return with_floats(choices, space, |choices| to_actions(choices, &floats, output));
+    }
     let Space::Box(bounds) = space else { return choices.clone() };
     let [low, high] =
         [bounds.low(), bounds.high()].map(|ends| device_put(&Array::from(ends), choices.device()));
@@ -189,4 +198,24 @@ pub(crate) fn to_actions(choices: &Array, space: &Space, output: Output) -> Arra
     };
     let batch = &choices.shape()[..choices.ndim() - 1];
     actions.clip(low, high).reshape([batch, &space.shape()].concat())
+}
+
+/// The choices that `actions` stand for, but for any clipping.
+#[track_caller]
+pub(crate) fn to_choices(actions: &Array, space: &Space, output: Output) -> Array {
+    let Some([middle, half]) = units(space, output, actions.device()) else {
+        return actions.clone();
+    };
+    let scaled = |floats: &Array| (floats - &middle) / nonzero(&half);
+    if let Space::Dict(_) = space {
+        return with_floats(actions, space, scaled);
+    }
+    let batch = &actions.shape()[..actions.ndim() - space.shape().len()];
+    scaled(&actions.reshape([batch, half.shape()].concat()))
+}
+
+/// Flat mixed actions, with `change` of their continuous values.
+fn with_floats(flat: &Array, space: &Space, change: impl FnOnce(&Array) -> Array) -> Array {
+    let halves = flat.split_at([space.integers().count()], -1);
+    Array::concatenate(&[&halves[0], &change(&halves[1])], -1)
 }

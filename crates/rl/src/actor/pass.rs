@@ -2,7 +2,7 @@ use keyfold_array::prelude::*;
 use keyfold_envs::Space;
 
 use super::{Actor, Output};
-use crate::distributions::{Categorical, Distribution, Gaussian, MultiCategorical};
+use crate::distributions::{Categorical, Distribution, Gaussian, Mixed, MultiCategorical};
 use crate::nn::Inputs;
 
 /// Keeps the deviation of state-dependent noise above 0 where no feature is active.
@@ -33,6 +33,7 @@ impl<'a> ActorPass<'a> {
     /// The best choices, of those that any mask allows.
     pub fn greedy(&self) -> Array {
         match self.actor.output {
+            _ if self.is_mixed() => self.mixed().mode(),
             Output::Logits | Output::Scores => self.categorical().mode(),
             Output::Means | Output::ScaledMeans => self.outputs.clone(),
             Output::Squashed(_) => self.gaussian().squashed().mode(),
@@ -42,25 +43,26 @@ impl<'a> ActorPass<'a> {
 
     /// `[..., choices]`: the logits or scores of discrete actions, and -inf where they are masked.
     pub fn scores(&self) -> Array {
-        self.hidden.masked(&self.outputs)
+        self.hidden.masked(&self.half(0))
     }
 
     /// The distribution of choices, before any squashing. Panics unless the actor is stochastic.
     #[track_caller]
     pub fn distribution(&self) -> Distribution {
         match self.actor.output {
+            _ if self.is_mixed() => Distribution::Mixed(self.mixed()),
             Output::Logits => self.categorical(),
             _ => Distribution::Gaussian(self.gaussian()),
         }
     }
 
-    /// As [`Self::distribution`]. Panics unless that is a Gaussian.
+    /// As [`Self::distribution`], of the continuous choices. Panics if there are none.
     #[track_caller]
     pub fn gaussian(&self) -> Gaussian {
         let hidden = &self.hidden.features;
         match (self.actor.output, &self.actor.log_std) {
             (Output::Means | Output::ScaledMeans, Some(log_std)) => {
-                Gaussian::new(&self.outputs, &self.spread(log_std, &stop_gradient(hidden)))
+                Gaussian::new(&self.half(1), &self.spread(log_std, &stop_gradient(hidden)))
             }
             (Output::Squashed(_), Some(log_std)) => {
                 let limit = Actor::SDE_MEAN_LIMIT;
@@ -82,7 +84,11 @@ impl<'a> ActorPass<'a> {
             _ if !self.actor.is_stochastic() => return self.greedy(),
             (Some(weights), Some(log_std)) => {
                 let hidden = self.hidden.features.expand_dims(-1);
-                self.gaussian().mode() + (hidden * self.deviations(log_std) * weights).sum_axis(-2)
+                let noise = (hidden * self.deviations(log_std) * weights).sum_axis(-2);
+                match self.is_mixed() {
+                    true => self.mixed().joined(|it| it.sample(key), |it| it.mode() + noise),
+                    false => self.gaussian().mode() + noise,
+                }
             }
             _ => self.distribution().sample(key),
         };
@@ -92,6 +98,27 @@ impl<'a> ActorPass<'a> {
     /// `[..., units]`: the state of the inputs' memory after each step, if they had one.
     pub fn next_state(&self) -> Option<Array> {
         self.hidden.memory.as_ref().map(|memory| memory.state.clone())
+    }
+
+    fn is_mixed(&self) -> bool {
+        matches!(self.actor.action_space(), Space::Dict(_))
+    }
+
+    /// For mixed actions, the logits or else the means. Other outputs are all of one kind.
+    fn half(&self, which: usize) -> Array {
+        match self.is_mixed() {
+            true => {
+                self.outputs.split_at([self.actor.action_space().choices()], -1).swap_remove(which)
+            }
+            false => self.outputs.clone(),
+        }
+    }
+
+    fn mixed(&self) -> Mixed {
+        let classes: Vec<usize> = self.actor.action_space().integers().collect();
+        let discrete =
+            (!classes.is_empty()).then(|| MultiCategorical::new(&self.scores(), &classes));
+        Mixed::new(discrete, (self.actor.output != Output::Logits).then(|| self.gaussian()))
     }
 
     fn categorical(&self) -> Distribution {

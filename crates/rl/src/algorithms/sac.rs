@@ -11,7 +11,7 @@ use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
 use crate::nn::{Role, Shared};
 use crate::off_policy::{
-    Batch, Learner, OffPolicy, OffPolicyConfig, Sampling, TwinCritics, Update, Updated,
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
 };
 use crate::optim::{Optimizer, polyak};
 use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
@@ -23,6 +23,8 @@ pub struct SacConfig {
     /// The keys of every off-policy algorithm.
     #[serde(flatten)]
     pub common: OffPolicyConfig,
+    /// How many critics there are.
+    pub critics: usize,
     /// The share of the way that the target critics move at each update.
     pub tau: f64,
     /// The weight of entropy, at least at first.
@@ -60,6 +62,7 @@ impl Default for SacConfig {
     fn default() -> Self {
         Self {
             common: OffPolicyConfig::default(),
+            critics: 2,
             tau: 0.005,
             temperature: 1.0,
             learn_temperature: true,
@@ -81,19 +84,19 @@ pub struct Params {
     /// From the critics' shared features to a squashed Gaussian.
     pub actor: Actor,
     /// The soft values of actions.
-    pub critics: TwinCritics,
+    pub critics: Critics,
     /// The logarithm of the temperature: a scalar.
     pub log_temperature: Array,
 }
 
 impl Params {
     /// The parameters with these parts.
-    pub fn new(actor: Actor, critics: TwinCritics, log_temperature: Array) -> Self {
+    pub fn new(actor: Actor, critics: Critics, log_temperature: Array) -> Self {
         Self { actor, critics, log_temperature }
     }
 
     /// What the critics should output: equations 3 and 5 in the paper. `noise` is standard normal.
-    pub fn critic_targets(&self, targets: &TwinCritics, batch: &Batch, noise: &Array) -> Array {
+    pub fn critic_targets(&self, targets: &Critics, batch: &Batch, noise: &Array) -> Array {
         let next = &batch.next_inputs;
         let policy = self.actor.forward(self.critics.shared.forward(next)).gaussian().squashed();
         let (actions, log_probs) = policy.shift_with_log_prob(noise);
@@ -103,7 +106,7 @@ impl Params {
 }
 
 /// Half the sum of the critics' mean squared errors, and each row's error.
-pub fn critic_loss(critics: &mut TwinCritics, batch: &Batch, targets: &Array) -> (Array, Array) {
+pub fn critic_loss(critics: &mut Critics, batch: &Batch, targets: &Array) -> (Array, Array) {
     let (loss, errors) = critics.loss(batch, targets);
     (0.5 * loss, errors)
 }
@@ -111,7 +114,7 @@ pub fn critic_loss(critics: &mut TwinCritics, batch: &Batch, targets: &Array) ->
 /// The loss of equation 9, and the log-densities of the actions that standard normal `noise` draws.
 pub fn actor_loss(
     actor: &mut Actor,
-    critics: &TwinCritics,
+    critics: &Critics,
     log_temperature: &Array,
     batch: &Batch,
     noise: &Array,
@@ -144,10 +147,73 @@ pub struct Agent {
     /// The networks and the temperature.
     pub params: Trained<Params>,
     /// The critics' slow copies.
-    pub targets: Target<TwinCritics>,
+    pub targets: Target<Critics>,
     actor_optimizer: Optimizer<Actor>,
-    critic_optimizer: Optimizer<TwinCritics>,
+    critic_optimizer: Optimizer<Critics>,
     temperature_optimizer: Optimizer<Array>,
+}
+
+impl Agent {
+    /// A new one whose critics have `outputs` each, and how it explores.
+    pub fn new(config: &SacConfig, key: Key, task: &Task, outputs: usize) -> (Self, Sampling) {
+        let [actor_key, critic_key, sde_key, shared_key] = key.split();
+        let width = task.action_width();
+        let builder = task.network_builder(shared_key, Shared::None);
+        let network =
+            builder.network(actor_key, Role::Actor, if config.sde { width } else { 2 * width });
+        let mut actor =
+            Actor::new(network, Output::Squashed(config.log_std_range), &task.action_space);
+        if config.sde {
+            actor = actor.with_sde(config.log_std_init);
+            actor.sde_expln = config.sde_expln;
+        }
+        let held_for = match config.sde_hold {
+            0 => config.common.train_every,
+            steps => steps * task.setup.num_envs as u64,
+        };
+        let exploration = Sampling::holding_sde(&actor, sde_key, task, held_for);
+
+        let critics = Critics::init(critic_key, &builder, width, [config.critics, outputs]);
+        let params = Params::new(actor, critics, libm::log(config.temperature).into());
+        let agent = Self {
+            targets: Target(params.critics.clone()),
+            actor_optimizer: config.common.optimizer_for(&params.actor),
+            critic_optimizer: config.common.optimizer_for(&params.critics),
+            temperature_optimizer: config.common.optimizer_for(&params.log_temperature),
+            params: Trained(params),
+        };
+        (agent, exploration)
+    }
+
+    /// One step each for the critics, the actor, the temperature and the targets. The losses are as
+    /// [`critic_loss`] and [`actor_loss`].
+    pub fn descend(
+        mut self,
+        config: &SacConfig,
+        rate: &Array,
+        critic_loss: impl Fn(&mut Critics) -> (Array, Array),
+        actor_loss: impl Fn(&mut Actor, &Critics, &Array) -> (Array, Array),
+    ) -> Updated<Self> {
+        let Params { actor, critics, log_temperature } = &mut *self.params;
+        let of_critics = self.critic_optimizer.descend(critics, rate, critic_loss);
+        let of_actor = self
+            .actor_optimizer
+            .descend(actor, rate, |actor| actor_loss(actor, critics, log_temperature));
+        let (log_probs, width) = (of_actor.aux, actor.action_space().shape().iter().product());
+        if config.learn_temperature {
+            self.temperature_optimizer.descend(log_temperature, rate, |log| {
+                (temperature_loss(config, log, &log_probs, width), ())
+            });
+        }
+        *self.targets = polyak(&self.targets, critics, config.tau);
+
+        let metrics = Metrics::new()
+            .with_loss("train/critic_loss", of_critics.loss)
+            .with_loss("train/actor_loss", of_actor.loss)
+            .with("train/entropy", -log_probs)
+            .with("train/ent_coef", log_temperature.exp());
+        Updated::new(self, of_critics.aux, metrics)
+    }
 }
 
 impl Learner for SacConfig {
@@ -155,33 +221,7 @@ impl Learner for SacConfig {
     type Exploration = Sampling;
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
-        let [actor_key, critic_key, sde_key, shared_key] = key.split();
-        let width = task.action_width();
-        let builder = task.network_builder(shared_key, Shared::None);
-        let network =
-            builder.network(actor_key, Role::Actor, if self.sde { width } else { 2 * width });
-        let mut actor =
-            Actor::new(network, Output::Squashed(self.log_std_range), &task.action_space);
-        if self.sde {
-            actor = actor.with_sde(self.log_std_init);
-            actor.sde_expln = self.sde_expln;
-        }
-        let held_for = match self.sde_hold {
-            0 => self.common.train_every,
-            steps => steps * task.setup.num_envs as u64,
-        };
-        let exploration = Sampling::holding_sde(&actor, sde_key, task, held_for);
-
-        let critics = TwinCritics::init(critic_key, &builder, width);
-        let params = Params::new(actor, critics, libm::log(self.temperature).into());
-        let agent = Agent {
-            targets: Target(params.critics.clone()),
-            actor_optimizer: self.common.optimizer_for(&params.actor),
-            critic_optimizer: self.common.optimizer_for(&params.critics),
-            temperature_optimizer: self.common.optimizer_for(&params.log_temperature),
-            params: Trained(params),
-        };
-        (agent, exploration)
+        Agent::new(self, key, task, 1)
     }
 
     fn networks(&self, agent: &Agent, _: &Task) -> Networks {
@@ -189,36 +229,35 @@ impl Learner for SacConfig {
         Networks::new(critics.shared, actor, critics.networks)
     }
 
-    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { batch, learning_rate: rate, key, .. } = update;
+    fn update(&self, agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate, key, .. } = update;
         let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
         let targets = agent.params.critic_targets(&agent.targets, &batch, &next_noise);
-        let Params { actor, critics, log_temperature } = &mut *agent.params;
-
-        let of_critics = agent
-            .critic_optimizer
-            .descend(critics, &rate, |critics| critic_loss(critics, &batch, &targets));
-        let of_actor = agent.actor_optimizer.descend(actor, &rate, |actor| {
-            actor_loss(actor, critics, log_temperature, &batch, &noise)
-        });
-        let log_probs = of_actor.aux;
-        if self.learn_temperature {
-            agent.temperature_optimizer.descend(log_temperature, &rate, |log| {
-                (temperature_loss(self, log, &log_probs, noise.shape()[1]), ())
-            });
-        }
-        *agent.targets = polyak(&agent.targets, critics, self.tau);
-
-        let metrics = Metrics::new()
-            .with_loss("train/critic_loss", of_critics.loss)
-            .with_loss("train/actor_loss", of_actor.loss)
-            .with("train/entropy", -log_probs)
-            .with("train/ent_coef", log_temperature.exp());
-        Updated::new(agent, of_critics.aux, metrics)
+        agent.descend(
+            self,
+            &learning_rate,
+            |critics| critic_loss(critics, &batch, &targets),
+            |actor, critics, log| actor_loss(actor, critics, log, &batch, &noise),
+        )
     }
 
     fn sync_targets(&self, agent: &mut Agent) {
         *agent.targets = agent.params.critics.clone();
+    }
+}
+
+impl SacConfig {
+    /// Refuses values of SAC's own keys that cannot work.
+    pub fn check(&self) -> Result<(), SettingError> {
+        Critics::check_count(self.critics)?;
+        SettingError::check("tau", self.tau, 0.0..=1.0)?;
+        SettingError::check_positive("temperature", self.temperature)?;
+        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
+        let [least, most] = self.log_std_range;
+        SettingError::check("log_std_range.0", least, -40.0..=20.0)?;
+        SettingError::check("log_std_range.1", most, least..=20.0)?;
+        SettingError::check("sde_hold", self.sde_hold, 0..=1 << 40)?;
+        SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)
     }
 }
 
@@ -227,14 +266,8 @@ impl AlgorithmConfig for SacConfig {
 
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("sac")?;
-        SettingError::check("tau", self.tau, 0.0..=1.0)?;
-        SettingError::check_positive("temperature", self.temperature)?;
-        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
-        let [least, most] = self.log_std_range;
-        SettingError::check("log_std_range.0", least, -40.0..=20.0)?;
-        SettingError::check("log_std_range.1", most, least..=20.0)?;
-        SettingError::check("sde_hold", self.sde_hold, 0..=1 << 40)?;
-        SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
+        self.check()?;
+        task.check_more_critics(self.critics, self.common.batch_size)?;
         OffPolicy::new(&self.common, task, *self)
     }
 

@@ -10,7 +10,7 @@ use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
 use crate::nn::{Role, Shared};
 use crate::off_policy::{
-    AddedNoise, Batch, Learner, OffPolicy, OffPolicyConfig, TwinCritics, Update, Updated,
+    AddedNoise, Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Update, Updated,
 };
 use crate::optim::{Descent, Optimizer, polyak};
 use crate::{
@@ -59,12 +59,12 @@ pub struct Params {
     /// From the critics' shared features to an action.
     pub actor: Actor,
     /// The values of actions.
-    pub critics: TwinCritics,
+    pub critics: Critics,
 }
 
 impl Params {
     /// The parameters with these networks.
-    pub fn new(actor: Actor, critics: TwinCritics) -> Self {
+    pub fn new(actor: Actor, critics: Critics) -> Self {
         Self { actor, critics }
     }
 }
@@ -79,9 +79,9 @@ pub fn critic_targets(config: &Td3Config, targets: &Params, batch: &Batch, noise
 }
 
 /// Minus the first critic's mean value of the actor's choices.
-pub fn actor_loss(actor: &mut Actor, critics: &TwinCritics, batch: &Batch) -> Array {
+pub fn actor_loss(actor: &mut Actor, critics: &Critics, batch: &Batch) -> Array {
     let features = critics.shared.forward(&batch.inputs).features;
-    -critics.values(&features, &actor.train(&features).greedy())[0].mean()
+    -critics.outputs(&features, &actor.train(&features).greedy())[0].squeeze_axis(-1).mean()
 }
 
 /// All of TD3 that is learnt.
@@ -93,7 +93,7 @@ pub struct Agent {
     /// Their slow copies.
     pub targets: Target<Params>,
     actor_optimizer: Optimizer<Actor>,
-    critic_optimizer: Optimizer<TwinCritics>,
+    critic_optimizer: Optimizer<Critics>,
 }
 
 impl Learner for Td3Config {
@@ -106,7 +106,7 @@ impl Learner for Td3Config {
         let network = builder.network(actor_key, Role::Actor, task.action_width());
         let actor = Actor::new(network, Output::Tanh, &task.action_space);
         let params =
-            Params::new(actor, TwinCritics::init(critic_key, &builder, task.action_width()));
+            Params::new(actor, Critics::init(critic_key, &builder, task.action_width(), [2, 1]));
         let agent = Agent {
             targets: Target(params.clone()),
             actor_optimizer: self.common.optimizer_for(&params.actor),

@@ -3,6 +3,7 @@
 mod categorical;
 mod epsilon_greedy;
 mod gaussian;
+mod mixed;
 mod multi_categorical;
 
 use keyfold_array::tree::Path;
@@ -11,6 +12,7 @@ use keyfold_array::{Array, Key, Tree};
 pub use self::categorical::Categorical;
 pub use self::epsilon_greedy::epsilon_greedy;
 pub use self::gaussian::{Gaussian, Squashed};
+pub use self::mixed::Mixed;
 pub use self::multi_categorical::MultiCategorical;
 
 /// The distribution that suits an action space, for each of a batch `[...]`.
@@ -23,6 +25,8 @@ pub enum Distribution {
     MultiCategorical(MultiCategorical),
     /// For continuous ones, which are `f32[..., width]`.
     Gaussian(Gaussian),
+    /// For dictionaries of those, which are [flat](keyfold_envs::Space::flat).
+    Mixed(Mixed),
 }
 
 /// Evaluates `$body` with `$inner` bound to whichever distribution it is.
@@ -32,6 +36,7 @@ macro_rules! either {
             Distribution::Categorical($inner) => $body,
             Distribution::MultiCategorical($inner) => $body,
             Distribution::Gaussian($inner) => $body,
+            Distribution::Mixed($inner) => $body,
         }
     };
 }
@@ -69,6 +74,7 @@ impl Tree for Distribution {
             Self::Categorical(inner) => Self::Categorical(inner.map_leaves(map)),
             Self::MultiCategorical(inner) => Self::MultiCategorical(inner.map_leaves(map)),
             Self::Gaussian(inner) => Self::Gaussian(inner.map_leaves(map)),
+            Self::Mixed(inner) => Self::Mixed(inner.map_leaves(map)),
         }
     }
 
@@ -77,6 +83,7 @@ impl Tree for Distribution {
             (Self::MultiCategorical(ours), Self::MultiCategorical(theirs)) => {
                 ours.same_structure(theirs)
             }
+            (Self::Mixed(ours), Self::Mixed(theirs)) => ours.same_structure(theirs),
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }

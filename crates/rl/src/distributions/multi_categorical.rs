@@ -57,6 +57,11 @@ impl MultiCategorical {
         self.stacked(|_, part| part.entropy()).sum_axis(-1)
     }
 
+    /// How many integers a draw has.
+    pub(super) fn count(&self) -> usize {
+        self.parts.len()
+    }
+
     fn stacked(&self, mut value: impl FnMut(usize, &Categorical) -> Array) -> Array {
         let values = self.parts.iter().enumerate().map(|(at, part)| value(at, part));
         Array::stack(&values.collect::<Vec<_>>(), -1)

@@ -174,6 +174,17 @@ pub struct Cnn {
 
 impl Body for Cnn {
     fn features(&self, x: &Array) -> Array {
+        self.mlp.features(&self.convolved(x))
+    }
+
+    fn train(&mut self, x: &Array) -> Array {
+        self.mlp.train(&self.convolved(x))
+    }
+}
+
+impl Cnn {
+    /// `x` with what its tower makes of each image in that one's place.
+    fn convolved(&self, x: &Array) -> Array {
         let batch = &x.shape()[..x.ndim() - 1];
         let edges = self.towers.iter().flat_map(|tower| [tower.image.start, tower.image.end()]);
         let mut pieces = x.split_at(edges.collect::<Vec<_>>(), -1);
@@ -188,6 +199,6 @@ impl Body for Cnn {
                 seen.reshape([batch, &[seen.shape()[batch.len()..].iter().product()]].concat());
         }
         pieces.retain(|piece| piece.shape()[batch.len()] > 0);
-        self.mlp.features(&Array::concatenate(&pieces, -1))
+        Array::concatenate(&pieces, -1)
     }
 }

@@ -32,8 +32,8 @@ pub struct NetworkConfig {
     pub critic_hidden: Option<Vec<usize>>,
     /// The units of a GRU after those, if the agent is to remember.
     pub gru: Option<usize>,
-    /// What an algorithm's networks have in common. Without it, that is the convolutions, or for SAC
-    /// and TD3 nothing.
+    /// What an algorithm's networks have in common. Without it, that is the convolutions, or
+    /// nothing where critics take an action.
     pub shared: Option<Shared>,
     /// What follows each convolution and hidden layer.
     pub activation: Activation,

@@ -1,8 +1,8 @@
-use keyfold_array::{Array, Key, Tree, random};
+use keyfold_array::{Array, Key, Tree, random, where_};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Body;
+use super::{BatchRenorm, Body};
 
 /// The function after a hidden layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +13,10 @@ pub enum Activation {
     Tanh,
     /// `max(x, 0)`.
     Relu,
+    /// `x` above 0, and `exp(x) - 1` below (Clevert et al. 2016, arXiv:1511.07289).
+    Elu,
+    /// `x sigmoid(x)` (Elfwing et al. 2018, arXiv:1702.03118).
+    Silu,
 }
 
 impl Activation {
@@ -21,6 +25,9 @@ impl Activation {
         match self {
             Self::Tanh => x.tanh(),
             Self::Relu => x.relu(),
+            // The branch that is not taken must stay finite, or its gradient would be NaN.
+            Self::Elu => where_(x.greater(0), x, where_(x.greater(0), 0, x).expm1()),
+            Self::Silu => x * x.sigmoid(),
         }
     }
 }
@@ -119,6 +126,8 @@ pub struct Mlp {
     pub layers: Vec<Linear>,
     /// One for each layer, to come before its activation, or else none.
     pub norms: Vec<LayerNorm>,
+    /// One for each layer's inputs and one for its own outputs, or else none.
+    pub renorms: Vec<BatchRenorm>,
     /// What follows each.
     #[tree(static)]
     pub activation: Activation,
@@ -127,7 +136,7 @@ pub struct Mlp {
 impl Mlp {
     /// A body of these layers.
     pub fn new(layers: Vec<Linear>, activation: Activation) -> Self {
-        Self { layers, norms: Vec::new(), activation }
+        Self { layers, norms: Vec::new(), renorms: Vec::new(), activation }
     }
 
     /// With a new [`LayerNorm`] for each layer.
@@ -138,13 +147,27 @@ impl Mlp {
             ..self
         }
     }
+
+    /// With `renorm` of each position before its layer, and of the last after all of them.
+    fn pass(&self, x: &Array, mut renorm: impl FnMut(usize, Array) -> Array) -> Array {
+        let x = self.layers.iter().enumerate().fold(x.clone(), |x, (at, layer)| {
+            let (x, norm) = (layer.forward(&renorm(at, x)), self.norms.get(at).into_iter());
+            self.activation.apply(&norm.fold(x, |x, norm| norm.forward(&x)))
+        });
+        renorm(self.layers.len(), x)
+    }
 }
 
 impl Body for Mlp {
     fn features(&self, x: &Array) -> Array {
-        self.layers.iter().enumerate().fold(x.clone(), |x, (at, layer)| {
-            let norm = self.norms.get(at).into_iter();
-            self.activation.apply(&norm.fold(layer.forward(&x), |x, norm| norm.forward(&x)))
-        })
+        self.pass(x, |at, x| self.renorms.get(at).map_or(x.clone(), |it| it.forward(&x)))
+    }
+
+    fn train(&mut self, x: &Array) -> Array {
+        let mut renorms = std::mem::take(&mut self.renorms);
+        let features =
+            self.pass(x, |at, x| renorms.get_mut(at).map_or(x.clone(), |it| it.train(&x)));
+        self.renorms = renorms;
+        features
     }
 }

@@ -17,6 +17,7 @@ mod inputs;
 mod layers;
 mod network;
 mod noisy;
+mod renorm;
 mod sharing;
 
 pub use self::architecture::{Architecture, BodySpec, Role};
@@ -29,4 +30,5 @@ pub use self::inputs::{Inputs, Memory};
 pub use self::layers::{Activation, Init, LayerNorm, Linear, Mlp};
 pub use self::network::{Network, Torso};
 pub use self::noisy::Noisy;
+pub use self::renorm::BatchRenorm;
 pub use self::sharing::NetworkBuilder;

@@ -61,14 +61,14 @@ impl NetworkBuilder {
         self.rest.build(key, BodySpec { role, ..self.spec.clone() }, outputs)
     }
 
-    /// A new network from the shared features, and then `width` values of an action, to one value.
+    /// A new network from the shared features, and then `width` values of an action, to `outputs`.
     #[track_caller]
-    pub fn action_critic(&self, key: Key, width: usize) -> Network {
+    pub fn action_critic(&self, key: Key, width: usize, outputs: usize) -> Network {
         let inputs = self.spec.inputs + width;
         self.rest_with_action.build(
             key,
             BodySpec { role: Role::Critic, inputs, ..self.spec.clone() },
-            1,
+            outputs,
         )
     }
 }

@@ -1,10 +1,12 @@
 use keyfold_array::Tree;
+use keyfold_envs::Space;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::HindsightConfig;
 use crate::optim::{Optimizer, OptimizerConfig};
 use crate::replay::ReplayConfig;
-use crate::{LearningConfig, Schedule, SettingError, Task, Unused};
+use crate::{Dataset, LearningConfig, Schedule, SettingError, Task, Unused};
 
 /// The keys that every off-policy section has. Intervals count environment steps, summed over the
 /// environments. The defaults are SAC's.
@@ -37,6 +39,8 @@ pub struct OffPolicyConfig {
     pub priority_alpha: f64,
     /// How fully importance weights correct for it.
     pub priority_beta: Schedule,
+    /// If set, steps are also replayed as if their goal had been one that their episode achieved.
+    pub hindsight: Option<HindsightConfig>,
 }
 
 impl Default for OffPolicyConfig {
@@ -55,6 +59,7 @@ impl Default for OffPolicyConfig {
             prioritized: false,
             priority_alpha: 0.6,
             priority_beta: Schedule::linear(0.4, 1.0),
+            hindsight: None,
         }
     }
 }
@@ -80,8 +85,10 @@ impl OffPolicyConfig {
         let plain = ReplayConfig::new(self.buffer_size)
             .num_envs(task.setup.num_envs)
             .n_step(self.n_step, self.gamma);
-        // Looking a successor up pays only where observations are large.
-        let plain = if task.observation_bytes()[0] > 0 { plain.observations_once() } else { plain };
+        // Looking a successor up pays only where observations are large. It also keeps each
+        // environment's steps in order, which hindsight needs.
+        let is_once = task.observation_bytes()[0] > 0 || self.hindsight.is_some();
+        let plain = if is_once { plain.observations_once() } else { plain };
         let plain = match task.stacked_frames {
             1 => plain,
             depth => plain.frame_stack(depth, -1),
@@ -119,6 +126,16 @@ impl OffPolicyConfig {
         self.priority_beta.check("priority_beta", 0.0..=1.0)?;
 
         task.require_no_memory()?;
+        if let Space::Dict(_) = task.action_space {
+            return task.require_plain_actions("off-policy");
+        }
+        self.hindsight.map_or(Ok(()), |hindsight| hindsight.check(self, task))?;
+        let given = task.setup.dataset.as_ref().map_or(0, Dataset::steps);
+        if given > self.buffer_size {
+            let problem =
+                format!("is {}, but must hold the dataset's {given} steps", self.buffer_size);
+            return Err(SettingError::new("buffer_size", problem));
+        }
 
         let ([images, others], depth) = (task.observation_bytes(), task.stacked_frames);
         let [row, frame] = match (images, depth) {
@@ -128,7 +145,8 @@ impl OffPolicyConfig {
         };
         let row = (row + 4 * task.action_space.shape().iter().product::<usize>() + 11) as f64;
         // The system has to grant all rows at once, and provides each as it is written.
-        let stored = task.setup.total_steps.min(self.buffer_size as u64) as f64;
+        let stored =
+            task.setup.total_steps.saturating_add(given as u64).min(self.buffer_size as u64) as f64;
         SettingError::check_memory("buffer_size", self.buffer_size as f64 * row)?;
         SettingError::check_memory("buffer_size", stored * (row + frame as f64))?;
         task.check_networks(self.batch_size.max(num_envs))

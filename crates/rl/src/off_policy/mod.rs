@@ -6,7 +6,9 @@ mod collector;
 mod config;
 mod critics;
 mod exploration;
+mod hindsight;
 mod learner;
+mod offline;
 mod source;
 mod state;
 
@@ -20,8 +22,9 @@ use keyfold_envs::VecEnv;
 use self::burst::{Burst, Draw, Draws, Findings};
 use self::collector::Collector;
 pub use self::config::OffPolicyConfig;
-pub use self::critics::TwinCritics;
+pub use self::critics::Critics;
 pub use self::exploration::{AddedNoise, EpsilonGreedy, Exploration, Sampling, Turn};
+pub use self::hindsight::{GoalStrategy, Hindsight, HindsightConfig};
 pub use self::learner::{Batch, Learner, Update, Updated};
 pub use self::source::{Replay, Source, Transitions};
 pub use self::state::State;
@@ -62,7 +65,7 @@ impl<L: Learner> std::fmt::Debug for OffPolicy<L> {
 }
 
 impl<L: Learner> OffPolicy<L> {
-    /// One that acts and keeps a [`Replay`]. Checks `config` against `task`, whose actions must be
+    /// One that acts and keeps a [`Replay`], or [`Hindsight`]. Checks `config` against `task`, whose actions must be
     /// discrete or bounded.
     pub fn new(config: &OffPolicyConfig, task: &Task, learner: L) -> Result<Self, SettingError> {
         config.check(task)?;
@@ -73,7 +76,10 @@ impl<L: Learner> OffPolicy<L> {
         let own_task = task.clone();
         Ok(Self {
             collector: Some(Collector::new(task, config.warmup_steps)),
-            new_source: Box::new(|config, task| Ok(Box::new(Replay::new(config, task)?))),
+            new_source: Box::new(|config, task| match config.hindsight {
+                Some(_) => Ok(Box::new(Hindsight::new(config, task)?)),
+                None => Ok(Box::new(Replay::new(config, task)?)),
+            }),
             learner,
             config: *config,
             task: task.clone(),
@@ -131,18 +137,6 @@ impl<L: Learner> OffPolicy<L> {
             new_source: Box::new(move |config, task| Ok(Box::new(new_source(config, task)?))),
             ..self
         }
-    }
-
-    /// With no collector: it never steps an environment, and learns from what its
-    /// [source](Self::with_source) starts with. A step of the run is then an update, and a burst is
-    /// `gradient_steps` of them.
-    pub fn offline(self) -> Result<Self, SettingError> {
-        let normalize = self.task.setup.normalize;
-        if normalize.observations || normalize.rewards {
-            let problem = "needs steps to observe, and an offline run takes none; turn it off";
-            return Err(SettingError::new("normalize", problem));
-        }
-        Ok(Self { collector: None, planned_steps: self.task.setup.total_steps, ..self })
     }
 
     /// Makes `count` updates, when the run has taken `steps`, and gives the means of their metrics.
@@ -254,10 +248,12 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
             normalizer: Normalizer::new(&self.task, self.config.gamma),
             key,
             updates: 0,
+            has_dataset: false,
         })
     }
 
     fn step(&self, mut state: State<L>, envs: &mut VecEnv) -> Stepped<State<L>> {
+        self.take_in_dataset(&mut state)?;
         let mut metrics = Metrics::new();
         let mut steps = self.steps(&state, envs);
         let end = (steps + 1).next_multiple_of(ITERATION);

@@ -8,7 +8,7 @@ use keyfold_envs::Observations;
 use super::OffPolicyConfig;
 use super::collector::choice_space;
 use crate::replay::{Handle, ReplayBuffer, Sample, Transition};
-use crate::{Fault, Saved, Schedule, Snapshot, Task, TrainError};
+use crate::{Fault, Saved, Schedule, SettingError, Snapshot, Task, TrainError};
 
 /// What keeps steps and gives batches of them. Its actions are [choices](crate::Actor), and its
 /// observations and rewards are as the environments gave them.
@@ -18,6 +18,11 @@ use crate::{Fault, Saved, Schedule, Snapshot, Task, TrainError};
 pub trait Source: Saved + Any {
     /// Takes in one step of each environment, as `[N, ...]`.
     fn add(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError>;
+
+    /// Takes in an episode of the run's [dataset](crate::Dataset), as `[T, ...]`, before any step.
+    fn add_episode(&mut self, _steps: &Transition<Observations>) -> Result<(), TrainError> {
+        Err(SettingError::new("dataset", "is set, but this algorithm's source takes none").into())
+    }
 
     /// Whether it has enough for a batch.
     fn can_sample(&self, batch_size: usize) -> bool;
@@ -72,7 +77,7 @@ pub struct Replay {
     /// If it is prioritised.
     beta: Option<Schedule>,
     /// Those of the last batch.
-    handles: Vec<Handle>,
+    pub(super) handles: Vec<Handle>,
 }
 
 impl Replay {
@@ -103,6 +108,16 @@ impl Saved for Replay {
 impl Source for Replay {
     fn add(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError> {
         Ok(self.buffer.add_batch(steps)?)
+    }
+
+    fn add_episode(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError> {
+        let problem =
+            "has no room for whole episodes of the dataset in each environment's share; raise it";
+        Ok(self
+            .buffer
+            .add_episode(steps)?
+            .then_some(())
+            .ok_or(SettingError::new("buffer_size", problem))?)
     }
 
     fn can_sample(&self, batch_size: usize) -> bool {

@@ -21,6 +21,8 @@ pub struct State<L: Learner> {
     pub key: Key,
     /// The updates so far.
     pub updates: u64,
+    /// Whether the source has been given the run's dataset.
+    pub(super) has_dataset: bool,
 }
 
 impl<L: Learner> std::fmt::Debug for State<L> {
@@ -44,6 +46,9 @@ impl<L: Learner> Saved for State<L> {
         self.normalizer.save_in(snapshot, &format!("{name}.normalizer"));
         self.key.save_in(snapshot, &format!("{name}.key"));
         snapshot.put_data(&format!("{name}.updates"), &self.updates);
+        if self.has_dataset {
+            snapshot.put_data(&format!("{name}.has_dataset"), &true);
+        }
     }
 
     fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
@@ -52,6 +57,7 @@ impl<L: Learner> Saved for State<L> {
         self.source.restore_from(snapshot, &format!("{name}.buffer"))?;
         self.normalizer.restore_from(snapshot, &format!("{name}.normalizer"))?;
         self.key.restore_from(snapshot, &format!("{name}.key"))?;
+        self.has_dataset = snapshot.data(&format!("{name}.has_dataset")).unwrap_or(false);
         snapshot.data(&format!("{name}.updates")).map(|updates| self.updates = updates)
     }
 

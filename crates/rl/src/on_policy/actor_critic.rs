@@ -57,7 +57,7 @@ impl<F: Fn(Agent, Iteration) -> (Agent, Metrics) + 'static> WithUpdate<F> {
     }
 
     fn actor(&self, network: Network, task: &Task) -> Actor {
-        let space @ Space::Box(bounds) = &task.action_space else {
+        let Some(Space::Box(bounds)) = task.action_space.floats() else {
             return Actor::new(network, Output::Logits, &task.action_space);
         };
         let [lows, highs] = bounds.ranges();
@@ -65,7 +65,7 @@ impl<F: Fn(Agent, Iteration) -> (Agent, Metrics) + 'static> WithUpdate<F> {
         let is_scaled = task.setup.normalize.actions && !is_unit;
         let output = if is_scaled { Output::ScaledMeans } else { Output::Means };
         let with_noise = if self.config.sde { Actor::with_sde } else { Actor::with_log_std };
-        with_noise(Actor::new(network, output, space), self.config.log_std_init)
+        with_noise(Actor::new(network, output, &task.action_space), self.config.log_std_init)
     }
 }
 

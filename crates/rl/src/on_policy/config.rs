@@ -1,9 +1,8 @@
 use keyfold_array::Array;
-use keyfold_envs::Space;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::distributions::Distribution;
+use crate::distributions::{Distribution, Mixed};
 use crate::optim::OptimizerConfig;
 use crate::returns::standardize_advantages;
 use crate::{LearningConfig, Metrics, Schedule, SettingError, Task, Unused};
@@ -68,7 +67,7 @@ impl OnPolicyConfig {
         SettingError::check("entropy_coef", self.entropy_coef, 0.0..=f64::MAX)?;
         SettingError::check("value_coef", self.value_coef, 0.0..=f64::MAX)?;
         SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
-        if self.sde && !matches!(task.action_space, Space::Box(_)) {
+        if self.sde && task.action_space.floats().is_none() {
             return Err(SettingError::new(
                 "sde",
                 "is true, but the actions are discrete; set it to false",
@@ -79,7 +78,7 @@ impl OnPolicyConfig {
 
     /// For [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
     pub fn unused(&self, task: &Task) -> Vec<Unused> {
-        let is_discrete = !matches!(task.action_space, Space::Box(_));
+        let is_discrete = task.action_space.floats().is_none();
         let without_sde = Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln"]);
         let without_std = Unused::when(is_discrete, "env", &["log_std_init"]);
         [without_sde, without_std, task.unused_in_network(None)].concat()
@@ -112,7 +111,10 @@ impl OnPolicyConfig {
             .with_loss("train/value_loss", value_loss)
             .with_loss("train/entropy_loss", entropy_loss);
         match policy {
-            Distribution::Gaussian(gaussian) => (total, metrics.with("train/std", gaussian.std())),
+            Distribution::Gaussian(gaussian)
+            | Distribution::Mixed(Mixed { continuous: Some(gaussian), .. }) => {
+                (total, metrics.with("train/std", gaussian.std()))
+            }
             _ => (total, metrics),
         }
     }

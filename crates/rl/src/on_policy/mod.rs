@@ -125,6 +125,11 @@ impl<P: Tree + 'static> OnPolicy<P> {
         minibatches: usize,
     ) -> Result<Self, SettingError> {
         config.check()?;
+        if task.setup.dataset.is_some() {
+            let problem = "is set, but an on-policy algorithm learns only from its own steps; use \
+                           bc, iql or an off-policy one";
+            return Err(SettingError::new("dataset", problem));
+        }
         let rows = task.check_rollout(collector.steps())?;
         // A recurrent network values the whole rollout at once.
         let share = if task.setup.network.is_recurrent() { 1 } else { minibatches.max(1) };

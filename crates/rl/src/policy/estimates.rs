@@ -5,7 +5,7 @@ use keyfold_array::{Operand, device_put};
 use keyfold_envs::Observations;
 
 use super::Policy;
-use crate::actor::nonzero;
+use crate::actor::{nonzero, to_choices};
 use crate::nn::{Inputs, Memory, Network, Torso};
 use crate::{ActorPass, Fault, Output};
 
@@ -165,20 +165,20 @@ impl Policy {
     fn choices(&self, inputs: &Inputs, actions: &Array) -> Result<Array, Fault> {
         let (space, features) = (self.actor.action_space(), &inputs.features);
         let batch = &features.shape()[..features.ndim() - 1];
-        let (dtype, shape) = (space.dtype(), [batch, &space.shape()].concat());
+        let (dtype, shape) = (space.flat().dtype(), [batch, &space.flat().shape()].concat());
         if actions.dtype() != dtype || actions.shape() != shape {
             let given = format!("{}{:?}", actions.dtype(), actions.shape());
             return Err(format!("the actions are {given}, but must be {dtype}{shape:?}").into());
         }
         let actions = device_put(actions, features.device());
-        let Some([middle, half]) = self.actor.units() else {
-            let mut pairs = actions.as_slice::<i32>().iter().zip(space.classes().iter().cycle());
-            return match pairs.all(|(&class, &count)| (0..count).contains(&(class as usize))) {
-                true => Ok(actions.clone()),
-                false => Err(format!("an action is not in {space}").into()),
-            };
-        };
-        Ok((actions.reshape([batch, half.shape()].concat()) - middle) / nonzero(&half))
+        for ((_, part), (_, given)) in space.parts().zip(space.parts_of(&actions)) {
+            let integers = if part.choices() > 0 { given.as_slice::<i32>() } else { &[] };
+            let mut pairs = integers.iter().zip(part.classes().iter().cycle());
+            if !pairs.all(|(&class, &count)| (0..count).contains(&(class as usize))) {
+                return Err(format!("an action is not in {space}").into());
+            }
+        }
+        Ok(to_choices(&actions, space, self.actor.output))
     }
 
     /// Of the actions that a unit cube of choices stands for.

@@ -28,6 +28,9 @@ struct About {
     gru: Option<usize>,
     /// The counts of multi-discrete actions.
     classes: Option<Vec<usize>>,
+    /// The parts of mixed ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<(String, Encoding)>,
     output: Output,
     expln: bool,
     #[serde(default)]
@@ -77,6 +80,10 @@ impl Policy {
                 Space::MultiDiscrete(classes) => Some(classes.clone()),
                 _ => None,
             },
+            parts: match Encoding::of(self.actor.action_space()) {
+                Encoding::Dict(parts) => parts,
+                _ => Vec::new(),
+            },
             output: self.actor.output,
             expln: self.actor.sde_expln,
             critics: self
@@ -91,7 +98,10 @@ impl Policy {
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
         whole.save_in(&mut snapshot, "");
-        if let space @ Space::Box(bounds) = self.actor.action_space() {
+        let actions = self.actor.action_space();
+        let boxes =
+            if let Space::Dict(_) = actions { actions.floats() } else { Some(actions.clone()) };
+        if let Some(space @ Space::Box(bounds)) = &boxes {
             for (name, ends) in BOUNDS.into_iter().zip([bounds.low(), bounds.high()]) {
                 Array::from_slice(ends, space.shape()).save_in(&mut snapshot, name);
             }
@@ -123,6 +133,7 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         body,
         gru,
         classes,
+        parts,
         output,
         expln,
         critics,
@@ -150,6 +161,11 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
     let fits = discrete.choices() == outputs && !discrete.classes().contains(&0);
     let actions = match (output, log_std) {
+        (Output::Logits, None) | (Output::Means | Output::ScaledMeans, Some(_))
+            if !parts.is_empty() =>
+        {
+            mixed(snapshot, parts, outputs, log_std.is_some())?
+        }
         (Output::Logits | Output::Scores, None) if fits => discrete,
         (Output::Squashed(_), None) if outputs % 2 == 0 => bounds(snapshot, outputs / 2)?,
         (Output::Means | Output::ScaledMeans | Output::Squashed(_), Some(_))
@@ -204,7 +220,10 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
 fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -> bool {
     let (parts, notations) = (observations.parts(), &interface.observations);
     let mut pairs = notations.iter().zip(&parts);
-    interface.action.describes(&actions.shape())
+    let named = Vec::from_iter(actions.parts().filter(|part| !part.0.is_empty()));
+    interface.action.describes(&actions.flat().shape())
+        && interface.action_parts.len() == named.len()
+        && interface.action_parts.iter().zip(named).all(|(its, own)| its.describes(&own.1.shape()))
         && notations.len() == parts.len()
         && (interface.frame_stack > 1 || pairs.all(|(its, own)| its.describes(&own.1.shape())))
 }
@@ -255,4 +274,40 @@ fn bounds(snapshot: &Snapshot, width: usize) -> Result<Space, Fault> {
         true => Ok(Space::bounded(low.to_vec(), high.to_vec()).with_shape(shape)),
         false => Err("its actions' bounds are out of order".into()),
     }
+}
+
+/// The dictionary of these `parts`, which take `outputs` in all.
+fn mixed(
+    snapshot: &Snapshot,
+    parts: Vec<(String, Encoding)>,
+    outputs: usize,
+    has_floats: bool,
+) -> Result<Space, Fault> {
+    const UNFIT: &str = "the parts of its actions do not fit its outputs";
+    let whole = Encoding::Dict(parts.clone());
+    let width = whole.boxes().map(|part| part.1).fold(0, usize::saturating_add);
+    if whole.width() != outputs || has_floats != (width > 0) {
+        return Err(UNFIT.into());
+    }
+    let floats = has_floats.then(|| bounds(snapshot, width)).transpose()?;
+    let mut ends = match &floats {
+        Some(Space::Box(bounds)) => [bounds.low(), bounds.high()],
+        _ => [&[][..]; 2],
+    };
+    let part = |(name, part): (String, Encoding)| {
+        let space = match (part.width(), part) {
+            (count @ 1.., Encoding::OneHot(_)) => Space::Discrete(count),
+            (1.., Encoding::OneHots(counts)) if !counts.contains(&0) => {
+                Space::MultiDiscrete(counts)
+            }
+            (len @ 1.., Encoding::Flatten(shape)) => {
+                let [low, high] =
+                    ends.each_mut().map(|ends| ends.split_off(..len).unwrap_or_default());
+                Space::bounded(low, high).with_shape(shape)
+            }
+            _ => return Err(UNFIT.into()),
+        };
+        Ok((name, space))
+    };
+    parts.into_iter().map(part).collect::<Result<_, Fault>>().map(Space::Dict)
 }

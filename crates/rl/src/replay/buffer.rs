@@ -43,6 +43,13 @@ pub struct Handle {
     owner: Owner,
 }
 
+impl Handle {
+    /// The ring of its first step, and that one's number.
+    pub(crate) fn position(self) -> (usize, u64) {
+        (self.ring as usize, self.step)
+    }
+}
+
 /// Tells the buffers of a process apart. It takes no part in comparisons, so that buffers with the
 /// same contents give equal samples.
 #[derive(Clone, Copy, Debug, Default, Eq)]
@@ -151,6 +158,19 @@ impl<R: Tree> ReplayBuffer<R> {
             done += count;
         }
         Ok(())
+    }
+
+    /// Adds consecutive steps, as `[T, ...]`, to the environment that has the fewest. It returns
+    /// false and adds none if they would overwrite any.
+    pub(crate) fn add_episode(&mut self, steps: impl Fields<R>) -> Result<bool, ReplayError> {
+        let total = self.storage.layout.count(&steps);
+        self.check(&steps, Some(total))?;
+        let ring = (0..self.storage.rings.len())
+            .min_by_key(|&ring| self.storage.stored(ring))
+            .unwrap_or(0);
+        let fits = self.storage.stored(ring) + total <= self.storage.ring_len;
+        (0..total).take_while(|_| fits).for_each(|step| self.append(ring, &steps, step, 1));
+        Ok(fits)
     }
 
     #[inline(always)]
@@ -273,11 +293,7 @@ impl<R> ReplayBuffer<R> {
 
     /// Every complete window. Those of one environment come oldest first.
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
-        let of_ring = move |ring: usize| {
-            let written = self.storage.rings[ring].written;
-            (written - self.storage.stored(ring) as u64..written)
-                .map(move |step| self.handle(ring, step))
-        };
+        let of_ring = move |ring: usize| self.span(ring).map(move |step| self.handle(ring, step));
         (0..self.storage.rings.len())
             .flat_map(of_ring)
             .filter(|&handle| self.place_of(handle).is_some())
@@ -294,8 +310,14 @@ impl<R> ReplayBuffer<R> {
         })
     }
 
+    /// The numbers of the steps that a ring holds. Where order matters, each environment has one.
+    pub(crate) fn span(&self, ring: usize) -> std::ops::Range<u64> {
+        let written = self.storage.rings[ring].written;
+        written - self.storage.stored(ring) as u64..written
+    }
+
     #[inline]
-    pub(super) fn handle(&self, ring: usize, step: u64) -> Handle {
+    pub(crate) fn handle(&self, ring: usize, step: u64) -> Handle {
         Handle { ring: ring as u32, step, owner: self.owner }
     }
 

@@ -58,6 +58,11 @@ impl Graph {
         match activation {
             Activation::Tanh => Ok(self.apply("Tanh", [x], [])),
             Activation::Relu => Ok(self.apply("Relu", [x], [])),
+            Activation::Elu => Ok(self.apply("Elu", [x], [])),
+            Activation::Silu => {
+                let gate = self.apply("Sigmoid", [x.clone()], []);
+                Ok(self.apply("Mul", [x, gate], []))
+            }
             other => Err(format!("{other:?} has no ONNX form").into()),
         }
     }

@@ -40,25 +40,22 @@ pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
         }
     }
 
-    let (mut actions, mut element) = match actor.action_space() {
-        Space::Box(bounds) => (graph.continuous(hidden, actor, bounds)?, FLOAT),
-        _ => (graph.discrete(hidden, mask, actor), INT64),
+    let space = actor.action_space();
+    let integers = (space.choices() > 0).then(|| graph.discrete(hidden.clone(), mask, actor));
+    let floats = match space.floats() {
+        Some(Space::Box(bounds)) => Some(graph.continuous(hidden, actor, &bounds)?),
+        _ => None,
     };
-    let notation = interface.map(|interface| &interface.action);
-    match notation {
-        Some(own) if element == FLOAT && own.is_whole() => {
-            let nearest = graph.apply("Round", [actions], []);
-            (actions, element) =
-                (graph.apply("Cast", [nearest], [Attribute::integer("to", INT64.into())]), INT64);
-        }
-        Some(own) if element == INT64 && own.start.iter().any(|&start| start != 0) => {
-            actions = graph.with("Add", actions, &Array::from_slice(&own.start, [own.start.len()]));
-        }
-        _ => {}
+    for (at, (name, part, columns)) in space.columns().enumerate() {
+        let (all, element, first) = match part {
+            Space::Box(_) => (&floats, FLOAT, space.integers().count()),
+            _ => (&integers, INT64, 0),
+        };
+        let all = all.clone().expect("the part is of that kind");
+        let own = graph.columns(all, columns.start - first..columns.end - first);
+        let notation = interface.map(|it| it.action_parts.get(at).unwrap_or(&it.action));
+        graph.action(&port("actions", name), (own, element), part, notation);
     }
-    let shape = notation.map_or_else(|| actor.action_space().shape(), |own| own.shape.clone());
-    let actions = graph.reshape(actions, &shape);
-    graph.output("actions", actions, element, &shape);
     if let Some((state, units)) = next_state {
         graph.output("next_state", state, FLOAT, &[units]);
     }
@@ -66,11 +63,41 @@ pub fn to_onnx(policy: &Policy) -> Result<Vec<u8>, Fault> {
     Ok(Model { ir_version: 8, producer: "keyfold".into(), graph, operators }.encode_to_vec())
 }
 
+/// The name of the input or output for a part, which has none if it is the only one.
+fn port(whole: &str, part: &str) -> String {
+    [whole, part].join(if part.is_empty() { "" } else { "." })
+}
+
 impl Graph {
+    /// Outputs `values`, which are points of `space` along one axis, as `notation` writes them.
+    fn action(
+        &mut self,
+        name: &str,
+        (mut values, mut element): (String, i32),
+        space: &Space,
+        notation: Option<&Notation>,
+    ) {
+        match notation {
+            Some(own) if element == FLOAT && own.is_whole() => {
+                let nearest = self.apply("Round", [values], []);
+                values = self.apply("Cast", [nearest], [Attribute::integer("to", INT64.into())]);
+                element = INT64;
+            }
+            Some(own) if element == INT64 && own.start.iter().any(|&start| start != 0) => {
+                values =
+                    self.with("Add", values, &Array::from_slice(&own.start, [own.start.len()]));
+            }
+            _ => {}
+        }
+        let shape = notation.map_or_else(|| space.shape(), |own| own.shape.clone());
+        let values = self.reshape(values, &shape);
+        self.output(name, values, element, &shape);
+    }
+
     fn features(&mut self, encoder: &Encoder, notations: &[Notation]) -> Result<String, Fault> {
         let (mut vectors, mut standardizers) = (Vec::new(), encoder.standardizers.iter());
         for (at, (name, part)) in encoder.encoding.parts().into_iter().enumerate() {
-            let name = ["observations", name].join(if name.is_empty() { "" } else { "." });
+            let name = port("observations", name);
             let mut given =
                 |element, shape: &[usize]| self.row(&name, element, shape, notations.get(at));
             vectors.push(match part {
@@ -142,18 +169,18 @@ impl Graph {
     }
 
     fn discrete(&mut self, hidden: String, mask: Option<String>, actor: &Actor) -> String {
-        let mut scores = self.linear(hidden, &actor.network.head);
+        let mut scores = self.linear(hidden, &outputs(actor, 0..actor.action_space().choices()));
         if let Some(mask) = mask {
             let never = self.constant(&f64::NEG_INFINITY.into());
             scores = self.apply("Where", [mask, scores, never], []);
         }
         let mut end = 0;
-        let best = |&count: &usize| {
+        let best = |count: usize| {
             end += count;
             let own = self.columns(scores.clone(), end - count..end);
             self.apply("ArgMax", [own], [Attribute::integer("axis", 1)])
         };
-        let integers = actor.action_space().classes().iter().map(best).collect();
+        let integers = actor.action_space().integers().map(best).collect();
         self.concatenate(integers)
     }
 
@@ -163,14 +190,10 @@ impl Graph {
         actor: &Actor,
         bounds: &keyfold_envs::Bounds,
     ) -> Result<String, Fault> {
-        let (head, [low, high]) =
-            (&actor.network.head, [bounds.low(), bounds.high()].map(Array::from));
+        let [low, high] = [bounds.low(), bounds.high()].map(Array::from);
         // Any deviations follow the means, and a greedy action does not need them.
-        let means = Linear {
-            weight: head.weight.get(s![.., ..low.size()]),
-            bias: head.bias.get(s![..low.size()]),
-        };
-        let mut x = self.linear(hidden, &means);
+        let first = actor.action_space().choices();
+        let mut x = self.linear(hidden, &outputs(actor, first..first + low.size()));
         if matches!(actor.output, Output::Squashed(_)) && actor.log_std.is_some() {
             x = self.clip(x, -Actor::SDE_MEAN_LIMIT, Actor::SDE_MEAN_LIMIT);
         }
@@ -185,4 +208,10 @@ impl Graph {
         }
         Ok(self.clip(x, low, high))
     }
+}
+
+/// The part of the actor's head that gives these of its outputs.
+fn outputs(actor: &Actor, range: std::ops::Range<usize>) -> Linear {
+    let Linear { weight, bias } = &actor.network.head;
+    Linear { weight: weight.get(s![.., range.clone()]), bias: bias.get(s![range]) }
 }

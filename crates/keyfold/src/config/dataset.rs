@@ -1,0 +1,96 @@
+//! Finding the Minari dataset that a config names, and knowing it again.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fs, io};
+
+use keyfold_rl::{Dataset, Fault};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use crate::Python;
+use crate::python::INSTALL;
+
+const METADATA: &str = "metadata.json";
+
+/// A dataset, as a run's manifest records it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Data {
+    /// As the config has it.
+    pub name: String,
+    /// The folder of its files.
+    path: PathBuf,
+    /// Of their names, sizes and contents.
+    sha256: String,
+    steps: usize,
+}
+
+impl Data {
+    /// Looks in the current folder, `beside` the config, and among Minari's own.
+    pub fn find(name: &str, beside: Option<&str>) -> Result<Self, Fault> {
+        let minaris = env::var_os("MINARI_DATASETS_PATH").map(PathBuf::from);
+        let minaris = minaris.or_else(|| Some(env::home_dir()?.join(".minari/datasets")));
+        let roots = [Some(PathBuf::new()), beside.map(PathBuf::from), minaris];
+        let in_home =
+            name.strip_prefix("~/").zip(env::home_dir()).map(|(rest, home)| home.join(rest));
+        let given = in_home.unwrap_or_else(|| name.into());
+        // A dataset's folder has `data`, and that has the files.
+        let folders = roots.iter().flatten().flat_map(|root| {
+            let named = root.join(&given);
+            [
+                named.join("data"),
+                named.parent().filter(|_| named.is_file()).unwrap_or(&named).to_owned(),
+            ]
+        });
+        let missing =
+            format!("it has no data/{METADATA}; name the folder or the id of a Minari dataset");
+        let path =
+            folders.into_iter().find(|folder| folder.join(METADATA).is_file()).ok_or(missing)?;
+
+        #[derive(Deserialize)]
+        struct Metadata {
+            total_steps: usize,
+        }
+        let text = io::BufReader::new(fs::File::open(path.join(METADATA))?);
+        let Metadata { total_steps } = serde_json::from_reader(text)
+            .map_err(|error| format!("its {METADATA} is damaged ({error})"))?;
+        Ok(Self {
+            name: name.into(),
+            sha256: hash(&path)?,
+            path: path.canonicalize()?,
+            steps: total_steps,
+        })
+    }
+
+    /// Its episodes. They are refused unless they are still the same, here or where it is found now.
+    pub fn episodes(self, python: Option<Arc<dyn Python>>) -> Dataset {
+        Dataset::new(self.steps, move |interface, actions| {
+            let python = python.as_ref().ok_or(format!("reading it {INSTALL}"))?;
+            let (path, now) = match self.path.is_dir() {
+                true => (self.path.clone(), hash(&self.path)?),
+                false => Self::find(&self.name, None).map(|moved| (moved.path, moved.sha256))?,
+            };
+            if now != self.sha256 {
+                return Err(format!("{} has changed since the run was made", path.display()).into());
+            }
+            python.read_dataset(&path, interface, actions)
+        })
+    }
+}
+
+fn hash(folder: &Path) -> Result<String, Fault> {
+    let (mut hasher, all) = (Sha256::new(), WalkDir::new(folder).follow_links(true).min_depth(1));
+    // A file manager leaves hidden files wherever it looks.
+    let is_shown =
+        |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+    for entry in all.sort_by_file_name().into_iter().filter_entry(is_shown) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            let name = entry.path().strip_prefix(folder)?;
+            hasher.update(format!("{} {}\n", name.display(), entry.metadata()?.len()));
+            io::copy(&mut fs::File::open(entry.path())?, &mut hasher)?;
+        }
+    }
+    Ok(format!("{:x}", hasher.finalize()))
+}

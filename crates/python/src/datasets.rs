@@ -1,0 +1,57 @@
+//! Minari's datasets, behind `keyfold/_datasets.py`.
+
+use std::path::Path;
+
+use keyfold::envs::{AnyPoint, Interface, Recording, Space};
+use keyfold::rl::{Episodes, Fault};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde_json::{Value as Json, json};
+
+use crate::spaces::to_parts;
+
+/// The bytes of each observation, each mask and each action, the rewards, and the terminations.
+type Episode<B> = (Vec<B>, Vec<B>, Vec<B>, Vec<f32>, Vec<bool>);
+
+/// An exception is about the file, so its message says all.
+fn attempt<R>(work: impl FnOnce(Python<'_>) -> PyResult<R>) -> Result<R, Fault> {
+    Python::attach(|py| work(py).map_err(|error| error.value(py).to_string().into()))
+}
+
+pub fn read(folder: &Path, interface: &Interface, actions: &Space) -> Result<Episodes, Fault> {
+    let given = (folder, json!(interface).to_string(), to_parts(actions));
+    let reader =
+        attempt(|py| Ok(py.import("keyfold._datasets")?.call_method1("read", given)?.unbind()))?;
+    let next = move |py: Python<'_>| {
+        let Some(found) = reader.bind(py).try_iter()?.next() else { return Ok(None) };
+        let (observations, masks, actions, rewards, terminated): Episode<Bound<PyBytes>> =
+            found?.extract()?;
+        let mut episode = Recording::default();
+        [episode.observations, episode.actions] = [observations, actions]
+            .map(|all| all.iter().map(|it| AnyPoint(it.as_bytes().into())).collect());
+        episode.masks =
+            masks.iter().map(|it| it.as_bytes().iter().map(|&flag| flag != 0).collect()).collect();
+        (episode.rewards, episode.terminated) = (rewards, terminated);
+        Ok(Some(episode))
+    };
+    Ok(Box::new(std::iter::from_fn(move || attempt(&next).transpose())))
+}
+
+pub fn write(
+    folder: &Path,
+    interface: &Interface,
+    spaces: [&Space; 2],
+    about: &Json,
+) -> Result<impl Fn(Recording) -> Result<(), Fault> + use<>, Fault> {
+    let given = (folder, json!(interface).to_string(), spaces.map(to_parts), about.to_string());
+    let writer =
+        attempt(|py| Ok(py.import("keyfold._datasets")?.call_method1("Writer", given)?.unbind()))?;
+    Ok(move |Recording { observations, masks, actions, rewards, terminated, .. }| {
+        let [observations, actions] =
+            [observations, actions].map(|all| all.into_iter().map(|it| it.0).collect());
+        let masks =
+            masks.iter().map(|mask| mask.iter().map(|&flag| flag.into()).collect()).collect();
+        let episode: Episode<Vec<u8>> = (observations, masks, actions, rewards, terminated);
+        attempt(|py| writer.call_method1(py, "add", episode).map(drop))
+    })
+}

@@ -1,0 +1,199 @@
+//! CrossQ (Bhatt et al. 2024, arXiv:1902.05605).
+//!
+//! It is [SAC](crate::sac) with [batch renormalisation](crate::nn::BatchRenorm) in place of target
+//! networks. A critic takes a batch and its successors in one pass, so that both have the same
+//! statistics.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::array::prelude::*;
+use crate::array::tree::Trained;
+use crate::nn::{Network, Role, Shared};
+use crate::off_policy::{
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
+};
+use crate::optim::{AdamConfig, Descent, Optimizer, OptimizerConfig};
+use crate::sac::{Params, actor_loss};
+use crate::{
+    Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
+};
+
+/// The `crossq` section of a config.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct CrossqConfig {
+    /// The keys of every off-policy algorithm.
+    #[serde(flatten)]
+    pub common: OffPolicyConfig,
+    /// How many critics there are.
+    pub critics: usize,
+    /// The critics' updates for each of the actor's.
+    pub policy_delay: u64,
+    /// The weight of entropy, at least at first.
+    pub temperature: f64,
+    /// Whether it is adjusted to keep the entropy at its target.
+    pub learn_temperature: bool,
+    /// That target. Without one, it is minus the number of values in an action.
+    pub target_entropy: Option<f64>,
+    /// The share of the way that each batch moves the running statistics.
+    pub renorm_momentum: f64,
+    /// For how many of its updates a network normalises a batch by that batch's statistics alone.
+    pub renorm_warmup: u32,
+}
+
+impl Default for CrossqConfig {
+    fn default() -> Self {
+        let (mut common, mut adam) = (OffPolicyConfig::default(), AdamConfig::default());
+        adam.beta1 = 0.5;
+        common.optimizer = OptimizerConfig::Adam(adam);
+        common.learning_rate = Schedule::constant(1e-3);
+        Self {
+            common,
+            critics: 2,
+            policy_delay: 3,
+            temperature: 1.0,
+            learn_temperature: true,
+            target_entropy: None,
+            renorm_momentum: 0.01,
+            renorm_warmup: 100_000,
+        }
+    }
+}
+
+/// Half the sum of the critics' mean squared errors, as in figure 2 of the paper, and each row's
+/// error. `noise` is standard normal.
+pub fn critic_loss(
+    critics: &mut Critics,
+    actor: &Actor,
+    log_temperature: &Array,
+    batch: &Batch,
+    noise: &Array,
+) -> (Array, Array) {
+    let both = Array::concatenate(&[&batch.inputs.features, &batch.next_inputs.features], 0);
+    let features = critics.shared.train(both).features;
+    let policy = actor.forward(stop_gradient(&features.split(2, 0)[1])).gaussian().squashed();
+    let (next_actions, log_probs) = policy.shift_with_log_prob(noise);
+
+    let outputs =
+        critics.train(&features, &Array::concatenate(&[&batch.actions, &next_actions], 0));
+    let halves = |which| Vec::from_iter(outputs.iter().map(|it| it.reshape([2, -1]).get(which)));
+    let later = stop_gradient(&Array::stack(&halves(1), 0).min_axis(0));
+    let targets = &batch.rewards + &batch.discounts * (later - log_temperature.exp() * log_probs);
+    let (loss, errors) = Critics::squared_errors(&halves(0), &targets, &batch.weights);
+    (0.5 * loss, errors)
+}
+
+/// All of CrossQ that is learnt.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Agent {
+    /// The networks, with their statistics, and the temperature.
+    pub params: Trained<Params>,
+    actor_optimizer: Optimizer<Actor>,
+    critic_optimizer: Optimizer<Critics>,
+    temperature_optimizer: Optimizer<Array>,
+}
+
+impl Learner for CrossqConfig {
+    type Agent = Agent;
+    type Exploration = Sampling;
+
+    fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
+        let [actor_key, critic_key, shared_key] = key.split();
+        let (builder, width) =
+            (task.network_builder(shared_key, Shared::None), task.action_width());
+        let renormed =
+            |it: &Network| it.with_batch_renorm(self.renorm_momentum, self.renorm_warmup);
+        let network = renormed(&builder.network(actor_key, Role::Actor, 2 * width));
+        let actor = Actor::new(network, Output::Squashed([-20.0, 2.0]), &task.action_space);
+        let mut critics = Critics::init(critic_key, &builder, width, [self.critics, 1]);
+        critics.networks = critics.networks.iter().map(renormed).collect();
+
+        let params = Params::new(actor, critics, libm::log(self.temperature).into());
+        let agent = Agent {
+            actor_optimizer: self.common.optimizer_for(&params.actor),
+            critic_optimizer: self.common.optimizer_for(&params.critics),
+            temperature_optimizer: self.common.optimizer_for(&params.log_temperature),
+            params: Trained(params),
+        };
+        (agent, Sampling::default())
+    }
+
+    fn networks(&self, agent: &Agent, _: &Task) -> Networks {
+        let Params { mut actor, critics, .. } = agent.params.0.clone();
+        actor.network = actor.network.folded();
+        Networks::new(critics.shared, actor, critics.networks.iter().map(Network::folded))
+    }
+
+    fn behaviour(&self, agent: &Agent, _: &Task) -> Option<Networks> {
+        Some(Networks::new(agent.params.critics.shared.clone(), agent.params.actor.clone(), []))
+    }
+
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate, key, .. } = update;
+        let noise = random::normal_like(key, &batch.actions);
+        let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
+        let Descent { loss, aux: errors, .. } =
+            agent.critic_optimizer.descend(critics, &learning_rate, |critics| {
+                critic_loss(critics, actor, log_temperature, &batch, &noise)
+            });
+        Updated::new(agent, errors, Metrics::new().with_loss("train/critic_loss", loss))
+    }
+
+    fn delay(&self) -> Option<u64> {
+        Some(self.policy_delay)
+    }
+
+    fn delayed_update(&self, mut agent: Agent, update: Update) -> (Agent, Metrics) {
+        let Update { batch, learning_rate: rate, key, .. } = update;
+        let noise = random::normal_like(key, &batch.actions);
+        let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
+        let Descent { loss, aux: log_probs, .. } =
+            agent.actor_optimizer.descend(actor, &rate, |actor| {
+                actor_loss(actor, critics, log_temperature, &batch, &noise)
+            });
+        if self.learn_temperature {
+            let shortfall =
+                log_probs.mean() + self.target_entropy.unwrap_or(-(noise.shape()[1] as f64));
+            agent
+                .temperature_optimizer
+                .descend(log_temperature, &rate, |log| (-&*log * &shortfall, ()));
+        }
+        let metrics = Metrics::new()
+            .with_loss("train/actor_loss", loss)
+            .with("train/entropy", -log_probs)
+            .with("train/ent_coef", log_temperature.exp());
+        (agent, metrics)
+    }
+}
+
+impl AlgorithmConfig for CrossqConfig {
+    type Algorithm = OffPolicy<Self>;
+
+    fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
+        let batch_size = self.common.batch_size;
+        task.require_bounded_actions("crossq")?;
+        Critics::check_count(self.critics)?;
+        // One row has no variance.
+        SettingError::check("batch_size", batch_size, 2..=1 << 23)?;
+        SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
+        SettingError::check_positive("temperature", self.temperature)?;
+        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
+        SettingError::check("renorm_momentum", self.renorm_momentum, 1e-6..=1.0)?;
+        SettingError::check("renorm_warmup", self.renorm_warmup, 0..=16_000_000)?;
+        // Each takes twice the rows.
+        task.check_more_critics(2 * self.critics, batch_size)?;
+        OffPolicy::new(&self.common, task, *self)
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        [
+            self.common.unused(),
+            task.unused_in_network(None),
+            Unused::when(true, "algorithm", &["normalize.actions"]),
+            Unused::when(!self.learn_temperature, "learn_temperature", &["target_entropy"]),
+        ]
+        .concat()
+    }
+}

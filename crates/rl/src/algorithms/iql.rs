@@ -1,0 +1,215 @@
+//! Implicit Q-learning (Kostrikov et al. 2022, arXiv:2110.06169).
+//!
+//! It learns from a dataset, and values no action that is not in it. A state's value is an upper
+//! expectile of its actions' values, and the actor clones the actions that are better than that.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::array::prelude::*;
+use crate::array::tree::{Target, Trained};
+use crate::nn::{Encoder, Encoding, Inputs, Network, Role, Shared};
+use crate::off_policy::{
+    Critics, HindsightConfig, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
+};
+use crate::optim::{Optimizer, OptimizerConfig, polyak};
+use crate::{
+    Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
+};
+
+/// The `iql` section of a config.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct IqlConfig {
+    /// The optimisers' step size.
+    pub learning_rate: Schedule,
+    /// The kind of optimiser.
+    pub optimizer: OptimizerConfig,
+    /// The limit on the length of each optimiser's gradient, if any.
+    pub max_grad_norm: Option<f64>,
+    /// The steps in each update.
+    pub batch_size: usize,
+    /// If set, steps are also learnt from as if their goal had been one that their episode achieved.
+    pub hindsight: Option<HindsightConfig>,
+    /// The discount.
+    pub gamma: f64,
+    /// How many rewards a target sums before it bootstraps.
+    pub n_step: usize,
+    /// How many critics there are.
+    pub critics: usize,
+    /// The share of the way that the target critics move at each update.
+    pub tau: f64,
+    /// Which of its actions' values is a state's: 0.5 is their mean, and 1 their best.
+    pub expectile: f64,
+    /// An action's weight in cloning is `exp(beta * advantage)`.
+    pub beta: f64,
+    /// The limit on that weight.
+    pub max_weight: f64,
+}
+
+impl Default for IqlConfig {
+    fn default() -> Self {
+        let OffPolicyConfig {
+            learning_rate,
+            optimizer,
+            max_grad_norm,
+            batch_size,
+            hindsight,
+            gamma,
+            n_step,
+            ..
+        } = Default::default();
+        Self {
+            learning_rate,
+            optimizer,
+            max_grad_norm,
+            batch_size,
+            hindsight,
+            gamma,
+            n_step,
+            critics: 2,
+            tau: 0.005,
+            expectile: 0.7,
+            beta: 3.0,
+            max_weight: 100.0,
+        }
+    }
+}
+
+impl IqlConfig {
+    fn common(&self) -> OffPolicyConfig {
+        let mut common = OffPolicyConfig::default();
+        (common.learning_rate, common.optimizer) = (self.learning_rate, self.optimizer);
+        (common.max_grad_norm, common.batch_size) = (self.max_grad_norm, self.batch_size);
+        (common.hindsight, common.gamma, common.n_step) = (self.hindsight, self.gamma, self.n_step);
+        common
+    }
+}
+
+/// Equation 5 in the paper, from how far each action's value is above its state's.
+pub fn value_loss(config: &IqlConfig, advantages: &Array) -> Array {
+    let weights = where_(advantages.less(0), 1.0 - config.expectile, config.expectile);
+    (weights * advantages.square()).mean()
+}
+
+/// Minus the objective of equation 7.
+pub fn actor_loss(
+    config: &IqlConfig,
+    actor: &mut Actor,
+    inputs: &Inputs,
+    actions: &Array,
+    advantages: &Array,
+) -> Array {
+    let weights = (config.beta * advantages).exp().minimum(config.max_weight);
+    -(weights * actor.train(inputs).distribution().log_prob(actions)).mean()
+}
+
+/// What IQL learns.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Params {
+    /// From the critics' shared features to a distribution of actions.
+    pub actor: Actor,
+    /// The values of actions. Discrete ones are one-hot to them.
+    pub critics: Critics,
+    /// From those features to a state's value.
+    pub value: Network,
+}
+
+/// All of IQL that is learnt.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Agent {
+    /// The networks.
+    pub params: Trained<Params>,
+    /// The critics' slow copies.
+    pub targets: Target<Critics>,
+    actor_optimizer: Optimizer<Actor>,
+    critic_optimizer: Optimizer<Critics>,
+    value_optimizer: Optimizer<Network>,
+}
+
+impl Learner for IqlConfig {
+    type Agent = Agent;
+    type Exploration = Sampling;
+
+    fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
+        let [actor_key, critic_key, value_key, shared_key] = key.split();
+        let (builder, width) =
+            (task.network_builder(shared_key, Shared::None), task.action_width());
+        let (network, actions) =
+            (builder.network(actor_key, Role::Actor, width), &task.action_space);
+        let actor = match actions.choices() {
+            0 => Actor::new(network, Output::ScaledMeans, actions).with_log_std(0.0),
+            _ => Actor::new(network, Output::Logits, actions),
+        };
+        let critics = Critics::init(critic_key, &builder, width, [self.critics, 1]);
+        let (value, common) = (builder.network(value_key, Role::Critic, 1), self.common());
+        let agent = Agent {
+            targets: Target(critics.clone()),
+            actor_optimizer: common.optimizer_for(&actor),
+            critic_optimizer: common.optimizer_for(&critics),
+            value_optimizer: common.optimizer_for(&value),
+            params: Trained(Params { actor, critics, value }),
+        };
+        (agent, Sampling::default())
+    }
+
+    fn networks(&self, agent: &Agent, _: &Task) -> Networks {
+        let Params { actor, critics, value } = agent.params.0.clone();
+        Networks::new(critics.shared, actor, [value])
+    }
+
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { mut batch, learning_rate: rate, .. } = update;
+        let (Params { actor, critics, value }, targets) = (&mut *agent.params, &agent.targets);
+        let (actions, space) = (batch.actions.clone(), actor.action_space());
+        if space.choices() > 0 {
+            batch.actions = Encoder::new(Encoding::of(space)).apply(&actions).features;
+        }
+        let worth = targets.least(&targets.shared.forward(&batch.inputs).features, &batch.actions);
+        let [now, next] = [&batch.inputs, &batch.next_inputs].map(|it| critics.shared.forward(it));
+
+        let of_value = agent.value_optimizer.descend(value, &rate, |value| {
+            (value_loss(self, &(&worth - value.train(&now).squeeze_axis(-1))), ())
+        });
+        let advantages = &worth - value.value(&now);
+        let of_actor = agent.actor_optimizer.descend(actor, &rate, |actor| {
+            (actor_loss(self, actor, &now, &actions, &advantages), ())
+        });
+        // Equation 6.
+        let returns = &batch.rewards + &batch.discounts * value.value(next);
+        let of_critics =
+            agent.critic_optimizer.descend(critics, &rate, |it| it.loss(&batch, &returns));
+        *agent.targets = polyak(targets, critics, self.tau);
+
+        let metrics = Metrics::new()
+            .with_loss("train/value_loss", of_value.loss)
+            .with_loss("train/actor_loss", of_actor.loss)
+            .with_loss("train/critic_loss", of_critics.loss);
+        Updated::new(agent, of_critics.aux, metrics)
+    }
+
+    fn sync_targets(&self, agent: &mut Agent) {
+        *agent.targets = agent.params.critics.clone();
+    }
+}
+
+impl AlgorithmConfig for IqlConfig {
+    type Algorithm = OffPolicy<Self>;
+
+    fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
+        Critics::check_count(self.critics)?;
+        SettingError::check("tau", self.tau, 0.0..=1.0)?;
+        SettingError::check("expectile", self.expectile, 0.001..=0.999)?;
+        SettingError::check("beta", self.beta, 0.0..=1e6)?;
+        SettingError::check("max_weight", self.max_weight, 1.0..=1e6)?;
+        task.check_more_critics(self.critics + 1, self.batch_size)?;
+        OffPolicy::on_dataset(&self.common(), task, *self, "iql")
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        [Unused::when(true, "algorithm", &["normalize.actions"]), task.unused_in_network(None)]
+            .concat()
+    }
+}

@@ -1,0 +1,73 @@
+//! Learning from steps that others took.
+
+use keyfold_envs::{Space, VecStep};
+
+use super::{ITERATION, Learner, OffPolicy, OffPolicyConfig, State};
+use crate::actor::to_choices;
+use crate::{Output, SettingError, Task, TrainError};
+
+impl<L: Learner> OffPolicy<L> {
+    /// One that learns from the task's [dataset](crate::Dataset) alone, on behalf of `algorithm`.
+    /// A step of the run is an update. Its buffer is the dataset's size, whatever `config` says.
+    pub fn on_dataset(
+        config: &OffPolicyConfig,
+        task: &Task,
+        learner: L,
+        algorithm: &str,
+    ) -> Result<Self, SettingError> {
+        task.require_plain_actions(algorithm)?;
+        let Some(steps @ 1..) = task.setup.dataset.as_ref().map(|dataset| dataset.steps()) else {
+            let problem = format!(
+                "must name episodes for `{algorithm}` to learn from, such as those of `keyfold record`"
+            );
+            return Err(SettingError::new("dataset", problem));
+        };
+        let mut task = task.clone();
+        task.setup.num_envs = 1;
+        let config = OffPolicyConfig { buffer_size: steps, gradient_steps: ITERATION, ..*config };
+        Self::new(&config, &task, learner)?.offline()
+    }
+
+    /// With no collector: it never steps an environment, and learns from what its
+    /// [source](Self::with_source) starts with. A step of the run is then an update, and a burst is
+    /// `gradient_steps` of them.
+    pub fn offline(self) -> Result<Self, SettingError> {
+        let setup = &self.task.setup;
+        if (setup.normalize.observations || setup.normalize.rewards) && setup.dataset.is_none() {
+            let problem = "needs steps to observe, and an offline run takes none; turn it off";
+            return Err(SettingError::new("normalize", problem));
+        }
+        Ok(Self { collector: None, planned_steps: setup.total_steps, ..self })
+    }
+
+    /// Gives any dataset to the source and the normaliser, unless they have had it.
+    pub(super) fn take_in_dataset(&self, state: &mut State<L>) -> Result<(), TrainError> {
+        let Task { setup, action_space, .. } = &self.task;
+        let Some(dataset) = setup.dataset.as_ref().filter(|_| !state.has_dataset) else {
+            return Ok(());
+        };
+        let mut found = 0;
+        for steps in dataset.episodes(&self.task)? {
+            let mut steps = steps?;
+            if let Space::Box(_) = action_space {
+                steps.action = to_choices(&steps.action, action_space, Output::Tanh).clip(-1, 1);
+            }
+            state.source.add_episode(&steps)?;
+            found += steps.reward.size();
+            let results = VecStep::new(
+                steps.reward,
+                steps.next_observation,
+                steps.terminated,
+                steps.truncated,
+            );
+            state.normalizer.observe_episode(&steps.observation, &results);
+        }
+        if found < dataset.steps() {
+            let problem =
+                format!("has {found} steps, but declares {}; it is damaged", dataset.steps());
+            return Err(SettingError::new("dataset", problem).into());
+        }
+        state.has_dataset = true;
+        Ok(())
+    }
+}
