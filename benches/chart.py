@@ -1,38 +1,50 @@
 #!/usr/bin/env python3
-"""Draw the README's chart from the table of training speeds in docs/performance.md."""
+"""Draw the README's chart from the tables of training speeds in docs/performance.md."""
 
 import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-# A row of the table: the workload, our rate, the peer and its rate, and the ratio.
+# A row of a table: the workload, our rate, the peer and its rate, and the ratio.
 ROW = re.compile(r"^\| `([\w-]+)` \| [\d,]+ \|.*\| [\d,]+ \| ([\d.]+) \|$", re.MULTILINE)
-LEFT, TOP, UNIT, PITCH = 160, 56, 220, 26
+LEFT, TOP, UNIT, BAR, GAP = 150, 62, 190, 13, 8
+COLOURS = ["#1f5f9e", "#8fbce6"]
 
 
 def main() -> None:
-    rows = [
-        (name, float(ratio))
-        for name, ratio in ROW.findall((DOCS / "performance.md").read_text())
-        if not re.fullmatch(r"ppo-cartpole-\d+", name)
-    ]
-    width = LEFT + round(UNIT * max(ratio for _, ratio in rows)) + 70
-    bottom, level = TOP + PITCH * len(rows), LEFT + UNIT
+    training = (DOCS / "performance.md").read_text().split("\n## Training")[1].split("\n## ")[0]
+    machines = {
+        section.partition("\n")[0]: {name: float(ratio) for name, ratio in ROW.findall(section)}
+        for section in training.split("\n### ")[1:]
+    }
+    tables = list(machines.values())
+    workloads = [name for name in tables[0] if all(name in table for table in tables)]
+    width = LEFT + round(UNIT * max(table[name] for table in tables for name in workloads)) + 60
+    pitch = BAR * len(tables) + GAP
+    bottom, level = TOP + pitch * len(workloads), LEFT + UNIT
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 12}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}"'
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="12" y="22" font-weight="bold">Steps a second on one core</text>',
     ]
-    for at, (name, ratio) in enumerate(rows):
-        top, length = TOP + PITCH * at, round(UNIT * ratio)
+    for row, name in enumerate(workloads):
+        parts += [f'<text x="{LEFT - 8}" y="{TOP + pitch * row + 17}" text-anchor="end">{name}</text>']
+    for at, (machine, colour) in enumerate(zip(machines, COLOURS, strict=True)):
+        left = LEFT + 160 * at
         parts += [
-            f'<text x="{LEFT - 8}" y="{top + 14}" text-anchor="end">{name}</text>',
-            f'<rect x="{LEFT}" y="{top}" width="{length}" height="19" fill="#3b82c4"/>',
-            f'<text x="{LEFT + length + 6}" y="{top + 14}">{ratio:.2f}&#215;</text>',
+            f'<rect x="{left}" y="{bottom + 4}" width="11" height="11" fill="{colour}"/>',
+            f'<text x="{left + 16}" y="{bottom + 14}">{machine}</text>',
         ]
+        for row, name in enumerate(workloads):
+            ratio, top = machines[machine][name], TOP + pitch * row + BAR * at
+            end = LEFT + round(UNIT * ratio)
+            parts += [
+                f'<rect x="{LEFT}" y="{top}" width="{end - LEFT}" height="{BAR - 1}" fill="{colour}"/>',
+                f'<text x="{end + 6}" y="{top + 10}" font-size="11">{ratio:.2f}&#215;</text>',
+            ]
     parts += [
-        f'<path d="M{level} {TOP - 8}V{bottom}" stroke="black" stroke-dasharray="4 3"/>',
+        f'<path d="M{level} {TOP - 8}V{bottom - 4}" stroke="black" stroke-dasharray="4 3"/>',
         f'<text x="{level}" y="{TOP - 14}" text-anchor="middle">the fastest peer</text>',
         "</svg>\n",
     ]

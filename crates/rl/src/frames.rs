@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use keyfold_kernels::{deinterleave, interleave};
 
+const MOST_SPARES: usize = 256;
+
 /// How frames lie in a stack: `run` bytes of each of `depth` in turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stacking {
@@ -35,12 +37,13 @@ pub(crate) struct Reel {
     /// The number of the oldest that is kept.
     pub first: u64,
     pub frames: VecDeque<Box<[u8]>>,
-    spare: Box<[u8]>,
+    /// Room for the next frames, the last first.
+    spares: Vec<Box<[u8]>>,
 }
 
 impl Reel {
     pub fn new(stacking: Stacking) -> Self {
-        Self { stacking, first: 0, frames: VecDeque::new(), spare: Box::default() }
+        Self { stacking, first: 0, frames: VecDeque::new(), spares: Vec::new() }
     }
 
     pub fn numbers(&self) -> Range<u64> {
@@ -56,16 +59,25 @@ impl Reel {
     pub fn add(&mut self, stack: &[u8]) -> impl Iterator<Item = u64> {
         let Stacking { depth, run, frame_bytes } = self.stacking;
         (0..depth).map(move |index| {
-            if self.spare.is_empty() {
-                self.spare = vec![0; frame_bytes].into();
-            }
-            deinterleave(stack, [depth, run], index, &mut self.spare);
-            let age = self.frames.iter().rev().take(self.reach()).position(|it| *it == self.spare);
-            if age.is_none() {
-                self.frames.push_back(std::mem::take(&mut self.spare));
+            let mut frame = self.spare(frame_bytes);
+            deinterleave(stack, [depth, run], index, &mut frame);
+            let age = self.frames.iter().rev().take(self.reach()).position(|it| *it == frame);
+            match age {
+                Some(_) => self.spares.push(frame),
+                None => self.frames.push_back(frame),
             }
             self.numbers().end - 1 - age.unwrap_or(0) as u64
         })
+    }
+
+    /// Frames are allocated many at a time. One by one, they would split the holes that stacks
+    /// leave in the heap, and the remainders would waste a tenth of a large buffer.
+    fn spare(&mut self, bytes: usize) -> Box<[u8]> {
+        let count = (1 + self.frames.len() / 64).min(MOST_SPARES);
+        if self.spares.is_empty() {
+            self.spares.resize_with(count, || vec![0; bytes].into());
+        }
+        self.spares.pop().expect("there is at least one")
     }
 
     /// Fills `stack` with the frame that has the `number` of each position.
@@ -82,7 +94,8 @@ impl Reel {
     /// Drops those before that one.
     pub fn drop_before(&mut self, number: u64) {
         let unseen = self.oldest_after(number).saturating_sub(self.first);
-        self.frames.drain(..unseen as usize);
+        let room = MOST_SPARES.saturating_sub(self.spares.len());
+        self.spares.extend(self.frames.drain(..unseen as usize).take(room));
         self.first += unseen;
     }
 }
