@@ -29,7 +29,9 @@ def main() -> None:
         '<text x="12" y="22" font-weight="bold">Steps a second on one core</text>',
     ]
     for row, name in enumerate(workloads):
-        parts += [f'<text x="{LEFT - 8}" y="{TOP + pitch * row + 17}" text-anchor="end">{name}</text>']
+        parts += [
+            f'<text x="{LEFT - 8}" y="{TOP + pitch * row + 17}" text-anchor="end">{name}</text>'
+        ]
     for at, (machine, colour) in enumerate(zip(machines, COLOURS, strict=True)):
         left = LEFT + 160 * at
         parts += [

@@ -12,9 +12,9 @@ from compare import ROOT, build
 
 PAGE = ROOT / "docs/algorithms.md"
 SETTINGS = ["--set=eval={every: 0, episodes: 200}", "--json"]
-# These take minutes.
 GAMES = ["asterix", "breakout", "freeway", "seaquest", "space_invaders"]
-FEWER_SEEDS = {f"pqn_{game}": "1000..1005" for game in GAMES}
+SLOW = [*(f"pqn_{game}" for game in GAMES), "dqn_bit_flip", "sac_point_goal"]
+FEWER_SEEDS = dict.fromkeys(SLOW, "1000..1005")
 
 
 def measure(executable: str, preset: str) -> str:

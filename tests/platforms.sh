@@ -32,13 +32,15 @@ expect() {
 wide=(--set 'network.hidden=[70, 33]')
 for stopped in tests/fixtures/stopped-v1/*; do
   name=$(basename "$stopped")
-  unbroken=$(train native "$stopped/config.yaml")
+  # A new run of its config would have today's defaults.
+  cp -r "$stopped" "$scratch/$name"
+  resumed=$(native resume "$scratch/$name" --json | digest)
   widened=$(train native "$stopped/config.yaml" "${wide[@]}")
   for platform in no_avx neon; do
     expect "$name on $platform" "$widened" "$(train $platform "$stopped/config.yaml" "${wide[@]}")"
     copy=$scratch/$name-$platform
     cp -r "$stopped" "$copy"
-    expect "$name resumed on $platform" "$unbroken" "$($platform resume "$copy" --json | digest)"
+    expect "$name resumed on $platform" "$resumed" "$($platform resume "$copy" --json | digest)"
   done
 done
 exit $status

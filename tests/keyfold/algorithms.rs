@@ -171,8 +171,11 @@ fn cosine_and_stepwise_schedules_are_read_traced_and_written_back() {
     let progress = [0.0, 0.25, 0.5, 0.75, 1.0];
     for (text, expected) in [
         // cos(60 degrees) is a half.
-        ("{ from: 4, to: 0, over: 0.75, curve: cosine }", [4.0, 3.0, 1.0, 0.0, 0.0]),
-        ("{ from: 4, steps: [{ at: 0.5, to: 2 }, { at: 0.6, to: 3 }] }", [4.0, 4.0, 2.0, 3.0, 3.0]),
+        ("{ from: 4, to: 0, over: 0.75, curve: Cosine }", [4.0, 3.0, 1.0, 0.0, 0.0]),
+        (
+            "{ from: 4, steps: [{ at: 0.5, to: 2 }, { At: '0.6', to: 3 }] }",
+            [4.0, 4.0, 2.0, 3.0, 3.0],
+        ),
     ] {
         let config = config(text).unwrap();
         assert_eq!(Config::parse(&config.to_yaml()).unwrap(), config);

@@ -155,6 +155,6 @@ fn dqn_flips_ten_bits_with_it_and_not_without() {
             finished(Config::load("dqn_bit_flip", &settings).unwrap().trainer(1).unwrap());
         trainer.evaluate(100).unwrap().success_rate().unwrap()
     };
-    let rates = ["dqn.hindsight.goals=4", "dqn.hindsight=null"].map(rate);
+    let rates = ["dqn.hindsight.strategy=Future", "dqn.hindsight=null"].map(rate);
     assert!(rates[0] > 0.9 && rates[1] < 0.2, "{rates:?}");
 }

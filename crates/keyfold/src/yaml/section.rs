@@ -132,9 +132,17 @@ impl<'a> Section<'a> {
         let right = known.iter().find(|name| *name != given && name.eq_ignore_ascii_case(given))?;
         let mut entries = self.entries().ok()?.to_vec();
         let (_, node) = entries.iter_mut().find(|entry| entry.0.eq_ignore_ascii_case(key))?;
-        matches!(&node.value, Value::Text(text) if text == given).then_some(())?;
-        node.value = Value::Text(right.clone());
+        *text_in(node, given)? = right.clone();
         Some(Self { node: self.node.with(Value::Map(entries)), path: self.path.clone(), ..*self })
+    }
+}
+
+/// Where `node`, or a value in its mapping, is the text `given`.
+fn text_in<'a>(node: &'a mut Node, given: &str) -> Option<&'a mut String> {
+    match &mut node.value {
+        Value::Text(text) if text == given => Some(text),
+        Value::Map(entries) => entries.iter_mut().find_map(|entry| text_in(&mut entry.1, given)),
+        _ => None,
     }
 }
 
@@ -161,6 +169,9 @@ fn fitted(given: &Node, default: &Json) -> Node {
                 _ => (key.to_lowercase(), fitted(node, &Json::from(0))),
             };
             Value::Map(entries.iter().map(inner).collect())
+        }
+        (Value::List(items), Json::Number(_)) => {
+            Value::List(items.iter().map(|item| fitted(item, default)).collect())
         }
         (value, _) => value.clone(),
     })
