@@ -41,8 +41,9 @@ def main() -> None:
         for row, name in enumerate(workloads):
             ratio, top = machines[machine][name], TOP + pitch * row + BAR * at
             end = LEFT + round(UNIT * ratio)
+            size = f'width="{end - LEFT}" height="{BAR - 1}"'
             parts += [
-                f'<rect x="{LEFT}" y="{top}" width="{end - LEFT}" height="{BAR - 1}" fill="{colour}"/>',
+                f'<rect x="{LEFT}" y="{top}" {size} fill="{colour}"/>',
                 f'<text x="{end + 6}" y="{top + 10}" font-size="11">{ratio:.2f}&#215;</text>',
             ]
     parts += [
