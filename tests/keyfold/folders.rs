@@ -48,6 +48,27 @@ fn an_export_goes_through_a_link_and_into_a_pipe() {
 }
 
 #[test]
+fn an_export_in_c_replaces_only_an_exports_header_and_idle_options_are_refused() {
+    let folder = two_runs();
+    let path = folder.path();
+    for _ in 0..2 {
+        said(path, "export seed-0 --out pole.c", 0);
+    }
+    assert!(fs::read_to_string(path.join("pole.h")).unwrap().contains("void pole_act("));
+    fs::write(path.join("main.h"), "int mine;").unwrap();
+    for (options, problem) in [
+        ("--out main.c", "would replace main.h"),
+        ("--format c --out pole.h", "ends in .c"),
+        ("--out pole.onnx --batch 4", "only StableHLO"),
+        ("--out pole.mlir --batch 0", "from 1 to 65536"),
+        ("--out pole.safetensors --quantize int8", "int8 is for"),
+    ] {
+        assert!(said(path, &format!("export seed-0 {options}"), 2).contains(problem), "{options}");
+    }
+    assert!(!path.join("main.c").exists());
+}
+
+#[test]
 fn a_report_replaces_only_a_reports_files() {
     let folder = two_runs();
     let summary = folder.path().join("report/summary.csv");

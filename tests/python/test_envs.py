@@ -33,6 +33,15 @@ def test_spaces_and_limits_are_those_of_gymnasiums_own(id):
     assert pickle.loads(pickle.dumps(ours.unwrapped)).action_space == ours.action_space
 
 
+def test_a_goal_task_judges_any_goals_as_it_does_its_own():
+    env = gymnasium.make("keyfold/BitFlip-v0", bits=2).unwrapped
+    env.reset(seed=0)
+    for action in [0, 1, 0, 1]:
+        seen, reward, *_ = env.step(action)
+        assert env.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}) == reward
+    assert env.compute_reward([[0, 1], [1, 1]], [1, 1], {}).tolist() == [-1, 0]
+
+
 def test_taxis_masks_are_gymnasiums():
     ours, theirs = gymnasium.make_vec("keyfold/Taxi-v4", 64), gymnasium.make("Taxi-v4").unwrapped
     ours.reset(seed=0)

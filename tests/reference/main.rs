@@ -3,6 +3,7 @@
 //! The data is read from `KEYFOLD_REFERENCE_DIR` if that is set. Cases are chosen by what they are
 //! and never by id, so data generated from another seed must pass too.
 
+mod exports;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 #[path = "../support/gpu.rs"]
 mod gpu;
@@ -16,6 +17,11 @@ fn random_cases_pass() {
 #[test]
 fn array_cases_pass() {
     harness::run_family("array", harness::array::FAMILY);
+}
+
+#[test]
+fn complex_and_quantised_cases_pass() {
+    harness::run_family("numbers", harness::array::FAMILY);
 }
 
 #[test]
@@ -47,6 +53,11 @@ mod on_the_gpu {
     #[test]
     fn array_cases_pass() {
         with_default_device(gpu(), super::array_cases_pass);
+    }
+
+    #[test]
+    fn complex_and_quantised_cases_pass() {
+        with_default_device(gpu(), super::complex_and_quantised_cases_pass);
     }
 
     #[test]

@@ -57,13 +57,18 @@ pub(crate) const LITERAL_BYTES: usize = 32;
 impl Array {
     #[inline]
     pub(crate) fn from_buffer(values: Buffer, shape: &[usize]) -> Self {
-        Self::placed(values, shape, default_device())
+        Self::typed(Type::new(values.dtype(), shape), values)
+    }
+
+    /// Unlike a buffer, `ty` can say that the values are complex.
+    #[inline]
+    pub(crate) fn typed(ty: Type, values: Buffer) -> Self {
+        Self::placed(ty, values, default_device())
     }
 
     #[inline]
-    pub(crate) fn placed(values: Buffer, shape: &[usize], device: Device) -> Self {
-        let ty = Type::new(values.dtype(), shape);
-        debug_assert_eq!(ty.size(), values.len());
+    pub(crate) fn placed(ty: Type, values: Buffer, device: Device) -> Self {
+        debug_assert_eq!(ty.size() * ty.dtype.size(), values.bytes().len());
         let is_plain = device.is_cpu() || values.bytes().len() <= LITERAL_BYTES;
         Self {
             ty,
@@ -171,6 +176,6 @@ impl PartialEq for Array {
     fn eq(&self, other: &Self) -> bool {
         let (left, right) = (self.values("=="), other.values("=="));
         self.ty == other.ty
-            && with_element!(self.dtype(), T => left.as_slice::<T>() == right.as_slice::<T>())
+            && with_element!(left.dtype(), T => left.as_slice::<T>() == right.as_slice::<T>())
     }
 }

@@ -23,6 +23,8 @@ impl Primitive {
             || inputs.iter().map(|input| (input.values("run"), input.shape())).collect::<Vec<_>>();
         if let [result] = &types[..]
             && device.is_cpu()
+            && !result.dtype.is_complex()
+            && !inputs.iter().any(|input| input.dtype().is_complex())
             && let Some(values) = burn::run(&self, &operands(), result)
         {
             return vec![Array { ty: types.swap_remove(0), device, data: Data::Values(values) }];

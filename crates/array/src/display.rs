@@ -33,7 +33,11 @@ impl fmt::Display for Array {
                 .flat_map(|outer| axis.iter().flatten().map(move |at| outer * len + at))
                 .collect()
         });
-        let texts = texts(values, &positions, f.precision().unwrap_or(DIGITS));
+        let digits = f.precision().unwrap_or(DIGITS);
+        let texts = match self.dtype().is_complex() {
+            true => complex_texts(values, &positions, digits),
+            false => texts(values, &positions, digits),
+        };
         if axes.is_empty() {
             let text = texts[0].trim_start();
             return write!(f, "{text}{}", if text.ends_with('.') { "0" } else { "" });
@@ -98,7 +102,7 @@ fn write_axis<'a>(
 /// The elements at `positions`, all of one width.
 fn texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<String> {
     let scalars = positions.iter().map(|&at| values.get(at));
-    let texts: Vec<String> = match values.dtype() {
+    aligned(match values.dtype() {
         DType::Bool => scalars
             .map(|value| if value == Scalar::Bool(true) { " True" } else { "False" }.into())
             .collect(),
@@ -108,7 +112,28 @@ fn texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<String> {
             digits,
         ),
         _ => scalars.map(|value| value.to_string()).collect(),
+    })
+}
+
+/// As [`texts`], of `values` that are pairs of parts.
+fn complex_texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<String> {
+    let parts = |part: usize| {
+        let parts = positions.iter().map(|at| values.get(2 * at + part));
+        floats(
+            &parts.map(<f64 as crate::Element>::from_scalar).collect::<Vec<_>>(),
+            values.dtype(),
+            digits,
+        )
     };
+    let signed = |text: String| {
+        let (sign, digits) = (if text.starts_with('-') { "" } else { "+" }, text.trim_end());
+        format!("{sign}{digits}j{}", &text[digits.len()..])
+    };
+    let [real, imaginary] = [parts(0), parts(1).into_iter().map(signed).collect()].map(aligned);
+    real.into_iter().zip(imaginary).map(|(real, imaginary)| real + &imaginary).collect()
+}
+
+fn aligned(texts: Vec<String>) -> Vec<String> {
     let width = texts.iter().map(String::len).max().unwrap_or(0);
     texts.iter().map(|text| format!("{text:>width$}")).collect()
 }

@@ -17,7 +17,7 @@
 //! # Panics
 //!
 //! A caller's mistake, such as shapes that do not fit, panics at the caller's line with the
-//! operation and what it was given. Only reading and writing files returns a `Result`.
+//! operation and what it was given. Only files and exports return a `Result`.
 #![warn(missing_debug_implementations)]
 
 // Lets `#[derive(Tree)]` name this crate from inside it.
@@ -37,6 +37,7 @@ mod operand;
 mod ops;
 mod passes;
 mod primitives;
+mod quantize;
 pub mod random;
 mod targets;
 mod trace;
@@ -51,7 +52,9 @@ pub use device::{default_device, device_name, devices, with_default_device};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
 pub use jit::{Bindable, Stepwise, Turns, jit};
-pub use keyfold_backend::{DType, Device, Element, ParseDeviceError, TensorData, bf16, f16};
+pub use keyfold_backend::{
+    Complex, DType, Device, Element, ParseDeviceError, TensorData, bf16, f16,
+};
 /// Implements [`Tree`](trait@Tree) for a struct whose fields are trees.
 ///
 /// A field marked `#[tree(static)]` is carried along as it is and must be `Clone + PartialEq`;
@@ -89,12 +92,15 @@ pub use keyfold_kernels::with_threads;
 pub use keyfold_kernels::{KernelTime, Profile, SimdError, SimdLevel};
 pub use operand::Operand;
 pub use ops::{Nested, Padding, where_};
+pub use quantize::Quantized;
 pub use random::Key;
+pub use targets::c::CFiles;
+pub use targets::export::ExportError;
 pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
-    MappedAxes, case, cond, eval_shape, grad, is_jit_enabled, make_graph, scan, scan_reverse,
-    stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes, while_loop,
-    without_jit,
+    MappedAxes, case, cond, eval_shape, grad, in_int8, is_jit_enabled, make_graph, scan,
+    scan_reverse, stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes,
+    while_loop, without_jit,
 };
 pub use tree::Tree;
 

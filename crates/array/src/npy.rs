@@ -105,6 +105,7 @@ fn type_code(dtype: DType) -> Option<String> {
         DType::BF16 => return None,
         DType::Bool => 'b',
         _ if dtype.is_float() => 'f',
+        _ if dtype.is_complex() => 'c',
         _ if dtype.is_unsigned() => 'u',
         _ => 'i',
     };
@@ -162,7 +163,7 @@ fn read_array(size: u64, mut input: impl Read) -> io::Result<Array> {
         )));
     }
     if header.is_swapped {
-        data.chunks_mut(header.dtype.size()).for_each(<[u8]>::reverse);
+        data.chunks_mut(header.dtype.real().size()).for_each(<[u8]>::reverse);
     }
     if !header.is_fortran {
         return Ok(Array::from_bytes(&data, header.shape, header.dtype));
@@ -239,7 +240,7 @@ impl Header {
             DType::ALL.iter().find(|&&dtype| type_code(dtype).is_some_and(|own| own == code))
         else {
             return Err(invalid(format!(
-                "its type is `{descr}`; bool, integers and floats of up to 64 bits are read"
+                "its type is `{descr}`; bool, integers, floats of up to 64 bits and complex numbers of those are read"
             )));
         };
         let length = |length: &Value| length.as_integer()?.try_into().ok();

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use keyfold_backend::{Buffer, DType, Device, Element, Scalar, bf16, f16, with_element};
+use keyfold_backend::{Buffer, Complex, DType, Device, Element, Scalar, bf16, f16, with_element};
 
+use crate::types::Type;
 use crate::{Array, default_device};
 
 /// An array, a reference to one, or a Rust scalar.
@@ -48,7 +49,7 @@ macro_rules! weak {
     )*};
 }
 
-weak!(bool, u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64);
+weak!(bool, u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64, Complex<f32>, Complex<f64>);
 
 impl From<usize> for Operand {
     fn from(value: usize) -> Self {
@@ -86,7 +87,7 @@ impl Operand {
             Strength::Strong(array) => array.astype(dtype),
             Strength::Weak(value) => {
                 check_fits(operation, value, dtype);
-                Array { device, ..Array::from_buffer(Buffer::from_fn(dtype, 1, |_| value), &[]) }
+                Array::placed(Type::new(dtype, &[]), Buffer::from_fn(dtype, 1, |_| value), device)
             }
         }
     }
@@ -96,7 +97,7 @@ fn integer(value: Scalar) -> Option<i128> {
     match value {
         Scalar::Signed(value) => Some(value.into()),
         Scalar::Unsigned(value) => Some(value.into()),
-        Scalar::Bool(_) | Scalar::Float(_) => None,
+        Scalar::Bool(_) | Scalar::Float(_) | Scalar::Complex(_) => None,
     }
 }
 
@@ -121,7 +122,7 @@ pub(crate) fn check_fits(operation: impl Display, value: Scalar, dtype: DType) {
 /// The float type that functions such as `sqrt` give for `dtype`.
 pub(crate) fn inexact(dtype: DType) -> DType {
     match dtype {
-        _ if dtype.is_float() => dtype,
+        _ if dtype.is_inexact() => dtype,
         DType::I64 | DType::U64 => DType::F64,
         _ => DType::F32,
     }
@@ -133,6 +134,7 @@ pub(crate) fn result_type(operands: &[Operand]) -> DType {
     operands.iter().fold(strong.fold(DType::Bool, DType::promote), |dtype, operand| {
         match operand.0 {
             Strength::Weak(Scalar::Float(_)) => inexact(dtype),
+            Strength::Weak(Scalar::Complex(_)) => inexact(dtype).promote(DType::Complex64),
             Strength::Weak(Scalar::Signed(_) | Scalar::Unsigned(_)) if dtype == DType::Bool => {
                 DType::I32
             }

@@ -68,6 +68,18 @@ pub(crate) fn trace(
     })
 }
 
+/// Runs `work` eagerly, whatever traces are under way.
+pub(crate) fn outside<R>(work: impl FnOnce() -> R) -> R {
+    struct Resume(Vec<Trace>);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            TRACES.set(std::mem::take(&mut self.0));
+        }
+    }
+    let _resume = Resume(TRACES.take());
+    work()
+}
+
 /// Adds an operation to the innermost trace.
 pub(crate) fn record(primitive: Primitive, inputs: &[Array], types: Vec<Type>) -> Vec<Array> {
     innermost(|trace| {
@@ -105,7 +117,7 @@ impl Trace {
             Data::Traced(tracer) if tracer.trace == self.id => return tracer.var,
             Data::Traced(tracer) => Identity::Traced(*tracer),
             Data::Values(values) if values.bytes().len() <= LITERAL_BYTES => {
-                let constant = Constant { values: values.clone(), shape: array.ty.shape.clone() };
+                let constant = Constant { values: values.clone(), ty: array.ty.clone() };
                 return self.graph.add_node(constant.into(), Vec::new(), [array.ty.clone()]).start;
             }
             Data::Mirrored(mirror) => {

@@ -22,7 +22,7 @@ pub fn device_put<T: Tree>(tree: &T, device: Device) -> T {
     read_back(&moving);
     let mut moved: Vec<Array> = moving
         .iter()
-        .map(|leaf| Array::placed(leaf.values("device_put").clone(), leaf.shape(), device))
+        .map(|leaf| Array::placed(leaf.ty.clone(), leaf.values("device_put").clone(), device))
         .collect();
     if !device.is_cpu() && !moved.is_empty() {
         let mut sent: Vec<&mut Array> = moved

@@ -3,14 +3,15 @@ use std::hash::{Hash, Hasher};
 use bytemuck::{Pod, cast_slice, cast_slice_mut, checked};
 use ndarray::{ArcArray1, Axis};
 
-use crate::{DType, Element, Scalar, prefer_huge_pages, with_element};
+use crate::{Complex, DType, Element, Scalar, prefer_huge_pages, with_element};
 
 const CACHE_LINE: usize = 64;
 const INLINE_WORDS: usize = 4;
 
 /// A flat run of elements. A clone shares the memory, and writing to a shared buffer copies it.
 ///
-/// Two buffers are equal if their types and bits are.
+/// Two buffers are equal if their types and bits are. Complex numbers are held as twice as many
+/// floats, the real part first, so no back end needs to know of them.
 #[derive(Clone, Debug)]
 pub struct Buffer {
     dtype: DType,
@@ -33,6 +34,7 @@ impl Buffer {
     #[inline]
     pub fn zeros(dtype: DType, len: usize) -> Self {
         let bytes = len.checked_mul(dtype.size()).expect("the buffer's size fits a usize");
+        let (dtype, len) = (dtype.real(), if dtype.is_complex() { 2 * len } else { len });
         let memory = match dtype {
             _ if bytes <= INLINE_WORDS * 8 => Memory::Inline([0; INLINE_WORDS]),
             DType::F32 => Memory::F32(aligned_zeros(len)),
@@ -74,11 +76,16 @@ impl Buffer {
 
     /// `value` of each position below `len`, converted to `dtype`.
     pub fn from_fn(dtype: DType, len: usize, value: impl Fn(usize) -> Scalar) -> Self {
-        let mut buffer = Self::zeros(dtype, len);
-        with_element!(dtype, T => {
+        fn fill<T: Element>(buffer: &mut Buffer, value: impl Fn(usize) -> Scalar) {
             let targets = buffer.as_mut_slice::<T>().iter_mut().enumerate();
             targets.for_each(|(at, target)| *target = T::from_scalar(value(at)));
-        });
+        }
+        let mut buffer = Self::zeros(dtype, len);
+        match dtype {
+            DType::Complex64 => fill::<Complex<f32>>(&mut buffer, value),
+            DType::Complex128 => fill::<Complex<f64>>(&mut buffer, value),
+            real => with_element!(real, T => fill::<T>(&mut buffer, value)),
+        }
         buffer
     }
 
@@ -146,14 +153,14 @@ impl Buffer {
     /// The elements. Panics unless `T` is their type.
     #[inline]
     pub fn as_slice<T: Element>(&self) -> &[T] {
-        assert_eq!(self.dtype, T::DTYPE);
+        assert_eq!(self.dtype, T::DTYPE.real());
         checked::cast_slice(self.bytes())
     }
 
     /// As [`Self::as_slice`], after a copy if the memory is shared.
     #[inline]
     pub fn as_mut_slice<T: Element>(&mut self) -> &mut [T] {
-        assert_eq!(self.dtype, T::DTYPE);
+        assert_eq!(self.dtype, T::DTYPE.real());
         checked::cast_slice_mut(self.bytes_mut())
     }
 
@@ -161,6 +168,16 @@ impl Buffer {
     pub fn get(&self, index: usize) -> Scalar {
         let bytes = &self.bytes()[index * self.dtype.size()..][..self.dtype.size()];
         with_element!(self.dtype, T => checked::from_bytes::<T>(bytes).to_scalar())
+    }
+
+    /// The element at `index` of an array of `dtype`, which may be complex.
+    pub fn get_as(&self, dtype: DType, index: usize) -> Scalar {
+        match dtype.is_complex() {
+            true => {
+                Scalar::Complex([0, 1].map(|part| f64::from_scalar(self.get(2 * index + part))))
+            }
+            false => self.get(index),
+        }
     }
 }
 

@@ -36,13 +36,18 @@ pub enum DType {
     F32,
     /// `f64`.
     F64,
+    /// A complex number of two `f32`.
+    Complex64,
+    /// A complex number of two `f64`.
+    Complex128,
 }
 
 use DType::*;
 
 impl DType {
     /// Every type.
-    pub const ALL: &[Self] = &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
+    pub const ALL: &[Self] =
+        &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, Complex64, Complex128];
 
     /// Bytes per element.
     #[inline]
@@ -51,7 +56,8 @@ impl DType {
             Bool | U8 | I8 => 1,
             U16 | I16 | F16 | BF16 => 2,
             U32 | I32 | F32 => 4,
-            U64 | I64 | F64 => 8,
+            U64 | I64 | F64 | Complex64 => 8,
+            Complex128 => 16,
         }
     }
 
@@ -62,7 +68,28 @@ impl DType {
 
     /// Whether this is a signed or unsigned integer. `bool` is not.
     pub const fn is_integer(self) -> bool {
-        !self.is_float() && !matches!(self, Bool)
+        !self.is_inexact() && !matches!(self, Bool)
+    }
+
+    /// Whether this is `complex64` or `complex128`.
+    #[inline]
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Complex64 | Complex128)
+    }
+
+    /// Whether this is a float or complex, and so has gradients.
+    pub const fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
+    /// The type of a complex number's parts. Any other type stays as it is.
+    #[inline]
+    pub const fn real(self) -> Self {
+        match self {
+            Complex64 => F32,
+            Complex128 => F64,
+            real => real,
+        }
     }
 
     /// Whether this is an unsigned integer.
@@ -74,6 +101,9 @@ impl DType {
     ///
     /// The result is 64 bits wide only if an operand is, so `u32` with `i32` gives `i32`.
     pub fn promote(self, other: Self) -> Self {
+        if self.is_complex() || other.is_complex() {
+            return if self.real().promote(other.real()) == F64 { Complex128 } else { Complex64 };
+        }
         let (narrow, wide) =
             if self.size() <= other.size() { (self, other) } else { (other, self) };
         match (narrow, wide) {
@@ -97,7 +127,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// Evaluates an expression with a type alias bound to the Rust type of a [`DType`].
+/// Evaluates an expression with a type alias bound to the Rust type of a real [`DType`].
 #[macro_export]
 macro_rules! with_element {
     ($dtype:expr, $alias:ident => $body:expr) => {
@@ -112,7 +142,7 @@ macro_rules! with_element {
                 $body
             })*
             #[allow(unreachable_patterns)]
-            other => unreachable!("{other} has no Rust type"),
+            other => unreachable!("{other} is not real"),
         }
     };
 }

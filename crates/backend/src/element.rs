@@ -2,6 +2,7 @@ use std::fmt::{self, Display};
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 use half::{bf16, f16};
+use num_complex::Complex;
 
 use crate::DType;
 
@@ -16,6 +17,8 @@ pub enum Scalar {
     Unsigned(u64),
     /// Any float.
     Float(f64),
+    /// A real and an imaginary part.
+    Complex([f64; 2]),
 }
 
 impl Display for Scalar {
@@ -25,6 +28,7 @@ impl Display for Scalar {
             Self::Signed(value) => value.fmt(f),
             Self::Unsigned(value) => value.fmt(f),
             Self::Float(value) => value.fmt(f),
+            Self::Complex([real, imaginary]) => write!(f, "{real}{imaginary:+}j"),
         }
     }
 }
@@ -33,9 +37,10 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A Rust type that arrays hold: `bool`, the 8- to 64-bit integers, `f16`, `bf16`, `f32`, `f64`.
+/// A Rust type that arrays hold: `bool`, the 8- to 64-bit integers, `f16`, `bf16`, `f32`, `f64`,
+/// and `Complex` of those two.
 pub trait Element:
-    sealed::Sealed + NoUninit + CheckedBitPattern + Default + PartialOrd + fmt::Debug + Send + Sync
+    sealed::Sealed + NoUninit + CheckedBitPattern + Default + PartialEq + fmt::Debug + Send + Sync
 {
     /// This type as a run-time value.
     const DTYPE: DType;
@@ -43,7 +48,8 @@ pub trait Element:
     #[doc(hidden)]
     fn to_scalar(self) -> Scalar;
 
-    /// Converts as Rust's `as` does: floats truncate and saturate, and integers wrap.
+    /// Converts as Rust's `as` does: floats truncate and saturate, and integers wrap. A complex
+    /// number gives its real part.
     #[doc(hidden)]
     fn from_scalar(value: Scalar) -> Self;
 }
@@ -66,7 +72,7 @@ macro_rules! numbers {
                     Scalar::Bool(value) => u8::from(value) as Self,
                     Scalar::Signed(value) => value as Self,
                     Scalar::Unsigned(value) => value as Self,
-                    Scalar::Float(value) => value as Self,
+                    Scalar::Float(value) | Scalar::Complex([value, _]) => value as Self,
                 }
             }
         }
@@ -102,6 +108,27 @@ macro_rules! halves {
 
 halves!(f16 F16, bf16 BF16);
 
+macro_rules! complexes {
+    ($($part:ident $dtype:ident),*) => {$(
+        impl sealed::Sealed for Complex<$part> {}
+
+        impl Element for Complex<$part> {
+            const DTYPE: DType = DType::$dtype;
+
+            fn to_scalar(self) -> Scalar {
+                Scalar::Complex([self.re.into(), self.im.into()])
+            }
+
+            fn from_scalar(value: Scalar) -> Self {
+                let imaginary = if let Scalar::Complex([_, part]) = value { part } else { 0.0 };
+                Self::new($part::from_scalar(value), imaginary as $part)
+            }
+        }
+    )*};
+}
+
+complexes!(f32 Complex64, f64 Complex128);
+
 impl sealed::Sealed for bool {}
 
 impl Element for bool {
@@ -119,6 +146,7 @@ impl Element for bool {
             Scalar::Signed(value) => value != 0,
             Scalar::Unsigned(value) => value != 0,
             Scalar::Float(value) => value != 0.0,
+            Scalar::Complex(parts) => parts != [0.0; 2],
         }
     }
 }

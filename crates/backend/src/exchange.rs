@@ -21,7 +21,9 @@ pub fn from_tensor_data(data: &TensorData) -> Option<(Buffer, Vec<usize>)> {
         }
         BurnType::Flex32 => Buffer::from_bytes(DType::F32, data.as_bytes()),
         other => {
-            let matches = |dtype: &&DType| with_element!(**dtype, T => T::dtype() == other);
+            let matches = |dtype: &&DType| {
+                !dtype.is_complex() && with_element!(**dtype, T => T::dtype() == other)
+            };
             let dtype = DType::ALL.iter().find(matches)?;
             Buffer::from_bytes(*dtype, data.as_bytes())
         }

@@ -22,6 +22,7 @@ pub use element::{Element, Scalar};
 pub use exchange::{from_tensor_data, to_tensor_data};
 pub use file::{DRAFT, follow_links, write_atomically};
 pub use half::{bf16, f16};
+pub use num_complex::Complex;
 pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary, Windows};
 pub use pages::prefer_huge_pages;
 pub use panic::panic_message;

@@ -29,7 +29,7 @@ impl Elementwise {
             (Self::Binary(op), &[x, y]) if x == y && op.takes(x) => Some(x),
             (Self::Compare(_), &[x, y]) if x == y => Some(DType::Bool),
             (Self::Select, &[DType::Bool, x, y]) if x == y => Some(x),
-            (Self::MulAdd, &[x, y, z]) if x == y && x == z && x.is_float() => Some(x),
+            (Self::MulAdd, &[x, y, z]) if x == y && x == z && x.is_inexact() => Some(x),
             (Self::Cast(target), &[_]) => Some(target),
             _ => None,
         }
@@ -81,9 +81,11 @@ pub enum Unary {
 impl Unary {
     fn takes(self, dtype: DType) -> bool {
         match self {
-            Self::Negative | Self::Abs | Self::Relu => dtype != DType::Bool,
-            Self::Not => !dtype.is_float(),
-            _ => dtype.is_float(),
+            Self::Negative => dtype != DType::Bool,
+            Self::Abs | Self::Relu => dtype.is_float() || dtype.is_integer(),
+            Self::Not => !dtype.is_inexact(),
+            Self::Floor | Self::Ceil | Self::Erf | Self::Erfinv => dtype.is_float(),
+            _ => dtype.is_inexact(),
         }
     }
 }
@@ -103,6 +105,8 @@ pub enum Binary {
     Remainder,
     /// An integer to a negative power is rounded towards zero.
     Power,
+    /// The angle of the point whose ordinate is the first and whose abscissa is the second.
+    Arctan2,
     /// NaN if either is. Of two equal values, such as 0 and -0, the second.
     Maximum,
     /// NaN if either is. Of two equal values, the second.
@@ -123,9 +127,37 @@ impl Binary {
     fn takes(self, dtype: DType) -> bool {
         match self {
             Self::Add | Self::Multiply | Self::Maximum | Self::Minimum => true,
-            Self::Subtract | Self::Divide | Self::Remainder | Self::Power => dtype != DType::Bool,
-            Self::And | Self::Or | Self::Xor => !dtype.is_float(),
+            Self::Subtract | Self::Divide | Self::Power => dtype != DType::Bool,
+            Self::Remainder => dtype.is_float() || dtype.is_integer(),
+            Self::Arctan2 => dtype.is_float(),
+            Self::And | Self::Or | Self::Xor => !dtype.is_inexact(),
             Self::ShiftLeft | Self::ShiftRight => dtype.is_integer(),
+        }
+    }
+}
+
+impl Reduction {
+    /// The value that leaves every other alone, once it is converted to `dtype`.
+    #[inline(always)]
+    pub fn identity(self, dtype: DType) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Prod => 1.0,
+            Self::Max if dtype == DType::Bool => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        }
+    }
+}
+
+impl From<Reduction> for Binary {
+    #[inline(always)]
+    fn from(op: Reduction) -> Self {
+        match op {
+            Reduction::Sum => Self::Add,
+            Reduction::Prod => Self::Multiply,
+            Reduction::Max => Self::Maximum,
+            Reduction::Min => Self::Minimum,
         }
     }
 }

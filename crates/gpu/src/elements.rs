@@ -41,13 +41,7 @@ pub(crate) fn identity(op: Reduction, dtype: DType) -> u32 {
 }
 
 pub(crate) fn combine<'k>(op: Reduction, dtype: DType, x: Value<'k>, y: Value<'k>) -> Value<'k> {
-    let op = match op {
-        Reduction::Sum => Binary::Add,
-        Reduction::Prod => Binary::Multiply,
-        Reduction::Max => Binary::Maximum,
-        Reduction::Min => Binary::Minimum,
-    };
-    binary(op, dtype, x, y)
+    binary(op.into(), dtype, x, y)
 }
 
 /// A word that orders as the element does, with NaN last and both zeros alike.
@@ -157,6 +151,7 @@ fn float_binary<'k>(op: Binary, x: Value<'k>, y: Value<'k>) -> Value<'k> {
         Binary::Divide => x / y,
         Binary::Remainder => x.remainder(y),
         Binary::Power => x.power(y),
+        Binary::Arctan2 => x.arctan2(y),
         _ => unreachable!("it takes no floats"),
     }
 }
@@ -194,6 +189,7 @@ fn integer_binary<'k>(op: Binary, dtype: DType, x: Value<'k>, y: Value<'k>) -> V
             let fill = split_sign(dtype, x).0.select(u32::MAX, 0);
             y.less(bits(dtype)).select((x ^ fill) >> (y & 31), 0) ^ fill
         }
+        Binary::Arctan2 => unreachable!("it takes only floats"),
         Binary::Maximum | Binary::Minimum => unreachable!("all types share these"),
     }
 }

@@ -1,9 +1,9 @@
 //! Functions of floats. A shader's own are too loose near 0 and 1, and may assume away NaN and
 //! infinity, so special values are told by their bits.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI, SQRT_2};
 
-use keyfold_kernels::{ERFINV_CENTRE, ERFINV_TAIL};
+use keyfold_kernels::math::{ERFINV_CENTRE, ERFINV_TAIL};
 
 use crate::code::{Function, Term, Value};
 
@@ -132,6 +132,22 @@ impl<'k> Value<'k> {
         let edge =
             self.magnitude().equal(1f32.to_bits()).select(f32::INFINITY, f32::NAN).signed_as(self);
         self.magnitude().less(1f32.to_bits()).select(self * w.less(5.0).select(centre, tail), edge)
+    }
+
+    /// Gregory's series, within a sixteenth of a turn of an axis or a diagonal.
+    pub fn arctan2(self, x: Self) -> Self {
+        let is_steep = x.magnitude().less(self.magnitude());
+        let (low, high) = (is_steep.select(x, self).abs(), is_steep.select(self, x).abs());
+        let slope = low.word().equal(high.word()).select(1.0, low / high);
+        let slope = high.word().equal(0).select(0.0, slope);
+        let is_near = slope.less(SQRT_2 - 1.0);
+        let t = is_near.select(slope, (slope - 1.0) / (slope + 1.0));
+        let terms = (0..9u8).rev().map(|n| f32::from(2 * n + 1).recip());
+        let angle = t * (t * t).negated().polynomial(terms);
+        let angle = is_near.select(angle, angle + FRAC_PI_4);
+        let angle = is_steep.select(angle.negated() + FRAC_PI_2, angle);
+        let angle = x.word().less(SIGN).select(angle, angle.negated() + PI);
+        self.unless_nan(x.unless_nan(angle.signed_as(self)))
     }
 
     /// With C's special cases.

@@ -33,9 +33,9 @@ pub(crate) enum Elements {
     },
 }
 
-/// Whether a GPU can hold elements of this type: `f32`, `bool` and integers up to 32 bits.
+/// Whether a GPU can hold elements of this type: `f32`, `complex64`, `bool` and integers up to 32 bits.
 pub fn holds(dtype: DType) -> bool {
-    dtype == DType::F32 || (!dtype.is_float() && dtype.size() <= 4)
+    dtype.real() == DType::F32 || (!dtype.is_float() && dtype.size() <= 4)
 }
 
 pub(crate) fn append_words(buffer: &Buffer, words: &mut Vec<u32>) {

@@ -22,7 +22,7 @@
 mod emit;
 mod hints;
 mod interleave;
-mod math;
+pub mod math;
 mod number;
 mod plan;
 mod simd;
@@ -37,7 +37,7 @@ mod work;
 
 pub use hints::prefetch;
 pub use interleave::{deinterleave, interleave};
-pub use math::{ERFINV_CENTRE, ERFINV_TAIL, raise};
+pub use math::raise;
 pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, with_threads};
 pub use simd::{SimdError, SimdLevel};
 pub use steps::convolution::{Convolved, Decoding};
@@ -45,3 +45,4 @@ pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::matmul::Epilogue;
 pub use steps::threefry::{Words, threefry, threefry_each};
 pub use view::View;
+pub use work::{DOT_LANES, GROUP, LINE_LANES};

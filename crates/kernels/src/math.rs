@@ -1,40 +1,75 @@
 //! Elementary functions of an `f32`, from IEEE operations alone and without branches, so that they
 //! vectorise and round alike everywhere.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
 
 use crate::SimdLevel;
 
 /// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
-pub(crate) const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
+pub const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
 
 /// Adding this rounds to an integer and leaves it in the low bits.
-pub(crate) const ROUNDER: f32 = 12_582_912.0;
-pub(crate) const EXP_RANGE: [f32; 2] = [-104.0, 89.0];
-pub(crate) const EXP_SERIES: [f32; 7] =
+pub const ROUNDER: f32 = 12_582_912.0;
+/// Beyond these, `exp` is 0 or infinite.
+pub const EXP_RANGE: [f32; 2] = [-104.0, 89.0];
+/// `exp` near 0. Every polynomial here has its highest power first.
+pub const EXP_SERIES: [f32; 7] =
     [0.001_381_461_3, 0.008_368_71, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
 
 /// The first value at which the ratio of the two polynomials below reaches 1.
-pub(crate) const TANH_SATURATION: f32 = 8.093_031;
-pub(crate) const TANH: [[f32; 5]; 2] = [
+pub const TANH_SATURATION: f32 = 8.093_031;
+/// The numerator and the denominator, in `x^2`.
+pub const TANH: [[f32; 5]; 2] = [
     [1.471_139_4e-8, 2.155_528_1e-5, 0.003_552_083_4, 0.134_283_53, 1.0],
     [8.321_276e-7, 0.000_337_866_3, 0.026_091_123, 0.467_616_8, 1.0],
 ];
 
-pub(crate) const LOG_SERIES: [[f32; 3]; 3] = [
+/// The three parts of the series of `log`.
+pub const LOG_SERIES: [[f32; 3]; 3] = [
     [7.037_683_6e-2, -1.151_461e-1, 1.167_699_84e-1],
     [-1.242_014_1e-1, 1.424_932_3e-1, -1.666_805_7e-1],
     [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1],
 ];
 
 /// Up to this magnitude `log1p` is the ratio of the two polynomials below.
-pub(crate) const LOG1P_NEAR: f32 = 0.414_213_57;
-pub(crate) const LOG1P: [[f32; 7]; 2] = [
+pub const LOG1P_NEAR: f32 = 0.414_213_57;
+/// The numerator and the denominator.
+pub const LOG1P: [[f32; 7]; 2] = [
     [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553],
     [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66],
 ];
 
-/// The polynomial with these coefficients, highest power first, by Horner's rule.
+/// `(expm1(x) - x) / x^2`, by Taylor, up to a magnitude of 1/2.
+pub const EXPM1_SERIES: [f32; 7] =
+    [1.0 / 40320.0, 1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5];
+
+/// `erf(x) / x - 1` in `x^2`, up to 1.
+#[rustfmt::skip]
+pub const ERF_NEAR: [f32; 7] = [
+    7.889_092_4e-5, -8.020_833e-4, 5.189_534_3e-3, -0.026_854_444, 0.112_836, -0.376_126_26,
+    0.128_379_17,
+];
+/// `log(1 - erf(x))` in `x - 1`, from there to 4.
+#[rustfmt::skip]
+pub const ERF_FAR: [f32; 8] = [
+    -2.168_743_8e-5, 2.895_314_8e-4, -2.011_973_4e-3, 0.010_046_459, -0.041_563_485, -0.843_107_1,
+    -2.638_967_5, -1.849_605_6,
+];
+
+/// `(sin(x) / x - 1) / x^2` and `(cos(x) - 1) / x^2` in `x^2`, within an eighth of a turn.
+pub const CIRCULAR: [[f32; 4]; 2] = [
+    [2.718_121e-6, -1.983_931_4e-4, 8.333_329e-3, -0.166_666_67],
+    [2.438_835_9e-5, -1.388_674_3e-3, 0.041_666_623, -0.5],
+];
+/// A quarter of a turn in three parts.
+pub const QUARTER_TURN: [f32; 3] = [FRAC_PI_2, -4.371_139e-8, -1.715_124_5e-15];
+/// From this magnitude on, those have too few digits.
+pub const LARGE_ANGLE: f32 = 4096.0;
+/// `2 / pi` in binary, after a word of zeros.
+pub const QUARTERS_PER_RADIAN: [u32; 8] =
+    [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
+
+/// The polynomial with these coefficients, by Horner's rule.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     let mut sum = coefficients[0];
@@ -69,6 +104,68 @@ pub(crate) fn exp(x: f32) -> f32 {
     // Two factors, since `2^n` alone is out of range where the result is subnormal or the largest.
     let half = exponent >> 1;
     polynomial(rest, EXP_SERIES) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+}
+
+#[inline(always)]
+pub(crate) fn expm1(x: f32) -> f32 {
+    let near_zero = (x * polynomial(x, EXPM1_SERIES)).mul_add(x, x);
+    let result = if x.abs() < 0.5 { near_zero } else { exp(x) - 1.0 };
+    if x == 0.0 { x } else { result }
+}
+
+#[inline(always)]
+pub(crate) fn erf(x: f32) -> f32 {
+    let far = 1.0 - exp(polynomial(clamp(x.abs(), 1.0, 4.0) - 1.0, ERF_FAR));
+    let far = if x < 0.0 { -far } else { far };
+    if x.abs() < 1.0 { polynomial(x * x, ERF_NEAR).mul_add(x, x) } else { far }
+}
+
+#[inline(always)]
+pub(crate) fn sin(x: f32) -> f32 {
+    if x == 0.0 { x } else { turned_sine(x, 0) }
+}
+
+#[inline(always)]
+pub(crate) fn cos(x: f32) -> f32 {
+    turned_sine(x, 1)
+}
+
+/// The sine of `x` and this many more quarters of a turn.
+#[inline(always)]
+fn turned_sine(x: f32, more: u32) -> f32 {
+    let (quarters, rest) = if x.abs() < LARGE_ANGLE {
+        let shifted = x.mul_add(FRAC_2_PI, ROUNDER);
+        let back = ROUNDER - shifted;
+        let [first, second, third] = QUARTER_TURN;
+        (shifted.to_bits(), back.mul_add(third, back.mul_add(second, back.mul_add(first, x))))
+    } else {
+        reduce_large_angle(x)
+    };
+    let (quarters, square) = (quarters.wrapping_add(more), rest * rest);
+    let sine = (square * polynomial(square, CIRCULAR[0])).mul_add(rest, rest);
+    let cosine = polynomial(square, CIRCULAR[1]).mul_add(square, 1.0);
+    let result = if quarters & 1 == 0 { sine } else { cosine };
+    if quarters & 2 == 0 { result } else { -result }
+}
+
+/// The nearest whole quarters of a turn, modulo 4, and the angle that is left. Only 96 digits of
+/// `2 / pi` matter to them, and the exponent says which (Payne and Hanek 1983).
+#[cold]
+fn reduce_large_angle(x: f32) -> (u32, f32) {
+    if !x.is_finite() {
+        return (0, f32::NAN);
+    }
+    let first = (x.abs().to_bits() >> 23) as usize - 120;
+    let [high, middle, low] = [0, 1, 2].map(|word| {
+        let [left, right] = [0, 1].map(|at| QUARTERS_PER_RADIAN[first / 32 + word + at]);
+        let digits = (u64::from(left) << 32 | u64::from(right)) << (first % 32) >> 32;
+        digits * u64::from(x.to_bits() & 0x7f_ffff | 0x80_0000)
+    });
+    // Quarters, with 62 digits after the point.
+    let turned = (high << 32).wrapping_add(middle).wrapping_add(low >> 32);
+    let turned = if x < 0.0 { turned.wrapping_neg() } else { turned };
+    let rest = (turned << 2) as i64 as f32 * (FRAC_PI_2 / (1u128 << 64) as f32);
+    ((turned.wrapping_add(1 << 61) >> 62) as u32, rest)
 }
 
 /// A minimax rational function, `x P(x^2) / Q(x^2)`.
@@ -249,6 +346,9 @@ mod tests {
         assert!(worst_error(log, libm::log) < 1.5);
         assert!(worst_error(log1p, libm::log1p) < 3.0);
         assert!(worst_error(tanh, libm::tanh) < 6.0);
+        assert!(worst_error(expm1, libm::expm1) < 4.0);
+        assert!(worst_error(erf, libm::erf) < 2.0);
+        assert!(worst_error(sin, libm::sin).max(worst_error(cos, libm::cos)) < 3.0);
     }
 
     #[test]

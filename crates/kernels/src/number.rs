@@ -5,7 +5,7 @@ use keyfold_backend::{Binary, Comparison, Element, Reduction, Scalar, Unary, bf1
 use crate::math;
 
 /// An element's arithmetic. Callers have checked that the type takes the operation.
-pub(crate) trait Number: Element {
+pub(crate) trait Number: Element + PartialOrd {
     fn unary(op: Unary, x: Self) -> Self;
 
     fn binary(op: Binary, x: Self, y: Self) -> Self;
@@ -28,29 +28,18 @@ pub(crate) trait Number: Element {
 
     #[inline(always)]
     fn combine(op: Reduction, x: Self, y: Self) -> Self {
-        match op {
-            Reduction::Sum => Self::binary(Binary::Add, x, y),
-            Reduction::Prod => Self::binary(Binary::Multiply, x, y),
-            Reduction::Max => Self::binary(Binary::Maximum, x, y),
-            Reduction::Min => Self::binary(Binary::Minimum, x, y),
-        }
+        Self::binary(op.into(), x, y)
     }
 
     /// The value that `op` leaves every other alone with.
     #[inline(always)]
     fn identity(op: Reduction) -> Self {
-        match op {
-            Reduction::Sum => Self::default(),
-            Reduction::Prod => Self::from_scalar(Scalar::Bool(true)),
-            Reduction::Max if Self::DTYPE == bool::DTYPE => Self::default(),
-            Reduction::Max => Self::from_scalar(Scalar::Float(f64::NEG_INFINITY)),
-            Reduction::Min => Self::from_scalar(Scalar::Float(f64::INFINITY)),
-        }
+        Self::from_scalar(Scalar::Float(op.identity(Self::DTYPE)))
     }
 }
 
 macro_rules! floats {
-    ($($float:ident { $($unary:ident => $function:path),* } $pow:path, $rem:path;)*) => {$(
+    ($($float:ident { $($unary:ident => $function:path),* } $pow:path, $rem:path, $arctan2:path;)*) => {$(
         impl Number for $float {
             #[inline(always)]
             fn unary(op: Unary, x: Self) -> Self {
@@ -76,6 +65,7 @@ macro_rules! floats {
                     Binary::Divide => x / y,
                     Binary::Remainder => $rem(x, y),
                     Binary::Power => $pow(x, y),
+                    Binary::Arctan2 => $arctan2(x, y),
                     Binary::Maximum => if (x > y) | x.is_nan() { x } else { y },
                     Binary::Minimum => if (x < y) | x.is_nan() { x } else { y },
                     _ => unreachable!(),
@@ -93,14 +83,14 @@ macro_rules! floats {
 floats! {
     f32 {
         Exp => math::exp, Log => math::log, Log1p => math::log1p, Tanh => math::tanh,
-        Erfinv => math::erfinv, Expm1 => libm::expm1f, Sin => libm::sinf, Cos => libm::cosf,
-        Erf => libm::erff
-    } libm::powf, libm::fmodf;
+        Erfinv => math::erfinv, Expm1 => math::expm1, Sin => math::sin, Cos => math::cos,
+        Erf => math::erf
+    } libm::powf, libm::fmodf, libm::atan2f;
     f64 {
         Exp => libm::exp, Log => libm::log, Log1p => libm::log1p, Tanh => libm::tanh,
         Erfinv => math::erfinv_f64, Expm1 => libm::expm1, Sin => libm::sin, Cos => libm::cos,
         Erf => libm::erf
-    } libm::pow, libm::fmod;
+    } libm::pow, libm::fmod, libm::atan2;
 }
 
 macro_rules! halves {
@@ -164,6 +154,7 @@ macro_rules! integers {
                     Binary::Xor => x ^ y,
                     Binary::ShiftLeft => x.unbounded_shl(count),
                     Binary::ShiftRight => x.unbounded_shr(count),
+                    Binary::Arctan2 => unreachable!(),
                 }
             }
         }

@@ -4,7 +4,7 @@
 >>> run.policy().act([0.0, 0.1, 0.0, -0.2])
 """
 
-from keyfold import _native, envs, random
+from keyfold import _native, envs, random, stablehlo
 from keyfold._native import (
     ConfigError,
     Handles,
@@ -41,6 +41,7 @@ __all__ = [
     "random",
     "report",
     "sample_experience",
+    "stablehlo",
     "sweep",
     "train",
 ]

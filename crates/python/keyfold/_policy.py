@@ -140,6 +140,14 @@ class Policy:
         """Writes it as safetensors."""
         self._policy.save(path)
 
-    def export_onnx(self, path: str | PathLike[str]) -> None:
-        """Writes it as `keyfold export` does."""
-        self._policy.export_onnx(path)
+    def export_onnx(self, path: str | PathLike[str], *, int8: bool = False) -> None:
+        """Writes it as `keyfold export` does, and with `int8` as `--quantize int8` does."""
+        self._policy.export(path, "onnx", None, int8)
+
+    def export_stablehlo(self, path: str | PathLike[str], batch: int = 1) -> None:
+        """The same for `batch` rows, as text that `keyfold.stablehlo.load` runs."""
+        self._policy.export(path, "stablehlo", batch, False)
+
+    def export_c(self, path: str | PathLike[str], *, int8: bool = False) -> None:
+        """The same as C, with a header beside it."""
+        self._policy.export(path, "c", None, int8)

@@ -6,6 +6,8 @@
 Keywords are a config's `env_options`.
 """
 
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
@@ -15,10 +17,11 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from keyfold import _native
-from keyfold._spaces import CLASSES, DTYPES, MASK, Layout
+from keyfold._points import from_bytes, mapped
+from keyfold._spaces import MASK, Layout, Notation, Part, leaves
 from keyfold._values import to_yaml
 
-__all__ = ["BuiltInEnv", "BuiltInVectorEnv"]
+__all__ = ["BuiltInEnv", "BuiltInGoalEnv", "BuiltInVectorEnv"]
 
 
 class _Group:
@@ -29,12 +32,14 @@ class _Group:
             raise ValueError(f"there cannot be {count} environments with render_mode {mode!r}")
         self._config = to_yaml({"env": name, "env_options": options, "algorithm": "ppo"})
         self.envs, self.count = _native.Envs(self._config, count), count
-        [seen], [actions] = ([Layout(*part) for part in parts] for parts in self.envs.spaces())
-        self.observation_space, self.action_space = seen.to_space(), actions.to_space()
-        self._dtype, self._shape = (
-            DTYPES.get(seen.kind, CLASSES),
-            self.observation_space.shape or (),
-        )
+        seen, [actions] = ([Layout(*part) for part in parts] for parts in self.envs.spaces())
+        named = [(part.name, part.to_space()) for part in seen]
+        self.observation_space = gymnasium.spaces.Dict(named) if seen[0].name else named[0][1]
+        self.action_space = actions.to_space()
+        self._parts = [
+            Part(replace(Notation.of(space, path, None), kind=layout.kind, bounds=None))
+            for layout, (space, path) in zip(seen, leaves(self.observation_space, []), strict=True)
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"envs": self.envs.save()}
@@ -43,11 +48,10 @@ class _Group:
         vars(self).update(state, envs=_native.Envs(state["_config"], state["count"]))
         self.envs.restore(state["envs"])
 
-    def observe(self) -> tuple[NDArray[Any], dict[str, Any]]:
+    def observe(self) -> tuple[Any, dict[str, Any]]:
         packed, masks = self.envs.observe()
-        observations = np.frombuffer(packed, self._dtype).reshape(self.count, *self._shape)
         info = {MASK: np.frombuffer(masks, np.int8).reshape(self.count, -1).copy()} if masks else {}
-        return observations.astype(self.observation_space.dtype), info
+        return from_bytes(self._parts, packed, self.count), info
 
     def pictures(self) -> tuple[NDArray[np.uint8], ...]:
         return tuple(pixels.copy() for pixels in self.envs.render())
@@ -74,7 +78,7 @@ class BuiltInEnv(gymnasium.Env[Any, Any]):
 
     def _observe(self) -> tuple[Any, dict[str, Any]]:
         observations, info = self._group.observe()
-        return observations[0], {name: values[0] for name, values in info.items()}
+        return mapped(itemgetter(0), observations), mapped(itemgetter(0), info)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -93,9 +97,26 @@ class BuiltInEnv(gymnasium.Env[Any, Any]):
         return self._group.pictures()[0] if self.render_mode else None
 
 
+class BuiltInGoalEnv(BuiltInEnv):
+    """One with goals, which it judges as Gymnasium-Robotics' do."""
+
+    def _judge(self, achieved: Any, desired: Any) -> list[NDArray[Any]]:
+        goals = np.broadcast_arrays(achieved, desired)
+        rows = (it.reshape(-1, it.shape[-1]) for it in goals)
+        return [it.reshape(goals[0].shape[:-1])[()] for it in self._group.envs.judge(*rows)]
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return self._judge(achieved_goal, desired_goal)[0]
+
+    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return self._judge(achieved_goal, desired_goal)[1]
+
+
 def _unlimited(name: str, **keywords: Any) -> BuiltInEnv:
     """`gymnasium.make` adds the time limit."""
-    return BuiltInEnv(name, max_episode_steps=None, **keywords)
+    env = BuiltInEnv(name, max_episode_steps=None, **keywords)
+    has_goals = isinstance(env.observation_space, gymnasium.spaces.Dict)
+    return BuiltInGoalEnv(name, max_episode_steps=None, **keywords) if has_goals else env
 
 
 class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
@@ -119,7 +140,7 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(group.action_space, num_envs)
         self._have_ended = np.zeros(num_envs, bool)
 
-    def _observe(self) -> tuple[NDArray[Any], dict[str, Any]]:
+    def _observe(self) -> tuple[Any, dict[str, Any]]:
         observations, info = self._group.observe()
         return observations, info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
 
@@ -154,7 +175,7 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
             resting, self._have_ended = self._have_ended, np.zeros(self.num_envs, bool)
             (observations, info), last = self._observe(), np.full(self.num_envs, None, object)
             for env in np.flatnonzero(resting):
-                last[env] = observations[env]
+                last[env] = mapped(itemgetter(env), observations)
             final = {"final_obs": last, "final_info": info}
             final |= {f"_{name}": resting.copy() for name in final}
         envs.restart(np.flatnonzero(resting).tolist())

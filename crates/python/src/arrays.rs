@@ -3,7 +3,7 @@
 
 use std::{ptr, slice};
 
-use keyfold::array::{Array, DType, f16};
+use keyfold::array::{Array, Complex, DType, f16};
 use keyfold::rl::replay::RawField;
 use numpy::npyffi::{NPY_ARRAY_C_CONTIGUOUS, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
 use numpy::prelude::*;
@@ -26,6 +26,8 @@ fn descriptor(py: Python<'_>, of: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
         DType::F16 => dtype::<f16>(py),
         DType::F32 => dtype::<f32>(py),
         DType::F64 => dtype::<f64>(py),
+        DType::Complex64 => dtype::<Complex<f32>>(py),
+        DType::Complex128 => dtype::<Complex<f64>>(py),
         other => return Err(PyTypeError::new_err(format!("NumPy has no {other}"))),
     })
 }
@@ -37,6 +39,7 @@ fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
         b'u' => &[DType::U8, DType::U16, DType::U32, DType::U64],
         b'i' => &[DType::I8, DType::I16, DType::I32, DType::I64],
         b'f' => &[DType::F32, DType::F64, DType::F16],
+        b'c' => &[DType::Complex64, DType::Complex128],
         _ => &[],
     };
     let size = descriptor.itemsize();

@@ -142,6 +142,20 @@ impl Envs {
         Ok((PyBytes::new(py, &seen.concat()), masks.map(|masks| PyBytes::new(py, &masks))))
     }
 
+    /// The rewards for rows of goals, and whether each ends an episode.
+    fn judge<'py>(
+        &self,
+        achieved: &Bound<'py, PyAny>,
+        desired: &Bound<'py, PyAny>,
+    ) -> Arrays<'py, 2> {
+        let rule = self.members[0].env.goal_rule().ok_or_else(|| value_error("it has no goals"))?;
+        let goals = |name, given| Given::new(name, given, Some(DType::F32))?.copy();
+        let (rewards, ends) = rule
+            .judge(&goals("achieved_goal", achieved)?, &goals("desired_goal", desired)?)
+            .map_err(value_error)?;
+        Ok([view(achieved.py(), rewards)?, view(achieved.py(), ends)?])
+    }
+
     fn save(&self) -> PyResult<Vec<Saved>> {
         let saved = |Member { env, key, seen }: &Member| {
             let state = env.save().ok_or_else(|| value_error("it cannot save its state"))?;

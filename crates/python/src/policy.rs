@@ -1,14 +1,13 @@
 //! A trained policy, for `keyfold/_policy.py`.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::PathBuf;
 
 use keyfold::array::{Array, DType};
 use keyfold::envs::{Interface, Observations};
+use keyfold::export::{self, ExportOptions, Format};
+use keyfold::rl;
 use keyfold::rl::nn::{Encoding, Memory};
-use keyfold::{export, rl};
-use keyfold_backend::write_atomically;
 use pyo3::prelude::*;
 
 use crate::arrays::{Given, view};
@@ -196,9 +195,23 @@ impl Policy {
         self.0.save(path).map_err(file_error)
     }
 
-    fn export_onnx(&self, path: PathBuf) -> PyResult<()> {
-        keyfold::check_not_a_runs_file(&path).map_err(file_error)?;
-        let model = export::to_onnx(&self.0).map_err(value_error)?;
-        Ok(write_atomically(&path, |file| file.write_all(&model))?)
+    fn export(
+        &self,
+        path: PathBuf,
+        format: &str,
+        batch: Option<usize>,
+        is_int8: bool,
+    ) -> PyResult<()> {
+        let mut options = ExportOptions::default();
+        (options.batch, options.is_int8) = (batch, is_int8);
+        options.format = Some(match format {
+            "stablehlo" => Format::Stablehlo,
+            "c" => Format::C,
+            _ => Format::Onnx,
+        });
+        export::write(&self.0, &path, options).map(drop).map_err(|error| match error {
+            keyfold::RunError::Config(refusal) => value_error(refusal),
+            other => file_error(other),
+        })
     }
 }

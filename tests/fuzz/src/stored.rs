@@ -44,7 +44,7 @@ pub fn checkpoint_samples() -> Vec<Vec<u8>> {
 pub fn policy(input: &[u8]) -> bool {
     let Some((config, input)) = chosen(input) else { return false };
     let Ok(policy) = Policy::load(snapshot_file("policy", input)) else { return false };
-    _ = export::to_onnx(&policy);
+    _ = (export::to_onnx(&policy), export::to_c(&policy, "policy"));
     let envs = VecEnv::new(&config.env_factory(), 2, Key::new(0)).unwrap();
     if policy.check(envs.observations()).is_ok() {
         _ = Player::new(policy.clone()).act(envs.observations(), envs.starts());

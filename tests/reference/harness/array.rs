@@ -1,4 +1,4 @@
-use keyfold::array::{At, Axes, Index, OutOfBounds};
+use keyfold::array::{At, Axes, Index, OutOfBounds, Quantized};
 use keyfold::prelude::*;
 
 use super::value::{Value, dtype_named};
@@ -8,7 +8,7 @@ pub const FAMILY: Family = Family { plan, evaluate: |call| evaluate(call, &[]) }
 
 fn plan(case: &Case) -> Plan {
     let inputs = format!("{}{}", case.0["args"], case.0["kwargs"]);
-    let has_64_bits = |json: &str| json.contains("t64\"");
+    let has_64_bits = |json: &str| json.contains("t64\"") || json.contains("x128\"");
     let has_numbers =
         || case.0["args"].as_array().unwrap().iter().any(|arg| arg["dtype"] != "bool");
     match case.op() {
@@ -226,10 +226,19 @@ fn elementwise(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
         },
         "dot" => x().dot(&args[1].array()),
         "matmul" => x().matmul(&args[1].array()),
+        "matmul_integer" => x().matmul_integer(&args[1].array()),
+        "quantize" | "dequantize" => {
+            let ([scale, zero], axis) =
+                ([1, 2].map(|at| args[at].array()), kwargs["axis"].given().map(Value::integer));
+            match op {
+                "quantize" => x().quantize(&scale, &zero, axis).values,
+                _ => Quantized::new(x(), &scale, &zero, axis).dequantize(),
+            }
+        }
         "outer" => x().outer(&args[1].array()),
         _ => methods!(
             sin cos tanh exp expm1 sigmoid softplus log log1p sqrt abs square sign round ceil floor
-            relu isnan isinf isfinite logical_not ravel;
+            relu isnan isinf isfinite logical_not ravel real imag conj angle;
             maximum minimum floor_divide power equal not_equal less less_equal greater greater_equal
             logical_and logical_or logical_xor
         ),

@@ -1,6 +1,6 @@
 //! Whether a result is the expected one.
 
-use keyfold::array::{Array, DType};
+use keyfold::array::{Array, Complex, DType};
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
@@ -57,6 +57,11 @@ fn compare_array(got: &Array, want: &Json, tolerance: &Json) -> Result<(), Strin
     }
     let agrees = match want.get("data").map(|data| elements(data, dtype)) {
         None => want["sha256"] == format!("{:x}", Sha256::digest(got.as_bytes())),
+        Some(want) if dtype.is_complex() && tolerance.get("rtol").is_some() => {
+            let [got, want] = [got, &want].map(|it| it.to_vec::<Complex<f64>>().into_iter());
+            let allowed = |size| float(&tolerance["atol"]) + float(&tolerance["rtol"]) * size;
+            got.zip(want).all(|(got, want)| (got - want).norm() <= allowed(want.norm()))
+        }
         Some(want) if !dtype.is_float() => got.as_bytes() == want.as_bytes(),
         Some(want) => {
             let [got, want] = [got, &want].map(|array| array.astype(DType::F64).to_vec::<f64>());

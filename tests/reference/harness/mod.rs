@@ -3,6 +3,7 @@ mod compare;
 mod critics;
 pub mod envs;
 mod errors;
+pub mod exported;
 mod layers;
 mod losses;
 pub mod minatar;
@@ -55,6 +56,27 @@ pub struct Family {
 }
 
 pub fn run_family(name: &str, family: Family) {
+    run_cases(name, &family, &default_device().to_string(), |case, is_plain| {
+        let eager = |call: Value| without_jit(|| (family.evaluate)(&call));
+        check(case, "eager", eager)?;
+        if is_plain {
+            Ok(())
+        } else {
+            check(case, "compiled", jit(|call: Value| (family.evaluate)(&call)))
+        }
+    });
+}
+
+/// A verdict that starts so gives the rule by which its case is set aside.
+const ASIDE: &str = "set aside: ";
+
+/// `judge` gets each case that is not set aside, and whether it is plain Rust.
+fn run_cases(
+    name: &str,
+    family: &Family,
+    place: &str,
+    judge: impl Fn(&Case, bool) -> Result<(), String>,
+) {
     let root = env::var_os("KEYFOLD_REFERENCE_DIR").map_or_else(
         || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/reference"),
         PathBuf::from,
@@ -72,40 +94,35 @@ pub fn run_family(name: &str, family: Family) {
         fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>()
     }) {
         let case = Case(serde_json::from_str(&line).unwrap());
-        let eager = |call: Value| without_jit(|| (family.evaluate)(&call));
-        let compiled = jit(|call: Value| (family.evaluate)(&call));
         let verdict = match (family.plan)(&case) {
-            Plan::Both => {
-                check(&case, "eager", eager).and_then(|()| check(&case, "compiled", compiled))
-            }
-            Plan::Once => check(&case, "plain", eager),
-            Plan::SetAside(rule) => {
-                *set_aside.entry(rule).or_default() += 1;
-                continue;
-            }
+            Plan::Both => judge(&case, false),
+            Plan::Once => judge(&case, true),
+            Plan::SetAside(rule) => Err(format!("{ASIDE}{rule}")),
         };
         match verdict {
+            Err(rule) if rule.starts_with(ASIDE) => {
+                *set_aside.entry(rule[ASIDE.len()..].to_owned()).or_default() += 1
+            }
             // The library's refusal counts only where the case does have such a type.
             Err(failure)
                 if failure.contains("but a GPU holds only")
-                    && ["t64\"", "t16\""]
+                    && ["t64\"", "t16\"", "x128\""]
                         .iter()
                         .any(|name| line.replace("int16", "").contains(name)) =>
             {
                 *set_aside
-                    .entry("a 64-bit or half-precision type, which a GPU refuses by name")
+                    .entry("a 64-bit or half-precision type, which a GPU refuses by name".into())
                     .or_default() += 1;
             }
             Err(failure) if failure.contains(errors::UNCALLABLE) && case.0["error"].is_string() => {
-                *set_aside.entry("an error that Rust's types rule out").or_default() += 1;
+                *set_aside.entry("an error that Rust's types rule out".into()).or_default() += 1;
             }
             Ok(()) => passed += 1,
             Err(failure) => failures.push(failure),
         }
     }
 
-    let mut report =
-        format!("\n{name} on {}: {passed} cases pass, {} fail\n", default_device(), failures.len());
+    let mut report = format!("\n{name} on {place}: {passed} cases pass, {} fail\n", failures.len());
     set_aside
         .iter()
         .for_each(|(rule, count)| writeln!(report, "  set aside, {count}: {rule}").unwrap());

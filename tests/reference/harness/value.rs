@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops;
 
 use keyfold::array::tree::Path;
-use keyfold::array::{Array, DType, Operand, Tree};
+use keyfold::array::{Array, Complex, DType, Operand, Tree};
 use serde_json::Value as Json;
 
 #[derive(Clone, Debug)]
@@ -36,6 +36,10 @@ pub fn float(json: &Json) -> f64 {
 pub fn elements(data: &Json, dtype: DType) -> Array {
     let data = data.as_array().unwrap().iter();
     match dtype {
+        _ if dtype.is_complex() => {
+            let pairs = data.map(|pair| Complex::new(float(&pair[0]), float(&pair[1])));
+            Array::from_nested_as(pairs.collect::<Vec<_>>(), dtype)
+        }
         DType::U64 => Array::from(data.map(|x| x.as_u64().unwrap()).collect::<Vec<_>>()),
         DType::I64 => Array::from(data.map(|x| x.as_i64().unwrap()).collect::<Vec<_>>()),
         _ => Array::from_nested_as(data.map(float).collect::<Vec<_>>(), dtype),

@@ -4,6 +4,8 @@ mod print;
 
 use std::ops::Range;
 
+use keyfold_backend::Buffer;
+
 use crate::primitives::Primitive;
 use crate::types::Type;
 
@@ -11,7 +13,8 @@ use crate::types::Type;
 pub(crate) type Var = usize;
 
 /// A traced function, as [`make_graph`](crate::make_graph) gives it. It prints as one line for
-/// each operation.
+/// each operation, and can be written as [StableHLO](Self::to_stablehlo), [ONNX](Self::to_onnx) or
+/// [C](Self::to_c).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Graph {
     pub(crate) types: Vec<Type>,
@@ -19,6 +22,9 @@ pub struct Graph {
     /// Each comes after the nodes that it reads.
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Var>,
+    /// From `make_graph`: the values of its last inputs, which the function captured. One that an
+    /// outer transformation is tracing has none.
+    pub(crate) captured: Vec<Option<Buffer>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +51,17 @@ impl Graph {
         self.types.extend(types);
         self.nodes.push(Node { primitive, inputs, outputs: start..self.types.len() });
         start..self.types.len()
+    }
+
+    pub(crate) fn input_types(&self) -> Vec<Type> {
+        self.inputs.iter().map(|&var| self.types[var].clone()).collect()
+    }
+
+    /// Whether a node passes `test`, at any depth.
+    pub(crate) fn has_node(&self, test: &impl Fn(&Self, &Node) -> bool) -> bool {
+        self.nodes.iter().any(|node| {
+            test(self, node) || node.primitive.graphs().iter().any(|body| body.has_node(test))
+        })
     }
 
     pub(crate) fn output_types(&self) -> Vec<Type> {

@@ -90,7 +90,7 @@ impl Rows {
 fn filler(dtype: DType) -> Operand {
     match dtype {
         DType::Bool => true.into(),
-        _ if dtype.is_float() => f64::NAN.into(),
+        _ if dtype.is_inexact() => f64::NAN.into(),
         _ if dtype.is_unsigned() => (integer_range(dtype).1 as u64).into(),
         _ => (integer_range(dtype).0 as i64).into(),
     }

@@ -102,7 +102,7 @@ impl Array {
             return primitive(Binary::Power, operands_of(Binary::Power, self.into(), exponent));
         };
         assert!(
-            whole >= 0 || self.dtype().is_float(),
+            whole >= 0 || self.dtype().is_inexact(),
             "power: {} cannot take the negative exponent {whole}; convert it to a float",
             self.ty
         );

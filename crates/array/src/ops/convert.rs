@@ -1,6 +1,6 @@
 //! Arrays from and to other containers and types.
 
-use keyfold_backend::{Buffer, DType, Element, Elementwise, TensorData, bf16, f16};
+use keyfold_backend::{Buffer, Complex, DType, Element, Elementwise, TensorData, bf16, f16};
 
 use crate::Array;
 use crate::operand::{check_fits, integer_range};
@@ -37,7 +37,7 @@ pub trait Nested: Sealed {}
 impl<N: Sealed> Nested for N {}
 
 macro_rules! scalars {
-    ($($scalar:ident $element:ident $default:ident),*) => {$(
+    ($($scalar:ty, $element:ty, $default:ident);*) => {$(
         impl Sealed for $scalar {
             type Element = $element;
             const DEFAULT_TYPE: DType = DType::$default;
@@ -54,9 +54,10 @@ macro_rules! scalars {
 }
 
 scalars!(
-    bool bool Bool, u8 u8 U8, u16 u16 U16, u32 u32 U32, u64 u64 U64, usize u64 I32,
-    i8 i8 I8, i16 i16 I16, i32 i32 I32, i64 i64 I64,
-    f16 f16 F16, bf16 bf16 BF16, f32 f32 F32, f64 f64 F32
+    bool, bool, Bool; u8, u8, U8; u16, u16, U16; u32, u32, U32; u64, u64, U64; usize, u64, I32;
+    i8, i8, I8; i16, i16, I16; i32, i32, I32; i64, i64, I64;
+    f16, f16, F16; bf16, bf16, BF16; f32, f32, F32; f64, f64, F32;
+    Complex<f32>, Complex<f32>, Complex64; Complex<f64>, Complex<f64>, Complex64
 );
 
 macro_rules! sequences {
@@ -114,10 +115,8 @@ impl Array {
         for element in &elements {
             check_fits("array", element.to_scalar(), dtype);
         }
-        Self::from_buffer(
-            Buffer::from_fn(dtype, elements.len(), |at| elements[at].to_scalar()),
-            &shape,
-        )
+        let values = Buffer::from_fn(dtype, elements.len(), |at| elements[at].to_scalar());
+        Self::typed(Type::new(dtype, &shape), values)
     }
 
     /// A copy of row-major `elements`, of their own type.
@@ -150,7 +149,7 @@ impl Array {
             ty.size(),
             bytes.len() as f64 / dtype.size() as f64
         );
-        Self::from_buffer(Buffer::from_bytes(dtype, bytes), shape.as_ref())
+        Self::typed(ty, Buffer::from_bytes(dtype, bytes))
     }
 
     /// The array whose bytes `fill` writes, as [`Self::from_bytes`] takes them. They start as
@@ -168,7 +167,8 @@ impl Array {
     ) -> Self {
         let ty = Type::new(dtype, shape.as_ref());
         check_size(&"array", &ty);
-        Self::from_buffer(Buffer::from_fill(dtype, ty.size(), fill), shape.as_ref())
+        let values = Buffer::from_fill(dtype, ty.size(), fill);
+        Self::typed(ty, values)
     }
 
     /// The elements in row-major order, without a copy. `T` must be their type.
@@ -199,7 +199,9 @@ impl Array {
         let values = self.values_for::<T>("to_vec");
         match self.dtype() == T::DTYPE {
             true => values.as_slice().to_vec(),
-            false => (0..values.len()).map(|at| T::from_scalar(values.get(at))).collect(),
+            false => {
+                (0..self.size()).map(|at| T::from_scalar(values.get_as(self.dtype(), at))).collect()
+            }
         }
     }
 
@@ -207,7 +209,7 @@ impl Array {
     #[track_caller]
     pub fn item<T: Element>(&self) -> T {
         assert!(self.size() == 1, "item: {} has {} elements, not one", self.ty, self.size());
-        T::from_scalar(self.values_for::<T>("item").get(0))
+        T::from_scalar(self.values_for::<T>("item").get_as(self.dtype(), 0))
     }
 
     /// A copy as an array of the `ndarray` crate, as for [`Self::to_vec`].
@@ -236,7 +238,8 @@ impl Array {
         self.values(operation)
     }
 
-    /// Converted as by Rust's `as`: floats truncate and saturate, NaN gives 0, and integers wrap.
+    /// Converted as by Rust's `as`: floats truncate and saturate, NaN gives 0, and integers wrap. A
+    /// complex number gives its real part.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -288,7 +291,7 @@ impl From<TensorData> for Array {
     #[track_caller]
     fn from(data: TensorData) -> Self {
         let Some((values, shape)) = keyfold_backend::from_tensor_data(&data) else {
-            panic!("array: there are no quantised types; dequantise the tensor first")
+            panic!("array: Burn's quantised tensors do not convert; dequantise it first")
         };
         check_size(&"array", &Type::new(values.dtype(), &shape));
         Self::from_buffer(values, &shape)
@@ -296,9 +299,10 @@ impl From<TensorData> for Array {
 }
 
 impl From<&Array> for TensorData {
-    /// A copy, for `Tensor::from_data` on any Burn backend.
+    /// A copy, for `Tensor::from_data` on any Burn backend. Panics if it is complex.
     #[track_caller]
     fn from(array: &Array) -> Self {
+        assert!(!array.dtype().is_complex(), "TensorData::from: Burn has no {}", array.dtype());
         keyfold_backend::to_tensor_data(array.values("TensorData::from"), array.shape())
     }
 }

@@ -185,7 +185,7 @@ impl Array {
         tabulate("linspace", count, dtype, |at| {
             let value =
                 if at == steps { stop } else { start + at as f64 * (stop - start) / steps as f64 };
-            Scalar::Float(if dtype.is_float() { value } else { value.floor() })
+            Scalar::Float(if dtype.is_inexact() { value } else { value.floor() })
         })
     }
 
@@ -224,7 +224,11 @@ fn known(bound: Operand) -> Scalar {
     match bound.0 {
         Strength::Weak(value) => value,
         Strength::Strong(array) => {
-            assert!(array.ndim() == 0, "arange: a bound must be a scalar, not {}", array.ty);
+            assert!(
+                array.ndim() == 0 && !array.dtype().is_complex(),
+                "arange: a bound must be a real scalar, not {}",
+                array.ty
+            );
             array.values("arange").get(0)
         }
     }
@@ -233,5 +237,5 @@ fn known(bound: Operand) -> Scalar {
 #[track_caller]
 fn tabulate(operation: &str, count: usize, dtype: DType, value: impl Fn(usize) -> Scalar) -> Array {
     check_size(&operation, &Type::new(dtype, &[count]));
-    Array::from_buffer(Buffer::from_fn(dtype, count, value), &[count])
+    Array::typed(Type::new(dtype, &[count]), Buffer::from_fn(dtype, count, value))
 }

@@ -50,8 +50,8 @@ impl Array {
         ceil Ceil if_float "-1.5" "-1.0";
         /// Rounded to the nearest whole number, halves to the even one.
         round Round if_float "2.5" "2.0";
-        /// The magnitude. Its gradient at 0 is 1.
-        abs Abs if_number "-2" "2.0";
+        /// The magnitude, which is real. Its gradient at 0 is 1, and at a complex 0 is 0.
+        abs Abs magnitude "-2" "2.0";
         /// `max(x, 0)`. Its gradient at 0 is 0.
         relu Relu if_number "-2.0" "0.0";
     }
@@ -63,7 +63,7 @@ impl Array {
 
     #[track_caller]
     fn if_float(&self, op: Unary) -> Self {
-        if self.dtype().is_float() { self.as_float(op) } else { self.clone() }
+        if self.dtype().is_inexact() { self.as_float(op) } else { self.clone() }
     }
 
     #[track_caller]
@@ -73,6 +73,11 @@ impl Array {
         } else {
             bind(Elementwise::Unary(op), [self.clone()])
         }
+    }
+
+    #[track_caller]
+    fn magnitude(&self, op: Unary) -> Self {
+        if self.dtype().is_complex() { self.real().hypot(&self.imag()) } else { self.if_number(op) }
     }
 
     #[track_caller]
@@ -86,7 +91,7 @@ impl Array {
         self * self
     }
 
-    /// -1, 0 or 1 by each element's sign, and NaN for NaN.
+    /// -1, 0 or 1 by each element's sign, and NaN for NaN. A complex number gives its direction.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -94,6 +99,9 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn sign(&self) -> Self {
+        if self.dtype().is_complex() {
+            return self / where_(self.equal(0), 1, self.abs());
+        }
         let one = self.scalar_as(1, self.dtype());
         where_(self.greater(0), &one, where_(self.less(0), -&one, stop_gradient(self)))
     }
@@ -106,7 +114,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn round_to(&self, decimals: u32) -> Self {
-        if !self.dtype().is_float() {
+        if !self.dtype().is_inexact() {
             return self.clone();
         }
         let scale = libm::pow(10.0, decimals.into());
@@ -123,6 +131,9 @@ impl Array {
     #[track_caller]
     pub fn sigmoid(&self) -> Self {
         let x = self.to_float();
+        if x.dtype().is_complex() {
+            return 1 / (1 + (-x).exp());
+        }
         let small = (-x.abs()).exp();
         where_(x.greater_equal(0), 1, &small) / (1 + small)
     }
@@ -136,7 +147,9 @@ impl Array {
     #[track_caller]
     pub fn softplus(&self) -> Self {
         let x = self.to_float();
-        where_(x.greater_equal(0), &x, 0) + (-x.abs()).exp().log1p()
+        let is_above = x.greater_equal(0);
+        let size = if x.dtype().is_complex() { where_(&is_above, &x, -&x) } else { x.abs() };
+        where_(is_above, &x, 0) + (-size).exp().log1p()
     }
 
     /// Prints `label` and the array to standard error each time that this point is reached, in
@@ -152,6 +165,9 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn debug_print(&self, label: &str) {
-        bind_all(DebugPrint(label.to_owned()).into(), vec![self.clone()]);
+        bind_all(
+            DebugPrint { label: label.into(), ty: self.ty.clone() }.into(),
+            vec![self.clone()],
+        );
     }
 }

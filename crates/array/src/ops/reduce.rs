@@ -122,7 +122,7 @@ impl Array {
     #[track_caller]
     fn accumulate(&self, op: Reduction, along: &Along) -> Self {
         match self.dtype() {
-            dtype if dtype.is_float() => along.reduce(op, &self.widened()).astype(dtype),
+            dtype if dtype.is_inexact() => along.reduce(op, &self.widened()).astype(dtype),
             dtype if dtype.is_unsigned() => {
                 along.reduce(op, &self.astype(dtype.promote(DType::U32)))
             }
@@ -154,9 +154,10 @@ impl Array {
     #[track_caller]
     pub fn var_axis(&self, axes: impl Into<Axes>, ddof: usize) -> Self {
         let (along, x) = (Along::new("var", axes, self.shape()), self.widened());
-        let squares = along.reduce(Reduction::Sum, &(&x - x.mean_axis(along.keeping())).square());
+        let centred = &x - x.mean_axis(along.keeping());
+        let squares = along.reduce(Reduction::Sum, &(&centred * centred.conj()).real());
         let divisor = if along.count > ddof { (along.count - ddof) as f64 } else { f64::NAN };
-        (squares / divisor).astype(inexact(self.dtype()))
+        (squares / divisor).astype(inexact(self.dtype()).real())
     }
 
     /// [`Self::var_axis`] over all elements.
@@ -273,7 +274,7 @@ impl Array {
         let wide = x.widened();
         if wide.dtype() != DType::F32 {
             let centred = &wide - wide.mean_axis(keepdims(-1));
-            return &centred / (centred.square().mean_axis(keepdims(-1)) + epsilon).sqrt();
+            return &centred / (wide.var_axis(keepdims(-1), 0) + epsilon).sqrt();
         }
         let primitive = Standardize { epsilon_bits: (epsilon as f32).to_bits() };
         let rows = wide.reshape([batch.iter().product(), width]);
@@ -291,7 +292,7 @@ impl Array {
     pub fn cumsum(&self, axis: impl Length) -> Self {
         let axis = resolve_axis("cumsum", axis, self.shape());
         match self.dtype() {
-            dtype if dtype.is_float() => bind(Cumsum(axis), [self.widened()]).astype(dtype),
+            dtype if dtype.is_inexact() => bind(Cumsum(axis), [self.widened()]).astype(dtype),
             _ => bind(Cumsum(axis), [self.counted()]),
         }
     }

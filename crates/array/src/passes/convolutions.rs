@@ -6,35 +6,24 @@ use keyfold_backend::{Binary, DType, Elementwise};
 use keyfold_kernels::{Convolved, Decoding};
 
 use super::lookup::Lookup;
+use super::rewrite::decompose;
 use super::simplify::drop_unused;
 use crate::graph::{Graph, Node, Var};
-use crate::primitives::{Convolution, Primitive, Reshape, bind_all};
-use crate::trace::trace;
+use crate::primitives::{Convolution, Primitive, Reshape};
 use crate::types::Type;
 
 /// With products of patches in their place.
 pub(crate) fn without_convolutions(graph: &Graph) -> Cow<'_, Graph> {
-    if !has_convolutions(graph) {
-        return Cow::Borrowed(graph);
-    }
-    let types = graph.inputs.iter().map(|&var| graph.types[var].clone());
-    let (decomposed, _) = trace(types, |inputs| {
-        let values = graph.interpret(inputs, |node, operands| match &node.primitive {
-            Primitive::Convolution(it) => vec![it.by_patches(&operands[0], &operands[1])],
-            other => bind_all(other.clone(), operands),
-        });
-        values.get(&graph.outputs)
-    });
-    Cow::Owned(decomposed)
+    decompose(graph, &is_convolution)
 }
 
-fn has_convolutions(graph: &Graph) -> bool {
-    graph.nodes.iter().any(|node| matches!(node.primitive, Primitive::Convolution(_)))
+fn is_convolution(_: &Graph, node: &Node) -> bool {
+    matches!(node.primitive, Primitive::Convolution(_))
 }
 
 /// Has each whose images are bytes, converted and perhaps scaled, read those bytes itself.
 pub(crate) fn decode_in_convolutions(old: Graph) -> Graph {
-    if !has_convolutions(&old) {
+    if !old.has_node(&is_convolution) {
         return old;
     }
     let (lookup, mut graph) = (Lookup::new(&old), Graph { nodes: Vec::new(), ..old.clone() });

@@ -1,19 +1,23 @@
-//! From a graph to a cheaper one with the same bits, and the calls that it falls into.
+//! From a graph to one that is cheaper or that a target can take, and the calls that it falls into.
 
+mod complex;
 mod convolutions;
 mod epilogue;
 pub(crate) mod fuse;
 mod hoist;
 mod lookup;
+mod rewrite;
 mod simplify;
 
+pub(crate) use self::complex::without_complex;
 pub(crate) use self::convolutions::{decode_in_convolutions, without_convolutions};
 pub(crate) use self::hoist::hoist;
-pub(crate) use self::simplify::Fold;
+pub(crate) use self::rewrite::decompose;
+pub(crate) use self::simplify::{Fold, drop_unused, simplify};
 use crate::graph::Graph;
 
 /// `graph`, simplified and with epilogues in its products.
 pub(crate) fn optimize(graph: &Graph, fold: Fold) -> Graph {
-    let graph = epilogue::absorb(simplify::simplify(graph, fold), epilogue::bias);
+    let graph = epilogue::absorb(simplify(graph, fold), epilogue::bias);
     epilogue::absorb(graph, epilogue::activation)
 }

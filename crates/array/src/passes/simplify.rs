@@ -15,7 +15,7 @@ const FOLDED_SIZE: usize = 1024;
 pub(crate) type Fold = fn(&Primitive, &[&Constant], &Type) -> Buffer;
 
 /// Folds constants, shares equal nodes, absorbs broadcasts and drops what nothing reads.
-pub(super) fn simplify(graph: &Graph, fold: Fold) -> Graph {
+pub(crate) fn simplify(graph: &Graph, fold: Fold) -> Graph {
     let graph = drop_unused(graph.clone());
     let mut rewriter =
         Rewriter { graph: Graph::default(), fold, producers: HashMap::new(), seen: HashMap::new() };
@@ -28,7 +28,7 @@ pub(super) fn simplify(graph: &Graph, fold: Fold) -> Graph {
     drop_unused(rewriter.graph)
 }
 
-pub(super) fn drop_unused(mut graph: Graph) -> Graph {
+pub(crate) fn drop_unused(mut graph: Graph) -> Graph {
     let mut is_read = vec![false; graph.types.len()];
     graph.outputs.iter().for_each(|&var| is_read[var] = true);
     graph.nodes.reverse();
@@ -120,7 +120,7 @@ impl Rewriter {
         let constants: Vec<&Constant> =
             inputs.iter().map(|&x| self.constant(x)).collect::<Option<_>>()?;
         let values = (self.fold)(primitive, &constants, ty);
-        Some(self.add_one(Constant { values, shape: ty.shape.clone() }, Vec::new(), ty))
+        Some(self.add_one(Constant { values, ty: ty.clone() }, Vec::new(), ty))
     }
 
     fn producer(&self, var: Var) -> Option<&Node> {

@@ -50,7 +50,7 @@ impl Rules for Switch {
         let run_guarded = |branch: usize| {
             let taken = index.equal(branch);
             let guard = |operand: &Batched| {
-                if !operand.array.dtype().is_float() {
+                if !operand.array.dtype().is_inexact() {
                     return operand.clone();
                 }
                 let rows = operand.mapped(size);
@@ -99,14 +99,18 @@ impl Rules for StopGradient {
     }
 }
 
-/// Prints its operand to standard error, after this label, and has no result.
+/// Prints its operand to standard error, after a label, and has no result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct DebugPrint(pub String);
+pub(crate) struct DebugPrint {
+    pub label: String,
+    /// What it is shown as, though a target may hold it as its parts.
+    pub ty: Type,
+}
 
 impl DebugPrint {
-    pub fn printer(&self, shape: Vec<usize>) -> impl Fn(Buffer) + Send + Sync + use<> {
-        let label = self.0.clone();
-        move |values| eprintln!("{label}: {}", Array::from_buffer(values, &shape))
+    pub fn printer(&self) -> impl Fn(Buffer) + Send + Sync + use<> {
+        let Self { label, ty } = self.clone();
+        move |values| eprintln!("{label}: {}", Array::typed(ty.clone(), values))
     }
 }
 
@@ -116,7 +120,7 @@ impl Rules for DebugPrint {
     }
 
     fn details(&self) -> Option<String> {
-        Some(format!("{:?}", self.0))
+        Some(format!("{:?}", self.label))
     }
 
     fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
@@ -124,6 +128,7 @@ impl Rules for DebugPrint {
     }
 
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
-        bind_all(self.clone().into(), vec![inputs[0].array.clone()])
+        inputs[0].array.debug_print(&self.label);
+        Vec::new()
     }
 }

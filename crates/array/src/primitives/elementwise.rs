@@ -89,6 +89,8 @@ fn binary_gradient(
         (Binary::Remainder, _) => cotangent * ((z - x) / y).round(),
         (Binary::Power, 0) => cotangent * (y * x.power(where_(y.equal(0), 1, y - 1))),
         (Binary::Power, _) => cotangent * (z * where_(x.equal(0), 1, x).log()),
+        (Binary::Arctan2, 0) => cotangent * (y / (x * x + y * y)),
+        (Binary::Arctan2, _) => cotangent * (-x / (x * x + y * y)),
         // A tie shares the cotangent equally.
         (Binary::Maximum | Binary::Minimum, _) => {
             let share = where_(x.equal(y), cotangent * 0.5, cotangent);

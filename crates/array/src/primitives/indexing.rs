@@ -5,7 +5,7 @@
 
 use keyfold_backend::{DType, Reduction};
 
-use super::{Backward, Batched, Rules, bind, bind_all};
+use super::{Backward, Batched, Rules, bind, bind_all, check_real};
 use crate::types::Type;
 use crate::{Array, where_};
 
@@ -72,6 +72,9 @@ impl Rules for Scatter {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        if matches!(self.0, Some(Reduction::Max | Reduction::Min)) {
+            check_real(inputs[0])?;
+        }
         Ok(vec![inputs[0].clone()])
     }
 

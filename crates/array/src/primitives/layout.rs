@@ -135,6 +135,13 @@ impl Rules for Slice {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct UpdateSlice(pub Vec<Span>);
 
+impl UpdateSlice {
+    /// Whether the window skips elements, or runs backwards.
+    pub fn is_strided(&self) -> bool {
+        self.0.iter().any(|span| span.step != 1 && span.len > 1)
+    }
+}
+
 impl Rules for UpdateSlice {
     fn name(&self) -> String {
         "update_slice".into()

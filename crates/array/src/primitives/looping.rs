@@ -55,14 +55,14 @@ impl Rules for Scan {
         let [carries, sliced, whole] = self.parts(backward.inputs);
         let [_, wanted_sliced, wanted_whole] = self.parts(backward.wanted);
         let (carry_cotangents, row_cotangents) = backward.cotangents.split_at(self.carries);
-        let is_float: Vec<bool> = carries.iter().map(|carry| carry.dtype().is_float()).collect();
+        let is_float: Vec<bool> = carries.iter().map(|carry| carry.dtype().is_inexact()).collect();
         let wanted = [&is_float, wanted_sliced, wanted_whole].concat();
         let count = |flags: &[bool]| flags.iter().filter(|&&flag| flag).count();
         let (floats, rows) = (count(&is_float), count(wanted_sliced));
 
         // The backward loop carries the carries' cotangents, and sums those of the whole operands.
         let last =
-            carries.iter().zip(carry_cotangents).filter(|(carry, _)| carry.dtype().is_float());
+            carries.iter().zip(carry_cotangents).filter(|(carry, _)| carry.dtype().is_inexact());
         let last = last.map(|(carry, given)| given.clone().unwrap_or_else(|| carry.zeros_like()));
         let sums = whole.iter().zip(wanted_whole).filter(|(_, wanted)| **wanted);
         let initial = last.chain(sums.map(|(operand, _)| operand.zeros_like())).collect();

@@ -5,7 +5,9 @@
 //! promotion and NumPy's conveniences belong to the functions in `ops`.
 
 mod branch;
+mod complex;
 mod convolution;
+mod decompose;
 mod elementwise;
 mod indexing;
 mod layout;
@@ -20,6 +22,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
+pub(crate) use complex::{Imaginary, Pair};
 pub(crate) use convolution::Convolution;
 pub(crate) use indexing::{Gather, Scatter};
 use keyfold_backend::Elementwise;
@@ -87,7 +90,8 @@ macro_rules! primitives {
 primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
     Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Convolution, Patches,
-    Overlay, Standardize, StandardizeGradient, Scan, While, Switch, StopGradient, DebugPrint
+    Overlay, Standardize, StandardizeGradient, Imaginary, Pair, Scan, While, Switch, StopGradient,
+    DebugPrint
 );
 
 impl Primitive {
@@ -110,6 +114,13 @@ impl Primitive {
         }
     }
 
+    /// With `change` of each of those.
+    pub fn with_graphs(&self, change: impl Fn(&Graph) -> Graph) -> Self {
+        let mut changed = self.clone();
+        changed.graphs_mut().iter_mut().for_each(|graph| *graph = change(graph).into());
+        changed
+    }
+
     /// Whether it has to run even if nothing reads its results.
     pub fn has_effect(&self) -> bool {
         let mut nodes = self.graphs().iter().flat_map(|graph| &graph.nodes);
@@ -120,6 +131,14 @@ impl Primitive {
 impl fmt::Display for Primitive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.rules().name())
+    }
+}
+
+/// Refuses complex numbers, for a primitive that needs to rank its elements.
+fn check_real(ty: &Type) -> Result<(), String> {
+    match ty.dtype.is_complex() {
+        true => Err(format!("{} is not a type that it takes; use `abs` or `real`", ty.dtype)),
+        false => Ok(()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use keyfold_backend::{DType, Reduction};
 
-use super::{Backward, Batched, Rules, bind};
+use super::{Backward, Batched, Rules, bind, check_real};
 use crate::types::Type;
 use crate::{Array, keepdims, where_};
 
@@ -27,6 +27,9 @@ impl Rules for Reduce {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        if matches!(self.op, Reduction::Max | Reduction::Min) {
+            check_real(inputs[0])?;
+        }
         let mut result = inputs[0].clone();
         result.shape.remove(self.axis);
         Ok(vec![result])
@@ -93,6 +96,7 @@ impl Rules for ArgReduce {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        check_real(inputs[0])?;
         Ok(vec![Type::new(DType::I32, &inputs[0].shape[..inputs[0].shape.len() - 1])])
     }
 
@@ -111,6 +115,7 @@ impl Rules for Argsort {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
+        check_real(inputs[0])?;
         Ok(vec![Type::new(DType::I32, &inputs[0].shape)])
     }
 

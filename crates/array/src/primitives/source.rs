@@ -5,12 +5,12 @@ use keyfold_kernels::Words;
 
 use super::{Batched, Rules, bind};
 use crate::Array;
-use crate::types::{Shape, Type};
+use crate::types::Type;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Constant {
     pub values: Buffer,
-    pub shape: Shape,
+    pub ty: Type,
 }
 
 impl Rules for Constant {
@@ -19,12 +19,13 @@ impl Rules for Constant {
     }
 
     fn details(&self) -> Option<String> {
-        let values = (0..self.values.len()).map(|index| self.values.get(index).to_string());
+        let values =
+            (0..self.ty.size()).map(|at| self.values.get_as(self.ty.dtype, at).to_string());
         Some(values.collect::<Vec<_>>().join(", "))
     }
 
     fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
-        Ok(vec![Type::new(self.values.dtype(), &self.shape)])
+        Ok(vec![self.ty.clone()])
     }
 
     fn batch(&self, _: &[Batched], _: usize) -> Vec<Array> {

@@ -1,8 +1,13 @@
-//! What reads a graph and runs it. Each target has one `match` over the primitives.
+//! What reads a graph, and runs it or writes it for another program. Each target has one `match`
+//! over the primitives.
 
 pub(crate) mod burn;
+pub(crate) mod c;
 pub(crate) mod cpu;
+pub(crate) mod export;
 pub(crate) mod gpu;
+mod onnx;
+mod stablehlo;
 
 /// How many plans of eager operations a thread keeps for each device.
 const CACHED_PLANS: usize = 512;

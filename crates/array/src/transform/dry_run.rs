@@ -19,7 +19,9 @@ use crate::{Array, Tree, tree, with_default_device};
 /// ```
 pub fn make_graph<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> Graph {
     move |argument| {
-        trace_tree("make_graph", &argument, types_of(&tree::leaves(&argument)), &function).graph
+        let types = types_of(&tree::leaves(&argument));
+        let Traced { graph, captures, .. } = trace_tree("make_graph", &argument, types, &function);
+        Graph { captured: captures.iter().map(|it| it.buffer().cloned()).collect(), ..graph }
     }
 }
 

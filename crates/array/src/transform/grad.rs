@@ -12,6 +12,7 @@ use crate::{Array, Tree, tree, with_default_device};
 /// The gradient of `function`, which returns one float, with respect to every leaf of its argument.
 ///
 /// The gradient has the argument's structure and shapes. To hold something constant, capture it.
+/// That of a complex leaf is JAX's, whose conjugate points uphill.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -21,7 +22,7 @@ use crate::{Array, Tree, tree, with_default_device};
 /// ```
 ///
 /// # Panics
-/// If a leaf is no float, the result is no float scalar, or it depends on the argument through a
+/// If a leaf is neither a float nor complex, the result is no float scalar, or it depends on the argument through a
 /// [`while_loop`](crate::while_loop).
 #[track_caller]
 pub fn grad<T: Tree>(function: impl Fn(T) -> Array) -> impl Fn(T) -> T {
@@ -64,7 +65,7 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
         let is_wanted = |kind| matches!(kind, None | Some(Kind::Trained));
         let mut wanted: Vec<bool> = tree::kinds(&argument).into_iter().map(is_wanted).collect();
         assert!(
-            inputs.iter().zip(&wanted).all(|(leaf, wanted)| leaf.dtype().is_float() || !wanted),
+            inputs.iter().zip(&wanted).all(|(leaf, wanted)| leaf.dtype().is_inexact() || !wanted),
             "grad at {caller}: only floats have gradients, but the argument is {}; capture the \
              rest",
             tree::describe(&argument)
@@ -168,7 +169,7 @@ fn active_vars(graph: &Graph, wanted: &[bool]) -> Vec<bool> {
     for node in &graph.nodes {
         let passes = !matches!(node.primitive, Primitive::StopGradient(_));
         if passes && node.inputs.iter().any(|&var| active[var]) {
-            node.outputs.clone().for_each(|var| active[var] = graph.types[var].dtype.is_float());
+            node.outputs.clone().for_each(|var| active[var] = graph.types[var].dtype.is_inexact());
         }
     }
     active
@@ -198,7 +199,7 @@ fn passes_through_while(graph: &Graph, wanted: &[bool], seeded: &[bool]) -> bool
                 .any(|branch| passes_through_while(branch, &wanted[1..], &seeded)),
             Primitive::Scan(scan) => {
                 for carry in 0..scan.carries {
-                    wanted[carry] = graph.types[node.inputs[carry]].dtype.is_float();
+                    wanted[carry] = graph.types[node.inputs[carry]].dtype.is_inexact();
                     seeded[carry] = true;
                 }
                 passes_through_while(&scan.body, &wanted, &seeded)

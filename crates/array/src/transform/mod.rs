@@ -3,6 +3,7 @@
 mod branch;
 mod dry_run;
 mod grad;
+mod int8;
 mod looping;
 mod mode;
 mod vmap;
@@ -12,6 +13,7 @@ pub use branch::{case, cond, switch};
 pub use dry_run::{eval_shape, make_graph};
 pub(crate) use grad::pull_back_again;
 pub use grad::{grad, stop_gradient, value_and_grad, value_and_grad_with_aux};
+pub use int8::in_int8;
 pub use looping::{scan, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
 pub(crate) use mode::runs_in_rust;

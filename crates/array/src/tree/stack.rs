@@ -60,7 +60,7 @@ impl<T: Tree> Stack<T> {
         let mut columns = self.columns.into_iter();
         tree::map(&first.expect("Stack: some of its rows are missing"), |leaf| {
             let column = columns.next().expect("each leaf has a column");
-            Array::from_buffer(column, &leaf.ty.stacked(self.rows).shape)
+            Array::typed(leaf.ty.stacked(self.rows), column)
         })
     }
 }

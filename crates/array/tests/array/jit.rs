@@ -96,8 +96,8 @@ fn a_long_sum_keeps_its_accuracy() {
 }
 
 #[test]
-fn long_lines_sort_in_every_type() {
-    for &dtype in DType::ALL {
+fn long_lines_sort_in_every_real_type() {
+    for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
         let x = (random::normal(Key::new(0), [2, 300]) * 100).astype(dtype);
         let sorted_by_rust = |row: usize| {
             let mut values = x.get(row).astype(DType::F64).to_vec::<f64>();

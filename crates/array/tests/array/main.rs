@@ -9,6 +9,7 @@ mod files;
 mod jit;
 mod keys;
 mod layers;
+mod numbers;
 mod products;
 mod programs;
 mod properties;

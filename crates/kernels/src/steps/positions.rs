@@ -65,7 +65,7 @@ struct Extreme<T> {
     element: PhantomData<T>,
 }
 
-impl<T: Element> Kernel for Extreme<T> {
+impl<T: Element + PartialOrd> Kernel for Extreme<T> {
     unsafe fn run(&self, context: &mut Context) {
         let (source, target) =
             (context.pointers.at::<T>(self.ends[0]), context.pointers.at::<i32>(self.ends[1]));
@@ -167,6 +167,7 @@ fn rank<T: Element>(value: T) -> u64 {
         // Adding zero turns -0 into 0.
         Scalar::Float(value) if T::DTYPE == DType::F64 => by_sign((value + 0.0).to_bits(), 1 << 63),
         Scalar::Float(value) => by_sign((value as f32 + 0.0).to_bits().into(), 1 << 31),
+        Scalar::Complex(_) => unreachable!("kernels get only real numbers"),
     }
 }
 

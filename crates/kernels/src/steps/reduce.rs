@@ -12,15 +12,28 @@ use crate::plan::{Address, Context, Kernel, Pointers};
 use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work};
 use crate::{Program, View};
 
+impl View {
+    /// Its axes as they lie in memory, so that a narrow array is reduced along its batch.
+    fn reducing_order(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.dims.len()).collect();
+        order.sort_by_key(|&axis| Reverse(self.dims[axis].stride));
+        if !self.transpose(&order).is_contiguous() {
+            order.sort_unstable();
+        }
+        order
+    }
+
+    /// Whether a reduction of floats along `axis` is dealt out to [`LINE_LANES`](LANES).
+    pub fn reduces_in_lanes(&self, axis: usize) -> bool {
+        let inner = self.reducing_order().into_iter().skip_while(|&other| other != axis).skip(1);
+        inner.map(|axis| self.dims[axis].len).product::<usize>() == 1
+    }
+}
+
 impl Program {
     /// `view` without `axis`.
     pub fn reduce(&mut self, op: Reduction, view: &View, axis: usize) -> View {
-        // Follow the operand's order in memory, so that a narrow array is reduced along its batch.
-        let mut order: Vec<usize> = (0..view.dims.len()).collect();
-        order.sort_by_key(|&axis| Reverse(view.dims[axis].stride));
-        if !view.transpose(&order).is_contiguous() {
-            order.sort_unstable();
-        }
+        let mut order = view.reducing_order();
         let source = self.contiguous(&view.transpose(&order));
         let position = order.iter().position(|&other| other == axis).expect("the axis exists");
         let mut shape = source.shape();

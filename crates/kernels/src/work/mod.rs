@@ -14,11 +14,11 @@ use crate::plan::Slot;
 
 /// Partial results of a reduction restart after this many terms, which keeps a long sum's error
 /// small.
-pub(crate) const GROUP: usize = 256;
+pub const GROUP: usize = 256;
 /// A long contiguous line is dealt out to this many partial results, whatever the vector width.
-pub(crate) const LINE_LANES: usize = 32;
+pub const LINE_LANES: usize = 32;
 /// A product with few columns deals each sum out to this many.
-pub(crate) const DOT_LANES: usize = 8;
+pub const DOT_LANES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Work {

@@ -76,9 +76,9 @@ Examples:
         after_help = "Example:\n  keyfold record runs/sac_pendulum-1 --episodes 200 --out data/pendulum-v0"
     )]
     Record(policy::RecordArguments),
-    /// Write a run's policy as ONNX or safetensors
+    /// Write a run's policy as ONNX, StableHLO, C or safetensors
     #[command(
-        after_help = "Example:\n  keyfold export runs/ppo_cartpole-1/seed-0 --format onnx --out policy.onnx"
+        after_help = "Examples:\n  keyfold export runs/ppo_cartpole-1/seed-0 --format onnx --out policy.onnx\n  keyfold export runs/sac_pendulum-1/seed-0 --format c --quantize int8 --out policy.c"
     )]
     Export(policy::ExportArguments),
     /// Search settings, as a sweep file describes; run it again to go on after a kill

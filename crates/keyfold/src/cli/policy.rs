@@ -6,8 +6,7 @@ use super::device::DeviceArgument;
 use super::progress::Bar;
 use super::resume::{find, with_runs};
 use super::{Failure, print, tell};
-use crate::export::to_onnx;
-use crate::run::{check_not_a_runs_file, write_file};
+use crate::export::{self, ExportOptions, Format, Greedy};
 use crate::{PlayOptions, PolicyChoice, Registry, Run};
 
 #[derive(clap::Args)]
@@ -88,18 +87,21 @@ fn share(text: &str) -> Result<f64, &'static str> {
 pub(super) struct ExportArguments {
     #[command(flatten)]
     source: Source,
-    /// The kind of file [default: safetensors if FILE ends in that, or else onnx]
+    /// The kind of file [default: by the ending .mlir, .c or .safetensors, or else onnx]
     #[arg(long)]
     format: Option<Format>,
     /// Where to write it
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Onnx,
-    Safetensors,
+    /// The rows of a StableHLO module [default: 1]
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    /// Keep the weights in fewer bits, and print the score before and after
+    #[arg(long, value_parser = ["int8"])]
+    quantize: Option<String>,
+    /// How many episodes each of those scores is of; 0 is none
+    #[arg(long, value_name = "N", default_value_t = 100, requires = "quantize", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    episodes: u32,
 }
 
 /// The folder of the one run at or below `path`.
@@ -159,19 +161,27 @@ pub(super) fn record(registry: &Registry, arguments: &RecordArguments) -> Result
     print(out.display())
 }
 
-pub(super) fn export(
-    registry: &Registry,
-    ExportArguments { source, format, out }: &ExportArguments,
-) -> Result<(), Failure> {
-    check_not_a_runs_file(out)?;
+pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result<(), Failure> {
+    let ExportArguments { source, format, out, batch, quantize, episodes } = arguments;
     let run = Run::open(registry, only_run(&source.run)?)?;
     let policy = run.policy(source.choice())?;
     run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));
-    let is_named_so =
-        out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
-    match format.unwrap_or(if is_named_so { Format::Safetensors } else { Format::Onnx }) {
-        Format::Onnx => write_file(out, to_onnx(&policy).map_err(Failure::bad_input)?)?,
-        Format::Safetensors => policy.save(out).map_err(crate::RunError::Write)?,
+    let options = ExportOptions { format: *format, batch: *batch, is_int8: quantize.is_some() };
+    export::write(&policy, out, options)?.iter().try_for_each(|file| print(file.display()))?;
+    if !options.is_int8 || *episodes == 0 {
+        return Ok(());
     }
-    print(out.display())
+    let same = PlayOptions {
+        policy: source.choice(),
+        is_sampled: false,
+        seed: 0,
+        overrides: Vec::new(),
+        device: Default::default(),
+    };
+    for (name, greedy) in [("f32", Greedy::from(&policy)), ("int8", Greedy::in_int8(&policy))] {
+        let watcher = &mut Bar::hidden().lane_of(&run);
+        let score = run.score_with(Some(greedy), *episodes as usize, &same, watcher)?;
+        print(score.named(name))?;
+    }
+    Ok(())
 }

@@ -1,9 +1,11 @@
 //! Policies and episodes in the formats of other programs.
 
+mod file;
 mod gif;
-mod onnx;
 mod pixels;
+mod policy;
 
+pub use self::file::{ExportOptions, Format, write};
 pub use self::gif::to_gif;
-pub use self::onnx::to_onnx;
 pub use self::pixels::to_pixels;
+pub use self::policy::{Greedy, to_c, to_onnx, to_stablehlo};

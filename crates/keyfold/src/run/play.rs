@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::summary::cut_episodes;
 use super::{PolicyChoice, Run, RunError, Watcher, check_not_a_runs_file, write_file};
-use crate::export::to_gif;
+use crate::export::{Greedy, to_gif};
 use crate::python::INSTALL;
 use crate::{Config, ConfigError};
 
@@ -50,6 +50,13 @@ pub struct Score {
     success_rate: Option<f64>,
     /// The means of what the environments reported.
     metrics: BTreeMap<String, f64>,
+}
+
+impl Score {
+    /// It is then shown under `name`, instead of its run's folder.
+    pub(crate) fn named(self, name: &str) -> Self {
+        Self { run: name.into(), ..self }
+    }
 }
 
 impl fmt::Display for Score {
@@ -108,14 +115,29 @@ impl Run {
         options: &PlayOptions,
         watcher: &mut dyn Watcher,
     ) -> Result<Score, RunError> {
+        self.score_with(None, episodes, options, watcher)
+    }
+
+    /// With an `export` of the policy in its place, if there is one.
+    pub(crate) fn score_with(
+        &self,
+        export: Option<Greedy>,
+        episodes: usize,
+        options: &PlayOptions,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Score, RunError> {
         let can_change = [&PLAYED[..], &["eval.max_steps", "eval.num_envs"]].concat();
         let (config, key, mut player) = self.prepare(options, &can_change, watcher)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (mut plan, mut goes_on) = (config.evaluation_plan(), patiently(watcher));
         (plan.episodes, plan.longest_seen) = (episodes, self.longest_episode());
         let factory = config.evaluation_factory().with_threads(cores);
-        let played =
-            plan.play(&factory, key, |seen, starts| goes_on().then(|| player.act(seen, starts)));
+        let mut export = export.map(Greedy::player);
+        let played = plan.play(&factory, key, |seen, starts| {
+            goes_on().then(|| {
+                export.as_mut().map_or_else(|| player.act(seen, starts), |act| act(seen, starts))
+            })
+        });
         let played = played.map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
         let (mean, std) = (played.mean_return(), played.std_return());
         let has_a_goal = || self.saved_metrics().is_ok_and(|log| log.contains("/success_rate\":"));

@@ -90,7 +90,7 @@ impl Encoding {
     }
 
     /// The shape of one observation that is no dictionary.
-    pub(crate) fn shape(&self) -> Vec<usize> {
+    pub fn shape(&self) -> Vec<usize> {
         match self {
             Self::Flatten(shape) => shape.clone(),
             Self::Image(shape, _) => shape.to_vec(),

@@ -68,6 +68,12 @@ fn joined(name: &str, path: &str) -> String {
     [name, path].join(if name.is_empty() || path.is_empty() { "" } else { "." })
 }
 
+/// Complex numbers are stored as pairs of floats, which have the same bytes.
+fn stored_form(leaf: &Array) -> (DType, Vec<usize>) {
+    let pair = leaf.dtype().is_complex().then_some(2);
+    (leaf.dtype().real(), leaf.shape().iter().copied().chain(pair).collect())
+}
+
 impl<T: Tree> Saved for T {
     fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
         read_back(self);
@@ -76,8 +82,7 @@ impl<T: Tree> Saved for T {
             if matches!(kind, Some(Kind::Trained | Kind::Target | Kind::Running)) {
                 snapshot.learnt.insert(name.clone());
             }
-            let (dtype, shape, bytes) =
-                (leaf.dtype(), leaf.shape().to_vec(), leaf.as_bytes().to_vec());
+            let ((dtype, shape), bytes) = (stored_form(&leaf), leaf.as_bytes().to_vec());
             snapshot.entries.insert(name, Entry { dtype, shape, bytes });
         }
     }
@@ -86,7 +91,8 @@ impl<T: Tree> Saved for T {
         let read = |(path, leaf): (String, Array)| {
             let name = joined(name, &path);
             let entry = snapshot.entry(&name)?;
-            entry.check(&name, leaf.dtype(), leaf.shape())?;
+            let (dtype, shape) = stored_form(&leaf);
+            entry.check(&name, dtype, &shape)?;
             Ok(device_put(
                 &Array::from_bytes(&entry.bytes, leaf.shape(), leaf.dtype()),
                 leaf.device(),

@@ -9,7 +9,7 @@ use keyfold_kernels::{
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{keeps, schedule, squeezed};
-use crate::passes::{decode_in_convolutions, optimize};
+use crate::passes::{decode_in_convolutions, optimize, without_complex};
 use crate::primitives::{Constant, Primitive};
 use crate::types::Type;
 
@@ -28,7 +28,7 @@ fn compile_loop(graph: &Graph, carries: usize) -> LoopBody {
 pub(crate) fn fold(primitive: &Primitive, constants: &[&Constant], ty: &Type) -> Buffer {
     let mut program = new_program();
     let inputs: Vec<View> =
-        constants.iter().map(|each| program.constant(&each.values, &each.shape)).collect();
+        constants.iter().map(|each| program.constant(&each.values, &each.ty.shape)).collect();
     let results = call(primitive, &mut program, &inputs, std::slice::from_ref(ty));
     Runner::new(program.finish(&results).into()).run().next().expect("there is one result")
 }
@@ -39,7 +39,27 @@ fn new_program() -> Program {
 
 /// The program, and the views of the graph's outputs.
 fn lower(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = &decode_in_convolutions(optimize(graph, fold));
+    lower_watching(&decode_in_convolutions(optimize(&without_complex(graph), fold)), |_, _| {})
+}
+
+/// For each node of an optimised graph, whether its kernel deals each sum out to several partial
+/// ones. That follows from how its operand lies in memory, and decides its last bits.
+pub(crate) fn sums_in_lanes(graph: &Graph) -> Vec<bool> {
+    let mut flags = vec![false; graph.nodes.len()];
+    lower_watching(graph, |node, inputs| {
+        flags[node] = match &graph.nodes[node].primitive {
+            Primitive::Reduce(reduce) => inputs[0].reduces_in_lanes(reduce.axis),
+            Primitive::MatMul(_) => {
+                inputs[1].shape().last().is_some_and(|&n| inputs[0].multiplies_in_lanes(n))
+            }
+            _ => false,
+        }
+    });
+    flags
+}
+
+/// `watch` sees the position and the operands of each node that is in no chain.
+fn lower_watching(graph: &Graph, mut watch: impl FnMut(usize, &[View])) -> (Program, Vec<View>) {
     let schedule = &schedule(graph);
     let mut program = new_program();
     let mut views = vec![None; graph.types.len()];
@@ -55,6 +75,7 @@ fn lower(graph: &Graph) -> (Program, Vec<View>) {
             continue;
         }
         let inputs: Vec<View> = node.inputs.iter().map(|&var| lowering.view(var)).collect();
+        watch(group[0], &inputs);
         let types = &graph.types[node.outputs.clone()];
         let results = call(&node.primitive, lowering.program, &inputs, types);
         lowering.define(node.outputs.clone(), results);
@@ -73,7 +94,7 @@ fn call(
     use Primitive::*;
     let shapes = || results.iter().map(|ty| &ty.shape[..]).collect::<Vec<_>>();
     vec![match primitive {
-        Constant(constant) => program.constant(&constant.values, &constant.shape),
+        Constant(constant) => program.constant(&constant.values, &constant.ty.shape),
         Iota(iota) => program.iota(iota.len),
         Threefry(it) => program.threefry(&inputs[0], &inputs[1], it.count as u32, it.words),
         Elementwise(op) => {
@@ -97,6 +118,7 @@ fn call(
         Convolution(it) => {
             program.convolve(it.result, it.windows, [&inputs[0], &inputs[1]], it.decoding)
         }
+        Imaginary(_) | Pair(_) => unreachable!("complex numbers have become their parts"),
         Patches(windows) => program.patches(&inputs[0], windows.0),
         Overlay(windows) => program.overlay(&inputs[0], windows.0),
         Standardize(it) => {
@@ -118,7 +140,7 @@ fn call(
         }
         StopGradient(_) => inputs[0].clone(),
         DebugPrint(print) => {
-            program.inspect(&inputs[0], print.printer(inputs[0].shape().to_vec()));
+            program.inspect(&inputs[0], print.printer());
             return Vec::new();
         }
     }]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use keyfold_kernels::{Plan, Runner};
 
-pub(crate) use self::lower::{compile, fold};
+pub(crate) use self::lower::{compile, fold, sums_in_lanes};
 use super::CACHED_PLANS;
 use crate::graph::Graph;
 

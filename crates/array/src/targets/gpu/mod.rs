@@ -15,7 +15,7 @@ use super::cpu::fold;
 use crate::array::Data;
 use crate::graph::{Graph, Var};
 use crate::mirror::Mirror;
-use crate::passes::{optimize, without_convolutions};
+use crate::passes::{optimize, without_complex, without_convolutions};
 use crate::primitives::Primitive;
 use crate::types::Type;
 use crate::{Array, Device, transfer};
@@ -36,12 +36,13 @@ enum Source {
 impl GpuPlan {
     /// Panics if the graph has a type that a GPU does not hold.
     pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
-        let (graph, program) = (optimize(&without_convolutions(graph), fold), Program::new(gpu));
+        let (types, program) = (graph.output_types(), Program::new(gpu));
+        let graph = optimize(&without_convolutions(&without_complex(graph)), fold);
         let input = |&var: &Var| program.input(graph.types[var].dtype, &graph.types[var].shape);
         let recording = Recording::of(&graph, &program, graph.inputs.iter().map(input).collect());
 
         let (producers, mut computed) = (graph.producers(), Vec::new());
-        let output = |&var: &Var| {
+        let output = |(&var, ty): (&Var, Type)| {
             let origin = recording.schedule.origins[var];
             let source = match producers[origin].map(|node| &graph.nodes[node].primitive) {
                 None => Source::Input(graph.inputs.iter().take_while(|&&it| it != origin).count()),
@@ -51,9 +52,9 @@ impl GpuPlan {
                     Source::Plan
                 }
             };
-            (source, graph.types[var].clone())
+            (source, ty)
         };
-        let outputs = graph.outputs.iter().map(output).collect();
+        let outputs = graph.outputs.iter().zip(types).map(output).collect();
         Self { gpu, plan: Plan::new(program, &computed), outputs }
     }
 
@@ -80,7 +81,7 @@ impl GpuPlan {
         let at_hand = |(source, ty): &(Source, Type)| match source {
             Source::Input(index) => Some(Array { ty: ty.clone(), ..inputs[*index].clone() }),
             Source::Constant(values) => {
-                Some(Array::placed(values.clone(), &ty.shape, self.gpu.device))
+                Some(Array::placed(ty.clone(), values.clone(), self.gpu.device))
             }
             Source::Plan => None,
         };

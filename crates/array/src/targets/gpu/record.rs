@@ -7,14 +7,14 @@ use keyfold_kernels::Keep;
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{self, Schedule, squeezed};
-use crate::passes::{optimize, without_convolutions};
+use crate::passes::optimize;
 use crate::primitives::Primitive;
 use crate::targets::cpu::fold;
 use crate::types::Type;
 
 /// Adds the body of a loop or a branch to `program`, and returns its outputs.
 fn record(graph: &Graph, program: &Program, inputs: Vec<View>) -> Vec<View> {
-    let graph = optimize(&without_convolutions(graph), fold);
+    let graph = optimize(graph, fold);
     let recording = Recording::of(&graph, program, inputs);
     graph.outputs.iter().map(|&var| recording.view(var)).collect()
 }
@@ -30,7 +30,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         record(graph, program, own)
     };
     vec![match primitive {
-        Constant(constant) => program.constant(&constant.values, &constant.shape),
+        Constant(constant) => program.constant(&constant.values, &constant.ty.shape),
         Iota(iota) => program.iota(iota.len),
         Threefry(it) => inputs[0].threefry(&inputs[1], it.count, it.words, &results[0].shape),
         Elementwise(_) => unreachable!("a plan records whole chains"),
@@ -48,6 +48,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         Argsort(_) => inputs[0].argsort(),
         MatMul(epilogue) => inputs[0].matmul(&inputs[1], epilogue.0.zip(inputs.get(2))),
         Convolution(_) => unreachable!("it has become a product with patches"),
+        Imaginary(_) | Pair(_) => unreachable!("complex numbers have become their parts"),
         Patches(windows) => inputs[0].patches(windows.0),
         Overlay(windows) => inputs[0].overlay(windows.0),
         Standardize(it) => return inputs[0].standardize(f32::from_bits(it.epsilon_bits)).into(),
@@ -74,7 +75,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         }
         StopGradient(_) => inputs[0].clone(),
         DebugPrint(print) => {
-            program.inspect(&inputs[0], print.printer(inputs[0].shape().to_vec()));
+            program.inspect(&inputs[0], print.printer());
             return Vec::new();
         }
     }]
@@ -170,7 +171,7 @@ fn check_types(graph: &Graph, gpu: &Gpu) {
             node.inputs.iter().copied().chain(node.outputs.clone()).map(|var| &graph.types[var]);
         if let Some(ty) = types.find(|ty| !holds(ty.dtype)) {
             gpu.fail(format!(
-                "`{}` has {ty}, but a GPU holds only f32, bool and integers up to 32 bits; \
+                "`{}` has {ty}, but a GPU holds only f32, complex64, bool and integers up to 32 bits; \
                  convert it on the CPU, or compute there",
                 node.primitive
             ));

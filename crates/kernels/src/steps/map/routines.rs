@@ -105,7 +105,7 @@ fn vectorized(level: SimdLevel, op: Elementwise, dtype: DType) -> Option<Routine
         };
     }
     Some(table! {
-        f32: [Negative Abs Floor Ceil Round Sqrt Relu; Exp Log Log1p Tanh]
+        f32: [Negative Abs Floor Ceil Round Sqrt Relu Sin Cos; Exp Expm1 Log Log1p Tanh Erf]
             [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual] [f64];
         f64: [] [Add Subtract Multiply Divide] [] [f32];
         i32: [] [Add Subtract Multiply Maximum Minimum] [Equal NotEqual Less LessEqual] [f32 u32];

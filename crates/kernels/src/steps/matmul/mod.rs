@@ -42,6 +42,14 @@ impl Epilogue {
     }
 }
 
+impl View {
+    /// Whether each sum of its `f32` product with so many columns is dealt out to
+    /// [`DOT_LANES`](work::DOT_LANES).
+    pub fn multiplies_in_lanes(&self, columns: usize) -> bool {
+        self.dims.last().is_some_and(|row| row.stride == 1 && dots::suits(row.len, columns))
+    }
+}
+
 impl Program {
     /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
     pub fn matmul(&mut self, left: &View, right: &View, then: Option<(Epilogue, &View)>) -> View {
@@ -85,7 +93,7 @@ impl Program {
         let reads = [&a, &b].into_iter().chain(then.as_ref().map(|(_, operand)| operand));
         match a.dtype {
             DType::F32 => {
-                let as_dots = left.dims[left.dims.len() - 1].stride == 1 && dots::suits(k, n);
+                let as_dots = left.multiplies_in_lanes(n);
                 self.reserve_scratch(if as_dots {
                     dots::scratch_bytes(k)
                 } else {

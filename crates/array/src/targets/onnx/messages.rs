@@ -1,11 +1,27 @@
-//! The few fields of ONNX's protocol buffers that a policy needs.
+//! The few fields of ONNX's protocol buffers that a graph needs.
 
+use keyfold_backend::DType;
 use prost::Message;
 
-pub(super) const FLOAT: i32 = 1;
-pub(super) const UINT8: i32 = 2;
-pub(super) const INT64: i32 = 7;
-pub(super) const BOOL: i32 = 9;
+/// ONNX's number for a real type.
+pub(super) fn element(dtype: DType) -> i32 {
+    use DType::*;
+    match dtype {
+        F32 => 1,
+        U8 => 2,
+        I8 => 3,
+        U16 => 4,
+        I16 => 5,
+        I32 => 6,
+        I64 => 7,
+        Bool => 9,
+        F16 => 10,
+        F64 => 11,
+        U32 => 12,
+        U64 => 13,
+        other => unreachable!("{other} has been refused, or become pairs"),
+    }
+}
 
 #[derive(Message)]
 pub(super) struct Model {
@@ -43,8 +59,8 @@ pub(super) struct Graph {
 pub(super) struct Node {
     #[prost(string, repeated, tag = 1)]
     pub inputs: Vec<String>,
-    #[prost(string, tag = 2)]
-    pub output: String,
+    #[prost(string, repeated, tag = 2)]
+    pub outputs: Vec<String>,
     #[prost(string, tag = 4)]
     pub operator: String,
     #[prost(message, repeated, tag = 5)]
@@ -57,6 +73,8 @@ pub(super) struct Attribute {
     name: String,
     #[prost(int64, optional, tag = 3)]
     value: Option<i64>,
+    #[prost(string, optional, tag = 4)]
+    string: Option<String>,
     #[prost(int64, repeated, packed = false, tag = 8)]
     values: Vec<i64>,
     #[prost(int32, tag = 20)]
@@ -65,12 +83,16 @@ pub(super) struct Attribute {
 
 impl Attribute {
     pub fn integer(name: &str, value: i64) -> Self {
-        Self { name: name.into(), value: Some(value), values: Vec::new(), kind: 2 }
+        Self { name: name.into(), value: Some(value), kind: 2, ..Self::default() }
+    }
+
+    pub fn text(name: &str, text: &str) -> Self {
+        Self { name: name.into(), string: Some(text.into()), kind: 3, ..Self::default() }
     }
 
     pub fn integers(name: &str, values: &[usize]) -> Self {
         let values = values.iter().map(|&value| value as i64).collect();
-        Self { name: name.into(), value: None, values, kind: 7 }
+        Self { name: name.into(), values, kind: 7, ..Self::default() }
     }
 }
 
@@ -124,13 +146,13 @@ struct Axis {
 
 impl Port {
     /// An input or output of `[batch, ..shape]`.
-    pub fn batch(name: &str, element: i32, shape: &[usize]) -> Self {
+    pub fn batch(name: &str, dtype: DType, shape: &[usize]) -> Self {
         let fixed = shape.iter().map(|&length| Axis { length: Some(length as i64), name: None });
         let axes =
             [Axis { length: None, name: Some("batch".into()) }].into_iter().chain(fixed).collect();
         Self {
             name: name.into(),
-            of: Type { tensor: TensorType { element, shape: Shape { axes } } },
+            of: Type { tensor: TensorType { element: element(dtype), shape: Shape { axes } } },
         }
     }
 }

@@ -1,0 +1,122 @@
+//! Complex numbers as pairs of floats, so that no target needs them.
+
+mod functions;
+
+use std::borrow::Cow;
+
+use keyfold_backend::{DType, Elementwise, Reduction};
+
+use self::functions::Parts;
+use super::rewrite::retrace;
+use crate::graph::{Graph, Node};
+use crate::primitives::{Constant, Gather, Primitive, Reduce, Scatter, bind, bind_all};
+use crate::types::Type;
+use crate::{Array, scan};
+
+/// With each complex array as floats that have one more axis, of 2, and so the same bytes.
+pub(crate) fn without_complex(graph: &Graph) -> Cow<'_, Graph> {
+    let has_complex = |graph: &Graph| graph.types.iter().any(|ty| ty.dtype.is_complex());
+    if !has_complex(graph) && !graph.has_node(&|graph, _| has_complex(graph)) {
+        return Cow::Borrowed(graph);
+    }
+    let types = graph.input_types();
+    let real = retrace(types.iter().map(paired).collect(), |inputs| {
+        let inputs = inputs.into_iter().zip(&types).map(Value::of).collect();
+        let values = graph.interpret(inputs, |node, operands| apply(graph, node, operands));
+        values.get(&graph.outputs).into_iter().map(|value| value.whole).collect()
+    });
+    Cow::Owned(real)
+}
+
+fn paired(ty: &Type) -> Type {
+    let mut paired = Type::new(ty.dtype.real(), &ty.shape);
+    paired.shape.extend(ty.dtype.is_complex().then_some(2));
+    paired
+}
+
+/// A complex one is at hand in both forms. That which nothing reads is dropped later.
+#[derive(Clone)]
+struct Value {
+    whole: Array,
+    parts: Option<Parts>,
+}
+
+impl Value {
+    fn of((whole, ty): (Array, &Type)) -> Self {
+        Self { parts: ty.dtype.is_complex().then(|| Parts::of(&whole)), whole }
+    }
+}
+
+impl From<Array> for Value {
+    fn from(whole: Array) -> Self {
+        Self { whole, parts: None }
+    }
+}
+
+impl From<Parts> for Value {
+    fn from(parts: Parts) -> Self {
+        Self { whole: parts.whole(), parts: Some(parts) }
+    }
+}
+
+fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
+    let (primitive, results) = (&node.primitive, &graph.types[node.outputs.clone()]);
+    let wholes: Vec<Array> = operands.iter().map(|it| it.whole.clone()).collect();
+    let z: Vec<&Parts> = operands.iter().filter_map(|it| it.parts.as_ref()).collect();
+    let of_wholes = |primitive| {
+        bind_all(primitive, wholes.clone()).into_iter().zip(results).map(Value::of).collect()
+    };
+    vec![match primitive {
+        Primitive::Constant(Constant { values, ty }) => {
+            return of_wholes(Constant { values: values.clone(), ty: paired(ty) }.into());
+        }
+        Primitive::Pair(_) => Parts(wholes[0].clone(), wholes[1].clone()).into(),
+        &Primitive::Elementwise(Elementwise::Cast(dtype)) if z.is_empty() && dtype.is_complex() => {
+            Parts::real(wholes[0].astype(dtype.real())).into()
+        }
+        _ if z.is_empty() || !primitive.graphs().is_empty() || results.is_empty() => {
+            return of_wholes(primitive.with_graphs(|body| without_complex(body).into_owned()));
+        }
+        Primitive::Imaginary(_) => z[0].1.clone().into(),
+        Primitive::Elementwise(Elementwise::Unary(op)) => z[0].unary(*op).into(),
+        Primitive::Elementwise(Elementwise::Binary(op)) => z[0].binary(*op, z[1]).into(),
+        Primitive::Elementwise(Elementwise::Compare(op)) => z[0].compare(*op, z[1]).into(),
+        Primitive::Elementwise(Elementwise::MulAdd) => z[0].times(z[1]).plus(z[2]).into(),
+        &Primitive::Elementwise(Elementwise::Cast(dtype)) => match dtype {
+            _ if dtype.is_complex() => z[0].map(|part| part.astype(dtype.real())).into(),
+            DType::Bool => (z[0].0.not_equal(0) | z[0].1.not_equal(0)).into(),
+            _ => z[0].0.astype(dtype).into(),
+        },
+        Primitive::MatMul(_) => z[0].product(z[1], Array::matmul).into(),
+        &Primitive::Reduce(Reduce { op: Reduction::Prod, axis }) => product(z[0], axis).into(),
+        Primitive::Scatter(Scatter(Some(Reduction::Prod))) => {
+            multiply_at(z[0], &wholes[1], z[1]).into()
+        }
+        // The rest are linear, and so take each part on its own.
+        _ => {
+            let part = |pick: fn(&Parts) -> &Array| {
+                let own =
+                    operands.iter().map(|it| it.parts.as_ref().map_or(&it.whole, pick).clone());
+                bind_all(primitive.clone(), own.collect()).swap_remove(0)
+            };
+            Parts(part(|z| &z.0), part(|z| &z.1)).into()
+        }
+    }]
+}
+
+fn product(factors: &Parts, axis: usize) -> Parts {
+    let rows = factors.map(|part| part.moveaxis(axis, 0));
+    let one = Parts::real(Array::ones_as(&rows.0.shape()[1..], rows.0.dtype()));
+    scan(one, rows, |product, row| (product.times(&row), ())).0
+}
+
+/// One row after another, since an index may repeat.
+fn multiply_at(table: &Parts, indices: &Array, factors: &Parts) -> Parts {
+    let in_turn = |array: &Array| array.moveaxis(1, 0).expand_dims(2);
+    let write = |table: Parts, (index, factor): (Array, Parts)| {
+        let rows = table.map(|part| bind(Gather, [part.clone(), index.clone()])).times(&factor);
+        let put = |part, rows| bind(Scatter(None), [part, index.clone(), rows]);
+        (Parts(put(table.0, rows.0), put(table.1, rows.1)), ())
+    };
+    scan(table.clone(), (in_turn(indices), factors.map(in_turn)), write).0
+}

@@ -1,0 +1,370 @@
+//! The small functions that a file's loops call. Those of floats repeat the kernels' operations one
+//! for one, with the kernels' own coefficients.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
+
+use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary};
+use keyfold_kernels::math::*;
+
+use super::code::{c_type, converted, float};
+use crate::operand::integer_range;
+
+/// Those that are used, each after those that it uses.
+#[derive(Default)]
+pub(super) struct Functions(Vec<(String, String)>);
+
+/// By Horner's rule.
+fn polynomial(x: &str, coefficients: &[f32]) -> String {
+    let terms = coefficients.iter().map(|&it| float(it));
+    terms.reduce(|sum, term| format!("fmaf({sum}, {x}, {term})")).unwrap_or_default()
+}
+
+impl Functions {
+    pub fn text(&self) -> String {
+        self.0.iter().map(|(_, text)| &text[..]).collect()
+    }
+
+    /// The expression for `op` of `operands`, the last of which is of `dtype`. `None` if C lacks it.
+    pub fn apply(&mut self, op: Elementwise, dtype: DType, operands: &[String]) -> Option<String> {
+        use Binary::{Add, Divide, Multiply, Subtract};
+        let is_float = dtype == DType::F32;
+        match (op, operands) {
+            (Elementwise::Binary(op @ (Add | Subtract | Multiply | Divide)), [x, y])
+                if is_float =>
+            {
+                return Some(format!("{x} {} {y}", symbol(op)));
+            }
+            (Elementwise::Select, [mask, x, y]) => return Some(format!("{mask} ? {x} : {y}")),
+            (Elementwise::MulAdd, _) => return Some(format!("fmaf({})", operands.join(", "))),
+            (Elementwise::Unary(Unary::Sqrt), [x]) => return Some(format!("sqrtf({x})")),
+            _ => {}
+        }
+        let name = match op {
+            Elementwise::Cast(target) => format!("{target}_of_{dtype}"),
+            _ => format!("{op}_{dtype}"),
+        };
+        let body = match op {
+            Elementwise::Compare(op) => {
+                let symbol = match op {
+                    Comparison::Equal => "==",
+                    Comparison::NotEqual => "!=",
+                    Comparison::Less => "<",
+                    Comparison::LessEqual => "<=",
+                };
+                format!("return x {symbol} y;")
+            }
+            Elementwise::Cast(target) => cast(dtype, target),
+            Elementwise::Unary(op) if is_float => self.float_unary(op),
+            Elementwise::Binary(op) if is_float => self.float_binary(op)?,
+            _ => integer(op, dtype),
+        };
+        let (ty, gives) = (c_type(dtype), c_type(op.result(&vec![dtype; operands.len()])?));
+        let parameters = ["x", "y"].map(|name| format!("{ty} {name}"))[..operands.len()].join(", ");
+        self.define(&gives, &name, &parameters, &body);
+        Some(format!("{name}({})", operands.join(", ")))
+    }
+
+    fn define(&mut self, gives: &str, name: &str, parameters: &str, body: &str) {
+        if self.0.iter().all(|(known, _)| known != name) {
+            let mut depth = 1;
+            let indent = |line: &str| {
+                let line = line.trim();
+                depth -= usize::from(line.starts_with('}'));
+                let text = format!("{}{line}\n", "    ".repeat(depth));
+                depth += usize::from(line.ends_with('{'));
+                text
+            };
+            let body: String = body.lines().map(indent).collect();
+            self.0.push((
+                name.into(),
+                format!("static {gives} {name}({parameters}) {{\n{body}}}\n\n"),
+            ));
+        }
+    }
+
+    /// A call of another function of floats.
+    fn call(&mut self, op: Unary, x: &str) -> String {
+        self.apply(Elementwise::Unary(op), DType::F32, &[x.into()]).expect("C has all of one float")
+    }
+
+    fn bits(&mut self, x: &str) -> String {
+        let body = "const union { float value; uint32_t bits; } both = {x};\nreturn both.bits;";
+        self.define("uint32_t", "bits_of", "float x", body);
+        format!("bits_of({x})")
+    }
+
+    fn of_bits(&mut self, x: &str) -> String {
+        let body = "const union { uint32_t bits; float value; } both = {x};\nreturn both.value;";
+        self.define("float", "float_of", "uint32_t x", body);
+        format!("float_of({x})")
+    }
+
+    /// `size`, which is not negative, with the sign of `x`.
+    fn signed(&mut self, size: &str) -> String {
+        let bits = format!("{} | ({} & 0x80000000u)", self.bits(size), self.bits("x"));
+        self.of_bits(&bits)
+    }
+
+    fn float_unary(&mut self, op: Unary) -> String {
+        let clamp = |low, high| {
+            let [low, high] = [low, high].map(float);
+            format!("x = {high} < x ? {high} : x;\nx = {low} > x ? {low} : x;")
+        };
+        let (rounder, [ln_2, ln_2_rest]) = (float(ROUNDER), [LN_2.0, LN_2.1].map(float));
+        match op {
+            Unary::Negative => "return -x;".into(),
+            Unary::Relu => "return 0.0f > x ? 0.0f : x;".into(),
+            Unary::Abs => {
+                let bits = format!("{} & 0x7fffffffu", self.bits("x"));
+                format!("return {};", self.of_bits(&bits))
+            }
+            Unary::Round => format!(
+                "const float size = {}, whole = (size + 8388608.0f) - 8388608.0f;
+                return size < 8388608.0f ? {} : x;",
+                self.call(Unary::Abs, "x"),
+                self.signed("whole")
+            ),
+            Unary::Floor => format!(
+                "const float nearest = {};\nreturn nearest > x ? nearest - 1.0f : nearest;",
+                self.call(Unary::Round, "x")
+            ),
+            Unary::Ceil => format!("return -{};", self.call(Unary::Floor, "-x")),
+            Unary::Exp => format!(
+                "{}
+                const float shifted = fmaf(x, {}, {rounder}), whole = shifted - {rounder};
+                const float r = fmaf(whole, -({ln_2_rest}), fmaf(whole, -{ln_2}, x));
+                const uint32_t twos = {} - {}u, half = twos >> 1;
+                return {} * {} * {};",
+                clamp(EXP_RANGE[0], EXP_RANGE[1]),
+                float(LOG2_E),
+                self.bits("shifted"),
+                ROUNDER.to_bits(),
+                polynomial("r", &EXP_SERIES),
+                self.of_bits("(half + 127u) << 23"),
+                self.of_bits("(twos - half + 127u) << 23")
+            ),
+            Unary::Expm1 => format!(
+                "if (x == 0.0f) return x;\nreturn {} < 0.5f ? fmaf(x * {}, x, x) : {} - 1.0f;",
+                self.call(Unary::Abs, "x"),
+                polynomial("x", &EXPM1_SERIES),
+                self.call(Unary::Exp, "x")
+            ),
+            Unary::Tanh => format!(
+                "{}\nconst float s = x * x;\nreturn x * {} / {};",
+                clamp(-TANH_SATURATION, TANH_SATURATION),
+                polynomial("s", &TANH[0]),
+                polynomial("s", &TANH[1])
+            ),
+            Unary::Log => format!(
+                "if (x < 0.0f) return NAN;
+                if (x == 0.0f) return -INFINITY;
+                if (!(x < INFINITY)) return x;
+                const bool is_tiny = x < {};
+                const uint32_t bits = {};
+                const float m = {};
+                const bool is_low = m < {};
+                const float e = (float)((int32_t)(bits >> 23) - 126 - is_low - 23 * is_tiny);
+                const float t = (m - 1.0f) + (is_low ? m : 0.0f), s = t * t, cube = s * t;
+                const float tail = fmaf(fmaf(fmaf({}, cube, {}), cube, {}), cube, {ln_2_rest} * e);
+                return fmaf({ln_2}, e, fmaf(-0.5f, s, t) + tail);",
+                float(f32::MIN_POSITIVE),
+                self.bits("is_tiny ? x * 8388608.0f : x"),
+                self.of_bits("(bits & 0x007fffffu) | 0x3f000000u"),
+                float(FRAC_1_SQRT_2),
+                polynomial("t", &LOG_SERIES[0]),
+                polynomial("t", &LOG_SERIES[1]),
+                polynomial("t", &LOG_SERIES[2])
+            ),
+            Unary::Log1p => format!(
+                "if (!({} < {})) return {};
+                const float s = x * x, ratio = {} / {};
+                return x + fmaf(-0.5f, s, x * s * ratio);",
+                self.call(Unary::Abs, "x"),
+                float(LOG1P_NEAR),
+                self.call(Unary::Log, "1.0f + x"),
+                polynomial("x", &LOG1P[0]),
+                polynomial("x", &LOG1P[1])
+            ),
+            Unary::Erf => format!(
+                "const float size = {}, s = x * x, t = (4.0f < size ? 4.0f : size) - 1.0f;
+                if (size < 1.0f) return fmaf({}, x, x);
+                const float outer = 1.0f - {};
+                return x < 0.0f ? -outer : outer;",
+                self.call(Unary::Abs, "x"),
+                polynomial("s", &ERF_NEAR),
+                self.call(Unary::Exp, &polynomial("t", &ERF_FAR))
+            ),
+            Unary::Erfinv => format!(
+                "if ({} == 1.0f) return x * INFINITY;
+                const float w = -{}, t = w < 5.0f ? w - 2.5f : sqrtf(w) - 3.0f;
+                if (w < 5.0f) return x * {};
+                return x * {};",
+                self.call(Unary::Abs, "x"),
+                self.call(Unary::Log1p, "-x * x"),
+                polynomial("t", &ERFINV_CENTRE),
+                polynomial("t", &ERFINV_TAIL)
+            ),
+            Unary::Sin => format!("return x == 0.0f ? x : {}(x, 0u);", self.turned_sine()),
+            Unary::Cos => format!("return {}(x, 1u);", self.turned_sine()),
+            Unary::Sqrt | Unary::Not => unreachable!("it is no function of ours"),
+        }
+    }
+
+    fn turned_sine(&mut self) -> &'static str {
+        let ([first, second, third], rounder) = (QUARTER_TURN.map(float), float(ROUNDER));
+        let body = format!(
+            "static const uint32_t digits[8] = {{{}}};
+            const float size = {};
+            float r;
+            if (!(size < INFINITY)) return NAN;
+            if (size < {}) {{
+            const float shifted = fmaf(x, {}, {rounder}), back = {rounder} - shifted;
+            r = fmaf(back, {third}, fmaf(back, {second}, fmaf(back, {first}, x)));
+            quarters += {};
+            }} else {{
+            const uint32_t bits = {}, first = (bits >> 23) - 120u;
+            uint64_t parts[3];
+            for (uint32_t i = 0; i < 3; i++) {{
+            const uint64_t both = (uint64_t)digits[first / 32 + i] << 32 | digits[first / 32 + i + 1];
+            parts[i] = (both << first % 32 >> 32) * ((bits & 0x7fffffu) | 0x800000u);
+            }}
+            uint64_t turned = (parts[0] << 32) + parts[1] + (parts[2] >> 32);
+            turned = x < 0.0f ? 0u - turned : turned;
+            r = (float)(int64_t)(turned << 2) * {};
+            quarters += (uint32_t)((turned + ((uint64_t)1 << 61)) >> 62);
+            }}
+            const float s = r * r;
+            const float result = quarters & 1u ? fmaf({}, s, 1.0f) : fmaf(s * {}, r, r);
+            return quarters & 2u ? -result : result;",
+            QUARTERS_PER_RADIAN.map(|word| format!("{word:#x}u")).join(", "),
+            self.call(Unary::Abs, "x"),
+            float(LARGE_ANGLE),
+            float(FRAC_2_PI),
+            self.bits("shifted"),
+            self.bits("size"),
+            float(FRAC_PI_2 / (1u128 << 64) as f32),
+            polynomial("s", &CIRCULAR[1]),
+            polynomial("s", &CIRCULAR[0])
+        );
+        self.define("float", "turned_sine", "float x, uint32_t quarters", &body);
+        "turned_sine"
+    }
+
+    fn float_binary(&mut self, op: Binary) -> Option<String> {
+        Some(match op {
+            Binary::Maximum => "return x > y || x != x ? x : y;".into(),
+            Binary::Minimum => "return x < y || x != x ? x : y;".into(),
+            // Long division, in which each subtraction is exact.
+            Binary::Remainder => format!(
+                "const float by = {};
+                float rest = {}, step = by;
+                if (!(rest < INFINITY && by > 0.0f)) return NAN;
+                while (step * 2.0f <= rest) step *= 2.0f;
+                for (; rest >= by; step *= 0.5f) rest -= rest >= step ? step : 0.0f;
+                return {};",
+                self.call(Unary::Abs, "y"),
+                self.call(Unary::Abs, "x"),
+                self.signed("rest")
+            ),
+            _ => return None,
+        })
+    }
+
+    /// `void threefry(first, second, counter, uint32_t block[2])`.
+    pub fn threefry(&mut self) -> &'static str {
+        let body = "static const uint8_t turns[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+            const uint32_t key[3] = {first, second, first ^ second ^ 0x1bd11bdau};
+            uint32_t a = first, b = counter + second;
+            for (uint32_t group = 1; group <= 5; group++) {
+            for (uint32_t i = 0; i < 4; i++) {
+            const int by = turns[(group - 1) % 2 * 4 + i];
+            a += b;
+            b = (b << by | b >> (32 - by)) ^ a;
+            }
+            a += key[group % 3];
+            b += key[(group + 1) % 3] + group;
+            }
+            block[0] = a;
+            block[1] = b;";
+        self.define(
+            "void",
+            "threefry",
+            "uint32_t first, uint32_t second, uint32_t counter, uint32_t *block",
+            body,
+        );
+        "threefry"
+    }
+}
+
+fn symbol(op: Binary) -> &'static str {
+    match op {
+        Binary::Add => "+",
+        Binary::Subtract => "-",
+        Binary::Multiply => "*",
+        Binary::Divide => "/",
+        Binary::And => "&",
+        Binary::Or => "|",
+        _ => "^",
+    }
+}
+
+fn cast(from: DType, to: DType) -> String {
+    if to == DType::Bool {
+        return "return x != 0;".into();
+    }
+    if from != DType::F32 {
+        return format!("return ({})x;", c_type(to));
+    }
+    let (low, high) = integer_range(to);
+    format!(
+        "if (x != x) return 0;\nif (x <= {}) return {};\nreturn x >= {} ? {} : ({})x;",
+        float(low as f32),
+        converted(f64::NEG_INFINITY, to),
+        float(high as f32),
+        converted(f64::INFINITY, to),
+        c_type(to)
+    )
+}
+
+/// Arithmetic is unsigned, since only that wraps in C.
+fn integer(op: Elementwise, dtype: DType) -> String {
+    use {Binary::*, Elementwise::Binary as Two, Elementwise::Unary as One};
+    let (ty, word) = (c_type(dtype), if dtype.size() == 8 { "uint64_t" } else { "uint32_t" });
+    let (is_signed, negated) = (!dtype.is_unsigned(), format!("({ty})(0u - ({word})x)"));
+    let is_beyond = format!("({word})y >= {}u", 8 * dtype.size());
+    let value = match op {
+        One(_) if dtype == DType::Bool => "!x".into(),
+        Two(Add | Maximum | Or) if dtype == DType::Bool => "x || y".into(),
+        Two(Multiply | Minimum | And) if dtype == DType::Bool => "x && y".into(),
+        One(Unary::Negative) => negated,
+        One(Unary::Not) => format!("({ty})~x"),
+        One(Unary::Abs) if is_signed => format!("x < 0 ? {negated} : x"),
+        One(Unary::Relu) if is_signed => "x < 0 ? 0 : x".into(),
+        One(_) => "x".into(),
+        Two(Maximum) => "x > y ? x : y".into(),
+        Two(Minimum) => "x < y ? x : y".into(),
+        Two(Divide) if is_signed => format!("y == 0 ? -1 : y == -1 ? {negated} : ({ty})(x / y)"),
+        Two(Divide) => format!("({ty})(y == 0 ? ~({word})0 : ({word})(x / y))"),
+        Two(Remainder) if is_signed => format!("y == 0 ? x : y == -1 ? 0 : ({ty})(x % y)"),
+        Two(Remainder) => format!("y == 0 ? x : ({ty})(x % y)"),
+        Two(ShiftLeft) => format!("{is_beyond} ? 0 : ({ty})(({word})x << y)"),
+        Two(ShiftRight) if is_signed => {
+            format!("({ty})(x >> ({is_beyond} ? {} : y))", 8 * dtype.size() - 1)
+        }
+        Two(ShiftRight) => format!("{is_beyond} ? 0 : ({ty})(x >> y)"),
+        Two(Power) => {
+            let fraction =
+                if is_signed { "if (y < 0 && x != 1 && x != -1) return 0;\n" } else { "" };
+            return format!(
+                "{fraction}{word} power = 1, square = ({word})x;
+                for ({word} rest = ({word})y; rest != 0; rest >>= 1, square *= square) {{
+                power *= rest & 1u ? square : 1u;
+                }}
+                return ({ty})power;"
+            );
+        }
+        Two(op) => format!("({ty})(({word})x {} ({word})y)", symbol(op)),
+        _ => unreachable!("it is the same for all types"),
+    };
+    format!("return {value};")
+}

@@ -1,0 +1,187 @@
+//! Adding nodes to a model in which whatever depends on an input has a batch axis in front.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use keyfold_backend::{Buffer, DType, Scalar};
+use prost::Message;
+
+use super::messages::{self, Attribute, Node, OperatorSet, Port, Tensor, element};
+use crate::primitives::Constant;
+use crate::types::{Shape, Type};
+
+/// An array of the graph. It gets a shape in the model only when a node reads it, so most of the
+/// graph's reshapes leave no trace.
+#[derive(Clone)]
+pub(super) struct Value {
+    pub ty: Type,
+    source: Source,
+    /// The 8-bit integers that it has been widened from.
+    pub bytes: Option<Rc<Self>>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Constant(Buffer),
+    Named { name: String, shape: Shape, is_batched: bool },
+}
+
+impl Value {
+    /// A result that has `shape` in the model, after any batch axis.
+    pub fn named(name: String, ty: &Type, shape: &[usize], is_batched: bool) -> Self {
+        Self {
+            ty: ty.clone(),
+            source: Source::Named { name, shape: shape.into(), is_batched },
+            bytes: None,
+        }
+    }
+
+    pub fn scalar(value: f64, dtype: DType) -> Self {
+        Constant {
+            values: Buffer::from_fn(dtype, 1, |_| Scalar::Float(value)),
+            ty: Type::new(dtype, &[]),
+        }
+        .into()
+    }
+
+    pub fn is_batched(&self) -> bool {
+        matches!(self.source, Source::Named { is_batched: true, .. })
+    }
+
+    /// The shape that it has in the model already.
+    pub fn at_hand(&self) -> &[usize] {
+        if let Source::Named { shape, .. } = &self.source { shape } else { &self.ty.shape }
+    }
+
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        let bytes = self.bytes.as_ref().map(|bytes| bytes.reshaped(shape).into());
+        Self { ty: Type::new(self.ty.dtype, shape), source: self.source.clone(), bytes }
+    }
+}
+
+impl From<Constant> for Value {
+    fn from(Constant { values, ty }: Constant) -> Self {
+        Self { ty, source: Source::Constant(values), bytes: None }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Model {
+    graph: messages::Graph,
+    constants: HashMap<(Buffer, Shape), String>,
+    /// The name of the batch's length, as a shape.
+    batch: Option<String>,
+}
+
+impl Model {
+    pub fn input(&mut self, name: &str, ty: &Type) -> Value {
+        self.graph.inputs.push(Port::batch(name, ty.dtype, &ty.shape));
+        if self.batch.is_none() {
+            self.batch = Some(self.node("Shape", [name.into()], [Attribute::integer("end", 1)]));
+        }
+        Value::named(name.into(), ty, &ty.shape, true)
+    }
+
+    pub fn output(&mut self, name: &str, x: &Value) {
+        let inputs = vec![self.batched(x, &x.ty.shape)];
+        self.graph.outputs.push(Port::batch(name, x.ty.dtype, &x.ty.shape));
+        let (outputs, operator) = (vec![name.into()], "Identity".into());
+        self.graph.nodes.push(Node { inputs, outputs, operator, attributes: Vec::new() });
+    }
+
+    /// The name of the last of its results, of which only `TopK` has two.
+    pub fn node(
+        &mut self,
+        operator: &str,
+        inputs: impl Into<Vec<String>>,
+        attributes: impl Into<Vec<Attribute>>,
+    ) -> String {
+        let name = format!("/{operator}_{}", self.graph.nodes.len());
+        let outputs = (operator == "TopK")
+            .then(|| format!("{name}_values"))
+            .into_iter()
+            .chain([name.clone()])
+            .collect();
+        let (inputs, operator, attributes) = (inputs.into(), operator.into(), attributes.into());
+        self.graph.nodes.push(Node { inputs, outputs, operator, attributes });
+        name
+    }
+
+    fn constant(&mut self, values: &Buffer, shape: &[usize]) -> String {
+        let constants = &mut self.graph.constants;
+        let add = || {
+            let name = format!("/constant_{}", constants.len());
+            let (shape, element) =
+                (shape.iter().map(|&len| len as i64).collect(), element(values.dtype()));
+            constants.push(Tensor {
+                shape,
+                element,
+                name: name.clone(),
+                bytes: values.bytes().into(),
+            });
+            name
+        };
+        self.constants.entry((values.clone(), shape.into())).or_insert_with(add).clone()
+    }
+
+    pub fn integers(&mut self, values: impl IntoIterator<Item = i64>) -> String {
+        let values: Vec<i64> = values.into_iter().collect();
+        self.constant(&Buffer::from_slice(&values), &[values.len()])
+    }
+
+    /// A shape, after a `first` length that may be one of ONNX's marks: 0 to keep, or -1 to infer.
+    pub fn shape(&mut self, first: Option<i64>, shape: &[usize]) -> String {
+        self.integers(first.into_iter().chain(shape.iter().map(|&len| len as i64)))
+    }
+
+    /// The name of `x` in the shape `wanted`, after any batch axis.
+    pub fn shaped(&mut self, x: &Value, wanted: &[usize]) -> String {
+        match &x.source {
+            Source::Constant(values) => self.constant(values, wanted),
+            Source::Named { name, shape, .. } if shape[..] == *wanted => name.clone(),
+            Source::Named { name, is_batched, .. } => {
+                let shape = self.shape(is_batched.then_some(0), wanted);
+                self.node("Reshape", [name.clone(), shape], [])
+            }
+        }
+    }
+
+    /// The same with a batch axis, whether or not it had one.
+    pub fn batched(&mut self, x: &Value, wanted: &[usize]) -> String {
+        let own = self.shaped(x, wanted);
+        if x.is_batched() {
+            return own;
+        }
+        let first = self.batch.clone().unwrap_or_else(|| self.integers([1]));
+        let rest = self.integers(wanted.iter().map(|_| 1));
+        let shape = self.node("Concat", [first, rest], [Attribute::integer("axis", 0)]);
+        self.node("Expand", [own, shape], [])
+    }
+
+    /// The names of `values`, all with a batch axis if any has one, and whether they have.
+    pub fn alike(&mut self, values: &[Value]) -> (Vec<String>, bool) {
+        let is_batched = values.iter().any(Value::is_batched);
+        let name = |x: &Value| {
+            if is_batched { self.batched(x, &x.ty.shape) } else { self.shaped(x, &x.ty.shape) }
+        };
+        (values.iter().map(name).collect(), is_batched)
+    }
+
+    /// Without the nodes and constants that no output needs.
+    pub fn into_bytes(self) -> Vec<u8> {
+        let mut graph = messages::Graph { name: "keyfold".into(), ..self.graph };
+        let mut needed = HashSet::new();
+        graph.nodes.reverse();
+        graph.nodes.retain(|node| {
+            let is_needed =
+                node.operator == "Identity" || node.outputs.iter().any(|it| needed.contains(it));
+            needed.extend(node.inputs.iter().filter(|_| is_needed).cloned());
+            is_needed
+        });
+        graph.nodes.reverse();
+        graph.constants.retain(|constant| needed.contains(&constant.name));
+        let operators = OperatorSet { version: 17 };
+        messages::Model { ir_version: 8, producer: "keyfold".into(), graph, operators }
+            .encode_to_vec()
+    }
+}

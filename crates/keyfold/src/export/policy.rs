@@ -1,0 +1,215 @@
+//! A policy's greedy step as a graph, in its environment's own terms.
+
+use keyfold_array::prelude::*;
+use keyfold_array::{CFiles, Graph, in_int8, make_graph};
+use keyfold_envs::{Notation, Observations, Space};
+use keyfold_rl::nn::{Encoding, Memory};
+use keyfold_rl::{Fault, Policy};
+
+/// The most rows in a StableHLO module, and the most features of all of them.
+const MOST_ROWS: [usize; 2] = [1 << 16, 1 << 27];
+
+/// What is exported: a policy's step from raw observations to its greedy actions, whatever its
+/// network. `docs/exports.md` lists the inputs and outputs. A `&Policy` converts to it.
+///
+/// ```
+/// use keyfold::export::{Greedy, to_onnx};
+/// let policy = keyfold::Config::load("sac_pendulum", &[])?.trainer(1)?.policy();
+/// assert!(to_onnx(Greedy::in_int8(&policy))?.len() < to_onnx(&policy)?.len());
+/// # Ok::<(), keyfold::rl::Fault>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Greedy<'a> {
+    policy: &'a Policy,
+    is_int8: bool,
+}
+
+impl<'a> From<&'a Policy> for Greedy<'a> {
+    fn from(policy: &'a Policy) -> Self {
+        Self { policy, is_int8: false }
+    }
+}
+
+/// The bytes of an ONNX model (opset 17), for a batch of any size. [`Greedy`] has an example.
+pub fn to_onnx<'a>(policy: impl Into<Greedy<'a>>) -> Result<Vec<u8>, Fault> {
+    let greedy = policy.into();
+    let [inputs, outputs] =
+        greedy.names(["observations", "actions"], |whole, part| format!("{whole}.{part}"));
+    Ok(greedy.graph(DType::I64).to_onnx(&borrowed(&inputs), &borrowed(&outputs))?)
+}
+
+/// The text of a StableHLO module, with the ONNX model's inputs and outputs for `batch` rows.
+///
+/// ```
+/// let policy = keyfold::Config::load("ppo_cartpole", &[])?.trainer(1)?.policy();
+/// assert!(keyfold::export::to_stablehlo(&policy, 8)?.contains("tensor<8x4xf32>"));
+/// # Ok::<(), keyfold::rl::Fault>(())
+/// ```
+pub fn to_stablehlo<'a>(policy: impl Into<Greedy<'a>>, batch: usize) -> Result<String, Fault> {
+    let greedy = policy.into();
+    let most = MOST_ROWS[0].min(MOST_ROWS[1] / greedy.policy.encoder.encoding.width().max(1));
+    if !(1..=most).contains(&batch) {
+        return Err(format!("the batch is {batch}, but must be from 1 to {most}").into());
+    }
+    let rows =
+        tree::map(&greedy.inputs(), |row| row.broadcast_to([&[batch], row.shape()].concat()));
+    Ok(make_graph(vmap(|inputs| greedy.apply(inputs, DType::I64)))(rows).to_stablehlo()?)
+}
+
+/// C for one observation at a time, with a function called `NAME_act`. It gives the bits of
+/// [`Policy::act`].
+///
+/// ```
+/// let policy = keyfold::Config::load("sac_pendulum", &[])?.trainer(1)?.policy();
+/// let files = keyfold::export::to_c(&policy, "swing")?;
+/// assert!(files.header.contains("void swing_act(const float *observation, float *action);"));
+/// # Ok::<(), keyfold::rl::Fault>(())
+/// ```
+pub fn to_c<'a>(policy: impl Into<Greedy<'a>>, name: &str) -> Result<CFiles, Fault> {
+    let (greedy, mut taken) = (policy.into(), vec!["action_mask".to_owned()]);
+    let [inputs, outputs] = greedy.names(["observation", "action"], |whole, part| {
+        let mut name = identifier(&format!("{whole}_{part}"));
+        while taken.contains(&name) {
+            name.push('_');
+        }
+        taken.push(name.clone());
+        name
+    });
+    let starts_well = name.starts_with(|first: char| first.is_ascii_alphabetic());
+    let function = identifier(&format!("{}{name}_act", if starts_well { "" } else { "policy_" }));
+    Ok(greedy.graph(DType::I32).to_c(&function, &borrowed(&inputs), &borrowed(&outputs))?)
+}
+
+fn identifier(text: &str) -> String {
+    text.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+}
+
+fn borrowed(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
+}
+
+/// The actions and any next state.
+type Decision = (Array, Option<Array>);
+
+impl<'a> Greedy<'a> {
+    /// With its weights in eight bits, as [`in_int8`] makes them.
+    pub fn in_int8(policy: &'a Policy) -> Self {
+        Self { policy, is_int8: true }
+    }
+
+    fn decide(self, seen: (Observations, Option<Memory>)) -> Decision {
+        let step = |(observations, memory): (Observations, _)| {
+            self.policy.step(observations, memory, None)
+        };
+        if self.is_int8 { in_int8(step)(seen) } else { step(seen) }
+    }
+
+    /// As [`Player::act`](keyfold_rl::Player::act), with the arithmetic of the export.
+    pub(crate) fn player(self) -> impl FnMut(&Observations, &Array) -> Array {
+        let (decide, mut state) = (jit(move |seen| self.decide(seen)), None);
+        move |observations, starts| {
+            let before =
+                state.take().or_else(|| Some(self.policy.gru()?.first_state(starts.shape())));
+            let actions;
+            (actions, state) =
+                decide((observations.clone(), before.map(|it| Memory::new(it, starts.clone()))));
+            actions
+        }
+    }
+
+    /// Those of the inputs and of the outputs. `joined` names a part of a dictionary.
+    fn names(
+        self,
+        wholes: [&str; 2],
+        mut joined: impl FnMut(&str, &str) -> String,
+    ) -> [Vec<String>; 2] {
+        let Policy { encoder, actor, .. } = self.policy;
+        let mut name = |whole: &str, part: &str| {
+            if part.is_empty() { whole.into() } else { joined(whole, part) }
+        };
+        let mut inputs: Vec<String> =
+            encoder.encoding.parts().iter().map(|part| name(wholes[0], part.0)).collect();
+        let mut outputs: Vec<String> =
+            actor.action_space().columns().map(|part| name(wholes[1], part.0)).collect();
+        inputs.extend(encoder.takes_masks.then(|| "action_mask".into()));
+        inputs.extend(self.policy.gru().map(|_| "state".into()));
+        outputs.extend(self.policy.gru().map(|_| "next_state".into()));
+        [inputs, outputs]
+    }
+
+    /// A stack is laid out in our way, whoever's its frames were.
+    fn notation(self, part: usize) -> Option<&'a Notation> {
+        self.policy.interface.as_deref().filter(|it| it.frame_stack == 1)?.observations.get(part)
+    }
+
+    /// Zeros for one step.
+    fn inputs(self) -> Vec<Array> {
+        let Policy { encoder, actor, .. } = self.policy;
+        let part = |(at, (_, encoding)): (usize, (&str, &Encoding))| {
+            let dtype =
+                if matches!(encoding, Encoding::Image(..)) { DType::U8 } else { DType::F32 };
+            Array::zeros_as(
+                self.notation(at).map_or_else(|| encoding.shape(), |own| own.shape.clone()),
+                dtype,
+            )
+        };
+        let mask = encoder.takes_masks.then(|| Array::full([actor.action_space().choices()], true));
+        let state = self.policy.gru().map(|gru| gru.first_state(&[]));
+        encoder
+            .encoding
+            .parts()
+            .into_iter()
+            .enumerate()
+            .map(part)
+            .chain(mask)
+            .chain(state)
+            .collect()
+    }
+
+    fn graph(self, integers: DType) -> Graph {
+        make_graph(|inputs| self.apply(inputs, integers))(self.inputs())
+    }
+
+    /// From the inputs of one step to its outputs, whose whole numbers are `integers`.
+    fn apply(self, mut inputs: Vec<Array>, integers: DType) -> Vec<Array> {
+        let Policy { encoder, actor, interface, .. } = self.policy;
+        let memory =
+            inputs.pop_if(|_| self.policy.gru().is_some()).map(|it| Memory::new(it, false.into()));
+        let mask = inputs.pop_if(|_| encoder.takes_masks);
+        let read = |(at, ((name, encoding), x)): (usize, ((&'a str, &Encoding), Array))| {
+            (name, self.notation(at).into_iter().fold(x, from_notation).reshape(encoding.shape()))
+        };
+        let parts: Vec<_> =
+            encoder.encoding.parts().into_iter().zip(inputs).enumerate().map(read).collect();
+        let observations = match &parts[..] {
+            [("", only)] => only.clone().into(),
+            _ => Observations::dict(parts),
+        };
+
+        let (actions, state) = self.decide((observations.with_mask(mask), memory));
+        let write = |(at, (_, space, columns)): (usize, (&str, &Space, std::ops::Range<usize>))| {
+            let notation =
+                interface.as_ref().map(|it| it.action_parts.get(at).unwrap_or(&it.action));
+            let mut own = actions.ravel().get(s![columns]);
+            if !matches!(space, Space::Box(_)) || notation.is_some_and(Notation::is_whole) {
+                own = notation
+                    .and_then(starts)
+                    .into_iter()
+                    .fold(own.round().astype(integers), |own, first| own + first.astype(integers));
+            }
+            own.reshape(notation.map_or_else(|| space.shape(), |it| it.shape.clone()))
+        };
+        actor.action_space().columns().enumerate().map(write).chain(state).collect()
+    }
+}
+
+/// The first value of each integer, unless all are 0.
+fn starts(notation: &Notation) -> Option<Array> {
+    notation.start.iter().any(|&start| start != 0).then(|| Array::from(&notation.start))
+}
+
+/// Along one axis, in our order and counted from 0.
+fn from_notation(x: Array, notation: &Notation) -> Array {
+    let ours = if notation.axes.is_sorted() { x } else { x.permute_dims(&notation.axes[..]) };
+    starts(notation).into_iter().fold(ours.ravel(), |x, first| x - first)
+}

@@ -1,0 +1,56 @@
+"""Runs StableHLO on JAX's default device, which is a TPU or a GPU where JAX has one.
+
+>>> act = keyfold.stablehlo.load("policy.mlir")
+>>> [actions] = act(np.zeros((1, 3), np.float32))
+
+It needs the package's `jax` extra.
+"""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+__all__ = ["load", "loads"]
+
+
+def load(path: str | PathLike[str]) -> Callable[..., list[Any]]:
+    """Compiles a file, as `loads` does text."""
+    return loads(Path(path).read_text())
+
+
+def loads(text: str) -> Callable[..., list[Any]]:
+    """Compiles a module's `main`, which takes one array for each input and gives a list of them.
+
+    The results are JAX's arrays, and stay on the device until they are read.
+    """
+    import jax
+    from jax.extend.backend import get_compile_options
+
+    device = jax.config.jax_default_device or jax.devices()[0]
+    device = jax.devices(device)[0] if isinstance(device, str) else device
+    options = get_compile_options(1, 1, [[device.id]])
+    executable = device.client.compile_and_load(text, [device], options)
+    [module] = executable.hlo_modules()
+    wanted = _parameters(module)
+
+    def call(*arrays: Any) -> list[Any]:
+        if len(arrays) != len(wanted):
+            raise TypeError(f"it takes {len(wanted)} arrays, not {len(arrays)}")
+        # JAX would otherwise narrow what has 64 bits.
+        with jax.enable_x64():
+            placed = []
+            for at, (array, (shape, dtype)) in enumerate(zip(arrays, wanted, strict=True)):
+                placed.append(jax.device_put(jax.numpy.asarray(array, dtype), device))
+                if placed[-1].shape != shape:
+                    raise ValueError(f"input {at} has the shape {placed[-1].shape}, not {shape}")
+            return list(executable.execute(placed))
+
+    return call
+
+
+def _parameters(module: Any) -> list[tuple[tuple[int, ...], Any]]:
+    from jaxlib.xla_client import XlaComputation
+
+    shapes = XlaComputation(module.as_serialized_hlo_module_proto()).program_shape()
+    return [(it.dimensions(), it.numpy_dtype()) for it in shapes.parameter_shapes()]
