@@ -18,7 +18,7 @@ pack() {
       strip -o "$out/${name%-*}" "$program"
     done
   cp benches/gpu.sh "$out"
-  cp -r tests/reference/{array,random,rl} "$out/cases"
+  cp -r tests/reference/{array,numbers,random,rl} "$out/cases"
 }
 
 check() {

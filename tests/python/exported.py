@@ -1,11 +1,14 @@
 """Runs exports in other programs. As a script, it does so for `tests/reference/exports.rs`."""
 
 import ctypes
+import functools
 import json
+import multiprocessing
 import runpy
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -13,6 +16,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+HELPER = Path(__file__).parents[2] / "crates/python/keyfold/stablehlo.py"
 STRICTLY = "-std=c99 -pedantic -Wall -Wextra -Wshadow -Wdouble-promotion -Werror".split()
 
 
@@ -52,6 +56,27 @@ class Onnx:
         )
 
 
+@functools.cache
+def _jax_process():
+    """JAX's threads would endanger the tests that fork."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+@functools.lru_cache(1)
+def _compiled(text):
+    """By its path, since the script runs without the package."""
+    return runpy.run_path(HELPER)["loads"](text)
+
+
+def _run(text, arrays):
+    return list(map(np.asarray, _compiled(text)(*arrays)))
+
+
+def in_jax(path):
+    text = Path(path).read_text()
+    return lambda *arrays: _jax_process().submit(_run, text, arrays).result()
+
+
 def row_by_row(call, inputs, like):
     """C's outputs for a batch. They are `like` ONNX's, but that its integers have 32 bits."""
     outputs = [np.zeros(it.shape, np.int32 if it.dtype.kind == "i" else it.dtype) for it in like]
@@ -84,10 +109,8 @@ def array_of(name, shape, data):
 
 
 def serve():
-    helper = Path(__file__).parents[2] / "crates/python/keyfold/stablehlo.py"
-    loads = runpy.run_path(helper)["loads"]
     runners = {
-        "StableHlo": lambda model, inputs, _: loads(model.decode())(*inputs),
+        "StableHlo": lambda model, inputs, _: _run(model.decode(), inputs),
         "Onnx": in_onnxruntime,
         "C": in_c,
     }

@@ -3,13 +3,14 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import onnx
 import pytest
-from exported import STRICTLY, Onnx, compile_c, row_by_row
+from exported import STRICTLY, Onnx, compile_c, in_jax, row_by_row
 from toy_envs import BRIEF
 
 import keyfold as package
@@ -27,7 +28,7 @@ class Exports:
             ["--out=it.mlir", f"--batch={batch}"],
         ):
             keyfold("export", "seed-0", *file, *options, program=program)
-        self.onnx, self.jax = Onnx("policy.onnx"), package.stablehlo.load("it.mlir")
+        self.onnx, self.jax = Onnx("policy.onnx"), in_jax("it.mlir")
         # In GNU's dialect, gcc fuses products and sums unless the file forbids it.
         source, native = Path("policy.c").read_text(), ["-O2", "-march=native", "-std=gnu99"]
         self.in_c = [compile_c(source, compiler, native) for compiler in ("gcc", "clang")]
@@ -181,7 +182,7 @@ def test_parts_of_any_name_are_exported_in_the_environments_own_terms():
     like = Onnx("policy.onnx")(*given)
     call = compile_c('#include "2 arms.h"\n#include "2 arms.c"\n', function="policy_2_arms_act")
     np.testing.assert_equal(row_by_row(call, given, like), ours)
-    for outputs in (like, package.stablehlo.load("policy.mlir")(*given)):
+    for outputs in (like, in_jax("policy.mlir")(*given)):
         for theirs, own in zip(outputs, ours, strict=True):
             np.testing.assert_allclose(theirs, own, atol=1e-5)
 
@@ -262,3 +263,16 @@ def test_a_cortex_m4f_gives_our_bits(keyfold, programs, tmp_path, level):
     theirs = [int(word, 16) for word in re.findall(rb"^[0-9a-f]{8}$", said, re.MULTILINE)]
     ours = our_episodes(programs, tmp_path, {"observations": seen})
     assert theirs == ours.view(np.uint32).ravel().tolist() and len(set(theirs)) > 200
+
+
+def test_the_helper_loads_a_file_and_names_a_wrong_input(keyfold):
+    keyfold("train", "ppo_cartpole", *SHORT)
+    keyfold("export", "seed-0", "--out=policy.mlir")
+    script = """
+import keyfold
+act, seen = keyfold.stablehlo.load("policy.mlir"), [0, 0.1, 0, -0.2]
+assert act([seen])[0].tolist() == [keyfold.Policy("seed-0/policy.safetensors").act(seen)]
+act(seen)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert said.endswith("input 0 has the shape (4,), not (1, 4)\n")

@@ -222,6 +222,8 @@ fn c_gives_the_bits_of_every_function_and_of_sums_of_any_shape() {
                 y,
             ]
         };
+        let weights = normal(seed + 9, &[k, n]);
+        check(runner, &[Target::C], in_int8(|x: Array| x.matmul(&weights)), normal(seed, &[m, k]));
         check(runner, &[Target::C], sums, (normal(seed, &[m, k]), normal(seed + 9, &[k, n])));
     }
 }

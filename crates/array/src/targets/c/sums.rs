@@ -71,7 +71,7 @@ impl Code {
                 code.halve(op, dtype, LINE_LANES);
                 code.line(format!("{total} = lanes[0];"));
             });
-            let rest = len % LINE_LANES;
+            let rest @ 1.. = len % LINE_LANES else { return };
             code.count(rest, |code, i| {
                 code.absorb(op, dtype, &total, line.at(&[format!("{} + {i}", len - rest)]))
             });
@@ -119,6 +119,9 @@ impl Code {
                 code.halve(Reduction::Sum, dtype, DOT_LANES);
                 code.line(format!("{} = lanes[0];", sums.at(&[column])));
             });
+            if dealt == k {
+                return;
+            }
             // The weights are read in the order in which they lie.
             code.count(k - dealt, |code, i| {
                 let inner = if dealt == 0 { i.into() } else { format!("{dealt} + {i}") };
