@@ -17,8 +17,12 @@ pack() {
       name=$(basename "$program")
       strip -o "$out/${name%-*}" "$program"
     done
-  cp benches/gpu.sh "$out"
+  cp benches/gpu.sh configs/bench/{ppo-cartpole,sac-pendulum-256}.yaml "$out"
   cp -r tests/reference/{array,numbers,random,rl} "$out/cases"
+}
+
+whole() {
+  ./keyfold profile "$1.yaml" --set "env=array:$2" "${@:3}"
 }
 
 check() {
@@ -27,6 +31,12 @@ check() {
   ./keyfold devices
   # First, while no kernel is in the driver's cache.
   ./devices "$1"
+  for seeds in 1 128 2048; do
+    echo "ppo-cartpole, $seeds stacked:"
+    whole ppo-cartpole CartPole-v1 --stack "$seeds" --device "$1"
+  done
+  echo "sac-pendulum-256, with an update for each step:"
+  whole sac-pendulum-256 Pendulum-v1 --device "$1"
   ./reference on_the_gpu
   # CI runs that one, which needs no GPU.
   ./gpu --skip nvrtc

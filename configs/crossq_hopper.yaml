@@ -3,11 +3,11 @@ env: gymnasium:Hopper-v5
 algorithm: crossq
 total_steps: 150_000
 num_envs: 1
-network: { hidden: [192, 192], activation: relu, init: uniform }
+network: { hidden: [96, 96], activation: relu, init: uniform }
 eval: { every: 25_000, episodes: 10 }
 crossq:
   learning_rate: { from: 1.0e-3, to: 1.0e-4, curve: cosine }
   warmup_steps: 5_000
-  n_step: 3
-  batch_size: 128
+  batch_size: 256
+  gradient_steps: 3
   temperature: 0.2

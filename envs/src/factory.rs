@@ -9,8 +9,8 @@ use keyfold_array::{Array, Key};
 use crate::batch::{Seat, Shared};
 use crate::recording::Recorder;
 use crate::{
-    AnyEnv, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Interface, Observations,
-    Outcome, Recording, TimeLimit,
+    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Interface,
+    Observations, Outcome, Recording, TimeLimit,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
@@ -32,6 +32,8 @@ pub struct EnvFactory {
     step_time: Arc<OnceLock<Duration>>,
     pub(crate) threads: usize,
     pub(crate) is_batched: bool,
+    /// The same as array code, for as long as no wrapper lacks that form.
+    arrays: Option<ArrayEnvs>,
 }
 
 type Make = dyn Fn(BatchSpec) -> Result<Vec<AnyEnv>, EnvError> + Send + Sync;
@@ -43,7 +45,13 @@ impl EnvFactory {
     ) -> Self {
         let each =
             move |spec: BatchSpec| (0..spec.num_envs).map(|_| AnyEnv::new(make()?)).collect();
-        Self { make: Arc::new(each), step_time: Arc::default(), threads: 1, is_batched: false }
+        Self {
+            make: Arc::new(each),
+            step_time: Arc::default(),
+            threads: 1,
+            is_batched: false,
+            arrays: None,
+        }
     }
 
     /// A factory that calls `make` once for all of a runner's environments, on the runner's thread.
@@ -71,7 +79,36 @@ impl EnvFactory {
         make: impl Fn(BatchSpec) -> Result<B, EnvError> + Send + Sync + 'static,
     ) -> Self {
         let all = move |spec: BatchSpec| Shared::split(make(spec)?, spec.num_envs);
-        Self { make: Arc::new(all), step_time: Arc::default(), threads: 1, is_batched: true }
+        Self {
+            make: Arc::new(all),
+            step_time: Arc::default(),
+            threads: 1,
+            is_batched: true,
+            arrays: None,
+        }
+    }
+
+    /// A factory of array code. The built-in algorithms compile it into their iterations, and all else
+    /// steps it as any other.
+    ///
+    /// ```
+    /// # use keyfold_envs::*;
+    /// let factory = EnvFactory::of_arrays(ArrayEnvs::new(arrays::CartPole::default())?).time_limit(500);
+    /// assert!(factory.arrays().is_some() && factory.frame_stack(2).arrays().is_none());
+    /// # Ok::<(), EnvError>(())
+    /// ```
+    pub fn of_arrays(envs: ArrayEnvs) -> Self {
+        let arrays = Some(envs.clone());
+        Self {
+            arrays,
+            step_time: Arc::new(Duration::ZERO.into()),
+            ..Self::new(move || Ok(envs.single()))
+        }
+    }
+
+    /// Its environments as array code, if they have that form.
+    pub fn arrays(&self) -> Option<&ArrayEnvs> {
+        self.arrays.as_ref()
     }
 
     /// Lets a runner use up to this many threads, if the steps are costly enough to gain by it. The
@@ -84,7 +121,8 @@ impl EnvFactory {
     /// Puts each environment in a [`TimeLimit`].
     #[must_use]
     pub fn time_limit(&self, steps: u64) -> Self {
-        self.change(move |env| wrapped(env, |env| TimeLimit::new(env, steps)))
+        let arrays = self.arrays.clone().map(|envs| envs.time_limit(steps));
+        Self { arrays, ..self.change(move |env| wrapped(env, |env| TimeLimit::new(env, steps))) }
     }
 
     /// Puts each environment in a [`FrameStack`].
@@ -116,10 +154,11 @@ impl EnvFactory {
     /// Leaves out the environments' [masks](Env::action_mask).
     #[must_use]
     pub fn without_masks(&self) -> Self {
-        self.change(|mut env| {
+        let unmasked = self.change(|mut env| {
             env.ignores_masks = true;
             Ok(env)
-        })
+        });
+        Self { arrays: self.arrays.clone().map(ArrayEnvs::without_masks), ..unmasked }
     }
 
     /// A picture of each state of one episode, of at most `steps` steps. `act` maps observations
@@ -172,6 +211,7 @@ impl EnvFactory {
         let inner = self.make.clone();
         Self {
             make: Arc::new(move |spec| inner(spec)?.into_iter().map(&change).collect()),
+            arrays: None,
             ..self.clone()
         }
     }

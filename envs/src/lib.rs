@@ -13,6 +13,7 @@
 //! ```
 #![warn(missing_debug_implementations)]
 
+pub mod arrays;
 mod batch;
 mod check;
 mod classic;
@@ -35,6 +36,7 @@ pub mod tabular;
 mod time_limit;
 mod vector;
 
+pub use arrays::{ArrayEnv, ArrayEnvs, ArrayStep};
 pub use batch::{BatchEnv, BatchSpec, SavedBatch};
 pub use check::{CheckError, check_env};
 pub use classic::acrobot::Acrobot;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::Command;
 
-use keyfold::array::{device_get, launches, transfers, with_default_device};
+use keyfold::array::{Lockstep, device_get, launches, transfers, with_default_device};
 use keyfold::prelude::*;
 use keyfold::rl::Trainer;
 use keyfold::{Config, Run, RunOptions};
@@ -24,6 +24,15 @@ const ONE_UPDATE: [&str; 8] = [
     "env: MinAtar/SpaceInvaders-v1, algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
      network: { conv: [{ filters: 4, padding: 1, pool: 2 }, { filters: 5, stride: 2 }], hidden: [16], layer_norm: true }",
     "env: Taxi-v4, algorithm: a2c, a2c: { rollout_steps: 16, SGD }, network: { hidden: [16], gru: 8 }",
+];
+
+/// The same with iterations that are whole.
+const WHOLE: [&str; 4] = [
+    "env: 'array:Acrobot-v1', algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD }",
+    "env: 'array:MinAtar/Breakout-v1', algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
+     network: { conv: [{ filters: 4 }], hidden: [16], layer_norm: true }",
+    "env: 'array:MountainCar-v0', algorithm: dqn, dqn: { train_every: 64, target_every: 32, REPLAY, SGD }",
+    "env: 'array:Pendulum-v1', algorithm: td3, td3: { train_every: 32, REPLAY, SGD }",
 ];
 
 fn config(entries: &str, steps: u64) -> Config {
@@ -49,7 +58,7 @@ fn parameters(trainer: &Trainer) -> Array {
 
 #[test]
 fn one_update_of_each_algorithm_agrees_with_the_cpus() {
-    for entries in ONE_UPDATE {
+    for entries in ONE_UPDATE.into_iter().chain(WHOLE) {
         let config = config(entries, 64);
         let [ours, theirs] = [on_gpu(&config), config.trainer(1).unwrap()].map(|mut trainer| {
             let before = parameters(&trainer);
@@ -71,6 +80,10 @@ fn nvrtc_compiles_every_kernel_of_every_algorithm() {
             trainer.step().unwrap();
             trainer.evaluate(1).unwrap();
         }
+    }
+    for entries in WHOLE {
+        on_gpu(&config(entries, 64)).step().unwrap();
+        counts_of_a_stack(&config(entries, 64), 2);
     }
     let compiled = keyfold_gpu::Gpu::open(gpu()).unwrap().compile_for_cuda("sm_90");
     let count = compiled.unwrap_or_else(|complaint| panic!("{complaint}"));
@@ -96,6 +109,45 @@ fn a_step_and_an_update_each_make_one_transfer_each_way_and_build_no_kernel() {
         let moved =
             (transfers().uploads - before.uploads, transfers().downloads - before.downloads);
         assert_eq!(moved, (25 + updates, 25 + updates + u64::from(updates > 1)), "{entries}");
+    }
+}
+
+/// For each iteration of so many `seeds`: the kernels built, the launches and the transfers.
+fn counts_of_a_stack(config: &Config, seeds: usize) -> Vec<[u64; 3]> {
+    let so_far = || {
+        [launches().kernels_built, launches().count, transfers().uploads + transfers().downloads]
+    };
+    let train = |config: Config| {
+        let (mut trainer, mut counts) = (on_gpu(&config), Vec::new());
+        while !trainer.is_finished() {
+            let before = so_far();
+            trainer.step().unwrap();
+            counts.push([0, 1, 2].map(|at| so_far()[at] - before[at]));
+        }
+        counts
+    };
+    let start = |(member, seed): (Lockstep, u64)| {
+        let config = config.with_seed(seed);
+        std::thread::spawn(move || member.run(|| train(config)))
+    };
+    let threads = Vec::from_iter(Lockstep::group(seeds).into_iter().zip(0..).map(start));
+    let add = |a: Vec<[u64; 3]>, b: Vec<[u64; 3]>| {
+        a.iter().zip(b).map(|(a, b)| [0, 1, 2].map(|at| a[at] + b[at])).collect()
+    };
+    threads.into_iter().map(|thread| thread.join().unwrap()).reduce(add).unwrap()
+}
+
+#[test]
+fn a_whole_iteration_is_one_transfer_and_its_launches_do_not_grow_with_the_seeds() {
+    for (entries, steps) in [
+        ("env: 'array:CartPole-v1', algorithm: ppo, ppo: { rollout_steps: 8 }", 96),
+        ("env: 'array:Pendulum-v1', algorithm: sac, sac: { train_every: 20, REPLAY }", 300),
+    ] {
+        let [few, many] = [4, 16].map(|seeds| counts_of_a_stack(&config(entries, steps), seeds));
+        for ([built, launches, transfers], fewer) in many.into_iter().zip(few).skip(1) {
+            assert_eq!([built, transfers], [0, 1], "{entries}");
+            assert!((1..=fewer[1]).contains(&launches), "{entries}: {launches} and {fewer:?}");
+        }
     }
 }
 
@@ -137,8 +189,26 @@ fn it_learns_cartpole_and_repeats() {
 }
 
 #[test]
+fn sixteen_stacked_seeds_learn_cartpole() {
+    let folder = tempfile::tempdir().unwrap();
+    let short = "--set=total_steps=12288 --set=network.hidden=[32] --set=eval.episodes=8 --set=ppo.epochs=4 --set=ppo.minibatches=2 --set=ppo.learning_rate=1e-2";
+    let train = format!(
+        "train ppo_cartpole --set=env=array:CartPole-v1 --seeds=0..16 --device GPU --out . --json {short}"
+    );
+    let (code, printed, said) = keyfold(folder.path(), &train);
+    assert_eq!((code, printed.lines().count()), (Some(0), 16), "{said}");
+    for line in printed.lines() {
+        // Acting at random earns about 22.
+        assert!(
+            serde_json::from_str::<Value>(line).unwrap()["eval_return"].as_f64().unwrap() > 100.0,
+            "{printed}"
+        );
+    }
+}
+
+#[test]
 fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
-    for entries in [ONE_UPDATE[1], ONE_UPDATE[3], ONE_UPDATE[5]] {
+    for entries in [ONE_UPDATE[1], ONE_UPDATE[3], ONE_UPDATE[5], WHOLE[3]] {
         let (config, folder) =
             (config(&entries.replace(", SGD", ""), 256), tempfile::tempdir().unwrap());
         let digest = |name: &str, devices: &[Device]| {

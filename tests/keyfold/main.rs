@@ -25,6 +25,7 @@ mod sharing;
 mod structured;
 mod studies;
 mod unused;
+mod whole;
 mod wrappers;
 mod zoo;
 

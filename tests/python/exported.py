@@ -77,6 +77,16 @@ def in_jax(path):
     return lambda *arrays: _jax_process().submit(_run, text, arrays).result()
 
 
+def _returns(path):
+    news = (news for _, news in runpy.run_path(HELPER)["train"](path))
+    return np.concatenate([np.asarray(it["returns"])[np.asarray(it["lengths"]) > 0] for it in news])
+
+
+def trained_in_jax(path):
+    """The return of each episode of an exported training."""
+    return _jax_process().submit(_returns, Path(path).resolve()).result()
+
+
 def row_by_row(call, inputs, like):
     """C's outputs for a batch. They are `like` ONNX's, but that its integers have 32 bits."""
     outputs = [np.zeros(it.shape, np.int32 if it.dtype.kind == "i" else it.dtype) for it in like]

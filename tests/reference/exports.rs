@@ -166,7 +166,7 @@ fn complex_functions_agree_with_xlas_own() {
             z.prod_axis(0),
             z.maximum(&w),
             z.round().less(w.round()),
-            z.at(&Array::from([0, 2, 0])).multiply(&w),
+            z.at(Array::from([0, 2, 0])).multiply(&w),
         ];
         (unary.map(|function| function(&z)), more)
     };

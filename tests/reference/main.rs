@@ -30,6 +30,11 @@ fn environment_cases_pass() {
 }
 
 #[test]
+fn array_environments_pass_their_twins_cases() {
+    harness::array_envs::run();
+}
+
+#[test]
 fn minatar_cases_pass() {
     harness::run_family("minatar", harness::minatar::FAMILY);
 }

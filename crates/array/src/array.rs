@@ -39,7 +39,7 @@ pub struct Array {
 pub(crate) enum Data {
     /// In row-major order.
     Values(Buffer),
-    /// On a GPU. A few values for one stay `Values`, and are sent with each call that reads them.
+    /// On a GPU, or a row of a stack. A few values for one stay `Values`, and are sent with each call that reads them.
     Mirrored(Arc<Mirror>),
     Traced(Tracer),
 }

@@ -61,8 +61,10 @@ fn run(graph: Graph, inputs: Vec<Array>, device: Device) -> Vec<Array> {
     let types = graph.output_types();
     let mut runner = cpu::runner_for(graph);
     for input in inputs {
-        let Data::Values(values) = input.data else { unreachable!("no trace is under way") };
-        runner.push(values);
+        runner.push(match input.data {
+            Data::Values(values) => values,
+            _ => input.values("run").clone(),
+        });
     }
     let output = |(values, ty)| Array { ty, device, data: Data::Values(values) };
     runner.run().zip(types).map(output).collect()

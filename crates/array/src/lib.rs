@@ -51,7 +51,7 @@ pub use axes::{Axes, Length, keepdims};
 pub use device::{default_device, device_name, devices, with_default_device};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
-pub use jit::{Bindable, Stepwise, Turns, jit};
+pub use jit::{Bindable, Lockstep, Stepwise, Turns, jit, jit_on};
 pub use keyfold_backend::{
     Complex, DType, Device, Element, ParseDeviceError, TensorData, bf16, f16,
 };
@@ -99,8 +99,8 @@ pub use targets::export::ExportError;
 pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
     MappedAxes, case, cond, eval_shape, grad, in_int8, is_jit_enabled, make_graph, scan,
-    scan_reverse, stop_gradient, switch, value_and_grad, value_and_grad_with_aux, vmap, vmap_axes,
-    while_loop, without_jit,
+    scan_in_bulk, scan_reverse, stop_gradient, switch, value_and_grad, value_and_grad_with_aux,
+    vmap, vmap_axes, while_loop, without_jit,
 };
 pub use tree::Tree;
 

@@ -1,5 +1,7 @@
 //! Moving arrays between the host and a GPU.
 
+use std::sync::Mutex;
+
 use keyfold_backend::Device;
 use keyfold_gpu::{Gpu, Tensor, holds};
 
@@ -59,7 +61,9 @@ pub fn device_put<T: Tree>(tree: &T, device: Device) -> T {
 pub fn read_back<T: Tree>(tree: &T) {
     let mut remote = Vec::new();
     tree::for_each(tree, |leaf| remote.extend(leaf.is_remote().then(|| leaf.clone())));
-    fetch(&remote);
+    if !remote.is_empty() {
+        fetch(&without_rows(remote));
+    }
 }
 
 /// Every array of `tree`, on the CPU.
@@ -83,6 +87,20 @@ pub(crate) fn tensors(gpu: &'static Gpu, arrays: &[&Array]) -> Vec<Tensor> {
             .clone()
     };
     arrays.iter().zip(present).map(tensor).collect()
+}
+
+/// Fetches the stacks that any of `remote` are rows of, and returns the others.
+fn without_rows(mut remote: Vec<Array>) -> Vec<Array> {
+    // Each row's thread may ask at once, and only the first has to wait for the GPU.
+    static TURN: Mutex<()> = Mutex::new(());
+    let stack_of = |array: &Array| Some(Array::clone(&array.mirror()?.row.as_ref()?.0));
+    let stacks: Vec<Array> = remote.iter().filter_map(stack_of).collect();
+    if !stacks.is_empty() {
+        let _turn = TURN.lock();
+        fetch(&stacks.into_iter().filter(Array::is_remote).collect::<Vec<_>>());
+        remote.retain(|array| stack_of(array).is_none());
+    }
+    remote
 }
 
 /// Gives each of `arrays`, which are remote, its values on the host, with one transfer a GPU.

@@ -188,7 +188,7 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
 
 for _name, _limit, _threshold in _native.list_envs():
     gymnasium.register(
-        "keyfold/" + _name.replace("/", "-"),
+        "keyfold/" + _name.replace("/", "-").replace(":", "-"),
         entry_point="keyfold.envs:_unlimited",
         vector_entry_point="keyfold.envs:BuiltInVectorEnv",
         max_episode_steps=_limit,

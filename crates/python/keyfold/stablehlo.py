@@ -6,12 +6,15 @@
 It needs the package's `jax` extra.
 """
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-__all__ = ["load", "loads"]
+import numpy as np
+
+__all__ = ["load", "loads", "train"]
 
 
 def load(path: str | PathLike[str]) -> Callable[..., list[Any]]:
@@ -47,6 +50,24 @@ def loads(text: str) -> Callable[..., list[Any]]:
             return list(executable.execute(placed))
 
     return call
+
+
+def train(path: str | PathLike[str]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Loops what `keyfold export --training` wrote, and yields each iteration's state and news.
+
+    >>> for state, news in keyfold.stablehlo.train("ppo.mlir"):
+    ...     print(news["returns"][news["lengths"] > 0])
+    """
+    text = Path(path).read_text()
+    if not text.startswith("// {"):
+        raise ValueError(f"{path} is no iteration of training; export one with `--training`")
+    about, iterate = json.loads(text.partition("\n")[0].removeprefix("//")), loads(text)
+    with np.load(Path(path).with_suffix(".state.npz")) as first:
+        state = {name: first[name] for name in about["state"]}
+    for _ in range(about["iterations"]):
+        results = iterate(*state.values())
+        state = dict(zip(state, results, strict=False))
+        yield state, dict(zip(about["news"], results[len(state) :], strict=True))
 
 
 def _parameters(module: Any) -> list[tuple[tuple[int, ...], Any]]:

@@ -3,7 +3,9 @@ use std::any::Any;
 use keyfold_array::{Array, Key};
 use keyfold_envs::{VecEnv, VecEnvError};
 
-use crate::{Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TrainError};
+use crate::{
+    Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TracedIteration, TrainError,
+};
 
 /// A function from [`jit`](keyfold_array::jit), in a form that a struct can hold.
 pub type Compiled<T, U> = Box<dyn Fn(T) -> U>;
@@ -124,6 +126,17 @@ pub trait Algorithm {
     fn adopt(&self, _state: &mut Self::State, _policy: &Policy) -> Result<(), Fault> {
         Err("this algorithm cannot start from a policy; name a run's folder".into())
     }
+
+    /// Whether an iteration is one [`jit_on`](keyfold_array::jit_on) function, which steps the
+    /// task's [arrays](Task::arrays) and checks the parameters itself. All else is then on the CPU.
+    fn is_whole(&self) -> bool {
+        false
+    }
+
+    /// If so, the iteration that follows `state`, once it is like all later ones.
+    fn trace(&self, _state: &Self::State, _envs: &VecEnv) -> Option<TracedIteration> {
+        None
+    }
 }
 
 /// An algorithm whose type is chosen at run time.
@@ -214,6 +227,14 @@ impl Algorithm for AnyAlgorithm {
     fn adopt(&self, state: &mut AnyState, policy: &Policy) -> Result<(), Fault> {
         self.0.adopt(state, policy)
     }
+
+    fn is_whole(&self) -> bool {
+        self.0.is_whole()
+    }
+
+    fn trace(&self, state: &AnyState, envs: &VecEnv) -> Option<TracedIteration> {
+        self.0.trace(state, envs)
+    }
 }
 
 struct Erased<A>(A);
@@ -256,6 +277,14 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
 
     fn adopt(&self, state: &mut AnyState, policy: &Policy) -> Result<(), Fault> {
         self.0.adopt(state.own_mut(), policy)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.0.is_whole()
+    }
+
+    fn trace(&self, state: &AnyState, envs: &VecEnv) -> Option<TracedIteration> {
+        self.0.trace(state.downcast_ref().expect(FOREIGN), envs)
     }
 
     fn steps(&self, state: &AnyState, envs: &VecEnv) -> u64 {

@@ -45,6 +45,7 @@ mod snapshot;
 mod task;
 mod trainer;
 mod transfer;
+mod whole;
 
 pub use actor::{Actor, ActorPass, Output};
 pub use algorithm::{
@@ -78,3 +79,4 @@ pub use snapshot::{Saved, Snapshot};
 pub use snapshot::{Stream, Written, part_number};
 pub use task::{Setup, Task};
 pub use trainer::Trainer;
+pub use whole::TracedIteration;

@@ -102,6 +102,27 @@ impl Metrics {
         }
     }
 
+    /// As [`Self::check_losses`], and unless the parameters `are_finite`.
+    pub(crate) fn check(&self, are_finite: bool, step: u64) -> Result<(), TrainError> {
+        self.check_losses(step)?;
+        let diverged =
+            || TrainError::Diverged { step, what: "the parameters are not finite".into() };
+        are_finite.then_some(()).ok_or_else(diverged)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().map(|label| &label.name[..])
+    }
+
+    /// Leaves only the names, until [`Self::with_values`].
+    pub(crate) fn take_values(&mut self) -> Vec<Array> {
+        std::mem::take(&mut self.values)
+    }
+
+    pub(crate) fn with_values(self, values: Vec<Array>) -> Self {
+        Self { values, ..self }
+    }
+
     /// The value under `name`.
     pub fn get(&self, name: &str) -> Option<f32> {
         self.array(name).map(Array::item)

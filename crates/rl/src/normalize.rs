@@ -1,9 +1,10 @@
 //! Rescaling observations and rewards by running statistics.
 //!
-//! The statistics are kept in `f64` on the host. Compiled code sees a frozen [`Scaling`].
+//! The statistics are kept in `f64` on the host, and compiled code sees a frozen [`Scaling`]. For
+//! array environments they are [in `f32`](Normalizer::in_f32), and are compiled too.
 
 use keyfold_array::tree::Running;
-use keyfold_array::{Array, Tree, device_get};
+use keyfold_array::{Array, DType, Tree, device_get, scan, tree, where_};
 use keyfold_envs::{Observations, VecStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -94,8 +95,27 @@ impl RunningMoments {
         self.count = Array::from_slice(&[old + new], []);
     }
 
+    /// As [`Self::update`] for an array, and as array code if the statistics are `f32`.
+    fn observe(&mut self, values: &Array) {
+        if self.mean.dtype() == DType::F64 {
+            return self.update(values.as_slice::<f32>());
+        }
+        let rows = values.reshape([values.size() / self.mean.size(), self.mean.size()]);
+        let own_mean = rows.mean_axis(0);
+        let (own_variance, gap) =
+            ((&rows - &own_mean).square().mean_axis(0), own_mean - &self.mean);
+        self.count = &self.count + rows.shape()[0];
+        let share = rows.shape()[0] as f64 / &self.count;
+        self.mean = &self.mean + &gap * &share;
+        self.variance =
+            (1 - &share) * (&self.variance + &share * gap.square()) + share * own_variance;
+    }
+
     /// The statistics as they are now.
     pub fn standardizer(&self) -> Standardizer {
+        if self.mean.dtype() == DType::F32 {
+            return Standardizer::new(self.mean.clone(), 1 / (&self.variance + EPSILON).sqrt());
+        }
         let narrowed = |values: &Array, of: fn(f64) -> f64| {
             Array::from(values.as_slice().iter().map(|&value| of(value) as f32).collect::<Vec<_>>())
         };
@@ -162,7 +182,26 @@ fn no_returns(envs: usize) -> Array {
 }
 
 impl RunningReturns {
+    /// Starts this many sums anew, and returns those that it had.
+    fn restart(&mut self, envs: usize) -> Array {
+        let zeros = match self.returns.dtype() {
+            DType::F32 => Array::zeros([envs]),
+            _ => no_returns(envs),
+        };
+        std::mem::replace(&mut self.returns, zeros)
+    }
+
     fn update(&mut self, results: &VecStep) {
+        if self.returns.dtype() == DType::F32 {
+            let steps = (results.rewards.clone(), results.ended());
+            let steps = tree::map(&steps, |leaf| leaf.reshape([-1, self.returns.size() as isize]));
+            let (returns, seen) = scan(self.returns.clone(), steps, |sum, (reward, ended)| {
+                let total = self.gamma * sum + reward;
+                (where_(ended, 0, &total), total)
+            });
+            self.returns = returns;
+            return self.moments.observe(&seen);
+        }
         let (mut returns, mut seen) = (self.returns.to_vec::<f64>(), Vec::new());
         let [terminated, truncated] =
             [&results.terminated, &results.truncated].map(Array::to_vec::<bool>);
@@ -204,12 +243,18 @@ impl Normalizer {
         Self { moments: Running(moments), rewards, encoder }
     }
 
+    /// With its statistics in `f32`, so that it works inside `jit` and on any device.
+    #[must_use]
+    pub fn in_f32(&self) -> Self {
+        tree::map(self, |leaf| leaf.astype(DType::F32))
+    }
+
     /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N,
     /// ...]`.
     pub fn observe(&mut self, observations: &Observations, results: &VecStep) {
         if !self.moments.is_empty() {
             for (moments, (name, _)) in self.moments.iter_mut().zip(self.encoder.encoding.boxes()) {
-                moments.update(observations[name].as_slice::<f32>());
+                moments.observe(&observations[name]);
             }
         }
         if let Some(rewards) = &mut self.rewards {
@@ -219,8 +264,7 @@ impl Normalizer {
 
     /// As [`Self::observe`], for the `[T, ...]` steps of one whole episode from elsewhere.
     pub fn observe_episode(&mut self, observations: &Observations, results: &VecStep) {
-        let under_way =
-            self.rewards.as_mut().map(|it| std::mem::replace(&mut it.returns, no_returns(1)));
+        let under_way = self.rewards.as_mut().map(|it| it.restart(1));
         self.observe(observations, results);
         if let Some((rewards, returns)) = self.rewards.as_mut().zip(under_way) {
             rewards.returns = returns;
@@ -230,7 +274,7 @@ impl Normalizer {
     /// Starts every episode's return again.
     pub fn abandon_episodes(&mut self) {
         if let Some(rewards) = &mut self.rewards {
-            rewards.returns = no_returns(rewards.returns.size());
+            _ = rewards.restart(rewards.returns.size());
         }
     }
 
@@ -250,7 +294,11 @@ impl Normalizer {
     /// Takes over the statistics of observations in `encoder`.
     pub fn adopt(&mut self, encoder: &Encoder) {
         let standardizers = device_get(&encoder.standardizers);
+        let is_f32 = self.moments.iter().any(|own| own.mean.dtype() == DType::F32);
         *self.moments = standardizers.iter().map(|it| it.moments(ASSUMED_COUNT)).collect();
+        if is_f32 {
+            *self = self.in_f32();
+        }
     }
 
     /// `encoder`, with the rewards' scale as it is now.

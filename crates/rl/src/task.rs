@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keyfold_array::{Array, DType, Key, tree};
-use keyfold_envs::{GoalRule, Interface, Observations, Space, VecEnv};
+use keyfold_envs::{ArrayEnvs, GoalRule, Interface, Observations, Space, VecEnv};
 
 use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, NetworkBuilder, Role, Shared};
 use crate::normalize::NormalizeConfig;
@@ -48,6 +48,16 @@ impl Setup {
         steps as f64 / self.total_steps as f64
     }
 
+    /// The same in compiled code, once each environment has taken `turns`.
+    pub(crate) fn traced_progress(&self, turns: &Array) -> Array {
+        turns.astype(DType::F32) * self.progress(self.num_envs as u64)
+    }
+
+    /// Refuses more steps than compiled code can count, in units of `each`.
+    pub(crate) fn check_countable(&self, each: usize) -> Result<(), SettingError> {
+        SettingError::check("total_steps", self.total_steps, 1..=u64::from(u32::MAX) * each as u64)
+    }
+
     /// `total_steps`, rounded down to whole iterations of `each` steps. None at all is an error.
     pub fn whole_iterations(&self, each: u64) -> Result<u64, SettingError> {
         let total = self.total_steps;
@@ -75,6 +85,8 @@ pub struct Task {
     pub goal_rule: Option<GoalRule>,
     /// As [`VecEnv::interface`].
     pub interface: Option<Arc<Interface>>,
+    /// As [`VecEnv::arrays`].
+    pub arrays: Option<ArrayEnvs>,
     /// The run's settings.
     pub setup: Setup,
 }
@@ -85,7 +97,8 @@ impl Task {
         let task = Self::new(envs.observation_space(), envs.action_space(), setup)?;
         let has_masks = envs.observations().mask.is_some();
         let (goal_rule, interface) = (envs.goal_rule().cloned(), envs.interface().cloned());
-        Ok(Self { has_masks, goal_rule, interface, stacked_frames: stacked_frames(envs), ..task })
+        let (arrays, stacked_frames) = (envs.arrays().cloned(), stacked_frames(envs));
+        Ok(Self { has_masks, goal_rule, interface, arrays, stacked_frames, ..task })
     }
 
     /// One with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
@@ -108,6 +121,7 @@ impl Task {
             stacked_frames: 1,
             goal_rule: None,
             interface: None,
+            arrays: None,
             setup: setup.clone(),
         })
     }

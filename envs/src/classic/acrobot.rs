@@ -8,9 +8,9 @@ use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
-const GRAVITY: f64 = 9.8;
-const SECONDS_PER_STEP: f64 = 0.2;
-const MAX_SPINS: [f64; 2] = [4.0 * PI, 9.0 * PI];
+pub(crate) const GRAVITY: f64 = 9.8;
+pub(crate) const SECONDS_PER_STEP: f64 = 0.2;
+pub(crate) const MAX_SPINS: [f64; 2] = [4.0 * PI, 9.0 * PI];
 
 /// Swing a chain of two links up, with a torque of -1, 0 or 1 (actions 0, 1, 2) at the joint
 /// between them: the task of Sutton (1996), step for step as in Gymnasium.

@@ -7,15 +7,15 @@ use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
-const GRAVITY: f64 = 9.8;
-const POLE_MASS: f64 = 0.1;
-const TOTAL_MASS: f64 = 1.0 + POLE_MASS;
+pub(crate) const GRAVITY: f64 = 9.8;
+pub(crate) const POLE_MASS: f64 = 0.1;
+pub(crate) const TOTAL_MASS: f64 = 1.0 + POLE_MASS;
 /// From the hinge to the pole's centre of mass.
-const HALF_LENGTH: f64 = 0.5;
-const FORCE: f64 = 10.0;
-const SECONDS_PER_STEP: f64 = 0.02;
-const MAX_POSITION: f64 = 2.4;
-const MAX_ANGLE: f64 = 12f64.to_radians();
+pub(crate) const HALF_LENGTH: f64 = 0.5;
+pub(crate) const FORCE: f64 = 10.0;
+pub(crate) const SECONDS_PER_STEP: f64 = 0.02;
+pub(crate) const MAX_POSITION: f64 = 2.4;
+pub(crate) const MAX_ANGLE: f64 = 12f64.to_radians();
 
 /// Balance a pole by pushing its cart left (0) or right (1): the task of Barto, Sutton and Anderson
 /// (1983), step for step as in Gymnasium.

@@ -7,10 +7,10 @@ use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
-const LEFT_WALL: f64 = -1.2;
-const RIGHT_WALL: f64 = 0.6;
-const MAX_SPEED: f64 = 0.07;
-const GRAVITY: f64 = 0.0025;
+pub(crate) const LEFT_WALL: f64 = -1.2;
+pub(crate) const RIGHT_WALL: f64 = 0.6;
+pub(crate) const MAX_SPEED: f64 = 0.07;
+pub(crate) const GRAVITY: f64 = 0.0025;
 
 /// The `env_options` of both mountain cars, named as in Gymnasium.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,7 +44,7 @@ impl MountainCar {
     pub const TIME_LIMIT: u64 = 200;
     /// The mean return at which it counts as solved.
     pub const REWARD_THRESHOLD: f64 = -110.0;
-    const GOAL: f64 = 0.5;
+    pub(crate) const GOAL: f64 = 0.5;
 
     /// The task with no time limit.
     pub fn new(options: &MountainCarOptions) -> Self {
@@ -62,7 +62,7 @@ impl MountainCarContinuous {
     pub const TIME_LIMIT: u64 = 999;
     /// The mean return at which it counts as solved.
     pub const REWARD_THRESHOLD: f64 = 90.0;
-    const GOAL: f32 = 0.45;
+    pub(crate) const GOAL: f32 = 0.45;
 
     /// The task with no time limit.
     pub fn new(options: &MountainCarOptions) -> Self {

@@ -9,9 +9,9 @@ use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
-const MAX_TORQUE: f32 = 2.0;
-const MAX_SPIN: f64 = 8.0;
-const SECONDS_PER_STEP: f64 = 0.05;
+pub(crate) const MAX_TORQUE: f32 = 2.0;
+pub(crate) const MAX_SPIN: f64 = 8.0;
+pub(crate) const SECONDS_PER_STEP: f64 = 0.05;
 
 /// Swing a rod up and hold it there with a torque from -2 to 2, step for step as in Gymnasium.
 ///

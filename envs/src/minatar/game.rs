@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::Color;
 
 /// The cells along each side of the screen.
-pub(super) const SIDE: i32 = 10;
+pub(crate) const SIDE: i32 = 10;
 /// The last row or column.
-pub(super) const LAST: i32 = SIDE - 1;
+pub(crate) const LAST: i32 = SIDE - 1;
 
 /// One of the five games.
 pub trait Game: Rules {

@@ -28,8 +28,9 @@ pub use self::breakout::Breakout;
 pub use self::freeway::Freeway;
 #[doc(hidden)]
 pub use self::game::Dice;
+use self::game::Screen;
 pub use self::game::{Button, Game};
-use self::game::{SIDE, Screen};
+pub(crate) use self::game::{LAST, SIDE};
 pub use self::seaquest::Seaquest;
 pub use self::space_invaders::SpaceInvaders;
 use crate::frame::ink;
@@ -136,19 +137,23 @@ impl<G: Game> Env for MinAtar<G> {
     }
 
     fn render(&self) -> Option<Frame> {
-        const CELL: f64 = 30.0;
-        let (size, cells) = (CELL * f64::from(SIDE), self.observe());
-        let blank = Frame::new(size as u16, size as u16).rectangle([0.0; 2], [size; 2], ink::DARK);
-        let places =
-            (0..SIDE).flat_map(|y| (0..SIDE).map(move |x| [x, y].map(|at| CELL * f64::from(at))));
-        let drawn =
-            places.zip(cells.chunks(G::CHANNELS.len())).fold(blank, |frame, (place, flags)| {
-                // The player comes first, and so is never covered.
-                match flags.iter().position(|&flag| flag > 0) {
-                    Some(channel) => frame.rectangle(place, [CELL; 2], G::COLORS[channel]),
-                    None => frame,
-                }
-            });
-        Some(drawn.lasting(0.08))
+        Some(draw::<G>(&self.observe()))
     }
+}
+
+/// The picture of an observation.
+pub(crate) fn draw<G: Game>(cells: &[u8]) -> Frame {
+    const CELL: f64 = 30.0;
+    let size = CELL * f64::from(SIDE);
+    let blank = Frame::new(size as u16, size as u16).rectangle([0.0; 2], [size; 2], ink::DARK);
+    let places =
+        (0..SIDE).flat_map(|y| (0..SIDE).map(move |x| [x, y].map(|at| CELL * f64::from(at))));
+    let drawn = places.zip(cells.chunks(G::CHANNELS.len())).fold(blank, |frame, (place, flags)| {
+        // The player comes first, and so is never covered.
+        match flags.iter().position(|&flag| flag > 0) {
+            Some(channel) => frame.rectangle(place, [CELL; 2], G::COLORS[channel]),
+            None => frame,
+        }
+    });
+    drawn.lasting(0.08)
 }

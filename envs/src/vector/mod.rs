@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use self::group::{Batch, Group, Member, guarded};
 pub use self::saved::SavedEnvs;
 use self::worker::Worker;
-use crate::{Env, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
+use crate::arrays::Scores;
+use crate::{ArrayEnvs, Env, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
 
 /// The least work in a step that pays for waking a thread.
 const WORTH_A_THREAD: Duration = Duration::from_micros(100);
@@ -114,6 +115,7 @@ pub struct VecEnv {
     key: Key,
     interface: Option<Arc<Interface>>,
     goal_rule: Option<GoalRule>,
+    arrays: Option<ArrayEnvs>,
     observation_space: Space,
     action_space: Space,
     /// `[N, ...]`.
@@ -164,6 +166,7 @@ impl VecEnv {
         let mut envs = Self {
             interface: first.interface.clone(),
             goal_rule: first.goal_rule(),
+            arrays: factory.arrays().cloned(),
             own,
             workers,
             closed: None,
@@ -271,6 +274,26 @@ impl VecEnv {
     /// As [`Env::goal_rule`], of the first environment.
     pub fn goal_rule(&self) -> Option<&GoalRule> {
         self.goal_rule.as_ref()
+    }
+
+    /// As [`EnvFactory::arrays`].
+    pub fn arrays(&self) -> Option<&ArrayEnvs> {
+        self.arrays.as_ref()
+    }
+
+    /// Counts steps that [those](Self::arrays) took in its stead, from their `[T, N]` scores.
+    pub fn count(&mut self, Scores { returns, lengths }: &Scores) {
+        let (steps, envs) =
+            (lengths.as_slice::<i32>().iter().zip(returns.as_slice::<f32>()), self.num_envs());
+        for (at, (&length, &total)) in steps.enumerate().filter(|step| *step.1.0 > 0) {
+            let episode = Episode {
+                total_reward: total.into(),
+                length: length as u64,
+                ..Episode::new(at % envs)
+            };
+            self.batch.finished.push(episode);
+        }
+        self.turns += lengths.shape()[0] as u64;
     }
 
     /// As [`Env::stacked_frames`], of the first environment.

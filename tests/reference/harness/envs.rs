@@ -51,9 +51,9 @@ fn evaluate(call: &Value) -> Value {
 }
 
 /// What a config that names the environment gets, with `more`.
-fn facts<const N: usize>(call: &Value, more: [(&str, Value); N]) -> Value {
+pub fn facts<const N: usize>(id: &str, more: [(&str, Value); N]) -> Value {
     let registry = Registry::new();
-    let entry = registry.envs().find(|env| env.id() == call["args"].list()[0].text()).unwrap();
+    let entry = registry.envs().find(|env| env.id() == id).unwrap();
     let envs = VecEnv::new(&entry.factory().unwrap(), 1, Key::new(0)).unwrap();
     let describe = |space: &Space| match space {
         Space::Box(bounds) => {
@@ -73,6 +73,15 @@ fn facts<const N: usize>(call: &Value, more: [(&str, Value); N]) -> Value {
     ]))
 }
 
+/// That of many `starts`, to three decimals.
+pub fn range_of(starts: &Array) -> Value {
+    let snap = |ends: Array| {
+        where_((ends.abs() - PI).abs().less(1e-3), ends.sign() * PI, ends.round_to(3))
+    };
+    let starts = starts.astype(DType::F64);
+    Value::map([("low", snap(starts.min_axis(0))), ("high", snap(starts.max_axis(0)))])
+}
+
 fn control<const N: usize, F: keyfold::array::Element, E: Env<Observation = [f32; N]>>(
     call: &Value,
     mut env: TimeLimit<E>,
@@ -89,19 +98,8 @@ fn control<const N: usize, F: keyfold::array::Element, E: Env<Observation = [f32
         let starts = Array::stack(
             &Key::new(0).split_vec(20_000).into_iter().map(start).collect::<Vec<_>>(),
             0,
-        )
-        .astype(DType::F64);
-        // The range of the starts is measured, to three decimals.
-        let snap = |ends: Array| {
-            where_((ends.abs() - PI).abs().less(1e-3), ends.sign() * PI, ends.round_to(3))
-        };
-        return facts(
-            call,
-            [(
-                "reset",
-                Value::map([("low", snap(starts.min_axis(0))), ("high", snap(starts.max_axis(0)))]),
-            )],
         );
+        return facts(call["args"].list()[0].text(), [("reset", range_of(&starts))]);
     }
     let mut step = |from: &Array, taken: &Array| {
         state(env.inner_mut()).copy_from_slice(from.as_slice());
@@ -141,7 +139,7 @@ fn tabular(call: &Value, model: &impl Model, map: Value) -> Value {
         "facts" => {
             let starts: Vec<Value> =
                 starts.iter().map(|&state| Value::Integer(state as i128)).collect();
-            facts(call, [("start_states", starts.into()), ("map", map)])
+            facts(call["args"].list()[0].text(), [("start_states", starts.into()), ("map", map)])
         }
         "transitions" => {
             let rows = table.iter().flat_map(|(state, action, branches)| {

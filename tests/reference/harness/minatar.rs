@@ -75,9 +75,11 @@ impl Dice for Recording<'_> {
     }
 }
 
+pub fn changes(old: &[u8], new: &[u8]) -> Value {
+    integers((0..new.len()).filter(|&at| old[at] != new[at]))
+}
+
 fn replay<G: Game>(mut env: MinAtar<G>, kwargs: &Value) -> Value {
-    let changes =
-        |old: &[u8], new: &[u8]| integers((0..new.len()).filter(|&at| old[at] != new[at]));
     let mut dice = Recording { draws: kwargs["draws"].list().iter().collect(), step: -1 };
     let first = env.reset_with(&mut dice);
     let (mut seen, mut toggles, mut rewards, mut outcome) =
@@ -117,7 +119,13 @@ fn play_at_random<G: Game>(mut env: MinAtar<G>, episodes: usize) -> Value {
         totals[0].push(earned);
         totals[1].push(length);
     }
+    summary(totals)
+}
+
+/// Of the returns and the lengths of some episodes.
+pub fn summary(totals: [Vec<f64>; 2]) -> Value {
     let summary = |values: Vec<f64>| {
+        let episodes = values.len();
         let values = Array::from_slice(&values, [episodes]);
         let [mean, std] = [values.mean(), values.std(1)].map(|value| value.item::<f64>());
         Value::map([

@@ -1,4 +1,5 @@
 pub mod array;
+pub mod array_envs;
 mod compare;
 mod critics;
 pub mod envs;

@@ -1,6 +1,8 @@
 //! Handing a traced function to a target, once for each signature.
 
 mod bind;
+mod lockstep;
+mod stacked;
 mod stepwise;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -8,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use keyfold_kernels::{Plan, Runner};
 
 pub use self::bind::Bindable;
+pub use self::lockstep::{Lockstep, jit_on};
 pub use self::stepwise::{Stepwise, Turns};
 use crate::array::Data;
 use crate::device::open_gpu;

@@ -9,10 +9,9 @@ use super::{Compiled, Link, Target, supply};
 use crate::array::Data;
 use crate::graph::Graph;
 use crate::passes::hoist;
-use crate::primitives::Batched;
 use crate::targets::cpu::compile;
-use crate::trace::{is_tracing, trace};
-use crate::transform::{call_batched, runs_in_rust};
+use crate::trace::is_tracing;
+use crate::transform::{for_all, runs_in_rust};
 use crate::tree::Stack;
 use crate::{Array, Tree, default_device, read_back, tree};
 
@@ -157,16 +156,6 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Turns<'_, P, X, T, U, Y> {
         self.of.split.set(Some(split));
         notes
     }
-}
-
-/// `graph` for this many `rows` of each input.
-fn for_all(graph: &Graph, rows: usize) -> Graph {
-    let types = graph.inputs.iter().map(|&var| graph.types[var].stacked(rows));
-    let (batched, _) = trace(types, |inputs| {
-        let inputs = inputs.into_iter().map(|array| Batched { array, is_mapped: true });
-        call_batched(graph, inputs.collect(), rows).iter().map(|it| it.mapped(rows)).collect()
-    });
-    batched
 }
 
 impl<P, X, T, U, Y> fmt::Debug for Stepwise<P, X, T, U, Y> {

@@ -51,7 +51,7 @@ impl Array {
             ],
             false => [stack(&left, m, k), stack(&right, k, n)],
         };
-        bind(MatMul(None), operands).reshape([&batch[..], &[m, n]].concat())
+        bind(MatMul::default(), operands).reshape([&batch[..], &[m, n]].concat())
     }
 
     /// NumPy's `dot`: the sum over the last axis of `self` and the second to last of `other`.

@@ -67,7 +67,7 @@ impl Along {
             return array.reshape(&self.result_shape);
         }
         let (merged, axis) = self.merged(array);
-        bind(Reduce { op, axis }, [merged]).reshape(&self.result_shape)
+        bind(Reduce { op, axis, lanes: None }, [merged]).reshape(&self.result_shape)
     }
 }
 

@@ -21,7 +21,9 @@ pub(super) fn absorb(old: Graph, rule: for<'a> fn(&Lookup<'a>, Var) -> Option<Fi
         let replacement = fit.map(|(product, epilogue, operand)| {
             let operands = vec![product.inputs[0], product.inputs[1], operand];
             let ty = old.types[product.outputs.start].clone();
-            let inputs = graph.add_node(MatMul(Some(epilogue)).into(), operands, [ty]).collect();
+            let inputs = graph
+                .add_node(MatMul { epilogue: Some(epilogue), lanes: None }.into(), operands, [ty])
+                .collect();
             let shape = old.types[node.outputs.start].shape.clone();
             Node { primitive: Reshape(shape).into(), inputs, outputs: node.outputs.clone() }
         });
@@ -83,6 +85,6 @@ impl<'a> Lookup<'a> {
             node = private(node.inputs[0])?;
         }
         let has_the_rows = types[node.outputs.start].shape.last() == types[result].shape.last();
-        (node.primitive == MatMul(epilogue).into() && has_the_rows).then_some(node)
+        (node.primitive == MatMul { epilogue, lanes: None }.into() && has_the_rows).then_some(node)
     }
 }

@@ -5,6 +5,7 @@ mod convolutions;
 mod epilogue;
 pub(crate) mod fuse;
 mod hoist;
+mod lift;
 mod lookup;
 mod rewrite;
 mod simplify;
@@ -12,7 +13,8 @@ mod simplify;
 pub(crate) use self::complex::without_complex;
 pub(crate) use self::convolutions::{decode_in_convolutions, without_convolutions};
 pub(crate) use self::hoist::hoist;
-pub(crate) use self::rewrite::decompose;
+pub(crate) use self::lift::{constants, hollow, lift};
+pub(crate) use self::rewrite::{decompose, retrace};
 pub(crate) use self::simplify::{Fold, drop_unused, simplify};
 use crate::graph::Graph;
 

@@ -3,8 +3,8 @@
 use keyfold_backend::{DType, Elementwise, Reduction, Span, Unary, Windows};
 use keyfold_kernels::Words;
 
-use super::{ArgReduce, Primitive, Scan, Scatter, Switch, Threefry, bind, bind_all};
-use crate::graph::Graph;
+use super::{ArgReduce, Primitive, Scan, Scatter, Switch, Threefry, bind};
+use crate::transform::replay;
 use crate::{Array, keepdims, s, where_};
 
 impl Primitive {
@@ -127,12 +127,6 @@ fn threefry(&Threefry { count, words }: &Threefry, keys: &Array, starts: &Array)
     if words == Words::Both { Array::stack(&[a, b], -1) } else { a ^ b }
 }
 
-fn call(graph: &Graph, inputs: Vec<Array>) -> Vec<Array> {
-    let values =
-        graph.interpret(inputs, |node, operands| bind_all(node.primitive.clone(), operands));
-    values.get(&graph.outputs)
-}
-
 fn unrolled(scan: &Scan, operands: &[Array]) -> Vec<Array> {
     let [carries, sliced, whole] = scan.parts(operands);
     let stacked = scan.body.output_types().into_iter().skip(scan.carries);
@@ -142,7 +136,8 @@ fn unrolled(scan: &Scan, operands: &[Array]) -> Vec<Array> {
     for turn in 0..scan.length {
         let at = if scan.reverse { scan.length - 1 - turn } else { turn };
         let row = sliced.iter().map(|rows| rows.get(s![at]));
-        carries = call(&scan.body, carries.into_iter().chain(row).chain(whole.to_vec()).collect());
+        carries =
+            replay(&scan.body, carries.into_iter().chain(row).chain(whole.to_vec()).collect());
         for (column, row) in columns.iter_mut().zip(carries.split_off(scan.carries)) {
             column.insert(if scan.reverse { 0 } else { column.len() }, row.expand_dims(0));
         }
@@ -151,7 +146,7 @@ fn unrolled(scan: &Scan, operands: &[Array]) -> Vec<Array> {
 }
 
 fn every_branch(switch: &Switch, index: &Array, operands: &[Array]) -> Vec<Array> {
-    let results = switch.branches.iter().map(|branch| call(branch, operands.to_vec())).zip(0..);
+    let results = switch.branches.iter().map(|branch| replay(branch, operands.to_vec())).zip(0..);
     let later = |(earlier, _): (Vec<Array>, i32), (own, at): (Vec<Array>, i32)| {
         let is_reached = index.greater_equal(at);
         (

@@ -134,6 +134,10 @@ impl fmt::Display for Primitive {
     }
 }
 
+/// Whether the CPU deals a sum out to several partial ones, if that is settled. Otherwise it follows
+/// from the operand's layout, which a batch axis may change.
+pub(crate) type Lanes = Option<bool>;
+
 /// Refuses complex numbers, for a primitive that needs to rank its elements.
 fn check_real(ty: &Type) -> Result<(), String> {
     match ty.dtype.is_complex() {

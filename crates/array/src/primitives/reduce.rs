@@ -2,7 +2,7 @@
 
 use keyfold_backend::{DType, Reduction};
 
-use super::{Backward, Batched, Rules, bind, check_real};
+use super::{Backward, Batched, Lanes, Rules, bind, check_real};
 use crate::types::Type;
 use crate::{Array, keepdims, where_};
 
@@ -15,6 +15,7 @@ fn product_before(x: &Array, axis: usize) -> Array {
 pub(crate) struct Reduce {
     pub op: Reduction,
     pub axis: usize,
+    pub lanes: Lanes,
 }
 
 impl Rules for Reduce {
@@ -56,7 +57,7 @@ impl Rules for Reduce {
     }
 
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
-        vec![bind(Self { op: self.op, axis: self.axis + 1 }, [inputs[0].array.clone()])]
+        vec![bind(Self { axis: self.axis + 1, ..*self }, [inputs[0].array.clone()])]
     }
 }
 

@@ -2,8 +2,9 @@
 
 use super::branch::check_predicate;
 use super::mode::runs_in_rust;
-use super::{check_alike, share_captures, types_of};
+use super::{call_on_rows, check_alike, share_captures, types_of};
 use crate::graph::Graph;
+use crate::passes::hoist;
 use crate::primitives::{Scan, While, bind_all};
 use crate::trace::trace;
 use crate::{Array, Tree, tree};
@@ -27,7 +28,25 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     rows: X,
     body: impl Fn(C, X) -> (C, Y),
 ) -> (C, Y) {
-    scan_in_direction(initial, rows, false, body)
+    scan_as(Order::Forwards, initial, rows, body)
+}
+
+/// As [`scan`], with the same bits. What follows from the rows alone, such as noise from keys, is
+/// computed for all turns at once: sooner if each turn's is small, and in more memory.
+///
+/// ```
+/// # use keyfold_array::{prelude::*, scan_in_bulk};
+/// let walk = |at: Array, key| (at + random::normal(key, []), ());
+/// let (start, keys) = (Array::from(0.0), Key::new(0).split_batch(100));
+/// assert_eq!(scan_in_bulk(start.clone(), keys.clone(), walk), scan(start, keys, walk));
+/// ```
+#[track_caller]
+pub fn scan_in_bulk<C: Tree, X: Tree, Y: Tree>(
+    initial: C,
+    rows: X,
+    body: impl Fn(C, X) -> (C, Y),
+) -> (C, Y) {
+    scan_as(Order::InBulk, initial, rows, body)
 }
 
 /// As [`scan`], from the last row to the first. Each output stands at its row's place.
@@ -44,18 +63,25 @@ pub fn scan_reverse<C: Tree, X: Tree, Y: Tree>(
     rows: X,
     body: impl Fn(C, X) -> (C, Y),
 ) -> (C, Y) {
-    scan_in_direction(initial, rows, true, body)
+    scan_as(Order::Backwards, initial, rows, body)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Forwards,
+    Backwards,
+    InBulk,
 }
 
 #[track_caller]
-fn scan_in_direction<C: Tree, X: Tree, Y: Tree>(
+fn scan_as<C: Tree, X: Tree, Y: Tree>(
+    order: Order,
     initial: C,
     rows: X,
-    reverse: bool,
     body: impl Fn(C, X) -> (C, Y),
 ) -> (C, Y) {
     const CHANGED: &str = "scan: the state must keep its structure, shapes and types";
-    let stacked = tree::leaves(&rows);
+    let (mut stacked, reverse) = (tree::leaves(&rows), order == Order::Backwards);
     let lengths: Vec<Option<&usize>> = stacked.iter().map(|leaf| leaf.shape().first()).collect();
     let length = match lengths.first() {
         Some(&Some(&length)) if lengths.iter().all(|&other| other == Some(&length)) => length,
@@ -81,7 +107,7 @@ fn scan_in_direction<C: Tree, X: Tree, Y: Tree>(
     }
 
     let (carries, mut result) = (tree::leaves(&initial), None);
-    let traced = trace_turn(&carries, &stacked, |carried, row| {
+    let mut traced = trace_turn(&carries, &stacked, |carried, row| {
         let (next, output) = result
             .insert(body(tree::with_leaves(&initial, carried), tree::with_leaves(&rows, row)));
         (tree::leaves(next), tree::leaves(output))
@@ -89,6 +115,10 @@ fn scan_in_direction<C: Tree, X: Tree, Y: Tree>(
     let result = result.expect("the body ran");
     check_alike(CHANGED, &initial, &result.0);
     drop(initial);
+    if order == Order::InBulk {
+        let [early, late] = hoist(&traced.0, carries.len()..carries.len() + stacked.len());
+        (stacked, traced.0) = (call_on_rows(&early, stacked, length), late);
+    }
     tree::with_leaves(&result, bind_scan(traced, carries, stacked, length, reverse))
 }
 

@@ -14,15 +14,16 @@ pub use dry_run::{eval_shape, make_graph};
 pub(crate) use grad::pull_back_again;
 pub use grad::{grad, stop_gradient, value_and_grad, value_and_grad_with_aux};
 pub use int8::in_int8;
-pub use looping::{scan, scan_reverse, while_loop};
+pub use looping::{scan, scan_in_bulk, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
 pub(crate) use mode::runs_in_rust;
 pub use mode::{is_jit_enabled, without_jit};
 pub use vmap::{MappedAxes, vmap, vmap_axes};
-pub(crate) use vmap::{call_batched, mapped_outputs};
+pub(crate) use vmap::{call_batched, call_on_rows, for_all, mapped_outputs};
 
 use crate::device::common_device;
 use crate::graph::Graph;
+use crate::primitives::bind_all;
 use crate::trace;
 use crate::types::Type;
 use crate::{Array, Device, Tree, default_device, tree, with_default_device};
@@ -55,6 +56,13 @@ pub(crate) fn trace_tree<T: Tree, U: Tree>(
         });
     let device = common_device(&operation, leaves.iter().chain(&captures).map(Array::device));
     Traced { graph, captures, result: result.expect("the function ran"), device }
+}
+
+/// Applies the graph's operations to `inputs`.
+pub(crate) fn replay(graph: &Graph, inputs: Vec<Array>) -> Vec<Array> {
+    let values =
+        graph.interpret(inputs, |node, operands| bind_all(node.primitive.clone(), operands));
+    values.get(&graph.outputs)
 }
 
 pub(crate) fn types_of(arrays: &[Array]) -> Vec<Type> {

@@ -147,3 +147,15 @@ pub(crate) fn mapped_outputs(graph: &Graph, inputs: &[bool]) -> Vec<bool> {
         .interpret(inputs.to_vec(), |node, flags| vec![flags.contains(&true); node.outputs.len()]);
     flags.get(&graph.outputs)
 }
+
+/// The results of `graph` for this many `rows` of each input.
+pub(crate) fn call_on_rows(graph: &Graph, inputs: Vec<Array>, rows: usize) -> Vec<Array> {
+    let inputs = inputs.into_iter().map(|array| Batched { array, is_mapped: true });
+    call_batched(graph, inputs.collect(), rows).iter().map(|it| it.mapped(rows)).collect()
+}
+
+/// The graph of that.
+pub(crate) fn for_all(graph: &Graph, rows: usize) -> Graph {
+    let types = graph.inputs.iter().map(|&var| graph.types[var].stacked(rows));
+    crate::trace::trace(types, |inputs| call_on_rows(graph, inputs, rows)).0
+}

@@ -73,6 +73,25 @@ impl Program {
         result.untranspose(&order)
     }
 
+    /// As [`Self::reduce`], in lanes or not as asked, whatever the layout. Another axis must be
+    /// longer than 1.
+    pub fn reduce_in(
+        &mut self,
+        is_in_lanes: bool,
+        op: Reduction,
+        view: &View,
+        axis: usize,
+    ) -> View {
+        if view.dims[axis].len < LANES || view.reduces_in_lanes(axis) == is_in_lanes {
+            return self.reduce(op, view, axis);
+        }
+        let mut order: Vec<usize> = (0..view.dims.len()).filter(|&other| other != axis).collect();
+        let position = if is_in_lanes { order.len() } else { 0 };
+        order.insert(position, axis);
+        let arranged = self.copy(&view.transpose(&order));
+        self.reduce(op, &arranged, position)
+    }
+
     /// The running results along `axis`.
     pub fn accumulate(&mut self, op: Reduction, view: &View, axis: usize) -> View {
         let source = self.contiguous(view);

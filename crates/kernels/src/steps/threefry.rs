@@ -96,6 +96,20 @@ impl Kernel for Threefry {
     unsafe fn run(&self, context: &mut Context) {
         let [keys, starts, blocks] = self.addresses.map(|at| context.pointers.at::<u32>(at));
         let len = self.count * if self.words == Words::Both { 2 } else { 1 };
+        if self.count < FEW && self.keys >= FEW {
+            // SAFETY: as below.
+            let (keys, starts, out) = unsafe {
+                (
+                    slice::from_raw_parts(keys.cast(), self.keys),
+                    slice::from_raw_parts(starts, self.keys),
+                    slice::from_raw_parts_mut(blocks, self.keys * len),
+                )
+            };
+            return context.level.vectorize(
+                #[inline(always)]
+                || fill_across(keys, starts, self.count, self.words, out),
+            );
+        }
         for index in 0..self.keys {
             // SAFETY: there are `self.keys` keys and starts, and `len` words for each, in a slot
             // that nothing else uses during this step.
@@ -107,6 +121,31 @@ impl Kernel for Threefry {
                 )
             };
             with_token!(context.level, simd => fill(simd, key, start, self.words, out));
+        }
+    }
+}
+
+/// Fewer blocks than this may not fill a vector.
+const FEW: usize = 16;
+
+/// For a few blocks of many keys, with a key in each lane.
+#[inline(always)]
+fn fill_across(keys: &[[u32; 2]], starts: &[u32], count: usize, words: Words, out: &mut [u32]) {
+    const AT_ONCE: usize = 64;
+    let width = if words == Words::Both { 2 } else { 1 };
+    let groups = keys.chunks(AT_ONCE).zip(starts.chunks(AT_ONCE));
+    for ((keys, starts), out) in groups.zip(out.chunks_mut((AT_ONCE * count * width).max(1))) {
+        for offset in 0..count {
+            let mut blocks = [[0; 2]; AT_ONCE];
+            for ((block, &key), start) in blocks.iter_mut().zip(keys).zip(starts) {
+                *block = threefry(key, start.wrapping_add(offset as u32).into());
+            }
+            for (&[a, b], own) in blocks.iter().zip(out.chunks_exact_mut(count * width)) {
+                match words {
+                    Words::Mixed => own[offset] = a ^ b,
+                    Words::Both => own[2 * offset..][..2].copy_from_slice(&[a, b]),
+                }
+            }
         }
     }
 }

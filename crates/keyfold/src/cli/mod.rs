@@ -9,6 +9,7 @@ mod profile;
 mod progress;
 mod report;
 mod resume;
+mod stack;
 mod sweep;
 mod train;
 

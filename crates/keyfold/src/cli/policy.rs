@@ -102,6 +102,12 @@ pub(super) struct ExportArguments {
     /// How many episodes each of those scores is of; 0 is none
     #[arg(long, value_name = "N", default_value_t = 100, requires = "quantize", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     episodes: u32,
+    /// Write an iteration of training as StableHLO, with its first state. RUN may then be a config
+    #[arg(long, conflicts_with_all = ["best", "batch", "quantize"])]
+    training: bool,
+    /// Change a setting of that training, such as env=array:CartPole-v1; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE", requires = "training")]
+    overrides: Vec<String>,
 }
 
 /// The folder of the one run at or below `path`.
@@ -161,8 +167,28 @@ pub(super) fn record(registry: &Registry, arguments: &RecordArguments) -> Result
     print(out.display())
 }
 
+fn export_training(registry: &Registry, arguments: &ExportArguments) -> Result<(), Failure> {
+    let ExportArguments { source: Source { run, .. }, format, out, overrides, .. } = arguments;
+    if format.is_some_and(|format| format != Format::Stablehlo) {
+        return Err(Failure::bad_input(
+            "training is exported only as StableHLO; leave `--format` out",
+        ));
+    }
+    let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
+    let config = match run.is_dir() {
+        true => Run::open(registry, only_run(run)?)?.config().with(&overrides),
+        false => registry.load(run, &overrides).and_then(|config| config.for_new_run()),
+    };
+    let files = export::write_training(&config.map_err(Failure::bad_input)?, out)?;
+    files.iter().try_for_each(|file| print(file.display()))
+}
+
 pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result<(), Failure> {
-    let ExportArguments { source, format, out, batch, quantize, episodes } = arguments;
+    let ExportArguments { source, format, out, batch, quantize, episodes, training, .. } =
+        arguments;
+    if *training {
+        return export_training(registry, arguments);
+    }
     let run = Run::open(registry, only_run(&source.run)?)?;
     let policy = run.policy(source.choice())?;
     run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));

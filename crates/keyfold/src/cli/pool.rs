@@ -6,15 +6,18 @@ use std::thread;
 
 use super::device::{DeviceArgument, caught};
 use super::progress::Bar;
-use super::{Failure, interrupt, print, tell};
+use super::{Failure, interrupt, print, stack, tell};
 use crate::run::Share;
-use crate::{Run, RunError, Summary, Watcher, runs_at_once};
+use crate::{Run, RunError, Summary, Watcher};
 
 #[derive(clap::Args)]
 pub(super) struct PoolArguments {
     /// Use at most this many threads; results do not depend on it [default: all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Train up to N runs in array environments as one vmap [default: 2048 on a GPU, and else 1]
+    #[arg(long, value_name = "N", value_parser = stack::parse)]
+    pub stack: Option<NonZeroUsize>,
     #[command(flatten)]
     pub device: DeviceArgument,
     /// Print each run's result as one line of JSON
@@ -56,28 +59,32 @@ impl PoolArguments {
         work: impl Fn(&mut Run, Share, &mut dyn Watcher, &Bar) -> Result<R, RunError> + Sync,
     ) -> Vec<Result<R, RunError>> {
         let threads = self.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-        let (count, folders) = (runs.len(), Vec::from_iter(runs.iter().map(Run::path)));
-        let (at_once, note) = runs_at_once(&folders, threads);
-        note.into_iter().for_each(|note| tell(format!("note: {note}")));
+        if let Some(device) = self.device.device {
+            runs.iter_mut().for_each(|run| run.move_to(device));
+        }
+        let (count, (stacks, at_once)) = (runs.len(), stack::plan(runs, self.stack, threads));
         let share = Share { threads: threads / at_once, has_company: at_once > 1 };
         let bar = Bar::new(
             runs.iter().fold(0, |sum, run| run.config().settings.total_steps.saturating_add(sum)),
         );
         let mut results: Vec<_> = (0..count).map(|_| Err(RunError::Stopped(0))).collect();
-        let queue = Mutex::new(runs.iter_mut().zip(&mut results));
+        let mut jobs = Vec::from_iter(runs.iter_mut().zip(&mut results).map(Some));
+        let jobs_of =
+            |stack: Vec<usize>| Vec::from_iter(stack.into_iter().filter_map(|at| jobs[at].take()));
+        let queue = Mutex::new(Vec::from_iter(stacks.into_iter().map(jobs_of)).into_iter());
         let next = || queue.lock().ok()?.next().filter(|_| !interrupt::has_come());
+        let train = |(run, result): (&mut Run, &mut Result<R, RunError>)| {
+            let name = run.path().display().to_string();
+            *result = caught(|| work(run, share, &mut bar.lane(name.clone()), &bar)).flatten();
+            match result {
+                Ok(_) | Err(RunError::Stopped(_)) => {}
+                Err(error) if count > 1 => bar.around(|| tell(format!("error: {name}: {error}"))),
+                Err(_) => {}
+            }
+        };
         let serve = || {
-            while let Some((run, result)) = next() {
-                let name = run.path().display().to_string();
-                self.device.device.into_iter().for_each(|device| run.move_to(device));
-                *result = caught(|| work(run, share, &mut bar.lane(name.clone()), &bar)).flatten();
-                match result {
-                    Ok(_) | Err(RunError::Stopped(_)) => {}
-                    Err(error) if count > 1 => {
-                        bar.around(|| tell(format!("error: {name}: {error}")))
-                    }
-                    Err(_) => {}
-                }
+            while let Some(jobs) = next() {
+                stack::together(jobs, train);
             }
         };
         thread::scope(|scope| {

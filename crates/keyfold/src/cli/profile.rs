@@ -1,13 +1,15 @@
 //! `keyfold profile`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use keyfold_array::{launches, profile, transfers, with_default_device};
 use keyfold_rl::{Phases, TrainError, Trainer};
 
 use super::device::DeviceArgument;
-use super::{Failure, print};
+use super::{Failure, print, stack};
 use crate::Registry;
 use crate::report::table;
 
@@ -21,6 +23,9 @@ pub(super) struct Arguments {
     /// Time this much training for each table, unless the run ends sooner
     #[arg(long, value_name = "N", default_value_t = 3)]
     seconds: u64,
+    /// Train this many seeds as one vmap, and count as for a GPU
+    #[arg(long, value_name = "N", value_parser = stack::parse)]
+    stack: Option<NonZeroUsize>,
     #[command(flatten)]
     device: DeviceArgument,
 }
@@ -29,10 +34,16 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let overrides: Vec<&str> = arguments.overrides.iter().map(String::as_str).collect();
     let config = registry.load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
     let device = arguments.device.device.unwrap_or_default();
-    let trainer = || with_default_device(device, || config.trainer(1));
-    let description = match device.is_cpu() {
-        true => cpu_times(trainer, arguments.seconds),
-        false => trainer().and_then(|mut trainer| gpu_counts(&mut trainer, arguments.seconds)),
+    if arguments.stack.is_some() {
+        config.check_whole("--stack").map_err(Failure::bad_input)?;
+    }
+    let trainer = |offset: usize| {
+        let config = config.with_seed(config.settings.seed.wrapping_add(offset as u64));
+        with_default_device(device, || config.trainer(1))
+    };
+    let description = match (device.is_cpu(), arguments.stack) {
+        (true, None) => cpu_times(|| trainer(0), arguments.seconds),
+        (_, seeds) => counts(trainer, seeds.map_or(1, usize::from), arguments.seconds),
     };
     print(description.map_err(Failure::run)?)
 }
@@ -50,52 +61,116 @@ fn cpu_times(
         Ok::<_, TrainError>(trainer.steps())
     };
     let first = trainer()?;
-    let (steps, phases) = Phases::time(|| train(first));
-    let phases = format!("{phases}, for {} steps", steps?);
+    let phases = if first.is_whole() {
+        "An iteration is one compiled function, its environments included.".into()
+    } else {
+        let (steps, phases) = Phases::time(|| train(first));
+        format!("{phases}, for {} steps", steps?)
+    };
     let second = trainer()?;
     let (steps, kernels) = profile(|| train(second));
     Ok(format!("{phases}\n\n{kernels}, for {} steps", steps?))
 }
 
 /// A row for each iteration that builds kernels, and a mean for those between and after.
-fn gpu_counts(trainer: &mut Trainer, seconds: u64) -> Result<String, TrainError> {
-    let counts = || {
-        let (launches, transfers) = (launches(), transfers());
-        [launches.kernels_built, launches.count, transfers.uploads, transfers.downloads]
-    };
-    let mut spans: Vec<Span> = Vec::new();
-    // Compiling does not count towards the time asked for.
-    let timed = |spans: &[Span]| {
-        spans.iter().filter(|it| it.counts[0] == 0).map(|it| it.seconds).sum::<f64>()
-    };
-    while !trainer.is_finished() && timed(&spans) < seconds as f64 {
-        let (start, before) = (Instant::now(), counts());
-        trainer.step()?;
-        let (seconds, after) = (start.elapsed().as_secs_f64(), counts());
-        if after[0] > before[0] || spans.last().is_none_or(|last| last.counts[0] > 0) {
-            spans.push(Span::default());
+fn counts(
+    trainer: impl Fn(usize) -> Result<Trainer, TrainError> + Sync,
+    seeds: usize,
+    seconds: u64,
+) -> Result<String, TrainError> {
+    let (tally, failure) = (Mutex::new(Tally::default()), OnceLock::new());
+    let train = |offset: usize| {
+        let mut trainer = trainer(offset)?;
+        for iteration in 0.. {
+            let (start, before) = (Instant::now(), so_far(&trainer));
+            trainer.step()?;
+            let (took, after) = (start.elapsed().as_secs_f64(), so_far(&trainer));
+            let counts = std::array::from_fn(|at| after[at] - before[at]);
+            let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+            tally.add(iteration, Span { seconds: took, counts }, seconds);
+            if trainer.is_finished() || tally.last == Some(iteration) {
+                break;
+            }
         }
-        let span = spans.last_mut().expect("one has been begun");
-        (0..after.len()).for_each(|at| span.counts[at] += after[at] - before[at]);
-        span.iterations += 1;
-        span.seconds += seconds;
-    }
-    let row = |span: &Span| {
-        let each = |total: f64| format!("{:.1}", total / span.iterations as f64);
-        let means = [1e3 * span.seconds].into_iter().chain(span.counts.map(|count| count as f64));
-        [span.iterations.to_string()].into_iter().chain(means.map(each)).collect()
+        Ok(())
     };
-    let headings = ["Iterations", "ms each", "Kernels built", "Launches", "Uploads", "Downloads"];
-    let rows: Vec<_> =
-        [headings.map(String::from).to_vec()].into_iter().chain(spans.iter().map(row)).collect();
-    Ok(format!("{}\nfor {} steps", table(&rows), trainer.steps()))
+    stack::together((0..seeds).collect(), |offset| {
+        _ = train(offset).map_err(|error| failure.set(error))
+    });
+    if let Some(error) = failure.into_inner() {
+        return Err(error);
+    }
+
+    let each = tally.into_inner().unwrap_or_else(PoisonError::into_inner).each;
+    let row = |alike: &[Span]| {
+        let seconds: f64 = alike.iter().map(|span| span.seconds).sum();
+        let [counts @ .., steps] =
+            [0, 1, 2, 3, 4].map(|at| alike.iter().map(|span| span.counts[at] as f64).sum::<f64>());
+        let means = [1e3 * seconds]
+            .into_iter()
+            .chain(counts)
+            .map(|total| format!("{:.1}", total / alike.len() as f64));
+        [alike.len().to_string()]
+            .into_iter()
+            .chain(means)
+            .chain([format!("{:.0}", steps / seconds)])
+            .collect()
+    };
+    let headings =
+        ["Iterations", "ms each", "Kernels built", "Launches", "Uploads", "Downloads", "Steps/s"];
+    let rows = each.chunk_by(|a, b| a.counts[0] + b.counts[0] == 0).map(row);
+    let rows = Vec::from_iter([headings.map(String::from).to_vec()].into_iter().chain(rows));
+    Ok(format!(
+        "{}\nfor {} steps",
+        table(&rows),
+        each.iter().map(|span| span.counts[4]).sum::<u64>()
+    ))
 }
 
-/// Some iterations in a row on a GPU, with their totals.
-#[derive(Default)]
+/// The kernels built, the launches, the uploads, the downloads and the steps.
+type Counts = [u64; 5];
+
+/// Those of this thread.
+fn so_far(trainer: &Trainer) -> Counts {
+    let (launches, transfers) = (launches(), transfers());
+    [
+        launches.kernels_built,
+        launches.count,
+        transfers.uploads,
+        transfers.downloads,
+        trainer.steps(),
+    ]
+}
+
+#[derive(Clone, Copy, Default)]
 struct Span {
-    iterations: u64,
     seconds: f64,
-    /// The kernels built, the launches, the uploads and the downloads.
-    counts: [u64; 4],
+    counts: Counts,
+}
+
+/// The iterations of all seeds together.
+#[derive(Default)]
+struct Tally {
+    each: Vec<Span>,
+    /// When the latest was first reported.
+    latest: Option<Instant>,
+    /// The seconds of those that built no kernel.
+    timed: f64,
+    /// That which all seeds stop after.
+    last: Option<usize>,
+}
+
+impl Tally {
+    /// Takes in a seed's part of an iteration. The first to report one decides whether it is the last.
+    fn add(&mut self, iteration: usize, own: Span, wanted_seconds: u64) {
+        if iteration == self.each.len() {
+            let before = self.each.last().filter(|span| span.counts[0] == 0 && iteration > 1);
+            self.timed += before.map_or(0.0, |span| span.seconds);
+            self.last = (self.timed >= wanted_seconds as f64).then_some(iteration);
+            let since = self.latest.replace(Instant::now()).map(|it| it.elapsed().as_secs_f64());
+            self.each.push(Span { seconds: since.unwrap_or(own.seconds), ..Span::default() });
+        }
+        let counts = self.each[iteration].counts.iter_mut().zip(own.counts);
+        counts.for_each(|(sum, count)| *sum += count);
+    }
 }

@@ -67,6 +67,9 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let config =
         registry.load(&arguments.config, &overrides).and_then(|config| config.for_new_run());
     let config = config.map_err(Failure::bad_input)?;
+    if arguments.pool.stack.is_some_and(|size| size.get() > 1) {
+        config.check_whole("--stack").map_err(Failure::bad_input)?;
+    }
     let only = arguments.seed.unwrap_or(config.settings.seed);
     let (all, shard) =
         (arguments.seeds.clone().unwrap_or(only..=only), arguments.shard.unwrap_or(Shard::WHOLE));

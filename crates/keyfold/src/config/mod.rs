@@ -10,9 +10,10 @@ mod settings;
 use std::fmt;
 use std::path::Path;
 
-use keyfold_envs::EnvFactory;
+use keyfold_array::{Device, Key, with_default_device};
+use keyfold_envs::{EnvFactory, VecEnv};
 use keyfold_rl::nn::Architecture;
-use keyfold_rl::{EvaluationPlan, Setup, TrainError, Trainer};
+use keyfold_rl::{Algorithm, AlgorithmConfig, EvaluationPlan, Setup, Task, TrainError, Trainer};
 use serde_json::Value as Json;
 
 pub(crate) use self::dataset::Data;
@@ -170,6 +171,34 @@ impl Config {
         let Registry { origin, python, .. } = &*self.registry;
         setup.dataset = origin.dataset.clone().map(|data| data.episodes(python.clone()));
         setup
+    }
+
+    /// Refuses it for `what`, unless its iterations are [whole](Trainer::is_whole).
+    pub(crate) fn check_whole(&self, what: &str) -> Result<(), ConfigError> {
+        let factory = self.env_factory();
+        let is_whole = || {
+            let task =
+                Task::of(&VecEnv::new(&factory, 1, Key::new(0)).ok()?, &self.setup()).ok()?;
+            self.algorithm.built.build(&task).ok()?.is_whole().then_some(())
+        };
+        let remedy = if self.env.training.arrays().is_none() {
+            format!(
+                "`env` is `{}`; use one of array code, such as `array:CartPole-v1`",
+                self.env.name
+            )
+        } else if factory.arrays().is_none() {
+            "`frame_stack` is set; leave it out".into()
+        } else if with_default_device(Device::default(), is_whole).is_none() {
+            "this algorithm's are not; an off-policy one must have no priorities, hindsight or \
+             dataset, and one of `train_every` and `num_envs` must divide the other"
+                .into()
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError {
+            place: what.into(),
+            problem: format!("it needs iterations that are one compiled function, but {remedy}"),
+        })
     }
 
     /// A run of it that writes no files, with up to `threads` threads for large networks and costly

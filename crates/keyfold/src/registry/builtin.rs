@@ -4,7 +4,8 @@ use keyfold_envs::tabular::{
     CliffWalking, CliffWalkingOptions, FrozenLake, FrozenLakeMap, FrozenLakeOptions, Tabular, Taxi,
 };
 use keyfold_envs::{
-    Acrobot, CartPole, Env, EnvError, Hide, MountainCar, MountainCarContinuous, Pendulum,
+    Acrobot, CartPole, CartPoleOptions, Env, EnvError, Hide, MountainCar, MountainCarContinuous,
+    MountainCarOptions, Pendulum, PendulumOptions, arrays,
 };
 use keyfold_rl::nn::{Architecture, NetworkConfig};
 use keyfold_rl::{
@@ -123,5 +124,29 @@ fn envs() -> Vec<EnvEntry> {
     envs.extend(minatar::<Freeway>("Freeway"));
     envs.extend(minatar::<Seaquest>("Seaquest"));
     envs.extend(minatar::<SpaceInvaders>("SpaceInvaders"));
+    for entry in array_envs() {
+        let twin = envs.iter().find(|twin| entry.id().strip_prefix("array:") == Some(twin.id()));
+        envs.push(entry.like(twin.expect("each has a twin")));
+    }
     envs
+}
+
+fn array_envs() -> [EnvEntry; 7] {
+    [
+        EnvEntry::of_arrays("array:CartPole-v1", |it: &CartPoleOptions| {
+            Ok(arrays::CartPole(it.clone()))
+        }),
+        EnvEntry::of_arrays("array:Acrobot-v1", |()| Ok(arrays::Acrobot)),
+        EnvEntry::of_arrays("array:MountainCar-v0", |it: &MountainCarOptions| {
+            Ok(arrays::MountainCar(it.clone()))
+        }),
+        EnvEntry::of_arrays("array:MountainCarContinuous-v0", |it: &MountainCarOptions| {
+            Ok(arrays::MountainCarContinuous(it.clone()))
+        }),
+        EnvEntry::of_arrays("array:Pendulum-v1", |it: &PendulumOptions| {
+            Ok(arrays::Pendulum(it.clone()))
+        }),
+        EnvEntry::of_arrays("array:MinAtar/Breakout-v0", arrays::Breakout::new),
+        EnvEntry::of_arrays("array:MinAtar/Breakout-v1", arrays::Breakout::new),
+    ]
 }

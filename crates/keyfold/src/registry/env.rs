@@ -1,7 +1,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use keyfold_envs::{Env, EnvError, EnvFactory, TimeLimit};
+use keyfold_envs::{ArrayEnv, ArrayEnvs, CartPole, Env, EnvError, EnvFactory, TimeLimit};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -49,10 +49,44 @@ impl EnvEntry {
                 EnvFactory::new(move || Ok(TimeLimit::new(make(&options)?, limit)))
             })
         };
+        Self::of(id, build)
+    }
+
+    /// The same for array code, which the built-in algorithms compile into their iterations.
+    ///
+    /// ```
+    /// # use keyfold::{*, envs::arrays::Pendulum};
+    /// let entry = EnvEntry::of_arrays("array:Swing-v0", |()| Ok(Pendulum::default()));
+    /// assert!(entry.with_max_episode_steps(50).factory()?.arrays().is_some());
+    /// # Ok::<(), ConfigError>(())
+    /// ```
+    #[track_caller]
+    pub fn of_arrays<O: Options, E: ArrayEnv>(
+        id: &str,
+        make: impl Fn(&O) -> Result<E, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(id, move |options: O| -> WithLimit {
+            let made = make(&options).and_then(ArrayEnvs::new).map_err(|error| error.to_string());
+            Arc::new(move |limit| match made.clone() {
+                Ok(envs) => EnvFactory::of_arrays(envs.time_limit(limit)),
+                // It is told as any other environment's is, when one is made.
+                Err(error) => EnvFactory::new(move || Err::<CartPole, _>(error.clone().into())),
+            })
+        })
+    }
+
+    #[track_caller]
+    fn of<O: Options>(id: &str, build: impl Fn(O) -> WithLimit + Send + Sync + 'static) -> Self {
         let limit = Limit { max_episode_steps: None };
         let part = Part::new(id, &O::default(), build);
         part.refuse_key("max_episode_steps");
         Self { part, limit, reward_threshold: None }
+    }
+
+    /// With the defaults, the time limit and the threshold of `twin`, which has the same options.
+    pub(super) fn like(mut self, twin: &Self) -> Self {
+        (self.part.defaults, self.part.schema) = (twin.part.defaults.clone(), twin.part.schema);
+        Self { part: self.part, ..twin.clone() }
     }
 
     /// With this default for `max_episode_steps`. Panics if it is 0.

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use keyfold_array::{default_device, device_name, with_default_device, without_jit};
+use keyfold_array::{Device, default_device, device_name, with_default_device, without_jit};
 use keyfold_backend::{DRAFT, panic_message};
 use keyfold_rl::{Fault, Snapshot, TrainError, Written};
 
@@ -63,16 +63,19 @@ impl Run {
         }
     }
 
+    /// Where it is to train.
+    pub(crate) fn device(&self) -> Result<Device, RunError> {
+        self.device.map_or_else(|| self.manifest.device.parse(), Ok).map_err(unread(&self.path))
+    }
+
     /// Runs `body` on the run's device, and compiled or not as the run was.
     pub(super) fn on_its_device<R>(
         &self,
         body: impl FnOnce() -> Result<R, RunError>,
     ) -> Result<R, RunError> {
-        let device = self
-            .device
-            .map_or_else(|| self.manifest.device.parse(), Ok)
-            .map_err(unread(&self.path))?;
-        with_default_device(device, || if self.manifest.jit { body() } else { without_jit(body) })
+        with_default_device(self.device()?, || {
+            if self.manifest.jit { body() } else { without_jit(body) }
+        })
     }
 
     /// The system releases the lock when the process ends, however that is.

@@ -54,17 +54,41 @@ impl Draws {
         }
         Ok(Self { draws, len, delays })
     }
+
+    pub fn delays(&self) -> Delays {
+        match self.delays {
+            0 => Delays::None,
+            all if all == self.len => Delays::All,
+            _ => Delays::Some,
+        }
+    }
 }
 
 /// All that a learner gets in one call.
 #[derive(Tree)]
 pub(super) struct Burst {
     pub draws: Draws,
+    pub terms: Terms,
+}
+
+/// What is the same for all updates of a burst.
+#[derive(Tree)]
+pub(super) struct Terms {
     pub scaling: Scaling,
     pub progress: Array,
     pub learning_rate: Array,
     #[tree(static)]
     pub wants_priorities: bool,
+    #[tree(static)]
+    pub delays: Delays,
+}
+
+/// Which of them a delayed update follows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Delays {
+    None,
+    Some,
+    All,
 }
 
 /// What one update found, or all of a burst's.
@@ -80,16 +104,19 @@ impl Burst {
     pub fn learn<L: Learner>(&self, learner: &L, agent: L::Agent) -> (L::Agent, Findings) {
         let Draws { draws, len, delays } = &self.draws;
         if *len == 1 {
-            return self.learn_from(learner, agent, draws);
+            return self.terms.learn_from(learner, agent, draws);
         }
         let rows = tree::map(draws, Array::clone);
-        let (agent, each) = scan(agent, rows, |agent, draw| self.learn_from(learner, agent, &draw));
+        let (agent, each) =
+            scan(agent, rows, |agent, draw| self.terms.learn_from(learner, agent, &draw));
         let delayed_metrics =
             tree::map(&each.delayed_metrics, |values| values.sum() / *delays as f64);
         (agent, Findings { metrics: each.metrics.mean(), delayed_metrics, priorities: None })
     }
+}
 
-    fn learn_from<L: Learner>(
+impl Terms {
+    pub fn learn_from<L: Learner>(
         &self,
         learner: &L,
         agent: L::Agent,
@@ -104,10 +131,10 @@ impl Burst {
             learner.delayed_update(same_agent(), self.update(&draw.transitions, key))
         };
         let skipped = || (same_agent(), eval_shape(|()| delayed().1)(()));
-        let (agent, delayed_metrics) = match self.draws.delays {
-            0 => (same_agent(), Metrics::new()),
-            all if all == self.draws.len => delayed(),
-            _ => cond(&draw.is_delayed, delayed, skipped),
+        let (agent, delayed_metrics) = match self.delays {
+            Delays::None => (same_agent(), Metrics::new()),
+            Delays::All => delayed(),
+            Delays::Some => cond(&draw.is_delayed, delayed, skipped),
         };
         let priorities = self.wants_priorities.then(|| errors.abs() + LEAST_PRIORITY);
         (agent, Findings { metrics, delayed_metrics, priorities })

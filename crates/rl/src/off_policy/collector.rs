@@ -23,12 +23,20 @@ pub(super) fn choice_space(task: &Task) -> Space {
 /// A [`Turn`] before its observations are encoded, with the exploration that acts on it.
 #[derive(Tree)]
 pub(super) struct Request<E> {
-    exploration: E,
-    encoder: Encoder,
-    observations: Observations,
-    starts: Array,
-    progress: Array,
-    key: Key,
+    pub exploration: E,
+    pub encoder: Encoder,
+    pub observations: Observations,
+    pub starts: Array,
+    pub progress: Array,
+    pub key: Key,
+}
+
+impl<E: Exploration> Request<E> {
+    pub fn decide(self, networks: &Networks, actions: &Space) -> (Decision, E) {
+        let Self { mut exploration, encoder, observations, starts, progress, key } = self;
+        let turn = Turn { inputs: encoder.apply(observations), starts, progress, key };
+        (Decision::of(exploration.choose(networks, turn), actions), exploration)
+    }
 }
 
 #[derive(Tree)]
@@ -39,9 +47,32 @@ pub(super) struct Decision {
 }
 
 impl Decision {
-    fn of(choices: Array, actions: &Space) -> Self {
+    pub fn of(choices: Array, actions: &Space) -> Self {
         let actions = (actions.choices() == 0).then(|| to_actions(&choices, actions, Output::Tanh));
         Self { choices, actions }
+    }
+
+    pub fn actions(&self) -> &Array {
+        self.actions.as_ref().unwrap_or(&self.choices)
+    }
+
+    /// The step from `observation` that it made.
+    pub fn led_to(self, observation: Observations, results: VecStep) -> Transition<Observations> {
+        let VecStep {
+            rewards: reward,
+            next_observations: next_observation,
+            terminated,
+            truncated,
+            ..
+        } = results;
+        Transition {
+            observation,
+            action: self.choices,
+            reward,
+            next_observation,
+            terminated,
+            truncated,
+        }
     }
 }
 
@@ -58,11 +89,7 @@ pub(super) struct Collector<E> {
 impl<E: Exploration> Collector<E> {
     pub fn new(task: &Task, warmup_steps: u64) -> Self {
         let actions = task.action_space.clone();
-        let explore = move |networks: Networks, request: Request<E>| {
-            let Request { mut exploration, encoder, observations, starts, progress, key } = request;
-            let turn = Turn { inputs: encoder.apply(observations), starts, progress, key };
-            (Decision::of(exploration.choose(&networks, turn), &actions), exploration)
-        };
+        let explore = move |networks, request: Request<E>| request.decide(&networks, &actions);
         let renew = |mut exploration: E| {
             exploration.renew();
             exploration
@@ -110,21 +137,12 @@ impl<E: Exploration> Collector<E> {
             decision
         });
         read_back(&decision);
-        let actions = decision.actions.as_ref().unwrap_or(&decision.choices);
-        let results = Phase::Environment.run(|| envs.step(actions))?;
+        let results = Phase::Environment.run(|| envs.step(decision.actions()))?;
         normalizer.observe(&observation, &results);
         if exploration.renew_every().is_some_and(|every| envs.steps() / every > before / every) {
             *exploration = (self.renew)(tree::map(exploration, Array::clone));
         }
-        let VecStep { rewards, next_observations, terminated, truncated, .. } = results;
-        Ok(Transition {
-            observation,
-            action: decision.choices,
-            reward: rewards,
-            next_observation: next_observations,
-            terminated,
-            truncated,
-        })
+        Ok(decision.led_to(observation, results))
     }
 
     fn at_random(&self, key: Key, observations: &Observations, envs: usize) -> Decision {

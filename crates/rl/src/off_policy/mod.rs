@@ -1,6 +1,7 @@
 //! Learning from steps that are kept. [`OffPolicy`] acts by an [`Exploration`], gives the steps to
 //! a [`Source`], and hands bursts of its batches to a [`Learner`].
 
+mod array_source;
 mod burst;
 mod collector;
 mod config;
@@ -11,6 +12,7 @@ mod learner;
 mod offline;
 mod source;
 mod state;
+mod whole;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -19,7 +21,8 @@ use keyfold_array::prelude::*;
 use keyfold_array::read_back;
 use keyfold_envs::VecEnv;
 
-use self::burst::{Burst, Draw, Draws, Findings};
+use self::array_source::ArraySource;
+use self::burst::{Burst, Draw, Draws, Findings, Terms};
 use self::collector::Collector;
 pub use self::config::OffPolicyConfig;
 pub use self::critics::Critics;
@@ -28,12 +31,13 @@ pub use self::hindsight::{GoalStrategy, Hindsight, HindsightConfig};
 pub use self::learner::{Batch, Learner, Update, Updated};
 pub use self::source::{Replay, Source, Transitions};
 pub use self::state::State;
+use self::whole::WholeRun;
 use crate::normalize::Normalizer;
 use crate::phases::Phase;
 use crate::transfer::adopt_networks;
 use crate::{
     Aborted, Algorithm, Compiled, Fault, Metrics, Networks, Policy, SettingError, Stepped, Task,
-    TrainError,
+    TracedIteration, TrainError,
 };
 
 /// About how many steps make an iteration. It decides only when a run can be looked at.
@@ -46,6 +50,8 @@ type Learn<A> = Compiled<(A, Burst), (A, Findings)>;
 pub struct OffPolicy<L: Learner> {
     /// Unless it is offline.
     collector: Option<Collector<L::Exploration>>,
+    /// It takes the place of the collector and the source, if there can be one.
+    whole: Option<WholeRun<L>>,
     new_source: NewSource,
     learner: Rc<L>,
     config: OffPolicyConfig,
@@ -76,6 +82,7 @@ impl<L: Learner> OffPolicy<L> {
         let own_task = task.clone();
         Ok(Self {
             collector: Some(Collector::new(task, config.warmup_steps)),
+            whole: WholeRun::new(&learner, config, task)?,
             new_source: Box::new(|config, task| match config.hindsight {
                 Some(_) => Ok(Box::new(Hindsight::new(config, task)?)),
                 None => Ok(Box::new(Replay::new(config, task)?)),
@@ -135,6 +142,7 @@ impl<L: Learner> OffPolicy<L> {
     ) -> Self {
         Self {
             new_source: Box::new(move |config, task| Ok(Box::new(new_source(config, task)?))),
+            whole: None,
             ..self
         }
     }
@@ -165,15 +173,15 @@ impl<L: Learner> OffPolicy<L> {
                 })
             })?;
             let Draws { len, delays, .. } = draws;
-            let burst = Burst {
-                draws,
+            let terms = Terms {
+                delays: draws.delays(),
                 scaling: state.normalizer.scaling(state.normalizer.encoder()),
                 progress: progress.into(),
                 learning_rate: self.config.learning_rate.at(progress).into(),
                 wants_priorities: is_prioritized,
             };
             let findings;
-            (state.agent, findings) = (self.learn)((state.agent, burst));
+            (state.agent, findings) = (self.learn)((state.agent, Burst { draws, terms }));
             read_back(&findings);
 
             let Findings { metrics, delayed_metrics, priorities } = findings;
@@ -233,26 +241,9 @@ impl<L: Learner> OffPolicy<L> {
             }
         }
     }
-}
 
-impl<L: Learner> Algorithm for OffPolicy<L> {
-    type State = State<L>;
-
-    fn init(&self, key: Key) -> Result<State<L>, TrainError> {
-        let [agent_key, key] = key.split();
-        let (agent, exploration) = self.learner.init(agent_key, &self.task);
-        Ok(State {
-            agent,
-            exploration,
-            source: (self.new_source)(&self.config, &self.task)?,
-            normalizer: Normalizer::new(&self.task, self.config.gamma),
-            key,
-            updates: 0,
-            has_dataset: false,
-        })
-    }
-
-    fn step(&self, mut state: State<L>, envs: &mut VecEnv) -> Stepped<State<L>> {
+    /// An iteration in which the host takes each step.
+    fn iterate(&self, mut state: State<L>, envs: &mut VecEnv) -> Stepped<State<L>> {
         self.take_in_dataset(&mut state)?;
         let mut metrics = Metrics::new();
         let mut steps = self.steps(&state, envs);
@@ -274,11 +265,43 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
                 state.agent = (self.sync_targets)(state.agent);
             }
             if steps >= end || steps == self.planned_steps {
-                break;
+                return Ok((state, metrics));
             }
         }
-        let progress = self.task.setup.progress(steps);
-        metrics = metrics
+    }
+}
+
+impl<L: Learner> Algorithm for OffPolicy<L> {
+    type State = State<L>;
+
+    fn init(&self, key: Key) -> Result<State<L>, TrainError> {
+        let [agent_key, mut key] = key.split();
+        let (agent, exploration) = self.learner.init(agent_key, &self.task);
+        let normalizer = Normalizer::new(&self.task, self.config.gamma);
+        let clocked = self.whole.as_ref().map(|whole| whole.start(key.fresh()));
+        let (source, normalizer): (Box<dyn Source>, _) = match clocked {
+            Some(_) => (Box::new(ArraySource::new(&self.config, &self.task)), normalizer.in_f32()),
+            None => ((self.new_source)(&self.config, &self.task)?, normalizer),
+        };
+        Ok(State {
+            agent,
+            exploration,
+            source,
+            normalizer,
+            key,
+            updates: 0,
+            has_dataset: false,
+            clocked,
+        })
+    }
+
+    fn step(&self, state: State<L>, envs: &mut VecEnv) -> Stepped<State<L>> {
+        let (state, metrics) = match &self.whole {
+            Some(whole) => whole.step(state, envs, self.planned_steps)?,
+            None => self.iterate(state, envs)?,
+        };
+        let progress = self.task.setup.progress(self.steps(&state, envs));
+        let mut metrics = metrics
             .with("train/learning_rate", self.config.learning_rate.at(progress))
             .with("train/n_updates", state.updates as f64);
         if self.collector.is_some() {
@@ -305,6 +328,9 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
     }
 
     fn policy(&self, state: &State<L>) -> Policy {
+        if self.is_whole() {
+            read_back(&[tree::leaves(&state.agent), tree::leaves(&state.normalizer)]);
+        }
         state.normalizer.policy(self.learner.networks(&state.agent, &self.task))
     }
 
@@ -313,5 +339,13 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
         adopt_networks(&mut state.agent, |agent| self.learner.networks(agent, &self.task), policy)?;
         self.learner.sync_targets(&mut state.agent);
         Ok(())
+    }
+
+    fn is_whole(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    fn trace(&self, state: &State<L>, envs: &VecEnv) -> Option<TracedIteration> {
+        self.whole.as_ref()?.trace(state, envs.steps())
     }
 }

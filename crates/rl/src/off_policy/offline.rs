@@ -37,7 +37,7 @@ impl<L: Learner> OffPolicy<L> {
             let problem = "needs steps to observe, and an offline run takes none; turn it off";
             return Err(SettingError::new("normalize", problem));
         }
-        Ok(Self { collector: None, planned_steps: setup.total_steps, ..self })
+        Ok(Self { collector: None, whole: None, planned_steps: setup.total_steps, ..self })
     }
 
     /// Gives any dataset to the source and the normaliser, unless they have had it.

@@ -80,15 +80,16 @@ pub struct Replay {
     pub(super) handles: Vec<Handle>,
 }
 
+pub(super) fn blank_step(task: &Task) -> Transition<Observations> {
+    let choices = choice_space(task);
+    Transition::like(task.blank_observation(), Array::zeros_as(choices.shape(), choices.dtype()))
+}
+
 impl Replay {
     /// An empty one.
     pub fn new(config: &OffPolicyConfig, task: &Task) -> Result<Self, TrainError> {
-        let choices = choice_space(task);
-        let choice = Array::zeros_as(choices.shape(), choices.dtype());
         Ok(Self {
-            buffer: config
-                .replay(task)
-                .build(&Transition::like(task.blank_observation(), choice))?,
+            buffer: config.replay(task).build(&blank_step(task))?,
             beta: config.prioritized.then_some(config.priority_beta),
             handles: Vec::new(),
         })

@@ -1,6 +1,7 @@
-use keyfold_array::Stepwise;
 use keyfold_array::prelude::*;
-use keyfold_envs::{Observations, VecEnv, VecEnvError};
+use keyfold_array::{Stepwise, scan_in_bulk};
+use keyfold_envs::arrays::{EnvStates, Scores};
+use keyfold_envs::{ArrayEnvs, Observations, VecEnv, VecEnvError};
 
 use super::frames::{Frames, Numbering};
 use crate::distributions::{Distribution, epsilon_greedy};
@@ -22,11 +23,18 @@ pub(super) struct Notes {
 }
 
 /// What stays the same throughout a rollout.
-#[derive(Tree)]
+#[derive(Clone, Tree)]
 struct Behaviour {
     encoder: Encoder,
     networks: Networks,
     epsilon: Option<Array>,
+}
+
+impl Behaviour {
+    fn of(policy: &Policy, epsilon: Option<Array>) -> Self {
+        let Policy { encoder, shared, actor, critic, .. } = policy.clone();
+        Self { encoder, networks: Networks::new(shared, actor, critic.networks), epsilon }
+    }
 }
 
 /// All else that one step of the environments is decided from.
@@ -117,12 +125,8 @@ impl Collector {
         key: &mut Key,
         progress: f64,
     ) -> Result<(Rollout<Notes>, Frames), VecEnvError> {
-        let Policy { encoder, shared, actor, critic, .. } = policy.clone();
-        let behaviour = Behaviour {
-            encoder,
-            networks: Networks::new(shared, actor, critic.networks),
-            epsilon: self.epsilon.map(|epsilon| Array::from(epsilon.at(progress))),
-        };
+        let behaviour =
+            Behaviour::of(policy, self.epsilon.map(|epsilon| epsilon.at(progress).into()));
         let keys_of = |step: u64| {
             let renews_sde = policy.actor.has_sde() && step.is_multiple_of(self.sde_hold);
             (renews_sde.then(|| key.fresh()), key.fresh())
@@ -147,6 +151,39 @@ impl Collector {
             collect_as(envs, self.steps, act, |observations| numbering.number(observations))?;
         let rollout = Rollout { observations, actions, extras: turns.finish(), results };
         Ok((rollout, numbering.finish(self.steps)))
+    }
+
+    /// The same as a `scan` that takes `states` along, with the `[T, N]` scores of its steps.
+    pub(super) fn scan(
+        &self,
+        (envs, states): (&ArrayEnvs, &mut EnvStates),
+        policy: &Policy,
+        state: &mut Option<Array>,
+        key: &mut Key,
+        progress: &Array,
+    ) -> (Rollout<Notes>, Scores) {
+        let behaviour = Behaviour::of(policy, self.epsilon.map(|epsilon| epsilon.trace(progress)));
+        let hold =
+            if self.sde_hold == 0 { self.steps } else { self.steps.min(self.sde_hold as usize) };
+        let draw_sde = |key| policy.actor.draw_sde(key, states.scores.lengths.size());
+        let held = vmap(draw_sde)(key.fresh().split_batch(self.steps.div_ceil(hold)));
+        let turn = |(states, state): (EnvStates, Option<Array>), (key, noise): (Key, Array)| {
+            let ([for_acting, for_envs], observations) = (key.split(), envs.observe(&states));
+            let request = Request {
+                observations: observations.clone(),
+                memory: state.map(|state| Memory::new(state, states.starts())),
+                sde: held.as_ref().map(|held| held.get(&noise)),
+            };
+            let (Decision { actions, next_state }, extras) =
+                decide(behaviour.clone(), for_acting, request);
+            let (states, results, scores) = envs.step(states, &actions, for_envs);
+            ((states, next_state), (Rollout { observations, actions, extras, results }, scores))
+        };
+        let noises = Array::from(Vec::from_iter((0..self.steps).map(|step| (step / hold) as i32)));
+        let rows = (key.fresh().split_batch(self.steps), noises);
+        let collected;
+        ((*states, *state), collected) = scan_in_bulk((states.clone(), state.take()), rows, turn);
+        collected
     }
 
     /// `metrics`, with how it explored when the share `progress` of the run was done.

@@ -12,23 +12,28 @@ mod minibatches;
 use std::rc::Rc;
 
 use keyfold_array::prelude::*;
+use keyfold_array::read_back;
 use keyfold_array::tree::Trained;
-use keyfold_envs::VecEnv;
+use keyfold_envs::arrays::EnvStates;
+use keyfold_envs::{ArrayEnvs, VecEnv};
 
 pub use self::actor_critic::ActorCritic;
 pub use self::batch::Batch;
 use self::batch::Memories;
 pub use self::collector::Collector;
+use self::collector::Notes;
 pub use self::config::OnPolicyConfig;
+use self::frames::Frames;
 pub use self::iteration::Iteration;
 pub use self::minibatches::{Loss, Minibatches};
 use crate::normalize::Normalizer;
 use crate::optim::{Descent, Optimizer};
 use crate::phases::Phase;
 use crate::transfer::adopt_networks;
+use crate::whole::{News, Whole};
 use crate::{
-    Aborted, Algorithm, Compiled, Fault, LearningConfig, Metrics, Networks, Policy, SettingError,
-    Stepped, Task, TrainError,
+    Aborted, Algorithm, Compiled, Fault, LearningConfig, Metrics, Networks, Policy, Rollout,
+    SettingError, Stepped, Task, TracedIteration, TrainError,
 };
 
 /// What is particular to an on-policy algorithm. [`pqn`](crate::pqn) is an example; an actor-critic
@@ -87,6 +92,8 @@ pub struct State<P = ActorCritic> {
     pub key: Key,
     #[tree(rename = "states")]
     memories: Memories,
+    /// If the environments are array code.
+    envs: Option<EnvStates>,
 }
 
 /// What the compiled part of an iteration gives.
@@ -100,17 +107,81 @@ struct Updated<P> {
 
 /// The driver of an on-policy algorithm with parameters `P`.
 pub struct OnPolicy<P = ActorCritic> {
+    parts: Rc<Parts<P>>,
+    planned_steps: u64,
+    /// If the environments are array code.
+    whole: Option<Whole<State<P>>>,
+}
+
+struct Parts<P> {
     collector: Collector,
     learner: Rc<dyn Learner<Params = P>>,
     config: LearningConfig,
     task: Task,
-    planned_steps: u64,
     update: Compiled<(Agent<P>, Iteration), Updated<P>>,
+}
+
+impl<P: Tree + 'static> Parts<P> {
+    fn networks(&self, agent: &Agent<P>) -> Networks {
+        self.learner.networks(&agent.params, &self.task)
+    }
+
+    fn policy(&self, state: &State<P>) -> Policy {
+        state.normalizer.policy(self.networks(&state.agent))
+    }
+
+    /// Learns from what `policy` has collected, which left its memory at `actor_state`.
+    fn learn(
+        &self,
+        State { agent, mut normalizer, mut key, memories, envs }: State<P>,
+        (policy, actor_state): (Policy, Option<Array>),
+        (rollout, frames): (Rollout<Notes>, Frames),
+        [progress, learning_rate]: [Array; 2],
+    ) -> (State<P>, Metrics) {
+        normalizer.observe(&rollout.observations, &rollout.results);
+        // The learner gets the actor's own encoder, so that it sees the same features.
+        let scaling = normalizer.scaling(policy.encoder.clone());
+        // As their only owner, the learner updates the parameters where they lie.
+        drop(policy);
+
+        let iteration = Iteration {
+            rollout,
+            frames,
+            scaling,
+            memories,
+            networks: None,
+            progress,
+            learning_rate,
+            key: key.fresh(),
+        };
+        let Updated { agent, metrics, critic_state } =
+            Phase::Learning.run(|| (self.update)((agent, iteration)));
+        let memories = Memories { actor: actor_state, critic: critic_state };
+        (State { agent, normalizer, key, memories, envs }, metrics)
+    }
+
+    /// A whole iteration, as array code.
+    fn iterate(&self, mut state: State<P>, envs: &ArrayEnvs) -> (State<P>, News) {
+        let (policy, mut actor_state) = (self.policy(&state), state.memories.actor.clone());
+        let states = state.envs.as_mut().expect("`init` has reset them");
+        let progress = self.task.setup.traced_progress(&states.turns);
+        let (rollout, scores) = self.collector.scan(
+            (envs, states),
+            &policy,
+            &mut actor_state,
+            &mut state.key,
+            &progress,
+        );
+        let rates = [progress.clone(), self.config.learning_rate.trace(&progress)];
+        let (state, metrics) =
+            self.learn(state, (policy, actor_state), (rollout, Frames::default()), rates);
+        (state, News { metrics, scores })
+    }
 }
 
 impl<P> std::fmt::Debug for OnPolicy<P> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("OnPolicy").field("config", &self.config).finish_non_exhaustive()
+        f.debug_struct("OnPolicy").field("config", &self.parts.config).finish_non_exhaustive()
     }
 }
 
@@ -143,18 +214,24 @@ impl<P: Tree + 'static> OnPolicy<P> {
             let (agent, metrics) = own_learner.update(agent, iteration);
             Updated { agent, metrics, critic_state }
         });
-        Ok(Self {
+        let parts = Rc::new(Parts {
             collector,
             learner,
             config,
             task: task.clone(),
-            planned_steps: task.setup.whole_iterations(rows as u64)?,
             update: Box::new(update),
+        });
+        let whole = task.arrays.clone().map(|envs| {
+            let (parts, setup) = (parts.clone(), &task.setup);
+            setup
+                .check_countable(setup.num_envs)
+                .map(|()| Whole::new(move |state| parts.iterate(state, &envs)))
+        });
+        Ok(Self {
+            parts,
+            planned_steps: task.setup.whole_iterations(rows as u64)?,
+            whole: whole.transpose()?,
         })
-    }
-
-    fn networks(&self, agent: &Agent<P>) -> Networks {
-        self.learner.networks(&agent.params, &self.task)
     }
 }
 
@@ -162,51 +239,41 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     type State = State<P>;
 
     fn init(&self, key: Key) -> Result<State<P>, TrainError> {
-        let (params, key) = self.learner.init(key, &self.task);
-        let agent =
-            Agent { optimizer: self.config.optimizer_for(&params), params: Trained(params) };
+        let Parts { learner, config, task, .. } = &*self.parts;
+        let (params, mut key) = learner.init(key, task);
+        let agent = Agent { optimizer: config.optimizer_for(&params), params: Trained(params) };
+        let normalizer = Normalizer::new(task, config.gamma);
         Ok(State {
-            memories: Memories::first(&self.networks(&agent), self.task.setup.num_envs),
+            memories: Memories::first(&self.parts.networks(&agent), task.setup.num_envs),
             agent,
-            normalizer: Normalizer::new(&self.task, self.config.gamma),
+            normalizer: if self.is_whole() { normalizer.in_f32() } else { normalizer },
+            envs: task.arrays.as_ref().map(|envs| envs.reset(key.fresh(), task.setup.num_envs)),
             key,
         })
     }
 
     fn step(&self, mut state: State<P>, envs: &mut VecEnv) -> Stepped<State<P>> {
-        let before = envs.steps();
-        let progress = self.task.setup.progress(before);
-        let policy = state.normalizer.policy(self.networks(&state.agent));
-
-        let mut actor_state = state.memories.actor.clone();
-        let (rollout, frames) =
-            match self.collector.collect(envs, &policy, &mut actor_state, &mut state.key, progress)
-            {
+        let (Parts { collector, config, task, .. }, before) = (&*self.parts, envs.steps());
+        let progress = task.setup.progress(before);
+        let (state, metrics) = if let Some(whole) = &self.whole {
+            whole.run(state, envs)?
+        } else {
+            let (policy, mut actor_state) =
+                (self.parts.policy(&state), state.memories.actor.clone());
+            let collected = match collector.collect(
+                envs,
+                &policy,
+                &mut actor_state,
+                &mut state.key,
+                progress,
+            ) {
                 Ok(collected) => collected,
                 Err(error) => return Err(Aborted::keeping(error, state, before)),
             };
-        let State { agent, mut normalizer, mut key, memories } = state;
-        normalizer.observe(&rollout.observations, &rollout.results);
-        // The learner gets the actor's own encoder, so that it sees the same features.
-        let scaling = normalizer.scaling(policy.encoder.clone());
-        // As their only owner, the learner updates the parameters where they lie.
-        drop(policy);
-
-        let learning_rate = self.config.learning_rate.at(progress).into();
-        let iteration = Iteration {
-            rollout,
-            frames,
-            scaling,
-            memories,
-            networks: None,
-            progress: progress.into(),
-            learning_rate,
-            key: key.fresh(),
+            let rates = [progress, config.learning_rate.at(progress)].map(Array::from);
+            self.parts.learn(state, (policy, actor_state), collected, rates)
         };
-        let Updated { agent, metrics, critic_state } =
-            Phase::Learning.run(|| (self.update)((agent, iteration)));
-        let memories = Memories { actor: actor_state, critic: critic_state };
-        Ok((State { agent, normalizer, key, memories }, self.collector.report(progress, metrics)))
+        Ok((state, collector.report(progress, metrics)))
     }
 
     fn abandon_episodes(&self, state: &mut State<P>) {
@@ -218,11 +285,22 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     }
 
     fn policy(&self, state: &State<P>) -> Policy {
-        state.normalizer.policy(self.networks(&state.agent))
+        if self.is_whole() {
+            read_back(state);
+        }
+        self.parts.policy(state)
     }
 
     fn adopt(&self, state: &mut State<P>, policy: &Policy) -> Result<(), Fault> {
         state.normalizer.adopt(&policy.encoder);
-        adopt_networks(&mut state.agent, |agent| self.networks(agent), policy)
+        adopt_networks(&mut state.agent, |agent| self.parts.networks(agent), policy)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    fn trace(&self, state: &State<P>, _: &VecEnv) -> Option<TracedIteration> {
+        Some(self.whole.as_ref()?.trace(tree::map(state, Array::clone)))
     }
 }

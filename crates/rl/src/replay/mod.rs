@@ -15,6 +15,7 @@
 //! # Ok::<(), keyfold_rl::replay::ReplayError>(())
 //! ```
 
+mod arrays;
 mod buffer;
 mod checkpoint;
 mod config;
@@ -31,6 +32,7 @@ mod transition;
 
 use keyfold_array::{Array, Key, Tree, device_put, random, tree};
 
+pub use self::arrays::ArrayBuffer;
 pub use self::buffer::{Handle, ReplayBuffer};
 pub use self::config::{ReplayConfig, WeightScale};
 pub use self::drawing::Draws;

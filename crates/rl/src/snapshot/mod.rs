@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use keyfold_array::tree::Kind;
-use keyfold_array::{Array, DType, Tree, device_put, read_back, tree};
+use keyfold_array::{Array, DType, Device, Tree, device_put, read_back, tree, with_default_device};
 use safetensors::{Dtype, SafeTensors, View};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -238,9 +238,17 @@ impl Snapshot {
             return Err(format!("it has a `{extra}`, for which this run has no place").into());
         }
         for (name, own) in self.entries.iter_mut().filter(|(name, _)| self.learnt.contains(*name)) {
-            let entry = other.entry(name)?;
+            let mut entry = other.entry(name)?.clone();
+            // Running statistics are narrower for array environments.
+            if [entry.dtype, own.dtype].iter().all(|it| matches!(it, DType::F32 | DType::F64)) {
+                let convert = || {
+                    Array::from_bytes(&entry.bytes, &entry.shape[..], entry.dtype).astype(own.dtype)
+                };
+                (entry.bytes, entry.dtype) =
+                    (with_default_device(Device::default(), convert).as_bytes().into(), own.dtype);
+            }
             entry.check(name, own.dtype, &own.shape)?;
-            *own = entry.clone();
+            *own = entry;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Scoring a trainer's policy, in environments of its own.
 
-use keyfold_array::Key;
 use keyfold_array::random::KeyStream;
+use keyfold_array::{Key, with_default_device};
 use keyfold_envs::{EnvFactory, VecEnv};
 
 use super::Trainer;
@@ -52,8 +52,11 @@ impl<A: Algorithm> Trainer<A> {
     /// seed and the step.
     pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
         let plan = EvaluationPlan { episodes, ..self.evaluator.plan };
-        let mut envs = plan.open(&self.evaluator.factory, self.evaluator.keys.get(self.steps()))?;
-        Ok(self.play(plan, &mut envs, || true)?.expect("nothing stopped it"))
+        with_default_device(self.device, || {
+            let mut envs =
+                plan.open(&self.evaluator.factory, self.evaluator.keys.get(self.steps()))?;
+            Ok(self.play(plan, &mut envs, || true)?.expect("nothing stopped it"))
+        })
     }
 
     /// As [`Self::evaluate`], by its [plan](Self::evaluating_in), and in the last evaluation's
@@ -62,10 +65,12 @@ impl<A: Algorithm> Trainer<A> {
         &mut self,
         goes_on: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
-        let mut envs = self.evaluation_envs()?;
-        let played = self.play(self.evaluator.plan, &mut envs, goes_on)?;
-        self.evaluator.envs = Some(envs).filter(|_| !self.evaluator.takes_turns);
-        Ok(played)
+        with_default_device(self.device, || {
+            let mut envs = self.evaluation_envs()?;
+            let played = self.play(self.evaluator.plan, &mut envs, goes_on)?;
+            self.evaluator.envs = Some(envs).filter(|_| !self.evaluator.takes_turns);
+            Ok(played)
+        })
     }
 
     /// Whether training went on with new episodes after an evaluation, since it had to close

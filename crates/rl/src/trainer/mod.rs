@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
 use keyfold_array::{
-    Array, DType, Device, Key, default_device, device_get, device_name, jit, read_back,
+    Array, DType, Device, Key, default_device, device_get, device_name, device_put, jit, read_back,
     with_default_device, with_threads,
 };
 use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
@@ -13,9 +13,10 @@ use sha2::{Digest, Sha256};
 
 use self::evaluator::Evaluator;
 use crate::transfer::check_alike;
+use crate::whole::all_finite;
 use crate::{
     Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved,
-    SettingError, Setup, Snapshot, Task, TrainError, memory,
+    SettingError, Setup, Snapshot, Task, TracedIteration, TrainError, memory,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -38,6 +39,7 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     /// Whether its episodes were lost when its environments last had to close.
     has_lost_episodes: bool,
     record: Record,
+    /// That of the state, which is the CPU if the iteration is whole.
     device: Device,
     threads: usize,
     /// Whether all of some arrays are finite.
@@ -81,7 +83,9 @@ impl<A: Algorithm> Trainer<A> {
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
         let task = Task::of(&envs, setup)?;
         let algorithm = memory::counting(|| config.build(&task)).0?;
-        let state = algorithm.init(algorithm_key)?;
+        let device = if algorithm.is_whole() { Device::default() } else { default_device() };
+        let state =
+            with_default_device(device, || algorithm.init(device_put(&algorithm_key, device)))?;
         if state.parameters().is_empty() {
             let problem = "has no parameters in its state; wrap them in `tree::Trained`";
             return Err(SettingError::new("algorithm", problem).into());
@@ -95,11 +99,9 @@ impl<A: Algorithm> Trainer<A> {
             evaluator: Evaluator::new(factory, evaluation_key),
             has_lost_episodes: false,
             record: Record::default(),
-            device: default_device(),
+            device,
             threads: 1,
-            are_finite: Box::new(jit(|arrays: Vec<Array>| {
-                arrays.iter().fold(true.into(), |all: Array, array| all & array.isfinite().all())
-            })),
+            are_finite: Box::new(jit(all_finite)),
         })
     }
 
@@ -135,19 +137,14 @@ impl<A: Algorithm> Trainer<A> {
             error
         })?;
         self.steps = self.algorithm.steps(&state, &self.envs);
-        let parameters = state.parameters();
         let are_finite = match self.device.is_cpu() {
-            true => parameters.iter().all(is_finite).into(),
-            false => (self.are_finite)(parameters),
+            true => (self.is_whole() || state.parameters().iter().all(is_finite)).into(),
+            false => (self.are_finite)(state.parameters()),
         };
         let news = (metrics, are_finite);
         read_back(&news);
         let (metrics, are_finite) = news;
-        metrics.check_losses(self.steps())?;
-        if !are_finite.item::<bool>() {
-            let what = "the parameters are not finite".to_owned();
-            return Err(TrainError::Diverged { step: self.steps(), what });
-        }
+        metrics.check(are_finite.item(), self.steps())?;
         self.state = Some(state);
         let Record { recent, learning, longest, has_a_goal } = &mut self.record;
         learning.extend(metrics.iter().map(|(name, value)| (name.to_owned(), value.to_bits())));
@@ -156,6 +153,32 @@ impl<A: Algorithm> Trainer<A> {
         *has_a_goal |= recent.iter().any(|episode| episode.is_success.is_some());
         recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
         Ok(())
+    }
+
+    /// Whether an iteration is one compiled function, environments and all. Such trainers are one
+    /// `vmap` if each is made and used inside a [`Lockstep`](keyfold_array::Lockstep).
+    pub fn is_whole(&self) -> bool {
+        self.algorithm.is_whole()
+    }
+
+    /// If it [is whole](Self::is_whole), its iteration as a graph. It first takes any warm-up.
+    ///
+    /// ```
+    /// # use keyfold_rl::{*, envs::*};
+    /// let factory = EnvFactory::of_arrays(ArrayEnvs::new(arrays::CartPole::default())?);
+    /// let mut trainer = Trainer::new(&factory, &Setup::new(1000, 4), 0, &A2cConfig::default())?;
+    /// assert!(trainer.trace()?.unwrap().news.contains(&"train/learning_rate".into()));
+    /// # Ok::<(), Fault>(())
+    /// ```
+    pub fn trace(&mut self) -> Result<Option<TracedIteration>, TrainError> {
+        while self.is_whole() && !self.is_finished() {
+            let trace = || self.algorithm.trace(self.state(), &self.envs);
+            if let Some(traced) = with_default_device(self.device, trace) {
+                return Ok(Some(traced));
+            }
+            self.step()?;
+        }
+        Ok(None)
     }
 
     fn abandon_episodes(&mut self) {

@@ -88,7 +88,7 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
             _ => z[0].0.astype(dtype).into(),
         },
         Primitive::MatMul(_) => z[0].product(z[1], Array::matmul).into(),
-        &Primitive::Reduce(Reduce { op: Reduction::Prod, axis }) => product(z[0], axis).into(),
+        &Primitive::Reduce(Reduce { op: Reduction::Prod, axis, .. }) => product(z[0], axis).into(),
         Primitive::Scatter(Scatter(Some(Reduction::Prod))) => {
             multiply_at(z[0], &wholes[1], z[1]).into()
         }

@@ -16,7 +16,7 @@ pub(crate) fn run(primitive: &Primitive, inputs: &[Operand], result: &Type) -> O
         Primitive::Broadcast(_) => eager::broadcast(inputs[0], &result.shape),
         Primitive::Slice(Slice(spans)) => eager::slice(inputs[0], spans),
         Primitive::Concatenate(Concatenate(axis)) => eager::concatenate(inputs, *axis),
-        Primitive::Reduce(Reduce { op: Reduction::Sum, axis }) => eager::sum(inputs[0], *axis),
+        Primitive::Reduce(Reduce { op: Reduction::Sum, axis, .. }) => eager::sum(inputs[0], *axis),
         Primitive::MatMul(_) => eager::matmul(inputs[0], inputs[1]),
         _ => None,
     }

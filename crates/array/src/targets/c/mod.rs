@@ -6,6 +6,7 @@ mod nodes;
 mod sums;
 
 use self::code::{Code, View, c_type, has_type};
+use super::cpu::settled;
 use super::export::ExportError;
 use crate::graph::Graph;
 use crate::types::Type;
@@ -80,7 +81,7 @@ impl Graph {
             own.iter().zip(&types).map(|(name, ty)| View::named(name.clone(), ty)).collect();
         let targets = given.split_off(inputs.len());
         given.extend(graph.captures()?.iter().map(|it| code.constant(&it.values, &it.ty)));
-        let results = code.graph(&graph, given)?;
+        let results = code.graph(&settled(&graph), given)?;
         targets.iter().zip(&results).for_each(|(target, result)| code.write(target, result));
 
         let signature = |names: &[&str]| {

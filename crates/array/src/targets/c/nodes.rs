@@ -6,18 +6,15 @@ use keyfold_kernels::{Convolved, Words};
 use super::code::{Code, View, has_type};
 use super::sums::patches_of;
 use crate::graph::Graph;
-use crate::passes::optimize;
 use crate::primitives::{Primitive, Scan, Switch, Threefry, While};
-use crate::targets::cpu::{fold, sums_in_lanes};
 use crate::targets::export::ExportError;
 use crate::types::Type;
 
 type Views = Result<Vec<View>, ExportError>;
 
 impl Code {
-    /// It starts from the graph that the CPU compiles, so that it can follow that one's orders.
+    /// Of one whose orders the CPU has [settled](crate::targets::cpu::settled).
     pub(super) fn graph(&mut self, graph: &Graph, inputs: Vec<View>) -> Views {
-        let graph = optimize(graph, fold);
         let mut last_reads = vec![0; graph.types.len()];
         for (at, node) in graph.nodes.iter().enumerate() {
             node.inputs.iter().for_each(|&var| last_reads[var] = at);
@@ -26,7 +23,7 @@ impl Code {
         let mut views: Vec<Option<View>> = vec![None; graph.types.len()];
         graph.inputs.iter().zip(inputs).for_each(|(&var, view)| views[var] = Some(view));
 
-        for ((at, node), is_in_lanes) in graph.nodes.iter().enumerate().zip(sums_in_lanes(&graph)) {
+        for (at, node) in graph.nodes.iter().enumerate() {
             let mut types = node
                 .inputs
                 .iter()
@@ -47,8 +44,8 @@ impl Code {
                 Primitive::While(looping) => self.while_loop(looping, &x)?,
                 Primitive::Switch(switch) => self.switch(switch, &x, types)?,
                 other => self
-                    .node(other, &x, types, is_in_lanes)
-                    .ok_or_else(|| ExportError::lacks("C", &graph, node))?,
+                    .node(other, &x, types)
+                    .ok_or_else(|| ExportError::lacks("C", graph, node))?,
             };
             node.outputs.clone().zip(results).for_each(|(var, view)| views[var] = Some(view));
             node.inputs.iter().for_each(|&var| _ = views[var].take_if(|_| last_reads[var] == at));
@@ -57,13 +54,7 @@ impl Code {
     }
 
     /// `None` if C lacks it.
-    fn node(
-        &mut self,
-        primitive: &Primitive,
-        x: &[View],
-        results: &[Type],
-        is_in_lanes: bool,
-    ) -> Option<Vec<View>> {
+    fn node(&mut self, primitive: &Primitive, x: &[View], results: &[Type]) -> Option<Vec<View>> {
         use Primitive::*;
         let ty = results.first()?;
         Some(vec![match primitive {
@@ -90,11 +81,13 @@ impl Code {
                 ])
             }),
             Scatter(op) => self.scatter(op.0, x),
-            Reduce(reduce) => self.reduce(reduce.op, &x[0].along(reduce.axis), ty, is_in_lanes),
+            Reduce(reduce) => {
+                self.reduce(reduce.op, &x[0].along(reduce.axis), ty, reduce.lanes == Some(true))
+            }
             ArgReduce(op) => self.position_of(op.0, &x[0], ty),
             Cumsum(axis) => self.cumsum(&x[0], axis.0),
             Argsort(_) => self.argsort(&x[0], ty),
-            MatMul(epilogue) => self.matmul(epilogue.0, x, ty, is_in_lanes),
+            MatMul(it) => self.matmul(it.epilogue, x, ty, it.lanes == Some(true)),
             Convolution(it) if it.result == Convolved::Features => {
                 self.convolve(&patches_of(&x[0], it.windows), &x[1], ty)
             }

@@ -42,20 +42,19 @@ fn lower(graph: &Graph) -> (Program, Vec<View>) {
     lower_watching(&decode_in_convolutions(optimize(&without_complex(graph), fold)), |_, _| {})
 }
 
-/// For each node of an optimised graph, whether its kernel deals each sum out to several partial
-/// ones. That follows from how its operand lies in memory, and decides its last bits.
-pub(crate) fn sums_in_lanes(graph: &Graph) -> Vec<bool> {
-    let mut flags = vec![false; graph.nodes.len()];
-    lower_watching(graph, |node, inputs| {
-        flags[node] = match &graph.nodes[node].primitive {
-            Primitive::Reduce(reduce) => inputs[0].reduces_in_lanes(reduce.axis),
-            Primitive::MatMul(_) => {
-                inputs[1].shape().last().is_some_and(|&n| inputs[0].multiplies_in_lanes(n))
-            }
-            _ => false,
+/// `graph` as it is compiled, with the [lanes](crate::primitives::Lanes) of each sum settled as
+/// they would come out. Whatever follows those gives its bits.
+pub(crate) fn settled(graph: &Graph) -> Graph {
+    let graph = optimize(&without_complex(graph), fold);
+    let mut settled = graph.clone();
+    lower_watching(&graph, |node, inputs| match &mut settled.nodes[node].primitive {
+        Primitive::Reduce(it) => it.lanes = Some(inputs[0].reduces_in_lanes(it.axis)),
+        Primitive::MatMul(it) => {
+            it.lanes = inputs[1].shape().last().map(|&n| inputs[0].multiplies_in_lanes(n))
         }
+        other => *other = other.with_graphs(self::settled),
     });
-    flags
+    settled
 }
 
 /// `watch` sees the position and the operands of each node that is in no chain.
@@ -110,11 +109,19 @@ fn call(
         Concatenate(axis) => program.concatenate(inputs, axis.0),
         Gather(_) => program.gather(&inputs[0], &inputs[1]),
         Scatter(op) => program.scatter(op.0, &inputs[0], &inputs[1], &inputs[2]),
-        Reduce(reduce) => program.reduce(reduce.op, &inputs[0], reduce.axis),
+        Reduce(it) => match it.lanes {
+            Some(is_in_lanes) => program.reduce_in(is_in_lanes, it.op, &inputs[0], it.axis),
+            None => program.reduce(it.op, &inputs[0], it.axis),
+        },
         ArgReduce(op) => program.position_of(op.0, &inputs[0]),
         Cumsum(axis) => program.accumulate(Reduction::Sum, &inputs[0], axis.0),
         Argsort(_) => program.argsort(&inputs[0]),
-        MatMul(epilogue) => program.matmul(&inputs[0], &inputs[1], epilogue.0.zip(inputs.get(2))),
+        MatMul(it) => match (it.lanes, it.epilogue.zip(inputs.get(2))) {
+            (Some(is_in_lanes), then) => {
+                program.matmul_in(is_in_lanes, [&inputs[0], &inputs[1]], then)
+            }
+            (None, then) => program.matmul(&inputs[0], &inputs[1], then),
+        },
         Convolution(it) => {
             program.convolve(it.result, it.windows, [&inputs[0], &inputs[1]], it.decoding)
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use keyfold_kernels::{Plan, Runner};
 
-pub(crate) use self::lower::{compile, fold, sums_in_lanes};
+pub(crate) use self::lower::{compile, fold, settled};
 use super::CACHED_PLANS;
 use crate::graph::Graph;
 

@@ -46,7 +46,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         ArgReduce(op) => inputs[0].position_of(op.0),
         Cumsum(axis) => inputs[0].cumsum(axis.0),
         Argsort(_) => inputs[0].argsort(),
-        MatMul(epilogue) => inputs[0].matmul(&inputs[1], epilogue.0.zip(inputs.get(2))),
+        MatMul(it) => inputs[0].matmul(&inputs[1], it.epilogue.zip(inputs.get(2))),
         Convolution(_) => unreachable!("it has become a product with patches"),
         Imaginary(_) | Pair(_) => unreachable!("complex numbers have become their parts"),
         Patches(windows) => inputs[0].patches(windows.0),

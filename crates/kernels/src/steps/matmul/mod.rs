@@ -53,6 +53,19 @@ impl View {
 impl Program {
     /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
     pub fn matmul(&mut self, left: &View, right: &View, then: Option<(Epilogue, &View)>) -> View {
+        let columns = right.dims[right.dims.len() - 1].len;
+        self.matmul_in(left.multiplies_in_lanes(columns), [left, right], then)
+    }
+
+    /// The same in lanes or not as asked, whatever the layout. Lanes must suit its shapes.
+    pub fn matmul_in(
+        &mut self,
+        as_dots: bool,
+        [left, right]: [&View; 2],
+        then: Option<(Epilogue, &View)>,
+    ) -> View {
+        let is_scattered = as_dots && left.dims[left.dims.len() - 1].stride != 1;
+        let left = &if is_scattered { self.copy(left) } else { left.clone() };
         let batched = |view: &View| match view.shape()[..] {
             [rows, columns] => view.broadcast(&[1, rows, columns]),
             _ => view.clone(),
@@ -93,7 +106,6 @@ impl Program {
         let reads = [&a, &b].into_iter().chain(then.as_ref().map(|(_, operand)| operand));
         match a.dtype {
             DType::F32 => {
-                let as_dots = left.multiplies_in_lanes(n);
                 self.reserve_scratch(if as_dots {
                     dots::scratch_bytes(k)
                 } else {

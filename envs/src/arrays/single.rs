@@ -1,0 +1,139 @@
+//! An array environment as an ordinary one.
+
+use std::sync::Arc;
+
+use keyfold_array::prelude::*;
+
+use super::{ArrayEnv, ArrayEnvs, ArrayStep};
+use crate::{AnyPoint, Env, EnvError, Frame, Observations, Outcome, Space, Step, TimeLimit};
+
+type State = Vec<Array>;
+type Function<T, U> = Box<dyn Fn(T) -> U + Send + Sync>;
+
+/// Shared, so that each environment does not compile anew.
+pub(super) struct Compiled {
+    reset: Function<Key, (State, Observations)>,
+    step: Function<(State, Array, Key), (ArrayStep<State>, Observations)>,
+}
+
+impl Compiled {
+    pub fn of(env: &Arc<dyn ArrayEnv<State = State>>) -> Self {
+        let [for_resets, for_steps] = [env.clone(), env.clone()];
+        let reset = jit(move |key| {
+            let state = for_resets.reset(key);
+            let seen = for_resets.observe(&state);
+            (state, seen)
+        });
+        let step = jit(move |(state, action, key)| {
+            let step = for_steps.step(state, &action, key);
+            let seen = for_steps.observe(&step.state);
+            (step, seen)
+        });
+        Self { reset: Box::new(reset), step: Box::new(step) }
+    }
+}
+
+struct Single {
+    envs: ArrayEnvs,
+    spaces: [Space; 2],
+    state: State,
+    seen: Observations,
+}
+
+impl ArrayEnvs {
+    /// One of them as an [`Env`], which computes on the CPU.
+    ///
+    /// ```
+    /// # use keyfold_envs::{*, array::Key};
+    /// let mut env = ArrayEnvs::new(arrays::Pendulum::default())?.single();
+    /// assert_eq!(env.reset(Key::new(0))?.0.len(), 3 * size_of::<f32>());
+    /// # Ok::<(), EnvError>(())
+    /// ```
+    pub fn single(&self) -> impl Env<Observation = AnyPoint, Action = AnyPoint> + use<> {
+        let (state, seen) = (self.compiled.reset)(on_cpu(Key::new(0)));
+        let spaces = [self.env.observation_space(), self.env.action_space()];
+        TimeLimit::new(Single { envs: self.clone(), spaces, state, seen }, self.limit)
+    }
+}
+
+fn on_cpu<T: Tree>(tree: T) -> T {
+    let mut is_there = true;
+    tree::for_each(&tree, |leaf| is_there &= leaf.device() == Device::default());
+    if is_there { tree } else { keyfold_array::device_get(&tree) }
+}
+
+impl Single {
+    fn point(&self) -> AnyPoint {
+        AnyPoint(
+            self.spaces[0]
+                .parts()
+                .flat_map(|(name, _)| self.seen[name].as_bytes())
+                .copied()
+                .collect(),
+        )
+    }
+}
+
+impl Env for Single {
+    type Observation = AnyPoint;
+    type Action = AnyPoint;
+
+    fn observation_space(&self) -> Space {
+        self.spaces[0].clone()
+    }
+
+    fn action_space(&self) -> Space {
+        self.spaces[1].clone()
+    }
+
+    fn reset(&mut self, key: Key) -> Result<AnyPoint, EnvError> {
+        (self.state, self.seen) = (self.envs.compiled.reset)(on_cpu(key));
+        Ok(self.point())
+    }
+
+    fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
+        let AnyPoint(bytes) = crate::point::decode(&self.spaces[1], &action.0)?;
+        let action = self.spaces[1].to_array(&bytes).squeeze_axis(0);
+        let (step, seen) = (self.envs.compiled.step)(on_cpu((self.state.clone(), action, key)));
+        (self.state, self.seen) = (step.state, seen);
+        Ok(Step::new(
+            self.point(),
+            step.reward.item(),
+            Outcome::from_flags(step.terminated.item(), false),
+        ))
+    }
+
+    fn action_mask(&self) -> Option<Vec<bool>> {
+        self.seen.mask.as_ref().map(Array::to_vec)
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(
+            tree::leaves(&(self.state.clone(), self.seen.clone()))
+                .iter()
+                .flat_map(Array::as_bytes)
+                .copied()
+                .collect(),
+        )
+    }
+
+    fn restore(&mut self, mut saved: &[u8]) -> Result<(), EnvError> {
+        if self.save().is_some_and(|own| own.len() != saved.len()) {
+            return Err(format!(
+                "the saved state has {} bytes, and is of another task",
+                saved.len()
+            )
+            .into());
+        }
+        let read = |leaf: &Array| {
+            let bytes = saved.split_off(..leaf.as_bytes().len()).expect("the lengths agree");
+            Array::from_bytes(bytes, leaf.shape(), leaf.dtype())
+        };
+        (self.state, self.seen) = on_cpu(tree::map(&(self.state.clone(), self.seen.clone()), read));
+        Ok(())
+    }
+
+    fn render(&self) -> Option<Frame> {
+        self.envs.env.render(&self.state)
+    }
+}
