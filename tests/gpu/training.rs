@@ -28,8 +28,8 @@ const ONE_UPDATE: [&str; 8] = [
 
 /// The same with iterations that are whole.
 const WHOLE: [&str; 4] = [
-    "env: 'array:Acrobot-v1', algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD }",
-    "env: 'array:MinAtar/Breakout-v1', algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
+    "env: 'array:Acrobot-v1', algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD }",
+    "env: 'array:MinAtar/Breakout-v1', algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
      network: { conv: [{ filters: 4 }], hidden: [16], layer_norm: true }",
     "env: 'array:MountainCar-v0', algorithm: dqn, dqn: { train_every: 64, target_every: 32, REPLAY, SGD }",
     "env: 'array:Pendulum-v1', algorithm: td3, td3: { train_every: 32, REPLAY, SGD }",
@@ -117,7 +117,7 @@ fn counts_of_a_stack(config: &Config, seeds: usize) -> Vec<[u64; 3]> {
     let so_far = || {
         [launches().kernels_built, launches().count, transfers().uploads + transfers().downloads]
     };
-    let train = |config: Config| {
+    let train = move |config: Config| {
         let (mut trainer, mut counts) = (on_gpu(&config), Vec::new());
         while !trainer.is_finished() {
             let before = so_far();

@@ -81,7 +81,7 @@ fn breakout(call: &Value) -> Value {
         let env = arrays::Breakout::new(&options).unwrap();
         return at_random(env, kwargs["episodes"].integer());
     }
-    options.sticky_action_prob = 0.0;
+    (options.sticky_action_prob, options.use_minimal_action_set) = (0.0, false);
     let env = arrays::Breakout::new(&options).unwrap();
     let seen = |state: &_| env.observe(state).array().ravel();
     let (blank, recorded) = (vec![0; 400], call["expect"]["first"].lengths());
@@ -111,13 +111,13 @@ fn breakout(call: &Value) -> Value {
 
 /// The first episode of each of many environments.
 fn at_random(env: arrays::Breakout, episodes: usize) -> Value {
-    let (actions, envs) = (env.action_space(), ArrayEnvs::new(env).unwrap());
+    let (actions, envs) = (env.action_space().choices(), ArrayEnvs::new(env).unwrap());
     let [start, key] = Key::new(0).split();
     let first = envs.reset(start, episodes);
     let step = |(states, totals, key): (EnvStates, arrays::Scores, Key)| {
         let [key, for_actions, for_envs] = key.split();
         let (states, _, ended) =
-            envs.step(states, &actions.sample(for_actions, episodes), for_envs);
+            envs.step(states, &random::randint(for_actions, [episodes], 0, actions), for_envs);
         (
             states,
             tree::zip_map(&ended, &totals, |new, old| where_(totals.lengths.equal(0), new, old)),

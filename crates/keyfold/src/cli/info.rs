@@ -17,12 +17,12 @@ fn describe(env: &EnvEntry) -> String {
         env.max_episode_steps().map(|steps| format!("at most {steps} steps")),
         env.reward_threshold().map(|score| format!("solved at {score}")),
     ];
-    format!("{:<26}{}", env.id(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    format!("{:<30}  {}", env.id(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 fn preset((name, yaml): &(String, String)) -> String {
     let is_pythons = PREFIXES.iter().any(|prefix| yaml.contains(&format!("env: {prefix}:")));
-    if is_pythons { format!("{name:<26}needs the Python package") } else { name.clone() }
+    if is_pythons { format!("{name:<30}  needs the Python package") } else { name.clone() }
 }
 
 pub(super) fn list(registry: &Registry) -> String {

@@ -72,7 +72,7 @@ fn cpu_times(
     Ok(format!("{phases}\n\n{kernels}, for {} steps", steps?))
 }
 
-/// A row for each iteration that builds kernels, and a mean for those between and after.
+/// A row for the first iteration and each that builds kernels, and a mean for those between and after.
 fn counts(
     trainer: impl Fn(usize) -> Result<Trainer, TrainError> + Sync,
     seeds: usize,
@@ -118,7 +118,9 @@ fn counts(
     };
     let headings =
         ["Iterations", "ms each", "Kernels built", "Launches", "Uploads", "Downloads", "Steps/s"];
-    let rows = each.chunk_by(|a, b| a.counts[0] + b.counts[0] == 0).map(row);
+    let (first, rest) = each.split_at(1);
+    let rows =
+        [first].into_iter().chain(rest.chunk_by(|a, b| a.counts[0] + b.counts[0] == 0)).map(row);
     let rows = Vec::from_iter([headings.map(String::from).to_vec()].into_iter().chain(rows));
     Ok(format!(
         "{}\nfor {} steps",

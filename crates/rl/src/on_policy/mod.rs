@@ -8,32 +8,31 @@ mod config;
 mod frames;
 mod iteration;
 mod minibatches;
+mod parts;
 
 use std::rc::Rc;
 
 use keyfold_array::prelude::*;
 use keyfold_array::read_back;
 use keyfold_array::tree::Trained;
+use keyfold_envs::VecEnv;
 use keyfold_envs::arrays::EnvStates;
-use keyfold_envs::{ArrayEnvs, VecEnv};
 
 pub use self::actor_critic::ActorCritic;
 pub use self::batch::Batch;
 use self::batch::Memories;
 pub use self::collector::Collector;
-use self::collector::Notes;
 pub use self::config::OnPolicyConfig;
-use self::frames::Frames;
 pub use self::iteration::Iteration;
 pub use self::minibatches::{Loss, Minibatches};
+use self::parts::{Parts, Updated};
 use crate::normalize::Normalizer;
 use crate::optim::{Descent, Optimizer};
-use crate::phases::Phase;
 use crate::transfer::adopt_networks;
-use crate::whole::{News, Whole};
+use crate::whole::Whole;
 use crate::{
-    Aborted, Algorithm, Compiled, Fault, LearningConfig, Metrics, Networks, Policy, Rollout,
-    SettingError, Stepped, Task, TracedIteration, TrainError,
+    Aborted, Algorithm, Fault, LearningConfig, Metrics, Networks, Policy, SettingError, Stepped,
+    Task, TracedIteration, TrainError,
 };
 
 /// What is particular to an on-policy algorithm. [`pqn`](crate::pqn) is an example; an actor-critic
@@ -96,87 +95,12 @@ pub struct State<P = ActorCritic> {
     envs: Option<EnvStates>,
 }
 
-/// What the compiled part of an iteration gives.
-#[derive(Tree)]
-struct Updated<P> {
-    agent: Agent<P>,
-    metrics: Metrics,
-    /// That of the values after the rollout, if they are recurrent.
-    critic_state: Option<Array>,
-}
-
 /// The driver of an on-policy algorithm with parameters `P`.
 pub struct OnPolicy<P = ActorCritic> {
     parts: Rc<Parts<P>>,
     planned_steps: u64,
     /// If the environments are array code.
     whole: Option<Whole<State<P>>>,
-}
-
-struct Parts<P> {
-    collector: Collector,
-    learner: Rc<dyn Learner<Params = P>>,
-    config: LearningConfig,
-    task: Task,
-    update: Compiled<(Agent<P>, Iteration), Updated<P>>,
-}
-
-impl<P: Tree + 'static> Parts<P> {
-    fn networks(&self, agent: &Agent<P>) -> Networks {
-        self.learner.networks(&agent.params, &self.task)
-    }
-
-    fn policy(&self, state: &State<P>) -> Policy {
-        state.normalizer.policy(self.networks(&state.agent))
-    }
-
-    /// Learns from what `policy` has collected, which left its memory at `actor_state`.
-    fn learn(
-        &self,
-        State { agent, mut normalizer, mut key, memories, envs }: State<P>,
-        (policy, actor_state): (Policy, Option<Array>),
-        (rollout, frames): (Rollout<Notes>, Frames),
-        [progress, learning_rate]: [Array; 2],
-    ) -> (State<P>, Metrics) {
-        normalizer.observe(&rollout.observations, &rollout.results);
-        // The learner gets the actor's own encoder, so that it sees the same features.
-        let scaling = normalizer.scaling(policy.encoder.clone());
-        // As their only owner, the learner updates the parameters where they lie.
-        drop(policy);
-
-        let iteration = Iteration {
-            rollout,
-            frames,
-            scaling,
-            memories,
-            networks: None,
-            progress,
-            learning_rate,
-            key: key.fresh(),
-        };
-        let Updated { agent, metrics, critic_state } =
-            Phase::Learning.run(|| (self.update)((agent, iteration)));
-        let memories = Memories { actor: actor_state, critic: critic_state };
-        (State { agent, normalizer, key, memories, envs }, metrics)
-    }
-
-    /// A whole iteration, as array code.
-    fn iterate(&self, mut state: State<P>, envs: &ArrayEnvs) -> (State<P>, News) {
-        let (policy, mut actor_state) = (self.policy(&state), state.memories.actor.clone());
-        let states = state.envs.as_mut().expect("`init` has reset them");
-        let progress = self.task.setup.traced_progress(&states.turns);
-        let (rollout, scores) = self.collector.scan(
-            (envs, states),
-            &policy,
-            &mut actor_state,
-            &mut state.key,
-            &progress,
-        );
-        let rates = [progress.clone(), self.config.learning_rate.trace(&progress)];
-        let (state, metrics) =
-            self.learn(state, (policy, actor_state), (rollout, Frames::default()), rates);
-        (state, News { metrics, scores })
-    }
 }
 
 impl<P> std::fmt::Debug for OnPolicy<P> {

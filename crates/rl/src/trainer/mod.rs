@@ -233,7 +233,7 @@ impl<A: Algorithm> Trainer<A> {
     }
 
     fn fill(&mut self, mut snapshot: Snapshot) -> Result<Snapshot, TrainError> {
-        self.state().save_in(&mut snapshot, "state");
+        with_default_device(self.device, || self.state().save_in(&mut snapshot, "state"));
         snapshot.list_learnt();
         snapshot.put_data("envs", &self.envs.save()?);
         snapshot.put_data("record", &self.record);
@@ -246,7 +246,7 @@ impl<A: Algorithm> Trainer<A> {
     /// new episodes. After an error the run is over.
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Fault> {
         let mut state = self.state.take().expect(FAILED);
-        state.restore_from(snapshot, "state")?;
+        with_default_device(self.device, || state.restore_from(snapshot, "state"))?;
         let envs: SavedEnvs = snapshot.data("envs")?;
         let is_exact = with_default_device(self.device, || self.envs.restore(envs))?;
         self.steps = self.algorithm.steps(&state, &self.envs);
@@ -261,9 +261,11 @@ impl<A: Algorithm> Trainer<A> {
     /// and nothing else. They must have the same shapes.
     pub fn init_from(&mut self, other: &Snapshot) -> Result<(), Fault> {
         let (state, mut own) = (self.state.as_mut().expect(FAILED), Snapshot::default());
-        state.save_in(&mut own, "state");
-        own.adopt(other)?;
-        state.restore_from(&own, "state")
+        with_default_device(self.device, || {
+            state.save_in(&mut own, "state");
+            own.adopt(other)?;
+            state.restore_from(&own, "state")
+        })
     }
 
     /// Takes over the network of `policy`, for its target too, and its statistics of observations.

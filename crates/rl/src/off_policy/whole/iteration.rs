@@ -1,210 +1,65 @@
-//! An iteration in array environments, as one function.
+//! The array code of an iteration.
 
-use std::any::Any;
 use std::rc::Rc;
 
 use keyfold_array::prelude::*;
 use keyfold_array::scan_in_bulk;
 use keyfold_envs::arrays::{EnvStates, Scores};
-use keyfold_envs::{ArrayEnvs, Observations, VecEnv};
+use keyfold_envs::{ArrayEnvs, Observations};
 
-use super::array_source::{ArraySource, Buffer, Windows};
-use super::burst::{Delays, Draw, Findings, Terms};
-use super::collector::{Decision, Request};
-use super::{Exploration, ITERATION, Learner, OffPolicyConfig, State};
 use crate::distributions::MultiCategorical;
 use crate::normalize::Normalizer;
-use crate::whole::{News, Whole};
-use crate::{Metrics, SettingError, Task, TracedIteration, TrainError};
-
-/// What such a run has besides.
-#[derive(Clone, Tree)]
-pub(super) struct Clocked {
-    envs: EnvStates,
-    /// `i32[]`: the updates since the last delayed one.
-    undelayed: Array,
-}
+use crate::off_policy::array_source::{Buffer, Windows};
+use crate::off_policy::burst::{Delays, Draw, Findings, Terms};
+use crate::off_policy::collector::{Decision, Request};
+use crate::off_policy::{Exploration, Learner, OffPolicyConfig};
+use crate::whole::News;
+use crate::{Metrics, Task};
 
 /// How many of what an iteration has. Under `vmap` a branch would cost what both sides do, so the
 /// host decides this, and each is compiled for itself.
 #[derive(Clone, Copy, PartialEq)]
-struct Shape {
-    periods: u64,
+pub(super) struct Shape {
+    pub periods: u64,
     /// The steps of each environment in a period.
-    turns: u64,
+    pub turns: u64,
     /// Those at the end of a period.
-    updates: u64,
-    is_random: bool,
+    pub updates: u64,
+    pub is_random: bool,
 }
 
 /// All that acting changes.
 #[derive(Tree)]
-struct Acting<E> {
-    exploration: E,
-    buffer: Buffer,
-    normalizer: Normalizer,
-    envs: EnvStates,
+pub(super) struct Acting<E> {
+    pub exploration: E,
+    pub buffer: Buffer,
+    pub normalizer: Normalizer,
+    pub envs: EnvStates,
 }
 
 #[derive(Tree)]
-struct Carried<A, E> {
-    agent: A,
-    acting: Acting<E>,
-    undelayed: Array,
-    key: Key,
+pub(super) struct Carried<A, E> {
+    pub agent: A,
+    pub acting: Acting<E>,
+    pub undelayed: Array,
+    pub key: Key,
     #[tree(static)]
-    shape: Shape,
+    pub shape: Shape,
 }
 
 /// Of each update, with whether a delayed one followed.
 type Found = Option<(Findings, Array)>;
-type CarriedBy<L> = Carried<<L as Learner>::Agent, <L as Learner>::Exploration>;
+pub(super) type CarriedBy<L> = Carried<<L as Learner>::Agent, <L as Learner>::Exploration>;
 
-struct Parts<L> {
-    learner: Rc<L>,
-    envs: ArrayEnvs,
-    config: OffPolicyConfig,
-    task: Task,
+pub(super) struct Parts<L> {
+    pub learner: Rc<L>,
+    pub envs: ArrayEnvs,
+    pub config: OffPolicyConfig,
+    pub task: Task,
 }
-
-pub(super) struct WholeRun<L: Learner> {
-    parts: Rc<Parts<L>>,
-    whole: Whole<CarriedBy<L>>,
-}
-
-impl<L: Learner> WholeRun<L> {
-    /// If the environments are array code, the buffer is uniform and every period is alike.
-    pub fn new(
-        learner: &Rc<L>,
-        config: &OffPolicyConfig,
-        task: &Task,
-    ) -> Result<Option<Self>, SettingError> {
-        let (count, every) = (task.setup.num_envs as u64, config.train_every);
-        let is_plain =
-            !config.prioritized && config.hindsight.is_none() && task.setup.dataset.is_none();
-        let is_regular = count.is_multiple_of(every) || every.is_multiple_of(count);
-        let Some(envs) = task.arrays.clone().filter(|_| is_plain && is_regular) else {
-            return Ok(None);
-        };
-        task.setup.check_countable(1)?;
-        let ([images, others], rows) =
-            (task.observation_bytes(), ArraySource::capacity(config, task));
-        let widest = tree::leaves(&task.blank_observation())
-            .iter()
-            .map(Array::size)
-            .fold(task.action_width(), usize::max);
-        SettingError::check("buffer_size", rows, 1..=(1 << 30) / widest)?;
-        SettingError::check_memory(
-            "buffer_size",
-            (rows * (2 * (images + others) + 4 * task.action_width() + 6)) as f64,
-        )?;
-        let parts =
-            Rc::new(Parts { learner: learner.clone(), envs, config: *config, task: task.clone() });
-        let own = parts.clone();
-        Ok(Some(Self { parts, whole: Whole::new(move |carried| own.iterate(carried)) }))
-    }
-
-    pub fn start(&self, key: Key) -> Clocked {
-        Clocked {
-            envs: self.parts.envs.reset(key, self.parts.task.setup.num_envs),
-            undelayed: 0.into(),
-        }
-    }
-
-    /// An iteration that goes no further than `planned_steps`.
-    pub fn step(
-        &self,
-        state: State<L>,
-        envs: &mut VecEnv,
-        planned_steps: u64,
-    ) -> Result<(State<L>, Metrics), TrainError> {
-        let shape = self.parts.shape_after(envs.steps(), planned_steps);
-        let State {
-            agent,
-            exploration,
-            mut source,
-            normalizer,
-            key,
-            updates,
-            has_dataset,
-            clocked,
-        } = state;
-        let own: &mut ArraySource = (&mut *source as &mut dyn Any).downcast_mut().expect(OWN);
-        let Clocked { envs: states, undelayed } = clocked.expect(OWN);
-        let acting = Acting { exploration, buffer: own.take(), normalizer, envs: states };
-
-        let (carried, metrics) =
-            self.whole.run(Carried { agent, acting, undelayed, key, shape }, envs)?;
-        let Carried {
-            agent,
-            acting: Acting { exploration, buffer, normalizer, envs },
-            undelayed,
-            key,
-            ..
-        } = carried;
-        own.put(buffer);
-        let (updates, clocked) =
-            (updates + shape.periods * shape.updates, Some(Clocked { envs, undelayed }));
-        Ok((
-            State { agent, exploration, source, normalizer, key, updates, has_dataset, clocked },
-            metrics,
-        ))
-    }
-
-    /// The iteration after `steps`, once they learn and are in step with the bursts.
-    pub fn trace(&self, state: &State<L>, steps: u64) -> Option<TracedIteration> {
-        let period = self.parts.period();
-        if steps < self.parts.config.warmup_steps || !steps.is_multiple_of(period) {
-            return None;
-        }
-        let Clocked { envs, undelayed } = state.clocked.clone()?;
-        let acting = Acting {
-            exploration: tree::map(&state.exploration, Array::clone),
-            buffer: state.source_as::<ArraySource>()?.buffer().clone(),
-            normalizer: state.normalizer.clone(),
-            envs,
-        };
-        let shape = self
-            .parts
-            .shape_after(steps.next_multiple_of(ITERATION.next_multiple_of(period)), u64::MAX);
-        let (agent, key) = (tree::map(&state.agent, Array::clone), state.key.clone());
-        Some(self.whole.trace(Carried { agent, acting, undelayed, key, shape }))
-    }
-}
-
-const OWN: &str = "the state is from this algorithm's `init`";
 
 impl<L: Learner> Parts<L> {
-    /// The steps from one burst to the next.
-    fn period(&self) -> u64 {
-        self.config.train_every.max(self.task.setup.num_envs as u64)
-    }
-
-    fn shape_after(&self, steps: u64, planned_steps: u64) -> Shape {
-        let OffPolicyConfig { warmup_steps, train_every, gradient_steps, .. } = self.config;
-        let (count, period) = (self.task.setup.num_envs as u64, self.period());
-        let end =
-            (steps + 1).next_multiple_of(ITERATION.next_multiple_of(period)).min(planned_steps);
-        let burst = (steps + 1).next_multiple_of(period);
-        let once = |until: u64, updates| Shape {
-            periods: 1,
-            turns: (until - steps).div_ceil(count),
-            updates,
-            is_random: steps < warmup_steps,
-        };
-        let updates = gradient_steps * (period / train_every);
-        if steps < warmup_steps {
-            once(end.min(warmup_steps), 0)
-        } else if burst > end {
-            once(end, 0)
-        } else if !steps.is_multiple_of(period) {
-            once(burst, updates)
-        } else {
-            Shape { periods: (end - steps) / period, ..once(burst, updates) }
-        }
-    }
-
-    fn iterate(
+    pub fn iterate(
         &self,
         Carried { agent, acting, undelayed, mut key, shape }: CarriedBy<L>,
     ) -> (CarriedBy<L>, News) {
