@@ -209,8 +209,10 @@ fn sixteen_stacked_seeds_learn_cartpole() {
 #[test]
 fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
     for entries in [ONE_UPDATE[1], ONE_UPDATE[3], ONE_UPDATE[5], WHOLE[3]] {
+        // It must not end within two iterations.
+        let steps = if WHOLE.contains(&entries) { 384 } else { 256 };
         let (config, folder) =
-            (config(&entries.replace(", SGD", ""), 256), tempfile::tempdir().unwrap());
+            (config(&entries.replace(", SGD", ""), steps), tempfile::tempdir().unwrap());
         let digest = |name: &str, devices: &[Device]| {
             let mut run =
                 Run::create(&config, folder.path().join(name), &RunOptions::default()).unwrap();

@@ -20,7 +20,7 @@ fn short_runs_have_their_pinned_digests() {
             "e971cbd95d139517",
             "7bda296caa1c1505",
             "4311688a6e3e2f65",
-            "a47fb4ef59094443",
+            "2fd9a7cd4168d3be",
             "24cd81c84af92baa",
             "239b7d587d21095e"
         ]

@@ -30,8 +30,7 @@ def loads(text: str) -> Callable[..., list[Any]]:
     import jax
     from jax.extend.backend import get_compile_options
 
-    device = jax.config.jax_default_device or jax.devices()[0]
-    device = jax.devices(device)[0] if isinstance(device, str) else device
+    [device] = jax.numpy.zeros(()).devices()
     options = get_compile_options(1, 1, [[device.id]])
     executable = device.client.compile_and_load(text, [device], options)
     [module] = executable.hlo_modules()

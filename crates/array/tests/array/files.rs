@@ -80,7 +80,7 @@ fn a_header_that_cannot_be_right_is_named() {
         ("'<f4'", "(1,)", "which is 4 bytes, but 8 follow it"),
         ("'<f4'", "(99999999999, 99999999999)", "beyond the 2147483647 elements"),
         ("'<f4'", "(-2,)", "header is damaged"),
-        ("'<c8'", "(1,)", "its type is `<c8`"),
+        ("'<c32'", "(1,)", "its type is `<c32`"),
         ("'|O'", "(1,)", "its type is `|O`"),
         ("[('a', '<f8')]", "(1,)", "it holds records"),
         ("'<f4'", &nested, "it holds records"),
