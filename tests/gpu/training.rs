@@ -138,7 +138,7 @@ fn counts_of_a_stack(config: &Config, seeds: usize) -> Vec<[u64; 3]> {
 }
 
 #[test]
-fn a_whole_iteration_is_one_transfer_and_its_launches_do_not_grow_with_the_seeds() {
+fn a_whole_iteration_is_one_transfer_and_more_seeds_add_no_small_launch() {
     for (entries, steps) in [
         ("env: 'array:CartPole-v1', algorithm: ppo, ppo: { rollout_steps: 8 }", 96),
         ("env: 'array:Pendulum-v1', algorithm: sac, sac: { train_every: 20, REPLAY }", 300),
