@@ -31,9 +31,9 @@ pub(super) fn plan(
     let wanted = asked.map_or(if has_a_gpu { ON_A_GPU } else { 1 }, usize::from);
     let mut refusal = None;
     let (stacked, single): (Vec<usize>, Vec<usize>) = (0..runs.len()).partition(|&at| {
-        let check =
-            || runs[at].config().check_whole("--stack").map_err(|error| refusal = Some(error));
-        wanted > 1 && (asked.is_some() || is_on_a_gpu(&runs[at])) && { check }().is_ok()
+        let run = &runs[at];
+        let is_wanted = wanted > 1 && (asked.is_some() || is_on_a_gpu(run));
+        is_wanted && run.config().check_whole("--stack").map_err(|it| refusal = Some(it)).is_ok()
     });
     if let Some(refusal) = refusal.filter(|_| asked.is_some()) {
         tell(format!("note: {} runs train unstacked: {refusal}", single.len()));

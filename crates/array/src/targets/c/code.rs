@@ -102,10 +102,14 @@ impl View {
         row
     }
 
+    /// The part at these first positions.
+    pub fn part(&self, index: &[impl AsRef<str>]) -> Self {
+        index.iter().fold(self.clone(), |view, at| view.row(at.as_ref()))
+    }
+
     /// The expression for one element.
     pub fn at(&self, index: &[impl AsRef<str>]) -> String {
-        let Self { offset, mut terms, .. } =
-            index.iter().fold(self.clone(), |view, at| view.row(at.as_ref()));
+        let Self { offset, mut terms, .. } = self.part(index);
         terms.extend((offset != 0 || terms.is_empty()).then(|| offset.to_string()));
         let Store { text, is_literal, .. } = &*self.store;
         let element =

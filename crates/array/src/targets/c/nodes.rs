@@ -236,8 +236,7 @@ impl Code {
         let result = self.allocate(ty);
         let (&len, lines) = ty.shape.split_last().expect("there is an axis");
         self.each(lines, &mut |code, line| {
-            let [x, order] =
-                [x, &result].map(|view| line.iter().fold(view.clone(), |view, at| view.row(at)));
+            let [x, order] = [x, &result].map(|view| view.part(line));
             code.fill(&order, |at| at[0].clone());
             let (slot, before) = (order.at(&["at"]), order.at(&["at - gap"]));
             let (own, other) = (&x.at(&["moved"]), &x.at(&[&before]));

@@ -6,11 +6,6 @@ use keyfold_kernels::{DOT_LANES, Epilogue, GROUP, LINE_LANES};
 use super::code::{Code, View, c_type, converted, float};
 use crate::types::Type;
 
-/// The part at these first positions.
-fn part(view: &View, index: &[String]) -> View {
-    index.iter().fold(view.clone(), |view, at| view.row(at))
-}
-
 impl Code {
     /// Joins `term` to the variable `total`.
     pub(super) fn absorb(&mut self, op: Reduction, dtype: DType, total: &str, term: String) {
@@ -58,7 +53,7 @@ impl Code {
     pub(super) fn reduce(&mut self, op: Reduction, x: &View, ty: &Type, is_in_lanes: bool) -> View {
         let (result, dtype, len) = (self.allocate(ty), ty.dtype, x.ty.shape[ty.shape.len()]);
         self.each(&ty.shape, &mut |code, at| {
-            let (line, total) = (part(x, at), result.at(at));
+            let (line, total) = (x.part(at), result.at(at));
             if !is_in_lanes || len < LINE_LANES {
                 return code.total(op, dtype, &total, len, |i| line.at(&[i]));
             }
@@ -101,7 +96,7 @@ impl Code {
         let dealt = if is_in_lanes && dtype == DType::F32 { k / DOT_LANES * DOT_LANES } else { 0 };
         self.each(rows, &mut |code, at| {
             let (left, right, sums) =
-                (part(&x[0], at), part(&x[1], &at[..at.len() - 1]), part(&result, at));
+                (x[0].part(at), x[1].part(&at[..at.len() - 1]), result.part(at));
             let factors =
                 |inner: &str, column: &str| [left.at(&[inner]), right.at(&[inner, column])];
             code.count(n, |code, column| {
@@ -155,7 +150,7 @@ impl Code {
     pub(super) fn convolve(&mut self, patches: &View, filters: &View, ty: &Type) -> View {
         let result = self.allocate(ty);
         self.each(&ty.shape[..3], &mut |code, place| {
-            let (patch, sums) = (part(patches, place), part(&result, place));
+            let (patch, sums) = (patches.part(place), result.part(place));
             code.fill(&sums, |_| "0".into());
             code.each(&filters.ty.shape, &mut |code, at| {
                 code.add_product(
