@@ -160,7 +160,7 @@ fn array_environments_work_wherever_others_do() {
 }
 
 #[test]
-fn bursts_come_as_often_as_on_the_host() {
+fn bursts_come_at_each_interval_after_the_warm_up() {
     for (every, total, updates) in [(15, 710, 44), (5, 710, 131), (1, 500, 445), (200, 710, 3)] {
         let changes = [format!("sac.train_every={every}"), format!("total_steps={total}")];
         let trainer = finished(
