@@ -21,6 +21,7 @@ const PPO_WIDE: &str = "
 env: CartPole-v1
 algorithm: ppo
 num_envs: 512
+normalize: {}
 network: { hidden: [1024, 1024], init: uniform }
 ppo: { rollout_steps: 32 }
 ";
@@ -29,6 +30,7 @@ const PPO_IMAGES: &str = "
 env: Frames-v0
 algorithm: ppo
 num_envs: 8
+normalize: {}
 network:
   conv: [{ filters: 32, kernel: 8, stride: 4 }, { filters: 64, kernel: 4, stride: 2 }, { filters: 64 }]
   hidden: [512]

@@ -1,6 +1,7 @@
 env: BitFlip-v0
 algorithm: dqn
 total_steps: 200_000
+normalize: {}
 network: { hidden: [256], activation: relu, init: uniform }
 eval: { episodes: 100 }
 dqn:

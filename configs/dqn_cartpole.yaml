@@ -1,6 +1,7 @@
 env: CartPole-v1
 algorithm: dqn
 total_steps: 200_000
+normalize: {}
 network: { hidden: [64, 64], activation: relu }
 dqn:
   learning_rate: { from: 2.0e-3, to: 0 }

@@ -2,6 +2,7 @@ env: CliffWalking-v1
 env_options: { max_episode_steps: 200 }
 algorithm: dqn
 total_steps: 100_000
+normalize: {}
 network: { hidden: [64], activation: relu }
 dqn:
   learning_rate: { from: 2.0e-3, to: 0 }

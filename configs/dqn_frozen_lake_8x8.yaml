@@ -1,6 +1,7 @@
 env: FrozenLake8x8-v1
 algorithm: dqn
 total_steps: 400_000
+normalize: {}
 network: { hidden: [] }
 dqn:
   learning_rate: { from: 5.0e-3, to: 0 }

@@ -1,6 +1,7 @@
 env: Taxi-v4
 algorithm: dqn
 total_steps: 200_000
+normalize: {}
 network: { hidden: [] }
 dqn:
   learning_rate: { from: 0.1, to: 0 }

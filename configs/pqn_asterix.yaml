@@ -3,6 +3,7 @@ env_options: { sticky_action_prob: 0, max_episode_steps: 1000 }
 algorithm: pqn
 total_steps: 1_000_000
 num_envs: 128
+normalize: {}
 network: { conv: [{ filters: 16, kernel: 3 }], hidden: [128], activation: relu, layer_norm: true }
 eval: { every: 500_000, episodes: 32 }
 checkpoint: { every: 1_000_000 }

@@ -9,6 +9,7 @@ frame_stack: 4
 algorithm: pqn
 total_steps: 10_000_000
 num_envs: 128
+normalize: {}
 network:
   conv:
     - { filters: 32, kernel: 8, stride: 4 }

@@ -1,6 +1,7 @@
 env: Pendulum-v1
 algorithm: sac
 total_steps: 20_000
+normalize: {}
 network: { hidden: [64, 64], activation: relu }
 sac:
   learning_rate: { from: 3.0e-3, to: 0 }

@@ -1,6 +1,7 @@
 env: PointGoal-v0
 algorithm: sac
 total_steps: 80_000
+normalize: {}
 network: { hidden: [64, 64], activation: relu, init: uniform }
 eval: { every: 20_000, episodes: 100 }
 sac:

@@ -3,6 +3,7 @@ env: gymnasium:HalfCheetah-v5
 algorithm: tqc
 total_steps: 150_000
 num_envs: 1
+normalize: {}
 network: { hidden: [256, 256], activation: relu, init: uniform }
 eval: { every: 25_000, episodes: 10 }
 tqc:

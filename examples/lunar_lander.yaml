@@ -3,6 +3,7 @@ env: gymnasium:LunarLander-v3
 algorithm: ppo
 total_steps: 1_000_000
 num_envs: 16
+normalize: {}
 eval: { every: 250_000, episodes: 20 }
 ppo:
   learning_rate: 3.0e-4

@@ -3,6 +3,7 @@ env: CartPole-v1
 algorithm: dqn
 total_steps: 200_000
 num_envs: 1
+normalize: {}
 network: { hidden: [120, 84], activation: relu, init: uniform }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

@@ -4,6 +4,7 @@ env_options: { sticky_action_prob: 0, max_episode_steps: 1000 }
 algorithm: ppo
 total_steps: 163_840
 num_envs: 64
+normalize: {}
 network: { conv: [{ filters: 16, kernel: 3 }], hidden: [128], activation: relu, shared: none }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

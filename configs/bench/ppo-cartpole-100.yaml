@@ -3,6 +3,7 @@ env: CartPole-v1
 algorithm: ppo
 total_steps: 200_000
 num_envs: 7
+normalize: {}
 network: { hidden: [100, 100], activation: tanh }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

@@ -3,6 +3,7 @@ env: CartPole-v1
 algorithm: ppo
 total_steps: 100_000
 num_envs: 30
+normalize: {}
 network: { hidden: [200, 200], activation: tanh }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

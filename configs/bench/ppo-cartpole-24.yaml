@@ -3,6 +3,7 @@ env: CartPole-v1
 algorithm: ppo
 total_steps: 1_000_000
 num_envs: 13
+normalize: {}
 network: { hidden: [24, 24], activation: tanh }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

@@ -3,6 +3,7 @@ env: CartPole-v1
 algorithm: ppo
 total_steps: 300_000
 num_envs: 5
+normalize: {}
 network: { hidden: [50, 50], activation: tanh }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

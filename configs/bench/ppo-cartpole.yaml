@@ -3,6 +3,7 @@ env: CartPole-v1
 algorithm: ppo
 total_steps: 500_000
 num_envs: 4
+normalize: {}
 network: { hidden: [64, 64], activation: tanh }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

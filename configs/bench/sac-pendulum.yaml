@@ -3,6 +3,7 @@ env: Pendulum-v1
 algorithm: sac
 total_steps: 10_000
 num_envs: 1
+normalize: {}
 network: { hidden: [64, 64], activation: relu, init: uniform }
 eval: { every: 0, episodes: 20 }
 checkpoint: { every: 0 }

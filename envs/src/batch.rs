@@ -69,10 +69,27 @@ pub trait BatchEnv {
         Ok(None)
     }
 
+    /// The same after one of its environments has failed, when no episode can go on.
+    fn save_after_failure(&mut self) -> Result<Option<SavedBatch>, EnvError> {
+        self.save()
+    }
+
     /// Goes back to what [`Self::save`] gave, and returns whether the episodes that were under way
     /// go on. If not, each environment is reset next.
     fn restore(&mut self, _saved: &SavedBatch) -> Result<bool, EnvError> {
         Ok(false)
+    }
+
+    /// The names of any state that the latest [`Self::restore`] could not bring back, although the
+    /// episodes go on. The run is then not exact.
+    fn unrestored(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What the user should know about its environments, in sentences. A run asks now and then, and
+    /// passes each on once.
+    fn notes(&mut self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Becomes as it was when it was made, so that it can be used again, or returns that it cannot.

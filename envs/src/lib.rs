@@ -15,6 +15,7 @@
 
 pub mod arrays;
 mod batch;
+mod bounds;
 mod check;
 mod classic;
 mod env;
@@ -38,7 +39,7 @@ mod vector;
 
 pub use arrays::{ArrayEnv, ArrayEnvs, ArrayStep};
 pub use batch::{BatchEnv, BatchSpec, SavedBatch};
-pub use check::{CheckError, check_env};
+pub use check::{CheckError, Checkup, check_env};
 pub use classic::acrobot::Acrobot;
 pub use classic::cartpole::{CartPole, CartPoleOptions};
 pub use classic::mountain_car::{MountainCar, MountainCarContinuous, MountainCarOptions};

@@ -24,6 +24,7 @@ def ppo(job: Job) -> Result:
         "algorithm": "ppo",
         "total_steps": w["steps"],
         "num_envs": w["envs"],
+        "normalize": {},
         "network": {"hidden": w["hidden"], "activation": w["activation"]},
         "eval": {"every": 0, "episodes": EVAL_EPISODES},
         "ppo": section | {"rollout_steps": w["rollout"]},

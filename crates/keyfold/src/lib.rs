@@ -38,6 +38,8 @@ pub use yaml::ConfigError;
 // For the Python package alone.
 #[doc(hidden)]
 pub use {
+    config::EnvReport,
+    metrics::Goal,
     python::Python,
     report::report,
     run::{PlayOptions, Work, check_not_a_runs_file, runs_at_once},

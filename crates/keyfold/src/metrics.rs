@@ -33,14 +33,28 @@ pub(crate) fn beside_success(name: &str) -> Option<&'static str> {
 }
 
 /// Which way a metric is better.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Goal {
+pub enum Goal {
+    /// More is better
     Max,
+    /// Less is better
     Min,
 }
 
 impl Goal {
+    /// That of a metric whose meaning is known: a return, a success rate or a loss.
+    pub(crate) fn usual(name: &str) -> Option<Self> {
+        let is_a_score =
+            [FINAL_RETURN, TRAINING_RETURN, "rollout/ep_learner_rew_mean"].contains(&name);
+        match is_a_score || beside_success(name).is_some() {
+            true => Some(Self::Max),
+            false => (name.starts_with("train/") && name.ends_with("loss")).then_some(Self::Min),
+        }
+    }
+
     /// `value`, turned so that more is better.
     pub fn signed(self, value: f64) -> f64 {
         if self == Self::Max { value } else { -value }

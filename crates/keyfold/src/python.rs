@@ -38,7 +38,7 @@ pub trait Python: Send + Sync {
         &self,
         folder: &Path,
         interface: &Interface,
-        actions: &Space,
+        spaces: [&Space; 2],
     ) -> Result<Episodes, Fault>;
 
     /// Starts one there, for observations and actions of these `spaces`. `about` is for its metadata.

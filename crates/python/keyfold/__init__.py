@@ -5,6 +5,7 @@
 """
 
 from keyfold import _native, envs, random, stablehlo
+from keyfold._check import Checkup, check_env
 from keyfold._native import (
     ConfigError,
     Handles,
@@ -24,6 +25,7 @@ from keyfold.random import sample_experience
 
 __version__ = _native.VERSION
 __all__ = [
+    "Checkup",
     "ConfigError",
     "End",
     "Handles",
@@ -37,6 +39,7 @@ __all__ = [
     "RunError",
     "Sample",
     "Score",
+    "check_env",
     "envs",
     "random",
     "report",

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -10,11 +11,14 @@ import numpy as np
 from gymnasium import Env
 
 from keyfold._codec import Codec
+from keyfold._generators import GLOBAL_DRAWS
+from keyfold._goals import Judged
 from keyfold._identity import Description
 from keyfold._native import ConfigError
 from keyfold._points import mapped
 from keyfold._request import Request
-from keyfold._tracked import Judged, Tracked
+from keyfold._scores import Payer
+from keyfold._tracked import Tracked
 
 #: As Gymnasium's `reset` and `step` give them.
 Start = tuple[Any, Mapping[str, Any]]
@@ -29,20 +33,53 @@ def picture(pixels: Any, metadata: Mapping[str, Any], steps: int = 1) -> Picture
     return pixels.shape[0], pixels.shape[1], pixels[..., :3].astype(np.uint8).tobytes(), seconds
 
 
-class Batch:
+class Batch(ABC):
     """What the native code calls."""
 
     codec: Codec
-    description: Description
     #: The steps at which the environments cut their own episodes off, if they say.
     time_limit: int | None
     stacked_frames: int
+    #: The wrappers that change the environments' rewards, the innermost first.
+    payers: list[Payer]
     has_goal_rule = False
-    #: As `Tracked.keyfold_judge`, if they have that rule.
-    _judge: Callable[[Any, Any], Judged]
+    #: The names of what the latest `restore` could not bring back.
+    unrestored: Sequence[str] = ()
+    #: Makes a batch of one more environment, unless the simulator can be open only once.
+    make_spare: Callable[[], "Batch"] | None = None
+    _spare: "Batch | None" = None
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def reset(self, env: int, seed: int) -> Start: ...
+
+    @abstractmethod
+    def judge_here(self, achieved: Any, desired: Any) -> Judged: ...
+
+    @abstractmethod
+    def close_envs(self) -> None: ...
 
     def judge(self, achieved: bytes, desired: bytes, count: int) -> Judged:
-        return self._judge(*self.codec.goals([achieved, desired], count))
+        """A spare environment judges, since some draw a new goal whenever they find one met."""
+        if self.make_spare:
+            make, self.make_spare = self.make_spare, None
+            with GLOBAL_DRAWS.ignored():
+                try:
+                    self._spare = make()
+                    self._spare.reset(0, 0)
+                except Exception as error:
+                    raise RuntimeError(
+                        f"a spare environment could not be opened ({error!r}); if the simulator "
+                        "can be open only once, set `eval.take_turns: true`"
+                    ) from error
+        return (self._spare or self).judge_here(*self.codec.goals([achieved, desired], count))
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.close()
+        self.close_envs()
 
 
 class Singles(Batch):
@@ -62,9 +99,18 @@ class Singles(Batch):
             first = self.envs[0]
             self.codec = Codec(first.observation_space, first.action_space, request)
             unless_all_open.pop_all()
-        self.description, self.time_limit = first.keyfold_description, first.keyfold_limit
+        self.time_limit, self.payers = first.keyfold_limit, first.payers
         self.stacked_frames, self._drawn = first.keyfold_frames, 0
-        self.has_goal_rule, self._judge = first.keyfold_has_rule, first.keyfold_judge
+        self.has_goal_rule = first.keyfold_has_rule
+
+    def describe(self) -> Description:
+        return self.envs[0].keyfold_describe()
+
+    def judge_here(self, achieved: Any, desired: Any) -> Judged:
+        return self.envs[0].keyfold_judge(achieved, desired)
+
+    def notes(self) -> list[str]:
+        return self.envs[0].keyfold_notes()
 
     def reset(self, env: int, seed: int) -> Start:
         return self.envs[env].reset(seed=seed)
@@ -75,14 +121,18 @@ class Singles(Batch):
             actions = [mapped(itemgetter(env), actions) for env in range(len(self.envs))]
         return map(Tracked.step, self.envs, actions)
 
-    def save(self) -> tuple[str, bool]:
-        saved = [env.keyfold_save() for env in self.envs]
+    def save(self, has_failed: bool) -> tuple[str, bool]:
+        saved = [env.keyfold_save(has_failed) for env in self.envs]
         return json.dumps(saved), all(own["episode"] for own in saved)
 
     def restore(self, text: str, has_episodes: bool) -> bool:
+        unrestored: list[str] = []
         for env, saved in zip(self.envs, json.loads(text), strict=True):
+            # Once one episode has differed they all start anew, so no other needs to be repeated.
             env.keyfold_saved = saved if has_episodes else saved | {"episode": None}
-            has_episodes = env.keyfold_restore()
+            has_episodes, own = env.keyfold_restore()
+            unrestored += own
+        self.unrestored = list(dict.fromkeys(unrestored))
         return has_episodes
 
     def rewind(self) -> bool:
@@ -96,6 +146,6 @@ class Singles(Batch):
         self._drawn = own.tap.steps if own.tap else 0
         return picture(own.render(), own.metadata, max(self._drawn - before, 1) if before else 1)
 
-    def close(self) -> None:
+    def close_envs(self) -> None:
         for env in self.envs:
             env.close()

@@ -18,7 +18,7 @@ def evident(shape: tuple[int, ...]) -> str | None:
 
 def order_of(shape: tuple[int, ...], request: Request) -> list[int] | None:
     """Its axes as height, width and channels, if it is a picture or a stack of pictures."""
-    matters = request.has_convolutions and not request.is_version_1
+    matters = request.has_convolutions and request.version > 1
     if len(shape) != 3 and not (len(shape) == 4 and (matters or request.channels)):
         return None
     frame = shape[-3:]

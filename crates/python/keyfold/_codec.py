@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from keyfold._masks import MASK, mask_in
 from keyfold._native import ConfigError
 from keyfold._points import Mixed, from_bytes
 from keyfold._request import Request
-from keyfold._spaces import MASK, Notation, Part, leaves, mask_in
+from keyfold._spaces import Notation, Part, leaves
 
 GOALS = ("achieved_goal", "desired_goal")
 
@@ -25,6 +26,10 @@ class Codec:
             raise TypeError(f"the actions are {actions}, which has no parts")
         self.parts = [Part(Notation.of(*leaf, request)) for leaf in seen]
         self._actions = [Part(Notation.of(*leaf, None)) for leaf in taken]
+        for parts in (self.parts, self._actions):
+            names = [part.name for part in parts]
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise TypeError(f"two parts of a space would be named `{twice[0]}`; rename one")
         self.layouts = tuple(
             [part.layout(leaf[0]) for part, leaf in zip(parts, found, strict=True)]
             for parts, found in [(self.parts, seen), (self._actions, taken)]

@@ -1,9 +1,11 @@
 """Minari's datasets, to and from our episodes."""
 
+import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,11 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
+from keyfold._dataset_rewards import APPLIED, applied_in_recording, reward_rule
+from keyfold._masks import MASK, mask_in
 from keyfold._points import Interface, from_bytes, nested, to_bytes
-from keyfold._spaces import MASK, Layout, Notation, Part, leaves, mask_in
+from keyfold._source import Source
+from keyfold._spaces import Layout, Notation, Part, leaves
 from keyfold._values import decode
 
 try:
@@ -27,44 +32,101 @@ except ImportError as error:
 Episode = tuple[list[bytes], list[bytes], list[bytes], list[float], list[bool]]
 
 
-def read(folder: str, described: str, actions: Sequence[Any]) -> Iterator[Episode]:
-    interface = Interface(json.loads(described))
+#: What Minari takes for an id. It lists no dataset at all while its folder holds any other.
+DATASET_ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
+
+
+def read(source: Source, folder: str, described: str, layouts: Sequence[Any]) -> Iterator[Episode]:
+    """`layouts` are those of the environment's observations and of its actions."""
+    interface, metadata = Interface(json.loads(described)), MinariStorage.read_raw_metadata(folder)
     # Without them, Minari would run whatever code the dataset names as its environment.
-    if {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(folder).keys():
+    if {"observation_space", "action_space"} - metadata.keys():
         raise ValueError("its metadata does not have its spaces; save it with a newer Minari")
     storage = MinariStorage.read(folder)
-    _check_shapes("observations", storage.observation_space, interface.observations)
-    _check_shapes("actions", storage.action_space, interface.actions)
-    theirs = {tuple(path): space for space, path in leaves(storage.action_space, [])}
-    for part, layout in zip(interface.actions, actions, strict=True):
-        ours, given = _space_of(part, Layout(*layout)), theirs[tuple(part.own.path)]
-        if isinstance(given, spaces.Box) and isinstance(ours, spaces.Box):
-            if not np.allclose([given.low, given.high], [ours.low, ours.high]):
-                raise ValueError(f"its actions are {given}, but the environment's are {ours}")
-    return (_packed(it, interface) for it in storage.get_episodes(range(storage.total_episodes)))
+    space, key = storage.observation_space, None
+    if isinstance(space, spaces.Dict) and not interface.observations[0].own.path:
+        key = _only_part_like(space, interface.observations[0].own)
+    seen = space if key is None else space[key]
+    _check_space("observations", seen, interface.observations, layouts[0])
+    _check_space("actions", storage.action_space, interface.actions, layouts[1])
+    payers = source.training_payers
+    paid = float if payers is None else reward_rule(metadata, payers)
+    episodes = storage.get_episodes(range(storage.total_episodes))
+    return (_packed(episode, interface, key, paid) for episode in episodes)
 
 
-def _check_shapes(what: str, space: Space[Any], parts: list[Part]) -> None:
+def _only_part_like(space: spaces.Dict, own: Notation) -> str | None:
+    """A wrapper such as MiniGrid's `ImgObsWrapper` shows one part of what the dataset has."""
+    form = tuple(own.shape), own.dtype
+    keys = [key for key, part in space.items() if (part.shape, str(part.dtype)) == form]
+    return keys[0] if len(keys) == 1 else None
+
+
+def _check_space(what: str, space: Space[Any], parts: list[Part], layouts: Sequence[Any]) -> None:
+    """The dataset may have further parts of an observation, which the environment leaves out."""
+
     def form(own: Notation) -> tuple[Any, ...]:
         # Flags are integers as an action, and floats as an observation.
         return (own.shape, own.classes, own.start) if "discrete" in own.kind else (own.shape,)
 
-    theirs = {str(path): form(Notation.of(leaf, path, None)) for leaf, path in leaves(space, [])}
-    if theirs != {str(part.own.path): form(part.own) for part in parts}:
+    theirs = {tuple(path): leaf for leaf, path in leaves(space, [])}
+    is_alike = what == "observations" or len(theirs) == len(parts)
+    for part in parts:
+        leaf = theirs.get(tuple(part.own.path))
+        is_alike &= leaf is not None and form(Notation.of(leaf, [], None)) == form(part.own)
+    if not is_alike:
         ours = nested([(it.own.path, it.own.classes or f"shape {it.shape}") for it in parts])
         raise ValueError(f"its {what} are {space}, but the environment's are of {ours}")
+    for part, layout in zip(parts, layouts, strict=True):
+        given = theirs[tuple(part.own.path)]
+        if isinstance(given, spaces.Box) and not _has_bounds_of(given, part, Layout(*layout), what):
+            low, high = min(Layout(*layout).low), max(Layout(*layout).high)
+            name = f"`{part.name}` " if part.name else ""
+            raise ValueError(
+                f"its {name}{what} are {given}, but the environment's are from {low} to {high}"
+            )
 
 
-def _packed(episode: Mapping[str, Any], interface: Interface) -> Episode:
+def _has_bounds_of(given: spaces.Box, part: Part, layout: Layout, what: str) -> bool:
+    if layout.kind != "box":
+        return True
+    theirs = np.array(
+        [ends.transpose(part.own.axes).ravel() for ends in (given.low, given.high)], float
+    )
+    ours = np.array([layout.low, layout.high])
+    if theirs.shape != ours.shape:
+        # The environment's are a stack of frames.
+        theirs, ours = (np.array([ends[0].min(), ends[1].max()]) for ends in (theirs, ours))
+    # An observation with no bounds says nothing of its units.
+    is_open = (np.maximum(abs(theirs), abs(ours)) > 1e30) & (what == "observations")
+    return bool(np.all(np.isclose(theirs, ours) | is_open))
+
+
+def _packed(
+    episode: Mapping[str, Any],
+    interface: Interface,
+    key: str | None,
+    paid: Callable[[float], float],
+) -> Episode:
     if len(episode["rewards"]) == 0:
         return [], [], [], [], []
+    if len(early := np.flatnonzero(np.ravel(episode["truncations"])[:-1])):
+        raise ValueError(
+            f"step {early[0]} is truncated, but the episode goes on; store what follows a "
+            "truncation as an episode of its own"
+        )
+    observations = episode["observations"]
     masks = mask_in(episode["infos"])
-    masks = mask_in(episode["observations"]) if masks is None else masks
+    masks = mask_in(observations) if masks is None else masks
     return (
-        to_bytes(interface.observations, episode["observations"], "observations"),
+        to_bytes(
+            interface.observations,
+            observations if key is None else observations[key],
+            "observations",
+        ),
         [] if masks is None else [row.tobytes() for row in interface.action.flags(masks)],
         to_bytes(interface.actions, episode["actions"], "actions"),
-        np.ravel(episode["rewards"]).astype(float).tolist(),
+        list(map(paid, np.ravel(episode["rewards"]).astype(float).tolist())),
         np.ravel(episode["terminations"]).astype(bool).tolist(),
     )
 
@@ -101,34 +163,67 @@ def _whole_space(parts: list[Part], layouts: Sequence[Any]) -> Space[Any]:
     return whole
 
 
-def _spec_of(config: Mapping[str, Any]) -> Any:
+def _played_in(source: Source, config: Mapping[str, Any]) -> tuple[str, Any, Any]:
+    """The name, the options and the wrappers of the environment of a config's evaluations."""
+    name, own = source.evaluation_name(), config["eval"]
+    if name is None:
+        return config["env"], config["env_options"], config["wrappers"]
+    return (
+        name,
+        own["env_options"],
+        config["wrappers"] if own["wrappers"] is None else own["wrappers"],
+    )
+
+
+def _spec_of(name: str, options: Any, wrappers: Any, max_steps: int | None) -> Any:
     """What `recover_environment` makes, if Gymnasium can make it from its id alone."""
-    family, _, id = config["env"].partition(":")
-    if family != "gymnasium" or config["wrappers"] or id not in gymnasium.registry:
+    family, _, id = name.partition(":")
+    if family != "gymnasium" or wrappers or id not in gymnasium.registry:
         return None
-    spec, options = gymnasium.spec(id), dict(decode(config["env_options"]))
-    limit = options.pop("max_episode_steps", spec.max_episode_steps)
-    return dataclasses.replace(spec, kwargs=spec.kwargs | options, max_episode_steps=limit)
+    spec, options = gymnasium.spec(id), dict(decode(options))
+    limits = options.pop("max_episode_steps", spec.max_episode_steps), max_steps
+    limit = min(filter(None, limits), default=None)
+    spec = dataclasses.replace(spec, kwargs=spec.kwargs | options, max_episode_steps=limit)
+    # JSON cannot hold a class that an id was registered with, or an option such as an array.
+    with contextlib.suppress(TypeError, ValueError):
+        spec.to_json()
+        return spec
+    return None
+
+
+def _id_of(out: Path) -> str:
+    """Among Minari's own, a dataset's id is its path. Elsewhere it is made from its name."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets")).resolve()
+    if not out.resolve().is_relative_to(root):
+        name = re.sub(r"[^-\w]", "_", out.name)
+        return name if DATASET_ID.fullmatch(name) else f"{name}-v0"
+    id = out.resolve().relative_to(root).as_posix()
+    if not DATASET_ID.fullmatch(id):
+        raise ValueError(
+            f"in Minari's own folder it would have the id `{id}`, but an id is NAME-vN or "
+            "NAMESPACE/NAME-vN with no dots or spaces, such as `swings-v0`"
+        )
+    return id
 
 
 class Writer:
-    def __init__(self, folder: str, described: str, layouts: Sequence[Any], about: str) -> None:
+    def __init__(
+        self, source: Source, folder: str, described: str, layouts: Sequence[Any], about: str
+    ) -> None:
         self._interface = own = Interface(json.loads(described))
         out, config, random = (json.loads(about)[key] for key in ("out", "config", "random"))
+        id, (name, options, wrappers) = _id_of(Path(out)), _played_in(source, config)
+        spec = _spec_of(name, options, wrappers, config["eval"]["max_steps"])
         observations, actions = map(_whole_space, [own.observations, own.actions], layouts)
-        self._storage = MinariStorage.new(
-            folder, observations, actions, _spec_of(config), jpeg_encoding=False
-        )
-        # Among Minari's own, a dataset's id is its path.
-        root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets"))
-        root = root.absolute() if Path(out).is_relative_to(root.absolute()) else Path(out).parent
+        self._storage = MinariStorage.new(folder, observations, actions, spec, jpeg_encoding=False)
         share = f", and at random in {random:.0%} of the episodes" if random else ""
         self._storage.update_metadata(
             {
-                "dataset_id": Path(out).relative_to(root).as_posix(),
+                "dataset_id": id,
                 "minari_version": minari.__version__,
                 "algorithm_name": config["algorithm"],
-                "description": f"{config['env']}, played by a policy of keyfold{share}.",
+                "description": f"{name}, played by a policy of keyfold{share}.",
+                APPLIED: applied_in_recording(source.evaluation_payers),
             }
         )
 

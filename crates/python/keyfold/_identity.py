@@ -1,10 +1,12 @@
 """What the environment is that a function made, since its config cannot say."""
 
+import contextlib
 import dataclasses
 import dis
 import inspect
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
@@ -17,6 +19,7 @@ from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
 from keyfold._layers import is_one_of
+from keyfold._variables import HANDLE, SCALARS, assigned_names, checksum, variables_of
 
 Description = dict[str, str]
 #: The value of what differs from one call of the function to the next.
@@ -30,6 +33,12 @@ BYSTANDERS = ("OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRender
 OPERATORS = ("BINARY_OP", "UNARY_NEGATIVE")
 ARGUMENTS = "_keyfold_arguments"
 MOST_ITEMS = 100
+#: The section of a description that has the values of variables.
+ATTRIBUTES = "attributes."
+#: Names of variables that say how or when an environment was made, and not what its task is.
+CIRCUMSTANCE = re.compile(
+    r"seed|random|rng|render|screen|clock|(^|_)(time|timestamp|t0|started|dir|folder)(_|$)|_saved_kwargs|ezpickle"
+)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
@@ -108,7 +117,30 @@ def describe(layers: list[Any]) -> Description:
         inner = named(f"gymnasium:{spec.id}", spec.kwargs)
     else:
         inner = {"env": type(base).__name__} | _under("arguments", vars(base).get(ARGUMENTS, {}))
-    return with_wrappers(inner, wrappers)
+    return with_wrappers(inner, wrappers) | _attributes(layers)
+
+
+def _attributes(layers: list[Any]) -> Description:
+    """What was set after the constructors, or read by them from a file, a closure or a global."""
+    assigned, found = assigned_names(layers), {}
+    for path, value, owner, *_ in variables_of(
+        [it for it in layers if not is_one_of(it, BYSTANDERS)], with_known=True
+    ):
+        name = path.rpartition(".")[2]
+        # A shared variable that episodes assign to is a counter, which earlier runs have moved.
+        is_a_counter = owner is None and name in assigned
+        if (
+            is_a_counter
+            or name in INCIDENTAL
+            or HANDLE.search(name)
+            or CIRCUMSTANCE.search(path.partition(".")[2])
+        ):
+            continue
+        with contextlib.suppress(Exception):
+            is_short = type(value) in SCALARS and not isinstance(value, bytes)
+            text = json.dumps(_plain(value)) if is_short else f"crc32 {checksum(value):08x}"
+            found[ATTRIBUTES + path] = text
+    return found
 
 
 def with_wrappers(inner: Description, wrappers: list[Any]) -> Description:
@@ -127,6 +159,7 @@ def common(first: Description, second: Description) -> Description:
 def differences(then: Description, now: Description) -> Iterator[str]:
     for key in then | now:
         # A class may gain or lose a parameter.
-        is_unknown = "arguments" in key.split(".") and not (key in then and key in now)
+        is_optional = not {"arguments", "attributes"}.isdisjoint(key.split("."))
+        is_unknown = is_optional and not (key in then and key in now)
         if then.get(key) not in (VARIES, now.get(key)) and not is_unknown:
             yield f"`{key}` was {then.get(key, 'absent')} and is {now.get(key, 'absent')}"

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from struct import Struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,15 +29,24 @@ def _size(action: Any) -> int:
     return action.size if isinstance(action, np.ndarray) else sum(map(_size, parts))
 
 
+class Start(NamedTuple):
+    """An environment's state before the reset that began an episode."""
+
+    generator: Any
+    lasting: list[Any]
+    attributes: dict[str, Any]
+
+
 class Journal:
-    def __init__(self, start: list[Any]) -> None:
-        #: The generator's state and the lasting state, before its first reset.
+    def __init__(self, start: Start) -> None:
         self.start = start
         #: The step, seed and options of each reset. A later one leaves the task's episode running.
         self.resets: list[Any] = []
         self.actions: list[Any] = []
+        #: The checksum of the global generators after the first reset, if resets move them.
+        self.global_checksum: int | None = None
         self._waiting: list[tuple[bytes, Any]] = []
-        self._crc = 0
+        self._checksums: list[int] = []
 
     def add_reset(self, seed: int | None, options: Any, observation: Any) -> None:
         self.resets.append([len(self.actions), seed, options])
@@ -50,12 +59,14 @@ class Journal:
         self._waiting.append((seen, outcome))
         if len(self._waiting) * (len(seen) + 128) < MOST_WAITING:
             return True
-        self.checksum()
+        self.checksums()
         return bool(len(self.actions) * _size(action) < MOST_NUMBERS)
 
-    def checksum(self) -> int:
-        """Of every observation, reward and flag."""
+    def checksums(self) -> list[int]:
+        """For each reset and step, the checksum of all observations, rewards and flags so far."""
+        crc = self._checksums[-1] if self._checksums else 0
         for seen, outcome in self._waiting:
-            self._crc = zlib.crc32(seen, zlib.crc32(OUTCOME.pack(*outcome), self._crc))
+            crc = zlib.crc32(seen, zlib.crc32(OUTCOME.pack(*outcome), crc))
+            self._checksums.append(crc)
         self._waiting.clear()
-        return self._crc
+        return self._checksums

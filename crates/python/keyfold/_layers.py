@@ -1,5 +1,6 @@
 """What lies under an environment's wrappers, single or vector."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +13,10 @@ from keyfold._values import decode, encode
 
 #: Wrappers that pass each step on, with its reward.
 TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
-#: Wrappers that mark the task: its rewards are those that they see.
+#: Wrappers that record episodes. The score is what they see, whatever lies outside them.
 RECORDERS = ("RecordEpisodeStatistics", "Monitor")
-#: Wrappers whose rewards are only ever for the learner.
-RESCALERS = ("ClipReward", "ClipRewardEnv", "NormalizeReward")
+#: Learning aids: wrappers whose rewards are only ever for the learner.
+AIDS = ("ClipReward", "ClipRewardEnv", "NormalizeReward")
 SAVE, RESTORE = "save_lasting_state", "restore_lasting_state"
 
 
@@ -32,22 +33,14 @@ def is_gymnasiums(layer: Any) -> bool:
     return type(layer).__module__.startswith("gymnasium.")
 
 
-def task_of(layers: list[Any]) -> int | None:
-    """Which layer's rewards and episodes are the task's own, if any wrapper says."""
-    for at, layer in enumerate(layers):
-        if is_one_of(layer, RESCALERS + RECORDERS):
-            return at if is_one_of(layer, RECORDERS) else 0
-    return None
-
-
 def stacked_frames(layers: list[Any]) -> int:
     """How many frames an image shows, if any layer has a `stack_size`, as Gymnasium's does."""
     sizes = (vars(layer).get("stack_size") for layer in reversed(layers))
     return next((int(size) for size in sizes if isinstance(size, int | np.integer)), 1)
 
 
-def hides_rewards(wrappers: list[Any]) -> bool:
-    return any(not is_gymnasiums(it) or not is_one_of(it, TRANSPARENT) for it in wrappers)
+def is_transparent(wrappers: list[Any]) -> bool:
+    return all(is_gymnasiums(it) and is_one_of(it, TRANSPARENT) for it in wrappers)
 
 
 def reset_of(reset: Callable[..., Any], seed: Any, options: Any, **others: Any) -> Any:
@@ -80,7 +73,7 @@ class Tap:
         finally:
             self._is_inside = was_inside
         if not was_inside:
-            self._earned = result[1] + (0.0 if self._earned is None else self._earned)
+            self._earned = self._plus(result[1])
             self.steps, self.ends = self.steps + 1, result[2:4]
         return result
 
@@ -93,6 +86,15 @@ class Tap:
             return reset_of(self._reset, seed, options, **others)
         finally:
             self._is_inside = was_inside
+
+    def _plus(self, reward: Any) -> Any:
+        # A wrapper may turn a reward of another kind, such as a dictionary, into a number.
+        with contextlib.suppress(TypeError):
+            return reward + (0.0 if self._earned is None else self._earned)
+        return None
+
+    def has_earned(self) -> bool:
+        return bool(np.any(self._earned))
 
     def take(self) -> Any:
         earned = self._earned
@@ -169,5 +171,5 @@ def _statistics(layer: Any) -> list[dict[str, Any]]:
     moments = vars(layer.return_rms) if "return_rms" in vars(layer) else {}
     if not isinstance(layer, VectorWrapper):
         return [{"discounted_reward": layer.discounted_reward}, moments]
-    rows = rows_of(layer) if is_one_of(layer, RESCALERS + RECORDERS) else {}
+    rows = rows_of(layer) if is_one_of(layer, AIDS + RECORDERS) else {}
     return [{name: row for name, row in rows.items() if "time" not in name}, moments]

@@ -24,6 +24,11 @@ _INSTALLED = (
 )
 
 
+def is_installed(file: str) -> bool:
+    """Whether a module's file belongs to Python or to a package, and not to the user's program."""
+    return file.startswith(_INSTALLED)
+
+
 class State(NamedTuple):
     #: Its globals and its classes' attributes, by the class's name and their own.
     values: dict[tuple[str, str], bytes]
@@ -68,7 +73,7 @@ def snapshot() -> dict[str, State]:
     for name, module in list(sys.modules.items()):
         loader = getattr(module, "__dict__", {}).get("__loader__")
         path = getattr(module, "__dict__", {}).get("__file__")
-        if loader and path and name != "__main__" and not path.startswith(_INSTALLED):
+        if loader and path and name != "__main__" and not is_installed(path):
             is_written = os.path.exists(path) and os.path.getmtime(path) > _STARTED
             is_plain = type(loader) is SourceFileLoader
             states[name] = State(
@@ -87,7 +92,7 @@ def adopt(states: dict[str, State]) -> None:
             if code is not None and any(code.get(at, it) != it for at, it in _code(module).items()):
                 raise ConfigError(
                     f"{self.path} has changed since it was imported, so a worker would train on "
-                    "other code; reload it, or pass `threads=1`"
+                    "other code; reload it, or train one `seed` at a time"
                 )
             for (owner, name), value in values.items():
                 if fresh.get((owner, name)) != value:

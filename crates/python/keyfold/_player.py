@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
+from keyfold._masks import mask_in
 from keyfold._policy import Mask, Observations, Policy
-from keyfold._spaces import Part, mask_in
+from keyfold._spaces import Part
 
 
 def _one_hot(part: Part, frame: NDArray[Any]) -> NDArray[Any]:

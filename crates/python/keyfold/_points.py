@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from keyfold._masks import allowed
 from keyfold._spaces import Notation, Part
 
 
@@ -70,8 +71,14 @@ class Mixed:
 
     def flags(self, mask: Any) -> NDArray[np.bool_]:
         """From one array for all the discrete parts, or a mask for each as `sample` takes them."""
-        if not isinstance(mask, Mapping | tuple):
-            return np.asarray(np.asarray(mask) != 0)
+        is_in_parts = isinstance(mask, list) and any(it is None or np.ndim(it) for it in mask)
+        if not (is_in_parts or isinstance(mask, Mapping | tuple)):
+            return allowed(mask)
+        known = {part.own.path[0] for part in self.parts}
+        if isinstance(mask, Mapping) and not known.issuperset(mask):
+            raise ValueError(
+                f"the action mask has the keys {list(mask)}, but the actions have {known}"
+            )
         each = []
         for part in (part for part in self.parts if part.own.classes):
             own: Any = mask

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
 from keyfold._codec import Codec
+from keyfold._masks import MASKS, allowed, mask_in
 from keyfold._points import Interface, mapped
 from keyfold._request import Request
-from keyfold._spaces import mask_in
 
 Observations = ArrayLike | Mapping[str, Any] | tuple[Any, ...]
 Actions = Observations
@@ -64,8 +64,10 @@ class Policy:
     def _seen(self, observations: Any, mask: Any) -> tuple[dict[str, Any], Any]:
         if mask is None and self._policy.takes_masks:
             mask = mask_in(observations)
+            if mask is None and isinstance(observations, Mapping):
+                mask = observations.get(MASKS)
         if mask is not None:
-            mask = self._action.flags(mask) if self._action else np.asarray(mask) != 0
+            mask = self._action.flags(mask) if self._action else allowed(mask)
         if self._parts and self.frame_stack == 1:
             return {part.name: part.pack(observations) for part in self._parts}, mask
         return dict(observations) if isinstance(observations, Mapping) else {"": observations}, mask

@@ -12,7 +12,7 @@ from keyfold._classes import module_named
 from keyfold._identity import named
 from keyfold._layers import is_one_of, layers_of
 from keyfold._native import ConfigError
-from keyfold._tracked import CONTINUES, EARNED
+from keyfold._scores import CONTINUES, EARNED
 
 #: The options that a run decides.
 OURS = ("seed", "env_seed", "num_envs", "batch_size")
@@ -47,6 +47,7 @@ class Pool(VectorEnv[Any, Any, Any]):
         self.keyfold_description = named(f"envpool:{name}", config)
         self.stack_size = config.get("stack_num", 1)
         self._has_lives = config.get("episodic_life", False)
+        self.clips = bool(config.get("reward_clip", False))
         self._seen: Any = None
         self._goes_on = np.zeros(self.num_envs, bool)
 
@@ -67,7 +68,7 @@ class Pool(VectorEnv[Any, Any, Any]):
         kept = {name: values for name, values in info.items() if name not in BOOKKEEPING}
         # Atari's pools give the game's own reward and end there.
         if "lives" in info and "reward" in info:
-            kept[EARNED] = info["reward"]
+            kept |= {EARNED: info["reward"]} if self.clips else {}
             self._goes_on = self._has_lives & terminated & ~truncated & (info["terminated"] == 0)
         return self._seen, rewards, terminated, truncated, kept
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyfold import _native
+from keyfold._generators import GLOBAL_DRAWS
 from keyfold._policy import Policy
 
 
@@ -66,7 +67,8 @@ class Watcher:
         if self.callback is None or view is None:
             return False, {}
         progress = Progress(*news, self.seed, *view)
-        return bool(self.callback(progress)), progress._logged
+        with GLOBAL_DRAWS.ignored():
+            return bool(self.callback(progress)), progress._logged
 
     def note(self, text: str) -> None:
         if not self._is_quiet:

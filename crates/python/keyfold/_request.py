@@ -20,8 +20,10 @@ class Request:
     replays: bool = False
     #: Where its modules may be.
     folder: str | None = None
-    #: Whether it is for a run of format 1, which goes on as it began.
-    is_version_1: bool = False
+    #: Whether the simulator can be open only once at a time.
+    takes_turns: bool = False
+    #: The format of the run's config. A run goes on with the meaning that it began with.
+    version: int = 3
     is_filmed: bool = False
 
     @classmethod

@@ -34,7 +34,7 @@ class Score:
     """What `Run.evaluate` found."""
 
     episodes: int
-    #: The mean of the task's own returns.
+    #: The mean return.
     eval_return: float
     std: float
     #: The mean's 95% interval.
@@ -89,7 +89,7 @@ class Run:
         if overrides:
             with source.raising():
                 source.registry().extend(self.path, assignments(overrides))
-        spread([(self.path, None)], source, callback, device, threads, progress)
+        spread([(self.path, None)], source, callback, device, threads, progress, in_workers=False)
         return self
 
     def _source_to_resume(self, check_env: bool = True) -> Source:
@@ -109,7 +109,7 @@ class Run:
         episodes: int = 100,
         *,
         best: bool = False,
-        sampled: bool = False,
+        sampled: bool | None = None,
         seed: int = 0,
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
@@ -120,7 +120,7 @@ class Run:
 
         Args:
             best: Take the policy that scored highest, not the latest.
-            sampled: Draw the actions, instead of acting greedily.
+            sampled: Whether to draw the actions or act greedily. The default is `eval.sampled`.
             seed: Decides the episodes, whatever the run's seed.
             overrides: Of `env`, `env_options`, `wrappers`, `eval.max_steps` or `eval.num_envs`.
         """
@@ -139,7 +139,7 @@ class Run:
         *,
         steps: int = 1000,
         best: bool = False,
-        sampled: bool = False,
+        sampled: bool | None = None,
         seed: int = 0,
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
@@ -162,7 +162,7 @@ class Run:
         *,
         random: float = 0.0,
         best: bool = False,
-        sampled: bool = False,
+        sampled: bool | None = None,
         seed: int = 0,
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
@@ -229,10 +229,16 @@ class Run:
 
     @property
     def eval_return(self) -> float:
-        """The final policy's mean return, acting greedily."""
+        """The final policy's mean return, acting greedily unless `eval.sampled` is set."""
         if (score := self._result()["eval_return"]) is None:
             raise _native.RunError(f"{self.path} has `eval.episodes: 0`; use `evaluate()`")
         return float(score)
+
+    @property
+    def sampled_return(self) -> float | None:
+        """Its mean return with sampled actions, if that is clearly not the greedy `eval_return`."""
+        score = self._result().get("sampled_return")
+        return None if score is None else float(score)
 
     @property
     def cut_episodes(self) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import errno
 import inspect
 import warnings
 from collections import deque
@@ -16,21 +17,34 @@ from gymnasium.vector import VectorEnv
 from keyfold import _native
 from keyfold._batches import Singles
 from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
-from keyfold._identity import Description, common, differences, noting_arguments
+from keyfold._generators import GLOBAL_DRAWS
+from keyfold._identity import ATTRIBUTES, Description, common, differences, noting_arguments
 from keyfold._pool import pool_of_id, reseeded
 from keyfold._request import Request
+from keyfold._scores import Payer
 from keyfold._vectors import Vector, vector_batch
 
 EnvSource = str | Callable[..., gymnasium.Env[Any, Any]] | None
 VectorSource = Callable[..., VectorEnv[Any, Any, Any]] | None
 FAMILIES = ("gymnasium:", "python:", "envpool:")
 EVAL = "eval_env"
+#: The system's errors for memory, space or files that have run out.
+EXHAUSTED = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ENFILE)
 
 
 def _name(source: Any) -> str:
     if isinstance(source, str):
         return source if source.startswith(FAMILIES) else f"gymnasium:{source}"
     return "python:" + (name_of(source) or getattr(source, "__name__", type(source).__name__))
+
+
+def _is_the_machines(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    is_exhausted = isinstance(error, OSError) and error.errno in EXHAUSTED
+    # PyTorch has a class of its own.
+    is_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return is_exhausted or is_of_memory or _is_the_machines(error.__cause__)
 
 
 @dataclass
@@ -44,6 +58,10 @@ class Source:
     is_lenient: bool = False
     #: For training and for evaluation: the latest request, and what a function made for it.
     _made: dict[bool, tuple[str, Description]] = field(default_factory=dict, init=False)
+    #: The wrappers that change the rewards of the latest training environments, if a dataset's
+    #: rewards have to agree with them, and those of the latest environments for evaluations.
+    training_payers: list[Payer] | None = field(default_factory=list, init=False)
+    evaluation_payers: list[Payer] = field(default_factory=list, init=False)
     #: The environments' latest exceptions, each with the text that an error would quote.
     _errors: deque[tuple[str, BaseException]] = field(
         default_factory=lambda: deque(maxlen=64), init=False
@@ -83,10 +101,17 @@ class Source:
         own: Any = self.eval_env if is_other else self.env or self.vector_env
         function = own if callable(own) and name.startswith("python:") else None
         is_vector = function is not None and not is_other and own is self.vector_env
-        batch = _batch(name, function, is_vector, request, (count, seed))
+        with GLOBAL_DRAWS.ignored():
+            batch = _batch(name, function, is_vector, request, (count, seed))
+        if not request.takes_turns:
+            batch.make_spare = partial(_batch, name, function, is_vector, request, (1, seed))
+        if request.is_evaluation:
+            self.evaluation_payers = batch.payers
+        else:
+            self.training_payers = batch.payers if request.version > 2 else None
         if is_other or (function and not request.is_evaluation):
             try:
-                self._note(text, is_other, batch.description)
+                self._note(text, is_other, batch.describe())
             except _native.ConfigError:
                 batch.close()
                 raise
@@ -101,7 +126,9 @@ class Source:
         if not (then and is_first and (found := list(differences(then, made)))):
             return
         problem = f"this is not the environment that the run began with: {', '.join(found)}"
-        if self.is_lenient and then.get("env") == made.get("env"):
+        # A variable may differ for reasons that are no part of the task, as an argument cannot.
+        is_doubtful = all(ATTRIBUTES in text.partition(" ")[0] for text in found)
+        if is_doubtful or (self.is_lenient and then.get("env") == made.get("env")):
             warnings.warn(problem, stacklevel=2)
         else:
             raise _native.ConfigError(f"{problem}. If that is meant, pass `check_env=False`")
@@ -114,8 +141,14 @@ class Source:
                 self.make(text, 1, False, 0).close()
         return {key: it for _, made in self._made.values() for key, it in made.items()}
 
-    def keep(self, text: str, error: BaseException) -> None:
+    def evaluation_name(self) -> str | None:
+        """The name of `eval_env` as a config's `env` would have it, if there is one."""
+        return None if self.eval_env is None else _name(self.eval_env)
+
+    def keep(self, text: str, error: BaseException) -> bool:
+        """Keeps an environment's exception, and returns whether it is the machine's fault."""
         self._errors.append((text, error))
+        return _is_the_machines(error)
 
     def cause_of(self, failure: str | None = None) -> BaseException | None:
         """The exception that an error quotes, or else the latest."""

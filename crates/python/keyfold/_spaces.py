@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from keyfold._arrays import convert
 from keyfold._channels import order_of
+from keyfold._masks import MASK, allowed, switch_flags
 from keyfold._request import Request
 
-MASK = "action_mask"
 DTYPES: dict[str, np.dtype[Any]] = {"box": np.dtype(np.float32), "image": np.dtype(np.uint8)}
 CLASSES = np.dtype(np.int32)
 
@@ -68,10 +68,7 @@ class Notation:
                 own.kind, own.layout = "multi_binary", [size]
                 own.classes, own.start = [2] * size, [0] * size
         elif not isinstance(space, spaces.Box):
-            raise TypeError(
-                f"keyfold cannot use {space}; it takes Dict, Tuple, Box, Discrete, MultiDiscrete "
-                "and MultiBinary"
-            )
+            raise TypeError(_unusable(space, path, is_seen=request is not None))
         elif request:
             if order := order_of(tuple(shape), request):
                 height, width, *channels = (shape[axis] for axis in order)
@@ -82,6 +79,18 @@ class Notation:
             ends = (bound.ravel().astype(float).tolist() for bound in (space.low, space.high))
             own.bounds = [[end if math.isfinite(end) else None for end in each] for each in ends]
         return own
+
+
+def _unusable(space: Space[Any], path: list[Any], is_seen: bool) -> str:
+    whole = "observation" if is_seen else "action"
+    what = f"the {whole}'s part `{'.'.join(map(str, path))}`" if path else f"the {whole} space"
+    remedy = "Convert it in a wrapper"
+    if path and is_seen:
+        remedy += ", or leave it out with the wrapper `FilterObservation: { filter_keys: [...] }`"
+    return (
+        f"keyfold cannot use {what}, which is {space}; it takes Dict, Tuple, Box, Discrete, "
+        f"MultiDiscrete and MultiBinary. {remedy}"
+    )
 
 
 class Part:
@@ -151,18 +160,29 @@ class Part:
         return np.array(points, self.own.dtype)
 
     def flags(self, mask: Any) -> NDArray[np.bool_]:
-        """An action's mask as one flag for each choice, from a form that `sample` takes."""
-        is_in_parts = isinstance(mask, tuple) and np.ndim(mask[0])
-        flags = np.asarray(np.concatenate(mask, -1) if is_in_parts else mask)
+        """One flag for each choice, from an action's mask or a sequence of its parts' masks."""
+        parts = self.own.classes
+        is_in_parts = isinstance(mask, tuple) or (
+            isinstance(mask, list) and len(mask) == len(parts) > 1
+        )
+        if is_in_parts and [np.shape(it)[-1:] for it in mask] == [(count,) for count in parts]:
+            mask = np.concatenate(mask, -1)
+        elif isinstance(mask, Mapping | set):
+            raise ValueError(f"the action mask is {mask!r}, but must be an array of flags")
+        flags = np.asarray(mask)
         if self.own.kind == "multi_binary" and flags.shape[-len(self.shape) :] == self.shape:
-            pairs = np.stack([flags != 1, flags != 0], -1)
-            return pairs.reshape(*flags.shape[: -len(self.shape)], -1)
-        return np.asarray(flags != 0)
+            return switch_flags(flags).reshape(*flags.shape[: -len(self.shape)], -1)
+        return allowed(flags)
 
 
 def leaves(space: Space[Any], path: list[Any]) -> Iterator[tuple[Space[Any], list[Any]]]:
     if isinstance(space, spaces.Dict):
         for key, inner in space.spaces.items():
+            key = key.item() if isinstance(key, np.generic) else key
+            if type(key) not in (str, int):
+                raise TypeError(
+                    f"a Dict space has the key {key!r}, but keys must be text or integers"
+                )
             if path or key != MASK:
                 yield from leaves(inner, [*path, key])
     elif isinstance(space, spaces.Tuple):
@@ -170,7 +190,3 @@ def leaves(space: Space[Any], path: list[Any]) -> Iterator[tuple[Space[Any], lis
             yield from leaves(inner, [*path, index])
     else:
         yield space, path
-
-
-def mask_in(observation: Any) -> Any:
-    return observation.get(MASK) if isinstance(observation, Mapping) else None

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ from keyfold import _native
 from keyfold._progress import Callback, Progress, Watcher
 from keyfold._signals import deferring_signals
 from keyfold._source import FAMILIES, Source
-from keyfold._workers import Job, delegate
+from keyfold._workers import Job, Parcel, delegate
 
 #: A run's folder, and the steps to reach if it is a sweep's trial.
 Due = tuple[Path, int | None]
@@ -31,8 +32,13 @@ def spread(
     device: str | None,
     threads: int | None,
     progress: bool,
+    *,
+    in_workers: bool,
 ) -> None:
-    """A run that fails does not stop the rest. The first failure is raised at the end."""
+    """A run that fails does not stop the rest. The first failure is raised at the end.
+
+    With `in_workers`, each run in Python's environments has a process of its own.
+    """
     if threads is None:
         threads = _native.cores() if len(due) > 1 else 1
     at_once, note = _native.runs_at_once([folder for folder, _ in due], threads)
@@ -44,6 +50,10 @@ def spread(
         until or config["total_steps"] for (_, until), config in zip(due, configs, strict=True)
     )
     bar = _native.Bar(min(sum(steps), 2**64 - 1)) if progress else None
+
+    in_a_worker = [in_workers and config["env"].startswith(FAMILIES) for config in configs]
+    # It is packed once, so that no run starts from what another's callback has changed.
+    parcel = Parcel.of(source) if any(in_a_worker) else None
 
     def in_turn(news: Progress) -> bool | None:
         with turns:
@@ -61,8 +71,8 @@ def spread(
             return None
         try:
             with own.raising():
-                if at_once > 1 and configs[at]["env"].startswith(FAMILIES):
-                    summary, _ = delegate(own, job, watcher)
+                if parcel and in_a_worker[at]:
+                    summary, _ = delegate(parcel, own, job, watcher)
                 else:
                     summary, _ = own.registry().work(*job, watcher)
         except Exception as failure:
@@ -86,3 +96,9 @@ def spread(
         failures = list((pool.map if pool else map)(attend, range(len(due))))
     for failure in filter(None, failures):
         raise failure
+    if parcel and callback and parcel.is_outdated(source):
+        warnings.warn(
+            "the callback has changed values that the environments use, but each seed's worker "
+            "process has its own copy of those; to share them, train one `seed` at a time",
+            stacklevel=3,
+        )

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 from keyfold import _native
 from keyfold._run import Place, Run
@@ -25,6 +25,7 @@ def _folders(runs: Any, name: str | None) -> Iterator[tuple[str | None, Place]]:
 def report(
     *runs: Runs,
     metric: str | None = None,
+    goal: Literal["max", "min"] | None = None,
     scales: Mapping[str, tuple[float, float]] | None = None,
     out: Place | None = None,
 ) -> dict[str, Any]:
@@ -35,11 +36,12 @@ def report(
     Args:
         runs: Runs, folders with runs below them, lists of those, or a dictionary of named groups.
         metric: What they are scored by, if not `eval/mean_reward`.
+        goal: Which way the metric is better. For a return it is `max`, and for a loss `min`.
         scales: For each environment, the scores that count as 0 and as 1.
         out: A folder for the page, plots and tables.
     """
     ends = [(env, low, high) for env, (low, high) in (scales or {}).items()]
-    return dict(json.loads(_native.report(list(_folders(runs, None)), metric, ends, out)))
+    return dict(json.loads(_native.report(list(_folders(runs, None)), metric, goal, ends, out)))
 
 
 def sweep(
@@ -60,6 +62,8 @@ def sweep(
     source = Source()
     with source.raising():
         result = source.registry().sweep(
-            file, out, lambda due: spread(due, source, None, device, threads, progress)
+            file,
+            out,
+            lambda due: spread(due, source, None, device, threads, progress, in_workers=True),
         )
     return dict(json.loads(result))

@@ -10,33 +10,42 @@ from gymnasium.spaces import Dict, Tuple
 from gymnasium.wrappers import TimeLimit
 from numpy import ndarray
 
-from keyfold._identity import describe
-from keyfold._journal import Journal
+from keyfold._attributes import Attributes
+from keyfold._border import Declared, outcome_of, reset_results
+from keyfold._generators import GLOBAL_DRAWS, global_checksum, set_state, state_of
+from keyfold._goals import GoalRule, Judged
+from keyfold._identity import Description, describe
+from keyfold._journal import Journal, Start
 from keyfold._layers import (
     LastingState,
     Tap,
     have_drawn,
-    hides_rewards,
     is_one_of,
+    is_transparent,
     layers_of,
     method_of,
     refuse_running_observations,
     reset_of,
     stacked_frames,
-    task_of,
 )
+from keyfold._masks import MASK, MASKS, MaskSource, other_mask_source
 from keyfold._points import mapped
 from keyfold._request import Request
-from keyfold._spaces import MASK
+from keyfold._scores import (
+    CONTINUES,
+    EARNED,
+    has_running_scale,
+    payers_of,
+    scored_layers,
+    unscored_notes,
+)
 from keyfold._values import decode, encode
 
-#: In a step's info: what the task itself paid.
-EARNED = "keyfold.reward"
-#: In a reset's info: the task's episode goes on, as after a lost life.
-CONTINUES = "keyfold.continues"
-RULE = ("compute_reward", "compute_terminated")
-#: The rewards of some pairs of goals, and whether each ends its episode.
-Judged = tuple[list[float], list[bool]]
+NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
+FLAGS = (bool, np.bool_)
+GLOBAL_GENERATOR = "the global generator of `np.random` or `random`"
+#: Whether an episode has repeated itself, and the names of what could not be restored.
+Restored = tuple[bool, list[str]]
 
 
 class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -47,57 +56,105 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any], request: Request) -> None:
         super().__init__(env)
-        layers = layers_of(env)
-        self.keyfold_description, self._base = describe(layers), layers[0]
+        self._layers = layers = layers_of(env)
+        self._base, self._request = layers[0], request
         limits = (layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit))
         self.keyfold_limit = max(
             limits, default=getattr(self._base.spec, "max_episode_steps", None)
         )
         self.keyfold_frames = stacked_frames(layers)
-        self._reward, self._ends = (method_of(layers, name) for name in RULE)
-        self.keyfold_has_rule = self._reward is not None
-        self._masks: Any = None
-        if not request.is_version_1:
+        self._rule = GoalRule(layers)
+        self.keyfold_has_rule = self._rule.exists
+        self.payers = payers_of(layers)
+        self.keyfold_payer_names = [payer.name for payer in self.payers]
+        self._masks: MaskSource | None = None
+        if request.version > 1:
             refuse_running_observations(layers)
-            self._masks = method_of(layers, "action_masks")
+            if method := method_of(layers, MASKS):
+                self._masks = lambda *_: method()
         for layer in layers:
             # It starts a new game after each life, so it would never show a whole one.
             if request.is_evaluation and is_one_of(layer, ["AtariPreprocessing"]):
                 layer.terminal_on_life_loss = False
         if request.is_filmed:
             have_drawn(self._base)
-        task = task_of(layers)
-        self.keyfold_marks_task, self._lasting = task is not None, LastingState(layers)
-        own, *above = layers[task or 0 :]
-        self.tap = Tap(own) if hides_rewards(above) else None
-        self._replays, self._has_terminated, self._first = request.replays, False, self._state()
+        self._listen()
+        self._lasting, self._attributes = LastingState(layers), Attributes(layers)
+        self._first = self._start(with_large=request.is_evaluation)
+        #: The spaces, until the first reset has been checked against them.
+        self._declared: Declared | None = Declared(env)
+        self._notes = unscored_notes(layers)
         self._journal: Journal | None = None
+        self._has_terminated = False
+        #: The count of global draws before the first reset, and whether that reset added to it.
+        self._global_draws, self._resets_draw_globally = 0, False
         #: What `keyfold_restore` goes back to. A vector can set an attribute of each environment.
         self.keyfold_saved: Any = None
+
+    def _listen(self) -> None:
+        """Taps the layers whose episodes and rewards are scored, unless ours are the same."""
+        layers = self._layers
+        scored = scored_layers(layers, self._request)
+        self.keyfold_marks_task = scored.is_marked
+        taps = {
+            at: None if is_transparent(layers[at + 1 :]) else Tap(layers[at])
+            for at in {scored.episodes, scored.rewards}
+        }
+        self.tap, self._reward_tap = taps[scored.episodes], taps[scored.rewards]
+        #: What the game has paid during a reset that only began its next life.
+        self._carried = 0.0
+        # An evaluation's statistics start empty, so its scaled rewards would spoil a dataset.
+        self._pays_the_score = self._request.is_evaluation and has_running_scale(layers)
+
+    def keyfold_describe(self) -> Description:
+        return describe(self._layers)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         if self._base._np_random is None and seed is not None:
             # For a wrapper that draws before it passes the seed on.
-            self._base.np_random = np.random.default_rng([seed, 1])
-        tap, start = self.tap, self._state() if self._replays else None
+            self._base._np_random = np.random.default_rng([seed, 1])
+        if self._declared:
+            self._global_draws = GLOBAL_DRAWS.count()
+        tap, start = self.tap, self._start() if self._request.replays else None
         resets, is_running = (tap.resets, not any(tap.ends)) if tap else (0, False)
-        observation, info = reset_of(self.env.reset, seed, options)
+        observation, info = reset_results(reset_of(self.env.reset, seed, options))
+        if self._declared:
+            self._check_first_reset(self._declared, observation, info)
+        self._attributes.after_reset()
+
         is_partial = tap is not None and 0 < resets == tap.resets
-        if start and not is_partial:
-            self._journal = Journal(start)
-        if self._journal:
-            self._journal.add_reset(seed, options, observation)
         if is_partial and is_running and self._has_terminated:
             info = {**info, CONTINUES: True}
+        if tap and tap is not self._reward_tap:
+            self._carry_over(tap, CONTINUES in info)
+        if start and not (is_partial or info.get(CONTINUES)):
+            self._journal = Journal(start)
+            if self._resets_draw_globally:
+                self._journal.global_checksum = global_checksum()
+        if self._journal:
+            self._journal.add_reset(seed, options, observation)
         self._has_terminated = False
-        return observation, self._with_mask(info)
+        return observation, self._with_mask(observation, info)
+
+    def _check_first_reset(self, declared: Declared, observation: Any, info: Any) -> None:
+        self._declared = None
+        self._resets_draw_globally = GLOBAL_DRAWS.count() > self._global_draws
+        if self._request.version > 2:
+            self._notes += declared.check(self.env, observation)
+            self._masks = self._masks or other_mask_source(self._layers, observation, info)
+
+    def _carry_over(self, tap: Tap, continues: bool) -> None:
+        """Keeps what the steps inside a reset have earned, unless the reward tap has heard them."""
+        earned = tap.take()
+        is_heard = self._reward_tap is not None and self._reward_tap.has_earned()
+        self._carried = (
+            float(np.sum(earned)) if continues and np.any(earned) and not is_heard else 0.0
+        )
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         # The environment may change the action in place.
-        journal, taken = (
-            self._journal,
-            action.copy() if type(action) is ndarray else mapped(np.array, action),
-        )
+        journal = self._journal
+        taken = action.copy() if type(action) is ndarray else mapped(np.array, action)
         results = self.env.step(action)
         if len(results) != 5:
             raise ValueError(
@@ -105,87 +162,142 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "`terminated`, `truncated` and `info`"
             )
         observation, reward, terminated, truncated, info = results
-        reward, terminated, truncated = outcome = (
-            float(reward if type(reward) is not ndarray else reward.item()),
-            bool(terminated),
-            bool(truncated),
-        )
+        if type(reward) in NUMBERS and type(terminated) in FLAGS and type(truncated) in FLAGS:
+            outcome = float(reward), bool(terminated), bool(truncated)
+        else:
+            outcome = outcome_of(reward, terminated, truncated)
+        reward, terminated, truncated = outcome
         if journal and not journal.add_step(taken, observation, outcome):
             self._journal = None
-        if self.tap and (earned := self.tap.take()) is not None:
-            info = {
-                **info,
-                EARNED: float(np.ravel(earned)[0] if type(earned) is ndarray else earned),
-            }
+        if self.tap or self._reward_tap:
+            reward, info = self._score(reward, info)
         self._has_terminated = terminated and not truncated
         if self._masks and not terminated:
-            info = self._with_mask(info)
+            info = self._with_mask(observation, info)
         return observation, reward, terminated, truncated, info
 
-    def _with_mask(self, info: Any) -> Any:
-        return (
-            {**info, MASK: copy.deepcopy(self._masks())}
-            if self._masks and MASK not in info
-            else info
-        )
+    def _score(self, reward: float, info: Any) -> tuple[float, Any]:
+        """The learner's reward, and `info` with the score's share if that is another."""
+        earned = self._reward_tap.take() if self._reward_tap else None
+        if self.tap and self.tap is not self._reward_tap:
+            self.tap.take()
+        if earned is None and not self._carried:
+            return reward, info
+        score = reward if earned is None else float(np.ravel(earned)[0])
+        score, self._carried = score + self._carried, 0.0
+        return score if self._pays_the_score else reward, {**info, EARNED: score}
+
+    def _with_mask(self, observation: Any, info: Any) -> Any:
+        if self._masks is None or MASK in info:
+            return info
+        return {**info, MASK: copy.deepcopy(self._masks(observation, info))}
 
     def keyfold_judge(self, achieved: Any, desired: Any) -> Judged:
-        """For goals with a leading axis. Their steps' infos are not kept, so each is empty."""
-        pairs = list(zip(achieved, desired, strict=True))
-        rewards = self._reward(achieved, desired, np.array([{}] * len(pairs)))
-        if np.shape(rewards) != (len(pairs),):
-            rewards = [self._reward(*pair, {}) for pair in pairs]
-        # By the convention, only rewards come in batches.
-        ends = [bool(self._ends and self._ends(*pair, {})) for pair in pairs]
-        return np.ravel(rewards).astype(float).tolist(), ends
+        return self._rule.judge(achieved, desired)
 
-    def _state(self) -> list[Any]:
-        source = getattr(self._base._np_random, "bit_generator", None)
-        return [source and source.state, self._lasting.save()]
+    def keyfold_notes(self) -> list[str]:
+        """What the user should know about the environment, as far as it has shown so far."""
+        sources = [f"`{path}`, which has no seed" for path in self._attributes.unseeded()]
+        sources += [GLOBAL_GENERATOR] * (GLOBAL_DRAWS.count() > self._global_draws)
+        return self._notes + [
+            f"the environment draws from {source}, so the run's seed may not decide its episodes; "
+            "take all randomness from `self.np_random`"
+            for source in sources
+        ]
 
-    def _go_to(self, state: list[Any]) -> None:
-        generator, lasting = state
-        if generator is None:
+    def _start(self, with_large: bool = False) -> Start:
+        generator = self._base._np_random
+        state = None if generator is None else state_of(generator)
+        return Start(state, self._lasting.save(), self._attributes.copies(with_large))
+
+    def _set_generator(self, state: Any) -> None:
+        if state is None:
             self._base._np_random = None
-        else:
-            if self._base._np_random is None:
-                self._base.np_random = np.random.default_rng()
-            self._base.np_random.bit_generator.state = generator
-        self._lasting.restore(lasting)
+            return
+        if self._base._np_random is None:
+            self._base._np_random = np.random.default_rng(0)
+        set_state(self._base._np_random, state)
 
     def keyfold_rewind(self) -> None:
-        self._go_to(self._first)
+        self._attributes.rewind(self._first.attributes)
+        self._set_generator(self._first.generator)
+        self._lasting.restore(self._first.lasting)
         # If the next reset only starts another life it says so, and the environment is made anew.
         self._has_terminated = True
 
-    def keyfold_save(self) -> dict[str, Any]:
-        episode = None
-        if journal := self._journal:
-            generator, lasting = journal.start
+    def keyfold_save(self, has_failed: bool) -> dict[str, Any]:
+        saved: dict[str, Any] = {"lasting": self._lasting.save(), "episode": None}
+        journal = self._journal
+        # The attributes of a failed environment may be what made it fail.
+        if self._request.replays and not has_failed:
+            saved["attributes"] = self._attributes.save(journal.start.attributes if journal else {})
+        if journal:
             is_mixed = isinstance(self.action_space, Dict | Tuple)
             actions = journal.actions if is_mixed else np.array(journal.actions)
-            record = [generator, journal.resets, actions, journal.checksum()]
-            episode = [encode(record, "episode"), lasting]
-        return {"lasting": self._lasting.save(), "episode": episode}
+            checksums = np.array(journal.checksums(), np.uint32)
+            record = [journal.start.generator, journal.resets, actions, checksums]
+            saved["episode"] = [encode(record, "episode"), journal.start.lasting]
+            if GLOBAL_DRAWS.count() > self._global_draws:
+                saved["global_checksums"] = [journal.global_checksum, global_checksum()]
+        return saved
 
-    def keyfold_restore(self) -> bool:
-        """Returns whether the episode has repeated itself."""
-        episode = self.keyfold_saved["episode"]
+    def keyfold_restore(self) -> Restored:
+        saved, unrestored = self.keyfold_saved, list[str]()
+        attributes = saved.get("attributes")
         try:
-            has_repeated = episode is not None and self._replay(*episode)
+            has_repeated = saved["episode"] is not None and self._replay(saved, unrestored)
         except Exception:
             # An episode that goes another way may end early, or refuse an action.
             has_repeated = False
-        self._lasting.restore(self.keyfold_saved["lasting"])
-        return has_repeated
+        if attributes:
+            self._attributes.restore(attributes["now"])
+        self._lasting.restore(saved["lasting"])
+        if attributes and has_repeated:
+            unrestored += [f"`{path}`" for path in self._attributes.differences(attributes)]
+        return has_repeated, unrestored
 
-    def _replay(self, record: Any, lasting: list[Any]) -> bool:
-        generator, resets, actions, crc = decode(record)
-        self._go_to([generator, lasting])
+    def _replay(self, saved: dict[str, Any], unrestored: list[str]) -> bool:
+        """Repeats the episode up to its first difference, and returns whether there was none."""
+        record, lasting = saved["episode"]
+        generator, resets, actions, checksums = decode(record)
+        # A checkpoint of format 2 has only the last checksum.
+        expected = np.ravel(checksums).tolist()
+        expected = [None] * (len(resets) + len(actions) - len(expected)) + expected
+        remaining = iter(expected)
+
+        def is_the_same() -> bool:
+            checksum = next(remaining)
+            return self._journal is not None and checksum in (None, self._journal.checksums()[-1])
+
+        # The first episode has begun already, with the reset that every new environment gets.
+        journal = self._journal
+        has_begun = journal is not None and not journal.actions and journal.resets == resets[:1]
+        if not has_begun:
+            if "attributes" in saved:
+                self._attributes.restore(
+                    saved["attributes"]["now"] | saved["attributes"]["at_reset"]
+                )
+            self._set_generator(generator)
+            self._lasting.restore(lasting)
         ends = [step for step, _, _ in resets[1:]] + [len(actions)]
-        for (start, seed, options), end in zip(resets, ends, strict=True):
-            self.reset(seed=seed, options=options)
+        for at, ((start, seed, options), end) in enumerate(zip(resets, ends, strict=True)):
+            if at > 0 or not has_begun:
+                self.reset(seed=seed, options=options)
+            if not is_the_same():
+                return False
+            if at == 0:
+                after_reset = global_checksum()
             for step in range(start, end):
-                if any(self.step(mapped(itemgetter(()), actions[step]))[2:4]) and step + 1 < end:
+                has_ended = any(self.step(mapped(itemgetter(()), actions[step]))[2:4])
+                if not is_the_same() or (has_ended and step + 1 < end):
                     return False
-        return self._journal is not None and self._journal.checksum() == crc
+        if "global_checksums" in saved:
+            then_after_reset, then = saved["global_checksums"]
+            # It is harmless to use the global generators only in resets that seed them first.
+            is_only_in_resets = self._journal is not None and (
+                self._journal.global_checksum == then_after_reset
+                and after_reset == global_checksum()
+            )
+            if global_checksum() != then and not (is_only_in_resets and then_after_reset):
+                unrestored.append(GLOBAL_GENERATOR)
+        return True

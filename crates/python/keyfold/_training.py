@@ -9,7 +9,7 @@ from keyfold import _native
 from keyfold._progress import Callback
 from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Source, VectorSource
-from keyfold._spread import spread
+from keyfold._spread import Due, spread
 from keyfold._values import assignments, to_yaml
 
 Config = Place | Mapping[str, Any]
@@ -118,6 +118,7 @@ def train(
     _native.check_device(device)
     source, chosen = Source(env, vector_env, eval_env), seeds if seed is None else [seed]
     folders = create(config, source, chosen, overrides, out, label, init_from)
-    spread([(folder, None) for folder in folders], source, callback, device, threads, progress)
+    due: list[Due] = [(folder, None) for folder in folders]
+    spread(due, source, callback, device, threads, progress, in_workers=seeds is not None)
     runs = [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
     return runs[0] if seeds is None else runs

@@ -2,19 +2,28 @@
 
 import contextlib
 import json
+import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorEnv,
+    VectorObservationWrapper,
+)
 from gymnasium.vector.utils import iterate
 
+from keyfold._ale import MARK, start_without_aids
 from keyfold._batches import Batch, Picture, Singles, Start, Step, picture
 from keyfold._codec import Codec
-from keyfold._identity import describe, noting_arguments, with_wrappers
+from keyfold._goals import Judged
+from keyfold._identity import Description, describe, noting_arguments, with_wrappers
 from keyfold._layers import (
     SAVE,
     LastingState,
@@ -27,15 +36,22 @@ from keyfold._layers import (
     refuse_running_observations,
     rows_of,
     stacked_frames,
-    task_of,
 )
+from keyfold._masks import MASK, MASKS
 from keyfold._native import ConfigError
 from keyfold._points import mapped
 from keyfold._pool import Pool
 from keyfold._request import Request
+from keyfold._scores import (
+    EARNED,
+    Payer,
+    has_running_scale,
+    payers_of,
+    scored_layers,
+    unscored_notes,
+)
 from keyfold._signals import ignoring_ctrl_c
-from keyfold._spaces import MASK
-from keyfold._tracked import EARNED, Tracked
+from keyfold._tracked import Tracked
 from keyfold.envs import BuiltInVectorEnv
 
 AnyVector = VectorEnv[Any, Any, Any]
@@ -67,9 +83,13 @@ class Opened:
         self.envs, self.count, self.layers = envs, envs.num_envs, layers_of(envs)
         base, *wrappers = self.layers
         self._masks: Any = None
-        if not request.is_version_1:
+        if request.version > 1:
             refuse_running_observations(self.layers)
-            self._masks = method_of(self.layers, "action_masks")
+            self._masks = method_of(self.layers, MASKS)
+        for layer in wrappers:
+            if is_gymnasiums(layer) and is_one_of(layer, ["NormalizeObservation"]):
+                # It refuses to reset one environment alone, which is harmless once it is frozen.
+                layer.reset = partial(VectorObservationWrapper.reset, layer)
         self.lasting = LastingState(self.layers)
         if isinstance(base, SyncVectorEnv):
             base.envs[:] = [Tracked(env, request) for env in base.envs]
@@ -78,17 +98,38 @@ class Opened:
         )
         if request.is_filmed:
             have_drawn(base)
-        is_marked_below = self.is_tracked and base.call("keyfold_marks_task")[0]
-        task = 0 if is_marked_below else task_of(self.layers) or 0
-        self.tap, self._is_marked = Tap(self.layers[task]) if wrappers else None, task > 0
+        self._listen(request)
         self.stacked_frames = stacked_frames(self.layers)
+        self.payers = payers_of(wrappers)
         if self.is_tracked:
             self.stacked_frames *= base.call("keyfold_frames")[0]
-            self.description = with_wrappers(base.call("keyfold_description")[0], wrappers)
             self.time_limit = base.call("keyfold_limit")[0]
+            names = base.call("keyfold_payer_names")[0]
+            is_here = isinstance(base, SyncVectorEnv)
+            self.payers[:0] = base.envs[0].payers if is_here else [Payer(it, None) for it in names]
         else:
-            self.description = describe(self.layers)
             self.time_limit = getattr(base.spec, "max_episode_steps", None)
+
+    def _listen(self, request: Request) -> None:
+        """Taps the layer whose rewards are scored, unless those are the ones that come out."""
+        base, scored = self.layers[0], scored_layers(self.layers, request)
+        clips_inside = getattr(getattr(base, MARK, base), "clips", False)
+        is_marked_below = base.call("keyfold_marks_task")[0] if self.is_tracked else clips_inside
+        at = 0 if is_marked_below else scored.rewards
+        self.tap = Tap(self.layers[at]) if self.layers[at + 1 :] else None
+        #: Whether the rewards at the tap count in place of what the environments below it report.
+        self._overrules = at > 0
+        self._pays_the_score = request.is_evaluation and has_running_scale(self.layers)
+
+    def describe(self) -> Description:
+        base, *wrappers = self.layers
+        if self.is_tracked:
+            return with_wrappers(base.call("keyfold_describe")[0], wrappers)
+        return describe(self.layers)
+
+    def notes(self) -> list[str]:
+        inner = self.layers[0].call("keyfold_notes")[0] if self.is_tracked else []
+        return [*inner, *unscored_notes(self.layers)]
 
     def _apart(self, observations: Any, info: Any) -> tuple[list[Any], list[dict[Any, Any]]]:
         infos = infos_of(info, self.count)
@@ -118,12 +159,23 @@ class Opened:
     def step(self, actions: Any) -> list[tuple[Any, float, bool, bool, dict[Any, Any]]]:
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
         points, infos = self._apart(observations, info)
+        if np.size(rewards) != self.count:
+            raise ValueError(
+                f"`step` gave rewards of shape {np.shape(rewards)}, but must give one number for "
+                f"each of its {self.count} environments"
+            )
+        lasts = [own.get("final_info", own) for own in infos]
         if self.tap and (earned := self.tap.take()) is not None:
-            for own, reward in zip(
-                infos, np.broadcast_to(earned, self.count).tolist(), strict=True
+            for last, score in zip(
+                lasts, np.broadcast_to(earned, self.count).tolist(), strict=True
             ):
-                last = own.get("final_info", own)
-                last[EARNED] = reward if self._is_marked else last.get(EARNED, reward)
+                last[EARNED] = last.get(EARNED, score) if not self._overrules else score
+            if self._pays_the_score:
+                rewards = [last[EARNED] for last in lasts]
+        elif self._overrules:
+            # The outermost layer's rewards are the score.
+            for last in lasts:
+                last.pop(EARNED, None)
         flags = (np.asarray(flag, bool).tolist() for flag in (terminated, truncated))
         outcomes = np.asarray(rewards, float).ravel().tolist(), *flags
         return list(zip(points, *outcomes, infos, strict=True))
@@ -135,12 +187,9 @@ class Vector(Batch):
     def __init__(self, opened: Opened, request: Request) -> None:
         self.opened, self.base, envs = opened, opened.layers[0], opened.envs
         self.codec = Codec(envs.single_observation_space, envs.single_action_space, request)
-        self.description, self.time_limit = opened.description, opened.time_limit
+        self.time_limit, self.payers = opened.time_limit, opened.payers
         self.stacked_frames = opened.stacked_frames
         self.has_goal_rule = opened.is_tracked and self.base.call("keyfold_has_rule")[0]
-        self._judge = lambda *goals: self.base.call("keyfold_judge", *goals)[0]
-        if isinstance(self.base, SyncVectorEnv):
-            self._judge = self.base.envs[0].get_wrapper_attr("keyfold_judge")
         self.restarts_itself, self.can_reset_one = restarts_itself(envs), can_reset_one(envs)
         # A replay goes on below the vector's wrappers, so it cannot check them.
         self.can_replay = opened.is_tracked and all(
@@ -150,8 +199,20 @@ class Vector(Batch):
         self.waiting: dict[int, Start] | None = None
         self._first, self._has_stepped = opened.lasting.save(), False
 
+    def describe(self) -> Description:
+        return self.opened.describe()
+
+    def judge_here(self, achieved: Any, desired: Any) -> Judged:
+        judged: Judged = self.base.call("keyfold_judge", achieved, desired)[0]
+        return judged
+
+    def notes(self) -> list[str]:
+        return self.opened.notes()
+
     def reset(self, env: int, seed: int) -> Start:
-        is_of_all = self.opened.count == 1 or not (self.can_reset_one or self._has_stepped)
+        # A full reset of a pool would start a new game, where a lost life should not.
+        is_alone = self.opened.count == 1 and not isinstance(self.base, Pool)
+        is_of_all = is_alone or not (self.can_reset_one or self._has_stepped)
         if self.waiting is None or (is_of_all and not self.waiting):
             self.waiting = dict(enumerate(self.opened.reset(seed)))
         if env in self.waiting:
@@ -173,8 +234,8 @@ class Vector(Batch):
             steps.append((observation, reward, terminated, truncated, info))
         return steps
 
-    def save(self) -> tuple[str, bool]:
-        saved = self.base.call("keyfold_save") if self.opened.is_tracked else ()
+    def save(self, has_failed: bool) -> tuple[str, bool]:
+        saved = self.base.call("keyfold_save", has_failed) if self.opened.is_tracked else ()
         has_episodes = self.can_replay and all(own["episode"] for own in saved)
         return json.dumps([saved, self.opened.lasting.save()]), has_episodes
 
@@ -184,7 +245,9 @@ class Vector(Batch):
         if saved and self.opened.is_tracked:
             forgotten = {} if has_episodes else {"episode": None}
             self.base.set_attr("keyfold_saved", [own | forgotten for own in saved])
-            has_episodes = all(self.base.call("keyfold_restore"))
+            restored = self.base.call("keyfold_restore")
+            has_episodes = all(has_repeated for has_repeated, _ in restored)
+            self.unrestored = list(dict.fromkeys(name for _, own in restored for name in own))
         self.opened.lasting.restore(lasting)
         self.waiting = {} if has_episodes else None
         return has_episodes
@@ -200,7 +263,7 @@ class Vector(Batch):
         pictures = self.opened.envs.render()
         return picture(None if pictures is None else pictures[env], self.opened.envs.metadata)
 
-    def close(self) -> None:
+    def close_envs(self) -> None:
         self.opened.envs.close()
 
 
@@ -211,7 +274,7 @@ class Alone(Env[Any, Any]):
         self.opened, envs = opened, opened.envs
         self.observation_space = envs.single_observation_space
         self.action_space, self.metadata = envs.single_action_space, envs.metadata
-        self.keyfold_description = opened.description
+        self.keyfold_description = opened.describe()
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
         return self.opened.reset(seed)[0]
@@ -247,31 +310,48 @@ def _tracked(make: Callable[[], Env[Any, Any]], request: Request) -> Tracked:
 
 
 @contextlib.contextmanager
-def tracking_workers(request: Request) -> Iterator[None]:
-    """Once an `AsyncVectorEnv` has started its workers, there is no way into them."""
+def _constructing(kind: Any, start: Callable[..., None]) -> Iterator[None]:
+    """Has this thread call `start` for `kind.__init__`, with that as its first argument."""
     thread = threading.current_thread()
 
-    def start(self: Any, env_fns: Sequence[Any], *arguments: Any, **keywords: Any) -> None:
-        if threading.current_thread() is thread:
-            env_fns = [partial(_tracked, make, request) for make in env_fns]
-        usual(self, env_fns, *arguments, **keywords)
+    def patched(*arguments: Any, **keywords: Any) -> None:
+        own = partial(start, usual) if threading.current_thread() is thread else usual
+        own(*arguments, **keywords)
 
-    kind: Any = AsyncVectorEnv
-    with _PATCHING, ignoring_ctrl_c():
-        usual, kind.__init__ = kind.__init__, start
+    with _PATCHING:
+        usual, kind.__init__ = kind.__init__, patched
         try:
             yield
         finally:
             kind.__init__ = usual
 
 
+def _made(make: Callable[[int], AnyVector], request: Request, count: int) -> AnyVector:
+    """Some vectors can be reached into only while they are constructed."""
+
+    def start_tracked(
+        usual: Any, envs: Any, env_fns: Any, *arguments: Any, **keywords: Any
+    ) -> None:
+        usual(envs, [partial(_tracked, own, request) for own in env_fns], *arguments, **keywords)
+
+    atari = getattr(sys.modules.get("ale_py.vector_env"), "AtariVectorEnv", None)
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(_constructing(AsyncVectorEnv, start_tracked))
+        patches.enter_context(ignoring_ctrl_c())
+        if atari and request.version > 2:
+            patches.enter_context(_constructing(atari, start_without_aids))
+        envs = make(count)
+    if atari is None and is_one_of(envs.unwrapped, ["AtariVectorEnv"]):
+        # It was this very call that imported the class.
+        envs.close()
+        return _made(make, request, count)
+    return envs
+
+
 def vector_batch(
     make: Callable[[int], AnyVector], count: int, request: Request
 ) -> Vector | Singles:
-    def made(size: int) -> AnyVector:
-        with tracking_workers(request):
-            return make(size)
-
+    made = partial(_made, make, request)
     with contextlib.ExitStack() as unless_it_is_used:
         envs = made(count)
         unless_it_is_used.callback(envs.close)
@@ -280,14 +360,12 @@ def vector_batch(
             whole = Vector(opened, request)
             unless_it_is_used.pop_all()
             return whole
-        if (
-            any(is_one_of(it, ["NormalizeReward"]) for it in opened.layers)
-            and not request.is_version_1
-        ):
+        if has_running_scale(opened.layers) and request.version > 1:
             raise ConfigError(
                 f"{envs.unwrapped} has to be made once for each environment, so `NormalizeReward` "
                 "would not see them all; leave it out, and set `normalize.rewards: true`"
             )
     apart = Singles(lambda: Alone(Opened(made(1), request)), count, request)
     apart.time_limit, apart.stacked_frames = opened.time_limit, opened.stacked_frames
+    apart.payers = opened.payers
     return apart

@@ -6,24 +6,30 @@ no `__main__` guard. The two exchange tuples, each of which starts with its kind
 
 import contextlib
 import dataclasses
+import faulthandler
+import json
 import os
 import pickle
 import queue
+import re
+import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import IO, Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from keyfold import _native
-from keyfold._modules import adopt, snapshot
+from keyfold._modules import State, adopt, snapshot
 from keyfold._progress import News, View, Watcher
 from keyfold._signals import deferring_signals
 from keyfold._source import Source
@@ -40,6 +46,8 @@ del sys.argv[1:]
 from keyfold._workers import serve
 serve()
 """
+#: The signals with which faulty code ends a process. Any other comes from outside.
+CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 
 
 class Job(NamedTuple):
@@ -86,31 +94,77 @@ def _registered() -> list[bytes]:
     return specs
 
 
-def pickled(source: Source) -> bytes:
+def _pickled(source: Source) -> bytes:
     try:
         return bytes(cloudpickle.dumps(dataclasses.replace(source)))
     except Exception as error:
         raise TypeError(
             f"the environment's function cannot be sent to a worker process ({error}); with "
-            "`threads=1` the seeds take turns in this one"
+            "`seed=` in place of `seeds=`, a run trains in this one"
         ) from error
 
 
-def delegate(source: Source, job: Job, watcher: Watcher) -> Outcome:
+class Parcel(NamedTuple):
+    """The copy of the program that a worker starts with."""
+
+    source: bytes
+    registered: list[bytes]
+    modules: dict[str, State]
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        return cls(_pickled(source), _registered(), snapshot())
+
+    def is_outdated(self, source: Source) -> bool:
+        with contextlib.suppress(TypeError):
+            return _pickled(source) != self.source
+        return True
+
+
+class _Gone(Exception):
+    """A worker has ended without a word."""
+
+
+def delegate(parcel: Parcel, source: Source, job: Job, watcher: Watcher) -> Outcome:
     """As `Registry.work`."""
-    start = pickled(source), _registered(), snapshot(), job, watcher.hears_all
     argv, pipe = [sys.executable, "-c", PROGRAM, *map(str, sys.path)], subprocess.PIPE
-    worker = subprocess.Popen(argv, stdin=pipe, stdout=pipe)
-    assert worker.stdin and worker.stdout
-    channel = Channel(worker.stdout, worker.stdin)
-    channel.listen(channel.received.put)
-    try:
-        channel.send("start", *start)
-        return _follow(worker, channel, source, watcher)
-    finally:
-        with contextlib.suppress(OSError):
-            worker.stdin.close()
-        worker.wait()
+    with tempfile.TemporaryDirectory() as folder:
+        crash_log = Path(folder, "crash")
+        worker = subprocess.Popen(argv, stdin=pipe, stdout=pipe)
+        assert worker.stdin and worker.stdout
+        channel = Channel(worker.stdout, worker.stdin)
+        channel.listen(channel.received.put)
+        try:
+            channel.send("start", parcel, job, watcher.hears_all, crash_log)
+            return _follow(worker, channel, source, watcher)
+        except _Gone:
+            return _after_death(worker.wait(), crash_log, source, job, watcher)
+        finally:
+            with contextlib.suppress(OSError):
+                worker.stdin.close()
+            worker.wait()
+
+
+def _after_death(code: int, crash_log: Path, source: Source, job: Job, watcher: Watcher) -> Outcome:
+    """A crash in an environment is the run's failure. A kill, as for want of memory, is not."""
+    how = (
+        signal.Signals(-code).name
+        if -code in signal.Signals.__members__.values()
+        else f"code {code}"
+    )
+    problem = f"its worker process ended with {how}"
+    stack = crash_log.read_text(errors="replace") if crash_log.exists() else None
+    place = re.search(r'Current thread.*\n\s*File "(.*)", (line \d+)', stack or "")
+    # The native code aborts when the system refuses it memory.
+    is_ours = how == "SIGABRT" and place is not None and place[1] == __file__
+    work = json.loads(job.work)
+    if stack is not None and (code >= 0 or how in CRASHES) and not is_ours and work != "reproduce":
+        problem += f", in {place[1]}, {place[2]}" if place else ""
+        source.registry().record_crash(job.folder, problem)
+        if work != "train":
+            watcher.note(f"it counts as the worst result, since {problem}")
+            return None, None
+    raise _native.RunError(f"{problem}; `resume` goes on from the last checkpoint")
 
 
 def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> Outcome:
@@ -147,20 +201,23 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
             channel.send("answer", answer)
         if kind in ("done", "failed", "gone") and raised:
             raise raised
+        is_ours_to_stop = is_told or watcher.is_interrupted()
         if kind == "done":
-            return contents[0], contents[1]
+            summary, stopped_at, is_interrupted = contents
+            if is_interrupted and stopped_at is not None and not is_ours_to_stop:
+                raise _native.RunError(
+                    "a signal has stopped its worker process; it is saved, and `resume` goes on"
+                )
+            return summary, stopped_at
         if kind == "failed":
             failure, cause = contents
             if cause:
                 source.keep(str(failure), _unpickled(*cause))
             raise failure
         if kind == "gone":
-            if is_told or watcher.is_interrupted():
+            if is_ours_to_stop:
                 return None, 0
-            raise _native.RunError(
-                f"its worker process ended with code {worker.wait()}; `resume` goes on from the "
-                "last checkpoint"
-            )
+            raise _Gone
 
 
 def _unpickled(error: bytes, text: str) -> BaseException:
@@ -168,6 +225,9 @@ def _unpickled(error: bytes, text: str) -> BaseException:
         cause: BaseException = pickle.loads(error)
     except Exception:
         cause = RuntimeError(text.splitlines()[-1])
+    if not isinstance(cause, Exception):
+        # An environment's `sys.exit` must not end the program that started the worker.
+        cause = _native.RunError(f"the environment raised {cause!r}")
     cause.add_note(f"In a worker process:\n{text}")
     return cause
 
@@ -180,7 +240,7 @@ class Background(Watcher):
         self._news: News | None = None
         self._notes: list[str] = []
         pool = ThreadPoolExecutor(1)
-        self._outcome = pool.submit(delegate, source, Job(*job), self)
+        self._outcome = pool.submit(delegate, Parcel.of(source), source, Job(*job), self)
         pool.shutdown(wait=False)
 
     def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
@@ -207,7 +267,7 @@ class Messenger(Watcher):
 
     def hear(self, message: Message) -> None:
         if message[0] == "gone":
-            # It was killed, so this process must not go on holding the run.
+            # The program was killed, so this process must not go on holding the run.
             os._exit(1)
         if message[0] == "interrupt":
             self.interrupt()
@@ -234,10 +294,12 @@ def serve() -> None:
     os.dup2(2, 1)
     messenger = Messenger(channel)
     channel.listen(messenger.hear)
-    _, packed, specs, modules, job, messenger.hears_all = channel.received.get()
+    # An environment's native code may keep the listening thread from ever getting the GIL.
+    _native.exit_with_parent()
+    _, (packed, specs, modules), job, messenger.hears_all, crash_log = channel.received.get()
     adopt(modules)
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    ending: Message = "done", None, 0
+    ending: Message = "done", None, 0, True
     source = Source()
     try:
         source = pickle.loads(packed)
@@ -245,8 +307,10 @@ def serve() -> None:
             with contextlib.suppress(ImportError, AttributeError):
                 own = pickle.loads(spec)
                 gymnasium.registry[own.id] = own
+        faulthandler.enable(crash_log.open("w"))
         with contextlib.suppress(SystemExit), deferring_signals(messenger.interrupt):
-            ending = "done", *source.registry().work(*Job(*job), messenger)
+            outcome = source.registry().work(*Job(*job), messenger)
+            ending = "done", *outcome, messenger.is_interrupted()
     except (_native.ConfigError, _native.RunError) as failure:
         ending = "failed", failure, _packed(source.cause_of(str(failure)))
     sys.stdout.flush()

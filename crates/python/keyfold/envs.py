@@ -17,8 +17,9 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from keyfold import _native
+from keyfold._masks import MASK
 from keyfold._points import from_bytes, mapped
-from keyfold._spaces import MASK, Layout, Notation, Part, leaves
+from keyfold._spaces import Layout, Notation, Part, leaves
 from keyfold._values import to_yaml
 
 __all__ = ["BuiltInEnv", "BuiltInGoalEnv", "BuiltInVectorEnv"]

@@ -1,25 +1,27 @@
 """Seeds and sweeps on a Ray cluster: `pip install "keyfold[ray]"`.
 
-Each run is a task. Its folder travels there and back, so no file system has to be shared, and the
-run of a lost worker starts again from what was sent. Call `ray.init` first, or Ray starts locally.
+Each run is a task. Its folder travels there, and each of its checkpoints travels back, so no file
+system has to be shared. Call `ray.init` first, or Ray starts locally.
 """
 
 import json
 import os
+import queue
 import shutil
 import tempfile
+import threading
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
 from keyfold._native import RunError
-from keyfold._progress import Watcher
+from keyfold._progress import News, View, Watcher
 from keyfold._run import Place, Run
-from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._source import FAMILIES, EnvSource, Source, VectorSource
 from keyfold._spread import work_of
 from keyfold._training import Config, create
 
@@ -32,13 +34,27 @@ DRAFT = ".keyfold-draft-"
 TASK_OPTIONS = {"num_cpus": 1, "max_retries": 5}
 
 
+class Update(NamedTuple):
+    """What has changed in a run's folder."""
+
+    files: Files
+    #: The names of all the files that it has now.
+    names: list[str]
+    #: The traceback, if the run has ended in an error.
+    failure: str | None = None
+
+
+def _paths(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")]
+
+
 def _read(folder: Path) -> Files:
-    files = (path for path in folder.iterdir() if path.is_file())
-    return {path.name: path.read_bytes() for path in files if not path.name.startswith(".")}
+    return {path.name: path.read_bytes() for path in _paths(folder)}
 
 
-def _write(folder: Path, files: Files) -> None:
+def _write(folder: Path, update: Update) -> None:
     """Replaces one file at a time: parts before their checkpoints, and last the manifest."""
+    files = update.files
     for name in sorted(files, key=lambda name: (name == "manifest.json", "-part-" not in name)):
         with tempfile.NamedTemporaryFile(dir=folder, prefix=DRAFT, delete=False) as draft:
             draft.write(files[name])
@@ -47,23 +63,71 @@ def _write(folder: Path, files: Files) -> None:
         shutil.copymode(folder / "config.yaml", draft.name)
         os.replace(draft.name, folder / name)
     for stale in folder.glob("checkpoint-*"):
-        if stale.name not in files:
+        if stale.name not in update.names:
             stale.unlink()
+
+
+class _Courier(Watcher):
+    """Sends a run's folder off after each checkpoint. The run waits, so nothing is missing."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.updates: queue.Queue[Update | None] = queue.Queue(1)
+        self._folder = folder
+        self._sent = self._versions()
+
+    def _versions(self) -> dict[str, tuple[int, int]]:
+        stats = {path.name: path.stat() for path in _paths(self._folder)}
+        return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
+
+    def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
+        now = self._versions()
+        if any(
+            name.startswith("checkpoint-") and now[name] != self._sent.get(name) for name in now
+        ):
+            self.send()
+        return False, {}
+
+    def send(self, failure: str | None = None) -> None:
+        now = self._versions()
+        changed = [name for name in now if now[name] != self._sent.get(name)]
+        files = {name: (self._folder / name).read_bytes() for name in changed}
+        self.updates.put(Update(files, list(now), failure))
+        self._sent = now
 
 
 def _advance(
     files: Files, until: int | None, source: Source, device: str | None
-) -> tuple[Files, str | None]:
+) -> Iterator[Update]:
     """The folder comes back after an error too, with what was learnt and how the run ended."""
     with tempfile.TemporaryDirectory() as folder:
         for name, contents in files.items():
             Path(folder, name).write_bytes(contents)
-        try:
-            with source.raising():
-                source.registry().work(folder, work_of(until), device, 1, Watcher())
-        except Exception:
-            return _read(Path(folder)), traceback.format_exc()
-        return _read(Path(folder)), None
+        courier = _Courier(Path(folder))
+
+        def work() -> None:
+            failure = None
+            try:
+                with source.raising():
+                    source.registry().work(folder, work_of(until), device, 1, courier)
+            except BaseException:
+                failure = traceback.format_exc()
+            try:
+                courier.send(failure)
+            finally:
+                courier.updates.put(None)
+
+        # A task can hand results back only from its own thread, so another trains.
+        threading.Thread(target=work, daemon=True).start()
+        yield from iter(courier.updates.get, None)
+
+
+class _Task(NamedTuple):
+    folder: Path
+    until: int | None
+    source: Source
+    #: How often its worker has been lost.
+    losses: int = 0
 
 
 def _spread(
@@ -72,26 +136,43 @@ def _spread(
     ray_options: Mapping[str, Any] | None,
 ) -> None:
     """A run that fails does not stop the rest."""
-    # A process keeps its GPU's memory until it ends, so such a worker takes one task.
-    lifetime = {} if device in (None, "cpu") else {"max_calls": 1}
-    options: dict[str, Any] = TASK_OPTIONS | lifetime | dict(ray_options or {})
-    task = ray.remote(**options)(_advance)
-    pending = {
-        task.remote(_read(run), until, replace(source), device): run for run, until, source in due
-    }
+    options: dict[str, Any] = TASK_OPTIONS | dict(ray_options or {})
+    # Ray's own retries would start again from the folder as it was first sent.
+    retries, options["max_retries"] = options["max_retries"], 0
+    # A process keeps its GPU's memory and its Python state until it ends.
+    once: dict[str, Any] = {"max_calls": 1} | options
+    shared, fresh = ray.remote(**options)(_advance), ray.remote(**once)(_advance)
+    pending: dict[Any, _Task] = {}
+
+    def start(task: _Task) -> None:
+        env = json.loads(task.source.registry().config_of(task.folder).to_json())["env"]
+        can_share = device in (None, "cpu") and not env.startswith(FAMILIES)
+        arguments = _read(task.folder), task.until, replace(task.source), device
+        pending[(shared if can_share else fresh).remote(*arguments)] = task
+
     failures: dict[Path, Exception] = {}
     try:
+        for run in due:
+            start(_Task(*run))
         while pending:
-            [done], _ = ray.wait(list(pending))
-            folder = pending.pop(done)
+            stream: Any = ray.wait(list(pending))[0][0]
+            task = pending[stream]
             try:
-                files, failure = ray.get(done)
-            except ray.exceptions.RayError as error:
-                failures[folder] = error
+                update: Any = ray.get(next(stream))
+            except StopIteration:
+                del pending[stream]
                 continue
-            _write(folder, files)
-            if failure:
-                failures[folder] = RunError(failure)
+            except ray.exceptions.RayError as error:
+                del pending[stream]
+                is_lost = not isinstance(error, ray.exceptions.RayTaskError)
+                if is_lost and task.losses != retries:
+                    start(task._replace(losses=task.losses + 1))
+                else:
+                    failures[task.folder] = error
+                continue
+            _write(task.folder, update)
+            if update.failure:
+                failures[task.folder] = RunError(update.failure)
     finally:
         for unfinished in pending:
             ray.cancel(unfinished, force=True)

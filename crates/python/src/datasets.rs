@@ -18,8 +18,13 @@ fn attempt<R>(work: impl FnOnce(Python<'_>) -> PyResult<R>) -> Result<R, Fault> 
     Python::attach(|py| work(py).map_err(|error| error.value(py).to_string().into()))
 }
 
-pub fn read(folder: &Path, interface: &Interface, actions: &Space) -> Result<Episodes, Fault> {
-    let given = (folder, json!(interface).to_string(), to_parts(actions));
+pub fn read(
+    source: &Py<PyAny>,
+    folder: &Path,
+    interface: &Interface,
+    spaces: [&Space; 2],
+) -> Result<Episodes, Fault> {
+    let given = (source, folder, json!(interface).to_string(), spaces.map(to_parts));
     let reader =
         attempt(|py| Ok(py.import("keyfold._datasets")?.call_method1("read", given)?.unbind()))?;
     let next = move |py: Python<'_>| {
@@ -38,12 +43,14 @@ pub fn read(folder: &Path, interface: &Interface, actions: &Space) -> Result<Epi
 }
 
 pub fn write(
+    source: &Py<PyAny>,
     folder: &Path,
     interface: &Interface,
     spaces: [&Space; 2],
     about: &Json,
 ) -> Result<impl Fn(Recording) -> Result<(), Fault> + use<>, Fault> {
-    let given = (folder, json!(interface).to_string(), spaces.map(to_parts), about.to_string());
+    let given =
+        (source, folder, json!(interface).to_string(), spaces.map(to_parts), about.to_string());
     let writer =
         attempt(|py| Ok(py.import("keyfold._datasets")?.call_method1("Writer", given)?.unbind()))?;
     Ok(move |Recording { observations, masks, actions, rewards, terminated, .. }| {

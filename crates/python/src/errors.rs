@@ -28,9 +28,20 @@ pub fn config_error(error: impl Display) -> PyErr {
     ConfigError::new_err(error.to_string())
 }
 
+/// Names the place of `error` in Python's terms. A dictionary has no lines, and `overrides` no flag.
+pub fn located_error(keyfold::ConfigError { place, problem, .. }: keyfold::ConfigError) -> PyErr {
+    let key = place.strip_prefix("--set ").and_then(|assignment| assignment.split('=').next());
+    config_error(match key {
+        Some("env") => problem,
+        Some(key) => format!("overrides[{key:?}]: {problem}"),
+        None if place.starts_with("config:") => format!("config: {problem}"),
+        None => format!("{place}: {problem}"),
+    })
+}
+
 pub fn run_error(error: keyfold::RunError) -> PyErr {
     match error {
-        keyfold::RunError::Config(error) => config_error(error),
+        keyfold::RunError::Config(error) => located_error(error),
         error => RunError::new_err(error.to_string()),
     }
 }

@@ -1,5 +1,6 @@
 //! Python's environments, behind the batches of `keyfold/_batches.py`.
 
+use std::io;
 use std::sync::Arc;
 
 use keyfold::array::{Array, Key};
@@ -51,8 +52,11 @@ pub fn call<R>(
                 true => error.value(py).to_string(),
                 false => error.to_string(),
             };
-            _ = source.call_method1(py, "keep", (&message, error.into_value(py)));
-            message.into()
+            let kept = source.call_method1(py, "keep", (&message, error.into_value(py)));
+            match kept.and_then(|is_the_machines| is_the_machines.extract(py)) {
+                Ok(true) => io::Error::new(io::ErrorKind::OutOfMemory, message).into(),
+                _ => message.into(),
+            }
         })
     })
 }
@@ -93,6 +97,12 @@ impl Foreign {
             self.picture = Some(Frame::new(width, height).pixels(rgb).lasting(seconds));
         }
         Ok(())
+    }
+
+    fn saved(&self, has_failed: bool) -> Result<Option<SavedBatch>, EnvError> {
+        let (state, has_episodes) =
+            self.with_batch(|batch| batch.call_method1("save", (has_failed,))?.extract())?;
+        Ok(Some(SavedBatch { state, has_episodes }))
     }
 
     fn with_batch<R>(
@@ -174,9 +184,19 @@ impl BatchEnv for Foreign {
     }
 
     fn save(&mut self) -> Result<Option<SavedBatch>, EnvError> {
-        let (state, has_episodes) =
-            self.with_batch(|batch| batch.call_method0("save")?.extract())?;
-        Ok(Some(SavedBatch { state, has_episodes }))
+        self.saved(false)
+    }
+
+    fn save_after_failure(&mut self) -> Result<Option<SavedBatch>, EnvError> {
+        self.saved(true)
+    }
+
+    fn unrestored(&self) -> Vec<String> {
+        self.with_batch(|batch| batch.getattr("unrestored")?.extract()).unwrap_or_default()
+    }
+
+    fn notes(&mut self) -> Vec<String> {
+        self.with_batch(|batch| batch.call_method0("notes")?.extract()).unwrap_or_default()
     }
 
     fn restore(

@@ -32,7 +32,8 @@ mod _native {
     use super::policy::Policy;
     #[pymodule_export]
     use super::runs::{
-        Config, Registry, check_device, cores, end_of, next_folder, report, runs_at_once,
+        Config, Registry, check_device, cores, end_of, exit_with_parent, next_folder, report,
+        runs_at_once,
     };
     #[pymodule_export]
     use super::samplers::{

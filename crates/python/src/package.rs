@@ -75,9 +75,9 @@ impl keyfold::Python for Package {
         &self,
         folder: &Path,
         interface: &Interface,
-        actions: &Space,
+        spaces: [&Space; 2],
     ) -> Result<Episodes, Fault> {
-        datasets::read(folder, interface, actions)
+        datasets::read(&self.source, folder, interface, spaces)
     }
 
     fn write_dataset(
@@ -87,7 +87,7 @@ impl keyfold::Python for Package {
         spaces: [&Space; 2],
         about: &Json,
     ) -> Result<Box<dyn Fn(Recording) -> Result<(), Fault> + Send + Sync>, Fault> {
-        Ok(Box::new(datasets::write(folder, interface, spaces, about)?))
+        Ok(Box::new(datasets::write(&self.source, folder, interface, spaces, about)?))
     }
 
     fn to_mp4(&self, frames: &[Frame]) -> Result<Vec<u8>, Fault> {

@@ -11,13 +11,13 @@ use keyfold::rl::TrainError;
 use keyfold::{PlayOptions, PolicyChoice, Run, RunOptions};
 use pyo3::prelude::*;
 
-use crate::errors::{RunError, config_error, run_error, value_error};
+use crate::errors::{RunError, config_error, located_error, run_error, value_error};
 use crate::package::Package;
 use crate::policy::Policy;
 use crate::watching::Relay;
 
 /// Whether it is the best policy and draws its actions, the seed, the overrides and the device.
-type Play = (bool, bool, u64, Vec<String>, Option<String>);
+type Play = (bool, Option<bool>, u64, Vec<String>, Option<String>);
 /// Any summary as JSON and as text, and the step if it was stopped.
 pub type Outcome = (Option<(String, String)>, Option<u64>);
 
@@ -43,7 +43,7 @@ impl Registry {
             .load(path, &overrides)
             .and_then(|config| config.for_new_run())
             .map(Config)
-            .map_err(config_error)
+            .map_err(located_error)
     }
 
     fn parse(&self, yaml: &str, overrides: Vec<String>) -> PyResult<Config> {
@@ -52,7 +52,7 @@ impl Registry {
             .parse_with(yaml, &overrides)
             .and_then(|config| config.for_new_run())
             .map(Config)
-            .map_err(config_error)
+            .map_err(located_error)
     }
 
     /// Does `work`, which is JSON, unless `watcher` stops it.
@@ -151,6 +151,11 @@ impl Registry {
         Ok(Policy(policy))
     }
 
+    /// Has the run in `folder` count as failed, since its environment crashed its worker.
+    fn record_crash(&self, folder: PathBuf, cause: &str) -> PyResult<()> {
+        Run::open(&self.0, folder).and_then(|mut run| run.record_crash(cause)).map_err(run_error)
+    }
+
     /// Makes the runs that were to follow the one in `folder`, if a kill came between.
     fn create_unmade(&self, folder: PathBuf) -> PyResult<()> {
         Run::open(&self.0, folder).and_then(|run| run.create_unmade()).map(drop).map_err(run_error)
@@ -187,6 +192,14 @@ impl Config {
         self.0.to_json().to_string()
     }
 
+    /// The JSON of `keyfold check`.
+    fn check_env(&self, py: Python<'_>, steps: u64) -> PyResult<String> {
+        let report = py.detach(|| self.0.check_env(steps));
+        report
+            .map(|it| serde_json::json!(it).to_string())
+            .map_err(|it| RunError::new_err(it.to_string()))
+    }
+
     /// Makes a run's folder in `out` for each seed.
     fn create(
         &self,
@@ -218,12 +231,31 @@ pub fn report(
     py: Python<'_>,
     folders: Vec<(Option<String>, PathBuf)>,
     metric: Option<String>,
+    goal: Option<&str>,
     scales: Vec<(String, f64, f64)>,
     out: Option<PathBuf>,
 ) -> PyResult<String> {
     let scales = scales.into_iter().map(|(env, low, high)| (env, low..high)).collect();
-    let report = py.detach(|| keyfold::report(folders, metric, scales, out.as_deref()));
+    let goal = serde_json::from_value(goal.into());
+    let goal = goal.map_err(|_| value_error("`goal` must be \"max\" or \"min\""))?;
+    let report = py.detach(|| keyfold::report(folders, metric, goal, scales, out.as_deref()));
     report.map(|json| json.to_string()).map_err(run_error)
+}
+
+/// Has this process end once its parent has, whatever its other threads are doing.
+#[pyfunction]
+pub fn exit_with_parent() {
+    #[cfg(unix)]
+    {
+        use std::os::unix::process::parent_id;
+        let parent = parent_id();
+        std::thread::spawn(move || {
+            while parent_id() == parent {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+            }
+            std::process::exit(1);
+        });
+    }
 }
 
 /// Unlike Python's count, it heeds a container's limits.

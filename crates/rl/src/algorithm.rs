@@ -112,6 +112,11 @@ pub trait Algorithm {
         Ok(())
     }
 
+    /// The steps that it takes before it first learns anything.
+    fn untrained_steps(&self) -> u64 {
+        0
+    }
+
     /// Hears that every episode has been cut off after its latest step, as when a run resumes in
     /// environments that could not be saved.
     fn abandon_episodes(&self, _state: &mut Self::State) {}
@@ -212,6 +217,10 @@ impl Algorithm for AnyAlgorithm {
         self.0.check_updates()
     }
 
+    fn untrained_steps(&self) -> u64 {
+        self.0.untrained_steps()
+    }
+
     fn abandon_episodes(&self, state: &mut AnyState) {
         self.0.abandon_episodes(state);
     }
@@ -261,6 +270,10 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
 
     fn check_updates(&self) -> Result<(), SettingError> {
         self.0.check_updates()
+    }
+
+    fn untrained_steps(&self) -> u64 {
+        self.0.untrained_steps()
     }
 
     fn abandon_episodes(&self, state: &mut AnyState) {

@@ -11,7 +11,7 @@ use crate::{Fault, SettingError, Task};
 
 /// The episodes of a [`Dataset`], as they are read.
 pub type Episodes = Box<dyn Iterator<Item = Result<Recording, Fault>>>;
-type Read = dyn Fn(&Interface, &Space) -> Result<Episodes, Fault> + Send + Sync;
+type Read = dyn Fn(&Interface, [&Space; 2]) -> Result<Episodes, Fault> + Send + Sync;
 
 /// Episodes for a [`Setup`](crate::Setup), with their observations before any frame stack. They
 /// are read when a run takes its first step, and its checkpoints have them from then on.
@@ -43,10 +43,11 @@ impl Dataset {
         })
     }
 
-    /// Of the episodes that `read` gives for a task's interface and actions, with `steps` in all.
+    /// Of the episodes that `read` gives for a task's interface, and its spaces of observations and
+    /// of actions, with `steps` in all.
     pub fn new(
         steps: usize,
-        read: impl Fn(&Interface, &Space) -> Result<Episodes, Fault> + Send + Sync + 'static,
+        read: impl Fn(&Interface, [&Space; 2]) -> Result<Episodes, Fault> + Send + Sync + 'static,
     ) -> Self {
         Self { steps, read: Arc::new(read) }
     }
@@ -66,7 +67,8 @@ impl Dataset {
             |cause: Fault| SettingError::new("dataset", format!("cannot be used: {cause}"));
         let plain = || Interface::of(&task.observation_space, &task.action_space).into();
         let interface = task.interface.clone().unwrap_or_else(plain);
-        let episodes = (self.read)(&interface, &task.action_space).map_err(refusal)?;
+        let episodes = (self.read)(&interface, [&task.observation_space, &task.action_space])
+            .map_err(refusal)?;
         let (declared, mut found) = (self.steps, 0);
         let steps = move |(at, episode): (usize, Result<Recording, Fault>)| {
             let steps = episode.and_then(|episode| {

@@ -42,6 +42,16 @@ impl Evaluation {
         (variance * count / (count - 1.0)).sqrt()
     }
 
+    /// The standard error of the mean return, which is NaN for one episode.
+    pub fn standard_error(&self) -> f64 {
+        self.std_return() / (self.episodes.len() as f64).sqrt()
+    }
+
+    /// The mean sum of the rewards that the learner is paid, before any normalising of ours.
+    pub fn mean_learner_return(&self) -> f64 {
+        self.mean(|episode| episode.total_reward + episode.shaping)
+    }
+
     /// The mean number of steps.
     pub fn mean_length(&self) -> f64 {
         self.mean(|episode| episode.length as f64)
@@ -75,12 +85,14 @@ pub struct EvaluationPlan {
     pub max_steps: Option<u64>,
     /// The steps of the longest episode of training.
     pub longest_seen: u64,
+    /// Whether a trainer's policy draws its actions, instead of acting greedily.
+    pub is_sampled: bool,
 }
 
 impl EvaluationPlan {
     /// `episodes` of them, with no limit of its own.
     pub fn new(episodes: usize) -> Self {
-        Self { episodes, num_envs: 32, max_steps: None, longest_seen: 0 }
+        Self { episodes, num_envs: 32, max_steps: None, longest_seen: 0, is_sampled: false }
     }
 
     /// As [`evaluate`], but it gives up as soon as `act` has no actions.

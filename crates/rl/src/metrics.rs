@@ -24,6 +24,8 @@ pub struct Metrics {
 struct Label {
     name: String,
     is_loss: bool,
+    /// Whether only a delayed update gives it, so that an iteration may have no value for it.
+    is_delayed: bool,
 }
 
 impl Metrics {
@@ -35,14 +37,20 @@ impl Metrics {
     /// With the mean of `values` under `name`.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, values: impl Into<Array>) -> Self {
-        self.insert(&Label { name: name.into(), is_loss: false }, mean_of(values.into()));
+        self.insert(
+            &Label { name: name.into(), is_loss: false, is_delayed: false },
+            mean_of(values.into()),
+        );
         self
     }
 
     /// As [`Self::with`], for a loss: a run has diverged once that is not finite.
     #[must_use]
     pub fn with_loss(mut self, name: impl Into<String>, values: impl Into<Array>) -> Self {
-        self.insert(&Label { name: name.into(), is_loss: true }, mean_of(values.into()));
+        self.insert(
+            &Label { name: name.into(), is_loss: true, is_delayed: false },
+            mean_of(values.into()),
+        );
         self
     }
 
@@ -89,6 +97,19 @@ impl Metrics {
             *value = (sum / updates).into();
         }
         average
+    }
+
+    /// Marks them all as those of delayed updates.
+    pub(crate) fn delayed(mut self) -> Self {
+        Arc::make_mut(&mut self.labels).iter_mut().for_each(|label| label.is_delayed = true);
+        self
+    }
+
+    /// Without those that are [marked](Self::delayed).
+    pub(crate) fn without_delayed(&self) -> Self {
+        let kept = self.labels.iter().cloned().zip(self.values.clone());
+        let (labels, values) = kept.filter(|(label, _)| !label.is_delayed).unzip();
+        Self { labels: Arc::new(labels), values }
     }
 
     /// Fails, at this `step` of a run, if a loss is not finite.

@@ -33,7 +33,8 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// At most `total_steps` steps in `num_envs` environments, with the default networks.
+    /// At most `total_steps` steps in `num_envs` environments, with the default networks. It
+    /// normalises only actions, until it is given [`NormalizeConfig::auto`] or other settings.
     pub fn new(total_steps: u64, num_envs: usize) -> Self {
         let (network, normalize) = Default::default();
         Self { total_steps, num_envs, network, normalize, dataset: None }
@@ -109,9 +110,11 @@ impl Task {
         {
             return Err(SettingError::new("env", format!("has the space {empty}, which is empty")));
         }
-        if setup.normalize.observations && Encoding::of(observations).boxes().next().is_none() {
-            let problem =
-                format!("is true, but {observations} has no mean to remove; set it to false");
+        let is_asked_for = setup.normalize.observations && !setup.normalize.is_auto();
+        if is_asked_for && Encoding::of(observations).boxes().next().is_none() {
+            let problem = format!(
+                "is true, but {observations} has no floats to standardise; set it to false, or use `normalize: auto`, which rescales bytes too"
+            );
             return Err(SettingError::new("normalize.observations", problem));
         }
         Ok(Self {

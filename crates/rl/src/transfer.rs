@@ -35,6 +35,10 @@ pub(crate) fn check_alike(own: &Policy, given: &Policy) -> Result<(), Fault> {
     if own.encoder.encoding != given.encoder.encoding {
         return Err("it is for other observations".into());
     }
+    if own.encoder.image_standardizers.len() != given.encoder.image_standardizers.len() {
+        let verb = if given.encoder.image_standardizers.is_empty() { "must not" } else { "must" };
+        return Err(format!("`normalize` {verb} be `auto`").into());
+    }
     if own.encoder.standardizers.len() != given.encoder.standardizers.len() {
         let is_normalized = !given.encoder.standardizers.is_empty();
         return Err(format!("`normalize.observations` must be {is_normalized}").into());

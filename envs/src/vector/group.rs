@@ -142,6 +142,7 @@ impl Member {
         batch.ended.push(outcome != Outcome::Running);
 
         self.episode.total_reward += f64::from(score);
+        self.episode.shaping += f64::from(reward) - f64::from(score);
         self.episode.is_success = is_success.or(self.episode.is_success);
         self.episode.length += 1;
         if outcome == Outcome::Running {

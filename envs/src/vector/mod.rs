@@ -3,10 +3,12 @@
 mod group;
 mod reuse;
 mod saved;
+mod symptoms;
 mod worker;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, TryReserveError};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::group::{Batch, Group, Member, guarded};
 pub use self::saved::SavedEnvs;
+use self::symptoms::Symptoms;
 use self::worker::Worker;
 use crate::arrays::Scores;
 use crate::{ArrayEnvs, Env, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
@@ -44,6 +47,14 @@ impl VecEnvError {
     /// The failure of environment `env` after `step` steps.
     pub fn new(env: usize, step: u64, cause: impl Into<EnvError>) -> Self {
         Self { env, step, cause: cause.into() }
+    }
+
+    /// Whether the machine is to blame and not the task: the cause is an [`io::Error`] of memory or
+    /// storage that has run out, or a failed allocation.
+    pub fn is_the_machines(&self) -> bool {
+        let kinds = [ErrorKind::OutOfMemory, ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
+        let kind = self.cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        kind.is_some_and(|kind| kinds.contains(&kind)) || self.cause.is::<TryReserveError>()
     }
 }
 
@@ -89,6 +100,9 @@ pub struct Episode {
     pub env: usize,
     /// The sum of the task's own rewards.
     pub total_reward: f64,
+    /// How much more than that the learner was paid.
+    #[serde(default)]
+    pub shaping: f64,
     /// Its number of steps.
     pub length: u64,
     /// The environment's last word on whether it met its goal, if it said.
@@ -130,6 +144,7 @@ pub struct VecEnv {
     batch: Batch,
     /// The sum and the number of each metric's values.
     metrics: BTreeMap<Cow<'static, str>, (f64, u64)>,
+    symptoms: Symptoms,
 }
 
 impl std::fmt::Debug for VecEnv {
@@ -181,6 +196,7 @@ impl VecEnv {
             failed: None,
             batch: Batch::default(),
             metrics: BTreeMap::new(),
+            symptoms: Symptoms::default(),
         };
         envs.for_each(move |Member { env, .. }| {
             let is_alike = env.observations == spaces.0 && env.actions == spaces.1;
@@ -293,6 +309,7 @@ impl VecEnv {
             };
             self.batch.finished.push(episode);
         }
+        self.symptoms.watch_returns(returns.as_slice(), lengths.as_slice());
         self.turns += lengths.shape()[0] as u64;
     }
 
@@ -342,6 +359,7 @@ impl VecEnv {
         }
         self.step_all(&self.action_space.to_points(actions))
             .inspect_err(|error| self.failed = Some(error.env))?;
+        self.symptoms.watch(&self.batch, &self.observation_space, self.turns);
         self.turns += 1;
         for (name, value) in self.batch.metrics.drain(..) {
             let (sum, count) = self.metrics.entry(name).or_default();
@@ -417,9 +435,16 @@ impl VecEnv {
         std::mem::take(&mut self.batch.finished)
     }
 
-    /// The mean of each metric that the environments have reported since the last call.
+    /// The mean of each metric that the environments have reported since they were last taken.
+    pub fn metrics(&self) -> BTreeMap<String, f64> {
+        let metrics = self.metrics.iter();
+        metrics.map(|(name, (sum, count))| (name.to_string(), sum / *count as f64)).collect()
+    }
+
+    /// As [`Self::metrics`], which then start anew.
     pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
-        let metrics = std::mem::take(&mut self.metrics).into_iter();
-        metrics.map(|(name, (sum, count))| (name.into_owned(), sum / count as f64)).collect()
+        let means = self.metrics();
+        self.metrics.clear();
+        means
     }
 }

@@ -69,11 +69,12 @@ impl VecEnv {
 
     fn save_batch(&mut self) -> Result<Option<SavedBatch>, VecEnvError> {
         let Some(mut shared) = self.own.shared() else { return Ok(None) };
-        let saved = guarded(|| shared.batch.save());
         if self.failed.is_some() {
+            let saved = guarded(|| shared.batch.save_after_failure());
             return Ok(saved.ok().flatten().map(|it| SavedBatch { has_episodes: false, ..it }));
         }
-        let saved = saved.map_err(|cause| VecEnvError::new(0, self.turns, cause))?;
+        let saved = guarded(|| shared.batch.save())
+            .map_err(|cause| VecEnvError::new(0, self.turns, cause))?;
         shared.is_saved = saved.as_ref().is_some_and(|saved| saved.has_episodes);
         Ok(saved)
     }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod device;
 mod info;
 mod interrupt;
@@ -53,6 +54,9 @@ Examples:
   keyfold train my.yaml --seeds 0..8 --set ppo.clip=0.1 --out runs/clip
   keyfold train sac_pendulum --set env_options.g=12 --init-from runs/sac_pendulum-1/seed-0")]
     Train(train::Arguments),
+    /// Test a config's environment with random actions, and time it
+    #[command(after_help = "Example:\n  keyfold check my.yaml --set env_options.size=20")]
+    Check(check::Arguments),
     /// Go on with a run, or with every run below a folder
     #[command(after_help = "\
 Examples:
@@ -201,11 +205,12 @@ pub fn main_with(registry: &Registry, arguments: Vec<OsString>) -> u8 {
 fn run(command: Command, registry: &Registry, program: &Path) -> Result<(), Failure> {
     interrupt::listen(matches!(
         command,
-        Command::Train(_) | Command::Resume(_) | Command::Sweep(_)
+        Command::Train(_) | Command::Resume(_) | Command::Sweep(_) | Command::Record(_)
     ));
     SimdLevel::current().map_err(Failure::bad_input)?;
     match command {
         Command::Train(arguments) => train::run(registry, &arguments),
+        Command::Check(arguments) => check::run(registry, &arguments),
         Command::Resume(arguments) => resume::resume(registry, &arguments),
         Command::Reproduce(arguments) => resume::reproduce(registry, &arguments),
         Command::Eval(arguments) => policy::eval(registry, &arguments),

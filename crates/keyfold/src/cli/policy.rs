@@ -23,6 +23,9 @@ struct Play {
     /// Draw actions from the policy's distribution, instead of acting greedily
     #[arg(long)]
     sampled: bool,
+    /// Act greedily, although the run has eval.sampled
+    #[arg(long, conflicts_with = "sampled")]
+    greedy: bool,
     /// Decides the episodes, whatever the run's seed
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -133,7 +136,7 @@ impl Play {
     fn options(&self, source: &Source) -> PlayOptions {
         PlayOptions {
             policy: source.choice(),
-            is_sampled: self.sampled,
+            is_sampled: (self.sampled || self.greedy).then_some(self.sampled),
             seed: self.seed,
             overrides: self.overrides.clone(),
             device: self.device.device.unwrap_or_default(),
@@ -163,8 +166,12 @@ pub(super) fn record(registry: &Registry, arguments: &RecordArguments) -> Result
     let RecordArguments { source, episodes, out, random, play } = arguments;
     let run = Run::open(registry, only_run(&source.run)?)?;
     let episodes = (*episodes as usize, *random);
-    run.record(out, episodes, &play.options(source), &mut Bar::hidden().lane_of(&run))?;
-    print(out.display())
+    match run.record(out, episodes, &play.options(source), &mut Bar::hidden().lane_of(&run)) {
+        Err(crate::RunError::Stopped(_)) => {
+            Err(Failure::Interrupted("interrupted; no dataset was written".into()))
+        }
+        recorded => print(recorded.map(|()| out.display())?),
+    }
 }
 
 fn export_training(registry: &Registry, arguments: &ExportArguments) -> Result<(), Failure> {
@@ -199,7 +206,7 @@ pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result
     }
     let same = PlayOptions {
         policy: source.choice(),
-        is_sampled: false,
+        is_sampled: Some(false),
         seed: 0,
         overrides: Vec::new(),
         device: Default::default(),

@@ -63,7 +63,7 @@ impl PoolArguments {
             runs.iter_mut().for_each(|run| run.move_to(device));
         }
         let (count, (stacks, at_once)) = (runs.len(), stack::plan(runs, self.stack, threads));
-        let share = Share { threads: threads / at_once, has_company: at_once > 1 };
+        let share = Share { threads: threads / at_once, has_company: count > 1 };
         let bar = Bar::new(
             runs.iter().fold(0, |sum, run| run.config().settings.total_steps.saturating_add(sum)),
         );

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{Failure, print, tell};
-use crate::Run;
 use crate::report::{Report, Request};
+use crate::{Goal, Run};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -15,6 +15,9 @@ pub(super) struct Arguments {
     /// Score and plot this metric [default: score eval/mean_reward, and plot rollout/ep_rew_mean]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
+    /// Which way the metric is better [default: max for a return, and min for a loss]
+    #[arg(long)]
+    goal: Option<Goal>,
     /// Map an environment's scores from LOW..HIGH to 0..1; may be repeated
     #[arg(long = "scale", value_name = "ENV=LOW..HIGH", value_parser = parse_scale)]
     scales: Vec<(String, Range<f64>)>,
@@ -50,8 +53,12 @@ fn split_name(argument: &Path) -> (Option<String>, PathBuf) {
 pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let folders = arguments.folders.iter().map(|argument| split_name(argument));
     let found = Request::of(folders, |note| tell(format!("note: {note}")))?;
-    let request =
-        Request { metric: arguments.metric.clone(), scales: arguments.scales.clone(), ..found };
+    let request = Request {
+        metric: arguments.metric.clone(),
+        goal: arguments.goal,
+        scales: arguments.scales.clone(),
+        ..found
+    };
     let report = Report::new(&request).map_err(Failure::BadInput)?;
     print(if arguments.json {
         serde_json::to_string(&report).expect("it is plain data")

@@ -22,7 +22,7 @@ pub(crate) struct Data {
     /// The folder of its files.
     path: PathBuf,
     /// Of their names, sizes and contents.
-    sha256: String,
+    pub sha256: String,
     steps: usize,
 }
 
@@ -65,7 +65,7 @@ impl Data {
 
     /// Its episodes. They are refused unless they are still the same, here or where it is found now.
     pub fn episodes(self, python: Option<Arc<dyn Python>>) -> Dataset {
-        Dataset::new(self.steps, move |interface, actions| {
+        Dataset::new(self.steps, move |interface, spaces| {
             let python = python.as_ref().ok_or(format!("reading it {INSTALL}"))?;
             let (path, now) = match self.path.is_dir() {
                 true => (self.path.clone(), hash(&self.path)?),
@@ -74,7 +74,7 @@ impl Data {
             if now != self.sha256 {
                 return Err(format!("{} has changed since the run was made", path.display()).into());
             }
-            python.read_dataset(&path, interface, actions)
+            python.read_dataset(&path, interface, spaces)
         })
     }
 }

@@ -16,6 +16,8 @@ pub(super) const AS_GIVEN: [&str; 3] = ["wrappers", "eval.env_options", "eval.wr
 pub(super) struct Environment {
     pub name: String,
     pub options: Json,
+    /// The same with `eval.env_options` over them.
+    pub evaluation_options: Json,
     pub is_pythons: bool,
     pub training: EnvFactory,
     /// If it is not that.
@@ -66,21 +68,25 @@ impl Environment {
                 "env": name, "options": options, "wrappers": wrappers, "is_evaluation": is_evaluation,
                 "channels": settings.channels, "has_convolutions": has_convolutions,
                 "replays": settings.checkpoint.replay && !is_evaluation,
-                "folder": registry.origin.folder, "is_version_1": registry.origin.is_version_1,
+                "folder": registry.origin.folder, "version": registry.origin.version,
+                "takes_turns": settings.eval.take_turns,
             }))
         };
         let eval_wrappers = eval.wrappers.as_ref().unwrap_or(&settings.wrappers);
+        let mut evaluation_options = options.clone();
         let evaluation = if has_function {
             Some(from_python(&eval.env_options.clone().into(), eval_wrappers, true))
         } else if built.is_none() || !eval.env_options.is_empty() {
-            let (options, built) = choice.choose(&own_options.under(&eval_options)?)?;
+            let merged = own_options.under(&eval_options, registry.origin.merges_options())?;
+            let (options, built) = choice.choose(&merged)?;
+            evaluation_options = options.clone();
             Some(built.unwrap_or_else(|| from_python(&options, eval_wrappers, true)))
         } else {
             None
         };
         let is_pythons = built.is_none();
         let training = built.unwrap_or_else(|| from_python(&options, &settings.wrappers, false));
-        Ok(Self { name, options, is_pythons, training, evaluation })
+        Ok(Self { name, options, evaluation_options, is_pythons, training, evaluation })
     }
 }
 

@@ -3,19 +3,20 @@
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use keyfold_array::Key;
-use keyfold_envs::{EnvFactory, VecEnv};
+use keyfold_array::{Device, Key, with_default_device};
+use keyfold_envs::{EnvFactory, Observations, VecEnv};
 use keyfold_rl::nn::{Architecture, Encoding};
+use keyfold_rl::normalize::NormalizeConfig;
 use keyfold_rl::{
     Algorithm, AlgorithmConfig, AnyAlgorithm, SettingError, Task, TrainError, memory,
 };
 use serde_json::Value as Json;
 
 use super::environment::AS_GIVEN;
-use super::{Config, Data, Environment, Idle, Settings, document_of};
+use super::{AUTO, Config, Data, Environment, Idle, Settings, document_of};
 use crate::Registry;
 use crate::registry::{AnyConfig, EnvChoice, Origin, Part, STANDARD, to_mapping};
-use crate::yaml::{ConfigError, Node, Section, suggestion};
+use crate::yaml::{ConfigError, Node, Section, Value, suggestion};
 
 /// Which environments are made to check a config against.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +98,7 @@ impl Registry {
         overrides: &[&str],
         check: Check,
     ) -> Result<Config, ConfigError> {
-        if self.origin.is_version_1 {
+        if self.origin.version == 1 {
             document = document.quoted();
         }
         // The defaults depend on which parts are chosen, and an override may need the defaults.
@@ -130,10 +131,12 @@ impl Registry {
         let defaults = document_of(&Settings::default(), parts);
         // Version 1 shared nothing. Another kind of network may have an option of that name.
         let has_sharing = document.child("network").is_some_and(|it| it.child("shared").is_some());
-        if self.origin.is_version_1 && network.name == STANDARD && !has_sharing {
+        if self.origin.version == 1 && network.name == STANDARD && !has_sharing {
             document.set("network.shared=none", &defaults)?;
         }
-        overrides.iter().try_for_each(|assignment| document.set(assignment, &defaults))?;
+        for assignment in overrides {
+            document.set_merging(assignment, &defaults, self.origin.merges_options())?;
+        }
 
         let mut others = self.algorithms.iter().filter(|other| other.name != algorithm.name);
         if let Some((other, section)) =
@@ -152,17 +155,27 @@ impl Registry {
         root.child(&algorithm.name).check_keys(&algorithm.defaults)?;
         let mut typed = document.clone();
         AS_GIVEN.into_iter().for_each(|key| typed.remove(key));
-        let mut settings =
+        let is_auto = normalizes_automatically(&document)?;
+        if is_auto {
+            typed.remove("normalize");
+        }
+        let mut settings: Settings =
             Section::root(&typed, &defaults).read(&to_mapping(&Settings::default()))?;
+        if is_auto {
+            settings.normalize = NormalizeConfig::auto();
+        }
         let network = network.choose(&root.child("network"))?;
         let has_convolutions = network.options["conv"].get(0).is_some();
         let env =
             Environment::read(self, &env, (&document, &root), &mut settings, has_convolutions)?;
         let dataset = self.dataset_of(&settings, &document)?;
         let is_new_dataset = dataset != self.origin.dataset;
+        let is_to_try = check == Check::All || !(env.is_pythons || self.has_eval_env());
         let config = Config {
-            is_checked: check == Check::All || !(env.is_pythons || self.has_eval_env()),
             memory: 0,
+            untrained_steps: 0,
+            first_observation: None,
+            has_own_algorithm: !algorithm.is_built_in(),
             settings,
             env,
             network,
@@ -171,18 +184,23 @@ impl Registry {
             registry: self.reading(Origin { dataset, ..self.origin.clone() }).into(),
         };
         config.settings.check().map_err(|error| config.locate(error, &document))?;
-        if !config.is_checked {
+        if !is_to_try {
             return Ok(config);
         }
         let (checked, memory) =
             memory::counting(|| config.check(document.child("env_options").is_some()));
-        let (algorithm, task) = checked.map_err(|error| config.locate(error, &document))?;
+        let Tried { algorithm, task, first_observation } =
+            checked.map_err(|error| config.locate(error, &document))?;
         if let Some(dataset) = task.setup.dataset.as_ref().filter(|_| is_new_dataset) {
-            let first = dataset.episodes(&task).and_then(|mut all| all.next().transpose());
-            first.map_err(|error| config.locate(error, &document))?;
+            // A fault in any episode is found before a run's folder is made.
+            let read =
+                dataset.episodes(&task).and_then(|mut all| all.try_for_each(|it| it.map(drop)));
+            read.map_err(|error| config.locate(error, &document))?;
         }
         let idle = Idle::of(&config, (&algorithm, &task), &document, &defaults);
-        Ok(Config { idle, memory, ..config })
+        let untrained_steps = algorithm.untrained_steps();
+        let first_observation = Some(first_observation);
+        Ok(Config { idle, memory, untrained_steps, first_observation, ..config })
     }
 
     fn dataset_of(
@@ -212,9 +230,30 @@ impl Registry {
     }
 }
 
+/// Whether `normalize` is `auto`, as it is if it is left out.
+fn normalizes_automatically(document: &Node) -> Result<bool, ConfigError> {
+    let Some(node) = document.child("normalize") else { return Ok(true) };
+    match &node.value {
+        Value::Map(_) => Ok(false),
+        Value::Null => Ok(true),
+        Value::Text(text) if text.eq_ignore_ascii_case(AUTO) => Ok(true),
+        value => Err(node.error(format!(
+            "`normalize` is {value}, but must be `auto`, `{{}}` for none, or a mapping such as \
+             `{{ observations: true }}`"
+        ))),
+    }
+}
+
+/// What trying a config's environment has given.
+struct Tried {
+    algorithm: AnyAlgorithm,
+    task: Task,
+    first_observation: Observations,
+}
+
 impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
-    fn check(&self, has_env_options: bool) -> Result<(AnyAlgorithm, Task), SettingError> {
+    fn check(&self, has_env_options: bool) -> Result<Tried, SettingError> {
         let name = &self.env.name;
         let options = self.env.options.as_object().filter(|_| has_env_options);
         let task_in = |factory: EnvFactory, is_evaluation: bool| {
@@ -230,11 +269,12 @@ impl Config {
                 };
                 SettingError::new(key, format!("{verb} `{name}`, which failed to start: {cause}"))
             })?;
-            Task::of(&envs, &self.setup())
+            Task::of(&envs, &self.setup()).map(|task| (task, envs.observations().clone()))
         };
-        let (task, eval) = (task_in(self.env_factory(), false)?, &self.settings.eval);
+        let (task, first_observation) = task_in(self.env_factory(), false)?;
+        let eval = &self.settings.eval;
         if eval.wrappers.is_some() || !eval.env_options.is_empty() || self.registry.has_eval_env() {
-            let other = task_in(self.evaluation_factory(), true)?;
+            let (other, _) = task_in(self.evaluation_factory(), true)?;
             let [ours, theirs] = [&task, &other].map(|task| {
                 (Encoding::of(&task.observation_space), &task.action_space, task.has_masks)
             });
@@ -250,13 +290,24 @@ impl Config {
                 return Err(SettingError::new("eval", problem));
             }
         }
-        Ok((self.algorithm.built.build(&task)?, task))
+        let algorithm = self.algorithm.built.build(&task)?;
+        if eval.sampled {
+            let state = with_default_device(Device::default(), || algorithm.init(Key::new(0)));
+            if state.is_ok_and(|state| !algorithm.policy(&state).actor.is_stochastic()) {
+                let name = &self.algorithm.name;
+                let problem =
+                    format!("is true, but a policy of `{name}` has no distribution to draw from");
+                return Err(SettingError::new("eval.sampled", problem));
+            }
+        }
+        Ok(Tried { algorithm, task, first_observation })
     }
 
-    /// Tries its environment, if that was left until it is needed. `place` is where it is stored.
-    pub(crate) fn try_environment(&self, place: &Path) -> Result<(), ConfigError> {
-        let tried = if self.is_checked { Ok(()) } else { self.check(true).map(drop) };
-        tried.map_err(|error| ConfigError {
+    /// Tries its environment, if that was left until it is needed, and returns the first observation
+    /// for the key 0. `place` is where it is stored.
+    pub(crate) fn try_environment(&self, place: &Path) -> Result<Observations, ConfigError> {
+        let tried = || self.check(true).map(|tried| tried.first_observation);
+        self.first_observation.clone().map_or_else(tried, Ok).map_err(|error| ConfigError {
             place: place.display().to_string(),
             problem: error.to_string(),
         })
@@ -264,7 +315,7 @@ impl Config {
 
     /// `total_steps` in whole iterations.
     pub(crate) fn planned_steps(&self) -> Result<u64, TrainError> {
-        Ok(self.check(false)?.0.planned_steps())
+        Ok(self.check(false)?.algorithm.planned_steps())
     }
 
     /// The whole path of a `key` that an algorithm names, in its own section or another.

@@ -1,5 +1,6 @@
 //! An experiment's settings, and how they are read from YAML.
 
+mod checkup;
 mod dataset;
 mod environment;
 mod idle;
@@ -11,15 +12,18 @@ use std::fmt;
 use std::path::Path;
 
 use keyfold_array::{Device, Key, with_default_device};
-use keyfold_envs::{EnvFactory, VecEnv};
+use keyfold_envs::{EnvFactory, Observations, VecEnv};
 use keyfold_rl::nn::Architecture;
+use keyfold_rl::normalize::NormalizeConfig;
 use keyfold_rl::{Algorithm, AlgorithmConfig, EvaluationPlan, Setup, Task, TrainError, Trainer};
 use serde_json::Value as Json;
 
+pub use self::checkup::EnvReport;
 pub(crate) use self::dataset::Data;
 use self::environment::Environment;
 use self::idle::Idle;
 pub(crate) use self::load::Check;
+pub(crate) use self::settings::AUTO;
 use self::settings::Settings;
 use crate::registry::{AnyConfig, Chosen, to_mapping};
 use crate::yaml::to_text;
@@ -40,10 +44,14 @@ pub struct Config {
     network: Chosen<Architecture>,
     algorithm: Chosen<AnyConfig>,
     idle: Idle,
-    /// Whether its environment has been tried.
-    is_checked: bool,
-    /// About how many bytes a run of it needs, if it has.
+    /// About how many bytes a run of it needs, if its environment has been tried.
     pub(crate) memory: u64,
+    /// The steps before its first update, if its environment has been tried.
+    pub(crate) untrained_steps: u64,
+    /// Its environment's first observation for the key 0, if it has been tried.
+    first_observation: Option<Observations>,
+    /// Whether its algorithm is the user's, which `normalize: auto` leaves alone.
+    has_own_algorithm: bool,
     pub(crate) registry: std::sync::Arc<Registry>,
 }
 
@@ -132,6 +140,7 @@ impl Config {
         let is_costly = self.is_pythons() || self.registry.has_eval_env();
         let usual = if is_costly { 4.min(*num_envs) } else { plan.num_envs };
         (plan.num_envs, plan.max_steps) = (eval.num_envs.unwrap_or(usual), eval.max_steps);
+        plan.is_sampled = eval.sampled;
         plan
     }
 
@@ -149,9 +158,8 @@ impl Config {
         let mut flat = self.clone();
         let eval = &mut flat.settings.eval;
         flat.settings.wrappers = eval.wrappers.take().unwrap_or(flat.settings.wrappers);
-        for (key, value) in std::mem::take(&mut eval.env_options) {
-            flat.env.options[key] = value;
-        }
+        eval.env_options.clear();
+        flat.env.options = self.env.evaluation_options.clone();
         flat.with(overrides)
     }
 
@@ -168,6 +176,9 @@ impl Config {
     pub fn setup(&self) -> Setup {
         let mut setup = Setup::new(self.settings.total_steps, self.settings.num_envs);
         (setup.network, setup.normalize) = (self.network.built.clone(), self.settings.normalize);
+        if setup.normalize.is_auto() && self.has_own_algorithm {
+            setup.normalize = NormalizeConfig::default();
+        }
         let Registry { origin, python, .. } = &*self.registry;
         setup.dataset = origin.dataset.clone().map(|data| data.episodes(python.clone()));
         setup
@@ -230,6 +241,9 @@ fn document_of(settings: &Settings, [env, network, algorithm]: [(&String, &Json)
     let head = serde_json::json!({ "env": env.0, "env_options": env.1, "wrappers": [], "channels": null, "algorithm": algorithm.0 });
     let mut all = extended(head, &to_mapping(settings));
     all["network"] = extended(serde_json::json!({ "kind": network.0 }), network.1);
+    if settings.normalize.is_auto() {
+        all["normalize"] = AUTO.into();
+    }
     all[algorithm.0] = algorithm.1.clone();
     all
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::settings::Settings;
+use super::settings::{AUTO, Settings};
 use crate::Registry;
 use crate::registry::{Limit, Part, schema_of, to_mapping};
 
@@ -52,6 +52,9 @@ impl Registry {
             prefixes.into_iter().map(|prefix| json!({ "pattern": format!("^{prefix}:") }));
         let ids: Vec<Json> = [listed].into_iter().chain(members).collect();
         keys["env"] = json!({ "description": "The task.", "type": "string", "anyOf": ids });
+        let mapping = keys["normalize"].take();
+        let description = mapping["description"].clone();
+        keys["normalize"] = json!({ "description": description, "default": AUTO, "anyOf": [{ "const": AUTO }, mapping] });
         keys["env_options"] = json!({ "description": "The options of its constructor." });
         let names: Vec<&str> = self.algorithms.iter().map(|part| part.name.as_str()).collect();
         keys["algorithm"] = json!({ "description": "The way to learn it.", "enum": names });

@@ -8,6 +8,9 @@ use serde_json::{Map, Value as Json};
 
 use crate::metrics::{FINAL_RETURN, Goal, check_name};
 
+/// The default of `normalize`.
+pub(crate) const AUTO: &str = "auto";
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
     /// What goes around each of Python's environments, the innermost first.
@@ -27,9 +30,9 @@ pub(crate) struct Settings {
     /// A Minari dataset's folder or id. It fills an off-policy algorithm's buffer at the start, and is
     /// all that `bc` and `iql` learn from.
     pub dataset: Option<String>,
-    /// What is rescaled.
+    /// What is rescaled: `auto` for everything, whatever its units, or else a mapping.
     pub normalize: NormalizeConfig,
-    /// When and for how long the greedy policy is scored.
+    /// When and for how long the policy is scored.
     pub eval: Eval,
     /// When the whole run is saved.
     pub checkpoint: Checkpoint,
@@ -63,6 +66,8 @@ pub(crate) struct Eval {
     pub wrappers: Option<Vec<Json>>,
     /// Whether the training environments are closed while its own are open.
     pub take_turns: bool,
+    /// Whether the policy draws its actions, instead of acting greedily.
+    pub sampled: bool,
     /// What the best policy is chosen by. The return breaks ties.
     pub metric: String,
     /// Which way that is better.
@@ -119,6 +124,7 @@ impl Default for Eval {
             env_options: Map::new(),
             wrappers: None,
             take_turns: false,
+            sampled: false,
             metric: FINAL_RETURN.into(),
             goal: Goal::Max,
         }

@@ -78,14 +78,29 @@ pub struct Registry {
 }
 
 /// What is known of where the configs that a registry reads came from.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Origin {
     /// Where the modules and the dataset that they name may be.
     pub folder: Option<String>,
-    /// Version 1 took an image's shortest axis for its channels, and did not ask `action_masks()`.
-    pub is_version_1: bool,
+    /// The format that they were written in, whose meaning they keep. Version 1 took an image's
+    /// shortest axis for its channels, and did not ask `action_masks()`. It and version 2 scored the
+    /// innermost environment, and did not merge nested options.
+    pub version: u32,
     /// What their `dataset` has been found to be.
     pub dataset: Option<Data>,
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self { folder: None, version: crate::run::FORMAT_VERSION, dataset: None }
+    }
+}
+
+impl Origin {
+    /// Whether a mapping among an environment's options changes only the keys that it names.
+    pub fn merges_options(&self) -> bool {
+        self.version > 2
+    }
 }
 
 impl std::fmt::Debug for Registry {
@@ -103,6 +118,12 @@ pub(crate) struct Part<T> {
     /// The JSON Schema of a built-in part's options.
     pub schema: Option<fn() -> Json>,
     read: Arc<ReadPart<T>>,
+}
+
+impl<T> Part<T> {
+    pub fn is_built_in(&self) -> bool {
+        self.schema.is_some()
+    }
 }
 
 type ReadPart<T> = dyn Fn(&Section, &Json) -> Result<(Json, T), ConfigError> + Send + Sync;

@@ -114,7 +114,7 @@ impl Report {
         });
         let plots = self.plots()?;
         let mut files = vec![
-            ("report.html".into(), self.page(plots.each_ref().map(|plot| &*plot.1)).into_bytes()),
+            ("report.html".into(), self.page(plots.each_ref().map(|plot| &*plot.1))?.into_bytes()),
             (
                 "summary.csv".into(),
                 csv(
@@ -130,7 +130,7 @@ impl Report {
         Ok(files)
     }
 
-    fn page(&self, [curves, intervals, profiles]: [&str; 3]) -> String {
+    fn page(&self, [curves, intervals, profiles]: [&str; 3]) -> Result<String, Fault> {
         let (metric, scores) = (encode_text(&self.metric), html_table(&self.score_rows()));
         let caveats: String =
             self.caveats().map(|caveat| format!("<li>{}</li>\n", encode_text(&caveat))).collect();
@@ -141,15 +141,19 @@ impl Report {
                 html_table(&self.comparison_rows())
             ),
         };
-        format!(
+        let diagnostics = match &self.diagnostic_plots()?[..] {
+            [] => String::new(),
+            plots => format!("<h2>Losses and other diagnostics</h2>\n{}\n", plots.join("\n")),
+        };
+        Ok(format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width\">\n\
              <title>Final {metric}</title>\n<style>{STYLE}</style>\n<h1>Final {metric}</h1>\n\
              <p>The IQM is the mean of the middle half of the runs. Brackets and bands are 95% \
              stratified-bootstrap intervals. The plots show up to eight groups.</p>\n\
              {scores}\n<ul>\n{caveats}</ul>\n{intervals}\n\
-             <h2>Learning curves</h2>\n{curves}\n\
+             <h2>Learning curves</h2>\n{curves}\n{diagnostics}\
              <h2>Performance profiles</h2>\n{profiles}\n{comparisons}\n</html>\n"
-        )
+        ))
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn gather(
             .windows(2)
             .any(|pair| pair[0].task == pair[1].task && pair[0].traits != pair[1].traits)
         {
-            notes.push(format!("{name} pools runs whose configs, labels or builds differ"));
+            notes.push(format!("{name} pools runs whose configs, labels or builds differ, or their environments or datasets"));
         }
         Group { name, runs }
     };

@@ -15,10 +15,10 @@ use serde::Serialize;
 
 use self::files::write_files;
 use self::groups::{Group, printable};
-use self::record::Record;
+use self::record::{DIAGNOSTICS, Record};
 pub(crate) use self::record::{Series, series};
 pub(crate) use self::text::{figure, table};
-use crate::metrics::{FINAL_RETURN, TRAINING_RETURN, beside_success};
+use crate::metrics::{FINAL_RETURN, Goal, TRAINING_RETURN, beside_success};
 use crate::stats::{Estimate, Scores};
 use crate::{Ending, Run, RunError};
 
@@ -35,6 +35,7 @@ pub(crate) struct Request {
     /// The folder of each run, and the name of its group if that is given.
     pub runs: Vec<(Option<String>, PathBuf)>,
     pub metric: Option<String>,
+    pub goal: Option<Goal>,
     /// For an environment, the scores that become 0 and 1.
     pub scales: Vec<(String, Range<f64>)>,
 }
@@ -62,11 +63,13 @@ impl Request {
 pub fn report(
     folders: Vec<(Option<String>, PathBuf)>,
     metric: Option<String>,
+    goal: Option<Goal>,
     scales: Vec<(String, Range<f64>)>,
     out: Option<&Path>,
 ) -> Result<serde_json::Value, RunError> {
     let mut notes = Vec::new();
-    let request = Request { metric, scales, ..Request::of(folders, |note| notes.push(note))? };
+    let request =
+        Request { metric, goal, scales, ..Request::of(folders, |note| notes.push(note))? };
     let mut report = Report::new(&request).map_err(RunError::Other)?;
     report.notes.extend(notes);
     out.map_or(Ok(()), |out| report.write(out))?;
@@ -76,6 +79,7 @@ pub fn report(
 #[derive(Serialize)]
 pub(crate) struct Report {
     metric: String,
+    goal: Goal,
     curve_metric: String,
     groups: Vec<Summary>,
     comparisons: Vec<Comparison>,
@@ -98,6 +102,9 @@ struct Summary {
     curve: Vec<Point>,
     /// The share of runs above a score.
     profile: Vec<Point>,
+    /// For each of the [`DIAGNOSTICS`], the IQM by step.
+    #[serde(skip)]
+    diagnostics: Vec<Vec<Point>>,
 }
 
 #[derive(Serialize)]
@@ -144,18 +151,20 @@ impl Group {
         Scores::new(self.tasks().map(|runs| runs.iter().map(Record::score).collect()))
     }
 
-    /// At each step a run counts with its latest value.
-    fn curve(&self) -> Vec<Point> {
+    /// What `estimate` makes of the runs' `series` by step. A run counts with its latest value.
+    fn curve(
+        &self,
+        series: impl Fn(&Record) -> &Series,
+        estimate: impl Fn(Scores) -> Estimate,
+    ) -> Vec<Point> {
         let steps: BTreeSet<u64> =
-            self.runs.iter().flat_map(|run| &run.curve).map(|point| point.0).collect();
+            self.runs.iter().flat_map(&series).map(|point| point.0).collect();
         let point = |step: u64| {
             let latest = |run: &Record| {
-                Some(run.curve[..run.curve.partition_point(|point| point.0 <= step)].last()?.1)
+                let series = series(run);
+                Some(series[..series.partition_point(|point| point.0 <= step)].last()?.1)
             };
-            Some(Point {
-                at: step as f64,
-                estimate: self.scores_by(latest)?.estimate(key(), BAND_RESAMPLES, Scores::iqm),
-            })
+            Some(Point { at: step as f64, estimate: estimate(self.scores_by(latest)?) })
         };
         let stride = steps.len().div_ceil(CURVE_POINTS).max(1);
         Vec::from_iter(steps.into_iter().rev().step_by(stride))
@@ -163,6 +172,15 @@ impl Group {
             .rev()
             .filter_map(point)
             .collect()
+    }
+
+    /// A diagnostic is only a line, which needs no resampling.
+    fn diagnostic(&self, at: usize) -> Vec<Point> {
+        let line = |scores: Scores| {
+            let value = scores.iqm();
+            Estimate { value, low: value, high: value }
+        };
+        self.curve(|run| &run.diagnostics[at], line)
     }
 
     fn summarize(&self, range: &Range<f64>) -> Summary {
@@ -197,7 +215,9 @@ impl Group {
             iqm,
             mean,
             median,
-            curve: self.curve(),
+            curve: self
+                .curve(|run| &run.curve, |it| it.estimate(key(), BAND_RESAMPLES, Scores::iqm)),
+            diagnostics: (0..DIAGNOSTICS.len()).map(|at| self.diagnostic(at)).collect(),
             profile,
         }
     }
@@ -252,7 +272,8 @@ impl Report {
             let points = runs.flat_map(|run| run.curve.iter_mut().chain(&mut run.scores));
             points.map(|point| &mut point.1).for_each(rescale);
         }
-        count_the_lost_as_worst(&mut records, &mut notes);
+        let goal = goal_of(request, metric, &records)?;
+        count_the_lost_as_worst(&mut records, goal, &mut notes);
         if records.is_empty() {
             return Err(notes
                 .into_iter()
@@ -292,8 +313,9 @@ impl Report {
         let summaries: Vec<Summary> = groups.iter().map(|group| group.summarize(&range)).collect();
         Ok(Self {
             metric: printable(metric),
+            goal,
             curve_metric: printable(curve_metric),
-            comparisons: compare(&groups, &summaries),
+            comparisons: compare(&groups, &summaries, goal),
             groups: summaries,
             unfinished,
             notes: notes.iter().map(|note| printable(note)).collect(),
@@ -301,14 +323,36 @@ impl Report {
     }
 }
 
-/// Ends each run that diverged or failed just below the lowest value that any run of its task ever
+/// Which way `metric` is better. It is an error if that is unknown and decides a lost run's score.
+fn goal_of(
+    request: &Request,
+    metric: &str,
+    records: &[(Option<String>, Record)],
+) -> Result<Goal, String> {
+    // A scale says which end is the good one.
+    let scaled = (!request.scales.is_empty()).then_some(Goal::Max);
+    let configured = records.iter().find_map(|(_, run)| run.goal);
+    match request.goal.or(scaled).or(configured).or(Goal::usual(metric)) {
+        None if records.iter().any(|(_, run)| run.end.how.is_lost()) => Err(format!(
+            "some runs diverged or failed, and count as the worst `{metric}`; say which way that is \
+             better, with `--goal max` or `--goal min`"
+        )),
+        goal => Ok(goal.unwrap_or(Goal::Max)),
+    }
+}
+
+/// Ends each run that diverged or failed just beyond the worst value that any run of its task ever
 /// logged. With no such value there is no scale, and the task is left out.
-fn count_the_lost_as_worst(records: &mut Vec<(Option<String>, Record)>, notes: &mut Vec<String>) {
+fn count_the_lost_as_worst(
+    records: &mut Vec<(Option<String>, Record)>,
+    goal: Goal,
+    notes: &mut Vec<String>,
+) {
     let mut worst = BTreeMap::new();
     for (_, run) in &*records {
         for &(_, value) in run.scores.iter().chain(&run.curve) {
-            let least = worst.entry(run.task.clone()).or_insert(value);
-            *least = value.min(*least);
+            let worst = worst.entry(run.task.clone()).or_insert(value);
+            *worst = goal.signed(goal.signed(value).min(goal.signed(*worst)));
         }
     }
     let mut lost = BTreeMap::<_, (usize, String)>::new();
@@ -321,7 +365,7 @@ fn count_the_lost_as_worst(records: &mut Vec<(Option<String>, Record)>, notes: &
         );
         lost.entry(run.task.clone()).or_insert((0, first)).0 += 1;
         if let Some(&least) = worst.get(&run.task) {
-            let last = (run.end.step, least.next_down());
+            let last = (run.end.step, goal.signed(goal.signed(least).next_down()));
             run.curve.retain(|point| point.0 < last.0);
             run.curve.push(last);
             run.scores = vec![last];
@@ -340,18 +384,20 @@ fn count_the_lost_as_worst(records: &mut Vec<(Option<String>, Record)>, notes: &
     }
 }
 
-/// Each pair of groups that have the same tasks, with the higher IQM first.
-fn compare(groups: &[Group], summaries: &[Summary]) -> Vec<Comparison> {
+/// Each pair of groups that have the same tasks, with the better IQM first.
+fn compare(groups: &[Group], summaries: &[Summary], goal: Goal) -> Vec<Comparison> {
     let mut order: Vec<usize> = (0..groups.len()).collect();
-    order.sort_by(|&a, &b| summaries[b].iqm.value.total_cmp(&summaries[a].iqm.value));
+    let merit = |group: usize| goal.signed(summaries[group].iqm.value);
+    order.sort_by(|&a, &b| merit(b).total_cmp(&merit(a)));
     let tasks = |group: usize| groups[group].tasks().map(|runs| &runs[0].task);
     let mut comparisons = Vec::new();
     for (rank, &worse) in order.iter().enumerate() {
         let rivals = order[..rank].iter().filter(|&&better| tasks(better).eq(tasks(worse)));
         for &better in rivals.take(if groups.len() > MOST_PAIRED { 1 } else { rank }) {
             let (better, worse) = (&groups[better], &groups[worse]);
+            let [higher, lower] = if goal == Goal::Max { [better, worse] } else { [worse, better] };
             let probability =
-                better.scores().estimate_improvement(&worse.scores(), key(), RESAMPLES / 5);
+                higher.scores().estimate_improvement(&lower.scores(), key(), RESAMPLES / 5);
             comparisons.push(Comparison {
                 group: better.name.clone(),
                 over: worse.name.clone(),

@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Point, Report, Summary, span};
+use super::{DIAGNOSTICS, Point, Report, Summary, span};
 
 type Drawn = Result<(), Fault>;
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -57,13 +57,33 @@ fn shortened(name: &str, most: usize) -> String {
 }
 
 impl Report {
-    /// Names and contents. With more groups than colours, they show those with the highest IQM.
-    pub(super) fn plots(&self) -> Result<[(&'static str, String); 3], Fault> {
+    /// The groups that plots show. With more groups than colours, they are those with the best IQM.
+    fn shown(&self) -> Vec<&Summary> {
         let mut shown: Vec<&Summary> = self.groups.iter().collect();
         if shown.len() > COLORS.len() {
-            shown.sort_by(|a, b| b.iqm.value.total_cmp(&a.iqm.value));
+            let merit = |group: &Summary| self.goal.signed(group.iqm.value);
+            shown.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
             shown.truncate(COLORS.len());
         }
+        shown
+    }
+
+    /// A plot of each of the diagnostics that some group has logged.
+    pub(super) fn diagnostic_plots(&self) -> Result<Vec<String>, Fault> {
+        let shown = self.shown();
+        let plot = |(at, name): (usize, &&str)| {
+            let points = || shown.iter().flat_map(|group| &group.diagnostics[at]);
+            let steps = 0.0..points().map(|point| point.at).reduce(f64::max)?.max(1.0);
+            let values = span(points().map(|point| point.estimate.value));
+            let axes = [(steps, "Environment steps"), (values, &format!("IQM of {name}"))];
+            Some(lines(&shown, axes, |group| &group.diagnostics[at]))
+        };
+        DIAGNOSTICS.iter().enumerate().filter_map(plot).collect()
+    }
+
+    /// Names and contents.
+    pub(super) fn plots(&self) -> Result<[(&'static str, String); 3], Fault> {
+        let shown = self.shown();
         let points = || shown.iter().flat_map(|group| &group.curve);
         let steps = 0.0..points().map(|point| point.at).fold(1.0, f64::max);
         let values = span(points().flat_map(|point| [point.estimate.low, point.estimate.high]));
@@ -87,7 +107,7 @@ impl Report {
 fn lines(
     groups: &[&Summary],
     [x, y]: [(Range<f64>, &str); 2],
-    points: fn(&Summary) -> &[Point],
+    points: impl Fn(&Summary) -> &[Point],
 ) -> Result<String, Fault> {
     svg(PLOT_HEIGHT + ROW_HEIGHT * groups.len() as u32 + 8, |area| {
         let (plot, legend) = area.split_vertically(PLOT_HEIGHT);

@@ -5,11 +5,26 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use keyfold_rl::Fault;
+use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use crate::End;
-use crate::metrics::beside_success;
+use crate::metrics::{Goal, beside_success};
 use crate::run::{METRICS, Manifest, verified_metrics};
+
+/// The metrics that a report's page plots beside the return, to show why runs do or do not learn.
+pub(super) const DIAGNOSTICS: [&str; 10] = [
+    "train/loss",
+    "train/policy_gradient_loss",
+    "train/policy_loss",
+    "train/value_loss",
+    "train/critic_loss",
+    "train/q_value",
+    "train/explained_variance",
+    "train/entropy",
+    "train/entropy_loss",
+    "train/approx_kl",
+];
 
 /// A metric's values with their steps, in order.
 pub(crate) type Series = Vec<(u64, f64)>;
@@ -25,6 +40,10 @@ pub(crate) struct Record {
     /// The metric that it is scored by, and that of its curve. They may be empty if it was lost.
     pub scores: Series,
     pub curve: Series,
+    /// The values of each of the [`DIAGNOSTICS`], which are none if it does not log one.
+    pub diagnostics: Vec<Series>,
+    /// Which way its config says that the metric is better, if that is its `eval.metric`.
+    pub goal: Option<Goal>,
     pub cut_episodes: usize,
     /// Whether a function made its environments, and nothing says what they were.
     pub is_undescribed: bool,
@@ -80,6 +99,17 @@ fn flatten(path: &str, value: &Json, traits: &mut BTreeMap<String, String>) {
     }
 }
 
+/// Each option by its whole path, so that a later one replaces only itself.
+fn add_options(path: &str, value: &Json, options: &mut BTreeMap<String, String>) {
+    match value.as_object() {
+        Some(entries) => entries
+            .iter()
+            .for_each(|(key, inner)| add_options(&format!("{path}.{key}"), inner, options)),
+        None if path.is_empty() => {}
+        None => _ = options.insert(path.to_owned(), value.to_string()),
+    }
+}
+
 impl Record {
     /// The last value of its metric.
     pub fn score(&self) -> f64 {
@@ -96,16 +126,22 @@ impl Record {
         let outcome = manifest.outcome(folder)?;
         let Some(end) = manifest.end.clone() else { return Ok(None) };
         let config = manifest.config(folder)?;
-        let [scores, curve] = match outcome {
-            Some(outcome) => {
-                series(&verified_metrics(folder, outcome)?, [metric, curve], has_a_goal)?
-            }
-            // What a lost run logged only shows how it got there.
-            None => [metric, curve].map(|name| {
-                let text = fs::read_to_string(folder.join(METRICS)).unwrap_or_default();
-                series(&text, [name], has_a_goal).map(|[series]| series).unwrap_or_default()
-            }),
+        let log = match outcome {
+            Some(outcome) => verified_metrics(folder, outcome)?,
+            None => fs::read_to_string(folder.join(METRICS)).unwrap_or_default(),
         };
+        let if_logged = |name| series(&log, [name], has_a_goal).map(|[it]| it).unwrap_or_default();
+        let [scores, curve] = match outcome {
+            Some(_) => series(&log, [metric, curve], has_a_goal)?,
+            // What a lost run logged only shows how it got there.
+            None => [metric, curve].map(if_logged),
+        };
+        let is_logged = |name: &str| log.contains(&format!("\"{name}\""));
+        let diagnostics =
+            DIAGNOSTICS.map(|name| if is_logged(name) { if_logged(name) } else { Series::new() });
+        let goal = Goal::deserialize(&config["eval"]["goal"])
+            .ok()
+            .filter(|_| config["eval"]["metric"] == metric);
 
         let mut traits = BTreeMap::new();
         flatten("", &config, &mut traits);
@@ -118,6 +154,10 @@ impl Record {
             ("label", manifest.label.clone()),
             ("build", build),
             ("jit", mode),
+            (
+                "dataset_sha256",
+                manifest.dataset.as_ref().map(|data| format!("{:.12}", data.sha256)),
+            ),
             ("init_from", manifest.init_from.clone()),
             ("extended", extensions.reduce(|all, next| format!("{all}, {next}"))),
         ] {
@@ -127,8 +167,7 @@ impl Record {
         let mut env = config["env"].as_str().unwrap_or_default().to_owned();
         let mut options = BTreeMap::new();
         for given in [&config["env_options"], &config["eval"]["env_options"]] {
-            let given = given.as_object().into_iter().flatten();
-            options.extend(given.map(|(key, value)| (key.clone(), value.to_string())));
+            add_options("", given, &mut options);
         }
         // A function's name says nothing, so what it made takes that one's place.
         let is_a_function = env.strip_prefix("python:").is_some_and(|name| !name.contains(':'));
@@ -149,6 +188,8 @@ impl Record {
             end,
             scores,
             curve,
+            diagnostics: diagnostics.into(),
+            goal,
             cut_episodes: outcome.map_or(0, |outcome| outcome.cut_episodes),
         }))
     }

@@ -3,8 +3,8 @@
 use indicatif::HumanCount;
 
 use super::{Report, span};
-use crate::Ending;
 use crate::stats::Estimate;
+use crate::{Ending, Goal};
 
 /// Four significant digits or so.
 pub(crate) fn figure(value: f64) -> String {
@@ -61,7 +61,9 @@ impl Report {
         let rows = self.comparisons.iter().map(|pair| {
             vec![pair.group.clone(), pair.over.clone(), with_interval(pair.probability)]
         });
-        [["A run of", "scores above one of", "with probability"].map(String::from).into()]
+        let verb =
+            if self.goal == Goal::Max { "scores above one of" } else { "scores below one of" };
+        [["A run of", verb, "with probability"].map(String::from).into()]
             .into_iter()
             .chain(rows)
             .collect()

@@ -1,6 +1,7 @@
 //! The checkpoint files of a folder.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
 use keyfold_rl::{Fault, Snapshot, Stream, Written, part_number};
@@ -8,6 +9,9 @@ use keyfold_rl::{Fault, Snapshot, Stream, Written, part_number};
 use super::{RunError, Watcher, unread, unwritten};
 
 const LOG: &str = "metrics";
+/// How long a checkpoint outlives its replacement while a run trains, so that a program that has
+/// listed the folder to copy it still finds what it listed.
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 /// The steps of the checkpoint at `path`, if that is one's name.
 pub(super) fn steps_of(path: &Path) -> Option<u64> {
@@ -26,29 +30,55 @@ fn list(folder: &Path, number: fn(&Path) -> Option<u64>) -> io::Result<Vec<(u64,
     Ok(found)
 }
 
-/// Writes a checkpoint, and only then removes those that are more than `keep` back from it, and
-/// the parts that only they needed.
+/// The steps of the latest checkpoint, or 0.
+pub(super) fn latest_steps(folder: &Path) -> Result<u64, RunError> {
+    Ok(list(folder, steps_of).map_err(unread(folder))?.last().map_or(0, |latest| latest.0))
+}
+
+/// Writes a checkpoint, and only then [tidies](tidy) the older ones.
 pub(super) fn save(
     folder: &Path,
     snapshot: &Snapshot,
     steps: u64,
     keep: usize,
 ) -> Result<(), RunError> {
-    let path = folder.join(format!("checkpoint-{steps}.safetensors"));
-    snapshot.save(&path).map_err(RunError::Write)?;
+    snapshot
+        .save(folder.join(format!("checkpoint-{steps}.safetensors")))
+        .map_err(RunError::Write)?;
+    tidy(folder, steps, keep, GRACE)
+}
+
+/// Removes the checkpoints that are more than `keep` back from the one at `steps`, unless they were
+/// replaced less than `grace` ago, and the parts that only they needed.
+pub(super) fn tidy(
+    folder: &Path,
+    steps: u64,
+    keep: usize,
+    grace: Duration,
+) -> Result<(), RunError> {
     let all = list(folder, steps_of).map_err(unread(folder))?;
     // Any later one is damaged, or the run would have gone on from it.
-    let end = all.iter().position(|other| other.1 == path).map_or(0, |at| at + 1);
-    let (oldest, remove) = (end.saturating_sub(keep), |(_, old): &(u64, PathBuf)| {
-        fs::remove_file(old).map_err(unwritten(old))
-    });
+    let Some(end) = all.iter().position(|other| other.0 == steps).map(|at| at + 1) else {
+        return Ok(());
+    };
+    let is_recent = |at: usize| {
+        let age = fs::metadata(&all[at].1).and_then(|it| it.modified()).ok().map(|it| it.elapsed());
+        age.is_some_and(|age| age.is_ok_and(|age| age < grace))
+    };
+    let mut oldest = end.saturating_sub(keep);
+    while oldest > 0 && is_recent(oldest - 1 + keep) {
+        oldest -= 1;
+    }
+    let remove = |(_, old): &(u64, PathBuf)| fs::remove_file(old).map_err(unwritten(old));
     all[..oldest].iter().chain(&all[end..]).try_for_each(remove)?;
 
-    let (parts, is_alone) = (list(folder, part_number).map_err(unread(folder))?, oldest + 1 >= end);
-    let needed = match is_alone || parts.is_empty() {
-        true => snapshot.part_numbers().ok(),
-        false => Snapshot::load(&all[oldest].1).ok().and_then(|it| it.part_numbers().ok()),
-    };
+    let parts = list(folder, part_number).map_err(unread(folder))?;
+    // Reading a checkpoint takes a while, and parts can wait until one has gone.
+    if parts.is_empty() || (oldest == 0 && !grace.is_zero()) {
+        return Ok(());
+    }
+    let is_alone = oldest + 1 >= end;
+    let needed = Snapshot::load(&all[oldest].1).ok().and_then(|it| it.part_numbers().ok());
     let Some(needed) = needed else { return Ok(()) };
     // A later checkpoint needs some of those, and any that came after them.
     let is_needed =
@@ -70,7 +100,8 @@ pub(super) fn latest(
             Ok(snapshot) => return Ok(Some((path, snapshot))),
             Err(cause) if all.is_empty() => {
                 return Err(unread(path)(format!(
-                    "{cause}; without this file, the run would start over"
+                    "{cause}; without this file, the run would start over. `train --init-from` the \
+                     run's folder or its policy.safetensors starts a new run from what it has learnt"
                 )));
             }
             Err(cause) => watcher

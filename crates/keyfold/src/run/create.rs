@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use keyfold_array::is_jit_enabled;
 use keyfold_rl::{Output, Policy, Snapshot};
+use serde_json::{Value as Json, json};
 
 use super::folders::is_run;
 use super::progress::Notes;
@@ -13,6 +14,7 @@ use super::{
     CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, unread, unwritten, write_file,
 };
 use crate::Config;
+use crate::config::AUTO;
 use crate::yaml::Node;
 
 /// Beside a group's folders while they are made, with the first seed after it: all of its seeds.
@@ -39,7 +41,8 @@ impl Run {
         path: impl AsRef<Path>,
         options: &RunOptions,
     ) -> Result<Self, RunError> {
-        Self::create_as_given(&config.for_new_run()?, path.as_ref(), options)
+        let config = normalized_like(config.for_new_run()?, options.init_from.as_deref())?;
+        Self::create_as_given(&config, path.as_ref(), options)
     }
 
     /// For a config that has been checked, or that an earlier version accepted.
@@ -81,7 +84,7 @@ impl Run {
         seeds: &[u64],
         options: &RunOptions,
     ) -> Result<Vec<Self>, RunError> {
-        let config = config.for_new_run()?;
+        let config = normalized_like(config.for_new_run()?, options.init_from.as_deref())?;
         let existing = |&seed: &u64| {
             let (path, config) = (seed_folder(out, seed), config.with_seed(seed));
             let manifest = Manifest::read(&path).ok();
@@ -153,6 +156,28 @@ fn parent_of(path: &Path) -> Result<&Path, RunError> {
     }
 }
 
+/// `config`, with `normalize: auto` replaced by the settings that the run or the policy in `source`
+/// has learnt with. Its networks would be of no use on inputs of another scale.
+fn normalized_like(config: Config, source: Option<&Path>) -> Result<Config, RunError> {
+    let Some(source) = source.filter(|_| config.settings.normalize.is_auto()) else {
+        return Ok(config);
+    };
+    // Whatever cannot be read here gets its error from `take_over`.
+    let theirs = if source.is_file() {
+        let policy = Policy::load_with(source, &config.setup().network).ok();
+        let encoder = policy.map(|policy| policy.encoder).filter(|it| !it.rescales_everything());
+        encoder.map(|it| json!({ "observations": !it.standardizers.is_empty() }))
+    } else {
+        let theirs =
+            Node::open(&source.join(CONFIG)).ok().map(|it| it.to_json()["normalize"].take());
+        theirs
+            .filter(Json::is_object)
+            .map(|it| json!({ "observations": it["observations"], "rewards": it["rewards"] }))
+    };
+    let changed = theirs.and_then(|theirs| config.with(&[&format!("normalize={theirs}")]).ok());
+    Ok(changed.unwrap_or(config))
+}
+
 /// The first state of a run of `config`, with what the run or the policy in `source` has learnt.
 fn take_over(
     config: &Config,
@@ -183,6 +208,9 @@ fn take_over(
             )));
         }
     }
+    if theirs["normalize"] == AUTO && !config.settings.normalize.is_auto() {
+        return Err(unread(source)("its `normalize` is `auto`, so this config's must be too"));
+    }
     let mut trainer = config.trainer(1)?;
     // Version 1 had no such key, and shared nothing.
     let their_sharing = theirs["network"].get("shared").cloned().unwrap_or("none".into());
@@ -199,7 +227,7 @@ fn take_over(
     trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;
     // Its means may be in other units, which a policy says and a checkpoint does not.
     let mut policy = trainer.policy();
-    let was_scaled = theirs["normalize"]["actions"] == true;
+    let was_scaled = theirs["normalize"] == AUTO || theirs["normalize"]["actions"] == true;
     if policy.actor.output.is_clipped() && was_scaled != config.settings.normalize.actions {
         policy.actor.output = if was_scaled { Output::ScaledMeans } else { Output::Means };
         if policy.actor.units() != trainer.policy().actor.units() {

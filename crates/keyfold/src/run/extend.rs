@@ -2,7 +2,7 @@
 
 use keyfold_rl::Snapshot;
 
-use super::manifest::{Extension, MEMORY_UNIT};
+use super::manifest::Extension;
 use super::{Run, RunError, checkpoints, unread};
 use crate::ConfigError;
 
@@ -51,7 +51,7 @@ impl Run {
         self.manifest.extensions.retain(|earlier| earlier.at < at);
         self.manifest.extensions.push(Extension { at, total_steps });
         self.manifest.set_end(None, None);
-        self.manifest.memory_100_mb = config.memory / MEMORY_UNIT;
+        self.manifest.memory = config.memory;
         self.config = config;
         self.manifest.write(&self.path)
     }

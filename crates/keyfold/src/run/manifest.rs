@@ -17,12 +17,10 @@ use crate::yaml::{Node, to_text};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 /// Covers the folder's layout and its text files.
-const FORMAT_VERSION: u32 = 2;
+pub(crate) const FORMAT_VERSION: u32 = 3;
 /// What a config of version 1 meant, where that is not today's default.
 pub(crate) const VERSION_1_SETTINGS: &[&str] =
     &["eval.max_steps=100000", "normalize.actions=false"];
-
-pub(super) const MEMORY_UNIT: u64 = 100_000_000;
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
@@ -54,9 +52,12 @@ pub(crate) struct Manifest {
     pub environment: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dataset: Option<Data>,
-    /// About how many hundred megabytes it needs.
+    /// About how many bytes it needs.
+    #[serde(default)]
+    pub memory: u64,
+    /// Whether its environments are Python's, so that beside others it needs a process.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub memory_100_mb: u64,
+    pub is_pythons: bool,
     #[serde(default)]
     pub extensions: Vec<Extension>,
     /// The steps at which it was resumed with new episodes, by another build, or on another
@@ -113,7 +114,7 @@ pub enum Ending {
     Stopped,
     /// A loss, the parameters or an action were not finite.
     Diverged,
-    /// An environment or the device failed. It can be resumed.
+    /// An environment failed. It can be resumed.
     Failed,
 }
 
@@ -154,6 +155,9 @@ pub(crate) struct Outcome {
     pub metrics_sha256: String,
     /// The start of the parameters' digest at steps along the way.
     pub trail: BTreeMap<u64, String>,
+    /// The mean return with drawn actions, if that is clearly not the greedy one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sampled_return: Option<f64>,
     /// How many of the last evaluation's episodes were cut off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cut_episodes: usize,
@@ -207,7 +211,8 @@ impl Manifest {
         let origin = Some(&config.registry.origin).filter(|_| config.is_pythons());
         Self {
             format_version: FORMAT_VERSION,
-            memory_100_mb: config.memory / MEMORY_UNIT,
+            memory: config.memory,
+            is_pythons: config.is_pythons(),
             program: Program::current(),
             label: options.label.clone(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
@@ -216,12 +221,9 @@ impl Manifest {
             jit: keyfold_array::is_jit_enabled(),
             init_from: options.init_from.as_ref().map(|path| path.display().to_string()),
             config_sha256: sha256(config.to_yaml().as_bytes()),
-            // The trials of a sweep of version 1 are all made alike.
-            config_version: if origin.is_some_and(|it| it.is_version_1) {
-                1
-            } else {
-                FORMAT_VERSION
-            },
+            // The trials of an older sweep are all made alike. Their configs spell out what version 1
+            // meant, except to Python's environments.
+            config_version: origin.map_or(config.registry.origin.version.max(2), |it| it.version),
             modules: origin.and_then(|origin| origin.folder.clone()),
             environment: options.environment.clone(),
             dataset: config.registry.origin.dataset.clone(),
@@ -255,7 +257,7 @@ impl Manifest {
         let read = || -> Result<Self, Fault> {
             let damaged = |error| format!("it is cut off or damaged ({error})");
             let text = fs::read_to_string(&path)?;
-            let json: serde_json::Value =
+            let mut json: serde_json::Value =
                 serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(damaged)?;
             if let Some(version) = json["format_version"]
                 .as_u64()
@@ -267,8 +269,17 @@ impl Manifest {
                 )
                 .into());
             }
+            // Version 2 rounded the memory down to hundreds of megabytes.
+            if let Some(hundreds) = json.as_object_mut().and_then(|it| it.remove("memory_100_mb")) {
+                json["memory"] = hundreds
+                    .as_u64()
+                    .map(|it| it.saturating_add(1).saturating_mul(100_000_000))
+                    .into();
+            }
             let manifest: Self = serde_json::from_value(json).map_err(damaged)?;
-            Ok(if manifest.format_version == 1 { manifest.migrated(folder) } else { manifest })
+            let manifest =
+                if manifest.format_version == 1 { manifest.migrated(folder) } else { manifest };
+            Ok(Self { format_version: FORMAT_VERSION, ..manifest })
         };
         read().map_err(unread(&path))
     }
@@ -283,7 +294,7 @@ impl Manifest {
             Some(End { how: Ending::Diverged, step, cause: Some(cause) })
         };
         let end = self.result.as_ref().map(finished).or_else(diverged);
-        Self { format_version: FORMAT_VERSION, end, ..self }
+        Self { end, ..self }
     }
 
     /// The overrides with which `config.yaml` means what it did when it was written.
@@ -293,7 +304,7 @@ impl Manifest {
 
     pub fn origin(&self) -> Origin {
         let (folder, dataset) = (self.modules.clone(), self.dataset.clone());
-        Origin { folder, is_version_1: self.config_version == 1, dataset }
+        Origin { folder, version: self.config_version, dataset }
     }
 
     /// The run's config as plain data, if it is the one that the run began with. It may have been

@@ -9,6 +9,7 @@ mod files;
 mod folders;
 mod log;
 mod manifest;
+mod notes;
 mod play;
 mod progress;
 mod record;
@@ -21,7 +22,9 @@ mod work;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use keyfold_array::Key;
 use keyfold_backend::{Device, write_atomically};
+use keyfold_envs::VecEnv;
 use keyfold_rl::{Fault, FileError, TrainError};
 
 pub use self::create::RunOptions;
@@ -31,7 +34,7 @@ pub(crate) use self::folders::claim_folder;
 pub(crate) use self::log::METRICS;
 use self::manifest::Outcome;
 pub use self::manifest::{End, Ending};
-pub(crate) use self::manifest::{Manifest, VERSION_1_SETTINGS, sha256};
+pub(crate) use self::manifest::{FORMAT_VERSION, Manifest, VERSION_1_SETTINGS, sha256};
 pub use self::play::PlayOptions;
 pub use self::progress::{Progress, View, Watcher};
 pub use self::summary::Summary;
@@ -76,7 +79,8 @@ pub enum RunError {
     /// A file or folder could not be written.
     #[error("cannot write {0}")]
     Write(FileError),
-    /// Something in it panicked with this message, as arrays do when a GPU fails.
+    /// Something in it panicked with this message, as arrays do when memory runs out or a GPU fails.
+    /// That is no result of the run, which can be resumed.
     #[error("{0}")]
     Panicked(String),
     /// Something else failed, such as drawing it or its worker process.
@@ -94,6 +98,18 @@ pub enum RunError {
         /// The last at which they agree, or 0.
         same_until: u64,
     },
+}
+
+impl RunError {
+    /// Whether an environment has failed for a reason of its own, and not of the machine's.
+    fn is_the_environments(&self) -> bool {
+        match self {
+            Self::Train(TrainError::Env(error)) | Self::Evaluation(_, TrainError::Env(error)) => {
+                !error.is_the_machines()
+            }
+            _ => false,
+        }
+    }
 }
 
 pub(crate) fn unwritten(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> RunError {
@@ -211,7 +227,7 @@ impl Run {
     }
 
     fn summarize(&self, outcome: &Outcome) -> Summary {
-        let Outcome { steps, seconds, eval_return, cut_episodes, .. } = *outcome;
+        let Outcome { steps, seconds, eval_return, sampled_return, cut_episodes, .. } = *outcome;
         Summary {
             run: self.path.display().to_string(),
             seed: self.config.settings.seed,
@@ -219,15 +235,28 @@ impl Run {
             seconds: (seconds * 1e3).round() / 1e3,
             steps_per_second: (steps as f64 / seconds) as u64,
             eval_return: eval_return.unwrap_or(f64::NAN),
+            sampled_return,
             digest: outcome.digest.clone(),
             cut_episodes,
         }
     }
 
     /// Refuses to go on if its environments cannot be made here, before that counts as its failure.
-    fn check_environment(&self) -> Result<(), RunError> {
+    /// A run that has yet to start is also checked for randomness that its seed does not decide.
+    fn check_environment(&self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
         self.check_eval_env()?;
-        Ok(self.config.try_environment(&self.path.join(CONFIG))?)
+        let first = self.config.try_environment(&self.path.join(CONFIG))?;
+        let again = || VecEnv::new(&self.config.env_factory(), 1, Key::new(0));
+        if !self.path.join(METRICS).exists()
+            && again().is_ok_and(|envs| *envs.observations() != first)
+        {
+            watcher.note(
+                "two environments with the same seed gave different first observations, so the run \
+                 will not repeat; take all randomness from the key, or in Python from \
+                 `self.np_random`, and none from an unseeded source",
+            );
+        }
+        Ok(())
     }
 
     fn check_eval_env(&self) -> Result<(), RunError> {

@@ -27,8 +27,8 @@ pub(super) const PLAYED: [&str; 3] = ["env", "env_options", "wrappers"];
 pub struct PlayOptions {
     /// The policy.
     pub policy: PolicyChoice,
-    /// Whether it draws its actions.
-    pub is_sampled: bool,
+    /// Whether it draws its actions, if that is not to be as in the run's evaluations.
+    pub is_sampled: Option<bool>,
     /// What decides the episodes.
     pub seed: u64,
     /// Changes to the environment, such as `env_options.g=12`.
@@ -98,8 +98,22 @@ pub(super) fn evaluate(
     trainer: &mut Trainer,
     watcher: &mut dyn Watcher,
 ) -> Result<Evaluation, RunError> {
-    let steps = trainer.steps();
-    match trainer.evaluate_while(patiently(watcher)) {
+    evaluated(trainer.evaluate_while(patiently(watcher)), trainer.steps())
+}
+
+/// The same with drawn actions.
+pub(super) fn evaluate_sampled(
+    trainer: &mut Trainer,
+    watcher: &mut dyn Watcher,
+) -> Result<Evaluation, RunError> {
+    evaluated(trainer.evaluate_sampled_while(patiently(watcher)), trainer.steps())
+}
+
+fn evaluated(
+    played: Result<Option<Evaluation>, TrainError>,
+    steps: u64,
+) -> Result<Evaluation, RunError> {
+    match played {
         Ok(played) => played.ok_or(RunError::Stopped(steps)),
         Err(error @ TrainError::Env(_)) => Err(RunError::Evaluation(steps, error)),
         Err(error) => Err(error.into()),
@@ -146,7 +160,7 @@ impl Run {
             episodes,
             eval_return: mean,
             std,
-            interval: [-1.96, 1.96].map(|errors| mean + errors * std / (episodes as f64).sqrt()),
+            interval: [-1.96, 1.96].map(|errors| mean + errors * played.standard_error()),
             mean_length: played.mean_length(),
             cut_episodes: played.cut,
             success_rate: played.success_rate().or_else(|| has_a_goal().then_some(0.0)),
@@ -221,7 +235,8 @@ impl Run {
             self.check_eval_env()?;
         }
         let run = self.path.display().to_string();
-        if options.is_sampled && !policy.actor.is_stochastic() {
+        let is_sampled = options.is_sampled.unwrap_or(self.config.settings.eval.sampled);
+        if is_sampled && !policy.actor.is_stochastic() {
             return refuse(
                 run,
                 "this policy has no distribution to draw from; leave out --sampled".into(),
@@ -241,6 +256,6 @@ impl Run {
         let player = Player::new(device_put(&policy, options.device));
         // Training splits its seed in three, so these are episodes that no run has seen.
         let [.., key, action_key] = Key::new(options.seed).split::<5>();
-        Ok((config, key, if options.is_sampled { player.sampling(action_key) } else { player }))
+        Ok((config, key, if is_sampled { player.sampling(action_key) } else { player }))
     }
 }

@@ -65,11 +65,11 @@ impl View<'_> {
         Progress::of(self.trainer)
     }
 
-    /// The latest value of each metric.
+    /// The latest value of each metric. Those under `env/` are means since the log's last line.
     pub fn metrics(&self) -> BTreeMap<String, f64> {
         let known = self.known.into_iter().flatten().map(|(name, value)| (name.clone(), *value));
         let own = self.logged.iter().filter_map(|(name, value)| Some((name.clone(), (*value)?)));
-        known.chain(own).chain(self.trainer.metrics()).collect()
+        known.chain(own).chain(self.trainer.all_metrics()).collect()
     }
 
     /// Whether it has just been evaluated.

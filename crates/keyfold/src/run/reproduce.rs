@@ -21,7 +21,7 @@ impl Run {
             let state = self.caveat().unwrap_or_default();
             return Err(unread(&self.path)(format!("{state}, so there is no result to compare")));
         };
-        self.check_environment()?;
+        self.check_environment(watcher)?;
         self.doubts().iter().for_each(|doubt| watcher.note(doubt));
         let scratch = tempfile::tempdir().map_err(unwritten(std::env::temp_dir()))?;
         self.on_its_device(|| {
@@ -69,7 +69,8 @@ impl Run {
         let is_repeated = |step: &&u64| manifest.extensions.iter().any(|it| it.at == **step);
         let inexact = manifest.inexact_resumes.iter().find(|step| !is_repeated(step)).map(|step| {
             format!(
-                "it was resumed with new episodes at step {step}, so expect it to differ from there"
+                "it was resumed with new episodes, or without all of its environments' state, at step \
+                 {step}, so expect it to differ from there"
             )
         });
         let moved = (manifest.other_devices.first())

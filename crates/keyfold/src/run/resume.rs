@@ -27,6 +27,25 @@ pub(super) struct Restored<'a> {
     is_exact: bool,
 }
 
+impl Restored<'_> {
+    /// Why it does not go on exactly, if it does not.
+    fn inexactness(&self) -> Option<String> {
+        let trainer = &self.course.trainer;
+        let step = trainer.steps();
+        (!self.is_exact).then(|| match &trainer.unrestored()[..] {
+            [] => format!(
+                "the environments' state was not saved, or did not repeat, so step {step} starts \
+                 new episodes and the run is not exact"
+            ),
+            names => format!(
+                "{} could not be restored, so the run is not exact from step {step} on, unless that \
+                 plays no part in its episodes",
+                names[..names.len().min(5)].join(", ")
+            ),
+        })
+    }
+}
+
 impl Run {
     /// Trains from the latest checkpoint, or from the start if there is none, to the end. A
     /// finished run only gives its result. Large networks and costly environments use up to
@@ -43,7 +62,7 @@ impl Run {
             self.refresh()?;
             if self.summary()?.is_none() {
                 self.check_not_diverged()?;
-                self.check_environment()?;
+                self.check_environment(watcher)?;
                 self.clone().on_its_device(|| self.train_and_record(threads, watcher))?;
             }
         }
@@ -133,7 +152,7 @@ impl Run {
         let train = || {
             let restored = run.restored(threads, watcher)?;
             step = restored.course.trainer.steps();
-            self.record_resume(step, restored.is_exact, watcher)?;
+            self.record_resume(step, restored.inexactness(), watcher)?;
             let ended = Training::new(&run, restored)?.finish(watcher, &mut step);
             ended.map_err(|stop| run.keep_what_was_learnt(stop, threads, watcher))
         };
@@ -144,15 +163,16 @@ impl Run {
             Err(error @ RunError::Train(TrainError::Diverged { .. })) => {
                 (Ending::Diverged, None, Some(error))
             }
+            // The signal may have ended a simulator's process first.
             Err(
-                error @ (RunError::Train(TrainError::Env(_) | TrainError::Replay(_))
+                RunError::Train(TrainError::Env(_))
                 | RunError::Evaluation(..)
-                | RunError::Panicked(_)),
-            ) => match watcher.is_interrupted() {
-                // The signal may have ended a simulator's process first.
-                true => return Err(RunError::Stopped(step)),
-                false => (Ending::Failed, None, Some(error)),
-            },
+                | RunError::Panicked(_),
+            ) if watcher.is_interrupted() => {
+                return Err(RunError::Stopped(step));
+            }
+            Err(error) if error.is_the_environments() => (Ending::Failed, None, Some(error)),
+            // A failure of the machine says nothing of the run, which stays unfinished.
             Err(error) => return Err(error),
         };
         let cause = error.as_ref().map(RunError::to_string);
@@ -162,6 +182,21 @@ impl Run {
             Ending::Stopped => Err(RunError::Stopped(step)),
             _ => error.map_or(Ok(()), Err),
         }
+    }
+
+    /// Records that an environment has brought down the process that was training the run.
+    #[doc(hidden)]
+    pub fn record_crash(&mut self, cause: &str) -> Result<(), RunError> {
+        let _lock = self.lock()?;
+        self.refresh()?;
+        // A simulator may crash as it is closed, after the run's end.
+        if self.manifest.has_ended(Ending::Finished) {
+            return Ok(());
+        }
+        let step = checkpoints::latest_steps(&self.path)?;
+        let end = End { how: Ending::Failed, step, cause: Some(cause.to_owned()) };
+        self.manifest.set_end(Some(end), None);
+        self.manifest.write(&self.path)
     }
 
     /// Saves a run whose environment has failed, and returns the error to give for it.
@@ -195,7 +230,7 @@ impl Run {
     fn record_resume(
         &mut self,
         steps: u64,
-        is_exact: bool,
+        inexactness: Option<String>,
         watcher: &mut dyn Watcher,
     ) -> Result<(), RunError> {
         if steps == 0 && self.path.join(METRICS).exists() {
@@ -221,11 +256,8 @@ impl Run {
             ));
             manifest.other_devices.push(steps);
         }
-        if !is_exact {
-            watcher.note(&format!(
-                "the environments' state was not saved, or did not repeat, so step {steps} starts new episodes and \
-                 the run is not exact"
-            ));
+        if let Some(reason) = inexactness {
+            watcher.note(&reason);
             manifest.inexact_resumes.push(steps);
         }
         manifest.set_end(None, None);

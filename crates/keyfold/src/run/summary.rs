@@ -17,9 +17,13 @@ pub struct Summary {
     pub seconds: f64,
     /// `steps` over `seconds`.
     pub steps_per_second: u64,
-    /// The final policy's mean return, acting greedily. It is NaN if `eval.episodes` is 0.
+    /// The final policy's mean return, acting greedily unless `eval.sampled` is set. It is NaN if
+    /// `eval.episodes` is 0.
     #[serde(deserialize_with = "nan_for_null")]
     pub eval_return: f64,
+    /// Its mean return with drawn actions, if that is clearly not the greedy one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled_return: Option<f64>,
     /// The SHA-256 of the final parameters.
     pub digest: String,
     /// How many of the evaluation's episodes were cut off by `eval.max_steps` or its default.
@@ -38,9 +42,15 @@ fn is_zero(count: &usize) -> bool {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { run, steps, seconds, steps_per_second, eval_return, digest, .. } = self;
+        let sampled =
+            self.sampled_return.map(|mean| format!(" (greedy; {mean:.2} with sampled actions)"));
         let score = match eval_return.is_nan() {
             true => "not evaluated".to_owned(),
-            false => format!("return {eval_return:.2}{}", cut_episodes(self.cut_episodes)),
+            false => format!(
+                "return {eval_return:.2}{}{}",
+                sampled.unwrap_or_default(),
+                cut_episodes(self.cut_episodes)
+            ),
         };
         let [steps, speed] = [*steps, *steps_per_second].map(HumanCount);
         write!(

@@ -1,8 +1,8 @@
 //! The loop of a run: iterations, and the checkpoints, metrics and evaluations between them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use keyfold_rl::{Evaluation, Policy, Snapshot, TrainError, Written};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::course::Course;
 use super::log::Log;
 use super::manifest::{Outcome, sha256};
-use super::play::evaluate;
+use super::notes::Notebook;
+use super::play::{evaluate, evaluate_sampled};
 use super::resume::Restored;
 use super::{Ending, PolicyChoice, Run, RunError, View, Watcher, checkpoints, unread};
 use crate::metrics::{ELAPSED, EVALUATED, FINAL_RETURN, Goal, SUCCESS_RATE};
@@ -19,6 +20,10 @@ use crate::yaml::suggestion;
 /// About how many digests a run records along the way.
 const TRAIL_POINTS: u64 = 200;
 pub(super) const TRAIL_DIGITS: usize = 16;
+/// Two mean returns clearly differ if they are this many standard errors apart, and also by this
+/// share of the larger.
+const CLEAR_ERRORS: f64 = 2.5;
+const CLEAR_SHARE: f64 = 0.05;
 
 /// What a checkpoint holds besides the trainer and the metrics.
 #[derive(Default, Serialize, Deserialize)]
@@ -27,6 +32,9 @@ pub(super) struct Ledger {
     seconds: f64,
     latest_return: Option<f64>,
     best_return: Option<f64>,
+    /// The standard error of the latest return, unless that is of one episode.
+    #[serde(default)]
+    latest_error: Option<f64>,
     /// Those evaluations' `eval.metric`, if that is not the return, turned so that more is better.
     #[serde(default)]
     latest_merit: Option<f64>,
@@ -112,8 +120,11 @@ pub(super) struct Training<'a> {
     /// What of that the checkpoints' parts have.
     written: Written,
     saves_exactly: bool,
-    /// The notes that have been given, so that each is given once.
-    noted: BTreeSet<&'static str>,
+    notes: Notebook,
+    /// Whether older checkpoints may be waiting to be removed.
+    is_untidy: bool,
+    /// Whether the user has been told that `eval.metric` is not logged.
+    lacks_metric: bool,
     /// When the time up to which the ledger counts was.
     counted: Instant,
     /// When the latest checkpoint was written, its steps, and the length of its metrics.
@@ -134,7 +145,9 @@ impl<'a> Training<'a> {
             log,
             written,
             saves_exactly,
-            noted: BTreeSet::new(),
+            notes: Notebook::default(),
+            is_untidy: false,
+            lacks_metric: false,
             counted: began,
             saved,
         })
@@ -150,15 +163,17 @@ impl<'a> Training<'a> {
         loop {
             let stops = is_news && self.do_what_is_due(watcher)?;
             if self.course.is_finished() {
-                return Ok((Ending::Finished, self.outcome()?));
+                return Ok((Ending::Finished, self.outcome(watcher)?));
             }
             if stops {
                 return Ok((Ending::Stopped, self.stop(watcher)?));
             }
             self.course = self.course.follow_extensions(&self.run.path)?;
             self.iterate()?;
-            if self.course.trainer.has_lost_episodes() && self.noted.insert("turns") {
-                watcher.note(
+            self.notes.ask(&mut self.course.trainer, watcher);
+            if self.course.trainer.has_lost_episodes() {
+                self.notes.note(
+                    watcher,
                     "its environments close for each evaluation and then start new episodes, so \
                      it will not reproduce; with `eval.every: 0` they close only at the end",
                 );
@@ -187,6 +202,8 @@ impl<'a> Training<'a> {
         let is_time = minutes > 0.0 && self.saved.0.elapsed().as_secs_f64() >= 60.0 * minutes;
         if evaluates || is_time || is_due(settings.checkpoint.every) {
             self.save()?;
+        } else if self.is_untidy && self.saved.0.elapsed() > checkpoints::GRACE {
+            self.tidy()?;
         }
         Ok(())
     }
@@ -238,7 +255,7 @@ impl<'a> Training<'a> {
             return;
         }
         self.ledger.latest_merit = latest.get(&eval.metric).map(|&value| eval.goal.signed(value));
-        if self.ledger.latest_merit.is_none() && self.noted.insert("metric") {
+        if self.ledger.latest_merit.is_none() && !std::mem::replace(&mut self.lacks_metric, true) {
             let advice = suggestion(&eval.metric, "metrics so far", &Vec::from_iter(latest.keys()));
             let name = &eval.metric;
             watcher
@@ -270,6 +287,7 @@ impl<'a> Training<'a> {
             }
         }
         self.ledger.latest_return = Some(score);
+        self.ledger.latest_error = Some(played.standard_error()).filter(|error| error.is_finite());
         self.ledger.evaluated = (self.course.trainer.steps(), *cut);
         Ok(metrics)
     }
@@ -292,6 +310,7 @@ impl<'a> Training<'a> {
             self.save()?;
         }
         if watcher.is_interrupted() {
+            self.tidy()?;
             return Err(RunError::Stopped(steps));
         }
         let evaluates = self.run.config.settings.eval.episodes > 0;
@@ -304,10 +323,33 @@ impl<'a> Training<'a> {
             let line = self.course.trainer.take_metrics();
             self.add_line(line)?;
         }
-        self.outcome()
+        self.outcome(watcher)
     }
 
-    fn outcome(mut self) -> Result<Outcome, RunError> {
+    /// The mean return with drawn actions, if it clearly differs from the latest greedy one. A
+    /// greedy policy can be stuck in a loop that the policy which trained leaves at once.
+    fn sampled_return(&mut self, watcher: &mut dyn Watcher) -> Result<Option<f64>, RunError> {
+        let trainer = &mut self.course.trainer;
+        let greedy = self.ledger.latest_return.zip(self.ledger.latest_error);
+        let can_differ =
+            !self.run.config.settings.eval.sampled && trainer.policy().actor.is_stochastic();
+        let Some((greedy, greedy_error)) = greedy.filter(|_| can_differ) else { return Ok(None) };
+        let played = evaluate_sampled(trainer, watcher)?;
+        let sampled = played.mean_return();
+        let by_chance = CLEAR_ERRORS * greedy_error.hypot(played.standard_error());
+        let slight = CLEAR_SHARE * greedy.abs().max(sampled.abs());
+        Ok(((sampled - greedy).abs() > by_chance.max(slight)).then_some(sampled))
+    }
+
+    fn tidy(&mut self) -> Result<(), RunError> {
+        self.is_untidy = false;
+        let keep = self.run.config.settings.checkpoint.keep;
+        checkpoints::tidy(&self.run.path, self.saved.1, keep, Duration::ZERO)
+    }
+
+    fn outcome(mut self, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
+        self.tidy()?;
+        let sampled_return = self.sampled_return(watcher)?;
         self.log.sync()?;
         let hashed =
             |name: &str| Some((name.into(), sha256(&fs::read(self.run.path.join(name)).ok()?)));
@@ -318,6 +360,7 @@ impl<'a> Training<'a> {
             steps: trainer.steps(),
             seconds,
             eval_return: ledger.latest_return,
+            sampled_return,
             is_best: ledger.is_latest_the_best(),
             digest: trainer.digest(),
             metrics_sha256: sha256(self.log.text.as_bytes()),
@@ -351,6 +394,7 @@ impl<'a> Training<'a> {
 
     fn save(&mut self) -> Result<(), RunError> {
         self.checkpoint()?.write(self.run)?;
+        self.is_untidy = true;
         self.saved = (Instant::now(), self.course.trainer.steps(), self.log.text.len());
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use keyfold_rl::memory;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{MEMORY_UNIT, Manifest};
+use super::manifest::Manifest;
 use super::progress::Until;
 use super::{Run, RunError, Summary, Watcher};
 
@@ -26,7 +26,7 @@ pub enum Work {
 #[derive(Clone, Copy)]
 pub(crate) struct Share {
     pub threads: usize,
-    /// Whether other runs train beside it.
+    /// Whether the command has other runs to work on, beside it or in turn.
     pub has_company: bool,
 }
 
@@ -34,15 +34,17 @@ pub(crate) struct Share {
 /// that keeps them fewer.
 pub fn runs_at_once(folders: &[impl AsRef<Path>], threads: usize) -> (usize, Option<String>) {
     let wanted = threads.min(folders.len()).max(1);
-    let need = |folder: &_| Some(Manifest::read(AsRef::as_ref(folder)).ok()?.memory_100_mb);
-    let Some(each @ 1..) = folders.iter().filter(|_| wanted > 1).filter_map(need).max() else {
+    let need = |folder: &_| {
+        let manifest = Manifest::read(AsRef::as_ref(folder)).ok()?;
+        Some(manifest.memory.saturating_add(memory::overhead(manifest.is_pythons)))
+    };
+    let Some(each) = folders.iter().filter(|_| wanted > 1).filter_map(need).max() else {
         return (wanted, None);
     };
-    // The manifest's figure is rounded down, and a process needs some for itself.
-    let fitting = (memory::total() / MEMORY_UNIT / each.saturating_add(1)).max(1) as usize;
+    let fitting = (memory::total().saturating_sub(memory::overhead(true)) / each).max(1) as usize;
     let note = format!(
         "a run needs about {:.1} GB of memory, so {fitting} of them can train at a time",
-        each as f64 / 10.0
+        each as f64 / 1e9
     );
     (wanted.min(fitting), (fitting < wanted).then_some(note))
 }
@@ -63,7 +65,8 @@ impl Run {
         }
     }
 
-    /// As [`Self::work`], in a process of its own if it would have to share Python's interpreter.
+    /// As [`Self::work`]. A run in Python's environments gets a process of its own if it would share
+    /// the interpreter's state with another, or if it is a trial, whose crash must not end its sweep.
     pub(crate) fn work_with(
         &mut self,
         work: Work,
@@ -71,7 +74,8 @@ impl Run {
         watcher: &mut dyn Watcher,
     ) -> Result<Option<Summary>, RunError> {
         let python = self.config.registry.python.clone();
-        let Some(python) = python.filter(|_| has_company && self.config.is_pythons()) else {
+        let needs_a_process = has_company || matches!(work, Work::Trial(_));
+        let Some(python) = python.filter(|_| needs_a_process && self.config.is_pythons()) else {
             return self.work(work, threads, watcher);
         };
         self.notes.drain(..).for_each(|note| watcher.note(&note));

@@ -81,8 +81,7 @@ impl Axis {
                 let end = |at| ends.with(ends.child(at)?.value.number()?).to_json().as_f64();
                 match (end("0"), end("1"), ends.child("2")) {
                     (Some(low), Some(high), None) if low < high && (low > 0.0 || !is_log) => {
-                        let refusal = base.with(&[&format!("{key}=0.5")]).err();
-                        let is_whole = refusal.is_some_and(|error| error.problem.contains(A_COUNT));
+                        let is_whole = takes_integers(key, ends, base);
                         Ok(Self::Range { ends: [low, high], is_log, is_whole })
                     }
                     _ => Err(node.error(format!(
@@ -113,10 +112,25 @@ impl Axis {
                 let narrowness = libm::log10(low.abs().max(high.abs()) / (high - low)) as usize;
                 let digits = if narrowness < 2 { 3 } else { 3 + narrowness };
                 let short = format!("{value:.digits$e}").parse().unwrap_or(value);
-                if is_whole { (value as u64).into() } else { short.clamp(low, high).into() }
+                if is_whole { (value.floor() as i64).into() } else { short.clamp(low, high).into() }
             }
         }
     }
+}
+
+/// Whether a range of `key` is of integers. An option of Python's has no type of its own, so there
+/// it is if both `ends` are written as integers, unless the base has a fraction for it.
+fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
+    let lowercase = key.to_lowercase();
+    let is_as_given = ["env_options.", "wrappers."]
+        .iter()
+        .any(|it| lowercase.trim_start_matches("eval.").starts_with(it));
+    if is_as_given && base.is_pythons() {
+        let are_integers =
+            ends.to_json().as_array().is_some_and(|ends| ends.iter().all(Json::is_i64));
+        return are_integers && !base.get(key).is_some_and(|value| value.is_f64());
+    }
+    base.with(&[&format!("{key}=0.5")]).is_err_and(|error| error.problem.contains(A_COUNT))
 }
 
 fn entries<'a>(file: &'a Node, key: &str) -> Result<&'a [(String, Node)], ConfigError> {

@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use keyfold_rl::Fault;
+use keyfold_rl::normalize::NormalizeConfig;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{FORMAT_VERSION, Halving, Plan, Standing, Sweep};
-use crate::config::Check;
+use crate::config::{AUTO, Check};
+use crate::registry::to_mapping;
 use crate::run::{sha256, unread, unwritten, write_file};
 use crate::{Registry, RunError};
 
@@ -89,7 +91,12 @@ impl Sweep {
     fn has_the_runs_of(&self, stored: &Plan) -> bool {
         let base = self.registry.parse(&stored.base.to_string()).map(|base| base.to_json());
         let (format_version, objective) = (self.plan.format_version, self.plan.objective.clone());
-        base.is_ok_and(|base| {
+        base.is_ok_and(|mut base| {
+            // Before version 3, a config that left `normalize` out normalised only actions.
+            let was_left_out = base["normalize"] == to_mapping(&NormalizeConfig::default());
+            if stored.format_version < 3 && was_left_out && self.plan.base["normalize"] == AUTO {
+                base["normalize"] = AUTO.into();
+            }
             let modules = self.plan.modules.clone();
             Plan { format_version, base, objective, modules, ..stored.clone() } == self.plan
         })

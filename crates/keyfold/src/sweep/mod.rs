@@ -21,7 +21,7 @@ use crate::run::{VERSION_1_SETTINGS, unread};
 use crate::stats::Scores;
 use crate::{Config, ConfigError, End, Ending, Registry, Run, RunError, RunOptions};
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 /// A sweep with nothing left to look up or draw.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// How an error names a trial of the sweep in `source`.
+    fn place_of(&self, trial: usize, source: &Path) -> String {
+        format!("{}, trial {trial} ({})", source.display(), self.trials[trial].join(", "))
+    }
+
     /// The overrides with which its base means what it did when it was written.
     fn settings_then(&self) -> &'static [&'static str] {
         if self.format_version == 1 { VERSION_1_SETTINGS } else { &[] }
@@ -89,14 +94,14 @@ impl Sweep {
         let is_old = plan.format_version == 1;
         let registry = &registry.reading(Origin {
             folder: plan.modules.clone(),
-            is_version_1: is_old,
+            version: plan.format_version,
             dataset: None,
         });
         let base = registry.parse_with(&plan.base.to_string(), plan.settings_then())?;
         let mut sweep =
             Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };
         for (trial, overrides) in sweep.plan.trials.iter().enumerate() {
-            let place = format!("{}, trial {trial} ({})", source.display(), overrides.join(", "));
+            let place = sweep.plan.place_of(trial, source);
             let config = base.with(&overrides.iter().map(String::as_str).collect::<Vec<_>>());
             let config =
                 config.and_then(|config| if is_old { Ok(config) } else { config.for_new_run() });
@@ -120,6 +125,24 @@ impl Sweep {
             sweep.configs.push(config);
         }
         Ok(sweep)
+    }
+
+    /// Refuses a first rung at which a trial has hardly learnt, since chance would then pick those
+    /// that go on.
+    fn check_first_rung(&self, source: &Path) -> Result<(), ConfigError> {
+        for (trial, config) in self.configs.iter().enumerate() {
+            let rung = self.target(config, 0);
+            let untrained = config.untrained_steps;
+            if rung - rung / 10 < untrained {
+                let problem = format!(
+                    "the first rung ends at step {rung}, but the warm-up or first rollout lasts until \
+                     step {untrained}, so halving would judge trials that have not learnt; use fewer \
+                     `halving.rungs`, more `total_steps` or a shorter warm-up"
+                );
+                return Err(ConfigError { place: self.plan.place_of(trial, source), problem });
+            }
+        }
+        Ok(())
     }
 
     /// The key that says how often the objective's metric is written, and its value.

@@ -44,6 +44,10 @@ impl Sweep {
         folder: Option<PathBuf>,
     ) -> Result<Self, RunError> {
         let mut sweep = Self::load(registry, file)?;
+        // A sweep that an earlier version began goes on as it is.
+        if !folder.as_ref().is_some_and(|folder| sweep.is_in(folder)) {
+            sweep.check_first_rung(file)?;
+        }
         let folder = folder.map_or_else(|| claim_folder(file, |folder| sweep.is_in(folder)), Ok)?;
         sweep.settle(folder).map(|()| sweep)
     }

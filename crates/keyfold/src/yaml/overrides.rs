@@ -11,6 +11,16 @@ impl Node {
     /// in a list. A list or schedule on the way that was left out starts as in `defaults`. A mapping
     /// for a whole section leaves the keys that it does not name, unless it is empty.
     pub fn set(&mut self, assignment: &str, defaults: &Json) -> Result<(), ConfigError> {
+        self.set_merging(assignment, defaults, false)
+    }
+
+    /// As [`Self::set`]. If it `merges_options`, so does a mapping at any depth of `env_options`.
+    pub fn set_merging(
+        &mut self,
+        assignment: &str,
+        defaults: &Json,
+        merges_options: bool,
+    ) -> Result<(), ConfigError> {
         let place = format!("--set {assignment}");
         let error = |problem: String| ConfigError { place: place.clone(), problem };
         let Some((path, yaml)) = assignment.split_once('=') else {
@@ -52,15 +62,40 @@ impl Node {
             };
         }
         let mut given = parse(yaml.as_bytes(), &|_| place.clone())?;
-        if let (Value::Map(old), Value::Map(new)) = (&mut node.value, &mut given.value)
-            && !path.contains('.')
-            && !new.is_empty()
-        {
-            old.retain(|(key, _)| new.iter().all(|new| !new.0.eq_ignore_ascii_case(key)));
-            old.append(new);
-        } else {
-            node.replace(given);
+        let within = format!("{}.", path.trim().to_lowercase());
+        let is_deep =
+            merges_options && within.trim_start_matches("eval.").starts_with("env_options.");
+        match (&mut node.value, &mut given.value) {
+            (Value::Map(old), Value::Map(new))
+                if (is_deep || !path.contains('.')) && are_options(old, new) =>
+            {
+                merge(old, std::mem::take(new), is_deep);
+            }
+            _ => node.replace(given),
         }
         Ok(())
     }
+}
+
+type Entries = Vec<(String, Node)>;
+
+/// Whether `new` adds to `old`. An empty mapping clears it, and one such as `$tuple` is a value.
+fn are_options(old: &Entries, new: &Entries) -> bool {
+    !new.is_empty() && old.iter().chain(new).all(|(key, _)| !key.starts_with('$'))
+}
+
+/// Puts the entries of `new` after those of `old` that it does not name. If it `is_deep`, mappings
+/// under the same key are merged too.
+pub(super) fn merge(old: &mut Entries, mut new: Entries, is_deep: bool) {
+    for (key, node) in &mut new {
+        let Some(at) = position(old, key) else { continue };
+        if let (Value::Map(mut inner), Value::Map(over)) = (old.remove(at).1.value, &mut node.value)
+            && is_deep
+            && are_options(&inner, over)
+        {
+            merge(&mut inner, std::mem::take(over), true);
+            *over = inner;
+        }
+    }
+    old.append(&mut new);
 }

@@ -12,7 +12,7 @@ use serde_saphyr::{NonFiniteFloatPolicy, Spanned, Tagged};
 use super::document::{Node, Value};
 use super::{ConfigError, tags};
 
-const MOST_BYTES: usize = 1 << 20;
+const MOST_BYTES: usize = 16 << 20;
 pub(super) const MOST_DEPTH: usize = 32;
 
 impl Node {
@@ -43,7 +43,7 @@ pub(super) fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<No
         Ok(written) => Ok(placed(written, 1, place)),
         Err(serde_saphyr::Error::IOError { cause }) => {
             let problem = match cause.kind() {
-                ErrorKind::FileTooLarge => "it is over 1 MiB, which is the most".to_owned(),
+                ErrorKind::FileTooLarge => "it is over 16 MiB, which is the most".to_owned(),
                 ErrorKind::InvalidData | ErrorKind::UnexpectedEof => {
                     "it is not UTF-8 text; save it as that".to_owned()
                 }

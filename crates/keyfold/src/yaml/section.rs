@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 
 use super::ConfigError;
 use super::document::{Node, Value};
+use super::overrides::merge;
 use super::problem::Problem;
 use super::reader::Reader;
 
@@ -84,11 +85,10 @@ impl<'a> Section<'a> {
     }
 
     /// With the entries of `other` in place of its own of the same keys, and under that one's name.
-    pub fn under(&self, other: &Self) -> Result<Self, ConfigError> {
-        let (own, over) = (self.entries()?.iter(), other.entries()?);
-        let kept = own.filter(|(key, _)| other.node.child(key).is_none());
-        let node = other.node.with(Value::Map(kept.chain(over).cloned().collect()));
-        Ok(Self { node, path: other.path.clone(), ..*self })
+    pub fn under(&self, other: &Self, is_deep: bool) -> Result<Self, ConfigError> {
+        let mut entries = self.entries()?.to_vec();
+        merge(&mut entries, other.entries()?.to_vec(), is_deep);
+        Ok(Self { node: other.node.with(Value::Map(entries)), path: other.path.clone(), ..*self })
     }
 
     /// The keys of a `mapping` of defaults, with the values that the section gives for them.

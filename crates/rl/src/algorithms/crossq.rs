@@ -11,10 +11,10 @@ use crate::array::prelude::*;
 use crate::array::tree::Trained;
 use crate::nn::{Network, Role, Shared};
 use crate::off_policy::{
-    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
 };
 use crate::optim::{AdamConfig, Descent, Optimizer, OptimizerConfig};
-use crate::sac::{Params, actor_loss};
+use crate::sac::{Params, actor_loss, q_value};
 use crate::{
     Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
 };
@@ -153,6 +153,7 @@ impl Learner for CrossqConfig {
             agent.actor_optimizer.descend(actor, &rate, |actor| {
                 actor_loss(actor, critics, log_temperature, &batch, &noise)
             });
+        let q_value = q_value(&loss, log_temperature, &log_probs);
         if self.learn_temperature {
             let shortfall =
                 log_probs.mean() + self.target_entropy.unwrap_or(-(noise.shape()[1] as f64));
@@ -162,6 +163,7 @@ impl Learner for CrossqConfig {
         }
         let metrics = Metrics::new()
             .with_loss("train/actor_loss", loss)
+            .with(Q_VALUE, q_value)
             .with("train/entropy", -log_probs)
             .with("train/ent_coef", log_temperature.exp());
         (agent, metrics)

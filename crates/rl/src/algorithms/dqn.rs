@@ -9,7 +9,7 @@ use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
 use crate::nn::{Inputs, Network, Noisy, Role, Shared, Torso};
 use crate::off_policy::{
-    Batch, EpsilonGreedy, Learner, OffPolicy, OffPolicyConfig, Update, Updated,
+    Batch, EpsilonGreedy, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Update, Updated,
 };
 use crate::optim::{Descent, Optimizer};
 use crate::{
@@ -193,6 +193,17 @@ pub fn loss(
     targets: &QNetwork,
     batch: &Batch,
 ) -> (Array, Array) {
+    let (loss, (errors, _)) = loss_and_values(config, params, targets, batch);
+    (loss, errors)
+}
+
+/// As [`loss`], with the values of the batch's actions too.
+fn loss_and_values(
+    config: &DqnConfig,
+    params: &mut QNetwork,
+    targets: &QNetwork,
+    batch: &Batch,
+) -> (Array, (Array, Array)) {
     let (next, later) = (&batch.next_inputs, targets.values(&batch.next_inputs));
     let scores = match config.double {
         true => params.by_quantile(params.scores.forward(params.shared.forward(next))),
@@ -205,15 +216,18 @@ pub fn loss(
             [&batch.actions, &scores.argmax_axis(-1), &batch.rewards, &batch.discounts]
                 .map(|it| it.expand_dims(-1));
         let returns = rewards + discounts * pick(&later, &best);
-        let losses = quantile_loss(&pick(&values, &actions), &returns, config.huber_delta);
-        return ((&batch.weights * &losses).mean(), losses);
+        let taken = pick(&values, &actions);
+        let losses = quantile_loss(&taken, &returns, config.huber_delta);
+        return ((&batch.weights * &losses).mean(), (losses, taken));
     }
     let best =
         if config.double { pick(&later, &scores.argmax_axis(-1)) } else { scores.max_axis(-1) };
-    let errors = &batch.rewards + &batch.discounts * best - pick(&values, &batch.actions);
+    let returns = &batch.rewards + &batch.discounts * best;
+    let taken = pick(&values, &batch.actions);
+    let errors = returns - &taken;
     let losses =
         config.huber_delta.map_or_else(|| 0.5 * errors.square(), |delta| huber(&errors, delta));
-    ((&batch.weights * losses).mean(), errors)
+    ((&batch.weights * losses).mean(), (errors, taken))
 }
 
 impl Learner for DqnConfig {
@@ -253,13 +267,17 @@ impl Learner for DqnConfig {
         let ([online_key, target_key, next_key], mut targets) =
             (update.key.split(), agent.targets.0.clone());
         targets.perturb(target_key);
-        let Descent { loss, aux: errors, .. } =
+        let Descent { loss, aux: (errors, values), .. } =
             agent.optimizer.descend(&mut agent.params, &update.learning_rate, |params| {
                 params.perturb(online_key.clone());
-                loss(self, params, &targets, &update.batch)
+                loss_and_values(self, params, &targets, &update.batch)
             });
         agent.key = self.noisy.then_some(next_key);
-        Updated::new(agent, errors, Metrics::new().with_loss("train/loss", loss))
+        Updated::new(
+            agent,
+            errors,
+            Metrics::new().with_loss("train/loss", loss).with(Q_VALUE, values),
+        )
     }
 
     fn target_every(&self) -> Option<u64> {

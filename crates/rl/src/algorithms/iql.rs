@@ -10,7 +10,8 @@ use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
 use crate::nn::{Encoder, Encoding, Inputs, Network, Role, Shared};
 use crate::off_policy::{
-    Critics, HindsightConfig, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
+    Critics, HindsightConfig, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update,
+    Updated,
 };
 use crate::optim::{Optimizer, OptimizerConfig, polyak};
 use crate::{
@@ -186,7 +187,8 @@ impl Learner for IqlConfig {
         let metrics = Metrics::new()
             .with_loss("train/value_loss", of_value.loss)
             .with_loss("train/actor_loss", of_actor.loss)
-            .with_loss("train/critic_loss", of_critics.loss);
+            .with_loss("train/critic_loss", of_critics.loss)
+            .with(Q_VALUE, worth);
         Updated::new(agent, of_critics.aux, metrics)
     }
 

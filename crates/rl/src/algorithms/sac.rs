@@ -11,7 +11,7 @@ use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
 use crate::nn::{Role, Shared};
 use crate::off_policy::{
-    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
 };
 use crate::optim::{Optimizer, polyak};
 use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
@@ -126,6 +126,11 @@ pub fn actor_loss(
     (-soft_values.mean(), log_probs)
 }
 
+/// The critics' mean value of the actor's actions: its `loss` without the entropy.
+pub fn q_value(loss: &Array, log_temperature: &Array, log_probs: &Array) -> Array {
+    log_temperature.exp() * log_probs.mean() - loss
+}
+
 /// The loss of equation 18, from the log-densities of actions of `width` values.
 pub fn temperature_loss(
     config: &SacConfig,
@@ -200,6 +205,7 @@ impl Agent {
             .actor_optimizer
             .descend(actor, rate, |actor| actor_loss(actor, critics, log_temperature));
         let (log_probs, width) = (of_actor.aux, actor.action_space().shape().iter().product());
+        let q_value = q_value(&of_actor.loss, log_temperature, &log_probs);
         if config.learn_temperature {
             self.temperature_optimizer.descend(log_temperature, rate, |log| {
                 (temperature_loss(config, log, &log_probs, width), ())
@@ -210,6 +216,7 @@ impl Agent {
         let metrics = Metrics::new()
             .with_loss("train/critic_loss", of_critics.loss)
             .with_loss("train/actor_loss", of_actor.loss)
+            .with(Q_VALUE, q_value)
             .with("train/entropy", -log_probs)
             .with("train/ent_coef", log_temperature.exp());
         Updated::new(self, of_critics.aux, metrics)

@@ -10,7 +10,7 @@ use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
 use crate::nn::{Role, Shared};
 use crate::off_policy::{
-    AddedNoise, Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Update, Updated,
+    AddedNoise, Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Update, Updated,
 };
 use crate::optim::{Descent, Optimizer, polyak};
 use crate::{
@@ -143,7 +143,7 @@ impl Learner for Td3Config {
                 (actor_loss(actor, critics, &update.batch), ())
             });
         *agent.targets = polyak(&agent.targets, &agent.params, self.tau);
-        (agent, Metrics::new().with_loss("train/actor_loss", loss))
+        (agent, Metrics::new().with(Q_VALUE, -&loss).with_loss("train/actor_loss", loss))
     }
 
     fn sync_targets(&self, agent: &mut Agent) {

@@ -117,6 +117,14 @@ impl Encoding {
         boxes.map(|(name, part)| (name, part.width()))
     }
 
+    /// The name and the number of channels of each part that is an image.
+    pub(crate) fn images(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.parts().into_iter().filter_map(|(name, part)| match part {
+            Self::Image([.., channels], _) => Some((name, *channels)),
+            _ => None,
+        })
+    }
+
     /// The leading axes of `observations`, or how they are not of this encoding.
     pub(crate) fn batch_of<'a>(
         &self,
@@ -179,6 +187,9 @@ pub struct Encoder {
     pub encoding: Arc<Encoding>,
     /// What rescales each part that is a box, in order, or else none.
     pub standardizers: Vec<Standardizer>,
+    /// What rescales the channels of each part that is an image, in order, in place of its space's
+    /// greatest value; or else none.
+    pub image_standardizers: Vec<Standardizer>,
     /// Whether the observations come with action masks.
     #[tree(static)]
     pub takes_masks: bool,
@@ -187,7 +198,18 @@ pub struct Encoder {
 impl Encoder {
     /// An encoder that normalises nothing, for observations without masks.
     pub fn new(encoding: impl Into<Arc<Encoding>>) -> Self {
-        Self { encoding: encoding.into(), standardizers: Vec::new(), takes_masks: false }
+        Self {
+            encoding: encoding.into(),
+            standardizers: Vec::new(),
+            image_standardizers: Vec::new(),
+            takes_masks: false,
+        }
+    }
+
+    /// Whether it has statistics for every box and every image, as under `normalize: auto`.
+    pub fn rescales_everything(&self) -> bool {
+        self.standardizers.len() == self.encoding.boxes().count()
+            && self.image_standardizers.len() == self.encoding.images().count()
     }
 
     /// Observations with any leading axes, `[...]`, as features of `f32[..., width]`, with their
@@ -200,7 +222,14 @@ impl Encoder {
             Err(problem) => panic!("Encoder: {problem}"),
         };
         let mut standardizers = self.standardizers.iter();
+        let mut image_standardizers = self.image_standardizers.iter();
         let encode = |(name, part): (&str, &Encoding)| {
+            if let Encoding::Image(..) = part
+                && let Some(standardizer) = image_standardizers.next()
+            {
+                let pixels = standardizer.apply(&observations[name].astype(DType::F32));
+                return pixels.reshape([batch, &[part.width()]].concat());
+            }
             let vectors = part.apply(&observations[name], batch);
             match matches!(part, Encoding::Flatten(_)).then(|| standardizers.next()).flatten() {
                 Some(standardizer) => standardizer.apply(&vectors),

@@ -4,6 +4,7 @@ use keyfold_array::eval_shape;
 use keyfold_array::prelude::*;
 use keyfold_array::tree::Stack;
 
+use super::Q_VALUE;
 use super::learner::{Batch, Learner, Update, Updated};
 use super::source::Transitions;
 use crate::Metrics;
@@ -137,7 +138,15 @@ impl Terms {
             Delays::Some => cond(&draw.is_delayed, delayed, skipped),
         };
         let priorities = self.wants_priorities.then(|| errors.abs() + LEAST_PRIORITY);
+        let [metrics, delayed_metrics] = [metrics, delayed_metrics].map(|it| self.unscaled(it));
         (agent, Findings { metrics, delayed_metrics, priorities })
+    }
+
+    fn unscaled(&self, metrics: Metrics) -> Metrics {
+        match metrics.array(Q_VALUE).map(|value| self.scaling.unscaled(value)) {
+            Some(value) => metrics.with(Q_VALUE, value),
+            None => metrics,
+        }
     }
 
     fn update(&self, Transitions { steps, discounts, weights }: &Transitions, key: Key) -> Update {

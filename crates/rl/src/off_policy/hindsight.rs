@@ -8,6 +8,7 @@ use keyfold_envs::{GoalRule, Observations, VecEnvError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::audit::Audit;
 use super::{OffPolicyConfig, Replay, Source, Transitions};
 use crate::replay::{Handle, Transition};
 use crate::{Fault, Saved, SettingError, Snapshot, Task, TrainError};
@@ -98,8 +99,7 @@ pub struct Hindsight {
     rule: GoalRule,
     /// For each environment, the numbers of the steps that begin its episodes.
     starts: Vec<VecDeque<u64>>,
-    /// Whether the rule has been seen to give the rewards that steps had.
-    is_trusted: bool,
+    audit: Audit,
 }
 
 impl Hindsight {
@@ -113,7 +113,7 @@ impl Hindsight {
             gamma: config.gamma as f32,
             rule: task.goal_rule.clone().expect("it was checked"),
             starts: vec![[0].into(); task.setup.num_envs],
-            is_trusted: false,
+            audit: Audit::default(),
         })
     }
 
@@ -157,23 +157,16 @@ impl Hindsight {
         Ok((rewards.to_vec(), ends.to_vec()))
     }
 
-    /// Refuses a rule that is not the one that paid for `steps`. Rounding may tip a few of them.
-    fn check_rule(&self, steps: &Transition<Observations>) -> Result<(), TrainError> {
-        let [achieved, desired] = goals_of(steps);
-        let pairs = steps.reward.as_slice::<f32>().iter().zip(self.judge(achieved, desired)?.0);
-        let differing = Vec::from_iter(
-            pairs.filter(|(paid, due)| (*paid - due).abs() > 1e-3 * due.abs().max(1.0)),
-        );
-        match differing.first().filter(|_| 2 * differing.len() > steps.reward.size().max(8)) {
-            Some((paid, due)) => {
-                let problem = format!(
-                    "cannot tell what other goals would earn: a step paid {paid}, but its own goals \
-                     give {due}. A wrapper that changes rewards needs its own `compute_reward`"
-                );
-                Err(SettingError::new("hindsight", problem).into())
-            }
-            None => Ok(()),
-        }
+    /// Has the rule judge the steps that were added since the last call.
+    fn check_rule(&mut self) -> Result<(), TrainError> {
+        let Some([achieved, desired, paid]) = self.audit.take_waiting() else { return Ok(()) };
+        let due = self.judge(&achieved, &desired)?.0;
+        Ok(self.audit.compare(paid.as_slice(), &due)?)
+    }
+
+    fn audit(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError> {
+        let is_due = self.audit.add(goals_of(steps), &steps.reward);
+        if is_due { self.check_rule() } else { Ok(()) }
     }
 }
 
@@ -198,11 +191,13 @@ impl Source for Hindsight {
         ends.enumerate()
             .filter(|(_, ends)| *ends.0 || *ends.1)
             .for_each(|(env, _)| self.end_episode(env));
-        Ok(())
+        self.audit(steps)
     }
 
     fn add_episode(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError> {
-        self.replay.add_episode(steps).map(|()| self.abandon_episodes())
+        self.replay.add_episode(steps)?;
+        self.abandon_episodes();
+        self.audit(steps)
     }
 
     fn can_sample(&self, batch_size: usize) -> bool {
@@ -218,9 +213,8 @@ impl Source for Hindsight {
         let [key, goal_key] = key.split();
         let Transitions { mut steps, weights, discounts } =
             self.replay.sample(key, batch_size, progress)?;
-        if !self.is_trusted {
-            self.check_rule(&steps)?;
-            self.is_trusted = true;
+        if !self.audit.has_compared() {
+            self.check_rule()?;
         }
         let mut rng = goal_key.into_rng();
         let choose = |(row, handle): (i32, &Handle)| {

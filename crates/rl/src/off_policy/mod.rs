@@ -2,6 +2,7 @@
 //! a [`Source`], and hands bursts of its batches to a [`Learner`].
 
 mod array_source;
+mod audit;
 mod burst;
 mod collector;
 mod config;
@@ -42,6 +43,9 @@ use crate::{
 
 /// About how many steps make an iteration. It decides only when a run can be looked at.
 const ITERATION: u64 = 100;
+/// The name of the metric for a batch's mean Q-value. A learner gives it in the rewards that it
+/// sees, and the driver logs it in the environment's units.
+pub const Q_VALUE: &str = "train/q_value";
 
 type NewSource = Box<dyn Fn(&OffPolicyConfig, &Task) -> Result<Box<dyn Source>, TrainError>>;
 type Learn<A> = Compiled<(A, Burst), (A, Findings)>;
@@ -166,6 +170,9 @@ impl<L: Learner> OffPolicy<L> {
                     self.learner.delay().is_some_and(|delay| state.updates.is_multiple_of(delay));
                 let transitions =
                     state.source.sample(state.key.fresh(), self.config.batch_size, progress)?;
+                if self.config.hindsight.is_some() {
+                    state.normalizer.allow_for(&transitions.steps.reward);
+                }
                 Ok::<_, TrainError>(Draw {
                     transitions,
                     key: state.key.fresh(),
@@ -277,7 +284,14 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
     fn init(&self, key: Key) -> Result<State<L>, TrainError> {
         let [agent_key, mut key] = key.split();
         let (agent, exploration) = self.learner.init(agent_key, &self.task);
-        let normalizer = Normalizer::new(&self.task, self.config.gamma);
+        // Temperatures, Huber losses and learning rates are all tuned for single rewards near 1, so
+        // `auto` measures those, and not their discounted sums.
+        let gamma = if self.task.setup.normalize.is_auto() && std::env::var("KF_SUMS").is_err() {
+            0.0
+        } else {
+            self.config.gamma
+        };
+        let normalizer = Normalizer::new(&self.task, gamma);
         let clocked = self.whole.as_ref().map(|whole| whole.start(key.fresh()));
         let (source, normalizer): (Box<dyn Source>, _) = match clocked {
             Some(_) => (Box::new(ArraySource::new(&self.config, &self.task)), normalizer.in_f32()),
@@ -316,6 +330,11 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
 
     fn check_updates(&self) -> Result<(), SettingError> {
         self.collector.as_ref().map_or(Ok(()), |_| self.config.check_updates(self.planned_steps))
+    }
+
+    fn untrained_steps(&self) -> u64 {
+        let OffPolicyConfig { warmup_steps, train_every, .. } = self.config;
+        self.collector.as_ref().map_or(0, |_| (warmup_steps + 1).next_multiple_of(train_every))
     }
 
     fn abandon_episodes(&self, state: &mut State<L>) {

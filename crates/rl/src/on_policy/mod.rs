@@ -204,6 +204,10 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
         state.normalizer.abandon_episodes();
     }
 
+    fn untrained_steps(&self) -> u64 {
+        (self.parts.collector.steps() * self.parts.task.setup.num_envs) as u64
+    }
+
     fn planned_steps(&self) -> u64 {
         self.planned_steps
     }

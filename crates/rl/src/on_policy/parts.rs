@@ -48,8 +48,11 @@ impl<P: Tree + 'static> Parts<P> {
         [progress, learning_rate]: [Array; 2],
     ) -> (State<P>, Metrics) {
         normalizer.observe(&rollout.observations, &rollout.results);
-        // The learner gets the actor's own encoder, so that it sees the same features.
-        let scaling = normalizer.scaling(policy.encoder.clone());
+        for (name, frames) in frames.by_name(&rollout.observations) {
+            normalizer.observe_frames(name, frames);
+        }
+        let scaling =
+            normalizer.scaling(normalizer.encoder_after(policy.encoder.clone(), &progress));
         // As their only owner, the learner updates the parameters where they lie.
         drop(policy);
 

@@ -15,8 +15,8 @@ use crate::normalize::Standardizer;
 use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
 
-/// Version 1 has no critic, shares nothing and has no interface.
-const FORMAT: Format = Format("policy", 2);
+/// Version 1 has no critic, shares nothing and has no interface. Version 2 has no statistics of images.
+const FORMAT: Format = Format("policy", 3);
 const MISFIT: &str = "its tensors do not fit the network that it describes";
 const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
 
@@ -178,16 +178,9 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         actor = if shape.len() == 2 { actor.with_sde(0.0) } else { actor.with_log_std(0.0) };
     }
     let mut encoder = Encoder { takes_masks, ..Encoder::new(observations) };
-    for (at, (_, width)) in encoder.encoding.boxes().enumerate() {
-        match snapshot.shape(&format!("encoder.standardizers.{at}.mean")) {
-            Some(shape) if shape == [width] => {
-                let zeros = Array::zeros(shape);
-                encoder.standardizers.push(Standardizer { mean: zeros.clone(), scale: zeros });
-            }
-            None if encoder.standardizers.is_empty() => break,
-            _ => return Err("its statistics do not fit its observations".into()),
-        }
-    }
+    encoder.standardizers = standardizers(snapshot, "standardizers", encoder.encoding.boxes())?;
+    encoder.image_standardizers =
+        standardizers(snapshot, "image_standardizers", encoder.encoding.images())?;
     let taken = if Critic::takes_actions(output) { Encoding::of(&actions).width() } else { 0 };
     let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
     let critic = |(at, body)| {
@@ -310,4 +303,23 @@ fn mixed(
         Ok((name, space))
     };
     parts.into_iter().map(part).collect::<Result<_, Fault>>().map(Space::Dict)
+}
+
+/// Blank statistics for the `parts` with their widths, if the file has any under `name`.
+fn standardizers<'a>(
+    snapshot: &Snapshot,
+    name: &str,
+    parts: impl Iterator<Item = (&'a str, usize)>,
+) -> Result<Vec<Standardizer>, Fault> {
+    let mut all = Vec::new();
+    for (at, (_, width)) in parts.enumerate() {
+        match snapshot.shape(&format!("encoder.{name}.{at}.mean")) {
+            Some(shape) if shape == [width] => {
+                all.push(Standardizer::new(Array::zeros(shape), Array::zeros(shape)));
+            }
+            None if all.is_empty() => break,
+            _ => return Err("its statistics do not fit its observations".into()),
+        }
+    }
+    Ok(all)
 }

@@ -165,8 +165,8 @@ impl View for &Entry {
 #[derive(Clone, Copy)]
 pub(crate) struct Format(pub &'static str, pub u32);
 
-/// Version 1 is migrated as it is read. It lacks some plain data, for which there are defaults.
-const CHECKPOINT: Format = Format("checkpoint", 2);
+/// Version 1 is migrated as it is read. It and version 2 lack some plain data, which has defaults.
+const CHECKPOINT: Format = Format("checkpoint", 3);
 
 #[derive(Serialize, Deserialize)]
 struct Header {

@@ -48,7 +48,7 @@ impl<A: Algorithm> Trainer<A> {
         self
     }
 
-    /// Plays `episodes` episodes greedily in new environments, from starts that depend only on the
+    /// Plays `episodes` episodes, greedily unless its plan is sampled, in new environments, from starts that depend only on the
     /// seed and the step.
     pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
         let plan = EvaluationPlan { episodes, ..self.evaluator.plan };
@@ -65,9 +65,25 @@ impl<A: Algorithm> Trainer<A> {
         &mut self,
         goes_on: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
+        self.evaluate_by(self.evaluator.plan, goes_on)
+    }
+
+    /// As [`Self::evaluate_while`], from the same starts, with drawn actions whatever its plan says.
+    pub fn evaluate_sampled_while(
+        &mut self,
+        goes_on: impl FnMut() -> bool,
+    ) -> Result<Option<Evaluation>, TrainError> {
+        self.evaluate_by(EvaluationPlan { is_sampled: true, ..self.evaluator.plan }, goes_on)
+    }
+
+    fn evaluate_by(
+        &mut self,
+        plan: EvaluationPlan,
+        goes_on: impl FnMut() -> bool,
+    ) -> Result<Option<Evaluation>, TrainError> {
         with_default_device(self.device, || {
             let mut envs = self.evaluation_envs()?;
-            let played = self.play(self.evaluator.plan, &mut envs, goes_on)?;
+            let played = self.play(plan, &mut envs, goes_on)?;
             self.evaluator.envs = Some(envs).filter(|_| !self.evaluator.takes_turns);
             Ok(played)
         })
@@ -102,6 +118,10 @@ impl<A: Algorithm> Trainer<A> {
         mut goes_on: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
         let mut player = Player::new(self.policy());
+        if plan.is_sampled {
+            // The environments take their keys from this one by their indices, which are lower.
+            player = player.sampling(self.evaluator.keys.get(self.steps()).fold_in(u32::MAX));
+        }
         EvaluationPlan { longest_seen: self.longest_episode(), ..plan }
             .play_in(envs, |seen, starts| goes_on().then(|| player.act(seen, starts)))
             .map_err(|error| self.blame(error.into()))

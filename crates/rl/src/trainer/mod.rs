@@ -21,6 +21,8 @@ use crate::{
 
 /// The training return is a mean over this many of the latest episodes.
 const RECENT_EPISODES: usize = 100;
+/// After this many steps, observations and rewards that have not changed yet are worth a note.
+const STEPS_TO_JUDGE: u64 = 10_000;
 
 /// One run of an algorithm, advanced an iteration at a time. The [crate's page](crate) has an
 /// example.
@@ -64,6 +66,9 @@ struct Record {
     /// Whether any episode has said if it met its goal.
     #[serde(default)]
     has_a_goal: bool,
+    /// Whether any episode has paid the learner something other than its score.
+    #[serde(default)]
+    is_shaped: bool,
 }
 
 impl<A: Algorithm> Trainer<A> {
@@ -117,8 +122,9 @@ impl<A: Algorithm> Trainer<A> {
     pub fn step(&mut self) -> Result<(), TrainError> {
         if self.envs.is_closed() {
             let reopen = || self.envs.reopen(&self.factory);
-            self.has_lost_episodes = !with_default_device(self.device, reopen)?;
-            if self.has_lost_episodes {
+            let goes_on = with_default_device(self.device, reopen)?;
+            self.has_lost_episodes = !goes_on || !self.unrestored().is_empty();
+            if !goes_on {
                 self.abandon_episodes();
             }
         }
@@ -146,11 +152,12 @@ impl<A: Algorithm> Trainer<A> {
         let (metrics, are_finite) = news;
         metrics.check(are_finite.item(), self.steps())?;
         self.state = Some(state);
-        let Record { recent, learning, longest, has_a_goal } = &mut self.record;
+        let Record { recent, learning, longest, has_a_goal, is_shaped } = &mut self.record;
         learning.extend(metrics.iter().map(|(name, value)| (name.to_owned(), value.to_bits())));
         recent.extend(self.envs.take_episodes());
         *longest = recent.iter().map(|episode| episode.length).fold(*longest, u64::max);
         *has_a_goal |= recent.iter().any(|episode| episode.is_success.is_some());
+        *is_shaped |= recent.iter().any(|episode| episode.shaping != 0.0);
         recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
         Ok(())
     }
@@ -243,7 +250,8 @@ impl<A: Algorithm> Trainer<A> {
     /// Goes on from the snapshot of a trainer that was made with the same arguments.
     ///
     /// Returns whether it does so exactly. If the environments cannot save their state, it is with
-    /// new episodes. After an error the run is over.
+    /// new episodes, and otherwise [`Self::unrestored`] names what is missing. After an error the run
+    /// is over.
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Fault> {
         let mut state = self.state.take().expect(FAILED);
         with_default_device(self.device, || state.restore_from(snapshot, "state"))?;
@@ -254,7 +262,7 @@ impl<A: Algorithm> Trainer<A> {
         if !is_exact {
             self.abandon_episodes();
         }
-        Ok(is_exact)
+        Ok(is_exact && self.unrestored().is_empty())
     }
 
     /// Takes over the networks and the normalisers' statistics from the snapshot of another run,
@@ -313,7 +321,7 @@ impl<A: Algorithm> Trainer<A> {
     }
 
     /// The latest of the algorithm's metrics, and of the last 100 episodes `rollout/ep_rew_mean`,
-    /// `rollout/ep_len_mean` and any `rollout/success_rate`.
+    /// `rollout/ep_len_mean` and any `rollout/success_rate` and `rollout/ep_learner_rew_mean`.
     pub fn metrics(&self) -> BTreeMap<String, f64> {
         let learning = self.record.learning.iter();
         let mut metrics: BTreeMap<String, f64> =
@@ -321,16 +329,38 @@ impl<A: Algorithm> Trainer<A> {
         if let Some(recent) = self.recent_episodes() {
             metrics.insert("rollout/ep_rew_mean".into(), recent.mean_return());
             metrics.insert("rollout/ep_len_mean".into(), recent.mean_length());
+            if self.record.is_shaped {
+                metrics.insert("rollout/ep_learner_rew_mean".into(), recent.mean_learner_return());
+            }
             let rate = self.success_rate(&recent);
             metrics.extend(rate.map(|rate| ("rollout/success_rate".into(), rate)));
         }
         metrics
     }
 
-    /// As [`Self::metrics`], and under `env/` the means of the environments' own since the last call.
-    pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
-        let own = self.envs.take_metrics().into_iter();
+    /// As [`Self::metrics`], and under `env/` the means of the environments' own since those were
+    /// last [taken](Self::take_metrics).
+    pub fn all_metrics(&self) -> BTreeMap<String, f64> {
+        let own = self.envs.metrics().into_iter();
         own.map(|(name, mean)| (format!("env/{name}"), mean)).chain(self.metrics()).collect()
+    }
+
+    /// As [`Self::all_metrics`], after which the environments' means start anew.
+    pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
+        let all = self.all_metrics();
+        self.envs.take_metrics();
+        all
+    }
+
+    /// What its environments have shown that may keep it from learning, in sentences for the user.
+    pub fn notes(&mut self) -> Vec<String> {
+        let enough = STEPS_TO_JUDGE.min(self.planned_steps());
+        self.envs.notes(enough)
+    }
+
+    /// What the latest [`Self::restore`] could not bring back, although the episodes go on.
+    pub fn unrestored(&self) -> Vec<String> {
+        self.envs.unrestored()
     }
 
     /// As [`Evaluation::success_rate`], and 0 for a task that speaks only of its successes.

@@ -84,7 +84,8 @@ impl<L: Learner> Parts<L> {
         if let Some((each, are_delayed)) = findings {
             let delays = are_delayed.astype(DType::F32).sum().maximum(1);
             metrics = each.metrics.mean();
-            metrics.merge(tree::map(&each.delayed_metrics, |values| values.sum() / &delays));
+            metrics
+                .merge(tree::map(&each.delayed_metrics, |values| values.sum() / &delays).delayed());
         }
         let scores =
             tree::map(&scores, |leaf| leaf.reshape([-1, self.task.setup.num_envs as isize]));

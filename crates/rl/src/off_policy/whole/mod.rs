@@ -15,7 +15,10 @@ use super::{ITERATION, Learner, OffPolicyConfig, State};
 use crate::whole::Whole;
 use crate::{Metrics, SettingError, Task, TracedIteration, TrainError};
 
-/// What such a run has besides.
+/// How many times the buffer is in memory at once while a checkpoint is saved or restored.
+const COPIES: usize = 4;
+
+/// The extra state of a run whose environments are array code.
 #[derive(Clone, Tree)]
 pub(super) struct Clocked {
     envs: EnvStates,
@@ -52,7 +55,7 @@ impl<L: Learner> WholeRun<L> {
         SettingError::check("buffer_size", rows, 1..=(1 << 30) / widest)?;
         SettingError::check_memory(
             "buffer_size",
-            (rows * (2 * (images + others) + 4 * task.action_width() + 6)) as f64,
+            (COPIES * rows * (2 * (images + others) + 4 * task.action_width() + 6)) as f64,
         )?;
         let parts =
             Rc::new(Parts { learner: learner.clone(), envs, config: *config, task: task.clone() });
@@ -99,8 +102,16 @@ impl<L: Learner> WholeRun<L> {
             ..
         } = carried;
         own.put(buffer);
-        let (updates, clocked) =
-            (updates + shape.periods * shape.updates, Some(Clocked { envs, undelayed }));
+        let delays_by = |updates: u64| updates / self.parts.learner.delay().unwrap_or(1);
+        let before = updates;
+        let updates = before + shape.periods * shape.updates;
+        // The log keeps a delayed update's latest metrics until there is another.
+        let metrics = if delays_by(updates) > delays_by(before) {
+            metrics
+        } else {
+            metrics.without_delayed()
+        };
+        let clocked = Some(Clocked { envs, undelayed });
         Ok((
             State { agent, exploration, source, normalizer, key, updates, has_dataset, clocked },
             metrics,

@@ -1,0 +1,216 @@
+"""Saving the attributes that an environment changes as it runs, such as counters and generators.
+
+An attribute is restored if it is plain data that only the environment holds. Any other variable
+that has changed is compared with its checksum instead, so that a resume knows when it is not exact.
+"""
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keyfold._generators import GENERATORS, is_unseeded, set_state
+from keyfold._native import ConfigError
+from keyfold._values import decode, encode
+from keyfold._variables import (
+    HANDLE,
+    SCALARS,
+    NotPlain,
+    Variable,
+    checksum,
+    plain_copy,
+    size_of,
+    variables_of,
+)
+
+#: A value of up to this many items is copied before every reset, even if it has never changed.
+FEW_ITEMS = 64
+#: The most items of a value that is copied before every reset, once it is known to change.
+MOST_COPIED = 100_000
+#: The most items of a value that a checkpoint holds.
+MOST_SAVED = 1_000_000
+#: Copies of attributes, by their paths.
+Copies = dict[str, Any]
+
+
+class _Baseline(NamedTuple):
+    checksum: int | None
+    #: The value itself, if it may be changed in place.
+    private_value: Any
+
+
+def _checksum(value: Any) -> int | None:
+    try:
+        return checksum(value)
+    except Exception:
+        # A dictionary may have keys that cannot be pickled.
+        return None
+
+
+def _reference(owner: Any) -> Callable[[], Any]:
+    """The object may hold a resource, which has to be freed when the environment drops it."""
+    try:
+        return weakref.ref(owner)
+    except TypeError:
+        return lambda: owner
+
+
+class Attributes:
+    """The variables of one environment and its wrappers."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self._layers, self._resets = layers, 0
+        self._baseline: dict[str, _Baseline] = {}
+        #: The objects whose attributes may be written, by their paths.
+        self._owners: dict[str, Callable[[], Any]] = {}
+        #: The paths of the attributes that are copied before each reset, besides the scalars.
+        self._copied: set[str] = set()
+        self._take_baseline()
+
+    def _take_baseline(self) -> None:
+        # A reference of our own would make a value look shared.
+        self._baseline.clear()
+        self._owners.clear()
+        for path, value, owner, _, is_private in variables_of(self._layers):
+            self._baseline[path] = _Baseline(_checksum(value), value if is_private else None)
+            if owner is not None:
+                self._owners[path.rpartition(".")[0]] = _reference(owner)
+                if type(value) not in SCALARS and size_of(value) <= FEW_ITEMS:
+                    self._copied.add(path)
+
+    def after_reset(self) -> None:
+        self._resets += 1
+        if self._resets == 1:
+            # A resumed environment has had its first reset too, so what that sets up stays its own.
+            self._take_baseline()
+        elif self._resets.bit_count() == 1:
+            self._changed()
+
+    def _changed(self) -> list[Variable]:
+        changed = []
+        for variable in variables_of(self._layers):
+            baseline = self._baseline.get(variable.path)
+            if baseline is None or baseline.checksum != _checksum(variable.value):
+                changed.append(variable)
+                if type(variable.value) not in SCALARS and self._is_writable(variable):
+                    self._copied.add(variable.path)
+        return changed
+
+    def _place(self, path: str) -> tuple[dict[str, Any], str]:
+        """The attributes of the object that has `path`, or else an empty dictionary, and a name."""
+        above, _, name = path.rpartition(".")
+        owner = self._owners[above]() if above in self._owners else None
+        return ({} if owner is None else vars(owner)), name
+
+    def _is_writable(self, variable: Variable) -> bool:
+        attributes, name = self._place(variable.path)
+        if variable.owner is None or attributes is not vars(variable.owner):
+            return False
+        # Tracked restores `np_random` itself.
+        return not HANDLE.search(name) and name != "_np_random" and self._may_change(variable)
+
+    def _may_change(self, variable: Variable) -> bool:
+        """A value that the environment shares with the program is not ours to change."""
+        is_immutable = type(variable.value) in SCALARS or type(variable.value) is tuple
+        return is_immutable or self._is_in_place(variable) or variable.is_private
+
+    def _is_in_place(self, variable: Variable) -> bool:
+        baseline = self._baseline.get(variable.path)
+        is_mutable = type(variable.value) not in SCALARS and type(variable.value) is not tuple
+        return is_mutable and baseline is not None and baseline.private_value is variable.value
+
+    def copies(self, with_large: bool = False) -> Copies:
+        """The attributes as they are now. This is quick, since it comes before every reset."""
+        found: Copies = {}
+        for above, owner in self._owners.items():
+            own = getattr(owner(), "__dict__", {}).items()
+            found |= {f"{above}.{name}": value for name, value in own if type(value) in SCALARS}
+        for path in self._baseline.keys() - found.keys() if with_large else self._copied:
+            attributes, name = self._place(path)
+            if name in attributes and size_of(attributes[name]) <= MOST_COPIED:
+                with contextlib.suppress(NotPlain):
+                    found[path] = plain_copy(attributes[name])
+        return found
+
+    def save(self, at_reset: Copies) -> dict[str, Any]:
+        """What has changed, as JSON. `at_reset` is from before the episode under way."""
+        saved: dict[str, Any] = {"at_reset": {}, "now": {}, "checksums": {}}
+        changed = {variable.path: variable for variable in self._changed()}
+        for path, variable in changed.items():
+            is_kept = self._is_writable(variable) and size_of(variable.value) <= MOST_SAVED
+            try:
+                if not is_kept:
+                    raise NotPlain
+                is_in_place = self._is_in_place(variable)
+                saved["now"][path] = [encode(plain_copy(variable.value), path), is_in_place]
+                if path in at_reset:
+                    saved["at_reset"][path] = [encode(at_reset[path], path), is_in_place]
+            except (NotPlain, ConfigError):
+                saved["checksums"][path] = _checksum(variable.value)
+        # A scalar may have gone back to its first value in the course of this episode.
+        for path, value in at_reset.items():
+            is_scalar = type(value) in SCALARS and not HANDLE.search(path.rpartition(".")[2])
+            baseline = self._baseline.get(path)
+            if is_scalar and path not in changed and baseline and baseline[0] != _checksum(value):
+                saved["at_reset"][path] = [encode(value, path), False]
+        return saved
+
+    def restore(self, values: dict[str, Any]) -> None:
+        """Takes the `at_reset` or the `now` of what was saved."""
+        for path, (value, is_in_place) in values.items():
+            self._write(path, decode(value), is_in_place)
+
+    def rewind(self, first: Copies) -> None:
+        """Puts each attribute that has changed back to its copy in `first`."""
+        for variable in self._changed():
+            if variable.path in first and self._is_writable(variable):
+                value = copy.deepcopy(first[variable.path])
+                self._write(variable.path, value, self._is_in_place(variable))
+
+    def _write(self, path: str, value: Any, is_in_place: bool) -> None:
+        attributes, name = self._place(path)
+        current = attributes.get(name)
+        if name in attributes and _checksum(current) == _checksum(value):
+            return
+        # Whatever cannot be written shows up in `differences`.
+        with contextlib.suppress(Exception):
+            if isinstance(current, np.ndarray) and is_in_place:
+                current[...] = value
+            elif isinstance(current, GENERATORS) and value is not None:
+                attributes[name] = current if is_in_place else copy.deepcopy(current)
+                set_state(attributes[name], value)
+            elif hasattr(current, "clear") and isinstance(value, list | dict):
+                # The copy keeps a `defaultdict`'s factory, and a `deque`'s greatest length.
+                attributes[name] = _refilled(current if is_in_place else copy.copy(current), value)
+            elif not is_in_place:
+                attributes[name] = value
+
+    def differences(self, saved: dict[str, Any]) -> list[str]:
+        """The paths of the variables that are not as they were when they were `saved`."""
+        if not (saved["now"] or saved["checksums"]):
+            return []
+        now = {variable.path: variable.value for variable in variables_of(self._layers)}
+        expected = dict(saved["checksums"])
+        for path, (value, _) in saved["now"].items():
+            is_a_set = isinstance(now.get(path), set)
+            expected[path] = _checksum(set(decode(value)) if is_a_set else decode(value))
+        return [path for path in expected if _checksum(now.get(path)) != expected[path]]
+
+    def unseeded(self) -> list[str]:
+        """The paths of the generators that have been drawn from, and that were given no seed."""
+        return [variable.path for variable in self._changed() if is_unseeded(variable.value)]
+
+
+def _refilled(container: Any, items: Any) -> Any:
+    container.clear()
+    if isinstance(container, dict):
+        for key, item in items.items():
+            container[key] = item
+    elif isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)
+    return container

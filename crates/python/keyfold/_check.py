@@ -1,0 +1,75 @@
+"""Testing an environment before training on it."""
+
+import copy
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._values import assignments, to_yaml
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """What `check_env` found."""
+
+    observations: str
+    actions: str
+    has_masks: bool
+    #: The random steps that were taken, and the episodes that ended in them.
+    steps: int
+    episodes: int
+    #: The mean return of those episodes, if there were any.
+    mean_return: float | None
+    #: The speed of one environment, with its resets.
+    steps_per_second: float
+    #: Whether a run in it goes on with the same episodes when it is resumed.
+    resumes_exactly: bool
+    #: Mistakes in the environment.
+    faults: list[str]
+    #: What may be meant, but can keep a run from learning.
+    notes: list[str]
+
+
+def check_env(
+    env: EnvSource | gymnasium.Env[Any, Any] = None,
+    *,
+    vector_env: VectorSource = None,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int = 2000,
+) -> Checkup:
+    """Tests an environment with random actions and times it, as `keyfold check` does.
+
+    >>> keyfold.check_env("CartPole-v1").faults
+    []
+
+    Args:
+        env: As for `train`, or an environment, whose copies are tested.
+        vector_env: As for `train`.
+        overrides: Settings such as `env_options` and `wrappers`.
+        steps: The most steps to take. It stops sooner once they have taken ten seconds.
+
+    Each fault and note is also a warning. Whatever would keep `train` from starting or going on,
+    such as a reward that is no number, is raised as it is there.
+    """
+    if not 1 <= steps <= 1_000_000:
+        raise ValueError(f"`steps` is {steps}, but must be from 1 to 1,000,000")
+    given = env
+    source = Source(
+        (lambda: copy.deepcopy(given)) if isinstance(given, gymnasium.Env) else given, vector_env
+    )
+    if source.name() is None:
+        raise TypeError("give `env` or `vector_env`")
+    # PPO takes every kind of space.
+    config = to_yaml({"env": source.name(), "algorithm": "ppo"})
+    with source.raising():
+        checkup = Checkup(
+            **json.loads(source.registry().parse(config, assignments(overrides)).check_env(steps))
+        )
+    for text in checkup.faults + checkup.notes:
+        warnings.warn(text, stacklevel=2)
+    return checkup

@@ -1,0 +1,69 @@
+"""Making a dataset's rewards those that the environment's wrappers pay."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from keyfold._layers import AIDS
+from keyfold._scores import Payer
+
+#: In a dataset's metadata: the names of the wrappers that its rewards have been through.
+APPLIED = "reward_wrappers"
+CLIPS = ("ClipReward", "ClipRewardEnv")
+
+
+def applied_in_recording(payers: list[Payer]) -> list[str]:
+    """Under `NormalizeReward`, a recording has the rewards from before any learning aid."""
+    names = [payer.name for payer in payers]
+    if "NormalizeReward" not in names:
+        return names
+    return names[: min(at for at, name in enumerate(names) if name in AIDS)]
+
+
+def _applied(metadata: Mapping[str, Any], names: list[str]) -> list[str] | None:
+    """The wrappers that the dataset's rewards have been through, if its metadata tells."""
+    if APPLIED in metadata:
+        return list(metadata[APPLIED])
+    if "env_spec" in metadata:
+        wrappers = json.loads(metadata["env_spec"]).get("additional_wrappers", ())
+        known = (*names, *AIDS, "TransformReward")
+        return [wrapper["name"] for wrapper in wrappers if wrapper["name"] in known]
+    # keyfold 0.1.0 recorded what came out of the wrappers, and did not name them.
+    return names if "played by a policy of keyfold" in metadata.get("description", "") else None
+
+
+def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[float], float]:
+    """A function from one of the dataset's rewards to what the environment would have paid."""
+    names = [payer.name for payer in payers]
+    applied = _applied(metadata, names)
+    remedy = (
+        f"list the wrappers that its rewards have been through under `{APPLIED}` in its "
+        f'metadata.json, as in "{APPLIED}": {json.dumps(names)}'
+    )
+    # Clipping twice is the same as clipping once.
+    if applied is None and any(name not in CLIPS for name in names):
+        raise ValueError(
+            f"the environment pays through {names}, and the dataset does not say whether its "
+            f"rewards have been through those; {remedy}"
+        )
+    applied = applied or []
+    if applied != names[: len(applied)]:
+        raise ValueError(
+            f"its rewards have been through {applied}, but the environment's go through {names}; "
+            f"use the same wrappers, or {remedy}"
+        )
+    steps = []
+    for name, pay in payers[len(applied) :]:
+        if pay is None:
+            raise ValueError(
+                f"the environment pays through `{name}`, which cannot be applied to a dataset; "
+                "leave it out, since `normalize` scales the rewards of both"
+            )
+        steps.append(pay)
+
+    def paid(reward: float) -> float:
+        for pay in steps:
+            reward = float(pay(reward))
+        return reward
+
+    return paid

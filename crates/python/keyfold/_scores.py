@@ -1,0 +1,79 @@
+"""Which of an environment's rewards and episodes make its score.
+
+The score is the return of the environment that the user gave. It leaves out what known learning
+aids do to the rewards, and whatever lies outside a wrapper that records episodes.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gymnasium import RewardWrapper
+from gymnasium.vector import VectorRewardWrapper
+
+from keyfold._layers import AIDS, RECORDERS, is_one_of
+from keyfold._request import Request
+
+#: In a step's info: what the step adds to the score, if that is not its reward.
+EARNED = "keyfold.reward"
+#: In a reset's info: the task's episode goes on, as after a lost life.
+CONTINUES = "keyfold.continues"
+
+
+class Scored(NamedTuple):
+    """Positions among an environment's layers, which are counted from the innermost."""
+
+    #: The layer whose rewards are scored.
+    rewards: int
+    #: The layer whose resets begin the episodes that are scored.
+    episodes: int
+    #: Whether a wrapper says where the task ends, so that those outside it have no say.
+    is_marked: bool
+
+
+def scored_layers(layers: list[Any], request: Request) -> Scored:
+    marks = [at for at, layer in enumerate(layers) if is_one_of(layer, AIDS + RECORDERS)]
+    if marks and is_one_of(layers[marks[0]], RECORDERS):
+        return Scored(marks[0], marks[0], True)
+    if request.version < 3:
+        # Runs of these formats were scored by the innermost environment, and go on as they began.
+        return Scored(0, 0, bool(marks))
+    return Scored(marks[0] - 1 if marks else len(layers) - 1, 0, bool(marks))
+
+
+class Payer(NamedTuple):
+    """A wrapper that changes rewards."""
+
+    name: str
+    #: What it makes of a reward, if that can be asked of it here.
+    pay: Callable[[Any], Any] | None
+
+
+def _is_a_payer(layer: Any) -> bool:
+    return isinstance(layer, RewardWrapper | VectorRewardWrapper) or is_one_of(layer, AIDS)
+
+
+def payers_of(layers: list[Any]) -> list[Payer]:
+    return [
+        Payer(type(layer).__name__, layer.reward if isinstance(layer, RewardWrapper) else None)
+        for layer in layers
+        if _is_a_payer(layer)
+    ]
+
+
+def has_running_scale(layers: list[Any]) -> bool:
+    """Whether the rewards that come out depend on statistics of the episodes so far."""
+    return any(is_one_of(layer, ["NormalizeReward"]) for layer in layers)
+
+
+def unscored_notes(layers: list[Any]) -> list[str]:
+    """Notes on wrappers that the score leaves out only because of their place."""
+    marks = [at for at, layer in enumerate(layers) if is_one_of(layer, AIDS + RECORDERS)]
+    if not marks or is_one_of(layers[marks[0]], RECORDERS):
+        return []
+    aid = type(layers[marks[0]]).__name__
+    return [
+        f"scores leave out `{type(layer).__name__}`, since it is outside `{aid}`; if its rewards "
+        "are the task's, put it inside"
+        for layer in layers[marks[0] :]
+        if _is_a_payer(layer) and not is_one_of(layer, AIDS)
+    ]

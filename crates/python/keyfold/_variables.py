@@ -1,0 +1,239 @@
+"""Finding the variables of an environment: its attributes, and those that its code shares."""
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+import pickle
+import re
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from enum import Enum
+from types import CodeType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Env, Space
+
+from keyfold._generators import GENERATORS, state_of
+from keyfold._modules import is_installed
+
+SCALARS = {type(None), bool, int, float, str, bytes, np.bool_, np.float32, np.float64} | {
+    np.dtype(f"{sign}int{bits}").type for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+CONTAINERS = (list, tuple, dict, set, deque)
+#: The classes of these packages keep nothing from one episode to the next that we do not save.
+KNOWN_PACKAGES = ("gymnasium", "ale_py", "keyfold")
+#: Names of numbers that may stand for a resource of one process, such as a body in a simulator.
+HANDLE = re.compile(r"(^|_)(ids?|uid|pid|fd|port|handle|pointer|ptr|client)$", re.IGNORECASE)
+#: How far below a layer, and how far into a list of objects, variables are looked for.
+MOST_DEPTH, MOST_OBJECTS = 3, 200
+#: Methods that play no part in an episode.
+OUTSIDE_EPISODES = ("__init__", "__del__", "close", "render")
+#: A variable that is only ever used for these calls is a log, which cannot change an episode.
+APPENDS = ("append", "add", "extend")
+
+
+class NotPlain(Exception):
+    """A value holds something other than numbers, text, arrays and containers of those."""
+
+
+class Variable(NamedTuple):
+    #: Such as `Corridor.curriculum.level`.
+    path: str
+    value: Any
+    #: The object whose attribute it is, if nothing but the environment refers to that object.
+    owner: Any = None
+    name: str = ""
+    #: Whether nothing else refers to the value, so that it can be changed in place.
+    is_private: bool = False
+
+
+def plain_copy(value: Any, is_nested: bool = False) -> Any:
+    """A copy as numbers, text, arrays, lists, tuples and dicts. A generator gives its state."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if kind is np.ndarray and value.dtype.kind in "buif":
+        return value.copy()
+    if isinstance(value, GENERATORS) and not is_nested:
+        return state_of(value)
+    is_rebuilt = kind in (list, tuple, dict)
+    if not is_rebuilt and (is_nested or not isinstance(value, list | dict | set | deque)):
+        raise NotPlain
+    items = list(value.values() if isinstance(value, dict) else value)
+    if not SCALARS.issuperset(map(type, items)):
+        items = [plain_copy(item, is_nested=True) for item in items]
+    if isinstance(value, dict):
+        return dict(zip(value, items, strict=True))
+    return tuple(items) if kind is tuple else items
+
+
+def size_of(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.size
+    return len(value) if isinstance(value, CONTAINERS) else 1
+
+
+def checksum(value: Any) -> int:
+    """The checksum of a variable's value, which is the same in every process."""
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(np.ascontiguousarray(value).data if value.size else b"")
+    if isinstance(value, Enum):
+        value = value.name
+    elif isinstance(value, Iterator):
+        value = _position(value)
+    elif isinstance(value, set):
+        value = sorted(map(repr, value))
+    sink = _Crc()
+    pickler = pickle.Pickler(sink, protocol=4)
+    # Without its memo, pickle gives equal values equal bytes.
+    pickler.fast = True
+    pickler.dump(plain_copy(value))
+    return sink.crc
+
+
+class _Crc:
+    crc = 0
+
+    def write(self, data: Any, /) -> None:
+        self.crc = zlib.crc32(data, self.crc)
+
+
+def _position(iterator: Any) -> Any:
+    if inspect.isgenerator(iterator):
+        own = inspect.getgeneratorlocals(iterator).items()
+        return [value for _, value in own if type(value) in SCALARS]
+    if isinstance(iterator, itertools.count):
+        return repr(iterator)
+    return iterator.__length_hint__() if hasattr(iterator, "__length_hint__") else None
+
+
+def _is_a_value(value: Any) -> bool:
+    if type(value) in SCALARS or isinstance(value, (*GENERATORS, Enum, Iterator)):
+        return True
+    if isinstance(value, np.ndarray):
+        return type(value) is np.ndarray and value.dtype.kind in "buif"
+    try:
+        plain_copy(value)
+    except (NotPlain, RecursionError):
+        return False
+    return True
+
+
+def _package(kind: Any) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _references(attributes: dict[str, Any], name: str) -> int:
+    return sys.getrefcount(attributes[name])
+
+
+_ONE_REFERENCE = _references({"": []}, "")
+
+
+def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variable]:
+    """The variables of an environment and its wrappers. Gymnasium's own need `with_known`."""
+    packages = {_package(type(layer)) for layer in layers} - set(KNOWN_PACKAGES)
+    visited = {id(layer) for layer in layers}
+
+    def below(variable: Variable, depth: int) -> Iterator[Variable]:
+        path, value = variable.path, variable.value
+        if _is_a_value(value):
+            yield variable
+            return
+        if depth > MOST_DEPTH or id(value) in visited or isinstance(value, Env | type):
+            return
+        visited.add(id(value))
+        if isinstance(value, Space):
+            yield from below(Variable(f"{path}.np_random", value._np_random), depth)
+        elif inspect.isfunction(value):
+            for name, shared in _shared_by([value]).items():
+                yield from below(Variable(f"{path}.{name}", shared), depth + 1)
+        elif isinstance(value, CONTAINERS):
+            yield Variable(f"len({path})", len(value))
+            items = value.values() if isinstance(value, dict) else value
+            # A set of objects has another order in each process.
+            for at, item in enumerate([] if isinstance(value, set) else list(items)[:MOST_OBJECTS]):
+                yield from below(Variable(f"{path}[{at}]", item), depth + 1)
+        elif hasattr(value, "__dict__") and _is_the_users(type(value), packages):
+            yield from attributes(path, value, variable.is_private, depth + 1)
+
+    def attributes(path: str, owner: Any, is_private: bool, depth: int) -> Iterator[Variable]:
+        own = vars(owner)
+        for name in [name for name in own if not str(name).lstrip("_").startswith("keyfold")]:
+            is_alone = is_private and _references(own, name) == _ONE_REFERENCE
+            found = Variable(f"{path}.{name}", own[name], None, name, is_alone)
+            yield from below(found._replace(owner=owner) if is_private else found, depth)
+
+    names = [type(layer).__name__ for layer in layers]
+    for at, (layer, name) in enumerate(zip(layers, names, strict=True)):
+        path = f"{name}{at}" if name in names[:at] else name
+        shared = _shared_by(_methods(type(layer)), type(layer))
+        shared = {name: value for name, value in shared.items() if name not in vars(layer)}
+        if with_known or _package(type(layer)) in packages:
+            yield from attributes(path, layer, True, 0)
+        else:
+            # A wrapper such as `TransformReward` holds a function of the user's.
+            shared |= {name: it for name, it in vars(layer).items() if inspect.isfunction(it)}
+        for name, value in shared.items():
+            yield from below(Variable(f"{path}.{name}", value), 1)
+
+
+def _is_the_users(kind: type, packages: set[str]) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    is_local = kind.__module__ == "__main__" or (file is not None and not is_installed(file))
+    return kind is SimpleNamespace or _package(kind) in packages or is_local
+
+
+def _methods(kind: type) -> list[Any]:
+    return [
+        method
+        for base in kind.__mro__
+        if _package(base) not in KNOWN_PACKAGES
+        for name, method in vars(base).items()
+        if inspect.isfunction(method) and name not in OUTSIDE_EPISODES
+    ]
+
+
+def _shared_by(functions: list[Any], kind: type | None = None) -> dict[str, Any]:
+    """The globals, closure variables and attributes of `kind` that `functions` read."""
+    found = {}
+    for function in functions:
+        if _package(function) in KNOWN_PACKAGES:
+            continue
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        for operation, name in _names_read(function.__code__):
+            if operation == "LOAD_GLOBAL" and name in function.__globals__:
+                found[name] = function.__globals__[name]
+            elif operation == "LOAD_DEREF" and name in cells:
+                # A cell is empty until the enclosing function has assigned to it.
+                with contextlib.suppress(ValueError):
+                    found[name] = cells[name].cell_contents
+            elif operation == "LOAD_ATTR" and kind is not None:
+                value = inspect.getattr_static(kind, name, None)
+                found |= {} if value is None else {name: value}
+    return {name: value for name, value in found.items() if not callable(value)}
+
+
+@functools.cache
+def _names_read(code: CodeType) -> list[tuple[str, str]]:
+    steps = list(dis.get_instructions(code))
+    names = [
+        (step.opname, step.argval)
+        for step, following in itertools.pairwise(steps)
+        if step.opname.startswith("LOAD_") and following.argval not in APPENDS
+    ]
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*names, *itertools.chain.from_iterable(map(_names_read, inner))]
+
+
+def assigned_names(layers: list[Any]) -> set[str]:
+    """The names that the layers' methods assign to in the course of an episode."""
+    methods = (method for layer in layers for method in _methods(type(layer)))
+    steps = (step for method in methods for step in dis.get_instructions(method))
+    stores = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
+    return {step.argval for step in steps if step.opname in stores}

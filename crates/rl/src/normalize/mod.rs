@@ -1,0 +1,274 @@
+//! Rescaling observations and rewards by running statistics.
+//!
+//! The statistics are kept in `f64` on the host, and compiled code sees a frozen [`Scaling`]. For
+//! array environments they are [in `f32`](Normalizer::in_f32), and are compiled too.
+
+mod images;
+mod moments;
+mod returns;
+
+use keyfold_array::tree::Running;
+use keyfold_array::{Array, DType, Tree, device_get, tree, where_};
+use keyfold_envs::{GoalRule, Observations, VecStep};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::images::ByteRange;
+pub use self::moments::{RunningMoments, Standardizer};
+pub use self::returns::RunningReturns;
+use crate::nn::Encoder;
+use crate::{Critic, Networks, Policy, Task};
+
+/// The weight of the first guess, of mean 0 and variance 1. Under `auto` there is no guess.
+const PRIOR_COUNT: f64 = 1e-4;
+/// A policy does not say how many observations its statistics are of. They count as this many.
+const ASSUMED_COUNT: f64 = 1e5;
+
+/// The `normalize` section of a config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NormalizeConfig {
+    /// Whether each float of an observation is shifted and scaled to mean 0 and deviation 1.
+    pub observations: bool,
+    /// Whether rewards are divided by the deviation of the discounted return.
+    pub rewards: bool,
+    /// Whether continuous actions are explored in units of their range. Only the on-policy
+    /// algorithms can do without.
+    pub actions: bool,
+    /// Whether it is [`Self::auto`].
+    #[serde(skip)]
+    is_auto: bool,
+}
+
+impl NormalizeConfig {
+    /// Everything is rescaled, images too, in a way that makes learning independent of the units of
+    /// observations and rewards. It is a config's `normalize: auto`.
+    ///
+    /// ```
+    /// # use keyfold_rl::{Setup, normalize::NormalizeConfig};
+    /// let mut setup = Setup::new(100_000, 4);
+    /// setup.normalize = NormalizeConfig::auto();
+    /// assert!(setup.normalize.is_auto());
+    /// ```
+    pub fn auto() -> Self {
+        Self { observations: true, rewards: true, actions: true, is_auto: true }
+    }
+
+    /// Whether it is [`Self::auto`].
+    pub fn is_auto(&self) -> bool {
+        self.is_auto
+    }
+}
+
+impl Default for NormalizeConfig {
+    fn default() -> Self {
+        Self { observations: false, rewards: false, actions: true, is_auto: false }
+    }
+}
+
+/// The statistics that a [`NormalizeConfig`] asks for.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Normalizer {
+    /// Of each part of the observations that is a box, or else none.
+    pub moments: Running<Vec<RunningMoments>>,
+    /// Under `auto`, of each part that is an image.
+    ranges: Running<Vec<ByteRange>>,
+    /// Of the rewards.
+    pub rewards: Option<RunningReturns>,
+    /// Without the statistics.
+    encoder: Encoder,
+    #[tree(static)]
+    is_auto: bool,
+}
+
+impl Normalizer {
+    /// Before any step of `task`, whose discount is `gamma`.
+    pub fn new(task: &Task, gamma: f64) -> Self {
+        let NormalizeConfig { observations, rewards, is_auto, .. } = task.setup.normalize;
+        let first = |width| match is_auto {
+            true => RunningMoments::of_nothing(width),
+            false => RunningMoments::new(width, PRIOR_COUNT),
+        };
+        let rewards =
+            rewards.then(|| RunningReturns::new(first(1), task.setup.num_envs, gamma, is_auto));
+        let encoder = task.encoder();
+        let boxes = encoder.encoding.boxes().filter(|_| observations);
+        let moments = Running(boxes.map(|(_, width)| first(width)).collect());
+        let images = encoder.encoding.images().filter(|_| observations && is_auto);
+        let ranges = Running(images.map(|(_, channels)| ByteRange::new(channels)).collect());
+        Self { moments, ranges, rewards, encoder, is_auto }
+    }
+
+    /// With its statistics in `f32`, so that it works inside `jit` and on any device.
+    #[must_use]
+    pub fn in_f32(&self) -> Self {
+        tree::map(self, |leaf| leaf.astype(DType::F32))
+    }
+
+    /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N,
+    /// ...]`.
+    pub fn observe(&mut self, observations: &Observations, results: &VecStep) {
+        let encoding = &self.encoder.encoding;
+        for (moments, (name, _)) in self.moments.iter_mut().zip(encoding.boxes()) {
+            for values in shown_as(name, observations, results, self.is_auto) {
+                moments.observe(values, self.is_auto);
+            }
+        }
+        for (range, (name, _)) in self.ranges.iter_mut().zip(encoding.images()) {
+            // A rollout may have the numbers of frames in place of its images.
+            shown_as(name, observations, results, true)
+                .filter(|images| images.dtype() == DType::U8)
+                .for_each(|images| range.observe(images));
+        }
+        if let Some(rewards) = &mut self.rewards {
+            rewards.update(results);
+        }
+    }
+
+    /// Takes in the `u8[frames, height, width, channels]` frames that the stacked image `name` of a
+    /// rollout is made of.
+    pub(crate) fn observe_frames(&mut self, name: &str, frames: &Array) {
+        let mut ranges = self.ranges.iter_mut().zip(self.encoder.encoding.images());
+        if let Some((range, _)) = ranges.find(|(_, image)| image.0 == name) {
+            range.observe(frames);
+        }
+    }
+
+    /// Has the scale allow for `rewards` that no environment has paid, such as those of hindsight.
+    pub(crate) fn allow_for(&mut self, rewards: &Array) {
+        if let Some(own) = &mut self.rewards {
+            own.allow_for(rewards.as_slice::<f32>().iter().map(|&reward| reward.into()));
+        }
+    }
+
+    /// The encoder to learn from a rollout with, once that has been observed. It is the one that
+    /// the actor `used`, so that both see the same features. But under `auto` the first rollout's
+    /// actor has no statistics and sees zeros, so its learner gets the new ones.
+    pub(crate) fn encoder_after(&self, used: Encoder, progress: &Array) -> Encoder {
+        if !self.is_auto {
+            return used;
+        }
+        if !progress.is_traced() {
+            return if progress.item::<f32>() == 0.0 { self.or_new(used) } else { used };
+        }
+        let mut leaves = tree::leaves(&self.or_new(used.clone())).into_iter();
+        tree::map(&used, |old| {
+            where_(progress.equal(0), leaves.next().expect("both are alike"), old)
+        })
+    }
+
+    /// `used`, with the present statistics for each value that it had none for.
+    fn or_new(&self, mut used: Encoder) -> Encoder {
+        let new = self.encoder();
+        let news = new.standardizers.iter().chain(&new.image_standardizers);
+        for (old, new) in
+            used.standardizers.iter_mut().chain(&mut used.image_standardizers).zip(news)
+        {
+            let is_blind = old.scale.equal(0);
+            old.mean = where_(&is_blind, &new.mean, &old.mean);
+            old.scale = where_(&is_blind, &new.scale, &old.scale);
+        }
+        used
+    }
+
+    /// As [`Self::observe`], for the `[T, ...]` steps of one whole episode from elsewhere.
+    pub fn observe_episode(&mut self, observations: &Observations, results: &VecStep) {
+        let under_way = self.rewards.as_mut().map(|it| it.restart(1));
+        self.observe(observations, results);
+        if let Some((rewards, returns)) = self.rewards.as_mut().zip(under_way) {
+            rewards.returns = returns;
+        }
+    }
+
+    /// Starts every episode's return again.
+    pub fn abandon_episodes(&mut self) {
+        if let Some(rewards) = &mut self.rewards {
+            _ = rewards.restart(rewards.returns.size());
+        }
+    }
+
+    /// The map from observations to features, as it is now.
+    pub fn encoder(&self) -> Encoder {
+        let standardizer = match self.is_auto {
+            true => RunningMoments::unitless_standardizer,
+            false => RunningMoments::standardizer,
+        };
+        Encoder {
+            standardizers: self.moments.iter().map(standardizer).collect(),
+            image_standardizers: self.ranges.iter().map(ByteRange::standardizer).collect(),
+            ..self.encoder.clone()
+        }
+    }
+
+    /// The policy of `networks` that have learnt through it as it is now.
+    pub fn policy(&self, Networks { shared, actor, critics }: Networks) -> Policy {
+        let Scaling { encoder, reward_scale, .. } = self.scaling(self.encoder());
+        let critic = Critic { networks: critics, reward_scale };
+        Policy { encoder, shared, actor, critic, interface: None }
+    }
+
+    /// Takes over the statistics of observations in `encoder`.
+    pub fn adopt(&mut self, encoder: &Encoder) {
+        let standardizers = device_get(&encoder.standardizers);
+        let is_f32 = self.moments.iter().any(|own| own.mean.dtype() == DType::F32);
+        *self.moments =
+            standardizers.iter().map(|it| it.moments(ASSUMED_COUNT, self.is_auto)).collect();
+        *self.ranges = device_get(&encoder.image_standardizers).iter().map(ByteRange::of).collect();
+        if is_f32 {
+            *self = self.in_f32();
+        }
+    }
+
+    /// `encoder`, with the rewards' scale as it is now.
+    pub fn scaling(&self, encoder: Encoder) -> Scaling {
+        let reward_scale = self.rewards.as_ref().map(RunningReturns::scale);
+        Scaling { encoder, reward_scale, clips_rewards: !self.is_auto }
+    }
+}
+
+/// The values that a network may be shown as the part `name`. Under `auto` that includes what was
+/// achieved for the desired goal, since hindsight puts one in the other's place.
+fn shown_as<'a>(
+    name: &str,
+    observations: &'a Observations,
+    results: &'a VecStep,
+    is_auto: bool,
+) -> impl Iterator<Item = &'a Array> {
+    let own = &observations[name];
+    let achieved = results.next_observations.get(GoalRule::ACHIEVED).filter(|achieved| {
+        is_auto
+            && name == GoalRule::DESIRED
+            && (achieved.shape(), achieved.dtype()) == (own.shape(), own.dtype())
+    });
+    [own].into_iter().chain(achieved)
+}
+
+/// What a learner sees observations and rewards through.
+#[derive(Clone, Debug, Tree)]
+pub struct Scaling {
+    /// For the observations.
+    pub encoder: Encoder,
+    reward_scale: Option<Array>,
+    #[tree(static)]
+    clips_rewards: bool,
+}
+
+impl Scaling {
+    /// `rewards`, scaled if they are normalised, and then limited unless that is by `auto`.
+    pub fn rewards(&self, rewards: &Array) -> Array {
+        match &self.reward_scale {
+            Some(scale) if self.clips_rewards => {
+                (rewards * scale).clip(-Standardizer::LIMIT, Standardizer::LIMIT)
+            }
+            Some(scale) => rewards * scale,
+            None => rewards.clone(),
+        }
+    }
+
+    /// A `value` that was learnt from scaled rewards, in the environment's units.
+    pub(crate) fn unscaled(&self, value: &Array) -> Array {
+        self.reward_scale.as_ref().map_or_else(|| value.clone(), |scale| value / scale.get(0))
+    }
+}

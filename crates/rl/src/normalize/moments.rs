@@ -1,0 +1,163 @@
+//! Running means and variances.
+
+use keyfold_array::{Array, DType, Tree, where_};
+
+/// Added to a variance before its root is taken.
+const EPSILON: f64 = 1e-8;
+/// Under `auto`, a value whose variance is lower is constant. What varies less is rounding error.
+const LEAST_VARIANCE: f64 = 1e-28;
+
+/// The mean and variance of all the rows seen so far, merged batch by batch.
+///
+/// ```
+/// # use keyfold_rl::{array::Array, normalize::RunningMoments};
+/// let mut moments = RunningMoments::new(1, 0.0);
+/// moments.update(&[8.0f32, 12.0]);
+/// assert_eq!(moments.standardizer().apply(&Array::from([14.0])), Array::from([2.0]));
+/// ```
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct RunningMoments {
+    /// `f64[width]`.
+    pub mean: Array,
+    /// `f64[width]`: the population variance.
+    pub variance: Array,
+    /// `f64[]`: the number of rows.
+    pub count: Array,
+}
+
+impl RunningMoments {
+    /// Mean 0 and variance 1, as if from `count` rows of `width` values.
+    pub fn new(width: usize, count: f64) -> Self {
+        let [mean, variance] =
+            [0.0, 1.0].map(|value: f64| Array::from_slice(&vec![value; width], [width]));
+        Self { mean, variance, count: Array::from_slice(&[count], []) }
+    }
+
+    /// Before any row, with no guess.
+    pub(super) fn of_nothing(width: usize) -> Self {
+        let guess = Self::new(width, 0.0);
+        Self { variance: guess.mean.clone(), ..guess }
+    }
+
+    /// Takes in `values`, row after row. Panics unless they are whole rows.
+    #[track_caller]
+    pub fn update<T: Copy + Into<f64>>(&mut self, values: &[T]) {
+        let (mut means, mut variances) = (self.mean.to_vec::<f64>(), self.variance.to_vec::<f64>());
+        let width = means.len();
+        assert!(
+            values.len().is_multiple_of(width),
+            "update: {} values are no rows of {width}",
+            values.len()
+        );
+        if values.is_empty() {
+            return;
+        }
+        let (old, new) = (self.count.item::<f64>(), (values.len() / width) as f64);
+        for (at, (mean, variance)) in means.iter_mut().zip(&mut variances).enumerate() {
+            let column = || values[at..].iter().step_by(width).map(|&value| value.into());
+            let own_mean = column().sum::<f64>() / new;
+            let squares: f64 =
+                column().map(|value: f64| (value - own_mean) * (value - own_mean)).sum();
+            let gap = own_mean - *mean;
+            *variance =
+                (*variance * old + squares + gap * gap * old * new / (old + new)) / (old + new);
+            *mean += gap * new / (old + new);
+        }
+        [self.mean, self.variance] =
+            [means, variances].map(|values| Array::from_slice(&values, [width]));
+        self.count = Array::from_slice(&[old + new], []);
+    }
+
+    /// As [`Self::update`] for an array, and as array code if the statistics are `f32`.
+    pub(super) fn observe(&mut self, values: &Array, is_auto: bool) {
+        if self.mean.dtype() == DType::F64 {
+            return self.update(values.as_slice::<f32>());
+        }
+        let rows = values.reshape([values.size() / self.mean.size(), self.mean.size()]);
+        // A sum of equal values is rounded, which would give a constant a variance.
+        let own_mean = match is_auto {
+            true => rows.get(0) + (&rows - rows.get(0)).mean_axis(0),
+            false => rows.mean_axis(0),
+        };
+        let (own_variance, gap) =
+            ((&rows - &own_mean).square().mean_axis(0), own_mean - &self.mean);
+        self.count = &self.count + rows.shape()[0];
+        let share = rows.shape()[0] as f64 / &self.count;
+        self.mean = &self.mean + &gap * &share;
+        self.variance =
+            (1 - &share) * (&self.variance + &share * gap.square()) + share * own_variance;
+    }
+
+    /// The statistics as they are now.
+    pub fn standardizer(&self) -> Standardizer {
+        if self.mean.dtype() == DType::F32 {
+            return Standardizer::new(self.mean.clone(), 1 / (&self.variance + EPSILON).sqrt());
+        }
+        self.narrowed(|variance| (variance + EPSILON).sqrt().recip())
+    }
+
+    /// As [`Self::standardizer`], with nothing in it that depends on the values' units. A value that
+    /// has never varied becomes 0.
+    pub(super) fn unitless_standardizer(&self) -> Standardizer {
+        if self.mean.dtype() == DType::F32 {
+            let scale = where_(self.variance.greater(LEAST_VARIANCE), 1 / self.variance.sqrt(), 0);
+            return Standardizer::new(self.mean.clone(), scale);
+        }
+        self.narrowed(
+            |variance| if variance > LEAST_VARIANCE { variance.sqrt().recip() } else { 0.0 },
+        )
+    }
+
+    fn narrowed(&self, scale_of: fn(f64) -> f64) -> Standardizer {
+        let narrowed = |values: &Array, of: fn(f64) -> f64| {
+            Array::from(values.as_slice().iter().map(|&value| of(value) as f32).collect::<Vec<_>>())
+        };
+        Standardizer::new(narrowed(&self.mean, |mean| mean), narrowed(&self.variance, scale_of))
+    }
+}
+
+/// Frozen statistics.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Standardizer {
+    /// `f32[width]`.
+    pub mean: Array,
+    /// `f32[width]`: 1 over the standard deviation.
+    pub scale: Array,
+}
+
+impl Standardizer {
+    /// The bound on a normalised value.
+    pub const LIMIT: f64 = 10.0;
+
+    /// With statistics from elsewhere.
+    pub fn new(mean: Array, scale: Array) -> Self {
+        Self { mean, scale }
+    }
+
+    /// `[..., width]` values as deviations from the mean, within the limit.
+    #[track_caller]
+    pub fn apply(&self, values: &Array) -> Array {
+        ((values - &self.mean) * &self.scale).clip(-Self::LIMIT, Self::LIMIT)
+    }
+
+    /// Statistics of `count` rows that give it.
+    pub(super) fn moments(&self, count: f64, is_auto: bool) -> RunningMoments {
+        let widened = |values: &Array, of: &dyn Fn(f64) -> f64| {
+            let values: Vec<f64> =
+                values.as_slice::<f32>().iter().map(|&it| of(it.into())).collect();
+            Array::from_slice(&values, [values.len()])
+        };
+        let epsilon = if is_auto { 0.0 } else { EPSILON };
+        let variance = |scale: f64| match scale > 0.0 {
+            true => ((scale * scale).recip() - epsilon).max(0.0),
+            false => 0.0,
+        };
+        RunningMoments {
+            mean: widened(&self.mean, &|mean| mean),
+            variance: widened(&self.scale, &variance),
+            count: Array::from_slice(&[count], []),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The scale of rewards.
+
+use keyfold_array::tree::Running;
+use keyfold_array::{Array, DType, Tree, scan, tree, where_};
+use keyfold_envs::VecStep;
+
+use super::RunningMoments;
+
+/// Under `auto`, no sum of rewards is scaled to more than this. It takes the place of clipping,
+/// which would change the task where rewards are rare.
+const MOST_SCALED: f64 = 10.0;
+/// Under `auto`, rewards of a smaller size count as none.
+const LEAST_SIZE: f64 = 1e-18;
+
+/// The statistics of the discounted sum of each episode's rewards so far.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct RunningReturns {
+    /// Of all the sums.
+    pub moments: Running<RunningMoments>,
+    /// `f64[N]`: each environment's sum, which is 0 once its episode has ended.
+    pub returns: Array,
+    /// `f64[1]`: under `auto`, the greatest magnitude of any sum.
+    largest: Running<Option<Array>>,
+    #[tree(static)]
+    gamma: f64,
+}
+
+/// From values, since a GPU could not compute an `f64`.
+fn no_returns(envs: usize) -> Array {
+    Array::from_slice(&vec![0f64; envs], [envs])
+}
+
+impl RunningReturns {
+    pub(super) fn new(moments: RunningMoments, envs: usize, gamma: f64, is_auto: bool) -> Self {
+        let largest = Running(is_auto.then(|| no_returns(1)));
+        Self { moments: Running(moments), returns: no_returns(envs), largest, gamma }
+    }
+
+    /// `f32[1]`: what rewards are multiplied by.
+    pub(super) fn scale(&self) -> Array {
+        let RunningMoments { mean, variance, .. } = &*self.moments;
+        let Some(largest) = &*self.largest else { return self.moments.standardizer().scale };
+        // The root mean square, unlike the standard deviation, also measures a constant reward.
+        if largest.dtype() == DType::F32 {
+            let size = (variance + mean.square()).sqrt().maximum(largest / MOST_SCALED);
+            return where_(size.greater(LEAST_SIZE), 1 / size, 1);
+        }
+        let [mean, variance, largest] = [mean, variance, largest].map(|it| it.as_slice::<f64>()[0]);
+        let size = (variance + mean * mean).sqrt().max(largest / MOST_SCALED);
+        Array::from([if size > LEAST_SIZE { size.recip() as f32 } else { 1.0 }])
+    }
+
+    /// Under `auto`, keeps the scale from making any of `sums` too large.
+    pub(super) fn allow_for(&mut self, sums: impl Iterator<Item = f64>) {
+        if let Some(largest) = &mut *self.largest {
+            let before = largest.as_slice::<f64>()[0];
+            let now = sums.map(f64::abs).fold(before, f64::max);
+            if now > before {
+                *largest = Array::from_slice(&[now], [1]);
+            }
+        }
+    }
+
+    /// Starts this many sums anew, and returns those that it had.
+    pub(super) fn restart(&mut self, envs: usize) -> Array {
+        let zeros = match self.returns.dtype() {
+            DType::F32 => Array::zeros([envs]),
+            _ => no_returns(envs),
+        };
+        std::mem::replace(&mut self.returns, zeros)
+    }
+
+    pub(super) fn update(&mut self, results: &VecStep) {
+        if self.returns.dtype() == DType::F32 {
+            let steps = (results.rewards.clone(), results.ended());
+            let steps = tree::map(&steps, |leaf| leaf.reshape([-1, self.returns.size() as isize]));
+            let (returns, seen) = scan(self.returns.clone(), steps, |sum, (reward, ended)| {
+                let total = self.gamma * sum + reward;
+                (where_(ended, 0, &total), total)
+            });
+            self.returns = returns;
+            if let Some(largest) = &mut *self.largest {
+                *largest = largest.maximum(seen.abs().max());
+            }
+            return self.moments.observe(&seen, self.largest.is_some());
+        }
+        let (mut returns, mut seen) = (self.returns.to_vec::<f64>(), Vec::new());
+        let [terminated, truncated] =
+            [&results.terminated, &results.truncated].map(Array::to_vec::<bool>);
+        for (at, &reward) in results.rewards.as_slice::<f32>().iter().enumerate() {
+            let sum = &mut returns[at % self.returns.size()];
+            let total = self.gamma * *sum + f64::from(reward);
+            seen.push(total);
+            *sum = if terminated[at] || truncated[at] { 0.0 } else { total };
+        }
+        self.moments.update(&seen);
+        self.allow_for(seen.into_iter());
+        self.returns = Array::from_slice(&returns, [returns.len()]);
+    }
+}

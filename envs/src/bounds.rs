@@ -1,0 +1,56 @@
+//! Observations that lie outside their space.
+
+use std::fmt;
+
+use crate::Space;
+
+/// One value of an observation that is outside its bounds.
+#[derive(Clone, Debug)]
+pub(crate) struct Outlier {
+    part: String,
+    element: usize,
+    value: f32,
+    low: f32,
+    high: f32,
+}
+
+impl Outlier {
+    /// The first such value among the bytes of `observation`. With a `margin`, it has to be outside
+    /// by that many times the size of its bounds.
+    pub fn find(space: &Space, observation: &[u8], margin: f32) -> Option<Self> {
+        let is_outside = |(value, low, high): &(f32, f32, f32)| {
+            let finite =
+                [high - low, low.abs(), high.abs()].into_iter().filter(|it| it.is_finite());
+            let room = margin * finite.fold(0.0, f32::max);
+            // Bounds such as 0 to infinity have no size to measure a margin by.
+            (margin == 0.0 || room > 0.0) && !(low - room..=high + room).contains(value)
+        };
+        space.split(observation).find_map(|(name, part, bytes)| {
+            let (element, (value, low, high)) = match part {
+                Space::Box(bounds) => {
+                    let values = bytes.as_chunks().0.iter().map(|&word| f32::from_ne_bytes(word));
+                    let limits = bounds.low().iter().zip(bounds.high());
+                    let elements =
+                        values.zip(limits).map(|(value, (&low, &high))| (value, low, high));
+                    elements.enumerate().find(|(_, element)| is_outside(element))?
+                }
+                &Space::Image { high, .. } if high < u8::MAX => {
+                    let elements = bytes.iter().enumerate().filter(|(_, value)| **value > high);
+                    let mut elements =
+                        elements.map(|(at, &value)| (at, (value.into(), 0.0, high.into())));
+                    elements.find(|(_, element)| is_outside(element))?
+                }
+                _ => return None,
+            };
+            Some(Self { part: name.to_owned(), element, value, low, high })
+        })
+    }
+}
+
+impl fmt::Display for Outlier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { part, element, value, low, high } = self;
+        let whose = if part.is_empty() { "the observation".into() } else { format!("`{part}`") };
+        write!(f, "element {element} of {whose} is {value}, but its space is from {low} to {high}")
+    }
+}
