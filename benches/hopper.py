@@ -25,7 +25,12 @@ import numpy as np
 import keyfold
 from keyfold._batches import Singles
 
-HOPPER: dict[str, Any] = {"env": "gymnasium:Hopper-v5", "num_envs": 1, "normalize": {}, "eval": {"episodes": 2}}
+HOPPER: dict[str, Any] = {
+    "env": "gymnasium:Hopper-v5",
+    "num_envs": 1,
+    "normalize": {},
+    "eval": {"episodes": 2},
+}
 ROLLOUT = 2048
 SB3 = {"learning_rate": 3e-4, "rollout_steps": ROLLOUT, "epochs": 10, "minibatch_size": 64}
 PPO = HOPPER | {"algorithm": "ppo", "total_steps": 102_400, "ppo": SB3 | {"entropy_coef": 0}}

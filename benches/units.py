@@ -1,4 +1,4 @@
-"""Whether the default settings learn as well in other units: `python benches/units.py [ALGORITHM...]`.
+"""Whether the defaults learn as well in other units: `python benches/units.py [ALGORITHM...]`.
 
 Each row trains with nothing set but the environment, the algorithm and the steps. Scores are in the
 task's original units. It needs the Python package, and for `minigrid` that package too.

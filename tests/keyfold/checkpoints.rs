@@ -186,3 +186,19 @@ fn runs_that_do_not_fit_in_memory_together_take_turns() {
     assert!(at_once == 1 && note.unwrap().contains("so 1 of them can train at a time"));
     assert_eq!(keyfold::runs_at_once(&paths[2..], 8), (2, None));
 }
+
+#[test]
+fn a_replaced_checkpoint_stays_for_whoever_is_copying_the_folder() {
+    let overrides = ["total_steps=2048", "checkpoint.every=512", "eval.episodes=0"];
+    let config = keyfold::Config::load("ppo_cartpole", &overrides).unwrap();
+    let (_folder, mut run) = crate::accidents::created(&config);
+    let path = run.path().to_owned();
+    let mut listed = Vec::new();
+    let mut watcher = |_| {
+        assert!(listed.last().is_none_or(|latest: &std::path::PathBuf| latest.exists()));
+        listed.push(path.join(format!("checkpoint-{}.safetensors", 512 * (listed.len() + 1))));
+        std::ops::ControlFlow::Continue(())
+    };
+    run.train(1, &mut watcher).unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| it.exists())), [false, false, false, true]);
+}

@@ -146,3 +146,121 @@ fn a_report_ranks_a_setting_that_diverges_below_one_that_learns_nothing() {
     assert!(String::from_utf8(text).unwrap().contains("3, 3 diverged"));
     assert!(said(folder.path(), "report runs/ppo_cartpole-1", 2).contains("diverged"));
 }
+
+#[test]
+fn halving_refuses_a_first_rung_inside_the_warm_up() {
+    let folder = tempdir().unwrap();
+    let text = "{ base: dqn_cartpole, set: { total_steps: 12000, eval.every: 1000, dqn.warmup_steps: 4000 },
+                  space: { dqn.learning_rate: [1e-9, 1e-3] }, halving: { rungs: 3 } }";
+    fs::write(folder.path().join("s.yaml"), text).unwrap();
+    let message = said(folder.path(), "sweep s.yaml", 2);
+    assert!(message.contains("the first rung ends at step 3000, but the warm-up"), "{message}");
+    assert!(!folder.path().join("runs").exists());
+}
+
+#[test]
+fn a_range_of_a_time_limit_is_of_integers() {
+    let folder = with_sweep(
+        "search: random, trials: 3, space: { env_options.max_episode_steps: { range: [50, 200] } }",
+    );
+    for trial in swept(folder.path(), &[])["trials"].as_array().unwrap() {
+        let (_, drawn) = trial["settings"][0].as_str().unwrap().split_once('=').unwrap();
+        assert!((50..=200).contains(&drawn.parse::<u32>().unwrap()));
+    }
+}
+
+#[test]
+fn a_diverged_run_is_the_worst_in_the_metrics_own_direction() {
+    let folder = tempdir().unwrap();
+    results(&mut short_run(folder.path(), &["--out=runs/sound", "--set=log.every=1"]));
+    exit(&mut short_run(folder.path(), &["--out=runs/lost", "--set=ppo.learning_rate=1e30"]), 1);
+    let scores = |arguments: &[&str]| {
+        let mut command = keyfold(folder.path());
+        command.args(["report", "sound=runs/sound", "lost=runs/lost", "--json"]).args(arguments);
+        let report = results(&mut command).remove(0);
+        assert_eq!(report["comparisons"][0]["group"], "sound");
+        assert_eq!(report["comparisons"][0]["probability"]["value"], 1.0);
+        [0, 1].map(|group| report["groups"][group]["iqm"]["value"].as_f64().unwrap())
+    };
+    let [sound, lost] = scores(&["--metric=train/value_loss"]);
+    assert!(lost > sound);
+    let [sound, lost] = scores(&["--metric=train/grad_norm", "--goal=max"]);
+    assert!(lost < sound);
+    let [sound, lost] = scores(&["--metric=train/grad_norm", "--goal=min"]);
+    assert!(lost > sound);
+    assert!(
+        said(folder.path(), "report runs --metric=train/grad_norm", 2).contains("`--goal min`")
+    );
+
+    said(folder.path(), "report runs/sound --out page", 0);
+    let page = fs::read_to_string(folder.path().join("page/report.html")).unwrap();
+    assert!(page.contains("IQM of train/value_loss") && page.contains("IQM of train/approx_kl"));
+}
+
+/// An algorithm that panics while `HAS_NO_MEMORY` is set, as an allocation does.
+mod starved {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use keyfold::rl::{A2cConfig, AlgorithmConfig, SettingError, Task};
+
+    pub static HAS_NO_MEMORY: AtomicBool = AtomicBool::new(false);
+
+    #[derive(Default, serde::Serialize, serde::Deserialize)]
+    pub struct Starved {
+        is_large: bool,
+    }
+
+    impl AlgorithmConfig for Starved {
+        type Algorithm = <A2cConfig as AlgorithmConfig>::Algorithm;
+
+        fn build(&self, task: &Task) -> Result<Self::Algorithm, SettingError> {
+            assert!(!(self.is_large && HAS_NO_MEMORY.load(Ordering::Relaxed)), "out of memory");
+            A2cConfig::default().build(task)
+        }
+    }
+}
+
+#[test]
+fn a_sweep_that_runs_out_of_memory_stops_and_later_goes_on() {
+    use std::sync::atomic::Ordering;
+
+    let folder = tempdir().unwrap();
+    let text =
+        "{ base: { env: CartPole-v1, algorithm: starved, total_steps: 100, eval: { episodes: 1 } },
+                  space: { starved.is_large: [false, true] }, seeds: 1, fresh_seeds: 1 }";
+    fs::write(folder.path().join("s.yaml"), text).unwrap();
+    let registry = Registry::new().algorithm::<starved::Starved>("starved");
+    let sweep = |has_no_memory| {
+        keyfold::sweep(
+            &registry,
+            folder.path().join("s.yaml"),
+            Some(folder.path().join("out")),
+            |due| {
+                for (path, steps) in due {
+                    let mut run = Run::open(&registry, path)?;
+                    starved::HAS_NO_MEMORY.store(has_no_memory, Ordering::Relaxed);
+                    let worked = run.work(keyfold::Work::Trial(steps), 1, &mut ());
+                    starved::HAS_NO_MEMORY.store(false, Ordering::Relaxed);
+                    worked?;
+                }
+                Ok(())
+            },
+        )
+    };
+    assert_eq!(sweep(true).unwrap_err().to_string(), "out of memory");
+    let result = sweep(false).unwrap();
+    assert_eq!(result["trials"][0]["score"], result["trials"][1]["score"]);
+}
+
+#[test]
+fn small_runs_count_towards_the_memory_of_a_stack() {
+    let folder = tempdir().unwrap();
+    let overrides = ["env=array:MinAtar/Breakout-v1", "total_steps=1e5", "dqn.buffer_size=1e5"];
+    let config = keyfold::Config::load("dqn_cartpole", &overrides).unwrap();
+    let run = Run::create(&config, folder.path().join("run"), &Default::default()).unwrap();
+    // A step has two observations of 400 bytes, and a checkpoint holds further copies of it.
+    let least_each = 2 * 100_000 * 800;
+    let most = keyfold::rl::memory::total() as usize / least_each;
+    let (at_once, note) = keyfold::runs_at_once(&vec![run.path(); most + 1], most + 1);
+    assert!(at_once <= most && note.is_some());
+}

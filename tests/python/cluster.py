@@ -1,11 +1,14 @@
 """Trains on a Ray cluster of two nodes, and prints what came of it. `test_ray.py` runs this."""
 
+import contextlib
 import fcntl
+import functools
 import json
 import os
 import signal
 import socket
 import struct
+import time
 from pathlib import Path
 
 import gymnasium
@@ -35,6 +38,36 @@ class Fatal(gymnasium.Wrapper):
         return super().step(action)
 
 
+class Interrupting(gymnasium.Wrapper):
+    """Waits for its first checkpoint to reach the driver, and then interrupts that, once."""
+
+    def __init__(self, driver):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.driver, self.steps = driver, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 64 and not (HERE / "interrupted").exists():
+            time.sleep(0.01)
+            if list(HERE.glob("stopped/seed-0/checkpoint-*")):
+                (HERE / "interrupted").touch()
+                os.kill(self.driver, signal.SIGINT)
+                time.sleep(60)
+        return super().step(action)
+
+
+def interrupt_and_resume():
+    """Returns whether the interruption left a checkpoint, and the resumed run's digest."""
+    make = functools.partial(Interrupting, os.getpid())
+    overrides = OVERRIDES | {"checkpoint.every": 512}
+    with contextlib.suppress(KeyboardInterrupt):
+        keyfold.ray.train("ppo_cartpole", make, seeds=[0], overrides=overrides, out="stopped")
+    is_kept = not keyfold.Run("stopped/seed-0").is_finished and any(
+        HERE.glob("stopped/*/checkpoint-*")
+    )
+    return is_kept, keyfold.ray.resume("stopped", make)[0].digest
+
+
 def main():
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     set_flags, up = 0x8914, 1
@@ -58,6 +91,7 @@ def main():
             [run.digest for run in runs] for runs in (keyfold.ray.resume("plain"), plain, fatal)
         ]
         result = {"digests": digests, "sweep": keyfold.ray.sweep("sweep.yaml", "swept")}
+        result["interrupted"] = interrupt_and_resume()
         Path("result.json").write_text(json.dumps(result))
     finally:
         ray.shutdown()

@@ -3,6 +3,8 @@
 import json
 import shutil
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -13,7 +15,7 @@ import pytest
 import yaml
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
-from toy_envs import Levers, command
+from toy_envs import Levers, Spaced, Times, Wage, command
 
 import keyfold
 
@@ -222,3 +224,127 @@ def test_the_documented_sections_are_the_default_ones():
         config = BC | {"algorithm": algorithm, "total_steps": 1}
         given = config | yaml.safe_load(section)
         assert keyfold.train(given).config == keyfold.train(config).config
+
+
+def written(name, observations, rewards, truncations=None, space=Wage.observation_space):
+    """A dataset of one episode for `Wage`, which says nothing of its environment."""
+    steps = len(rewards)
+    ends = [False] * (steps - 1) + [True]
+    episode = EpisodeBuffer(
+        observations=observations,
+        actions=np.zeros(steps, int),
+        rewards=rewards,
+        terminations=ends,
+        truncations=truncations or [False] * steps,
+    )
+    both = {"observation_space": space, "action_space": Wage.action_space}
+    return minari.create_dataset_from_buffers(name, [episode], **both)
+
+
+DAYS = np.float32([[0], [1], [2]])
+#: With a discount of 0, the value of a step is its reward.
+MYOPIC = {
+    "algorithm": "iql",
+    "total_steps": 600,
+    "iql": {"gamma": 0, "learning_rate": 0.01, "tau": 1, "batch_size": 8},
+}
+
+
+def test_a_truncation_inside_an_episode_is_refused_before_a_folder_is_made():
+    written("log-v0", DAYS, [0.0, 8.0], [True, False])
+    with pytest.raises(keyfold.ConfigError, match="step 0 is truncated, but the episode goes on"):
+        keyfold.train(MYOPIC | {"dataset": "log-v0"}, Wage, out="out")
+    assert not Path("out").exists()
+
+
+def test_observations_with_other_bounds_are_refused_unless_they_have_none():
+    written("bytes-v0", DAYS, [0.0, 8.0], space=spaces.Box(0, 255, (1,)))
+    with pytest.raises(keyfold.ConfigError, match=r"the environment's are Box\(0.0, 10.0\)"):
+        keyfold.train(MYOPIC | {"dataset": "bytes-v0"}, Wage)
+    written("open-v0", DAYS, [0.0, 8.0], space=spaces.Box(-np.inf, np.inf, (1,)))
+    assert keyfold.train(MYOPIC | {"dataset": "open-v0"}, Wage).is_finished
+
+
+def test_a_text_part_that_the_environment_leaves_out_is_passed_over():
+    space = spaces.Dict(day=Wage.observation_space, mission=spaces.Text(5))
+    written("told-v0", {"day": DAYS, "mission": ["go"] * 3}, [3.0, 3.0], space=space)
+    for seen in (Wage.observation_space, spaces.Dict(day=Wage.observation_space)):
+        assert keyfold.train(
+            MYOPIC | {"dataset": "told-v0"}, lambda seen=seen: Spaced(seen)
+        ).is_finished
+
+
+def test_a_datasets_rewards_go_through_the_wrappers_that_they_have_not_been_through():
+    def value(dataset, make):
+        return keyfold.train(MYOPIC | {"dataset": dataset}, make).policy().value([1])
+
+    def tripled():
+        return Times(Wage(), 3)
+
+    keyfold.train(BRIEF | {"algorithm": "ppo"}, Wage).record("raw-v0", 2)
+    keyfold.train(BRIEF | {"algorithm": "ppo"}, tripled).record("tripled-v0", 2)
+    written("unknown-v0", DAYS, [5.0, 5.0])
+    assert value("raw-v0", tripled) == pytest.approx(15, rel=0.05)
+    assert value("tripled-v0", tripled) == pytest.approx(15, rel=0.05)
+    clipped = value("unknown-v0", lambda: gymnasium.wrappers.ClipReward(Wage(), -1, 1))
+    assert clipped == pytest.approx(1, rel=0.05)
+    with pytest.raises(keyfold.ConfigError, match="does not say whether its rewards"):
+        value("unknown-v0", tripled)
+    with pytest.raises(keyfold.ConfigError, match=r"have been through \['Times'\]"):
+        value("tripled-v0", Wage)
+
+
+def test_a_recording_under_normalize_reward_has_the_tasks_rewards():
+    run = keyfold.train(
+        BRIEF | {"algorithm": "ppo"}, lambda: gymnasium.wrappers.NormalizeReward(Wage())
+    )
+    dataset = minari.MinariDataset(run.record("wages", 2) / "data")
+    assert [episode.rewards.tolist() for episode in dataset] == [[5] * 10] * 2
+    assert dataset.spec.dataset_id == "wages-v0"
+
+
+def test_a_recording_never_breaks_minaris_own_folder(minaris_folder):
+    run = keyfold.train(BRIEF | {"algorithm": "ppo"}, "Counter-v0")
+    for name in ("plain", "team/run.1-v0"):
+        with pytest.raises(keyfold.ConfigError, match="an id is NAME-vN"):
+            run.record(minaris_folder / name, 1)
+    # Its id is registered with a class, which a spec cannot hold.
+    run.record(minaris_folder / "counts-v0", 1)
+    assert list(minari.list_local_datasets()) == ["counts-v0"]
+
+
+def test_a_recording_describes_the_environment_that_it_was_played_in():
+    config = BRIEF | {"algorithm": "ppo", "eval": {"episodes": 1, "env_options": {"g": 3}}}
+    gymnasium.register(
+        "Swing-v0", "gymnasium.envs.classic_control:PendulumEnv", max_episode_steps=7
+    )
+    run = keyfold.train(config, "Pendulum-v1", eval_env="Swing-v0")
+    spec = minari.MinariDataset(run.record("swings-v0", 1) / "data").env_spec
+    assert (spec.id, spec.kwargs, spec.max_episode_steps) == ("Swing-v0", {"g": 3}, 7)
+
+
+def test_runs_on_different_data_under_one_name_are_not_pooled():
+    runs = []
+    for seed, reward in enumerate([1.0, 2.0]):
+        written("log-v0", DAYS, [reward] * 2)
+        runs.append(
+            keyfold.train(MYOPIC | {"dataset": "log-v0", "total_steps": 100}, Wage, seed=seed)
+        )
+        minari.delete_dataset("log-v0")
+    names = [group["name"] for group in keyfold.report(runs)["groups"]]
+    assert len(names) == 2 and all(name.startswith("dataset_sha256=") for name in names)
+
+
+def test_an_interrupted_recording_says_so_and_leaves_nothing():
+    run = keyfold.train(BRIEF | {"algorithm": "ppo"}, "CartPole-v1")
+    Path("data").mkdir()
+    arguments = ["record", run.path, "--episodes=1000000", "--out=data/poles-v0"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "keyfold", *arguments], stderr=subprocess.PIPE
+    ) as recorder:
+        while not list(Path("data").glob(".*/data/*.hdf5")):
+            assert recorder.poll() is None
+            time.sleep(0.05)
+        recorder.terminate()
+        assert b"no dataset was written" in recorder.stderr.read()
+    assert recorder.returncode == 130 and not list(Path("data").iterdir())

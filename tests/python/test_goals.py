@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
-from toy_envs import interrupted_throughout
+from toy_envs import Times, interrupted_throughout
 
 import keyfold
 
@@ -87,3 +87,60 @@ def test_a_rule_that_is_missing_or_is_not_the_one_that_pays_is_refused():
         keyfold.train(
             SHORT, env=lambda: gymnasium.wrappers.TransformReward(Bits(), lambda r: 5 * r)
         )
+
+
+def test_goals_are_judged_on_a_spare_environment():
+    class Restless(Bits):
+        """Draws a new goal whenever it is asked about one that is met, outside its own steps."""
+
+        def compute_terminated(self, achieved, desired, info):
+            is_met = super().compute_terminated(achieved, desired, info)
+            if is_met and achieved is not self.bits:
+                self.wanted = 1 - self.wanted
+            return is_met
+
+    assert keyfold.train(SHORT, Restless).digest == keyfold.train(SHORT, Bits).digest
+
+
+def test_a_method_that_is_not_implemented_counts_as_absent():
+    class Endless(Bits):
+        def step(self, action):
+            self.bits.flat[action] ^= 1
+            self.steps += 1
+            seen = {"achieved_goal": self.bits.copy(), "desired_goal": self.wanted}
+            return seen, self.compute_reward(self.bits, self.wanted, {}), False, self.steps == 9, {}
+
+        compute_terminated = None
+
+    class Abstract(Endless):
+        def compute_terminated(self, achieved, desired, info):
+            raise NotImplementedError
+
+    assert keyfold.train(SHORT, Abstract).digest == keyfold.train(SHORT, Endless).digest
+
+
+class Hop(gymnasium.Env):
+    """One hop to any of 16 places, of which the goal's pays 1. Its rule is for single goals."""
+
+    place = spaces.Box(0, 15, (1,))
+    observation_space = spaces.Dict(achieved_goal=place, desired_goal=place)
+    action_space = spaces.Discrete(16)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = np.float32([self.np_random.integers(16)])
+        return {"achieved_goal": np.float32([0]), "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        seen = {"achieved_goal": np.float32([action]), "desired_goal": self.goal}
+        return seen, self.compute_reward(*seen.values(), {}), True, False, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return 1.0 if achieved[0] == desired[0] else 0.0
+
+
+@pytest.mark.parametrize("factor", [10, -1, 0])
+def test_a_wrapper_that_changes_only_the_rare_reward_is_refused(factor):
+    assert keyfold.train(SHORT, Hop).is_finished
+    with pytest.raises(keyfold.RunError, match="`hindsight` cannot tell what other goals would"):
+        keyfold.train(SHORT, lambda: Times(Hop(), factor))

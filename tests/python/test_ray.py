@@ -33,6 +33,7 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(programs):
         return [keyfold.train("ppo_cartpole", env, seed=n, **settings).digest for n in range(3)]
 
     assert result["digests"] == [digests(None), digests(None), digests(cluster.Fatal)]
+    assert result["interrupted"] == [True, result["digests"][2][0]]
     local = subprocess.check_output([programs["keyfold"], "sweep", "sweep.yaml", "--json"])
     assert result["sweep"] | {"config": None} == json.loads(local) | {"config": None}
     assert subprocess.run([programs["keyfold"], "reproduce", "plain"]).returncode == 0

@@ -1,7 +1,8 @@
-"""Scores are the task's own, and `info` is logged."""
+"""Scores are those of the environment that the user gave, and `info` is logged."""
 
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import envpool
@@ -11,7 +12,7 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector
-from toy_envs import BRIEF, LifeLoss, Spaced, Wage
+from toy_envs import BRIEF, LifeLoss, Spaced, Times, Wage
 
 import keyfold
 
@@ -33,10 +34,10 @@ def clipped(env):
         wrappers.NormalizeReward,
         lambda env: clipped(LifeLoss(wrappers.RecordEpisodeStatistics(env))),
         lambda env: wrappers.RecordEpisodeStatistics(clipped(env)),
-        lambda env: wrappers.TransformReward(env, lambda reward: -reward),
+        lambda env: Times(wrappers.RecordEpisodeStatistics(env), -1),
     ],
 )
-def test_the_score_is_the_tasks_own(wrap):
+def test_the_score_leaves_out_learning_aids_and_what_is_outside_a_recorder(wrap):
     assert scores(keyfold.train(BRIEF, lambda: wrap(Wage()))) == (50, 50, 10)
 
 
@@ -51,6 +52,86 @@ def test_it_is_in_a_vector_too(kind, mode):
 
     for make in (inside, outside):
         assert scores(keyfold.train(BRIEF, vector_env=make)) == (50, 50, 10)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"env": lambda: Times(Wage(), -2)},
+        {"env": lambda: LifeLoss(Times(Wage(), -2))},
+        {"env": lambda: Times(LifeLoss(Wage()), -2)},
+        {"env": lambda: wrappers.NormalizeReward(Times(Wage(), -2))},
+        {"vector_env": lambda count: AsyncVectorEnv([lambda: Times(Wage(), -2)] * count)},
+        {"vector_env": lambda count: doubled(SyncVectorEnv([lambda: Times(Wage(), -1)] * count))},
+        {
+            "vector_env": lambda count: vector.ClipReward(
+                doubled(SyncVectorEnv([lambda: Times(Wage(), -1)] * count)), -1, 1
+            )
+        },
+    ],
+)
+def test_any_other_wrappers_reward_is_the_score(source):
+    assert scores(keyfold.train(BRIEF, **source)) == (-100, -100, 10)
+
+
+def doubled(envs):
+    return vector.TransformReward(envs, lambda rewards: 2 * rewards)
+
+
+def test_what_the_learner_is_paid_is_logged_too_if_it_is_not_the_score():
+    name = "rollout/ep_learner_rew_mean"
+    assert keyfold.train(BRIEF, lambda: clipped(Wage())).metrics[-1][name] == 10
+    assert name not in keyfold.train(BRIEF, lambda: Times(Wage(), 2)).metrics[-1]
+    with pytest.warns(
+        UserWarning, match="scores leave out `Times`, since it is outside `ClipReward`"
+    ):
+        keyfold.train(BRIEF, lambda: Times(clipped(Wage()), 2))
+
+
+def test_a_run_of_format_2_goes_on_being_scored_by_the_innermost_environment():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/python-shaped-v2", "old")
+    with pytest.warns(UserWarning, match="another build"):
+        run = keyfold.Run("old").resume()
+    assert scores(run) == (50, 50, 10) and run.config["normalize"]["observations"] is False
+    assert json.loads(Path("old/manifest.json").read_text())["inexact_resumes"] == []
+
+
+def test_a_frozen_vector_normaliser_resets_one_environment_alone():
+    def make(count):
+        envs = vector.NormalizeObservation(SyncVectorEnv([Wage] * count))
+        envs.update_running_mean = False
+        return envs
+
+    assert scores(keyfold.train(BRIEF, vector_env=make)) == (50, 50, 10)
+
+
+#: Space Invaders pays multiples of 5, and has three lives, which a random player loses within
+#: 2,000 steps.
+INVADERS = BRIEF | {"num_envs": 1, "total_steps": 2048, "eval": {"episodes": 1}}
+SMALL_SCREEN = {"img_height": 8, "img_width": 8}
+
+
+def check_whole_games(run):
+    last = run.metrics[-1]
+    assert last["env/lives"] < 2.6 and run.eval_return % 5 == 0
+    assert last["rollout/ep_rew_mean"] >= 5 * last["rollout/ep_learner_rew_mean"] > 0
+
+
+def test_a_pool_of_one_goes_on_after_a_lost_life():
+    options = SMALL_SCREEN | {"episodic_life": True, "reward_clip": True}
+    check_whole_games(
+        keyfold.train(INVADERS | {"env_options": options}, "envpool:SpaceInvaders-v5")
+    )
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("lives", ["episodic_life", "life_loss_info"])
+def test_ale_pys_own_vector_is_scored_by_whole_games_and_their_own_points(mode, lives):
+    def make(count):
+        options = SMALL_SCREEN | {lives: True, "autoreset_mode": mode}
+        return gymnasium.make_vec("ale_py:ALE/SpaceInvaders-v5", count, **options)
+
+    check_whole_games(keyfold.train(INVADERS, vector_env=make))
 
 
 def test_a_recorder_marks_a_wrappers_reward_as_the_tasks():

@@ -97,7 +97,7 @@ def test_a_workers_exception_death_or_interrupt_reaches_the_program():
     with pytest.raises(keyfold.RunError, match="ended with code 7"):
         train(Fatal)
     lock = threading.Lock()
-    with pytest.raises(TypeError, match="threads=1"):
+    with pytest.raises(TypeError, match="`seed=` in place of `seeds=`"):
         train(lambda: lock and Counter())
 
     def interrupt(progress):

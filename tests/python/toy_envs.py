@@ -1,8 +1,13 @@
 """Gymnasium environments for the tests, and what trains on them."""
 
 import contextlib
+import ctypes
+import os
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -199,3 +204,45 @@ def interrupted_throughout(config, **source):
         with contextlib.suppress(InterruptedError):
             run.resume(callback=interrupt)
     return run
+
+
+class Passing(gymnasium.Wrapper):
+    """Changes nothing."""
+
+
+class Overflowing(Wage):
+    def step(self, action):
+        seen, *rest = super().step(action)
+        return seen + 1, *rest
+
+
+class Crashing(Wage):
+    """Ends its process on the third day, in the way that `by` names."""
+
+    def __init__(self, by=None):
+        self.by = by
+
+    def step(self, action):
+        if self.day == 2 and self.by == "segfault":
+            ctypes.string_at(0)
+        if self.day == 2 and self.by == "exit":
+            sys.exit(0)
+        if self.day == 2 and self.by == "memory" and not os.path.exists("enough memory"):
+            raise MemoryError
+        if self.day == 2 and self.by == "hang":
+            Path("worker").write_text(str(os.getpid()))
+            ctypes.PyDLL(None).sleep(60)
+        if self.day == 2 and self.by in ("SIGKILL", "SIGTERM"):
+            os.kill(os.getpid(), getattr(signal, self.by))
+            time.sleep(0.2)
+            self.by = None
+        return super().step(action)
+
+
+class Times(gymnasium.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward

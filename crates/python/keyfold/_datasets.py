@@ -83,7 +83,7 @@ def _check_space(what: str, space: Space[Any], parts: list[Part], layouts: Seque
             low, high = min(Layout(*layout).low), max(Layout(*layout).high)
             name = f"`{part.name}` " if part.name else ""
             raise ValueError(
-                f"its {name}{what} are {given}, but the environment's are from {low} to {high}"
+                f"its {name}{what} are {given}, but the environment's are Box({low}, {high})"
             )
 
 

@@ -119,7 +119,8 @@ def _advance(
 
         # A task can hand results back only from its own thread, so another trains.
         threading.Thread(target=work, daemon=True).start()
-        yield from iter(courier.updates.get, None)
+        while (update := courier.updates.get()) is not None:
+            yield update
 
 
 class _Task(NamedTuple):

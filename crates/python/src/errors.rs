@@ -30,10 +30,10 @@ pub fn config_error(error: impl Display) -> PyErr {
 
 /// Names the place of `error` in Python's terms. A dictionary has no lines, and `overrides` no flag.
 pub fn located_error(keyfold::ConfigError { place, problem, .. }: keyfold::ConfigError) -> PyErr {
-    let key = place.strip_prefix("--set ").and_then(|assignment| assignment.split('=').next());
-    config_error(match key {
-        Some("env") => problem,
-        Some(key) => format!("overrides[{key:?}]: {problem}"),
+    let assignment = place.strip_prefix("--set ").and_then(|it| it.split_once('='));
+    config_error(match assignment {
+        Some(("env", _)) => problem,
+        Some((key, value)) => format!("overrides[{key:?}] = {value:.60}: {problem}"),
         None if place.starts_with("config:") => format!("config: {problem}"),
         None => format!("{place}: {problem}"),
     })

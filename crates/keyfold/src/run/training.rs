@@ -121,6 +121,8 @@ pub(super) struct Training<'a> {
     written: Written,
     saves_exactly: bool,
     notes: Notebook,
+    /// The final policy's episodes with drawn actions.
+    sampled: Option<Evaluation>,
     /// Whether older checkpoints may be waiting to be removed.
     is_untidy: bool,
     /// Whether the user has been told that `eval.metric` is not logged.
@@ -146,6 +148,7 @@ impl<'a> Training<'a> {
             written,
             saves_exactly,
             notes: Notebook::default(),
+            sampled: None,
             is_untidy: false,
             lacks_metric: false,
             counted: began,
@@ -265,6 +268,10 @@ impl<'a> Training<'a> {
 
     /// Returns the evaluation's metrics.
     fn evaluate(&mut self, watcher: &mut dyn Watcher) -> Result<BTreeMap<String, f64>, RunError> {
+        // The episodes that are scored come last, so they are the ones that a recorder keeps.
+        if self.course.is_finished() {
+            self.sample(watcher)?;
+        }
         let played = evaluate(&mut self.course.trainer, watcher)?;
         let (Evaluation { cut, metrics, .. }, score) = (&played, played.mean_return());
         let mut metrics: BTreeMap<String, f64> =
@@ -326,19 +333,26 @@ impl<'a> Training<'a> {
         self.outcome(watcher)
     }
 
-    /// The mean return with drawn actions, if it clearly differs from the latest greedy one. A
-    /// greedy policy can be stuck in a loop that the policy which trained leaves at once.
-    fn sampled_return(&mut self, watcher: &mut dyn Watcher) -> Result<Option<f64>, RunError> {
+    /// Plays the final evaluation's episodes with drawn actions, unless that is done or would show
+    /// nothing new. A greedy policy can be stuck in a loop that the policy which trained leaves at once.
+    fn sample(&mut self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
+        let eval = &self.run.config.settings.eval;
         let trainer = &mut self.course.trainer;
-        let greedy = self.ledger.latest_return.zip(self.ledger.latest_error);
-        let can_differ =
-            !self.run.config.settings.eval.sampled && trainer.policy().actor.is_stochastic();
-        let Some((greedy, greedy_error)) = greedy.filter(|_| can_differ) else { return Ok(None) };
-        let played = evaluate_sampled(trainer, watcher)?;
+        let is_wanted = self.sampled.is_none() && !eval.sampled && eval.episodes > 1;
+        if is_wanted && trainer.policy().actor.is_stochastic() {
+            self.sampled = Some(evaluate_sampled(trainer, watcher)?);
+        }
+        Ok(())
+    }
+
+    /// The mean return with drawn actions, if it clearly differs from the latest greedy one.
+    fn sampled_return(&self) -> Option<f64> {
+        let played = self.sampled.as_ref()?;
+        let greedy = self.ledger.latest_return?;
         let sampled = played.mean_return();
-        let by_chance = CLEAR_ERRORS * greedy_error.hypot(played.standard_error());
+        let by_chance = CLEAR_ERRORS * self.ledger.latest_error?.hypot(played.standard_error());
         let slight = CLEAR_SHARE * greedy.abs().max(sampled.abs());
-        Ok(((sampled - greedy).abs() > by_chance.max(slight)).then_some(sampled))
+        ((sampled - greedy).abs() > by_chance.max(slight)).then_some(sampled)
     }
 
     fn tidy(&mut self) -> Result<(), RunError> {
@@ -349,7 +363,8 @@ impl<'a> Training<'a> {
 
     fn outcome(mut self, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
         self.tidy()?;
-        let sampled_return = self.sampled_return(watcher)?;
+        self.sample(watcher)?;
+        let sampled_return = self.sampled_return();
         self.log.sync()?;
         let hashed =
             |name: &str| Some((name.into(), sha256(&fs::read(self.run.path.join(name)).ok()?)));

@@ -11,7 +11,7 @@ use super::objective::Objective;
 use super::{FORMAT_VERSION, Halving, Plan};
 use crate::config::Check;
 use crate::registry::to_mapping;
-use crate::yaml::{A_COUNT, Node, Section, Value};
+use crate::yaml::{AN_INTEGER, Node, Section, Value};
 use crate::{Config, ConfigError, Registry};
 
 const MOST_TRIALS: usize = 10_000;
@@ -130,7 +130,7 @@ fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
             ends.to_json().as_array().is_some_and(|ends| ends.iter().all(Json::is_i64));
         return are_integers && !base.get(key).is_some_and(|value| value.is_f64());
     }
-    base.with(&[&format!("{key}=0.5")]).is_err_and(|error| error.problem.contains(A_COUNT))
+    base.with(&[&format!("{key}=0.5")]).is_err_and(|error| error.problem.contains(AN_INTEGER))
 }
 
 fn entries<'a>(file: &'a Node, key: &str) -> Result<&'a [(String, Node)], ConfigError> {

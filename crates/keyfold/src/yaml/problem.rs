@@ -7,7 +7,9 @@ use serde::de::{self, Expected, Unexpected};
 use super::ConfigError;
 use super::document::Value;
 
-pub(crate) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 500_000 or 1e6";
+/// How the description of every integer type starts.
+pub(crate) const AN_INTEGER: &str = "a whole number from";
+pub(super) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 500_000 or 1e6";
 pub(super) const A_NUMBER: &str = "a number, such as 0.5 or 3e-4";
 pub(super) const A_FLAG: &str = "true or false";
 
@@ -78,7 +80,7 @@ impl de::Error for Problem {
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
-        let whole = |least: i64, most: i64| format!("a whole number from {least} to {most}");
+        let whole = |least: i64, most: i64| format!("{AN_INTEGER} {least} to {most}");
         let expected = match expected.to_string().as_str() {
             "usize" | "u64" => A_COUNT.to_owned(),
             "u32" => whole(0, u32::MAX.into()),
@@ -88,6 +90,7 @@ impl de::Error for Problem {
             "i32" => whole(i32::MIN.into(), i32::MAX.into()),
             "i16" => whole(i16::MIN.into(), i16::MAX.into()),
             "i8" => whole(i8::MIN.into(), i8::MAX.into()),
+            nonzero if nonzero.starts_with("a nonzero u") => format!("{AN_INTEGER} 1 up"),
             "f64" | "f32" => A_NUMBER.to_owned(),
             "a boolean" => A_FLAG.to_owned(),
             other => other.to_owned(),

@@ -280,6 +280,10 @@ impl Learner for DqnConfig {
         )
     }
 
+    fn wants_unit_values(&self) -> bool {
+        true
+    }
+
     fn target_every(&self) -> Option<u64> {
         Some(self.target_every)
     }

@@ -48,6 +48,12 @@ pub trait Learner: 'static {
 
     /// Makes any targets equal to their networks. It also runs when a run starts from a policy.
     fn sync_targets(&self, _agent: &mut Self::Agent) {}
+
+    /// Whether `normalize: auto` should bring its values near 1, and not its single rewards. A
+    /// temperature, and an actor that follows its critic's slope, are tuned for rewards near 1.
+    fn wants_unit_values(&self) -> bool {
+        false
+    }
 }
 
 /// All that one update is made from.

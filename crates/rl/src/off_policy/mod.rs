@@ -284,13 +284,8 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
     fn init(&self, key: Key) -> Result<State<L>, TrainError> {
         let [agent_key, mut key] = key.split();
         let (agent, exploration) = self.learner.init(agent_key, &self.task);
-        // Temperatures, Huber losses and learning rates are all tuned for single rewards near 1, so
-        // `auto` measures those, and not their discounted sums.
-        let gamma = if self.task.setup.normalize.is_auto() && std::env::var("KF_SUMS").is_err() {
-            0.0
-        } else {
-            self.config.gamma
-        };
+        let by_rewards = self.task.setup.normalize.is_auto() && !self.learner.wants_unit_values();
+        let gamma = if by_rewards { 0.0 } else { self.config.gamma };
         let normalizer = Normalizer::new(&self.task, gamma);
         let clocked = self.whole.as_ref().map(|whole| whole.start(key.fresh()));
         let (source, normalizer): (Box<dyn Source>, _) = match clocked {
