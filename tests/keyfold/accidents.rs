@@ -242,6 +242,7 @@ fn wait_for_progress(folder: &Path) {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_signal_that_comes_twice_counts_once() {
     let folder = tempdir().unwrap();
@@ -255,6 +256,7 @@ fn a_signal_that_comes_twice_counts_once() {
     assert!(exit(keyfold(folder.path()).args(["eval", "."]), 0).contains("is unfinished"));
 }
 
+#[cfg(unix)]
 #[test]
 fn under_nohup_a_hang_up_changes_nothing() {
     let folder = tempdir().unwrap();

@@ -20,7 +20,9 @@ pub use device::{Device, ParseDeviceError};
 pub use dtype::DType;
 pub use element::{Element, Scalar};
 pub use exchange::{from_tensor_data, to_tensor_data};
-pub use file::{DRAFT, follow_links, write_atomically};
+pub use file::{
+    DRAFT, follow_links, is_standard_output, rename_with_retries, sync_to_disk, write_atomically,
+};
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
 pub use ops::{Binary, Comparison, Elementwise, Reduction, Span, Unary, Windows};

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use keyfold_array::is_jit_enabled;
+use keyfold_backend::rename_with_retries;
 use keyfold_rl::{Output, Policy, Snapshot};
 
 use super::folders::is_run;
@@ -64,7 +65,7 @@ impl Run {
             .map_or(Ok(()), |initial| initial.save(draft.path().join(INITIAL)))
             .map_err(RunError::Write)?;
         // A folder with files in it is not replaced, so only one of several processes succeeds.
-        fs::rename(draft.path(), path).map_err(|cause| match path.exists() {
+        rename_with_retries(draft.path(), path).map_err(|cause| match path.exists() {
             true => RunError::Exists(path.to_owned()),
             false => unwritten(path)(cause),
         })?;

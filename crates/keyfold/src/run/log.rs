@@ -74,8 +74,8 @@ impl Log {
     }
 
     pub fn sync(&self) -> Result<(), RunError> {
-        [&self.lines, &self.events]
-            .into_iter()
-            .try_for_each(|(path, file)| file.sync_all().map_err(unwritten(path)))
+        [&self.lines, &self.events].into_iter().try_for_each(|(path, file)| {
+            keyfold_backend::sync_to_disk(file).map_err(unwritten(path))
+        })
     }
 }

@@ -72,7 +72,7 @@ impl Run {
             })
         };
         plan.play(&factory, key, act).map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
-        fs::rename(draft.path(), &out).map_err(unwritten(&out))?;
+        keyfold_backend::rename_with_retries(draft.path(), &out).map_err(unwritten(&out))?;
         _ = draft.keep();
         Ok(())
     }

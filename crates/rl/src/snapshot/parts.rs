@@ -150,7 +150,7 @@ impl<'a> Writer<'a> {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.take().map_or(Ok(()), |file| file.into_inner()?.sync_all())
+        self.file.take().map_or(Ok(()), |file| keyfold_backend::sync_to_disk(&file.into_inner()?))
     }
 
     fn blame(&self, cause: io::Error) -> FileError {
