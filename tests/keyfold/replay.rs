@@ -3,7 +3,7 @@ use std::fs;
 use keyfold::array::random::Replacement;
 use keyfold::envs::VecEnv;
 use keyfold::prelude::*;
-use keyfold::rl::replay::Handle;
+use keyfold::rl::replay::{Draws, Handle};
 
 use crate::environments::counter;
 use crate::formats::fixture;
@@ -121,6 +121,26 @@ fn an_n_step_sum_stays_in_its_episode_and_its_discount_follows_the_window() {
     assert_eq!(first(&[(1.0, Running), (2.0, Running), (3.0, Running)]), [5.23, 0.729, 3.0]);
     assert_eq!(first(&[(1.0, Running), (2.0, Truncated), (100.0, Running)]), [2.8, 0.81, 2.0]);
     assert_eq!(first(&[(1.0, Running), (2.0, Terminated), (100.0, Running)]), [2.8, 0.0, 2.0]);
+}
+
+#[test]
+fn only_a_buffer_with_a_gamma_has_discounts() {
+    use Outcome::*;
+    let steps = [(1.0, Running), (1.0, Truncated), (1.0, Terminated)];
+    let discounts = |config| everything(&counting(config, &steps)).discounts;
+    assert_eq!(discounts(ReplayConfig::new(9).gamma(0.9)), Array::from([0.9, 0.9, 0.0]));
+    assert_eq!(discounts(ReplayConfig::new(9)).shape(), [0]);
+    assert_eq!(discounts(ReplayConfig::new(9).trajectories(2)).shape(), [0]);
+}
+
+#[test]
+#[should_panic(expected = "build it with `ReplayConfig::gamma`")]
+fn the_discounts_of_draws_from_a_buffer_without_a_gamma_cannot_be_read() {
+    let mut buffer = ReplayConfig::new(1).build(&(Array::from(0.0), Array::from(0))).unwrap();
+    buffer.add((1.0, 2)).unwrap();
+    let mut draws = Draws::new(1);
+    buffer.sample_into(Key::new(0), (&mut [0f32], &mut [0i32]), &mut draws).unwrap();
+    draws.discounts();
 }
 
 #[test]
@@ -304,6 +324,12 @@ fn bad_input_is_named_and_leaves_the_buffer_as_it_was() {
         (build(ReplayConfig::new(1 << 55)), "more memory than there is"),
         (build(ReplayConfig::new(0)), "`capacity` is 0"),
         (build(config.clone().n_step(3, 0.9)), "`n_step` is 3, but must be from 1 to 2"),
+        (build(ReplayConfig::new(4).gamma(1.5)), "`gamma` is 1.5, but must be from 0 to 1"),
+        (build(config.clone().gamma(0.5)), "`gamma` is 0.5, but `n_step` was given 0.9"),
+        (
+            ReplayConfig::new(4).gamma(0.5).build(&Array::zeros([])).map(drop),
+            "need a field `terminated`",
+        ),
         (build(config.clone().prioritized(f64::NAN, 0.4)), "`alpha` is NaN"),
         (config.build(&Array::zeros([])).map(drop), "need a field `reward` that is one f32"),
     ] {

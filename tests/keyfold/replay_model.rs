@@ -32,9 +32,10 @@ impl Model {
             let episode = &rest[..rest.iter().position(ends).map_or(rest.len(), |at| at + 1)];
             let alive = |last: &Record| f32::from(!last.terminated);
             match self.window {
-                Window::Step => Some((vec![rest[0]], alive(&rest[0]))),
+                Window::Step => Some((vec![rest[0]], 0.5 * alive(&rest[0]))),
                 Window::Trajectory(length) => {
-                    episode.get(..length).map(|steps| (steps.to_vec(), alive(&steps[length - 1])))
+                    let steps = episode.get(..length)?;
+                    Some((steps.to_vec(), alive(&steps[length - 1]) * 0.5f32.powi(length as i32)))
                 }
                 Window::Fold(n) => {
                     let steps = episode.get(..n).or(ends(episode.last()?).then_some(episode))?;
@@ -110,9 +111,9 @@ fn compare(
 ) -> Result<(), TestCaseError> {
     let mut config = ReplayConfig::new(envs * share).num_envs(envs);
     config = match window {
-        Window::Step => config,
+        Window::Step => config.gamma(0.5),
         Window::Fold(n) => config.n_step(n, 0.5),
-        Window::Trajectory(length) => config.trajectories(length),
+        Window::Trajectory(length) => config.trajectories(length).gamma(0.5),
     };
     config = if prioritized { config.prioritized(1.0, 1.0) } else { config };
     config = if once { config.observations_once() } else { config };

@@ -116,6 +116,22 @@ def test_n_step_sums_and_priorities_and_files():
         ReplayBuffer.load("missing", STEP)
 
 
+def test_gamma_alone_gives_one_step_discounts_and_without_it_there_are_none():
+    discounted = ReplayBuffer(8, STEP, gamma=0.5)
+    plain = ReplayBuffer(8, STEP)
+    for action, ending in enumerate([{}, {"truncated": True}, {"terminated": True}]):
+        discounted.add(**STEP | ending | {"action": action})
+        plain.add(**STEP | ending)
+    for buffer in (discounted, pickle.loads(pickle.dumps(discounted))):
+        sample = buffer.sample(Key(0), 64)
+        rows = zip(sample.batch["action"], sample.discounts, strict=True)
+        assert set(rows) == {(0, 0.5), (1, 0.5), (2, 0)}
+    sample = plain.sample(Key(0), 2)
+    assert sample.weights.tolist() == [1, 1]
+    with pytest.raises(ValueError, match="pass `gamma` to `ReplayBuffer`"):
+        _ = sample.discounts
+
+
 @pytest.mark.parametrize("kind", [bool, np.uint8, np.int64, np.float32, np.float64])
 @pytest.mark.parametrize("cut", ["truncated", "truncation", "timeouts"])
 def test_flags_of_any_type_and_usual_name_end_a_window(kind, cut):

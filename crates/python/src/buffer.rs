@@ -30,16 +30,34 @@ pub struct ReplayBuffer {
 }
 
 /// A batch, as read-only arrays.
-#[pyclass(frozen, get_all, module = "keyfold")]
+#[pyclass(frozen, module = "keyfold")]
 pub struct Sample {
     /// Each field, as `[B, ...]`, or `[B, length, ...]` for trajectories.
+    #[pyo3(get)]
     batch: Py<PyAny>,
-    /// `[B]`: 0 where the episode terminated, and otherwise 1, or `gamma ** steps` with `n_step`.
-    discounts: Py<PyAny>,
+    /// `None` if the buffer has no `gamma`.
+    discounts: Option<Py<PyAny>>,
     /// `[B]`: the importance weights.
+    #[pyo3(get)]
     weights: Py<PyAny>,
     /// For `update_priorities`.
+    #[pyo3(get)]
     handles: Py<Handles>,
+}
+
+#[pymethods]
+impl Sample {
+    /// `[B]`: 0 where the episode terminated, and otherwise `gamma ** steps`. Reading it raises
+    /// `ValueError` if the buffer was given neither `gamma` nor `n_step`.
+    #[getter]
+    fn discounts(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.discounts.as_ref().map(|discounts| discounts.clone_ref(py)).ok_or_else(|| {
+            value_error(
+                "the sample has no `discounts`, because its buffer was given no discount; pass \
+                 `gamma` to `ReplayBuffer`, as in `ReplayBuffer(capacity, example, gamma=0.99)`",
+            )
+        })
+    }
 }
 
 /// Names the records of a batch, until they are overwritten.
@@ -179,11 +197,8 @@ impl ReplayBuffer {
         frame_axis: Option<i32>,
         replacement: bool,
     ) -> PyResult<Self> {
-        let (gamma, alpha, beta) = (
-            option("gamma", gamma, 0.99, "n_step", n_step.is_some())?,
-            option("alpha", alpha, 0.6, "prioritized", prioritized)?,
-            option("beta", beta, 0.4, "prioritized", prioritized)?,
-        );
+        let alpha = option("alpha", alpha, 0.6, "prioritized", prioritized)?;
+        let beta = option("beta", beta, 0.4, "prioritized", prioritized)?;
         let weight_scale = match weight_scale {
             "batch" => WeightScale::Batch,
             "buffer" => WeightScale::Buffer,
@@ -198,7 +213,11 @@ impl ReplayBuffer {
             .num_envs(num_envs)
             .weight_scale(weight_scale)
             .replacement(replacement);
-        config = n_step.into_iter().fold(config, |config, steps| config.n_step(steps, gamma));
+        config = match (n_step, gamma) {
+            (Some(steps), _) => config.n_step(steps, gamma.unwrap_or(0.99)),
+            (None, Some(gamma)) => config.gamma(gamma),
+            (None, None) => config,
+        };
         config = trajectories.into_iter().fold(config, ReplayConfig::trajectories);
         config = if prioritized { config.prioritized(alpha, beta) } else { config };
         config = if observations_once { config.observations_once() } else { config };
@@ -256,9 +275,11 @@ impl ReplayBuffer {
     /// Draws `batch_size` records, and uses the key up.
     fn sample(&self, py: Python<'_>, key: &mut Key, batch_size: usize) -> PyResult<Sample> {
         let drawn = key.spend(|key| self.lock(py).sample(key, batch_size).map_err(replay_error))?;
+        let has_gamma = self.lock(py).gamma().is_some();
+        let discounts = has_gamma.then(|| view(py, drawn.discounts)).transpose()?;
         Ok(Sample {
             batch: self.views(py, drawn.batch.into_values())?.unbind(),
-            discounts: view(py, drawn.discounts)?.unbind(),
+            discounts: discounts.map(Bound::unbind),
             weights: view(py, drawn.weights)?.unbind(),
             handles: Py::new(py, Handles(drawn.handles))?,
         })

@@ -291,6 +291,11 @@ impl<R> ReplayBuffer<R> {
         self.storage.rings.len() * self.storage.ring_len
     }
 
+    /// The discount that it was built with. Without one, its samples have no `discounts`.
+    pub fn gamma(&self) -> Option<f64> {
+        self.config.discount()
+    }
+
     /// Every complete window. Those of one environment come oldest first.
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
         let of_ring = move |ring: usize| self.span(ring).map(move |step| self.handle(ring, step));

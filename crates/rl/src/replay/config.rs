@@ -22,6 +22,9 @@ pub struct ReplayConfig {
     pub(super) distinct: bool,
     #[serde(default)]
     pub(super) frame_stack: Option<FrameStack>,
+    /// The discount of a buffer without `n_step`, which has its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) gamma: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +70,7 @@ impl ReplayConfig {
             observations_once: false,
             distinct: false,
             frame_stack: None,
+            gamma: None,
         }
     }
 
@@ -74,6 +78,21 @@ impl ReplayConfig {
     /// share of the capacity, rounded up.
     pub fn num_envs(self, count: usize) -> Self {
         Self { envs: count, ..self }
+    }
+
+    /// Gives each sample its [`discounts`](super::Sample::discounts): `gamma` for a single step,
+    /// `gamma^length` for a trajectory, and 0 after termination. It needs a scalar `terminated`.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::prelude::*, replay::*};
+    /// let step = Transition::like(Array::zeros([4]), Array::from(0));
+    /// let mut buffer = ReplayConfig::new(100).gamma(0.5).build(&step)?;
+    /// buffer.add(&step)?;
+    /// assert_eq!(buffer.sample(Key::new(0), 2)?.discounts, Array::from([0.5, 0.5]));
+    /// # Ok::<(), ReplayError>(())
+    /// ```
+    pub fn gamma(self, gamma: f64) -> Self {
+        Self { gamma: Some(gamma), ..self }
     }
 
     /// Folds up to `steps` steps of an episode into one: `reward` is their discounted sum, and
@@ -138,6 +157,11 @@ impl ReplayConfig {
         buffer.storage.layout.check_roles(&buffer.config).map(|()| buffer)
     }
 
+    /// The discount that [`Self::gamma`] or [`Self::n_step`] was given.
+    pub(super) fn discount(&self) -> Option<f64> {
+        self.n_step.map(|n_step| n_step.gamma).or(self.gamma)
+    }
+
     /// The most steps that one draw covers.
     pub(super) fn window(&self) -> usize {
         self.n_step.map(|n_step| n_step.steps).or(self.trajectories).unwrap_or(1)
@@ -165,8 +189,14 @@ impl ReplayConfig {
             );
             return Err(SettingError::new(key, problem));
         }
-        if let Some(NStep { gamma, .. }) = self.n_step {
+        if let Some(gamma) = self.discount() {
             SettingError::check("gamma", gamma, 0.0..=1.0)?;
+        }
+        if let Some(NStep { gamma, .. }) = self.n_step {
+            if let Some(other) = self.gamma.filter(|&other| other != gamma) {
+                let problem = format!("is {other}, but `n_step` was given {gamma}; give it once");
+                return Err(SettingError::new("gamma", problem));
+            }
             if self.trajectories.is_some() {
                 return Err(SettingError::new(
                     "n_step",

@@ -17,6 +17,8 @@ pub struct Draws {
     pub(super) handles: Vec<Handle>,
     pub(super) weights: Vec<f32>,
     pub(super) discounts: Vec<f32>,
+    /// Whether the latest batch came from a buffer that has no discounts.
+    pub(super) lacks_gamma: bool,
     /// The first and last step of each window, and the sum of its rewards.
     pub(super) firsts: Vec<Place>,
     pub(super) lasts: Vec<Place>,
@@ -49,7 +51,16 @@ impl Draws {
     }
 
     /// As [`Sample::discounts`](super::Sample::discounts).
+    ///
+    /// # Panics
+    /// If the buffer was given no `gamma`.
+    #[track_caller]
     pub fn discounts(&self) -> &[f32] {
+        assert!(
+            !self.lacks_gamma,
+            "discounts: the buffer was given no gamma; build it with `ReplayConfig::gamma` or \
+             `ReplayConfig::n_step`"
+        );
         &self.discounts
     }
 }

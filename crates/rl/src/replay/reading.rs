@@ -5,7 +5,6 @@ use std::hint::black_box;
 use keyfold_array::{Array, Key, Tree, tree};
 use keyfold_kernels::raise;
 
-use super::config::NStep;
 use super::fields::sealed::{Room, Targets};
 use super::layout::{Column, mismatch};
 use super::storage::{Place, with_copy};
@@ -19,7 +18,11 @@ pub struct Sample<R> {
     /// The records: every field is `[B, ...]`, or `[B, length, ...]` for trajectories.
     pub batch: R,
     /// `f32[B]`: what the value after each window counts for. It is 0 if the window terminated,
-    /// and otherwise `gamma^steps` with `n_step` and 1 without.
+    /// and otherwise `gamma^steps`.
+    ///
+    /// A buffer that was given neither [`gamma`](super::ReplayConfig::gamma) nor
+    /// [`n_step`](super::ReplayConfig::n_step) has no discounts. This is then the empty `f32[0]`, so
+    /// that a target which uses it fails on its shape instead of being undiscounted.
     pub discounts: Array,
     /// `f32[B]`: the importance weights, which are 1 without priorities.
     pub weights: Array,
@@ -212,9 +215,10 @@ impl<R: Tree> ReplayBuffer<R> {
     }
 
     /// Walks each window to its last step, summing its rewards on the way.
-    fn fold(&self, Draws { firsts, lasts, rewards, discounts, .. }: &mut Draws) {
+    fn fold(&self, Draws { firsts, lasts, rewards, discounts, lacks_gamma, .. }: &mut Draws) {
         let (storage, window) = (&self.storage, self.config.window());
-        let gamma = self.config.n_step.map_or(1.0, |NStep { gamma, .. }| gamma);
+        *lacks_gamma = self.gamma().is_none();
+        let gamma = self.gamma().unwrap_or(1.0);
         let reward = |place: Place| match storage
             .layout
             .reward
@@ -237,7 +241,9 @@ impl<R: Tree> ReplayBuffer<R> {
             }
             lasts.push(last);
             rewards.push(sum as f32);
-            discounts.push(if storage.terminates(last) { 0.0 } else { discount as f32 });
+            if !*lacks_gamma {
+                discounts.push(if storage.terminates(last) { 0.0 } else { discount as f32 });
+            }
         }
     }
 

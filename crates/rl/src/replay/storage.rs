@@ -106,16 +106,8 @@ impl Storage {
 
     #[inline]
     pub fn terminates(&self, place: Place) -> bool {
-        let has = |ending| {
-            self.layout
-                .flags
-                .iter()
-                .any(|flag| flag.ending == ending && flag.is_set(self.row(place)))
-        };
-        match self.layout.has(Ending::Terminated) {
-            true => has(Ending::Terminated),
-            false => has(Ending::Done) && !has(Ending::Truncated),
-        }
+        let mut flags = self.layout.flags.iter();
+        flags.any(|flag| flag.ending == Ending::Terminated && flag.is_set(self.row(place)))
     }
 
     #[inline]
