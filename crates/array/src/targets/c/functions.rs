@@ -29,10 +29,12 @@ impl Functions {
         use Binary::{Add, Divide, Multiply, Subtract};
         let is_float = dtype == DType::F32;
         match (op, operands) {
-            (Elementwise::Binary(op @ (Add | Subtract | Multiply | Divide)), [x, y])
-                if is_float =>
-            {
+            (Elementwise::Binary(op @ (Add | Subtract)), [x, y]) if is_float => {
                 return Some(format!("{x} {} {y}", symbol(op)));
+            }
+            // A compiler turns a division by a power of two into a product.
+            (Elementwise::Binary(op @ (Multiply | Divide)), [x, y]) if is_float => {
+                return Some(self.rounded(&format!("{x} {} {y}", symbol(op))));
             }
             (Elementwise::Select, [mask, x, y]) => return Some(format!("{mask} ? {x} : {y}")),
             (Elementwise::MulAdd, _) => return Some(format!("fmaf({})", operands.join(", "))),
@@ -82,6 +84,20 @@ impl Functions {
         }
     }
 
+    /// `product`, in a form that a later addition cannot be fused with. Every product that may reach
+    /// an addition needs this form, because clang's `-ffp-contract=fast` overrides the preamble's
+    /// pragma and cannot be detected.
+    pub fn rounded(&mut self, product: &str) -> String {
+        let body = "#ifdef __clang__
+            /* No option lets a compiler fuse across a volatile variable. */
+            volatile
+            #endif
+            float stored = x;
+            return stored;";
+        self.define("float", "rounded", "float x", body);
+        format!("rounded({product})")
+    }
+
     /// A call of another function of floats.
     fn call(&mut self, op: Unary, x: &str) -> String {
         self.apply(Elementwise::Unary(op), DType::F32, &[x.into()]).expect("C has all of one float")
@@ -129,20 +145,25 @@ impl Functions {
                 self.call(Unary::Round, "x")
             ),
             Unary::Ceil => format!("return -{};", self.call(Unary::Floor, "-x")),
-            Unary::Exp => format!(
-                "{}
+            Unary::Exp => {
+                let factors = [
+                    polynomial("r", &EXP_SERIES),
+                    self.of_bits("(half + 127u) << 23"),
+                    self.of_bits("(twos - half + 127u) << 23"),
+                ];
+                format!(
+                    "{}
                 const float shifted = fmaf(x, {}, {rounder}), whole = shifted - {rounder};
                 const float r = fmaf(whole, -({ln_2_rest}), fmaf(whole, -{ln_2}, x));
                 const uint32_t twos = {} - {}u, half = twos >> 1;
-                return {} * {} * {};",
-                clamp(EXP_RANGE[0], EXP_RANGE[1]),
-                float(LOG2_E),
-                self.bits("shifted"),
-                ROUNDER.to_bits(),
-                polynomial("r", &EXP_SERIES),
-                self.of_bits("(half + 127u) << 23"),
-                self.of_bits("(twos - half + 127u) << 23")
-            ),
+                return {};",
+                    clamp(EXP_RANGE[0], EXP_RANGE[1]),
+                    float(LOG2_E),
+                    self.bits("shifted"),
+                    ROUNDER.to_bits(),
+                    self.rounded(&factors.join(" * "))
+                )
+            }
             Unary::Expm1 => format!(
                 "if (x == 0.0f) return x;\nreturn {} < 0.5f ? fmaf(x * {}, x, x) : {} - 1.0f;",
                 self.call(Unary::Abs, "x"),
@@ -194,16 +215,19 @@ impl Functions {
                 polynomial("s", &ERF_NEAR),
                 self.call(Unary::Exp, &polynomial("t", &ERF_FAR))
             ),
-            Unary::Erfinv => format!(
-                "if ({} == 1.0f) return x * INFINITY;
+            Unary::Erfinv => {
+                let negated_square = self.rounded("-x * x");
+                format!(
+                    "if ({} == 1.0f) return x * INFINITY;
                 const float w = -{}, t = w < 5.0f ? w - 2.5f : sqrtf(w) - 3.0f;
-                if (w < 5.0f) return x * {};
-                return x * {};",
-                self.call(Unary::Abs, "x"),
-                self.call(Unary::Log1p, "-x * x"),
-                polynomial("t", &ERFINV_CENTRE),
-                polynomial("t", &ERFINV_TAIL)
-            ),
+                if (w < 5.0f) return {};
+                return {};",
+                    self.call(Unary::Abs, "x"),
+                    self.call(Unary::Log1p, &negated_square),
+                    self.rounded(&format!("x * {}", polynomial("t", &ERFINV_CENTRE))),
+                    self.rounded(&format!("x * {}", polynomial("t", &ERFINV_TAIL)))
+                )
+            }
             Unary::Sin => format!("return x == 0.0f ? x : {}(x, 0u);", self.turned_sine()),
             Unary::Cos => format!("return {}(x, 1u);", self.turned_sine()),
             Unary::Sqrt | Unary::Not => unreachable!("it is no function of ours"),

@@ -14,20 +14,8 @@ use crate::types::Type;
 /// A microcontroller's task often has a stack of only twice this.
 const MOST_STACK_BYTES: usize = 4096;
 
-const PREAMBLE: &str = r#"#include <float.h>
-#include <math.h>
-
-/* Each operation must round on its own, to a float. */
-#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2
-#error "build this file without -ffast-math, and on 32-bit x86 with -msse2 -mfpmath=sse"
-#elif defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
-#elif defined(_MSC_VER) && !defined(__clang__)
-#pragma fp_contract(off)
-#else
-#pragma STDC FP_CONTRACT OFF
-#endif
-"#;
+/// What keeps a compiler's options from changing the results.
+const PREAMBLE: &str = include_str!("preamble.h");
 
 /// What [`Graph::to_c`] writes.
 #[derive(Clone, Debug)]
@@ -146,7 +134,9 @@ fn source(code: &Code, signature: &str, parameters: &[&str]) -> String {
     let unused = parameters.iter().filter(|name| !code.body.contains(&format!("{name}[")));
     let unused: String = unused.map(|name| format!("    (void){name};\n")).collect();
     format!(
-        "{OPENING}\n{INCLUDES}\n{PREAMBLE}\n{signature};\n\n{}{}{signature} {{\n{scratch}{unused}{}}}\n",
+        "{OPENING}\n{INCLUDES}\n{PREAMBLE}\n\
+         #ifdef __cplusplus\nextern \"C\"\n#endif\n{signature};\n\n\
+         {}{}{signature} {{\n{scratch}{unused}{}}}\n",
         code.constants(),
         code.functions.text(),
         code.body

@@ -4,6 +4,7 @@ use keyfold_backend::{Binary, DType, Elementwise, Reduction, Unary, Windows};
 use keyfold_kernels::{DOT_LANES, Epilogue, GROUP, LINE_LANES};
 
 use super::code::{Code, View, c_type, converted, float};
+use super::functions::Functions;
 use crate::types::Type;
 
 impl Code {
@@ -139,7 +140,10 @@ impl Code {
                         .expect("C has it")
                 }
                 Epilogue::ReluGradient => format!("0.0f < {y} ? {sum} : 0.0f"),
-                Epilogue::TanhGradient => format!("{sum} * (1.0f - {y} * {y})"),
+                Epilogue::TanhGradient => {
+                    let square = code.functions.rounded(&format!("{y} * {y}"));
+                    code.functions.rounded(&format!("{sum} * (1.0f - {square})"))
+                }
             };
             code.line(format!("{sum} = {value};"));
         });
@@ -164,12 +168,16 @@ impl Code {
     }
 
     /// Sets the variable `mean` to that of `width` terms, which eight partial sums share.
-    fn mean(&mut self, width: usize, term: impl Fn(&str) -> String) {
+    fn mean(&mut self, width: usize, term: impl Fn(&mut Functions, &str) -> String) {
         self.block("", |code| {
             code.line("float s[8] = {0};");
-            code.count(width, |code, i| code.line(format!("s[{i} % 8] += {};", term(i))));
+            code.count(width, |code, i| {
+                let term = term(&mut code.functions, i);
+                code.line(format!("s[{i} % 8] += {term};"));
+            });
             let sum = "((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7]))";
-            code.line(format!("mean = ({sum}) / {};", float(width as f32)));
+            let mean = code.functions.rounded(&format!("({sum}) / {}", float(width as f32)));
+            code.line(format!("mean = {mean};"));
         });
     }
 
@@ -178,11 +186,14 @@ impl Code {
         self.count(x.ty.shape[0], |code, row| {
             let (x, y, scale) = (x.row(row), y.row(row), scales.at(&[row, "0"]));
             code.line("float mean;");
-            code.mean(width, |i| x.at(&[i]));
+            code.mean(width, |_, i| x.at(&[i]));
             code.fill(&y, |at| format!("{} - mean", x.at(at)));
-            code.mean(width, |i| format!("{0} * {0}", y.at(&[i])));
+            code.mean(width, |functions, i| functions.rounded(&format!("{0} * {0}", y.at(&[i]))));
             code.line(format!("{scale} = 1.0f / sqrtf(mean + {});", float(epsilon)));
-            code.fill(&y, |at| format!("{} * {scale}", y.at(at)));
+            code.each(&y.ty.shape, &mut |code, at| {
+                let scaled = code.functions.rounded(&format!("{} * {scale}", y.at(at)));
+                code.line(format!("{} = {scaled};", y.at(at)));
+            });
         });
         vec![y, scales]
     }
