@@ -147,6 +147,19 @@ fn convolutions_pools_and_their_gradients_are_exported() {
 
 #[test]
 #[ignore = "it needs Python"]
+fn a_product_of_bytes_is_exact_beyond_the_integers_that_a_float_holds() {
+    let runner = Runner::new();
+    let row = Array::full([1, 2501], 127i8);
+    let weights = Array::full([2501, 2], -127i8);
+    for target in TARGETS {
+        let product = runner.call(target, |x: Array| x.matmul_integer(&weights), &row).unwrap();
+        // This is odd and beyond 2^25.
+        assert_eq!(product, Array::full([1, 2], -2501 * 127 * 127), "{target:?}");
+    }
+}
+
+#[test]
+#[ignore = "it needs Python"]
 fn complex_functions_agree_with_xlas_own() {
     let z =
         Array::complex(normal(0, &[3, 20]) * 2, normal(1, &[3, 20]) * 2).astype(DType::Complex128);

@@ -52,7 +52,8 @@ impl Model {
         );
         let truncates = Vec::from_iter((operator == "Mod").then(|| Attribute::integer("fmod", 1)));
         let gives = if matches!(op, Elementwise::Compare(_)) { DType::Bool } else { wide };
-        let result = self.map(operator, &x, truncates, gives);
+        let mut result = self.map(operator, &x, truncates, gives);
+        result.is_rounded = op == Elementwise::Unary(Unary::Round);
         Some(match op {
             Elementwise::Compare(Comparison::NotEqual) => self.map("Not", &[result], [], gives),
             _ => self.cast(&result, ty.dtype),
@@ -88,6 +89,9 @@ impl Model {
     pub(super) fn cast(&mut self, x: &Value, dtype: DType) -> Value {
         if x.ty.dtype == dtype {
             return x.clone();
+        }
+        if x.ty.dtype == DType::I8 && dtype == DType::F32 {
+            return self.dequantize(x);
         }
         let input = self.shaped(x, x.at_hand());
         let result = self.node("Cast", [input], [Attribute::integer("to", element(dtype).into())]);
@@ -132,6 +136,7 @@ impl Model {
         if x.ty.dtype.is_float() && dtype.is_integer() {
             let (float, whole, (low, high)) =
                 (working(x.ty.dtype)?, working(dtype)?, integer_range(dtype));
+            let can_quantize = x.is_rounded && float == DType::F32 && dtype == DType::I8;
             let x = self.cast(x, float);
             let choices = [
                 self.map("IsNaN", std::slice::from_ref(&x), [], DType::Bool),
@@ -140,6 +145,9 @@ impl Model {
             ];
             let x = self.map("Where", &choices, [], float);
             let inside = self.clip(&x, [low as f64, high as f64]);
+            if can_quantize {
+                return Some(self.quantize(&inside));
+            }
             if dtype.size() < 4 {
                 return Some(self.cast(&inside, dtype));
             }

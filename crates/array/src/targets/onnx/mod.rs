@@ -1,6 +1,7 @@
 //! A graph as an ONNX model, for a batch of any size.
 
 mod elementwise;
+mod int8;
 mod messages;
 mod model;
 
@@ -141,7 +142,10 @@ impl Model {
             })?,
             MatMul(_) => match (&x[0].bytes, &x[1].bytes) {
                 (Some(left), Some(right)) if left.ty.dtype == right.ty.dtype => {
-                    self.product("MatMulInteger", left, right, ty)
+                    match left.ty.dtype {
+                        DType::I8 => self.int8_product(left, right, ty),
+                        _ => self.product("MatMulInteger", left, right, ty),
+                    }
                 }
                 _ => {
                     self.widely(x, ty, |model, x, ty| model.product("MatMul", &x[0], &x[1], ty))?

@@ -18,6 +18,8 @@ pub(super) struct Value {
     source: Source,
     /// The 8-bit integers that it has been widened from.
     pub bytes: Option<Rc<Self>>,
+    /// Whether it is the result of `round`, so that converting it to an integer drops no fraction.
+    pub is_rounded: bool,
 }
 
 #[derive(Clone)]
@@ -33,6 +35,7 @@ impl Value {
             ty: ty.clone(),
             source: Source::Named { name, shape: shape.into(), is_batched },
             bytes: None,
+            is_rounded: false,
         }
     }
 
@@ -55,13 +58,13 @@ impl Value {
 
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         let bytes = self.bytes.as_ref().map(|bytes| bytes.reshaped(shape).into());
-        Self { ty: Type::new(self.ty.dtype, shape), source: self.source.clone(), bytes }
+        Self { ty: Type::new(self.ty.dtype, shape), source: self.source.clone(), bytes, ..*self }
     }
 }
 
 impl From<Constant> for Value {
     fn from(Constant { values, ty }: Constant) -> Self {
-        Self { ty, source: Source::Constant(values), bytes: None }
+        Self { ty, source: Source::Constant(values), bytes: None, is_rounded: false }
     }
 }
 
