@@ -80,7 +80,7 @@ fn what_cannot_fit_in_memory_is_refused() {
     for (setting, message) in [
         ("dqn.buffer_size=1e13", "`dqn.buffer_size` needs about"),
         ("network.hidden=[100000, 100000]", "`network.hidden.0` is 100000"),
-        ("dqn.batch_size=1e7", "`network.hidden` needs more than 2^30 values"),
+        ("dqn.batch_size=1e7", "`dqn.batch_size` gives the networks 10000000 rows at once"),
     ] {
         let error = Config::load("dqn_cartpole", &[setting]).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");

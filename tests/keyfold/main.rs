@@ -22,6 +22,7 @@ mod replay;
 mod replay_model;
 mod runs;
 mod sharing;
+mod sizes;
 mod structured;
 mod studies;
 mod unused;

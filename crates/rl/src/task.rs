@@ -197,11 +197,23 @@ impl Task {
     /// Refuses networks that do not suit the observations, or would not fit in memory with a batch
     /// of `rows`.
     pub fn check_networks(&self, rows: usize) -> Result<(), SettingError> {
+        let rows_key = if rows > self.setup.num_envs { "batch_size" } else { "num_envs" };
+        self.check_networks_blaming(rows, rows_key)
+    }
+
+    /// As [`Self::check_networks`], where the setting `rows_key` decides the number of rows.
+    pub(crate) fn check_networks_blaming(
+        &self,
+        rows: usize,
+        rows_key: &str,
+    ) -> Result<(), SettingError> {
         [Role::Actor, Role::Critic].into_iter().try_for_each(|role| {
             let spec = self.body_spec(role);
-            self.setup
-                .network
-                .check(&BodySpec { inputs: spec.inputs + self.action_width(), ..spec }, rows)
+            self.setup.network.check(
+                &BodySpec { inputs: spec.inputs + self.action_width(), ..spec },
+                rows,
+                rows_key,
+            )
         })
     }
 

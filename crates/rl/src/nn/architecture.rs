@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use keyfold_array::{Array, Key};
 
-use super::config::{Size, WIDEST_LAYER};
+use super::config::WIDEST_LAYER;
+use super::costs::Costs;
 use super::{AnyBody, Body, Encoding, Gru, Init, Network, NetworkConfig, Part, Shared, Torso};
 use crate::SettingError;
 
@@ -150,29 +151,24 @@ impl Architecture {
         if let Recipe::BuiltIn(config) = &self.recipe { config.init } else { Init::Orthogonal }
     }
 
-    /// Refuses networks that do not fit `spec`, or the memory with a batch of `rows`.
-    pub(crate) fn check(&self, spec: &BodySpec, rows: usize) -> Result<(), SettingError> {
+    /// Refuses networks that do not fit `spec`, or the memory with a batch of `rows`, whose number
+    /// the setting `rows_key` decides.
+    pub(crate) fn check(
+        &self,
+        spec: &BodySpec,
+        rows: usize,
+        rows_key: &str,
+    ) -> Result<(), SettingError> {
         let bare = NetworkConfig::with_hidden([]);
         let config = if let Recipe::BuiltIn(config) = &self.recipe { config } else { &bare };
         let within = |error: SettingError| error.within("network");
         let widths = config.check_layers(spec.role).map_err(within)?;
-        let key =
+        let dense_key =
             if self.name().is_some() { "network".into() } else { format!("network.{widths}") };
         SettingError::check("network.gru", self.gru.unwrap_or(1), 1..=WIDEST_LAYER)?;
 
-        let Size { weights, values, outputs } = config.size(spec).map_err(within)?;
-        let units = self.gru.unwrap_or(0) as f64;
-        let values = (values + 4.0 * units) * rows as f64;
-        if values > f64::from(1 << 30) {
-            let problem = format!(
-                "needs more than 2^30 values for {rows} rows at once; use fewer units or a \
-                 smaller batch"
-            );
-            return Err(SettingError::new(key, problem));
-        }
-        let weights = weights + 3.0 * units * (outputs + units);
-        // Up to three networks, each with a target, a gradient and the optimiser's two means.
-        SettingError::check_memory(&key, 4.0 * (15.0 * weights + 4.0 * values))
+        let costs = Costs::of(config, self.gru, spec).map_err(within)?;
+        costs.check(rows, rows_key, &dense_key)
     }
 }
 

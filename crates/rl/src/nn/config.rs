@@ -103,7 +103,7 @@ impl NetworkConfig {
     }
 
     /// The widths for `role`, with their key.
-    fn widths(&self, role: Role) -> (&str, &[usize]) {
+    pub(super) fn widths(&self, role: Role) -> (&str, &[usize]) {
         match &self.critic_hidden {
             Some(own) if role == Role::Critic => ("critic_hidden", own),
             _ => ("hidden", &self.hidden),

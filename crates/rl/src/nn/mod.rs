@@ -11,6 +11,7 @@ mod architecture;
 mod body;
 mod cnn;
 mod config;
+mod costs;
 mod encoding;
 mod gru;
 mod inputs;

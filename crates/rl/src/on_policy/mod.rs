@@ -128,7 +128,9 @@ impl<P: Tree + 'static> OnPolicy<P> {
         let rows = task.check_rollout(collector.steps())?;
         // A recurrent network values the whole rollout at once.
         let share = if task.setup.network.is_recurrent() { 1 } else { minibatches.max(1) };
-        task.check_networks((rows / share).max(task.setup.num_envs))?;
+        let num_envs = task.setup.num_envs;
+        let rows_key = if collector.steps() > num_envs { "rollout_steps" } else { "num_envs" };
+        task.check_networks_blaming((rows / share).max(num_envs), rows_key)?;
 
         let learner = Rc::new(learner);
         let (own_learner, own_task) = (learner.clone(), task.clone());
