@@ -1,6 +1,7 @@
 //! Files and folders as people leave them: no command overwrites, misreads or trips over one.
 
 use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -11,7 +12,7 @@ use crate::runs::contents;
 use crate::{exit, keyfold, results, short_run};
 
 /// A folder with the finished runs `seed-0` and `seed-1`.
-fn two_runs() -> TempDir {
+pub fn two_runs() -> TempDir {
     let folder = tempdir().unwrap();
     results(&mut short_run(folder.path(), &["--out=.", "--seeds=0..2"]));
     folder
@@ -26,46 +27,16 @@ pub fn said(folder: &Path, line: &str, code: i32) -> String {
 fn no_output_goes_over_a_runs_own_file() {
     let folder = two_runs();
     let (path, before) = (folder.path(), contents(&folder.path().join("seed-0")));
+    #[cfg(unix)]
     symlink("seed-0/policy.safetensors", path.join("link")).unwrap();
-    for out in ["seed-0/manifest.json", "seed-0/policy.safetensors", "seed-1/config.yaml", "link"] {
+    let files = ["seed-0/manifest.json", "seed-0/policy.safetensors", "seed-1/config.yaml"];
+    for out in files.into_iter().chain(cfg!(unix).then_some("link")) {
         for command in ["export seed-0 --best", "render seed-0"] {
             assert!(said(path, &format!("{command} --out {out}"), 2).contains("its own file"));
         }
     }
     assert!(exit(&mut short_run(path, &["--out=seed-0"]), 2).contains("a run's own folder"));
     assert!(contents(&path.join("seed-0")) == before);
-}
-
-#[test]
-fn an_export_goes_through_a_link_and_into_a_pipe() {
-    let folder = two_runs();
-    let path = folder.path();
-    symlink("target.onnx", path.join("link.onnx")).unwrap();
-    said(path, "export seed-0 --format onnx --out link.onnx", 0);
-    assert!(path.join("link.onnx").is_symlink());
-    let piped = keyfold(path).args(["export", "seed-0", "--format=onnx", "--out=/dev/stdout"]).ok();
-    assert!(piped.unwrap().stdout.starts_with(&fs::read(path.join("target.onnx")).unwrap()));
-}
-
-#[test]
-fn an_export_in_c_replaces_only_an_exports_header_and_idle_options_are_refused() {
-    let folder = two_runs();
-    let path = folder.path();
-    for _ in 0..2 {
-        said(path, "export seed-0 --out pole.c", 0);
-    }
-    assert!(fs::read_to_string(path.join("pole.h")).unwrap().contains("void pole_act("));
-    fs::write(path.join("main.h"), "int mine;").unwrap();
-    for (options, problem) in [
-        ("--out main.c", "would replace main.h"),
-        ("--format c --out pole.h", "ends in .c"),
-        ("--out pole.onnx --batch 4", "only StableHLO"),
-        ("--out pole.mlir --batch 0", "from 1 to 65536"),
-        ("--out pole.safetensors --quantize int8", "int8 is for"),
-    ] {
-        assert!(said(path, &format!("export seed-0 {options}"), 2).contains(problem), "{options}");
-    }
-    assert!(!path.join("main.c").exists());
 }
 
 #[test]
@@ -96,6 +67,7 @@ fn another_runs_policy_is_refused_and_lost_files_are_made_again() {
     said(path, "report seed-0", 0);
 }
 
+#[cfg(unix)]
 #[test]
 fn comments_and_links_leave_each_run_counted_once() {
     let folder = two_runs();

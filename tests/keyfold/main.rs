@@ -8,6 +8,7 @@ mod config;
 mod digests;
 mod drivers;
 mod environments;
+mod exports;
 mod folders;
 mod formats;
 mod frames;

@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from exported import STRICTLY, Onnx, compile_c, in_jax, row_by_row
 from toy_envs import BRIEF
@@ -212,6 +213,93 @@ def test_int8_keeps_the_score_with_a_quarter_of_the_bytes(keyfold, preset):
     for [theirs] in (like, exports.jax(*given)):
         assert np.isclose(theirs, ours, atol=1e-4).mean() > 0.95
 
+
+def test_int8_onnx_has_only_the_operators_that_tensorrt_takes_for_bytes(keyfold):
+    keyfold("train", "pqn_breakout", *SHORT)
+    keyfold("export", "seed-0", "--quantize=int8", "--episodes=0", "--out=small.onnx")
+    graph = onnx.shape_inference.infer_shapes(onnx.load("small.onnx"), strict_mode=True).graph
+    int8 = onnx.TensorProto.INT8
+    arrays = {it.name for it in graph.value_info if it.type.tensor_type.elem_type == int8}
+    arrays |= {it.name for it in graph.initializer if it.data_type == int8 and it.dims}
+    assert {node.op_type for node in graph.node if arrays & {*node.input}} == {"DequantizeLinear"}
+    assert {node.op_type for node in graph.node if arrays & {*node.output}} == {"QuantizeLinear"}
+
+    # ONNX Runtime's fused 8-bit products saturate on some processors, or quantise a second time.
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = "optimized.onnx"
+    onnxruntime.InferenceSession("small.onnx", options)
+    operators = {node.op_type for node in onnx.load("optimized.onnx").graph.node}
+    products = {name for name in operators if "MatMul" in name or "Gemm" in name}
+    assert products and products <= {"MatMul", "FusedMatMul", "Gemm"}
+
+
+@pytest.mark.parametrize(
+    ("preset", "options"),
+    [
+        ("ppo_cartpole", []),
+        ("ppo_cartpole", ["--quantize=int8", "--episodes=0"]),
+        ("ppo_pendulum_no_velocity", []),
+    ],
+)
+def test_an_input_that_is_not_finite_shows_in_every_output_of_its_row(keyfold, preset, options):
+    keyfold("train", preset, *SHORT)
+    exports = Exports(keyfold, 4, *options)
+    clean = [np.full((4, *port.shape[1:]), 0.1, np.float32) for port in exports.onnx.inputs]
+    like = exports.onnx(*clean)
+    in_c = [lambda *given, call=call: row_by_row(call, given, like) for call in exports.in_c]
+    for spoilt in range(len(clean)):
+        given = [x.copy() for x in clean]
+        given[spoilt][1:, -1] = [np.nan, np.inf, -np.inf]
+        for act in (exports.onnx, exports.jax, *in_c):
+            for output, usual in zip(act(*given), act(*clean), strict=True):
+                expected = usual.copy()
+                expected[1:] = np.nan if usual.dtype.kind == "f" else -(2**31)
+                np.testing.assert_array_equal(output, expected)
+                assert (np.abs(usual.astype(float)) < 100).all()
+
+
+def test_c_keeps_its_bits_or_refuses_to_compile_whatever_the_flags(keyfold, programs, tmp_path):
+    settings = ["--set=network.layer_norm=true", "--set=normalize.observations=true"]
+    keyfold("train", "sac_pendulum", *SHORT, *settings, "--set=network.activation=silu")
+    keyfold("export", "seed-0", "--out=policy.c")
+    source = Path("policy.c").read_text()
+    seen = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
+    ours = our_actions(programs, tmp_path, seen)
+    unsafe = [
+        "-ffast-math -fmath-errno",
+        "-Ofast -fno-finite-math-only",
+        "-funsafe-math-optimizations",
+        "-fassociative-math -fno-signed-zeros -fno-trapping-math",
+        "-freciprocal-math",
+        "-ffinite-math-only",
+    ]
+    only_clangs = ["-ffp-model=fast", "-fno-honor-nans"]
+    for compiler, refused in (("gcc", unsafe), ("clang", unsafe + only_clangs)):
+        for flags in refused:
+            argv = [compiler, "-O2", *flags.split(), "-c", "policy.c"]
+            built = subprocess.run(argv, capture_output=True, text=True)
+            assert built.returncode != 0 and "add -fno-fast-math" in built.stderr, argv
+        for flags in ("-O3 -ffp-contract=fast", "-O2 -ffast-math -fno-fast-math -w"):
+            call = compile_c(source, compiler, ["-march=native", *flags.split()])
+            assert row_by_row(call, [seen], [ours])[0].tobytes() == ours.tobytes(), flags
+
+    Path("main.cpp").write_text(CALLER)
+    subprocess.run(["g++", "-Wall", "-Werror", "-O2", "policy.c", "main.cpp"], check=True)
+    assert subprocess.check_output("./a.out", input=seen.tobytes()) == ours.tobytes()
+
+
+CALLER = """
+#include <cstdio>
+#include "policy.h"
+
+int main() {
+    float seen[3], action;
+    while (std::fread(seen, sizeof seen, 1, stdin) == 1) {
+        policy_act(seen, &action);
+        std::fwrite(&action, sizeof action, 1, stdout);
+    }
+}
+"""
 
 FIRMWARE = """
 #include <stdint.h>

@@ -4,6 +4,7 @@ import pickle
 
 import gymnasium
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from gymnasium import spaces
@@ -47,6 +48,10 @@ def test_a_file_a_pickle_and_onnx_give_the_environments_own_actions(observations
     given = seen if seen.dtype == np.uint8 else seen.astype(np.float32)
     [theirs] = onnxruntime.InferenceSession("policy.onnx").run(None, {"observations": given})
     np.testing.assert_allclose(theirs, ours, atol=1e-4)
+    # TensorRT allows `uint8` only in a model's inputs and outputs.
+    inferred = onnx.shape_inference.infer_shapes(onnx.load("policy.onnx"), strict_mode=True)
+    types = {it.type.tensor_type.elem_type for it in inferred.graph.value_info}
+    assert onnx.TensorProto.FLOAT in types and onnx.TensorProto.UINT8 not in types
 
 
 def test_chances_sum_to_one_and_give_the_entropy():

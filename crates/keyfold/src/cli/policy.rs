@@ -1,6 +1,9 @@
 //! `keyfold eval`, `render`, `record` and `export`.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
+
+use keyfold_backend::is_standard_output;
 
 use super::device::DeviceArgument;
 use super::progress::Bar;
@@ -87,7 +90,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 pub(super) struct ExportArguments {
     #[command(flatten)]
     source: Source,
-    /// The kind of file [default: by the ending .mlir, .c or .safetensors, or else onnx]
+    /// The kind of file [default: by the ending .onnx, .mlir, .c or .safetensors]
     #[arg(long)]
     format: Option<Format>,
     /// Where to write it
@@ -156,7 +159,17 @@ pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result
     let run = Run::open(registry, only_run(&source.run)?)?;
     let out = out.clone().unwrap_or_else(|| run.path().join("episode.gif"));
     run.render(&out, *steps as usize, &play.options(source), &mut Bar::hidden().lane_of(&run))?;
-    print(out.display())
+    print_beside(&out, out.display())
+}
+
+/// Prints `line`, unless the file `out` has gone to standard output. The line then goes to standard
+/// error, where it cannot corrupt the data.
+fn print_beside(out: &Path, line: impl Display) -> Result<(), Failure> {
+    if is_standard_output(out) {
+        tell(line);
+        return Ok(());
+    }
+    print(line)
 }
 
 pub(super) fn record(registry: &Registry, arguments: &RecordArguments) -> Result<(), Failure> {
@@ -173,6 +186,13 @@ fn export_training(registry: &Registry, arguments: &ExportArguments) -> Result<(
         return Err(Failure::bad_input(
             "training is exported only as StableHLO; leave `--format` out",
         ));
+    }
+    if format.is_none() && Format::of(out).is_none() {
+        return Err(Failure::bad_input(format!(
+            "{}: training is exported as StableHLO; end the name in .mlir, or keep it and add \
+             `--format stablehlo`",
+            out.display()
+        )));
     }
     let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
     let config = match run.is_dir() {
@@ -193,7 +213,9 @@ pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result
     let policy = run.policy(source.choice())?;
     run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));
     let options = ExportOptions { format: *format, batch: *batch, is_int8: quantize.is_some() };
-    export::write(&policy, out, options)?.iter().try_for_each(|file| print(file.display()))?;
+    for file in export::write(&policy, out, options)? {
+        print_beside(out, file.display())?;
+    }
     if !options.is_int8 || *episodes == 0 {
         return Ok(());
     }
@@ -206,8 +228,16 @@ pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result
     };
     for (name, greedy) in [("f32", Greedy::from(&policy)), ("int8", Greedy::in_int8(&policy))] {
         let watcher = &mut Bar::hidden().lane_of(&run);
-        let score = run.score_with(Some(greedy), *episodes as usize, &same, watcher)?;
-        print(score.named(name))?;
+        let score = run.score_with(Some(greedy), *episodes as usize, &same, watcher);
+        match score.map_err(Failure::from) {
+            Ok(score) => print_beside(out, score.named(name))?,
+            // The export is complete, and needed no environment. Only the scores need one.
+            Err(Failure::BadInput(reason)) => {
+                tell(format!("note: the export is written, but cannot be scored here: {reason}"));
+                break;
+            }
+            Err(failure) => return Err(failure),
+        }
     }
     Ok(())
 }

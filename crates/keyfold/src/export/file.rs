@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use keyfold_rl::Policy;
 
-use super::{Greedy, to_c, to_onnx, to_stablehlo};
+use super::{Greedy, header, to_c, to_onnx, to_stablehlo};
 use crate::run::{check_not_a_runs_file, write_file};
 use crate::{ConfigError, RunError};
 
@@ -12,7 +12,7 @@ use crate::{ConfigError, RunError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Format {
-    /// For ONNX Runtime and its kin
+    /// For ONNX Runtime and similar engines
     Onnx,
     /// For XLA, and so for JAX and TPUs
     Stablehlo,
@@ -26,7 +26,7 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ExportOptions {
-    /// Without one, the file's ending decides, or else it is ONNX.
+    /// Without a format, the file's ending must name one.
     pub format: Option<Format>,
     /// The rows of a StableHLO module, if not 1.
     pub batch: Option<usize>,
@@ -35,12 +35,56 @@ pub struct ExportOptions {
 }
 
 impl Format {
-    fn of(path: &Path) -> Self {
-        match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
-            Some("mlir" | "stablehlo") => Self::Stablehlo,
-            Some("c") => Self::C,
-            Some("safetensors") => Self::Safetensors,
-            _ => Self::Onnx,
+    /// The format that the ending of `path` stands for, if any.
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_string_lossy().to_lowercase().as_str() {
+            "onnx" => Some(Self::Onnx),
+            "mlir" | "stablehlo" => Some(Self::Stablehlo),
+            "c" => Some(Self::C),
+            "safetensors" => Some(Self::Safetensors),
+            _ => None,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Onnx => "ONNX",
+            Self::Stablehlo => "StableHLO",
+            Self::C => "C",
+            Self::Safetensors => "safetensors",
+        }
+    }
+
+    fn ending(self) -> &'static str {
+        match self {
+            Self::Onnx => ".onnx",
+            Self::Stablehlo => ".mlir",
+            Self::C => ".c",
+            Self::Safetensors => ".safetensors",
+        }
+    }
+
+    /// The format to write to `path`. The `given` format or the file's ending must name it, and
+    /// the two must not disagree.
+    pub(super) fn choose(path: &Path, given: Option<Self>) -> Result<Self, String> {
+        match (given, Self::of(path)) {
+            (Some(given), Some(implied)) if given != implied => Err(format!(
+                "its ending means {}, but the export is {}; end the name in {}",
+                implied.name(),
+                given.name(),
+                given.ending()
+            )),
+            (Some(format), _) | (None, Some(format)) => Ok(format),
+            (None, None) => {
+                let found = match path.extension() {
+                    Some(ending) => format!("keyfold writes no .{} files", ending.display()),
+                    None => "it has no ending that names a format".to_owned(),
+                };
+                Err(format!(
+                    "{found}; end the name in .onnx, .mlir, .c or .safetensors, or choose one of \
+                     these formats with `--format`"
+                ))
+            }
         }
     }
 }
@@ -60,11 +104,11 @@ pub fn write(
     options: ExportOptions,
 ) -> Result<Vec<PathBuf>, RunError> {
     check_not_a_runs_file(out)?;
-    let format = options.format.unwrap_or_else(|| Format::of(out));
     let refusal = |problem: &dyn ToString| ConfigError {
         place: out.display().to_string(),
         problem: problem.to_string(),
     };
+    let format = Format::choose(out, options.format).map_err(|it| refusal(&it))?;
     if options.batch.is_some() && format != Format::Stablehlo {
         let problem = "only StableHLO has a fixed `batch`; ONNX takes any, and C one observation";
         return Err(refusal(&problem).into());
@@ -76,30 +120,27 @@ pub fn write(
             out,
             to_stablehlo(greedy, options.batch.unwrap_or(1)).map_err(|it| refusal(&it))?,
         )?,
-        Format::C if Format::of(out) != Format::C => {
+        Format::C if Format::of(out) != Some(Format::C) => {
             return Err(
                 refusal(&"C goes in a file that ends in .c, and its header beside that").into()
             );
         }
         Format::C => {
-            let (name, header) =
-                (out.file_stem().unwrap_or_default().to_string_lossy(), out.with_extension("h"));
+            let name = out.file_stem().unwrap_or_default().to_string_lossy();
             let files = to_c(greedy, &name).map_err(|it| refusal(&it))?;
-            check_not_a_runs_file(&header)?;
-            // The user has named only the other file.
-            if std::fs::read(&header).is_ok_and(|old| {
-                old.split(|&it| it == b'\n').next().map(<[u8]>::trim_ascii)
-                    != files.header.lines().next().map(str::as_bytes)
-            }) {
+            let header_path = out.with_extension("h");
+            check_not_a_runs_file(&header_path)?;
+            if !header::can_replace(&header_path, &files.header) {
                 let problem = format!(
-                    "its header would replace {}, which is no export's; choose another name",
-                    header.display()
+                    "its header would replace {}, which is not as an export left it; move that \
+                     file away, or choose another name",
+                    header_path.display()
                 );
                 return Err(refusal(&problem).into());
             }
             write_file(out, files.source)?;
-            write_file(&header, files.header)?;
-            return Ok(vec![out.into(), header]);
+            write_file(&header_path, header::with_checksum(&files.header))?;
+            return Ok(vec![out.into(), header_path]);
         }
         Format::Safetensors if options.is_int8 => {
             return Err(refusal(

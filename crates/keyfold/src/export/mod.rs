@@ -2,6 +2,7 @@
 
 mod file;
 mod gif;
+mod header;
 mod pixels;
 mod policy;
 mod training;

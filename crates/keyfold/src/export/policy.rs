@@ -9,6 +9,17 @@ use keyfold_rl::{Fault, Policy};
 /// The most rows in a StableHLO module, and the most features of all of them.
 const MOST_ROWS: [usize; 2] = [1 << 16, 1 << 27];
 
+/// The integer action for an input that is not finite. A space may well contain -1, and NumPy would
+/// take -1 as an index.
+const NO_ACTION: i32 = i32::MIN;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    Onnx,
+    Stablehlo,
+    C,
+}
+
 /// What is exported: a policy's step from raw observations to its greedy actions, whatever its
 /// network. `docs/exports.md` lists the inputs and outputs. A `&Policy` converts to it.
 ///
@@ -35,7 +46,7 @@ pub fn to_onnx<'a>(policy: impl Into<Greedy<'a>>) -> Result<Vec<u8>, Fault> {
     let greedy = policy.into();
     let [inputs, outputs] =
         greedy.names(["observations", "actions"], |whole, part| format!("{whole}.{part}"));
-    Ok(greedy.graph(DType::I64).to_onnx(&borrowed(&inputs), &borrowed(&outputs))?)
+    Ok(greedy.graph(Target::Onnx).to_onnx(&borrowed(&inputs), &borrowed(&outputs))?)
 }
 
 /// The text of a StableHLO module, with the ONNX model's inputs and outputs for `batch` rows.
@@ -53,11 +64,11 @@ pub fn to_stablehlo<'a>(policy: impl Into<Greedy<'a>>, batch: usize) -> Result<S
     }
     let rows =
         tree::map(&greedy.inputs(), |row| row.broadcast_to([&[batch], row.shape()].concat()));
-    Ok(make_graph(vmap(|inputs| greedy.apply(inputs, DType::I64)))(rows).to_stablehlo()?)
+    Ok(make_graph(vmap(|inputs| greedy.apply(inputs, Target::Stablehlo)))(rows).to_stablehlo()?)
 }
 
-/// C for one observation at a time, with a function called `NAME_act`. It gives the bits of
-/// [`Policy::act`].
+/// C for one observation at a time, with a function called `NAME_act`. For finite observations it
+/// gives the bits of [`Policy::act`].
 ///
 /// ```
 /// let policy = keyfold::Config::load("sac_pendulum", &[])?.trainer(1)?.policy();
@@ -77,7 +88,7 @@ pub fn to_c<'a>(policy: impl Into<Greedy<'a>>, name: &str) -> Result<CFiles, Fau
     });
     let starts_well = name.starts_with(|first: char| first.is_ascii_alphabetic());
     let function = identifier(&format!("{}{name}_act", if starts_well { "" } else { "policy_" }));
-    Ok(greedy.graph(DType::I32).to_c(&function, &borrowed(&inputs), &borrowed(&outputs))?)
+    Ok(greedy.graph(Target::C).to_c(&function, &borrowed(&inputs), &borrowed(&outputs))?)
 }
 
 fn identifier(text: &str) -> String {
@@ -166,17 +177,34 @@ impl<'a> Greedy<'a> {
             .collect()
     }
 
-    fn graph(self, integers: DType) -> Graph {
-        make_graph(|inputs| self.apply(inputs, integers))(self.inputs())
+    fn graph(self, target: Target) -> Graph {
+        make_graph(|inputs| self.apply(inputs, target))(self.inputs())
     }
 
-    /// From the inputs of one step to its outputs, whose whole numbers are `integers`.
-    fn apply(self, mut inputs: Vec<Array>, integers: DType) -> Vec<Array> {
+    /// From the inputs of one step to its outputs. If an input is NaN or infinite, every output
+    /// says so, since an `argmax` or a clip would otherwise turn it into a plausible action.
+    fn apply(self, inputs: Vec<Array>, target: Target) -> Vec<Array> {
+        let floats = inputs.iter().filter(|input| input.dtype().is_float());
+        let is_finite = floats.map(|input| input.isfinite().all()).reduce(|all, next| all & next);
+        let outputs = self.act(inputs, target);
+        let Some(is_finite) = is_finite else { return outputs };
+        let marked = |output: &Array| match output.dtype().is_float() {
+            true => where_(&is_finite, output, f32::NAN),
+            false => where_(&is_finite, output, NO_ACTION),
+        };
+        outputs.iter().map(marked).collect()
+    }
+
+    fn act(self, mut inputs: Vec<Array>, target: Target) -> Vec<Array> {
         let Policy { encoder, actor, interface, .. } = self.policy;
+        let integers = if target == Target::C { DType::I32 } else { DType::I64 };
         let memory =
             inputs.pop_if(|_| self.policy.gru().is_some()).map(|it| Memory::new(it, false.into()));
         let mask = inputs.pop_if(|_| encoder.takes_masks);
         let read = |(at, ((name, encoding), x)): (usize, ((&'a str, &Encoding), Array))| {
+            // TensorRT allows `uint8` only as an input, so an image is cast before it is transposed.
+            // C is better off transposing the bytes, which take less memory.
+            let x = if target == Target::Onnx { x.astype(DType::F32) } else { x };
             (name, self.notation(at).into_iter().fold(x, from_notation).reshape(encoding.shape()))
         };
         let parts: Vec<_> =
