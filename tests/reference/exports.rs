@@ -149,8 +149,8 @@ fn convolutions_pools_and_their_gradients_are_exported() {
 #[ignore = "it needs Python"]
 fn a_product_of_bytes_is_exact_beyond_the_integers_that_a_float_holds() {
     let runner = Runner::new();
-    let row = Array::full([1, 2501], 127i8);
-    let weights = Array::full([2501, 2], -127i8);
+    let row = Array::full([1, 2501], 127).astype(DType::I8);
+    let weights = Array::full([2501, 2], -127).astype(DType::I8);
     for target in TARGETS {
         let product = runner.call(target, |x: Array| x.matmul_integer(&weights), &row).unwrap();
         // This is odd and beyond 2^25.

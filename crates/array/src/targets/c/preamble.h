@@ -29,10 +29,11 @@ __attribute__((used)) static void refuse_fast_maths(float x) {
     const union { float value; uint32_t bits; }
         same = {x}, sum = {x + 0.0f}, quotient = {x / 3.0f}, product = {x * (1.0f / 3.0f)};
     const bool ignores_nans = x == x;
+    const bool ignores_infinities = x == INFINITY;
     const bool ignores_signed_zeros = sum.bits == same.bits;
     const bool uses_reciprocals = quotient.bits == product.bits;
-    if (__builtin_constant_p(ignores_nans) || __builtin_constant_p(ignores_signed_zeros) ||
-        __builtin_constant_p(uses_reciprocals)) {
+    if (__builtin_constant_p(ignores_nans) || __builtin_constant_p(ignores_infinities) ||
+        __builtin_constant_p(ignores_signed_zeros) || __builtin_constant_p(uses_reciprocals)) {
         keyfold_needs_fno_fast_math();
     }
 }
