@@ -163,3 +163,10 @@ fn arrays_move_only_when_they_have_to() {
         (1024.0, 10, (1, 1))
     );
 }
+
+#[test]
+fn arrays_that_are_read_in_several_pieces_come_back_as_they_were() {
+    // A piece has 2^23 elements, so the second array is divided and shares pieces with the others.
+    let arrays = [1000, (1 << 23) + 77, LARGE].map(|len| Array::arange(len) + len as i32);
+    assert!(device_get(&device_put(&arrays, gpu())) == arrays);
+}

@@ -9,6 +9,8 @@ mod code;
 mod counts;
 #[cfg(feature = "cube")]
 mod cube;
+#[cfg(any(feature = "cube", test))]
+mod download;
 mod elements;
 mod fused;
 mod gpu;
@@ -20,6 +22,8 @@ mod program;
 mod runtime;
 mod task;
 mod tensor;
+#[cfg(any(feature = "cuda", test))]
+mod toolkit;
 mod view;
 mod window;
 

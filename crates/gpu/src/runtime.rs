@@ -7,6 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::code::Code;
 
+/// wgpu allows this many cubes along one axis. A launch of more cubes is rounded up to a rectangle,
+/// and so may have a few too many.
+pub(crate) const CUBES_IN_A_ROW: usize = 65_535;
+
 /// An allocation of a [`Runtime`].
 pub(crate) type Memory = Arc<dyn Any + Send + Sync>;
 /// Some words of one.
@@ -54,7 +58,10 @@ pub(crate) enum Failure {
     /// An allocation failed. Only what was to be computed in or from it is lost.
     Memory,
     /// With what the driver said. Nobody can tell which results it cost, so all are lost.
-    #[cfg_attr(not(feature = "cube"), expect(dead_code, reason = "only a backend fails so"))]
+    #[cfg_attr(
+        not(any(feature = "cube", test)),
+        expect(dead_code, reason = "only a backend fails so")
+    )]
     Driver(String),
 }
 

@@ -8,12 +8,16 @@ use cubecl::Compiler;
 use cubecl::cuda::{CudaCompiler, CudaRuntime, install};
 use cubecl::prelude::ComputeClient;
 use cubecl::server::{ExecutionMode, Handle};
-use cudarc::driver::result::{device, init};
+use cudarc::driver::result::{DriverError, device, init};
+use cudarc::driver::sys::CUdevice_attribute::{
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+};
 use cudarc::nvrtc::{CompileError, CompileOptions, compile_ptx_with_opts};
 
 use super::translate::{WORD, translate};
 use crate::code::Code;
 use crate::runtime::Runtime;
+use crate::toolkit::{check_architecture, check_versions};
 
 /// Looks for each thing that Burn needs, since it panics on a worker thread if one is missing.
 #[allow(unsafe_code)]
@@ -47,6 +51,10 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
         cudarc::nvrtc::sys::nvrtcVersion(&mut major, &mut minor);
     }
     check_versions([driver / 1000, driver % 1000 / 10], [major, minor])?;
+    let card = architecture_of(index).map_err(|error| {
+        format!("the NVIDIA driver cannot describe it ({:?}); see `nvidia-smi`", error.0)
+    })?;
+    check_architecture(card, &supported_architectures([major, minor]), [major, minor])?;
 
     let name = device::get(index.into()).and_then(device::get_name).unwrap_or_default();
     let runtime = super::start(&CudaDevice::new(index.into()), uses_tf32.then_some(tf32_product))?;
@@ -71,16 +79,32 @@ fn check_toolkit(uses_tf32: bool) -> Result<(), String> {
     }
 }
 
-/// CubeCL hands the driver PTX, which it cannot read if a newer NVRTC wrote that.
-fn check_versions(driver: [i32; 2], nvrtc: [i32; 2]) -> Result<(), String> {
-    let [ours, theirs] = [nvrtc, driver].map(|[major, minor]| format!("{major}.{minor}"));
-    match nvrtc <= driver {
-        true => Ok(()),
-        false => Err(format!(
-            "libnvrtc is from CUDA {ours}, but the driver runs only up to {theirs}; update the \
-             driver, or point CUDA_PATH and LD_LIBRARY_PATH at a toolkit of {theirs} or older"
-        )),
+/// The card's architecture as CubeCL derives it, such as 90 for `sm_90`.
+#[allow(unsafe_code)]
+fn architecture_of(index: u8) -> Result<i32, DriverError> {
+    let card = device::get(index.into())?;
+    // SAFETY: the driver has just given us `card`.
+    let attribute = |which| unsafe { device::get_attribute(card, which) };
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    Ok(10 * major + minor)
+}
+
+/// The architectures that NVRTC compiles for. A version before 11.2 cannot say, and gives none.
+#[allow(unsafe_code)]
+fn supported_architectures(nvrtc: [i32; 2]) -> Vec<i32> {
+    if nvrtc < [11, 2] {
+        return Vec::new();
     }
+    let mut count = 0;
+    // SAFETY: it writes only to `count`.
+    unsafe { cudarc::nvrtc::sys::nvrtcGetNumSupportedArchs(&mut count) };
+    let mut supported = vec![0; count as usize];
+    if count > 0 {
+        // SAFETY: it writes as many integers as it has just counted.
+        unsafe { cudarc::nvrtc::sys::nvrtcGetSupportedArchs(supported.as_mut_ptr()) };
+    }
+    supported
 }
 
 fn tf32_product(
@@ -115,15 +139,4 @@ pub fn compile(code: &Code, architecture: &str) -> Result<(), String> {
         CompileError::CompileError { log, .. } => format!("{}\n{source}", log.to_string_lossy()),
         other => other.to_string(),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_compiler_newer_than_the_driver_is_refused_with_both_versions() {
-        let refusal = super::check_versions([12, 4], [12, 8]).unwrap_err();
-        assert!(refusal.contains("from CUDA 12.8") && refusal.contains("only up to 12.4"));
-        assert_eq!(super::check_versions([13, 0], [12, 8]), Ok(()));
-        assert_eq!(super::check_versions([13, 0], [13, 0]), Ok(()));
-    }
 }

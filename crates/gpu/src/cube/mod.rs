@@ -21,13 +21,17 @@ use cubecl::stream_id::StreamId;
 use keyfold_backend::panic_message;
 
 use self::translate::{WORD, cube_dim, settings, translate};
-use crate::runtime::{Built, Call, Failure, Launch, Memory, Part, Runtime};
+use crate::download::{Piece, diagnose, rounds};
+use crate::runtime::{Built, CUBES_IN_A_ROW, Call, Failure, Launch, Memory, Part, Runtime};
 
 /// An allocation of this many bytes gets a page of its own size. The pools' pages for it would be
 /// up to a quarter of the GPU.
 const OWN_PAGE: usize = 1 << 28;
 /// How many such sizes are remembered.
 const PAGE_SIZES: usize = 16;
+/// The most words that are read at once, which is 32 MiB. On CUDA a read goes through a pool of
+/// pinned host memory that is never freed, and whose pages grow with the read to many gigabytes.
+const WORDS_IN_A_READ: usize = 1 << 23;
 
 /// Burn's product of two factors into a result, unless it has no kernel for these sizes.
 type Product<R> = fn(&ComputeClient<R>, [Handle; 3], [usize; 4]) -> bool;
@@ -127,8 +131,17 @@ impl<R: cubecl::Runtime> Cube<R> {
         if let Some(cause) = &*known {
             return Err(Failure::Driver(cause.clone()));
         }
-        let outcome = guarded(|| block_on(wait)).map_err(|_| Failure::Memory)?;
-        outcome.map_err(|error| Failure::Driver(known.insert(first_cause(&error)).clone()))
+        let failure = match guarded(|| block_on(wait)) {
+            Ok(Ok(result)) => return Ok(result),
+            Ok(Err(error)) => Failure::Driver(first_cause(&error)),
+            Err(message) => diagnose(&message, || {
+                guarded(|| block_on(self.client.sync()))?.map_err(|error| first_cause(&error))
+            }),
+        };
+        if let Failure::Driver(cause) = &failure {
+            *known = Some(cause.clone());
+        }
+        Err(failure)
     }
 }
 
@@ -151,9 +164,18 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
     }
 
     fn read(&self, parts: &[Part]) -> Result<Vec<Vec<u32>>, Failure> {
-        let all =
-            self.settle(async { self.client.read_async(parts.iter().map(part).collect()).await })?;
-        Ok(all.iter().map(|bytes| bytemuck::pod_collect_to_vec(&bytes[..])).collect())
+        let mut all: Vec<Vec<u32>> = parts.iter().map(|part| vec![0; part.1.len()]).collect();
+        for round in rounds(parts.iter().map(|part| part.1.clone()), WORDS_IN_A_READ) {
+            let handle_of = |piece: &Piece| part(&(parts[piece.part].0, piece.words.clone()));
+            let handles = round.iter().map(handle_of).collect();
+            let contents = self.settle(async { self.client.read_async(handles).await })?;
+            for (piece, bytes) in round.iter().zip(&contents) {
+                let offset = piece.words.start - parts[piece.part].1.start;
+                let target = &mut all[piece.part][offset..][..piece.words.len()];
+                bytemuck::cast_slice_mut::<u32, u8>(target).copy_from_slice(bytes);
+            }
+        }
+        Ok(all)
     }
 
     fn wait(&self) -> Result<(), Failure> {
@@ -170,8 +192,7 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
                 .register_array(unsafe { ArrayArg::from_raw_parts(handle, words) }, WORD.into());
         }
         parameters[..kernel.parameters].iter().for_each(|&word| launcher.register_scalar(word));
-        // wgpu allows 65,535 cubes along one axis.
-        let rows = cubes.div_ceil(u16::MAX.into());
+        let rows = cubes.div_ceil(CUBES_IN_A_ROW);
         let count = CubeCount::Static(cubes.div_ceil(rows) as u32, rows as u32, 1);
         launcher.launch(count, Queued(kernel.clone(), call.clone()), &self.client);
     }

@@ -9,7 +9,7 @@ use super::place::{Placement, TABLE};
 use crate::Gpu;
 use crate::code::{self, Access, Area, Kernel};
 use crate::program::{Recorded, Step};
-use crate::runtime::Built;
+use crate::runtime::{Built, CUBES_IN_A_ROW};
 use crate::task::{FIRST_TURN, Task};
 
 /// A task with more cubes fills a GPU, and takes longer than a launch.
@@ -37,12 +37,19 @@ struct Batch<'a> {
     bodies: Vec<(&'a Task, Vec<usize>)>,
     /// Each with the number of its body.
     tasks: Vec<(&'a Task, usize)>,
+    /// The cubes of all tasks together.
+    cubes: usize,
 }
 
 impl<'a> Batch<'a> {
     /// Takes `task`, unless that would make a launch of over `most` buffers, or too long a kernel.
     fn take(&mut self, task: &'a Task, buffers: &[usize], most: usize) -> bool {
         if self.tasks.first().is_some_and(|first| is_large(first.0) || is_large(task)) {
+            return false;
+        }
+        // A launch of several rows has spare cubes, which would read past the directory's end. A
+        // lone task is safe, since all its cubes share one entry and its code checks their number.
+        if !self.tasks.is_empty() && self.cubes + task.cubes > CUBES_IN_A_ROW {
             return false;
         }
         let known = self.bodies.iter().position(|it| it.0.code == task.code && it.1 == buffers);
@@ -58,6 +65,7 @@ impl<'a> Batch<'a> {
             self.bodies.push((task, buffers.to_vec()));
         }
         self.tasks.push((task, known.unwrap_or(self.bodies.len() - 1)));
+        self.cubes += task.cubes;
         true
     }
 
@@ -134,5 +142,23 @@ impl Table<'_> {
             directory: [start as u32, u32::from(!is_alone)],
             cubes,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merged_tasks_fill_at_most_one_row_of_cubes_and_a_lone_task_may_fill_more() {
+        let [full, rest, one, huge] =
+            [1024, 1023, 1, 100_000].map(|cubes| Task::new(cubes, |_| ()));
+        let mut batch = Batch::default();
+        let taken = (0..100).take_while(|_| batch.take(&full, &[], 8)).count();
+        // 63 * 1,024 + 1,023 = 65,535.
+        assert_eq!(taken, 63);
+        assert!(batch.take(&rest, &[], 8));
+        assert!(!batch.take(&one, &[], 8));
+        assert!(Batch::default().take(&huge, &[], 8));
     }
 }
