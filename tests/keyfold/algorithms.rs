@@ -241,7 +241,7 @@ fn a_unit_that_never_fires_leaves_batch_renormalisation_its_gradient() {
 #[test]
 fn crossqs_policy_acts_as_its_networks_infer() {
     let trainer = finished(trainer(
-        "{ env: Pendulum-v1, algorithm: crossq, total_steps: 400, crossq: { critics: 3, batch_size: 16 } }",
+        "{ env: Pendulum-v1, algorithm: crossq, normalize: {}, total_steps: 400, crossq: { critics: 3, batch_size: 16 } }",
     ));
     let params = &state::<keyfold::rl::CrossqConfig>(&trainer).agent.params;
     let seen = random::normal(Key::new(0), [9, 3]);

@@ -38,7 +38,9 @@ fn a_run_leaves_its_config_manifest_metrics_and_policy() {
     let folder = tempdir().unwrap();
     let result =
         &results(&mut short_run(folder.path(), &["--seed", "7", "--set", "log.every=1000"]))[0];
-    let keys: Vec<&str> = result.as_object().unwrap().keys().map(String::as_str).collect();
+    let keys = result.as_object().unwrap().keys().map(String::as_str);
+    // Only some results have a sampled score.
+    let keys = Vec::from_iter(keys.filter(|key| *key != "sampled_return"));
     assert_eq!(
         keys,
         ["run", "seed", "steps", "seconds", "steps_per_second", "eval_return", "digest"]

@@ -185,7 +185,7 @@ fn a_huge_or_deep_document_is_refused() {
     let doubling: String =
         (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     for text in
-        ["[".repeat(100_000), "# comment\n".repeat(200_000), format!("a0: &a0 [1]\n{doubling}")]
+        ["[".repeat(100_000), "# comment\n".repeat(1_700_000), format!("a0: &a0 [1]\n{doubling}")]
     {
         assert!(
             Config::parse(&format!("{START}x: 1\n{text}"))

@@ -106,7 +106,8 @@ fn a_run_can_start_from_a_policy_or_from_the_checkpoint_before_a_damaged_one() {
 fn a_config_that_is_not_text_or_is_too_long_says_which() {
     let folder = tempdir().unwrap();
     let start = b"env: CartPole-v1\nalgorithm: ppo\n# caf".as_slice();
-    for (rest, problem) in [(b"\xe9\n".to_vec(), "not UTF-8"), (vec![b'e'; 1 << 20], "over 1 MiB")]
+    for (rest, problem) in
+        [(b"\xe9\n".to_vec(), "not UTF-8"), (vec![b'e'; 16 << 20], "over 16 MiB")]
     {
         fs::write(folder.path().join("c.yaml"), [start, &rest].concat()).unwrap();
         let message = said(folder.path(), "train c.yaml", 2);

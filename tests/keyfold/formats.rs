@@ -63,6 +63,40 @@ fn a_version_2_run_and_sweep_go_on() {
     assert!(!copy.path().join("trial-3").exists());
 }
 
+/// Its file left `normalize` out, which then meant none.
+#[test]
+fn the_file_of_a_version_2_sweep_still_leads_to_its_folder() {
+    let copy = copy_of(&fixture("sweep-v2"));
+    let plan: serde_json::Value =
+        serde_json::from_slice(&fs::read(copy.path().join("sweep.json")).unwrap()).unwrap();
+    let mut base = plan["base"].clone();
+    base.as_object_mut().unwrap().remove("normalize");
+    let sweep = serde_json::json!({
+        "base": base, "space": { "a2c.learning_rate": [0.125, 0.5, 0.25, 0.0625] }, "seeds": 1,
+        "fresh_seeds": 1, "objective": { "metric": "train/learning_rate" }, "halving": { "rungs": 2 },
+    });
+    fs::write(copy.path().join("s.yaml"), sweep.to_string()).unwrap();
+    let result = results(keyfold(copy.path()).args(["sweep", "s.yaml", "--out=.", "--json"]));
+    assert_eq!(result[0]["winner"], 1);
+    let winner = Run::open(&Registry::new(), copy.path().join("winner/seed-1")).unwrap();
+    assert_eq!(winner.config().get("normalize.observations").unwrap(), false);
+}
+
+/// The run has images under `normalize: auto` and was stopped early, and the sweep has judged one rung.
+#[test]
+fn a_version_3_run_and_sweep_go_on() {
+    let copy = copy_of(&fixture("run-v3"));
+    let mut run = Run::open(&Registry::new(), copy.path()).unwrap();
+    assert_eq!(run.policy(PolicyChoice::Latest).unwrap().encoder.image_standardizers.len(), 1);
+    let digest = run.train(1, &mut ()).unwrap().digest;
+    assert_eq!(digest, finished(run.config().trainer(1).unwrap()).digest());
+
+    let copy = copy_of(&fixture("sweep-v3"));
+    let result = results(keyfold(copy.path()).args(["resume", ".", "--json"])).remove(0);
+    assert_eq!((&result["winner"], &result["fresh"]["value"]), (&1.into(), &0.5.into()));
+    assert!(!copy.path().join("trial-3").exists());
+}
+
 #[test]
 fn each_algorithms_version_1_checkpoint_resumes_to_where_its_config_leads() {
     let runs = Run::find(fixture("stopped-v1")).unwrap();

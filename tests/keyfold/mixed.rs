@@ -123,8 +123,10 @@ fn the_density_of_an_action_is_the_product_of_its_parts() {
 
 #[test]
 fn a_policy_in_other_units_starts_a_run_that_acts_alike() {
-    let given =
-        finished(config("algorithm: a2c, total_steps: 400").unwrap().trainer(1).unwrap()).policy();
+    let given = finished(
+        config("algorithm: a2c, normalize: {}, total_steps: 400").unwrap().trainer(1).unwrap(),
+    )
+    .policy();
     let mut trainer =
         config("algorithm: ppo, normalize: { actions: false }").unwrap().trainer(1).unwrap();
     trainer.init_from_policy(&given).unwrap();

@@ -377,7 +377,7 @@ fn a_damaged_newer_or_foreign_file_is_an_error() {
             example(),
         );
     }
-    assert!(refusal(b"keyfold replay buffer 3\n", example()).contains("its format is version 3"));
+    assert!(refusal(b"keyfold replay buffer 9\n", example()).contains("its format is version 9"));
     assert!(
         refusal(&whole, Transition::like(Array::zeros([3]), Array::from(0)))
             .contains("its records are { observation: f32[1]")

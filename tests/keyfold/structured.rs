@@ -398,7 +398,7 @@ fn a_dictionary_is_checked_part_by_part_and_suits_continuous_control() {
         Registry::new().env(EnvEntry::new("fixed", move |()| Ok(Fixed(space(), bytes(2)))));
     for algorithm in ["sac", "td3"] {
         let yaml = format!(
-            "{{ env: fixed, algorithm: {algorithm}, total_steps: 120, network: {{ conv: [{{ kernel: 1 }}] }} }}"
+            "{{ env: fixed, algorithm: {algorithm}, total_steps: 120, normalize: {{}}, network: {{ conv: [{{ kernel: 1 }}] }} }}"
         );
         let config = registry.parse(&yaml).unwrap();
         let policy = finished(config.trainer(1).unwrap()).policy();

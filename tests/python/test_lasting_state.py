@@ -4,7 +4,9 @@ import collections
 import itertools
 import json
 import random
+import shutil
 import types
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -169,3 +171,10 @@ def test_hardware_does_not_repeat_its_moves(is_noisy_at_reset, repeated):
     run = keyfold.train(config, Arm, callback=lambda progress: progress.steps >= 128)
     events.clear()
     assert inexact(run.resume()) == [128] and events.count("move") == repeated + 32
+
+
+def test_a_run_of_format_3_goes_on_with_its_counter():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/python-v3", "old")
+    with pytest.warns(UserWarning, match="another build"):
+        run = keyfold.Run("old").resume()
+    assert (run.digest, inexact(run)) == (keyfold.train(run.config).digest, [])

@@ -246,3 +246,14 @@ class Times(gymnasium.RewardWrapper):
 
     def reward(self, reward):
         return self.factor * reward
+
+
+class Seniority(gymnasium.Wrapper):
+    """Pays for the second action more with each step that it has ever taken."""
+
+    served = 0
+
+    def step(self, action):
+        self.served += 1
+        seen, reward, *rest = self.env.step(action)
+        return seen, reward + action * self.served / 100, *rest

@@ -1,7 +1,7 @@
 //! The checkpoint files of a folder.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fs, io};
 
 use keyfold_rl::{Fault, Snapshot, Stream, Written, part_number};
@@ -9,9 +9,6 @@ use keyfold_rl::{Fault, Snapshot, Stream, Written, part_number};
 use super::{RunError, Watcher, unread, unwritten};
 
 const LOG: &str = "metrics";
-/// How long a checkpoint outlives its replacement while a run trains, so that a program that has
-/// listed the folder to copy it still finds what it listed.
-pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 /// The steps of the checkpoint at `path`, if that is one's name.
 pub(super) fn steps_of(path: &Path) -> Option<u64> {
@@ -35,50 +32,32 @@ pub(super) fn latest_steps(folder: &Path) -> Result<u64, RunError> {
     Ok(list(folder, steps_of).map_err(unread(folder))?.last().map_or(0, |latest| latest.0))
 }
 
-/// Writes a checkpoint, and only then [tidies](tidy) the older ones.
-pub(super) fn save(
-    folder: &Path,
-    snapshot: &Snapshot,
-    steps: u64,
-    keep: usize,
-) -> Result<(), RunError> {
-    snapshot
-        .save(folder.join(format!("checkpoint-{steps}.safetensors")))
-        .map_err(RunError::Write)?;
-    tidy(folder, steps, keep, GRACE)
+/// Writes a checkpoint. The older ones stay until they are [tidied](tidy).
+pub(super) fn save(folder: &Path, snapshot: &Snapshot, steps: u64) -> Result<(), RunError> {
+    snapshot.save(folder.join(format!("checkpoint-{steps}.safetensors"))).map_err(RunError::Write)
 }
 
-/// Removes the checkpoints that are more than `keep` back from the one at `steps`, unless they were
-/// replaced less than `grace` ago, and the parts that only they needed.
+/// Removes the checkpoints that are more than `keep` back from the one at `steps`, and the parts that
+/// only they needed. `own_parts` are the numbers of the parts of the one at `steps`.
 pub(super) fn tidy(
     folder: &Path,
     steps: u64,
+    own_parts: &BTreeSet<u64>,
     keep: usize,
-    grace: Duration,
 ) -> Result<(), RunError> {
     let all = list(folder, steps_of).map_err(unread(folder))?;
     // Any later one is damaged, or the run would have gone on from it.
-    let Some(end) = all.iter().position(|other| other.0 == steps).map(|at| at + 1) else {
-        return Ok(());
-    };
-    let is_recent = |at: usize| {
-        let age = fs::metadata(&all[at].1).and_then(|it| it.modified()).ok().map(|it| it.elapsed());
-        age.is_some_and(|age| age.is_ok_and(|age| age < grace))
-    };
-    let mut oldest = end.saturating_sub(keep);
-    while oldest > 0 && is_recent(oldest - 1 + keep) {
-        oldest -= 1;
-    }
+    let end = all.iter().position(|other| other.0 == steps).map_or(0, |at| at + 1);
+    let oldest = end.saturating_sub(keep);
     let remove = |(_, old): &(u64, PathBuf)| fs::remove_file(old).map_err(unwritten(old));
     all[..oldest].iter().chain(&all[end..]).try_for_each(remove)?;
 
     let parts = list(folder, part_number).map_err(unread(folder))?;
-    // Reading a checkpoint takes a while, and parts can wait until one has gone.
-    if parts.is_empty() || (oldest == 0 && !grace.is_zero()) {
-        return Ok(());
-    }
     let is_alone = oldest + 1 >= end;
-    let needed = Snapshot::load(&all[oldest].1).ok().and_then(|it| it.part_numbers().ok());
+    let needed = match is_alone || parts.is_empty() {
+        true => Some(own_parts.clone()),
+        false => Snapshot::load(&all[oldest].1).ok().and_then(|it| it.part_numbers().ok()),
+    };
     let Some(needed) = needed else { return Ok(()) };
     // A later checkpoint needs some of those, and any that came after them.
     let is_needed =

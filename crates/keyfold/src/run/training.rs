@@ -1,6 +1,6 @@
 //! The loop of a run: iterations, and the checkpoints, metrics and evaluations between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,9 @@ use crate::yaml::suggestion;
 /// About how many digests a run records along the way.
 const TRAIL_POINTS: u64 = 200;
 pub(super) const TRAIL_DIGITS: usize = 16;
+/// How long a replaced checkpoint stays, unless the next is due sooner, so that a program that has
+/// listed the folder to copy it still finds what it listed.
+const GRACE: Duration = Duration::from_secs(5);
 /// Two mean returns clearly differ if they are this many standard errors apart, and also by this
 /// share of the larger.
 const CLEAR_ERRORS: f64 = 2.5;
@@ -81,18 +84,15 @@ impl Checkpoint {
     /// For one that has waited, while other checkpoints may have cleared its parts away.
     pub fn write_if_whole(&self, run: &Run) -> Result<(), RunError> {
         self.snapshot.verify().map_err(unread(&run.path))?;
-        self.write(run)
+        self.write(run)?;
+        let parts = self.snapshot.part_numbers().map_err(unread(&run.path))?;
+        checkpoints::tidy(&run.path, self.steps, &parts, run.config.settings.checkpoint.keep)
     }
 
     /// The checkpoint's own file comes last, since a resumed run does not redo what came before it.
     fn write(&self, run: &Run) -> Result<(), RunError> {
         self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
-        checkpoints::save(
-            &run.path,
-            &self.snapshot,
-            self.steps,
-            run.config.settings.checkpoint.keep,
-        )
+        checkpoints::save(&run.path, &self.snapshot, self.steps)
     }
 }
 
@@ -123,8 +123,8 @@ pub(super) struct Training<'a> {
     notes: Notebook,
     /// The final policy's episodes with drawn actions.
     sampled: Option<Evaluation>,
-    /// Whether older checkpoints may be waiting to be removed.
-    is_untidy: bool,
+    /// The numbers of the latest checkpoint's parts, while older checkpoints wait to be removed.
+    untidy: Option<BTreeSet<u64>>,
     /// Whether the user has been told that `eval.metric` is not logged.
     lacks_metric: bool,
     /// When the time up to which the ledger counts was.
@@ -149,7 +149,7 @@ impl<'a> Training<'a> {
             saves_exactly,
             notes: Notebook::default(),
             sampled: None,
-            is_untidy: false,
+            untidy: None,
             lacks_metric: false,
             counted: began,
             saved,
@@ -205,7 +205,7 @@ impl<'a> Training<'a> {
         let is_time = minutes > 0.0 && self.saved.0.elapsed().as_secs_f64() >= 60.0 * minutes;
         if evaluates || is_time || is_due(settings.checkpoint.every) {
             self.save()?;
-        } else if self.is_untidy && self.saved.0.elapsed() > checkpoints::GRACE {
+        } else if self.untidy.is_some() && self.saved.0.elapsed() > GRACE {
             self.tidy()?;
         }
         Ok(())
@@ -213,6 +213,8 @@ impl<'a> Training<'a> {
 
     /// For an `error` in the iteration after step `before`.
     fn salvage(&mut self, error: TrainError, before: u64) -> Stop {
+        // The error at hand matters more than one in tidying.
+        _ = self.tidy();
         let is_worth_it = matches!(error, TrainError::Env(_)) && before > self.saved.1;
         let salvage =
             (is_worth_it && self.course.trainer.has_state()).then(|| self.checkpoint().ok());
@@ -356,9 +358,13 @@ impl<'a> Training<'a> {
     }
 
     fn tidy(&mut self) -> Result<(), RunError> {
-        self.is_untidy = false;
-        let keep = self.run.config.settings.checkpoint.keep;
-        checkpoints::tidy(&self.run.path, self.saved.1, keep, Duration::ZERO)
+        let Some(parts) = self.untidy.take() else { return Ok(()) };
+        checkpoints::tidy(
+            &self.run.path,
+            self.saved.1,
+            &parts,
+            self.run.config.settings.checkpoint.keep,
+        )
     }
 
     fn outcome(mut self, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
@@ -408,8 +414,10 @@ impl<'a> Training<'a> {
     }
 
     fn save(&mut self) -> Result<(), RunError> {
-        self.checkpoint()?.write(self.run)?;
-        self.is_untidy = true;
+        self.tidy()?;
+        let checkpoint = self.checkpoint()?;
+        checkpoint.write(self.run)?;
+        self.untidy = checkpoint.snapshot.part_numbers().ok();
         self.saved = (Instant::now(), self.course.trainer.steps(), self.log.text.len());
         Ok(())
     }

@@ -8,7 +8,7 @@ mod moments;
 mod returns;
 
 use keyfold_array::tree::Running;
-use keyfold_array::{Array, DType, Tree, device_get, tree, where_};
+use keyfold_array::{Array, DType, Tree, device_get, tree};
 use keyfold_envs::{GoalRule, Observations, VecStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::images::ByteRange;
 pub use self::moments::{RunningMoments, Standardizer};
 pub use self::returns::RunningReturns;
-use crate::nn::Encoder;
+use crate::nn::{Encoder, Encoding};
 use crate::{Critic, Networks, Policy, Task};
 
 /// The weight of the first guess, of mean 0 and variance 1. Under `auto` there is no guess.
@@ -110,20 +110,24 @@ impl Normalizer {
     /// Takes in the observations that were acted on and what followed, as `[N, ...]` or `[T, N,
     /// ...]`.
     pub fn observe(&mut self, observations: &Observations, results: &VecStep) {
+        self.observe_values(observations, &results.next_observations);
+        if let Some(rewards) = &mut self.rewards {
+            rewards.update(results);
+        }
+    }
+
+    fn observe_values(&mut self, observations: &Observations, next: &Observations) {
         let encoding = &self.encoder.encoding;
         for (moments, (name, _)) in self.moments.iter_mut().zip(encoding.boxes()) {
-            for values in shown_as(name, observations, results, self.is_auto) {
+            for values in shown_as(name, observations, next, self.is_auto) {
                 moments.observe(values, self.is_auto);
             }
         }
         for (range, (name, _)) in self.ranges.iter_mut().zip(encoding.images()) {
             // A rollout may have the numbers of frames in place of its images.
-            shown_as(name, observations, results, true)
+            shown_as(name, observations, next, true)
                 .filter(|images| images.dtype() == DType::U8)
                 .for_each(|images| range.observe(images));
-        }
-        if let Some(rewards) = &mut self.rewards {
-            rewards.update(results);
         }
     }
 
@@ -143,34 +147,11 @@ impl Normalizer {
         }
     }
 
-    /// The encoder to learn from a rollout with, once that has been observed. It is the one that
-    /// the actor `used`, so that both see the same features. But under `auto` the first rollout's
-    /// actor has no statistics and sees zeros, so its learner gets the new ones.
-    pub(crate) fn encoder_after(&self, used: Encoder, progress: &Array) -> Encoder {
-        if !self.is_auto {
-            return used;
+    /// Under `auto`, takes in a run's first observations, so that the first rollout has statistics.
+    pub(crate) fn prime(&mut self, first: &Observations) {
+        if self.is_auto {
+            self.observe_values(first, first);
         }
-        if !progress.is_traced() {
-            return if progress.item::<f32>() == 0.0 { self.or_new(used) } else { used };
-        }
-        let mut leaves = tree::leaves(&self.or_new(used.clone())).into_iter();
-        tree::map(&used, |old| {
-            where_(progress.equal(0), leaves.next().expect("both are alike"), old)
-        })
-    }
-
-    /// `used`, with the present statistics for each value that it had none for.
-    fn or_new(&self, mut used: Encoder) -> Encoder {
-        let new = self.encoder();
-        let news = new.standardizers.iter().chain(&new.image_standardizers);
-        for (old, new) in
-            used.standardizers.iter_mut().chain(&mut used.image_standardizers).zip(news)
-        {
-            let is_blind = old.scale.equal(0);
-            old.mean = where_(&is_blind, &new.mean, &old.mean);
-            old.scale = where_(&is_blind, &new.scale, &old.scale);
-        }
-        used
     }
 
     /// As [`Self::observe`], for the `[T, ...]` steps of one whole episode from elsewhere.
@@ -191,9 +172,10 @@ impl Normalizer {
 
     /// The map from observations to features, as it is now.
     pub fn encoder(&self) -> Encoder {
-        let standardizer = match self.is_auto {
-            true => RunningMoments::unitless_standardizer,
-            false => RunningMoments::standardizer,
+        let is_one_box = matches!(*self.encoder.encoding, Encoding::Flatten(_));
+        let standardizer = |moments: &RunningMoments| match self.is_auto {
+            true => moments.unitless_standardizer(is_one_box),
+            false => moments.standardizer(),
         };
         Encoder {
             standardizers: self.moments.iter().map(standardizer).collect(),
@@ -233,11 +215,11 @@ impl Normalizer {
 fn shown_as<'a>(
     name: &str,
     observations: &'a Observations,
-    results: &'a VecStep,
+    next: &'a Observations,
     is_auto: bool,
 ) -> impl Iterator<Item = &'a Array> {
     let own = &observations[name];
-    let achieved = results.next_observations.get(GoalRule::ACHIEVED).filter(|achieved| {
+    let achieved = next.get(GoalRule::ACHIEVED).filter(|achieved| {
         is_auto
             && name == GoalRule::DESIRED
             && (achieved.shape(), achieved.dtype()) == (own.shape(), own.dtype())

@@ -94,27 +94,34 @@ impl RunningMoments {
         if self.mean.dtype() == DType::F32 {
             return Standardizer::new(self.mean.clone(), 1 / (&self.variance + EPSILON).sqrt());
         }
-        self.narrowed(|variance| (variance + EPSILON).sqrt().recip())
+        let scale = narrowed(&self.variance, |variance| (variance + EPSILON).sqrt().recip());
+        Standardizer::new(narrowed(&self.mean, |mean| mean), scale)
     }
 
     /// As [`Self::standardizer`], with nothing in it that depends on the values' units. A value that
-    /// has never varied becomes 0.
-    pub(super) fn unitless_standardizer(&self) -> Standardizer {
+    /// has never varied becomes 0. But if none has, and they `are_all` that a network sees, each
+    /// becomes its sign, since no gradient passes a ReLU whose inputs are all 0.
+    pub(super) fn unitless_standardizer(&self, are_all: bool) -> Standardizer {
         if self.mean.dtype() == DType::F32 {
-            let scale = where_(self.variance.greater(LEAST_VARIANCE), 1 / self.variance.sqrt(), 0);
-            return Standardizer::new(self.mean.clone(), scale);
+            let is_blank = self.variance.max().less_equal(LEAST_VARIANCE) & Array::from(are_all);
+            let square = where_(&is_blank, self.mean.square(), &self.variance);
+            let scale = where_(square.greater(LEAST_VARIANCE), 1 / square.sqrt(), 0);
+            return Standardizer::new(where_(is_blank, 0, &self.mean), scale);
         }
-        self.narrowed(
-            |variance| if variance > LEAST_VARIANCE { variance.sqrt().recip() } else { 0.0 },
-        )
+        let scale = |square: f64| if square > LEAST_VARIANCE { square.sqrt().recip() } else { 0.0 };
+        if are_all && self.variance.as_slice::<f64>().iter().all(|&it| it <= LEAST_VARIANCE) {
+            return Standardizer::new(
+                narrowed(&self.mean, |_| 0.0),
+                narrowed(&self.mean, |mean| scale(mean * mean)),
+            );
+        }
+        Standardizer::new(narrowed(&self.mean, |mean| mean), narrowed(&self.variance, scale))
     }
+}
 
-    fn narrowed(&self, scale_of: fn(f64) -> f64) -> Standardizer {
-        let narrowed = |values: &Array, of: fn(f64) -> f64| {
-            Array::from(values.as_slice().iter().map(|&value| of(value) as f32).collect::<Vec<_>>())
-        };
-        Standardizer::new(narrowed(&self.mean, |mean| mean), narrowed(&self.variance, scale_of))
-    }
+/// `f64` values as `f32`, after a function `of` each.
+fn narrowed(values: &Array, of: impl Fn(f64) -> f64) -> Array {
+    Array::from(Vec::from_iter(values.as_slice().iter().map(|&value| of(value) as f32)))
 }
 
 /// Frozen statistics.

@@ -8,8 +8,8 @@ use crate::SettingError;
 
 /// The steps that are judged in one call.
 const BATCH: usize = 256;
-/// The most rewards that are counted each for itself. Dense rewards share one further count.
-const MOST_OUTCOMES: usize = 32;
+/// The most outcomes that are counted. Dense rewards would have one for each step.
+const MOST_OUTCOMES: usize = 64;
 /// Rounding may tip a step that is on the edge of a goal, but hardly this many, and most of a kind.
 const LEAST_WRONG: u64 = 3;
 
@@ -20,10 +20,17 @@ pub(super) struct Audit {
     /// The achieved goals, desired goals and rewards of the steps that have yet to be judged.
     waiting: [Vec<Array>; 3],
     waiting_steps: usize,
-    /// By the bits of the reward that was paid, and of the one that was due.
-    tallies: [BTreeMap<Option<u32>, Tally>; 2],
+    tallies: BTreeMap<Outcome, Tally>,
     /// The greatest magnitude of any reward that was due.
     largest: f32,
+}
+
+/// A kind of step: any, or one whose reward has these bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Any,
+    Paid(u32),
+    Due(u32),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,7 +59,7 @@ impl Audit {
     }
 
     pub fn has_compared(&self) -> bool {
-        !self.tallies[0].is_empty()
+        !self.tallies.is_empty()
     }
 
     /// Refuses the rule once most steps of some outcome have not `paid` what was `due`.
@@ -60,11 +67,17 @@ impl Audit {
         self.largest = due.iter().fold(self.largest, |largest, due| largest.max(due.abs()));
         for (&paid, &due) in paid.iter().zip(due) {
             let is_wrong = (paid - due).abs() > 1e-3 * self.largest;
-            for (tallies, reward) in self.tallies.iter_mut().zip([paid, due]) {
-                // Adding 0 turns -0 into 0.
-                let own = Some((reward + 0.0).to_bits());
-                let has_room = tallies.len() < MOST_OUTCOMES || tallies.contains_key(&own);
-                let tally = tallies.entry(own.filter(|_| has_room)).or_default();
+            // Adding 0 turns -0 into 0.
+            let outcomes = [
+                Outcome::Any,
+                Outcome::Paid((paid + 0.0).to_bits()),
+                Outcome::Due((due + 0.0).to_bits()),
+            ];
+            for outcome in outcomes {
+                if self.tallies.len() >= MOST_OUTCOMES && !self.tallies.contains_key(&outcome) {
+                    continue;
+                }
+                let tally = self.tallies.entry(outcome).or_default();
                 tally.steps += 1;
                 tally.wrong += u64::from(is_wrong);
                 if is_wrong && tally.wrong >= LEAST_WRONG && 2 * tally.wrong > tally.steps {

@@ -168,14 +168,15 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
         let Parts { learner, config, task, .. } = &*self.parts;
         let (params, mut key) = learner.init(key, task);
         let agent = Agent { optimizer: config.optimizer_for(&params), params: Trained(params) };
-        let normalizer = Normalizer::new(task, config.gamma);
-        Ok(State {
-            memories: Memories::first(&self.parts.networks(&agent), task.setup.num_envs),
-            agent,
-            normalizer: if self.is_whole() { normalizer.in_f32() } else { normalizer },
-            envs: task.arrays.as_ref().map(|envs| envs.reset(key.fresh(), task.setup.num_envs)),
-            key,
-        })
+        let mut normalizer = Normalizer::new(task, config.gamma);
+        let envs = task.arrays.as_ref().map(|envs| {
+            let states = envs.reset(key.fresh(), task.setup.num_envs);
+            normalizer.prime(&envs.observe(&states));
+            normalizer = normalizer.in_f32();
+            states
+        });
+        let memories = Memories::first(&self.parts.networks(&agent), task.setup.num_envs);
+        Ok(State { agent, normalizer, key, memories, envs })
     }
 
     fn step(&self, mut state: State<P>, envs: &mut VecEnv) -> Stepped<State<P>> {
@@ -184,6 +185,9 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
         let (state, metrics) = if let Some(whole) = &self.whole {
             whole.run(state, envs)?
         } else {
+            if before == 0 {
+                state.normalizer.prime(envs.observations());
+            }
             let (policy, mut actor_state) =
                 (self.parts.policy(&state), state.memories.actor.clone());
             let collected = match collector.collect(

@@ -51,8 +51,8 @@ impl<P: Tree + 'static> Parts<P> {
         for (name, frames) in frames.by_name(&rollout.observations) {
             normalizer.observe_frames(name, frames);
         }
-        let scaling =
-            normalizer.scaling(normalizer.encoder_after(policy.encoder.clone(), &progress));
+        // The learner gets the actor's own encoder, so that it sees the same features.
+        let scaling = normalizer.scaling(policy.encoder.clone());
         // As their only owner, the learner updates the parameters where they lie.
         drop(policy);
 

@@ -14,8 +14,8 @@ use super::storage::Successors;
 use super::{ReplayBuffer, ReplayConfig, ReplayError};
 
 const MAGIC: &str = "keyfold replay buffer ";
-/// Version 1 has no frames.
-const FORMAT_VERSION: u32 = 2;
+/// Version 1 has no frames, and versions 1 and 2 have no `gamma` without `n_step`.
+const FORMAT_VERSION: u32 = 3;
 const CHECKSUM_BYTES: u64 = 32;
 const LONGEST_HEADER: u64 = 1 << 20;
 
