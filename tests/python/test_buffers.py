@@ -229,6 +229,6 @@ def test_stacked_frames_are_stored_once_and_come_back_as_they_were(axis, tmp_pat
 
 def test_a_file_of_format_3_keeps_its_gamma():
     example = {"reward": 0.0, "terminated": False}
-    buffer = keyfold.ReplayBuffer.load(Path(__file__).parents[1] / "fixtures/replay-v3", example)
-    sample = buffer.sample(keyfold.Key(0), 4)
+    buffer = ReplayBuffer.load(Path(__file__).parents[1] / "fixtures/replay-v3", example)
+    sample = buffer.sample(Key(0), 4)
     assert (sample.batch["reward"].tolist(), sample.discounts.tolist()) == ([2] * 4, [0.5] * 4)

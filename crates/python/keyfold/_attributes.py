@@ -68,15 +68,17 @@ class Attributes:
         self._owners: dict[str, Callable[[], Any]] = {}
         #: The paths of the attributes that are copied before each reset, besides the scalars.
         self._copied: set[str] = set()
-        self._take_baseline()
+        self._take_baseline(has_checksums=False)
 
-    def _take_baseline(self) -> None:
+    def _take_baseline(self, has_checksums: bool) -> None:
         # A reference of our own would make a value look shared.
         self._baseline.clear()
         self._owners.clear()
-        for path, value, owner, _, is_private in variables_of(self._layers):
-            self._baseline[path] = _Baseline(_checksum(value), value if is_private else None)
-            if owner is not None:
+        for path, value, owner, is_owned, is_private in variables_of(self._layers):
+            self._baseline[path] = _Baseline(
+                _checksum(value) if has_checksums else None, value if is_private else None
+            )
+            if is_owned:
                 self._owners[path.rpartition(".")[0]] = _reference(owner)
                 if type(value) not in SCALARS and size_of(value) <= FEW_ITEMS:
                     self._copied.add(path)
@@ -85,13 +87,14 @@ class Attributes:
         self._resets += 1
         if self._resets == 1:
             # A resumed environment has had its first reset too, so what that sets up stays its own.
-            self._take_baseline()
+            self._take_baseline(has_checksums=True)
         elif self._resets.bit_count() == 1:
-            self._changed()
+            # Looking at ever longer gaps finds what has to be copied, and costs little in all.
+            self._changed(lambda it: self._is_writable(it) and size_of(it.value) <= MOST_COPIED)
 
-    def _changed(self) -> list[Variable]:
+    def _changed(self, is_wanted: Callable[[Variable], bool] | None = None) -> list[Variable]:
         changed = []
-        for variable in variables_of(self._layers):
+        for variable in filter(is_wanted, variables_of(self._layers)):
             baseline = self._baseline.get(variable.path)
             if baseline is None or baseline.checksum != _checksum(variable.value):
                 changed.append(variable)
@@ -165,10 +168,9 @@ class Attributes:
 
     def rewind(self, first: Copies) -> None:
         """Puts each attribute that has changed back to its copy in `first`."""
-        for variable in self._changed():
-            if variable.path in first and self._is_writable(variable):
-                value = copy.deepcopy(first[variable.path])
-                self._write(variable.path, value, self._is_in_place(variable))
+        for variable in self._changed(lambda it: it.path in first and self._is_writable(it)):
+            value = copy.deepcopy(first[variable.path])
+            self._write(variable.path, value, self._is_in_place(variable))
 
     def _write(self, path: str, value: Any, is_in_place: bool) -> None:
         attributes, name = self._place(path)
@@ -201,7 +203,7 @@ class Attributes:
 
     def unseeded(self) -> list[str]:
         """The paths of the generators that have been drawn from, and that were given no seed."""
-        return [variable.path for variable in self._changed() if is_unseeded(variable.value)]
+        return [variable.path for variable in self._changed(lambda it: is_unseeded(it.value))]
 
 
 def _refilled(container: Any, items: Any) -> Any:

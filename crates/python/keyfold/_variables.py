@@ -31,6 +31,9 @@ KNOWN_PACKAGES = ("gymnasium", "ale_py", "keyfold")
 HANDLE = re.compile(r"(^|_)(ids?|uid|pid|fd|port|handle|pointer|ptr|client)$", re.IGNORECASE)
 #: How far below a layer, and how far into a list of objects, variables are looked for.
 MOST_DEPTH, MOST_OBJECTS = 3, 200
+#: The most items of a container of containers that is read in full. A longer one is a table of
+#: data as a rule, and would take seconds.
+MOST_NESTED = 2_000
 #: Methods that play no part in an episode.
 OUTSIDE_EPISODES = ("__init__", "__del__", "close", "render")
 #: A variable that is only ever used for these calls is a log, which cannot change an episode.
@@ -45,10 +48,11 @@ class Variable(NamedTuple):
     #: Such as `Corridor.curriculum.level`.
     path: str
     value: Any
-    #: The object whose attribute it is, if nothing but the environment refers to that object.
+    #: The object whose attribute it is, unless it is a global, a class's or a closure's.
     owner: Any = None
-    name: str = ""
-    #: Whether nothing else refers to the value, so that it can be changed in place.
+    #: Whether nothing but the environment refers to that object.
+    is_owned: bool = False
+    #: Whether nothing but that object refers to the value, so that it can be changed in place.
     is_private: bool = False
 
 
@@ -66,6 +70,8 @@ def plain_copy(value: Any, is_nested: bool = False) -> Any:
         raise NotPlain
     items = list(value.values() if isinstance(value, dict) else value)
     if not SCALARS.issuperset(map(type, items)):
+        if len(items) > MOST_NESTED:
+            raise NotPlain
         items = [plain_copy(item, is_nested=True) for item in items]
     if isinstance(value, dict):
         return dict(zip(value, items, strict=True))
@@ -73,9 +79,13 @@ def plain_copy(value: Any, is_nested: bool = False) -> Any:
 
 
 def size_of(value: Any) -> int:
+    """The number of scalars in a plain value."""
     if isinstance(value, np.ndarray):
         return value.size
-    return len(value) if isinstance(value, CONTAINERS) else 1
+    if not isinstance(value, CONTAINERS):
+        return 1
+    items = value.values() if isinstance(value, dict) else value
+    return len(items) if SCALARS.issuperset(map(type, items)) else sum(map(size_of, items))
 
 
 def checksum(value: Any) -> int:
@@ -149,9 +159,10 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
             return
         visited.add(id(value))
         if isinstance(value, Space):
-            yield from below(Variable(f"{path}.np_random", value._np_random), depth)
+            yield from below(Variable(f"{path}.np_random", vars(value).get("_np_random")), depth)
         elif inspect.isfunction(value):
-            for name, shared in _shared_by([value]).items():
+            functions = [value] if _is_the_users(value, packages) else []
+            for name, shared in _shared_by(functions).items():
                 yield from below(Variable(f"{path}.{name}", shared), depth + 1)
         elif isinstance(value, CONTAINERS):
             yield Variable(f"len({path})", len(value))
@@ -160,14 +171,15 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
             for at, item in enumerate([] if isinstance(value, set) else list(items)[:MOST_OBJECTS]):
                 yield from below(Variable(f"{path}[{at}]", item), depth + 1)
         elif hasattr(value, "__dict__") and _is_the_users(type(value), packages):
-            yield from attributes(path, value, variable.is_private, depth + 1)
+            yield from attributes(path, value, variable.is_owned and variable.is_private, depth + 1)
 
-    def attributes(path: str, owner: Any, is_private: bool, depth: int) -> Iterator[Variable]:
+    def attributes(path: str, owner: Any, is_owned: bool, depth: int) -> Iterator[Variable]:
         own = vars(owner)
         for name in [name for name in own if not str(name).lstrip("_").startswith("keyfold")]:
-            is_alone = is_private and _references(own, name) == _ONE_REFERENCE
-            found = Variable(f"{path}.{name}", own[name], None, name, is_alone)
-            yield from below(found._replace(owner=owner) if is_private else found, depth)
+            is_private = _references(own, name) == _ONE_REFERENCE
+            yield from below(
+                Variable(f"{path}.{name}", own[name], owner, is_owned, is_private), depth
+            )
 
     names = [type(layer).__name__ for layer in layers]
     for at, (layer, name) in enumerate(zip(layers, names, strict=True)):
@@ -183,7 +195,8 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
             yield from below(Variable(f"{path}.{name}", value), 1)
 
 
-def _is_the_users(kind: type, packages: set[str]) -> bool:
+def _is_the_users(kind: Any, packages: set[str]) -> bool:
+    """Whether a class or a function is from the program itself, or from one of `packages`."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     is_local = kind.__module__ == "__main__" or (file is not None and not is_installed(file))
     return kind is SimpleNamespace or _package(kind) in packages or is_local
@@ -215,8 +228,8 @@ def _shared_by(functions: list[Any], kind: type | None = None) -> dict[str, Any]
                     found[name] = cells[name].cell_contents
             elif operation == "LOAD_ATTR" and kind is not None:
                 value = inspect.getattr_static(kind, name, None)
-                found |= {} if value is None else {name: value}
-    return {name: value for name, value in found.items() if not callable(value)}
+                found |= {} if value is None or callable(value) else {name: value}
+    return found
 
 
 @functools.cache
