@@ -2,6 +2,7 @@
 
 use keyfold::envs::{ArrayEnv, ArrayStep, VecStep};
 use keyfold::prelude::*;
+use keyfold::rl::nn::NetworkConfig;
 use keyfold::rl::normalize::{NormalizeConfig, Normalizer};
 use keyfold::rl::{A2cConfig, Policy, Setup, Task};
 use keyfold::{Config, EnvEntry, Registry, Run, RunOptions};
@@ -106,8 +107,13 @@ fn every_preset_and_benchmark_says_what_it_normalises() {
 }
 
 fn normalizer(space: Space) -> Normalizer {
+    normalizer_for(space, NetworkConfig::default())
+}
+
+fn normalizer_for(space: Space, network: NetworkConfig) -> Normalizer {
     let mut setup = Setup::new(100, 2);
     setup.normalize = NormalizeConfig::auto();
+    setup.network = network.into();
     Normalizer::new(&Task::new(&space, &Space::Discrete(2), &setup).unwrap(), 0.0)
 }
 
@@ -125,19 +131,23 @@ fn a_shift_is_removed_and_a_constant_reads_zero() {
     assert_eq!(features, Array::from([2.0, 0.0]));
 }
 
+/// Two images of two pixels, with two channels.
 #[test]
-fn each_channel_of_an_image_is_scaled_by_the_bytes_that_it_has_had() {
-    let images = Array::from_slice(&[1u8, 100, 5, 9, 104, 5, 3, 102, 5, 1, 100, 5], [2, 1, 2, 3]);
-    let expected = Array::from([0.0, 0.0, 0.0, 1.0, 1.0, 0.0]);
-    let mut on_the_host = normalizer(Space::image([1, 2, 3], 255));
-    observe(&mut on_the_host, &images, [0.0; 2]);
-    assert_eq!(on_the_host.encoder().apply(images.get(0)).features, expected);
-
-    let compiled = jit(|(mut normalizer, images): (Normalizer, Array)| {
-        observe(&mut normalizer, &images, [0.0; 2]);
-        normalizer.encoder().apply(images.get(0)).features
-    });
-    assert_eq!(compiled((normalizer(Space::image([1, 2, 3], 255)).in_f32(), images)), expected);
+fn an_image_is_standardised_byte_by_byte_or_for_convolutions_by_channel() {
+    let images = Array::from_slice(&[1u8, 100, 1, 104, 9, 100, 9, 104], [2, 1, 2, 2]);
+    let mut convolved = NetworkConfig::default();
+    convolved.conv = vec![Default::default()];
+    for (network, expected) in
+        [(NetworkConfig::default(), [-1.0, 0.0, -1.0, 0.0]), (convolved, [-1.0, -1.0, -1.0, 1.0])]
+    {
+        let features = |(mut normalizer, images): (Normalizer, Array)| {
+            observe(&mut normalizer, &images, [0.0; 2]);
+            normalizer.encoder().apply(images.get(0)).features
+        };
+        let new = normalizer_for(Space::image([1, 2, 2], 255), network);
+        assert_eq!(jit(features)((new.in_f32(), images.clone())), Array::from(expected));
+        assert_eq!(features((new, images.clone())), Array::from(expected));
+    }
 }
 
 #[test]
@@ -156,8 +166,9 @@ fn a_policy_with_statistics_of_images_is_saved_and_starts_another_run() {
     let config = Config::parse(yaml).unwrap();
     let (policy, file) =
         (finished(config.trainer(1).unwrap()).policy(), tempfile::NamedTempFile::new().unwrap());
-    // The game's cells are 0 or 1, and each of its four channels has had both.
-    assert_eq!(policy.encoder.image_standardizers[0].scale, Array::ones([8]));
+    // One of the game's 100 cells has the paddle, which is the first of each frame's four channels.
+    let means = policy.encoder.image_standardizers[0].mean.to_vec::<f32>();
+    assert_eq!((means.len(), means[0], means[4]), (8, 0.01, 0.01));
     policy.save(file.path()).unwrap();
     let mut heir = config.with_seed(1).trainer(1).unwrap();
     heir.init_from_policy(&Policy::load(file.path()).unwrap()).unwrap();

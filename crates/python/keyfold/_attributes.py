@@ -26,14 +26,12 @@ from keyfold._variables import (
     variables_of,
 )
 
-#: A value of up to this many items is copied before every reset, even if it has never changed.
-FEW_ITEMS = 64
 #: The most items of a value that is copied before every reset, once it is known to change.
 MOST_COPIED = 100_000
 #: The most items of a value that a checkpoint holds.
 MOST_SAVED = 1_000_000
-#: Copies of attributes, by their paths.
-Copies = dict[str, Any]
+#: Copies of attributes, by the paths of their objects and then by their names.
+Copies = dict[str, dict[str, Any]]
 
 
 class _Baseline(NamedTuple):
@@ -80,7 +78,7 @@ class Attributes:
             )
             if is_owned:
                 self._owners[path.rpartition(".")[0]] = _reference(owner)
-                if type(value) not in SCALARS and size_of(value) <= FEW_ITEMS:
+                if isinstance(value, GENERATORS) and not path.endswith("._np_random"):
                     self._copied.add(path)
 
     def after_reset(self) -> None:
@@ -130,16 +128,17 @@ class Attributes:
         found: Copies = {}
         for above, owner in self._owners.items():
             own = getattr(owner(), "__dict__", {}).items()
-            found |= {f"{above}.{name}": value for name, value in own if type(value) in SCALARS}
-        for path in self._baseline.keys() - found.keys() if with_large else self._copied:
+            found[above] = {name: value for name, value in own if type(value) in SCALARS}
+        for path in self._baseline if with_large else self._copied:
             attributes, name = self._place(path)
             if name in attributes and size_of(attributes[name]) <= MOST_COPIED:
                 with contextlib.suppress(NotPlain):
-                    found[path] = plain_copy(attributes[name])
+                    found[path.rpartition(".")[0]][name] = plain_copy(attributes[name])
         return found
 
-    def save(self, at_reset: Copies) -> dict[str, Any]:
-        """What has changed, as JSON. `at_reset` is from before the episode under way."""
+    def save(self, copies: Copies) -> dict[str, Any]:
+        """What has changed, as JSON. The `copies` are from before the episode under way."""
+        at_reset = _by_path(copies)
         saved: dict[str, Any] = {"at_reset": {}, "now": {}, "checksums": {}}
         changed = {variable.path: variable for variable in self._changed()}
         for path, variable in changed.items():
@@ -166,8 +165,9 @@ class Attributes:
         for path, (value, is_in_place) in values.items():
             self._write(path, decode(value), is_in_place)
 
-    def rewind(self, first: Copies) -> None:
-        """Puts each attribute that has changed back to its copy in `first`."""
+    def rewind(self, copies: Copies) -> None:
+        """Puts each attribute that has changed back to its value among the `copies`."""
+        first = _by_path(copies)
         for variable in self._changed(lambda it: it.path in first and self._is_writable(it)):
             value = copy.deepcopy(first[variable.path])
             self._write(variable.path, value, self._is_in_place(variable))
@@ -204,6 +204,10 @@ class Attributes:
     def unseeded(self) -> list[str]:
         """The paths of the generators that have been drawn from, and that were given no seed."""
         return [variable.path for variable in self._changed(lambda it: is_unseeded(it.value))]
+
+
+def _by_path(copies: Copies) -> dict[str, Any]:
+    return {f"{above}.{name}": it for above, own in copies.items() for name, it in own.items()}
 
 
 def _refilled(container: Any, items: Any) -> Any:

@@ -58,7 +58,8 @@ class Tap:
     """Listens to one layer. It patches the instance, since wrappers may reach into that."""
 
     def __init__(self, layer: Any) -> None:
-        self._step, self._reset = layer.step, layer.reset
+        self._layer, self._step, self._reset = layer, layer.step, layer.reset
+        self._replaced = {name: it for name, it in vars(layer).items() if name in ("step", "reset")}
         layer.step, layer.reset = self.step, self.reset
         #: Its rewards since they were last taken, once it has been stepped.
         self._earned: Any = None
@@ -92,6 +93,11 @@ class Tap:
         with contextlib.suppress(TypeError):
             return reward + (0.0 if self._earned is None else self._earned)
         return None
+
+    def remove(self) -> None:
+        """Undoes the patch. Its cycle would leave the environment for any thread to collect."""
+        del self._layer.step, self._layer.reset
+        vars(self._layer).update(self._replaced)
 
     def has_earned(self) -> bool:
         return bool(np.any(self._earned))

@@ -106,6 +106,12 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         # An evaluation's statistics start empty, so its scaled rewards would spoil a dataset.
         self._pays_the_score = self._request.is_evaluation and has_running_scale(layers)
 
+    def close(self) -> None:
+        for tap in filter(None, {self.tap, self._reward_tap}):
+            tap.remove()
+        self.tap = self._reward_tap = None
+        self.env.close()
+
     def keyfold_describe(self) -> Description:
         return describe(self._layers)
 

@@ -117,10 +117,10 @@ impl Encoding {
         boxes.map(|(name, part)| (name, part.width()))
     }
 
-    /// The name and the number of channels of each part that is an image.
-    pub(crate) fn images(&self) -> impl Iterator<Item = (&str, usize)> {
+    /// The name and the shape of each part that is an image.
+    pub(crate) fn images(&self) -> impl Iterator<Item = (&str, [usize; 3])> {
         self.parts().into_iter().filter_map(|(name, part)| match part {
-            Self::Image([.., channels], _) => Some((name, *channels)),
+            Self::Image(shape, _) => Some((name, *shape)),
             _ => None,
         })
     }
@@ -187,7 +187,7 @@ pub struct Encoder {
     pub encoding: Arc<Encoding>,
     /// What rescales each part that is a box, in order, or else none.
     pub standardizers: Vec<Standardizer>,
-    /// What rescales the channels of each part that is an image, in order, in place of its space's
+    /// What rescales each part that is an image, by channel or byte by byte, in place of its space's
     /// greatest value; or else none.
     pub image_standardizers: Vec<Standardizer>,
     /// Whether the observations come with action masks.
@@ -227,7 +227,10 @@ impl Encoder {
             if let Encoding::Image(..) = part
                 && let Some(standardizer) = image_standardizers.next()
             {
-                let pixels = standardizer.apply(&observations[name].astype(DType::F32));
+                let width = standardizer.mean.size();
+                let rows =
+                    observations[name].reshape([batch, &[part.width() / width, width]].concat());
+                let pixels = standardizer.apply(&rows.astype(DType::F32));
                 return pixels.reshape([batch, &[part.width()]].concat());
             }
             let vectors = part.apply(&observations[name], batch);

@@ -3,7 +3,6 @@
 //! The statistics are kept in `f64` on the host, and compiled code sees a frozen [`Scaling`]. For
 //! array environments they are [in `f32`](Normalizer::in_f32), and are compiled too.
 
-mod images;
 mod moments;
 mod returns;
 
@@ -13,7 +12,6 @@ use keyfold_envs::{GoalRule, Observations, VecStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::images::ByteRange;
 pub use self::moments::{RunningMoments, Standardizer};
 pub use self::returns::RunningReturns;
 use crate::nn::{Encoder, Encoding};
@@ -73,8 +71,9 @@ impl Default for NormalizeConfig {
 pub struct Normalizer {
     /// Of each part of the observations that is a box, or else none.
     pub moments: Running<Vec<RunningMoments>>,
-    /// Under `auto`, of each part that is an image.
-    ranges: Running<Vec<ByteRange>>,
+    /// Under `auto`, of each part that is an image: of its channels if it may be convolved, and else
+    /// of each of its bytes.
+    images: Running<Vec<RunningMoments>>,
     /// Of the rewards.
     pub rewards: Option<RunningReturns>,
     /// Without the statistics.
@@ -97,8 +96,10 @@ impl Normalizer {
         let boxes = encoder.encoding.boxes().filter(|_| observations);
         let moments = Running(boxes.map(|(_, width)| first(width)).collect());
         let images = encoder.encoding.images().filter(|_| observations && is_auto);
-        let ranges = Running(images.map(|(_, channels)| ByteRange::new(channels)).collect());
-        Self { moments, ranges, rewards, encoder, is_auto }
+        let is_dense = task.setup.network.config().is_some_and(|config| config.conv.is_empty());
+        let width_of = |shape: [usize; 3]| if is_dense { shape.iter().product() } else { shape[2] };
+        let images = Running(images.map(|(_, shape)| first(width_of(shape))).collect());
+        Self { moments, images, rewards, encoder, is_auto }
     }
 
     /// With its statistics in `f32`, so that it works inside `jit` and on any device.
@@ -117,26 +118,24 @@ impl Normalizer {
     }
 
     fn observe_values(&mut self, observations: &Observations, next: &Observations) {
-        let encoding = &self.encoder.encoding;
-        for (moments, (name, _)) in self.moments.iter_mut().zip(encoding.boxes()) {
+        if self.moments.is_empty() && self.images.is_empty() {
+            return;
+        }
+        for (moments, (name, _)) in self.moments.iter_mut().zip(self.encoder.encoding.boxes()) {
             for values in shown_as(name, observations, next, self.is_auto) {
                 moments.observe(values, self.is_auto);
             }
         }
-        for (range, (name, _)) in self.ranges.iter_mut().zip(encoding.images()) {
-            // A rollout may have the numbers of frames in place of its images.
-            shown_as(name, observations, next, true)
-                .filter(|images| images.dtype() == DType::U8)
-                .for_each(|images| range.observe(images));
-        }
+        self.observe_images(observations, next);
     }
 
-    /// Takes in the `u8[frames, height, width, channels]` frames that the stacked image `name` of a
-    /// rollout is made of.
-    pub(crate) fn observe_frames(&mut self, name: &str, frames: &Array) {
-        let mut ranges = self.ranges.iter_mut().zip(self.encoder.encoding.images());
-        if let Some((range, _)) = ranges.find(|(_, image)| image.0 == name) {
-            range.observe(frames);
+    /// Takes in only the images of `observations`, and of those that came `next`. A rollout has the
+    /// numbers of frames in place of stacked images, so those are observed as they come.
+    pub(crate) fn observe_images(&mut self, observations: &Observations, next: &Observations) {
+        for (moments, (name, _)) in self.images.iter_mut().zip(self.encoder.encoding.images()) {
+            shown_as(name, observations, next, true)
+                .filter(|images| images.dtype() == DType::U8)
+                .for_each(|images| moments.observe(images, true));
         }
     }
 
@@ -172,14 +171,14 @@ impl Normalizer {
 
     /// The map from observations to features, as it is now.
     pub fn encoder(&self) -> Encoder {
-        let is_one_box = matches!(*self.encoder.encoding, Encoding::Flatten(_));
+        let is_one_part = !matches!(*self.encoder.encoding, Encoding::Dict(_));
         let standardizer = |moments: &RunningMoments| match self.is_auto {
-            true => moments.unitless_standardizer(is_one_box),
+            true => moments.unitless_standardizer(is_one_part),
             false => moments.standardizer(),
         };
         Encoder {
             standardizers: self.moments.iter().map(standardizer).collect(),
-            image_standardizers: self.ranges.iter().map(ByteRange::standardizer).collect(),
+            image_standardizers: self.images.iter().map(standardizer).collect(),
             ..self.encoder.clone()
         }
     }
@@ -193,11 +192,16 @@ impl Normalizer {
 
     /// Takes over the statistics of observations in `encoder`.
     pub fn adopt(&mut self, encoder: &Encoder) {
-        let standardizers = device_get(&encoder.standardizers);
-        let is_f32 = self.moments.iter().any(|own| own.mean.dtype() == DType::F32);
-        *self.moments =
-            standardizers.iter().map(|it| it.moments(ASSUMED_COUNT, self.is_auto)).collect();
-        *self.ranges = device_get(&encoder.image_standardizers).iter().map(ByteRange::of).collect();
+        let is_f32 =
+            self.moments.iter().chain(&*self.images).any(|own| own.mean.dtype() == DType::F32);
+        let moments_of = |standardizers: &Vec<Standardizer>| {
+            device_get(standardizers)
+                .iter()
+                .map(|it| it.moments(ASSUMED_COUNT, self.is_auto))
+                .collect()
+        };
+        *self.moments = moments_of(&encoder.standardizers);
+        *self.images = moments_of(&encoder.image_standardizers);
         if is_f32 {
             *self = self.in_f32();
         }

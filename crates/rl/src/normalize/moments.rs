@@ -6,6 +6,7 @@ use keyfold_array::{Array, DType, Tree, where_};
 const EPSILON: f64 = 1e-8;
 /// Under `auto`, a value whose variance is lower is constant. What varies less is rounding error.
 const LEAST_VARIANCE: f64 = 1e-28;
+const BYTES_AT_ONCE: usize = 256;
 
 /// The mean and variance of all the rows seen so far, merged batch by batch.
 ///
@@ -43,8 +44,7 @@ impl RunningMoments {
     /// Takes in `values`, row after row. Panics unless they are whole rows.
     #[track_caller]
     pub fn update<T: Copy + Into<f64>>(&mut self, values: &[T]) {
-        let (mut means, mut variances) = (self.mean.to_vec::<f64>(), self.variance.to_vec::<f64>());
-        let width = means.len();
+        let width = self.mean.size();
         assert!(
             values.len().is_multiple_of(width),
             "update: {} values are no rows of {width}",
@@ -53,28 +53,63 @@ impl RunningMoments {
         if values.is_empty() {
             return;
         }
-        let (old, new) = (self.count.item::<f64>(), (values.len() / width) as f64);
-        for (at, (mean, variance)) in means.iter_mut().zip(&mut variances).enumerate() {
+        let rows = (values.len() / width) as f64;
+        self.merge(rows, |at| {
             let column = || values[at..].iter().step_by(width).map(|&value| value.into());
-            let own_mean = column().sum::<f64>() / new;
-            let squares: f64 =
-                column().map(|value: f64| (value - own_mean) * (value - own_mean)).sum();
+            let mean = column().sum::<f64>() / rows;
+            (mean, column().map(|value: f64| (value - mean) * (value - mean)).sum())
+        });
+    }
+
+    /// As [`Self::update`] for the bytes of images. Their sums are exact, so one pass will do.
+    fn update_with_bytes(&mut self, bytes: &[u8]) {
+        let width = self.mean.size();
+        // Rows of a few channels are taken many at a time, so that the loop is over whole vectors.
+        let block = width * (BYTES_AT_ONCE / width).max(1);
+        let mut sums = vec![0u64; block];
+        let mut squares = vec![0u64; block];
+        for bytes in bytes.chunks(block) {
+            for ((sum, square), &byte) in sums.iter_mut().zip(&mut squares).zip(bytes) {
+                *sum += u64::from(byte);
+                *square += u64::from(u16::from(byte) * u16::from(byte));
+            }
+        }
+        let rows = (bytes.len() / width) as u128;
+        self.merge(rows as f64, |at| {
+            let [sum, square] = [&sums, &squares]
+                .map(|all| u128::from(all[at..].iter().step_by(width).sum::<u64>()));
+            (sum as f64 / rows as f64, (rows * square - sum * sum) as f64 / rows as f64)
+        });
+    }
+
+    /// Takes in `new` rows, for each column of which `column` gives the mean and the sum of squared
+    /// distances from that.
+    fn merge(&mut self, new: f64, column: impl Fn(usize) -> (f64, f64)) {
+        let mut means = self.mean.to_vec::<f64>();
+        let mut variances = self.variance.to_vec::<f64>();
+        let old = self.count.item::<f64>();
+        for (at, (mean, variance)) in means.iter_mut().zip(&mut variances).enumerate() {
+            let (own_mean, squares) = column(at);
             let gap = own_mean - *mean;
             *variance =
                 (*variance * old + squares + gap * gap * old * new / (old + new)) / (old + new);
             *mean += gap * new / (old + new);
         }
         [self.mean, self.variance] =
-            [means, variances].map(|values| Array::from_slice(&values, [width]));
+            [means, variances].map(|values| Array::from_slice(&values, [values.len()]));
         self.count = Array::from_slice(&[old + new], []);
     }
 
     /// As [`Self::update`] for an array, and as array code if the statistics are `f32`.
     pub(super) fn observe(&mut self, values: &Array, is_auto: bool) {
         if self.mean.dtype() == DType::F64 {
-            return self.update(values.as_slice::<f32>());
+            return match values.dtype() {
+                DType::U8 => self.update_with_bytes(values.as_slice()),
+                _ => self.update(values.as_slice::<f32>()),
+            };
         }
-        let rows = values.reshape([values.size() / self.mean.size(), self.mean.size()]);
+        let rows =
+            values.astype(DType::F32).reshape([values.size() / self.mean.size(), self.mean.size()]);
         // A sum of equal values is rounded, which would give a constant a variance.
         let own_mean = match is_auto {
             true => rows.get(0) + (&rows - rows.get(0)).mean_axis(0),

@@ -7,6 +7,7 @@ use super::frames::{Frames, Numbering};
 use crate::distributions::{Distribution, epsilon_greedy};
 use crate::nn::{Encoder, Memory};
 use crate::rollout::collect_as;
+use crate::task::stacked_frames;
 use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 
 /// What an actor noted as it acted.
@@ -116,7 +117,7 @@ impl Collector {
     }
 
     /// A rollout of `policy`, which takes its `state` along if it is recurrent, and the frames
-    /// that its observations number.
+    /// that its observations number. Stacked images are shown to `see_stacks` as they come.
     pub(super) fn collect(
         &self,
         envs: &mut VecEnv,
@@ -124,6 +125,7 @@ impl Collector {
         state: &mut Option<Array>,
         key: &mut Key,
         progress: f64,
+        mut see_stacks: impl FnMut(&Observations),
     ) -> Result<(Rollout<Notes>, Frames), VecEnvError> {
         let behaviour =
             Behaviour::of(policy, self.epsilon.map(|epsilon| epsilon.at(progress).into()));
@@ -134,7 +136,11 @@ impl Collector {
         let (sde_keys, keys): (Vec<_>, Vec<_>) = (0..self.steps as u64).map(keys_of).unzip();
         let mut turns = self.decide.start(behaviour, keys);
         let (num_envs, mut sde_keys, mut sde) = (envs.num_envs(), sde_keys.into_iter(), None);
+        let has_stacks = stacked_frames(envs) > 1;
         let act = |observations: &Observations, starts: &Array| {
+            if has_stacks {
+                see_stacks(observations);
+            }
             if let Some(Some(key)) = sde_keys.next() {
                 sde = policy.actor.draw_sde(key, num_envs);
             }

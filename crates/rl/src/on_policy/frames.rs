@@ -11,17 +11,6 @@ use crate::task::stacked_frames;
 pub(super) struct Frames(Vec<Option<Array>>);
 
 impl Frames {
-    /// The frames of each part of `numbered` observations that has any, with that part's name.
-    pub fn by_name<'a>(
-        &'a self,
-        numbered: &'a Observations,
-    ) -> impl Iterator<Item = (&'a str, &'a Array)> {
-        numbered
-            .parts()
-            .zip(&self.0)
-            .filter_map(|((name, _), frames)| Some((name, frames.as_ref()?)))
-    }
-
     /// What `numbered` observations with any leading axes stand for.
     pub fn shown_by(&self, numbered: &Observations) -> Observations {
         let mut frames = self.0.iter();
@@ -88,10 +77,9 @@ impl Numbering {
             Array::from_fill([&[each * envs], &shape[..]].concat(), DType::U8, |bytes| {
                 for (env, reel) in reels.into_iter().enumerate() {
                     let places = bytes.chunks_mut(frame_bytes).skip(env).step_by(envs);
-                    // Spare places repeat real frames, so that a normaliser sees no made-up bytes.
                     places
-                        .zip(reel.frames.iter().cycle())
-                        .for_each(|(place, frame)| place.copy_from_slice(frame));
+                        .zip(reel.frames)
+                        .for_each(|(place, frame)| place.copy_from_slice(&frame));
                 }
             })
         };

@@ -196,6 +196,7 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
                 &mut actor_state,
                 &mut state.key,
                 progress,
+                |stacks| state.normalizer.observe_images(stacks, stacks),
             ) {
                 Ok(collected) => collected,
                 Err(error) => return Err(Aborted::keeping(error, state, before)),

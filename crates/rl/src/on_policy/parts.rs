@@ -48,9 +48,6 @@ impl<P: Tree + 'static> Parts<P> {
         [progress, learning_rate]: [Array; 2],
     ) -> (State<P>, Metrics) {
         normalizer.observe(&rollout.observations, &rollout.results);
-        for (name, frames) in frames.by_name(&rollout.observations) {
-            normalizer.observe_frames(name, frames);
-        }
         // The learner gets the actor's own encoder, so that it sees the same features.
         let scaling = normalizer.scaling(policy.encoder.clone());
         // As their only owner, the learner updates the parameters where they lie.

@@ -178,9 +178,13 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         actor = if shape.len() == 2 { actor.with_sde(0.0) } else { actor.with_log_std(0.0) };
     }
     let mut encoder = Encoder { takes_masks, ..Encoder::new(observations) };
-    encoder.standardizers = standardizers(snapshot, "standardizers", encoder.encoding.boxes())?;
-    encoder.image_standardizers =
-        standardizers(snapshot, "image_standardizers", encoder.encoding.images())?;
+    let boxes = encoder.encoding.boxes().map(|(_, width)| [width; 2]);
+    encoder.standardizers = standardizers(snapshot, "standardizers", boxes)?;
+    let images = encoder
+        .encoding
+        .images()
+        .map(|(_, shape)| [shape[2], shape.into_iter().fold(1, usize::saturating_mul)]);
+    encoder.image_standardizers = standardizers(snapshot, "image_standardizers", images)?;
     let taken = if Critic::takes_actions(output) { Encoding::of(&actions).width() } else { 0 };
     let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
     let critic = |(at, body)| {
@@ -305,16 +309,16 @@ fn mixed(
     parts.into_iter().map(part).collect::<Result<_, Fault>>().map(Space::Dict)
 }
 
-/// Blank statistics for the `parts` with their widths, if the file has any under `name`.
-fn standardizers<'a>(
+/// Blank statistics for `parts`, each of which may have either of two widths, if the file has any under `name`.
+fn standardizers(
     snapshot: &Snapshot,
     name: &str,
-    parts: impl Iterator<Item = (&'a str, usize)>,
+    parts: impl Iterator<Item = [usize; 2]>,
 ) -> Result<Vec<Standardizer>, Fault> {
     let mut all = Vec::new();
-    for (at, (_, width)) in parts.enumerate() {
+    for (at, widths) in parts.enumerate() {
         match snapshot.shape(&format!("encoder.{name}.{at}.mean")) {
-            Some(shape) if shape == [width] => {
+            Some(shape @ [width]) if widths.contains(width) => {
                 all.push(Standardizer::new(Array::zeros(shape), Array::zeros(shape)));
             }
             None if all.is_empty() => break,
