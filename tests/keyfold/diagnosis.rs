@@ -12,10 +12,13 @@ use crate::accidents::created;
 use crate::runs::Notes;
 use crate::{keyfold, results};
 
+/// What a step gives, from the day and the action.
+type Script = fn(u32, usize) -> Result<Step<[f32; 1]>, EnvError>;
+
 /// Episodes of ten steps, in which `script` gives each step's observation and reward.
 struct Scripted {
     day: u32,
-    script: fn(u32, usize) -> Result<Step<[f32; 1]>, EnvError>,
+    script: Script,
     first: f32,
 }
 
@@ -52,10 +55,7 @@ fn config_of(make: impl Fn() -> Scripted + Send + Sync + 'static, overrides: &[&
     Registry::new().env(entry).parse_with(yaml, overrides).unwrap()
 }
 
-fn scripted(
-    script: fn(u32, usize) -> Result<Step<[f32; 1]>, EnvError>,
-    overrides: &[&str],
-) -> Config {
+fn scripted(script: Script, overrides: &[&str]) -> Config {
     config_of(move || Scripted { day: 0, script, first: 0.0 }, overrides)
 }
 

@@ -15,7 +15,7 @@ import pytest
 import yaml
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
-from toy_envs import Levers, Spaced, Times, Wage, command
+from toy_envs import Levers, Seniority, Spaced, Times, Wage, command
 
 import keyfold
 
@@ -292,6 +292,13 @@ def test_a_datasets_rewards_go_through_the_wrappers_that_they_have_not_been_thro
         value("unknown-v0", tripled)
     with pytest.raises(keyfold.ConfigError, match=r"have been through \['Times'\]"):
         value("tripled-v0", Wage)
+
+
+def test_a_wrapper_that_cannot_be_applied_to_a_dataset_is_named():
+    config = MYOPIC | {"total_steps": 100}
+    keyfold.train(BRIEF | {"algorithm": "ppo"}, Wage).record("raw-v0", 1)
+    with pytest.warns(UserWarning, match="recorded under `Seniority`"):
+        keyfold.train(config | {"dataset": "raw-v0"}, lambda: Seniority(Wage()))
 
 
 def test_a_recording_under_normalize_reward_has_the_tasks_rewards():

@@ -105,7 +105,13 @@ def paying(wage):
     return Closed()
 
 
-@pytest.mark.parametrize("make", [with_gravity, paying])
+def weighing(mass):
+    env = gymnasium.make("InvertedPendulum-v5", max_episode_steps=5)
+    env.unwrapped.model.body_mass[1] = mass
+    return env
+
+
+@pytest.mark.parametrize("make", [with_gravity, paying, weighing])
 def test_environments_that_differ_after_their_constructors_are_not_pooled(make):
     runs = [
         keyfold.train(BRIEF, lambda value=value: make(value), seed=seed)
@@ -113,4 +119,4 @@ def test_environments_that_differ_after_their_constructors_are_not_pooled(make):
     ]
     groups = keyfold.report(runs)["groups"]
     assert [[run["seed"] for run in group["runs"]] for group in groups] == [[0, 1], [2, 3]]
-    assert groups[1]["name"].endswith("=20")
+    assert "attributes." in groups[1]["name"] and groups[0]["name"] != groups[1]["name"]

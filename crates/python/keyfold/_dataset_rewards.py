@@ -1,6 +1,7 @@
 """Making a dataset's rewards those that the environment's wrappers pay."""
 
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,15 +10,25 @@ from keyfold._scores import Payer
 
 #: In a dataset's metadata: the names of the wrappers that its rewards have been through.
 APPLIED = "reward_wrappers"
+#: The same for the wrappers that may have changed them in a `step` of their own.
+OTHERS = "step_wrappers"
 CLIPS = ("ClipReward", "ClipRewardEnv")
 
 
-def applied_in_recording(payers: list[Payer]) -> list[str]:
-    """Under `NormalizeReward`, a recording has the rewards from before any learning aid."""
+def recorded_under(payers: list[Payer]) -> dict[str, list[str]]:
+    """The metadata of a recording. Under `NormalizeReward`, its rewards are from before any aid."""
     names = [payer.name for payer in payers]
-    if "NormalizeReward" not in names:
-        return names
-    return names[: min(at for at, name in enumerate(names) if name in AIDS)]
+    if "NormalizeReward" in names:
+        payers = payers[: min(at for at, name in enumerate(names) if name in AIDS)]
+    return {
+        APPLIED: [payer.name for payer in payers if payer.is_certain],
+        OTHERS: [payer.name for payer in payers if not payer.is_certain],
+    }
+
+
+def _spec_wrappers(metadata: Mapping[str, Any]) -> list[str]:
+    wrappers = json.loads(metadata.get("env_spec", "{}")).get("additional_wrappers", ())
+    return [wrapper["name"] for wrapper in wrappers]
 
 
 def _applied(metadata: Mapping[str, Any], names: list[str]) -> list[str] | None:
@@ -25,15 +36,22 @@ def _applied(metadata: Mapping[str, Any], names: list[str]) -> list[str] | None:
     if APPLIED in metadata:
         return list(metadata[APPLIED])
     if "env_spec" in metadata:
-        wrappers = json.loads(metadata["env_spec"]).get("additional_wrappers", ())
         known = (*names, *AIDS, "TransformReward")
-        return [wrapper["name"] for wrapper in wrappers if wrapper["name"] in known]
+        return [name for name in _spec_wrappers(metadata) if name in known]
     # keyfold 0.1.0 recorded what came out of the wrappers, and did not name them.
     return names if "played by a policy of keyfold" in metadata.get("description", "") else None
 
 
 def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[float], float]:
     """A function from one of the dataset's rewards to what the environment would have paid."""
+    for name, _, is_certain in payers:
+        if not (is_certain or name in [*metadata.get(OTHERS, ()), *_spec_wrappers(metadata)]):
+            warnings.warn(
+                f"the dataset does not say that it was recorded under `{name}`. If that changes "
+                "rewards, make it a `RewardWrapper`, which is applied to the dataset's too",
+                stacklevel=2,
+            )
+    payers = [payer for payer in payers if payer.is_certain]
     names = [payer.name for payer in payers]
     applied = _applied(metadata, names)
     remedy = (
@@ -53,7 +71,7 @@ def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[f
             f"use the same wrappers, or {remedy}"
         )
     steps = []
-    for name, pay in payers[len(applied) :]:
+    for name, pay, _ in payers[len(applied) :]:
         if pay is None:
             raise ValueError(
                 f"the environment pays through `{name}`, which cannot be applied to a dataset; "

@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from keyfold._dataset_rewards import APPLIED, applied_in_recording, reward_rule
+from keyfold._dataset_rewards import recorded_under, reward_rule
 from keyfold._masks import MASK, mask_in
 from keyfold._points import Interface, from_bytes, nested, to_bytes
 from keyfold._source import Source
@@ -223,7 +223,7 @@ class Writer:
                 "minari_version": minari.__version__,
                 "algorithm_name": config["algorithm"],
                 "description": f"{name}, played by a policy of keyfold{share}.",
-                APPLIED: applied_in_recording(source.evaluation_payers),
+                **recorded_under(source.evaluation_payers),
             }
         )
 

@@ -41,23 +41,28 @@ def scored_layers(layers: list[Any], request: Request) -> Scored:
 
 
 class Payer(NamedTuple):
-    """A wrapper that changes rewards."""
+    """A wrapper that changes rewards, or may."""
 
     name: str
     #: What it makes of a reward, if that can be asked of it here.
     pay: Callable[[Any], Any] | None
+    #: Whether it is known to. Any wrapper of the user's with its own `step` may.
+    is_certain: bool = True
 
 
 def _is_a_payer(layer: Any) -> bool:
     return isinstance(layer, RewardWrapper | VectorRewardWrapper) or is_one_of(layer, AIDS)
 
 
-def payers_of(layers: list[Any]) -> list[Payer]:
-    return [
-        Payer(type(layer).__name__, layer.reward if isinstance(layer, RewardWrapper) else None)
-        for layer in layers
-        if _is_a_payer(layer)
-    ]
+def payers_of(wrappers: list[Any]) -> list[Payer]:
+    payers = []
+    for layer in wrappers:
+        name = type(layer).__name__
+        if _is_a_payer(layer):
+            payers.append(Payer(name, layer.reward if isinstance(layer, RewardWrapper) else None))
+        elif not type(layer).step.__module__.startswith(("gymnasium.", "keyfold.")):
+            payers.append(Payer(name, None, is_certain=False))
+    return payers
 
 
 def has_running_scale(layers: list[Any]) -> bool:

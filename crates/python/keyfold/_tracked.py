@@ -65,8 +65,9 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.keyfold_frames = stacked_frames(layers)
         self._rule = GoalRule(layers)
         self.keyfold_has_rule = self._rule.exists
-        self.payers = payers_of(layers)
-        self.keyfold_payer_names = [payer.name for payer in self.payers]
+        self.payers = payers_of(layers[1:])
+        # A vector's worker can send their names, but not the wrappers themselves.
+        self.keyfold_payers = [payer._replace(pay=None) for payer in self.payers]
         self._masks: MaskSource | None = None
         if request.version > 1:
             refuse_running_observations(layers)

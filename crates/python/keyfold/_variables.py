@@ -160,6 +160,9 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
         visited.add(id(value))
         if isinstance(value, Space):
             yield from below(Variable(f"{path}.np_random", vars(value).get("_np_random")), depth)
+        elif type(value).__name__ == "MjModel":
+            # MuJoCo keeps masses, friction and gravity here, and people change them in place.
+            yield Variable(path, pickle.dumps(value))
         elif inspect.isfunction(value):
             functions = [value] if _is_the_users(value, packages) else []
             for name, shared in _shared_by(functions).items():

@@ -44,7 +44,6 @@ from keyfold._pool import Pool
 from keyfold._request import Request
 from keyfold._scores import (
     EARNED,
-    Payer,
     has_running_scale,
     payers_of,
     scored_layers,
@@ -104,9 +103,8 @@ class Opened:
         if self.is_tracked:
             self.stacked_frames *= base.call("keyfold_frames")[0]
             self.time_limit = base.call("keyfold_limit")[0]
-            names = base.call("keyfold_payer_names")[0]
             is_here = isinstance(base, SyncVectorEnv)
-            self.payers[:0] = base.envs[0].payers if is_here else [Payer(it, None) for it in names]
+            self.payers[:0] = base.envs[0].payers if is_here else base.call("keyfold_payers")[0]
         else:
             self.time_limit = getattr(base.spec, "max_episode_steps", None)
 
