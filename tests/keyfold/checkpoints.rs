@@ -49,7 +49,8 @@ fn each_step_is_written_once_and_cleared_away_once_it_is_overwritten() {
         create(&config, &path).train(1, &mut look).unwrap();
         // An episode of at most 23 steps has one more observation than it has steps.
         assert!(longest.values().sum::<u64>() < 12_000 * row * 11 / 10, "{stack}: {longest:?}");
-        assert!(most < 1500 * row * 11 / 10 + (1 << 20), "{stack}: {most}");
+        // The replaced checkpoint stays for a while, and needs 500 steps that the buffer has lost.
+        assert!(most < (1500 + 500) * row * 11 / 10 + (1 << 20), "{stack}: {most}");
         // The network, its target and Adam's two means have a float for each pixel and action.
         let rest = fs::metadata(path.join("checkpoint-12000.safetensors")).unwrap().len()
             - 16 * 6000 * stack;

@@ -91,6 +91,8 @@ fn an_empty_mapping_and_an_algorithm_of_the_users_normalise_nothing() {
     assert_eq!(statistics(walk("mine", &["normalize.observations=true"])), 1);
     let error = walk("a2c", &[]).with(&["normalize=true"]).unwrap_err();
     assert!(error.problem.contains("must be `auto`, `{}` for none"), "{error}");
+    let error = walk("a2c", &[]).with(&["normalize.rewards=false"]).unwrap_err();
+    assert!(error.problem.contains("give a whole mapping"), "{error}");
 }
 
 #[test]

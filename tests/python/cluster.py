@@ -92,6 +92,7 @@ def main():
         ]
         result = {"digests": digests, "sweep": keyfold.ray.sweep("sweep.yaml", "swept")}
         result["interrupted"] = interrupt_and_resume()
+        result["crashing"] = keyfold.ray.sweep("crashing.yaml", "crashed")
         Path("result.json").write_text(json.dumps(result))
     finally:
         ray.shutdown()

@@ -96,6 +96,37 @@ def test_a_reward_that_is_not_one_number_is_refused_by_name(pay, wrappers):
         keyfold.train(BRIEF | {"wrappers": wrappers}, lambda: Spaced(pay=pay))
 
 
+@pytest.mark.filterwarnings("ignore:.*(the same|always)")
+@pytest.mark.parametrize("form", ["action_mask", "action_masks", "method"])
+def test_a_mask_of_a_vector_of_the_users_is_found(form):
+    chosen = set()
+
+    class Own(gymnasium.vector.VectorEnv):
+        def __init__(self, count):
+            self.num_envs, self.metadata = count, {"autoreset_mode": "SameStep"}
+            self.single_observation_space = spaces.Box(0, 1, (1,))
+            self.single_action_space = spaces.Discrete(2)
+            self.observation_space = spaces.Box(0, 1, (count, 1))
+            self.action_space = spaces.MultiDiscrete([2] * count)
+
+        def mask(self):
+            return np.tile([False, True], (self.num_envs, 1))
+
+        def reset(self, *, seed=None, options=None):
+            info = {} if form == "method" else {form: self.mask()}
+            return np.zeros((self.num_envs, 1), np.float32), info
+
+        def step(self, actions):
+            chosen.update(actions.tolist())
+            (seen, info), running = self.reset(), np.zeros(self.num_envs, bool)
+            return seen, np.ones(self.num_envs), running, running, info
+
+    if form == "method":
+        Own.action_mask = Own.mask
+    keyfold.train(BRIEF | {"eval": {"episodes": 0}}, vector_env=Own)
+    assert chosen == {1}
+
+
 def test_a_wrapper_may_weigh_several_rewards_into_one():
     def make():
         return gymnasium.wrappers.TransformReward(Spaced(pay=np.array([2, -1.5])), np.sum)

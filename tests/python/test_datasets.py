@@ -301,6 +301,16 @@ def test_a_wrapper_that_cannot_be_applied_to_a_dataset_is_named():
         keyfold.train(config | {"dataset": "raw-v0"}, lambda: Seniority(Wage()))
 
 
+def test_a_reward_wrapper_that_reads_the_environment_is_not_applied_to_a_dataset():
+    class Shaped(gymnasium.RewardWrapper):
+        def reward(self, reward):
+            return reward + self.unwrapped.day
+
+    keyfold.train(BRIEF | {"algorithm": "ppo"}, Wage).record("plain-v0", 1)
+    with pytest.raises(keyfold.ConfigError, match="depends on more than the reward"):
+        keyfold.train(MYOPIC | {"dataset": "plain-v0"}, lambda: Shaped(Wage()))
+
+
 def test_a_recording_under_normalize_reward_has_the_tasks_rewards():
     run = keyfold.train(
         BRIEF | {"algorithm": "ppo"}, lambda: gymnasium.wrappers.NormalizeReward(Wage())

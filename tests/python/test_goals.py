@@ -102,6 +102,28 @@ def test_goals_are_judged_on_a_spare_environment():
     assert keyfold.train(SHORT, Restless).digest == keyfold.train(SHORT, Bits).digest
 
 
+def test_the_spare_environment_follows_a_curriculum():
+    used = []
+
+    class Stricter(Bits):
+        def __init__(self):
+            super().__init__()
+            self.episodes = 0
+
+        def reset(self, **options):
+            self.episodes += 1
+            return super().reset(**options)
+
+        def compute_reward(self, achieved, desired, info):
+            if achieved is not self.bits:
+                used.append(self.episodes)
+            return super().compute_reward(achieved, desired, info)
+
+    keyfold.train(SHORT, Stricter)
+    # The spare environment has had one reset of its own.
+    assert max(used) > 2
+
+
 def test_a_method_that_is_not_implemented_counts_as_absent():
     class Endless(Bits):
         def step(self, action):

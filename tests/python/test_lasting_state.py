@@ -173,6 +173,129 @@ def test_hardware_does_not_repeat_its_moves(is_noisy_at_reset, repeated):
     assert inexact(run.resume()) == [128] and events.count("move") == repeated + 32
 
 
+class Scene:
+    """It stands for a simulator, which hands out numbers for its bodies."""
+
+    def __init__(self):
+        self.state = bytearray(1000)
+
+    def load(self):
+        body = self.state.index(0)
+        self.state[body] = 1
+        return body
+
+    def remove(self, body):
+        assert self.state[body] == 1
+        self.state[body] = 2
+
+
+class OneCube(Wage):
+    def __init__(self):
+        super().__init__()
+        self.scene, self.cube = Scene(), None
+
+    def reset(self, **options):
+        self.replace_cube()
+        return super().reset(**options)
+
+    def replace_cube(self):
+        if self.cube is not None:
+            self.scene.remove(self.cube)
+        self.cube = self.scene.load()
+
+    def step(self, action):
+        assert self.scene.state.count(1) == 1
+        return super().step(action)
+
+
+class ListedCubes(OneCube):
+    def __init__(self):
+        super().__init__()
+        self.cubes = []
+
+    def replace_cube(self):
+        while self.cubes:
+            self.scene.remove(self.cubes.pop())
+        self.cubes.append(self.scene.load())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [OneCube, ListedCubes])
+def test_handles_of_a_simulator_stay_valid_through_evaluations_and_resumes(kind):
+    run = stopped_and_resumed(kind)
+    assert run.metrics[-1]["step"] == 384 and inexact(run) == [128]
+
+
+def test_an_evaluation_keeps_an_environment_that_only_counts_its_episodes():
+    written = []
+
+    class Logging(Wage):
+        def __init__(self):
+            super().__init__()
+            self.episode = 0
+
+        def reset(self, **options):
+            self.episode += 1
+            written.append(f"{id(self)}-{self.episode}")
+            kept.add(self)
+            return super().reset(**options)
+
+    def count_made(every):
+        kept.clear()
+        keyfold.train(CONFIG | {"eval": {"every": every, "episodes": 2}}, Logging)
+        return len(kept)
+
+    kept = set()
+    assert count_made(64) == count_made(384)
+
+
+class Tally:
+    __slots__ = ("steps",)
+    shared = 0
+
+
+def count_in_a_slot(env, _):
+    env.tally.steps = getattr(env.tally, "steps", 0) + 1
+    return 0
+
+
+def count_in_a_class(env, _):
+    Tally.shared += 1
+    return 0
+
+
+def keep_recent_lazily(env, day):
+    if env.recent is None:
+        env.recent = collections.deque(maxlen=13)
+    return keep_recent(env, day)
+
+
+@pytest.mark.filterwarnings("ignore:.*could not be restored", "ignore:.*did not repeat")
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (lambda: {"tally": Tally()}, count_in_a_slot),
+        (dict, count_in_a_class),
+        (lambda: {"recent": None}, keep_recent_lazily),
+    ],
+)
+def test_state_in_unusual_places_is_never_lost_in_silence(parts):
+    assert inexact(stopped_and_resumed(with_state(*parts))) == [128]
+
+
+def test_what_a_wrapper_changes_in_one_of_gymnasiums_environments_is_restored():
+    class Stricter(gymnasium.Wrapper):
+        def reset(self, **options):
+            self.unwrapped.theta_threshold_radians *= 0.9
+            return self.env.reset(**options)
+
+    def make():
+        return Stricter(gymnasium.make("CartPole-v1"))
+
+    run = stopped_and_resumed(make)
+    assert (run.digest, inexact(run)) == (keyfold.train(CONFIG, make).digest, [])
+
+
 @pytest.mark.filterwarnings("ignore:.*another build")
 def test_a_run_of_format_3_goes_on_with_its_counter():
     shutil.copytree(Path(__file__).parents[1] / "fixtures/python-v3", "old")

@@ -82,7 +82,7 @@ def test_seeds_that_take_turns_share_no_state():
 
 
 def test_a_range_of_a_python_option_is_of_integers_if_it_is_written_so():
-    base = BRIEF | {"env": "python:toy_envs:Spaced", "env_options": {"pay": 1.0}}
+    base = BRIEF | {"env": "python:toy_envs:Spaced", "env_options": {"size": 60}}
     space = {f"env_options.{name}": {"range": [50, 200]} for name in ("size", "pay")}
     sweep = {"base": base, "space": space, "search": "random", "trials": 1}
     Path("sweep.yaml").write_text(json.dumps(sweep | {"seeds": 1, "fresh_seeds": 1}))
@@ -120,3 +120,38 @@ def test_environments_that_differ_after_their_constructors_are_not_pooled(make):
     groups = keyfold.report(runs)["groups"]
     assert [[run["seed"] for run in group["runs"]] for group in groups] == [[0, 1], [2, 3]]
     assert "attributes." in groups[1]["name"] and groups[0]["name"] != groups[1]["name"]
+
+
+class Priced(Wage):
+    def step(self, action):
+        TOTALS["steps"] += 1
+        return super().step(action)
+
+
+TOTALS = {"steps": 0}
+
+
+def priced(**attributes):
+    env = Priced()
+    vars(env).update(attributes)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("task_id", 2), ("time_penalty", 2), ("wind_dir", 2), ("log_path", 1)]
+)
+def test_a_task_splits_groups_and_a_log_does_not(name, count):
+    runs = [
+        keyfold.train(BRIEF, lambda seed=seed: priced(**{name: seed}), seed=seed) for seed in (0, 1)
+    ]
+    assert len(keyfold.report(runs)["groups"]) == count
+
+
+def test_a_runs_files_hold_no_credential():
+    class Broker(Wage):
+        def __init__(self, api_key):
+            super().__init__()
+            self.login = api_key
+
+    run = keyfold.train(BRIEF, lambda: Broker("opensesame"))
+    assert not any(b"opensesame" in path.read_bytes() for path in run.path.iterdir())

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import cluster
+from toy_envs import BRIEF
 
 import keyfold
 
@@ -22,6 +23,9 @@ halving: { rungs: 2 }
 
 def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(programs):
     Path("sweep.yaml").write_text(SWEEP)
+    crashing = {"base": BRIEF | {"env": "python:toy_envs:Crashing"}, "seeds": 1, "fresh_seeds": 1}
+    crashing["space"] = {"env_options.by": ["segfault", "nothing"]}
+    Path("crashing.yaml").write_text(json.dumps(crashing))
     argv = ["unshare", "--map-root-user", "--net", sys.executable, cluster.__file__]
     apart = {"RAY_USAGE_STATS_ENABLED": "0", "HOME": os.getcwd()}
     subprocess.run(argv, env=os.environ | apart, check=True, timeout=400)
@@ -34,6 +38,8 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(programs):
 
     assert result["digests"] == [digests(None), digests(None), digests(cluster.Fatal)]
     assert result["interrupted"] == [True, result["digests"][2][0]]
+    assert result["crashing"]["winner"] == 1
+    assert "SIGSEGV" in keyfold.Run("crashed/trial-0/seed-0").end.cause
     local = subprocess.check_output([programs["keyfold"], "sweep", "sweep.yaml", "--json"])
     assert result["sweep"] | {"config": None} == json.loads(local) | {"config": None}
     assert subprocess.run([programs["keyfold"], "reproduce", "plain"]).returncode == 0

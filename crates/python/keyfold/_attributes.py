@@ -6,12 +6,14 @@ that has changed is compared with its checksum instead, so that a resume knows w
 
 import contextlib
 import copy
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keyfold._bytecode import assignments_of, tallies_of
 from keyfold._generators import GENERATORS, is_unseeded, set_state
 from keyfold._native import ConfigError
 from keyfold._values import decode, encode
@@ -26,8 +28,11 @@ from keyfold._variables import (
     variables_of,
 )
 
-#: The most items of a value that is copied before every reset, once it is known to change.
-MOST_COPIED = 100_000
+#: The most items of a value that is copied before every reset, once it is known to change. A longer
+#: list is a history as a rule, whose copies would take ever longer.
+MOST_COPIED = {np.ndarray: 100_000, dict: 20_000, set: 20_000, object: 2_000}
+#: A saved value of these types can be restored where the new environment has none of its type.
+REBUILT = (*SCALARS, list, tuple, dict, np.ndarray)
 #: The most items of a value that a checkpoint holds.
 MOST_SAVED = 1_000_000
 #: Copies of attributes, by the paths of their objects and then by their names.
@@ -36,6 +41,7 @@ Copies = dict[str, dict[str, Any]]
 
 class _Baseline(NamedTuple):
     checksum: int | None
+    kind: type
     #: The value itself, if it may be changed in place.
     private_value: Any
 
@@ -46,6 +52,11 @@ def _checksum(value: Any) -> int | None:
     except Exception:
         # A dictionary may have keys that cannot be pickled.
         return None
+
+
+def _is_small(value: Any) -> bool:
+    most = next(most for kind, most in MOST_COPIED.items() if isinstance(value, kind))
+    return size_of(value, most) <= most
 
 
 def _reference(owner: Any) -> Callable[[], Any]:
@@ -66,6 +77,7 @@ class Attributes:
         self._owners: dict[str, Callable[[], Any]] = {}
         #: The paths of the attributes that are copied before each reset, besides the scalars.
         self._copied: set[str] = set()
+        self._assignments = assignments_of(layers)
         self._take_baseline(has_checksums=False)
 
     def _take_baseline(self, has_checksums: bool) -> None:
@@ -74,7 +86,9 @@ class Attributes:
         self._owners.clear()
         for path, value, owner, is_owned, is_private in variables_of(self._layers):
             self._baseline[path] = _Baseline(
-                _checksum(value) if has_checksums else None, value if is_private else None
+                _checksum(value) if has_checksums else None,
+                type(value),
+                value if is_private else None,
             )
             if is_owned:
                 self._owners[path.rpartition(".")[0]] = _reference(owner)
@@ -88,7 +102,7 @@ class Attributes:
             self._take_baseline(has_checksums=True)
         elif self._resets.bit_count() == 1:
             # Looking at ever longer gaps finds what has to be copied, and costs little in all.
-            self._changed(lambda it: self._is_writable(it) and size_of(it.value) <= MOST_COPIED)
+            self._changed(lambda it: self._is_writable(it) and _is_small(it.value))
 
     def _changed(self, is_wanted: Callable[[Variable], bool] | None = None) -> list[Variable]:
         changed = []
@@ -111,7 +125,14 @@ class Attributes:
         if variable.owner is None or attributes is not vars(variable.owner):
             return False
         # Tracked restores `np_random` itself.
-        return not HANDLE.search(name) and name != "_np_random" and self._may_change(variable)
+        is_barred = name == "_np_random" or self._is_a_handle(name, variable.value)
+        return not is_barred and self._may_change(variable)
+
+    def _is_a_handle(self, name: str, value: Any) -> bool:
+        """Whether it may stand for a resource, and so mean something else in another process."""
+        return bool(HANDLE.search(name)) or (
+            type(value) is int and name in self._assignments.results
+        )
 
     def _may_change(self, variable: Variable) -> bool:
         """A value that the environment shares with the program is not ours to change."""
@@ -123,15 +144,15 @@ class Attributes:
         is_mutable = type(variable.value) not in SCALARS and type(variable.value) is not tuple
         return is_mutable and baseline is not None and baseline.private_value is variable.value
 
-    def copies(self, with_large: bool = False) -> Copies:
+    def copies(self) -> Copies:
         """The attributes as they are now. This is quick, since it comes before every reset."""
         found: Copies = {}
         for above, owner in self._owners.items():
             own = getattr(owner(), "__dict__", {}).items()
             found[above] = {name: value for name, value in own if type(value) in SCALARS}
-        for path in self._baseline if with_large else self._copied:
+        for path in self._copied:
             attributes, name = self._place(path)
-            if name in attributes and size_of(attributes[name]) <= MOST_COPIED:
+            if name in attributes and _is_small(attributes[name]):
                 with contextlib.suppress(NotPlain):
                     found[path.rpartition(".")[0]][name] = plain_copy(attributes[name])
         return found
@@ -142,9 +163,8 @@ class Attributes:
         saved: dict[str, Any] = {"at_reset": {}, "now": {}, "checksums": {}}
         changed = {variable.path: variable for variable in self._changed()}
         for path, variable in changed.items():
-            is_kept = self._is_writable(variable) and size_of(variable.value) <= MOST_SAVED
             try:
-                if not is_kept:
+                if not self._can_be_saved(variable):
                     raise NotPlain
                 is_in_place = self._is_in_place(variable)
                 saved["now"][path] = [encode(plain_copy(variable.value), path), is_in_place]
@@ -154,23 +174,55 @@ class Attributes:
                 saved["checksums"][path] = _checksum(variable.value)
         # A scalar may have gone back to its first value in the course of this episode.
         for path, value in at_reset.items():
-            is_scalar = type(value) in SCALARS and not HANDLE.search(path.rpartition(".")[2])
+            is_scalar = type(value) in SCALARS and not self._is_a_handle(
+                self._place(path)[1], value
+            )
             baseline = self._baseline.get(path)
             if is_scalar and path not in changed and baseline and baseline[0] != _checksum(value):
                 saved["at_reset"][path] = [encode(value, path), False]
         return saved
 
-    def restore(self, values: dict[str, Any]) -> None:
-        """Takes the `at_reset` or the `now` of what was saved."""
+    def _can_be_saved(self, variable: Variable) -> bool:
+        kind, baseline = type(variable.value), self._baseline.get(variable.path)
+        has_its_type = kind in REBUILT or (baseline is not None and baseline.kind is kind)
+        is_small = size_of(variable.value, MOST_SAVED) <= MOST_SAVED
+        return has_its_type and is_small and self._is_writable(variable)
+
+    def restore(self, values: dict[str, Any]) -> Callable[[], None]:
+        """Takes the `at_reset` or the `now` of what was saved, and returns a way to undo that."""
+        before = {}
         for path, (value, is_in_place) in values.items():
+            attributes, name = self._place(path)
+            with contextlib.suppress(NotPlain, KeyError):
+                before[path] = plain_copy(attributes[name]), is_in_place
             self._write(path, decode(value), is_in_place)
 
-    def rewind(self, copies: Copies) -> None:
-        """Puts each attribute that has changed back to its value among the `copies`."""
-        first = _by_path(copies)
-        for variable in self._changed(lambda it: it.path in first and self._is_writable(it)):
-            value = copy.deepcopy(first[variable.path])
-            self._write(variable.path, value, self._is_in_place(variable))
+        def undo() -> None:
+            for path, (value, is_in_place) in before.items():
+                self._write(path, value, is_in_place)
+
+        return undo
+
+    def adopt(self, copies: Copies) -> None:
+        """Takes the values that another environment of the same kind has."""
+        for path, value in _by_path(copies).items():
+            attributes, name = self._place(path)
+            is_same = type(value) in SCALARS and attributes.get(name) is value
+            if not (is_same or self._is_a_handle(name, value)):
+                self._write(path, value, is_in_place=False)
+
+    def have_accumulated(self) -> bool:
+        """Whether an attribute that no method sets afresh has changed, and may be consulted."""
+        harmless = self._assignments.replaced | tallies_of(self._layers)
+
+        def outlives_episodes(variable: Variable) -> bool:
+            if variable.owner is None or variable.path not in self._baseline:
+                return False
+            replaced = harmless | assignments_of([variable.owner]).replaced
+            names = re.findall(r"\w+", variable.path)[1:]
+            return replaced.isdisjoint(names) and not names[-1].startswith("_np_random")
+
+        return bool(self._changed(outlives_episodes))
 
     def _write(self, path: str, value: Any, is_in_place: bool) -> None:
         attributes, name = self._place(path)

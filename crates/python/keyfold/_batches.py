@@ -56,7 +56,8 @@ class Batch(ABC):
     def reset(self, env: int, seed: int) -> Start: ...
 
     @abstractmethod
-    def judge_here(self, achieved: Any, desired: Any) -> Judged: ...
+    def ask_first(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of the first environment's `Tracked`."""
 
     @abstractmethod
     def close_envs(self) -> None: ...
@@ -74,7 +75,10 @@ class Batch(ABC):
                         f"a spare environment could not be opened ({error!r}); if the simulator "
                         "can be open only once, set `eval.take_turns: true`"
                     ) from error
-        return (self._spare or self).judge_here(*self.codec.goals([achieved, desired], count))
+        goals = self.codec.goals([achieved, desired], count)
+        attributes = self.ask_first("keyfold_attributes") if self._spare else {}
+        judged: Judged = (self._spare or self).ask_first("keyfold_judge", *goals, attributes)
+        return judged
 
     def close(self) -> None:
         if self._spare:
@@ -106,8 +110,8 @@ class Singles(Batch):
     def describe(self) -> Description:
         return self.envs[0].keyfold_describe()
 
-    def judge_here(self, achieved: Any, desired: Any) -> Judged:
-        return self.envs[0].keyfold_judge(achieved, desired)
+    def ask_first(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.envs[0], method)(*arguments)
 
     def notes(self) -> list[str]:
         return self.envs[0].keyfold_notes()
@@ -136,9 +140,7 @@ class Singles(Batch):
         return has_episodes
 
     def rewind(self) -> bool:
-        for env in self.envs:
-            env.keyfold_rewind()
-        return True
+        return all(env.keyfold_rewind() for env in self.envs)
 
     def render(self, env: int) -> Picture:
         own, before = self.envs[env], self._drawn

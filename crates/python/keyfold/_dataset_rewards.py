@@ -38,7 +38,7 @@ def _applied(metadata: Mapping[str, Any], names: list[str]) -> list[str] | None:
     if "env_spec" in metadata:
         known = (*names, *AIDS, "TransformReward")
         return [name for name in _spec_wrappers(metadata) if name in known]
-    # keyfold 0.1.0 recorded what came out of the wrappers, and did not name them.
+    # Earlier releases recorded what came out of the wrappers, and did not name them.
     return names if "played by a policy of keyfold" in metadata.get("description", "") else None
 
 
@@ -74,8 +74,9 @@ def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[f
     for name, pay, _ in payers[len(applied) :]:
         if pay is None:
             raise ValueError(
-                f"the environment pays through `{name}`, which cannot be applied to a dataset; "
-                "leave it out, since `normalize` scales the rewards of both"
+                f"the environment pays through `{name}`, which cannot be applied to a dataset, "
+                "since it depends on more than the reward; record the dataset under it, or leave "
+                "it out"
             )
         steps.append(pay)
 

@@ -18,8 +18,10 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
+from keyfold._bytecode import assignments_of
+from keyfold._generators import GENERATORS
 from keyfold._layers import is_one_of
-from keyfold._variables import HANDLE, SCALARS, assigned_names, checksum, variables_of
+from keyfold._variables import SCALARS, checksum, variables_of
 
 Description = dict[str, str]
 #: The value of what differs from one call of the function to the next.
@@ -37,8 +39,12 @@ MOST_ITEMS = 100
 ATTRIBUTES = "attributes."
 #: Names of variables that say how or when an environment was made, and not what its task is.
 CIRCUMSTANCE = re.compile(
-    r"seed|random|rng|render|screen|clock|(^|_)(time|timestamp|t0|started|dir|folder)(_|$)|_saved_kwargs|ezpickle"
+    r"seed|render|screen|_saved_kwargs|ezpickle|np_random|(start|last)_time"
+    r"|(\b|_)(clock|timestamp|t0|started|pid|fd|port|handle|pointer|ptr|client)(\b|_)"
+    r"|(log|out|output|save|tmp|temp|run|work|video)_?(dir|folder|path|file)"
 )
+#: Names of credentials, which a run's files must not hold.
+SECRET = re.compile(r"(api|access|private)_?key|token$|secret|passw", re.IGNORECASE)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
@@ -84,7 +90,9 @@ def noting_arguments(make: Callable[[], Any]) -> Any:
             if issubclass(type(layer), Env | VectorEnv) and ARGUMENTS not in vars(layer):
                 given = {name: values[name] for name in [*names[1:], rest] if name in values}
                 given |= values[keywords] if keywords else {}
-                vars(layer)[ARGUMENTS] = _entries(given)
+                vars(layer)[ARGUMENTS] = _entries(
+                    {key: it for key, it in given.items() if not SECRET.search(key)}
+                )
 
     # A profiler could not be put back. Under one, the arguments stay unknown.
     if sys.getprofile():
@@ -122,7 +130,7 @@ def describe(layers: list[Any]) -> Description:
 
 def _attributes(layers: list[Any]) -> Description:
     """What was set after the constructors, or read by them from a file, a closure or a global."""
-    assigned, found = assigned_names(layers), {}
+    assigned, found = assignments_of(layers).changed, {}
     for path, value, owner, *_ in variables_of(
         [it for it in layers if not is_one_of(it, BYSTANDERS)], with_known=True
     ):
@@ -132,12 +140,14 @@ def _attributes(layers: list[Any]) -> Description:
         if (
             is_a_counter
             or name in INCIDENTAL
-            or HANDLE.search(name)
+            or isinstance(value, GENERATORS)
+            or SECRET.search(path)
             or CIRCUMSTANCE.search(path.partition(".")[2])
         ):
             continue
         with contextlib.suppress(Exception):
-            is_short = type(value) in SCALARS and not isinstance(value, bytes)
+            # Text may be a credential under any name.
+            is_short = type(value) in SCALARS and not isinstance(value, str | bytes)
             text = json.dumps(_plain(value)) if is_short else f"crc32 {checksum(value):08x}"
             found[ATTRIBUTES + path] = text
     return found

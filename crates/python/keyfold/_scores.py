@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gymnasium import RewardWrapper
 from gymnasium.vector import VectorRewardWrapper
 
+from keyfold._bytecode import assignments_of
 from keyfold._layers import AIDS, RECORDERS, is_one_of
 from keyfold._request import Request
 
@@ -54,13 +55,27 @@ def _is_a_payer(layer: Any) -> bool:
     return isinstance(layer, RewardWrapper | VectorRewardWrapper) or is_one_of(layer, AIDS)
 
 
+def _overrides(layer: Any, method: str) -> bool:
+    return not getattr(type(layer), method).__module__.startswith(("gymnasium.", "keyfold."))
+
+
+def _pays_by_reward_alone(layer: Any) -> bool:
+    """Whether its `reward` can be asked while the environment stands still."""
+    if not isinstance(layer, RewardWrapper) or _overrides(layer, "step"):
+        return False
+    functions: list[Any] = [layer.reward, vars(layer).get("func")]
+    read = {name for it in functions if hasattr(it, "__code__") for name in it.__code__.co_names}
+    has_state = not read.isdisjoint(assignments_of([layer]).changed)
+    return not has_state and read.isdisjoint(["env", "unwrapped", "get_wrapper_attr"])
+
+
 def payers_of(wrappers: list[Any]) -> list[Payer]:
     payers = []
     for layer in wrappers:
         name = type(layer).__name__
         if _is_a_payer(layer):
-            payers.append(Payer(name, layer.reward if isinstance(layer, RewardWrapper) else None))
-        elif not type(layer).step.__module__.startswith(("gymnasium.", "keyfold.")):
+            payers.append(Payer(name, layer.reward if _pays_by_reward_alone(layer) else None))
+        elif _overrides(layer, "step"):
             payers.append(Payer(name, None, is_certain=False))
     return payers
 
@@ -80,5 +95,5 @@ def unscored_notes(layers: list[Any]) -> list[str]:
         f"scores leave out `{type(layer).__name__}`, since it is outside `{aid}`; if its rewards "
         "are the task's, put it inside"
         for layer in layers[marks[0] :]
-        if _is_a_payer(layer) and not is_one_of(layer, AIDS)
+        if (_is_a_payer(layer) or _overrides(layer, "step")) and not is_one_of(layer, AIDS)
     ]

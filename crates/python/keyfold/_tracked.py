@@ -1,5 +1,6 @@
 """Our own wrapper, around every one of Python's environments that we can reach."""
 
+import contextlib
 import copy
 from operator import itemgetter
 from typing import Any
@@ -10,7 +11,7 @@ from gymnasium.spaces import Dict, Tuple
 from gymnasium.wrappers import TimeLimit
 from numpy import ndarray
 
-from keyfold._attributes import Attributes
+from keyfold._attributes import Attributes, Copies
 from keyfold._border import Declared, outcome_of, reset_results
 from keyfold._generators import GLOBAL_DRAWS, global_checksum, set_state, state_of
 from keyfold._goals import GoalRule, Judged
@@ -81,7 +82,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             have_drawn(self._base)
         self._listen()
         self._lasting, self._attributes = LastingState(layers), Attributes(layers)
-        self._first = self._start(with_large=request.is_evaluation)
+        self._first = self._start()
         #: The spaces, until the first reset has been checked against them.
         self._declared: Declared | None = Declared(env)
         self._notes = unscored_notes(layers)
@@ -199,7 +200,12 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             return info
         return {**info, MASK: copy.deepcopy(self._masks(observation, info))}
 
-    def keyfold_judge(self, achieved: Any, desired: Any) -> Judged:
+    def keyfold_attributes(self) -> Copies:
+        return self._attributes.copies()
+
+    def keyfold_judge(self, achieved: Any, desired: Any, attributes: Copies) -> Judged:
+        """A spare environment gets the `attributes` of a live one, such as its tolerance."""
+        self._attributes.adopt(attributes)
         return self._rule.judge(achieved, desired)
 
     def keyfold_notes(self) -> list[str]:
@@ -212,10 +218,10 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             for source in sources
         ]
 
-    def _start(self, with_large: bool = False) -> Start:
+    def _start(self) -> Start:
         generator = self._base._np_random
         state = None if generator is None else state_of(generator)
-        return Start(state, self._lasting.save(), self._attributes.copies(with_large))
+        return Start(state, self._lasting.save(), self._attributes.copies())
 
     def _set_generator(self, state: Any) -> None:
         if state is None:
@@ -225,12 +231,13 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._base._np_random = np.random.default_rng(0)
         set_state(self._base._np_random, state)
 
-    def keyfold_rewind(self) -> None:
-        self._attributes.rewind(self._first.attributes)
+    def keyfold_rewind(self) -> bool:
+        """Returns whether it is as good as new, which it is not with a count of its episodes."""
         self._set_generator(self._first.generator)
         self._lasting.restore(self._first.lasting)
         # If the next reset only starts another life it says so, and the environment is made anew.
         self._has_terminated = True
+        return self._request.version < 3 or not self._attributes.have_accumulated()
 
     def keyfold_save(self, has_failed: bool) -> dict[str, Any]:
         saved: dict[str, Any] = {"lasting": self._lasting.save(), "episode": None}
@@ -252,10 +259,13 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         saved, unrestored = self.keyfold_saved, list[str]()
         attributes = saved.get("attributes")
         try:
-            has_repeated = saved["episode"] is not None and self._replay(saved, unrestored)
+            with contextlib.ExitStack() as undo:
+                has_repeated = bool(saved["episode"]) and self._replay(saved, unrestored, undo)
+                undo.pop_all()
         except Exception:
-            # An episode that goes another way may end early, or refuse an action.
-            has_repeated = False
+            # An episode that goes another way may refuse an action. The cause may also be an
+            # attribute that meant something only in the old process, so none is restored.
+            has_repeated, attributes = False, None
         if attributes:
             self._attributes.restore(attributes["now"])
         self._lasting.restore(saved["lasting"])
@@ -263,7 +273,9 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             unrestored += [f"`{path}`" for path in self._attributes.differences(attributes)]
         return has_repeated, unrestored
 
-    def _replay(self, saved: dict[str, Any], unrestored: list[str]) -> bool:
+    def _replay(
+        self, saved: dict[str, Any], unrestored: list[str], undo: contextlib.ExitStack
+    ) -> bool:
         """Repeats the episode up to its first difference, and returns whether there was none."""
         record, lasting = saved["episode"]
         generator, resets, actions, checksums = decode(record)
@@ -281,9 +293,8 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         has_begun = journal is not None and not journal.actions and journal.resets == resets[:1]
         if not has_begun:
             if "attributes" in saved:
-                self._attributes.restore(
-                    saved["attributes"]["now"] | saved["attributes"]["at_reset"]
-                )
+                values = saved["attributes"]["now"] | saved["attributes"]["at_reset"]
+                undo.callback(self._attributes.restore(values))
             self._set_generator(generator)
             self._lasting.restore(lasting)
         ends = [step for step, _, _ in resets[1:]] + [len(actions)]

@@ -1,8 +1,6 @@
 """Finding the variables of an environment: its attributes, and those that its code shares."""
 
 import contextlib
-import dis
-import functools
 import inspect
 import itertools
 import pickle
@@ -12,12 +10,13 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from enum import Enum
-from types import CodeType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Env, Space
 
+from keyfold._bytecode import KNOWN_PACKAGES, assignments_of, methods_of, names_read, package_of
 from keyfold._generators import GENERATORS, state_of
 from keyfold._modules import is_installed
 
@@ -25,8 +24,6 @@ SCALARS = {type(None), bool, int, float, str, bytes, np.bool_, np.float32, np.fl
     np.dtype(f"{sign}int{bits}").type for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 CONTAINERS = (list, tuple, dict, set, deque)
-#: The classes of these packages keep nothing from one episode to the next that we do not save.
-KNOWN_PACKAGES = ("gymnasium", "ale_py", "keyfold")
 #: Names of numbers that may stand for a resource of one process, such as a body in a simulator.
 HANDLE = re.compile(r"(^|_)(ids?|uid|pid|fd|port|handle|pointer|ptr|client)$", re.IGNORECASE)
 #: How far below a layer, and how far into a list of objects, variables are looked for.
@@ -34,10 +31,6 @@ MOST_DEPTH, MOST_OBJECTS = 3, 200
 #: The most items of a container of containers that is read in full. A longer one is a table of
 #: data as a rule, and would take seconds.
 MOST_NESTED = 2_000
-#: Methods that play no part in an episode.
-OUTSIDE_EPISODES = ("__init__", "__del__", "close", "render")
-#: A variable that is only ever used for these calls is a log, which cannot change an episode.
-APPENDS = ("append", "add", "extend")
 
 
 class NotPlain(Exception):
@@ -78,14 +71,16 @@ def plain_copy(value: Any, is_nested: bool = False) -> Any:
     return tuple(items) if kind is tuple else items
 
 
-def size_of(value: Any) -> int:
-    """The number of scalars in a plain value."""
+def size_of(value: Any, most: int) -> int:
+    """The number of scalars in a plain value, or any number above `most` if it has more."""
     if isinstance(value, np.ndarray):
         return value.size
     if not isinstance(value, CONTAINERS):
         return 1
     items = value.values() if isinstance(value, dict) else value
-    return len(items) if SCALARS.issuperset(map(type, items)) else sum(map(size_of, items))
+    if len(items) > most or SCALARS.issuperset(map(type, items)):
+        return len(items)
+    return sum(size_of(item, most) for item in items)
 
 
 def checksum(value: Any) -> int:
@@ -134,10 +129,6 @@ def _is_a_value(value: Any) -> bool:
     return True
 
 
-def _package(kind: Any) -> str:
-    return str(kind.__module__).partition(".")[0]
-
-
 def _references(attributes: dict[str, Any], name: str) -> int:
     return sys.getrefcount(attributes[name])
 
@@ -147,7 +138,7 @@ _ONE_REFERENCE = _references({"": []}, "")
 
 def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variable]:
     """The variables of an environment and its wrappers. Gymnasium's own need `with_known`."""
-    packages = {_package(type(layer)) for layer in layers} - set(KNOWN_PACKAGES)
+    packages = {package_of(type(layer)) for layer in layers} - set(KNOWN_PACKAGES)
     visited = {id(layer) for layer in layers}
 
     def below(variable: Variable, depth: int) -> Iterator[Variable]:
@@ -155,7 +146,9 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
         if _is_a_value(value):
             yield variable
             return
-        if depth > MOST_DEPTH or id(value) in visited or isinstance(value, Env | type):
+        if isinstance(value, Env) and value.unwrapped is not value:
+            value = value.unwrapped
+        if depth > MOST_DEPTH or id(value) in visited or isinstance(value, type):
             return
         visited.add(id(value))
         if isinstance(value, Space):
@@ -173,12 +166,20 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
             # A set of objects has another order in each process.
             for at, item in enumerate([] if isinstance(value, set) else list(items)[:MOST_OBJECTS]):
                 yield from below(Variable(f"{path}[{at}]", item), depth + 1)
-        elif hasattr(value, "__dict__") and _is_the_users(type(value), packages):
-            yield from attributes(path, value, variable.is_owned and variable.is_private, depth + 1)
+        elif _is_the_users(type(value), packages):
+            if hasattr(value, "__dict__"):
+                is_owned = variable.is_owned and variable.is_private
+                yield from attributes(path, value, is_owned, depth + 1)
+            for name, slot in inspect.getmembers(type(value), inspect.ismemberdescriptor):
+                if not name.startswith("__") and hasattr(value, name):
+                    yield from below(Variable(f"{path}.{name}", slot.__get__(value)), depth + 1)
 
-    def attributes(path: str, owner: Any, is_owned: bool, depth: int) -> Iterator[Variable]:
+    def attributes(
+        path: str, owner: Any, is_owned: bool, depth: int, only: set[str] | None = None
+    ) -> Iterator[Variable]:
         own = vars(owner)
-        for name in [name for name in own if not str(name).lstrip("_").startswith("keyfold")]:
+        wanted = [name for name in own if only is None or name in only]
+        for name in [name for name in wanted if not str(name).lstrip("_").startswith("keyfold")]:
             is_private = _references(own, name) == _ONE_REFERENCE
             yield from below(
                 Variable(f"{path}.{name}", own[name], owner, is_owned, is_private), depth
@@ -187,11 +188,13 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
     names = [type(layer).__name__ for layer in layers]
     for at, (layer, name) in enumerate(zip(layers, names, strict=True)):
         path = f"{name}{at}" if name in names[:at] else name
-        shared = _shared_by(_methods(type(layer)), type(layer))
+        shared = _shared_by(methods_of(type(layer)), type(layer))
         shared = {name: value for name, value in shared.items() if name not in vars(layer)}
-        if with_known or _package(type(layer)) in packages:
+        if with_known or package_of(type(layer)) in packages:
             yield from attributes(path, layer, True, 0)
         else:
+            # A wrapper of the user's may assign to an attribute of `self.unwrapped`.
+            yield from attributes(path, layer, True, 0, assignments_of(layers[at + 1 :]).changed)
             # A wrapper such as `TransformReward` holds a function of the user's.
             shared |= {name: it for name, it in vars(layer).items() if inspect.isfunction(it)}
         for name, value in shared.items():
@@ -202,27 +205,25 @@ def _is_the_users(kind: Any, packages: set[str]) -> bool:
     """Whether a class or a function is from the program itself, or from one of `packages`."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     is_local = kind.__module__ == "__main__" or (file is not None and not is_installed(file))
-    return kind is SimpleNamespace or _package(kind) in packages or is_local
+    return kind is SimpleNamespace or package_of(kind) in packages or is_local
 
 
-def _methods(kind: type) -> list[Any]:
-    return [
-        method
-        for base in kind.__mro__
-        if _package(base) not in KNOWN_PACKAGES
-        for name, method in vars(base).items()
-        if inspect.isfunction(method) and name not in OUTSIDE_EPISODES
-    ]
+def _is_a_namespace(value: Any) -> bool:
+    """Whether it is a module or a class of the program's own, whose attributes may be variables."""
+    if isinstance(value, ModuleType):
+        file = getattr(value, "__file__", None)
+        return file is not None and not is_installed(file)
+    return isinstance(value, type) and _is_the_users(value, set())
 
 
 def _shared_by(functions: list[Any], kind: type | None = None) -> dict[str, Any]:
     """The globals, closure variables and attributes of `kind` that `functions` read."""
     found = {}
     for function in functions:
-        if _package(function) in KNOWN_PACKAGES:
+        if package_of(function) in KNOWN_PACKAGES:
             continue
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        for operation, name in _names_read(function.__code__):
+        for operation, name in names_read(function.__code__):
             if operation == "LOAD_GLOBAL" and name in function.__globals__:
                 found[name] = function.__globals__[name]
             elif operation == "LOAD_DEREF" and name in cells:
@@ -232,24 +233,9 @@ def _shared_by(functions: list[Any], kind: type | None = None) -> dict[str, Any]
             elif operation == "LOAD_ATTR" and kind is not None:
                 value = inspect.getattr_static(kind, name, None)
                 found |= {} if value is None or callable(value) else {name: value}
+        read = {name for _, name in names_read(function.__code__) if isinstance(name, str)}
+        for name, holder in list(found.items()):
+            if name in read and _is_a_namespace(holder):
+                own = ((key, it) for key, it in vars(holder).items() if key in read)
+                found |= {f"{name}.{key}": it for key, it in own if not callable(it)}
     return found
-
-
-@functools.cache
-def _names_read(code: CodeType) -> list[tuple[str, str]]:
-    steps = list(dis.get_instructions(code))
-    names = [
-        (step.opname, step.argval)
-        for step, following in itertools.pairwise(steps)
-        if step.opname.startswith("LOAD_") and following.argval not in APPENDS
-    ]
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*names, *itertools.chain.from_iterable(map(_names_read, inner))]
-
-
-def assigned_names(layers: list[Any]) -> set[str]:
-    """The names that the layers' methods assign to in the course of an episode."""
-    methods = (method for layer in layers for method in _methods(type(layer)))
-    steps = (step for method in methods for step in dis.get_instructions(method))
-    stores = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
-    return {step.argval for step in steps if step.opname in stores}

@@ -22,7 +22,6 @@ from gymnasium.vector.utils import iterate
 from keyfold._ale import MARK, start_without_aids
 from keyfold._batches import Batch, Picture, Singles, Start, Step, picture
 from keyfold._codec import Codec
-from keyfold._goals import Judged
 from keyfold._identity import Description, describe, noting_arguments, with_wrappers
 from keyfold._layers import (
     SAVE,
@@ -37,7 +36,7 @@ from keyfold._layers import (
     rows_of,
     stacked_frames,
 )
-from keyfold._masks import MASK, MASKS
+from keyfold._masks import MASK, MASKS, MaskSource, other_mask_source
 from keyfold._native import ConfigError
 from keyfold._points import mapped
 from keyfold._pool import Pool
@@ -81,10 +80,13 @@ class Opened:
     def __init__(self, envs: AnyVector, request: Request) -> None:
         self.envs, self.count, self.layers = envs, envs.num_envs, layers_of(envs)
         base, *wrappers = self.layers
-        self._masks: Any = None
+        self._masks: MaskSource | None = None
+        #: Whether the first reset is still to show if masks come under another name.
+        self._seeks_masks = request.version > 2
         if request.version > 1:
             refuse_running_observations(self.layers)
-            self._masks = method_of(self.layers, MASKS)
+            if method := method_of(self.layers, MASKS):
+                self._masks = lambda *_: method()
         for layer in wrappers:
             if is_gymnasiums(layer) and is_one_of(layer, ["NormalizeObservation"]):
                 # It refuses to reset one environment alone, which is harmless once it is frozen.
@@ -131,7 +133,11 @@ class Opened:
 
     def _apart(self, observations: Any, info: Any) -> tuple[list[Any], list[dict[Any, Any]]]:
         infos = infos_of(info, self.count)
-        for own, mask in zip(infos, self._masks() if self._masks else (), strict=False):
+        if self._seeks_masks and not self._masks and isinstance(info, Mapping):
+            self._masks = other_mask_source(self.layers, observations, info)
+        self._seeks_masks = False
+        masks = self._masks(observations, info) if self._masks else None
+        for own, mask in zip(infos, () if masks is None else masks, strict=False):
             own.setdefault(MASK, mask)
         return list(iterate(self.envs.observation_space, observations)), infos
 
@@ -200,9 +206,8 @@ class Vector(Batch):
     def describe(self) -> Description:
         return self.opened.describe()
 
-    def judge_here(self, achieved: Any, desired: Any) -> Judged:
-        judged: Judged = self.base.call("keyfold_judge", achieved, desired)[0]
-        return judged
+    def ask_first(self, method: str, *arguments: Any) -> Any:
+        return self.base.call(method, *arguments)[0]
 
     def notes(self) -> list[str]:
         return self.opened.notes()
@@ -251,11 +256,10 @@ class Vector(Batch):
         return has_episodes
 
     def rewind(self) -> bool:
-        if self.opened.is_tracked:
-            self.base.call("keyfold_rewind")
+        is_as_new = not self.opened.is_tracked or all(self.base.call("keyfold_rewind"))
         self.opened.lasting.restore(self._first)
         self.waiting = None
-        return not isinstance(self.base, Pool)
+        return is_as_new and not isinstance(self.base, Pool)
 
     def render(self, env: int) -> Picture:
         pictures = self.opened.envs.render()

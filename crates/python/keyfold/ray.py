@@ -24,6 +24,7 @@ from keyfold._run import Place, Run
 from keyfold._source import FAMILIES, EnvSource, Source, VectorSource
 from keyfold._spread import work_of
 from keyfold._training import Config, create
+from keyfold._workers import Job, Parcel, delegate
 
 __all__ = ["resume", "sweep", "train"]
 
@@ -32,6 +33,9 @@ Files = dict[str, bytes]
 DRAFT = ".keyfold-draft-"
 #: Ray's options for each task, unless they are overridden.
 TASK_OPTIONS = {"num_cpus": 1, "max_retries": 5}
+#: A run that has lost this many workers trains in a child of the next, which can tell a crash of
+#: its environment from a fault of the machine.
+SUSPECT_LOSSES = 2
 
 
 class Update(NamedTuple):
@@ -97,7 +101,7 @@ class _Courier(Watcher):
 
 
 def _advance(
-    files: Files, until: int | None, source: Source, device: str | None
+    files: Files, until: int | None, source: Source, device: str | None, is_apart: bool
 ) -> Iterator[Update]:
     """The folder comes back after an error too, with what was learnt and how the run ended."""
     with tempfile.TemporaryDirectory() as folder:
@@ -109,7 +113,11 @@ def _advance(
             failure = None
             try:
                 with source.raising():
-                    source.registry().work(folder, work_of(until), device, 1, courier)
+                    job = Job(folder, work_of(until), device, 1)
+                    if is_apart:
+                        delegate(Parcel.of(source), source, job, Watcher())
+                    else:
+                        source.registry().work(*job, courier)
             except BaseException:
                 failure = traceback.format_exc()
             try:
@@ -149,7 +157,8 @@ def _spread(
         env = json.loads(task.source.registry().config_of(task.folder).to_json())["env"]
         can_share = device in (None, "cpu") and not env.startswith(FAMILIES)
         arguments = _read(task.folder), task.until, replace(task.source), device
-        pending[(shared if can_share else fresh).remote(*arguments)] = task
+        is_apart = task.losses == SUSPECT_LOSSES
+        pending[(shared if can_share else fresh).remote(*arguments, is_apart)] = task
 
     failures: dict[Path, Exception] = {}
     try:

@@ -135,6 +135,9 @@ impl Registry {
             document.set("network.shared=none", &defaults)?;
         }
         for assignment in overrides {
+            if self.origin.version > 2 {
+                refuse_part_of_auto(&document, assignment)?;
+            }
             document.set_merging(assignment, &defaults, self.origin.merges_options())?;
         }
 
@@ -242,6 +245,18 @@ fn normalizes_automatically(document: &Node) -> Result<bool, ConfigError> {
              `{{ observations: true }}`"
         ))),
     }
+}
+
+/// Refuses to turn one key of `normalize: auto` off, since a mapping would turn the others off too.
+fn refuse_part_of_auto(document: &Node, assignment: &str) -> Result<(), ConfigError> {
+    let lowercase = assignment.trim().to_lowercase();
+    let turns_off = lowercase.starts_with("normalize.") && lowercase.ends_with("false");
+    if !turns_off || !normalizes_automatically(document).unwrap_or(false) {
+        return Ok(());
+    }
+    let problem = "`normalize` is `auto`, which has no keys to turn off; give a whole mapping, \
+                   such as `normalize={ observations: true, rewards: false }`";
+    Err(ConfigError { place: format!("--set {assignment}"), problem: problem.into() })
 }
 
 /// What trying a config's environment has given.

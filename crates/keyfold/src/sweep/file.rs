@@ -119,7 +119,7 @@ impl Axis {
 }
 
 /// Whether a range of `key` is of integers. An option of Python's has no type of its own, so there
-/// it is if both `ends` are written as integers, unless the base has a fraction for it.
+/// it is if both `ends` and the base's value are written as integers.
 fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
     let lowercase = key.to_lowercase();
     let is_as_given = ["env_options.", "wrappers."]
@@ -128,7 +128,7 @@ fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
     if is_as_given && base.is_pythons() {
         let are_integers =
             ends.to_json().as_array().is_some_and(|ends| ends.iter().all(Json::is_i64));
-        return are_integers && !base.get(key).is_some_and(|value| value.is_f64());
+        return are_integers && base.get(key).is_some_and(|value| value.is_i64());
     }
     base.with(&[&format!("{key}=0.5")]).is_err_and(|error| error.problem.contains(AN_INTEGER))
 }

@@ -1,0 +1,111 @@
+"""What the methods of an environment read and assign to, as far as their bytecode shows."""
+
+import dis
+import functools
+import inspect
+import itertools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+#: The classes of these packages keep nothing from one episode to the next that we do not save.
+KNOWN_PACKAGES = ("gymnasium", "ale_py", "keyfold")
+#: Methods that play no part in an episode.
+OUTSIDE_EPISODES = ("__init__", "__del__", "close", "render")
+#: A variable that is only ever used for these calls is a log, which cannot change an episode.
+APPENDS = ("append", "add", "extend")
+STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
+NAMED_LOADS = ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF")
+
+
+def package_of(kind: Any) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def methods_of(kind: type) -> list[Any]:
+    return [
+        method
+        for base in kind.__mro__
+        if package_of(base) not in KNOWN_PACKAGES
+        for name, method in vars(base).items()
+        if inspect.isfunction(method) and name not in OUTSIDE_EPISODES
+    ]
+
+
+@functools.cache
+def names_read(code: CodeType) -> list[tuple[str, str]]:
+    """Pairs of an operation, such as `LOAD_GLOBAL`, and the name that it reads."""
+    steps = list(dis.get_instructions(code))
+    names = [
+        (step.opname, step.argval)
+        for step, following in itertools.pairwise(steps)
+        if step.opname.startswith("LOAD_") and following.argval not in APPENDS
+    ]
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*names, *itertools.chain.from_iterable(map(names_read, inner))]
+
+
+class Assignments(NamedTuple):
+    """Names of attributes, globals and closures' variables."""
+
+    #: Those that are assigned to, or one of whose items is.
+    changed: set[str]
+    #: Those that get a value which does not depend on their last, as in `self.day = 0`.
+    replaced: set[str]
+    #: Those among them whose value is the result of a call, as in `self.cube = sim.load()`.
+    results: set[str]
+
+
+def assignments_of(objects: list[Any]) -> Assignments:
+    """What the methods of `objects` assign to in the course of an episode."""
+    found = Assignments(set(), set(), set())
+    for method in (method for it in objects for method in methods_of(type(it))):
+        for names, own in zip(found, _assignments(method.__code__), strict=True):
+            names.update(own)
+    return found
+
+
+@functools.cache
+def _assignments(code: CodeType) -> Assignments:
+    found = Assignments(set(), set(), set())
+    for *steps, last in _statements(code):
+        read = [step.argval for step in steps if step.opname in NAMED_LOADS]
+        if last.opname in STORES:
+            found.changed.add(last.argval)
+            if last.argval not in read:
+                found.replaced.add(last.argval)
+                # The last step loads the object whose attribute it is.
+                if len(steps) > 1 and steps[-2].opname.startswith("CALL"):
+                    found.results.add(last.argval)
+        elif last.opname == "STORE_SUBSCR" and read:
+            # The container is loaded first in `a[k] += x`, and just before the key in `a[k] = x`.
+            if any(step.opname == "SWAP" for step in steps):
+                found.changed.add(read[0])
+            elif len(steps) > 1 and steps[-2].opname in NAMED_LOADS:
+                found.changed.add(steps[-2].argval)
+    return found
+
+
+def tallies_of(objects: list[Any]) -> set[str]:
+    """The attributes that the methods of `objects` only add to, or put into text."""
+    uses: dict[str, bool] = {}
+    for method in (method for it in objects for method in methods_of(type(it))):
+        for statement in _statements(method.__code__):
+            for step, following in itertools.pairwise(statement):
+                if step.opname == "LOAD_ATTR":
+                    is_harmless = (
+                        statement[-1].argval == step.argval
+                        or following.argval in APPENDS
+                        or following.opname.startswith("FORMAT_")
+                    )
+                    uses[step.argval] = uses.get(step.argval, True) and is_harmless
+    return {name for name, is_harmless in uses.items() if is_harmless}
+
+
+def _statements(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    steps = []
+    for step in dis.get_instructions(code):
+        steps.append(step)
+        if step.opname.startswith(("STORE_", "POP_", "RETURN_")):
+            yield steps
+            steps = []
