@@ -135,12 +135,13 @@ fn a_shift_is_removed_and_a_constant_reads_zero() {
 
 /// Two images of two pixels, with two channels.
 #[test]
-fn an_image_is_standardised_byte_by_byte_or_for_convolutions_by_channel() {
-    let images = Array::from_slice(&[1u8, 100, 1, 104, 9, 100, 9, 104], [2, 1, 2, 2]);
+fn an_image_is_standardised_byte_by_byte_or_for_convolutions_scaled_by_channel() {
+    let images = Array::from_slice(&[0u8, 4, 0, 12, 8, 4, 8, 12], [2, 1, 2, 2]);
     let mut convolved = NetworkConfig::default();
     convolved.conv = vec![Default::default()];
+    // The second channel's mean square is 80, and its mean is 8.
     for (network, expected) in
-        [(NetworkConfig::default(), [-1.0, 0.0, -1.0, 0.0]), (convolved, [-1.0, -1.0, -1.0, 1.0])]
+        [(NetworkConfig::default(), [-1.0, 0.0, -1.0, 0.0]), (convolved, [0.0, 0.4, 0.0, 1.2])]
     {
         let features = |(mut normalizer, images): (Normalizer, Array)| {
             observe(&mut normalizer, &images, [0.0; 2]);
@@ -168,9 +169,9 @@ fn a_policy_with_statistics_of_images_is_saved_and_starts_another_run() {
     let config = Config::parse(yaml).unwrap();
     let (policy, file) =
         (finished(config.trainer(1).unwrap()).policy(), tempfile::NamedTempFile::new().unwrap());
-    // One of the game's 100 cells has the paddle, which is the first of each frame's four channels.
-    let means = policy.encoder.image_standardizers[0].mean.to_vec::<f32>();
-    assert_eq!((means.len(), means[0], means[4]), (8, 0.01, 0.01));
+    // A lit cell is 1, and the paddle is the first of each frame's four channels.
+    let scales = policy.encoder.image_standardizers[0].scale.to_vec::<f32>();
+    assert_eq!((scales.len(), scales[0], scales[4]), (8, 1.0, 1.0));
     policy.save(file.path()).unwrap();
     let mut heir = config.with_seed(1).trainer(1).unwrap();
     heir.init_from_policy(&Policy::load(file.path()).unwrap()).unwrap();

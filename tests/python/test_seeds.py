@@ -66,7 +66,9 @@ def test_seeds_side_by_side_are_those_alone_and_one_callback_hears_all(env, caps
 
     def callback(progress):
         values[progress.seed] = progress.policy.value(np.ones(4))
-        progress.log("task/twice", 2 * progress.metrics["rollout/ep_len_mean"])
+        # The first rollout may finish no episode.
+        if "rollout/ep_len_mean" in progress.metrics:
+            progress.log("task/twice", 2 * progress.metrics["rollout/ep_len_mean"])
         return progress.seed == 5 and progress.steps == 128
 
     runs = keyfold.train(config, env, seeds=[3, 5], threads=2, callback=callback)

@@ -134,6 +134,8 @@ class Singles(Batch):
         for env, saved in zip(self.envs, json.loads(text), strict=True):
             # Once one episode has differed they all start anew, so no other needs to be repeated.
             env.keyfold_saved = saved if has_episodes else saved | {"episode": None}
+            if any(other.has_refused_replay for other in self.envs):
+                env.keyfold_saved["attributes"] = None
             has_episodes, own = env.keyfold_restore()
             unrestored += own
         self.unrestored = list(dict.fromkeys(unrestored))

@@ -92,6 +92,8 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._global_draws, self._resets_draw_globally = 0, False
         #: What `keyfold_restore` goes back to. A vector can set an attribute of each environment.
         self.keyfold_saved: Any = None
+        #: Whether the environment raised an exception when its episode was replayed.
+        self.has_refused_replay = False
 
     def _listen(self) -> None:
         """Taps the layers whose episodes and rewards are scored, unless ours are the same."""
@@ -265,7 +267,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         except Exception:
             # An episode that goes another way may refuse an action. The cause may also be an
             # attribute that meant something only in the old process, so none is restored.
-            has_repeated, attributes = False, None
+            has_repeated, attributes, self.has_refused_replay = False, None, True
         if attributes:
             self._attributes.restore(attributes["now"])
         self._lasting.restore(saved["lasting"])

@@ -80,6 +80,9 @@ pub struct Normalizer {
     encoder: Encoder,
     #[tree(static)]
     is_auto: bool,
+    /// Whether the network is known to have no convolutions.
+    #[tree(static)]
+    is_dense: bool,
 }
 
 impl Normalizer {
@@ -99,7 +102,7 @@ impl Normalizer {
         let is_dense = task.setup.network.config().is_some_and(|config| config.conv.is_empty());
         let width_of = |shape: [usize; 3]| if is_dense { shape.iter().product() } else { shape[2] };
         let images = Running(images.map(|(_, shape)| first(width_of(shape))).collect());
-        Self { moments, images, rewards, encoder, is_auto }
+        Self { moments, images, rewards, encoder, is_auto, is_dense }
     }
 
     /// With its statistics in `f32`, so that it works inside `jit` and on any device.
@@ -176,9 +179,13 @@ impl Normalizer {
             true => moments.unitless_standardizer(is_one_part),
             false => moments.standardizer(),
         };
+        let of_image = |moments: &RunningMoments| match self.is_dense {
+            true => standardizer(moments),
+            false => moments.brightness_standardizer(),
+        };
         Encoder {
             standardizers: self.moments.iter().map(standardizer).collect(),
-            image_standardizers: self.images.iter().map(standardizer).collect(),
+            image_standardizers: self.images.iter().map(of_image).collect(),
             ..self.encoder.clone()
         }
     }
@@ -201,7 +208,12 @@ impl Normalizer {
                 .collect()
         };
         *self.moments = moments_of(&encoder.standardizers);
-        *self.images = moments_of(&encoder.image_standardizers);
+        *self.images = match self.is_dense {
+            true => moments_of(&encoder.image_standardizers),
+            false => (device_get(&encoder.image_standardizers).iter())
+                .map(|it| it.brightness_moments(ASSUMED_COUNT))
+                .collect(),
+        };
         if is_f32 {
             *self = self.in_f32();
         }

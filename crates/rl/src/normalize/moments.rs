@@ -152,6 +152,15 @@ impl RunningMoments {
         }
         Standardizer::new(narrowed(&self.mean, |mean| mean), narrowed(&self.variance, scale))
     }
+
+    /// For bytes: what keeps 0 at 0, and divides by the mean square over the mean. That is the value
+    /// of a lit pixel if all are alike, however few they are. Standardising would make sparse
+    /// channels large, and convolutions then learn much worse.
+    pub(super) fn brightness_standardizer(&self) -> Standardizer {
+        let scale = &self.mean / (&self.variance + self.mean.square());
+        let scale = where_(self.mean.greater(0), scale, 0).astype(DType::F32);
+        Standardizer::new(scale.zeros_like(), scale)
+    }
 }
 
 /// `f64` values as `f32`, after a function `of` each.
@@ -182,6 +191,12 @@ impl Standardizer {
     #[track_caller]
     pub fn apply(&self, values: &Array) -> Array {
         ((values - &self.mean) * &self.scale).clip(-Self::LIMIT, Self::LIMIT)
+    }
+
+    /// Statistics of `count` rows whose [`RunningMoments::brightness_standardizer`] it is.
+    pub(super) fn brightness_moments(&self, count: f64) -> RunningMoments {
+        let mean = where_(self.scale.greater(0), 1 / self.scale.astype(DType::F64), 0);
+        RunningMoments { variance: mean.zeros_like(), mean, count: Array::from_slice(&[count], []) }
     }
 
     /// Statistics of `count` rows that give it.
