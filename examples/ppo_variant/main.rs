@@ -18,6 +18,7 @@ env: CartPole-v1
 algorithm: dual_ppo
 total_steps: 150_000
 num_envs: 16
+normalize: {}
 dual_ppo: { learning_rate: { from: 1.0e-3, to: 0 }, rollout_steps: 32, epochs: 8 }
 ";
 

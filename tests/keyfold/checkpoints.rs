@@ -51,9 +51,10 @@ fn each_step_is_written_once_and_cleared_away_once_it_is_overwritten() {
         assert!(longest.values().sum::<u64>() < 12_000 * row * 11 / 10, "{stack}: {longest:?}");
         // The replaced checkpoint stays for a while, and needs 500 steps that the buffer has lost.
         assert!(most < (1500 + 500) * row * 11 / 10 + (1 << 20), "{stack}: {most}");
-        // The network, its target and Adam's two means have a float for each pixel and action.
+        // The network, its target and Adam's two means have a float for each pixel and action, and
+        // the statistics have two doubles for each pixel.
         let rest = fs::metadata(path.join("checkpoint-12000.safetensors")).unwrap().len()
-            - 16 * 6000 * stack;
+            - 16 * (6000 + 1000) * stack;
         assert!(rest < 100_000, "{stack}: {rest}");
     }
 }
