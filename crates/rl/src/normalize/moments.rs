@@ -157,9 +157,17 @@ impl RunningMoments {
     /// of a lit pixel if all are alike, however few they are. Standardising would make sparse
     /// channels large, and convolutions then learn much worse.
     pub(super) fn brightness_standardizer(&self) -> Standardizer {
-        let scale = &self.mean / (&self.variance + self.mean.square());
-        let scale = where_(self.mean.greater(0), scale, 0).astype(DType::F32);
-        Standardizer::new(scale.zeros_like(), scale)
+        if self.mean.dtype() == DType::F32 {
+            let scale = &self.mean / (&self.variance + self.mean.square());
+            return Standardizer::new(scale.zeros_like(), where_(self.mean.greater(0), scale, 0));
+        }
+        // A GPU may have no arithmetic of `f64`.
+        let scale = |(&mean, &variance): (&f64, &f64)| match mean > 0.0 {
+            true => (mean / (variance + mean * mean)) as f32,
+            false => 0.0,
+        };
+        let scales = self.mean.as_slice().iter().zip(self.variance.as_slice()).map(scale);
+        Standardizer::new(narrowed(&self.mean, |_| 0.0), Array::from(Vec::from_iter(scales)))
     }
 }
 
@@ -195,8 +203,12 @@ impl Standardizer {
 
     /// Statistics of `count` rows whose [`RunningMoments::brightness_standardizer`] it is.
     pub(super) fn brightness_moments(&self, count: f64) -> RunningMoments {
-        let mean = where_(self.scale.greater(0), 1 / self.scale.astype(DType::F64), 0);
-        RunningMoments { variance: mean.zeros_like(), mean, count: Array::from_slice(&[count], []) }
+        let mean = |&scale: &f32| if scale > 0.0 { f64::from(scale).recip() } else { 0.0 };
+        let means: Vec<f64> = self.scale.as_slice().iter().map(mean).collect();
+        let variance = RunningMoments::of_nothing(means.len()).variance;
+        let [mean, count] =
+            [Array::from_slice(&means, [means.len()]), Array::from_slice(&[count], [])];
+        RunningMoments { mean, variance, count }
     }
 
     /// Statistics of `count` rows that give it.
