@@ -149,9 +149,9 @@ def test_a_task_splits_groups_and_a_log_does_not(name, count):
 
 def test_a_runs_files_hold_no_credential():
     class Broker(Wage):
-        def __init__(self, api_key):
+        def __init__(self, api_key, settings):
             super().__init__()
             self.login = api_key
 
-    run = keyfold.train(BRIEF, lambda: Broker("opensesame"))
+    run = keyfold.train(BRIEF, lambda: Broker("opensesame", {"db": {"password": "opensesame"}}))
     assert not any(b"opensesame" in path.read_bytes() for path in run.path.iterdir())

@@ -57,7 +57,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return value
     parts = _parts(value) if depth < 5 else None
     if isinstance(parts, Mapping):
-        items = list(parts.items())[:MOST_ITEMS]
+        items = [it for it in list(parts.items())[:MOST_ITEMS] if not SECRET.search(str(it[0]))]
         return {str(_plain(key)): _plain(item, depth + 1) for key, item in items}
     if parts is not None:
         return [_plain(item, depth + 1) for item in parts[:MOST_ITEMS]]
@@ -166,7 +166,13 @@ def common(first: Description, second: Description) -> Description:
     return {key: it if first.get(key) == second.get(key) else VARIES for key, it in both}
 
 
+def _without_credentials(text: str) -> str:
+    """A run of format 2 has kept the credentials in its arguments' dictionaries."""
+    return json.dumps(_plain(json.loads(text))) if text.startswith(("{", "[")) else text
+
+
 def differences(then: Description, now: Description) -> Iterator[str]:
+    then = {key: _without_credentials(text) for key, text in then.items()}
     for key in then | now:
         # A class may gain or lose a parameter.
         is_optional = not {"arguments", "attributes"}.isdisjoint(key.split("."))
