@@ -6,6 +6,7 @@ that has changed is compared with its checksum instead, so that a resume knows w
 
 import contextlib
 import copy
+import functools
 import re
 import weakref
 from collections.abc import Callable
@@ -52,6 +53,10 @@ def _checksum(value: Any) -> int | None:
     except Exception:
         # A dictionary may have keys that cannot be pickled.
         return None
+
+
+def _is_immutable(value: Any) -> bool:
+    return type(value) in SCALARS or type(value) is tuple
 
 
 def _is_small(value: Any) -> bool:
@@ -136,12 +141,11 @@ class Attributes:
 
     def _may_change(self, variable: Variable) -> bool:
         """A value that the environment shares with the program is not ours to change."""
-        is_immutable = type(variable.value) in SCALARS or type(variable.value) is tuple
-        return is_immutable or self._is_in_place(variable) or variable.is_private
+        return _is_immutable(variable.value) or self._is_in_place(variable) or variable.is_private
 
     def _is_in_place(self, variable: Variable) -> bool:
         baseline = self._baseline.get(variable.path)
-        is_mutable = type(variable.value) not in SCALARS and type(variable.value) is not tuple
+        is_mutable = not _is_immutable(variable.value)
         return is_mutable and baseline is not None and baseline.private_value is variable.value
 
     def copies(self) -> Copies:
@@ -174,11 +178,10 @@ class Attributes:
                 saved["checksums"][path] = _checksum(variable.value)
         # A scalar may have gone back to its first value in the course of this episode.
         for path, value in at_reset.items():
-            is_scalar = type(value) in SCALARS and not self._is_a_handle(
-                self._place(path)[1], value
-            )
+            if type(value) not in SCALARS or self._is_a_handle(path.rpartition(".")[2], value):
+                continue
             baseline = self._baseline.get(path)
-            if is_scalar and path not in changed and baseline and baseline[0] != _checksum(value):
+            if path not in changed and baseline and baseline.checksum != _checksum(value):
                 saved["at_reset"][path] = [encode(value, path), False]
         return saved
 
@@ -211,14 +214,18 @@ class Attributes:
             if not (is_same or self._is_a_handle(name, value)):
                 self._write(path, value, is_in_place=False)
 
+    @functools.cached_property
+    def _harmless(self) -> set[str]:
+        """The names of the attributes that the layers set afresh, or never consult."""
+        return self._assignments.replaced | tallies_of(self._layers)
+
     def have_accumulated(self) -> bool:
         """Whether an attribute that no method sets afresh has changed, and may be consulted."""
-        harmless = self._assignments.replaced | tallies_of(self._layers)
 
         def outlives_episodes(variable: Variable) -> bool:
             if variable.owner is None or variable.path not in self._baseline:
                 return False
-            replaced = harmless | assignments_of([variable.owner]).replaced
+            replaced = self._harmless | assignments_of([variable.owner]).replaced
             names = re.findall(r"\w+", variable.path)[1:]
             return replaced.isdisjoint(names) and not names[-1].startswith("_np_random")
 

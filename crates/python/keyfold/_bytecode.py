@@ -32,6 +32,10 @@ def methods_of(kind: type) -> list[Any]:
     ]
 
 
+def _codes_of(objects: list[Any]) -> list[CodeType]:
+    return [method.__code__ for it in objects for method in methods_of(type(it))]
+
+
 @functools.cache
 def names_read(code: CodeType) -> list[tuple[str, str]]:
     """Pairs of an operation, such as `LOAD_GLOBAL`, and the name that it reads."""
@@ -59,8 +63,8 @@ class Assignments(NamedTuple):
 def assignments_of(objects: list[Any]) -> Assignments:
     """What the methods of `objects` assign to in the course of an episode."""
     found = Assignments(set(), set(), set())
-    for method in (method for it in objects for method in methods_of(type(it))):
-        for names, own in zip(found, _assignments(method.__code__), strict=True):
+    for code in _codes_of(objects):
+        for names, own in zip(found, _assignments(code), strict=True):
             names.update(own)
     return found
 
@@ -89,8 +93,8 @@ def _assignments(code: CodeType) -> Assignments:
 def tallies_of(objects: list[Any]) -> set[str]:
     """The attributes that the methods of `objects` only add to, or put into text."""
     uses: dict[str, bool] = {}
-    for method in (method for it in objects for method in methods_of(type(it))):
-        for statement in _statements(method.__code__):
+    for code in _codes_of(objects):
+        for statement in _statements(code):
             for step, following in itertools.pairwise(statement):
                 if step.opname == "LOAD_ATTR":
                     is_harmless = (
