@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::Command;
 
-use keyfold::array::{Lockstep, device_get, launches, transfers, with_default_device};
+use keyfold::array::{device_get, launches, transfers, with_default_device};
 use keyfold::prelude::*;
 use keyfold::rl::Trainer;
 use keyfold::{Config, Run, RunOptions};
@@ -26,8 +26,8 @@ const ONE_UPDATE: [&str; 8] = [
     "env: Taxi-v4, algorithm: a2c, a2c: { rollout_steps: 16, SGD }, network: { hidden: [16], gru: 8 }",
 ];
 
-/// The same with iterations that are whole.
-const WHOLE: [&str; 4] = [
+/// The same with iterations that are compiled.
+const COMPILED: [&str; 4] = [
     "env: 'array:Acrobot-v1', algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD }",
     "env: 'array:MinAtar/Breakout-v1', algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
      network: { conv: [{ filters: 4 }], hidden: [16], layer_norm: true }",
@@ -58,7 +58,7 @@ fn parameters(trainer: &Trainer) -> Array {
 
 #[test]
 fn one_update_of_each_algorithm_agrees_with_the_cpus() {
-    for entries in ONE_UPDATE.into_iter().chain(WHOLE) {
+    for entries in ONE_UPDATE.into_iter().chain(COMPILED) {
         let config = config(entries, 64);
         let [ours, theirs] = [on_gpu(&config), config.trainer(1).unwrap()].map(|mut trainer| {
             let before = parameters(&trainer);
@@ -81,7 +81,7 @@ fn nvrtc_compiles_every_kernel_of_every_algorithm() {
             trainer.evaluate(1).unwrap();
         }
     }
-    for entries in WHOLE {
+    for entries in COMPILED {
         on_gpu(&config(entries, 64)).step().unwrap();
         counts_of_a_stack(&config(entries, 64), 2);
     }
@@ -117,28 +117,19 @@ fn counts_of_a_stack(config: &Config, seeds: usize) -> Vec<[u64; 3]> {
     let so_far = || {
         [launches().kernels_built, launches().count, transfers().uploads + transfers().downloads]
     };
-    let train = move |config: Config| {
-        let (mut trainer, mut counts) = (on_gpu(&config), Vec::new());
-        while !trainer.is_finished() {
-            let before = so_far();
-            trainer.step().unwrap();
-            counts.push([0, 1, 2].map(|at| so_far()[at] - before[at]));
-        }
-        counts
-    };
-    let start = |(member, seed): (Lockstep, u64)| {
-        let config = config.with_seed(seed);
-        std::thread::spawn(move || member.run(|| train(config)))
-    };
-    let threads = Vec::from_iter(Lockstep::group(seeds).into_iter().zip(0..).map(start));
-    let add = |a: Vec<[u64; 3]>, b: Vec<[u64; 3]>| {
-        a.iter().zip(b).map(|(a, b)| [0, 1, 2].map(|at| a[at] + b[at])).collect()
-    };
-    threads.into_iter().map(|thread| thread.join().unwrap()).reduce(add).unwrap()
+    let trainers = (0..seeds as u64).map(|seed| on_gpu(&config.with_seed(seed)));
+    let mut stack = keyfold::rl::TrainerStack::new(trainers.collect());
+    let mut counts = Vec::new();
+    while !stack.is_finished() {
+        let before = so_far();
+        assert!(stack.step().is_empty());
+        counts.push([0, 1, 2].map(|at| so_far()[at] - before[at]));
+    }
+    counts
 }
 
 #[test]
-fn a_whole_iteration_is_one_transfer_and_more_seeds_add_no_small_launch() {
+fn a_compiled_iteration_is_one_transfer_and_more_seeds_add_no_small_launch() {
     for (entries, steps) in [
         ("env: 'array:CartPole-v1', algorithm: ppo, ppo: { rollout_steps: 8 }", 96),
         ("env: 'array:Pendulum-v1', algorithm: sac, sac: { train_every: 20, REPLAY }", 300),
@@ -208,9 +199,9 @@ fn sixteen_stacked_seeds_learn_cartpole() {
 
 #[test]
 fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
-    for entries in [ONE_UPDATE[1], ONE_UPDATE[3], ONE_UPDATE[5], WHOLE[3]] {
+    for entries in [ONE_UPDATE[1], ONE_UPDATE[3], ONE_UPDATE[5], COMPILED[3]] {
         // It must not end within two iterations.
-        let steps = if WHOLE.contains(&entries) { 384 } else { 256 };
+        let steps = if COMPILED.contains(&entries) { 384 } else { 256 };
         let (config, folder) =
             (config(&entries.replace(", SGD", ""), steps), tempfile::tempdir().unwrap());
         let digest = |name: &str, devices: &[Device]| {
@@ -251,4 +242,37 @@ fn a_device_that_is_not_there_is_refused_with_the_remedy() {
     assert!(remedies.iter().any(|remedy| said.contains(remedy)), "{said}");
     assert_eq!((code, &*printed, folder.path().read_dir().unwrap().count()), (Some(2), "", 0));
     assert!(keyfold(folder.path(), "devices").1.starts_with("cpu:0"));
+}
+
+#[test]
+fn a_stacked_run_has_the_same_bits_beside_other_neighbours_and_after_they_leave() {
+    let config = config("env: 'array:CartPole-v1', algorithm: a2c, a2c: { rollout_steps: 4 }", 96);
+    let short = ["total_steps=32", "a2c.gamma=0.5", "a2c.learning_rate=0.01", "seed=9"];
+    let [with_twin, with_stranger] =
+        [config.clone(), config.with(&short).unwrap()].map(|neighbour| {
+            let mut stack =
+                keyfold::rl::TrainerStack::new(vec![on_gpu(&neighbour), on_gpu(&config)]);
+            assert!(stack.step().is_empty());
+            let built = launches().kernels_built;
+            while !stack.is_finished() {
+                assert!(stack.step().is_empty());
+            }
+            assert_eq!(launches().kernels_built, built);
+            stack.trainers()[1].digest()
+        });
+    assert_eq!(with_twin, with_stranger);
+}
+
+#[test]
+fn a_run_is_reproduced_in_a_stack_of_its_recorded_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = config("env: 'array:CartPole-v1', algorithm: a2c, a2c: { rollout_steps: 4 }", 96);
+    std::fs::write(folder.path().join("a2c.yaml"), config.to_yaml()).unwrap();
+    let (code, _, said) =
+        keyfold(folder.path(), "train a2c.yaml --seeds=0..2 --out=runs --device=GPU");
+    assert_eq!(code, Some(0), "{said}");
+    let (code, _, said) = keyfold(folder.path(), "reproduce runs/seed-1");
+    assert!(code == Some(0) && !said.contains("stack"), "{said}");
+    let (_, _, said) = keyfold(folder.path(), "reproduce runs/seed-1 --stack=1");
+    assert!(said.contains("from a stack of 2 to a stack of 1"), "{said}");
 }

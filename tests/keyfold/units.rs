@@ -207,7 +207,7 @@ fn q_values_are_logged_in_the_environments_units() {
 
 #[test]
 fn a_compiled_iteration_without_a_delayed_update_keeps_the_latest_delayed_metrics() {
-    let overrides = ["num_envs=128", "td3.train_every=128", "total_steps=1280"];
+    let overrides = ["num_envs=128", "td3.train_every=128", "total_steps=1152"];
     let mut trainer = walk("td3", &overrides).trainer(1).unwrap();
     let mut losses = Vec::new();
     while !trainer.is_finished() {
@@ -215,6 +215,6 @@ fn a_compiled_iteration_without_a_delayed_update_keeps_the_latest_delayed_metric
         losses.extend(trainer.metrics().get("train/actor_loss").copied());
     }
     // The second update is the first with a delayed one, and the ninth is the last.
-    assert!(trainer.is_whole() && losses.len() == 8);
+    assert!(trainer.is_compiled() && losses.len() == 8);
     assert!(losses.chunks(2).all(|pair| pair[0] == pair[1] && pair[0] != 0.0), "{losses:?}");
 }

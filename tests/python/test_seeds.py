@@ -175,3 +175,21 @@ def test_a_vector_is_filmed_and_a_failure_to_draw_says_why():
     assert keyfold.train(BRIEF, vector_env=vector).render(steps=1).exists()
     with pytest.raises(ImportError, match="pencil"):
         keyfold.train(BRIEF, Blind).render()
+
+
+def test_seeds_in_array_environments_are_stacked_and_keep_their_digests(tmp_path):
+    overrides = {"env": "array:CartPole-v1", "total_steps": 1024, "eval.episodes": 2}
+    heard = set()
+
+    def train(name, **keywords):
+        keywords |= {"overrides": overrides, "out": tmp_path / name, "progress": False}
+        return keyfold.train("ppo_cartpole", seeds=range(3), threads=2, **keywords)
+
+    stacked = train("stacked", stack=3, callback=lambda progress: heard.add(progress.seed))
+    assert [run.digest for run in stacked] == [run.digest for run in train("single")]
+    assert json.loads((stacked[0].path / "manifest.json").read_text())["stack"] == 3
+    assert heard == {0, 1, 2}
+    with pytest.raises(keyfold.ConfigError, match="array:CartPole-v1"):
+        keyfold.train("ppo_cartpole", seeds=range(3), stack=3, out=tmp_path / "refused")
+    with pytest.raises(ValueError, match="from 1 to 4096"):
+        train("refused", stack=0)

@@ -51,7 +51,9 @@ pub use axes::{Axes, Length, keepdims};
 pub use device::{default_device, device_name, devices, with_default_device};
 pub use graph::Graph;
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
-pub use jit::{Bindable, Lockstep, Stepwise, Turns, jit, jit_on};
+pub use jit::{
+    Answer, Bindable, Call, CallResult, Stackable, Stacker, Stepwise, StepwiseLoop, jit, jit_on,
+};
 pub use keyfold_backend::{
     Complex, DType, Device, Element, ParseDeviceError, TensorData, bf16, f16,
 };

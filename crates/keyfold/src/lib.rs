@@ -42,7 +42,10 @@ pub use {
     metrics::Goal,
     python::Python,
     report::report,
-    run::{PlayOptions, Work, check_not_a_runs_file, runs_at_once},
+    run::{
+        Assignment, MOST_STACKED, PlayOptions, Share, Supervisor, Work, WorkResult,
+        check_not_a_runs_file, runs_at_once, schedule,
+    },
     sweep::sweep,
 };
 

@@ -56,8 +56,11 @@ class Watcher:
         seed: int = 0,
         lane: _native.Lane | None = None,
         is_quiet: bool = False,
+        conclude: Callable[[str], None] | None = None,
     ) -> None:
         self.callback, self.seed, self.lane, self._is_quiet = callback, seed, lane, is_quiet
+        #: Hears the summary of a run that has a result.
+        self.conclude = conclude
         self.hears_all, self._is_interrupted = callback is not None, False
 
     def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:

@@ -2,23 +2,41 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from keyfold import _native
 from keyfold._progress import Callback, Progress, Watcher
 from keyfold._signals import deferring_signals
 from keyfold._source import FAMILIES, Source
-from keyfold._workers import Job, Parcel, delegate
+from keyfold._workers import Job, Outcome, Parcel, delegate
 
 #: A run's folder, and the steps to reach if it is a sweep's trial.
 Due = tuple[Path, int | None]
+
+
+class Task(NamedTuple):
+    """The work on one run, for the native scheduler."""
+
+    registry: _native.Registry
+    folder: Path
+    work: str
+    watcher: Watcher
+    #: If the run has a process of its own, a function from its threads to its outcome.
+    in_worker: Callable[[int], Outcome] | None
+
+
+def check_stack(stack: int | None) -> None:
+    if stack is not None and not (isinstance(stack, int) and 1 <= stack <= _native.MOST_STACKED):
+        raise ValueError(f"`stack` is {stack!r}, but must be from 1 to {_native.MOST_STACKED}")
 
 
 def work_of(until: int | None) -> str:
@@ -34,6 +52,7 @@ def spread(
     progress: bool,
     *,
     in_workers: bool,
+    stack: int | None = None,
 ) -> None:
     """A run that fails does not stop the rest. The first failure is raised at the end.
 
@@ -41,10 +60,6 @@ def spread(
     """
     if threads is None:
         threads = _native.cores() if len(due) > 1 else 1
-    at_once, note = _native.runs_at_once([folder for folder, _ in due], threads)
-    if note and progress:
-        print(f"note: {note}", file=sys.stderr)
-    turns = threading.Lock()
     configs = [json.loads(source.registry().config_of(folder).to_json()) for folder, _ in due]
     steps = (
         until or config["total_steps"] for (_, until), config in zip(due, configs, strict=True)
@@ -55,47 +70,53 @@ def spread(
     # It is packed once, so that no run starts from what another's callback has changed.
     parcel = Parcel.of(source) if any(in_a_worker) else None
 
-    def in_turn(news: Progress) -> bool | None:
-        with turns:
-            return callback(news) if callback else None
+    callback_lock = threading.Lock()
 
-    watchers = [
-        Watcher(callback and in_turn, config["seed"], bar and bar.lane(os.fspath(folder)))
-        for (folder, _), config in zip(due, configs, strict=True)
-    ]
+    def one_at_a_time(progress: Progress) -> bool | None:
+        with callback_lock:
+            return callback(progress) if callback else None
 
-    def attend(at: int) -> Exception | None:
-        (folder, until), watcher, own = due[at], watchers[at], dataclasses.replace(source)
-        job = Job(folder, work_of(until), device, threads // at_once)
-        if watcher.is_interrupted():
-            return None
-        try:
-            with own.raising():
-                if parcel and in_a_worker[at]:
-                    summary, _ = delegate(parcel, own, job, watcher)
-                else:
-                    summary, _ = own.registry().work(*job, watcher)
-        except Exception as failure:
-            if len(due) > 1:
-                failure.add_note(f"keyfold: in {folder}")
-            return failure
-        if bar and summary:
-            bar.around(lambda: print(summary[1], file=sys.stderr))
-        return None
+    def show(text: str) -> None:
+        if bar:
+            bar.around(lambda: print(text, file=sys.stderr))
+
+    def in_worker(at: int, parcel: Parcel, threads: int) -> Outcome:
+        job = Job(tasks[at].folder, tasks[at].work, device, threads)
+        return delegate(parcel, sources[at], job, tasks[at].watcher)
+
+    # Each run has a source of its own, which keeps the exceptions of that run's environments.
+    sources = [dataclasses.replace(source) for _ in due]
+    tasks: list[Task] = []
+    for at, (folder, until) in enumerate(due):
+        lane = bar and bar.lane(os.fspath(folder))
+        watcher = Watcher(callback and one_at_a_time, configs[at]["seed"], lane, conclude=show)
+        worker = functools.partial(in_worker, at, parcel) if parcel and in_a_worker[at] else None
+        tasks.append(Task(sources[at].registry(), folder, work_of(until), watcher, worker))
 
     def interrupt() -> None:
-        for watcher in watchers:
-            watcher.interrupt()
+        for task in tasks:
+            task.watcher.interrupt()
 
-    with deferring_signals(interrupt), contextlib.ExitStack() as stack:
+    def schedule() -> list[BaseException | None]:
+        return _native.schedule(tasks, device, threads, stack, lambda note: show(f"note: {note}"))
+
+    with deferring_signals(interrupt), contextlib.ExitStack() as cleanup:
         if bar:
-            stack.callback(bar.close)
-        pool = stack.enter_context(ThreadPoolExecutor(at_once)) if at_once > 1 else None
+            cleanup.callback(bar.close)
+        # Only the main thread handles signals, so it must not wait in native code.
+        pool = cleanup.enter_context(ThreadPoolExecutor(1)) if min(threads, len(due)) > 1 else None
         # Whatever ends the wait also ends the runs.
-        stack.callback(interrupt)
-        failures = list((pool.map if pool else map)(attend, range(len(due))))
-    for failure in filter(None, failures):
-        raise failure
+        cleanup.callback(interrupt)
+        failures = pool.submit(schedule).result() if pool else schedule()
+    for task, own, failure in zip(tasks, sources, failures, strict=True):
+        try:
+            with own.raising():
+                if failure:
+                    raise failure
+        except Exception as error:
+            if len(due) > 1:
+                error.add_note(f"keyfold: in {task.folder}")
+            raise
     if parcel and callback and parcel.is_outdated(source):
         warnings.warn(
             "the callback has changed values that the environments use, but each seed's worker "

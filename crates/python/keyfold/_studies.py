@@ -8,7 +8,7 @@ from typing import Any, Literal
 from keyfold import _native
 from keyfold._run import Place, Run
 from keyfold._source import Source
-from keyfold._spread import spread
+from keyfold._spread import check_stack, spread
 
 Runs = Place | Run | Iterable["Runs"] | Mapping[str, "Runs"]
 
@@ -50,6 +50,7 @@ def sweep(
     *,
     device: str | None = None,
     threads: int | None = None,
+    stack: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
     """What `keyfold sweep FILE --json` prints. Calling it again goes on after an interruption.
@@ -59,11 +60,14 @@ def sweep(
     The keywords are as for `train`.
     """
     _native.check_device(device)
+    check_stack(stack)
     source = Source()
     with source.raising():
         result = source.registry().sweep(
             file,
             out,
-            lambda due: spread(due, source, None, device, threads, progress, in_workers=True),
+            lambda due: spread(
+                due, source, None, device, threads, progress, in_workers=True, stack=stack
+            ),
         )
     return dict(json.loads(result))

@@ -9,7 +9,7 @@ from keyfold import _native
 from keyfold._progress import Callback
 from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Source, VectorSource
-from keyfold._spread import Due, spread
+from keyfold._spread import Due, check_stack, spread
 from keyfold._values import assignments, to_yaml
 
 Config = Place | Mapping[str, Any]
@@ -25,6 +25,7 @@ class Keywords(TypedDict, total=False):
     callback: Callback | None
     device: str | None
     threads: int | None
+    stack: int | None
     progress: bool
 
 
@@ -36,6 +37,7 @@ def create(
     out: Place | None,
     label: str | None = None,
     init_from: Place | None = None,
+    stack: int | None = None,
 ) -> list[Path]:
     """Makes a run's folder for each seed, or for the config's own."""
     changes = {**({"env": source.name()} if source.name() else {}), **(overrides or {})}
@@ -47,6 +49,8 @@ def create(
             name, checked = config, source.registry().load(config, assignments(changes))
         settings = json.loads(checked.to_json())
         source.check_use(settings["env"])
+        if stack is not None and stack > 1:
+            checked.check_stackable()
         seeds = [settings["seed"]] if seeds is None else list(seeds)
         if not seeds:
             raise _native.ConfigError("`seeds` is empty")
@@ -80,6 +84,7 @@ def train(
     callback: Callback | None = None,
     device: str | None = None,
     threads: int | None = None,
+    stack: int | None = None,
     progress: bool = True,
 ) -> Run | list[Run]:
     """Trains, and returns the run, or with `seeds` a list. Other threads can use Python meanwhile.
@@ -101,6 +106,8 @@ def train(
         device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.
         threads: For seeds, large networks, and built-in environments whose steps are costly. The
             default is one, or for several seeds all cores.
+        stack: The most seeds in array environments that train as one `vmap`. The default is 2,048
+            on a GPU, and 1 on a CPU.
         progress: Whether to show a bar on a terminal, or else a line every 30 s, and the result.
 
     Raises:
@@ -116,9 +123,12 @@ def train(
     if isinstance(seeds, int):
         raise TypeError(f"`seeds` names each one; write `seeds=range({seeds})`")
     _native.check_device(device)
+    check_stack(stack)
     source, chosen = Source(env, vector_env, eval_env), seeds if seed is None else [seed]
-    folders = create(config, source, chosen, overrides, out, label, init_from)
+    folders = create(config, source, chosen, overrides, out, label, init_from, stack)
     due: list[Due] = [(folder, None) for folder in folders]
-    spread(due, source, callback, device, threads, progress, in_workers=seeds is not None)
+    spread(
+        due, source, callback, device, threads, progress, in_workers=seeds is not None, stack=stack
+    )
     runs = [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
     return runs[0] if seeds is None else runs

@@ -13,6 +13,7 @@ mod package;
 mod policy;
 mod runs;
 mod samplers;
+mod scheduling;
 mod spaces;
 mod watching;
 
@@ -33,7 +34,6 @@ mod _native {
     #[pymodule_export]
     use super::runs::{
         Config, Registry, check_device, cores, end_of, exit_with_parent, next_folder, report,
-        runs_at_once,
     };
     #[pymodule_export]
     use super::samplers::{
@@ -41,8 +41,12 @@ mod _native {
         normal, orthogonal, permutation, randint, shuffle, truncated_normal, uniform,
     };
     #[pymodule_export]
+    use super::scheduling::schedule;
+    #[pymodule_export]
     use super::watching::{Bar, Lane};
 
+    #[pymodule_export]
+    const MOST_STACKED: usize = keyfold::MOST_STACKED;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

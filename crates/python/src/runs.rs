@@ -23,7 +23,7 @@ pub type Outcome = (Option<(String, String)>, Option<u64>);
 
 /// What configs can name, with Python's environments from a source.
 #[pyclass(frozen, module = "keyfold._native")]
-pub struct Registry(keyfold::Registry);
+pub struct Registry(pub keyfold::Registry);
 
 #[pyclass(frozen, module = "keyfold._native")]
 pub struct Config(keyfold::Config);
@@ -192,6 +192,11 @@ impl Config {
         self.0.to_json().to_string()
     }
 
+    /// Refuses a config whose runs cannot be stacked.
+    fn check_stackable(&self) -> PyResult<()> {
+        self.0.check_compiled("stack").map_err(located_error)
+    }
+
     /// The JSON of `keyfold check`.
     fn check_env(&self, py: Python<'_>, steps: u64) -> PyResult<String> {
         let report = py.detach(|| self.0.check_env(steps));
@@ -264,13 +269,7 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// How many of these runs train side by side, and a note if memory keeps them fewer.
-#[pyfunction]
-pub fn runs_at_once(folders: Vec<PathBuf>, threads: usize) -> (usize, Option<String>) {
-    keyfold::runs_at_once(&folders, threads)
-}
-
-fn usable(name: &str) -> PyResult<Device> {
+pub fn usable(name: &str) -> PyResult<Device> {
     let device = name.parse().map_err(config_error)?;
     device_name(device).map(|_| device).map_err(config_error)
 }

@@ -25,21 +25,37 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Does `work` without the GIL. If it is stopped, the inner error is the step.
+    pub fn new(watcher: Bound<'_, PyAny>) -> PyResult<Self> {
+        let is_eager = watcher.getattr("hears_all")?.extract()?;
+        let heard = Instant::now();
+        Ok(Self { watcher: watcher.unbind(), is_eager, heard, is_interrupted: false, raised: None })
+    }
+
+    /// Does `work` without the GIL. If the work is stopped, the inner error is the step.
     pub fn during<R: Send>(
         watcher: Bound<'_, PyAny>,
         work: impl FnOnce(&mut Self) -> Result<R, keyfold::RunError> + Send,
     ) -> PyResult<Result<R, u64>> {
-        let (py, is_eager) = (watcher.py(), watcher.getattr("hears_all")?.extract()?);
-        let (watcher, heard) = (watcher.unbind(), Instant::now());
-        let mut relay = Self { watcher, is_eager, heard, is_interrupted: false, raised: None };
+        let py = watcher.py();
+        let mut relay = Self::new(watcher)?;
         let done = py.detach(|| checked(|| work(&mut relay)));
-        match (relay.raised, done.map_err(|panic| RunError::new_err(panic.value(py).to_string()))?)
-        {
+        relay.close(done.map_err(|panic| RunError::new_err(panic.value(py).to_string()))?)
+    }
+
+    /// The `result` of the watched work as Python gets it. The watcher's own exception comes first.
+    pub fn close<R>(self, result: Result<R, keyfold::RunError>) -> PyResult<Result<R, u64>> {
+        match (self.raised, result) {
             (Some(raised), _) => Err(raised),
             (None, Err(keyfold::RunError::Stopped(steps))) => Ok(Err(steps)),
-            (None, done) => done.map(Ok).map_err(run_error),
+            (None, result) => result.map(Ok).map_err(run_error),
         }
+    }
+
+    /// Calls `function` with the watcher, even if the run is interrupted. An exception interrupts it.
+    pub fn call(&mut self, function: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<()>) {
+        let called = Python::attach(|py| function(self.watcher.bind(py)));
+        self.raised = self.raised.take().or(called.err());
+        self.is_interrupted |= self.raised.is_some();
     }
 
     /// An exception interrupts the run, and is raised once that is saved.
@@ -106,9 +122,7 @@ impl Watcher for Relay {
     }
 
     fn note(&mut self, text: &str) {
-        let told = Python::attach(|py| self.watcher.call_method1(py, "note", (text,)));
-        self.raised = self.raised.take().or(told.err());
-        self.is_interrupted |= self.raised.is_some();
+        self.call(|watcher| watcher.call_method1("note", (text,)).map(drop));
     }
 }
 

@@ -1,10 +1,11 @@
 use std::any::Any;
 
-use keyfold_array::{Array, Key};
+use keyfold_array::{Array, Call, Key};
 use keyfold_envs::{VecEnv, VecEnvError};
 
 use crate::{
-    Fault, Metrics, Policy, Saved, SettingError, Snapshot, Task, TracedIteration, TrainError,
+    CompiledSteps, Fault, Metrics, PendingStep, Policy, Saved, SettingError, Snapshot, Task,
+    TracedIteration, TrainError,
 };
 
 /// A function from [`jit`](keyfold_array::jit), in a form that a struct can hold.
@@ -132,14 +133,11 @@ pub trait Algorithm {
         Err("this algorithm cannot start from a policy; name a run's folder".into())
     }
 
-    /// Whether an iteration is one [`jit_on`](keyfold_array::jit_on) function, which steps the
-    /// task's [arrays](Task::arrays) and checks the parameters itself. All else is then on the CPU.
-    fn is_whole(&self) -> bool {
-        false
-    }
-
-    /// If so, the iteration that follows `state`, once it is like all later ones.
-    fn trace(&self, _state: &Self::State, _envs: &VecEnv) -> Option<TracedIteration> {
+    /// Gives `Some` if an iteration is one compiled function, which steps the task's
+    /// [array environments](Task::arrays) and checks the parameters itself. Such an iteration can be
+    /// stacked and exported. Its function alone computes on the run's device, and the state counts
+    /// as the CPU's.
+    fn compiled(&self) -> Option<&dyn CompiledSteps<Self::State>> {
         None
     }
 }
@@ -177,6 +175,10 @@ impl AnyState {
     /// The state, if it is an `S`.
     pub fn downcast_ref<S: Any>(&self) -> Option<&S> {
         (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    fn into_own<S: Any>(self) -> S {
+        *(self.0 as Box<dyn Any>).downcast().expect(FOREIGN)
     }
 
     fn own_mut<S: Any>(&mut self) -> &mut S {
@@ -237,12 +239,8 @@ impl Algorithm for AnyAlgorithm {
         self.0.adopt(state, policy)
     }
 
-    fn is_whole(&self) -> bool {
-        self.0.is_whole()
-    }
-
-    fn trace(&self, state: &AnyState, envs: &VecEnv) -> Option<TracedIteration> {
-        self.0.trace(state, envs)
+    fn compiled(&self) -> Option<&dyn CompiledSteps<AnyState>> {
+        self.0.compiled()
     }
 }
 
@@ -258,8 +256,7 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
     }
 
     fn step(&self, state: AnyState, envs: &mut VecEnv) -> Stepped<AnyState> {
-        let state = (state.0 as Box<dyn Any>).downcast().expect(FOREIGN);
-        match self.0.step(*state, envs) {
+        match self.0.step(state.into_own(), envs) {
             Ok((state, metrics)) => Ok((AnyState(Box::new(state)), metrics)),
             Err(aborted) => {
                 let kept = aborted.kept.map(|(state, steps)| (AnyState(Box::new(state)), steps));
@@ -292,15 +289,23 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
         self.0.adopt(state.own_mut(), policy)
     }
 
-    fn is_whole(&self) -> bool {
-        self.0.is_whole()
-    }
-
-    fn trace(&self, state: &AnyState, envs: &VecEnv) -> Option<TracedIteration> {
-        self.0.trace(state.downcast_ref().expect(FOREIGN), envs)
+    fn compiled(&self) -> Option<&dyn CompiledSteps<AnyState>> {
+        self.0.compiled().map(|_| self as _)
     }
 
     fn steps(&self, state: &AnyState, envs: &VecEnv) -> u64 {
         self.0.steps(state.downcast_ref().expect(FOREIGN), envs)
+    }
+}
+
+impl<A: Algorithm + 'static> CompiledSteps<AnyState> for Erased<A> {
+    fn begin(&self, state: AnyState, steps: u64) -> (Call, PendingStep<AnyState>) {
+        let compiled = self.0.compiled().expect("only a compiled algorithm hands this out");
+        let (call, pending) = compiled.begin(state.into_own(), steps);
+        (call, pending.map(|state, metrics| (AnyState(Box::new(state)), metrics)))
+    }
+
+    fn trace(&self, state: &AnyState, steps: u64) -> Option<TracedIteration> {
+        self.0.compiled()?.trace(state.downcast_ref().expect(FOREIGN), steps)
     }
 }

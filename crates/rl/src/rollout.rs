@@ -1,8 +1,5 @@
-use keyfold_array::tree::Stack;
-use keyfold_array::{Array, Tree, cond, read_back, scan, tree, vmap};
-use keyfold_envs::{Observations, VecEnv, VecEnvError, VecStep};
-
-use crate::phases::Phase;
+use keyfold_array::{Array, Tree, cond, scan, tree, vmap};
+use keyfold_envs::{Observations, VecStep};
 
 /// About how many rows go through a network together without leaving the processor's cache.
 const PIECE: usize = 512;
@@ -22,6 +19,12 @@ pub struct Rollout<X> {
 }
 
 impl<X> Rollout<X> {
+    /// The same steps with other `extras`.
+    pub(crate) fn with_extras<Y>(self, extras: Y) -> Rollout<Y> {
+        let Self { observations, actions, results, .. } = self;
+        Rollout { observations, actions, extras, results }
+    }
+
     /// A tree whose leaves are `[T, N, ...]`, with a row for each step instead.
     #[track_caller]
     pub fn as_rows<T: Tree>(&self, steps: &T) -> T {
@@ -67,48 +70,4 @@ impl<X> Rollout<X> {
         };
         scan((), (is_unknown, steps, values.roll(-1, 0)), pick).1
     }
-}
-
-/// Takes `steps` steps in `envs`. `act` maps observations `[N, ...]`, and whether each
-/// [starts](VecEnv::starts) an episode, to actions and any extras.
-///
-/// ```
-/// # use keyfold_rl::{array::prelude::*, collect, envs::*};
-/// let mut envs = VecEnv::new(&EnvFactory::new(|| Ok(CartPole::v1())), 2, Key::new(0))?;
-/// let rollout = collect(&mut envs, 5, |_, _| (Array::from([0, 1]), ()))?;
-/// assert_eq!(rollout.observations.array().shape(), [5, 2, 4]);
-/// # Ok::<(), VecEnvError>(())
-/// ```
-///
-/// # Panics
-/// If `steps` is 0, or the extras change their shapes.
-#[track_caller]
-pub fn collect<X: Tree>(
-    envs: &mut VecEnv,
-    steps: usize,
-    act: impl FnMut(&Observations, &Array) -> (Array, X),
-) -> Result<Rollout<X>, VecEnvError> {
-    assert!(steps > 0, "collect: a rollout has at least one step");
-    collect_as(envs, steps, act, |_| {})
-}
-
-/// As [`collect`], with each step's observations and their successors as `keep` leaves them.
-pub(crate) fn collect_as<X: Tree>(
-    envs: &mut VecEnv,
-    steps: usize,
-    mut act: impl FnMut(&Observations, &Array) -> (Array, X),
-    mut keep: impl FnMut(&mut Observations),
-) -> Result<Rollout<X>, VecEnvError> {
-    let mut rollout = Stack::new(steps);
-    for _ in 0..steps {
-        let mut observations = envs.observations().clone();
-        let choice = Phase::Acting.run(|| act(&observations, envs.starts()));
-        read_back(&choice);
-        let (actions, extras) = choice;
-        let mut results = Phase::Environment.run(|| envs.step(&actions))?;
-        keep(&mut observations);
-        keep(&mut results.next_observations);
-        rollout.push(Rollout { observations, actions, extras, results });
-    }
-    Ok(rollout.finish())
 }

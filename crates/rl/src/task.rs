@@ -49,11 +49,6 @@ impl Setup {
         steps as f64 / self.total_steps as f64
     }
 
-    /// The same in compiled code, once each environment has taken `turns`.
-    pub(crate) fn traced_progress(&self, turns: &Array) -> Array {
-        turns.astype(DType::F32) * self.progress(self.num_envs as u64)
-    }
-
     /// Refuses more steps than compiled code can count, in units of `each`.
     pub(crate) fn check_countable(&self, each: usize) -> Result<(), SettingError> {
         SettingError::check("total_steps", self.total_steps, 1..=u64::from(u32::MAX) * each as u64)

@@ -38,8 +38,9 @@ pub struct EnvStates {
     own: Vec<Array>,
     /// The episodes under way.
     pub scores: Scores,
-    /// `u32[]`: the steps that each has taken in all.
-    pub turns: Array,
+    /// `u32[]`: the steps that each environment has taken in all.
+    #[tree(rename = "turns")]
+    pub steps: Array,
 }
 
 /// Of one episode in each of `N` environments.
@@ -79,7 +80,7 @@ impl ArrayEnvs {
             lengths: Array::zeros_as([count], DType::I32),
         };
         let own = jit(vmap(|key| self.env.reset(key)))(key.split_batch(count));
-        EnvStates { own, scores, turns: 0u32.into() }
+        EnvStates { own, scores, steps: 0u32.into() }
     }
 
     /// `[N, ...]`: what the next actions answer.
@@ -104,7 +105,7 @@ impl ArrayEnvs {
         actions: &Array,
         key: Key,
     ) -> (EnvStates, VecStep, Scores) {
-        let EnvStates { own, scores, turns } = states;
+        let EnvStates { own, scores, steps } = states;
         let keys = vmap(Key::split)(key.split_batch(scores.lengths.size()));
         let advance = |(own, action, [for_step, for_reset]): (_, Array, [Key; 2])| {
             (self.env.step(own, &action, for_step), self.env.reset(for_reset))
@@ -124,7 +125,7 @@ impl ArrayEnvs {
         };
         let scores = tree::map(&so_far, |total| where_(&ended, 0, total));
         let next =
-            EnvStates { own: tree::zip_map(&fresh, &state, restarted), scores, turns: turns + 1 };
+            EnvStates { own: tree::zip_map(&fresh, &state, restarted), scores, steps: steps + 1 };
         (next, step, tree::map(&so_far, |total| where_(&ended, total, 0)))
     }
 }

@@ -30,7 +30,7 @@ impl<P, T, U> fmt::Debug for Bindable<P, T, U> {
 }
 
 impl<P: Tree, T: Tree, U: Tree> Bindable<P, T, U> {
-    /// It is compiled once for each structure, shapes and types of both arguments.
+    /// The function is compiled once for each structure, shapes and types of both arguments.
     pub fn new(function: impl Fn(P, T) -> U + Send + Sync + 'static) -> Self {
         let function = Box::new(move |(parameters, input)| function(parameters, input));
         Self { function, first: Link::new() }

@@ -1,8 +1,9 @@
 //! Handing a traced function to a target, once for each signature.
 
 mod bind;
-mod lockstep;
-mod stacked;
+mod stack;
+mod stackable;
+mod stacker;
 mod stepwise;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -10,8 +11,10 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use keyfold_kernels::{Plan, Runner};
 
 pub use self::bind::Bindable;
-pub use self::lockstep::{Lockstep, jit_on};
-pub use self::stepwise::{Stepwise, Turns};
+pub use self::stack::{Call, CallResult};
+pub use self::stackable::{Stackable, jit_on};
+pub use self::stacker::{Answer, Stacker};
+pub use self::stepwise::{Stepwise, StepwiseLoop};
 use crate::array::Data;
 use crate::device::open_gpu;
 use crate::graph::Graph;
@@ -59,7 +62,8 @@ struct Compiled<T, U> {
     captures: Vec<Array>,
     device: Device,
     plan: Target,
-    /// One for each thread that has been in the function at the same time.
+    /// The runners that no call is using. There is one for each thread that has been in the function
+    /// at the same time.
     #[expect(clippy::vec_box, reason = "each call moves a runner out and back")]
     idle: Mutex<Vec<Box<Runner>>>,
     next: Link<T, U>,
@@ -81,7 +85,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         }
     }
 
-    /// Of what `change` makes of the function's graph.
+    /// Traces `function`, and compiles what `change` makes of its graph.
     fn new(function: &impl Fn(T) -> U, argument: &T, change: impl FnOnce(Graph) -> Graph) -> Self {
         let types = types_of(&tree::leaves(argument));
         let mut hollow = None;
@@ -151,8 +155,8 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(runner);
     }
 
-    /// With the `rest` of the argument, after the leaves that the runner keeps. It gives the part
-    /// of the result that the runner returns, which is `like` this.
+    /// Calls `runner` with the `rest` of the argument, after the leaves that the runner keeps. The
+    /// part of the result that the runner returns has the structure of `like`.
     #[inline]
     fn run_on<R: Tree>(&self, runner: &mut Runner, rest: impl Tree, like: &R) -> R {
         supply(runner, &rest);

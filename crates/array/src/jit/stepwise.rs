@@ -1,4 +1,4 @@
-//! A `scan` whose turns its caller takes, so that other code can run between them.
+//! A `scan` whose steps its caller takes, so that other code can run between them.
 
 use std::cell::Cell;
 use std::fmt;
@@ -16,14 +16,14 @@ use crate::tree::Stack;
 use crate::{Array, Tree, default_device, read_back, tree};
 
 type Function<P, X, T, U, Y> = Box<dyn Fn((P, X, T)) -> (U, Y)>;
-type Whole<P, X, T, U, Y> = Link<(P, X, T), (U, Y)>;
+type Unsplit<P, X, T, U, Y> = Link<(P, X, T), (U, Y)>;
 type SplitOf<P, X, T, U, Y> = Option<Box<Split<(P, X, T), (U, Y)>>>;
 
-/// A compiled function for the turns of a loop. It takes parameters, the turn's row of what is known
+/// A compiled function for the steps of a loop. It takes parameters, the step's row of what is known
 /// beforehand, and an input. It gives an answer, and notes that are stacked.
 ///
-/// A turn costs nothing for the parameters, and writes its notes straight into their stack. What
-/// follows from the rows alone, such as noise from keys, is computed for all turns at once.
+/// A step costs nothing for the parameters, and writes its notes straight into their stack. What
+/// follows from the rows alone, such as noise from keys, is computed for all steps at once.
 ///
 /// ```
 /// # use keyfold_array::{Stepwise, prelude::*};
@@ -37,15 +37,15 @@ type SplitOf<P, X, T, U, Y> = Option<Box<Split<(P, X, T), (U, Y)>>>;
 /// ```
 pub struct Stepwise<P, X, T, U, Y> {
     function: Function<P, X, T, U, Y>,
-    /// For a GPU, where a call's cost is its launches.
-    whole: Whole<P, X, T, U, Y>,
-    /// That of the latest loop on the CPU.
+    /// The function in one piece is for a GPU, where a call's cost is its launches.
+    unsplit: Unsplit<P, X, T, U, Y>,
+    /// The split function of the latest loop on the CPU.
     split: Cell<SplitOf<P, X, T, U, Y>>,
 }
 
-/// A function in two parts, for this many turns.
+/// A function in two parts: `early` runs once for all `steps`, and `late` at each step.
 struct Split<T, U> {
-    turns: usize,
+    steps: usize,
     /// The position of the input's first leaf.
     first: usize,
     early: Runner,
@@ -54,10 +54,10 @@ struct Split<T, U> {
 }
 
 /// The loop that [`Stepwise::start`] has begun. [`Stepwise`] has an example.
-pub struct Turns<'a, P, X, T, U, Y> {
+pub struct StepwiseLoop<'a, P, X, T, U, Y> {
     of: &'a Stepwise<P, X, T, U, Y>,
     parameters: P,
-    /// Those that are left, unless the split has them.
+    /// The rows that are left, unless `split` has taken them.
     rows: std::vec::IntoIter<X>,
     split: SplitOf<P, X, T, U, Y>,
     notes: Stack<Y>,
@@ -68,22 +68,23 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Stepwise<P, X, T, U, Y> {
     /// It is compiled again whenever the structure, shapes or types of its arguments change.
     pub fn new(function: impl Fn(P, X, T) -> (U, Y) + 'static) -> Self {
         let function = Box::new(move |(parameters, row, input)| function(parameters, row, input));
-        Self { function, whole: Link::new(), split: Cell::new(None) }
+        Self { function, unsplit: Link::new(), split: Cell::new(None) }
     }
 
-    /// A loop with a turn for each of `rows`, which are alike.
-    pub fn start(&self, parameters: P, rows: Vec<X>) -> Turns<'_, P, X, T, U, Y> {
-        let (left, rows) = (rows.len(), rows.into_iter());
-        Turns { of: self, parameters, rows, split: None, notes: Stack::new(left), left }
+    /// A loop with a step for each of `rows`, which are alike.
+    pub fn start(&self, parameters: P, rows: Vec<X>) -> StepwiseLoop<'_, P, X, T, U, Y> {
+        let left = rows.len();
+        let rows = rows.into_iter();
+        StepwiseLoop { of: self, parameters, rows, split: None, notes: Stack::new(left), left }
     }
 }
 
-impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Turns<'_, P, X, T, U, Y> {
-    /// The next turn's answer. Panics if none is left, or if `input` is unlike the first.
+impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> StepwiseLoop<'_, P, X, T, U, Y> {
+    /// The next step's answer. Panics if none is left, or if `input` is unlike the first.
     #[inline]
     #[track_caller]
     pub fn take(&mut self, input: T) -> U {
-        self.left = self.left.checked_sub(1).expect("Stepwise: no turn is left");
+        self.left = self.left.checked_sub(1).expect("Stepwise: no step is left");
         let Some(split) = &mut self.split else { return self.take_unsplit(input) };
         let Split { compiled, late, first, .. } = &mut **split;
         assert!(
@@ -95,8 +96,8 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Turns<'_, P, X, T, U, Y> {
     }
 
     fn take_unsplit(&mut self, input: T) -> U {
-        let Stepwise { function, whole, .. } = self.of;
-        let row = self.rows.next().expect("each turn has a row");
+        let Stepwise { function, unsplit, .. } = self.of;
+        let row = self.rows.next().expect("each step has a row");
         let argument = (tree::map(&self.parameters, Array::clone), row, input);
         let is_compiled = !runs_in_rust() && !is_tracing();
         if is_compiled
@@ -105,7 +106,7 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Turns<'_, P, X, T, U, Y> {
             return self.split_off(argument);
         }
         let result = match is_compiled {
-            true => Compiled::find(whole, function, &argument).run(argument),
+            true => Compiled::find(unsplit, function, &argument).run(argument),
             false => function(argument),
         };
         read_back(&result);
@@ -113,10 +114,11 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Turns<'_, P, X, T, U, Y> {
         result.0
     }
 
-    /// Does the early part of all turns, and the rest of the first.
+    /// Does the early part of all steps, and the rest of the first.
     fn split_off(&mut self, argument: (P, X, T)) -> U {
-        let (turns, mut split) = (self.left + 1, self.of.split.take());
-        split.take_if(|split| split.turns != turns || !split.compiled.takes(&argument));
+        let steps = self.left + 1;
+        let mut split = self.of.split.take();
+        split.take_if(|split| split.steps != steps || !split.compiled.takes(&argument));
         let kept = tree::leaves(&argument.0).len();
         let known = kept..kept + tree::leaves(&argument.1).len();
         let first = known.end;
@@ -128,28 +130,29 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> Turns<'_, P, X, T, U, Y> {
                 late
             });
             let Target::Cpu(plan) = &compiled.plan else { unreachable!("its arguments are there") };
-            let early = Runner::emitting(compile(&for_all(&early, turns)).into());
-            Box::new(Split { turns, first, early, late: compiled.runner(plan), compiled })
+            let early = Runner::emitting(compile(&for_all(&early, steps)).into());
+            Box::new(Split { steps, first, early, late: compiled.runner(plan), compiled })
         });
         let Split { early, compiled, late, .. } = &mut **self.split.insert(split);
 
-        let ((parameters, row, input), mut rows) = (argument, Stack::new(turns));
+        let (parameters, row, input) = argument;
+        let mut rows = Stack::new(steps);
         [row].into_iter().chain(&mut self.rows).for_each(|row| rows.push(row));
         supply(early, &rows.finish());
         supply(late, &parameters);
         let sliced = early.run().map(|rows| late.push(rows)).count();
-        late.keep_for(turns, sliced, tree::leaves(&compiled.result.1).len());
+        late.keep_for(steps, sliced, tree::leaves(&compiled.result.1).len());
         compiled.run_on(late, input, &compiled.result.0)
     }
 
-    /// The notes of all turns, along a new first axis. Panics unless all have been taken.
+    /// The notes of all steps, along a new first axis. Panics unless all have been taken.
     #[track_caller]
     pub fn finish(self) -> Y {
-        assert!(self.left == 0, "Stepwise: {} turns have not been taken", self.left);
+        assert!(self.left == 0, "Stepwise: {} steps have not been taken", self.left);
         let Some(mut split) = self.split else { return self.notes.finish() };
         let mut stacked = split.late.release().into_iter();
         let notes = tree::map(&split.compiled.result.1, |leaf| Array {
-            ty: leaf.ty.stacked(split.turns),
+            ty: leaf.ty.stacked(split.steps),
             device: split.compiled.device,
             data: Data::Values(stacked.next().expect("there is an output for each leaf")),
         });
@@ -164,8 +167,8 @@ impl<P, X, T, U, Y> fmt::Debug for Stepwise<P, X, T, U, Y> {
     }
 }
 
-impl<P, X, T, U, Y> fmt::Debug for Turns<'_, P, X, T, U, Y> {
+impl<P, X, T, U, Y> fmt::Debug for StepwiseLoop<'_, P, X, T, U, Y> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Turns").field("left", &self.left).finish_non_exhaustive()
+        f.debug_struct("StepwiseLoop").field("left", &self.left).finish_non_exhaustive()
     }
 }

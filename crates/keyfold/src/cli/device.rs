@@ -1,12 +1,10 @@
 //! `--device`, `keyfold devices`, and a GPU's failures as messages.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic;
 
 use keyfold_array::{Device, device_name, devices};
-use keyfold_backend::panic_message;
 use keyfold_rl::Fault;
 
-use crate::RunError;
 use crate::report::table;
 
 #[derive(clap::Args)]
@@ -39,7 +37,7 @@ pub(super) fn list() -> String {
     table(&all.into_iter().map(row).collect::<Vec<_>>())
 }
 
-/// Keeps a GPU's panics off the screen, since each comes back from [`caught`] as one message.
+/// Keeps a GPU's panics off the screen, since each is caught and shown as one message.
 pub(super) fn quieten() {
     let usual = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
@@ -52,10 +50,4 @@ pub(super) fn quieten() {
             usual(info);
         }
     }));
-}
-
-/// A panic in `work` as an error, so that it ends one run and not all.
-pub(super) fn caught<R>(work: impl FnOnce() -> R) -> Result<R, RunError> {
-    panic::catch_unwind(AssertUnwindSafe(work))
-        .map_err(|panic| RunError::Panicked(panic_message(&*panic).to_owned()))
 }

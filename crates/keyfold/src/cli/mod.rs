@@ -10,7 +10,6 @@ mod profile;
 mod progress;
 mod report;
 mod resume;
-mod stack;
 mod sweep;
 mod train;
 
@@ -185,7 +184,7 @@ pub fn main_with(registry: &Registry, arguments: Vec<OsString>) -> u8 {
     static HOOK: Once = Once::new();
     HOOK.call_once(device::quieten);
     let program = PathBuf::from(arguments.first().cloned().unwrap_or("keyfold".into()));
-    let result = device::caught(|| match Arguments::try_parse_from(arguments) {
+    let result = crate::run::catch_panic(|| match Arguments::try_parse_from(arguments) {
         Ok(arguments) => run(arguments.command, registry, &program).map(|()| 0),
         Err(usage) => {
             _ = usage.print();

@@ -1,14 +1,16 @@
 //! Training several runs at once.
 
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
+use std::ops::ControlFlow;
 use std::thread;
 
-use super::device::{DeviceArgument, caught};
-use super::progress::Bar;
-use super::{Failure, interrupt, print, stack, tell};
-use crate::run::Share;
-use crate::{Run, RunError, Summary, Watcher};
+use super::device::DeviceArgument;
+use super::progress::{Bar, Lane};
+use super::{Failure, print, tell};
+use crate::{
+    Assignment, MOST_STACKED, Progress, Run, RunError, Supervisor, Watcher, Work, WorkResult,
+    schedule,
+};
 
 #[derive(clap::Args)]
 pub(super) struct PoolArguments {
@@ -16,13 +18,18 @@ pub(super) struct PoolArguments {
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// Train up to N runs in array environments as one vmap [default: 2048 on a GPU, and else 1]
-    #[arg(long, value_name = "N", value_parser = stack::parse)]
-    pub stack: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = parse_stack)]
+    pub stack: Option<usize>,
     #[command(flatten)]
     pub device: DeviceArgument,
     /// Print each run's result as one line of JSON
     #[arg(long)]
     pub json: bool,
+}
+
+pub(super) fn parse_stack(text: &str) -> Result<usize, String> {
+    let size = text.parse().ok().filter(|size| (1..=MOST_STACKED).contains(size));
+    size.ok_or(format!("it must be from 1 to {MOST_STACKED}"))
 }
 
 /// One of several processes' shares of the work.
@@ -33,7 +40,7 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub const WHOLE: Self = Self { index: 0, count: 1 };
+    pub const ALL: Self = Self { index: 0, count: 1 };
 
     pub fn parse(text: &str) -> Result<Self, String> {
         let numbers = text
@@ -51,89 +58,82 @@ impl Shard {
 }
 
 impl PoolArguments {
-    /// Does `work` on each run, with its share of the threads, and returns the results in order. A
-    /// failure is told at once and does not stop the rest. An interrupt does.
-    pub fn each<R: Send>(
-        &self,
-        runs: &mut [Run],
-        work: impl Fn(&mut Run, Share, &mut dyn Watcher, &Bar) -> Result<R, RunError> + Sync,
-    ) -> Vec<Result<R, RunError>> {
+    /// Does the work that `work_of` gives for each run, and prints each summary as it comes. A failure
+    /// is told at once and does not stop the other runs. An interrupt stops them all.
+    pub fn work_on(&self, runs: &mut [Run], work_of: impl Fn(&Run) -> Work) -> Result<(), Failure> {
         let threads = self.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-        if let Some(device) = self.device.device {
-            runs.iter_mut().for_each(|run| run.move_to(device));
-        }
-        let (count, (stacks, at_once)) = (runs.len(), stack::plan(runs, self.stack, threads));
-        let share = Share { threads: threads / at_once, has_company: count > 1 };
+        let count = runs.len();
         let bar = Bar::new(
             runs.iter().fold(0, |sum, run| run.config().settings.total_steps.saturating_add(sum)),
         );
-        let mut results: Vec<_> = (0..count).map(|_| Err(RunError::Stopped(0))).collect();
-        let mut jobs = Vec::from_iter(runs.iter_mut().zip(&mut results).map(Some));
-        let jobs_of =
-            |stack: Vec<usize>| Vec::from_iter(stack.into_iter().filter_map(|at| jobs[at].take()));
-        let queue = Mutex::new(Vec::from_iter(stacks.into_iter().map(jobs_of)).into_iter());
-        let next = || queue.lock().ok()?.next().filter(|_| !interrupt::has_come());
-        let train = |(run, result): (&mut Run, &mut Result<R, RunError>)| {
-            let name = run.path().display().to_string();
-            *result = caught(|| work(run, share, &mut bar.lane(name.clone()), &bar)).flatten();
-            match result {
-                Ok(_) | Err(RunError::Stopped(_)) => {}
-                Err(error) if count > 1 => bar.around(|| tell(format!("error: {name}: {error}"))),
-                Err(_) => {}
-            }
-        };
-        let serve = || {
-            while let Some(jobs) = next() {
-                stack::together(jobs, train);
-            }
-        };
-        thread::scope(|scope| {
-            // A thread that cannot start leaves more for the others.
-            (1..at_once).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, serve));
-            serve();
-        });
-        results
-    }
+        let assignments = Vec::from_iter(runs.iter_mut().map(|run| {
+            self.device.device.into_iter().for_each(|device| run.move_to(device));
+            let work = work_of(run);
+            let lane = bar.lane_of(run);
+            let printer =
+                Printer { lane, work, as_json: self.json, has_company: count > 1, printed: Ok(()) };
+            Assignment::new(run, work, printer)
+        }));
+        let note = |note| bar.around(|| tell(format!("note: {note}")));
+        let (printers, results): (Vec<_>, Vec<_>) =
+            schedule(assignments, threads, self.stack, note).into_iter().unzip();
 
-    /// As [`Self::each`], printing each summary as it comes.
-    pub fn summarize(
-        &self,
-        runs: &mut [Run],
-        work: impl Fn(&mut Run, Share, &mut dyn Watcher) -> Result<Option<Summary>, RunError> + Sync,
-    ) -> Result<(), Failure> {
-        let unprinted = Mutex::new(Ok(()));
-        let results = self.each(runs, |run, share, watcher, bar| {
-            let Some(summary) = work(run, share, watcher)? else { return Ok(()) };
-            if let (Err(failure), Ok(mut slot)) =
-                (bar.around(|| print(self.line(&summary))), unprinted.lock())
-            {
-                *slot = Err(failure);
-            }
-            Ok(())
-        });
-        verdict(results)?;
-        unprinted.into_inner().unwrap_or(Ok(()))
-    }
-
-    fn line(&self, summary: &Summary) -> String {
-        match self.json {
-            true => serde_json::to_string(summary).expect("a summary is plain data"),
-            false => summary.to_string(),
+        let mut errors: Vec<RunError> = results.into_iter().filter_map(Result::err).collect();
+        if errors.iter().any(|error| matches!(error, RunError::Stopped(_))) {
+            return Err(Failure::Interrupted(
+                "interrupted and saved; `resume` goes on from here".into(),
+            ));
+        }
+        match (errors.len(), count) {
+            (0, _) => printers.into_iter().try_for_each(|printer| printer.printed),
+            (_, 1) => Err(errors.remove(0).into()),
+            (failed, _) => Err(Failure::run(format!("{failed} of {count} runs failed"))),
         }
     }
 }
 
-pub(super) fn verdict<R>(results: Vec<Result<R, RunError>>) -> Result<(), Failure> {
-    let count = results.len();
-    let mut errors: Vec<RunError> = results.into_iter().filter_map(Result::err).collect();
-    if errors.iter().any(|error| matches!(error, RunError::Stopped(_))) {
-        return Err(Failure::Interrupted(
-            "interrupted and saved; `resume` goes on from here".into(),
-        ));
+/// Shows a run's progress and its result.
+struct Printer {
+    lane: Lane,
+    work: Work,
+    as_json: bool,
+    has_company: bool,
+    printed: Result<(), Failure>,
+}
+
+impl Watcher for Printer {
+    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+        self.lane.progress(progress)
     }
-    match (errors.len(), count) {
-        (0, _) => Ok(()),
-        (_, 1) => Err(errors.remove(0).into()),
-        (failed, _) => Err(Failure::run(format!("{failed} of {count} runs failed"))),
+
+    fn is_interrupted(&mut self) -> bool {
+        self.lane.is_interrupted()
+    }
+
+    fn note(&mut self, text: &str) {
+        self.lane.note(text);
+    }
+}
+
+impl Supervisor for Printer {
+    fn conclude(&mut self, run: &Run, result: &WorkResult) {
+        match result {
+            Ok(Some(summary)) => {
+                if self.work == Work::Reproduce {
+                    self.note("it gives the same bits");
+                }
+                let line = match self.as_json {
+                    true => serde_json::to_string(summary).expect("a summary is plain data"),
+                    false => summary.to_string(),
+                };
+                self.printed = self.lane.bar.around(|| print(line));
+            }
+            Ok(None) | Err(RunError::Stopped(_)) => {}
+            // The error of a command's only run is the command's own.
+            Err(_) if !self.has_company => {}
+            Err(error) => {
+                self.lane.bar.around(|| tell(format!("error: {}: {error}", run.path().display())));
+            }
+        }
     }
 }

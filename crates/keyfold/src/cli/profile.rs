@@ -1,15 +1,14 @@
 //! `keyfold profile`.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use keyfold_array::{launches, profile, transfers, with_default_device};
-use keyfold_rl::{Phases, TrainError, Trainer};
+use keyfold_rl::{Phases, TrainError, Trainer, TrainerStack};
 
 use super::device::DeviceArgument;
-use super::{Failure, print, stack};
+use super::pool::parse_stack;
+use super::{Failure, print};
 use crate::Registry;
 use crate::report::table;
 
@@ -24,8 +23,8 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 3)]
     seconds: u64,
     /// Train this many seeds as one vmap, and count as for a GPU
-    #[arg(long, value_name = "N", value_parser = stack::parse)]
-    stack: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = parse_stack)]
+    stack: Option<usize>,
     #[command(flatten)]
     device: DeviceArgument,
 }
@@ -35,7 +34,7 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let config = registry.load(&arguments.config, &overrides).map_err(Failure::bad_input)?;
     let device = arguments.device.device.unwrap_or_default();
     if arguments.stack.is_some() {
-        config.check_whole("--stack").map_err(Failure::bad_input)?;
+        config.check_compiled("--stack").map_err(Failure::bad_input)?;
     }
     let trainer = |offset: usize| {
         let config = config.with_seed(config.settings.seed.wrapping_add(offset as u64));
@@ -43,7 +42,7 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     };
     let description = match (device.is_cpu(), arguments.stack) {
         (true, None) => cpu_times(|| trainer(0), arguments.seconds),
-        (_, seeds) => counts(trainer, seeds.map_or(1, usize::from), arguments.seconds),
+        (_, seeds) => counts(trainer, seeds.unwrap_or(1), arguments.seconds),
     };
     print(description.map_err(Failure::run)?)
 }
@@ -61,7 +60,7 @@ fn cpu_times(
         Ok::<_, TrainError>(trainer.steps())
     };
     let first = trainer()?;
-    let phases = if first.is_whole() {
+    let phases = if first.is_compiled() {
         "An iteration is one compiled function, its environments included.".into()
     } else {
         let (steps, phases) = Phases::time(|| train(first));
@@ -74,34 +73,27 @@ fn cpu_times(
 
 /// A row for the first iteration and each that builds kernels, and a mean for those between and after.
 fn counts(
-    trainer: impl Fn(usize) -> Result<Trainer, TrainError> + Sync,
+    trainer: impl Fn(usize) -> Result<Trainer, TrainError>,
     seeds: usize,
     seconds: u64,
 ) -> Result<String, TrainError> {
-    let (tally, failure) = (Mutex::new(Tally::default()), OnceLock::new());
-    let train = |offset: usize| {
-        let mut trainer = trainer(offset)?;
-        for iteration in 0.. {
-            let (start, before) = (Instant::now(), so_far(&trainer));
-            trainer.step()?;
-            let (took, after) = (start.elapsed().as_secs_f64(), so_far(&trainer));
-            let counts = std::array::from_fn(|at| after[at] - before[at]);
-            let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
-            tally.add(iteration, Span { seconds: took, counts }, seconds);
-            if trainer.is_finished() || tally.last == Some(iteration) {
-                break;
-            }
+    let mut stack = TrainerStack::new((0..seeds).map(trainer).collect::<Result<_, _>>()?);
+    let mut each = Vec::<Span>::new();
+    let mut timed = 0.0;
+    while !stack.is_finished() && (each.is_empty() || timed < seconds as f64) {
+        let start = Instant::now();
+        let before = so_far(&stack);
+        if let Some((_, error)) = stack.step().pop() {
+            return Err(error);
         }
-        Ok(())
-    };
-    stack::together((0..seeds).collect(), |offset| {
-        _ = train(offset).map_err(|error| failure.set(error))
-    });
-    if let Some(error) = failure.into_inner() {
-        return Err(error);
+        let after = so_far(&stack);
+        let counts = std::array::from_fn(|at| after[at] - before[at]);
+        let span = Span { seconds: start.elapsed().as_secs_f64(), counts };
+        let builds_kernels = each.is_empty() || counts[0] > 0;
+        timed += if builds_kernels { 0.0 } else { span.seconds };
+        each.push(span);
     }
 
-    let each = tally.into_inner().unwrap_or_else(PoisonError::into_inner).each;
     let row = |alike: &[Span]| {
         let seconds: f64 = alike.iter().map(|span| span.seconds).sum();
         let [counts @ .., steps] =
@@ -132,47 +124,19 @@ fn counts(
 /// The kernels built, the launches, the uploads, the downloads and the steps.
 type Counts = [u64; 5];
 
-/// Those of this thread.
-fn so_far(trainer: &Trainer) -> Counts {
+fn so_far(stack: &TrainerStack) -> Counts {
     let (launches, transfers) = (launches(), transfers());
     [
         launches.kernels_built,
         launches.count,
         transfers.uploads,
         transfers.downloads,
-        trainer.steps(),
+        stack.trainers().iter().map(Trainer::steps).sum(),
     ]
 }
 
-#[derive(Clone, Copy, Default)]
+/// One iteration of all seeds together.
 struct Span {
     seconds: f64,
     counts: Counts,
-}
-
-/// The iterations of all seeds together.
-#[derive(Default)]
-struct Tally {
-    each: Vec<Span>,
-    /// When the latest was first reported.
-    latest: Option<Instant>,
-    /// The seconds of those that built no kernel.
-    timed: f64,
-    /// That which all seeds stop after.
-    last: Option<usize>,
-}
-
-impl Tally {
-    /// Takes in a seed's part of an iteration. The first to report one decides whether it is the last.
-    fn add(&mut self, iteration: usize, own: Span, wanted_seconds: u64) {
-        if iteration == self.each.len() {
-            let before = self.each.last().filter(|span| span.counts[0] == 0 && iteration > 1);
-            self.timed += before.map_or(0.0, |span| span.seconds);
-            self.last = (self.timed >= wanted_seconds as f64).then_some(iteration);
-            let since = self.latest.replace(Instant::now()).map(|it| it.elapsed().as_secs_f64());
-            self.each.push(Span { seconds: since.unwrap_or(own.seconds), ..Span::default() });
-        }
-        let counts = self.each[iteration].counts.iter_mut().zip(own.counts);
-        counts.for_each(|(sum, count)| *sum += count);
-    }
 }

@@ -20,7 +20,7 @@ pub struct Bar(ProgressBar);
 /// One run's part in the bar.
 #[derive(Debug)]
 pub struct Lane {
-    bar: Bar,
+    pub(super) bar: Bar,
     name: String,
     /// The steps up to which it has been shown, and when that was.
     counted: Option<(u64, Instant)>,
@@ -80,7 +80,7 @@ impl Lane {
             return None;
         }
         self.counted = Some((steps, now));
-        let speed = (steps - counted) as f64 / (now - then).as_secs_f64();
+        let speed = steps.saturating_sub(counted) as f64 / (now - then).as_secs_f64();
         let left = Duration::from_secs(((planned_steps - steps) as f64 / speed) as u64);
         let score = recent_return.map(|mean| format!(", return {mean:.1}")).unwrap_or_default();
         Some(format!(
@@ -96,7 +96,7 @@ impl Lane {
     fn draw(&mut self, Progress { steps, recent_return, .. }: Progress, now: Instant) {
         let bar = &self.bar.0;
         match self.counted.replace((steps, now)) {
-            Some((counted, _)) => bar.inc(steps - counted),
+            Some((counted, _)) => bar.inc(steps.saturating_sub(counted)),
             // What a resumed run did before must not count as speed.
             None => bar.dec_length(steps),
         }

@@ -81,14 +81,30 @@ pub(super) fn resume(
         )));
     }
     for sweep in sweeps {
-        super::sweep::advance(&Sweep::open(registry, &sweep)?, pool, Shard::WHOLE)?;
+        super::sweep::advance(&Sweep::open(registry, &sweep)?, pool, Shard::ALL)?;
     }
     with_runs(registry, &folders, |runs| {
         let unmade: Result<Vec<_>, _> = runs.iter().map(Run::create_unmade).collect();
         runs.extend(unmade?.concat());
-        pool.summarize(runs, |run, share, watcher| {
-            run.extend_by(overrides).and_then(|()| run.work_with(Work::Train, share, watcher))
-        })
+        let count = runs.len();
+        let mut errors = Vec::new();
+        runs.retain_mut(|run| {
+            // Whether a run that diverged may be extended depends on its device.
+            pool.device.device.into_iter().for_each(|device| run.move_to(device));
+            let name = run.path().display().to_string();
+            run.extend_by(overrides).map_err(|error| errors.push((name, error))).is_ok()
+        });
+        if count == 1
+            && let Some((_, error)) = errors.pop()
+        {
+            return Err(error.into());
+        }
+        errors.iter().for_each(|(name, error)| tell(format!("error: {name}: {error}")));
+        pool.work_on(runs, |_| Work::Train)?;
+        match errors.len() {
+            0 => Ok(()),
+            failed => Err(Failure::run(format!("{failed} of {count} runs failed"))),
+        }
     })
 }
 
@@ -96,10 +112,5 @@ pub(super) fn reproduce(
     registry: &Registry,
     Arguments { run, pool }: &Arguments,
 ) -> Result<(), Failure> {
-    with_runs(registry, &find(run)?, |runs| {
-        pool.summarize(runs, |run, share, watcher| {
-            run.work_with(Work::Reproduce, share, watcher)
-                .inspect(|_| watcher.note("it gives the same bits"))
-        })
-    })
+    with_runs(registry, &find(run)?, |runs| pool.work_on(runs, |_| Work::Reproduce))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::pool::{PoolArguments, Shard, verdict};
+use super::pool::{PoolArguments, Shard};
 use super::{Failure, print, tell};
 use crate::report::{figure, table};
 use crate::sweep::{Conclusion, Fresh, Standing, Sweep};
@@ -29,15 +29,13 @@ pub(super) fn run(
     Arguments { file, out, shard, pool }: &Arguments,
 ) -> Result<(), Failure> {
     let sweep = Sweep::begin(registry, file, out.clone()).map_err(Failure::bad_input)?;
-    advance(&sweep, pool, shard.unwrap_or(Shard::WHOLE))
+    advance(&sweep, pool, shard.unwrap_or(Shard::ALL))
 }
 
 /// Takes a sweep as far as this process can. The shard divides only the first rung.
 pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Result<(), Failure> {
     let climb = |runs: &mut [Run], rung| {
-        verdict(pool.each(runs, |run, share, watcher, _| {
-            run.work_with(Work::Trial(sweep.target(run.config(), rung)), share, watcher)
-        }))
+        pool.work_on(runs, |run| Work::Trial(sweep.target(run.config(), rung)))
     };
     match sweep.search(|trial| shard.has(trial), climb, tell)? {
         Some(conclusion) if pool.json => print(sweep.describe(&conclusion)),

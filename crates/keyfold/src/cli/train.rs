@@ -67,12 +67,12 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let config =
         registry.load(&arguments.config, &overrides).and_then(|config| config.for_new_run());
     let config = config.map_err(Failure::bad_input)?;
-    if arguments.pool.stack.is_some_and(|size| size.get() > 1) {
-        config.check_whole("--stack").map_err(Failure::bad_input)?;
+    if arguments.pool.stack.is_some_and(|size| size > 1) {
+        config.check_compiled("--stack").map_err(Failure::bad_input)?;
     }
     let only = arguments.seed.unwrap_or(config.settings.seed);
     let (all, shard) =
-        (arguments.seeds.clone().unwrap_or(only..=only), arguments.shard.unwrap_or(Shard::WHOLE));
+        (arguments.seeds.clone().unwrap_or(only..=only), arguments.shard.unwrap_or(Shard::ALL));
     let seeds: Vec<u64> =
         all.enumerate().filter_map(|(at, seed)| shard.has(at).then_some(seed)).collect();
     let source = |path: &PathBuf| if path.is_file() { Ok(path.clone()) } else { only_run(path) };
@@ -90,9 +90,7 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let mut runs = runs.map_err(Failure::bad_input).inspect_err(|_| {
         arguments.out.is_none().then(|| fs::remove_dir(&out));
     })?;
-    let trained = arguments
-        .pool
-        .summarize(&mut runs, |run, share, watcher| run.work_with(Work::Train, share, watcher));
+    let trained = arguments.pool.work_on(&mut runs, |_| Work::Train);
     if runs.len() > 1 && !arguments.pool.json && !super::interrupt::has_come() {
         super::report::print_overview(&runs)?;
     }

@@ -184,13 +184,14 @@ impl Config {
         setup
     }
 
-    /// Refuses it for `what`, unless its iterations are [whole](Trainer::is_whole).
-    pub(crate) fn check_whole(&self, what: &str) -> Result<(), ConfigError> {
+    /// Refuses it for `what`, unless its iterations are [compiled](Trainer::is_compiled).
+    #[doc(hidden)]
+    pub fn check_compiled(&self, what: &str) -> Result<(), ConfigError> {
         let factory = self.env_factory();
-        let is_whole = || {
+        let is_compiled = || {
             let task =
                 Task::of(&VecEnv::new(&factory, 1, Key::new(0)).ok()?, &self.setup()).ok()?;
-            self.algorithm.built.build(&task).ok()?.is_whole().then_some(())
+            self.algorithm.built.build(&task).ok()?.compiled().map(drop)
         };
         let remedy = if self.env.training.arrays().is_none() {
             format!(
@@ -199,7 +200,7 @@ impl Config {
             )
         } else if factory.arrays().is_none() {
             "`frame_stack` is set; leave it out".into()
-        } else if with_default_device(Device::default(), is_whole).is_none() {
+        } else if with_default_device(Device::default(), is_compiled).is_none() {
             "this algorithm's are not; an off-policy one must have no priorities, hindsight or \
              dataset, and one of `train_every` and `num_envs` must divide the other"
                 .into()

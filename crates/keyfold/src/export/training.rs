@@ -31,7 +31,7 @@ pub fn write_training(config: &Config, out: &Path) -> Result<Vec<PathBuf>, RunEr
     [out, &state_path].into_iter().try_for_each(check_not_a_runs_file)?;
     check_paths(out, &state_path)
         .map_err(|problem| ConfigError { place: out.display().to_string(), problem })?;
-    config.check_whole("--training")?;
+    config.check_compiled("--training")?;
     let refusal = |problem: &dyn ToString| ConfigError {
         place: "--training".into(),
         problem: problem.to_string(),

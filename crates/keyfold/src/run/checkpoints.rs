@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use keyfold_rl::{Fault, Snapshot, Stream, Written, part_number};
+use keyfold_rl::{Fault, Policy, Snapshot, Stream, StreamIndex, part_number};
 
-use super::{RunError, Watcher, unread, unwritten};
+use super::{PolicyChoice, Run, RunError, Watcher, unread, unwritten};
 
 const LOG: &str = "metrics";
 
@@ -32,9 +32,29 @@ pub(super) fn latest_steps(folder: &Path) -> Result<u64, RunError> {
     Ok(list(folder, steps_of).map_err(unread(folder))?.last().map_or(0, |latest| latest.0))
 }
 
-/// Writes a checkpoint. The older ones stay until they are [tidied](tidy).
-pub(super) fn save(folder: &Path, snapshot: &Snapshot, steps: u64) -> Result<(), RunError> {
-    snapshot.save(folder.join(format!("checkpoint-{steps}.safetensors"))).map_err(RunError::Write)
+/// All that a checkpoint writes.
+pub(super) struct Checkpoint {
+    pub steps: u64,
+    pub policy: Policy,
+    pub snapshot: Snapshot,
+}
+
+impl Checkpoint {
+    /// Writes the checkpoint. The older ones stay until they are [tidied](tidy).
+    pub fn write(&self, run: &Run) -> Result<(), RunError> {
+        self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
+        // The checkpoint's own file comes last, since a resumed run does not redo what came before it.
+        let name = format!("checkpoint-{}.safetensors", self.steps);
+        self.snapshot.save(run.path.join(name)).map_err(RunError::Write)
+    }
+
+    /// Writes a checkpoint that has waited, unless other checkpoints have since removed its parts.
+    pub fn write_if_complete(&self, run: &Run) -> Result<(), RunError> {
+        self.snapshot.verify().map_err(unread(&run.path))?;
+        self.write(run)?;
+        let parts = self.snapshot.part_numbers().map_err(unread(&run.path))?;
+        tidy(&run.path, self.steps, &parts, run.config.settings.checkpoint.keep)
+    }
 }
 
 /// Removes the checkpoints that are more than `keep` back from the one at `steps`, and the parts that
@@ -91,20 +111,20 @@ pub(super) fn latest(
 }
 
 /// Adds the lines of a log, some of which may have been `written`.
-pub(super) fn put_log(snapshot: &mut Snapshot, text: &str, written: &Written) {
+pub(super) fn put_log(snapshot: &mut Snapshot, text: &str, written: &StreamIndex) {
     if !snapshot.stream(LOG, written, &[Stream { start: 0, pieces: vec![text.as_bytes()] }]) {
         snapshot.put_bytes(LOG, text.into());
     }
 }
 
 /// What [`put_log`] was given.
-pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, Written), Fault> {
+pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, StreamIndex), Fault> {
     let mut text = Vec::new();
     let written = match snapshot.streams(LOG)? {
         Some(_) => snapshot.read_streams(LOG, |_, _, bytes| text.extend_from_slice(bytes))?,
         None => {
             text.extend_from_slice(snapshot.bytes(LOG)?);
-            Written::default()
+            StreamIndex::default()
         }
     };
     Ok((String::from_utf8(text)?, written))

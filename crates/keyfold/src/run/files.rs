@@ -9,6 +9,7 @@ use keyfold_rl::{Fault, Policy};
 use super::folders::is_run;
 use super::log::Log;
 use super::manifest::{MANIFEST, Outcome};
+use super::state::Restored;
 use super::{
     CONFIG, Ending, INITIAL, METRICS, Run, RunError, Watcher, checkpoints, sha256, unread,
 };
@@ -118,11 +119,11 @@ impl Run {
         let Some(outcome) = self.manifest.outcome(&self.path)? else { return Ok(()) };
         let policy = self.path.join(PolicyChoice::Latest.file());
         if !self.path.join(METRICS).exists() {
-            Log::open(&self.path, self.manifest.started, &self.saved_metrics()?)?.sync()?;
+            Log::open(&self.path, self.manifest.started, &self.saved_metrics()?, true)?.sync()?;
             watcher.note(&format!("its {METRICS} was missing, and has been made again"));
         }
         if !policy.exists() {
-            let saved = self.on_its_device(|| self.restored(1, watcher))?.course;
+            let saved = self.placement()?.enter(|| Restored::of(self, 1, watcher))?.trainer;
             if saved.trainer.digest() != outcome.digest {
                 return Err(unread(policy)("it is missing, and so is the run's last checkpoint"));
             }

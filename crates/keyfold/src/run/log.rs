@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value as Json};
@@ -19,30 +19,54 @@ pub(super) struct Log {
     pub latest: BTreeMap<String, f64>,
     pub last_step: u64,
     started: f64,
-    lines: (PathBuf, File),
-    events: (PathBuf, File),
+    lines: LogFile,
+    events: LogFile,
 }
 
-fn create(path: PathBuf) -> Result<(PathBuf, File), RunError> {
-    File::create(&path).map_err(unwritten(&path)).map(|file| (path, file))
+struct LogFile {
+    path: PathBuf,
+    /// If this is `None`, the file is opened for each write.
+    file: Option<File>,
 }
 
-fn append((path, file): &mut (PathBuf, File), bytes: &[u8]) -> Result<(), RunError> {
-    file.write_all(bytes).map_err(unwritten(&*path))
+impl LogFile {
+    fn create(path: PathBuf, stays_open: bool) -> Result<Self, RunError> {
+        let file = File::create(&path).map_err(unwritten(&path))?;
+        Ok(Self { path, file: stays_open.then_some(file) })
+    }
+
+    fn with_file(&self, write: impl FnOnce(&File) -> io::Result<()>) -> Result<(), RunError> {
+        let written = match &self.file {
+            Some(file) => write(file),
+            None => File::options().append(true).open(&self.path).and_then(|file| write(&file)),
+        };
+        written.map_err(unwritten(&self.path))
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<(), RunError> {
+        self.with_file(|mut file| file.write_all(bytes))
+    }
 }
 
 impl Log {
-    /// Starts both files anew, with the lines of `earlier`.
-    pub fn open(folder: &Path, started: u64, earlier: &str) -> Result<Self, RunError> {
+    /// Starts both files anew, with the lines of `earlier`. The files of a stack's runs cannot all
+    /// `stay_open`, since a process may have only so many open files.
+    pub fn open(
+        folder: &Path,
+        started: u64,
+        earlier: &str,
+        stay_open: bool,
+    ) -> Result<Self, RunError> {
+        let events = format!("events.out.tfevents.{started}.keyfold");
         let mut log = Self {
             text: String::new(),
             latest: BTreeMap::new(),
             last_step: 0,
             started: started as f64,
-            lines: create(folder.join(METRICS))?,
-            events: create(folder.join(format!("events.out.tfevents.{started}.keyfold")))?,
+            lines: LogFile::create(folder.join(METRICS), stay_open)?,
+            events: LogFile::create(folder.join(events), stay_open)?,
         };
-        append(&mut log.events, &events::header(log.started))?;
+        log.events.append(&events::header(log.started))?;
         for line in earlier.lines() {
             log.write(serde_json::from_str(line).map_err(unread(folder))?)?;
         }
@@ -67,15 +91,14 @@ impl Log {
         let time = self.started + line.get(ELAPSED).and_then(Json::as_f64).unwrap_or_default();
         let step = line.get("step").and_then(Json::as_u64).unwrap_or_default();
         self.last_step = step;
-        append(&mut self.events, &events::scalars(time, step, values))?;
+        self.events.append(&events::scalars(time, step, values))?;
         let text = format!("{}\n", Json::Object(line));
         self.text += &text;
-        append(&mut self.lines, text.as_bytes())
+        self.lines.append(text.as_bytes())
     }
 
     pub fn sync(&self) -> Result<(), RunError> {
-        [&self.lines, &self.events].into_iter().try_for_each(|(path, file)| {
-            keyfold_backend::sync_to_disk(file).map_err(unwritten(path))
-        })
+        self.lines.with_file(keyfold_backend::sync_to_disk)?;
+        self.events.with_file(keyfold_backend::sync_to_disk)
     }
 }

@@ -22,6 +22,9 @@ pub(crate) const FORMAT_VERSION: u32 = 3;
 pub(crate) const VERSION_1_SETTINGS: &[&str] =
     &["eval.max_steps=100000", "normalize.actions=false"];
 
+/// The most runs in a stack.
+pub const MOST_STACKED: usize = 4096;
+
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
@@ -65,6 +68,12 @@ pub(crate) struct Manifest {
     pub inexact_resumes: Vec<u64>,
     pub other_builds: Vec<u64>,
     pub other_devices: Vec<u64>,
+    /// The number of rows in the stack that it last trained in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stack: Option<usize>,
+    /// The steps at which it moved to a stack of another size on a GPU.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_stacks: Vec<u64>,
     #[serde(default)]
     pub end: Option<End>,
     /// If it has finished or was stopped early.
@@ -154,7 +163,8 @@ pub(crate) struct Outcome {
     pub digest: String,
     pub metrics_sha256: String,
     /// The start of the parameters' digest at steps along the way.
-    pub trail: BTreeMap<u64, String>,
+    #[serde(rename = "trail")]
+    pub digests: BTreeMap<u64, String>,
     /// The mean return with drawn actions, if that is clearly not the greedy one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampled_return: Option<f64>,
@@ -201,6 +211,9 @@ impl Program {
 }
 
 impl Outcome {
+    /// How many digits of each digest along the way are kept.
+    pub const DIGEST_DIGITS: usize = 16;
+
     fn checksum(&self) -> String {
         sha256(&serde_json::to_vec(self).expect("it is plain data"))
     }
@@ -231,6 +244,8 @@ impl Manifest {
             inexact_resumes: Vec::new(),
             other_builds: Vec::new(),
             other_devices: Vec::new(),
+            stack: None,
+            other_stacks: Vec::new(),
             end: None,
             result: None,
             result_sha256: None,

@@ -1,12 +1,15 @@
 //! One seed in one folder, from its start to its end. `docs/runs.md` describes the files.
 
+mod assignment;
 mod checkpoints;
-mod course;
 mod create;
 mod events;
 mod extend;
 mod files;
 mod folders;
+mod iterations;
+mod job;
+mod lock;
 mod log;
 mod manifest;
 mod notes;
@@ -15,31 +18,36 @@ mod progress;
 mod record;
 mod reproduce;
 mod resume;
+mod scheduler;
+mod stack;
+mod state;
 mod summary;
+mod trainer;
 mod training;
-mod work;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use keyfold_array::Key;
-use keyfold_backend::{Device, write_atomically};
+use keyfold_backend::{Device, panic_message, write_atomically};
 use keyfold_envs::VecEnv;
 use keyfold_rl::{Fault, FileError, TrainError};
 
+pub use self::assignment::{Assignment, Share, Supervisor};
 pub use self::create::RunOptions;
 pub(crate) use self::files::verified_metrics;
 pub use self::files::{PolicyChoice, check_not_a_runs_file};
 pub(crate) use self::folders::claim_folder;
+pub use self::job::{Work, WorkResult};
 pub(crate) use self::log::METRICS;
 use self::manifest::Outcome;
-pub use self::manifest::{End, Ending};
+pub use self::manifest::{End, Ending, MOST_STACKED};
 pub(crate) use self::manifest::{FORMAT_VERSION, Manifest, VERSION_1_SETTINGS, sha256};
 pub use self::play::PlayOptions;
 pub use self::progress::{Progress, View, Watcher};
+pub use self::scheduler::{runs_at_once, schedule};
 pub use self::summary::Summary;
-pub(crate) use self::work::Share;
-pub use self::work::{Work, runs_at_once};
 use crate::config::Check;
 use crate::{Config, ConfigError, Registry};
 
@@ -83,6 +91,16 @@ pub enum RunError {
     /// That is no result of the run, which can be resumed.
     #[error("{0}")]
     Panicked(String),
+    /// The call that a stack of runs shares has panicked, as it does when memory runs out. The run
+    /// can be resumed in a smaller stack.
+    #[error("a stack of {size} runs has failed: {message}")]
+    #[non_exhaustive]
+    Stack {
+        /// The number of rows in the stack.
+        size: usize,
+        /// The panic's message.
+        message: String,
+    },
     /// Something else failed, such as drawing it or its worker process.
     #[error("{0}")]
     Other(String),
@@ -110,6 +128,12 @@ impl RunError {
             _ => false,
         }
     }
+}
+
+/// Turns a panic in `work` into an error, so that it ends one run and not all runs.
+pub(crate) fn catch_panic<R>(work: impl FnOnce() -> R) -> Result<R, RunError> {
+    catch_unwind(AssertUnwindSafe(work))
+        .map_err(|panic| RunError::Panicked(panic_message(&*panic).to_owned()))
 }
 
 pub(crate) fn unwritten(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> RunError {
@@ -150,6 +174,8 @@ pub struct Run {
     manifest: Manifest,
     /// Where to train it, if not where it was last.
     device: Option<Device>,
+    /// The most rows that its stack may have, if the user or a lack of memory has set a limit.
+    stack_limit: Option<usize>,
     /// What its next watcher has yet to hear.
     notes: Vec<String>,
 }
@@ -159,7 +185,15 @@ impl Run {
         let first_total = config.settings.total_steps;
         let total = manifest.extensions.last().map_or(first_total, |last| last.total_steps);
         let (path, config) = (path.to_owned(), config.with_total_steps(total));
-        Self { path, config, first_total, manifest, device: None, notes: Vec::new() }
+        Self {
+            path,
+            config,
+            first_total,
+            manifest,
+            device: None,
+            stack_limit: None,
+            notes: Vec::new(),
+        }
     }
 
     /// Reads the config and the manifest in a folder. It makes none of Python's environments.

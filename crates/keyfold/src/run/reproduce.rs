@@ -1,63 +1,97 @@
+//! Training a run again, and comparing its parameters with the recorded ones.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::rc::Rc;
 use std::time::Instant;
 
 use keyfold_array::{device_get, tree};
-use keyfold_rl::{Evaluation, Policy};
+use keyfold_rl::{Evaluation, Policy, TrainError, Trainer};
+use tempfile::TempDir;
 
-use super::course::Course;
+use super::iterations::{Failure, Iterations, Next};
 use super::manifest::Outcome;
 use super::play::evaluate;
-use super::training::TRAIL_DIGITS;
-use super::{PolicyChoice, Progress, Run, RunError, Summary, Watcher, unread, unwritten};
+use super::trainer::RunTrainer;
+use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, unread, unwritten};
+
+pub(super) struct Reproduction {
+    current: RunTrainer,
+    /// The recorded result. Each of its digests is removed once it has been compared.
+    outcome: Outcome,
+    /// The latest step at which the parameters were the same.
+    same_until: u64,
+    /// A replay buffer passes through this folder when the run is extended.
+    scratch: TempDir,
+    began: Instant,
+}
+
+impl Reproduction {
+    pub fn new(run: &Run, threads: usize, watcher: &mut dyn Watcher) -> Result<Self, RunError> {
+        run.doubts().iter().for_each(|doubt| watcher.note(doubt));
+        Ok(Self {
+            outcome: run.outcome_to_reproduce()?.clone(),
+            same_until: 0,
+            scratch: tempfile::tempdir().map_err(unwritten(std::env::temp_dir()))?,
+            began: Instant::now(),
+            current: RunTrainer::start(Rc::new(run.clone()), threads)?,
+        })
+    }
+}
+
+impl Iterations for Reproduction {
+    fn trainer(&mut self) -> &mut Trainer {
+        &mut self.current.trainer
+    }
+
+    fn before_step(mut self: Box<Self>, watcher: &mut dyn Watcher) -> Result<Next, RunError> {
+        if self.current.trainer.steps() < self.outcome.steps && !self.current.is_finished() {
+            self.current = self.current.follow_extensions(self.scratch.path())?;
+            return Ok(Continue(self));
+        }
+        let Self { current: RunTrainer { run, mut trainer, .. }, outcome, .. } = *self;
+        if trainer.digest() != outcome.digest {
+            let recorded = &run.outcome_to_reproduce()?.digests;
+            let mut earlier = recorded.range(..self.same_until.min(outcome.steps));
+            let same_until = earlier.next_back().map_or(0, |(&step, _)| step);
+            return Err(RunError::Mismatch { step: outcome.steps, same_until });
+        }
+        run.check_policy(&trainer.policy())?;
+        let played = outcome.eval_return.map(|_| evaluate(&mut trainer, watcher)).transpose()?;
+        let outcome = Outcome {
+            seconds: self.began.elapsed().as_secs_f64(),
+            eval_return: played.as_ref().map(Evaluation::mean_return),
+            cut_episodes: played.map_or(0, |played| played.cut),
+            ..outcome
+        };
+        Ok(Break((Ending::Finished, outcome)))
+    }
+
+    fn after_step(
+        &mut self,
+        stepped: Result<(), TrainError>,
+        watcher: &mut dyn Watcher,
+    ) -> Result<(), Failure> {
+        stepped?;
+        let trainer = &self.current.trainer;
+        let due = self.outcome.digests.first_entry().filter(|next| *next.key() <= trainer.steps());
+        if let Some((step, digits)) = due.map(|next| next.remove_entry()) {
+            if step != trainer.steps() || trainer.digest()[..Outcome::DIGEST_DIGITS] != digits {
+                return Err(RunError::Mismatch { step, same_until: self.same_until }.into());
+            }
+            self.same_until = step;
+        }
+        match watcher.progress(Progress::of(trainer)) {
+            Break(()) => Err(RunError::Stopped(trainer.steps()).into()),
+            Continue(()) => Ok(()),
+        }
+    }
+}
 
 impl Run {
-    /// Trains a run that has a result again, with its extensions and without writing anything. It
-    /// stops with [`RunError::Mismatch`] at the first recorded step whose parameters differ.
-    pub fn reproduce(
-        &self,
-        threads: usize,
-        watcher: &mut dyn Watcher,
-    ) -> Result<Summary, RunError> {
-        let Some(outcome) = self.manifest.unchecked_outcome() else {
+    pub(super) fn outcome_to_reproduce(&self) -> Result<&Outcome, RunError> {
+        self.manifest.unchecked_outcome().ok_or_else(|| {
             let state = self.caveat().unwrap_or_default();
-            return Err(unread(&self.path)(format!("{state}, so there is no result to compare")));
-        };
-        self.check_environment(watcher)?;
-        self.doubts().iter().for_each(|doubt| watcher.note(doubt));
-        let scratch = tempfile::tempdir().map_err(unwritten(std::env::temp_dir()))?;
-        self.on_its_device(|| {
-            let (start, mut course, mut same_until) =
-                (Instant::now(), Course::start(self, threads)?, 0);
-            let mut trail = outcome.trail.iter().peekable();
-            while course.trainer.steps() < outcome.steps && !course.is_finished() {
-                course = course.follow_extensions(scratch.path())?;
-                let trainer = &mut course.trainer;
-                trainer.step()?;
-                if let Some((&step, recorded)) =
-                    trail.next_if(|(step, _)| **step <= trainer.steps())
-                {
-                    if step != trainer.steps() || trainer.digest()[..TRAIL_DIGITS] != **recorded {
-                        return Err(RunError::Mismatch { step, same_until });
-                    }
-                    same_until = step;
-                }
-                if watcher.progress(Progress::of(trainer)).is_break() {
-                    return Err(RunError::Stopped(trainer.steps()));
-                }
-            }
-            let trainer = &mut course.trainer;
-            if trainer.digest() != outcome.digest {
-                let mut earlier = outcome.trail.range(..same_until.min(outcome.steps));
-                let same_until = earlier.next_back().map_or(0, |point| *point.0);
-                return Err(RunError::Mismatch { step: outcome.steps, same_until });
-            }
-            self.check_policy(&trainer.policy())?;
-            let played = outcome.eval_return.map(|_| evaluate(trainer, watcher)).transpose()?;
-            Ok(self.summarize(&Outcome {
-                seconds: start.elapsed().as_secs_f64(),
-                eval_return: played.as_ref().map(Evaluation::mean_return),
-                cut_episodes: played.map_or(0, |played| played.cut),
-                ..outcome.clone()
-            }))
+            unread(&self.path)(format!("{state}, so there is no result to compare"))
         })
     }
 
@@ -75,8 +109,15 @@ impl Run {
         });
         let moved = (manifest.other_devices.first())
             .map(|step| format!("it changed its device at step {step}, so expect it to differ"));
+        let restacked = (manifest.other_stacks.first())
+            .map(|step| format!("its stack changed size at step {step}, so expect it to differ"));
         let damage = damage.iter().flatten().map(RunError::to_string);
-        damage.chain(manifest.program.difference()).chain(inexact).chain(moved).collect()
+        damage
+            .chain(manifest.program.difference())
+            .chain(inexact)
+            .chain(moved)
+            .chain(restacked)
+            .collect()
     }
 
     /// Refuses a policy's file that is not `expected`.

@@ -1,76 +1,28 @@
-//! Taking a run up where it was left, and recording how it ends.
+//! What a run's manifest records when the run starts, continues and ends.
 
-use std::fs::{self, File, TryLockError};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Instant;
+use std::fs;
 
 use keyfold_array::{Device, default_device, device_name, with_default_device, without_jit};
-use keyfold_backend::{DRAFT, panic_message};
-use keyfold_rl::{Fault, Snapshot, TrainError, Written};
+use keyfold_rl::TrainError;
 
-use super::course::Course;
-use super::manifest::Program;
-use super::progress::{Muted, Until};
-use super::training::{Ledger, Stop, Training};
-use super::{
-    End, Ending, METRICS, Run, RunError, Summary, Watcher, checkpoints, unread, unwritten,
-};
+use super::manifest::{MOST_STACKED, Outcome, Program};
+use super::{End, Ending, METRICS, Run, RunError, Watcher, checkpoints, unread};
 
-/// A run as its latest checkpoint has it, or at its start.
-pub(super) struct Restored<'a> {
-    pub course: Course<'a>,
-    pub ledger: Ledger,
-    /// Their lines, and what of those its parts have.
-    pub metrics: (String, Written),
-    /// When restoring it began, which counts towards its time.
-    pub began: Instant,
-    is_exact: bool,
+/// Where a run computes, and whether it compiles.
+#[derive(Clone, Copy)]
+pub(super) struct Placement {
+    device: Device,
+    jit: bool,
 }
 
-impl Restored<'_> {
-    /// Why it does not go on exactly, if it does not.
-    fn inexactness(&self) -> Option<String> {
-        let trainer = &self.course.trainer;
-        let step = trainer.steps();
-        (!self.is_exact).then(|| match &trainer.unrestored()[..] {
-            [] => format!(
-                "the environments' state was not saved, or did not repeat, so step {step} starts \
-                 new episodes and the run is not exact"
-            ),
-            names => format!(
-                "{} could not be restored, so the run is not exact from step {step} on, unless that \
-                 plays no part in its episodes",
-                names[..names.len().min(5)].join(", ")
-            ),
-        })
+impl Placement {
+    pub fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        with_default_device(self.device, || if self.jit { body() } else { without_jit(body) })
     }
 }
 
 impl Run {
-    /// Trains from the latest checkpoint, or from the start if there is none, to the end. A
-    /// finished run only gives its result. Large networks and costly environments use up to
-    /// `threads`.
-    pub fn train(
-        &mut self,
-        threads: usize,
-        watcher: &mut dyn Watcher,
-    ) -> Result<Summary, RunError> {
-        self.notes.drain(..).for_each(|note| watcher.note(&note));
-        if self.summary()?.is_none() {
-            let _lock = self.lock()?;
-            // Another process may have finished it in the meantime.
-            self.refresh()?;
-            if self.summary()?.is_none() {
-                self.check_not_diverged()?;
-                self.check_environment(watcher)?;
-                self.clone().on_its_device(|| self.train_and_record(threads, watcher))?;
-            }
-        }
-        self.repair(watcher)?;
-        Ok(self.summary()?.expect("it has finished"))
-    }
-
-    /// Another build or device may fare better.
+    /// Refuses to repeat a divergence. Another build or device may fare better, so those may try.
     pub(super) fn check_not_diverged(&self) -> Result<(), RunError> {
         let is_the_same = self.manifest.program == Program::current()
             && self.device.is_none_or(|device| device.to_string() == self.manifest.device);
@@ -82,83 +34,91 @@ impl Run {
         }
     }
 
-    /// Where it is to train.
+    /// The device that the run is to train on.
     pub(crate) fn device(&self) -> Result<Device, RunError> {
-        self.device.map_or_else(|| self.manifest.device.parse(), Ok).map_err(unread(&self.path))
+        self.device.map_or_else(|| self.manifest.device.parse().map_err(unread(&self.path)), Ok)
     }
 
-    /// Runs `body` on the run's device, and compiled or not as the run was.
-    pub(super) fn on_its_device<R>(
-        &self,
-        body: impl FnOnce() -> Result<R, RunError>,
-    ) -> Result<R, RunError> {
-        with_default_device(self.device()?, || {
-            if self.manifest.jit { body() } else { without_jit(body) }
-        })
+    pub(super) fn placement(&self) -> Result<Placement, RunError> {
+        Ok(Placement { device: self.device()?, jit: self.manifest.jit })
     }
 
-    /// The system releases the lock when the process ends, however that is.
-    pub(super) fn lock(&self) -> Result<File, RunError> {
-        let path = self.path.join(".lock");
-        let lock = File::create(&path).map_err(unwritten(&path))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => RunError::Locked(self.path.clone()),
-            TryLockError::Error(cause) => unwritten(&path)(cause),
-        })?;
-        // A kill can leave the draft of a file behind.
-        for entry in fs::read_dir(&self.path).map_err(unread(&self.path))?.flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
-                _ = fs::remove_file(entry.path());
-            }
-        }
-        Ok(lock)
+    /// The size of the stack that the run needs for the same bits, if it needs one and may have it.
+    pub(super) fn required_stack(&self) -> Option<usize> {
+        let is_allowed = |size: &usize| *size <= self.stack_limit.unwrap_or(MOST_STACKED);
+        self.manifest.stack.filter(|size| !default_device().is_cpu() && is_allowed(size))
     }
 
-    pub(super) fn restored(
-        &self,
-        threads: usize,
-        watcher: &mut dyn Watcher,
-    ) -> Result<Restored<'_>, RunError> {
-        let (config_sha256, began) = (&self.manifest.config_sha256, Instant::now());
-        let Some((path, snapshot)) = checkpoints::latest(&self.path, watcher, Snapshot::verify)?
-        else {
-            let (course, ledger) = (Course::start(self, threads)?, Ledger::new(config_sha256));
-            return Ok(Restored {
-                course,
-                ledger,
-                metrics: Default::default(),
-                began,
-                is_exact: true,
-            });
-        };
-        let mut course = Course::blank(self, threads, checkpoints::steps_of(&path).unwrap_or(0))?;
-        let restore = || -> Result<Restored, Fault> {
-            let ledger: Ledger = snapshot.data("run")?;
-            if ledger.config_sha256 != *config_sha256 {
-                return Err("it is the checkpoint of another run".into());
-            }
-            let metrics = checkpoints::log_of(&snapshot)?;
-            Ok(Restored { is_exact: course.restore(&snapshot)?, course, ledger, metrics, began })
-        };
-        restore().map_err(unread(path))
-    }
-
-    fn train_and_record(
+    /// Takes in that the iteration after `step` was made in a stack of `size` rows. The manifest is
+    /// written only if the run `is_training`.
+    pub(super) fn record_stack(
         &mut self,
-        threads: usize,
+        size: usize,
+        step: u64,
+        is_training: bool,
         watcher: &mut dyn Watcher,
     ) -> Result<(), RunError> {
-        let (run, mut step) = (self.clone(), self.end().map_or(0, |end| end.step));
-        let train = || {
-            let restored = run.restored(threads, watcher)?;
-            step = restored.course.trainer.steps();
-            self.record_resume(step, restored.inexactness(), watcher)?;
-            let ended = Training::new(&run, restored)?.finish(watcher, &mut step);
-            ended.map_err(|stop| run.keep_what_was_learnt(stop, threads, watcher))
-        };
-        let trained = catch_unwind(AssertUnwindSafe(train))
-            .unwrap_or_else(|panic| Err(RunError::Panicked(panic_message(&*panic).to_owned())));
-        let (how, outcome, error) = match trained {
+        let before = self.manifest.stack.replace(size);
+        if before == Some(size) {
+            return Ok(());
+        }
+        let matters = !default_device().is_cpu() && (step > 0 || !is_training);
+        if let Some(before) = before.filter(|_| matters) {
+            watcher.note(&format!(
+                "it moves from a stack of {before} to a stack of {size} at step {step}, so on a GPU \
+                 it may not reproduce to the bit"
+            ));
+            self.manifest.other_stacks.push(step);
+        }
+        if is_training { self.manifest.write(&self.path) } else { Ok(()) }
+    }
+
+    pub(super) fn record_resume(
+        &mut self,
+        steps: u64,
+        inexactness: Option<String>,
+        watcher: &mut dyn Watcher,
+    ) -> Result<(), RunError> {
+        if steps == 0 && fs::metadata(self.path.join(METRICS)).is_ok_and(|log| log.len() > 0) {
+            watcher.note("it has no checkpoint, so it starts over");
+        }
+        let manifest = &mut self.manifest;
+        let before = manifest.clone();
+        if let Some(difference) = manifest.program.difference() {
+            watcher.note(&difference);
+            manifest.other_builds.push(steps);
+        }
+        let device = default_device();
+        manifest.device = device.to_string();
+        manifest.hardware = device_name(device).ok().filter(|_| !device.is_cpu());
+        manifest.stack.take_if(|_| steps == 0 || before.device != manifest.device);
+        let is_other_hardware = before.hardware.is_some() && before.hardware != manifest.hardware;
+        if (before.device != manifest.device || is_other_hardware) && steps > 0 {
+            let [from, to] = [&before, manifest].map(|it| match &it.hardware {
+                Some(hardware) => format!("{} ({hardware})", it.device),
+                None => it.device.clone(),
+            });
+            watcher.note(&format!(
+                "it moves from {from} to {to} at step {steps}, so it will not reproduce to the bit"
+            ));
+            manifest.other_devices.push(steps);
+        }
+        if let Some(reason) = inexactness {
+            watcher.note(&reason);
+            manifest.inexact_resumes.push(steps);
+        }
+        manifest.set_end(None, None);
+        if *manifest == before { Ok(()) } else { manifest.write(&self.path) }
+    }
+
+    /// Records how training `ended` at `step`, and gives an error unless the run has finished.
+    pub(super) fn record_end(
+        &mut self,
+        ended: Result<(Ending, Outcome), RunError>,
+        step: u64,
+        watcher: &mut dyn Watcher,
+    ) -> Result<(), RunError> {
+        let (how, outcome, error) = match ended {
             Ok((how, outcome)) => (how, Some(outcome), None),
             Err(error @ RunError::Train(TrainError::Diverged { .. })) => {
                 (Ending::Diverged, None, Some(error))
@@ -167,7 +127,8 @@ impl Run {
             Err(
                 RunError::Train(TrainError::Env(_))
                 | RunError::Evaluation(..)
-                | RunError::Panicked(_),
+                | RunError::Panicked(_)
+                | RunError::Stack { .. },
             ) if watcher.is_interrupted() => {
                 return Err(RunError::Stopped(step));
             }
@@ -197,70 +158,5 @@ impl Run {
         let end = End { how: Ending::Failed, step, cause: Some(cause.to_owned()) };
         self.manifest.set_end(Some(end), None);
         self.manifest.write(&self.path)
-    }
-
-    /// Saves a run whose environment has failed, and returns the error to give for it.
-    ///
-    /// The environments' states are lost by then. If they can be saved at all, the steps since the
-    /// last checkpoint are taken again, so that the run still resumes exactly.
-    fn keep_what_was_learnt(
-        &self,
-        stop: Stop,
-        threads: usize,
-        watcher: &mut dyn Watcher,
-    ) -> RunError {
-        let Stop { error, whole_steps, salvage } = stop;
-        let again = |steps| {
-            watcher.note(&format!(
-                "an environment has failed; going back to step {steps}, to save it exactly"
-            ));
-            let mut muted = Muted(watcher);
-            let training = Training::new(self, self.restored(threads, &mut muted).ok()?).ok()?;
-            let stop = training.finish(&mut Until::new(steps, &mut muted), &mut 0).err()?;
-            matches!(stop.error, RunError::Stopped(reached) if reached == steps).then_some(())
-        };
-        if whole_steps.and_then(again).is_none()
-            && let Some(Err(unsaved)) = salvage.map(|salvage| salvage.write_if_whole(self))
-        {
-            watcher.note(&format!("it could not be saved: {unsaved}"));
-        }
-        error
-    }
-
-    fn record_resume(
-        &mut self,
-        steps: u64,
-        inexactness: Option<String>,
-        watcher: &mut dyn Watcher,
-    ) -> Result<(), RunError> {
-        if steps == 0 && self.path.join(METRICS).exists() {
-            watcher.note("it has no checkpoint, so it starts over");
-        }
-        let manifest = &mut self.manifest;
-        let before = manifest.clone();
-        if let Some(difference) = manifest.program.difference() {
-            watcher.note(&difference);
-            manifest.other_builds.push(steps);
-        }
-        let device = default_device();
-        manifest.device = device.to_string();
-        manifest.hardware = device_name(device).ok().filter(|_| !device.is_cpu());
-        let is_other_hardware = before.hardware.is_some() && before.hardware != manifest.hardware;
-        if (before.device != manifest.device || is_other_hardware) && steps > 0 {
-            let [from, to] = [&before, manifest].map(|it| match &it.hardware {
-                Some(hardware) => format!("{} ({hardware})", it.device),
-                None => it.device.clone(),
-            });
-            watcher.note(&format!(
-                "it moves from {from} to {to} at step {steps}, so it will not reproduce to the bit"
-            ));
-            manifest.other_devices.push(steps);
-        }
-        if let Some(reason) = inexactness {
-            watcher.note(&reason);
-            manifest.inexact_resumes.push(steps);
-        }
-        manifest.set_end(None, None);
-        if *manifest == before { Ok(()) } else { manifest.write(&self.path) }
     }
 }

@@ -1,4 +1,4 @@
-//! Several updates in one compiled call.
+//! A burst: all the updates that are due at one step, in one compiled call.
 
 use keyfold_array::eval_shape;
 use keyfold_array::prelude::*;
@@ -10,71 +10,31 @@ use super::source::Transitions;
 use crate::Metrics;
 use crate::normalize::Scaling;
 
-/// Keeps a step whose error was 0 in the draw.
+/// This is added to each priority, so that a step whose error was 0 can still be sampled.
 const LEAST_PRIORITY: f64 = 1e-6;
-/// A burst is cut once its batches take this much memory.
+/// A burst is cut into several calls if its batches take more memory than this.
 const MOST_BYTES: usize = 1 << 26;
 
 /// What differs from one update of a burst to the next.
 #[derive(Tree)]
-pub(super) struct Draw {
+pub(super) struct UpdateInput {
     pub transitions: Transitions,
     pub key: Key,
-    /// Whether a delayed update follows.
+    /// `bool[]`: whether a delayed update follows this update.
     pub is_delayed: Array,
 }
 
-/// The draws of a burst: a single one, or several along a first axis.
+/// What an update gives besides the agent. For a burst, the metrics are means over its updates.
 #[derive(Tree)]
-pub(super) struct Draws {
-    draws: Draw,
-    #[tree(static)]
-    pub len: u64,
-    /// How many of them a delayed update follows.
-    #[tree(static)]
-    pub delays: u64,
-}
-
-impl Draws {
-    /// Up to `most` of what `draw` gives, and at least one.
-    pub fn of<E>(most: u64, mut draw: impl FnMut() -> Result<Draw, E>) -> Result<Self, E> {
-        let mut draws = draw()?;
-        let mut delays = u64::from(draws.is_delayed.item::<bool>());
-        let mut bytes = 0;
-        tree::for_each(&draws, |leaf| bytes += leaf.size() * leaf.dtype().size());
-        let len = most.min((MOST_BYTES / bytes) as u64).max(1);
-        if len > 1 {
-            let mut stack = Stack::new(len as usize);
-            stack.push(draws);
-            for _ in 1..len {
-                let next = draw()?;
-                delays += u64::from(next.is_delayed.item::<bool>());
-                stack.push(next);
-            }
-            draws = stack.finish();
-        }
-        Ok(Self { draws, len, delays })
-    }
-
-    pub fn delays(&self) -> Delays {
-        match self.delays {
-            0 => Delays::None,
-            all if all == self.len => Delays::All,
-            _ => Delays::Some,
-        }
-    }
-}
-
-/// All that a learner gets in one call.
-#[derive(Tree)]
-pub(super) struct Burst {
-    pub draws: Draws,
-    pub terms: Terms,
+pub(super) struct UpdateOutput {
+    pub metrics: Metrics,
+    pub delayed_metrics: Metrics,
+    pub priorities: Option<Array>,
 }
 
 /// What is the same for all updates of a burst.
 #[derive(Tree)]
-pub(super) struct Terms {
+pub(super) struct BurstSettings {
     pub scaling: Scaling,
     pub progress: Array,
     pub learning_rate: Array,
@@ -84,7 +44,7 @@ pub(super) struct Terms {
     pub delays: Delays,
 }
 
-/// Which of them a delayed update follows.
+/// Which updates of a burst are followed by a delayed update.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Delays {
     None,
@@ -92,56 +52,103 @@ pub(super) enum Delays {
     All,
 }
 
-/// What one update found, or all of a burst's.
+/// The inputs of a burst's updates, which the host has sampled.
 #[derive(Tree)]
-pub(super) struct Findings {
-    pub metrics: Metrics,
-    pub delayed_metrics: Metrics,
-    pub priorities: Option<Array>,
+pub(super) struct Burst {
+    /// The input of a single update, or several inputs along a first axis.
+    inputs: UpdateInput,
+    #[tree(static)]
+    pub updates: u64,
+    #[tree(static)]
+    pub delayed_updates: u64,
 }
 
 impl Burst {
-    /// The agent after every update, and the means of their metrics.
-    pub fn learn<L: Learner>(&self, learner: &L, agent: L::Agent) -> (L::Agent, Findings) {
-        let Draws { draws, len, delays } = &self.draws;
-        if *len == 1 {
-            return self.terms.learn_from(learner, agent, draws);
+    /// Calls `sample` for up to `most` updates, and at least once.
+    pub fn sample<E>(
+        most: u64,
+        mut sample: impl FnMut() -> Result<UpdateInput, E>,
+    ) -> Result<Self, E> {
+        let mut inputs = sample()?;
+        let mut delayed_updates = u64::from(inputs.is_delayed.item::<bool>());
+        let mut bytes = 0;
+        tree::for_each(&inputs, |leaf| bytes += leaf.size() * leaf.dtype().size());
+        let updates = most.min((MOST_BYTES / bytes) as u64).max(1);
+        if updates > 1 {
+            let mut stack = Stack::new(updates as usize);
+            stack.push(inputs);
+            for _ in 1..updates {
+                let next = sample()?;
+                delayed_updates += u64::from(next.is_delayed.item::<bool>());
+                stack.push(next);
+            }
+            inputs = stack.finish();
         }
-        let rows = tree::map(draws, Array::clone);
-        let (agent, each) =
-            scan(agent, rows, |agent, draw| self.terms.learn_from(learner, agent, &draw));
-        let delayed_metrics =
-            tree::map(&each.delayed_metrics, |values| values.sum() / *delays as f64);
-        (agent, Findings { metrics: each.metrics.mean(), delayed_metrics, priorities: None })
+        Ok(Self { inputs, updates, delayed_updates })
+    }
+
+    pub fn delays(&self) -> Delays {
+        match self.delayed_updates {
+            0 => Delays::None,
+            all if all == self.updates => Delays::All,
+            _ => Delays::Some,
+        }
+    }
+
+    /// Makes every update of the burst.
+    pub fn learn<L: Learner>(
+        self,
+        settings: &BurstSettings,
+        learner: &L,
+        agent: L::Agent,
+    ) -> (L::Agent, UpdateOutput) {
+        let update = |agent, input| settings.update(learner, agent, &input);
+        if self.updates == 1 {
+            return update(agent, self.inputs);
+        }
+        let (agent, outputs) = scan(agent, self.inputs, update);
+        (agent, outputs.mean(&Array::from(self.delayed_updates as f64)))
     }
 }
 
-impl Terms {
-    pub fn learn_from<L: Learner>(
+impl UpdateOutput {
+    /// The means of stacked outputs, among which `delayed_updates` have delayed metrics.
+    pub fn mean(&self, delayed_updates: &Array) -> Self {
+        let delayed_metrics =
+            tree::map(&self.delayed_metrics, |values| values.sum() / delayed_updates);
+        Self { metrics: self.metrics.mean(), delayed_metrics, priorities: None }
+    }
+}
+
+impl BurstSettings {
+    /// Has `learner` make one update, and then its delayed update if that is due.
+    pub fn update<L: Learner>(
         &self,
         learner: &L,
         agent: L::Agent,
-        draw: &Draw,
-    ) -> (L::Agent, Findings) {
+        input: &UpdateInput,
+    ) -> (L::Agent, UpdateOutput) {
         let Updated { agent, errors, metrics } =
-            learner.update(agent, self.update(&draw.transitions, draw.key.clone()));
+            learner.update(agent, self.encode(&input.transitions, input.key.clone()));
 
         let same_agent = || tree::map(&agent, Array::clone);
         let delayed = || {
-            let key = draw.key.clone().fold_in(u32::MAX);
-            learner.delayed_update(same_agent(), self.update(&draw.transitions, key))
+            let key = input.key.clone().fold_in(u32::MAX);
+            learner.delayed_update(same_agent(), self.encode(&input.transitions, key))
         };
+        // Both sides of a branch must give the same structure, so a skipped update gives zeros.
         let skipped = || (same_agent(), eval_shape(|()| delayed().1)(()));
         let (agent, delayed_metrics) = match self.delays {
             Delays::None => (same_agent(), Metrics::new()),
             Delays::All => delayed(),
-            Delays::Some => cond(&draw.is_delayed, delayed, skipped),
+            Delays::Some => cond(&input.is_delayed, delayed, skipped),
         };
         let priorities = self.wants_priorities.then(|| errors.abs() + LEAST_PRIORITY);
         let [metrics, delayed_metrics] = [metrics, delayed_metrics].map(|it| self.unscaled(it));
-        (agent, Findings { metrics, delayed_metrics, priorities })
+        (agent, UpdateOutput { metrics, delayed_metrics, priorities })
     }
 
+    /// `metrics`, with any Q-value in the environment's units.
     fn unscaled(&self, metrics: Metrics) -> Metrics {
         match metrics.array(Q_VALUE).map(|value| self.scaling.unscaled(value)) {
             Some(value) => metrics.with(Q_VALUE, value),
@@ -149,7 +156,8 @@ impl Terms {
         }
     }
 
-    fn update(&self, Transitions { steps, discounts, weights }: &Transitions, key: Key) -> Update {
+    /// Normalises raw transitions for a learner.
+    fn encode(&self, Transitions { steps, discounts, weights }: &Transitions, key: Key) -> Update {
         let batch = Batch {
             inputs: self.scaling.encoder.apply(&steps.observation),
             actions: steps.action.clone(),

@@ -1,158 +1,163 @@
-//! Acting, one step at a time.
+//! How an off-policy agent takes one step, on the host or inside compiled code.
 
+use keyfold_array::Bindable;
 use keyfold_array::prelude::*;
-use keyfold_array::{Bindable, read_back};
-use keyfold_envs::{Observations, Space, VecEnv, VecEnvError, VecStep};
+use keyfold_envs::{Observations, Space, VecEnvError};
 
 use super::exploration::{Exploration, Turn};
 use crate::actor::to_actions;
+use crate::collect::{Environments, collect_step};
 use crate::nn::Encoder;
 use crate::normalize::Normalizer;
-use crate::phases::Phase;
 use crate::replay::Transition;
 use crate::{Compiled, Networks, Output, Setup, Task};
 
-/// Where choices lie: continuous ones are squashed.
-pub(super) fn choice_space(task: &Task) -> Space {
-    match &task.action_space {
-        discrete if discrete.choices() > 0 => discrete.clone(),
-        _ => Space::symmetric(vec![1.0; task.action_width()]),
+/// The environments' actions. If they are continuous, the choices from -1 to 1 come with them.
+type Decision = (Array, Option<Array>);
+
+fn decision(choices: Array, actions: &Space) -> Decision {
+    match actions.choices() {
+        0 => (to_actions(&choices, actions, Output::Tanh), Some(choices)),
+        _ => (choices, None),
     }
 }
 
 /// A [`Turn`] before its observations are encoded, with the exploration that acts on it.
 #[derive(Tree)]
-pub(super) struct Request<E> {
-    pub exploration: E,
-    pub encoder: Encoder,
-    pub observations: Observations,
-    pub starts: Array,
-    pub progress: Array,
-    pub key: Key,
-}
-
-impl<E: Exploration> Request<E> {
-    pub fn decide(self, networks: &Networks, actions: &Space) -> (Decision, E) {
-        let Self { mut exploration, encoder, observations, starts, progress, key } = self;
-        let turn = Turn { inputs: encoder.apply(observations), starts, progress, key };
-        (Decision::of(exploration.choose(networks, turn), actions), exploration)
-    }
-}
-
-#[derive(Tree)]
-pub(super) struct Decision {
-    choices: Array,
-    /// If they are not the choices themselves.
-    actions: Option<Array>,
-}
-
-impl Decision {
-    pub fn of(choices: Array, actions: &Space) -> Self {
-        let actions = (actions.choices() == 0).then(|| to_actions(&choices, actions, Output::Tanh));
-        Self { choices, actions }
-    }
-
-    pub fn actions(&self) -> &Array {
-        self.actions.as_ref().unwrap_or(&self.choices)
-    }
-
-    /// The step from `observation` that it made.
-    pub fn led_to(self, observation: Observations, results: VecStep) -> Transition<Observations> {
-        let VecStep {
-            rewards: reward,
-            next_observations: next_observation,
-            terminated,
-            truncated,
-            ..
-        } = results;
-        Transition {
-            observation,
-            action: self.choices,
-            reward,
-            next_observation,
-            terminated,
-            truncated,
-        }
-    }
+pub(super) struct ExplorationInput<E> {
+    exploration: E,
+    encoder: Encoder,
+    observations: Observations,
+    starts: Array,
+    progress: Array,
+    key: Key,
 }
 
 /// Acts at random during the warm-up, and then as an [`Exploration`] does.
 pub(super) struct Collector<E> {
-    warmup_steps: u64,
     setup: Setup,
-    choices: Space,
-    decide_on: Compiled<Array, Decision>,
-    explore: Bindable<Networks, Request<E>, (Decision, E)>,
+    act_at_random: Compiled<(Key, Option<Array>), Decision>,
+    explore: Bindable<Networks, ExplorationInput<E>, (Decision, E)>,
     renew: Compiled<E, E>,
 }
 
 impl<E: Exploration> Collector<E> {
-    pub fn new(task: &Task, warmup_steps: u64) -> Self {
+    pub fn new(task: &Task) -> Self {
+        let num_envs = task.setup.num_envs;
         let actions = task.action_space.clone();
-        let explore = move |networks, request: Request<E>| request.decide(&networks, &actions);
+        let act_at_random = move |(key, masks): (Key, Option<Array>)| {
+            decision(random_choices(key, &actions, masks, num_envs), &actions)
+        };
+        let actions = task.action_space.clone();
+        let explore = move |networks, input: ExplorationInput<E>| {
+            let ExplorationInput { mut exploration, encoder, starts, progress, key, .. } = input;
+            let turn = Turn { inputs: encoder.apply(input.observations), starts, progress, key };
+            (decision(exploration.choose(&networks, turn), &actions), exploration)
+        };
         let renew = |mut exploration: E| {
             exploration.renew();
             exploration
         };
-        let actions = task.action_space.clone();
         Self {
-            warmup_steps,
             setup: task.setup.clone(),
-            choices: choice_space(task),
-            decide_on: Box::new(jit(move |choices| Decision::of(choices, &actions))),
+            act_at_random: Box::new(jit(act_at_random)),
             explore: Bindable::new(explore),
             renew: Box::new(jit(renew)),
         }
     }
 
-    /// What [`Self::step`] decides with, for as long as `networks` stay as they are.
-    pub fn bind(&self, networks: Networks) -> impl FnMut(Request<E>) -> (Decision, E) {
+    /// The acting policy for [`Self::step`], which serves for as long as `networks` do not change.
+    pub fn bind(&self, networks: Networks) -> impl FnMut(ExplorationInput<E>) -> (Decision, E) {
         self.explore.bind(networks)
     }
 
-    /// Takes a step in each environment, which `normalizer` observes.
+    /// Takes a step in each environment, which `normalizer` observes. Without a `policy` the actions
+    /// are random.
     pub fn step(
         &self,
-        envs: &mut VecEnv,
-        explore: impl FnOnce(Request<E>) -> (Decision, E),
+        envs: &mut impl Environments,
+        policy: Option<impl FnOnce(ExplorationInput<E>) -> (Decision, E)>,
         exploration: &mut E,
         normalizer: &mut Normalizer,
         key: Key,
     ) -> Result<Transition<Observations>, VecEnvError> {
-        let before = envs.steps();
-        let observation = envs.observations().clone();
-        let decision = Phase::Acting.run(|| {
-            if before < self.warmup_steps {
-                return self.at_random(key, &observation, envs.num_envs());
-            }
+        let progress = envs.progress(&self.setup);
+        let step = collect_step(envs, |observations, starts| {
+            let Some(policy) = policy else {
+                return (self.act_at_random)((key, observations.mask.clone()));
+            };
             let decision;
-            (decision, *exploration) = explore(Request {
+            (decision, *exploration) = policy(ExplorationInput {
                 exploration: tree::map(exploration, Array::clone),
                 encoder: normalizer.encoder(),
-                observations: observation.clone(),
-                starts: envs.starts().clone(),
-                progress: self.setup.progress(before).into(),
+                observations: observations.clone(),
+                starts: starts.clone(),
+                progress,
                 key,
             });
             decision
-        });
-        read_back(&decision);
-        let results = Phase::Environment.run(|| envs.step(decision.actions()))?;
-        normalizer.observe(&observation, &results);
-        if exploration.renew_every().is_some_and(|every| envs.steps() / every > before / every) {
-            *exploration = (self.renew)(tree::map(exploration, Array::clone));
+        })?;
+        normalizer.observe(&step.observations, &step.results);
+        if let Some(every) = exploration.renew_every() {
+            let current = tree::map(exploration, Array::clone);
+            *exploration = envs.if_due(every, -1..0, current, &self.renew);
         }
-        Ok(decision.led_to(observation, results))
+        Ok(Transition {
+            observation: step.observations,
+            action: step.extras.unwrap_or(step.actions),
+            reward: step.results.rewards,
+            next_observation: step.results.next_observations,
+            terminated: step.results.terminated,
+            truncated: step.results.truncated,
+        })
     }
+}
 
-    fn at_random(&self, key: Key, observations: &Observations, envs: usize) -> Decision {
-        let choices = match &observations.mask {
-            Some(masks) => self.choices.sample_allowed(key, masks),
-            None => self.choices.sample(key, envs),
-        };
-        match self.choices {
-            Space::Box(_) => (self.decide_on)(choices),
-            _ => Decision { choices, actions: None },
+/// Uniform choices for `num_envs` environments, among the choices that any `masks` allow.
+fn random_choices(key: Key, actions: &Space, masks: Option<Array>, num_envs: usize) -> Array {
+    if actions.choices() == 0 {
+        return random::uniform_between(key, [num_envs, actions.shape().iter().product()], -1, 1);
+    }
+    let classes = Vec::from_iter(actions.integers().map(|classes| classes as u32));
+    let bits = random::bits(key, [num_envs, classes.len()]);
+    let Some(mut masks) = masks else {
+        let choices = below(&bits, &Array::from(classes)).astype(DType::I32);
+        return choices.reshape([vec![num_envs], actions.shape()].concat());
+    };
+    let choose = |(part, classes): (usize, usize)| {
+        let allowed_so_far = masks.get(s![.., ..classes]).astype(DType::U32).cumsum(1);
+        masks = masks.get(s![.., classes..]);
+        let rank = below(&bits.get(s![.., part]), &allowed_so_far.get(s![.., -1]));
+        allowed_so_far.less_equal(rank.expand_dims(1)).astype(DType::I32).sum_axis(1)
+    };
+    let choices = Vec::from_iter(actions.integers().enumerate().map(choose));
+    Array::stack(&choices, 1).reshape([vec![num_envs], actions.shape()].concat())
+}
+
+/// `bits * count / 2^32`, rounded down, which is a uniform integer below `count`. It multiplies 16
+/// bits at a time, since a GPU may have no wider integers than `u32`.
+fn below(bits: &Array, count: &Array) -> Array {
+    let [(bits_high, bits_low), (count_high, count_low)] =
+        [bits, count].map(|word| (word >> 16, word & 0xffff));
+    let first = &bits_high * &count_low + ((&bits_low * count_low) >> 16);
+    let second = bits_low * &count_high + (&first & 0xffff);
+    bits_high * count_high + (first >> 16) + (second >> 16)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_choices_are_the_draws_of_the_space_itself() {
+        let key = || Key::new(7);
+        let parts = Space::MultiDiscrete(vec![3, 1, 5]);
+        for space in [Space::Discrete(1_000_003), parts.clone(), Space::symmetric(vec![1.0; 3])] {
+            assert_eq!(random_choices(key(), &space, None, 500), space.sample(key(), 500));
         }
+        let always = Array::from([false, true, false, true, false, false, false, false, true]);
+        let masks = random::bernoulli(Key::new(8), [500, 9], 0.5) | always;
+        let drawn = random_choices(key(), &parts, Some(masks.clone()), 500);
+        assert_eq!(drawn, parts.sample_allowed(key(), &masks));
     }
 }

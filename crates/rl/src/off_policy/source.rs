@@ -3,10 +3,9 @@
 use std::any::Any;
 
 use keyfold_array::prelude::*;
-use keyfold_envs::Observations;
+use keyfold_envs::{Observations, Space};
 
 use super::OffPolicyConfig;
-use super::collector::choice_space;
 use crate::replay::{Handle, ReplayBuffer, Sample, Transition};
 use crate::{Fault, Saved, Schedule, SettingError, Snapshot, Task, TrainError};
 
@@ -80,8 +79,12 @@ pub struct Replay {
     pub(super) handles: Vec<Handle>,
 }
 
+/// A step of zeros. Its action is a choice, so a continuous action is a vector from -1 to 1.
 pub(super) fn blank_step(task: &Task) -> Transition<Observations> {
-    let choices = choice_space(task);
+    let choices = match &task.action_space {
+        discrete if discrete.choices() > 0 => discrete.clone(),
+        _ => Space::symmetric(vec![1.0; task.action_width()]),
+    };
     Transition::like(task.blank_observation(), Array::zeros_as(choices.shape(), choices.dtype()))
 }
 

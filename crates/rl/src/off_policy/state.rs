@@ -1,8 +1,8 @@
 use std::any::Any;
 
-use keyfold_array::{Array, Key};
+use keyfold_array::{Array, Key, Tree};
+use keyfold_envs::arrays::EnvStates;
 
-use super::whole::Clocked;
 use super::{Learner, Source};
 use crate::normalize::Normalizer;
 use crate::{Fault, Saved, Snapshot};
@@ -24,8 +24,16 @@ pub struct State<L: Learner> {
     pub updates: u64,
     /// Whether the source has been given the run's dataset.
     pub(super) has_dataset: bool,
-    /// If its iterations are whole.
-    pub(super) clocked: Option<Clocked>,
+    pub(super) arrays: Option<ArrayRunState>,
+}
+
+/// The extra state of a run whose iterations are compiled.
+#[derive(Clone, Tree)]
+pub(super) struct ArrayRunState {
+    pub envs: EnvStates,
+    /// `i32[]`: the updates since the latest delayed update.
+    #[tree(rename = "undelayed")]
+    pub updates_since_delayed: Array,
 }
 
 impl<L: Learner> std::fmt::Debug for State<L> {
@@ -48,7 +56,7 @@ impl<L: Learner> Saved for State<L> {
         self.source.save_in(snapshot, &format!("{name}.buffer"));
         self.normalizer.save_in(snapshot, &format!("{name}.normalizer"));
         self.key.save_in(snapshot, &format!("{name}.key"));
-        self.clocked.save_in(snapshot, name);
+        self.arrays.save_in(snapshot, name);
         snapshot.put_data(&format!("{name}.updates"), &self.updates);
         if self.has_dataset {
             snapshot.put_data(&format!("{name}.has_dataset"), &true);
@@ -61,7 +69,7 @@ impl<L: Learner> Saved for State<L> {
         self.source.restore_from(snapshot, &format!("{name}.buffer"))?;
         self.normalizer.restore_from(snapshot, &format!("{name}.normalizer"))?;
         self.key.restore_from(snapshot, &format!("{name}.key"))?;
-        self.clocked.restore_from(snapshot, name)?;
+        self.arrays.restore_from(snapshot, name)?;
         self.has_dataset = snapshot.data(&format!("{name}.has_dataset")).unwrap_or(false);
         snapshot.data(&format!("{name}.updates")).map(|updates| self.updates = updates)
     }

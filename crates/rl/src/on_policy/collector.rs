@@ -1,12 +1,13 @@
+use keyfold_array::Stepwise;
 use keyfold_array::prelude::*;
-use keyfold_array::{Stepwise, scan_in_bulk};
-use keyfold_envs::arrays::{EnvStates, Scores};
-use keyfold_envs::{ArrayEnvs, Observations, VecEnv, VecEnvError};
+use keyfold_array::tree::Stack;
+use keyfold_envs::arrays::Scores;
+use keyfold_envs::{Observations, VecEnv, VecEnvError};
 
 use super::frames::{Frames, Numbering};
+use crate::collect::{Environments, TracedEnvs, collect_step, scan_steps};
 use crate::distributions::{Distribution, epsilon_greedy};
 use crate::nn::{Encoder, Memory};
-use crate::rollout::collect_as;
 use crate::task::stacked_frames;
 use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 
@@ -23,24 +24,35 @@ pub(super) struct Notes {
     pub starts: Option<Array>,
 }
 
-/// What stays the same throughout a rollout.
+/// A rollout, with what its learner needs to know of how it was collected.
+pub(super) struct Collected {
+    pub rollout: Rollout<Notes>,
+    /// The images that the rollout's observations refer to, if they are stacks of frames.
+    pub frames: Frames,
+    /// The encoder through which the actor saw the observations.
+    pub encoder: Encoder,
+    /// A recurrent actor's state after the last step.
+    pub actor_state: Option<Array>,
+}
+
+/// The policy that acts throughout a rollout.
 #[derive(Clone, Tree)]
-struct Behaviour {
+struct ActingPolicy {
     encoder: Encoder,
     networks: Networks,
     epsilon: Option<Array>,
 }
 
-impl Behaviour {
+impl ActingPolicy {
     fn of(policy: &Policy, epsilon: Option<Array>) -> Self {
         let Policy { encoder, shared, actor, critic, .. } = policy.clone();
         Self { encoder, networks: Networks::new(shared, actor, critic.networks), epsilon }
     }
 }
 
-/// All else that one step of the environments is decided from.
+/// What the acting policy is given at each step, besides a key.
 #[derive(Tree)]
-struct Request {
+struct StepInput {
     observations: Observations,
     memory: Option<Memory>,
     /// The weights of state-dependent noise.
@@ -53,10 +65,26 @@ struct Decision {
     next_state: Option<Array>,
 }
 
+/// Takes a step in each environment as `decide` says, and advances a recurrent `actor_state`.
+fn take_step<X: Tree>(
+    envs: &mut impl Environments,
+    actor_state: &mut Option<Array>,
+    sde: Option<Array>,
+    decide: impl FnOnce(StepInput) -> (Decision, X),
+) -> Result<Rollout<X>, VecEnvError> {
+    collect_step(envs, |observations, starts| {
+        let memory = actor_state.take().map(|state| Memory::new(state, starts.clone()));
+        let (decision, notes) =
+            decide(StepInput { observations: observations.clone(), memory, sde });
+        *actor_state = decision.next_state;
+        (decision.actions, notes)
+    })
+}
+
 fn decide(
-    Behaviour { encoder, networks, epsilon }: Behaviour,
+    ActingPolicy { encoder, networks, epsilon }: ActingPolicy,
     key: Key,
-    Request { observations, memory, sde }: Request,
+    StepInput { observations, memory, sde }: StepInput,
 ) -> (Decision, Notes) {
     let starts = memory.as_ref().map(|memory| memory.starts.clone());
     let shared = networks.shared.forward(encoder.apply(observations).with_memory(memory));
@@ -90,7 +118,7 @@ pub struct Collector {
     steps: usize,
     epsilon: Option<Schedule>,
     sde_hold: u64,
-    decide: Stepwise<Behaviour, Key, Request, Decision, Notes>,
+    decide: Stepwise<ActingPolicy, Key, StepInput, Decision, Notes>,
 }
 
 impl std::fmt::Debug for Collector {
@@ -116,80 +144,73 @@ impl Collector {
         self.steps
     }
 
-    /// A rollout of `policy`, which takes its `state` along if it is recurrent, and the frames
-    /// that its observations number. Stacked images are shown to `see_stacks` as they come.
+    /// Collects a rollout of `policy` on the host. The rollout stores frame indices in place of
+    /// stacked images, so `observe_stacks` is shown those images as they come.
     pub(super) fn collect(
         &self,
         envs: &mut VecEnv,
-        policy: &Policy,
-        state: &mut Option<Array>,
+        policy: Policy,
+        mut actor_state: Option<Array>,
         key: &mut Key,
         progress: f64,
-        mut see_stacks: impl FnMut(&Observations),
-    ) -> Result<(Rollout<Notes>, Frames), VecEnvError> {
-        let behaviour =
-            Behaviour::of(policy, self.epsilon.map(|epsilon| epsilon.at(progress).into()));
+        mut observe_stacks: impl FnMut(&Observations),
+    ) -> Result<Collected, VecEnvError> {
+        let epsilon = self.epsilon.map(|epsilon| epsilon.at(progress).into());
         let keys_of = |step: u64| {
             let renews_sde = policy.actor.has_sde() && step.is_multiple_of(self.sde_hold);
             (renews_sde.then(|| key.fresh()), key.fresh())
         };
         let (sde_keys, keys): (Vec<_>, Vec<_>) = (0..self.steps as u64).map(keys_of).unzip();
-        let mut turns = self.decide.start(behaviour, keys);
-        let (num_envs, mut sde_keys, mut sde) = (envs.num_envs(), sde_keys.into_iter(), None);
+        // This loop keeps the notes of all steps itself, and gives them when it finishes.
+        let mut decisions = self.decide.start(ActingPolicy::of(&policy, epsilon), keys);
         let has_stacks = stacked_frames(envs) > 1;
-        let act = |observations: &Observations, starts: &Array| {
-            if has_stacks {
-                see_stacks(observations);
-            }
-            if let Some(Some(key)) = sde_keys.next() {
-                sde = policy.actor.draw_sde(key, num_envs);
-            }
-            let Decision { actions, next_state } = turns.take(Request {
-                observations: observations.clone(),
-                memory: state.take().map(|state| Memory::new(state, starts.clone())),
-                sde: sde.clone(),
-            });
-            *state = next_state;
-            (actions, ())
-        };
         let mut numbering = Numbering::new(envs);
-        let Rollout { observations, actions, results, .. } =
-            collect_as(envs, self.steps, act, |observations| numbering.number(observations))?;
-        let rollout = Rollout { observations, actions, extras: turns.finish(), results };
-        Ok((rollout, numbering.finish(self.steps)))
+        let mut steps = Stack::new(self.steps);
+        let mut sde = None;
+        for sde_key in sde_keys {
+            if has_stacks {
+                observe_stacks(envs.observations());
+            }
+            if let Some(key) = sde_key {
+                sde = policy.actor.draw_sde(key, envs.num_envs());
+            }
+            let mut step = take_step(envs, &mut actor_state, sde.clone(), |input| {
+                (decisions.take(input), ())
+            })?;
+            numbering.number(&mut step.observations);
+            numbering.number(&mut step.results.next_observations);
+            steps.push(step);
+        }
+        let rollout = steps.finish().with_extras(decisions.finish());
+        let frames = numbering.finish(self.steps);
+        Ok(Collected { rollout, frames, encoder: policy.encoder, actor_state })
     }
 
-    /// The same as a `scan` that takes `states` along, with the `[T, N]` scores of its steps.
+    /// As [`Self::collect`], in a `scan`. It also gives the `[T, N]` scores of its steps.
     pub(super) fn scan(
         &self,
-        (envs, states): (&ArrayEnvs, &mut EnvStates),
-        policy: &Policy,
-        state: &mut Option<Array>,
+        envs: &mut TracedEnvs,
+        policy: Policy,
+        actor_state: Option<Array>,
         key: &mut Key,
         progress: &Array,
-    ) -> (Rollout<Notes>, Scores) {
-        let behaviour = Behaviour::of(policy, self.epsilon.map(|epsilon| epsilon.trace(progress)));
+    ) -> (Collected, Scores) {
+        let acting = ActingPolicy::of(&policy, self.epsilon.map(|epsilon| epsilon.trace(progress)));
         let hold =
             if self.sde_hold == 0 { self.steps } else { self.steps.min(self.sde_hold as usize) };
-        let draw_sde = |key| policy.actor.draw_sde(key, states.scores.lengths.size());
-        let held = vmap(draw_sde)(key.fresh().split_batch(self.steps.div_ceil(hold)));
-        let turn = |(states, state): (EnvStates, Option<Array>), (key, noise): (Key, Array)| {
-            let ([for_acting, for_envs], observations) = (key.split(), envs.observe(&states));
-            let request = Request {
-                observations: observations.clone(),
-                memory: state.map(|state| Memory::new(state, states.starts())),
-                sde: held.as_ref().map(|held| held.get(&noise)),
-            };
-            let (Decision { actions, next_state }, extras) =
-                decide(behaviour.clone(), for_acting, request);
-            let (states, results, scores) = envs.step(states, &actions, for_envs);
-            ((states, next_state), (Rollout { observations, actions, extras, results }, scores))
+        let draw_sde = |key| policy.actor.draw_sde(key, envs.states.scores.lengths.size());
+        let all_sde = vmap(draw_sde)(key.fresh().split_batch(self.steps.div_ceil(hold)));
+        let sde_indices =
+            Array::from(Vec::from_iter((0..self.steps).map(|step| (step / hold) as i32)));
+        let [action_keys, env_keys] = vmap(Key::split)(key.fresh().split_batch(self.steps));
+        let step = |envs: &mut TracedEnvs, actor_state: &mut _, (key, sde_index): (Key, Array)| {
+            let sde = all_sde.as_ref().map(|all| all.get(&sde_index));
+            take_step(envs, actor_state, sde, |input| decide(acting.clone(), key, input))
         };
-        let noises = Array::from(Vec::from_iter((0..self.steps).map(|step| (step / hold) as i32)));
-        let rows = (key.fresh().split_batch(self.steps), noises);
-        let collected;
-        ((*states, *state), collected) = scan_in_bulk((states.clone(), state.take()), rows, turn);
-        collected
+        let (actor_state, rollout, scores) =
+            scan_steps(envs, actor_state, (env_keys, (action_keys, sde_indices)), step);
+        let frames = Frames::default();
+        (Collected { rollout, frames, encoder: policy.encoder, actor_state }, scores)
     }
 
     /// `metrics`, with how it explored when the share `progress` of the run was done.

@@ -5,10 +5,10 @@ mod actor_critic;
 mod batch;
 mod collector;
 mod config;
+mod driver;
 mod frames;
 mod iteration;
 mod minibatches;
-mod parts;
 
 use std::rc::Rc;
 
@@ -23,16 +23,15 @@ pub use self::batch::Batch;
 use self::batch::Memories;
 pub use self::collector::Collector;
 pub use self::config::OnPolicyConfig;
+use self::driver::{CompiledRun, Driver};
 pub use self::iteration::Iteration;
 pub use self::minibatches::{Loss, Minibatches};
-use self::parts::{Parts, Updated};
 use crate::normalize::Normalizer;
 use crate::optim::{Descent, Optimizer};
 use crate::transfer::adopt_networks;
-use crate::whole::Whole;
 use crate::{
-    Aborted, Algorithm, Fault, LearningConfig, Metrics, Networks, Policy, SettingError, Stepped,
-    Task, TracedIteration, TrainError,
+    Algorithm, CompiledSteps, Fault, LearningConfig, Metrics, Networks, Policy, SettingError,
+    Stepped, Task, TrainError,
 };
 
 /// What is particular to an on-policy algorithm. [`pqn`](crate::pqn) is an example; an actor-critic
@@ -97,15 +96,15 @@ pub struct State<P = ActorCritic> {
 
 /// The driver of an on-policy algorithm with parameters `P`.
 pub struct OnPolicy<P = ActorCritic> {
-    parts: Rc<Parts<P>>,
+    driver: Rc<Driver<P>>,
     planned_steps: u64,
-    /// If the environments are array code.
-    whole: Option<Whole<State<P>>>,
+    /// This is set if the environments are array code.
+    compiled: Option<CompiledRun<P>>,
 }
 
 impl<P> std::fmt::Debug for OnPolicy<P> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("OnPolicy").field("config", &self.parts.config).finish_non_exhaustive()
+        f.debug_struct("OnPolicy").field("config", &self.driver.config).finish_non_exhaustive()
     }
 }
 
@@ -132,32 +131,12 @@ impl<P: Tree + 'static> OnPolicy<P> {
         let rows_key = if collector.steps() > num_envs { "rollout_steps" } else { "num_envs" };
         task.check_networks_blaming((rows / share).max(num_envs), rows_key)?;
 
-        let learner = Rc::new(learner);
-        let (own_learner, own_task) = (learner.clone(), task.clone());
-        let update = jit(move |(agent, mut iteration): (Agent<P>, Iteration)| {
-            iteration.networks = Some(own_learner.networks(&agent.params, &own_task));
-            let critic_state = iteration.critic_states().map(|states| states.get(-1));
-            let (agent, metrics) = own_learner.update(agent, iteration);
-            Updated { agent, metrics, critic_state }
-        });
-        let parts = Rc::new(Parts {
-            collector,
-            learner,
-            config,
-            task: task.clone(),
-            update: Box::new(update),
-        });
-        let whole = task.arrays.clone().map(|envs| {
-            let (parts, setup) = (parts.clone(), &task.setup);
-            setup
-                .check_countable(setup.num_envs)
-                .map(|()| Whole::new(move |state| parts.iterate(state, &envs)))
-        });
-        Ok(Self {
-            parts,
-            planned_steps: task.setup.whole_iterations(rows as u64)?,
-            whole: whole.transpose()?,
-        })
+        if task.arrays.is_some() {
+            task.setup.check_countable(num_envs)?;
+        }
+        let driver = Rc::new(Driver::new(collector, learner, config, task));
+        let compiled = task.arrays.clone().map(|envs| CompiledRun::new(&driver, envs));
+        Ok(Self { driver, planned_steps: task.setup.whole_iterations(rows as u64)?, compiled })
     }
 }
 
@@ -165,7 +144,7 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     type State = State<P>;
 
     fn init(&self, key: Key) -> Result<State<P>, TrainError> {
-        let Parts { learner, config, task, .. } = &*self.parts;
+        let Driver { learner, config, task, .. } = &*self.driver;
         let (params, mut key) = learner.init(key, task);
         let agent = Agent { optimizer: config.optimizer_for(&params), params: Trained(params) };
         let mut normalizer = Normalizer::new(task, config.gamma);
@@ -175,36 +154,17 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
             normalizer = normalizer.in_f32();
             states
         });
-        let memories = Memories::first(&self.parts.networks(&agent), task.setup.num_envs);
+        let memories = Memories::first(&self.driver.networks(&agent), task.setup.num_envs);
         Ok(State { agent, normalizer, key, memories, envs })
     }
 
-    fn step(&self, mut state: State<P>, envs: &mut VecEnv) -> Stepped<State<P>> {
-        let (Parts { collector, config, task, .. }, before) = (&*self.parts, envs.steps());
-        let progress = task.setup.progress(before);
-        let (state, metrics) = if let Some(whole) = &self.whole {
-            whole.run(state, envs)?
-        } else {
-            if before == 0 {
-                state.normalizer.prime(envs.observations());
-            }
-            let (policy, mut actor_state) =
-                (self.parts.policy(&state), state.memories.actor.clone());
-            let collected = match collector.collect(
-                envs,
-                &policy,
-                &mut actor_state,
-                &mut state.key,
-                progress,
-                |stacks| state.normalizer.observe_images(stacks, stacks),
-            ) {
-                Ok(collected) => collected,
-                Err(error) => return Err(Aborted::keeping(error, state, before)),
-            };
-            let rates = [progress, config.learning_rate.at(progress)].map(Array::from);
-            self.parts.learn(state, (policy, actor_state), collected, rates)
+    fn step(&self, state: State<P>, envs: &mut VecEnv) -> Stepped<State<P>> {
+        let progress = self.driver.task.setup.progress(envs.steps());
+        let (state, metrics) = match &self.compiled {
+            Some(compiled) => compiled.iteration.run(state, envs)?,
+            None => self.driver.iterate(state, envs)?,
         };
-        Ok((state, collector.report(progress, metrics)))
+        Ok((state, self.driver.collector.report(progress, metrics)))
     }
 
     fn abandon_episodes(&self, state: &mut State<P>) {
@@ -212,7 +172,7 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     }
 
     fn untrained_steps(&self) -> u64 {
-        (self.parts.collector.steps() * self.parts.task.setup.num_envs) as u64
+        (self.driver.collector.steps() * self.driver.task.setup.num_envs) as u64
     }
 
     fn planned_steps(&self) -> u64 {
@@ -220,22 +180,18 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     }
 
     fn policy(&self, state: &State<P>) -> Policy {
-        if self.is_whole() {
+        if self.compiled.is_some() {
             read_back(state);
         }
-        self.parts.policy(state)
+        self.driver.policy(state)
     }
 
     fn adopt(&self, state: &mut State<P>, policy: &Policy) -> Result<(), Fault> {
         state.normalizer.adopt(&policy.encoder);
-        adopt_networks(&mut state.agent, |agent| self.parts.networks(agent), policy)
+        adopt_networks(&mut state.agent, |agent| self.driver.networks(agent), policy)
     }
 
-    fn is_whole(&self) -> bool {
-        self.whole.is_some()
-    }
-
-    fn trace(&self, state: &State<P>, _: &VecEnv) -> Option<TracedIteration> {
-        Some(self.whole.as_ref()?.trace(tree::map(state, Array::clone)))
+    fn compiled(&self) -> Option<&dyn CompiledSteps<State<P>>> {
+        self.compiled.as_ref().map(|compiled| compiled as _)
     }
 }

@@ -12,7 +12,7 @@ use super::layout::{Layout, mismatch};
 use super::storage::{Place, Storage};
 use super::sum_tree::SumTree;
 use super::{Fields, ReplayConfig, ReplayError, WeightScale};
-use crate::{SettingError, Written};
+use crate::{SettingError, StreamIndex};
 
 /// The latest records `R` that were added, to draw batches from. [`ReplayConfig`] builds one, and
 /// the [module's page](super) has an example.
@@ -30,7 +30,7 @@ pub struct ReplayBuffer<R = super::Transition> {
     /// The mass of the highest priority so far.
     pub(super) top_mass: f32,
     /// What of its steps the files of earlier checkpoints have.
-    pub(super) written: Written,
+    pub(super) written: StreamIndex,
     owner: Owner,
 }
 
@@ -100,7 +100,7 @@ impl<R: Tree> ReplayBuffer<R> {
             tree,
             top_mass: 1.0,
             config,
-            written: Written::default(),
+            written: StreamIndex::default(),
             owner,
         })
     }

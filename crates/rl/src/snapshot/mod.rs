@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::parts::part_number;
-pub use self::streams::{Stream, Written};
+pub use self::streams::{Stream, StreamIndex};
 use crate::{Fault, FileError};
 
 /// Safetensors keeps its metadata in no order, so all of ours is one entry of JSON.

@@ -60,9 +60,9 @@ struct Index {
 /// What of its owner's streams is on the disk, and in which folder. A clone goes its own way, so
 /// it starts with nothing.
 #[derive(Debug, Default)]
-pub struct Written(Mutex<Option<(PathBuf, Index)>>);
+pub struct StreamIndex(Mutex<Option<(PathBuf, Index)>>);
 
-impl Clone for Written {
+impl Clone for StreamIndex {
     fn clone(&self) -> Self {
         Self::default()
     }
@@ -101,7 +101,7 @@ impl Snapshot {
 
     /// Writes what is new in `streams` since they were last `written`, and returns whether it has.
     /// If not, they are the caller's to store. A failure is reported when the snapshot is saved.
-    pub fn stream(&mut self, name: &str, written: &Written, streams: &[Stream]) -> bool {
+    pub fn stream(&mut self, name: &str, written: &StreamIndex, streams: &[Stream]) -> bool {
         let total: u64 = streams.iter().map(Stream::range).map(|it| it.end - it.start).sum();
         let Some(folder) = self.folder.clone().filter(|_| total >= LEAST_STREAMED) else {
             return false;
@@ -134,14 +134,14 @@ impl Snapshot {
         &self,
         name: &str,
         mut take: impl FnMut(usize, u64, &[u8]),
-    ) -> Result<Written, Fault> {
+    ) -> Result<StreamIndex, Fault> {
         let (index, folder) = (self.data::<Index>(&format!("{name}{INDEX}"))?, self.folder());
         let mut wanted = index.kept.clone();
         for part in &index.parts {
             part.read(folder, &mut wanted, &mut take)?;
         }
         match wanted.iter().all(|range| range.start == range.end) {
-            true => Ok(Written(Some((folder.to_owned(), index)).into())),
+            true => Ok(StreamIndex(Some((folder.to_owned(), index)).into())),
             false => Err(format!("its parts do not have all of its `{name}`").into()),
         }
     }

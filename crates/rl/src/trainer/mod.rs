@@ -1,22 +1,24 @@
 mod evaluator;
+mod stack;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
 use keyfold_array::{
-    Array, DType, Device, Key, default_device, device_get, device_name, device_put, jit, read_back,
-    with_default_device, with_threads,
+    Array, Call, CallResult, DType, Device, Key, default_device, device_get, device_name,
+    device_put, is_jit_enabled, jit, read_back, with_default_device, with_threads,
 };
 use keyfold_envs::{EnvFactory, Episode, NonFiniteAction, SavedEnvs, VecEnv};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use self::evaluator::Evaluator;
+pub use self::stack::TrainerStack;
+use crate::compiled::all_finite;
 use crate::transfer::check_alike;
-use crate::whole::all_finite;
 use crate::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Policy, Saved,
-    SettingError, Setup, Snapshot, Task, TracedIteration, TrainError, memory,
+    Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Metrics, PendingStep,
+    Policy, Saved, SettingError, Setup, Snapshot, Task, TracedIteration, TrainError, memory,
 };
 
 /// The training return is a mean over this many of the latest episodes.
@@ -33,6 +35,8 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     algorithm: A,
     /// `None` after a step has failed, unless an environment did and the algorithm kept it.
     state: Option<A::State>,
+    /// The rest of an iteration that has begun, while a stack makes its call.
+    pending: Option<PendingStep<A::State>>,
     /// Where the algorithm's clock last stood.
     steps: u64,
     envs: VecEnv,
@@ -41,7 +45,7 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     /// Whether its episodes were lost when its environments last had to close.
     has_lost_episodes: bool,
     record: Record,
-    /// That of the state, which is the CPU if the iteration is whole.
+    /// The device of the state. For a compiled iteration that is the CPU, wherever it computes.
     device: Device,
     threads: usize,
     /// Whether all of some arrays are finite.
@@ -71,6 +75,24 @@ struct Record {
     is_shaped: bool,
 }
 
+impl Record {
+    fn add(&mut self, metrics: &Metrics, episodes: Vec<Episode>) {
+        for (name, value) in metrics.iter() {
+            match self.learning.get_mut(name) {
+                Some(bits) => *bits = value.to_bits(),
+                None => _ = self.learning.insert(name.to_owned(), value.to_bits()),
+            }
+        }
+        for episode in episodes {
+            self.longest = self.longest.max(episode.length);
+            self.has_a_goal |= episode.is_success.is_some();
+            self.is_shaped |= episode.shaping != 0.0;
+            self.recent.push_back(episode);
+        }
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT_EPISODES));
+    }
+}
+
 impl<A: Algorithm> Trainer<A> {
     /// Makes the environments, and builds and initialises the algorithm of `config` for them.
     /// It learns on what is now the [default device](keyfold_array::with_default_device).
@@ -88,7 +110,8 @@ impl<A: Algorithm> Trainer<A> {
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
         let task = Task::of(&envs, setup)?;
         let algorithm = memory::counting(|| config.build(&task)).0?;
-        let device = if algorithm.is_whole() { Device::default() } else { default_device() };
+        let device =
+            if algorithm.compiled().is_some() { Device::default() } else { default_device() };
         let state =
             with_default_device(device, || algorithm.init(device_put(&algorithm_key, device)))?;
         if state.parameters().is_empty() {
@@ -98,6 +121,7 @@ impl<A: Algorithm> Trainer<A> {
         Ok(Self {
             steps: algorithm.steps(&state, &envs),
             state: Some(state),
+            pending: None,
             algorithm,
             envs,
             factory: factory.clone(),
@@ -120,14 +144,7 @@ impl<A: Algorithm> Trainer<A> {
     /// Runs one iteration. After an error the run is over, and using its state panics unless it
     /// [has one](Self::has_state).
     pub fn step(&mut self) -> Result<(), TrainError> {
-        if self.envs.is_closed() {
-            let reopen = || self.envs.reopen(&self.factory);
-            let goes_on = with_default_device(self.device, reopen)?;
-            self.has_lost_episodes = !goes_on || !self.unrestored().is_empty();
-            if !goes_on {
-                self.abandon_episodes();
-            }
-        }
+        self.reopen_envs()?;
         let state = self.state.take().expect(FAILED);
         let before = self.envs.steps();
         let step = || self.algorithm.step(state, &mut self.envs);
@@ -142,33 +159,66 @@ impl<A: Algorithm> Trainer<A> {
             }
             error
         })?;
-        self.steps = self.algorithm.steps(&state, &self.envs);
-        let are_finite = match self.device.is_cpu() {
-            true => (self.is_whole() || state.parameters().iter().all(is_finite)).into(),
-            false => (self.are_finite)(state.parameters()),
+        self.accept(state, metrics)
+    }
+
+    /// The first half of [`Self::step`], for a [`Stacker`](keyfold_array::Stacker). It gives the
+    /// iteration's call, whose result goes to [`Self::finish_step`]. An iteration that is not
+    /// [compiled](Self::is_compiled) is taken at once, and gives no call. [`TrainerStack`] does both.
+    pub fn begin_step(&mut self) -> Result<Option<Call>, TrainError> {
+        self.reopen_envs()?;
+        let Some(compiled) = self.algorithm.compiled().filter(|_| is_jit_enabled()) else {
+            return self.step().map(|()| None);
         };
-        let news = (metrics, are_finite);
-        read_back(&news);
-        let (metrics, are_finite) = news;
-        metrics.check(are_finite.item(), self.steps())?;
-        self.state = Some(state);
-        let Record { recent, learning, longest, has_a_goal, is_shaped } = &mut self.record;
-        learning.extend(metrics.iter().map(|(name, value)| (name.to_owned(), value.to_bits())));
-        recent.extend(self.envs.take_episodes());
-        *longest = recent.iter().map(|episode| episode.length).fold(*longest, u64::max);
-        *has_a_goal |= recent.iter().any(|episode| episode.is_success.is_some());
-        *is_shaped |= recent.iter().any(|episode| episode.shaping != 0.0);
-        recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
+        let (call, pending) = compiled.begin(self.state.take().expect(FAILED), self.steps);
+        self.pending = Some(pending);
+        Ok(Some(call))
+    }
+
+    /// The second half of [`Self::step`]. Panics unless [`Self::begin_step`] has given a call.
+    pub fn finish_step(&mut self, result: &CallResult) -> Result<(), TrainError> {
+        let pending = self.pending.take().expect("finish_step: no step has begun");
+        let stepped = with_default_device(self.device, || pending.finish(result, &mut self.envs));
+        self.steps = self.envs.steps();
+        stepped.and_then(|(state, metrics)| self.accept(state, metrics))
+    }
+
+    /// Opens the training environments again if an evaluation had to close them.
+    fn reopen_envs(&mut self) -> Result<(), TrainError> {
+        if self.envs.is_closed() {
+            let reopen = || self.envs.reopen(&self.factory);
+            let continues = with_default_device(self.device, reopen)?;
+            self.has_lost_episodes = !continues || !self.unrestored().is_empty();
+            if !continues {
+                self.abandon_episodes();
+            }
+        }
         Ok(())
     }
 
-    /// Whether an iteration is one compiled function, environments and all. Such trainers are one
-    /// `vmap` if each is made and used inside a [`Lockstep`](keyfold_array::Lockstep).
-    pub fn is_whole(&self) -> bool {
-        self.algorithm.is_whole()
+    /// Keeps the state and the metrics of an iteration, unless the run has diverged.
+    fn accept(&mut self, state: A::State, metrics: Metrics) -> Result<(), TrainError> {
+        self.steps = self.algorithm.steps(&state, &self.envs);
+        let are_finite = match self.device.is_cpu() {
+            true => (self.is_compiled() || state.parameters().iter().all(is_finite)).into(),
+            false => (self.are_finite)(state.parameters()),
+        };
+        let for_the_host = (metrics, are_finite);
+        read_back(&for_the_host);
+        let (metrics, are_finite) = for_the_host;
+        metrics.check(are_finite.item(), self.steps())?;
+        self.state = Some(state);
+        self.record.add(&metrics, self.envs.take_episodes());
+        Ok(())
     }
 
-    /// If it [is whole](Self::is_whole), its iteration as a graph. It first takes any warm-up.
+    /// Whether an iteration is one compiled function, its environments included. A [`TrainerStack`]
+    /// makes one `vmap` of such iterations.
+    pub fn is_compiled(&self) -> bool {
+        self.algorithm.compiled().is_some()
+    }
+
+    /// A [compiled](Self::is_compiled) iteration as a graph. The trainer first takes any warm-up.
     ///
     /// ```
     /// # use keyfold_rl::{*, envs::*};
@@ -178,8 +228,8 @@ impl<A: Algorithm> Trainer<A> {
     /// # Ok::<(), Fault>(())
     /// ```
     pub fn trace(&mut self) -> Result<Option<TracedIteration>, TrainError> {
-        while self.is_whole() && !self.is_finished() {
-            let trace = || self.algorithm.trace(self.state(), &self.envs);
+        while let Some(compiled) = self.algorithm.compiled().filter(|_| !self.is_finished()) {
+            let trace = || compiled.trace(self.state(), self.steps);
             if let Some(traced) = with_default_device(self.device, trace) {
                 return Ok(Some(traced));
             }

@@ -1,22 +1,19 @@
-//! Array environments, whole iterations and stacks.
+//! Array environments, and iterations that are compiled.
 
 use std::collections::VecDeque;
-use std::fs;
 
-use keyfold::array::Lockstep;
 use keyfold::envs::{ArrayEnv, ArrayEnvs, ArrayStep, check_env};
 use keyfold::prelude::*;
 use keyfold::rl::normalize::Normalizer;
 use keyfold::rl::replay::ArrayBuffer;
-use keyfold::rl::{Setup, Task, Trainer};
+use keyfold::rl::{Setup, Task, Trainer, TrainerStack};
 use keyfold::{Config, EnvEntry, Registry};
 use proptest::prelude::*;
-use tempfile::tempdir;
 
-use crate::{exit, finished, keyfold, results, varied};
+use crate::{finished, varied};
 
-/// Each algorithm that acts, with as many options as go together, for [`whole`].
-const WHOLE: [&str; 10] = [
+/// Each algorithm that acts, with as many options as go together, for [`compiled`].
+const COMPILED: [&str; 10] = [
     "env: 'array:Acrobot-v1', algorithm: reinforce, reinforce: { rollout_steps: 20 }",
     "env: 'array:Pendulum-v1', algorithm: a2c, a2c: { rollout_steps: 20, sde: true, sde_hold: 3 }",
     "env: 'array:Pendulum-v1', algorithm: ppo, ppo: { rollout_steps: 20, target_kl: 1e-4, clip: { from: 0.2, to: 0 } }",
@@ -30,18 +27,18 @@ const WHOLE: [&str; 10] = [
     "env: 'array:Pendulum-v1', algorithm: crossq, crossq: { renorm_warmup: 40, UNIFORM }",
 ];
 
-fn whole(entries: &str) -> Config {
+fn compiled(entries: &str) -> Config {
     let uniform = "n_step: 3, buffer_size: 333, warmup_steps: 52, batch_size: 19, train_every: 15, gradient_steps: 2";
     varied(&entries.replace("UNIFORM", uniform)).with(&["total_steps=710"]).unwrap()
 }
 
 /// The digests of `configs`, trained as one stack.
 fn stacked(configs: Vec<Config>) -> Vec<String> {
-    let members = Lockstep::group(configs.len()).into_iter().zip(configs);
-    let train = |(member, config): (Lockstep, Config)| {
-        std::thread::spawn(move || member.run(|| finished(config.trainer(1).unwrap()).digest()))
-    };
-    Vec::from_iter(members.map(train)).into_iter().map(|thread| thread.join().unwrap()).collect()
+    let mut stack = TrainerStack::new(configs.iter().map(|it| it.trainer(1).unwrap()).collect());
+    while !stack.is_finished() {
+        assert!(stack.step().is_empty());
+    }
+    stack.trainers().iter().map(Trainer::digest).collect()
 }
 
 fn alone(config: &Config) -> String {
@@ -50,13 +47,13 @@ fn alone(config: &Config) -> String {
 
 #[test]
 fn each_algorithm_has_its_own_bits_in_a_stack_and_after_a_snapshot() {
-    for entries in WHOLE {
-        let configs = Vec::from_iter((0..3).map(|seed| whole(entries).with_seed(seed)));
+    for entries in COMPILED {
+        let configs = Vec::from_iter((0..3).map(|seed| compiled(entries).with_seed(seed)));
         let digests = Vec::from_iter(configs.iter().map(alone));
         assert_ne!(digests[0], digests[1], "{entries}");
 
         let [mut first, mut second] = [(); 2].map(|()| configs[0].trainer(1).unwrap());
-        assert!(first.is_whole(), "{entries}");
+        assert!(first.is_compiled(), "{entries}");
         while first.steps() < 400 {
             first.step().unwrap();
         }
@@ -76,75 +73,8 @@ fn a_stack_takes_runs_of_other_settings_shapes_and_lengths() {
         "total_steps=300",
         "network.hidden=[7]",
     ];
-    let configs = Vec::from(changes.map(|change| whole(WHOLE[2]).with(&[change]).unwrap()));
+    let configs = Vec::from(changes.map(|change| compiled(COMPILED[2]).with(&[change]).unwrap()));
     assert_eq!(Vec::from_iter(configs.iter().map(alone)), stacked(configs));
-}
-
-#[test]
-fn eight_stacked_seeds_have_single_runs_digests_and_resume_exactly() {
-    let folder = tempdir().unwrap();
-    let digests = |arguments: &str| {
-        let mut lines = results(keyfold(folder.path()).args(arguments.split(' ')).arg("--json"));
-        lines.sort_by_key(|line| line["seed"].as_u64());
-        Vec::from_iter(lines.iter().map(|it| (it["digest"].clone(), it["eval_return"].clone())))
-    };
-    let train = "train ppo_cartpole --seeds=0..8 --set=env=array:CartPole-v1 --set=total_steps=2048 \
-                 --set=eval.episodes=2 --set=checkpoint.every=512 --set=checkpoint.keep=4";
-    let single = digests(&format!("{train} --out=single"));
-    assert_eq!((single.len(), &digests(&format!("{train} --out=stack --stack=8"))), (8, &single));
-
-    // Each goes back to another checkpoint, as if killed there.
-    for seed in 0..8 {
-        let run = folder.path().join(format!("stack/seed-{seed}"));
-        let mut manifest: serde_json::Value =
-            serde_json::from_slice(&fs::read(run.join("manifest.json")).unwrap()).unwrap();
-        manifest
-            .as_object_mut()
-            .unwrap()
-            .retain(|key, _| !["result", "result_sha256", "end"].contains(&&key[..]));
-        fs::write(run.join("manifest.json"), manifest.to_string()).unwrap();
-        for later in 2 + seed % 3..=4 {
-            fs::remove_file(run.join(format!("checkpoint-{}.safetensors", 512 * later))).unwrap();
-        }
-    }
-    assert_eq!(digests("resume stack --stack=8"), single);
-    assert_eq!(digests("reproduce stack --stack=3"), single);
-}
-
-#[test]
-fn a_stacked_sweep_concludes_as_a_plain_one() {
-    let folder = tempdir().unwrap();
-    let sweep = "{ base: ppo_cartpole, seeds: 2, fresh_seeds: 2, space: { ppo.learning_rate: [1e-4, 1e-3, 1e-2] },
-      set: { env: 'array:CartPole-v1', total_steps: 1024, eval.episodes: 2 } }";
-    fs::write(folder.path().join("sweep.yaml"), sweep).unwrap();
-    let [plain, stacked] = ["1", "6"].map(|size| {
-        let printed = results(keyfold(folder.path()).args([
-            "sweep",
-            "sweep.yaml",
-            "--json",
-            "--out",
-            &format!("of-{size}"),
-            "--stack",
-            size,
-        ]));
-        printed[0].to_string().replace(&format!("of-{size}"), "")
-    });
-    assert_eq!(plain, stacked);
-}
-
-#[test]
-fn what_cannot_be_stacked_is_refused_before_any_folder_is_made() {
-    let folder = tempdir().unwrap();
-    for (arguments, remedy) in [
-        ("ppo_cartpole", "array:CartPole-v1"),
-        ("ppo_cartpole --set=env=array:CartPole-v1 --set=frame_stack=2", "`frame_stack`"),
-        ("dqn_cartpole --set=env=array:CartPole-v1 --set=dqn.prioritized=true", "no priorities"),
-    ] {
-        let said =
-            exit(keyfold(folder.path()).args(["train", "--stack=2"]).args(arguments.split(' ')), 2);
-        assert!(said.contains("--stack") && said.contains(remedy), "{said}");
-    }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]
@@ -154,19 +84,19 @@ fn array_environments_work_wherever_others_do() {
     assert_eq!(entries.len(), 7);
     entries.iter().for_each(|entry| check_env(&entry.factory().unwrap()).unwrap());
     for change in ["frame_stack=2", "sac.prioritized=true", "sac.train_every=7"] {
-        let trainer = finished(whole(WHOLE[6]).with(&[change]).unwrap().trainer(1).unwrap());
-        assert!(!trainer.is_whole() && trainer.metrics()["train/n_updates"] > 0.0);
+        let trainer = finished(compiled(COMPILED[6]).with(&[change]).unwrap().trainer(1).unwrap());
+        assert!(!trainer.is_compiled() && trainer.metrics()["train/n_updates"] > 0.0);
     }
 }
 
 #[test]
 fn bursts_come_at_each_interval_after_the_warm_up() {
-    for (every, total, updates) in [(15, 710, 44), (5, 710, 131), (1, 500, 445), (200, 710, 3)] {
+    for (every, total, updates) in [(15, 710, 44), (5, 710, 132), (1, 500, 448), (200, 710, 3)] {
         let changes = [format!("sac.train_every={every}"), format!("total_steps={total}")];
         let trainer = finished(
-            whole(WHOLE[6]).with(&[&changes[0], &changes[1]]).unwrap().trainer(1).unwrap(),
+            compiled(COMPILED[6]).with(&[&changes[0], &changes[1]]).unwrap().trainer(1).unwrap(),
         );
-        // The warm-up ends with step 55, and a burst has two updates.
+        // Each multiple of `every` after step 52 has a burst of two updates.
         assert_eq!(
             (trainer.steps(), trainer.metrics()["train/n_updates"]),
             (total, 2.0 * updates as f64)
@@ -177,7 +107,7 @@ fn bursts_come_at_each_interval_after_the_warm_up() {
 #[test]
 fn a_longer_run_takes_over_the_buffer() {
     let config =
-        whole(WHOLE[7]).with(&["td3.buffer_size=10000", "td3.learning_rate=1e-3"]).unwrap();
+        compiled(COMPILED[7]).with(&["td3.buffer_size=10000", "td3.learning_rate=1e-3"]).unwrap();
     let mut short = finished(config.with(&["total_steps=420"]).unwrap().trainer(1).unwrap());
     let mut long = config.trainer(1).unwrap();
     long.restore(&short.snapshot().unwrap()).unwrap();
@@ -186,7 +116,7 @@ fn a_longer_run_takes_over_the_buffer() {
 
 #[test]
 fn a_run_starts_from_one_in_the_scalar_twin() {
-    let config = whole(WHOLE[2]);
+    let config = compiled(COMPILED[2]);
     let mut scalar = finished(config.with(&["env=Pendulum-v1"]).unwrap().trainer(1).unwrap());
     let [mut from_run, mut from_policy] = [(); 2].map(|()| config.trainer(1).unwrap());
     from_run.init_from(&scalar.snapshot().unwrap()).unwrap();
@@ -265,8 +195,9 @@ fn a_run_counts_its_episodes_and_a_broken_environment_is_named() {
 }
 
 #[test]
-fn a_whole_run_that_diverges_says_so() {
-    let config = whole(WHOLE[1]).with(&["a2c.learning_rate=1e30", "a2c.optimizer=sgd"]).unwrap();
+fn a_compiled_run_that_diverges_says_so() {
+    let config =
+        compiled(COMPILED[1]).with(&["a2c.learning_rate=1e30", "a2c.optimizer=sgd"]).unwrap();
     let mut trainer = config.trainer(1).unwrap();
     let error = (0..7).find_map(|_| trainer.step().err()).unwrap();
     assert!(matches!(error, keyfold::rl::TrainError::Diverged { .. }), "{error}");

@@ -1,0 +1,205 @@
+//! Calls of graphs that differ at most in their constants, as one `vmap` of a fixed size.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use keyfold_backend::{Buffer, Device};
+
+use super::jit;
+use crate::graph::Graph;
+use crate::passes::{constants, hollow, lift, simplify, without_complex};
+use crate::primitives::Constant;
+use crate::targets::cpu::{fold, settled};
+use crate::transform::{call_on_rows, replay};
+use crate::types::Type;
+use crate::{Array, device_put, read_back, with_default_device};
+
+/// How many compiled programs a stack keeps.
+const KEPT_PROGRAMS: usize = 16;
+
+/// A traced function, ready to be stacked. Callers that trace equal graphs share one.
+pub(super) struct Function {
+    traced: Graph,
+    device: Device,
+    simplified: Graph,
+    constants: Vec<Constant>,
+    /// The simplified graph without the values of its constants. Functions that can be stacked
+    /// together share this allocation.
+    family: Arc<Graph>,
+}
+
+impl Function {
+    pub fn of(traced: Graph, device: Device) -> Arc<Self> {
+        /// The functions that are in use, with the hashes of their traced graphs.
+        static KNOWN: Mutex<Vec<(u64, Weak<Function>)>> = Mutex::new(Vec::new());
+
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((&traced, device));
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        known.retain(|(_, function)| function.strong_count() > 0);
+        let mut alike = known.iter().filter(|it| it.0 == hash).filter_map(|it| it.1.upgrade());
+        if let Some(same) = alike.find(|it| it.device == device && it.traced == traced) {
+            return same;
+        }
+        // On a CPU, settling the order of each sum gives every row the bits that it has alone.
+        let simplified = match device.is_cpu() {
+            true => settled(&traced),
+            false => simplify(&without_complex(&traced), fold),
+        };
+        let family = hollow(&simplified);
+        let mut others = known.iter().filter_map(|it| it.1.upgrade());
+        let relative = others.find(|it| it.device == device && *it.family == family);
+        let family = relative.map_or_else(|| Arc::new(family), |it| it.family.clone());
+        let constants = constants(&simplified);
+        let function = Arc::new(Self { traced, device, simplified, constants, family });
+        known.push((hash, Arc::downgrade(&function)));
+        function
+    }
+}
+
+/// A call that [`Stackable::begin`](super::Stackable::begin) has prepared.
+pub struct Call {
+    pub(super) function: Arc<Function>,
+    pub(super) inputs: Vec<Array>,
+    /// Which of its caller's signatures it has.
+    pub(super) signature: usize,
+    pub(super) stack_size: Option<usize>,
+}
+
+impl Call {
+    /// If this is its caller's first call, asks for a row in a stack of exactly `size` rows. On a
+    /// GPU the order of a sum may depend on the size, so repeating a result takes the same size.
+    #[must_use]
+    pub fn in_stack_of(self, size: Option<usize>) -> Self {
+        Self { stack_size: size.map(|size| size.max(1)), ..self }
+    }
+
+    /// Calls can be stacked together if this is equal.
+    pub(super) fn family(&self) -> usize {
+        Arc::as_ptr(&self.function.family).addr()
+    }
+}
+
+impl std::fmt::Debug for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Call").field("inputs", &self.inputs.len()).finish_non_exhaustive()
+    }
+}
+
+/// The answer to a [`Call`], for [`Stackable::finish`](super::Stackable::finish).
+#[derive(Clone, Debug)]
+pub struct CallResult {
+    /// Each output of the whole stack, as `[size, ...]`.
+    pub(super) outputs: Arc<[Arc<Array>]>,
+    pub(super) row: usize,
+    pub(super) signature: usize,
+}
+
+/// A fixed number of rows, and the programs that have been compiled for them.
+pub(super) struct Stack {
+    pub size: usize,
+    programs: Vec<Program>,
+}
+
+struct Program {
+    /// The function of each row.
+    functions: Vec<Arc<Function>>,
+    compiled: Box<dyn Fn(Vec<Array>) -> Vec<Array>>,
+    /// The constants that have become inputs, as `[size, ...]`.
+    constants: Vec<Array>,
+}
+
+impl Stack {
+    pub fn new(size: usize) -> Self {
+        Self { size, programs: Vec::new() }
+    }
+
+    /// Makes `calls`, which are of one family and each come with their row.
+    ///
+    /// A row without a call is masked: it is computed too, and nobody gets its result. So a caller
+    /// that leaves causes no compilation, and moves no data.
+    pub fn run(&mut self, calls: Vec<(usize, Call)>) -> Vec<CallResult> {
+        let mut by_row = vec![&calls[0].1; self.size];
+        calls.iter().for_each(|(row, call)| by_row[*row] = call);
+        let fits = |program: &Program| {
+            calls.iter().all(|(row, call)| Arc::ptr_eq(&program.functions[*row], &call.function))
+        };
+        let at = self.programs.iter().position(fits).unwrap_or_else(|| {
+            self.programs.truncate(KEPT_PROGRAMS - 1);
+            let functions = by_row.iter().map(|call| call.function.clone());
+            self.programs.insert(0, Program::new(functions.collect()));
+            0
+        });
+        let program = &self.programs[at];
+        let device = program.functions[0].device;
+
+        let column = |at: usize| by_row.iter().map(move |call| &call.inputs[at]);
+        let stacked: Vec<Option<Array>> =
+            (0..by_row[0].inputs.len()).map(|at| self.already_stacked(&calls, at)).collect();
+        let loose = (0..stacked.len()).filter(|&at| stacked[at].is_none());
+        read_back(&Vec::from_iter(loose.flat_map(column).cloned()));
+        let inputs = stacked.into_iter().enumerate().map(|(at, stacked)| {
+            let rows = column(at).map(Array::as_bytes);
+            stacked.unwrap_or_else(|| stack(&by_row[0].inputs[at].ty, rows, device))
+        });
+        let inputs = inputs.chain(program.constants.clone()).collect();
+
+        // Once the calls' rows are dropped, the stacked inputs can be updated in place.
+        let places = Vec::from_iter(calls.into_iter().map(|(row, call)| (row, call.signature)));
+        let outputs = with_default_device(device, || (program.compiled)(inputs));
+        let outputs: Arc<[_]> = outputs.into_iter().map(Arc::new).collect();
+        let result = |(row, signature)| CallResult { outputs: outputs.clone(), row, signature };
+        places.into_iter().map(result).collect()
+    }
+
+    /// An earlier output in which input `at` of every call lies in the call's row, if there is one.
+    fn already_stacked(&self, calls: &[(usize, Call)], at: usize) -> Option<Array> {
+        let (first, _) = calls[0].1.inputs[at].mirror()?.row.as_ref()?;
+        let is_in_place = |(row, call): &(usize, Call)| {
+            let place = call.inputs[at].mirror().and_then(|mirror| mirror.row.as_ref());
+            place.is_some_and(|(rows, index)| Arc::ptr_eq(rows, first) && index == row)
+        };
+        (first.shape()[0] == self.size && calls.iter().all(is_in_place))
+            .then(|| Array::clone(first))
+    }
+}
+
+impl Program {
+    fn new(functions: Vec<Arc<Function>>) -> Self {
+        let first = &functions[0];
+        let size = functions.len();
+        let column = |at: usize| functions.iter().map(move |it| &it.constants[at].values);
+        // A GPU may round a constant's arithmetic otherwise than an input's. Every float is an input
+        // there, so that a row's bits do not depend on whether its neighbours have the same value.
+        let lifts_floats = !first.device.is_cpu() && size > 1;
+        let is_lifted = |(at, constant): (usize, &Constant)| {
+            (lifts_floats && constant.ty.dtype.is_float())
+                || column(at).any(|own| *own != constant.values)
+        };
+        let are_lifted: Vec<bool> = first.constants.iter().enumerate().map(is_lifted).collect();
+        let lifted = first.constants.iter().enumerate().filter(|(at, _)| are_lifted[*at]);
+        let constants: Vec<Array> = lifted
+            .map(|(at, it)| stack(&it.ty, column(at).map(Buffer::bytes), Device::default()))
+            .collect();
+        let constants = device_put(&constants, first.device);
+        let graph = lift(&first.simplified, &mut are_lifted.into_iter());
+        let compiled = jit(move |inputs: Vec<Array>| match size {
+            // Without `vmap`, a branch costs only the side that is taken.
+            1 => {
+                let results = replay(&graph, inputs.iter().map(|it| it.squeeze_axis(0)).collect());
+                results.iter().map(|it| it.expand_dims(0)).collect()
+            }
+            _ => call_on_rows(&graph, inputs, size),
+        });
+        Self { functions, compiled: Box::new(compiled), constants }
+    }
+}
+
+fn stack<'a>(row: &Type, rows: impl ExactSizeIterator<Item = &'a [u8]>, device: Device) -> Array {
+    let ty = row.stacked(rows.len());
+    let values = Buffer::from_fill(ty.dtype, ty.size(), |mut bytes| {
+        for own in rows {
+            bytes.split_off_mut(..own.len()).expect("the rows are alike").copy_from_slice(own);
+        }
+    });
+    Array::placed(ty, values, device)
+}
