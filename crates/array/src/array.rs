@@ -174,7 +174,8 @@ impl Array {
 impl PartialEq for Array {
     #[track_caller]
     fn eq(&self, other: &Self) -> bool {
-        let (left, right) = (self.values("=="), other.values("=="));
+        let left = self.values("==");
+        let right = other.values("==");
         self.ty == other.ty
             && with_element!(left.dtype(), T => left.as_slice::<T>() == right.as_slice::<T>())
     }

@@ -72,7 +72,8 @@ fn write_axis<'a>(
     let margin = " ".repeat(depth);
     f.write_char('[')?;
     // A line does not end in the padding of its last element.
-    let (mut column, mut padding) = (depth, 0);
+    let mut column = depth;
+    let mut padding = 0;
     for (place, position) in axes[0].iter().enumerate() {
         if axes.len() > 1 {
             if place > 0 {
@@ -126,7 +127,8 @@ fn complex_texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<Str
         )
     };
     let signed = |text: String| {
-        let (sign, digits) = (if text.starts_with('-') { "" } else { "+" }, text.trim_end());
+        let sign = if text.starts_with('-') { "" } else { "+" };
+        let digits = text.trim_end();
         format!("{sign}{digits}j{}", &text[digits.len()..])
     };
     let [real, imaginary] = [parts(0), parts(1).into_iter().map(signed).collect()].map(aligned);

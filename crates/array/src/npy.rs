@@ -157,7 +157,8 @@ fn read_array(size: u64, mut input: impl Read) -> io::Result<Array> {
         claimed => claimed,
     };
     if found != wanted {
-        let (dtype, shape) = (header.dtype, header.shape);
+        let dtype = header.dtype;
+        let shape = header.shape;
         return Err(invalid(format!(
             "the header announces {dtype}{shape:?}, which is {wanted} bytes, but {found} follow it"
         )));

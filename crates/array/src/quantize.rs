@@ -70,7 +70,8 @@ impl Quantized {
 
     /// The floats that it stands for, of the scale's type.
     pub fn dequantize(&self) -> Array {
-        let (dtype, zero) = (self.scale.dtype().promote(DType::F32), self.spread(&self.zero_point));
+        let dtype = self.scale.dtype().promote(DType::F32);
+        let zero = self.spread(&self.zero_point);
         let mut centred = self.centred().astype(dtype);
         if self.values.dtype() == DType::I32 {
             // Across 0 the integers could wrap, and floats lose nothing by cancelling.
@@ -100,7 +101,8 @@ impl Quantized {
             other.values.ty,
             other.axis
         );
-        let (values, scale) = (self.centred().matmul(&other.centred()), &self.scale * &other.scale);
+        let values = self.centred().matmul(&other.centred());
+        let scale = &self.scale * &other.scale;
         Self::new(values, &scale, &scale.zeros_like().astype(DType::I32), other.axis.map(|_| -1))
     }
 }
@@ -153,7 +155,8 @@ impl Array {
             matches!(dtype, DType::I8 | DType::I16 | DType::I32),
             "quantize_symmetric: {dtype} is not a type that it takes; use i8, i16 or i32"
         );
-        let (axis, x) = (axis.into(), self.widened());
+        let axis = axis.into();
+        let x = self.widened();
         let mut others: Vec<usize> = (0..x.ndim()).collect();
         if let Some(axis) = axis {
             others.remove(resolve_axis("quantize_symmetric", axis, x.shape()));

@@ -34,7 +34,8 @@ impl Buffer {
     #[inline]
     pub fn zeros(dtype: DType, len: usize) -> Self {
         let bytes = len.checked_mul(dtype.size()).expect("the buffer's size fits a usize");
-        let (dtype, len) = (dtype.real(), if dtype.is_complex() { 2 * len } else { len });
+        let len = if dtype.is_complex() { 2 * len } else { len };
+        let dtype = dtype.real();
         let memory = match dtype {
             _ if bytes <= INLINE_WORDS * 8 => Memory::Inline([0; INLINE_WORDS]),
             DType::F32 => Memory::F32(aligned_zeros(len)),

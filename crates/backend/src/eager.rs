@@ -32,7 +32,8 @@ pub fn elementwise(op: Elementwise, operands: &[Operand], shape: &[usize]) -> Op
         Elementwise::Binary(op) => binary(op)?(operand(0)?, operand(1)?),
         Elementwise::Compare(op) => comparison(op)(operand(0)?, operand(1)?, BoolDType::Native),
         Elementwise::Select => {
-            let (chosen, otherwise) = (operand(1)?, operand(2)?);
+            let chosen = operand(1)?;
+            let otherwise = operand(2)?;
             let (mask, mask_shape) = operands[0];
             let mask = shaped(ArcArray1::from_vec(mask.as_slice::<bool>().to_vec()), mask_shape);
             let mask = mask.broadcast(at_least_one_axis(shape))?.to_shared();
@@ -88,7 +89,8 @@ pub fn matmul(left: Operand, right: Operand) -> Option<Buffer> {
 
 /// The sum along `axis`.
 pub fn sum((buffer, shape): Operand, axis: usize) -> Option<Buffer> {
-    let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+    let outer = shape[..axis].iter().product();
+    let inner = shape[axis + 1..].iter().product();
     let lines = &[outer, shape[axis], inner][..if inner == 1 { 2 } else { 3 }];
     (shape[axis] <= LONGEST_SUM)
         .then(|| from_burn(Cpu::float_sum_dim(to_burn((buffer, lines))?, 1)))?
@@ -107,7 +109,8 @@ pub fn broadcast(operand: Operand, shape: &[usize]) -> Option<Buffer> {
 /// One span of each axis.
 pub fn slice(operand: Operand, spans: &[Span]) -> Option<Buffer> {
     let range = |span: &Span| {
-        let (start, end) = (span.start as isize, (span.start + span.len) as isize);
+        let start = span.start as isize;
+        let end = (span.start + span.len) as isize;
         (span.step == 1 && span.len > 0).then(|| Slice::new(start, Some(end), 1))
     };
     let ranges: Vec<Slice> = spans.iter().map(range).collect::<Option<_>>()?;

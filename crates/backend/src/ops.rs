@@ -230,7 +230,8 @@ impl Windows {
 
     /// The shape of all that it sees of them.
     pub fn patches_shape(self, batch: usize, channels: usize) -> [usize; 6] {
-        let ([down, across], [rows, columns]) = (self.places(), self.size);
+        let [down, across] = self.places();
+        let [rows, columns] = self.size;
         [batch, down, across, rows, columns, channels]
     }
 }

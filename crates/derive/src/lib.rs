@@ -16,7 +16,9 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     };
     let library = library();
     let is_generic = input.generics.type_params().next().is_some();
-    let (mut visits, mut maps, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
+    let mut visits = Vec::new();
+    let mut maps = Vec::new();
+    let mut comparisons = Vec::new();
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let ty = &field.ty;
         let role = Role::of(field)?;

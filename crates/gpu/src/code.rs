@@ -245,7 +245,8 @@ impl Kernel {
 
     /// The buffer through which to make `access`.
     pub fn buffer(&self, access: Access) -> usize {
-        let (mut accesses, mut code) = (self.accesses.borrow_mut(), self.code.borrow_mut());
+        let mut accesses = self.accesses.borrow_mut();
+        let mut code = self.code.borrow_mut();
         let at = accesses.iter().position(|known| known.slot == access.slot).unwrap_or_else(|| {
             accesses.push(access);
             code.buffers.push(false);
@@ -390,13 +391,15 @@ impl<'k> Value<'k> {
     }
 
     pub fn mul_add(self, factor: impl Term<'k>, term: impl Term<'k>) -> Self {
-        let (factor, term) = (factor.of(self.kernel), term.of(self.kernel));
+        let factor = factor.of(self.kernel);
+        let term = term.of(self.kernel);
         self.kernel.push(Step::MulAdd(self.id, factor.id, term.id), Kind::Float)
     }
 
     /// `chosen` if this flag is set.
     pub fn select(self, chosen: impl Term<'k>, otherwise: impl Term<'k>) -> Self {
-        let (chosen, otherwise) = (chosen.of(self.kernel), otherwise.of(self.kernel));
+        let chosen = chosen.of(self.kernel);
+        let otherwise = otherwise.of(self.kernel);
         debug_assert_eq!((self.kind, chosen.kind), (Kind::Flag, otherwise.kind));
         self.kernel.push(Step::Select(self.id, chosen.id, otherwise.id), chosen.kind)
     }

@@ -86,7 +86,8 @@ fn narrow(dtype: DType, x: Value<'_>) -> Value<'_> {
 }
 
 fn compare<'k>(op: Comparison, dtype: DType, x: Value<'k>, y: Value<'k>) -> Value<'k> {
-    let (left, right) = (rank(dtype, x), rank(dtype, y));
+    let left = rank(dtype, x);
+    let right = rank(dtype, y);
     let holds = match op {
         Comparison::Equal | Comparison::NotEqual => left.equal(right),
         Comparison::Less => left.less(right),
@@ -163,8 +164,9 @@ fn integer_binary<'k>(op: Binary, dtype: DType, x: Value<'k>, y: Value<'k>) -> V
         Binary::Subtract => x - y,
         Binary::Multiply => x * y,
         Binary::Divide | Binary::Remainder => {
-            let ((x_below, x_size), (y_below, y_size), by_zero) =
-                (split_sign(dtype, x), split_sign(dtype, y), y.equal(0));
+            let (x_below, x_size) = split_sign(dtype, x);
+            let (y_below, y_size) = split_sign(dtype, y);
+            let by_zero = y.equal(0);
             let divisor = by_zero.select(1, y_size);
             match op {
                 Binary::Divide => {
@@ -205,7 +207,8 @@ fn cast(from: DType, to: DType, x: Value<'_>) -> Value<'_> {
         }
         // It saturates, and NaN gives 0.
         (DType::F32, _) => {
-            let (size, is_negative) = (x & !SIGN, !x.less(SIGN));
+            let size = x & !SIGN;
+            let is_negative = !x.less(SIGN);
             let fits = size.less(2f32.powi(32).to_bits());
             let whole = fits.select(fits.select(size, 0).float().convert(), u32::MAX);
             let below = negative(whole.min(if is_signed(to) { most(to) + 1 } else { 0 }));

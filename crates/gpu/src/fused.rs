@@ -58,12 +58,14 @@ pub(crate) fn fused_multiply_add<'k>(x: Value<'k>, y: Value<'k>, z: Value<'k>) -
     let product = Wide((a >> 16) * (b >> 16), (a & 0xffff) * (b & 0xffff)).plus(cross).left(14);
 
     // Each term is its digits times 2 to its power, less 314.
-    let (product_power, addend_power) = (x_power + y_power, z_power + 126);
+    let product_power = x_power + y_power;
+    let addend_power = z_power + 126;
     let power = product_power.less(addend_power).select(addend_power, product_power);
-    let (product, addend) =
-        (product.right(power - product_power), Wide(c << 6, zero).right(power - addend_power));
+    let product = product.right(power - product_power);
+    let addend = Wide(c << 6, zero).right(power - addend_power);
     let sum = product.negated_if(!(x ^ y).less(SIGN)).plus(addend.negated_if(!z.less(SIGN)));
-    let (sign, size) = (sum.0 & SIGN, sum.negated_if(!sum.0.less(SIGN)));
+    let sign = sum.0 & SIGN;
+    let size = sum.negated_if(!sum.0.less(SIGN));
 
     let (Wide(high, low), exponent) =
         [32, 16, 8, 4, 2, 1].into_iter().fold((size, power - 124), |(size, exponent), by| {

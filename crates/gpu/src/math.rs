@@ -63,7 +63,8 @@ impl<'k> Value<'k> {
         let twos = (x * LOG2_E).apply(Function::Round);
         let rest = twos.mul_add(-LN_2[1], twos.mul_add(-LN_2[0], x));
         // The power of two is put straight into the exponent's bits.
-        let (fraction, biased) = ((rest.expm1_series() + 1.0).word(), (twos + 256.0).convert());
+        let fraction = (rest.expm1_series() + 1.0).word();
+        let biased = (twos + 256.0).convert();
         let exponent = (fraction >> 23) + biased;
         let bits = exponent.less(256 + 255).select(fraction + ((biased - 256) << 23), INFINITY);
         self.unless_nan(exponent.less_equal(256).select(0, bits).float())
@@ -125,10 +126,8 @@ impl<'k> Value<'k> {
     /// As on the CPU.
     pub fn erfinv(self) -> Self {
         let w = (self * self).negated().log1p().negated();
-        let (centre, tail) = (
-            (w - 2.5).polynomial(ERFINV_CENTRE),
-            (w.apply(Function::Sqrt) - 3.0).polynomial(ERFINV_TAIL),
-        );
+        let centre = (w - 2.5).polynomial(ERFINV_CENTRE);
+        let tail = (w.apply(Function::Sqrt) - 3.0).polynomial(ERFINV_TAIL);
         let edge =
             self.magnitude().equal(1f32.to_bits()).select(f32::INFINITY, f32::NAN).signed_as(self);
         self.magnitude().less(1f32.to_bits()).select(self * w.less(5.0).select(centre, tail), edge)
@@ -137,7 +136,8 @@ impl<'k> Value<'k> {
     /// Gregory's series, within a sixteenth of a turn of an axis or a diagonal.
     pub fn arctan2(self, x: Self) -> Self {
         let is_steep = x.magnitude().less(self.magnitude());
-        let (low, high) = (is_steep.select(x, self).abs(), is_steep.select(self, x).abs());
+        let low = is_steep.select(x, self).abs();
+        let high = is_steep.select(self, x).abs();
         let slope = low.word().equal(high.word()).select(1.0, low / high);
         let slope = high.word().equal(0).select(0.0, slope);
         let is_near = slope.less(SQRT_2 - 1.0);
@@ -166,7 +166,8 @@ impl<'k> Value<'k> {
     /// Has the sign of `self`. Long division on the digits makes it exact.
     pub fn remainder(self, divisor: Self) -> Self {
         let parts = |x: Self| (x.magnitude() >> 23, (x.word() & 0x7f_ffff) | 0x80_0000);
-        let ((exponent, digits), (least, by)) = (parts(self), parts(divisor));
+        let (exponent, digits) = parts(self);
+        let (least, by) = parts(divisor);
         let is_smaller = self.magnitude().less(divisor.magnitude());
         let [rest] =
             self.kernel.fold(is_smaller.select(0, exponent - least), [digits % by], |[rest], _| {

@@ -25,7 +25,8 @@ impl Gpu {
         let (runtime, name) = connect(device)?;
         let gpu =
             Self { runtime, kernels: Mutex::default(), gather: OnceLock::new(), device, name };
-        let (memory, call) = (gpu.runtime.allocate(1), Arc::default());
+        let memory = gpu.runtime.allocate(1);
+        let call = Arc::default();
         let piece = Piece { source: Source::Word(1), target: &memory, offset: 0, len: 1 };
         gather::copy(&gpu, vec![piece], &call);
         match gpu.runtime.read(&[(&memory, 0..1)]).and_then(|_| call.check()) {

@@ -21,7 +21,8 @@ impl Task {
     pub fn new(cubes: usize, write: impl FnOnce(&Kernel)) -> Self {
         let kernel = Kernel::default();
         write(&kernel);
-        let (accesses, arguments) = (kernel.accesses.take(), kernel.arguments.take());
+        let accesses = kernel.accesses.take();
+        let arguments = kernel.arguments.take();
         Self { code: kernel.code.take(), accesses, arguments, cubes, mapped: None }
     }
 

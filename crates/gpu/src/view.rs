@@ -80,7 +80,8 @@ impl View {
     fn over(program: &Program, storage: Storage, dtype: DType, shape: &[usize]) -> Self {
         let strides =
             if let Storage::Uniform(_) = storage { vec![0; shape.len()] } else { row_major(shape) };
-        let (program, shape) = (program.clone(), shape.to_vec());
+        let program = program.clone();
+        let shape = shape.to_vec();
         Self { program, storage, dtype, shape, offset: 0, strides, turns: Vec::new() }
     }
 

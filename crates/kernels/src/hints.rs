@@ -6,7 +6,8 @@ pub fn prefetch<T>(values: &[T]) {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let (start, bytes) = (values.as_ptr().cast::<i8>(), size_of_val(values));
+        let start = values.as_ptr().cast::<i8>();
+        let bytes = size_of_val(values);
         // Past a few lines, the processor sees the pattern by itself.
         for offset in (0..(bytes + start.addr() % 64).min(512)).step_by(64) {
             // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.

@@ -141,7 +141,8 @@ fn turned_sine(x: f32, more: u32) -> f32 {
     } else {
         reduce_large_angle(x)
     };
-    let (quarters, square) = (quarters.wrapping_add(more), rest * rest);
+    let quarters = quarters.wrapping_add(more);
+    let square = rest * rest;
     let sine = (square * polynomial(square, CIRCULAR[0])).mul_add(rest, rest);
     let cosine = polynomial(square, CIRCULAR[1]).mul_add(square, 1.0);
     let result = if quarters & 1 == 0 { sine } else { cosine };
@@ -243,8 +244,8 @@ pub const ERFINV_CENTRE: [f32; 9] = [
 #[inline(always)]
 pub(crate) fn erfinv(x: f32) -> f32 {
     let w = -log1p(-x * x);
-    let (centre, tail) =
-        (polynomial(w - 2.5, ERFINV_CENTRE), polynomial(w.sqrt() - 3.0, ERFINV_TAIL));
+    let centre = polynomial(w - 2.5, ERFINV_CENTRE);
+    let tail = polynomial(w.sqrt() - 3.0, ERFINV_TAIL);
     let scale = if w < 5.0 { centre } else { tail };
     x * if x.abs() == 1.0 { f32::INFINITY } else { scale }
 }
@@ -254,7 +255,8 @@ pub(crate) fn erfinv(x: f32) -> f32 {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the passes index several arrays alike")]
 pub(crate) fn erfinv_each<const N: usize>(x: &[f32; N]) -> [f32; N] {
-    let (mut a, mut b) = ([0.0; N], [0.0; N]);
+    let mut a = [0.0; N];
+    let mut b = [0.0; N];
     for at in 0..N {
         (a[at], b[at]) = log_reduce(1.0 - x[at] * x[at]);
     }
@@ -328,7 +330,8 @@ mod tests {
         let specials = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX];
         let inputs = (0..=u32::MAX).step_by(1021).map(f32::from_bits).chain(specials);
         let error = |x: f32| {
-            let (got, want) = (ours(x), truth(x.into()));
+            let got = ours(x);
+            let want = truth(x.into());
             let rounded = want as f32;
             if !rounded.is_finite() {
                 assert!(got == rounded || got.is_nan() && want.is_nan(), "{x} gives {got}");

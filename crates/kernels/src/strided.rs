@@ -38,7 +38,8 @@ pub(crate) fn paired_axes(from: &View, to: &View) -> Vec<Axis> {
 /// The offsets on both sides of the position that is `index`th in row-major order.
 #[inline(always)]
 pub(crate) fn offsets(axes: &[Axis], mut index: usize) -> (isize, isize) {
-    let (mut from, mut to) = (0, 0);
+    let mut from = 0;
+    let mut to = 0;
     for (position, axis) in axes.iter().enumerate().rev() {
         let along = if position == 0 { index } else { index % axis.len };
         index = if position == 0 { 0 } else { index / axis.len };
@@ -141,8 +142,10 @@ unsafe fn transpose_block<S: Simd>(
         let line = |index| {
             f32x4::load_array(simd, from.offset(index * from_stride).cast::<[f32; 4]>().read())
         };
-        let (even, odd) = (line(0).interleave(line(2)), line(1).interleave(line(3)));
-        let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+        let even = line(0).interleave(line(2));
+        let odd = line(1).interleave(line(3));
+        let low = even.0.interleave(odd.0);
+        let high = even.1.interleave(odd.1);
         for (index, line) in (0..).zip([low.0, low.1, high.0, high.1]) {
             to.offset(index * to_stride).cast::<[f32; 4]>().write(line.to_array());
         }

@@ -30,7 +30,8 @@ impl Graph {
         writeln!(f, "{margin}|{}| {{", self.declare(self.inputs.iter().copied()))?;
         for node in &self.nodes {
             let equals = if node.outputs.is_empty() { "" } else { " = " };
-            let (results, operands) = (self.declare(node.outputs.clone()), names(&node.inputs));
+            let results = self.declare(node.outputs.clone());
+            let operands = names(&node.inputs);
             writeln!(f, "{margin}  {results}{equals}{}({operands})", label(node))?;
             node.primitive.graphs().iter().try_for_each(|inner| inner.write_text(f, indent + 4))?;
         }

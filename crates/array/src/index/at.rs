@@ -135,7 +135,8 @@ impl At {
 
     #[track_caller]
     fn converted(&self, operation: &str, values: Operand) -> Array {
-        let (operands, dtype) = ([(&self.array).into(), values], self.array.dtype());
+        let operands = [(&self.array).into(), values];
+        let dtype = self.array.dtype();
         let common = result_type(&operands);
         assert!(
             common == dtype,

@@ -37,8 +37,11 @@ impl Selection {
         };
         // Beside an array, and when out of range, a position is an array of its own.
         let has_picks = items.iter().any(is_picked);
-        let (mut spans, mut window_shape) = (Vec::new(), Shape::new());
-        let (mut picked, mut picked_axes, mut picked_items) = (Vec::new(), Vec::new(), Vec::new());
+        let mut spans = Vec::new();
+        let mut window_shape = Shape::new();
+        let mut picked = Vec::new();
+        let mut picked_axes = Vec::new();
+        let mut picked_items = Vec::new();
         for (place, (item, len)) in items.into_iter().enumerate() {
             let along = match item {
                 Item::Ellipsis => continue,
@@ -82,8 +85,8 @@ impl Selection {
             (0..window_shape.len()).filter(|axis| !picked_axes.contains(axis)).collect();
         order.insert_from_slice(first, &picked_axes);
         let ordered: Shape = order.iter().map(|&axis| window_shape[axis]).collect();
-        let (table, count) =
-            (around(&ordered, first..first + picked.len()), common.iter().product());
+        let table = around(&ordered, first..first + picked.len());
+        let count = common.iter().product();
         let spread = |each: Array| {
             each.broadcast_to(&common).reshape([1, count]).broadcast_to([table[0], count])
         };
@@ -116,7 +119,8 @@ impl Selection {
         };
         let ordered =
             array.window(&self.spans).reshape(&self.window_shape).permute_dims(&picks.order[..]);
-        let (ordered_shape, table) = (ordered.ty.shape.clone(), ordered.reshape(picks.table));
+        let ordered_shape = ordered.ty.shape.clone();
+        let table = ordered.reshape(picks.table);
         // If the table is all of the array, no other owner may remain, or it would be copied.
         let outside = (self.spans != array.whole_spans()).then_some(array);
         drop(ordered);
@@ -148,7 +152,8 @@ fn spelt_out(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
         count => assert!(count == 1, "index: there are {count} ellipses, and one is the most"),
     }
 
-    let (mut spelt, mut axis) = (Vec::new(), 0);
+    let mut spelt = Vec::new();
+    let mut axis = 0;
     for item in items {
         let expanded = match item {
             Item::NewAxis => {
@@ -201,7 +206,8 @@ fn true_positions(mask: &Array) -> Vec<Array> {
 #[track_caller]
 fn span(start: Option<i64>, end: End, step: i64, len: usize) -> Span {
     assert!(step != 0, "index: a slice's step cannot be 0");
-    let (len, step) = (len as i64, step.clamp(-(1 << 32), 1 << 32));
+    let len = len as i64;
+    let step = step.clamp(-(1 << 32), 1 << 32);
     let (least, most) = if step > 0 { (0, len) } else { (-1, len - 1) };
     let (from, to) = if step > 0 { (least, most) } else { (most, least) };
     let from_start = |position: i64| if position < 0 { position + len } else { position };

@@ -21,7 +21,8 @@ pub fn where_(
     if_false: impl Into<Operand>,
 ) -> Array {
     let operands = [condition.into(), if_true.into(), if_false.into()];
-    let (dtype, device) = (result_type(&operands[1..]), crate::operand::device_of(&operands));
+    let dtype = result_type(&operands[1..]);
+    let device = crate::operand::device_of(&operands);
     let [condition, if_true, if_false] = operands;
     let operands = [
         condition.into_array("where", DType::Bool, device),

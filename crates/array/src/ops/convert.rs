@@ -103,7 +103,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn from_nested_as<N: Nested>(nested: N, dtype: DType) -> Self {
-        let (mut shape, mut elements) = (Vec::new(), Vec::new());
+        let mut shape = Vec::new();
+        let mut elements = Vec::new();
         N::measure(Some(&nested), &mut shape);
         assert!(
             nested.flatten(&shape, &mut elements),
@@ -260,7 +261,8 @@ impl Array {
     pub fn saturate_cast(&self, dtype: DType) -> Self {
         let own = self.dtype();
         if own.is_integer() && dtype.is_integer() && own != dtype {
-            let (ours, theirs) = (integer_range(own), integer_range(dtype));
+            let ours = integer_range(own);
+            let theirs = integer_range(dtype);
             return self
                 .clip(ours.0.max(theirs.0) as i64, ours.1.min(theirs.1) as u64)
                 .astype(dtype);

@@ -89,7 +89,8 @@ impl Array {
     #[track_caller]
     pub fn split_at(&self, positions: impl AsRef<[usize]>, axis: impl Length) -> Vec<Self> {
         let axis = resolve_axis("split_at", axis, self.shape());
-        let (positions, len) = (positions.as_ref(), self.shape()[axis]);
+        let positions = positions.as_ref();
+        let len = self.shape()[axis];
         let bounds = [&[0], positions, &[len]].concat();
         assert!(
             bounds.is_sorted(),

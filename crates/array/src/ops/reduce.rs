@@ -48,7 +48,8 @@ impl Along {
 
     /// `array` with the axes merged into one, and that axis.
     fn merged(&self, array: &Array) -> (Array, usize) {
-        let (shape, count) = (array.shape(), self.axes.len());
+        let shape = array.shape();
+        let count = self.axes.len();
         let first = self.axes.first().copied().unwrap_or(0);
         if count == 0 || self.axes[count - 1] == first + count - 1 {
             return (
@@ -153,7 +154,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn var_axis(&self, axes: impl Into<Axes>, ddof: usize) -> Self {
-        let (along, x) = (Along::new("var", axes, self.shape()), self.widened());
+        let along = Along::new("var", axes, self.shape());
+        let x = self.widened();
         let centred = &x - x.mean_axis(along.keeping());
         let squares = along.reduce(Reduction::Sum, &(&centred * centred.conj()).real());
         let divisor = if along.count > ddof { (along.count - ddof) as f64 } else { f64::NAN };
@@ -224,7 +226,8 @@ impl Array {
     /// `log(sum(exp(x)))` along `axes`, with no overflow.
     #[track_caller]
     pub fn logsumexp_axis(&self, axes: impl Into<Axes>) -> Self {
-        let (along, x) = (Along::new("logsumexp", axes, self.shape()), self.to_float());
+        let along = Along::new("logsumexp", axes, self.shape());
+        let x = self.to_float();
         let peak = x.peak("logsumexp", along.keeping());
         let shift = where_(peak.isfinite(), peak, 0);
         ((x - &shift).exp().sum_axis(along.keeping()).log() + shift).reshape(&along.result_shape)
@@ -239,7 +242,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn softmax(&self, axes: impl Into<Axes>) -> Self {
-        let (axes, x) = (keepdims(axes), self.to_float());
+        let axes = keepdims(axes);
+        let x = self.to_float();
         let weights = (&x - x.peak("softmax", axes.clone())).exp();
         &weights / weights.sum_axis(axes)
     }
@@ -247,7 +251,8 @@ impl Array {
     /// The logarithm of [`Self::softmax`], accurate where that is tiny.
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Into<Axes>) -> Self {
-        let (axes, x) = (keepdims(axes), self.to_float());
+        let axes = keepdims(axes);
+        let x = self.to_float();
         let shifted = &x - x.peak("log_softmax", axes.clone());
         &shifted - shifted.exp().sum_axis(axes).log()
     }

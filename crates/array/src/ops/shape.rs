@@ -57,8 +57,8 @@ impl Array {
     /// Without `axes`, which must have length 1, and without a copy.
     #[track_caller]
     pub fn squeeze_axis(&self, axes: impl Into<Axes>) -> Self {
-        let (axes, shape) =
-            (axes.into().resolve("squeeze", self.ndim(), self.shape()), self.shape());
+        let axes = axes.into().resolve("squeeze", self.ndim(), self.shape());
+        let shape = self.shape();
         for &axis in &axes {
             assert!(shape[axis] == 1, "squeeze: axis {axis} of shape {shape:?} is not of length 1");
         }
@@ -98,8 +98,8 @@ impl Array {
     /// With the axes in the order `axes`.
     #[track_caller]
     pub fn permute_dims(&self, axes: impl Into<Axes>) -> Self {
-        let (axes, shape) =
-            (axes.into().resolve("permute_dims", self.ndim(), self.shape()), self.shape());
+        let axes = axes.into().resolve("permute_dims", self.ndim(), self.shape());
+        let shape = self.shape();
         assert!(
             axes.len() == shape.len(),
             "permute_dims: {axes:?} are not all the axes of shape {shape:?}"
@@ -175,7 +175,8 @@ impl Array {
     /// Repeats along a new axis at `beside`, and merges that into `axis`.
     #[track_caller]
     fn stretched(&self, axis: usize, beside: usize, count: usize) -> Self {
-        let (mut apart, mut merged) = (self.ty.shape.clone(), self.ty.shape.clone());
+        let mut apart = self.ty.shape.clone();
+        let mut merged = self.ty.shape.clone();
         apart.insert(beside, count);
         let repeated = self.expand_dims(beside).broadcast_to(apart);
         merged[axis] *= count;

@@ -92,7 +92,8 @@ impl Array {
     pub fn max_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
         let patches =
             self.to_float().patches("max_pool", size, stride, padding, f64::NEG_INFINITY.into());
-        let (values, positions) = (stop_gradient(&patches), patches.positions(patches.ndim() - 2));
+        let values = stop_gradient(&patches);
+        let positions = patches.positions(patches.ndim() - 2);
         let wins = values.equal(values.max_axis(keepdims(-2))) | values.isnan();
         let first = where_(wins, &positions, i32::MAX).min_axis(keepdims(-2));
         where_(positions.equal(first), patches, 0).sum_axis(-2)
@@ -121,8 +122,8 @@ impl Array {
         fill: Operand,
     ) -> Self {
         let (images, windows) = self.padded(operation, size, stride, padding, fill);
-        let (batch, seen) =
-            (&self.shape()[..self.ndim() - 3], [size[0] * size[1], images.shape()[3]]);
+        let batch = &self.shape()[..self.ndim() - 3];
+        let seen = [size[0] * size[1], images.shape()[3]];
         bind(Patches(windows), [images]).reshape([batch, &windows.places(), &seen].concat())
     }
 

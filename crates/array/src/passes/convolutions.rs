@@ -26,7 +26,8 @@ pub(crate) fn decode_in_convolutions(old: Graph) -> Graph {
     if !old.has_node(&is_convolution) {
         return old;
     }
-    let (lookup, mut graph) = (Lookup::new(&old), Graph { nodes: Vec::new(), ..old.clone() });
+    let lookup = Lookup::new(&old);
+    let mut graph = Graph { nodes: Vec::new(), ..old.clone() };
     for node in &old.nodes {
         let mut node = node.clone();
         if let Node { primitive: Primitive::Convolution(convolution), inputs, .. } = &mut node

@@ -36,7 +36,8 @@ pub(super) fn absorb(old: Graph, rule: for<'a> fn(&Lookup<'a>, Var) -> Option<Fi
 pub(super) fn bias<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>> {
     let [x, y] = lookup.operands(result, Elementwise::Binary(Binary::Add))?;
     [[x, y], [y, x]].into_iter().find_map(|[term, bias]| {
-        let (product, row) = (lookup.product(term, result, None)?, &lookup.graph.types[bias]);
+        let product = lookup.product(term, result, None)?;
+        let row = &lookup.graph.types[bias];
         let columns = lookup.graph.types[result].shape.last();
         (row.shape.last() == columns && Some(&row.size()) == columns).then_some((
             product,
@@ -77,8 +78,8 @@ impl<'a> Lookup<'a> {
     /// The product with `epilogue` behind `var`, if it has the rows of `result` and no other
     /// reader.
     fn product(&self, var: Var, result: Var, epilogue: Option<Epilogue>) -> Option<&'a Node> {
-        let (types, private) =
-            (&self.graph.types, |var: Var| self.node(var).filter(|_| self.readers[var] == 1));
+        let types = &self.graph.types;
+        let private = |var: Var| self.node(var).filter(|_| self.readers[var] == 1);
         let mut node = private(var).filter(|_| types[var] == types[result])?;
         // A product with leading axes is a taller one, reshaped.
         while let Primitive::Reshape(_) = node.primitive {

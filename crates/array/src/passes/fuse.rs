@@ -115,7 +115,8 @@ fn join_siblings(
     needs: &[Vec<usize>],
     can_chain: impl Fn(usize, usize) -> bool,
 ) {
-    let (mut group_of, mut is_read) = (vec![0; needs.len()], vec![false; needs.len()]);
+    let mut group_of = vec![0; needs.len()];
+    let mut is_read = vec![false; needs.len()];
     for (group, nodes) in groups.iter().enumerate() {
         nodes.iter().for_each(|&node| group_of[node] = group);
     }

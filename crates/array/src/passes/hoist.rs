@@ -10,8 +10,8 @@ use crate::primitives::Primitive;
 /// rest. That takes the first one's outputs in their place.
 pub(crate) fn hoist(graph: &Graph, known: Range<usize>) -> [Graph; 2] {
     let mut early = Graph { inputs: graph.inputs[known.clone()].into(), ..graph.clone() };
-    let (mut is_known, mut is_constant) =
-        (vec![false; graph.types.len()], vec![false; graph.types.len()]);
+    let mut is_known = vec![false; graph.types.len()];
+    let mut is_constant = vec![false; graph.types.len()];
     early.inputs.iter().for_each(|&var| is_known[var] = true);
     early.nodes.retain(|node| {
         let is_early = keeps_its_bits(node) && node.inputs.iter().all(|&var| is_known[var]);

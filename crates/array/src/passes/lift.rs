@@ -35,7 +35,9 @@ pub(crate) fn lift(graph: &Graph, is_lifted: &mut impl Iterator<Item = bool>) ->
             continue;
         }
         // A loop or a branch hands its last operands to every one of its bodies.
-        let (mut node, mut bodies, mut added) = (node.clone(), Vec::new(), Vec::new());
+        let mut node = node.clone();
+        let mut bodies = Vec::new();
+        let mut added = Vec::new();
         for old in node.primitive.graphs() {
             let mut body = lift(old, is_lifted);
             let own = body.inputs.split_off(old.inputs.len());

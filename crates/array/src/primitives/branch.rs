@@ -26,8 +26,9 @@ impl Rules for Switch {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let (index, operands, wanted) =
-            (&backward.inputs[0], &backward.inputs[1..], &backward.wanted[1..]);
+        let index = &backward.inputs[0];
+        let operands = &backward.inputs[1..];
+        let wanted = &backward.wanted[1..];
         let mut found = switch_among(index, self.branches.len(), |branch| {
             pull_back_again(&self.branches[branch], operands, wanted, backward.cotangents.to_vec())
         })
@@ -36,7 +37,8 @@ impl Rules for Switch {
     }
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
-        let (index, operands) = (&inputs[0], &inputs[1..]);
+        let index = &inputs[0];
+        let operands = &inputs[1..];
         let run = |branch: usize| -> Vec<Array> {
             let results = call_batched(&self.branches[branch], operands.to_vec(), size);
             results.iter().map(|result| result.mapped(size)).collect()

@@ -46,7 +46,8 @@ impl Convolution {
     }
 
     fn shape(self, x: &[usize], y: &[usize]) -> [usize; 4] {
-        let ([down, across], [rows, columns]) = (self.windows.places(), self.windows.size);
+        let [down, across] = self.windows.places();
+        let [rows, columns] = self.windows.size;
         match self.result {
             Convolved::Features => [x[0], down, across, y[3]],
             Convolved::Filters => [rows, columns, x[3], y[3]],
@@ -75,7 +76,8 @@ impl Rules for Convolution {
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
         use Convolved::{Features, Filters, Images};
-        let (x, y) = (&backward.inputs[0], &backward.inputs[1]);
+        let x = &backward.inputs[0];
+        let y = &backward.inputs[1];
         backward.each(|index, cotangent| match (self.result, index) {
             (Features, 0) => self.of(Images, [cotangent, y]),
             (Features, _) => self.of(Filters, [x, cotangent]),
@@ -87,13 +89,15 @@ impl Rules for Convolution {
     }
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
-        let (x, y) = (&inputs[0], &inputs[1]);
+        let x = &inputs[0];
+        let y = &inputs[1];
         if self.result == Convolved::Filters || y.is_mapped {
             let both = (x.mapped(size), y.mapped(size));
             return vec![vmap(|(x, y): (Array, Array)| self.by_patches(&x, &y))(both)];
         }
         // With one set of filters, a mapped axis is only more images.
-        let (count, each) = (x.shape()[0], &x.shape()[1..]);
+        let count = x.shape()[0];
+        let each = &x.shape()[1..];
         let result =
             self.of(self.result, [&x.array.reshape([&[size * count], each].concat()), &y.array]);
         vec![result.reshape([&[size, count], &result.shape()[1..]].concat())]

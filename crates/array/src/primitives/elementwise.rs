@@ -28,7 +28,8 @@ impl Rules for Elementwise {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let (inputs, result) = (backward.inputs, &backward.outputs[0]);
+        let inputs = backward.inputs;
+        let result = &backward.outputs[0];
         if let Self::Unary(Unary::Floor | Unary::Ceil | Unary::Round) = self {
             return Vec::new();
         }
@@ -79,7 +80,8 @@ fn binary_gradient(
     z: &Array,
     cotangent: &Array,
 ) -> Array {
-    let (x, y) = (&inputs[0], &inputs[1]);
+    let x = &inputs[0];
+    let y = &inputs[1];
     match (op, index) {
         (Binary::Add, _) | (Binary::Subtract | Binary::Remainder, 0) => cotangent.clone(),
         (Binary::Subtract, _) => -cotangent,

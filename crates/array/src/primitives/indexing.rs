@@ -28,7 +28,8 @@ impl Rules for Gather {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
-        let (table, indices) = (inputs[0], inputs[1]);
+        let table = inputs[0];
+        let indices = inputs[1];
         Ok(vec![Type::new(table.dtype, &[table.shape[0], indices.shape[1], table.shape[2]])])
     }
 
@@ -48,7 +49,9 @@ impl Rules for Gather {
             return folded(Self.into(), inputs, size);
         }
         // A shared table is read once with all the indices, instead of being repeated.
-        let (own, count, width) = (indices.shape()[0], indices.shape()[1], table.shape()[2]);
+        let own = indices.shape()[0];
+        let count = indices.shape()[1];
+        let width = table.shape()[2];
         let all = indices.array.swapaxes(0, 1).reshape([own, size * count]);
         vec![
             bind(Self, [table.array.clone(), all])
@@ -143,7 +146,8 @@ fn product_of_others(
     total: impl Fn(Array) -> Array,
 ) -> Array {
     let is_zero = factors.equal(0);
-    let (nonzero, zeros) = (where_(&is_zero, 1, factors), where_(&is_zero, factors, 0));
+    let nonzero = where_(&is_zero, 1, factors);
+    let zeros = where_(&is_zero, factors, 0);
     let flags = is_zero.astype(factors.dtype());
     let other_zeros = total(flags.clone()) - flags;
     // A lone zero among the others stays a factor, so that second derivatives are right.

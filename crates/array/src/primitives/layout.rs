@@ -182,7 +182,8 @@ impl Rules for Concatenate {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
-        let (axis, mut joined) = (self.0, inputs[0].clone());
+        let axis = self.0;
+        let mut joined = inputs[0].clone();
         for Type { shape, .. } in &inputs[1..] {
             let fits = |other: usize| other == axis || shape[other] == joined.shape[other];
             if shape.len() != joined.shape.len() || !(0..shape.len()).all(fits) {

@@ -58,7 +58,8 @@ impl Rules for Scan {
         let is_float: Vec<bool> = carries.iter().map(|carry| carry.dtype().is_inexact()).collect();
         let wanted = [&is_float, wanted_sliced, wanted_whole].concat();
         let count = |flags: &[bool]| flags.iter().filter(|&&flag| flag).count();
-        let (floats, rows) = (count(&is_float), count(wanted_sliced));
+        let floats = count(&is_float);
+        let rows = count(wanted_sliced);
 
         // The backward loop carries the carries' cotangents, and sums those of the whole operands.
         let last =
@@ -97,8 +98,8 @@ impl Rules for Scan {
         let time_first = |each: &Batched| {
             if each.is_mapped { each.array.swapaxes(0, 1) } else { each.array.clone() }
         };
-        let (initial, stacked) =
-            (as_flagged(carries, &carry_flags, size), sliced.iter().map(time_first).collect());
+        let initial = as_flagged(carries, &carry_flags, size);
+        let stacked = sliced.iter().map(time_first).collect();
         let (last, rows) =
             scan_over(initial, stacked, self.length, self.reverse, |carried, row| {
                 let row = flagged(row, sliced.iter().map(|each| each.is_mapped));

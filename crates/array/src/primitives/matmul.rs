@@ -18,7 +18,8 @@ impl Rules for MatMul {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
-        let (mut product, last) = (inputs[0].clone(), inputs[0].shape.len() - 1);
+        let mut product = inputs[0].clone();
+        let last = inputs[0].shape.len() - 1;
         product.shape[last] = inputs[1].shape[last];
         Ok(vec![product])
     }
@@ -35,8 +36,8 @@ impl Rules for MatMul {
             return vec![inputs[0].array.matmul(&inputs[1].array)];
         }
         let (outer, own) = inputs[0].shape().split_at(inputs[0].shape().len() - 2);
-        let (count, [m, n]) =
-            (size * outer.iter().product::<usize>(), [own[0], inputs[1].shape()[outer.len() + 1]]);
+        let count = size * outer.iter().product::<usize>();
+        let [m, n] = [own[0], inputs[1].shape()[outer.len() + 1]];
         let stack =
             |it: &Batched| it.mapped(size).reshape([&[count], &it.shape()[outer.len()..]].concat());
         let shape = [&[size], outer, &[m, n]].concat();

@@ -37,7 +37,8 @@ impl Rules for Reduce {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let (x, axis) = (&backward.inputs[0], self.axis);
+        let x = &backward.inputs[0];
+        let axis = self.axis;
         let total = |terms: Array| terms.sum_axis(keepdims(axis));
         backward.each(|_, cotangent| {
             let cotangent = cotangent.expand_dims(axis);

@@ -20,7 +20,8 @@ fn describe(Windows { size, stride, .. }: Windows) -> Option<String> {
 
 /// A mapped axis is only more images.
 fn as_one_batch(primitive: impl Into<Primitive>, input: &Batched, size: usize) -> Vec<Array> {
-    let (count, each) = (input.shape()[0], &input.shape()[1..]);
+    let count = input.shape()[0];
+    let each = &input.shape()[1..];
     let result = bind(primitive, [input.array.reshape([&[size * count], each].concat())]);
     vec![result.reshape([&[size, count], &result.shape()[1..]].concat())]
 }

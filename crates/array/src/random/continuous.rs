@@ -126,7 +126,8 @@ pub fn normal_with(
     mean: impl Into<Operand>,
     deviation: impl Into<Operand>,
 ) -> Array {
-    let (shape, moments) = (shape.as_ref(), [mean.into(), deviation.into()]);
+    let shape = shape.as_ref();
+    let moments = [mean.into(), deviation.into()];
     let dtype = inexact(result_type(&moments));
     let moments = moments.map(|moment| moment.into_array("normal", dtype, key.device()));
     draw("normal", key, shape, moments, |key, [mean, deviation]| {

@@ -62,7 +62,8 @@ pub fn randint_as(
     dtype: DType,
 ) -> Array {
     assert!(dtype.is_integer(), "randint: it draws integers, not {dtype}");
-    let (shape, is_narrow) = (shape.as_ref(), dtype.size() < 4);
+    let shape = shape.as_ref();
+    let is_narrow = dtype.size() < 4;
     let drawn = if is_narrow { DType::I32 } else { dtype };
     let bounds = [integer_bound(low.into(), drawn, &key), integer_bound(high.into(), drawn, &key)];
     draw("randint", key, shape, bounds, |key, [mut low, mut high]| {
@@ -130,7 +131,8 @@ pub fn categorical_with(
     logits: &Array,
     axis: impl Length,
 ) -> Array {
-    let (shape, axis) = (shape.as_ref(), resolve_axis("categorical", axis, logits.shape()));
+    let shape = shape.as_ref();
+    let axis = resolve_axis("categorical", axis, logits.shape());
     let mut batch = logits.shape().to_vec();
     let classes = batch.remove(axis);
     assert!(
@@ -139,7 +141,8 @@ pub fn categorical_with(
          {shape:?}",
         logits.shape()
     );
-    let (mut noise_shape, axis) = (shape.to_vec(), axis + shape.len() - batch.len());
+    let mut noise_shape = shape.to_vec();
+    let axis = axis + shape.len() - batch.len();
     noise_shape.insert(axis, classes);
     with_key("categorical", key, [logits.to_float()], |key, [logits]| {
         (gumbel_as(key, &noise_shape, logits.dtype()) + logits).argmax_axis(axis)
@@ -258,7 +261,8 @@ pub fn choice(
     population: impl Into<Population>,
     replacement: Replacement,
 ) -> Array {
-    let (shape, population) = (shape.as_ref(), population.into());
+    let shape = shape.as_ref();
+    let population = population.into();
     let count = population.check_supplies(shape, replacement);
     let positions = match replacement {
         Replacement::With => randint(key, shape, 0, population.len),
@@ -283,8 +287,10 @@ pub fn weighted_choice(
     weights: &Array,
     replacement: Replacement,
 ) -> Array {
-    let (shape, population) = (shape.as_ref(), population.into());
-    let (count, len) = (population.check_supplies(shape, replacement), population.len);
+    let shape = shape.as_ref();
+    let population = population.into();
+    let count = population.check_supplies(shape, replacement);
+    let len = population.len;
     assert!(
         weights.shape() == [len],
         "choice: {len} things need as many weights, not {}",

@@ -50,7 +50,8 @@ pub fn lecun_normal(key: Key, shape: impl AsRef<[usize]>) -> Array {
 #[track_caller]
 pub fn orthogonal(key: Key, shape: impl AsRef<[usize]>, scale: f64) -> Array {
     let shape = shape.as_ref();
-    let (inputs, outputs) = (fan_in("orthogonal", shape), shape[shape.len() - 1]);
+    let inputs = fan_in("orthogonal", shape);
+    let outputs = shape[shape.len() - 1];
     if inputs * outputs == 0 {
         return Array::zeros(shape);
     }
@@ -75,7 +76,8 @@ fn gram_schmidt(rows: Array) -> Array {
         return row_by_row(rows);
     }
     let halves = rows.split_at([(count / 2).next_multiple_of(BLOCK)], 0);
-    let (basis, rest) = (gram_schmidt(halves[0].clone()), &halves[1]);
+    let basis = gram_schmidt(halves[0].clone());
+    let rest = &halves[1];
     let rest = gram_schmidt(rest - rest.matmul(&basis.transpose()).matmul(&basis));
     Array::concatenate(&[basis, rest], 0)
 }

@@ -133,7 +133,8 @@ impl Key {
     /// ```
     #[track_caller]
     pub fn fold_in(self, data: impl Into<Operand>) -> Self {
-        let (words, data) = (self.single("fold_in"), data.into());
+        let words = self.single("fold_in");
+        let data = data.into();
         let is_index = |array: &Array| array.ndim() == 0 && array.dtype().is_integer();
         assert!(
             data.integer().is_some() || data.array().is_some_and(is_index),

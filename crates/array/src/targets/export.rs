@@ -64,10 +64,8 @@ impl Graph {
     }
 
     pub(super) fn check_names(&self, inputs: &[&str], outputs: &[&str]) -> Result<(), ExportError> {
-        let (wanted, all) = (
-            [self.inputs.len() - self.captured.len(), self.outputs.len()],
-            [inputs, outputs].concat(),
-        );
+        let wanted = [self.inputs.len() - self.captured.len(), self.outputs.len()];
+        let all = [inputs, outputs].concat();
         if [inputs.len(), outputs.len()] != wanted {
             let [takes, gives] = wanted;
             return Err(ExportError::Names(format!(

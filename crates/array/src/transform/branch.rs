@@ -27,7 +27,8 @@ pub fn cond<T: Tree>(
     if_false: impl FnOnce() -> T,
 ) -> T {
     check_predicate("cond", predicate);
-    let (mut if_true, mut if_false) = (Some(if_true), Some(if_false));
+    let mut if_true = Some(if_true);
+    let mut if_false = Some(if_false);
     choose("cond", &predicate.astype(DType::I32), 2, |branch| match branch {
         0 => if_false.take().expect("a branch runs once")(),
         _ => if_true.take().expect("a branch runs once")(),

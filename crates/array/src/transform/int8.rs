@@ -60,7 +60,8 @@ fn with_weights(primitive: &Primitive, x: &Array, weights: &Array) -> Option<Arr
     match primitive {
         _ if weights.dtype() != DType::F32 || weights.size() == 0 => None,
         Primitive::MatMul(_) if weights.ndim() == 2 => {
-            let (rows, weights) = (x.quantize_symmetric(DType::I8, 0), quantized());
+            let rows = x.quantize_symmetric(DType::I8, 0);
+            let weights = quantized();
             let sums = rows.values.matmul_integer(&weights.values).astype(DType::F32);
             Some(sums * rows.scale.expand_dims(1) * weights.scale)
         }

@@ -81,7 +81,8 @@ fn scan_as<C: Tree, X: Tree, Y: Tree>(
     body: impl Fn(C, X) -> (C, Y),
 ) -> (C, Y) {
     const CHANGED: &str = "scan: the state must keep its structure, shapes and types";
-    let (mut stacked, reverse) = (tree::leaves(&rows), order == Order::Backwards);
+    let mut stacked = tree::leaves(&rows);
+    let reverse = order == Order::Backwards;
     let lengths: Vec<Option<&usize>> = stacked.iter().map(|leaf| leaf.shape().first()).collect();
     let length = match lengths.first() {
         Some(&Some(&length)) if lengths.iter().all(|&other| other == Some(&length)) => length,
@@ -92,7 +93,8 @@ fn scan_as<C: Tree, X: Tree, Y: Tree>(
         ),
     };
     if runs_in_rust() && length > 0 {
-        let (mut state, mut outputs) = (tree::map(&initial, Array::clone), Vec::new());
+        let mut state = tree::map(&initial, Array::clone);
+        let mut outputs = Vec::new();
         for turn in 0..length {
             let row = if reverse { length - 1 - turn } else { turn };
             let (next, output) = body(state, tree::map(&rows, |leaf| leaf.get(row)));
@@ -106,7 +108,8 @@ fn scan_as<C: Tree, X: Tree, Y: Tree>(
         return (state, tree::stack(&outputs));
     }
 
-    let (carries, mut result) = (tree::leaves(&initial), None);
+    let carries = tree::leaves(&initial);
+    let mut result = None;
     let mut traced = trace_turn(&carries, &stacked, |carried, row| {
         let (next, output) = result
             .insert(body(tree::with_leaves(&initial, carried), tree::with_leaves(&rows, row)));
@@ -130,7 +133,8 @@ pub(crate) fn scan_over(
     reverse: bool,
     body: impl FnOnce(Vec<Array>, Vec<Array>) -> (Vec<Array>, Vec<Array>),
 ) -> (Vec<Array>, Vec<Array>) {
-    let (traced, count) = (trace_turn(&carries, &stacked, body), carries.len());
+    let traced = trace_turn(&carries, &stacked, body);
+    let count = carries.len();
     let mut last = bind_scan(traced, carries, stacked, length, reverse);
     let outputs = last.split_off(count);
     (last, outputs)
@@ -189,7 +193,8 @@ pub fn while_loop<C: Tree>(initial: C, test: impl Fn(&C) -> Array, body: impl Fn
         }
     }
     let carries = tree::leaves(&initial);
-    let (mut verdict, mut next) = (None, None);
+    let mut verdict = None;
+    let mut next = None;
     let traced = trace_while(
         &carries,
         |carried| verdict.insert(test(&tree::with_leaves(&initial, carried))).clone(),

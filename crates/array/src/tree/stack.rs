@@ -32,7 +32,8 @@ impl<T: Tree> Stack<T> {
             let column = |leaf: &Array| Buffer::zeros(leaf.dtype(), self.rows * leaf.size());
             self.columns = tree::leaves(&row).iter().map(column).collect();
         }
-        let (mut columns, mut fits) = (self.columns.iter_mut(), self.len < self.rows);
+        let mut columns = self.columns.iter_mut();
+        let mut fits = self.len < self.rows;
         tree::for_each(&row, |leaf| {
             let bytes = leaf.as_bytes();
             match columns.next().map(Buffer::bytes_mut) {

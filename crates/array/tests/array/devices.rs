@@ -27,7 +27,8 @@ fn results_stay_on_the_device_of_their_operands() {
 
 #[test]
 fn mixing_devices_names_both() {
-    let (here, there) = (Array::ones([20]), with_default_device(OTHER, || Array::ones([20])));
+    let here = Array::ones([20]);
+    let there = with_default_device(OTHER, || Array::ones([20]));
     assert!(panic_message(|| &here + &there).contains("add: the operands are on cpu:0 and cpu:1"));
     assert!(panic_message(|| jit(|x: Array| x + &there)(here.clone())).contains("cpu:0 and cpu:1"));
     assert!(panic_message(|| here.at(..).set(&there)).contains("cpu:0 and cpu:1"));

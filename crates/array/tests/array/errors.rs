@@ -20,7 +20,8 @@ macro_rules! assert_refused {
 
 #[test]
 fn a_mistake_names_the_operation_and_what_it_was_given() {
-    let (x, bytes) = (Array::ones([64, 4]), Array::from([1u8, 2]));
+    let x = Array::ones([64, 4]);
+    let bytes = Array::from([1u8, 2]);
     assert_refused! {
         x.matmul(&Array::ones([8, 2])) => "matmul: inner sizes differ: [64, 4] and [8, 2]",
         x.greater(&bytes) => "greater: shapes [64, 4] and [2] do not broadcast",

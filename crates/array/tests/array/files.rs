@@ -40,7 +40,8 @@ fn big_endian_fortran_data_is_put_in_order() {
 #[test]
 fn a_file_cut_off_anywhere_is_an_error() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, array) = (folder.path().join("x"), Array::arange(20));
+    let path = folder.path().join("x");
+    let array = Array::arange(20);
     npy::save(&path, &array).unwrap();
     let single = fs::read(&path).unwrap();
     npy::save_npz_compressed(&path, [("x", &array)]).unwrap();
@@ -55,7 +56,8 @@ fn a_file_cut_off_anywhere_is_an_error() {
 #[test]
 fn a_flipped_bit_in_an_archive_never_changes_the_values() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, array) = (folder.path().join("x"), Array::arange(20));
+    let path = folder.path().join("x");
+    let array = Array::arange(20);
     npy::save_npz(&path, [("x", &array)]).unwrap();
     let whole = fs::read(&path).unwrap();
     for at in 0..whole.len() {

@@ -38,7 +38,8 @@ fn a_stream_goes_on_past_32_bits() {
 
 #[test]
 fn a_generator_gives_the_bits_of_its_key() {
-    let (mut words, mut doubles) = (Key::new(9).into_rng(), Key::new(9).into_rng());
+    let mut words = Key::new(9).into_rng();
+    let mut doubles = Key::new(9).into_rng();
     assert_eq!(Array::from([words.next_u32(), words.next_u32()]), random::bits(Key::new(9), [2]));
     assert_eq!(
         Array::from([doubles.next_u64(), doubles.next_u64()]),

@@ -30,7 +30,8 @@ fn a_convolution_is_a_sum_of_shifted_products_whatever_the_length_of_its_rows() 
             |(images, filters): (Array, Array)| images.conv2d(&filters, [1, 2], Padding::Valid);
         let plain = |(images, filters): (Array, Array)| {
             let term = |at: usize| {
-                let (row, column) = (at / 3, at % 3);
+                let row = at / 3;
+                let column = at % 3;
                 images
                     .get(s![.., row..row + 3, column..column + 5;2])
                     .matmul(&filters.get(s![row, column]))

@@ -55,7 +55,8 @@ fn complex_gradients_pass_through_loops_branches_and_maps() {
         };
         vmap(|z: Array| z.angle() + z.abs())(scan(z, rows.clone(), turn).0).sum()
     };
-    let (z, step) = (complexes(2, &[3]), complexes(3, &[3]) * 1e-6);
+    let z = complexes(2, &[3]);
+    let step = complexes(3, &[3]) * 1e-6;
     // JAX's gradient is not conjugated, so a change is the real part of a plain product.
     let expected = (loss(&z + &step) - loss(&z - &step)) * 5e5;
     assert_close(&((jit(grad(loss))(z) * step).sum().real() * 1e6), &expected, 1e-6);
@@ -79,7 +80,8 @@ fn complex_numbers_print_and_load_as_numpys() {
 
 #[test]
 fn thirty_two_bit_integers_saturate_around_their_zero_point() {
-    let (scale, zero) = (Array::from(1.0), Array::from(-7));
+    let scale = Array::from(1.0);
+    let zero = Array::from(-7);
     let whole = Array::from([-1e10, 2.5, 1e10]).quantize(&scale, &zero, None);
     assert_eq!(whole.values, Array::from([i32::MIN, -5, i32::MAX - 7]));
     let beyond = Quantized::new(Array::from([i32::MAX, -6]), &scale, &zero, None);

@@ -84,7 +84,8 @@ fn each_thread_can_have_helpers_of_its_own() {
     let square = jit(|x: Array| x.matmul(&x));
     thread::scope(|scope| {
         for value in [1.0, 2.0, 3.0] {
-            let (square, expected) = (&square, Array::full([200, 200], 200.0 * value * value));
+            let square = &square;
+            let expected = Array::full([200, 200], 200.0 * value * value);
             scope.spawn(move || {
                 for _ in 0..20 {
                     assert_eq!(
@@ -102,7 +103,8 @@ fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
     for [m, k, n] in [[1, 0, 3], [1, 1, 1], [4, 128, 8], [5, 129, 9], [11, 300, 23]] {
         let a = random::randint(Key::new(0), [m, k], -9, 10);
         let b = random::randint(Key::new(1), [n, k], -9, 10);
-        let (left, right) = (a.as_slice::<i32>(), b.as_slice::<i32>());
+        let left = a.as_slice::<i32>();
+        let right = b.as_slice::<i32>();
         let sum = |at: usize| (0..k).map(|i| left[at / n * k + i] * right[at % n * k + i]).sum();
         let expected: Vec<i32> = (0..m * n).map(sum).collect();
         for dtype in [DType::I32, DType::F64] {

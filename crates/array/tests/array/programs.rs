@@ -42,7 +42,8 @@ impl Program {
             let pick = |at: usize| {
                 &values[values.len() - 1 - at % if at.is_multiple_of(3) { values.len() } else { 2 }]
             };
-            let (x, y) = (pick(a), pick(b));
+            let x = pick(a);
+            let y = pick(b);
             // Rounding must not flip a branch, so conditions come from the inputs alone.
             let mask = fitted(&inputs[choice % inputs.len()], x).greater(0);
             values.push(apply(operation, x, y, &mask, choice));
@@ -71,8 +72,10 @@ fn fitted(y: &Array, x: &Array) -> Array {
 fn apply(operation: usize, x: &Array, other: &Array, mask: &Array, choice: usize) -> Array {
     let y = &fitted(other, x);
     let matrix = |x: &Array| if x.ndim() == 2 { x.clone() } else { x.reshape([-1, 1]) };
-    let (table, axis) = (&matrix(x), choice % 2);
-    let (rows, len) = (table.shape()[0], table.shape()[axis]);
+    let table = &matrix(x);
+    let axis = choice % 2;
+    let rows = table.shape()[0];
+    let len = table.shape()[axis];
     let flags = || mask.broadcast_to(x.shape()).reshape(table.shape());
     let positions = || (flags().cumsum(axis) * 3 + choice) % len;
     let picks = || (flags().get(s![.., 0]).cumsum(0) * 3 + choice) % (rows + 1);

@@ -44,7 +44,9 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
         other => return Err(format!("KEYFOLD_TF32 is {other:?}; write 1, 0 or nothing")),
     };
     check_toolkit(uses_tf32)?;
-    let (mut driver, mut major, mut minor) = (0, 0, 0);
+    let mut driver = 0;
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: both libraries are there, and write only to these integers.
     unsafe {
         cudarc::driver::sys::cuDriverGetVersion(&mut driver);
@@ -117,7 +119,9 @@ fn tf32_product(
         let shape = [batch, rows, columns].into();
         CubeTensor::new_contiguous(client.clone(), CudaDevice::default(), shape, handle, DType::F32)
     };
-    let (left, right, result) = (tensor(left, m, k), tensor(right, k, n), tensor(result, m, n));
+    let left = tensor(left, m, k);
+    let right = tensor(right, k, n);
+    let result = tensor(result, m, n);
     matmul(left, right, Some(result), MatmulStrategy::Cube, DType::F32).is_ok()
 }
 

@@ -38,7 +38,8 @@ pub(super) fn translate(code: &Code) -> KernelDefinition {
     let buffers = code.buffers.iter().map(buffer).collect();
     // Each is read once, since a software driver would load it again at every use.
     let parameter = |_| {
-        let (given, held) = (*builder.scalar(WORD), *builder.scope.create_local(WORD.into()));
+        let given = *builder.scalar(WORD);
+        let held = *builder.scope.create_local(WORD.into());
         builder.scope.register(Instruction::new(Operation::Copy(given), held));
         held
     };
@@ -111,7 +112,8 @@ impl Translation<'_> {
     }
 
     fn value(&self, scope: &mut Scope, step: Step, kind: Kind) -> Variable {
-        let (values, ty) = (&self.values, type_of(kind));
+        let values = &self.values;
+        let ty = type_of(kind);
         let (operation, target): (Operation, _) = match step {
             Step::Literal(bits) if kind == Kind::Float => {
                 return Variable::constant(ConstantValue::Float(f32::from_bits(bits).into()), ty);

@@ -136,7 +136,8 @@ impl Program {
         let slots = |test: fn(&Access) -> bool| -> HashSet<usize> {
             accesses.iter().filter(|it| test(it)).map(|access| access.slot).collect()
         };
-        let (read, written) = (slots(|it| it.is_read), slots(|it| it.is_written));
+        let read = slots(|it| it.is_read);
+        let written = slots(|it| it.is_written);
         let is_apart =
             |it: &Access| it.is_own || !(read.contains(&it.slot) && written.contains(&it.slot));
         let is_straight = |task: &&Task| {

@@ -24,7 +24,8 @@ impl View {
     /// With `updates` written or combined in order, so one thread takes all of a column. An
     /// index out of range is skipped.
     pub fn scatter(&self, op: Option<Reduction>, indices: &Self, updates: &Self) -> Self {
-        let (table, count) = (self.writable(), if self.len() == 0 { 0 } else { indices.shape[1] });
+        let table = self.writable();
+        let count = if self.len() == 0 { 0 } else { indices.shape[1] };
         for start in (0..count).step_by(LONGEST_LOOP) {
             self.program.on_threads(self.shape[0] * self.shape[2], |kernel, position| {
                 let at = kernel.coordinates(position, &[self.shape[0], self.shape[2]]);

@@ -46,7 +46,8 @@ fn mapping(
     outputs: &[&View],
     body: impl for<'k> FnOnce(&[Value<'k>]) -> Vec<Value<'k>>,
 ) -> Task {
-    let (all, shape) = ([inputs, outputs].concat(), &outputs[0].shape);
+    let all = [inputs, outputs].concat();
+    let shape = &outputs[0].shape;
     // Neighbouring axes that every view walks as one need only one coordinate.
     let mut runs: Vec<(usize, usize)> = Vec::new();
     for axis in (0..shape.len()).filter(|&axis| shape[axis] != 1) {
@@ -80,7 +81,8 @@ fn mapping(
 impl Program {
     /// The results that `chain` keeps. It is one kernel, unless that would use too many buffers.
     pub fn map(&self, shape: &[usize], chain: &[Instruction]) -> Vec<View> {
-        let (mut dtypes, mut last_reads) = (Vec::<(DType, DType)>::new(), vec![0; chain.len()]);
+        let mut dtypes = Vec::<(DType, DType)>::new();
+        let mut last_reads = vec![0; chain.len()];
         for (at, Instruction { op, operands, is_kept }) in chain.iter().enumerate() {
             let dtype = |operand: &Operand| match *operand {
                 Operand::View(ref view) => view.dtype,
@@ -96,7 +98,8 @@ impl Program {
             ));
             last_reads[at] = if *is_kept { usize::MAX } else { at };
         }
-        let (mut stored, mut start) = (vec![None::<View>; chain.len()], 0);
+        let mut stored = vec![None::<View>; chain.len()];
+        let mut start = 0;
         while start < chain.len() {
             let leaving = |part: Range<usize>| {
                 part.clone().filter(|&at| last_reads[at] >= part.end).collect::<Vec<_>>()
@@ -115,7 +118,8 @@ impl Program {
                 &inputs_of(chain, part.clone(), &stored),
                 &outputs.iter().collect::<Vec<_>>(),
                 |words| {
-                    let (mut words, mut results) = (words.iter().copied(), Vec::new());
+                    let mut words = words.iter().copied();
+                    let mut results = Vec::new();
                     for at in part.clone() {
                         let operand = |operand: &Operand| match *operand {
                             Operand::Result(index) if index >= start => results[index - start],
@@ -172,7 +176,8 @@ impl View {
 
     /// `parts` one after another along `axis`, which makes `shape`.
     pub fn concatenate(parts: &[Self], axis: usize, shape: &[usize]) -> Self {
-        let (whole, mut start) = (parts[0].program.empty(parts[0].dtype, shape), 0);
+        let whole = parts[0].program.empty(parts[0].dtype, shape);
+        let mut start = 0;
         let copy = |part: &Self| {
             let target = whole.along(axis, start, part.shape[axis]);
             start += part.shape[axis];

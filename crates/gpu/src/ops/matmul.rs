@@ -19,8 +19,10 @@ impl View {
     /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
     pub fn matmul(&self, other: &Self, then: Option<(Epilogue, &Self)>) -> Self {
         let (batch, &[m, k]) = self.shape.split_last_chunk().expect("it has two axes");
-        let (count, n) = (batch.iter().product(), other.shape[batch.len() + 1]);
-        let (left, right) = (self.reshape(&[count, m, k]), other.reshape(&[count, k, n]));
+        let count = batch.iter().product();
+        let n = other.shape[batch.len() + 1];
+        let left = self.reshape(&[count, m, k]);
+        let right = other.reshape(&[count, k, n]);
         let then = then.map(|(epilogue, operand)| match epilogue {
             Epilogue::Bias | Epilogue::BiasRelu => {
                 (epilogue, operand.reshape(&[n]).broadcast(&[count, m, n]))
@@ -53,10 +55,11 @@ impl View {
             self.program.empty(self.dtype, &[self.shape[0], self.shape[1], right.shape[2]]);
         self.program.on_threads(product.len(), |kernel, position| {
             let at = kernel.coordinates(position, &product.shape);
-            let (turns, [x, y]) =
-                (kernel.count(self.shape[2]), [self, right].map(|it| kernel.open(it)));
+            let turns = kernel.count(self.shape[2]);
+            let [x, y] = [self, right].map(|it| kernel.open(it));
             let [sum] = kernel.fold(turns, [kernel.argument(0)], |[sum], inner| {
-                let (x, y) = (x.read(&[at[0], at[1], inner]), y.read(&[at[0], inner, at[2]]));
+                let x = x.read(&[at[0], at[1], inner]);
+                let y = y.read(&[at[0], inner, at[2]]);
                 [accumulate(self.dtype, sum, x, y)]
             });
             let word =

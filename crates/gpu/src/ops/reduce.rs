@@ -33,7 +33,8 @@ impl View {
         let (&len, shape) = self.shape.split_last().expect("it has an axis");
         let result = self.program.empty(dtype, shape);
         self.program.on_threads(result.len(), |kernel, position| {
-            let (at, rows) = (kernel.coordinates(position, shape), kernel.open(self));
+            let at = kernel.coordinates(position, shape);
+            let rows = kernel.open(self);
             let first = first.map(|word| kernel.argument(word));
             let last = kernel.fold(kernel.count(len), first, |so_far, turn| {
                 next(so_far, rows.read(&[&at[..], &[turn]].concat()), turn)
@@ -51,14 +52,16 @@ impl View {
     /// Each cube takes a part of some rows. Several lanes share a row, and then combine in pairs.
     fn reduce_long_rows(&self, op: Reduction) -> Self {
         let (&len, shape) = self.shape.split_last().expect("it has an axis");
-        let (count, dtype) = (shape.iter().product::<usize>(), self.dtype);
+        let count = shape.iter().product::<usize>();
+        let dtype = self.dtype;
         // Neighbouring threads read neighbouring words, be those in one row or in several.
         let is_along = self.strides[shape.len()].unsigned_abs() == 1;
         let lanes = match is_along {
             true => (len / 4).next_power_of_two().min(CUBE_THREADS),
             false => CUBE_THREADS / count.next_power_of_two().min(16),
         };
-        let (width, parts) = (CUBE_THREADS / lanes, len.div_ceil(lanes * SHARE));
+        let width = CUBE_THREADS / lanes;
+        let parts = len.div_ceil(lanes * SHARE);
         let [lane_step, row_step] = if is_along { [1, lanes] } else { [width, 1] };
 
         let partial = self.program.empty(dtype, &[count, parts]);
@@ -67,11 +70,14 @@ impl View {
             let levels = kernel.count(lanes.ilog2() as usize);
             let [len, count, lanes, width, parts, lane_step, row_step] =
                 [len, count, lanes, width, parts, lane_step, row_step].map(|it| kernel.count(it));
-            let (lane, part) = (unit / lane_step % lanes, cube % parts);
+            let lane = unit / lane_step % lanes;
+            let part = cube % parts;
             let row = cube / parts * width + unit / row_step % width;
-            let (at, rows) = (kernel.coordinates(row, shape), kernel.open(self));
+            let at = kernel.coordinates(row, shape);
+            let rows = kernel.open(self);
 
-            let (start, stride) = (part * lanes + lane, parts * lanes);
+            let start = part * lanes + lane;
+            let stride = parts * lanes;
             let terms = row.less(count).select((len + stride - start - 1) / stride, 0);
             let [total] =
                 kernel.fold(terms, [kernel.argument(identity(op, dtype))], |[total], turn| {
@@ -116,10 +122,8 @@ impl View {
         }
         let best =
             self.reduce(op, rows.len()).reshape(&[rows, &[1]].concat()).broadcast(&self.shape);
-        let (positions, marked) = (
-            self.program.iota(len).broadcast(&self.shape),
-            self.program.empty(DType::I32, &self.shape),
-        );
+        let positions = self.program.iota(len).broadcast(&self.shape);
+        let marked = self.program.empty(DType::I32, &self.shape);
         each(&[self, &best, &positions], &[&marked], |words| {
             vec![
                 rank(self.dtype, words[0])
@@ -136,9 +140,11 @@ impl View {
         reaches.fold(self.clone(), |sums, reach| {
             let next = self.program.empty(self.dtype, &self.shape);
             self.program.on_threads(self.len(), |kernel, position| {
-                let (at, reach) = (kernel.coordinates(position, &self.shape), kernel.count(reach));
-                let (own, is_whole, mut back) =
-                    (kernel.read(&sums, &at), at[axis].less(reach), at.clone());
+                let at = kernel.coordinates(position, &self.shape);
+                let reach = kernel.count(reach);
+                let own = kernel.read(&sums, &at);
+                let is_whole = at[axis].less(reach);
+                let mut back = at.clone();
                 back[axis] = is_whole.select(0, at[axis] - reach);
                 let sum = combine(Reduction::Sum, self.dtype, kernel.read(&sums, &back), own);
                 kernel.write(&next, &at, is_whole.select(own, sum));

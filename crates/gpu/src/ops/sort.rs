@@ -27,34 +27,42 @@ impl View {
 
 /// Merges each pair of sorted runs of `2^pass` ranks, with their positions.
 fn merge([ranks, order]: [View; 2], pass: usize) -> [View; 2] {
-    let (program, rows, len) = (&ranks.program, ranks.shape[0], ranks.shape[1]);
+    let program = &ranks.program;
+    let rows = ranks.shape[0];
+    let len = ranks.shape[1];
     let stretch = if len > LONG_ROW { STRETCH.min(2 << pass) } else { 1 };
     let merged = [DType::U32, DType::I32].map(|dtype| program.empty(dtype, &ranks.shape));
     program.on_threads(rows * len.div_ceil(stretch), |kernel, thread| {
         let [len, run, per_row, stretch] =
             [len, 1 << pass, len.div_ceil(stretch), stretch].map(|it| kernel.count(it));
-        let (row, first) = (thread / per_row, thread % per_row * stretch);
+        let row = thread / per_row;
+        let first = thread % per_row * stretch;
         let start = first - first % (run + run);
-        let (middle, end) = ((start + run).min(len), (start + run + run).min(len));
+        let middle = (start + run).min(len);
+        let end = (start + run + run).min(len);
         let rank_at = |at| kernel.read(&ranks, &[row, (len - 1).min(at)]);
 
         // How many of the outputs before its own come from the earlier run.
         let before = first - start;
-        let (least, most) = (before - before.min(end - middle), before.min(middle - start));
+        let least = before - before.min(end - middle);
+        let most = before.min(middle - start);
         let [taken] = kernel.fold(kernel.count(pass + 1), [least], |[taken], turn| {
             let more = taken + (run >> turn);
             let is_earlier = rank_at(start + more - 1).less_equal(rank_at(middle + before - more));
             [(more.less_equal(most) & is_earlier).select(more, taken)]
         });
 
-        let (a, b) = (start + taken, middle + before - taken);
+        let a = start + taken;
+        let b = middle + before - taken;
         let heads = [a, b, rank_at(a), rank_at(b)];
         kernel.fold(stretch.min(len - first), heads, |[a, b, of_a, of_b], turn| {
             let is_a = a.less(middle) & (end.less_equal(b) | of_a.less_equal(of_b));
-            let (from, to) = (is_a.select(a, b), [row, first + turn]);
+            let from = is_a.select(a, b);
+            let to = [row, first + turn];
             kernel.write(&merged[0], &to, is_a.select(of_a, of_b));
             kernel.write(&merged[1], &to, kernel.read(&order, &[row, from]));
-            let (next, of_next) = (from + 1, rank_at(from + 1));
+            let next = from + 1;
+            let of_next = rank_at(from + 1);
             [
                 is_a.select(next, a),
                 is_a.select(b, next),

@@ -18,7 +18,8 @@ impl Program {
 /// Threefry-2x32 with 20 rounds, of the block whose high word is 0.
 fn threefry<'k>([k0, k1]: [Value<'k>; 2], counter: Value<'k>) -> [Value<'k>; 2] {
     let schedule = [k0, k1, k0 ^ k1 ^ 0x1BD1_1BDA];
-    let (mut a, mut b) = (k0, counter + k1);
+    let mut a = k0;
+    let mut b = counter + k1;
     for group in 1..=5 {
         for by in if group % 2 == 1 { [13, 15, 26, 6] } else { [17, 29, 16, 24] } {
             a = a + b;
@@ -33,12 +34,13 @@ impl View {
     /// For keys of `[..., 2]`, each one's `count` blocks from its counter in `starts` on, as
     /// `shape`.
     pub fn threefry(&self, starts: &Self, count: usize, words: Words, shape: &[usize]) -> Self {
-        let (keys, starts) = (self.reshape(&[starts.len(), 2]), starts.reshape(&[starts.len()]));
+        let keys = self.reshape(&[starts.len(), 2]);
+        let starts = starts.reshape(&[starts.len()]);
         let width = if words == Words::Both { 2 } else { 1 };
         let blocks = self.program.empty(DType::U32, &[starts.len() * count, width]);
         self.program.on_threads(blocks.shape[0], |kernel, block| {
-            let ([first, second], count) =
-                ([0, 1].map(|word| kernel.count(word)), kernel.count(count));
+            let [first, second] = [0, 1].map(|word| kernel.count(word));
+            let count = kernel.count(count);
             let key = [first, second].map(|word| kernel.read(&keys, &[block / count, word]));
             let [a, b] = threefry(key, kernel.read(&starts, &[block / count]) + block % count);
             kernel.write(&blocks, &[block, first], if words == Words::Both { a } else { a ^ b });

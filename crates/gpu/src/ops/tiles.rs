@@ -43,7 +43,8 @@ impl Tiling {
 
     /// The cubes along the batch, the splits, the rows and the columns.
     fn grid(self) -> [usize; 4] {
-        let ([count, m, _, n], [rows, columns]) = (self.sizes, self.each);
+        let [count, m, _, n] = self.sizes;
+        let [rows, columns] = self.each;
         [count, self.splits, m.div_ceil(SIDE * rows), n.div_ceil(SIDE * columns)]
     }
 
@@ -58,7 +59,9 @@ impl Tiling {
 
     /// `[batch, splits, m, n]`. There must be only one split for an epilogue.
     pub fn multiply(self, left: &View, right: &View, then: Then) -> View {
-        let ([count, m, k, n], depth, dtype) = (self.sizes, self.depth(), left.dtype);
+        let [count, m, k, n] = self.sizes;
+        let depth = self.depth();
+        let dtype = left.dtype;
         let part = k.div_ceil(self.splits).next_multiple_of(depth);
         let product = left.program.empty(dtype, &[count, self.splits, m, n]);
         left.program.on_cubes(self.cubes(), |kernel, cube, unit| {
@@ -68,7 +71,8 @@ impl Tiling {
             let rows = Panel::new(kernel, &left.transpose(&[0, 2, 1]), self.each[0], down, 0);
             let columns = Panel::new(kernel, right, self.each[1], across, depth * rows.pitch());
             kernel.share(depth * (rows.pitch() + columns.pitch()));
-            let (y, x) = (unit / SIDE as u32, unit % SIDE as u32);
+            let y = unit / SIDE as u32;
+            let x = unit % SIDE as u32;
 
             let begin = split * kernel.count(part);
             let end = (begin + kernel.count(part)).min(kernel.count(k));
@@ -91,7 +95,8 @@ impl Tiling {
                 kernel.barrier();
                 let next: Vec<Value> = fetch(begin + (turn + 1) * depth as u32).collect();
                 let sums = kernel.fold_all((depth as u32).of(kernel), sums, |sums, line| {
-                    let (xs, ys) = (rows.load(line, y), columns.load(line, x));
+                    let xs = rows.load(line, y);
+                    let ys = columns.load(line, x);
                     let pairs = xs.iter().flat_map(|&x| ys.iter().map(move |&y| (x, y)));
                     pairs.zip(sums).map(|((x, y), sum)| accumulate(dtype, sum, x, y)).collect()
                 });
@@ -101,7 +106,8 @@ impl Tiling {
 
             let target = kernel.open(&product);
             let then = then.map(|(epilogue, operand)| (epilogue, kernel.open(&operand)));
-            let (own_rows, own_columns) = (rows.positions(y), columns.positions(x));
+            let own_rows = rows.positions(y);
+            let own_columns = columns.positions(x);
             for (&row, sums) in own_rows.iter().zip(last.chunks(self.each[1])) {
                 for (&column, &sum) in own_columns.iter().zip(sums) {
                     let word = then.as_ref().map_or(sum, |(epilogue, operand)| {
@@ -152,7 +158,8 @@ impl<'k> Panel<'k> {
 
     /// The line and the place in it of each element that `unit` brings in.
     fn places(&self, unit: Value<'k>, depth: usize) -> Vec<[Value<'k>; 2]> {
-        let (width, depth) = ((SIDE * self.each) as u32, depth as u32);
+        let width = (SIDE * self.each) as u32;
+        let depth = depth as u32;
         let place = |first: u32| match self.runs_along_k {
             true => [unit % depth, unit / depth + first / depth],
             false => [unit / width + first / width, unit % width],
@@ -168,7 +175,8 @@ impl<'k> Panel<'k> {
         end: Value<'k>,
         [line, outer]: [Value<'k>; 2],
     ) -> Value<'k> {
-        let (inner, outer) = (from + line, (self.corner + outer).min(self.len - 1));
+        let inner = from + line;
+        let outer = (self.corner + outer).min(self.len - 1);
         inner.less(end).select(self.factor.read(&[batch, inner, outer]), 0)
     }
 

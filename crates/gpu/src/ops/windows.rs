@@ -31,9 +31,11 @@ impl View {
             let [sum] = kernel.fold(turns, [kernel.argument(0)], |[sum], turn| {
                 let back = kernel.coordinates(turn, &[most_down, most_across]);
                 let [(top, row, is_down), (left, column, is_across)] = [0, 1].map(|axis| {
-                    let (pixel, stride) = (at[axis + 1], kernel.count(windows.stride[axis]));
+                    let pixel = at[axis + 1];
+                    let stride = kernel.count(windows.stride[axis]);
                     let last = (pixel / stride).min(kernel.count(windows.places()[axis] - 1));
-                    let (place, within) = (last - back[axis], pixel - (last - back[axis]) * stride);
+                    let place = last - back[axis];
+                    let within = pixel - (last - back[axis]) * stride;
                     let exists =
                         back[axis].less_equal(last) & within.less(kernel.count(windows.size[axis]));
                     (exists.select(place, 0), exists.select(within, 0), exists)

@@ -49,8 +49,10 @@ fn code() -> Code {
     let kernel = Kernel::default();
     let target = Area::Buffer(kernel.buffer(Access::writing(0)));
     let [cube, unit] = kernel.cube_and_unit();
-    let (position, zero) = (cube * CUBE_THREADS as u32 + unit, 0.of(&kernel));
-    let (mut own, mut start) = ([zero; 4], zero);
+    let position = cube * CUBE_THREADS as u32 + unit;
+    let zero = 0.of(&kernel);
+    let mut own = [zero; 4];
+    let mut start = zero;
     for piece in 0..PIECES {
         let [end, source, from, to] = [0, 1, 2, 3].map(|field| kernel.parameter(4 * piece + field));
         let has_begun = start.less_equal(position);
@@ -75,7 +77,9 @@ pub(crate) fn copy(gpu: &Gpu, mut pieces: Vec<Piece>, call: &Arc<Call>) {
     pieces.dedup_by(|next, piece| piece.absorb(next));
     let mut rest = &pieces[..];
     while let Some(first) = rest.first() {
-        let (mut memories, mut parameters, mut end) = (vec![first.target], Vec::new(), 0);
+        let mut memories = vec![first.target];
+        let mut parameters = Vec::new();
+        let mut end = 0;
         for piece in rest.iter().take(PIECES).take_while(|it| Arc::ptr_eq(it.target, first.target))
         {
             let (number, from) = match piece.source {

@@ -75,7 +75,8 @@ impl<'a> Batch<'a> {
         let [cube, _] = kernel.cube_and_unit();
         let record = kernel.load(table, kernel.parameter(0) + cube * kernel.parameter(1));
         let field = |at: usize| kernel.load(table, record + at as u32);
-        let (chosen, cube) = (field(0), cube - field(1));
+        let chosen = field(0);
+        let cube = cube - field(1);
         for (number, (task, buffers)) in self.bodies.iter().enumerate() {
             let bind = |(&access, &slot)| kernel.buffer(Access { slot, ..access });
             let buffers: Vec<usize> = task.accesses.iter().zip(buffers).map(bind).collect();
@@ -111,7 +112,8 @@ impl Table<'_> {
     }
 
     fn merge(&mut self, wave: &[Task]) -> Vec<Merged> {
-        let (mut batches, most) = (Vec::<Batch>::new(), self.gpu.runtime.most_buffers());
+        let mut batches = Vec::<Batch>::new();
+        let most = self.gpu.runtime.most_buffers();
         for task in wave {
             let buffer = |access: &Access| self.placement.regions[access.slot].buffer;
             let buffers: Vec<usize> = task.accesses.iter().map(buffer).collect();
@@ -123,7 +125,9 @@ impl Table<'_> {
     }
 
     fn enter(&mut self, batch: &Batch) -> Merged {
-        let (is_alone, mut directory, mut cubes) = (batch.tasks.len() == 1, Vec::new(), 0);
+        let is_alone = batch.tasks.len() == 1;
+        let mut directory = Vec::new();
+        let mut cubes = 0;
         for &(task, body) in &batch.tasks {
             let entries = if is_alone { 1 } else { task.cubes };
             directory.extend(std::iter::repeat_n(self.words.len() as u32, entries));
@@ -134,7 +138,8 @@ impl Table<'_> {
             }));
             cubes += task.cubes;
         }
-        let (start, kernel) = (self.words.len(), batch.kernel());
+        let start = self.words.len();
+        let kernel = batch.kernel();
         self.words.extend(directory);
         Merged {
             buffers: kernel.accesses.take().iter().map(|access| access.slot).collect(),

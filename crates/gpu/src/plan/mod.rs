@@ -49,7 +49,8 @@ impl Plan {
         let outputs: Vec<Output> = outputs.iter().map(output).collect();
         let kept: Vec<usize> = outputs.iter().filter_map(|output| output.slot.ok()).collect();
 
-        let (gpu, steps) = (program.gpu(), waves::arrange(&program, program.0.steps.take()));
+        let gpu = program.gpu();
+        let steps = waves::arrange(&program, program.0.steps.take());
         let placement = Placement::new(&program, &steps, &kept);
         let mut table = Table { gpu, placement: &placement, words: program.0.constants.take() };
         let steps = table.merge_all(steps);

@@ -96,7 +96,8 @@ fn trace(
 }
 
 fn lives(program: &Program, steps: &[Recorded], outputs: &[usize]) -> Vec<Life> {
-    let (mut lives, mut blocks) = (vec![Life::default(); program.0.slots.borrow().len()], vec![]);
+    let mut lives = vec![Life::default(); program.0.slots.borrow().len()];
+    let mut blocks = vec![];
     let end = trace(program, steps, 1, &mut lives, &mut blocks);
     outputs.iter().for_each(|&slot| lives[slot].cover(0..end));
     for (slot, life) in lives.iter_mut().enumerate().filter(|(_, life)| life.time.is_some()) {
@@ -145,7 +146,8 @@ impl Arena {
 impl Placement {
     /// For `steps` in their final order.
     pub fn new(program: &Program, steps: &[Recorded], outputs: &[usize]) -> Self {
-        let (gpu, slots) = (program.gpu(), program.0.slots.borrow());
+        let gpu = program.gpu();
+        let slots = program.0.slots.borrow();
         let lives = lives(program, steps, outputs);
         // Outputs and inputs lie in their own order, so a state goes from call to call in one piece.
         let mut order: Vec<usize> =
@@ -158,11 +160,14 @@ impl Placement {
             _ => (3, None, Reverse(slots[slot].words)),
         });
 
-        let (mut buffers, mut inputs) = (vec![Allocation::Table], Vec::new());
-        let (mut regions, mut arenas) = (vec![Region::default(); slots.len()], Vec::<Arena>::new());
+        let mut buffers = vec![Allocation::Table];
+        let mut inputs = Vec::new();
+        let mut regions = vec![Region::default(); slots.len()];
+        let mut arenas = Vec::<Arena>::new();
         let most = gpu.runtime.most_words().min(ARENA);
         for slot in order {
-            let (words, life) = (gpu.checked(slots[slot].words), &lives[slot]);
+            let words = gpu.checked(slots[slot].words);
+            let life = &lives[slot];
             match slots[slot].role {
                 Role::Constant(offset) => {
                     regions[slot] = Region { buffer: TABLE, offset, words };

@@ -22,7 +22,8 @@ struct Ready {
 /// gain nothing from company, and their results would only wait in memory.
 pub(super) fn arrange(program: &Program, steps: Vec<Recorded>) -> Vec<Recorded> {
     let mut ready: HashMap<usize, Ready> = HashMap::new();
-    let (mut waves, mut last_large) = (Vec::<(Vec<Task>, Vec<Recorded>)>::new(), 0);
+    let mut waves = Vec::<(Vec<Task>, Vec<Recorded>)>::new();
+    let mut last_large = 0;
     for step in steps {
         let mut accesses = program.accesses(&step);
         let prints = step.any(&|step| matches!(step, Step::Inspect(..)));

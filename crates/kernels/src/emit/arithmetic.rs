@@ -165,7 +165,8 @@ impl Block {
             }
             // The instruction gives the least integer for all that is out of range.
             (F32, I32) => {
-                let (whole, limit) = (self.unary(TO_SIGNED, x), self.float(2_147_483_648.0));
+                let whole = self.unary(TO_SIGNED, x);
+                let limit = self.float(2_147_483_648.0);
                 let is_above = self.binary_by(COMPARE, LESS_EQUAL, &limit, x);
                 let is_number = self.binary_by(COMPARE, EQUAL, x, x);
                 let saturated = self.binary(XOR, &whole, &is_above);

@@ -209,7 +209,8 @@ impl Assembler {
 
     /// `to = opcode(source)`.
     pub fn unary(&mut self, opcode: Opcode, to: Vector, source: Source, immediate: Option<u8>) {
-        let (code, to) = (self.code(opcode), self.vector(to));
+        let code = self.code(opcode);
+        let to = self.vector(to);
         self.put(match (source, immediate.map(u32::from)) {
             (Source::Register(from), None) => Instruction::with2(code, to, self.vector(from)),
             (Source::Register(from), Some(it)) => {
@@ -229,7 +230,9 @@ impl Assembler {
         right: Source,
         immediate: Option<u8>,
     ) {
-        let (code, to, left) = (self.code(opcode), self.vector(to), self.vector(left));
+        let code = self.code(opcode);
+        let to = self.vector(to);
+        let left = self.vector(left);
         let gives_a_mask = self.width == Width::Zmm && opcode.compares();
         let first = if gives_a_mask { Register::K1 } else { to };
         self.put(match (right, immediate.map(u32::from)) {

@@ -15,11 +15,13 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, chain: &Chain) -> O
         return Some(());
     }
     let chain = &with_fewest_axes(chain);
-    let (shape, width) = (&chain.shape[..], widest.for_len(len));
+    let shape = &chain.shape[..];
+    let width = widest.for_len(len);
     let together = vectors_together(chain, width.registers().count());
 
     // Rows that are shorter than a vector are taken several at a time.
-    let (mut axis, mut inner) = (shape.len() - 1, 1);
+    let mut axis = shape.len() - 1;
+    let mut inner = 1;
     while axis > 0 && inner * shape[axis] < Width::Ymm.lanes() {
         (axis, inner) = (axis - 1, inner * shape[axis]);
     }
@@ -65,7 +67,8 @@ fn point_at(mut index: usize, shape: &[usize], first: usize) -> Point {
 
 /// The same chain with at least one axis, and with those as one that all of its views allow.
 fn with_fewest_axes(chain: &Chain) -> Chain {
-    let (mut shape, mut previous) = (vec![1], None);
+    let mut shape = vec![1];
+    let mut previous = None;
     for (axis, &len) in chain.shape.iter().enumerate().filter(|axis| *axis.1 > 1) {
         let goes_on = previous.replace(axis).is_none_or(|previous: usize| {
             chain

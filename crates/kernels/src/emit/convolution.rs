@@ -76,7 +76,9 @@ fn whole_image(walk: &mut Walk, chain: &Chain, len: usize) -> Option<()> {
 
 /// Covers all columns, and the rows at every position of two axes, with the cheapest tiles.
 fn cover(walk: &mut Walk, all: Tiles, [outer, inner]: [(usize, usize); 2]) -> Option<()> {
-    let (width, lanes, (axis, columns)) = (walk.assembler.width, walk.lanes(), all.columns);
+    let width = walk.assembler.width;
+    let lanes = walk.lanes();
+    let (axis, columns) = all.columns;
     let panel: usize = all.depth.iter().map(|axis| axis.1).product();
     let in_pieces = |len: usize, each: usize, of: &dyn Fn(usize) -> usize| {
         len / each * of(each) + if len.is_multiple_of(each) { 0 } else { of(len % each) }

@@ -48,7 +48,8 @@ fn dots(
 ) -> Option<()> {
     let Operands { a, b, epilogue, .. } = operands;
     let [left, right, counter] = walk.own[..] else { unreachable!("it asked for three") };
-    let (origin, sums): (_, Vec<Vector>) = ([walk.point(&[])], (0..rows as Vector).collect());
+    let origin = [walk.point(&[])];
+    let sums: Vec<Vector> = (0..rows as Vector).collect();
     for (pointer, view) in [(left, a), (right, b)] {
         let start = walk.assembler.address_of(&walk.locate(view, &origin));
         walk.assembler.load_address(pointer, start);
@@ -60,7 +61,8 @@ fn dots(
     sums.iter().for_each(|&sum| walk.assembler.clear(sum));
     walk.assembler.set(counter, k / DOT_LANES);
     let top = walk.assembler.len();
-    let (mut column, weights) = (walk.words_at(right, 0, DOT_LANES), SPARE - 1);
+    let mut column = walk.words_at(right, 0, DOT_LANES);
+    let weights = SPARE - 1;
     column.offsets.iter_mut().for_each(|offset| *offset *= b_step as i32);
     walk.assembler.load(weights, &column);
     for (row, &sum) in (0..).zip(&sums) {

@@ -100,7 +100,8 @@ impl Fold {
                 })?;
                 let mut block = Block::default();
                 if sets == 2 {
-                    let (before, group) = (block.given(totals), block.given(group));
+                    let before = block.given(totals);
+                    let group = block.given(group);
                     let after = block.reduce(self.op, self.dtype(), &before, &group)?;
                     block.keep(totals, &after);
                 }

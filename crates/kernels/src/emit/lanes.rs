@@ -77,7 +77,8 @@ impl Assembler {
     }
 
     pub fn load(&mut self, to: Vector, lanes: &Lanes) {
-        let (at, offsets) = (self.locate(lanes), &lanes.offsets[..]);
+        let at = self.locate(lanes);
+        let offsets = &lanes.offsets[..];
         let first = Source::Memory(at(offsets[0]));
         if lanes.size == 1 {
             return self.load_bytes(to, lanes, at);
@@ -91,7 +92,8 @@ impl Assembler {
             return self.put_masked(load, mask, true);
         }
         // The short forms of instructions reach only the first 16 registers.
-        let (insert, whole) = (self.code(INSERT_QUAD), self.vector(to));
+        let insert = self.code(INSERT_QUAD);
+        let whole = self.vector(to);
         for (quad, offsets) in (0u32..).zip(offsets.chunks(4)) {
             if quad == 0 {
                 let direct = to.min(SPARE);
@@ -121,7 +123,8 @@ impl Assembler {
     }
 
     fn load_bytes(&mut self, to: Vector, lanes: &Lanes, at: impl Fn(i32) -> MemoryOperand) {
-        let (offsets, spare) = (&lanes.offsets[..], xmm(SPARE));
+        let offsets = &lanes.offsets[..];
+        let spare = xmm(SPARE);
         if offsets.len() == self.width.lanes() && are_consecutive(offsets) {
             return self.unary(WIDEN_BYTES, to, Source::Memory(at(offsets[0])), None);
         }
@@ -146,7 +149,8 @@ impl Assembler {
 
     /// Bytes are the low ones of each lane, whose others must be 0.
     pub fn store(&mut self, lanes: &Lanes, from: Vector) {
-        let (at, offsets) = (self.locate(lanes), &lanes.offsets[..]);
+        let at = self.locate(lanes);
+        let offsets = &lanes.offsets[..];
         if lanes.size == 1 {
             return self.store_bytes(offsets, from, at);
         } else if lanes.is_whole(self.width) {

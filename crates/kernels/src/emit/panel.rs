@@ -22,7 +22,8 @@ pub(super) fn over(view: &View, axes: [usize; 3]) -> View {
 
 /// Writes `depth` rows of `columns` of `b` to the scratch memory, each padded to whole vectors.
 pub(super) fn pack(walk: &mut Walk, b: &View, [depth, columns]: [usize; 2]) -> Option<()> {
-    let (lanes, target) = (walk.lanes(), walk.own[0]);
+    let lanes = walk.lanes();
+    let target = walk.own[0];
     let width = columns.next_multiple_of(lanes);
     walk.assembler.load_pointer(target, Slot::SCRATCH);
     walk.pieces(DEPTH, [depth, 4], &mut |walk, rows| {
@@ -67,8 +68,8 @@ fn transposed(block: &mut Block, walk: &Walk, b: &View, first: usize, len: usize
     let [first, second, third, fourth] = [0, 1, 2, 3].map(|offset| block.bundle([columns(offset)]));
     let mut rows = Bundle::new();
     for half in [INTERLEAVE_LOW, INTERLEAVE_HIGH] {
-        let (left, right) =
-            (block.binary(half, &first, &second), block.binary(half, &third, &fourth));
+        let left = block.binary(half, &first, &second);
+        let right = block.binary(half, &third, &fourth);
         for lanes in [0b01_00_01_00, 0b11_10_11_10] {
             rows.extend(block.binary_by(SHUFFLE, lanes, &left, &right));
         }

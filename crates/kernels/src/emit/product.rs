@@ -105,12 +105,14 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
 
 /// The cheapest cut of the columns into panels of at most three widths, as `[start, count, columns]`.
 fn panels(width: Width, [m, n]: [usize; 2], is_packed: bool) -> Vec<[usize; 3]> {
-    let (lanes, vectors) = (width.lanes(), n.div_ceil(width.lanes()));
+    let lanes = width.lanes();
+    let vectors = n.div_ceil(width.lanes());
     let cost = |vectors: usize| cost(width, [m, vectors], 0);
     let widest = if is_packed || m > 1 { WIDEST / lanes } else { 12 };
     let cuts = (1..=widest.min(vectors)).flat_map(|usual| {
         // What is left over is a panel of its own, or shares two with the last whole one.
-        let (whole, rest) = (vectors / usual, vectors % usual);
+        let whole = vectors / usual;
+        let rest = vectors % usual;
         [
             (whole, usual, [rest, 0]),
             (whole - 1, usual, [(usual + rest).div_ceil(2), (usual + rest) / 2]),
@@ -120,7 +122,8 @@ fn panels(width: Width, [m, n]: [usize; 2], is_packed: bool) -> Vec<[usize; 3]> 
         .min_by_key(|&(whole, usual, last)| whole * cost(usual) + cost(last[0]) + cost(last[1]))
         .expect("there is a column");
 
-    let (mut panels, mut start) = (Vec::<[usize; 3]>::new(), 0);
+    let mut panels = Vec::<[usize; 3]>::new();
+    let mut start = 0;
     for vectors in std::iter::repeat_n(usual, whole).chain(last).filter(|&vectors| vectors > 0) {
         let columns = (vectors * lanes).min(n - start);
         match panels.last_mut().filter(|panel| panel[2] == columns) {
@@ -148,7 +151,8 @@ impl Operands {
             );
             block.assemble(walk.assembler, &[])?;
         }
-        let (depth, stored) = ([(DEPTH, pass.depth)], Chain::storing_sums(&self.c));
+        let depth = [(DEPTH, pass.depth)];
+        let stored = Chain::storing_sums(&self.c);
         let tiles = Tiles {
             a: &self.a,
             b: &self.b,

@@ -24,7 +24,8 @@ pub(super) const LARGE: usize = 1 << 18;
 pub(super) fn heights(width: Width, rows: usize, vectors: usize) -> [[usize; 3]; 2] {
     let most = (width.registers().count().saturating_sub(vectors) / vectors).clamp(1, 12);
     let count = rows.div_ceil(most);
-    let (short, tall) = (rows / count, rows % count);
+    let short = rows / count;
+    let tall = rows % count;
     [[0, tall, short + 1], [tall * (short + 1), count - tall, short]]
 }
 
@@ -103,8 +104,10 @@ impl Tiles<'_> {
         sums: &[Vector],
         others: &[Vector],
     ) -> Option<()> {
-        let (left, right) = (walk.own[0], walk.own[1]);
-        let (lanes, vectors) = (walk.lanes(), sums.len() / rows.len());
+        let left = walk.own[0];
+        let right = walk.own[1];
+        let lanes = walk.lanes();
+        let vectors = sums.len() / rows.len();
         for (pointer, view) in [(left, self.a), (right, self.b)] {
             if pointer == right && self.is_packed {
                 walk.assembler.load_pointer(right, Slot::SCRATCH);

@@ -84,7 +84,8 @@ pub(super) struct Memory {
 impl Memory {
     pub fn new(homes: &[Home], arena_bytes: usize) -> Self {
         let mut arena = Arena::new(arena_bytes);
-        let (start, mut apart) = (arena.start(), BTreeMap::new());
+        let start = arena.start();
+        let mut apart = BTreeMap::new();
         let pointers = homes.iter().map(|home| match home {
             Home::Arena(offset) => start.wrapping_add(*offset),
             &Home::Apart(offset, bytes) => {
@@ -138,7 +139,8 @@ impl Frame {
     /// and the carries of a loop must be writable.
     #[inline]
     pub unsafe fn run(&mut self, plan: &Plan, mut locate: impl FnMut(Port) -> *mut u8) {
-        let (is_timed, threads) = (profile::is_on(), team::threads());
+        let is_timed = profile::is_on();
+        let threads = team::threads();
         let mut fork = self.fork.as_mut().filter(|_| threads > 1 && !is_timed);
         // SAFETY: the caller vouches for the same.
         if fork.as_mut().is_some_and(|fork| unsafe { fork.try_run(plan, &mut locate) }) {
@@ -147,8 +149,8 @@ impl Frame {
         let is_shared = self.is_emitting && plan.is_large && threads > 1;
         let shares = is_shared.then(|| self.shares.among(plan, threads));
         let code = (self.is_emitting && !is_shared).then(|| plan.code(is_timed)).flatten();
-        let (pointers, began) =
-            (self.memory.with_ports(plan, locate), fork.is_some().then(Instant::now));
+        let pointers = self.memory.with_ports(plan, locate);
+        let began = fork.is_some().then(Instant::now);
         let mut at = 0;
         while let Some(step) = plan.steps.get(at) {
             let start = (is_timed && self.inner[at].is_empty()).then(Instant::now);

@@ -35,7 +35,8 @@ impl<'a> Placement<'a> {
         usages: &'a [Usage],
         outputs: &[Slot],
     ) -> Self {
-        let (mut born, mut dies) = (vec![usize::MAX; homes.len()], vec![None; homes.len()]);
+        let mut born = vec![usize::MAX; homes.len()];
+        let mut dies = vec![None; homes.len()];
         for (step, usage) in usages.iter().enumerate() {
             usage.writes.iter().for_each(|slot| born[slot.0] = born[slot.0].min(step));
             usage.reads.iter().chain(&usage.writes).for_each(|slot| dies[slot.0] = Some(step));

@@ -45,8 +45,11 @@ pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
         }
     }
 
-    let (_stop, outer, start) = (Stop(IS_ON.replace(true)), TOTALS.take(), Instant::now());
-    let (result, total) = (body(), start.elapsed());
+    let _stop = Stop(IS_ON.replace(true));
+    let outer = TOTALS.take();
+    let start = Instant::now();
+    let result = body();
+    let total = start.elapsed();
     let kernel = |(label, (calls, time))| KernelTime { label, calls, time };
     let mut kernels: Vec<KernelTime> = TOTALS.replace(outer).into_iter().map(kernel).collect();
     kernels.sort_by_key(|kernel| Reverse(kernel.time));

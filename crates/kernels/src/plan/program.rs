@@ -135,7 +135,8 @@ impl Program {
 
         let slots: Vec<Slot> = results.iter().map(|view| view.slot).collect();
         let extents = |slots: &[Slot]| slots.iter().map(|slot| self.extents[slot.0]).collect();
-        let (inputs, outputs): (Vec<_>, Vec<_>) = (extents(&self.inputs), extents(&slots));
+        let inputs: Vec<_> = extents(&self.inputs);
+        let outputs: Vec<_> = extents(&slots);
         assert_eq!(inputs[..carries], outputs[..carries]);
         let mut placement = Placement::new(&self.extents, self.homes, &self.usages, &slots);
         let donors = placement.place_outputs(&self.inputs, &slots, carries);
@@ -144,7 +145,9 @@ impl Program {
             Home::Port(port) => Some((Slot(slot), *port)),
             _ => None,
         });
-        let (level, steps, ports) = (self.level, self.steps, ports.collect());
+        let level = self.level;
+        let steps = self.steps;
+        let ports = ports.collect();
         let plan = Plan {
             is_large: steps
                 .iter()

@@ -108,7 +108,8 @@ impl Runner {
     pub fn run(&mut self) -> impl Iterator<Item = Buffer> {
         let Self { plan, frame, inputs, outputs, taken, input_pointers, output_pointers, .. } =
             self;
-        let (kept, Rows { sliced, stacked, left }) = (self.kept, &mut self.rows);
+        let kept = self.kept;
+        let Rows { sliced, stacked, left } = &mut self.rows;
         assert_eq!(inputs.len(), plan.inputs.len());
         if *sliced + stacked.len() > 0 {
             *left = left.checked_sub(1).expect("a row is left");

@@ -59,7 +59,8 @@ impl Context<'_> {
             return task(self.pointers, 0..len);
         }
         let count = THREADS.get().min(work / LEAST_SHARE).min(len / unit).max(1);
-        let (pointers, scratch_bytes) = (self.pointers, self.plan.scratch_bytes);
+        let pointers = self.pointers;
+        let scratch_bytes = self.plan.scratch_bytes;
         Job { task: &task, len, unit, count, pointers, scratch_bytes }.run();
     }
 }
@@ -90,7 +91,8 @@ pub(super) fn in_pair(
     let job = Job { task: &task, len: 2, unit: 1, count: 2, pointers, scratch_bytes };
     HELPERS.with_borrow_mut(|helpers| {
         helpers.extend((helpers.len() + 1..2).map(Helper::spawn));
-        let (helper, start) = (&helpers[0], Instant::now());
+        let helper = &helpers[0];
+        let start = Instant::now();
         helper.offer(&job);
         wait_until(|| helper.desk.state.load(Relaxed) != OFFERED || start.elapsed() > patience);
         let has_come = !helper.withdraw();
@@ -192,7 +194,9 @@ impl Drop for Helper {
 
 impl Desk {
     fn serve(&self, share: usize) {
-        let (mut table, mut scratch, mut since) = (Vec::new(), Arena::new(0), Instant::now());
+        let mut table = Vec::new();
+        let mut scratch = Arena::new(0);
+        let mut since = Instant::now();
         while self.state.load(Relaxed) != DISMISSED {
             if spin_until(|| self.state.load(Relaxed) == OFFERED)
                 && self.state.compare_exchange(OFFERED, WORKING, Acquire, Relaxed).is_ok()

@@ -57,7 +57,8 @@ impl Program {
         let is_plain = self.is_whole(from) && self.is_whole(to);
         let is_partial = !self.is_whole(to);
         let label = format!("copy {}{:?}", from.dtype, from.shape());
-        let (size, ends) = (from.dtype.size(), [from.address(), to.address()]);
+        let size = from.dtype.size();
+        let ends = [from.address(), to.address()];
         let usage = match from.is_contiguous() && to.is_contiguous() {
             true => self.record(label, [from], [to], BlockCopy { ends, bytes: from.len() * size }),
             false => {

@@ -69,9 +69,11 @@ impl Rows {
     /// Visits each index, with the start of its table and of its picked row.
     #[inline(always)]
     unsafe fn for_each<T>(&self, pointers: Pointers, mut visit: impl FnMut(i32, *mut T, *mut T)) {
-        let ((table, table_dims), (indices, dims), (picked, picked_dims)) =
-            (self.table, self.indices, self.picked);
-        let (table, picked) = (pointers.at::<T>(table), pointers.at::<T>(picked));
+        let (table, table_dims) = self.table;
+        let (indices, dims) = self.indices;
+        let (picked, picked_dims) = self.picked;
+        let table = pointers.at::<T>(table);
+        let picked = pointers.at::<T>(picked);
         let indices = pointers.at::<i32>(indices);
         if picked_dims[2].len == 0 {
             return;
@@ -140,7 +142,8 @@ impl<T: Number> Kernel for Scatter<T> {
                 let row = table.offset(index as isize * rows.stride);
                 let Some(op) = self.op else { return copy_line(updates, row, line) };
                 for column in 0..width.len as isize {
-                    let (old, update) = (row.offset(column), updates.offset(column * line.from));
+                    let old = row.offset(column);
+                    let update = updates.offset(column * line.from);
                     *old = T::combine(op, *old, *update);
                 }
             });

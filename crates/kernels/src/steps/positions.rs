@@ -20,7 +20,8 @@ impl Program {
         let source = self.contiguous(view);
         let order = self.allocate(DType::I32, &view.shape());
         let len = view.dims.last().expect("there is an axis").len;
-        let (ends, lines) = ([source.address(), order.address()], view.len() / len.max(1));
+        let ends = [source.address(), order.address()];
+        let lines = view.len() / len.max(1);
         self.reserve_scratch(2 * len * size_of::<u64>());
         let label = format!("argsort {}{:?}", view.dtype, view.shape());
         with_element!(view.dtype, T => {
@@ -37,8 +38,8 @@ impl Program {
         assert!(line.len > 0);
         let starts = View { dims: lines.into(), ..*view };
         let positions = self.allocate(DType::I32, &starts.shape());
-        let (ends, axes) =
-            ([view.address(), positions.address()], paired_axes(&starts, &positions));
+        let ends = [view.address(), positions.address()];
+        let axes = paired_axes(&starts, &positions);
         let label = format!("arg{op:?} {}{:?}", view.dtype, view.shape()).to_lowercase();
         with_element!(view.dtype, T => {
             let kernel = Extreme::<T> { is_max: op == Reduction::Max, ends, axes, line, element: PhantomData };
@@ -67,8 +68,8 @@ struct Extreme<T> {
 
 impl<T: Element + PartialOrd> Kernel for Extreme<T> {
     unsafe fn run(&self, context: &mut Context) {
-        let (source, target) =
-            (context.pointers.at::<T>(self.ends[0]), context.pointers.at::<i32>(self.ends[1]));
+        let source = context.pointers.at::<T>(self.ends[0]);
+        let target = context.pointers.at::<i32>(self.ends[1]);
         let is_nan = |value: T| value.partial_cmp(&value).is_none();
         let (inner, outer) = self.axes.split_last().expect("there are two axes");
         for (from, to) in
@@ -115,7 +116,8 @@ struct Argsort<T> {
 
 impl<T: Element> Kernel for Argsort<T> {
     unsafe fn run(&self, context: &mut Context) {
-        let (pointers, size) = (context.pointers, self.lines * self.len);
+        let pointers = context.pointers;
+        let size = self.lines * self.len;
         let scratch = pointers.at::<u64>(Address { slot: Slot::SCRATCH, offset: 0 });
         // SAFETY: these are three different slots, of the sizes recorded and reserved.
         let (source, order, scratch) = unsafe {

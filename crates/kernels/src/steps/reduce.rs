@@ -119,7 +119,8 @@ struct Lines {
 impl Lines {
     fn new(source: &View, axis: usize, result: &View) -> Self {
         let shape = source.shape();
-        let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+        let outer = shape[..axis].iter().product();
+        let inner = shape[axis + 1..].iter().product();
         Self { source: source.address(), result: result.address(), outer, len: shape[axis], inner }
     }
 }
@@ -135,7 +136,8 @@ struct Sequential<T> {
 impl<T: Number> Kernel for Sequential<T> {
     unsafe fn run(&self, context: &mut Context) {
         let Lines { source, result, outer, len, inner } = self.lines;
-        let (source, result) = (context.pointers.at::<T>(source), context.pointers.at::<T>(result));
+        let source = context.pointers.at::<T>(source);
+        let result = context.pointers.at::<T>(result);
         for line in 0..outer * inner {
             let start = line / inner * len * inner + line % inner;
             let mut total = T::identity(self.op);
@@ -177,9 +179,11 @@ impl Kernel for Vectorized {
 
 impl Vectorized {
     unsafe fn run_as<T: Number>(&self, context: &Context) {
-        let (level, lines @ Lines { outer, len, inner, .. }) = (context.level, self.lines);
+        let level = context.level;
+        let lines @ Lines { outer, len, inner, .. } = self.lines;
         let task = |pointers: Pointers, range: Range<usize>| {
-            let (source, result) = (pointers.at(lines.source), pointers.at(lines.result));
+            let source = pointers.at(lines.source);
+            let result = pointers.at(lines.result);
             let part = if outer > 1 { [range, 0..inner] } else { [0..outer, range] };
             macro_rules! each {
                 ($($op:ident),*) => {
@@ -211,7 +215,8 @@ unsafe fn reduce<T: Number>(
     for block in blocks {
         // SAFETY: the block is `[len, inner]`, and each call keeps to its columns.
         unsafe {
-            let (source, result) = (source.add(block * len * inner), result.add(block * inner));
+            let source = source.add(block * len * inner);
+            let result = result.add(block * inner);
             if inner == 1 {
                 *result = reduce_line(op, source, len);
                 continue;

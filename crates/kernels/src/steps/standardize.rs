@@ -20,7 +20,8 @@ impl Program {
     /// For `[rows, width]`: `(x - mean) * scale`, and `[rows, 1]` of that `scale`, which is
     /// `1 / sqrt(variance + epsilon)`.
     pub fn standardize(&mut self, x: &View, epsilon: f32) -> [View; 2] {
-        let (x, [rows, width]) = (self.contiguous(x), sizes(x));
+        let [rows, width] = sizes(x);
+        let x = self.contiguous(x);
         let [y, scales] = [width, 1].map(|width| self.allocate(DType::F32, &[rows, width]));
         let views = [&x, &y, &scales].map(View::address);
         let label = format!("standardize f32{:?}", x.shape());
@@ -86,7 +87,8 @@ impl<S: Simd> Block<S> {
     /// Each row's mean of `terms`, which gets a row, a column and a length as `load` does.
     #[inline(always)]
     fn means(self, terms: impl Fn(usize, usize, usize) -> f32x8<S>) -> [f32; LANES] {
-        let (whole, rest) = (self.width / LANES * LANES, self.width % LANES);
+        let whole = self.width / LANES * LANES;
+        let rest = self.width % LANES;
         let mut sums = [f32x8::splat(self.simd, 0.0); LANES];
         // Past the end, the last row stands in.
         let last = self.rows - 1;
@@ -115,7 +117,8 @@ impl<S: Simd> Block<S> {
     /// Fills the rows of `matrix` with `values`, which may read the same place in it.
     #[inline(always)]
     unsafe fn store(self, matrix: *mut f32, values: impl Fn(usize, usize, usize) -> f32x8<S>) {
-        let (whole, rest) = (self.width / LANES * LANES, self.width % LANES);
+        let whole = self.width / LANES * LANES;
+        let rest = self.width % LANES;
         for row in 0..self.rows {
             // SAFETY: the caller's matrix has these rows.
             unsafe {
@@ -147,7 +150,8 @@ struct Forward {
 
 impl Kernel for Forward {
     unsafe fn run(&self, context: &mut Context) {
-        let (level, work) = (context.level, self.rows * self.width);
+        let level = context.level;
+        let work = self.rows * self.width;
         // SAFETY: each row has results of its own.
         unsafe {
             context.share(work, [self.rows, LANES], |at: Pointers, rows| {
@@ -181,7 +185,8 @@ struct Backward {
 
 impl Kernel for Backward {
     unsafe fn run(&self, context: &mut Context) {
-        let (level, work) = (context.level, self.rows * self.width);
+        let level = context.level;
+        let work = self.rows * self.width;
         // SAFETY: each row has results of its own.
         unsafe {
             context.share(work, [self.rows, LANES], |at: Pointers, rows| {

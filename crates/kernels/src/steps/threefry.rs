@@ -70,7 +70,8 @@ impl Program {
     /// For each of `keys` (`[..., 2]`), the `count` blocks from its counter in `starts` (`[...]`)
     /// on.
     pub fn threefry(&mut self, keys: &View, starts: &View, count: u32, words: Words) -> View {
-        let (keys, starts) = (self.contiguous(keys), self.contiguous(starts));
+        let keys = self.contiguous(keys);
+        let starts = self.contiguous(starts);
         assert!(keys.dtype == DType::U32 && starts.dtype == DType::U32);
         assert_eq!(keys.len(), 2 * starts.len());
         let mut shape = starts.shape();
@@ -172,11 +173,10 @@ fn fill_vectors<'a, S: Simd, const N: usize>(
     words: Words,
     out: &'a mut [u32],
 ) -> &'a mut [u32] {
-    let (lanes, repeat) = (S::u32s::LEN, |word: u32| S::u32s::splat(simd, word));
-    let (each, offsets) = (
-        if words == Words::Both { 2 * lanes } else { lanes },
-        S::u32s::from_fn(simd, |lane| lane as u32),
-    );
+    let lanes = S::u32s::LEN;
+    let repeat = |word: u32| S::u32s::splat(simd, word);
+    let each = if words == Words::Both { 2 * lanes } else { lanes };
+    let offsets = S::u32s::from_fn(simd, |lane| lane as u32);
     let mut chunks = out.chunks_exact_mut(N * each);
     for chunk in &mut chunks {
         let mut blocks = [[repeat(0); 2]; N];

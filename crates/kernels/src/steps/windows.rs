@@ -12,7 +12,8 @@ use crate::{Program, View};
 impl Program {
     /// `[batch, height, width, channels]` to `[batch, down, across, rows, columns, channels]`.
     pub fn patches(&mut self, images: &View, windows: Windows) -> View {
-        let (images, [batch, .., channels]) = (self.contiguous(images), ends(images));
+        let [batch, channels] = ends(images);
+        let images = self.contiguous(images);
         let patches = self.allocate(images.dtype, &windows.patches_shape(batch, channels));
         let kernel = Patches(Runs::new(&images, &patches, windows), images.dtype.size());
         let label = format!("patches {}{:?}", patches.dtype, patches.shape());
@@ -22,7 +23,8 @@ impl Program {
 
     /// The transpose of [`Self::patches`]. A pixel sums its terms in the order of the places.
     pub fn overlay(&mut self, patches: &View, windows: Windows) -> View {
-        let (patches, [batch, .., channels]) = (self.contiguous(patches), ends(patches));
+        let [batch, channels] = ends(patches);
+        let patches = self.contiguous(patches);
         let images = self.allocate(patches.dtype, &windows.image_shape(batch, channels));
         let runs = Runs::new(&images, &patches, windows);
         let label = format!("overlay {}{:?}", patches.dtype, patches.shape());
@@ -59,8 +61,10 @@ impl Runs {
     #[inline(always)]
     fn for_each<T>(&self, context: &Context, mut visit: impl FnMut(*mut T, *mut T, usize)) {
         let Windows { image: [height, width], size: [rows, columns], stride } = self.windows;
-        let ([down, across], line) = (self.windows.places(), width * self.channels);
-        let (images, len) = (context.pointers.at::<T>(self.images), columns * self.channels);
+        let [down, across] = self.windows.places();
+        let line = width * self.channels;
+        let images = context.pointers.at::<T>(self.images);
+        let len = columns * self.channels;
         let mut patches = context.pointers.at::<T>(self.patches);
         for image in 0..self.batch {
             for top in 0..down {

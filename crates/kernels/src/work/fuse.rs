@@ -75,7 +75,9 @@ impl Chain {
                 |target: &Option<View>| target.as_ref().is_some_and(|it| it.slot == view.slot);
             self.nodes.iter().position(|node| writes(&node.target))
         };
-        let (mut both, mut nodes, mut is_joined) = (self.clone(), Vec::<usize>::new(), false);
+        let mut both = self.clone();
+        let mut nodes = Vec::<usize>::new();
+        let mut is_joined = false;
         for node in &next.nodes {
             let mut at = match &node.kind {
                 Kind::Read(view) => match writer(view) {

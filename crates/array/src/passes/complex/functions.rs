@@ -48,14 +48,16 @@ impl Parts {
     fn over(&self, divisor: &Self) -> Self {
         let is_flat = divisor.0.abs().greater_equal(divisor.1.abs());
         let turned = |z: &Self| Self::choose(&is_flat, z, &Self(z.1.clone(), -&z.0));
-        let (Self(a, b), Self(c, d)) = (turned(self), turned(divisor));
+        let Self(a, b) = turned(self);
+        let Self(c, d) = turned(divisor);
         let slope = where_(d.equal(0), 0, &d / &c);
         let scale = c + d * &slope;
         Self((&a + &b * &slope) / &scale, (b - a * slope) / scale)
     }
 
     fn exp(&self) -> Self {
-        let (size, angle) = (self.0.exp(), &self.1);
+        let size = self.0.exp();
+        let angle = &self.1;
         Self(&size * angle.cos(), where_(angle.equal(0), angle, size * angle.sin()))
     }
 

@@ -60,7 +60,8 @@ impl From<Parts> for Value {
 }
 
 fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
-    let (primitive, results) = (&node.primitive, &graph.types[node.outputs.clone()]);
+    let primitive = &node.primitive;
+    let results = &graph.types[node.outputs.clone()];
     let wholes: Vec<Array> = operands.iter().map(|it| it.whole.clone()).collect();
     let z: Vec<&Parts> = operands.iter().filter_map(|it| it.parts.as_ref()).collect();
     let of_wholes = |primitive| {

@@ -60,7 +60,8 @@ impl Functions {
             Elementwise::Binary(op) if is_float => self.float_binary(op)?,
             _ => integer(op, dtype),
         };
-        let (ty, gives) = (c_type(dtype), c_type(op.result(&vec![dtype; operands.len()])?));
+        let ty = c_type(dtype);
+        let gives = c_type(op.result(&vec![dtype; operands.len()])?);
         let parameters = ["x", "y"].map(|name| format!("{ty} {name}"))[..operands.len()].join(", ");
         self.define(&gives, &name, &parameters, &body);
         Some(format!("{name}({})", operands.join(", ")))
@@ -126,7 +127,8 @@ impl Functions {
             let [low, high] = [low, high].map(float);
             format!("x = {high} < x ? {high} : x;\nx = {low} > x ? {low} : x;")
         };
-        let (rounder, [ln_2, ln_2_rest]) = (float(ROUNDER), [LN_2.0, LN_2.1].map(float));
+        let rounder = float(ROUNDER);
+        let [ln_2, ln_2_rest] = [LN_2.0, LN_2.1].map(float);
         match op {
             Unary::Negative => "return -x;".into(),
             Unary::Relu => "return 0.0f > x ? 0.0f : x;".into(),
@@ -235,7 +237,8 @@ impl Functions {
     }
 
     fn turned_sine(&mut self) -> &'static str {
-        let ([first, second, third], rounder) = (QUARTER_TURN.map(float), float(ROUNDER));
+        let [first, second, third] = QUARTER_TURN.map(float);
+        let rounder = float(ROUNDER);
         let body = format!(
             "static const uint32_t digits[8] = {{{}}};
             const float size = {};
@@ -353,8 +356,10 @@ fn cast(from: DType, to: DType) -> String {
 /// Arithmetic is unsigned, since only that wraps in C.
 fn integer(op: Elementwise, dtype: DType) -> String {
     use {Binary::*, Elementwise::Binary as Two, Elementwise::Unary as One};
-    let (ty, word) = (c_type(dtype), if dtype.size() == 8 { "uint64_t" } else { "uint32_t" });
-    let (is_signed, negated) = (!dtype.is_unsigned(), format!("({ty})(0u - ({word})x)"));
+    let ty = c_type(dtype);
+    let word = if dtype.size() == 8 { "uint64_t" } else { "uint32_t" };
+    let is_signed = !dtype.is_unsigned();
+    let negated = format!("({ty})(0u - ({word})x)");
     let is_beyond = format!("({word})y >= {}u", 8 * dtype.size());
     let value = match op {
         One(_) if dtype == DType::Bool => "!x".into(),

@@ -51,7 +51,8 @@ impl Graph {
             let rule = "it takes ASCII letters, digits and `_`, and no digit first";
             return Err(ExportError::Names(format!("{name:?} is no name in C; {rule}")));
         }
-        let (graph, mut code) = (self.in_real_numbers(), Code::default());
+        let graph = self.in_real_numbers();
+        let mut code = Code::default();
         let types = [&graph.input_types()[..inputs.len()], &graph.output_types()].concat();
         if let Some(ty) = types.iter().find(|ty| !has_type(ty.dtype)) {
             return Err(ExportError::Lacks {
@@ -87,8 +88,8 @@ impl Graph {
                 if names.is_empty() { "void".into() } else { parameters.join(", ") }
             )
         };
-        let (names, own) =
-            ([inputs, outputs].concat(), own.iter().map(String::as_str).collect::<Vec<_>>());
+        let names = [inputs, outputs].concat();
+        let own = own.iter().map(String::as_str).collect::<Vec<_>>();
         let shapes: String = names
             .iter()
             .zip(&types)

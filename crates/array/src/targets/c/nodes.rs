@@ -73,7 +73,8 @@ impl Code {
             }
             Concatenate(axis) => self.concatenate(x, axis.0, ty),
             Gather(_) => self.made(ty, |at| {
-                let (index, last) = (x[1].at(&at[..2]), x[0].ty.shape[1] as isize - 1);
+                let index = x[1].at(&at[..2]);
+                let last = x[0].ty.shape[1] as isize - 1;
                 x[0].at(&[
                     &at[0],
                     &format!("({index} < 0 ? 0 : {index} > {last} ? {last} : {index})"),
@@ -119,7 +120,8 @@ impl Code {
             widened.ty = ty.clone();
             return Some(widened);
         }
-        let (result, mut is_known) = (self.allocate(ty), true);
+        let result = self.allocate(ty);
+        let mut is_known = true;
         self.each(&ty.shape, &mut |code, at| {
             let operands: Vec<String> = x.iter().map(|it| it.broadcast(&ty.shape).at(at)).collect();
             match code.functions.apply(op, dtype, &operands) {
@@ -131,8 +133,9 @@ impl Code {
     }
 
     fn threefry(&mut self, blocks: &Threefry, keys: &View, starts: &View, ty: &Type) -> View {
-        let (result, function, rank) =
-            (self.allocate(ty), self.functions.threefry(), starts.strides.len());
+        let result = self.allocate(ty);
+        let function = self.functions.threefry();
+        let rank = starts.strides.len();
         self.each(&starts.ty.shape, &mut |code, at| {
             let with = |more: &[&str]| {
                 at[..rank]
@@ -172,7 +175,8 @@ impl Code {
     }
 
     fn scatter(&mut self, op: Option<Reduction>, x: &[View]) -> View {
-        let (result, updates) = (self.copy(&x[0]), &x[2]);
+        let result = self.copy(&x[0]);
+        let updates = &x[2];
         self.each(&updates.ty.shape, &mut |code, at| {
             let index = x[1].at(&at[..2]);
             code.block(&format!("if ({index} >= 0 && {index} < {})", result.ty.shape[1]), |code| {
@@ -188,7 +192,8 @@ impl Code {
 
     fn cumsum(&mut self, x: &View, axis: usize) -> View {
         let result = self.allocate(&x.ty);
-        let (terms, sums) = (x.along(axis), result.along(axis));
+        let terms = x.along(axis);
+        let sums = result.along(axis);
         self.each(&terms.ty.shape, &mut |code, at| {
             let (last, line) = at.split_last().expect("there is an axis");
             let before = if last == "0" {
@@ -214,8 +219,8 @@ impl Code {
                 .apply(Elementwise::Compare(op), dtype, &[x.clone(), y.clone()])
                 .expect("C compares every type")
         };
-        let (is_nan, is_number) =
-            (compare(Comparison::NotEqual, odd, odd), compare(Comparison::Equal, other, other));
+        let is_nan = compare(Comparison::NotEqual, odd, odd);
+        let is_number = compare(Comparison::Equal, other, other);
         format!("({} || ({is_nan} && {is_number}))", compare(Comparison::Less, x, y))
     }
 
@@ -223,7 +228,8 @@ impl Code {
         let result = self.made(ty, |_| "0".into());
         self.each(&x.ty.shape, &mut |code, at| {
             let (position, line) = at.split_last().expect("there is an axis");
-            let (value, best) = (&x.at(at), &x.at(&[line, &[result.at(line)]].concat()));
+            let value = &x.at(at);
+            let best = &x.at(&[line, &[result.at(line)]].concat());
             let sides = if op == Reduction::Max { [best, value] } else { [value, best] };
             let wins = code.is_below(x.ty.dtype, sides, [value, best]);
             code.line(format!("if {wins} {} = {position};", result.at(line)));
@@ -238,8 +244,10 @@ impl Code {
         self.each(lines, &mut |code, line| {
             let [x, order] = [x, &result].map(|view| view.part(line));
             code.fill(&order, |at| at[0].clone());
-            let (slot, before) = (order.at(&["at"]), order.at(&["at - gap"]));
-            let (own, other) = (&x.at(&["moved"]), &x.at(&[&before]));
+            let slot = order.at(&["at"]);
+            let before = order.at(&["at - gap"]);
+            let own = &x.at(&["moved"]);
+            let other = &x.at(&[&before]);
             let is_less = code.is_below(x.ty.dtype, [own, other], [other, own]);
             let is_more = code.is_below(x.ty.dtype, [other, own], [own, other]);
             let precedes = format!("({is_less} || (!{is_more} && moved < {before}))");
@@ -300,8 +308,8 @@ impl Code {
     }
 
     fn switch(&mut self, switch: &Switch, operands: &[View], results: &[Type]) -> Views {
-        let (results, index): (Vec<View>, _) =
-            (results.iter().map(|ty| self.allocate(ty)).collect(), operands[0].at(&[""; 0]));
+        let results: Vec<View> = results.iter().map(|ty| self.allocate(ty)).collect();
+        let index = operands[0].at(&[""; 0]);
         for (at, branch) in switch.branches.iter().enumerate() {
             let test = if at + 1 < switch.branches.len() {
                 format!("if ({index} <= {at})")

@@ -52,9 +52,12 @@ impl Code {
 
     /// Along the last axis.
     pub(super) fn reduce(&mut self, op: Reduction, x: &View, ty: &Type, is_in_lanes: bool) -> View {
-        let (result, dtype, len) = (self.allocate(ty), ty.dtype, x.ty.shape[ty.shape.len()]);
+        let result = self.allocate(ty);
+        let dtype = ty.dtype;
+        let len = x.ty.shape[ty.shape.len()];
         self.each(&ty.shape, &mut |code, at| {
-            let (line, total) = (x.part(at), result.at(at));
+            let line = x.part(at);
+            let total = result.at(at);
             if !is_in_lanes || len < LINE_LANES {
                 return code.total(op, dtype, &total, len, |i| line.at(&[i]));
             }
@@ -91,13 +94,15 @@ impl Code {
         ty: &Type,
         is_in_lanes: bool,
     ) -> View {
-        let (result, dtype, (&n, rows)) =
-            (self.allocate(ty), ty.dtype, ty.shape.split_last().expect("it is a matrix"));
+        let result = self.allocate(ty);
+        let dtype = ty.dtype;
+        let (&n, rows) = ty.shape.split_last().expect("it is a matrix");
         let k = x[0].ty.shape[rows.len()];
         let dealt = if is_in_lanes && dtype == DType::F32 { k / DOT_LANES * DOT_LANES } else { 0 };
         self.each(rows, &mut |code, at| {
-            let (left, right, sums) =
-                (x[0].part(at), x[1].part(&at[..at.len() - 1]), result.part(at));
+            let left = x[0].part(at);
+            let right = x[1].part(&at[..at.len() - 1]);
+            let sums = result.part(at);
             let factors =
                 |inner: &str, column: &str| [left.at(&[inner]), right.at(&[inner, column])];
             code.count(n, |code, column| {
@@ -130,7 +135,8 @@ impl Code {
         let own = if x[2].ty.size() == n { &ty.shape[rows.len()..] } else { &ty.shape[..] };
         let other = self.reshape(&x[2], own).broadcast(&ty.shape);
         self.each(&ty.shape, &mut |code, at| {
-            let (sum, y) = (result.at(at), other.at(at));
+            let sum = result.at(at);
+            let y = other.at(at);
             let value = match epilogue {
                 Epilogue::Bias => format!("{sum} + {y}"),
                 Epilogue::BiasRelu => {
@@ -154,7 +160,8 @@ impl Code {
     pub(super) fn convolve(&mut self, patches: &View, filters: &View, ty: &Type) -> View {
         let result = self.allocate(ty);
         self.each(&ty.shape[..3], &mut |code, place| {
-            let (patch, sums) = (patches.part(place), result.part(place));
+            let patch = patches.part(place);
+            let sums = result.part(place);
             code.fill(&sums, |_| "0".into());
             code.each(&filters.ty.shape, &mut |code, at| {
                 code.add_product(
@@ -182,9 +189,12 @@ impl Code {
     }
 
     pub(super) fn standardize(&mut self, x: &View, epsilon: f32, results: &[Type]) -> Vec<View> {
-        let ([y, scales], width) = ([0, 1].map(|at| self.allocate(&results[at])), x.ty.shape[1]);
+        let [y, scales] = [0, 1].map(|at| self.allocate(&results[at]));
+        let width = x.ty.shape[1];
         self.count(x.ty.shape[0], |code, row| {
-            let (x, y, scale) = (x.row(row), y.row(row), scales.at(&[row, "0"]));
+            let x = x.row(row);
+            let y = y.row(row);
+            let scale = scales.at(&[row, "0"]);
             code.line("float mean;");
             code.mean(width, |_, i| x.at(&[i]));
             code.fill(&y, |at| format!("{} - mean", x.at(at)));
@@ -201,8 +211,8 @@ impl Code {
 
 /// `[batch, down, across, rows, columns, channels]`, as a view of the images.
 pub(super) fn patches_of(images: &View, windows: Windows) -> View {
-    let (mut patches, [batch, row, column, channel]) =
-        (images.clone(), [0, 1, 2, 3].map(|axis| images.strides[axis]));
+    let mut patches = images.clone();
+    let [batch, row, column, channel] = [0, 1, 2, 3].map(|axis| images.strides[axis]);
     let [down, across] = windows.stride.map(|step| step as isize);
     patches.ty.shape = windows.patches_shape(images.ty.shape[0], images.ty.shape[3])[..].into();
     patches.strides = vec![batch, down * row, across * column, row, column, channel];

@@ -36,12 +36,14 @@ enum Source {
 impl GpuPlan {
     /// Panics if the graph has a type that a GPU does not hold.
     pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
-        let (types, program) = (graph.output_types(), Program::new(gpu));
+        let types = graph.output_types();
+        let program = Program::new(gpu);
         let graph = optimize(&without_convolutions(&without_complex(graph)), fold);
         let input = |&var: &Var| program.input(graph.types[var].dtype, &graph.types[var].shape);
         let recording = Recording::of(&graph, &program, graph.inputs.iter().map(input).collect());
 
-        let (producers, mut computed) = (graph.producers(), Vec::new());
+        let producers = graph.producers();
+        let mut computed = Vec::new();
         let output = |(&var, ty): (&Var, Type)| {
             let origin = recording.schedule.origins[var];
             let source = match producers[origin].map(|node| &graph.nodes[node].primitive) {

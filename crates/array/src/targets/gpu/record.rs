@@ -92,7 +92,8 @@ impl<'a> Recording<'a> {
     pub fn of(graph: &'a Graph, program: &Program, inputs: Vec<View>) -> Self {
         check_types(graph, program.gpu());
         let schedule = fuse::schedule(graph);
-        let (keeps, last_reads) = (fuse::keeps(graph, &schedule), last_reads(graph, &schedule));
+        let keeps = fuse::keeps(graph, &schedule);
+        let last_reads = last_reads(graph, &schedule);
         let mut recording = Self { graph, schedule, views: vec![None; graph.types.len()] };
         recording.define(graph.inputs.iter().copied(), inputs);
 

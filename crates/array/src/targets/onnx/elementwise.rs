@@ -42,7 +42,8 @@ impl Model {
             Elementwise::Select => "Where",
             Elementwise::MulAdd => unreachable!("it has been decomposed"),
         };
-        let (wide, mut x) = (working(dtype)?, x.to_vec());
+        let wide = working(dtype)?;
+        let mut x = x.to_vec();
         for operand in &mut x[usize::from(op == Elementwise::Select)..] {
             *operand = self.cast(operand, wide);
         }
@@ -106,11 +107,10 @@ impl Model {
 
     /// Of integers. A runtime would crash on a divisor of 0, and may on one of -1.
     fn divide(&mut self, op: Binary, x: &Value, y: &Value) -> Option<Value> {
-        let (dtype, wide) = (x.ty.dtype, working(x.ty.dtype)?);
-        let ([x, y], [zero, one, minus_one]) = (
-            [x, y].map(|it| self.cast(it, wide)),
-            [0.0, 1.0, -1.0].map(|it| Value::scalar(it, wide)),
-        );
+        let dtype = x.ty.dtype;
+        let wide = working(x.ty.dtype)?;
+        let [x, y] = [x, y].map(|it| self.cast(it, wide));
+        let [zero, one, minus_one] = [0.0, 1.0, -1.0].map(|it| Value::scalar(it, wide));
         let [is_zero, is_minus_one] = [&zero, &minus_one]
             .map(|it| self.map("Equal", &[y.clone(), it.clone()], [], DType::Bool));
         let is_odd = self.map("Or", &[is_zero.clone(), is_minus_one], [], DType::Bool);
@@ -134,8 +134,9 @@ impl Model {
     /// As `astype`. ONNX leaves open what NaN and a float out of range become.
     fn convert(&mut self, x: &Value, dtype: DType) -> Option<Value> {
         if x.ty.dtype.is_float() && dtype.is_integer() {
-            let (float, whole, (low, high)) =
-                (working(x.ty.dtype)?, working(dtype)?, integer_range(dtype));
+            let float = working(x.ty.dtype)?;
+            let whole = working(dtype)?;
+            let (low, high) = integer_range(dtype);
             let can_quantize = x.is_rounded && float == DType::F32 && dtype == DType::I8;
             let x = self.cast(x, float);
             let choices = [

@@ -32,7 +32,8 @@ impl Graph {
     /// ```
     pub fn to_onnx(&self, inputs: &[&str], outputs: &[&str]) -> Result<Vec<u8>, ExportError> {
         self.check_names(inputs, outputs)?;
-        let (real, mut model) = (self.in_real_numbers(), Model::default());
+        let real = self.in_real_numbers();
+        let mut model = Model::default();
         let graph = simplify(&decompose(&real, &lacks), fold);
         if graph.types.iter().any(|ty| ty.dtype == DType::BF16) {
             return Err(ExportError::Lacks {
@@ -206,7 +207,8 @@ impl Model {
         let is_ordering = matches!(op, Reduction::Max | Reduction::Min);
         let dtype = working(ty.dtype)
             .map(|it| if it.is_float() || is_ordering { it } else { DType::I64 })?;
-        let (wide, x) = (Type::new(dtype, &ty.shape), self.cast(x, dtype));
+        let wide = Type::new(dtype, &ty.shape);
+        let x = self.cast(x, dtype);
         let mut result =
             self.on(&format!("Reduce{op:?}"), std::slice::from_ref(&x), &wide, |model, lead| {
                 let drops = Attribute::integer("keepdims", 0);
@@ -312,8 +314,8 @@ impl Model {
             Some(Reduction::Prod) => "mul",
             Some(_) => return None,
         };
-        let ([batch, rows, width], count) =
-            (<[usize; 3]>::try_from(&x[0].ty.shape[..]).ok()?, x[1].ty.shape[1]);
+        let [batch, rows, width] = <[usize; 3]>::try_from(&x[0].ty.shape[..]).ok()?;
+        let count = x[1].ty.shape[1];
         // ONNX counts -1 from the end.
         let indices = self.clip(&x[1], [-1.0, rows as f64]).reshaped(&[batch, count, 1]);
         let indices = self.broadcast(&indices, &[batch, count, width]);

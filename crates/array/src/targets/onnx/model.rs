@@ -88,7 +88,8 @@ impl Model {
     pub fn output(&mut self, name: &str, x: &Value) {
         let inputs = vec![self.batched(x, &x.ty.shape)];
         self.graph.outputs.push(Port::batch(name, x.ty.dtype, &x.ty.shape));
-        let (outputs, operator) = (vec![name.into()], "Identity".into());
+        let outputs = vec![name.into()];
+        let operator = "Identity".into();
         self.graph.nodes.push(Node { inputs, outputs, operator, attributes: Vec::new() });
     }
 
@@ -105,7 +106,9 @@ impl Model {
             .into_iter()
             .chain([name.clone()])
             .collect();
-        let (inputs, operator, attributes) = (inputs.into(), operator.into(), attributes.into());
+        let inputs = inputs.into();
+        let operator = operator.into();
+        let attributes = attributes.into();
         self.graph.nodes.push(Node { inputs, outputs, operator, attributes });
         name
     }
@@ -114,8 +117,8 @@ impl Model {
         let constants = &mut self.graph.constants;
         let add = || {
             let name = format!("/constant_{}", constants.len());
-            let (shape, element) =
-                (shape.iter().map(|&len| len as i64).collect(), element(values.dtype()));
+            let shape = shape.iter().map(|&len| len as i64).collect();
+            let element = element(values.dtype());
             constants.push(Tensor {
                 shape,
                 element,

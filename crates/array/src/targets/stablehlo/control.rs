@@ -51,8 +51,8 @@ impl Text {
             let stacks = state.split_off(scan.carries);
             for rows in sliced {
                 let ty = rows.ty.row().stacked(1);
-                let (operands, sizes) =
-                    ([vec![rows.clone()], corner(rows)].concat(), integers(&ty.shape));
+                let operands = [vec![rows.clone()], corner(rows)].concat();
+                let sizes = integers(&ty.shape);
                 let own =
                     text.op("dynamic_slice", &operands, &format!("slice_sizes = {sizes}"), &ty);
                 state.push(text.reshape(own, &ty.shape[1..]));

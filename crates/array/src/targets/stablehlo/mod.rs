@@ -30,7 +30,8 @@ impl Graph {
     /// ```
     pub fn to_stablehlo(&self) -> Result<String, ExportError> {
         check(self)?;
-        let (captures, mut text) = (self.captures()?, Text::default());
+        let captures = self.captures()?;
+        let mut text = Text::default();
         let graph = drop_unused(decompose(self, &lacks).into_owned());
         let (given, captured) = graph.inputs.split_at(graph.inputs.len() - captures.len());
         let arguments: Vec<Value> =
@@ -212,7 +213,8 @@ impl Text {
     /// With -1 for each index that comes again later, since a device may write in any order.
     fn only_the_last(&mut self, indices: Value, rows: usize) -> Value {
         let [batch, count] = indices.ty.shape[..] else { unreachable!("indices have two axes") };
-        let (order, none) = (self.iota(1, &[batch, count]), self.full(-1.0, &indices.ty));
+        let order = self.iota(1, &[batch, count]);
+        let none = self.full(-1.0, &indices.ty);
         let last = if count * count <= rows {
             let pairs = Type::new(DType::I32, &[batch, count, count]);
             let [own, other] = [[batch, count, 1], [batch, 1, count]].map(|shape| {
@@ -252,7 +254,8 @@ impl Text {
         let mut ty = x.ty.clone();
         ty.shape.remove(axis);
         let first = self.full(op.identity(ty.dtype), &Type::new(ty.dtype, &[]));
-        let (combine, axes) = (self.combining(Some(op), ty.dtype), integers([axis]));
+        let combine = self.combining(Some(op), ty.dtype);
+        let axes = integers([axis]);
         self.with_regions("reduce", &[x, first], &[combine], &format!("dimensions = {axes}"), &ty)
     }
 
@@ -266,10 +269,8 @@ impl Text {
             listed(window().map(|len| format!("[{}, 0]", len - 1))),
             ty.shape.len()
         );
-        let (zero, add) = (
-            self.full(0.0, &Type::new(ty.dtype, &[])),
-            self.combining(Some(Reduction::Sum), ty.dtype),
-        );
+        let zero = self.full(0.0, &Type::new(ty.dtype, &[]));
+        let add = self.combining(Some(Reduction::Sum), ty.dtype);
         self.with_regions("reduce_window", &[x, zero], &[add], &attributes, &ty)
     }
 

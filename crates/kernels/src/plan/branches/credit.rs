@@ -43,8 +43,10 @@ mod tests {
 
     /// The share of a minute that goes to tries, if each takes `took` for a millisecond's work.
     fn share_tried(mut credit: Credit, took: Duration) -> (f64, Credit) {
-        let (start, alone) = (Instant::now(), Duration::from_millis(1));
-        let (mut now, mut tried) = (start, Duration::ZERO);
+        let start = Instant::now();
+        let alone = Duration::from_millis(1);
+        let mut now = start;
+        let mut tried = Duration::ZERO;
         while now - start < Duration::from_secs(60) {
             if credit.allows(now) {
                 credit = credit.after(now, took, alone);

@@ -86,7 +86,8 @@ impl Branches {
         steps.iter().enumerate().for_each(|(at, &step)| position[step] = at);
 
         // A step waits only for what no earlier step of its core has waited for.
-        let (mut waits, mut known) = (Vec::new(), [0; 2]);
+        let mut waits = Vec::new();
+        let mut known = [0; 2];
         let mut is_last = vec![false; steps.len()];
         for (at, &step) in steps.iter().enumerate() {
             let foreign = tasks[step].after.iter().filter(|it| cores[it.0] != cores[step]);
@@ -99,7 +100,8 @@ impl Branches {
             is_last[at] |= steps.get(at + 1).is_none_or(|&next| cores[next] != cores[step]);
             waits.push(known[cores[step]]);
         }
-        let (mut stretches, mut start) = ([Vec::new(), Vec::new()], 0);
+        let mut stretches = [Vec::new(), Vec::new()];
+        let mut start = 0;
         for last in (0..steps.len()).filter(|&at| is_last[at]) {
             let stretch = Stretch { steps: start..last + 1, after: waits[start] };
             stretches[cores[steps[last]]].push(stretch);
@@ -147,7 +149,8 @@ impl Branches {
 /// Each core has a part of the arena for the results that it writes first. Those that the other
 /// touches too keep their memory to the end.
 fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, usize) {
-    let (mut owners, mut shared) = (vec![None; plan.homes.len()], Vec::<Slot>::new());
+    let mut owners = vec![None; plan.homes.len()];
+    let mut shared = Vec::<Slot>::new();
     for &step in order {
         let Usage { reads, writes, .. } = &plan.usages[step];
         for &slot in reads.iter().chain(writes) {
@@ -158,7 +161,8 @@ fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, u
             }
         }
     }
-    let (mut homes, mut size) = (plan.homes.clone(), 0);
+    let mut homes = plan.homes.clone();
+    let mut size = 0;
     for core in 0..2 {
         let own = order.iter().filter(|&&step| cores[step] == core);
         let usages: Vec<Usage> = own.map(|&step| plan.usages[step].clone()).collect();

@@ -26,7 +26,8 @@ struct Model<'a> {
 impl Schedule {
     /// Moves groups of steps to the other core, the largest first, while that ends the plan sooner.
     pub fn best(tasks: &[Task]) -> Self {
-        let (model, groups) = (Model::new(tasks), groups(tasks));
+        let model = Model::new(tasks);
+        let groups = groups(tasks);
         let mut best = model.run(vec![0; tasks.len()]);
         for group in groups.iter().chain(&groups) {
             let mut cores = best.cores.clone();
@@ -52,10 +53,12 @@ fn groups(tasks: &[Task]) -> Vec<Vec<usize>> {
     let edges = tasks.iter().enumerate().flat_map(|(step, task)| {
         task.after.iter().map(move |&(earlier, bytes)| (Reverse(bytes), earlier, step))
     });
-    let (mut edges, mut latest): (Vec<_>, Vec<_>) = (edges.collect(), (0..tasks.len()).collect());
+    let mut edges: Vec<_> = edges.collect();
+    let mut latest: Vec<_> = (0..tasks.len()).collect();
     edges.sort_unstable();
     for (_, earlier, later) in edges {
-        let (first, second) = (&groups[latest[earlier]], &groups[latest[later]]);
+        let first = &groups[latest[earlier]];
+        let second = &groups[latest[later]];
         if latest[earlier] != latest[later] && first.0 + second.0 <= most {
             let both = (first.0 + second.0, [&first.1[..], &second.1].concat());
             both.1.iter().for_each(|&step| latest[step] = groups.len());
@@ -79,13 +82,15 @@ impl<'a> Model<'a> {
     fn run(&self, cores: Vec<usize>) -> Schedule {
         let mut unmet: Vec<usize> = self.tasks.iter().map(|task| task.after.len()).collect();
         let mut ready: Vec<usize> = (0..unmet.len()).filter(|&step| unmet[step] == 0).collect();
-        let (mut earliest, mut free) = (vec![0; unmet.len()], [0; 2]);
+        let mut earliest = vec![0; unmet.len()];
+        let mut free = [0; 2];
         let mut order = Vec::with_capacity(unmet.len());
         while let Some((start, step, at)) = (ready.iter().enumerate())
             .map(|(at, &step)| (earliest[step].max(free[cores[step]]), step, at))
             .min()
         {
-            let (Task { cycles, after }, core) = (&self.tasks[step], cores[step]);
+            let Task { cycles, after } = &self.tasks[step];
+            let core = cores[step];
             let foreign = after.iter().filter(|&&(earlier, _)| cores[earlier] != core);
             let fetching: usize =
                 foreign.map(|(_, bytes)| LATENCY / 2 + bytes / BYTES_PER_CYCLE).sum();

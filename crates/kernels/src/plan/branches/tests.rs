@@ -87,7 +87,8 @@ fn twin_networks_get_a_core_each_and_give_the_bits_of_one() {
     assert!(first.iter().all(|&core| core == first[0]), "{cores:?}");
     assert!(second.iter().all(|&core| core != first[0]), "{cores:?}");
 
-    let (expected, branches) = (run_alone(twins().0, &inputs), plan.branches().unwrap());
+    let expected = run_alone(twins().0, &inputs);
+    let branches = plan.branches().unwrap();
     for _ in 0..20 {
         let found = outputs_of(&plan, branches, &inputs, |pointers| {
             // SAFETY: the memory is the branches' own.

@@ -20,7 +20,8 @@ struct Guarded {
 impl Guarded {
     fn new(bytes: &[u8], is_at_the_end: bool) -> Self {
         let open = bytes.len().next_multiple_of(PAGE);
-        let (mapped, flags) = (open + 2 * PAGE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let mapped = open + 2 * PAGE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: all of this is inside the new mapping.
         unsafe {
             let pages =
@@ -77,7 +78,9 @@ pub fn run(
     let pointers: Vec<*mut u8> =
         plan.homes.iter().zip(&plan.slots).enumerate().map(pointer).collect();
 
-    let (pointers, mut at, mut emitted) = (Pointers(&pointers), 0, 0);
+    let pointers = Pointers(&pointers);
+    let mut at = 0;
+    let mut emitted = 0;
     let shares = (shares > 1).then(|| Shares::new(plan, |_| shares));
     let code = plan.code(false).filter(|_| shares.is_none());
     while at < plan.steps.len() {

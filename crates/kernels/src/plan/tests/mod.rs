@@ -26,7 +26,9 @@ fn machine_code_gives_the_portable_kernels_bits() {
     let (start, end) = seeds.split_once("..").unwrap();
     let levels = SimdLevel::available();
     let (&scalar, vector_levels) = levels.split_last().unwrap();
-    let (mut steps, mut emitted, mut fused) = (0, 0, 0);
+    let mut steps = 0;
+    let mut emitted = 0;
+    let mut fused = 0;
     for seed in start.parse::<u32>().unwrap()..end.parse().unwrap() {
         let portable = |level| {
             let (plan, inputs) = random_program(seed, level);

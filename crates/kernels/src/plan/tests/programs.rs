@@ -99,7 +99,8 @@ impl Maker {
     }
 
     fn values(&mut self, dtype: DType, len: usize) -> Buffer {
-        let (stream, is_wild) = (self.word(), self.is_wild);
+        let stream = self.word();
+        let is_wild = self.is_wild;
         Buffer::from_fn(dtype, len, |at| {
             let [word, choice] = threefry([stream, 1], at as u64);
             match (dtype, choice % 8) {
@@ -127,7 +128,8 @@ impl Maker {
             let [first, second] = [(); 2].map(|()| self.below(shape.len()));
             order.swap(first, if first == second { (first + 1) % shape.len() } else { second });
         }
-        let (mut whole, mut spans) = (Vec::new(), Vec::new());
+        let mut whole = Vec::new();
+        let mut spans = Vec::new();
         for &axis in &order {
             let len =
                 if style == 2 || (style == 3 && self.below(2) == 0) { 1 } else { shape[axis] };
@@ -190,7 +192,8 @@ impl Maker {
 
     fn chain(&mut self) {
         let (mut dtype, shape) = self.next_type();
-        let (mut chain, mut dtypes) = (Vec::<Instruction>::new(), Vec::new());
+        let mut chain = Vec::<Instruction>::new();
+        let mut dtypes = Vec::new();
         let mut seen: Vec<View> = Vec::new();
         let len = self.pick(&[1, 2, 3, 6, 12, 60]);
         for position in 0..len {
@@ -226,7 +229,8 @@ impl Maker {
         let (dtype, mut shape) = self.next_type();
         shape.resize(shape.len().max(1), 9000);
         let dtype = if self.below(8) == 0 { DType::I32 } else { dtype };
-        let (view, axis) = (self.operand(dtype, &shape), self.below(shape.len()));
+        let view = self.operand(dtype, &shape);
+        let axis = self.below(shape.len());
         let op = self.pick(&[
             Reduction::Sum,
             Reduction::Sum,
@@ -239,11 +243,14 @@ impl Maker {
     }
 
     fn product(&mut self) {
-        let (m, k) = (self.len(600), self.len(600));
+        let m = self.len(600);
+        let k = self.len(600);
         let n = self.len((1_000_000 / (m * k)).min(200));
         let batch = if self.below(6) == 0 { vec![1 + self.below(3)] } else { Vec::new() };
         let mut matrix = |shape: &[usize]| self.operand(DType::F32, &[&batch, shape].concat());
-        let (a, b, y) = (matrix(&[m, k]), matrix(&[k, n]), matrix(&[m, n]));
+        let a = matrix(&[m, k]);
+        let b = matrix(&[k, n]);
+        let y = matrix(&[m, n]);
         let bias = self.operand(DType::F32, &[n]);
         let then = match self.below(if n >= Epilogue::LEAST_COLUMNS { 6 } else { 3 }) {
             0..2 => None,
@@ -258,9 +265,11 @@ impl Maker {
     fn convolution(&mut self) {
         let [size, stride] = [4, 3].map(|most| [(); 2].map(|()| 1 + self.below(most)));
         let image = size.map(|size| size + self.len(16) - 1);
-        let (windows, batch, channels) =
-            (Windows { image, size, stride }, self.len(4), self.len(40));
-        let ([down, across], count) = (windows.places(), self.len(2000 / channels.max(25)));
+        let windows = Windows { image, size, stride };
+        let batch = self.len(4);
+        let channels = self.len(40);
+        let [down, across] = windows.places();
+        let count = self.len(2000 / channels.max(25));
         let decoding = (self.below(2) == 0).then(|| Decoding {
             op: self.pick(&[Binary::Multiply, Binary::Divide]),
             bits: self.pick(&[1.0, 255.0f32]).to_bits(),

@@ -94,13 +94,16 @@ impl Blocks {
         rows: Range<usize>,
         value: impl Fn(T) -> f32,
     ) {
-        let ([mut patches, _], strides) = (self.scratch(pointers), self.pixels.1);
+        let [mut patches, _] = self.scratch(pointers);
+        let strides = self.pixels.1;
         let [columns, channels] = [COLUMN, CHANNEL].map(|axis| self.lens[axis]);
         let is_one_run = strides[CHANNEL] == 1 && strides[COLUMN] == channels as isize;
         let [runs, len] = if is_one_run { [1, columns * channels] } else { [columns, channels] };
         for place in places {
-            let (line, across) = (place / self.lens[ACROSS], place % self.lens[ACROSS]);
-            let (image, down) = (line / self.lens[DOWN], line % self.lens[DOWN]);
+            let line = place / self.lens[ACROSS];
+            let across = place % self.lens[ACROSS];
+            let image = line / self.lens[DOWN];
+            let down = line % self.lens[DOWN];
             for (row, column) in rows.clone().flat_map(|row| (0..runs).map(move |run| (row, run))) {
                 let steps =
                     [(IMAGE, image), (DOWN, down), (ACROSS, across), (ROW, row), (COLUMN, column)];
@@ -120,8 +123,9 @@ impl Blocks {
     }
 
     unsafe fn features(&self, level: SimdLevel, pointers: Pointers, places: Range<usize>) {
-        let ([most, k], n, [patches, scratch]) =
-            (self.block(), self.lens[FILTER], self.scratch(pointers));
+        let [most, k] = self.block();
+        let n = self.lens[FILTER];
+        let [patches, scratch] = self.scratch(pointers);
         let b = Matrix::of_rows(self.filters.at(pointers, &[]), n);
         for first in places.clone().step_by(most) {
             let m = most.min(places.end - first);
@@ -137,15 +141,18 @@ impl Blocks {
     }
 
     unsafe fn filters(&self, level: SimdLevel, pointers: Pointers, rows: Range<usize>) {
-        let ([most, _], n, [patches, scratch]) =
-            (self.block(), self.lens[FILTER], self.scratch(pointers));
-        let (m, places) = (rows.len() * self.count(COLUMN..FILTER), self.count(IMAGE..ROW));
+        let [most, _] = self.block();
+        let n = self.lens[FILTER];
+        let [patches, scratch] = self.scratch(pointers);
+        let m = rows.len() * self.count(COLUMN..FILTER);
+        let places = self.count(IMAGE..ROW);
         let c = Matrix::of_rows(self.filters.at::<f32>(pointers, &[(ROW, rows.start)]), n);
         // SAFETY: the filters and the features are contiguous, and have these rows.
         unsafe {
             c.start.write_bytes(0, m * n);
             for first in (0..places).step_by(most) {
-                let (a, k) = (Matrix::of_rows(patches, m).turned(), most.min(places - first));
+                let a = Matrix::of_rows(patches, m).turned();
+                let k = most.min(places - first);
                 let b = Matrix::of_rows(self.features.at::<f32>(pointers, &[]).add(first * n), n);
                 self.gather(pointers, first..first + k, rows.clone());
                 Product { a, b, c, m, k, n, then: None, scratch }.run_on_from_c(level);
@@ -154,8 +161,9 @@ impl Blocks {
     }
 
     unsafe fn image(&self, level: SimdLevel, pointers: Pointers, image: usize) {
-        let ([m, n], k, [terms, scratch]) =
-            (self.block(), self.lens[FILTER], self.scratch(pointers));
+        let [m, n] = self.block();
+        let k = self.lens[FILTER];
+        let [terms, scratch] = self.scratch(pointers);
         let a = Matrix::of_rows(self.features.at(pointers, &[(IMAGE, image)]), k);
         let corner = [(IMAGE, image), (ROW, self.lens[ROW] - 1), (COLUMN, self.lens[COLUMN] - 1)];
         // SAFETY: going backwards, the window's last position is the image's first pixel. The image
@@ -184,7 +192,8 @@ impl Blocks {
 
 impl Kernel for Blocks {
     unsafe fn run(&self, context: &mut Context) {
-        let (level, work) = (context.level, self.arithmetic());
+        let level = context.level;
+        let work = self.arithmetic();
         // SAFETY: the views were recorded, and each place, row or image has results of its own.
         unsafe {
             match self.result {

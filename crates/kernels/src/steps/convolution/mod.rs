@@ -44,8 +44,9 @@ impl Program {
         decoding: Option<Decoding>,
     ) -> View {
         let last = |view: &View| view.dims[3].len;
-        let (batch, ([down, across], [rows, columns])) =
-            (x.dims[0].len, (windows.places(), windows.size));
+        let batch = x.dims[0].len;
+        let [down, across] = windows.places();
+        let [rows, columns] = windows.size;
         let [channels, count] =
             if result == Convolved::Images { [y.dims[2].len, last(x)] } else { [last(x), last(y)] };
         let shapes = [

@@ -119,7 +119,8 @@ impl<'a> Assembler<'a> {
             return placed.cursor;
         }
         let Operand::View(view) = operand else { unreachable!("results come before their uses") };
-        let (source, dtype) = (view.address(), view.dtype);
+        let source = view.address();
+        let dtype = view.dtype;
         self.reads.push(view.clone());
         let is_loaded = !view.is_contiguous() && !view.is_uniform();
         let is_register =
@@ -144,7 +145,8 @@ impl<'a> Assembler<'a> {
 
     /// A chunk that repeats the one element of `view`.
     fn splat(&mut self, view: &View) -> Address {
-        let (source, dtype) = (view.address(), view.dtype);
+        let source = view.address();
+        let dtype = view.dtype;
         if let Some(values) = self.program.constant_of(view) {
             let element = &values.bytes()[source.offset..][..dtype.size()];
             let chunk = Buffer::from_bytes(dtype, &element.repeat(CHUNK));

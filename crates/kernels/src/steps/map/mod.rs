@@ -68,7 +68,9 @@ impl Program {
     }
 
     fn chain_of(&self, shape: &[usize], instructions: &[Instruction], results: &[View]) -> Chain {
-        let (mut chain, mut nodes, mut results) = (Chain::new(shape), Vec::new(), results.iter());
+        let mut chain = Chain::new(shape);
+        let mut nodes = Vec::new();
+        let mut results = results.iter();
         for Instruction { op, operands, keep } in instructions {
             let node = |operand: &Operand| match operand {
                 Operand::Result(at) => nodes[*at],
@@ -150,7 +152,8 @@ struct Map {
 
 impl Kernel for Map {
     unsafe fn run(&self, context: &mut Context) {
-        let (level, work) = (context.level, self.len * self.actions.len() / 4);
+        let level = context.level;
+        let work = self.len * self.actions.len() / 4;
         // SAFETY: a block writes only its own part of each result, and the scratch memory.
         unsafe {
             context.share(work, [self.len, self.block], |pointers: Pointers, range| {
@@ -168,14 +171,16 @@ impl Map {
                 pointers.at::<[T; CHUNK]>(splat.target).write([*pointers.at::<T>(splat.source); CHUNK]);
             });
         }
-        let (mut start, mut actions) = (range.start, &self.actions[..]);
+        let mut start = range.start;
+        let mut actions = &self.actions[..];
         while start < range.end {
             let len = self.block.min(range.end - start);
             for action in actions {
                 match *action {
                     Action::Load { source, ref axes, dtype, target } => {
                         with_word!(dtype.size(), T => {
-                            let (source, target) = (pointers.at::<T>(source), pointers.at::<T>(target));
+                            let source = pointers.at::<T>(source);
+                            let target = pointers.at::<T>(target);
                             // SAFETY: the axes walk a recorded view, and a register holds a block.
                             level.vectorize(#[inline(always)] || unsafe { copy_range(source, target, axes, start, len) });
                         })

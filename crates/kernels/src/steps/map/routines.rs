@@ -201,7 +201,9 @@ impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
         unsafe {
             self.apply::<N>(len / N, function);
             self.apply::<8>(len % N / 8, function);
-            let (rest, source, target) = (len % 8, self.sources.0, self.target);
+            let rest = len % 8;
+            let source = self.sources.0;
+            let target = self.target;
             if rest > 0 {
                 let padded: [A; 8] = std::array::from_fn(|lane| *source.add(lane.min(rest - 1)));
                 let mut results = [R::default(); 8];

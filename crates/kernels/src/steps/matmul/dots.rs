@@ -67,7 +67,8 @@ unsafe fn dots<S: Simd>(simd: S, rows: [*const f32; 4], weights: *const f32, k: 
             let (low, high) = lanes.split();
             *half = low + high;
         }
-        let (even, odd) = (halves[0].interleave(halves[2]), halves[1].interleave(halves[3]));
+        let even = halves[0].interleave(halves[2]);
+        let odd = halves[1].interleave(halves[3]);
         let (low, high) = (even.0 + even.1).interleave(odd.0 + odd.1);
         let mut sums = low + high;
         for inner in k / LANES * LANES..k {

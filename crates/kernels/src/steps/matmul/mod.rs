@@ -70,7 +70,8 @@ impl Program {
             [rows, columns] => view.broadcast(&[1, rows, columns]),
             _ => view.clone(),
         };
-        let (mut a, mut b) = (batched(left), batched(right));
+        let mut a = batched(left);
+        let mut b = batched(right);
         let [batch, m, k] = a.shape()[..] else { panic!("matmul takes two or three axes") };
         let n = b.dims[2].len;
         assert_eq!((b.dtype, &b.shape()[..]), (a.dtype, &[batch, k, n][..]));
@@ -187,7 +188,8 @@ struct Vectorized {
 
 impl Kernel for Vectorized {
     unsafe fn run(&self, context: &mut Context) {
-        let (level, [batch, m, k, n]) = (context.level, sizes(&self.stacks));
+        let level = context.level;
+        let [batch, m, k, n] = sizes(&self.stacks);
         // Threads take rows where they can, as they do of the arrays before and after.
         let axis = if batch > 1 {
             0
@@ -204,7 +206,9 @@ impl Kernel for Vectorized {
             for index in indices {
                 let matrix = |stack: &Stack| stack.matrix(pointers, index);
                 let [a, b, c] = &self.stacks;
-                let (a, b, c) = (matrix(a), matrix(b), matrix(c));
+                let a = matrix(a);
+                let b = matrix(b);
+                let c = matrix(c);
                 let then = self.then.as_ref().map(|(epilogue, stack)| (*epilogue, matrix(stack)));
                 let part = Product { a, b, c, m, k, n, then, scratch }
                     .rows(rows.start, rows.len())

@@ -26,7 +26,8 @@ const GAP: usize = 16;
 /// Room for a panel of the right operand, one of the result, a row of the bias and a block of the
 /// left operand.
 pub(crate) fn scratch_bytes(m: usize, k: usize) -> usize {
-    let (m, k) = (m.min(HEIGHT), k.min(DEPTH));
+    let m = m.min(HEIGHT);
+    let k = k.min(DEPTH);
     (panels_len(m, k) + (m + GAP) * (k + GAP)) * size_of::<f32>()
 }
 
@@ -151,9 +152,11 @@ impl Product {
         for row in (0..self.m).step_by(HEIGHT) {
             // An empty shared axis still has its zeros to write.
             for inner in (0..self.k.max(1)).step_by(depth) {
-                let (m, k) = (HEIGHT.min(self.m - row), depth.min(self.k - inner));
+                let m = HEIGHT.min(self.m - row);
+                let k = depth.min(self.k - inner);
                 let rows = self.rows(row, m);
-                let (a, b) = (rows.a.from(0, inner), rows.b.from(inner, 0));
+                let a = rows.a.from(0, inner);
+                let b = rows.b.from(inner, 0);
                 let then = rows.then.filter(|_| inner + k == self.k);
                 let pass = if inner == 0 { first } else { Pass::Later };
                 // SAFETY: the block is a part of the product.
@@ -201,7 +204,8 @@ impl Product {
         simd: S,
         pass: Pass,
     ) {
-        let (mut column, mut left) = (0, self.n.div_ceil(V::LEN));
+        let mut column = 0;
+        let mut left = self.n.div_ceil(V::LEN);
         macro_rules! panels {
             ($vectors:literal, $count:expr) => {
                 let count = $count;
@@ -245,7 +249,8 @@ impl Product {
         simd: S,
         pass: Pass,
     ) {
-        let (width, resume) = (VECTORS * V::LEN, pass == Pass::Later);
+        let width = VECTORS * V::LEN;
+        let resume = pass == Pass::Later;
         let mut column = 0;
         while column < self.n {
             let count = if pass == Pass::Direct { ((self.n - column) / width).max(1) } else { 1 };
@@ -275,8 +280,8 @@ impl Product {
     #[inline(always)]
     unsafe fn staged(&self, width: usize, lanes: usize, resume: bool) -> Self {
         let scratch = Matrix { start: self.scratch, row: width as isize, column: 1 };
-        let (mut staged, is_thin) =
-            (Self { b: scratch, n: self.n.max(lanes), ..*self }, self.n < lanes);
+        let mut staged = Self { b: scratch, n: self.n.max(lanes), ..*self };
+        let is_thin = self.n < lanes;
         // SAFETY: the scratch memory has room for `k`, `m` and one more row of this width.
         unsafe {
             if is_thin {
@@ -359,12 +364,15 @@ impl Product {
             array::from_fn(|row| if row == 0 { 0 } else { black_box(row as isize * self.a.row) });
         // As locals, these are not read again after each store.
         let Self { a, b, c, k, n, then, .. } = *self;
-        let (last, operand) = (n - V::LEN, then.map_or(c, |(_, operand)| operand));
-        let (zero, one) = (V::splat(simd, 0.0), V::splat(simd, 1.0));
+        let last = n - V::LEN;
+        let operand = then.map_or(c, |(_, operand)| operand);
+        let zero = V::splat(simd, 0.0);
+        let one = V::splat(simd, 1.0);
         for top in (0..count).map(|tile| first + tile * ROWS) {
             for column in (0..panels).map(|panel| panel * VECTORS * V::LEN) {
                 let mut sums = [[zero; VECTORS]; ROWS];
-                let (mut lefts, mut rights) = (a.at(top, 0), b.start.wrapping_add(column));
+                let mut lefts = a.at(top, 0);
+                let mut rights = b.start.wrapping_add(column);
                 let [mut results, mut operands] = [c.at(top, 0), operand.at(top, 0)];
                 (results, operands) = (results.wrapping_add(column), operands.wrapping_add(column));
                 // SAFETY: `a` has `ROWS` rows of `k`; the other matrices have `VECTORS` vectors.
@@ -391,7 +399,8 @@ impl Product {
                             for row in &mut sums {
                                 let others: [V; VECTORS] = load(simd, operands, last);
                                 for vector in 0..VECTORS {
-                                    let ($sum, $y) = (row[vector], others[vector]);
+                                    let $sum = row[vector];
+                                    let $y = others[vector];
                                     row[vector] = $result;
                                 }
                                 store(*row, results, last);

@@ -13,7 +13,9 @@ fn every_tiling_gives_the_bits_of_a_plain_loop() {
         (150, 1024, 77),
     ] {
         let values = |len: usize| (0..len).map(|i| libm::sinf(i as f32)).collect::<Vec<_>>();
-        let (mut a, mut b, mut bias) = (values(m * k), values(k * n), values(n));
+        let mut a = values(m * k);
+        let mut b = values(k * n);
+        let mut bias = values(n);
         let element = |at: usize| {
             let terms = (0..k).map(|inner| (a[at / n * k + inner], b[at % n * k + inner]));
             terms.fold(0.0, |sum, (x, y)| x.mul_add(y, sum)) + bias[at % n]
