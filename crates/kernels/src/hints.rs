@@ -8,7 +8,7 @@ pub fn prefetch<T>(values: &[T]) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         let start = values.as_ptr().cast::<i8>();
         let bytes = size_of_val(values);
-        // Past a few lines, the processor sees the pattern by itself.
+        // After a few cache lines, the processor's own prefetcher sees the pattern.
         for offset in (0..(bytes + start.addr() % 64).min(512)).step_by(64) {
             // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
             unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset)) };

@@ -1,12 +1,12 @@
-//! Between frames that each lie in one piece, and a stack in which they take turns.
+//! Converts between separate frames and a stack in which their bytes are interleaved.
 
-/// Fills `stack` with `run` bytes of each of `depth` frames in turn, until they are used up.
+/// Fills `stack` with `run` bytes from each of `depth` frames, and repeats until they are used up.
 pub fn interleave<'a>(
     frame: impl Fn(usize) -> &'a [u8],
     [depth, run]: [usize; 2],
     stack: &mut [u8],
 ) {
-    /// With its length known, a pixel's loop vectorises.
+    /// The depth is a constant here, so that the loop over a pixel vectorises.
     fn of_bytes<const DEPTH: usize>(frames: [&[u8]; DEPTH], stack: &mut [u8]) {
         let pixels = stack.as_chunks_mut::<DEPTH>().0;
         let frames = frames.map(|frame| &frame[..pixels.len()]);
@@ -32,11 +32,11 @@ pub fn interleave<'a>(
     }
 }
 
-/// Fills `frame` with the one at `index` among those that [`interleave`] put in `stack`.
+/// Copies frame number `index` out of a `stack` that [`interleave`] filled.
 pub fn deinterleave(stack: &[u8], [depth, run]: [usize; 2], index: usize, frame: &mut [u8]) {
     match (depth, run) {
         (_, 0) => {}
-        // As a shift of whole pixels, this vectorises.
+        // Written as a shift of a complete pixel, the loop vectorises.
         (2, 1) => (frame.iter_mut().zip(stack.as_chunks().0))
             .for_each(|(byte, &pixel)| *byte = (u16::from_le_bytes(pixel) >> (8 * index)) as u8),
         (4, 1) => (frame.iter_mut().zip(stack.as_chunks().0))
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_byte_goes_where_its_frame_and_its_position_say() {
+    fn bytes_are_interleaved_by_frame_and_position() {
         for (depth, run) in (1..6).flat_map(|depth| (1..4).map(move |run| (depth, run))) {
             let frames: Vec<Vec<u8>> = (0..depth)
                 .map(|frame| (0..7 * run).map(|at| (40 * frame + at) as u8).collect())

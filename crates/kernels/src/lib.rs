@@ -7,14 +7,16 @@
 //! bits at every [`SimdLevel`]. This crate is a part of `keyfold-array` and has no stable
 //! interface of its own.
 //!
-//! The kernels of `steps` are the definition. On x86-64, `emit` makes machine code that gives their
-//! bits for a plan's exact shapes.
+//! The portable kernels in `steps` define every result. On x86-64 Linux, `emit` makes machine code
+//! that gives the same bits for a plan's exact shapes.
+//!
+//! Modules import one way: `view` <- `work` <- `emit` <- `plan` <- `steps`.
 //!
 //! # Safety
 //!
 //! Kernels work on raw pointers, since a result may take over an operand's memory. They are sound
 //! because a program checks each view against its slot when a call is recorded, every call fills
-//! the whole of the slots that it creates, and a runner checks the buffers that it is given.
+//! all of each slot that it creates, and a runner checks the buffers that it is given.
 
 #![allow(unsafe_code)]
 

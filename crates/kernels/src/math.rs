@@ -1,5 +1,5 @@
-//! Elementary functions of an `f32`, from IEEE operations alone and without branches, so that they
-//! vectorise and round alike everywhere.
+//! Elementary functions of an `f32`. They use only IEEE operations and almost no branches, so that
+//! they vectorise and round alike everywhere.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
 
@@ -31,42 +31,42 @@ pub const LOG_SERIES: [[f32; 3]; 3] = [
     [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1],
 ];
 
-/// Up to this magnitude `log1p` is the ratio of the two polynomials below.
+/// Below this magnitude, `log1p` uses the ratio of the two polynomials in [`LOG1P`].
 pub const LOG1P_NEAR: f32 = 0.414_213_57;
-/// The numerator and the denominator.
+/// The numerator and the denominator of `log1p`'s rational approximation.
 pub const LOG1P: [[f32; 7]; 2] = [
     [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553],
     [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66],
 ];
 
-/// `(expm1(x) - x) / x^2`, by Taylor, up to a magnitude of 1/2.
+/// The Taylor series of `(expm1(x) - x) / x^2`, used up to a magnitude of 1/2.
 pub const EXPM1_SERIES: [f32; 7] =
     [1.0 / 40320.0, 1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5];
 
-/// `erf(x) / x - 1` in `x^2`, up to 1.
+/// `erf(x) / x - 1` as a polynomial in `x^2`, used up to a magnitude of 1.
 #[rustfmt::skip]
 pub const ERF_NEAR: [f32; 7] = [
     7.889_092_4e-5, -8.020_833e-4, 5.189_534_3e-3, -0.026_854_444, 0.112_836, -0.376_126_26,
     0.128_379_17,
 ];
-/// `log(1 - erf(x))` in `x - 1`, from there to 4.
+/// `log(1 - erf(x))` as a polynomial in `x - 1`, used from 1 to 4.
 #[rustfmt::skip]
 pub const ERF_FAR: [f32; 8] = [
     -2.168_743_8e-5, 2.895_314_8e-4, -2.011_973_4e-3, 0.010_046_459, -0.041_563_485, -0.843_107_1,
     -2.638_967_5, -1.849_605_6,
 ];
 
-/// `(sin(x) / x - 1) / x^2` and `(cos(x) - 1) / x^2` in `x^2`, within an eighth of a turn.
+/// `(sin(x) / x - 1) / x^2` and `(cos(x) - 1) / x^2` as polynomials in `x^2`, for `|x| <= pi / 4`.
 pub const CIRCULAR: [[f32; 4]; 2] = [
     [2.718_121e-6, -1.983_931_4e-4, 8.333_329e-3, -0.166_666_67],
     [2.438_835_9e-5, -1.388_674_3e-3, 0.041_666_623, -0.5],
 ];
-/// A quarter of a turn in three parts.
-pub const QUARTER_TURN: [f32; 3] = [FRAC_PI_2, -4.371_139e-8, -1.715_124_5e-15];
-/// From this magnitude on, those have too few digits.
+/// `pi / 2` as a sum of three floats.
+pub const HALF_PI_PARTS: [f32; 3] = [FRAC_PI_2, -4.371_139e-8, -1.715_124_5e-15];
+/// From this magnitude on, [`HALF_PI_PARTS`] has too few digits to reduce an angle.
 pub const LARGE_ANGLE: f32 = 4096.0;
 /// `2 / pi` in binary, after a word of zeros.
-pub const QUARTERS_PER_RADIAN: [u32; 8] =
+pub const TWO_OVER_PI_BITS: [u32; 8] =
     [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
 
 /// The polynomial with these coefficients, by Horner's rule.
@@ -122,35 +122,35 @@ pub(crate) fn erf(x: f32) -> f32 {
 
 #[inline(always)]
 pub(crate) fn sin(x: f32) -> f32 {
-    if x == 0.0 { x } else { turned_sine(x, 0) }
+    if x == 0.0 { x } else { shifted_sine(x, 0) }
 }
 
 #[inline(always)]
 pub(crate) fn cos(x: f32) -> f32 {
-    turned_sine(x, 1)
+    shifted_sine(x, 1)
 }
 
-/// The sine of `x` and this many more quarters of a turn.
+/// `sin(x + extra_quadrants * pi / 2)`.
 #[inline(always)]
-fn turned_sine(x: f32, more: u32) -> f32 {
-    let (quarters, rest) = if x.abs() < LARGE_ANGLE {
+fn shifted_sine(x: f32, extra_quadrants: u32) -> f32 {
+    let (quadrants, rest) = if x.abs() < LARGE_ANGLE {
         let shifted = x.mul_add(FRAC_2_PI, ROUNDER);
         let back = ROUNDER - shifted;
-        let [first, second, third] = QUARTER_TURN;
+        let [first, second, third] = HALF_PI_PARTS;
         (shifted.to_bits(), back.mul_add(third, back.mul_add(second, back.mul_add(first, x))))
     } else {
         reduce_large_angle(x)
     };
-    let quarters = quarters.wrapping_add(more);
+    let quadrants = quadrants.wrapping_add(extra_quadrants);
     let square = rest * rest;
     let sine = (square * polynomial(square, CIRCULAR[0])).mul_add(rest, rest);
     let cosine = polynomial(square, CIRCULAR[1]).mul_add(square, 1.0);
-    let result = if quarters & 1 == 0 { sine } else { cosine };
-    if quarters & 2 == 0 { result } else { -result }
+    let result = if quadrants & 1 == 0 { sine } else { cosine };
+    if quadrants & 2 == 0 { result } else { -result }
 }
 
-/// The nearest whole quarters of a turn, modulo 4, and the angle that is left. Only 96 digits of
-/// `2 / pi` matter to them, and the exponent says which (Payne and Hanek 1983).
+/// The nearest multiple of `pi / 2`, modulo 4, and the angle that is left. Only 96 bits of `2 / pi`
+/// affect the result, and the exponent of `x` says which (Payne and Hanek 1983).
 #[cold]
 fn reduce_large_angle(x: f32) -> (u32, f32) {
     if !x.is_finite() {
@@ -158,15 +158,15 @@ fn reduce_large_angle(x: f32) -> (u32, f32) {
     }
     let first = (x.abs().to_bits() >> 23) as usize - 120;
     let [high, middle, low] = [0, 1, 2].map(|word| {
-        let [left, right] = [0, 1].map(|at| QUARTERS_PER_RADIAN[first / 32 + word + at]);
+        let [left, right] = [0, 1].map(|at| TWO_OVER_PI_BITS[first / 32 + word + at]);
         let digits = (u64::from(left) << 32 | u64::from(right)) << (first % 32) >> 32;
         digits * u64::from(x.to_bits() & 0x7f_ffff | 0x80_0000)
     });
-    // Quarters, with 62 digits after the point.
-    let turned = (high << 32).wrapping_add(middle).wrapping_add(low >> 32);
-    let turned = if x < 0.0 { turned.wrapping_neg() } else { turned };
-    let rest = (turned << 2) as i64 as f32 * (FRAC_PI_2 / (1u128 << 64) as f32);
-    ((turned.wrapping_add(1 << 61) >> 62) as u32, rest)
+    // The angle in quadrants, as a fixed-point number with 62 bits after the point.
+    let angle = (high << 32).wrapping_add(middle).wrapping_add(low >> 32);
+    let angle = if x < 0.0 { angle.wrapping_neg() } else { angle };
+    let rest = (angle << 2) as i64 as f32 * (FRAC_PI_2 / (1u128 << 64) as f32);
+    ((angle.wrapping_add(1 << 61) >> 62) as u32, rest)
 }
 
 /// A minimax rational function, `x P(x^2) / Q(x^2)`.
@@ -233,7 +233,7 @@ pub const ERFINV_TAIL: [f32; 9] = [
     -2.002_142_6e-4, 1.009_505_6e-4, 1.349_343_2e-3, -3.673_428_4e-3, 5.739_507_7e-3,
     -7.622_461_3e-3, 9.438_870_5e-3, 1.001_674, 2.832_976_8,
 ];
-/// The one for its centre.
+/// Giles's polynomial for the centre of `erfinv`.
 #[rustfmt::skip]
 pub const ERFINV_CENTRE: [f32; 9] = [
     2.810_226_4e-8, 3.432_739_4e-7, -3.523_387_7e-6, -4.391_506_5e-6, 2.185_808_7e-4,
@@ -250,8 +250,9 @@ pub(crate) fn erfinv(x: f32) -> f32 {
     x * if x.abs() == 1.0 { f32::INFINITY } else { scale }
 }
 
-/// [`erfinv`] of each element, about twice as fast. In one piece it is too long a chain for the
-/// processor to overlap with the next, so it goes in short passes, and the rare tails afterwards.
+/// [`erfinv`] of each element, about twice as fast. The complete function is too long a chain for
+/// the processor to overlap with the next element's, so this version makes short passes over the
+/// array, and computes the rare tails afterwards.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the passes index several arrays alike")]
 pub(crate) fn erfinv_each<const N: usize>(x: &[f32; N]) -> [f32; N] {
@@ -273,7 +274,7 @@ pub(crate) fn erfinv_each<const N: usize>(x: &[f32; N]) -> [f32; N] {
         a[at] = x[at] * polynomial(-2.5 - b[at], ERFINV_CENTRE);
     }
     for (x, results) in x.as_chunks::<16>().0.iter().zip(a.as_chunks_mut::<16>().0) {
-        // As integers, the magnitudes' maximum takes few instructions and puts NaN on top.
+        // Comparing the magnitudes as integers takes few instructions and ranks NaN highest.
         if x.iter().fold(0, |most, x| x.abs().to_bits().max(most)) > 0.9966f32.to_bits() {
             for at in 0..16 {
                 results[at] = erfinv(x[at]);
@@ -325,7 +326,7 @@ pub(crate) fn erfinv_f64(x: f64) -> f64 {
 mod tests {
     use super::*;
 
-    /// The largest error over a spread of all floats, in units of the last place of the truth.
+    /// The largest error over a sample of all floats, in units of the true value's last place.
     fn worst_error(ours: fn(f32) -> f32, truth: fn(f64) -> f64) -> f64 {
         let specials = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX];
         let inputs = (0..=u32::MAX).step_by(1021).map(f32::from_bits).chain(specials);

@@ -31,7 +31,7 @@ pub(crate) trait Number: Element + PartialOrd {
         Self::binary(op.into(), x, y)
     }
 
-    /// The value that `op` leaves every other alone with.
+    /// The identity element of `op`, such as 0 for a sum.
     #[inline(always)]
     fn identity(op: Reduction) -> Self {
         Self::from_scalar(Scalar::Float(op.identity(Self::DTYPE)))
@@ -113,7 +113,8 @@ macro_rules! halves {
 
 halves!(f16, bf16);
 
-/// Inlined, it would be computed in case it is needed by the loop that all rare operations share.
+/// If this function were inlined, the loop that all rare operations share would compute it
+/// speculatively for every element.
 #[inline(never)]
 fn wrapping_power(base: u64, exponent: u64) -> u64 {
     (0..u64::BITS - exponent.leading_zeros()).rev().fold(1, |power: u64, bit| {

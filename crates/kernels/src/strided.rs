@@ -16,7 +16,7 @@ impl Axis {
     const SINGLE: Self = Self { len: 1, from: 0, to: 0 };
 }
 
-/// The fewest axes, but at least two, that walk two views of one shape together.
+/// Merges the axes of two views of one shape as far as their strides allow, leaving at least two.
 pub(crate) fn paired_axes(from: &View, to: &View) -> Vec<Axis> {
     let mut axes: Vec<Axis> = Vec::new();
     for (from, to) in from.dims.iter().zip(&to.dims).filter(|(dim, _)| dim.len != 1) {
@@ -35,7 +35,7 @@ pub(crate) fn paired_axes(from: &View, to: &View) -> Vec<Axis> {
     axes
 }
 
-/// The offsets on both sides of the position that is `index`th in row-major order.
+/// The source's and the target's offsets of element `index`, counted in row-major order.
 #[inline(always)]
 pub(crate) fn offsets(axes: &[Axis], mut index: usize) -> (isize, isize) {
     let mut from = 0;
@@ -62,7 +62,7 @@ pub(crate) unsafe fn copy_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) 
         if axis.from == 1 && axis.to == 1 && len * size_of::<T>() >= 256 {
             to.copy_from_nonoverlapping(from, len);
         } else if len >= CHUNK && axis.to == 1 && (axis.from == 0 || axis.from == 1) {
-            // The last chunk steps back over the one before, which saves a scalar tail.
+            // The last chunk overlaps the chunk before it, which avoids a scalar tail.
             let starts = (0..len.div_ceil(CHUNK)).map(|chunk| (chunk * CHUNK).min(len - CHUNK));
             let write = |start, chunk| to.add(start).cast::<[T; CHUNK]>().write(chunk);
             if axis.from == 0 {
@@ -85,15 +85,15 @@ pub(crate) unsafe fn copy_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) 
 /// As for [`copy_line`], over both axes.
 #[inline(always)]
 pub(crate) unsafe fn copy_plane<T: Copy>(from: *const T, to: *mut T, rows: Axis, columns: Axis) {
-    let turned = |a: Axis, b: Axis| a.from == 1 && b.to == 1 && a.len >= 4 && b.len >= 4;
-    let (rows, columns) = match turned(columns, rows) || (columns.len < 8 && rows.len > columns.len)
-    {
-        true => (columns, rows),
-        false => (rows, columns),
-    };
+    let is_transpose = |a: Axis, b: Axis| a.from == 1 && b.to == 1 && a.len >= 4 && b.len >= 4;
+    let (rows, columns) =
+        match is_transpose(columns, rows) || (columns.len < 8 && rows.len > columns.len) {
+            true => (columns, rows),
+            false => (rows, columns),
+        };
     // SAFETY: both paths visit only positions of the two axes.
     unsafe {
-        if size_of::<T>() == 4 && turned(rows, columns) {
+        if size_of::<T>() == 4 && is_transpose(rows, columns) {
             return transpose_plane(from.cast(), to.cast(), rows, columns);
         }
         for row in 0..rows.len as isize {
@@ -102,7 +102,7 @@ pub(crate) unsafe fn copy_plane<T: Copy>(from: *const T, to: *mut T, rows: Axis,
     }
 }
 
-/// Copies a column-major matrix of at least 4 by 4 to a row-major one, in blocks of that size.
+/// Copies a column-major matrix of at least 4 by 4 to a row-major matrix, in blocks of that size.
 #[inline(always)]
 unsafe fn transpose_plane(from: *const f32, to: *mut f32, rows: Axis, columns: Axis) {
     // Four lanes are in the baseline of both architectures, so no level is needed.
@@ -155,7 +155,7 @@ unsafe fn transpose_block<S: Simd>(
 /// Copies the positions `start..start + len`, counted in row-major order, to a contiguous run.
 ///
 /// # Safety
-/// Those positions must be valid from `from`, and `len` elements from `to`.
+/// The source must be valid at these positions, and the target for `len` elements.
 #[inline(always)]
 pub(crate) unsafe fn copy_range<T: Copy>(
     from: *const T,
@@ -175,6 +175,8 @@ pub(crate) unsafe fn copy_range<T: Copy>(
         unsafe {
             copy_line(from.offset(offset), to.add(done), Axis { len: count, to: 1, ..inner })
         };
-        (line, along, done) = (line + 1, 0, done + count);
+        line += 1;
+        along = 0;
+        done += count;
     }
 }

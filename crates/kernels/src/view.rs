@@ -10,12 +10,13 @@ use crate::plan::{Address, Slot};
 pub struct View {
     pub(crate) slot: Slot,
     pub(crate) dtype: DType,
-    /// In elements, as the strides are.
+    /// The offset and the strides count elements, not bytes.
     pub(crate) offset: usize,
     pub(crate) dims: SmallVec<[Dim; 4]>,
 }
 
-/// The stride of an axis of length 1 is always 0, so that equal windows compare equal.
+/// One axis of a view. An axis of length 1 always has stride 0, so that equal windows compare
+/// equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Dim {
     pub len: usize,
@@ -53,7 +54,7 @@ impl View {
         Address { slot: self.slot, offset: self.offset * self.dtype.size() }
     }
 
-    /// The axes in the order `axes`.
+    /// The view with its axes in the order `axes`.
     pub fn transpose(&self, axes: &[usize]) -> Self {
         Self { dims: axes.iter().map(|&axis| self.dims[axis]).collect(), ..*self }
     }
@@ -65,7 +66,7 @@ impl View {
         restored
     }
 
-    /// Repeated to fill `shape`, by NumPy's rule.
+    /// The view repeated to fill `shape`, by NumPy's rule.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let added = shape.len() - self.dims.len();
         let dims = shape.iter().enumerate().map(|(axis, &len)| {
@@ -76,7 +77,7 @@ impl View {
         Self { dims: dims.collect(), ..*self }
     }
 
-    /// One span of each axis.
+    /// The part of the view that has one span of each axis.
     pub fn slice(&self, spans: &[Span]) -> Self {
         assert_eq!(spans.len(), self.dims.len());
         let mut sliced = self.clone();
@@ -87,7 +88,7 @@ impl View {
         if sliced.len() == 0 { Self { offset: 0, ..sliced } } else { sliced }
     }
 
-    /// A `range` of one axis. An axis of length 1 stays as it is.
+    /// The part of the view in a `range` of one axis. An axis of length 1 stays as it is.
     pub(crate) fn part(&self, axis: usize, range: Range<usize>) -> Self {
         let mut spans: Vec<Span> = self.dims.iter().map(|dim| Span::range(0, dim.len)).collect();
         if self.dims[axis].len > 1 {
@@ -118,7 +119,7 @@ impl View {
         Some(Self { dims, ..*self })
     }
 
-    /// The fewest axes that walk the same elements in the same order.
+    /// The view's axes, merged wherever that leaves the same elements in the same order.
     pub(crate) fn runs(&self) -> SmallVec<[Dim; 4]> {
         let mut runs: SmallVec<[Dim; 4]> = SmallVec::new();
         for &dim in self.dims.iter().filter(|dim| dim.len != 1) {
@@ -136,7 +137,7 @@ impl View {
         self.len() == 0 || matches!(self.runs()[..], [] | [Dim { stride: 1, .. }])
     }
 
-    /// From its first element in memory to its last.
+    /// The distance in elements between the view's lowest and highest addresses.
     #[cfg(all(unix, target_arch = "x86_64"))]
     pub(crate) fn reach(&self) -> usize {
         self.dims.iter().map(|dim| dim.stride.unsigned_abs() * dim.len.saturating_sub(1)).sum()

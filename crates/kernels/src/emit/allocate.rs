@@ -1,5 +1,5 @@
-//! Gives a block's values registers as it is assembled. When they run out, the value that is next
-//! needed last goes to the stack.
+//! Gives registers to a block's values while it is assembled. When registers run out, the value
+//! whose next use is furthest away goes to the stack.
 
 use smallvec::SmallVec;
 
@@ -7,11 +7,11 @@ use super::assembler::{Assembler, SPILLS, Source, Vector};
 use super::block::{Block, Op, Value};
 use super::opcodes::{FUSED_132, FUSED_213, FUSED_231};
 
-/// Where a value can be had besides any register.
+/// Where a value can be found in memory.
 #[derive(Clone, Copy, PartialEq)]
 enum Memory {
     Nowhere,
-    /// Where its own operation would read it.
+    /// At the address of the load or the constant that defines it.
     Origin,
     Spilled(usize),
 }
@@ -19,7 +19,7 @@ enum Memory {
 struct Allocator<'a> {
     assembler: &'a mut Assembler,
     ops: &'a [Op],
-    /// For each value, the operations that have yet to read it, the next one last.
+    /// For each value, the operations that have yet to read it, in reverse order.
     uses: Vec<SmallVec<[usize; 4]>>,
     registers: Vec<Option<Vector>>,
     memory: Vec<Memory>,
@@ -31,7 +31,8 @@ struct Allocator<'a> {
 }
 
 impl Block {
-    /// Leaves the `reserved` registers alone, but for [`Op::Keep`]. `None` if the stack has no room.
+    /// Writes the block's instructions. Only [`Op::Keep`] changes a `reserved` register. Returns
+    /// `None` if the stack has no room for the spills.
     pub fn assemble(&self, assembler: &mut Assembler, reserved: &[Vector]) -> Option<()> {
         let ops = &self.ops[..];
         let mut uses = vec![SmallVec::new(); ops.len()];
@@ -73,7 +74,7 @@ impl Allocator<'_> {
             Op::Given(_) => {}
             Op::Constant(_) => self.memory[at] = Memory::Origin,
             Op::Load(ref lanes) => {
-                // A result may take over the memory that it is read from.
+                // A load cannot be put off past a store, since a result may overwrite its operand.
                 let is_store = |op: &Op| matches!(op, Op::Store(..));
                 let can_wait = !self.ops[at..self.uses[at][0]].iter().any(is_store);
                 self.memory[at] = Memory::Origin;
@@ -119,23 +120,19 @@ impl Allocator<'_> {
         Some(())
     }
 
-    /// The instruction writes over one of its operands, and can read one other from memory.
+    /// A multiply-add overwrites one of its operands, and can read one other operand from memory.
     fn fused(&mut self, [mut x, mut y, z]: [Value; 3]) -> Option<()> {
-        let is_spent = |this: &Self, value: Value| {
-            this.uses[value][0] == this.now
-                && this.registers[value].is_some_and(|it| !this.reserved.contains(&it))
-        };
-        if !is_spent(self, x) && (is_spent(self, y) || self.registers[y].is_none()) {
+        if !self.frees_register(x) && (self.frees_register(y) || self.registers[y].is_none()) {
             (x, y) = (y, x);
         }
         let (opcode, overwritten, second, third) = match () {
-            () if is_spent(self, z) && !is_spent(self, x) => (FUSED_231, z, y, x),
+            () if self.frees_register(z) && !self.frees_register(x) => (FUSED_231, z, y, x),
             () if self.registers[z].is_some() => (FUSED_132, x, z, y),
             () => (FUSED_213, x, y, z),
         };
         let second = self.in_register(second)?;
         self.prepare_source(third)?;
-        let to = match self.registers[overwritten].filter(|_| is_spent(self, overwritten)) {
+        let to = match self.registers[overwritten].filter(|_| self.frees_register(overwritten)) {
             Some(own) => own,
             None => {
                 let to = self.take_register()?;
@@ -151,15 +148,16 @@ impl Allocator<'_> {
         Some(())
     }
 
-    /// Whether an instruction could read it from memory.
+    /// Whether an instruction could read `value` directly from memory.
     fn is_operand(&self, value: Value) -> bool {
         match (self.memory[value], &self.ops[value]) {
-            (Memory::Origin, Op::Load(lanes)) => lanes.is_whole(self.assembler.width),
+            (Memory::Origin, Op::Load(lanes)) => lanes.is_full_vector(self.assembler.width),
             (memory, _) => memory != Memory::Nowhere,
         }
     }
 
-    /// Leaves it in memory if it can be read there, unless it is soon needed again and there is room.
+    /// Loads `value` unless it can be read from memory. A value with further uses is loaded anyway
+    /// if registers are plentiful.
     fn prepare_source(&mut self, value: Value) -> Option<()> {
         let is_worth_holding = self.uses[value].len() > 1 && self.free.len() > 1;
         if !self.is_operand(value) || is_worth_holding {
@@ -168,26 +166,23 @@ impl Allocator<'_> {
         Some(())
     }
 
-    /// A register for the result, which may be a spent operand's, and `last` as an operand.
+    /// Picks the result's register, which may be that of a dead operand, and locates the operand
+    /// `last`.
     fn result_and_source(&mut self, last: Value) -> Option<(Vector, Source)> {
+        let frees_any = self.ops[self.now].operands().iter().any(|&it| self.frees_register(it));
         let spare =
-            if self.free.is_empty() { Some(self.take_unless_one_is_spent()?) } else { None };
+            if self.free.is_empty() && !frees_any { Some(self.take_register()?) } else { None };
         let source = self.source(last);
         self.release();
-        let to = spare.flatten().or_else(|| self.free.pop())?;
+        let to = spare.or_else(|| self.free.pop())?;
         self.hold(self.now, to);
         Some((to, source))
     }
 
-    fn take_unless_one_is_spent(&mut self) -> Option<Option<Vector>> {
-        let frees_one = |&value: &Value| {
-            self.uses[value][0] == self.now
-                && self.registers[value].is_some_and(|it| !self.reserved.contains(&it))
-        };
-        match self.ops[self.now].operands().iter().any(frees_one) {
-            true => Some(None),
-            false => self.take_register().map(Some),
-        }
+    /// Whether the current operation is the last to read `value`, and so frees its register.
+    fn frees_register(&self, value: Value) -> bool {
+        self.uses[value][0] == self.now
+            && self.registers[value].is_some_and(|it| !self.reserved.contains(&it))
     }
 
     fn source(&mut self, value: Value) -> Source {
@@ -224,7 +219,7 @@ impl Allocator<'_> {
         self.holders[usize::from(register)] = Some(value);
     }
 
-    /// One that holds nothing, and is not in `free` any more.
+    /// Takes a register out of `free`, or frees one by evicting its value.
     fn take_register(&mut self) -> Option<Vector> {
         if let Some(register) = self.free.pop() {
             return Some(register);
@@ -238,7 +233,7 @@ impl Allocator<'_> {
         let (is_in_memory, _, register, value) = held.max()?;
         if !is_in_memory {
             let place = self.free_spills.pop()?;
-            self.assembler.store_whole(Assembler::spill_place(place), register);
+            self.assembler.store_vector(Assembler::spill_place(place), register);
             self.memory[value] = Memory::Spilled(place);
         }
         self.registers[value] = None;
@@ -246,7 +241,7 @@ impl Allocator<'_> {
         Some(register)
     }
 
-    /// Frees what the operation at hand was the last to read.
+    /// Frees the registers and spill slots of the values that the current operation read last.
     fn release(&mut self) {
         for &value in self.ops[self.now].operands() {
             self.uses[value].pop();

@@ -21,11 +21,12 @@ pub(super) fn has_lanes(dtype: DType) -> bool {
 }
 
 impl Block {
-    /// `op` of `operands`, the last of which is of `dtype`, if it has instructions for that.
+    /// Applies `op` to `operands`, the last of which is of `dtype`. Returns `None` if the emitter
+    /// has no instructions for that.
     pub fn apply(&mut self, op: Elementwise, dtype: DType, operands: &[&Bundle]) -> Option<Bundle> {
         match (op, operands) {
-            (Elementwise::Unary(op), [x]) if dtype == DType::F32 => self.of_float(op, x),
-            (Elementwise::Unary(op), [x]) if dtype != DType::U8 => self.of_word(op, dtype, x),
+            (Elementwise::Unary(op), [x]) if dtype == DType::F32 => self.float_unary(op, x),
+            (Elementwise::Unary(op), [x]) if dtype != DType::U8 => self.integer_unary(op, dtype, x),
             (Elementwise::Binary(op), [x, y]) => self.combine(op, dtype, x, y),
             (Elementwise::Compare(op), [x, y]) => self.compare(op, dtype, x, y),
             (Elementwise::Cast(to), [x]) => self.cast(dtype, to, x),
@@ -42,20 +43,14 @@ impl Block {
         total: &Bundle,
         term: &Bundle,
     ) -> Option<Bundle> {
-        let op = match op {
-            Reduction::Sum => Binary::Add,
-            Reduction::Prod => Binary::Multiply,
-            Reduction::Max => Binary::Maximum,
-            Reduction::Min => Binary::Minimum,
-        };
-        self.combine(op, dtype, total, term)
+        self.combine(op.into(), dtype, total, term)
     }
 
-    fn of_float(&mut self, op: Unary, x: &Bundle) -> Option<Bundle> {
+    fn float_unary(&mut self, op: Unary, x: &Bundle) -> Option<Bundle> {
         Some(match op {
             Unary::Negative => self.with_word(XOR, x, SIGN),
             Unary::Abs => self.with_word(AND, x, !SIGN),
-            // The 8 keeps the instruction from reporting that it was inexact.
+            // The 8 in the immediate keeps the instruction from raising the inexact flag.
             Unary::Round => self.unary_by(ROUND, 8, x),
             Unary::Floor => self.unary_by(ROUND, 8 + 1, x),
             Unary::Ceil => self.unary_by(ROUND, 8 + 2, x),
@@ -73,7 +68,7 @@ impl Block {
         })
     }
 
-    fn of_word(&mut self, op: Unary, dtype: DType, x: &Bundle) -> Option<Bundle> {
+    fn integer_unary(&mut self, op: Unary, dtype: DType, x: &Bundle) -> Option<Bundle> {
         Some(match (op, dtype) {
             (Unary::Not, _) => self.with_word(XOR, x, !0),
             (Unary::Negative, _) => {
@@ -128,7 +123,8 @@ impl Block {
             };
             return Some(self.binary_by(COMPARE, predicate, x, y));
         }
-        // Only signed numbers can be ordered, so the others are moved into their range.
+        // The instruction compares signed integers, so unsigned integers are shifted into their
+        // range.
         let is_ordering = matches!(op, Comparison::Less | Comparison::LessEqual);
         let [x, y] = [x, y].map(|it| match is_ordering && dtype != DType::I32 {
             true => self.with_word(XOR, it, SIGN),
@@ -163,13 +159,13 @@ impl Block {
                 let scale = self.float(65_536.0);
                 self.fused(&high, &scale, &low)
             }
-            // The instruction gives the least integer for all that is out of range.
+            // The instruction gives `i32::MIN` for NaN and for every value that is out of range.
             (F32, I32) => {
-                let whole = self.unary(TO_SIGNED, x);
+                let truncated = self.unary(TO_SIGNED, x);
                 let limit = self.float(2_147_483_648.0);
                 let is_above = self.binary_by(COMPARE, LESS_EQUAL, &limit, x);
                 let is_number = self.binary_by(COMPARE, EQUAL, x, x);
-                let saturated = self.binary(XOR, &whole, &is_above);
+                let saturated = self.binary(XOR, &truncated, &is_above);
                 self.binary(AND, &saturated, &is_number)
             }
             _ => return None,

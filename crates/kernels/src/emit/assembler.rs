@@ -1,7 +1,7 @@
-//! Instructions as bytes, and what every function keeps to.
+//! Encodes instructions, and sets the conventions that every emitted function follows.
 //!
-//! `rdi` has the table of slots, `rsi` the constants and `rsp` the frame. `rax` and vector register
-//! 15 hold nothing from one operation to the next.
+//! `rdi` points to the table of slots, `rsi` to the constants and `rsp` to the frame. `rax` and
+//! vector register 15 are scratch registers, which hold nothing from one operation to the next.
 
 use std::collections::HashMap;
 
@@ -14,8 +14,8 @@ use crate::plan::Slot;
 pub(super) type Vector = u8;
 pub(super) const SPARE: Vector = 15;
 
-/// The frame has room for this many spilled vectors, and then for the counters of loops. It is less
-/// than a page, so that it cannot step over the stack's guard.
+/// The frame has room for this many spilled vectors, followed by the loop counters. The frame is
+/// smaller than a page, so that it cannot step over the stack's guard page.
 pub(super) const SPILLS: usize = 56;
 pub(super) const COUNTERS: usize = 8;
 const COUNTERS_AT: usize = 64 * SPILLS;
@@ -36,12 +36,13 @@ impl Width {
         if self == Self::Ymm { 8 } else { 16 }
     }
 
-    /// All but the spare one.
+    /// All vector registers except [`SPARE`].
     pub fn registers(self) -> impl DoubleEndedIterator<Item = Vector> {
         (0..2 * self.lanes() as Vector).filter(|&register| register != SPARE)
     }
 
-    /// Wider vectors than `len` needs would only be slower.
+    /// The width to use for `len` elements, since wider vectors than they need would only be
+    /// slower.
     pub fn for_len(self, len: usize) -> Self {
         if len <= Self::Ymm.lanes() { Self::Ymm } else { self }
     }
@@ -64,7 +65,7 @@ pub(super) struct Assembler {
     len: usize,
     constants: Vec<Splat>,
     positions: HashMap<u32, usize>,
-    /// Of the vectors in the step at hand.
+    /// The width of the vectors in the current step.
     pub width: Width,
 }
 
@@ -78,8 +79,13 @@ pub(super) fn at(base: Register, offset: i64) -> MemoryOperand {
 
 impl Assembler {
     pub fn new() -> Self {
-        let (constants, positions) = Default::default();
-        Self { encoder: Encoder::new(64), len: 0, constants, positions, width: Width::Ymm }
+        Self {
+            encoder: Encoder::new(64),
+            len: 0,
+            constants: Vec::new(),
+            positions: HashMap::new(),
+            width: Width::Ymm,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -103,7 +109,7 @@ impl Assembler {
         self.len += encoded.expect("the operands suit the instruction");
     }
 
-    /// Under a mask register, with zeros in the other lanes if it `clears` them.
+    /// Writes an instruction under a mask register. With `clears`, the other lanes become zero.
     pub fn put_masked(
         &mut self,
         instruction: Result<Instruction, IcedError>,
@@ -117,7 +123,7 @@ impl Assembler {
         }));
     }
 
-    /// Returns where it starts.
+    /// Writes a function's prologue, and returns its offset.
     pub fn begin_function(&mut self) -> usize {
         let start = self.len;
         CALLEE_SAVED
@@ -180,7 +186,8 @@ impl Assembler {
         }
     }
 
-    /// Starts `count` turns, at least one, of the loop at this `depth`. Returns its top.
+    /// Starts a loop of `count` iterations, at least one, at this nesting `depth`. Returns the
+    /// offset of its body.
     pub fn begin_loop(&mut self, depth: usize, count: usize) -> usize {
         self.put(Instruction::with2(Code::Mov_rm64_imm32, Self::counter(depth), count as i32));
         self.len
@@ -279,7 +286,7 @@ impl Assembler {
         }
     }
 
-    pub fn store_whole(&mut self, to: MemoryOperand, from: Vector) {
+    pub fn store_vector(&mut self, to: MemoryOperand, from: Vector) {
         self.put(Instruction::with2(self.code(STORE), to, self.vector(from)));
     }
 

@@ -1,4 +1,4 @@
-//! Straight-line vector code, in which each value is made once.
+//! Straight-line vector code in single-assignment form.
 
 use smallvec::SmallVec;
 
@@ -6,16 +6,16 @@ use super::assembler::Vector;
 use super::lanes::Lanes;
 use super::opcodes::Opcode;
 
-/// The position of the operation that gives it.
+/// A value is the index of the operation that computes it.
 pub(super) type Value = usize;
 
 /// Values that go through the same operations side by side, so that their latencies overlap. A
-/// bundle of one stands for that value in every place.
+/// bundle with a single value is broadcast to any length.
 pub(super) type Bundle = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Op {
-    /// What a register holds at the start.
+    /// The value that a register holds when the block starts.
     Given(Vector),
     Constant(u32),
     Load(Lanes),
@@ -26,7 +26,7 @@ pub(super) enum Op {
     Binary(Opcode, [Value; 2], Option<u8>),
     /// `x * y + z`, rounded once.
     Fused([Value; 3]),
-    /// By a mask, the second or the third.
+    /// `[mask, chosen, otherwise]`.
     Select([Value; 3]),
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Block {
     pub ops: Vec<Op>,
 }
 
-/// The value that `bundle` has in this `place`.
+/// The value at index `place` of `bundle`, with broadcasting.
 pub(super) fn member(bundle: &Bundle, place: usize) -> Value {
     bundle[if bundle.len() == 1 { 0 } else { place }]
 }
@@ -59,7 +59,7 @@ impl Block {
         self.ops.len() - 1
     }
 
-    /// One operation for each place, of which equal ones are made once.
+    /// Adds one operation for each place of a new bundle. Equal operations are added only once.
     pub fn bundle(&mut self, ops: impl IntoIterator<Item = Op>) -> Bundle {
         let start = self.ops.len();
         let mut value = |op: Op| match self.ops[start..].iter().position(|made| *made == op) {
@@ -106,7 +106,7 @@ impl Block {
         self.each([x, y], |values| Op::Binary(opcode, values, Some(immediate)))
     }
 
-    /// With a constant for the right operand.
+    /// A binary operation whose right operand is a constant.
     pub fn with_word(&mut self, opcode: Opcode, x: &Bundle, word: u32) -> Bundle {
         let y = self.word(word);
         self.binary(opcode, x, &y)

@@ -23,7 +23,8 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, chain: &Chain) -> O
     let mut axis = shape.len() - 1;
     let mut inner = 1;
     while axis > 0 && inner * shape[axis] < Width::Ymm.lanes() {
-        (axis, inner) = (axis - 1, inner * shape[axis]);
+        inner *= shape[axis];
+        axis -= 1;
     }
     let width = if axis > 0 { width.for_len(inner * shape[axis]) } else { width };
     let step = width.lanes() * (together / inner).max(1);
@@ -42,7 +43,7 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, chain: &Chain) -> O
     })
 }
 
-/// Has `body` run at each position of the axes from `axis` on.
+/// Emits nested loops that run `body` at each position of the axes from `axis` on.
 fn nest(
     walk: &mut Walk,
     shape: &[usize],
@@ -55,27 +56,28 @@ fn nest(
     }
 }
 
-/// The point that is `index`th in row-major order among the axes from `first` on.
+/// Point number `index`, in row-major order, of the axes from `first` on.
 fn point_at(mut index: usize, shape: &[usize], first: usize) -> Point {
     let mut point = Point::from_elem(0, shape.len());
     for axis in (first + 1..shape.len()).rev() {
-        (point[axis], index) = (index % shape[axis], index / shape[axis]);
+        point[axis] = index % shape[axis];
+        index /= shape[axis];
     }
     point[first] = index;
     point
 }
 
-/// The same chain with at least one axis, and with those as one that all of its views allow.
+/// The same chain with its axes merged wherever all of its views allow. At least one axis is left.
 fn with_fewest_axes(chain: &Chain) -> Chain {
     let mut shape = vec![1];
     let mut previous = None;
     for (axis, &len) in chain.shape.iter().enumerate().filter(|axis| *axis.1 > 1) {
-        let goes_on = previous.replace(axis).is_none_or(|previous: usize| {
+        let is_mergeable = previous.replace(axis).is_none_or(|previous: usize| {
             chain
                 .views()
                 .all(|view| view.dims[previous].stride == view.dims[axis].stride * len as isize)
         });
-        match shape.last_mut().filter(|_| goes_on) {
+        match shape.last_mut().filter(|_| is_mergeable) {
             Some(last) => *last *= len,
             None => shape.push(len),
         }
@@ -83,7 +85,7 @@ fn with_fewest_axes(chain: &Chain) -> Chain {
     chain.reshaped(&shape).expect("the strides allow it")
 }
 
-/// How many vectors can go through `chain` side by side in these many `registers`.
+/// How many vectors can go through `chain` side by side, given this many `registers`.
 pub(super) fn vectors_together(chain: &Chain, registers: usize) -> usize {
     let mut last_uses: Vec<usize> = (0..chain.nodes.len()).collect();
     for (at, node) in chain.nodes.iter().enumerate() {
@@ -129,7 +131,7 @@ impl Block {
                 Kind::Read(view) => {
                     let load = |points: &Points| {
                         let mut lanes = walk.locate(view, points);
-                        // So that all vectors share it, however long they are.
+                        // With a single offset, vectors of any length share one load.
                         if lanes.is_uniform() {
                             lanes.offsets.truncate(1);
                         }

@@ -5,17 +5,18 @@ use keyfold_backend::DType;
 use super::assembler::{Assembler, Width};
 use super::block::Block;
 use super::chain;
-use super::tile::{OWN, Tiles, cost, heights};
+use super::tile::{TILE_REGISTERS, Tiles, cost, heights};
 use super::walk::{Point, Walk};
 use crate::Convolved;
 use crate::work::convolution::{ACROSS, CHANNEL, COLUMN, DOWN, FILTER, IMAGE, PIXEL, ROW};
 use crate::work::{Chain, Convolution, Kind};
 
-/// The features that pass under a tile of the filters' gradient at once, from the first-level cache.
+/// How many features a tile of the filters' gradient reads at once. They fit the first-level cache.
 const CACHED: usize = 8192;
-/// The most rows that are dealt out to tiles across several lines. Each such tile has its own code.
+/// The most rows in a band of tiles that spans several image lines. Each tile of a band has its own
+/// code.
 const LONGEST_BAND: usize = 48;
-/// What the second-level cache delivers in a slot for a multiply-add.
+/// The bytes that the second-level cache delivers in the time of one multiply-add.
 const STREAMED_BYTES: usize = 12;
 
 pub(super) fn emit(assembler: &mut Assembler, widest: Width, work: &Convolution) -> Option<()> {
@@ -34,39 +35,44 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, work: &Convolution)
     };
     let views = [a, b].into_iter().chain(epilogue.views());
     let views = views.chain(prologue.iter().flat_map(Chain::views));
-    let mut walk = Walk::new(assembler, widest.for_len(lens[columns]), (lens.len(), views), OWN)?;
+    let mut walk =
+        Walk::new(assembler, widest.for_len(lens[columns]), (lens.len(), views), TILE_REGISTERS)?;
     let together = match (result, prologue) {
         (Convolved::Filters, None) => (CACHED / (lens[DOWN] * lens[ACROSS] * lens[FILTER])).max(1),
         _ => 1,
     };
     walk.pieces(IMAGE, [lens[IMAGE], together], &mut |walk, images| {
-        prologue.iter().try_for_each(|prologue| whole_image(walk, prologue, lens[PIXEL]))?;
-        let whole = |axis: usize| (axis, lens[axis]);
+        prologue.iter().try_for_each(|prologue| run_on_image(walk, prologue, lens[PIXEL]))?;
+        let with_len = |axis: usize| (axis, lens[axis]);
         // The axes of the window that are neither shared nor a tile's rows are outer loops.
         let (depth, outer) = match result {
-            Convolved::Features => (vec![whole(ROW), whole(COLUMN), whole(CHANNEL)], [1, 1]),
-            Convolved::Filters => {
-                (vec![(IMAGE, images), whole(DOWN), whole(ACROSS)], [lens[ROW], 1])
+            Convolved::Features => {
+                (vec![with_len(ROW), with_len(COLUMN), with_len(CHANNEL)], [1, 1])
             }
-            Convolved::Images => (vec![whole(FILTER)], [lens[ROW], lens[COLUMN]]),
+            Convolved::Filters => {
+                (vec![(IMAGE, images), with_len(DOWN), with_len(ACROSS)], [lens[ROW], 1])
+            }
+            Convolved::Images => (vec![with_len(FILTER)], [lens[ROW], lens[COLUMN]]),
         };
         let tiles = Tiles {
             a,
             b,
             is_packed: false,
-            columns: whole(columns),
+            columns: with_len(columns),
             depth: &depth,
             start: (*result == Convolved::Filters).then_some(filters),
             epilogue,
             column_sums: None,
         };
         walk.repeat(ROW, [0, outer[0], 1], &mut |walk| {
-            walk.repeat(COLUMN, [0, outer[1], 1], &mut |walk| cover(walk, tiles, rows.map(whole)))
+            walk.repeat(COLUMN, [0, outer[1], 1], &mut |walk| {
+                cover(walk, tiles, rows.map(with_len))
+            })
         })
     })
 }
 
-fn whole_image(walk: &mut Walk, chain: &Chain, len: usize) -> Option<()> {
+fn run_on_image(walk: &mut Walk, chain: &Chain, len: usize) -> Option<()> {
     walk.pieces(PIXEL, [len, 4 * walk.lanes()], &mut |walk, len| {
         let mut block = Block::default();
         block.chain(walk, chain, &walk.line(&walk.point(&[]), PIXEL, len), None)?;

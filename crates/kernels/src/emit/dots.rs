@@ -12,7 +12,7 @@ use crate::work::{DOT_LANES, Product};
 pub(super) fn emit(assembler: &mut Assembler, product: &Product) -> Option<()> {
     let (operands, [batch, m, k, n]) = Operands::of(product)?;
     let mut walk = Walk::new(assembler, Width::Ymm, operands.views(), 3)?;
-    // A column that many rows pass over is worth gathering once.
+    // A strided column is worth packing if many rows are multiplied with it.
     let is_packed = operands.b.dims[DEPTH].stride != 1 && m > DOT_LANES;
     walk.repeat(BATCH, [0, batch, 1], &mut |walk| {
         walk.repeat(COLUMNS, [0, n, 1], &mut |walk| {
@@ -26,7 +26,7 @@ pub(super) fn emit(assembler: &mut Assembler, product: &Product) -> Option<()> {
     })
 }
 
-/// Writes the whole vectors of a column to the scratch memory.
+/// Copies a column to the scratch memory, except for a last partial vector.
 fn pack_column(walk: &mut Walk, Operands { b, .. }: &Operands, k: usize) -> Option<()> {
     let target = walk.own[0];
     walk.assembler.load_pointer(target, Slot::SCRATCH);
@@ -39,7 +39,7 @@ fn pack_column(walk: &mut Walk, Operands { b, .. }: &Operands, k: usize) -> Opti
     })
 }
 
-/// Up to eight rows of one column.
+/// Computes up to eight rows of one column of the result.
 fn dots(
     walk: &mut Walk,
     operands: &Operands,
@@ -88,7 +88,8 @@ fn dots(
     block.assemble(walk.assembler, &[])
 }
 
-/// A vector with the sum of each of `rows`: lanes four apart are added, then two apart, then the rest.
+/// A vector with the horizontal sum of each of `rows`. It adds lanes that are four apart, then two
+/// apart, then neighbours.
 fn across_lanes(block: &mut Block, rows: &Bundle) -> Bundle {
     let row = |at: usize| Bundle::from_slice(&[rows[at.min(rows.len() - 1)]]);
     let sum_of = |block: &mut Block, [x, y]: [&Bundle; 2], picks: [(_, Option<u8>); 2]| {

@@ -21,7 +21,7 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, fold: &Fold) -> Opt
         let mut walk = Walk::new(assembler, Width::Ymm, views, 0)?;
         return walk.repeat(OUTER, [0, outer, 1], &mut |walk| fold.line(walk, len));
     }
-    // Short lines are each a lane.
+    // When the lines are short, each line gets a lane.
     let (axis, count, blocks) = if inner == 1 { (OUTER, outer, 1) } else { (INNER, inner, outer) };
     let mut walk = Walk::new(assembler, widest.for_len(count), views, 0)?;
     let together = if fold.chain.nodes.len() == 1 && len <= GROUP { 8 } else { 4 };
@@ -61,8 +61,9 @@ impl Fold {
         }
     }
 
-    /// Reduces `rows` rows of these `vectors`, `step` terms apart, and returns the registers with the
-    /// results. If they are `grouped`, each group starts anew and is then added to a total.
+    /// Reduces `rows` rows of these `vectors`, `step` terms apart, and returns the registers that
+    /// hold the results. With `grouped`, every [`GROUP`] rows are reduced apart and then added to a
+    /// total.
     fn accumulate(
         &self,
         walk: &mut Walk,
@@ -111,7 +112,8 @@ impl Fold {
         Some(if sets == 2 { totals } else { group }.to_vec())
     }
 
-    /// The values of `vectors`, `term` terms on, while some registers are `in_use`.
+    /// The values of the terms that are `term` positions after `vectors`. `in_use` registers are
+    /// taken.
     fn terms(
         &self,
         block: &mut Block,
@@ -134,7 +136,7 @@ impl Fold {
         Some(terms)
     }
 
-    /// One contiguous line of at least [`LINE_LANES`] terms.
+    /// Reduces one contiguous line of at least [`LINE_LANES`] terms.
     fn line(&self, walk: &mut Walk, len: usize) -> Option<()> {
         let origin = walk.point(&[]);
         let vectors = walk.line(&origin, TERMS, LINE_LANES);
@@ -146,7 +148,8 @@ impl Fold {
             |block: &mut Block, x: &Bundle, y: &Bundle| block.reduce(self.op, self.dtype(), x, y);
         let sixteen = combine(&mut block, &lanes[..2].into(), &lanes[2..].into())?;
         let mut total = combine(&mut block, &sixteen[..1].into(), &sixteen[1..].into())?;
-        // The upper four lanes, then two and then one come down to meet the lower ones.
+        // The upper half of the lanes is folded onto the lower half: four lanes, then two, then
+        // one.
         for (opcode, lanes) in [(PICK_HALVES, 0x01), (SHUFFLE, 0b11_10), (SHUFFLE, 0b01)] {
             let upper = block.binary_by(opcode, lanes, &total, &total);
             total = combine(&mut block, &total, &upper)?;

@@ -1,4 +1,4 @@
-//! Moving a vector's lanes from and to memory, wherever they lie. No byte but theirs is touched.
+//! Loads and stores a vector's lanes at any addresses, without touching any other byte.
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use smallvec::SmallVec;
@@ -7,22 +7,22 @@ use super::assembler::{Assembler, SPARE, Source, Vector, Width, xmm};
 use super::opcodes::{BROADCAST, EXTRACT_QUAD, INSERT_QUAD, LOAD, STORE, WIDEN_BYTES};
 use crate::plan::Slot;
 
-/// Where the first lanes of a vector are in memory. A load leaves harmless numbers in the others.
+/// The addresses of a vector's first lanes. A load leaves harmless numbers in the remaining lanes.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Lanes {
     pub base: Base,
-    /// The register that counts elements on from there, if any does.
+    /// The register that holds an offset from the base, in elements, or `Register::None`.
     pub cursor: Register,
-    /// Of an element: a word, or a byte that is widened to one.
+    /// The bytes in an element: 4, or 1 for a byte that is widened to a word.
     pub size: usize,
-    /// In elements.
+    /// Each lane's offset, in elements.
     pub offsets: SmallVec<[i32; 16]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Base {
     Register(Register),
-    /// Its pointer has to be fetched each time.
+    /// A slot without a register, whose pointer is fetched at every access.
     Slot(Slot),
 }
 
@@ -31,8 +31,8 @@ fn are_consecutive(offsets: &[i32]) -> bool {
 }
 
 impl Lanes {
-    /// Whether an instruction can take it as its operand.
-    pub fn is_whole(&self, width: Width) -> bool {
+    /// Whether the lanes are a complete contiguous vector, which an instruction can read directly.
+    pub fn is_full_vector(&self, width: Width) -> bool {
         self.size == 4 && self.offsets.len() == width.lanes() && are_consecutive(&self.offsets)
     }
 
@@ -42,7 +42,8 @@ impl Lanes {
 }
 
 impl Assembler {
-    /// From an offset to its address, which holds until the next one is asked for.
+    /// Returns a function from an offset to its address. It is valid until the next call of
+    /// `locate`.
     fn locate(&mut self, lanes: &Lanes) -> impl Fn(i32) -> MemoryOperand + use<> {
         let base = match lanes.base {
             Base::Register(register) => register,
@@ -65,12 +66,13 @@ impl Assembler {
         }
     }
 
-    /// That of the first lane.
+    /// The address of the first lane.
     pub fn address_of(&mut self, lanes: &Lanes) -> MemoryOperand {
         self.locate(lanes)(lanes.offsets[0])
     }
 
-    /// Asks for the line of the first lane, which need not exist, in the second-level cache.
+    /// Prefetches the first lane's cache line into the second-level cache. The address need not be
+    /// valid.
     pub fn prefetch(&mut self, lanes: &Lanes) {
         let address = self.address_of(lanes);
         self.put(Instruction::with1(Code::Prefetcht1_m8, address));
@@ -84,7 +86,7 @@ impl Assembler {
             return self.load_bytes(to, lanes, at);
         } else if lanes.is_uniform() {
             return self.unary(BROADCAST, to, first, None);
-        } else if lanes.is_whole(self.width) {
+        } else if lanes.is_full_vector(self.width) {
             return self.copy(to, first);
         } else if self.width == Width::Zmm && are_consecutive(offsets) {
             let mask = self.mask_of(offsets.len());
@@ -93,22 +95,22 @@ impl Assembler {
         }
         // The short forms of instructions reach only the first 16 registers.
         let insert = self.code(INSERT_QUAD);
-        let whole = self.vector(to);
+        let vector = self.vector(to);
         for (quad, offsets) in (0u32..).zip(offsets.chunks(4)) {
             if quad == 0 {
                 let direct = to.min(SPARE);
                 self.load_quad(direct, offsets, &at);
                 self.copy(to, Source::Register(direct));
             } else if offsets.len() == 4 && are_consecutive(offsets) {
-                self.put(Instruction::with4(insert, whole, whole, at(offsets[0]), quad));
+                self.put(Instruction::with4(insert, vector, vector, at(offsets[0]), quad));
             } else {
                 self.load_quad(SPARE, offsets, &at);
-                self.put(Instruction::with4(insert, whole, whole, xmm(SPARE), quad));
+                self.put(Instruction::with4(insert, vector, vector, xmm(SPARE), quad));
             }
         }
     }
 
-    /// Up to four words, with zeros after them.
+    /// Loads up to four words, and clears the lanes after them.
     fn load_quad(&mut self, to: Vector, offsets: &[i32], at: impl Fn(i32) -> MemoryOperand) {
         let (code, done) = match offsets {
             [_, _, _, _] if are_consecutive(offsets) => (Code::VEX_Vmovups_xmm_xmmm128, 4),
@@ -147,14 +149,14 @@ impl Assembler {
         self.put(Instruction::with2(self.code(WIDEN_BYTES), self.vector(to), spare));
     }
 
-    /// Bytes are the low ones of each lane, whose others must be 0.
+    /// When it stores bytes, each lane's upper three bytes must be 0.
     pub fn store(&mut self, lanes: &Lanes, from: Vector) {
         let at = self.locate(lanes);
         let offsets = &lanes.offsets[..];
         if lanes.size == 1 {
             return self.store_bytes(offsets, from, at);
-        } else if lanes.is_whole(self.width) {
-            return self.store_whole(at(offsets[0]), from);
+        } else if lanes.is_full_vector(self.width) {
+            return self.store_vector(at(offsets[0]), from);
         } else if self.width == Width::Zmm && are_consecutive(offsets) {
             let mask = self.mask_of(offsets.len());
             let store = Instruction::with2(self.code(STORE), at(offsets[0]), self.vector(from));

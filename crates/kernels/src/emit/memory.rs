@@ -8,7 +8,7 @@ pub(super) struct Executable {
 
 // SAFETY: nothing changes the pages until they are dropped.
 unsafe impl Send for Executable {}
-// SAFETY: likewise.
+// SAFETY: threads only read and execute the pages.
 unsafe impl Sync for Executable {}
 
 impl Executable {
@@ -33,7 +33,7 @@ impl Executable {
 
 impl Drop for Executable {
     fn drop(&mut self) {
-        // SAFETY: they are its own, and nothing can be running in them any more.
+        // SAFETY: this value owns the pages, and nothing can be running in them any more.
         unsafe { libc::munmap(self.start.cast(), self.len) };
     }
 }

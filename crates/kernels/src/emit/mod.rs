@@ -10,7 +10,7 @@
 //! | `assembler`, `lanes`, `opcodes` | Instructions, for AVX2 and AVX-512 |
 //! | `memory` | Pages that are written first, and can only be executed afterwards |
 //!
-//! A step that it declines, for a type or an operation that it lacks, stays with its kernels.
+//! A step with a type or an operation that the emitter lacks runs on its portable kernels.
 
 mod allocate;
 mod arithmetic;
@@ -35,19 +35,19 @@ use crate::SimdLevel;
 use crate::simd::Isa;
 use crate::work::Work;
 
-/// A run of steps takes the table of slots, and the constants.
+/// The function for a run of steps. It takes the table of slots and the constants.
 type Function = unsafe extern "sysv64" fn(*const *mut u8, *const Splat);
 
 pub(crate) struct Code {
     memory: Executable,
     constants: Vec<Splat>,
-    /// For each step that starts a run: where its function is, and the step after its last.
+    /// For each step that starts a run: the offset of its function, and the step after the run.
     runs: Vec<Option<(usize, usize)>>,
 }
 
 impl Code {
-    /// For steps that do `works`, where no run goes on past a step that `is_last`. There is none for
-    /// a level without vectors, or where executable memory is refused.
+    /// Makes code for steps that do `works`. A run ends at each step for which `is_last` holds.
+    /// Returns `None` for a level without vectors, or where executable memory is refused.
     pub fn new<'a>(
         level: SimdLevel,
         works: impl Iterator<Item = Option<&'a Work>>,
@@ -83,15 +83,15 @@ impl Code {
         Some(Self { memory: Executable::new(&bytes)?, constants, runs })
     }
 
-    /// Whether a run of steps starts at this one.
+    /// Whether a run of steps starts at `step`.
     pub fn has(&self, step: usize) -> bool {
         self.runs[step].is_some()
     }
 
-    /// Runs the steps from `step` on that it has in one piece, if any, and returns the next.
+    /// Executes the run that starts at `step`, if there is one, and returns the step after it.
     ///
     /// # Safety
-    /// As for those steps' kernels.
+    /// As for the kernels of the steps in the run.
     #[inline]
     pub unsafe fn run_from(&self, step: usize, slots: &[*mut u8]) -> Option<usize> {
         let (offset, next) = self.runs[step]?;

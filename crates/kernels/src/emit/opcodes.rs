@@ -49,16 +49,16 @@ opcodes! {
     WIDEN_BYTES = VEX_Vpmovzxbd_ymm_xmmm64, EVEX_Vpmovzxbd_zmm_k1z_xmmm128;
     INSERT_QUAD = VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, EVEX_Vinsertf32x4_zmm_k1z_zmm_xmmm128_imm8;
     EXTRACT_QUAD = VEX_Vextractf128_xmmm128_ymm_imm8, EVEX_Vextractf32x4_xmmm128_k1z_zmm_imm8;
-    // On 512 bits these give a mask register.
+    // On 512 bits, the comparisons write a mask register.
     COMPARE = VEX_Vcmpps_ymm_ymm_ymmm256_imm8, EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae;
     EQUAL_WORDS = VEX_Vpcmpeqd_ymm_ymm_ymmm256, EVEX_Vpcmpeqd_kr_k1_zmm_zmmm512b32;
     GREATER_SIGNED = VEX_Vpcmpgtd_ymm_ymm_ymmm256, EVEX_Vpcmpgtd_kr_k1_zmm_zmmm512b32;
-    // This one is for 256 bits alone.
+    // This instruction exists only for 256 bits.
     PICK_HALVES = VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, INVALID;
 }
 
 impl Opcode {
-    /// Whether its sources may change places, but for which of two NaNs it gives.
+    /// Whether the sources may be swapped. A swap only changes which of two NaNs the result is.
     pub fn commutes(self) -> bool {
         [ADD, MULTIPLY, AND, OR, XOR, ADD_WORDS, MULTIPLY_WORDS, EQUAL_WORDS].contains(&self)
     }

@@ -1,4 +1,4 @@
-//! Copies some columns of a product's right operand into rows that follow each other.
+//! Packs some columns of a product's right operand into contiguous rows.
 
 use super::block::{Block, Bundle, Op};
 use super::opcodes::{INTERLEAVE_HIGH, INTERLEAVE_LOW, SHUFFLE};
@@ -13,14 +13,15 @@ pub(super) const ROWS: usize = 1;
 pub(super) const COLUMNS: usize = 2;
 pub(super) const DEPTH: usize = 3;
 
-/// A view of three of those axes, in this order, as one of all four.
+/// Gives a view of three `axes`, in this order, all four axes of the walk.
 pub(super) fn over(view: &View, axes: [usize; 3]) -> View {
     let mut dims = [Dim { len: 1, stride: 0 }; 4];
     axes.into_iter().zip(&view.dims).for_each(|(axis, &dim)| dims[axis] = dim);
     View { dims: dims.into(), ..*view }
 }
 
-/// Writes `depth` rows of `columns` of `b` to the scratch memory, each padded to whole vectors.
+/// Copies `depth` rows of `columns` of `b` to the scratch memory, and pads each row to complete
+/// vectors.
 pub(super) fn pack(walk: &mut Walk, b: &View, [depth, columns]: [usize; 2]) -> Option<()> {
     let lanes = walk.lanes();
     let target = walk.own[0];
@@ -53,9 +54,9 @@ pub(super) fn pack(walk: &mut Walk, b: &View, [depth, columns]: [usize; 2]) -> O
     })
 }
 
-/// Four rows of the `len` columns from `first` on, which each lie in one piece.
+/// Loads four rows of the `len` columns from `first` on. Each column must be contiguous.
 fn transposed(block: &mut Block, walk: &Walk, b: &View, first: usize, len: usize) -> Bundle {
-    // Each quad of a vector gets one column, and past the end the last stands in.
+    // Each group of four lanes gets one column. Past the end, the last column is repeated.
     let columns = |offset: usize| {
         let point = |lane: usize| -> Point {
             walk.point(&[

@@ -1,9 +1,9 @@
-//! The product, cut into panels that stay in the cache, and those into tiles.
+//! The matrix product, cut into panels that stay in the cache. Each panel is cut into tiles.
 
 use super::assembler::{Assembler, Width};
 use super::block::Block;
 use super::panel::{BATCH, COLUMNS, DEPTH, ROWS, over, pack};
-use super::tile::{LARGE, OWN, Tiles, cost, heights};
+use super::tile::{LARGE, TILE_REGISTERS, Tiles, cost, heights};
 use super::walk::{Point, Walk};
 use crate::View;
 use crate::work::{Chain, Product};
@@ -14,11 +14,12 @@ const DEEPEST: usize = 256;
 const WIDEST: usize = 64;
 /// The rows that pass over each panel, from the second-level cache.
 const TALLEST: usize = 256;
-/// A panel whose rows are spread over more elements is copied, unless only a few rows pass over it.
+/// A panel whose rows are spread over more elements than this is packed, unless the left operand
+/// has few rows.
 const WIDEST_SPREAD: usize = 4096;
 const FEW_ROWS: usize = 24;
-/// With up to this many rows, the time goes to fetching a large right operand. So it is read where
-/// it lies, nearly in order, in panels of this depth.
+/// With up to this many rows, most time goes to fetching a large right operand. So the operand is
+/// not packed, but read nearly in order, in panels of `STREAMING_DEPTH`.
 const STREAMING_ROWS: usize = 64;
 const STREAMING_DEPTH: usize = 32;
 
@@ -32,7 +33,7 @@ pub(super) struct Operands {
 }
 
 impl Operands {
-    /// With `[batch, m, k, n]`, unless one of them is 0.
+    /// Also returns `[batch, m, k, n]`. Returns `None` if one of these sizes is 0.
     pub fn of(product: &Product) -> Option<(Self, [usize; 4])> {
         let Product { a, b, c, epilogue, column_sums, .. } = product;
         let sizes = [a.dims[0].len, a.dims[1].len, a.dims[2].len, b.dims[2].len];
@@ -59,22 +60,23 @@ struct Pass {
     depth: usize,
     is_first: bool,
     is_last: bool,
-    /// Whether its panel has been copied to the scratch memory.
+    /// Whether the pass's panel has been copied to the scratch memory.
     is_packed: bool,
 }
 
 pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) -> Option<()> {
     let (operands, [batch, m, k, n]) = Operands::of(product)?;
-    let mut walk = Walk::new(assembler, widest.for_len(n), operands.views(), OWN)?;
+    let mut walk = Walk::new(assembler, widest.for_len(n), operands.views(), TILE_REGISTERS)?;
     let stride = operands.b.dims[DEPTH].stride;
-    let has_whole_rows = operands.b.dims[COLUMNS].stride == 1;
-    let is_streamed = has_whole_rows && m <= STREAMING_ROWS && k * stride.unsigned_abs() > LARGE;
+    let has_contiguous_rows = operands.b.dims[COLUMNS].stride == 1;
+    let is_streamed =
+        has_contiguous_rows && m <= STREAMING_ROWS && k * stride.unsigned_abs() > LARGE;
     let deepest = if is_streamed { STREAMING_DEPTH } else { DEEPEST };
-    let is_packed = (!has_whole_rows && n > 1)
+    let is_packed = (!has_contiguous_rows && n > 1)
         || (!is_streamed && m > FEW_ROWS && k.min(DEEPEST) * stride.unsigned_abs() > WIDEST_SPREAD);
     let panels = panels(walk.assembler.width, [m.min(TALLEST), n], is_packed);
 
-    // The first and the last pass differ from those between, and the last takes what is left.
+    // The first and the last pass differ from the passes between, and the last takes what is left.
     let before = (k - 1) / deepest;
     let between = before.saturating_sub(1);
     let passes = [
@@ -110,21 +112,21 @@ fn panels(width: Width, [m, n]: [usize; 2], is_packed: bool) -> Vec<[usize; 3]> 
     let cost = |vectors: usize| cost(width, [m, vectors], 0);
     let widest = if is_packed || m > 1 { WIDEST / lanes } else { 12 };
     let cuts = (1..=widest.min(vectors)).flat_map(|usual| {
-        // What is left over is a panel of its own, or shares two with the last whole one.
-        let whole = vectors / usual;
+        // The leftover vectors form a panel, or are split evenly with the last full panel.
+        let full = vectors / usual;
         let rest = vectors % usual;
         [
-            (whole, usual, [rest, 0]),
-            (whole - 1, usual, [(usual + rest).div_ceil(2), (usual + rest) / 2]),
+            (full, usual, [rest, 0]),
+            (full - 1, usual, [(usual + rest).div_ceil(2), (usual + rest) / 2]),
         ]
     });
-    let (whole, usual, last) = cuts
-        .min_by_key(|&(whole, usual, last)| whole * cost(usual) + cost(last[0]) + cost(last[1]))
+    let (full, usual, last) = cuts
+        .min_by_key(|&(full, usual, last)| full * cost(usual) + cost(last[0]) + cost(last[1]))
         .expect("there is a column");
 
     let mut panels = Vec::<[usize; 3]>::new();
     let mut start = 0;
-    for vectors in std::iter::repeat_n(usual, whole).chain(last).filter(|&vectors| vectors > 0) {
+    for vectors in std::iter::repeat_n(usual, full).chain(last).filter(|&vectors| vectors > 0) {
         let columns = (vectors * lanes).min(n - start);
         match panels.last_mut().filter(|panel| panel[2] == columns) {
             Some(panel) => panel[1] += 1,

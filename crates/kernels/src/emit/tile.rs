@@ -9,18 +9,18 @@ use crate::View;
 use crate::plan::Slot;
 use crate::work::Chain;
 
-/// The registers that a walk has to keep aside for its tiles.
-pub(super) const OWN: usize = 3;
-/// The steps along the innermost shared axis in one turn of its loop.
+/// The number of registers that a walk must reserve for its tiles.
+pub(super) const TILE_REGISTERS: usize = 3;
+/// The steps along the innermost shared axis in one iteration of its loop.
 const UNROLLED: usize = 4;
 /// The sums that may wait on the stack, so that an epilogue can work on more vectors at once.
 const SPILLED: usize = 3;
 
-/// An array of more elements is not found in the second-level cache.
+/// An array with more elements than this does not fit the second-level cache.
 pub(super) const LARGE: usize = 1 << 18;
 
-/// Tiles of two heights that differ by one, as `[start, count, rows]`. Their sums fit the
-/// registers beside one row of the right operand.
+/// Cuts `rows` into tiles of two heights that differ by one, as `[start, count, rows]`. A tile's
+/// sums fit the registers beside one row of the right operand.
 pub(super) fn heights(width: Width, rows: usize, vectors: usize) -> [[usize; 3]; 2] {
     let most = (width.registers().count().saturating_sub(vectors) / vectors).clamp(1, 12);
     let count = rows.div_ceil(most);
@@ -29,20 +29,21 @@ pub(super) fn heights(width: Width, rows: usize, vectors: usize) -> [[usize; 3];
     [[0, tall, short + 1], [tall * (short + 1), count - tall, short]]
 }
 
-/// What a step along the shared axis costs those tiles, in eighths of a slot for a multiply-add.
-/// There are two such slots and two loads in each cycle, and a tile takes at `least` so many slots.
+/// The cost of one step along the shared axis for the tiles of [`heights`], in eighths of a
+/// multiply-add's issue slot. A cycle has two slots and two loads. A tile takes at least `least`
+/// slots.
 pub(super) fn cost(width: Width, [rows, vectors]: [usize; 2], least: usize) -> usize {
-    // A sum has to wait four cycles for itself.
+    // A multiply-add has a latency of four cycles, so a tile takes at least eight slots.
     let of_tile = |[_, count, rows]: [usize; 3]| {
         count * (8 * (rows * vectors).max(rows + vectors).max(least).max(8) + rows + vectors)
     };
     if vectors == 0 { 0 } else { heights(width, rows, vectors).into_iter().map(of_tile).sum() }
 }
 
-/// What the tiles of a panel have in common. An axis comes with the steps to take along it.
+/// What the tiles of a panel have in common. Each axis is a pair of its index and its length.
 #[derive(Clone, Copy)]
 pub(super) struct Tiles<'a> {
-    /// An element of it goes with a vector of `b`.
+    /// Each element of `a` multiplies a vector of `b`.
     pub a: &'a View,
     pub b: &'a View,
     /// Whether the panel of `b` has been copied to the scratch memory.
@@ -50,10 +51,10 @@ pub(super) struct Tiles<'a> {
     pub columns: (usize, usize),
     /// The shared axes, the outermost first.
     pub depth: &'a [(usize, usize)],
-    /// What the sums go on from, unless that is zero.
+    /// The initial values of the sums, or `None` for zeros.
     pub start: Option<&'a View>,
     pub epilogue: &'a Chain,
-    /// A node of that whose columns are added to a view.
+    /// A node of the epilogue, and the view to which its columns are added.
     pub column_sums: Option<&'a (usize, View)>,
 }
 
@@ -68,7 +69,7 @@ struct Level {
 type Step<'a> = &'a dyn Fn(&mut Walk, [isize; 2]);
 
 impl Tiles<'_> {
-    /// The tile whose rows start at these points.
+    /// Emits the tile whose rows start at these points.
     pub fn emit(&self, walk: &mut Walk, rows: &[Point]) -> Option<()> {
         let (axis, columns) = self.columns;
         let vectors: Vec<Points> =
@@ -81,7 +82,7 @@ impl Tiles<'_> {
                 Some(view) => walk.assembler.load(sum, &walk.locate(view, points)),
             }
         }
-        // What the epilogue will touch is on its way while the sums are made.
+        // The epilogue's memory is prefetched while the sums are computed.
         for view in self.epilogue.views().filter(|view| view.reach() > LARGE) {
             for lanes in vectors.iter().map(|points| walk.locate(view, points)).collect::<Vec<_>>()
             {
@@ -96,7 +97,7 @@ impl Tiles<'_> {
         block.assemble(walk.assembler, &[])
     }
 
-    /// The loops over the shared axes, which add to `sums`, row after row.
+    /// Emits the loops over the shared axes. They add to `sums`, which is in row-major order.
     fn multiply(
         &self,
         walk: &mut Walk,
@@ -123,7 +124,7 @@ impl Tiles<'_> {
                 let len = lanes.min(columns - vector * lanes);
                 let lanes = walk.words_at(right, b + (vector * lanes) as isize, len);
                 // With one row, each vector is used once and needs no register.
-                if rows.len() == 1 && lanes.is_whole(walk.assembler.width) {
+                if rows.len() == 1 && lanes.is_full_vector(walk.assembler.width) {
                     return Source::Memory(walk.assembler.address_of(&lanes));
                 }
                 let register = others[if rows.len() == 1 { 0 } else { vector }];
@@ -156,7 +157,7 @@ impl Tiles<'_> {
         descend(walk, &self.levels(columns), &step).map(drop)
     }
 
-    /// The fewest that there can be, for a panel of these many `columns`.
+    /// The shared axes, merged as far as possible, for a panel of this many `columns`.
     fn levels(&self, columns: usize) -> Vec<Level> {
         let mut levels: Vec<Level> = Vec::new();
         for &(axis, len) in self.depth.iter().filter(|axis| axis.1 > 1) {
@@ -172,7 +173,7 @@ impl Tiles<'_> {
         levels
     }
 
-    /// The epilogue of a tile with `across` vectors in each row.
+    /// Emits the epilogue of a tile with `across` vectors in each row.
     fn finish(
         &self,
         block: &mut Block,
@@ -188,7 +189,7 @@ impl Tiles<'_> {
         };
         let mut done = 0;
         while done < vectors.len() {
-            // Each vector that is done with leaves a register for the others.
+            // Each finished vector frees a register for the remaining vectors.
             let free = walk.assembler.width.registers().count() + done - vectors.len();
             let together =
                 vectors_together(self.epilogue, (free + SPILLED).saturating_sub(totals.len()));
@@ -210,7 +211,7 @@ impl Tiles<'_> {
     }
 }
 
-/// Takes every step of `levels`, and returns by how many elements that has moved the pointers.
+/// Emits every step of `levels`, and returns how many elements the two pointers have moved.
 fn descend(walk: &mut Walk, levels: &[Level], step: Step) -> Option<[isize; 2]> {
     let advance = |walk: &mut Walk, by: [isize; 2]| {
         (0..2).for_each(|side| walk.assembler.add(walk.own[side], 4 * by[side] as i64));
@@ -226,16 +227,16 @@ fn descend(walk: &mut Walk, levels: &[Level], step: Step) -> Option<[isize; 2]> 
         })?;
         return Some(after(len));
     }
-    let turns = Some(len / UNROLLED).filter(|&turns| turns > 1).unwrap_or(0);
-    if turns > 0 {
+    let iterations = Some(len / UNROLLED).filter(|&iterations| iterations > 1).unwrap_or(0);
+    if iterations > 0 {
         let counter = walk.own[2];
-        walk.assembler.set(counter, turns);
+        walk.assembler.set(counter, iterations);
         let top = walk.assembler.len();
         (0..UNROLLED).for_each(|at| step(walk, after(at)));
         advance(walk, after(UNROLLED));
         walk.assembler.add(counter, -1);
         walk.assembler.jump_unless_zero(top);
     }
-    (0..len - turns * UNROLLED).for_each(|at| step(walk, after(at)));
-    Some(after(turns * UNROLLED))
+    (0..len - iterations * UNROLLED).for_each(|at| step(walk, after(at)));
+    Some(after(iterations * UNROLLED))
 }

@@ -1,4 +1,4 @@
-//! Loops over the axes of some views, and where their elements are at each turn.
+//! Emits loops over the axes of some views, and tracks the addresses of their elements.
 
 use iced_x86::Register;
 use smallvec::SmallVec;
@@ -9,10 +9,10 @@ use super::lanes::{Base, Lanes};
 use crate::View;
 use crate::plan::Slot;
 
-/// A step along each axis.
+/// A position along each axis.
 pub(super) type Point = SmallVec<[usize; 4]>;
 
-/// The points that a vector's lanes stand for, counted from where the walk is.
+/// The points of a vector's lanes, relative to the walk's current position.
 pub(super) type Points = Vec<Point>;
 
 const REGISTERS: [Register; 12] = {
@@ -20,17 +20,19 @@ const REGISTERS: [Register; 12] = {
     [R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RDX, RCX]
 };
 
-/// Every offset, in bytes, has to fit an instruction.
-const FURTHEST: usize = 1 << 27;
+/// Offsets are limited so that, in bytes, they fit an instruction's displacement.
+const MAX_OFFSET: usize = 1 << 27;
 
 pub(super) struct Walk<'a> {
     pub assembler: &'a mut Assembler,
-    /// For each pattern of strides, the register that has the elements that open loops have passed.
+    /// For each pattern of strides, the register that counts the elements that open loops have
+    /// passed.
     cursors: Vec<(SmallVec<[isize; 4]>, Register)>,
     bases: Vec<(Slot, Register)>,
     /// Registers that the caller may use as it likes.
     pub own: Vec<Register>,
-    /// How far it has gone besides the turns of open loops.
+    /// The part of the current position that is known while emitting. Open loops add to it at run
+    /// time.
     position: Point,
     depth: usize,
 }
@@ -40,8 +42,9 @@ fn strides(view: &View) -> SmallVec<[isize; 4]> {
 }
 
 impl<'a> Walk<'a> {
-    /// Starts a step whose `views` all have `rank` axes, and keeps `own` registers aside. `None` if
-    /// they are too large, too varied, or of a type without lanes.
+    /// Starts a step whose `views` all have `rank` axes, and reserves `own` registers for the
+    /// caller. Returns `None` if the views are too large, have too many patterns of strides, or are
+    /// of a type without lanes.
     pub fn new<'v>(
         assembler: &'a mut Assembler,
         width: Width,
@@ -56,14 +59,14 @@ impl<'a> Walk<'a> {
         for view in &views {
             let reach =
                 view.dims.iter().map(|dim| dim.stride.unsigned_abs().saturating_mul(dim.len));
-            (has_lanes(view.dtype) && reach.fold(view.offset, usize::saturating_add) < FURTHEST)
+            (has_lanes(view.dtype) && reach.fold(view.offset, usize::saturating_add) < MAX_OFFSET)
                 .then_some(())?;
             if !view.is_uniform() && cursors.iter().all(|cursor| cursor.0 != strides(view)) {
                 cursors.push((strides(view), free.pop()?));
                 assembler.set(cursors[cursors.len() - 1].1, 0);
             }
         }
-        // Those that move are read at every turn, and scalars may have to do without.
+        // Moving views are read in every iteration, so they get registers before scalars do.
         let (moving, uniform): (Vec<&View>, Vec<&View>) =
             views.iter().partition(|view| !view.is_uniform());
         let mut bases: Vec<(Slot, Register)> = Vec::new();
@@ -82,7 +85,7 @@ impl<'a> Walk<'a> {
         self.assembler.width.lanes()
     }
 
-    /// The point that is these many steps along some axes.
+    /// The point that is the given number of steps along each of some axes.
     pub fn point(&self, steps: &[(usize, usize)]) -> Point {
         let mut point = Point::from_elem(0, self.position.len());
         steps.iter().for_each(|&(axis, steps)| point[axis] += steps);
@@ -100,7 +103,7 @@ impl<'a> Walk<'a> {
         (0..len).step_by(self.lanes()).map(vector).collect()
     }
 
-    /// Where `view`, one of the walk's, has these points.
+    /// The addresses of these points in `view`, which must be one of the walk's views.
     pub fn locate(&self, view: &View, points: &[Point]) -> Lanes {
         let offset = |point: &Point| {
             let steps = point.iter().zip(&self.position).zip(&view.dims);
@@ -109,12 +112,16 @@ impl<'a> Walk<'a> {
             (view.offset as isize + along) as i32
         };
         let base = self.bases.iter().find(|base| base.0 == view.slot);
-        let is_its = |cursor: &&(SmallVec<[isize; 4]>, _)| {
+        let has_same_strides = |cursor: &&(SmallVec<[isize; 4]>, _)| {
             cursor.0.iter().eq(view.dims.iter().map(|dim| &dim.stride))
         };
         Lanes {
             base: base.map_or(Base::Slot(view.slot), |base| Base::Register(base.1)),
-            cursor: self.cursors.iter().find(is_its).map_or(Register::None, |cursor| cursor.1),
+            cursor: self
+                .cursors
+                .iter()
+                .find(has_same_strides)
+                .map_or(Register::None, |cursor| cursor.1),
             size: view.dtype.size(),
             offsets: points.iter().map(offset).collect(),
         }
@@ -126,13 +133,13 @@ impl<'a> Walk<'a> {
         Lanes { base: Base::Register(pointer), cursor: Register::None, size: 4, offsets }
     }
 
-    /// Has `body` run `count` times, at least once, where the walk is.
+    /// Emits a loop that runs `body` `count` times, at least once, without moving the walk.
     pub fn times(
         &mut self,
         count: usize,
         body: &mut dyn FnMut(&mut Self) -> Option<()>,
     ) -> Option<()> {
-        (self.depth < COUNTERS && count < FURTHEST).then_some(())?;
+        (self.depth < COUNTERS && count < MAX_OFFSET).then_some(())?;
         let top = self.assembler.begin_loop(self.depth, count);
         self.depth += 1;
         body(self)?;
@@ -141,7 +148,7 @@ impl<'a> Walk<'a> {
         Some(())
     }
 
-    /// Has `body` run `count` times, each `step` further along `axis`, from `start` on.
+    /// Emits a loop that runs `body` `count` times along `axis`, from `start` on and `step` apart.
     pub fn repeat(
         &mut self,
         axis: usize,
@@ -159,7 +166,8 @@ impl<'a> Walk<'a> {
         Some(())
     }
 
-    /// Has `body` take `len` steps of `axis` in pieces of `step`, and then any shorter piece.
+    /// Covers `len` positions of `axis` in pieces of `step`, and then a shorter piece if any is
+    /// left.
     pub fn pieces(
         &mut self,
         axis: usize,

@@ -32,7 +32,7 @@ impl Pointers<'_> {
         self.0[address.slot.0].wrapping_add(address.offset).cast()
     }
 
-    /// The same memory but for the scratch, with the pointers kept in `table`.
+    /// The same pointers with other scratch memory. The result borrows `table`.
     pub(super) fn with_scratch(self, scratch: *mut u8, table: &mut Vec<*mut u8>) -> Pointers<'_> {
         self.0.clone_into(table);
         table[Slot::SCRATCH.0] = scratch;
@@ -45,7 +45,8 @@ pub(super) struct Arena(Vec<u8>);
 
 impl Arena {
     pub fn new(bytes: usize) -> Self {
-        // An allocation that fails ends the process, and with it every other run.
+        // A failed allocation would abort the process and every other run in it, so a large size is
+        // tried first.
         let fits = bytes < 1 << 24 || Vec::<u8>::new().try_reserve(bytes + LINE).is_ok();
         assert!(
             fits,
@@ -74,7 +75,7 @@ struct Line {
     _bytes: [u8; LINE],
 }
 
-/// Memory for some homes, and where each slot is.
+/// The memory for a list of homes, and the address of each slot in it.
 pub(super) struct Memory {
     pointers: Vec<*mut u8>,
     _arena: Arena,
@@ -116,9 +117,9 @@ pub(crate) struct Frame {
     memory: Memory,
     /// For each step, the frames of its plans.
     inner: Vec<Vec<Frame>>,
-    /// Whether it runs machine code where there is any.
+    /// Whether steps run as machine code where the emitter can make it.
     is_emitting: bool,
-    /// If it is worth looking for branches.
+    /// `None` unless the plan is worth searching for branches.
     fork: Option<Fork>,
     shares: Shares,
 }
@@ -135,14 +136,14 @@ impl Frame {
     /// Runs `plan` on the memory that `locate` gives.
     ///
     /// # Safety
-    /// The frame must be the plan's own, and each port must have the plan's extent for it. Outputs
-    /// and the carries of a loop must be writable.
+    /// The frame must have been made for `plan`, and each port must have the extent that the plan
+    /// expects. Outputs and the carries of a loop must be writable.
     #[inline]
     pub unsafe fn run(&mut self, plan: &Plan, mut locate: impl FnMut(Port) -> *mut u8) {
         let is_timed = profile::is_on();
         let threads = team::threads();
         let mut fork = self.fork.as_mut().filter(|_| threads > 1 && !is_timed);
-        // SAFETY: the caller vouches for the same.
+        // SAFETY: passed on from the caller.
         if fork.as_mut().is_some_and(|fork| unsafe { fork.try_run(plan, &mut locate) }) {
             return;
         }
@@ -172,8 +173,8 @@ impl Frame {
 }
 
 impl Plan {
-    /// Runs `step`, which is `at` that place in `code`, with any that the code goes on to. It
-    /// returns the next place.
+    /// Runs `step`, which has position `at` in `code`, and any later steps in the same function of
+    /// machine code. Returns the next position.
     ///
     /// # Safety
     /// As for [`Kernel::run`](super::Kernel::run).

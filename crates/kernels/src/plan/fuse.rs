@@ -4,7 +4,8 @@ use super::place::Usage;
 use super::{Slot, Step};
 use crate::work::Fusion;
 
-/// The steps, with those as one whose machine code can be. Their portable kernels still run in turn.
+/// Joins the steps that can be one piece of machine code. The portable kernels of a joined step
+/// still run one after another.
 pub(super) fn fuse(
     mut steps: Vec<(Step, Usage)>,
     outputs: &[Slot],
@@ -29,20 +30,21 @@ pub(super) fn fuse(
         steps = fused;
     }
 
-    // What only passes from one half of a step to the other need not reach memory.
+    // A value that only passes from one half of a step to the other need not reach memory.
     let mut is_needed = vec![false; slots];
     outputs.iter().for_each(|slot| is_needed[slot.0] = true);
     for (step, usage) in steps.iter_mut().rev() {
         if let Some(work) = &mut step.work {
             work.keep_only(|slot| is_needed[slot.0]);
         }
-        // A later step may write only a part, and keep the rest.
+        // A later step may write only a part of a slot, and keep the rest.
         usage.reads.iter().chain(&usage.writes).for_each(|slot| is_needed[slot.0] = true);
     }
     steps
 }
 
-/// Not if the later step would lose a chance to work in place, or is a copy that may cost nothing.
+/// Steps stay apart if the later step would no longer work in place, if either is a copy that may
+/// cost nothing, or if either writes only a part of its result.
 fn may_join(earlier: &Usage, later: &Usage) -> bool {
     let is_in_use = |(source, _): &(Slot, Slot)| {
         earlier.reads.contains(source) && !earlier.writes.contains(source)

@@ -30,7 +30,7 @@ use crate::SimdLevel;
 use crate::emit::Code;
 use crate::work::Work;
 
-/// Other processors run the portable kernels alone.
+/// Other platforms run only the portable kernels.
 #[cfg(not(all(unix, target_arch = "x86_64")))]
 enum Code {}
 
@@ -93,7 +93,8 @@ pub(crate) enum Port {
 enum Home {
     /// At this many bytes into the arena.
     Arena(usize),
-    /// In place of that offset, an allocation of so many bytes, whose end a memory checker knows.
+    /// For memory checkers: the arena's offset and a size in bytes, which get an allocation of
+    /// their own so that an overrun is caught.
     Apart(usize, usize),
     Constant(Buffer),
     Port(Port),
@@ -105,7 +106,7 @@ pub(crate) trait Kernel: Send + Sync {
     /// frame for each of [`Self::plans`].
     unsafe fn run(&self, context: &mut Context);
 
-    /// About how many cycles it takes, if it is a product.
+    /// A rough count of the kernel's cycles if it is a product, and otherwise 0.
     fn arithmetic(&self) -> usize {
         0
     }
@@ -118,7 +119,7 @@ pub(crate) trait Kernel: Send + Sync {
 
 struct Step {
     label: String,
-    /// They run one after another, unless there is machine code for the work of all.
+    /// The kernels run one after another, unless there is machine code for the step's `work`.
     kernels: Vec<Box<dyn Kernel>>,
     work: Option<Work>,
 }
@@ -133,17 +134,18 @@ impl Step {
 pub struct Plan {
     level: SimdLevel,
     steps: Vec<Step>,
-    /// Made when first wanted: with steps that run straight through, and with each apart for timing.
+    /// Machine code, made on first use. The first version runs straight through its steps. The
+    /// second returns after each step, for profiling.
     code: [OnceLock<Option<Code>>; 2],
     homes: Vec<Home>,
-    /// One for each step.
+    /// The memory that each step touches.
     usages: Vec<Usage>,
     slots: Vec<Extent>,
     /// The slots whose home is a port.
     ports: Vec<(Slot, Port)>,
     arena_bytes: usize,
     scratch_bytes: usize,
-    /// Whether its calls are worth sharing among threads.
+    /// Whether the plan's calls are worth sharing among threads.
     is_large: bool,
     branches: OnceLock<Option<Branches>>,
     pub(crate) inputs: Vec<Extent>,
@@ -152,7 +154,7 @@ pub struct Plan {
     donors: Vec<Option<usize>>,
 }
 
-/// A plan that writes its leading outputs over its leading inputs, as one turn of a loop does.
+/// A plan that writes its leading outputs over its leading inputs, as an iteration of a loop does.
 pub struct LoopBody {
     pub(crate) plan: Plan,
     pub(crate) carries: usize,
@@ -167,7 +169,7 @@ impl Plan {
             .as_ref()
     }
 
-    /// The port whose memory this one has, if every output that can takes over an input.
+    /// The port whose memory `port` uses, if each output takes over an input where it can.
     fn holder_of(&self, port: Port) -> Port {
         match port {
             Port::Output(index) => self.donors[index].map_or(port, Port::Input),

@@ -14,7 +14,7 @@ pub(crate) struct Usage {
     pub in_place: Vec<(Slot, Slot)>,
     /// Whether the step has nothing to do if its pair is the same memory.
     pub is_plain_copy: bool,
-    /// Whether it writes only a part of its result, and other steps the rest.
+    /// Whether the step writes only a part of its result, and other steps write the rest.
     pub is_partial: bool,
 }
 
@@ -53,22 +53,22 @@ impl<'a> Placement<'a> {
         })
     }
 
-    /// The slot that `slot` starts as a plain copy of, if nothing else needs that one afterwards.
+    /// The slot that `slot` starts as a plain copy of, if nothing needs the original afterwards.
     fn copied_from(&self, slot: Slot) -> Option<Slot> {
         let usage = &self.usages[self.born[slot.0]];
         let source = usage.is_plain_copy.then(|| usage.reads[0])?;
         self.can_replace(source, slot).then_some(source)
     }
 
-    /// Places the outputs, and returns for each an input whose memory it may take.
+    /// Places the outputs, and returns for each output an input whose memory it may take.
     pub fn place_outputs(
         &mut self,
         inputs: &[Slot],
         outputs: &[Slot],
         carries: usize,
     ) -> Vec<Option<usize>> {
-        // Results that are only copied on to an output start out in it, so that a series of
-        // updates to one array never moves it.
+        // A result that is only copied to an output starts out in the output's memory, so that a
+        // series of updates to one array never moves it.
         let mut starts = Vec::new();
         for (index, &output) in outputs.iter().enumerate() {
             let is_carry = index < carries;
@@ -85,7 +85,7 @@ impl<'a> Placement<'a> {
             starts.push(start);
         }
 
-        // Inputs only ever come free, so serving the earliest output first serves the most.
+        // An input that is free stays free, so serving the earliest output first serves the most.
         let mut order: Vec<usize> = (carries..outputs.len()).collect();
         order.sort_by_key(|&index| (self.born[starts[index].0], starts[index].0));
         let mut free: Vec<usize> = (carries..inputs.len()).collect();
@@ -95,7 +95,7 @@ impl<'a> Placement<'a> {
             let suits = |input: Slot| {
                 self.extents[input.0] == self.extents[start.0] && self.can_replace(input, start)
             };
-            // The input that died last is the warmest, and the source itself if this is a copy.
+            // The input that died last is likeliest to be cached. For a copy, it is the source.
             let best = (0..free.len()).filter(|&at| suits(inputs[free[at]]));
             let best = best.max_by_key(|&at| self.dies[inputs[free[at]].0]);
             donors[index] = best.map(|at| free.swap_remove(at));
@@ -106,7 +106,7 @@ impl<'a> Placement<'a> {
         donors
     }
 
-    /// Lets the results that lead up to an output, each in place of the last, use its new memory.
+    /// Moves a series of in-place results that ends in an output into that output's memory.
     fn start_earlier(&mut self, mut slot: Slot) {
         while let Some(&(source, _)) =
             self.usages[self.born[slot.0]].in_place.iter().find(|&&(source, target)| {
@@ -118,11 +118,11 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// Places all other results in the arena, after the scratch memory and its first `taken` bytes,
-    /// and returns its size.
+    /// Places all other results in the arena, after the scratch memory and the first `taken` bytes.
+    /// Returns every slot's home, and the arena's size.
     pub fn place_the_rest(mut self, taken: usize) -> (Vec<Home>, usize) {
         let padded = |slot: Slot| self.extents[slot.0].bytes().next_multiple_of(LINE);
-        // In order of address.
+        // The live results, sorted by address.
         let mut live: Vec<(Slot, Range<usize>)> = Vec::new();
         let first = taken.max(padded(Slot::SCRATCH));
         let mut size = first;
@@ -138,7 +138,8 @@ impl<'a> Placement<'a> {
                     let mut start = first;
                     let mut at = 0;
                     while at < live.len() && live[at].1.start < start + padded(slot) {
-                        (start, at) = (live[at].1.end, at + 1);
+                        start = live[at].1.end;
+                        at += 1;
                     }
                     live.insert(at, (slot, start..start + padded(slot)));
                     at

@@ -18,7 +18,7 @@ thread_local! {
 pub struct Profile {
     /// Each kind of call, the costliest first. Loops and branches count only as the calls in them.
     pub kernels: Vec<KernelTime>,
-    /// All of the time, with the code between calls and the timing itself.
+    /// The total time, including the code between calls and the timing itself.
     pub total: Duration,
 }
 
@@ -26,11 +26,11 @@ pub struct Profile {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelTime {
-    /// What it computes, such as `matmul f32[128, 64] x [64, 64] + bias`.
+    /// What the kernel computes, such as `matmul f32[128, 64] x [64, 64] + bias`.
     pub label: String,
-    /// How often it ran.
+    /// The number of calls.
     pub calls: u64,
-    /// For how long in all.
+    /// The time of all calls together.
     pub time: Duration,
 }
 

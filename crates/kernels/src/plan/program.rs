@@ -9,7 +9,8 @@ use super::{Extent, Home, Kernel, LoopBody, Plan, Port, Slot, Step};
 use crate::work::Work;
 use crate::{SimdLevel, View};
 
-/// Kernel calls in the making. Each method records some and returns views of their results.
+/// A list of kernel calls under construction. Each method records calls, and returns views of their
+/// results.
 pub struct Program {
     pub(crate) level: SimdLevel,
     extents: Vec<Extent>,
@@ -35,7 +36,7 @@ impl Program {
         }
     }
 
-    /// The next input, in row-major order.
+    /// Adds an input, which is stored in row-major order.
     pub fn input(&mut self, dtype: DType, shape: &[usize]) -> View {
         let view = self.allocate(dtype, shape);
         self.homes[view.slot.0] = Some(Home::Port(Port::Input(self.inputs.len())));
@@ -43,7 +44,7 @@ impl Program {
         view
     }
 
-    /// An array that the plan keeps.
+    /// Adds a constant array, which the plan keeps.
     pub fn constant(&mut self, values: &Buffer, shape: &[usize]) -> View {
         if !self.constants.contains_key(values) {
             let slot = self.allocate(values.dtype(), &[values.len()]).slot;
@@ -74,8 +75,8 @@ impl Program {
         scratch.len = scratch.len.max(bytes);
     }
 
-    /// Whether `view` is all of its slot, in order.
-    pub(crate) fn is_whole(&self, view: &View) -> bool {
+    /// Whether `view` covers all of its slot, in row-major order.
+    pub(crate) fn covers_slot(&self, view: &View) -> bool {
         view.is_contiguous() && view.len() == self.extents[view.slot.0].len
     }
 
@@ -102,7 +103,7 @@ impl Program {
         self.usages.last_mut().expect("one was just added")
     }
 
-    /// Says what the last call computes, so that machine code can stand in for it.
+    /// Describes what the last call computes, so that machine code can replace it.
     pub(crate) fn describe(&mut self, work: Work) {
         self.steps.last_mut().expect("a call has been recorded").work = Some(work);
     }
@@ -112,12 +113,12 @@ impl Program {
         self.finish_loop(outputs, 0).plan
     }
 
-    /// As [`Self::finish`], where the first `carries` outputs replace the first `carries` inputs.
+    /// Like [`Self::finish`], but the first `carries` outputs replace the first `carries` inputs.
     pub fn finish_loop(mut self, outputs: &[View], carries: usize) -> LoopBody {
         let mut results: Vec<View> = Vec::new();
         for view in outputs {
             let taken = results.iter().any(|earlier| earlier.slot == view.slot);
-            let own = self.is_whole(view) && self.homes[view.slot.0].is_none() && !taken;
+            let own = self.covers_slot(view) && self.homes[view.slot.0].is_none() && !taken;
             results.push(if own { view.clone() } else { self.copy(view) });
         }
         let slots: Vec<Slot> = results.iter().map(|view| view.slot).collect();
@@ -125,7 +126,8 @@ impl Program {
             let steps = self.steps.drain(..).zip(self.usages.drain(..)).collect();
             (self.steps, self.usages) = fuse(steps, &slots, self.extents.len()).into_iter().unzip();
         }
-        // A carry that is written while its old value is still needed waits aside until the end.
+        // If a carry is computed while its old value is still needed, it is copied into place at
+        // the end.
         let placement = Placement::new(&self.extents, self.homes.clone(), &self.usages, &slots);
         let waits: Vec<usize> =
             (0..carries).filter(|&at| !placement.can_replace(self.inputs[at], slots[at])).collect();

@@ -23,12 +23,12 @@ pub struct Runner {
     rows: Rows,
 }
 
-/// The arrays of which each run has the next row.
+/// The arrays that advance by one row with each run.
 #[derive(Default)]
 struct Rows {
-    /// How many of the last kept inputs do.
+    /// How many of the last kept inputs advance.
     sliced: usize,
-    /// The last outputs.
+    /// The buffers of the last outputs, which have a row for each run.
     stacked: Vec<Buffer>,
     left: usize,
 }
@@ -43,12 +43,14 @@ fn start_of(input: &Buffer, extent: Extent, rows: usize) -> *mut u8 {
 }
 
 impl Runner {
-    /// Allocates the plan's arena. It runs the portable kernels, which take no time to prepare.
+    /// Allocates the plan's arena. This runner uses the portable kernels, which take no time to
+    /// prepare.
     pub fn new(plan: Arc<Plan>) -> Self {
         Self::with_frame(Frame::new(&plan, false), plan)
     }
 
-    /// As [`Self::new`], for a plan that runs often: where it can, it makes machine code of it.
+    /// Like [`Self::new`], but makes machine code where it can, which pays for a plan that runs
+    /// often.
     pub fn emitting(plan: Arc<Plan>) -> Self {
         Self::with_frame(Frame::new(&plan, true), plan)
     }
@@ -56,7 +58,8 @@ impl Runner {
     fn with_frame(frame: Frame, plan: Arc<Plan>) -> Self {
         Self {
             frame,
-            // A small buffer lies inside its vector, so these never grow.
+            // A small buffer is stored inline, so pointers to it would dangle if these vectors
+            // grew.
             inputs: Vec::with_capacity(plan.inputs.len()),
             kept: 0,
             outputs: Vec::with_capacity(plan.outputs.len()),
@@ -68,20 +71,21 @@ impl Runner {
         }
     }
 
-    /// Supplies the next input. If nothing else shares its memory, an output may take that over.
+    /// Supplies the next input. If nothing else shares its memory, an output may reuse that memory.
     #[inline]
     pub fn push(&mut self, input: Buffer) {
         assert!(self.inputs.len() < self.plan.inputs.len());
         self.inputs.push(input);
     }
 
-    /// Makes the inputs supplied so far the first ones of every run, until [`Self::release`].
+    /// Keeps the inputs supplied so far as the first inputs of every run, until [`Self::release`].
     pub fn keep(&mut self) {
         self.keep_for(usize::MAX, 0, 0);
     }
 
-    /// As [`Self::keep`], for this many `runs`. Each gets the next row of the last `sliced` inputs,
-    /// and writes the next row of the last `stacked` outputs, which it does not return.
+    /// Like [`Self::keep`], for a fixed number of `runs`. Each run reads the next row of the last
+    /// `sliced` inputs. It writes the next row of the last `stacked` outputs, and does not return
+    /// them.
     pub fn keep_for(&mut self, runs: usize, sliced: usize, stacked: usize) {
         let Self { plan, inputs, input_pointers, output_pointers, .. } = self;
         for (at, input) in inputs.iter().enumerate() {
@@ -89,12 +93,13 @@ impl Runner {
             input_pointers[at] = start_of(input, plan.inputs[at], rows);
         }
         let first = plan.outputs.len() - stacked;
-        let whole = |row: &Extent| Buffer::zeros(row.dtype, row.len.strict_mul(runs));
-        let mut stacked: Vec<Buffer> = plan.outputs[first..].iter().map(whole).collect();
+        let with_all_rows = |row: &Extent| Buffer::zeros(row.dtype, row.len.strict_mul(runs));
+        let mut stacked: Vec<Buffer> = plan.outputs[first..].iter().map(with_all_rows).collect();
         for (pointer, output) in output_pointers[first..].iter_mut().zip(&mut stacked) {
             *pointer = output.bytes_mut().as_mut_ptr();
         }
-        (self.kept, self.rows) = (inputs.len(), Rows { sliced, stacked, left: runs });
+        self.kept = inputs.len();
+        self.rows = Rows { sliced, stacked, left: runs };
     }
 
     /// Drops all inputs, and returns the stacked outputs.

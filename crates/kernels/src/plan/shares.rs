@@ -6,14 +6,14 @@ use crate::work::Work;
 #[derive(Default)]
 pub(super) struct Shares {
     threads: usize,
-    /// For each thread that has any share.
+    /// The code of each thread that has a share of any step.
     code: Vec<Code>,
-    /// For each step, how many threads have a share. With none, its kernels run it.
+    /// For each step, how many threads have a share. With 0, the step's portable kernels run.
     counts: Vec<usize>,
 }
 
 impl Shares {
-    /// Those of `plan`, which is always the same one, for this many `threads`.
+    /// The shares of `plan` for this many `threads`. Every call must pass the same plan.
     pub fn among(&mut self, plan: &Plan, threads: usize) -> &Self {
         if self.threads != threads {
             let most = |work: &Work| (work.cycles() / team::LEAST_SHARE).clamp(1, threads);
@@ -22,7 +22,7 @@ impl Shares {
         self
     }
 
-    /// With up to `most` shares of each step's work.
+    /// Cuts each step's work into at most `most(work)` shares.
     pub fn new(plan: &Plan, most: impl Fn(&Work) -> usize) -> Self {
         let parts = |work: &Option<Work>| work.as_ref().map(|work| work.parts(most(work)));
         let parts: Vec<Vec<Work>> =
@@ -37,7 +37,7 @@ impl Shares {
         Self { threads: 0, counts: parts.iter().enumerate().map(count).collect(), code }
     }
 
-    /// Whether it has run `step`.
+    /// Runs `step` if it has shares, and returns whether it ran.
     ///
     /// # Safety
     /// As for that step's kernels.

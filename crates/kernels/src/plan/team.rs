@@ -1,7 +1,8 @@
-//! Threads that share a large kernel call. Each computes outputs of its own, so no bit changes.
+//! Threads that share a large kernel call. Each thread computes outputs of its own, so no bit
+//! changes.
 //!
-//! A share takes microseconds, less than waking a thread does, so helpers spin between calls. That
-//! is why this is no general pool.
+//! A share takes microseconds, which is less than waking a thread takes, so workers spin between
+//! calls. A general thread pool would be too slow.
 
 use std::cell::{Cell, RefCell};
 use std::hint::spin_loop;
@@ -14,21 +15,23 @@ use std::time::{Duration, Instant};
 
 use super::frame::{Arena, Context, Pointers};
 
-/// How long an idle helper spins before it sleeps.
+/// How long an idle worker spins before it sleeps.
 const PATIENCE: Duration = Duration::from_micros(500);
-/// The least work, in rough cycles, that pays for handing over to a helper that is awake.
+/// The least work, in rough cycles, that is worth handing to a worker that is awake.
 pub(super) const LEAST_SHARE: usize = 4_000;
-/// The least work in one call for which a plan keeps helpers awake.
+/// A plan keeps workers awake only if one of its calls has at least this many cycles.
 pub(super) const LARGE_CALL: usize = 200_000;
 
 thread_local! {
     static THREADS: Cell<usize> = const { Cell::new(1) };
-    static HELPERS: RefCell<Vec<Helper>> = const { RefCell::new(Vec::new()) };
+    static WORKERS: RefCell<Vec<Worker>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs `body`, and lets the compiled functions that it calls on this thread use up to `threads`
-/// threads in all. Those with large products share them, and any may run independent
-/// branches side by side, while a second core is free. Results stay the same to the bit.
+/// threads in all.
+///
+/// A function with large products shares them among the threads. Any function may run independent
+/// branches side by side while a second core is free. Results stay the same to the bit.
 pub fn with_threads<R>(threads: usize, body: impl FnOnce() -> R) -> R {
     struct Restore(usize);
 
@@ -48,11 +51,11 @@ pub(super) fn threads() -> usize {
 }
 
 impl Context<'_> {
-    /// Calls `task` on ranges that cover `0..len` once and start at multiples of `unit`, each with
-    /// scratch memory of its own. `work` is about how many cycles all of it takes.
+    /// Calls `task` on ranges that cover `0..len` once and start at multiples of `unit`. Each call
+    /// has scratch memory of its own. `work` estimates the cycles of all calls together.
     ///
     /// # Safety
-    /// Calls on different ranges may run at once, so neither may write what the other touches.
+    /// Calls on different ranges may run at once, so no call may write what another touches.
     #[inline(always)]
     pub unsafe fn share(&self, work: usize, [len, unit]: [usize; 2], task: impl Task) {
         if !self.plan.is_large || work < 2 * LEAST_SHARE || THREADS.get() < 2 {
@@ -79,8 +82,8 @@ pub(super) fn each(
     Job { task: &task, len: count, unit: 1, count, pointers, scratch_bytes }.run();
 }
 
-/// Calls `task` with 0 here and with 1 on a helper, at the same time, so each may wait for the other.
-/// If no helper has come within `patience` it calls neither, and returns false.
+/// Calls `task` with 0 on this thread and with 1 on a worker, at the same time, so each call may
+/// wait for the other. If no worker answers within `patience`, it calls nothing and returns false.
 pub(super) fn in_pair(
     pointers: Pointers,
     scratch_bytes: usize,
@@ -89,18 +92,18 @@ pub(super) fn in_pair(
 ) -> bool {
     let task = |pointers: Pointers, share: Range<usize>| task(pointers, share.start);
     let job = Job { task: &task, len: 2, unit: 1, count: 2, pointers, scratch_bytes };
-    HELPERS.with_borrow_mut(|helpers| {
-        helpers.extend((helpers.len() + 1..2).map(Helper::spawn));
-        let helper = &helpers[0];
+    WORKERS.with_borrow_mut(|workers| {
+        workers.extend((workers.len() + 1..2).map(Worker::spawn));
+        let worker = &workers[0];
         let start = Instant::now();
-        helper.offer(&job);
-        wait_until(|| helper.desk.state.load(Relaxed) != OFFERED || start.elapsed() > patience);
-        let has_come = !helper.withdraw();
-        if has_come {
+        worker.offer(&job);
+        wait_until(|| worker.mailbox.state.load(Relaxed) != OFFERED || start.elapsed() > patience);
+        let has_answered = !worker.withdraw();
+        if has_answered {
             with_threads(1, || job.run_share(0, &pointers));
         }
-        helper.wait();
-        has_come
+        worker.wait();
+        has_answered
     })
 }
 
@@ -119,20 +122,22 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn run(&self) {
-        HELPERS.with_borrow_mut(|helpers| {
-            helpers.extend((helpers.len() + 1..self.count).map(Helper::spawn));
-            let helpers = &helpers[..self.count - 1];
-            helpers.iter().for_each(|helper| helper.offer(self));
+        WORKERS.with_borrow_mut(|workers| {
+            workers.extend((workers.len() + 1..self.count).map(Worker::spawn));
+            let workers = &workers[..self.count - 1];
+            workers.iter().for_each(|worker| worker.offer(self));
             self.run_share(0, &self.pointers);
-            // A helper that is asleep or has no core delays nothing.
-            for (share, _) in (1..).zip(helpers).filter(|(_, helper)| helper.withdraw()) {
+            // The caller takes back each share that has not begun, so a sleeping worker delays
+            // nothing.
+            for (share, _) in (1..).zip(workers).filter(|(_, worker)| worker.withdraw()) {
                 self.run_share(share, &self.pointers);
             }
-            helpers.iter().for_each(Helper::wait);
+            workers.iter().for_each(Worker::wait);
         });
     }
 
-    /// By its calling convention a panic aborts, and so cannot free memory under another thread.
+    /// `extern "C"` turns a panic into an abort, since unwinding would free memory that other
+    /// threads are using.
     extern "C" fn run_share(&self, share: usize, pointers: &Pointers) {
         let units = self.len.div_ceil(self.unit);
         let start = |share: usize| (units * share / self.count * self.unit).min(self.len);
@@ -145,54 +150,54 @@ const OFFERED: u8 = 1;
 const WORKING: u8 = 2;
 const DISMISSED: u8 = 3;
 
-/// Where a job is handed over, on cache lines of its own.
+/// Where a job is handed to a worker. The alignment gives it cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Desk {
+struct Mailbox {
     state: AtomicU8,
     job: AtomicPtr<()>,
 }
 
-struct Helper {
-    desk: Arc<Desk>,
-    /// `None` if it could not be started, so that each offer is withdrawn.
+struct Worker {
+    mailbox: Arc<Mailbox>,
+    /// `None` if the thread could not be started. The caller then takes back every offer.
     thread: Option<Thread>,
 }
 
-impl Helper {
+impl Worker {
     fn spawn(share: usize) -> Self {
-        let desk = Arc::<Desk>::default();
-        let own = desk.clone();
+        let mailbox = Arc::<Mailbox>::default();
+        let own = mailbox.clone();
         let started = thread::Builder::new().spawn(move || own.serve(share));
-        Self { desk, thread: started.ok().map(|handle| handle.thread().clone()) }
+        Self { mailbox, thread: started.ok().map(|handle| handle.thread().clone()) }
     }
 
     fn offer(&self, job: &Job) {
-        self.desk.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+        self.mailbox.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         self.signal(OFFERED);
     }
 
     fn signal(&self, state: u8) {
-        self.desk.state.store(state, Release);
+        self.mailbox.state.store(state, Release);
         self.thread.iter().for_each(Thread::unpark);
     }
 
     fn withdraw(&self) -> bool {
-        self.desk.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed).is_ok()
+        self.mailbox.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed).is_ok()
     }
 
     fn wait(&self) {
-        wait_until(|| self.desk.state.load(Acquire) == IDLE);
+        wait_until(|| self.mailbox.state.load(Acquire) == IDLE);
     }
 }
 
-impl Drop for Helper {
+impl Drop for Worker {
     fn drop(&mut self) {
         self.signal(DISMISSED);
     }
 }
 
-impl Desk {
+impl Mailbox {
     fn serve(&self, share: usize) {
         let mut table = Vec::new();
         let mut scratch = Arena::new(0);
@@ -201,7 +206,8 @@ impl Desk {
             if spin_until(|| self.state.load(Relaxed) == OFFERED)
                 && self.state.compare_exchange(OFFERED, WORKING, Acquire, Relaxed).is_ok()
             {
-                // SAFETY: whoever offered the job keeps it alive until this desk is idle again.
+                // SAFETY: the thread that offered the job keeps it alive until this mailbox is idle
+                // again.
                 let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
                 if scratch.len() < job.scratch_bytes {
                     scratch = Arena::new(job.scratch_bytes);

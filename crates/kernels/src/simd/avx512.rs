@@ -19,7 +19,8 @@ impl Avx512 {
         is_there.then_some(Self(avx2))
     }
 
-    /// For vectors of eight lanes, which still gain registers and rotations at this level.
+    /// The token for vectors of eight lanes, which still gain registers and rotations at this
+    /// level.
     #[inline(always)]
     pub fn narrow(self) -> Avx2 {
         self.0
@@ -31,7 +32,7 @@ impl Token for Avx512 {
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
         #[inline]
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-        // Those of `Avx2`, whose operations can be inlined only where all of them are enabled.
+        // These are the features of `Avx2`, whose operations inline only where all are enabled.
         #[target_feature(enable = "bmi1,bmi2,cmpxchg16b,lzcnt,movbe,popcnt,xsave")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
@@ -41,7 +42,7 @@ impl Token for Avx512 {
     }
 }
 
-/// It can be made only from a token, so it proves the instructions as well.
+/// A vector can be made only from a token, so having one also proves that the instructions exist.
 #[derive(Clone, Copy)]
 pub(crate) struct F32x16(__m512);
 

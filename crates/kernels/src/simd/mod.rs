@@ -55,7 +55,7 @@ impl SimdLevel {
         levels.into_iter().flatten().map(Self).collect()
     }
 
-    /// The level in use: the one that `KEYFOLD_SIMD` names, or else the fastest.
+    /// The level in use: the level that `KEYFOLD_SIMD` names, or else the fastest.
     pub fn current() -> Result<Self, SimdError> {
         static CURRENT: LazyLock<Result<SimdLevel, SimdError>> = LazyLock::new(|| {
             let levels = SimdLevel::available();
@@ -77,12 +77,13 @@ impl SimdLevel {
         cfg!(all(unix, target_arch = "x86_64")) && !matches!(self.0, Isa::Scalar)
     }
 
-    /// For code that cannot fail, and leaves a bad `KEYFOLD_SIMD` to the next plan.
+    /// The current level, for code that cannot fail. The next plan reports a bad `KEYFOLD_SIMD`.
     pub(crate) fn current_or_scalar() -> Self {
         Self::current().unwrap_or(Self(Isa::Scalar))
     }
 
-    /// Runs `body` compiled for this level. It and all that it calls must be `#[inline(always)]`.
+    /// Runs `body` compiled for this level. `body` and all that it calls must be
+    /// `#[inline(always)]`.
     #[inline(always)]
     pub(crate) fn vectorize(self, body: impl FnOnce()) {
         match self.0 {

@@ -1,4 +1,4 @@
-//! What a product's tiles need of a vector of `f32`.
+//! The operations on vectors of `f32` that a product's tiles need.
 
 use std::ops::{Add, Mul, Sub};
 use std::slice;
@@ -7,7 +7,8 @@ use fearless_simd::prelude::*;
 
 /// Proof that the processor has an instruction set.
 pub(crate) trait Token: Copy {
-    /// Runs `body` compiled for it. It and all that it calls must be `#[inline(always)]`.
+    /// Runs `body` compiled for the instruction set. `body` and all that it calls must be
+    /// `#[inline(always)]`.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
 }
 
@@ -29,7 +30,7 @@ pub(crate) trait Vector<S>:
     /// `self * factor + term`, rounded once.
     fn fused(self, factor: Self, term: Self) -> Self;
 
-    /// `chosen` in the lanes where `self > bound`.
+    /// `chosen` in the lanes where `self > bound`, and `otherwise` in the rest.
     fn if_above(self, bound: Self, chosen: Self, otherwise: Self) -> Self;
 }
 

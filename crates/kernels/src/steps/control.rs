@@ -22,8 +22,9 @@ fn addresses(views: &[View]) -> Vec<Address> {
 impl Program {
     /// Runs `body` `length` times, and returns the last carries and then the stacked outputs.
     ///
-    /// The operands are the carries, then `sliced` arrays of which each turn takes one row, then
-    /// arrays that every turn takes whole. `stacked` has the shapes of the stacked outputs.
+    /// The operands are the carries, then `sliced` arrays of which each iteration takes one row,
+    /// then arrays that every iteration sees in full. `stacked` has the shapes of the stacked
+    /// outputs.
     pub fn scan(
         &mut self,
         body: LoopBody,
@@ -59,7 +60,8 @@ impl Program {
         outputs
     }
 
-    /// Runs `body` while `test` gives true, and returns the carries. Both take all the operands.
+    /// Runs `body` while `test` gives true, and returns the carries. Both plans take all the
+    /// operands.
     pub fn while_loop(&mut self, test: Plan, body: LoopBody, operands: &[View]) -> Vec<View> {
         let LoopBody { plan, carries } = body;
         let inputs = self.loop_operands(operands, carries);
@@ -71,7 +73,8 @@ impl Program {
         inputs[..carries].to_vec()
     }
 
-    /// Runs the branch at `index`, an `i32` clamped to their number. `shapes` are the results'.
+    /// Runs the branch at `index`, an `i32` that is clamped to a valid branch. `shapes` has the
+    /// shapes of the results.
     pub fn switch(
         &mut self,
         index: &View,
@@ -104,7 +107,8 @@ impl Program {
         self.record("inspect".to_owned(), [&view], [], kernel);
     }
 
-    /// Contiguous operands, the first `carries` of them in slots of their own to be overwritten.
+    /// Makes the operands contiguous, and copies the first `carries` so that they can be
+    /// overwritten.
     fn loop_operands(&mut self, operands: &[View], carries: usize) -> Vec<View> {
         let prepare =
             |(index, view)| if index < carries { self.copy(view) } else { self.contiguous(view) };
@@ -114,7 +118,7 @@ impl Program {
 
 struct Scan {
     body: [Plan; 1],
-    /// Where each port starts, and how many bytes it moves with each turn.
+    /// Where each port starts, and how many bytes it moves with each iteration.
     inputs: Vec<(Address, usize)>,
     outputs: Vec<(Address, usize)>,
     length: usize,
@@ -124,8 +128,8 @@ struct Scan {
 impl Kernel for Scan {
     unsafe fn run(&self, context: &mut Context) {
         let pointers = context.pointers;
-        for turn in 0..self.length {
-            let row = if self.reverse { self.length - 1 - turn } else { turn };
+        for iteration in 0..self.length {
+            let row = if self.reverse { self.length - 1 - iteration } else { iteration };
             let locate = |port| {
                 let (start, stride) = match port {
                     Port::Input(index) => self.inputs[index],

@@ -10,17 +10,18 @@ use crate::{Program, View};
 
 /// Machine code copies up to this many elements, even if they turn out to be in place already.
 const SHORT_BLOCK: usize = 64;
-/// And up to this many of a window. Beyond that the kernels' transposes are quicker.
+/// Machine code copies up to this many elements of a window. The kernels' transposes are faster for
+/// more.
 const SHORT_WINDOW: usize = 4096;
 
 impl Program {
-    /// The same elements in the same order under another shape, copied only if need be.
+    /// The same elements in the same order under another shape, copied only if necessary.
     pub fn reshape(&mut self, view: &View, shape: &[usize]) -> View {
         let copied = || self.copy(view).reshape(shape).expect("a copy is contiguous");
         view.reshape(shape).unwrap_or_else(copied)
     }
 
-    /// The parts one after another along `axis`.
+    /// Joins the parts along `axis`.
     pub fn concatenate(&mut self, parts: &[View], axis: usize) -> View {
         let mut shape = parts[0].shape();
         shape[axis] = parts.iter().map(|part| part.dims[axis].len).sum();
@@ -34,7 +35,7 @@ impl Program {
         joined
     }
 
-    /// `target` with `values` in the window `spans`.
+    /// A copy of `target` with `values` in the window `spans`.
     pub fn update_slice(&mut self, target: &View, spans: &[Span], values: &View) -> View {
         let updated = self.copy(target);
         self.write(values, &updated.slice(spans));
@@ -54,8 +55,8 @@ impl Program {
 
     fn write(&mut self, from: &View, to: &View) {
         assert_eq!((from.dtype, from.shape()), (to.dtype, to.shape()));
-        let is_plain = self.is_whole(from) && self.is_whole(to);
-        let is_partial = !self.is_whole(to);
+        let is_plain = self.covers_slot(from) && self.covers_slot(to);
+        let is_partial = !self.covers_slot(to);
         let label = format!("copy {}{:?}", from.dtype, from.shape());
         let size = from.dtype.size();
         let ends = [from.address(), to.address()];

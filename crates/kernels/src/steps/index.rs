@@ -25,8 +25,8 @@ impl Program {
         picked
     }
 
-    /// `table` with `updates` written to, or combined in order with, its rows at `indices`. An
-    /// index out of range is skipped.
+    /// A copy of `table` in which `updates` replace the rows at `indices`, or are combined with
+    /// them by `op`, in order. An index out of range is skipped.
     pub fn scatter(
         &mut self,
         op: Option<Reduction>,
@@ -66,7 +66,7 @@ impl Rows {
         rows
     }
 
-    /// Visits each index, with the start of its table and of its picked row.
+    /// Calls `visit` with each index, the start of its table and the start of its picked row.
     #[inline(always)]
     unsafe fn for_each<T>(&self, pointers: Pointers, mut visit: impl FnMut(i32, *mut T, *mut T)) {
         let (table, table_dims) = self.table;
@@ -105,7 +105,7 @@ impl Kernel for Gather {
         let row_bytes = if width.stride == 1 || width.len == 1 { width.len * self.size } else { 0 };
         // SAFETY: the index is clamped to a row of the table, and the result is contiguous.
         with_word!(self.size, T => unsafe {
-            // A short row is one move, where a loop would cost more than its copying.
+            // A short row is copied by one move, since a loop would cost more than the copy.
             macro_rules! by_size {
                 ($($bytes:literal)*) => {
                     match row_bytes {

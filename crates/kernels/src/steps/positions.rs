@@ -14,8 +14,8 @@ use crate::{Program, View};
 const RADIX_FROM: usize = 128;
 
 impl Program {
-    /// The `i32` positions that put each line of the last axis in rising order, ties as they
-    /// stand. NaN comes last, and the two zeros tie.
+    /// The `i32` positions that sort each line of the last axis. The sort is stable, NaN comes
+    /// last, and the two zeros are equal.
     pub fn argsort(&mut self, view: &View) -> View {
         let source = self.contiguous(view);
         let order = self.allocate(DType::I32, &view.shape());
@@ -60,7 +60,7 @@ impl Program {
 struct Extreme<T> {
     is_max: bool,
     ends: [Address; 2],
-    /// From each line's start to its result.
+    /// The axes that pair each line's start with its result.
     axes: Vec<Axis>,
     line: Dim,
     element: PhantomData<T>,
@@ -173,7 +173,7 @@ fn rank<T: Element>(value: T) -> u64 {
     }
 }
 
-/// For each byte of the entries' upper halves, where those with each value of it start once sorted.
+/// For each of the entries' four upper bytes, the sorted position at which each value of it starts.
 fn digit_starts(entries: &[u64]) -> [[u32; 256]; 4] {
     let mut tables = [[0u32; 256]; 4];
     for entry in entries {

@@ -13,7 +13,7 @@ use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work};
 use crate::{Program, View};
 
 impl View {
-    /// Its axes as they lie in memory, so that a narrow array is reduced along its batch.
+    /// The axes in the order of memory, so that a narrow array is reduced along its batch.
     fn reducing_order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.dims.len()).collect();
         order.sort_by_key(|&axis| Reverse(self.dims[axis].stride));
@@ -23,7 +23,8 @@ impl View {
         order
     }
 
-    /// Whether a reduction of floats along `axis` is dealt out to [`LINE_LANES`](LANES).
+    /// Whether a reduction of floats along `axis` is split into [`LINE_LANES`](LANES) partial
+    /// results.
     pub fn reduces_in_lanes(&self, axis: usize) -> bool {
         let inner = self.reducing_order().into_iter().skip_while(|&other| other != axis).skip(1);
         inner.map(|axis| self.dims[axis].len).product::<usize>() == 1
@@ -31,7 +32,7 @@ impl View {
 }
 
 impl Program {
-    /// `view` without `axis`.
+    /// Reduces `view` along `axis`, which the result lacks.
     pub fn reduce(&mut self, op: Reduction, view: &View, axis: usize) -> View {
         let mut order = view.reducing_order();
         let source = self.contiguous(&view.transpose(&order));
@@ -73,8 +74,8 @@ impl Program {
         result.untranspose(&order)
     }
 
-    /// As [`Self::reduce`], in lanes or not as asked, whatever the layout. Another axis must be
-    /// longer than 1.
+    /// Like [`Self::reduce`], but `is_in_lanes` and not the layout decides whether the reduction is
+    /// split into lanes. Another axis must be longer than 1.
     pub fn reduce_in(
         &mut self,
         is_in_lanes: bool,
@@ -141,8 +142,8 @@ impl<T: Number> Kernel for Sequential<T> {
         for line in 0..outer * inner {
             let start = line / inner * len * inner + line % inner;
             let mut total = T::identity(self.op);
-            // SAFETY: the source is `[outer, len, inner]`, and so is a running result; any other
-            // is `[outer, inner]`.
+            // SAFETY: the source is `[outer, len, inner]`, and so is a running result. A final
+            // result is `[outer, inner]`.
             unsafe {
                 for at in (0..len).map(|index| start + index * inner) {
                     total = T::combine(self.op, total, *source.add(at));

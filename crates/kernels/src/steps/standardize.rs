@@ -1,7 +1,7 @@
 //! Standardising each row of an `f32` matrix, and the gradient of that, with the row in the cache.
 //!
-//! A row's sums are dealt out to [`LANES`] partial sums, whatever the vector width. That many rows
-//! go through together, so that their roots and quotients are one vector too.
+//! A row's sums are split into [`LANES`] partial sums, at any vector width. That many rows are
+//! computed together, so that their square roots and quotients fill a vector too.
 
 use std::array;
 use std::ops::Range;
@@ -17,18 +17,18 @@ use crate::{Program, SimdLevel, View};
 const LANES: usize = 8;
 
 impl Program {
-    /// For `[rows, width]`: `(x - mean) * scale`, and `[rows, 1]` of that `scale`, which is
-    /// `1 / sqrt(variance + epsilon)`.
+    /// Returns `(x - mean) * scale` for an `x` of `[rows, width]`, and the `[rows, 1]` scales, each
+    /// of which is `1 / sqrt(variance + epsilon)`.
     pub fn standardize(&mut self, x: &View, epsilon: f32) -> [View; 2] {
         let [rows, width] = sizes(x);
         let x = self.contiguous(x);
         let [y, scales] = [width, 1].map(|width| self.allocate(DType::F32, &[rows, width]));
         let views = [&x, &y, &scales].map(View::address);
         let label = format!("standardize f32{:?}", x.shape());
-        let is_whole = self.is_whole(&x);
+        let covers_slot = self.covers_slot(&x);
         let usage =
             self.record(label, [&x], [&y, &scales], Forward { views, rows, width, epsilon });
-        usage.in_place.extend(is_whole.then_some((x.slot, y.slot)));
+        usage.in_place.extend(covers_slot.then_some((x.slot, y.slot)));
         [y, scales]
     }
 
@@ -40,7 +40,7 @@ impl Program {
         let result = self.allocate(DType::F32, &[rows, width]);
         let views = [&y, &scales, &g, &result].map(View::address);
         let label = format!("standardize gradient f32{:?}", y.shape());
-        let is_own = self.is_whole(&g) && g.slot != y.slot && g.slot != scales.slot;
+        let is_own = self.covers_slot(&g) && g.slot != y.slot && g.slot != scales.slot;
         let usage =
             self.record(label, [&y, &scales, &g], [&result], Backward { views, rows, width });
         usage.in_place.extend(is_own.then_some((g.slot, result.slot)));
@@ -70,7 +70,7 @@ impl<S: Simd> Block<S> {
         }
     }
 
-    /// The `LANES` values of a row from `column` on, or the `len` that are left and then zeros.
+    /// Loads `len` values of a row from `column` on, and fills any remaining lanes with zeros.
     #[inline(always)]
     unsafe fn load(self, matrix: *const f32, row: usize, column: usize, len: usize) -> f32x8<S> {
         // SAFETY: the caller's row has `len` values from there.
@@ -87,19 +87,19 @@ impl<S: Simd> Block<S> {
     /// Each row's mean of `terms`, which gets a row, a column and a length as `load` does.
     #[inline(always)]
     fn means(self, terms: impl Fn(usize, usize, usize) -> f32x8<S>) -> [f32; LANES] {
-        let whole = self.width / LANES * LANES;
+        let tail_start = self.width / LANES * LANES;
         let rest = self.width % LANES;
         let mut sums = [f32x8::splat(self.simd, 0.0); LANES];
-        // Past the end, the last row stands in.
+        // Past the end, the last row is repeated.
         let last = self.rows - 1;
-        for column in (0..whole).step_by(LANES) {
+        for column in (0..tail_start).step_by(LANES) {
             for (row, sum) in sums.iter_mut().enumerate() {
                 *sum += terms(row.min(last), column, LANES);
             }
         }
         if rest > 0 {
             for (row, sum) in sums.iter_mut().enumerate() {
-                let mut tail = terms(row.min(last), whole, rest).to_array();
+                let mut tail = terms(row.min(last), tail_start, rest).to_array();
                 tail[rest..].fill(0.0);
                 *sum += f32x8::load_array(self.simd, tail);
             }
@@ -117,24 +117,25 @@ impl<S: Simd> Block<S> {
     /// Fills the rows of `matrix` with `values`, which may read the same place in it.
     #[inline(always)]
     unsafe fn store(self, matrix: *mut f32, values: impl Fn(usize, usize, usize) -> f32x8<S>) {
-        let whole = self.width / LANES * LANES;
+        let tail_start = self.width / LANES * LANES;
         let rest = self.width % LANES;
         for row in 0..self.rows {
             // SAFETY: the caller's matrix has these rows.
             unsafe {
                 let to = matrix.add((self.first + row) * self.width);
-                for column in (0..whole).step_by(LANES) {
+                for column in (0..tail_start).step_by(LANES) {
                     *to.add(column).cast() = values(row, column, LANES).to_array();
                 }
                 if rest > 0 {
-                    to.add(whole).copy_from(values(row, whole, rest).to_array().as_ptr(), rest);
+                    to.add(tail_start)
+                        .copy_from(values(row, tail_start, rest).to_array().as_ptr(), rest);
                 }
             }
         }
     }
 }
 
-/// A closure that is always inlined, as all must be that are compiled for a level.
+/// A closure that is always inlined, as every closure that is compiled for a level must be.
 macro_rules! inlined {
     ($($closure:tt)*) => {
         std::convert::identity(#[inline(always)] $($closure)*)

@@ -15,12 +15,13 @@ use crate::{Program, SimdLevel, View};
 pub enum Words {
     /// Both words, along a last axis of 2: a new key, or 64 random bits.
     Both,
-    /// Their exclusive or: 32 random bits.
+    /// The exclusive or of the two words: 32 random bits.
     Mixed,
 }
 
-/// Runs the rounds on `N` blocks side by side, since each is one long chain of operations. The
-/// words may be vectors, so the caller says how to add two and how to make one.
+/// Runs the rounds on several blocks side by side, since each block is one long chain of
+/// operations. The words may be vectors, so the caller says how to add two words and how to
+/// broadcast a `u32`.
 macro_rules! rounds {
     ($key:expr, $blocks:expr, $groups:expr, $add:expr, $repeat:expr) => {
         let mut schedule = [$key[0], $key[1], $key[0] ^ $key[1] ^ 0x1BD1_1BDA];
@@ -67,8 +68,8 @@ pub fn threefry_each(keys: &[[u32; 2]], counter: u64, blocks: &mut [[u32; 2]]) {
 }
 
 impl Program {
-    /// For each of `keys` (`[..., 2]`), the `count` blocks from its counter in `starts` (`[...]`)
-    /// on.
+    /// For each of `keys` (`[..., 2]`), `count` blocks, beginning at the key's counter in `starts`
+    /// (`[...]`).
     pub fn threefry(&mut self, keys: &View, starts: &View, count: u32, words: Words) -> View {
         let keys = self.contiguous(keys);
         let starts = self.contiguous(starts);
@@ -98,7 +99,8 @@ impl Kernel for Threefry {
         let [keys, starts, blocks] = self.addresses.map(|at| context.pointers.at::<u32>(at));
         let len = self.count * if self.words == Words::Both { 2 } else { 1 };
         if self.count < FEW && self.keys >= FEW {
-            // SAFETY: as below.
+            // SAFETY: the three slots have these lengths, and nothing else uses the output's slot
+            // during this step.
             let (keys, starts, out) = unsafe {
                 (
                     slice::from_raw_parts(keys.cast(), self.keys),
@@ -129,7 +131,7 @@ impl Kernel for Threefry {
 /// Fewer blocks than this may not fill a vector.
 const FEW: usize = 16;
 
-/// For a few blocks of many keys, with a key in each lane.
+/// Computes a few blocks for each of many keys, with a key in each lane.
 #[inline(always)]
 fn fill_across(keys: &[[u32; 2]], starts: &[u32], count: usize, words: Words, out: &mut [u32]) {
     const AT_ONCE: usize = 64;
@@ -181,9 +183,11 @@ fn fill_vectors<'a, S: Simd, const N: usize>(
     for chunk in &mut chunks {
         let mut blocks = [[repeat(0); 2]; N];
         for [_, low] in &mut blocks {
-            (*low, *counter) = (offsets + *counter, counter.wrapping_add(lanes as u32));
+            *low = offsets + *counter;
+            *counter = counter.wrapping_add(lanes as u32);
         }
-        // Unrolled, the optimiser would finish one vector before starting on the next.
+        // If the loop were unrolled, the optimiser would finish one vector before starting the
+        // next.
         rounds!(key, blocks, std::hint::black_box(5), std::ops::Add::add, repeat);
         for (at, [a, b]) in blocks.into_iter().enumerate() {
             let out = &mut chunk[at * each..][..each];

@@ -1,4 +1,4 @@
-//! Copying out each place of a sliding window, and adding such patches back together.
+//! Copies out each position of a sliding window, and adds these patches back together.
 
 use std::marker::PhantomData;
 
@@ -12,7 +12,7 @@ use crate::{Program, View};
 impl Program {
     /// `[batch, height, width, channels]` to `[batch, down, across, rows, columns, channels]`.
     pub fn patches(&mut self, images: &View, windows: Windows) -> View {
-        let [batch, channels] = ends(images);
+        let [batch, channels] = batch_and_channels(images);
         let images = self.contiguous(images);
         let patches = self.allocate(images.dtype, &windows.patches_shape(batch, channels));
         let kernel = Patches(Runs::new(&images, &patches, windows), images.dtype.size());
@@ -21,9 +21,10 @@ impl Program {
         patches
     }
 
-    /// The transpose of [`Self::patches`]. A pixel sums its terms in the order of the places.
+    /// The transpose of [`Self::patches`]. A pixel sums its terms in the order of the window's
+    /// positions.
     pub fn overlay(&mut self, patches: &View, windows: Windows) -> View {
-        let [batch, channels] = ends(patches);
+        let [batch, channels] = batch_and_channels(patches);
         let patches = self.contiguous(patches);
         let images = self.allocate(patches.dtype, &windows.image_shape(batch, channels));
         let runs = Runs::new(&images, &patches, windows);
@@ -35,11 +36,11 @@ impl Program {
     }
 }
 
-fn ends(view: &View) -> [usize; 2] {
+fn batch_and_channels(view: &View) -> [usize; 2] {
     [view.dims[0].len, view.dims[view.dims.len() - 1].len]
 }
 
-/// One row of one window is a contiguous run on both sides.
+/// The rows of all windows. Each row is a contiguous run, both in the images and in the patches.
 struct Runs {
     images: Address,
     patches: Address,
@@ -50,7 +51,7 @@ struct Runs {
 
 impl Runs {
     fn new(images: &View, patches: &View, windows: Windows) -> Self {
-        let [batch, channels] = ends(images);
+        let [batch, channels] = batch_and_channels(images);
         assert!((0..2).all(|axis| windows.size[axis] <= windows.image[axis]));
         assert_eq!(images.shape()[..], windows.image_shape(batch, channels));
         assert_eq!(patches.shape()[..], windows.patches_shape(batch, channels));
@@ -81,7 +82,7 @@ impl Runs {
     }
 }
 
-/// With the size of an element.
+/// The runs to copy, and the size of an element in bytes.
 struct Patches(Runs, usize);
 
 impl Kernel for Patches {
@@ -89,7 +90,7 @@ impl Kernel for Patches {
         let bytes = self.0.windows.size[1] * self.0.channels * self.1;
         // SAFETY: the window fits in the image, and the two views are in different slots.
         with_word!(self.1, T => context.level.vectorize(#[inline(always)] || unsafe {
-            // A short run is two moves that may overlap, where a loop would cost more than they do.
+            // A short run is copied by two moves that may overlap, since a loop would cost more.
             macro_rules! by_size {
                 ($($half:literal)*) => {
                     match bytes {

@@ -1,4 +1,4 @@
-//! Which neighbouring steps become one piece of machine code.
+//! Decides which neighbouring steps become one piece of machine code.
 
 use keyfold_backend::{DType, Reduction};
 
@@ -8,7 +8,7 @@ use crate::{Convolved, View};
 /// A longer chain would not find room among a tile's registers.
 const LONGEST_EPILOGUE: usize = 32;
 
-/// The ways in which work takes in the work after it, in the order in which they are tried.
+/// The ways in which a step can absorb the next step, in the order in which they are tried.
 #[derive(Clone, Copy)]
 pub(crate) enum Fusion {
     /// A chain ends in a reduction.
@@ -20,7 +20,8 @@ pub(crate) enum Fusion {
 impl Fusion {
     pub const ALL: [Self; 2] = [Self::Reduction, Self::Epilogue];
 
-    /// Work that does `first` and then `second`, if it can pass a result on in registers.
+    /// Work that does `first` and then `second`, or `None` if no result can pass between them in
+    /// registers.
     pub fn of(self, first: &Work, second: &Work) -> Option<Work> {
         match (self, first, second) {
             (Self::Reduction, Work::Chain(chain), Work::Fold(fold)) => {
@@ -61,14 +62,14 @@ impl Product {
 }
 
 impl Chain {
-    /// As [`Self::followed_by`], for an epilogue.
+    /// Like [`Self::followed_by`], but `None` if the result would be too long for an epilogue.
     fn extended_by(&self, next: &Self) -> Option<(Self, Vec<usize>)> {
         let is_short = self.nodes.len() + next.nodes.len() <= LONGEST_EPILOGUE;
         self.followed_by(&next.reshaped(&self.shape).filter(|_| is_short)?)
     }
 
-    /// Both chains as one, and what each node of `next` has become. `next` must read some of the
-    /// first one's results, and each only at the position where it is written.
+    /// Joins two chains, and returns the new index of each node of `next`. It fails unless `next`
+    /// reads some of this chain's results, each only at the position where it is written.
     fn followed_by(&self, next: &Self) -> Option<(Self, Vec<usize>)> {
         let writer = |view: &View| {
             let writes =
@@ -94,7 +95,7 @@ impl Chain {
                 kind => both.push(kind.clone(), node.dtype),
             };
             if let Some(target) = &node.target {
-                // A node has one target, so a copy of it is a node of its own.
+                // A node has only one target, so a second target needs a copy of the node.
                 if both.nodes[at].target.is_some() {
                     at = both.apply(keyfold_backend::Elementwise::Cast(node.dtype), &[at]);
                 }

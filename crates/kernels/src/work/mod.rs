@@ -15,9 +15,9 @@ use crate::plan::Slot;
 /// Partial results of a reduction restart after this many terms, which keeps a long sum's error
 /// small.
 pub const GROUP: usize = 256;
-/// A long contiguous line is dealt out to this many partial results, whatever the vector width.
+/// The number of partial results in a reduction of a long contiguous line, at any vector width.
 pub const LINE_LANES: usize = 32;
-/// A product with few columns deals each sum out to this many.
+/// The number of partial results in each sum of a product with few columns.
 pub const DOT_LANES: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -28,11 +28,11 @@ pub(crate) enum Work {
     Convolution(Box<Convolution>),
 }
 
-/// Elementwise operations. All of its views have its shape.
+/// A sequence of elementwise operations. All of the chain's views have its shape.
 #[derive(Clone, Debug)]
 pub(crate) struct Chain {
     pub shape: SmallVec<[usize; 4]>,
-    /// Each comes after those that it reads.
+    /// Each node comes after the nodes that it reads.
     pub nodes: Vec<Node>,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Chain {
 pub(crate) struct Node {
     pub kind: Kind,
     pub dtype: DType,
-    /// Where it is stored, if anything after the step reads it.
+    /// Where the value is stored, if anything after the step reads it.
     pub target: Option<View>,
 }
 
@@ -69,13 +69,13 @@ pub(crate) struct Fold {
 pub(crate) struct Product {
     pub a: View,
     pub b: View,
-    /// It holds the sums so far, if the shared axis is taken in parts.
+    /// The result. It holds the partial sums if the shared axis is taken in several passes.
     pub c: View,
-    /// Whether each sum is dealt out to [`DOT_LANES`].
+    /// Whether each sum is split into [`DOT_LANES`] partial sums.
     pub as_dots: bool,
-    /// What becomes of the sums, over `[batch, m, n]`.
+    /// The operations that are applied to the sums, over `[batch, m, n]`.
     pub epilogue: Chain,
-    /// A node of that whose columns are summed, and where to.
+    /// A node of the epilogue whose columns are summed, and the view that receives the sums.
     pub column_sums: Option<(usize, View)>,
 }
 
@@ -90,7 +90,7 @@ impl Chain {
         Self { shape: target.shape(), nodes: vec![sums] }
     }
 
-    /// The node for `kind`, which is new unless there is one.
+    /// Adds a node and returns its index. A leaf that the chain already has is reused.
     pub fn push(&mut self, kind: Kind, dtype: DType) -> usize {
         let is_leaf = !matches!(kind, Kind::Apply(..));
         let is_same = |node: &Node| node.dtype == dtype && node.kind == kind;
@@ -111,7 +111,7 @@ impl Chain {
         self.push(Kind::Apply(op, operands.into()), dtype)
     }
 
-    /// All that it reads and writes.
+    /// Every view that the chain reads or writes.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.nodes.iter().flat_map(|node| {
             let read = if let Kind::Read(view) = &node.kind { Some(view) } else { None };
@@ -119,7 +119,7 @@ impl Chain {
         })
     }
 
-    /// The same operations over `shape`, if `change` gives each view one of that shape.
+    /// The same operations over `shape`, or `None` if `change` cannot give some view that shape.
     pub fn with_views(
         &self,
         shape: &[usize],
@@ -142,10 +142,10 @@ impl Chain {
 }
 
 impl Work {
-    /// Roughly.
+    /// A rough estimate of the processor cycles that the work takes.
     pub fn cycles(&self) -> usize {
         use Unary::{Erfinv, Exp, Log, Log1p, Sqrt, Tanh};
-        /// What a core does in a cycle, of multiply-adds or other cheap operations.
+        /// The multiply-adds or other cheap operations that a core does in a cycle.
         const PER_CYCLE: usize = 16;
         let (chain, terms) = match self {
             Self::Chain(chain) | Self::Fold(Fold { chain, .. }) => (chain, 0),

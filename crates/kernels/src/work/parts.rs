@@ -1,4 +1,4 @@
-//! Cutting work into parts for threads. Each has results of its own, so no bit changes.
+//! Cuts work into parts for threads. Each part has results of its own, so no bit changes.
 
 use std::ops::Range;
 
@@ -6,13 +6,13 @@ use super::convolution::{CHANNEL, COLUMN, FILTER, IMAGE, ROW};
 use super::{Chain, Convolution, Fold, Product, Work};
 use crate::{Convolved, View};
 
-/// Along memory, parts are whole cache lines.
+/// The elements in a cache line. Along contiguous memory, parts are multiples of this length.
 const LINE: usize = 16;
 
 impl Work {
-    /// Up to `most` parts that together do all of it.
+    /// Up to `most` parts that together do all of the work.
     pub fn parts(&self, most: usize) -> Vec<Self> {
-        // The time that the longest part takes decides, unless an earlier axis is nearly as good.
+        // The axis with the shortest longest part wins, unless an earlier axis is nearly as good.
         let cost = |&(_, len, unit): &(usize, usize, usize)| {
             let units = (len / unit).max(1);
             (8 * most * units.div_ceil(most) + units / 2) / units
@@ -27,8 +27,8 @@ impl Work {
         (0..count).map(|part| self.part(axis, start(part)..start(part + 1))).collect()
     }
 
-    /// Each axis that it can be cut along, with its length and the least that a part has of it.
-    /// Rows come first, so that a thread keeps its own from one step to the next.
+    /// Each axis that the work can be cut along, with its length and the unit in which it is cut.
+    /// Rows come first, so that a thread keeps the same rows from one step to the next.
     fn axes(&self) -> Vec<(usize, usize, usize)> {
         let of = |lens: &[usize], axes: &[(usize, usize)]| {
             axes.iter().map(|&(axis, unit)| (axis, lens[axis], unit)).collect()

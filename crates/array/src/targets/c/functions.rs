@@ -137,10 +137,10 @@ impl Functions {
                 format!("return {};", self.of_bits(&bits))
             }
             Unary::Round => format!(
-                "const float size = {}, whole = (size + 8388608.0f) - 8388608.0f;
+                "const float size = {}, integer = (size + 8388608.0f) - 8388608.0f;
                 return size < 8388608.0f ? {} : x;",
                 self.call(Unary::Abs, "x"),
-                self.signed("whole")
+                self.signed("integer")
             ),
             Unary::Floor => format!(
                 "const float nearest = {};\nreturn nearest > x ? nearest - 1.0f : nearest;",
@@ -230,14 +230,14 @@ impl Functions {
                     self.rounded(&format!("x * {}", polynomial("t", &ERFINV_TAIL)))
                 )
             }
-            Unary::Sin => format!("return x == 0.0f ? x : {}(x, 0u);", self.turned_sine()),
-            Unary::Cos => format!("return {}(x, 1u);", self.turned_sine()),
+            Unary::Sin => format!("return x == 0.0f ? x : {}(x, 0u);", self.shifted_sine()),
+            Unary::Cos => format!("return {}(x, 1u);", self.shifted_sine()),
             Unary::Sqrt | Unary::Not => unreachable!("it is no function of ours"),
         }
     }
 
-    fn turned_sine(&mut self) -> &'static str {
-        let [first, second, third] = QUARTER_TURN.map(float);
+    fn shifted_sine(&mut self) -> &'static str {
+        let [first, second, third] = HALF_PI_PARTS.map(float);
         let rounder = float(ROUNDER);
         let body = format!(
             "static const uint32_t digits[8] = {{{}}};
@@ -247,7 +247,7 @@ impl Functions {
             if (size < {}) {{
             const float shifted = fmaf(x, {}, {rounder}), back = {rounder} - shifted;
             r = fmaf(back, {third}, fmaf(back, {second}, fmaf(back, {first}, x)));
-            quarters += {};
+            quadrants += {};
             }} else {{
             const uint32_t bits = {}, first = (bits >> 23) - 120u;
             uint64_t parts[3];
@@ -255,15 +255,15 @@ impl Functions {
             const uint64_t both = (uint64_t)digits[first / 32 + i] << 32 | digits[first / 32 + i + 1];
             parts[i] = (both << first % 32 >> 32) * ((bits & 0x7fffffu) | 0x800000u);
             }}
-            uint64_t turned = (parts[0] << 32) + parts[1] + (parts[2] >> 32);
-            turned = x < 0.0f ? 0u - turned : turned;
-            r = (float)(int64_t)(turned << 2) * {};
-            quarters += (uint32_t)((turned + ((uint64_t)1 << 61)) >> 62);
+            uint64_t angle = (parts[0] << 32) + parts[1] + (parts[2] >> 32);
+            angle = x < 0.0f ? 0u - angle : angle;
+            r = (float)(int64_t)(angle << 2) * {};
+            quadrants += (uint32_t)((angle + ((uint64_t)1 << 61)) >> 62);
             }}
             const float s = r * r;
-            const float result = quarters & 1u ? fmaf({}, s, 1.0f) : fmaf(s * {}, r, r);
-            return quarters & 2u ? -result : result;",
-            QUARTERS_PER_RADIAN.map(|word| format!("{word:#x}u")).join(", "),
+            const float result = quadrants & 1u ? fmaf({}, s, 1.0f) : fmaf(s * {}, r, r);
+            return quadrants & 2u ? -result : result;",
+            TWO_OVER_PI_BITS.map(|word| format!("{word:#x}u")).join(", "),
             self.call(Unary::Abs, "x"),
             float(LARGE_ANGLE),
             float(FRAC_2_PI),
@@ -273,8 +273,8 @@ impl Functions {
             polynomial("s", &CIRCULAR[1]),
             polynomial("s", &CIRCULAR[0])
         );
-        self.define("float", "turned_sine", "float x, uint32_t quarters", &body);
-        "turned_sine"
+        self.define("float", "shifted_sine", "float x, uint32_t quadrants", &body);
+        "shifted_sine"
     }
 
     fn float_binary(&mut self, op: Binary) -> Option<String> {
@@ -299,12 +299,12 @@ impl Functions {
 
     /// `void threefry(first, second, counter, uint32_t block[2])`.
     pub fn threefry(&mut self) -> &'static str {
-        let body = "static const uint8_t turns[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+        let body = "static const uint8_t rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
             const uint32_t key[3] = {first, second, first ^ second ^ 0x1bd11bdau};
             uint32_t a = first, b = counter + second;
             for (uint32_t group = 1; group <= 5; group++) {
             for (uint32_t i = 0; i < 4; i++) {
-            const int by = turns[(group - 1) % 2 * 4 + i];
+            const int by = rotations[(group - 1) % 2 * 4 + i];
             a += b;
             b = (b << by | b >> (32 - by)) ^ a;
             }

@@ -1,11 +1,11 @@
-//! Whether a second core is free, as told by whether using it saves time.
+//! Decides whether a second core is free, by measuring whether using it saves time.
 
 use std::time::{Duration, Instant};
 
-/// What a try may lose before it is given up, which covers moving the helper to a free core.
-const STAKE: Duration = Duration::from_millis(6);
-/// Savings count up to this, so that a core which others begin to use is soon given back.
-const MOST: Duration = Duration::from_millis(30);
+/// The time that attempts may lose before they pause. It covers moving the worker to a free core.
+const ALLOWED_LOSS: Duration = Duration::from_millis(6);
+/// Savings are capped, so that a core which other programs begin to use is soon given back.
+const MAX_SAVINGS: Duration = Duration::from_millis(30);
 const SHORTEST_REST: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
@@ -17,19 +17,21 @@ pub(super) struct Credit {
 }
 
 impl Credit {
-    pub const NEW: Self = Self { saved: STAKE, resting_until: None, next_rest: SHORTEST_REST };
+    pub const NEW: Self =
+        Self { saved: ALLOWED_LOSS, resting_until: None, next_rest: SHORTEST_REST };
 
     pub fn allows(self, now: Instant) -> bool {
         self.resting_until.is_none_or(|until| now >= until)
     }
 
-    /// After a try that began at `start`, `took` so long, and did what one core takes `alone` for.
+    /// The credit after an attempt that began at `start` and lasted `took`, for work that takes a
+    /// single core `alone`.
     pub fn after(self, start: Instant, took: Duration, alone: Duration) -> Self {
         match (self.saved + alone).checked_sub(took) {
-            Some(saved) if saved >= MOST => Self { saved: MOST, ..Self::NEW },
+            Some(saved) if saved >= MAX_SAVINGS => Self { saved: MAX_SAVINGS, ..Self::NEW },
             Some(saved) => Self { saved, ..self },
             None => Self {
-                saved: STAKE,
+                saved: ALLOWED_LOSS,
                 resting_until: Some(start + took + self.next_rest),
                 next_rest: LONGEST_REST.min(2 * self.next_rest),
             },
@@ -41,7 +43,8 @@ impl Credit {
 mod tests {
     use super::*;
 
-    /// The share of a minute that goes to tries, if each takes `took` for a millisecond's work.
+    /// The fraction of a minute that is spent on attempts, if each needs `took` for a millisecond's
+    /// work.
     fn share_tried(mut credit: Credit, took: Duration) -> (f64, Credit) {
         let start = Instant::now();
         let alone = Duration::from_millis(1);
@@ -50,7 +53,8 @@ mod tests {
         while now - start < Duration::from_secs(60) {
             if credit.allows(now) {
                 credit = credit.after(now, took, alone);
-                (now, tried) = (now + took, tried + took);
+                now += took;
+                tried += took;
             } else {
                 now += alone;
             }

@@ -1,7 +1,8 @@
 //! Runs the independent branches of a plan, such as an actor and a critic, on two cores.
 //!
-//! A step of a small network is too short to share. So each core gets whole steps, the same ones at
-//! every call, and their weights stay in its cache. No step's arithmetic changes.
+//! A step of a small network is too short to split between threads. So each core gets complete
+//! steps, the same steps at every call, and their weights stay in its cache. No step's arithmetic
+//! changes.
 
 mod credit;
 mod schedule;
@@ -22,17 +23,19 @@ use super::frame::Memory;
 use super::place::{Placement, Usage};
 use super::{Code, Home, Plan, Pointers, Port, Slot, team};
 
-/// Less work does not pay for handing any over.
+/// A plan with fewer cycles than this gains nothing from a second core.
 const LEAST_CYCLES: usize = 40_000;
 /// Scheduling more steps would take too long.
 const MOST_STEPS: usize = 1000;
-/// Branches have an arena of their own, and the steps of a larger one are better shared.
+/// Branches need a second arena. A plan whose arena is larger than this does better by splitting
+/// each step between threads.
 const LARGEST_ARENA: usize = 16 << 20;
-/// A plan first runs so often without branches, which times it, and shows that it is worth scheduling.
+/// A plan first runs this many times without branches. Those calls time it, and show that it runs
+/// often enough to be worth scheduling.
 const CALLS_ALONE: u32 = 32;
-/// A helper that is awake and has a core answers sooner.
+/// A worker that is awake and has a core answers within this time.
 const PATIENCE: Duration = Duration::from_micros(10);
-/// Prefetching stops at a page, so the cores' memory meets at one.
+/// Hardware prefetching stops at a page boundary, so each core's memory starts at a boundary.
 const PAGE: usize = 4096;
 
 thread_local! {
@@ -50,14 +53,15 @@ pub(super) struct Branches {
 
 /// Steps that a core runs without waiting for the other, or being waited for.
 struct Stretch {
-    /// Among [`Branches::steps`].
+    /// A range of [`Branches::steps`].
     steps: Range<usize>,
-    /// Up to where among those the other core must have come.
+    /// The position in [`Branches::steps`] that the other core must have reached first.
     after: usize,
 }
 
 impl Plan {
-    /// Callbacks, which write nothing, and inner plans stay on the caller's thread.
+    /// Whether branches could speed this plan up. Callbacks, which write nothing, and inner plans
+    /// must stay on the caller's thread.
     pub(super) fn suits_branches(&self) -> bool {
         self.arena_bytes <= LARGEST_ARENA
             && self.steps.len() <= MOST_STEPS
@@ -114,10 +118,11 @@ impl Branches {
         Self { steps, stretches, code, homes, arena_bytes }
     }
 
-    /// Whether a helper came within `patience`. If none did, nothing has run.
+    /// Runs the branches if a worker answers within `patience`. Otherwise it runs nothing, and
+    /// returns false.
     ///
     /// # Safety
-    /// The pointers must be to memory of these homes, and to the ports.
+    /// The pointers must lead to memory laid out by `self.homes`, and to the ports.
     unsafe fn run(&self, plan: &Plan, pointers: Pointers, patience: Duration) -> bool {
         #[derive(Default)]
         #[repr(align(128))]
@@ -127,8 +132,8 @@ impl Branches {
         team::in_pair(pointers, plan.scratch_bytes, patience, |pointers, core| {
             for stretch in &self.stretches[core] {
                 team::wait_until(|| progress[1 - core].0.load(Acquire) >= stretch.after);
-                // SAFETY: the other core has done all that these steps follow, and will wait for
-                // them before it does any that follow them.
+                // SAFETY: the other core has finished every step that this stretch depends on, and
+                // waits for this stretch before it runs a step that depends on it.
                 unsafe { self.run_stretch(plan, stretch, pointers) };
                 progress[core].0.store(stretch.steps.end, Release);
             }
@@ -146,8 +151,8 @@ impl Branches {
     }
 }
 
-/// Each core has a part of the arena for the results that it writes first. Those that the other
-/// touches too keep their memory to the end.
+/// Gives each core a part of the arena for the results that it writes first. A result that both
+/// cores touch keeps its memory to the end.
 fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, usize) {
     let mut owners = vec![None; plan.homes.len()];
     let mut shared = Vec::<Slot>::new();
@@ -174,7 +179,7 @@ fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, u
     (homes, size)
 }
 
-/// What a frame keeps, to run its plan on two cores whenever that is faster than without branches.
+/// The state that a frame needs to run its plan on two cores whenever that is faster.
 #[derive(Default)]
 pub(super) struct Fork {
     calls_alone: u32,
@@ -183,7 +188,7 @@ pub(super) struct Fork {
 }
 
 impl Fork {
-    /// Whether it has run the plan.
+    /// Runs the plan on two cores if that is likely to save time, and returns whether it ran.
     ///
     /// # Safety
     /// As for `Frame::run`.

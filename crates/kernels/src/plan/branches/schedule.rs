@@ -1,4 +1,4 @@
-//! Deals a graph of steps out to two cores, by trying moves on a model of them.
+//! Assigns a graph of steps to two cores, by trying moves on a model of their costs.
 
 use std::cmp::Reverse;
 
@@ -12,15 +12,15 @@ const BYTES_PER_CYCLE: usize = 6;
 pub(super) struct Schedule {
     /// The core of each step, 0 or 1.
     pub cores: Vec<usize>,
-    /// The steps by the time at which they start.
+    /// The steps, sorted by the time at which they start.
     pub order: Vec<usize>,
     pub cycles: usize,
 }
 
 struct Model<'a> {
     tasks: &'a [Task],
-    /// For each step, those that must follow it.
-    before: Vec<Vec<usize>>,
+    /// For each step, the steps that depend on it.
+    dependents: Vec<Vec<usize>>,
 }
 
 impl Schedule {
@@ -44,8 +44,9 @@ impl Schedule {
     }
 }
 
-/// Each step, and each group on the way as those that share the most memory are joined, the
-/// costliest first. None grows far past half of the work, so one network's steps end up as one.
+/// Candidate groups to move, the costliest first: each step alone, and each group that arises when
+/// the steps that share the most memory are joined. No group grows far past half of the work, so
+/// the steps of one network end up in one group.
 fn groups(tasks: &[Task]) -> Vec<Vec<usize>> {
     let mut groups: Vec<(usize, Vec<usize>)> =
         tasks.iter().enumerate().map(|(step, task)| (task.cycles, vec![step])).collect();
@@ -71,14 +72,14 @@ fn groups(tasks: &[Task]) -> Vec<Vec<usize>> {
 
 impl<'a> Model<'a> {
     fn new(tasks: &'a [Task]) -> Self {
-        let mut before = vec![Vec::new(); tasks.len()];
+        let mut dependents = vec![Vec::new(); tasks.len()];
         for (step, task) in tasks.iter().enumerate() {
-            task.after.iter().for_each(|&(earlier, _)| before[earlier].push(step));
+            task.after.iter().for_each(|&(earlier, _)| dependents[earlier].push(step));
         }
-        Self { tasks, before }
+        Self { tasks, dependents }
     }
 
-    /// Whenever a core is free, it takes the first of its steps that can start.
+    /// Simulates the plan. Whenever a core is free, it takes the first of its steps that can start.
     fn run(&self, cores: Vec<usize>) -> Schedule {
         let mut unmet: Vec<usize> = self.tasks.iter().map(|task| task.after.len()).collect();
         let mut ready: Vec<usize> = (0..unmet.len()).filter(|&step| unmet[step] == 0).collect();
@@ -96,9 +97,9 @@ impl<'a> Model<'a> {
                 foreign.map(|(_, bytes)| LATENCY / 2 + bytes / BYTES_PER_CYCLE).sum();
             free[core] = start + fetching + cycles;
             order.push(ready.swap_remove(at));
-            for &later in &self.before[step] {
-                let news = free[core] + if cores[later] == core { 0 } else { LATENCY };
-                earliest[later] = news.max(earliest[later]);
+            for &later in &self.dependents[step] {
+                let arrival = free[core] + if cores[later] == core { 0 } else { LATENCY };
+                earliest[later] = arrival.max(earliest[later]);
                 unmet[later] -= 1;
                 ready.extend((unmet[later] == 0).then_some(later));
             }

@@ -1,4 +1,4 @@
-//! A plan's steps as a graph: what each costs, and which must come before it.
+//! A plan's steps as a graph: what each step costs, and which steps must come before it.
 
 use std::collections::HashMap;
 
@@ -6,9 +6,9 @@ use crate::plan::place::Usage;
 use crate::plan::{Home, Plan, Port, Slot};
 
 pub(super) struct Task {
-    /// Roughly.
+    /// A rough estimate of the step's cost.
     pub cycles: usize,
-    /// Earlier steps that it must follow, each with the bytes of the memory that both touch.
+    /// The earlier steps that this step depends on, each with the bytes of memory that both touch.
     pub after: Vec<(usize, usize)>,
 }
 
@@ -18,13 +18,14 @@ enum Memory {
     Port(Port),
 }
 
-/// Reuse of the arena orders nothing, since branches place their results anew. Reuse of a port does.
+/// Reuse of the arena makes no dependency, since branches place their results anew. Reuse of a port
+/// does.
 pub(super) fn tasks(plan: &Plan) -> Vec<Task> {
     let memory = |slot: Slot| match plan.homes[slot.0] {
         Home::Port(port) => Memory::Port(plan.holder_of(port)),
         _ => Memory::Result(slot),
     };
-    // The step that last wrote it, and those that have read it since.
+    // For each piece of memory, the step that last wrote it, and the steps that have read it since.
     let mut users: HashMap<Memory, (Option<usize>, Vec<usize>)> = HashMap::new();
     let task = |(step, Usage { reads, writes, .. }): (usize, &Usage)| {
         let mut after = Vec::new();

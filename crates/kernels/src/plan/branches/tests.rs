@@ -4,7 +4,7 @@ use super::*;
 use crate::plan::tests::{comparable, programs::random_program};
 use crate::{Instruction, Keep, Operand, Program, Runner, SimdLevel, threefry};
 
-/// The outputs after `run`. Every one that can takes over an input.
+/// The outputs after `run`. Each output takes over an input's memory if it can.
 fn outputs_of(
     plan: &Plan,
     branches: &Branches,
@@ -31,7 +31,7 @@ fn run_alone(plan: Plan, inputs: &[Buffer]) -> Vec<Vec<u32>> {
 }
 
 #[test]
-fn any_deal_of_the_steps_gives_the_same_bits_whichever_core_is_ahead() {
+fn any_assignment_of_the_steps_gives_the_same_bits_whichever_core_is_ahead() {
     let level = SimdLevel::available()[0];
     for seed in 0..600 {
         let (plan, inputs) = random_program(seed, level);

@@ -1,4 +1,4 @@
-//! Runs a plan with each of its arrays against a page that cannot be touched.
+//! Runs a plan with a guard page beside each of its arrays.
 
 use std::collections::HashMap;
 use std::{ptr, slice};
@@ -10,7 +10,7 @@ use crate::plan::{Extent, Home, Plan, Pointers, Port};
 
 const PAGE: usize = 1 << 14;
 
-/// Bytes between two guards, and against the one after them or the one before.
+/// Bytes between two guard pages. They touch either the first guard or the second.
 struct Guarded {
     pages: *mut u8,
     mapped: usize,
@@ -22,7 +22,7 @@ impl Guarded {
         let open = bytes.len().next_multiple_of(PAGE);
         let mapped = open + 2 * PAGE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: all of this is inside the new mapping.
+        // SAFETY: every access is inside the new mapping.
         unsafe {
             let pages =
                 libc::mmap(ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0).cast::<u8>();
@@ -39,7 +39,7 @@ impl Guarded {
 
 impl Drop for Guarded {
     fn drop(&mut self) {
-        // SAFETY: they are its own.
+        // SAFETY: this value owns the pages.
         unsafe { libc::munmap(self.pages.cast(), self.mapped) };
     }
 }
@@ -51,8 +51,8 @@ enum Place {
     Port(Port),
 }
 
-/// The outputs, and how many steps were machine code, with each cut into up to so many `shares`.
-/// Every output that can takes over an input.
+/// Returns the outputs, and how many steps ran as machine code. Each step is cut into at most
+/// `shares` parts, and each output takes over an input's memory if it can.
 pub fn run(
     plan: &Plan,
     inputs: &[Buffer],
@@ -94,7 +94,8 @@ pub fn run(
                 ),
             }
         };
-        (at, emitted) = (next, emitted + if is_emitted { next - at } else { 0 });
+        emitted += if is_emitted { next - at } else { 0 };
+        at = next;
     }
     let output = |(index, extent): (usize, &Extent)| {
         let start = memory[&place_of(Port::Output(index))].start;

@@ -1,4 +1,5 @@
-//! Machine code against the portable kernels. `KEYFOLD_PROGRAMS=START..END` names other seeds.
+//! Compares machine code with the portable kernels. `KEYFOLD_PROGRAMS=START..END` picks other
+//! seeds.
 
 mod guarded;
 pub(super) mod programs;
@@ -8,7 +9,8 @@ use keyfold_backend::{Buffer, DType};
 use self::programs::random_program;
 use crate::{Runner, SimdLevel};
 
-/// Which of two NaNs an operation gives is not defined.
+/// The bits of `values`, with all NaNs made equal, since the NaN that an operation gives is not
+/// defined.
 pub(super) fn comparable(values: &Buffer) -> Vec<u32> {
     match values.dtype() {
         DType::F32 => values
@@ -50,7 +52,7 @@ fn machine_code_gives_the_portable_kernels_bits() {
                     "seed {seed}, {level}, output {at}: {differs:x?}\n{plan}"
                 );
             }
-            // This is what runs where executable memory is refused.
+            // The fused portable kernels are what runs where executable memory is refused.
             assert!(portable(level) == expected, "seed {seed}, {level}, fused kernels\n{plan}");
             steps += plan.steps.len();
             emitted += count;

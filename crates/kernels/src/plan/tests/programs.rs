@@ -31,43 +31,44 @@ const SPECIAL: [f64; 14] = [
     f64::NAN,
 ];
 
-struct Maker {
+struct Generator {
     seed: u32,
     draws: u32,
     program: Program,
     inputs: Vec<Buffer>,
     results: Vec<View>,
-    /// Whether floats are ever infinite or NaN, which would soon leave nothing else to compare.
-    is_wild: bool,
+    /// Whether floats may be infinite or NaN. If they always could, little else would be left to
+    /// compare.
+    has_special_values: bool,
 }
 
 /// A plan and its inputs, which depend on the seed alone.
 pub fn random_program(seed: u32, level: SimdLevel) -> (Plan, Vec<Buffer>) {
     let program = Program::new(level);
-    let mut maker = Maker {
+    let mut generator = Generator {
         seed,
         draws: 0,
         program,
         inputs: Vec::new(),
         results: Vec::new(),
-        is_wild: seed.is_multiple_of(3),
+        has_special_values: seed.is_multiple_of(3),
     };
-    for _ in 0..1 + maker.below(5) {
-        match maker.below(11) {
-            0..4 => maker.chain(),
-            4..6 => maker.reduction(),
-            6..9 => maker.product(),
-            9 => maker.convolution(),
-            _ => maker.copies(),
+    for _ in 0..1 + generator.below(5) {
+        match generator.below(11) {
+            0..4 => generator.chain(),
+            4..6 => generator.reduction(),
+            6..9 => generator.product(),
+            9 => generator.convolution(),
+            _ => generator.copies(),
         }
     }
-    let mut outputs = maker.results.clone();
+    let mut outputs = generator.results.clone();
     let last = outputs.split_off(outputs.len() - 1);
-    outputs.retain(|_| maker.below(2) == 0);
-    (maker.program.finish(&[outputs, last].concat()), maker.inputs)
+    outputs.retain(|_| generator.below(2) == 0);
+    (generator.program.finish(&[outputs, last].concat()), generator.inputs)
 }
 
-impl Maker {
+impl Generator {
     fn word(&mut self) -> u32 {
         self.draws += 1;
         threefry([self.seed, 0], self.draws.into())[0]
@@ -100,12 +101,14 @@ impl Maker {
 
     fn values(&mut self, dtype: DType, len: usize) -> Buffer {
         let stream = self.word();
-        let is_wild = self.is_wild;
+        let has_special_values = self.has_special_values;
         Buffer::from_fn(dtype, len, |at| {
             let [word, choice] = threefry([stream, 1], at as u64);
             match (dtype, choice % 8) {
-                (DType::F32, 0) if is_wild => Scalar::Float(SPECIAL[word as usize % SPECIAL.len()]),
-                (DType::F32, 1) if is_wild => Scalar::Float(f32::from_bits(word).into()),
+                (DType::F32, 0) if has_special_values => {
+                    Scalar::Float(SPECIAL[word as usize % SPECIAL.len()])
+                }
+                (DType::F32, 1) if has_special_values => Scalar::Float(f32::from_bits(word).into()),
                 (DType::F32, _) => Scalar::Float(f64::from(word as i32) / 1.5e9),
                 (DType::Bool, _) => Scalar::Bool(word % 2 == 0),
                 (_, 0..3) => Scalar::Unsigned(word.into()),
@@ -128,27 +131,27 @@ impl Maker {
             let [first, second] = [(); 2].map(|()| self.below(shape.len()));
             order.swap(first, if first == second { (first + 1) % shape.len() } else { second });
         }
-        let mut whole = Vec::new();
+        let mut stored_shape = Vec::new();
         let mut spans = Vec::new();
         for &axis in &order {
             let len =
                 if style == 2 || (style == 3 && self.below(2) == 0) { 1 } else { shape[axis] };
             let (margin, step) =
                 if style == 4 { (self.below(3), self.pick(&[1isize, 1, 2, -1])) } else { (0, 1) };
-            whole.push(margin + len * step.unsigned_abs());
+            stored_shape.push(margin + len * step.unsigned_abs());
             spans.push(Span { start: if step < 0 { len - 1 } else { margin }, len, step });
         }
-        let values = self.values(dtype, whole.iter().product());
+        let values = self.values(dtype, stored_shape.iter().product());
         let view = if self.below(4) == 0 {
-            self.program.constant(&values, &whole)
+            self.program.constant(&values, &stored_shape)
         } else {
             self.inputs.push(values);
-            self.program.input(dtype, &whole)
+            self.program.input(dtype, &stored_shape)
         };
         view.slice(&spans).untranspose(&order).broadcast(shape)
     }
 
-    /// Mostly that of the last result, so that steps can be fused.
+    /// Usually the type of the last result, so that steps can be fused.
     fn next_type(&mut self) -> (DType, Vec<usize>) {
         match self.results.last().cloned().filter(|_| self.below(4) > 0) {
             Some(last) => (last.dtype, last.shape().to_vec()),

@@ -1,4 +1,5 @@
-//! The portable kernel: products with a block of patches at a time, which stays in the cache.
+//! The portable convolution. It multiplies one block of patches at a time, which stays in the
+//! cache.
 
 use std::ops::Range;
 
@@ -39,7 +40,7 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    /// `seen` are the pixels or bytes as they are given.
+    /// `seen` is the windowed view of the original images, before any decoding.
     pub fn new(work: &Convolution, seen: &View, decoding: Option<Decoding>) -> Self {
         let pixels = if decoding.is_some() { seen } else { &work.pixels };
         let [pixels, filters, features] = [pixels, &work.filters, &work.features].map(Strided::of);
@@ -50,7 +51,7 @@ impl Blocks {
         self.lens[axes].iter().product()
     }
 
-    /// The places in a block, and the values that it has for each.
+    /// The number of window positions in a block, and the number of values for each position.
     fn block(&self) -> [usize; 2] {
         let depth = self.count(ROW..FILTER);
         match self.result {
@@ -59,7 +60,7 @@ impl Blocks {
         }
     }
 
-    /// Room for a block, and after it for any of the products.
+    /// Room for a block, followed by the scratch memory of the largest product.
     pub fn scratch_bytes(&self) -> usize {
         let [places, each] = self.block();
         let longest = places.max(each).max(self.lens[FILTER]);
@@ -71,7 +72,8 @@ impl Blocks {
         [start, start.wrapping_add(self.block().iter().product::<usize>().next_multiple_of(16))]
     }
 
-    /// Writes these `rows` of the patches at these `places`, which count on through all images.
+    /// Copies these `rows` of the patches at these `places` to the scratch memory. Places are
+    /// numbered across all images.
     unsafe fn gather(&self, pointers: Pointers, places: Range<usize>, rows: Range<usize>) {
         // SAFETY: passed on from the caller.
         unsafe {
@@ -151,11 +153,11 @@ impl Blocks {
         unsafe {
             c.start.write_bytes(0, m * n);
             for first in (0..places).step_by(most) {
-                let a = Matrix::of_rows(patches, m).turned();
+                let a = Matrix::of_rows(patches, m).transposed();
                 let k = most.min(places - first);
                 let b = Matrix::of_rows(self.features.at::<f32>(pointers, &[]).add(first * n), n);
                 self.gather(pointers, first..first + k, rows.clone());
-                Product { a, b, c, m, k, n, then: None, scratch }.run_on_from_c(level);
+                Product { a, b, c, m, k, n, then: None, scratch }.run_adding_to_c(level);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Convolutions of `f32`, and their gradients.
 //!
-//! Each has the bits of a product with the matrix of all patches, which is never built. A pixel's
-//! gradient sums its terms in the order of the window's places.
+//! Each result has the bits of a product with the matrix of all patches, which is never built. A
+//! pixel's gradient sums its terms in the order of the window's positions.
 
 mod blocks;
 
@@ -19,23 +19,24 @@ use crate::{Program, View};
 pub enum Convolved {
     /// `[batch, down, across, filters]`, from the images and the filters.
     Features,
-    /// `[rows, columns, channels, filters]`, from the images and the features: their gradient.
+    /// The filters' gradient, `[rows, columns, channels, filters]`, from the images and the
+    /// features.
     Filters,
-    /// `[batch, height, width, channels]`, from the features and the filters: their gradient.
+    /// The images' gradient, `[batch, height, width, channels]`, from the features and the filters.
     Images,
 }
 
-/// How bytes stand for pixels: each as an `f32`, multiplied or divided by a constant.
+/// How bytes become pixels: each byte is cast to `f32`, and multiplied or divided by a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Decoding {
-    /// One of those two.
+    /// `Multiply` or `Divide`.
     pub op: Binary,
-    /// The constant.
+    /// The bits of the `f32` constant.
     pub bits: u32,
 }
 
 impl Program {
-    /// The `result` of the two `operands` that it names. With a `decoding`, the images are bytes.
+    /// Computes `result` from the other two arrays. With a `decoding`, the images are bytes.
     pub fn convolve(
         &mut self,
         result: Convolved,
@@ -71,7 +72,7 @@ impl Program {
                 self.allocate(DType::F32, &shapes[1]),
                 self.contiguous(&given(y, 2)),
             ],
-            // Its vectors run along the channels.
+            // The vectors of this gradient run along the channels.
             Convolved::Images => [
                 self.allocate(DType::F32, &shapes[0]),
                 self.contiguous(&given(y, 1).transpose(&[0, 1, 3, 2])).transpose(&[0, 1, 3, 2]),
@@ -98,7 +99,7 @@ impl Program {
         written.clone()
     }
 
-    /// Images that each lie in one piece. Bytes may lie there in any order of their axes.
+    /// Makes each image contiguous. An image of bytes may have its axes in any order.
     fn dense_images(&mut self, images: &View) -> View {
         let mut order = [0, 1, 2, 3];
         order[1..].sort_by_key(|&axis| -images.dims[axis].stride);
@@ -109,14 +110,14 @@ impl Program {
     }
 }
 
-/// A view of some of the eight axes as one of all.
+/// Gives a view of some `axes` all eight axes of a convolution.
 fn over<const N: usize>(view: &View, axes: [(usize, Dim); N]) -> View {
     let mut dims = [Dim::new(1, 0); 8];
     axes.into_iter().for_each(|(axis, dim)| dims[axis] = dim);
     View { dims: dims[..].into(), ..*view }
 }
 
-/// What the window sees of `images` at each of its places.
+/// The view of `images` that has a window at each position.
 fn windowed(images: &View, windows: Windows) -> View {
     let [batch, line, pixel, channels] = [0, 1, 2, 3].map(|axis| images.dims[axis]);
     let place = |axis: usize, along: Dim| {
@@ -147,11 +148,12 @@ fn describe(
     let mut filters = placed(filters, [ROW, COLUMN, CHANNEL, FILTER]);
     let features = placed(features, [IMAGE, DOWN, ACROSS, FILTER]);
     let image = Dim::new(images.shape()[1..].iter().product(), 1);
-    let whole = over(images, [(IMAGE, images.dims[0]), (PIXEL, image)]);
+    let all_pixels = over(images, [(IMAGE, images.dims[0]), (PIXEL, image)]);
     let mut lens: [usize; 8] = pixels.shape()[..].try_into().expect("it has all axes");
-    (lens[FILTER], lens[PIXEL]) = (filters.dims[FILTER].len, image.len);
+    lens[FILTER] = filters.dims[FILTER].len;
+    lens[PIXEL] = image.len;
 
-    let mut prologue = Chain::new(&whole.shape());
+    let mut prologue = Chain::new(&all_pixels.shape());
     if let Some(Decoding { op, bits }) = decoding {
         let in_scratch = |view: &View| {
             let mut staged =
@@ -159,20 +161,21 @@ fn describe(
             staged.dims[IMAGE].stride = 0;
             staged
         };
-        let byte = prologue.read(&whole);
+        let byte = prologue.read(&all_pixels);
         let operands = [
             prologue.apply(Elementwise::Cast(DType::F32), &[byte]),
             prologue.push(Kind::Constant(bits), DType::F32),
         ];
         let pixel = prologue.apply(Elementwise::Binary(op), &operands);
-        (prologue.nodes[pixel].target, pixels) = (Some(in_scratch(&whole)), in_scratch(&pixels));
+        prologue.nodes[pixel].target = Some(in_scratch(&all_pixels));
+        pixels = in_scratch(&pixels);
     }
     let epilogue = match result {
         Convolved::Features => Chain::storing_sums(&features),
         Convolved::Filters => Chain::storing_sums(&filters),
         Convolved::Images => {
             let zero = prologue.push(Kind::Constant(0), DType::F32);
-            prologue.nodes[zero].target = Some(whole);
+            prologue.nodes[zero].target = Some(all_pixels);
             [pixels, filters] = [&pixels, &filters].map(backwards);
             let mut adding = Chain::new(&pixels.shape());
             let terms = [adding.read(&pixels), adding.push(Kind::Sums, DType::F32)];
@@ -185,7 +188,8 @@ fn describe(
     Convolution { result, lens, pixels, filters, features, prologue, epilogue }
 }
 
-/// The later a place of the window, the earlier in it a pixel is.
+/// Reverses the window's axes. As the window advances, a pixel moves backwards through it, so this
+/// adds a pixel's terms in the order of the window's positions.
 fn backwards(view: &View) -> View {
     let span = |(axis, &Dim { len, .. }): (usize, &Dim)| match axis {
         ROW | COLUMN => Span { start: len - 1, len, step: -1 },

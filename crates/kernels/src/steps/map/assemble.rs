@@ -95,7 +95,7 @@ impl<'a> Assembler<'a> {
         // A result may replace an operand that is read in step with it, and not after it.
         let mut in_place = Vec::new();
         for (position, write) in &writes {
-            for read in self.reads.iter().filter(|read| self.program.is_whole(read)) {
+            for read in self.reads.iter().filter(|read| self.program.covers_slot(read)) {
                 let operand = Operand::View(read.clone());
                 if read.dtype.size() == write.dtype.size()
                     && read.len() == write.len()
@@ -174,7 +174,7 @@ impl<'a> Assembler<'a> {
     }
 }
 
-/// After how many elements a view repeats itself, as a row that is broadcast does.
+/// The number of elements after which a view repeats, as a broadcast row does.
 fn period(view: &View) -> Option<usize> {
     let runs = view.runs();
     (runs.len() > 1 && runs[0].stride == 0)
@@ -182,8 +182,7 @@ fn period(view: &View) -> Option<usize> {
         .filter(|&len| len > 0)
 }
 
-/// A length of blocks that holds a whole number of some operand's periods, and if it can, of
-/// chunks.
+/// A block length that is a multiple of some operand's period and, if possible, of [`CHUNK`].
 fn block_for(chain: &[Instruction]) -> usize {
     let mut periods =
         chain.iter().flat_map(|instruction| &instruction.operands).filter_map(|operand| {

@@ -1,5 +1,5 @@
-//! A chain of elementwise operations, run block by block so that what passes between them stays in
-//! the first-level cache. Fusing never changes a bit of the result.
+//! A chain of elementwise operations, run block by block so that intermediate results stay in the
+//! first-level cache. Fusing never changes a bit of the result.
 
 mod assemble;
 mod routines;
@@ -25,7 +25,7 @@ const BLOCK: usize = 512;
 pub struct Instruction {
     /// What to compute.
     pub op: Elementwise,
-    /// What to compute it from.
+    /// The operation's operands.
     pub operands: Vec<Operand>,
     /// Whether anything after the chain reads the result.
     pub keep: Keep,
@@ -40,14 +40,14 @@ pub enum Operand {
     Result(usize),
 }
 
-/// What becomes of an instruction's result.
+/// Whether and how an instruction's result is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
-    /// Only the chain reads it.
+    /// Only the chain reads the result.
     No,
-    /// It is stored in whichever order suits the chain.
+    /// The result is stored in whichever order suits the chain.
     Yes,
-    /// It is stored, and will have to be copied unless it is row-major.
+    /// The result is stored, and a later step will have to copy it unless it is row-major.
     RowMajor,
 }
 
@@ -88,7 +88,7 @@ impl Program {
         chain
     }
 
-    /// The one constant that `view` shows, if it fits a word.
+    /// The bits of `view`, if it repeats a single constant of at most four bytes.
     fn word_of(&self, view: &View) -> Option<u32> {
         let size = view.dtype.size();
         let values = self.constant_of(view).filter(|_| view.is_uniform() && size <= 4)?;
@@ -119,8 +119,8 @@ fn cheapest_order(shape: &[usize], chain: &[Instruction]) -> Vec<usize> {
     let row_major: Vec<usize> = (0..shape.len()).collect();
     let Some((&columns, rows)) = shape.split_last().filter(|_| len > 0) else { return row_major };
     let by_columns: Vec<usize> = [rows.len()].into_iter().chain(0..rows.len()).collect();
-    let turns = is_narrow(len / columns, columns) && cost(&by_columns) < cost(&row_major);
-    if turns { by_columns } else { row_major }
+    let is_by_columns = is_narrow(len / columns, columns) && cost(&by_columns) < cost(&row_major);
+    if is_by_columns { by_columns } else { row_major }
 }
 
 enum Action {
@@ -145,7 +145,8 @@ struct Map {
     len: usize,
     block: usize,
     splats: Vec<Splat>,
-    /// The first this many actions load what is the same for every block, and so run only once.
+    /// The number of leading actions that load the same values for every block, and so run only
+    /// once.
     hoisted: usize,
     actions: Vec<Action>,
 }
@@ -192,7 +193,8 @@ impl Map {
                     },
                 }
             }
-            (start, actions) = (start + len, &self.actions[self.hoisted..]);
+            start += len;
+            actions = &self.actions[self.hoisted..];
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The loops behind elementwise operations.
 //!
-//! The common operations each have a loop that is vectorised for every level. All others share one
-//! loop for each type. Both kinds compute by [`Number`], so they cannot disagree.
+//! Each common operation has a loop that is vectorised for every level. All other operations share
+//! one loop for each type. Both kinds compute by [`Number`], so they cannot disagree.
 
 use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, with_element};
 
@@ -12,23 +12,23 @@ use crate::plan::{Address, Pointers};
 use crate::simd::Isa;
 use crate::simd::SimdLevel;
 
-/// Elements in one turn of a vectorised loop.
+/// The elements in one iteration of a vectorised loop.
 pub(super) const CHUNK: usize = 32;
 
 /// Where an operand or a result is for each block.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cursor {
     pub start: Address,
-    /// Bytes per element for an array in memory; 0 for one that every block finds in one place.
+    /// Bytes per element for an array in memory, or 0 for a register that every block reuses.
     pub advance: usize,
-    /// 1, or 0 for a [`CHUNK`] of equal values that stands for a whole block.
+    /// 1, or 0 for a [`CHUNK`] of equal values that stands for all of a block.
     pub step: usize,
 }
 
 /// An operation with its memory. The target may be one of the sources, if their sizes agree.
 pub(super) struct Call {
     pub op: Elementwise,
-    /// A routine ignores those beyond its operands.
+    /// A routine ignores the sources beyond its number of operands.
     pub sources: [Cursor; 3],
     pub target: Cursor,
 }
@@ -46,7 +46,7 @@ pub(super) fn select(level: SimdLevel, op: Elementwise, dtype: DType) -> Routine
     })
 }
 
-/// A level's routine for a function of three elements, where `()` stands for an unused one.
+/// A level's routine for a function of three elements, where `()` stands for an unused element.
 macro_rules! routine {
     ($level:expr, $function:expr) => {
         routine!($level, in_chunks, $function)
@@ -189,7 +189,7 @@ impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
         }
     }
 
-    /// For a long function of one element, whose last few are cheaper as a padded vector than
+    /// For a costly unary function, whose last few elements are cheaper as a padded vector than
     /// singly.
     #[inline(always)]
     unsafe fn with_padding<const N: usize>(
@@ -197,7 +197,7 @@ impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
         len: usize,
         function: impl Fn(A, B, C) -> R + Copy,
     ) {
-        // SAFETY: whole chunks are taken from memory, and the rest passes through the stack.
+        // SAFETY: complete chunks are read from memory, and the rest passes through the stack.
         unsafe {
             self.apply::<N>(len / N, function);
             self.apply::<8>(len % N / 8, function);
@@ -207,14 +207,16 @@ impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
             if rest > 0 {
                 let padded: [A; 8] = std::array::from_fn(|lane| *source.add(lane.min(rest - 1)));
                 let mut results = [R::default(); 8];
-                (self.sources.0, self.target) = (padded.as_ptr(), results.as_mut_ptr());
+                self.sources.0 = padded.as_ptr();
+                self.target = results.as_mut_ptr();
                 self.apply::<8>(1, function);
                 (0..8).for_each(|lane| *target.add(lane.min(rest - 1)) = results[lane]);
             }
         }
     }
 
-    /// Reading a whole chunk before writing one lets it vectorise even where the two overlap.
+    /// Each chunk is read before it is written, so the loop vectorises even if the target is a
+    /// source.
     #[inline(always)]
     unsafe fn apply<const N: usize>(&mut self, chunks: usize, function: impl Fn(A, B, C) -> R) {
         for _ in 0..chunks {
@@ -249,8 +251,9 @@ impl Walk<f32, (), (), f32> {
             while len >= RUN && self.steps[0] == 1 {
                 let results = erfinv_each::<RUN>(&*self.sources.0.cast());
                 self.target.cast::<[f32; RUN]>().write(results);
-                (self.sources.0, self.target, len) =
-                    (self.sources.0.add(RUN), self.target.add(RUN), len - RUN);
+                self.sources.0 = self.sources.0.add(RUN);
+                self.target = self.target.add(RUN);
+                len -= RUN;
             }
             self.with_padding::<8>(len, function);
         }

@@ -1,7 +1,7 @@
 //! The `f32` product with a few columns, as dot products along the shared axis.
 //!
-//! Tiles would leave most of each vector idle here. Each sum is dealt out to [`LANES`] partial sums
-//! that are then added pairwise, whatever the vector width and however many rows there are.
+//! Tiles would leave most of each vector idle here. Each sum is split into [`LANES`] partial sums
+//! that are then added pairwise, at any vector width and for any number of rows.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8};
@@ -10,7 +10,7 @@ use super::tiles::Product;
 use crate::simd::{SimdLevel, with_token};
 use crate::work::DOT_LANES as LANES;
 
-/// Whether this beats tiles, for a left operand whose rows are contiguous.
+/// Whether dot products beat tiles, for a left operand whose rows are contiguous.
 pub(super) fn suits(k: usize, n: usize) -> bool {
     n <= 4 && k >= 2 * LANES
 }
@@ -39,7 +39,7 @@ unsafe fn run_with<S: Simd>(product: &Product, simd: S) {
                 (0..k).for_each(|inner| *scratch.add(inner) = *b.at(inner, column));
             }
             for first in (0..m).step_by(4) {
-                // Four rows go through together; past the end, the last one stands in.
+                // Four rows are computed together. Past the end, the last row is repeated.
                 let rows = [0, 1, 2, 3].map(|row| (first + row).min(m - 1));
                 let sums = dots(simd, rows.map(|row| a.at(row, 0).cast_const()), weights, k);
                 let sums =

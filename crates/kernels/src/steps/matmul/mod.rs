@@ -1,7 +1,8 @@
 //! Matrix products.
 //!
-//! Every element is one chain of fused multiply-adds, from zero, in order of the shared axis, or in
-//! `dots` a fixed number of such chains. No tile or vector width changes a bit of it.
+//! Every element is one chain of fused multiply-adds, from zero, in order of the shared axis. In
+//! `dots` it is a fixed number of these chains. No tile or vector width changes a bit of the
+//! result.
 
 mod dots;
 mod plain;
@@ -19,8 +20,8 @@ use crate::view::{Dim, is_narrow};
 use crate::work::{self, Chain, Kind, Work};
 use crate::{Program, View};
 
-/// What becomes of each sum of an `f32` product while it is still in a register. It rounds as the
-/// separate operations would.
+/// An operation on each sum of an `f32` product while the sum is still in a register. It rounds as
+/// the separate operations would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Epilogue {
     /// `sum + bias`, for a `bias` of `[n]`.
@@ -34,7 +35,7 @@ pub enum Epilogue {
 }
 
 impl Epilogue {
-    /// All but [`Self::Bias`] need a result of this many columns, which fill the widest vector.
+    /// Every epilogue except [`Self::Bias`] needs this many columns, which fill the widest vector.
     pub const LEAST_COLUMNS: usize = 16;
 
     fn takes_a_row(self) -> bool {
@@ -43,21 +44,23 @@ impl Epilogue {
 }
 
 impl View {
-    /// Whether each sum of its `f32` product with so many columns is dealt out to
-    /// [`DOT_LANES`](work::DOT_LANES).
+    /// Whether each sum of this view's `f32` product with `columns` columns is split into
+    /// [`DOT_LANES`](work::DOT_LANES) partial sums.
     pub fn multiplies_in_lanes(&self, columns: usize) -> bool {
         self.dims.last().is_some_and(|row| row.stride == 1 && dots::suits(row.len, columns))
     }
 }
 
 impl Program {
-    /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
+    /// Multiplies `[m, k]` by `[k, n]`, or batches of these matrices, and then applies any
+    /// epilogue.
     pub fn matmul(&mut self, left: &View, right: &View, then: Option<(Epilogue, &View)>) -> View {
         let columns = right.dims[right.dims.len() - 1].len;
         self.matmul_in(left.multiplies_in_lanes(columns), [left, right], then)
     }
 
-    /// The same in lanes or not as asked, whatever the layout. Lanes must suit its shapes.
+    /// Like [`Self::matmul`], but `as_dots` and not the layout decides whether sums are split into
+    /// lanes. It may be true only for shapes that suit lanes.
     pub fn matmul_in(
         &mut self,
         as_dots: bool,
@@ -90,7 +93,7 @@ impl Program {
             false => self.allocate(a.dtype, &[batch, m, n]),
         };
         let mut c = result.clone();
-        // Vectors run along the result's rows, so the transposed product suits a narrow one.
+        // Vectors run along the result's rows, so a narrow result is better computed transposed.
         if is_narrow(m, n) && a.dims[1].stride == 1 && a.dims[2].stride != 1 && then.is_none() {
             (a, b, c) = (b.transpose(&SWAP), a.transpose(&SWAP), c.transpose(&SWAP));
         }
@@ -128,7 +131,7 @@ impl Program {
     }
 }
 
-/// From the sums to `c`.
+/// The chain that applies the epilogue to the sums, and stores them in `c`.
 fn epilogue_chain(then: Option<&(Epilogue, View)>, c: &View) -> Chain {
     use Elementwise::{Binary as Of, Compare, Select};
     let mut chain = Chain::new(&c.shape());
@@ -190,7 +193,7 @@ impl Kernel for Vectorized {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
         let [batch, m, k, n] = sizes(&self.stacks);
-        // Threads take rows where they can, as they do of the arrays before and after.
+        // Threads divide the rows if they can, as they do in the steps before and after.
         let axis = if batch > 1 {
             0
         } else if m >= n.min(64) {
@@ -205,10 +208,7 @@ impl Kernel for Vectorized {
             let scratch = pointers.at(Address { slot: Slot::SCRATCH, offset: 0 });
             for index in indices {
                 let matrix = |stack: &Stack| stack.matrix(pointers, index);
-                let [a, b, c] = &self.stacks;
-                let a = matrix(a);
-                let b = matrix(b);
-                let c = matrix(c);
+                let [a, b, c] = self.stacks.each_ref().map(matrix);
                 let then = self.then.as_ref().map(|(epilogue, stack)| (*epilogue, matrix(stack)));
                 let part = Product { a, b, c, m, k, n, then, scratch }
                     .rows(rows.start, rows.len())

@@ -1,4 +1,4 @@
-//! Products of every type but `f32`, in small tiles that the compiler vectorises.
+//! Products of every type except `f32`, in small tiles that the compiler vectorises.
 
 use std::array;
 use std::marker::PhantomData;
@@ -23,7 +23,7 @@ impl<T: Number> Kernel for Plain<T> {
         let [batch, m, k, n] = sizes(&self.stacks);
         for index in 0..batch {
             let matrices = self.stacks.each_ref().map(|it| it.matrix::<T>(context.pointers, index));
-            // SAFETY: they are the recorded views.
+            // SAFETY: the matrices are the recorded views.
             unsafe { multiply(context.level, matrices, [m, k, n]) };
         }
     }
@@ -37,7 +37,7 @@ unsafe fn multiply<T: Number>(level: SimdLevel, [a, b, c]: [Matrix<T>; 3], [m, k
     for start in (0..k.max(1)).step_by(DEPTH) {
         let panel = &mut panel[..DEPTH.min(k - start)];
         for left in (0..n).step_by(COLUMNS) {
-            // Past an edge the last row or column stands in, and gets the same sums once more.
+            // Past an edge the last row or column is repeated, and gets the same sums again.
             let columns: [usize; COLUMNS] = array::from_fn(|at| (left + at).min(n - 1));
             // SAFETY: all positions are within the matrices.
             unsafe {
@@ -61,10 +61,11 @@ unsafe fn multiply<T: Number>(level: SimdLevel, [a, b, c]: [Matrix<T>; 3], [m, k
     }
 }
 
-/// It stands apart, since the compiler vectorises only what it sees stored side by side.
+/// Adds a panel's products to a tile. This is a separate function because the compiler vectorises
+/// only the values that it sees stored side by side.
 ///
 /// # Safety
-/// Each row must have an element, `stride` from the last, for each line of the panel.
+/// Each row must have as many elements, `stride` apart, as the panel has lines.
 #[inline(never)]
 unsafe fn add_tile<T: Number>(
     level: SimdLevel,
@@ -79,7 +80,7 @@ unsafe fn add_tile<T: Number>(
             let mut sums = *totals;
             for (inner, line) in (0..).zip(panel) {
                 for row in 0..ROWS {
-                    // SAFETY: the caller vouches for it.
+                    // SAFETY: the caller vouches for the row's length.
                     let factor = unsafe { *rows[row].offset(inner * stride) };
                     for column in 0..COLUMNS {
                         sums[row][column] = T::fused(factor, line[column], sums[row][column]);

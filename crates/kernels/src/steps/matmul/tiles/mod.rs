@@ -23,8 +23,8 @@ const MOST_ROWS: usize = 8;
 /// Keeps the rows of a staged block from falling into the same sets of the cache.
 const GAP: usize = 16;
 
-/// Room for a panel of the right operand, one of the result, a row of the bias and a block of the
-/// left operand.
+/// Room for a panel of the right operand, a panel of the result, a row of the bias and a block of
+/// the left operand.
 pub(crate) fn scratch_bytes(m: usize, k: usize) -> usize {
     let m = m.min(HEIGHT);
     let k = k.min(DEPTH);
@@ -48,7 +48,7 @@ pub(crate) struct Matrix<T = f32> {
 }
 
 impl<T: Copy> Matrix<T> {
-    /// With contiguous rows of this length.
+    /// A matrix whose rows are contiguous and have this length.
     pub fn of_rows(start: *mut T, columns: usize) -> Self {
         Self { start, row: columns as isize, column: 1 }
     }
@@ -64,7 +64,7 @@ impl<T: Copy> Matrix<T> {
     }
 
     #[inline(always)]
-    pub fn turned(self) -> Self {
+    pub fn transposed(self) -> Self {
         Self { row: self.column, column: self.row, ..self }
     }
 
@@ -86,33 +86,33 @@ pub(crate) struct Product {
     pub m: usize,
     pub k: usize,
     pub n: usize,
-    /// Its operand is `[m, n]`, with contiguous rows.
+    /// An epilogue and its operand, which is `[m, n]` with contiguous rows.
     pub then: Option<(Epilogue, Matrix)>,
     pub scratch: *mut f32,
 }
 
-/// How a block of the product is gone through.
+/// How a block of the product is computed.
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
-    /// It is all of the product, and is read where it lies.
+    /// The block is all of the product, and nothing is packed.
     Direct,
-    /// Its panels are packed.
+    /// Panels are packed, and the sums start from zero.
     First,
-    /// They are packed, and the sums go on from `c`.
+    /// Panels are packed, and the sums continue from `c`.
     Later,
 }
 
 impl Product {
     /// # Safety
-    /// The matrices must be valid for their sizes, the scratch memory for
-    /// [`scratch_bytes`], and neither it nor `c` may overlap anything else.
+    /// The matrices must be valid for their sizes, and the scratch memory for [`scratch_bytes`].
+    /// Neither the scratch memory nor `c` may overlap anything else.
     pub unsafe fn run(&self, level: SimdLevel) {
         // SAFETY: passed on from the caller.
         unsafe { self.run_from(level, Pass::First) }
     }
 
-    /// As [`Self::run`], with sums that go on from `c`.
-    pub unsafe fn run_on_from_c(&self, level: SimdLevel) {
+    /// Like [`Self::run`], but the sums continue from the values in `c`.
+    pub unsafe fn run_adding_to_c(&self, level: SimdLevel) {
         // SAFETY: passed on from the caller.
         unsafe { self.run_from(level, Pass::Later) }
     }
@@ -140,7 +140,7 @@ impl Product {
         simd: S,
         first: Pass,
     ) {
-        // Rows far apart evict each other from the cache, so a panel in much use is packed.
+        // Distant rows evict each other from the cache, so a much-used panel is packed.
         let is_direct = self.b.column == 1 && self.c.column == 1 && (self.m <= 24 || self.k <= 8);
         if is_direct && first == Pass::First && self.n >= V::LEN {
             // SAFETY: passed on from the caller.
@@ -169,7 +169,7 @@ impl Product {
     }
 
     /// The same block, with a copy of `a` if its lines are so far apart that they would evict each
-    /// other, and enough panels pass over it to pay for that.
+    /// other, and if enough panels read it to pay for the copy.
     #[inline(always)]
     unsafe fn spread<S: Token>(self, simd: S) -> Self {
         let start = self.scratch.wrapping_add(panels_len(self.m, self.k));
@@ -189,7 +189,7 @@ impl Product {
             #[inline(always)]
             || unsafe {
                 match a.row {
-                    1 => self.a.turned().copy_to(a.turned(), self.k, self.m),
+                    1 => self.a.transposed().copy_to(a.transposed(), self.k, self.m),
                     _ => self.a.copy_to(a, self.m, self.k),
                 }
             },
@@ -219,8 +219,8 @@ impl Product {
                 }
             };
         }
-        // One vector alone would be bound by its loads, so none is left over.
-        // Wide panels need more registers, or so few rows that narrow ones would stall.
+        // A panel of one vector would be bound by its loads, so the cut avoids leaving one. Wide
+        // panels need more registers, or so few rows that narrow panels would stall.
         if REGISTERS >= 32 || self.m <= 2 {
             panels!(4, (left / 4).saturating_sub(usize::from(left % 4 == 1)));
         }
@@ -276,7 +276,8 @@ impl Product {
         }
     }
 
-    /// The same panel with `b` in scratch memory, and `c` too unless its rows hold whole vectors.
+    /// The same panel with `b` in scratch memory. `c` is there too, unless its rows hold complete
+    /// vectors.
     #[inline(always)]
     unsafe fn staged(&self, width: usize, lanes: usize, resume: bool) -> Self {
         let scratch = Matrix { start: self.scratch, row: width as isize, column: 1 };
@@ -312,7 +313,7 @@ impl Product {
         staged
     }
 
-    /// All rows of the first `panels` panels. If `resume`, the sums go on from `c`.
+    /// Computes all rows of the first `panels` panels. With `resume`, the sums continue from `c`.
     #[inline(always)]
     unsafe fn run_rows<S: Token, V: Vector<S>, const REGISTERS: usize, const VECTORS: usize>(
         &self,
@@ -323,7 +324,7 @@ impl Product {
         let most = const { tile_rows(REGISTERS, VECTORS) };
         let mut first = 0;
         while first < self.m {
-            // Two middling tiles beat a full one and one too small to hide any latency.
+            // Two medium tiles beat a full tile and a tile too small to hide any latency.
             let (rows, count) = match self.m - first {
                 left if left <= most => (left, 1),
                 left if left < 2 * most - 1 => (left.div_ceil(2), 1),
@@ -346,8 +347,8 @@ impl Product {
         }
     }
 
-    /// `count` by `panels` tiles, from row `first` down. In a ragged panel, the last vector steps
-    /// back over the one before, and the lanes that they share get the same sums twice.
+    /// Computes `count` by `panels` tiles, from row `first` down. In a ragged panel, the last
+    /// vector overlaps the vector before it, and the shared lanes get the same sums twice.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
     unsafe fn run_tiles<S: Token, V: Vector<S>, const ROWS: usize, const VECTORS: usize>(
@@ -358,11 +359,11 @@ impl Product {
         panels: usize,
         resume: bool,
     ) {
-        // Left to see that these are multiples, the optimiser chains one addition on another in
-        // the innermost loop.
+        // If the optimiser sees that the offsets are multiples of a stride, it computes them by a
+        // chain of dependent additions in the innermost loop.
         let offsets: [isize; ROWS] =
             array::from_fn(|row| if row == 0 { 0 } else { black_box(row as isize * self.a.row) });
-        // As locals, these are not read again after each store.
+        // Copied to locals, the fields are not read again after each store.
         let Self { a, b, c, k, n, then, .. } = *self;
         let last = n - V::LEN;
         let operand = then.map_or(c, |(_, operand)| operand);
@@ -373,8 +374,8 @@ impl Product {
                 let mut sums = [[zero; VECTORS]; ROWS];
                 let mut lefts = a.at(top, 0);
                 let mut rights = b.start.wrapping_add(column);
-                let [mut results, mut operands] = [c.at(top, 0), operand.at(top, 0)];
-                (results, operands) = (results.wrapping_add(column), operands.wrapping_add(column));
+                let mut results = c.at(top, 0).wrapping_add(column);
+                let mut operands = operand.at(top, 0).wrapping_add(column);
                 // SAFETY: `a` has `ROWS` rows of `k`; the other matrices have `VECTORS` vectors.
                 unsafe {
                     if resume {
@@ -435,7 +436,7 @@ unsafe fn load<S: Token, V: Vector<S>, const VECTORS: usize>(
     let mut vectors = [V::splat(simd, 0.0); VECTORS];
     for (index, vector) in vectors.iter_mut().enumerate() {
         let start = if index + 1 == VECTORS { last } else { index * V::LEN };
-        // SAFETY: the caller has whole vectors there, the last of which starts at `last`.
+        // SAFETY: the caller has complete vectors there, the last of which starts at `last`.
         *vector = unsafe { V::load(simd, from.add(start)) };
     }
     vectors

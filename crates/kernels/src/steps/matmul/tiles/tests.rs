@@ -1,6 +1,6 @@
 use super::*;
 
-/// The tiles of every instruction set, on emulated vectors, whichever this machine has.
+/// This test runs every instruction set's tiles on emulated vectors, so it works on any machine.
 #[test]
 fn every_tiling_gives_the_bits_of_a_plain_loop() {
     for (m, k, n) in [
