@@ -93,8 +93,7 @@ pub(super) fn in_pair(
     let task = |pointers: Pointers, share: Range<usize>| task(pointers, share.start);
     let job = Job { task: &task, len: 2, unit: 1, count: 2, pointers, scratch_bytes };
     WORKERS.with_borrow_mut(|workers| {
-        workers.extend((workers.len() + 1..2).map(Worker::spawn));
-        let worker = &workers[0];
+        let worker = &job.prepare(workers)[0];
         let start = Instant::now();
         worker.offer(&job);
         wait_until(|| worker.mailbox.state.load(Relaxed) != OFFERED || start.elapsed() > patience);
@@ -121,10 +120,24 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Starts the workers that the job needs, and gives them enough scratch memory.
+    ///
+    /// The caller allocates before it offers the job, so that a lack of memory is the caller's
+    /// panic. If a worker panicked after accepting a job, the caller would wait forever.
+    fn prepare<'w>(&self, workers: &'w mut Vec<Worker>) -> &'w [Worker] {
+        workers.extend((workers.len() + 1..self.count).map(Worker::spawn));
+        let workers = &mut workers[..self.count - 1];
+        for worker in workers.iter_mut().filter(|worker| worker.scratch.len() < self.scratch_bytes)
+        {
+            worker.scratch = Arena::new(self.scratch_bytes);
+            worker.mailbox.scratch.store(worker.scratch.start(), Relaxed);
+        }
+        workers
+    }
+
     fn run(&self) {
         WORKERS.with_borrow_mut(|workers| {
-            workers.extend((workers.len() + 1..self.count).map(Worker::spawn));
-            let workers = &workers[..self.count - 1];
+            let workers = self.prepare(workers);
             workers.iter().for_each(|worker| worker.offer(self));
             self.run_share(0, &self.pointers);
             // The caller takes back each share that has not begun, so a sleeping worker delays
@@ -156,20 +169,24 @@ const DISMISSED: u8 = 3;
 struct Mailbox {
     state: AtomicU8,
     job: AtomicPtr<()>,
+    /// The start of [`Worker::scratch`]. It changes only while the mailbox is idle.
+    scratch: AtomicPtr<u8>,
 }
 
 struct Worker {
     mailbox: Arc<Mailbox>,
+    scratch: Arena,
     /// `None` if the thread could not be started. The caller then takes back every offer.
     thread: Option<Thread>,
 }
 
 impl Worker {
     fn spawn(share: usize) -> Self {
-        let mailbox = Arc::<Mailbox>::default();
+        let mut scratch = Arena::new(0);
+        let mailbox = Arc::new(Mailbox { scratch: scratch.start().into(), ..Mailbox::default() });
         let own = mailbox.clone();
         let started = thread::Builder::new().spawn(move || own.serve(share));
-        Self { mailbox, thread: started.ok().map(|handle| handle.thread().clone()) }
+        Self { mailbox, scratch, thread: started.ok().map(|handle| handle.thread().clone()) }
     }
 
     fn offer(&self, job: &Job) {
@@ -200,7 +217,6 @@ impl Drop for Worker {
 impl Mailbox {
     fn serve(&self, share: usize) {
         let mut table = Vec::new();
-        let mut scratch = Arena::new(0);
         let mut since = Instant::now();
         while self.state.load(Relaxed) != DISMISSED {
             if spin_until(|| self.state.load(Relaxed) == OFFERED)
@@ -209,10 +225,8 @@ impl Mailbox {
                 // SAFETY: the thread that offered the job keeps it alive until this mailbox is idle
                 // again.
                 let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
-                if scratch.len() < job.scratch_bytes {
-                    scratch = Arena::new(job.scratch_bytes);
-                }
-                job.run_share(share, &job.pointers.with_scratch(scratch.start(), &mut table));
+                let scratch = self.scratch.load(Relaxed);
+                job.run_share(share, &job.pointers.with_scratch(scratch, &mut table));
                 self.state.store(IDLE, Release);
                 since = Instant::now();
             } else if since.elapsed() < PATIENCE {
@@ -238,4 +252,15 @@ fn spin_until(is_done: impl Fn() -> bool) -> bool {
         spin_loop();
         is_done()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "which it cannot get"]
+    fn a_lack_of_scratch_memory_for_a_worker_panics_in_the_caller() {
+        in_pair(Pointers(&[std::ptr::null_mut()]), 1 << 60, Duration::MAX, |_, _| {});
+    }
 }

@@ -12,7 +12,7 @@ const LINE: usize = 16;
 impl Work {
     /// Up to `most` parts that together do all of the work.
     pub fn parts(&self, most: usize) -> Vec<Self> {
-        // The axis with the shortest longest part wins, unless an earlier axis is nearly as good.
+        // The axis that is cut most evenly wins, unless an earlier axis is nearly as good.
         let cost = |&(_, len, unit): &(usize, usize, usize)| {
             let units = (len / unit).max(1);
             (8 * most * units.div_ceil(most) + units / 2) / units
