@@ -6,14 +6,8 @@ use super::panel::{BATCH, COLUMNS, DEPTH, ROWS, over, pack};
 use super::tile::{LARGE, TILE_REGISTERS, Tiles, cost, heights};
 use super::walk::{Point, Walk};
 use crate::View;
-use crate::work::{Chain, Product};
+use crate::work::{BLOCK_HEIGHT, Chain, PANEL_DEPTH, PANEL_WIDTH, Product};
 
-/// A panel is this deep at most, so that it stays in the first-level cache. The portable kernel
-/// has reserved scratch memory for one of this depth and of `WIDEST` columns.
-const DEEPEST: usize = 256;
-const WIDEST: usize = 64;
-/// The rows that pass over each panel, from the second-level cache.
-const TALLEST: usize = 256;
 /// A panel whose rows are spread over more elements than this is packed, unless the left operand
 /// has few rows.
 const WIDEST_SPREAD: usize = 4096;
@@ -71,10 +65,12 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
     let has_contiguous_rows = operands.b.dims[COLUMNS].stride == 1;
     let is_streamed =
         has_contiguous_rows && m <= STREAMING_ROWS && k * stride.unsigned_abs() > LARGE;
-    let deepest = if is_streamed { STREAMING_DEPTH } else { DEEPEST };
+    let deepest = if is_streamed { STREAMING_DEPTH } else { PANEL_DEPTH };
     let is_packed = (!has_contiguous_rows && n > 1)
-        || (!is_streamed && m > FEW_ROWS && k.min(DEEPEST) * stride.unsigned_abs() > WIDEST_SPREAD);
-    let panels = panels(walk.assembler.width, [m.min(TALLEST), n], is_packed);
+        || (!is_streamed
+            && m > FEW_ROWS
+            && k.min(PANEL_DEPTH) * stride.unsigned_abs() > WIDEST_SPREAD);
+    let panels = panels(walk.assembler.width, [m.min(BLOCK_HEIGHT), n], is_packed);
 
     // The first and the last pass differ from the passes between, and the last takes what is left.
     let before = (k - 1) / deepest;
@@ -85,7 +81,7 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
         (before * deepest, 1, k - before * deepest),
     ];
     walk.repeat(BATCH, [0, batch, 1], &mut |walk| {
-        walk.pieces(ROWS, [m, TALLEST], &mut |walk, rows| {
+        walk.pieces(ROWS, [m, BLOCK_HEIGHT], &mut |walk, rows| {
             passes.into_iter().try_for_each(|(start, count, depth)| {
                 let pass = Pass {
                     depth,
@@ -110,7 +106,7 @@ fn panels(width: Width, [m, n]: [usize; 2], is_packed: bool) -> Vec<[usize; 3]> 
     let lanes = width.lanes();
     let vectors = n.div_ceil(width.lanes());
     let cost = |vectors: usize| cost(width, [m, vectors], 0);
-    let widest = if is_packed || m > 1 { WIDEST / lanes } else { 12 };
+    let widest = if is_packed || m > 1 { PANEL_WIDTH / lanes } else { 12 };
     let cuts = (1..=widest.min(vectors)).flat_map(|usual| {
         // The leftover vectors form a panel, or are split evenly with the last full panel.
         let full = vectors / usual;

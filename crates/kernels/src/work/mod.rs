@@ -20,6 +20,19 @@ pub const LINE_LANES: usize = 32;
 /// The number of partial results in each sum of a product with few columns.
 pub const DOT_LANES: usize = 8;
 
+// Machine code packs panels into the scratch memory that the portable product reserved, without a
+// bounds check, so both must cut a product by these sizes.
+
+/// The most rows in a panel of the right operand, so that it stays in the first-level cache.
+pub(crate) const PANEL_DEPTH: usize = 256;
+/// The most columns in a packed panel: four vectors of sixteen lanes.
+pub(crate) const PANEL_WIDTH: usize = 64;
+/// The most rows of the left operand that pass over a panel, from the second-level cache.
+pub(crate) const BLOCK_HEIGHT: usize = 256;
+
+// Column sums are fused into a product of up to `GROUP` rows, and restart with each block of rows.
+const _: () = assert!(GROUP <= BLOCK_HEIGHT);
+
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
     Chain(Chain),

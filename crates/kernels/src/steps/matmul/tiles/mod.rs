@@ -11,13 +11,8 @@ use fearless_simd::Fallback;
 use super::Epilogue;
 use crate::simd::{Isa, SimdLevel, Token, Vector};
 use crate::strided::{Axis, copy_plane};
+use crate::work::{BLOCK_HEIGHT, PANEL_DEPTH, PANEL_WIDTH};
 
-/// A panel of the right operand is this deep at most, so that it stays in the first-level cache.
-const DEPTH: usize = 256;
-/// The rows of the left operand that pass over each panel, from the second-level cache.
-const HEIGHT: usize = 256;
-/// The widest panel that is ever staged: four vectors of sixteen lanes.
-const WIDTH: usize = 64;
 const MOST_ROWS: usize = 8;
 
 /// Keeps the rows of a staged block from falling into the same sets of the cache.
@@ -26,13 +21,13 @@ const GAP: usize = 16;
 /// Room for a panel of the right operand, a panel of the result, a row of the bias and a block of
 /// the left operand.
 pub(crate) fn scratch_bytes(m: usize, k: usize) -> usize {
-    let m = m.min(HEIGHT);
-    let k = k.min(DEPTH);
+    let m = m.min(BLOCK_HEIGHT);
+    let k = k.min(PANEL_DEPTH);
     (panels_len(m, k) + (m + GAP) * (k + GAP)) * size_of::<f32>()
 }
 
 fn panels_len(m: usize, k: usize) -> usize {
-    (k + m + 1) * WIDTH
+    (k + m + 1) * PANEL_WIDTH
 }
 
 /// How many lines this far apart a first-level cache of 8,192 floats has room for.
@@ -147,12 +142,12 @@ impl Product {
             return unsafe { self.run_block::<S, V, REGISTERS>(simd, Pass::Direct) };
         }
         // A shallower block costs less than spreading a transposed operand.
-        let fits_by_half = self.a.row == 1 && lines_cached(self.a.column) == DEPTH / 2;
-        let depth = if fits_by_half { DEPTH / 2 } else { DEPTH };
-        for row in (0..self.m).step_by(HEIGHT) {
+        let fits_by_half = self.a.row == 1 && lines_cached(self.a.column) == PANEL_DEPTH / 2;
+        let depth = if fits_by_half { PANEL_DEPTH / 2 } else { PANEL_DEPTH };
+        for row in (0..self.m).step_by(BLOCK_HEIGHT) {
             // An empty shared axis still has its zeros to write.
             for inner in (0..self.k.max(1)).step_by(depth) {
-                let m = HEIGHT.min(self.m - row);
+                let m = BLOCK_HEIGHT.min(self.m - row);
                 let k = depth.min(self.k - inner);
                 let rows = self.rows(row, m);
                 let a = rows.a.from(0, inner);
