@@ -20,7 +20,8 @@
 
 #![allow(unsafe_code)]
 
-#[cfg(all(unix, target_arch = "x86_64"))]
+// Other systems are untested, and macOS's hardened runtime may kill a process for JIT code.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod emit;
 mod hints;
 mod interleave;
@@ -32,7 +33,7 @@ mod steps;
 mod strided;
 mod view;
 #[cfg_attr(
-    not(all(unix, target_arch = "x86_64")),
+    not(all(target_os = "linux", target_arch = "x86_64")),
     expect(dead_code, reason = "only the emitter reads all of it")
 )]
 mod work;

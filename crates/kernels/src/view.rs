@@ -138,7 +138,7 @@ impl View {
     }
 
     /// The distance in elements between the view's lowest and highest addresses.
-    #[cfg(all(unix, target_arch = "x86_64"))]
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     pub(crate) fn reach(&self) -> usize {
         self.dims.iter().map(|dim| dim.stride.unsigned_abs() * dim.len.saturating_sub(1)).sum()
     }

@@ -9,7 +9,7 @@ mod program;
 mod runner;
 mod shares;
 mod team;
-#[cfg(all(test, unix, target_arch = "x86_64"))]
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests;
 
 use std::fmt;
@@ -26,15 +26,15 @@ pub use team::with_threads;
 use self::branches::Branches;
 use self::place::Usage;
 use crate::SimdLevel;
-#[cfg(all(unix, target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 use crate::emit::Code;
 use crate::work::Work;
 
 /// Other platforms run only the portable kernels.
-#[cfg(not(all(unix, target_arch = "x86_64")))]
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 enum Code {}
 
-#[cfg(not(all(unix, target_arch = "x86_64")))]
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 impl Code {
     fn new<'a>(
         _: SimdLevel,

@@ -74,7 +74,7 @@ impl SimdLevel {
 
     /// Whether plans of this level can become machine code.
     pub(crate) fn has_emitter(self) -> bool {
-        cfg!(all(unix, target_arch = "x86_64")) && !matches!(self.0, Isa::Scalar)
+        cfg!(all(target_os = "linux", target_arch = "x86_64")) && !matches!(self.0, Isa::Scalar)
     }
 
     /// The current level, for code that cannot fail. The next plan reports a bad `KEYFOLD_SIMD`.

@@ -7,7 +7,7 @@
 mod credit;
 mod schedule;
 mod tasks;
-#[cfg(all(test, unix, target_arch = "x86_64"))]
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests;
 
 use std::cell::Cell;

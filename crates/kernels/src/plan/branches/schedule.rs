@@ -38,7 +38,7 @@ impl Schedule {
         best
     }
 
-    #[cfg(all(test, unix, target_arch = "x86_64"))]
+    #[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
     pub fn with_cores(tasks: &[Task], cores: Vec<usize>) -> Self {
         Model::new(tasks).run(cores)
     }
