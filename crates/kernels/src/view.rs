@@ -1,9 +1,25 @@
+//! Slots of memory, and strided views of them.
+
 use std::ops::Range;
 
 use keyfold_backend::{DType, Span};
 use smallvec::SmallVec;
 
-use crate::plan::{Address, Slot};
+/// A run of memory whose address is settled when a plan runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot(pub usize);
+
+impl Slot {
+    /// Memory that each step may use as it likes while it runs.
+    pub const SCRATCH: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub slot: Slot,
+    /// In bytes.
+    pub offset: usize,
+}
 
 /// An array as a strided window on a program's memory. Changing a view moves no data.
 #[derive(Clone, Debug, PartialEq, Eq)]

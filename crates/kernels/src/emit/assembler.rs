@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::opcodes::{LOAD, Opcode, STORE, XOR};
-use crate::plan::Slot;
+use crate::view::Slot;
 
 /// A vector register's number.
 pub(super) type Vector = u8;

@@ -7,9 +7,8 @@ use super::block::Block;
 use super::chain;
 use super::tile::{TILE_REGISTERS, Tiles, cost, heights};
 use super::walk::{Point, Walk};
-use crate::Convolved;
 use crate::work::convolution::{ACROSS, CHANNEL, COLUMN, DOWN, FILTER, IMAGE, PIXEL, ROW};
-use crate::work::{Chain, Convolution, Kind};
+use crate::work::{Chain, Convolution, Convolved, Kind};
 
 /// How many features a tile of the filters' gradient reads at once. They fit the first-level cache.
 const CACHED: usize = 8192;

@@ -6,7 +6,7 @@ use super::opcodes::{ADD, FUSED_231, INTERLEAVE_HIGH, INTERLEAVE_LOW, PICK_HALVE
 use super::panel::{BATCH, COLUMNS, DEPTH, ROWS};
 use super::product::Operands;
 use super::walk::Walk;
-use crate::plan::Slot;
+use crate::view::Slot;
 use crate::work::{DOT_LANES, Product};
 
 pub(super) fn emit(assembler: &mut Assembler, product: &Product) -> Option<()> {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::assembler::{Assembler, SPARE, Source, Vector, Width, xmm};
 use super::opcodes::{BROADCAST, EXTRACT_QUAD, INSERT_QUAD, LOAD, STORE, WIDEN_BYTES};
-use crate::plan::Slot;
+use crate::view::Slot;
 
 /// The addresses of a vector's first lanes. A load leaves harmless numbers in the remaining lanes.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,7 @@ use super::block::{Block, Bundle, Op};
 use super::opcodes::{INTERLEAVE_HIGH, INTERLEAVE_LOW, SHUFFLE};
 use super::walk::{Point, Walk};
 use crate::View;
-use crate::plan::Slot;
-use crate::view::Dim;
+use crate::view::{Dim, Slot};
 
 /// The axes of a product's walk.
 pub(super) const BATCH: usize = 0;

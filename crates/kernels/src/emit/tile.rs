@@ -6,7 +6,7 @@ use super::chain::vectors_together;
 use super::opcodes::{ADD, FUSED_231};
 use super::walk::{Point, Points, Walk};
 use crate::View;
-use crate::plan::Slot;
+use crate::view::Slot;
 use crate::work::Chain;
 
 /// The number of registers that a walk must reserve for its tiles.

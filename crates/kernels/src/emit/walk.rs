@@ -7,7 +7,7 @@ use super::arithmetic::has_lanes;
 use super::assembler::{Assembler, COUNTERS, Width};
 use super::lanes::{Base, Lanes};
 use crate::View;
-use crate::plan::Slot;
+use crate::view::Slot;
 
 /// A position along each axis.
 pub(super) type Point = SmallVec<[usize; 4]>;

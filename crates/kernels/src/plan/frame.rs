@@ -8,8 +8,9 @@ use keyfold_backend::prefer_huge_pages;
 
 use super::branches::Fork;
 use super::shares::Shares;
-use super::{Address, Code, Home, Plan, Port, Slot, Step, profile, team};
+use super::{Code, Home, Plan, Port, Step, profile, team};
 use crate::SimdLevel;
+use crate::view::{Address, Slot};
 
 /// The alignment of every result in the arena: a cache line, and the widest vector.
 pub(super) const LINE: usize = 64;

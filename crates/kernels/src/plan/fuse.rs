@@ -1,7 +1,8 @@
 //! Joins neighbouring steps, before their results are placed.
 
+use super::Step;
 use super::place::Usage;
-use super::{Slot, Step};
+use crate::view::Slot;
 use crate::work::Fusion;
 
 /// Joins the steps that can be one piece of machine code. The portable kernels of a joined step

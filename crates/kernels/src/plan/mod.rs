@@ -28,6 +28,7 @@ use self::place::Usage;
 use crate::SimdLevel;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 use crate::emit::Code;
+use crate::view::Slot;
 use crate::work::Work;
 
 /// Other platforms run only the portable kernels.
@@ -51,22 +52,6 @@ impl Code {
     unsafe fn run_from(&self, _: usize, _: &[*mut u8]) -> Option<usize> {
         match *self {}
     }
-}
-
-/// A run of memory whose address is settled when a plan runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Slot(pub usize);
-
-impl Slot {
-    /// Memory that each step may use as it likes while it runs.
-    pub const SCRATCH: Self = Self(0);
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Address {
-    pub slot: Slot,
-    /// In bytes.
-    pub offset: usize,
 }
 
 /// The type and number of the elements in a slot.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::frame::LINE;
-use super::{Extent, Home, Port, Slot};
+use super::{Extent, Home, Port};
+use crate::view::Slot;
 
 /// The memory that one step touches.
 #[derive(Clone, Debug, Default)]

@@ -5,7 +5,8 @@ use keyfold_backend::{Buffer, DType};
 use super::fuse::fuse;
 use super::place::{Placement, Usage};
 use super::team::LARGE_CALL;
-use super::{Extent, Home, Kernel, LoopBody, Plan, Port, Slot, Step};
+use super::{Extent, Home, Kernel, LoopBody, Plan, Port, Step};
+use crate::view::Slot;
 use crate::work::Work;
 use crate::{SimdLevel, View};
 

@@ -4,7 +4,8 @@ use std::slice;
 
 use keyfold_backend::{Buffer, DType};
 
-use crate::plan::{Address, Context, Extent, Kernel, Port};
+use crate::plan::{Context, Extent, Kernel, Port};
+use crate::view::Address;
 use crate::{LoopBody, Plan, Program, View};
 
 fn extent(view: &View) -> Extent {

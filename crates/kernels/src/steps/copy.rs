@@ -3,8 +3,9 @@
 use keyfold_backend::Span;
 
 use crate::number::with_word;
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Context, Kernel};
 use crate::strided::{Axis, copy_plane, offsets, paired_axes};
+use crate::view::Address;
 use crate::work::{Chain, Work};
 use crate::{Program, View};
 

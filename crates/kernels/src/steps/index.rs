@@ -8,9 +8,9 @@ use std::marker::PhantomData;
 use keyfold_backend::{DType, Reduction, with_element};
 
 use crate::number::{Number, with_word};
-use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{Axis, copy_line};
-use crate::view::Dim;
+use crate::view::{Address, Dim};
 use crate::{Program, View};
 
 impl Program {

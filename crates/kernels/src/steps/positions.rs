@@ -5,9 +5,9 @@ use std::slice;
 
 use keyfold_backend::{DType, Element, Reduction, Scalar, with_element};
 
-use crate::plan::{Address, Context, Kernel, Slot};
+use crate::plan::{Context, Kernel};
 use crate::strided::{Axis, offsets, paired_axes};
-use crate::view::Dim;
+use crate::view::{Address, Dim, Slot};
 use crate::{Program, View};
 
 /// Below this length, comparisons beat the fixed cost of a radix pass.

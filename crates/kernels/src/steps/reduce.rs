@@ -8,7 +8,8 @@ use std::ops::Range;
 use keyfold_backend::{DType, Reduction, with_element};
 
 use crate::number::Number;
-use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::plan::{Context, Kernel, Pointers};
+use crate::view::Address;
 use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work};
 use crate::{Program, View};
 

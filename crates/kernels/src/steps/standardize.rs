@@ -10,8 +10,9 @@ use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 use keyfold_backend::DType;
 
-use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::plan::{Context, Kernel, Pointers};
 use crate::simd::with_token;
+use crate::view::Address;
 use crate::{Program, SimdLevel, View};
 
 const LANES: usize = 8;

@@ -6,8 +6,9 @@ use std::slice;
 use fearless_simd::prelude::*;
 use keyfold_backend::DType;
 
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Context, Kernel};
 use crate::simd::with_token;
+use crate::view::Address;
 use crate::{Program, SimdLevel, View};
 
 /// What to keep of each block.

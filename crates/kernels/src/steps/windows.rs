@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use keyfold_backend::{Binary, Windows, with_element};
 
 use crate::number::{Number, with_word};
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Context, Kernel};
 use crate::strided::{Axis, copy_line};
+use crate::view::Address;
 use crate::{Program, View};
 
 impl Program {

@@ -1,7 +1,19 @@
 //! A convolution as one sum of products over seven axes.
 
 use super::Chain;
-use crate::{Convolved, View};
+use crate::View;
+
+/// Which of a convolution's three arrays is computed from the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Convolved {
+    /// `[batch, down, across, filters]`, from the images and the filters.
+    Features,
+    /// The filters' gradient, `[rows, columns, channels, filters]`, from the images and the
+    /// features.
+    Filters,
+    /// The images' gradient, `[batch, height, width, channels]`, from the features and the filters.
+    Images,
+}
 
 pub(crate) const IMAGE: usize = 0;
 /// `DOWN` and `ACROSS` give the window's position in the image.

@@ -2,8 +2,8 @@
 
 use keyfold_backend::{DType, Reduction};
 
-use super::{Chain, Convolution, Fold, GROUP, Kind, Product, Work};
-use crate::{Convolved, View};
+use super::{Chain, Convolution, Convolved, Fold, GROUP, Kind, Product, Work};
+use crate::View;
 
 /// A longer chain would not find room among a tile's registers.
 const LONGEST_EPILOGUE: usize = 32;

@@ -8,9 +8,10 @@ use keyfold_backend::{DType, Elementwise, Reduction, Unary};
 use smallvec::SmallVec;
 
 pub(crate) use self::convolution::Convolution;
+pub use self::convolution::Convolved;
 pub(crate) use self::fuse::Fusion;
 use crate::View;
-use crate::plan::Slot;
+use crate::view::Slot;
 
 /// Partial results of a reduction restart after this many terms, which keeps a long sum's error
 /// small.

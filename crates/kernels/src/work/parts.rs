@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::convolution::{CHANNEL, COLUMN, FILTER, IMAGE, ROW};
-use super::{Chain, Convolution, Fold, Product, Work};
-use crate::{Convolved, View};
+use super::{Chain, Convolution, Convolved, Fold, Product, Work};
+use crate::View;
 
 /// The elements in a cache line. Along contiguous memory, parts are multiples of this length.
 const LINE: usize = 16;

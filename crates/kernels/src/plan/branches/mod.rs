@@ -21,7 +21,8 @@ use self::schedule::Schedule;
 use self::tasks::{Task, cycles, tasks};
 use super::frame::Memory;
 use super::place::{Placement, Usage};
-use super::{Code, Home, Plan, Pointers, Port, Slot, team};
+use super::{Code, Home, Plan, Pointers, Port, team};
+use crate::view::Slot;
 
 /// A plan with fewer cycles than this gains nothing from a second core.
 const LEAST_CYCLES: usize = 40_000;

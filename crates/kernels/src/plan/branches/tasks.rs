@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use crate::plan::place::Usage;
-use crate::plan::{Home, Plan, Port, Slot};
+use crate::plan::{Home, Plan, Port};
+use crate::view::Slot;
 
 pub(super) struct Task {
     /// A rough estimate of the step's cost.

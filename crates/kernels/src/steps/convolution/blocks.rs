@@ -3,12 +3,13 @@
 
 use std::ops::Range;
 
-use super::{Convolved, Decoding};
+use super::Decoding;
 use crate::number::Number;
-use crate::plan::{Address, Context, Kernel, Pointers, Slot};
+use crate::plan::{Context, Kernel, Pointers};
 use crate::steps::matmul::{Matrix, Product, scratch_bytes};
-use crate::work::Convolution;
+use crate::view::{Address, Slot};
 use crate::work::convolution::{ACROSS, CHANNEL, COLUMN, DOWN, FILTER, IMAGE, PIXEL, ROW};
+use crate::work::{Convolution, Convolved};
 use crate::{SimdLevel, View};
 
 /// About how many values a block of patches has.

@@ -8,23 +8,10 @@ mod blocks;
 use keyfold_backend::{Binary, DType, Elementwise, Span, Windows};
 
 use self::blocks::Blocks;
-use crate::plan::Slot;
-use crate::view::Dim;
+use crate::view::{Dim, Slot};
 use crate::work::convolution::{ACROSS, CHANNEL, COLUMN, DOWN, FILTER, IMAGE, PIXEL, ROW};
-use crate::work::{Chain, Convolution, Kind, Work};
+use crate::work::{Chain, Convolution, Convolved, Kind, Work};
 use crate::{Program, View};
-
-/// Which of a convolution's three arrays is computed from the other two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Convolved {
-    /// `[batch, down, across, filters]`, from the images and the filters.
-    Features,
-    /// The filters' gradient, `[rows, columns, channels, filters]`, from the images and the
-    /// features.
-    Filters,
-    /// The images' gradient, `[batch, height, width, channels]`, from the features and the filters.
-    Images,
-}
 
 /// How bytes become pixels: each byte is cast to `f32`, and multiplied or divided by a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,8 +4,8 @@ use keyfold_backend::{Buffer, DType};
 
 use super::routines::{self, CHUNK, Call, Cursor};
 use super::{Action, BLOCK, Instruction, Keep, Map, Operand, Splat};
-use crate::plan::{Address, Slot};
 use crate::strided::paired_axes;
+use crate::view::{Address, Slot};
 use crate::{Program, View};
 
 /// An operand that has a place in the current block.

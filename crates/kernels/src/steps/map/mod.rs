@@ -11,9 +11,9 @@ use keyfold_backend::{DType, Elementwise};
 use self::assemble::Assembler;
 use self::routines::{CHUNK, Call, Routine};
 use crate::number::with_word;
-use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{Axis, copy_range};
-use crate::view::is_narrow;
+use crate::view::{Address, is_narrow};
 use crate::work::{Chain, Kind, Work};
 use crate::{Program, SimdLevel, View};
 

@@ -7,10 +7,11 @@ use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, wi
 
 use crate::math::erfinv_each;
 use crate::number::{Number, with_word};
-use crate::plan::{Address, Pointers};
+use crate::plan::Pointers;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::Isa;
 use crate::simd::SimdLevel;
+use crate::view::Address;
 
 /// The elements in one iteration of a vectorised loop.
 pub(super) const CHUNK: usize = 32;

@@ -15,8 +15,8 @@ use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary, with_elemen
 
 use self::plain::Plain;
 pub(super) use self::tiles::{Matrix, Product, scratch_bytes};
-use crate::plan::{Address, Context, Kernel, Pointers, Slot};
-use crate::view::{Dim, is_narrow};
+use crate::plan::{Context, Kernel, Pointers};
+use crate::view::{Address, Dim, Slot, is_narrow};
 use crate::work::{self, Chain, Kind, Work};
 use crate::{Program, View};
 
