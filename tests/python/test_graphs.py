@@ -11,6 +11,8 @@ from exported import trained_in_jax
 
 def test_exported_graphs_give_our_results(capfd):
     argv = ["cargo", "test", "--workspace", "--test=reference", "--", "--ignored", "exports::"]
+    listed = subprocess.check_output([*argv, "--list"], cwd=ROOT, text=True)
+    assert ": test" in listed, "the filter matches no test, so cargo would pass on nothing"
     with capfd.disabled():
         subprocess.run(
             argv, cwd=ROOT, env=os.environ | {"KEYFOLD_PYTHON": sys.executable}, check=True

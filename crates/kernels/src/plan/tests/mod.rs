@@ -7,6 +7,7 @@ pub(super) mod programs;
 use keyfold_backend::{Buffer, DType};
 
 use self::programs::random_program;
+use crate::simd::Isa;
 use crate::{Runner, SimdLevel};
 
 /// The bits of `values`, with all NaNs made equal, since the NaN that an operation gives is not
@@ -22,12 +23,20 @@ pub(super) fn comparable(values: &Buffer) -> Vec<u32> {
     }
 }
 
+/// The vector levels of this processor. A lack of them fails the test, which would check nothing.
+fn vector_levels() -> Vec<SimdLevel> {
+    let levels: Vec<_> = SimdLevel::available().into_iter().filter(|it| it.has_emitter()).collect();
+    assert!(!levels.is_empty(), "testing machine code needs a processor with AVX2");
+    let has_avx512 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
+    assert_eq!(levels.len(), 1 + usize::from(has_avx512), "a level is missing from {levels:?}");
+    levels
+}
+
 #[test]
 fn machine_code_gives_the_portable_kernels_bits() {
     let seeds = std::env::var("KEYFOLD_PROGRAMS").unwrap_or("0..1500".into());
     let (start, end) = seeds.split_once("..").unwrap();
-    let levels = SimdLevel::available();
-    let (&scalar, vector_levels) = levels.split_last().unwrap();
+    let vector_levels = vector_levels();
     let mut steps = 0;
     let mut emitted = 0;
     let mut fused = 0;
@@ -38,8 +47,8 @@ fn machine_code_gives_the_portable_kernels_bits() {
             inputs.into_iter().for_each(|input| runner.push(input));
             runner.run().map(|output| comparable(&output)).collect::<Vec<_>>()
         };
-        let expected = portable(scalar);
-        for &level in vector_levels {
+        let expected = portable(SimdLevel(Isa::Scalar));
+        for &level in &vector_levels {
             let (plan, inputs) = random_program(seed, level);
             let (outputs, count) =
                 guarded::run(&plan, &inputs, seed % 4 > 0, [1, 1, 1, 2, 3][seed as usize % 5]);
@@ -62,14 +71,14 @@ fn machine_code_gives_the_portable_kernels_bits() {
     println!(
         "{vector_levels:?}: {emitted} of {steps} steps were machine code, and {fused} were fused"
     );
+    assert!(emitted > 0, "no machine code was compared");
     assert!(10 * emitted >= 8 * steps && 30 * fused >= steps);
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn no_memory_is_writable_and_executable() {
-    let plans =
-        (0..10).map(|seed| random_program(seed, SimdLevel::available()[0]).0).collect::<Vec<_>>();
-    plans.iter().for_each(|plan| _ = plan.code(false));
+    let level = vector_levels()[0];
+    let plans: Vec<_> = (0..10).map(|seed| random_program(seed, level).0).collect();
+    assert!(plans.iter().filter_map(|plan| plan.code(false)).count() > 0, "no code was made");
     assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(" rwx"));
 }
