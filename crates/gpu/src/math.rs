@@ -3,14 +3,12 @@
 
 use std::f32::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI, SQRT_2};
 
-use keyfold_kernels::math::{ERFINV_CENTRE, ERFINV_TAIL};
+use keyfold_kernels::math::{ERFINV_CENTRE, ERFINV_TAIL, LN_2};
 
 use crate::code::{Function, Term, Value};
 
 pub(crate) const SIGN: u32 = 1 << 31;
 const INFINITY: u32 = f32::INFINITY.to_bits();
-/// `ln 2` in two parts, the first of which has so few digits that its multiples are exact.
-const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
 
 impl<'k> Value<'k> {
     fn magnitude(self) -> Self {
@@ -61,7 +59,7 @@ impl<'k> Value<'k> {
     pub fn exp(self) -> Self {
         let x = self.abs().min(110.0).signed_as(self);
         let twos = (x * LOG2_E).apply(Function::Round);
-        let rest = twos.mul_add(-LN_2[1], twos.mul_add(-LN_2[0], x));
+        let rest = twos.mul_add(-LN_2.1, twos.mul_add(-LN_2.0, x));
         // The power of two is put straight into the exponent's bits.
         let fraction = (rest.expm1_series() + 1.0).word();
         let biased = (twos + 256.0).convert();
@@ -86,7 +84,7 @@ impl<'k> Value<'k> {
         let shifted = self.word() + (1f32.to_bits() - (SQRT_2 / 2.0).to_bits());
         let fraction = ((shifted & 0x7f_ffff) + (SQRT_2 / 2.0).to_bits()).float();
         let twos = (shifted >> 23).convert() - 127.0;
-        let log = twos.mul_add(LN_2[0], twos.mul_add(LN_2[1], (fraction - 1.0).log1p_series()));
+        let log = twos.mul_add(LN_2.0, twos.mul_add(LN_2.1, (fraction - 1.0).log1p_series()));
         let beyond = self.word().equal(INFINITY).select(self, f32::NAN);
         let is_zero = self.magnitude().less(f32::MIN_POSITIVE.to_bits());
         is_zero.select(f32::NEG_INFINITY, self.word().less(INFINITY).select(log, beyond))

@@ -6,12 +6,13 @@ use keyfold_backend::{Binary, Comparison, DType, Elementwise, Reduction, Unary};
 
 use super::block::{Block, Bundle};
 use super::opcodes::*;
+use crate::math::{self, Op};
 
-pub(super) const SIGN: u32 = 1 << 31;
+const SIGN: u32 = 1 << 31;
 
 /// The predicates of [`COMPARE`].
-pub(super) const EQUAL: u8 = 0;
-pub(super) const LESS: u8 = 1;
+const EQUAL: u8 = 0;
+const LESS: u8 = 1;
 const LESS_EQUAL: u8 = 2;
 const UNORDERED: u8 = 3;
 const NOT_EQUAL: u8 = 4;
@@ -59,13 +60,35 @@ impl Block {
                 let zero = self.word(0);
                 self.binary(GREATER_OF, &zero, x)
             }
-            Unary::Exp => self.exp(x),
-            Unary::Log => self.log(x),
-            Unary::Log1p => self.log1p(x),
-            Unary::Tanh => self.tanh(x),
-            Unary::Erfinv => self.erfinv(x),
-            _ => return None,
+            _ => return self.formula(&math::formula(op)?, x),
         })
+    }
+
+    fn formula(&mut self, ops: &[Op<usize>], argument: &Bundle) -> Option<Bundle> {
+        let mut values: Vec<Bundle> = Vec::new();
+        for &op in ops {
+            let at = |index: usize| &values[index];
+            values.push(match op {
+                Op::Argument => argument.clone(),
+                Op::Float(value) => self.float(value),
+                Op::Word(word) => self.word(word),
+                Op::OfFloats(op, x, y) => self.combine(op, DType::F32, at(x), at(y))?,
+                Op::OfWords(op, x, y) => self.combine(op, DType::U32, at(x), at(y))?,
+                Op::MulAdd(x, y, z) => self.fused(at(x), at(y), at(z)),
+                Op::Negate(x) => self.float_unary(Unary::Negative, at(x))?,
+                Op::Abs(x) => self.float_unary(Unary::Abs, at(x))?,
+                Op::Sqrt(x) => self.unary(SQRT, at(x)),
+                Op::Lesser(x, y) => self.binary(LESSER_OF, at(x), at(y)),
+                Op::Greater(x, y) => self.binary(GREATER_OF, at(x), at(y)),
+                Op::IsLess(x, y) => self.binary_by(COMPARE, LESS, at(x), at(y)),
+                Op::IsEqual(x, y) => self.binary_by(COMPARE, EQUAL, at(x), at(y)),
+                Op::Select(mask, x, y) => self.select(at(mask), at(x), at(y)),
+                Op::ZeroUnless(mask, x) => self.binary(AND, at(mask), at(x)),
+                Op::ToBits(x) | Op::FromBits(x) => at(x).clone(),
+                Op::FromSigned(x) => self.unary(TO_FLOAT, at(x)),
+            });
+        }
+        values.pop()
     }
 
     fn integer_unary(&mut self, op: Unary, dtype: DType, x: &Bundle) -> Option<Bundle> {

@@ -5,7 +5,7 @@
 //! | `chain`, `fold`, `product`, `dots`, `convolution` | The loops for each kind of work |
 //! | `tile`, `panel` | Sums of products in registers, and their operand in the cache |
 //! | `walk` | Loops over views, and the addresses inside them |
-//! | `block`, `arithmetic`, `functions` | Straight-line vector code, on values that have no registers yet |
+//! | `block`, `arithmetic` | Straight-line vector code, on values that have no registers yet |
 //! | `allocate` | Gives them registers |
 //! | `assembler`, `lanes`, `opcodes` | Instructions, for AVX2 and AVX-512 |
 //! | `memory` | Pages that are written first, and can only be executed afterwards |
@@ -20,7 +20,6 @@ mod chain;
 mod convolution;
 mod dots;
 mod fold;
-mod functions;
 mod lanes;
 mod memory;
 mod opcodes;

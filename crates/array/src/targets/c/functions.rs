@@ -1,7 +1,7 @@
-//! The small functions that a file's loops call. Those of floats repeat the kernels' operations one
-//! for one, with the kernels' own coefficients.
+//! The small C functions that an export's loops call. The functions of floats give the kernels'
+//! bits: they are translated from the kernels' formulas, or use their coefficients with branches.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
+use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
 
 use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary};
 use keyfold_kernels::math::*;
@@ -123,12 +123,6 @@ impl Functions {
     }
 
     fn float_unary(&mut self, op: Unary) -> String {
-        let clamp = |low, high| {
-            let [low, high] = [low, high].map(float);
-            format!("x = {high} < x ? {high} : x;\nx = {low} > x ? {low} : x;")
-        };
-        let rounder = float(ROUNDER);
-        let [ln_2, ln_2_rest] = [LN_2.0, LN_2.1].map(float);
         match op {
             Unary::Negative => "return -x;".into(),
             Unary::Relu => "return 0.0f > x ? 0.0f : x;".into(),
@@ -147,56 +141,14 @@ impl Functions {
                 self.call(Unary::Round, "x")
             ),
             Unary::Ceil => format!("return -{};", self.call(Unary::Floor, "-x")),
-            Unary::Exp => {
-                let factors = [
-                    polynomial("r", &EXP_SERIES),
-                    self.of_bits("(half + 127u) << 23"),
-                    self.of_bits("(twos - half + 127u) << 23"),
-                ];
-                format!(
-                    "{}
-                const float shifted = fmaf(x, {}, {rounder}), whole = shifted - {rounder};
-                const float r = fmaf(whole, -({ln_2_rest}), fmaf(whole, -{ln_2}, x));
-                const uint32_t twos = {} - {}u, half = twos >> 1;
-                return {};",
-                    clamp(EXP_RANGE[0], EXP_RANGE[1]),
-                    float(LOG2_E),
-                    self.bits("shifted"),
-                    ROUNDER.to_bits(),
-                    self.rounded(&factors.join(" * "))
-                )
+            Unary::Exp | Unary::Log | Unary::Tanh => {
+                self.translate(&formula(op).expect("these functions have formulas"))
             }
             Unary::Expm1 => format!(
                 "if (x == 0.0f) return x;\nreturn {} < 0.5f ? fmaf(x * {}, x, x) : {} - 1.0f;",
                 self.call(Unary::Abs, "x"),
                 polynomial("x", &EXPM1_SERIES),
                 self.call(Unary::Exp, "x")
-            ),
-            Unary::Tanh => format!(
-                "{}\nconst float s = x * x;\nreturn x * {} / {};",
-                clamp(-TANH_SATURATION, TANH_SATURATION),
-                polynomial("s", &TANH[0]),
-                polynomial("s", &TANH[1])
-            ),
-            Unary::Log => format!(
-                "if (x < 0.0f) return NAN;
-                if (x == 0.0f) return -INFINITY;
-                if (!(x < INFINITY)) return x;
-                const bool is_tiny = x < {};
-                const uint32_t bits = {};
-                const float m = {};
-                const bool is_low = m < {};
-                const float e = (float)((int32_t)(bits >> 23) - 126 - is_low - 23 * is_tiny);
-                const float t = (m - 1.0f) + (is_low ? m : 0.0f), s = t * t, cube = s * t;
-                const float tail = fmaf(fmaf(fmaf({}, cube, {}), cube, {}), cube, {ln_2_rest} * e);
-                return fmaf({ln_2}, e, fmaf(-0.5f, s, t) + tail);",
-                float(f32::MIN_POSITIVE),
-                self.bits("is_tiny ? x * 8388608.0f : x"),
-                self.of_bits("(bits & 0x007fffffu) | 0x3f000000u"),
-                float(FRAC_1_SQRT_2),
-                polynomial("t", &LOG_SERIES[0]),
-                polynomial("t", &LOG_SERIES[1]),
-                polynomial("t", &LOG_SERIES[2])
             ),
             Unary::Log1p => format!(
                 "if (!({} < {})) return {};
@@ -234,6 +186,53 @@ impl Functions {
             Unary::Cos => format!("return {}(x, 1u);", self.shifted_sine()),
             Unary::Sqrt | Unary::Not => unreachable!("it is no function of ours"),
         }
+    }
+
+    /// The body of a function that has a variable for each operation of a formula.
+    fn translate(&mut self, ops: &[Op<usize>]) -> String {
+        let name = |index: usize| match ops[index] {
+            Op::Argument => "x".into(),
+            Op::Float(value) => float(value),
+            Op::Word(word) => format!("{word}u"),
+            _ => format!("v{index}"),
+        };
+        // Only a product that may reach an addition is rounded, since rounding is slow with clang.
+        let summand = |this: &mut Self, index: usize| match ops[index] {
+            Op::OfFloats(Binary::Multiply, ..) => this.rounded(&name(index)),
+            _ => name(index),
+        };
+        let mut body = String::new();
+        for (index, &op) in ops.iter().enumerate() {
+            let value = match op {
+                Op::Argument | Op::Float(_) | Op::Word(_) => continue,
+                Op::OfFloats(op @ (Binary::Add | Binary::Subtract), x, y) => {
+                    format!("{} {} {}", summand(self, x), symbol(op), summand(self, y))
+                }
+                Op::OfFloats(op, x, y) | Op::OfWords(op, x, y) => {
+                    format!("{} {} {}", name(x), symbol(op), name(y))
+                }
+                Op::MulAdd(x, y, z) => format!("fmaf({}, {}, {})", name(x), name(y), name(z)),
+                Op::Negate(x) => format!("-({})", name(x)),
+                Op::Abs(x) => self.call(Unary::Abs, &name(x)),
+                Op::Sqrt(x) => self.call(Unary::Sqrt, &name(x)),
+                Op::Lesser(x, y) => format!("{0} < {1} ? {0} : {1}", name(x), name(y)),
+                Op::Greater(x, y) => format!("{0} > {1} ? {0} : {1}", name(x), name(y)),
+                Op::IsLess(x, y) => format!("{} < {}", name(x), name(y)),
+                Op::IsEqual(x, y) => format!("{} == {}", name(x), name(y)),
+                Op::Select(test, x, y) => format!("{} ? {} : {}", name(test), name(x), name(y)),
+                Op::ZeroUnless(test, x) => format!("{} ? {} : 0.0f", name(test), name(x)),
+                Op::ToBits(x) => self.bits(&name(x)),
+                Op::FromBits(x) => self.of_bits(&name(x)),
+                Op::FromSigned(x) => format!("(float)(int32_t){}", name(x)),
+            };
+            let ty = match op {
+                Op::IsLess(..) | Op::IsEqual(..) => "bool",
+                Op::OfWords(..) | Op::ToBits(_) => "uint32_t",
+                _ => "float",
+            };
+            body += &format!("const {ty} {} = {value};\n", name(index));
+        }
+        format!("{body}return {};", summand(self, ops.len() - 1))
     }
 
     fn shifted_sine(&mut self) -> &'static str {
@@ -331,6 +330,8 @@ fn symbol(op: Binary) -> &'static str {
         Binary::Divide => "/",
         Binary::And => "&",
         Binary::Or => "|",
+        Binary::ShiftLeft => "<<",
+        Binary::ShiftRight => ">>",
         _ => "^",
     }
 }

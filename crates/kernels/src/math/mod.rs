@@ -1,43 +1,15 @@
 //! Elementary functions of an `f32`. They use only IEEE operations and almost no branches, so that
 //! they vectorise and round alike everywhere.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
+mod arithmetic;
+mod formulas;
 
+use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
+
+pub use self::arithmetic::Op;
+use self::arithmetic::{Compute, Value};
+pub use self::formulas::{ERFINV_CENTRE, ERFINV_TAIL, LN_2, LOG1P, LOG1P_NEAR, ROUNDER, formula};
 use crate::SimdLevel;
-
-/// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
-pub const LN_2: (f32, f32) = (0.693_359_4, -2.121_944_4e-4);
-
-/// Adding this rounds to an integer and leaves it in the low bits.
-pub const ROUNDER: f32 = 12_582_912.0;
-/// Beyond these, `exp` is 0 or infinite.
-pub const EXP_RANGE: [f32; 2] = [-104.0, 89.0];
-/// `exp` near 0. Every polynomial here has its highest power first.
-pub const EXP_SERIES: [f32; 7] =
-    [0.001_381_461_3, 0.008_368_71, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
-
-/// The first value at which the ratio of the two polynomials below reaches 1.
-pub const TANH_SATURATION: f32 = 8.093_031;
-/// The numerator and the denominator, in `x^2`.
-pub const TANH: [[f32; 5]; 2] = [
-    [1.471_139_4e-8, 2.155_528_1e-5, 0.003_552_083_4, 0.134_283_53, 1.0],
-    [8.321_276e-7, 0.000_337_866_3, 0.026_091_123, 0.467_616_8, 1.0],
-];
-
-/// The three parts of the series of `log`.
-pub const LOG_SERIES: [[f32; 3]; 3] = [
-    [7.037_683_6e-2, -1.151_461e-1, 1.167_699_84e-1],
-    [-1.242_014_1e-1, 1.424_932_3e-1, -1.666_805_7e-1],
-    [2.000_071_4e-1, -2.499_999_4e-1, 3.333_333e-1],
-];
-
-/// Below this magnitude, `log1p` uses the ratio of the two polynomials in [`LOG1P`].
-pub const LOG1P_NEAR: f32 = 0.414_213_57;
-/// The numerator and the denominator of `log1p`'s rational approximation.
-pub const LOG1P: [[f32; 7]; 2] = [
-    [4.527e-5, 0.498_541_03, 6.578_732_5, 29.911_919, 60.949_67, 57.112_965, 20.039_553],
-    [1.0, 15.062_909, 83.047_57, 221.762_4, 309.098_72, 216.427_89, 60.118_66],
-];
 
 /// The Taylor series of `(expm1(x) - x) / x^2`, used up to a magnitude of 1/2.
 pub const EXPM1_SERIES: [f32; 7] =
@@ -69,41 +41,21 @@ pub const LARGE_ANGLE: f32 = 4096.0;
 pub const TWO_OVER_PI_BITS: [u32; 8] =
     [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
 
-/// The polynomial with these coefficients, by Horner's rule.
+/// Defines each of these formulas as a function of an `f32`.
+macro_rules! computed {
+    ($($name:ident),*) => {$(
+        #[inline(always)]
+        pub(crate) fn $name(x: f32) -> f32 {
+            Value(Compute, x).$name().1
+        }
+    )*};
+}
+
+computed!(exp, log, log1p, tanh, erfinv);
+
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    let mut sum = coefficients[0];
-    let mut next = 1;
-    while next < N {
-        sum = sum.mul_add(x, coefficients[next]);
-        next += 1;
-    }
-    sum
-}
-
-/// Lets NaN through, in the form that maps onto one instruction for each bound.
-#[inline(always)]
-fn clamp(x: f32, low: f32, high: f32) -> f32 {
-    let x = if high < x { high } else { x };
-    if low > x { low } else { x }
-}
-
-#[inline(always)]
-fn power_of_two(exponent: i32) -> f32 {
-    f32::from_bits((exponent.wrapping_add(127) as u32) << 23)
-}
-
-/// `2^n e^r` with `|r| <= ln 2 / 2`, by a minimax polynomial in `r`.
-#[inline(always)]
-pub(crate) fn exp(x: f32) -> f32 {
-    let x = clamp(x, EXP_RANGE[0], EXP_RANGE[1]);
-    let shifted = x.mul_add(LOG2_E, ROUNDER);
-    let whole = shifted - ROUNDER;
-    let rest = whole.mul_add(-LN_2.1, whole.mul_add(-LN_2.0, x));
-    let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-    // Two factors, since `2^n` alone is out of range where the result is subnormal or the largest.
-    let half = exponent >> 1;
-    polynomial(rest, EXP_SERIES) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+    Value(Compute, x).polynomial(coefficients).1
 }
 
 #[inline(always)]
@@ -115,7 +67,7 @@ pub(crate) fn expm1(x: f32) -> f32 {
 
 #[inline(always)]
 pub(crate) fn erf(x: f32) -> f32 {
-    let far = 1.0 - exp(polynomial(clamp(x.abs(), 1.0, 4.0) - 1.0, ERF_FAR));
+    let far = 1.0 - exp(polynomial(Value(Compute, x.abs()).clamp(1.0, 4.0).1 - 1.0, ERF_FAR));
     let far = if x < 0.0 { -far } else { far };
     if x.abs() < 1.0 { polynomial(x * x, ERF_NEAR).mul_add(x, x) } else { far }
 }
@@ -169,106 +121,27 @@ fn reduce_large_angle(x: f32) -> (u32, f32) {
     ((angle.wrapping_add(1 << 61) >> 62) as u32, rest)
 }
 
-/// A minimax rational function, `x P(x^2) / Q(x^2)`.
-#[inline(always)]
-pub(crate) fn tanh(x: f32) -> f32 {
-    let x = clamp(x, -TANH_SATURATION, TANH_SATURATION);
-    let square = x * x;
-    x * polynomial(square, TANH[0]) / polynomial(square, TANH[1])
-}
-
-/// Cephes' approximation, in the order of operations of JAX's CPU backend, which makes the
-/// samplers equal to JAX's to the last bit.
-#[inline(always)]
-pub(crate) fn log(value: f32) -> f32 {
-    let subnormal = value < f32::MIN_POSITIVE;
-    let (x, exponent) = log_reduce(if subnormal { value * 8_388_608.0 } else { value });
-    let result = log_series(x, exponent - if subnormal { 23.0 } else { 0.0 });
-    let result = if value < f32::INFINITY { result } else { value };
-    let result = if value == 0.0 { f32::NEG_INFINITY } else { result };
-    if value < 0.0 { f32::NAN } else { result }
-}
-
-/// `(x, e)` with `value = (1 + x) 2^e` and `x` near 0, for a positive normal value.
-#[inline(always)]
-fn log_reduce(value: f32) -> (f32, f32) {
-    let exponent = ((value.to_bits() >> 23) as i32 - 126) as f32;
-    let mantissa = f32::from_bits(value.to_bits() & 0x007f_ffff | 0x3f00_0000);
-    let low = mantissa < FRAC_1_SQRT_2;
-    ((mantissa - 1.0) + if low { mantissa } else { 0.0 }, exponent - if low { 1.0 } else { 0.0 })
-}
-
-#[inline(always)]
-fn log_series(x: f32, exponent: f32) -> f32 {
-    let square = x * x;
-    let cube = square * x;
-    let p = polynomial(x, LOG_SERIES[0]);
-    let q = polynomial(x, LOG_SERIES[1]);
-    let r = polynomial(x, LOG_SERIES[2]);
-    let tail = polynomial(cube, [p, q, r, LN_2.1 * exponent]);
-    LN_2.0.mul_add(exponent, (-0.5f32).mul_add(square, x) + tail)
-}
-
-/// As [`log`], from the same source.
-#[inline(always)]
-pub(crate) fn log1p(x: f32) -> f32 {
-    log1p_from(x, log1p_ratio(x), log(1.0 + x))
-}
-
-#[inline(always)]
-fn log1p_ratio(x: f32) -> f32 {
-    polynomial(x, LOG1P[0]) / polynomial(x, LOG1P[1])
-}
-
-#[inline(always)]
-fn log1p_from(x: f32, ratio: f32, plain: f32) -> f32 {
-    let square = x * x;
-    let near_zero = x + (-0.5f32).mul_add(square, x * square * ratio);
-    if x.abs() < LOG1P_NEAR { near_zero } else { plain }
-}
-
-/// Giles's polynomial for the tails of `erfinv`, with the highest power first.
-#[rustfmt::skip]
-pub const ERFINV_TAIL: [f32; 9] = [
-    -2.002_142_6e-4, 1.009_505_6e-4, 1.349_343_2e-3, -3.673_428_4e-3, 5.739_507_7e-3,
-    -7.622_461_3e-3, 9.438_870_5e-3, 1.001_674, 2.832_976_8,
-];
-/// Giles's polynomial for the centre of `erfinv`.
-#[rustfmt::skip]
-pub const ERFINV_CENTRE: [f32; 9] = [
-    2.810_226_4e-8, 3.432_739_4e-7, -3.523_387_7e-6, -4.391_506_5e-6, 2.185_808_7e-4,
-    -1.253_725e-3, -4.177_681_6e-3, 0.246_640_73, 1.501_409_4,
-];
-
-/// The single-precision form of Giles, "Approximating the erfinv function" (2010).
-#[inline(always)]
-pub(crate) fn erfinv(x: f32) -> f32 {
-    let w = -log1p(-x * x);
-    let centre = polynomial(w - 2.5, ERFINV_CENTRE);
-    let tail = polynomial(w.sqrt() - 3.0, ERFINV_TAIL);
-    let scale = if w < 5.0 { centre } else { tail };
-    x * if x.abs() == 1.0 { f32::INFINITY } else { scale }
-}
-
 /// [`erfinv`] of each element, about twice as fast. The complete function is too long a chain for
 /// the processor to overlap with the next element's, so this version makes short passes over the
 /// array, and computes the rare tails afterwards.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the passes index several arrays alike")]
 pub(crate) fn erfinv_each<const N: usize>(x: &[f32; N]) -> [f32; N] {
+    let value = |x: f32| Value(Compute, x);
     let mut a = [0.0; N];
     let mut b = [0.0; N];
     for at in 0..N {
-        (a[at], b[at]) = log_reduce(1.0 - x[at] * x[at]);
+        (Value(_, a[at]), Value(_, b[at])) = value(1.0 - x[at] * x[at]).log_reduce();
     }
     for at in 0..N {
-        a[at] = log_series(a[at], b[at]);
+        a[at] = value(a[at]).log_series(value(b[at])).1;
     }
     for at in 0..N {
-        b[at] = log1p_ratio(-x[at] * x[at]);
+        b[at] = value(-x[at] * x[at]).log1p_ratio().1;
     }
     for at in 0..N {
-        b[at] = log1p_from(-x[at] * x[at], b[at], a[at]);
+        let x = value(-x[at] * x[at]);
+        b[at] = x.is_near_zero().select(x.log1p_series(value(b[at])), a[at]).1;
     }
     for at in 0..N {
         a[at] = x[at] * polynomial(-2.5 - b[at], ERFINV_CENTRE);
