@@ -37,9 +37,10 @@ pub struct Array {
 
 #[derive(Clone)]
 pub(crate) enum Data {
-    /// In row-major order.
+    /// The elements on the host, in row-major order.
     Values(Buffer),
-    /// On a GPU, or a row of a stack. A few values for one stay `Values`, and are sent with each call that reads them.
+    /// The elements of an array on a GPU, or of a row of a stack. A very small array on a GPU stays
+    /// `Values`, and is sent with each call that reads it.
     Mirrored(Arc<Mirror>),
     Traced(Tracer),
 }
@@ -51,7 +52,7 @@ pub(crate) struct Tracer {
     pub var: usize,
 }
 
-/// Up to this size, values are written into a graph that captures them, and never mirrored.
+/// An array of up to this many bytes is written into a graph that captures it, and never mirrored.
 pub(crate) const LITERAL_BYTES: usize = 32;
 
 impl Array {
@@ -60,7 +61,7 @@ impl Array {
         Self::typed(Type::new(values.dtype(), shape), values)
     }
 
-    /// Unlike a buffer, `ty` can say that the values are complex.
+    /// An array of `ty`. A buffer alone could not say that its values are complex.
     #[inline]
     pub(crate) fn typed(ty: Type, values: Buffer) -> Self {
         Self::placed(ty, values, default_device())
@@ -117,7 +118,7 @@ impl Array {
         self.device
     }
 
-    /// Waits until the array has been computed. On the CPU it always has.
+    /// Waits until the array has been computed. On the CPU it returns at once.
     pub fn block_until_ready(&self) -> &Self {
         if let Some(tensor) = self.mirror().and_then(|mirror| mirror.device.get()) {
             tensor.wait();
@@ -125,7 +126,8 @@ impl Array {
         self
     }
 
-    /// Whether it stands for values that a transformation will supply, and so cannot be read.
+    /// Whether the array stands for values that a transformation will supply, and so cannot be
+    /// read.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -140,7 +142,7 @@ impl Array {
         if let Data::Mirrored(mirror) = &self.data { Some(mirror) } else { None }
     }
 
-    /// Whether reading it would wait for a GPU.
+    /// Whether reading the array would wait for a GPU.
     #[inline]
     pub(crate) fn is_remote(&self) -> bool {
         self.mirror().is_some_and(|mirror| mirror.host.get().is_none())
@@ -156,7 +158,7 @@ impl Array {
         }
     }
 
-    /// The values, which `operation` cannot do without.
+    /// The values. If the array is traced, it panics with a message that names `operation`.
     #[inline]
     #[track_caller]
     pub(crate) fn values(&self, operation: &str) -> &Buffer {

@@ -38,7 +38,7 @@ pub struct Axes {
     pub(crate) keepdims: bool,
 }
 
-/// Has a reduction keep `axes`, with length 1.
+/// Makes a reduction keep `axes`, with length 1.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -81,7 +81,8 @@ impl Axes {
         self.axes.len()
     }
 
-    /// The positions among `rank` axes, in the order given. `shape` is for the message.
+    /// The axes as non-negative positions among `rank` axes, in the order given. `shape` appears in
+    /// the panic's message.
     #[track_caller]
     pub(crate) fn resolve(&self, operation: &str, rank: usize, shape: &[usize]) -> Shape {
         let mut resolved = Shape::new();
@@ -123,7 +124,7 @@ pub(crate) fn broadcast_shapes(shapes: &[&[usize]]) -> Result<Shape, String> {
     Ok(common)
 }
 
-/// `[2] and [3]`.
+/// Formats shapes for a message, as in `[2] and [3]`.
 pub(crate) fn listed(shapes: &[&[usize]]) -> String {
     shapes.iter().map(|shape| format!("{shape:?}")).collect::<Vec<_>>().join(" and ")
 }

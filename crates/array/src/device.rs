@@ -1,4 +1,4 @@
-//! The devices that there are, and the one that new arrays go to.
+//! The available devices, and the default device for new arrays.
 
 use std::cell::Cell;
 use std::thread::LocalKey;
@@ -23,7 +23,8 @@ pub fn devices() -> Vec<Device> {
     [Device::default()].into_iter().chain(cuda).chain(Some(Device::Wgpu(0)).filter(works)).collect()
 }
 
-/// What the hardware of `device` is, or why it cannot be used. Arrays would panic with that error.
+/// The name of the hardware of `device`, or why it cannot be used. An array operation on the device
+/// would panic with the same error.
 ///
 /// ```
 /// # use keyfold_array::*;
@@ -68,7 +69,7 @@ pub fn with_default_device<R>(device: Device, body: impl FnOnce() -> R) -> R {
     body()
 }
 
-/// The device that all of `devices` are, or the default if there are none.
+/// The one device in `devices`, or the default if there are none. Panics if they differ.
 #[track_caller]
 pub(crate) fn common_device(
     operation: &dyn std::fmt::Display,

@@ -1,4 +1,4 @@
-//! Where an operation goes: into the trace that is under way, or else to a target.
+//! Sends an operation to the current trace, or to a target if there is no trace.
 
 use keyfold_backend::Device;
 
@@ -12,7 +12,7 @@ use crate::types::{Type, check_size};
 use crate::{Array, trace, with_default_device};
 
 impl Primitive {
-    /// Checks the operands, then records it if a trace is under way and runs it if not.
+    /// Checks the operands, then records the operation if a trace is under way and runs it if not.
     #[track_caller]
     pub fn apply(self, inputs: Vec<Array>) -> Vec<Array> {
         let (mut types, device) = check(&self, &inputs);
@@ -48,7 +48,7 @@ pub(crate) fn check(primitive: &Primitive, inputs: &[Array]) -> (Vec<Type>, Devi
     for ty in &types {
         check_size(primitive, ty);
     }
-    // A trace's devices are checked as a whole, once its captures are known.
+    // A trace's devices are checked all together, once its captures are known.
     let placed = if trace::is_tracing() { &[] } else { inputs };
     (types, common_device(primitive, placed.iter().map(Array::device)))
 }

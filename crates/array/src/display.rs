@@ -6,14 +6,15 @@ use keyfold_backend::{Buffer, DType, Scalar};
 
 use crate::Array;
 
-/// An array with more elements shows only the ends of each axis.
+/// An array with more elements than this shows only the ends of each axis.
 const SHORTEN_ABOVE: usize = 1000;
 const EDGE: usize = 3;
 const LINE_WIDTH: usize = 75;
 const DIGITS: usize = 8;
 
 impl fmt::Display for Array {
-    /// As NumPy's `print`. A precision, as in `{:.3}`, is the most digits after the point.
+    /// Prints as NumPy's `print` does. A precision, as in `{:.3}`, limits the digits after the
+    /// point.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -100,7 +101,7 @@ fn write_axis<'a>(
     write!(f, "{:padding$}]", "")
 }
 
-/// The elements at `positions`, all of one width.
+/// The elements at `positions`, padded to one width.
 fn texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<String> {
     let scalars = positions.iter().map(|&at| values.get(at));
     aligned(match values.dtype() {
@@ -116,7 +117,7 @@ fn texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<String> {
     })
 }
 
-/// As [`texts`], of `values` that are pairs of parts.
+/// Like [`texts`], for `values` that are pairs of real and imaginary parts.
 fn complex_texts(values: &Buffer, positions: &[usize], digits: usize) -> Vec<String> {
     let parts = |part: usize| {
         let parts = positions.iter().map(|at| values.get(2 * at + part));
@@ -140,7 +141,8 @@ fn aligned(texts: Vec<String>) -> Vec<String> {
     texts.iter().map(|text| format!("{text:>width$}")).collect()
 }
 
-/// Floats with their points in line: all plain, or all scientific if their sizes lie far apart.
+/// Formats floats with their points aligned. If their magnitudes lie far apart, all use scientific
+/// notation.
 fn floats(values: &[f64], dtype: DType, digits: usize) -> Vec<String> {
     let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_normal());
     let (least, most) = sizes
@@ -152,14 +154,14 @@ fn floats(values: &[f64], dtype: DType, digits: usize) -> Vec<String> {
         let rounded = |places: usize| {
             if scientific { format!("{value:.places$e}") } else { format!("{value:.places$}") }
         };
-        // The fewest digits that still name this value among those of its type.
+        // The text has the fewest digits that still read back as the same value of this type.
         let stored = |value: f64| Buffer::from_fn(dtype, 1, |_| Scalar::Float(value));
         let is_enough =
             |text: &String| text.parse().is_ok_and(|read| stored(read) == stored(value));
         let text = (0..digits).map(rounded).find(is_enough).unwrap_or_else(|| rounded(digits));
         let number = text.split('e').next().unwrap_or_default();
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        (whole.to_owned(), fraction.trim_end_matches('0').to_owned())
+        let (integer_part, fraction) = number.split_once('.').unwrap_or((number, ""));
+        (integer_part.to_owned(), fraction.trim_end_matches('0').to_owned())
     };
     let parts: Vec<_> =
         values.iter().map(|&value| value.is_finite().then(|| parts(value))).collect();
@@ -171,7 +173,7 @@ fn floats(values: &[f64], dtype: DType, digits: usize) -> Vec<String> {
             let point = if places == 0 { "." } else { "" };
             format!("{number}{point}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
         }
-        Some((whole, fraction)) => format!("{whole}.{fraction:<places$}"),
+        Some((integer_part, fraction)) => format!("{integer_part}.{fraction:<places$}"),
         None => value.to_string().to_lowercase(),
     };
     parts.iter().zip(values).map(text).collect()

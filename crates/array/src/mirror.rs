@@ -7,12 +7,13 @@ use keyfold_gpu::Tensor;
 
 use crate::Array;
 
-/// Elements that are on the host, on a GPU or both. They cross when first needed, and only once.
+/// Elements that are on the host, on a GPU or both. They are copied when first needed, and only
+/// once.
 #[derive(Default)]
 pub(crate) struct Mirror {
     pub host: OnceLock<Buffer>,
     pub device: OnceLock<Tensor>,
-    /// Or else they are a row of another array, wherever that is.
+    /// If the elements are a row of another array: that array, and the row's index.
     pub row: Option<(Arc<Array>, usize)>,
 }
 

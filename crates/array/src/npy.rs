@@ -1,7 +1,8 @@
 //! NumPy's `.npy` and `.npz` files.
 //!
-//! Every type but `bf16`, which NumPy lacks, goes both ways. Either byte order, Fortran order and
-//! compression are read. A file is replaced only once the new one is whole.
+//! Every type except `bf16`, which NumPy lacks, can be written and read. Files may have either byte
+//! order, Fortran order and compression. An existing file is replaced only once the new file is
+//! complete.
 //!
 //! ```
 //! # use keyfold_array::{npy, prelude::*};
@@ -64,7 +65,7 @@ pub fn save_npz(
     at(path.as_ref(), |path| write_archive(path, arrays, CompressionMethod::Stored))
 }
 
-/// As [`save_npz`], but deflated, as by `numpy.savez_compressed`.
+/// Like [`save_npz`], but deflated, as by `numpy.savez_compressed`.
 pub fn save_npz_compressed(
     path: impl AsRef<Path>,
     arrays: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
@@ -76,7 +77,7 @@ pub fn save_npz_compressed(
 pub fn load_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>, NpyError> {
     at(path.as_ref(), |path| {
         let damaged = |error| {
-            invalid(format!("it is not a whole .npz file ({error}); an .npy file needs `load`"))
+            invalid(format!("it is not a complete .npz file ({error}); an .npy file needs `load`"))
         };
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?)).map_err(damaged)?;
         let mut arrays = BTreeMap::new();
@@ -139,7 +140,7 @@ fn write_array(out: &mut impl Write, array: &Array) -> io::Result<()> {
     let shape: String = array.shape().iter().map(|len| format!("{len},")).collect();
     let fields =
         format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({shape})}}");
-    // The data starts at a multiple of 64 bytes, after 10 that precede the header.
+    // The data starts at a multiple of 64 bytes, and 10 bytes precede the header.
     let len = (10 + fields.len() + 1).next_multiple_of(64) - 10;
     out.write_all(&[MAGIC, &[1, 0][..], &(len as u16).to_le_bytes()].concat())?;
     writeln!(out, "{fields:<width$}", width = len - 1)?;
@@ -151,7 +152,8 @@ fn read_array(size: u64, mut input: impl Read) -> io::Result<Array> {
     let header = Header::read(&mut input)?;
     let wanted = header.shape.iter().product::<usize>() as u64 * header.dtype.size() as u64;
     let mut data = Vec::new();
-    // Memory grows with what is really there, and reading past the end checks an archive's sum.
+    // Memory grows only with the bytes that are really there. Reading past the end makes an archive
+    // verify its checksum.
     let found = match size.saturating_sub(header.size) {
         claimed if claimed == wanted => input.take(wanted + 1).read_to_end(&mut data)? as u64,
         claimed => claimed,
@@ -178,7 +180,7 @@ struct Header {
     shape: Vec<usize>,
     is_swapped: bool,
     is_fortran: bool,
-    /// In bytes, from the start of the file.
+    /// The header's size in bytes, from the start of the file.
     size: u64,
 }
 

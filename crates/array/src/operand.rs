@@ -1,4 +1,4 @@
-//! Type promotion, with Rust's scalars as JAX's weak ones.
+//! Type promotion. Rust's scalars behave as JAX's weakly typed scalars.
 
 use std::fmt::Display;
 
@@ -7,9 +7,10 @@ use keyfold_backend::{Buffer, Complex, DType, Device, Element, Scalar, bf16, f16
 use crate::types::Type;
 use crate::{Array, default_device};
 
-/// An array, a reference to one, or a Rust scalar.
+/// An array, a reference to an array, or a Rust scalar.
 ///
-/// A scalar is *weak*: it takes the type of the arrays beside it, as long as that is of its kind.
+/// A scalar is *weak*: it takes the type of the other operands, unless it is of a higher kind, such
+/// as a float beside integers.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -79,7 +80,7 @@ impl Operand {
         }
     }
 
-    /// An array of `dtype`; a scalar is put on `device`.
+    /// Converts the operand to an array of `dtype`. A scalar is put on `device`.
     #[track_caller]
     pub(crate) fn into_array(self, operation: impl Display, dtype: DType, device: Device) -> Array {
         match self.0 {
@@ -110,11 +111,11 @@ pub(crate) fn integer_range(dtype: DType) -> (i128, i128) {
 /// Refuses an integer that would wrap.
 #[track_caller]
 pub(crate) fn check_fits(operation: impl Display, value: Scalar, dtype: DType) {
-    if let Some(whole) = integer(value).filter(|_| dtype.is_integer()) {
+    if let Some(number) = integer(value).filter(|_| dtype.is_integer()) {
         let (least, greatest) = integer_range(dtype);
         assert!(
-            (least..=greatest).contains(&whole),
-            "{operation}: {whole} does not fit {dtype}, which holds {least} to {greatest}"
+            (least..=greatest).contains(&number),
+            "{operation}: {number} does not fit {dtype}, which holds {least} to {greatest}"
         );
     }
 }
@@ -156,7 +157,7 @@ pub(crate) fn convert<const N: usize>(
     dtype: DType,
 ) -> [Array; N] {
     let device = device_of(&operands);
-    // Checked here, since a closure would hide the caller's line.
+    // The check is repeated here, since a panic in the closure would not name the caller's line.
     for operand in &operands {
         if let Strength::Weak(value) = operand.0 {
             check_fits(operation, value, dtype);

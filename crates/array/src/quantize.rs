@@ -18,19 +18,19 @@ use crate::{Array, Tree, where_};
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Quantized {
-    /// Of `i8`, `u8`, `i16`, `u16` or `i32`.
+    /// The integers, of `i8`, `u8`, `i16`, `u16` or `i32`.
     pub values: Array,
-    /// Floats: a scalar, or one for each position along `axis`.
+    /// A float scalar, or a vector with a float for each position along `axis`.
     pub scale: Array,
-    /// As many, of the values' type.
+    /// The integers that stand for 0. They have the shape of `scale` and the type of `values`.
     pub zero_point: Array,
-    /// The axis along which those two vary, if any.
+    /// The axis along which `scale` and `zero_point` vary, if any.
     #[tree(static)]
     pub axis: Option<usize>,
 }
 
 impl Quantized {
-    /// Of these parts. Panics unless they are as its fields say.
+    /// Joins the parts. Panics unless their shapes and types are as the fields describe.
     #[track_caller]
     pub fn new(
         values: Array,
@@ -68,21 +68,21 @@ impl Quantized {
         self.values.astype(DType::I32) - self.spread(&self.zero_point).astype(DType::I32)
     }
 
-    /// The floats that it stands for, of the scale's type.
+    /// The floats that the integers stand for, in the scale's type.
     pub fn dequantize(&self) -> Array {
         let dtype = self.scale.dtype().promote(DType::F32);
         let zero = self.spread(&self.zero_point);
         let mut centred = self.centred().astype(dtype);
         if self.values.dtype() == DType::I32 {
-            // Across 0 the integers could wrap, and floats lose nothing by cancelling.
+            // With opposite signs the integer difference could wrap, while floats do not cancel.
             let is_across = self.values.less(0).not_equal(zero.less(0));
             centred = where_(is_across, self.values.astype(dtype) - zero.astype(dtype), centred);
         }
         (centred * self.spread(&self.scale)).astype(self.scale.dtype())
     }
 
-    /// The exact product of 8-bit `[..., m, k]` and `[k, n]`, in `i32`. Only the second may have an
-    /// axis, which is its last.
+    /// The exact product of 8-bit `[..., m, k]` and `[k, n]`, in `i32`. Only `other` may have an
+    /// `axis`, which must be its last.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -116,7 +116,7 @@ fn check_bytes(operation: &str, left: &Array, right: &Array) {
 }
 
 impl Array {
-    /// `round(self / scale) + zero_point`, with halves to the even one, and kept within the zero
+    /// `round(self / scale) + zero_point`, with ties rounded to even, and saturated to the zero
     /// point's type. [`Quantized`] has the shapes and an example.
     #[track_caller]
     pub fn quantize(
@@ -141,8 +141,8 @@ impl Array {
         Quantized { values: sums.saturate_cast(dtype), ..form }
     }
 
-    /// In a signed `dtype` with a zero point of 0, and the scale at which the largest magnitude
-    /// just fits: of the whole, or of each position along `axis`.
+    /// Quantises to a signed `dtype` with a zero point of 0. The scale makes the largest magnitude
+    /// just fit: that of the entire array, or that of each position along `axis`.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -168,8 +168,8 @@ impl Array {
         Quantized { values: (x / form.spread(&scale)).round().astype(dtype), ..form }
     }
 
-    /// As [`Self::matmul`] of 8-bit integers, exactly and in `i32`. A sum can wrap only beyond
-    /// 33,000 terms.
+    /// Like [`Self::matmul`] for 8-bit integers, computed exactly in `i32`. A sum can wrap only
+    /// beyond 33,000 terms.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;

@@ -1,6 +1,6 @@
 //! Running a function on arrays that have no values, to record its graph.
 //!
-//! While a trace is under way on a thread, it records every operation, also one on constants. That
+//! While a trace is under way on a thread, it records every operation, even on constants. That
 //! keeps all of a compiled function's arithmetic on our kernels.
 
 use std::cell::RefCell;
@@ -37,8 +37,8 @@ pub(crate) fn is_tracing() -> bool {
     TRACES.with_borrow(|traces| !traces.is_empty())
 }
 
-/// The graph of `function` on arrays of `types`, and the outside arrays that it captured. Those
-/// are further inputs of the graph, after its own.
+/// The graph of `function` on arrays of `types`, and the outside arrays that it captured. The
+/// captures become inputs of the graph, after the arguments.
 #[track_caller]
 pub(crate) fn trace(
     types: impl IntoIterator<Item = Type>,

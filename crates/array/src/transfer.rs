@@ -33,7 +33,7 @@ pub fn device_put<T: Tree>(tree: &T, device: Device) -> T {
             .collect();
         let tensors =
             tensors(open_gpu(device), &sent.iter().map(|leaf| &**leaf).collect::<Vec<_>>());
-        // The host's copy is let go.
+        // Dropping the host's copy frees its memory.
         sent.iter_mut()
             .zip(tensors)
             .for_each(|(leaf, tensor)| leaf.data = Data::Mirrored(Mirror::of_device(tensor)));
@@ -48,12 +48,15 @@ pub fn device_put<T: Tree>(tree: &T, device: Device) -> T {
     })
 }
 
-/// Copies what only a GPU has of `tree` to the host, in one transfer. The arrays stay where they
-/// are, and reading them then costs nothing more; otherwise each would make its own transfer.
+/// Copies to the host, in one transfer, the arrays of `tree` that only a GPU has.
+///
+/// The arrays keep their device, and reading them afterwards costs nothing more. Without this call,
+/// each array would make its own transfer when it is read.
 ///
 /// ```
 /// # use keyfold_array::*;
-/// let (loss, errors) = (Array::from(1.0), Array::ones([8]));
+/// let loss = Array::from(1.0);
+/// let errors = Array::ones([8]);
 /// read_back(&(loss.clone(), errors.clone()));
 /// assert_eq!(loss.item::<f32>(), errors.as_slice::<f32>()[0]);
 /// ```
@@ -71,7 +74,7 @@ pub fn device_get<T: Tree>(tree: &T) -> T {
     device_put(tree, Device::default())
 }
 
-/// The tensor of each of `arrays`. Those that are not on `gpu` yet go there together.
+/// The tensor of each of `arrays`. The arrays that are not on `gpu` yet are uploaded together.
 pub(crate) fn tensors(gpu: &'static Gpu, arrays: &[&Array]) -> Vec<Tensor> {
     let present: Vec<Option<&Tensor>> =
         arrays.iter().map(|array| array.mirror()?.device.get()).collect();
@@ -89,21 +92,22 @@ pub(crate) fn tensors(gpu: &'static Gpu, arrays: &[&Array]) -> Vec<Tensor> {
     arrays.iter().zip(present).map(tensor).collect()
 }
 
-/// Fetches the stacks that any of `remote` are rows of, and returns the others.
+/// Fetches each stack that an array of `remote` is a row of, and returns the arrays that are not
+/// rows.
 fn without_rows(mut remote: Vec<Array>) -> Vec<Array> {
-    // Each row's thread may ask at once, and only the first has to wait for the GPU.
-    static TURN: Mutex<()> = Mutex::new(());
+    // The threads of all rows may ask at once. With the lock, only the first waits for the GPU.
+    static LOCK: Mutex<()> = Mutex::new(());
     let stack_of = |array: &Array| Some(Array::clone(&array.mirror()?.row.as_ref()?.0));
     let stacks: Vec<Array> = remote.iter().filter_map(stack_of).collect();
     if !stacks.is_empty() {
-        let _turn = TURN.lock();
+        let _guard = LOCK.lock();
         fetch(&stacks.into_iter().filter(Array::is_remote).collect::<Vec<_>>());
         remote.retain(|array| stack_of(array).is_none());
     }
     remote
 }
 
-/// Gives each of `arrays`, which are remote, its values on the host, with one transfer a GPU.
+/// Downloads `arrays`, which must be remote, with one transfer for each GPU.
 fn fetch(arrays: &[Array]) {
     for together in arrays.chunk_by(|a, b| a.device == b.device) {
         let mirrors = || together.iter().filter_map(Array::mirror);

@@ -17,7 +17,8 @@ pub(crate) struct Type {
 impl Type {
     #[inline]
     pub fn new(dtype: DType, shape: &[usize]) -> Self {
-        // Arrays are made and cloned at every step of a run, where a call to `memcpy` would show.
+        // Arrays are made and cloned at every step of a run, where a call to `memcpy` costs
+        // measurable time.
         let shape = match shape.len() {
             len @ ..=4 => Shape::from_buf_and_len(
                 std::array::from_fn(|axis| *shape.get(axis).unwrap_or(&0)),
@@ -33,12 +34,12 @@ impl Type {
         self.shape.iter().product()
     }
 
-    /// With one more axis, of `len`, in front.
+    /// The type with one more axis, of `len`, in front.
     pub fn stacked(&self, len: usize) -> Self {
         Self::new(self.dtype, &[&[len], &self.shape[..]].concat())
     }
 
-    /// Without the first axis.
+    /// The type without its first axis.
     pub fn row(&self) -> Self {
         Self::new(self.dtype, &self.shape[1..])
     }

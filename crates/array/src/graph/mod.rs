@@ -19,11 +19,11 @@ pub(crate) type Var = usize;
 pub struct Graph {
     pub(crate) types: Vec<Type>,
     pub(crate) inputs: Vec<Var>,
-    /// Each comes after the nodes that it reads.
+    /// Each node comes after the nodes that it reads.
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Var>,
-    /// From `make_graph`: the values of its last inputs, which the function captured. One that an
-    /// outer transformation is tracing has none.
+    /// For a graph from `make_graph`: the values of the last inputs, which the function captured. A
+    /// capture that an outer transformation is tracing has no values.
     pub(crate) captured: Vec<Option<Buffer>>,
 }
 
@@ -57,7 +57,7 @@ impl Graph {
         self.inputs.iter().map(|&var| self.types[var].clone()).collect()
     }
 
-    /// Whether a node passes `test`, at any depth.
+    /// Whether any node passes `test`, including the nodes of bodies and branches.
     pub(crate) fn has_node(&self, test: &impl Fn(&Self, &Node) -> bool) -> bool {
         self.nodes.iter().any(|node| {
             test(self, node) || node.primitive.graphs().iter().any(|body| body.has_node(test))

@@ -7,7 +7,7 @@ use crate::operand::result_type;
 use crate::{Array, Operand, where_};
 
 impl Array {
-    /// The part at `index`: NumPy's `x[index]`. A position out of range reads the nearest one.
+    /// The part at `index`: NumPy's `x[index]`. A position out of range reads the nearest element.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -51,10 +51,11 @@ impl Array {
 
 /// A part of an array, from [`Array::at`].
 ///
-/// An update's values broadcast to the part and must promote to the array's type. It skips
-/// positions out of range. At a repeated position all values apply, and for `set` the last one.
+/// An update's values broadcast to the part and must promote to the array's type. An update skips
+/// positions out of range. If a position is repeated, all of its values apply, and `set` keeps the
+/// last.
 #[derive(Clone, Debug)]
-#[must_use = "this only names a part; `get` reads it, and `set` and its kin give an updated array"]
+#[must_use = "this only names a part; `get` reads it, and `set` and the other updates give an updated array"]
 pub struct At {
     array: Array,
     index: Vec<Index>,
@@ -151,7 +152,7 @@ impl At {
     fn update(self, operation: &str, op: Option<Reduction>, values: Operand) -> Array {
         let values = self.converted(operation, values);
         crate::device::common_device(&operation, [self.array.device, values.device]);
-        // One value for all of a mask needs no count of its elements, so the mask may be traced.
+        // Writing one scalar needs no count of the mask's true elements, so the mask may be traced.
         if let [Index(Item::Array(mask))] = &self.index[..]
             && mask.dtype() == DType::Bool
             && self.array.shape().starts_with(mask.shape())

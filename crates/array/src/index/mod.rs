@@ -38,7 +38,7 @@ enum End {
 pub struct NewAxis;
 
 impl Index {
-    /// As many whole axes as the other items leave over: `...` in [`s!`](crate::s).
+    /// Selects all of each axis that the other items leave over: `...` in [`s!`](crate::s).
     pub const ELLIPSIS: Self = Self(Item::Ellipsis);
 
     /// A slice as Python writes it, `start:stop:step`.
@@ -141,7 +141,7 @@ ranges! {
     RangeToInclusive: |range| None, End::Through(widen(range.end));
 }
 
-/// A whole index: one [`Index`] item, or several as [`s!`](crate::s) gives them.
+/// A complete index: one [`Index`] item, or several as [`s!`](crate::s) gives them.
 pub trait IntoIndices: sealed::Items {}
 
 impl<I: sealed::Items> IntoIndices for I {}
@@ -174,13 +174,13 @@ impl sealed::Items for Vec<Index> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum OutOfBounds {
-    /// It stands for the nearest position.
+    /// The nearest valid position is used.
     Clip,
-    /// It wraps around.
+    /// The position wraps around.
     Wrap,
-    /// An update skips it. A read gives NaN, the least signed or greatest unsigned integer, or
-    /// `true`.
+    /// An update skips the position. A read gives NaN, the least signed or greatest unsigned
+    /// integer, or `true`.
     Fill,
-    /// An update skips it, and a read gives this value.
+    /// An update skips the position, and a read gives this value.
     FillWith(Operand),
 }

@@ -1,4 +1,4 @@
-//! From positions along some axes to the rows of a gather or scatter.
+//! Converts positions along some axes to the rows of a gather or scatter.
 
 use keyfold_backend::{DType, Reduction};
 
@@ -18,23 +18,24 @@ pub(super) fn positions(operation: &str, array: &Array) -> Array {
     array.saturate_cast(DType::I32)
 }
 
-/// Counts negative positions from the end, once.
+/// Adds `len` to each negative position, so that it counts from the end.
 pub(super) fn from_start(positions: &Array, len: usize) -> Array {
     where_(positions.less(0), positions + len, positions)
 }
 
 /// Rows of a table `[batch, rows, width]`, and what to do where they are out of range.
 pub(super) struct Rows {
-    /// `[batch, count]`.
+    /// The row numbers, `[batch, count]`.
     rows: Array,
-    /// `[batch, count]`, unless the primitives' own treatment of the range is the one wanted.
+    /// Which rows are in range, `[batch, count]`. It is `None` if the primitives already treat the
+    /// other rows as `mode` asks.
     in_range: Option<Array>,
     mode: Option<OutOfBounds>,
 }
 
 impl Rows {
-    /// `axes` has, for each axis that the table's rows stand for, the positions and its length.
-    /// `spread` brings an array of the positions' common shape to `[batch, count]`.
+    /// For each axis that the table's rows stand for, `axes` has the positions and the axis's
+    /// length. `spread` brings an array of the positions' common shape to `[batch, count]`.
     pub fn new(
         axes: &[(Array, usize)],
         mode: Option<OutOfBounds>,
@@ -59,7 +60,7 @@ impl Rows {
         Self { rows: spread(rows), in_range: in_range.map(spread), mode }
     }
 
-    /// `[batch, count, width]`.
+    /// The rows of `table`, as `[batch, count, width]`.
     #[track_caller]
     pub fn read(&self, operation: &str, table: Array) -> Array {
         assert!(

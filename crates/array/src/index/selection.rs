@@ -11,7 +11,7 @@ use crate::types::Shape;
 /// A window of the array, and perhaps rows picked from that window.
 pub(super) struct Selection {
     spans: Vec<Span>,
-    /// The window's shape, with new axes and without those that a position removes.
+    /// The window's shape, with new axes and without the axes that a position removes.
     window_shape: Shape,
     picks: Option<Picks>,
     /// The shape of what is selected.
@@ -19,7 +19,7 @@ pub(super) struct Selection {
 }
 
 struct Picks {
-    /// The order of the window's axes that brings the indexed ones together.
+    /// The order of the window's axes that brings the indexed axes together.
     order: Shape,
     /// The window in that order as `[batch, rows, width]`.
     table: [usize; 3],
@@ -30,12 +30,12 @@ struct Picks {
 impl Selection {
     #[track_caller]
     pub fn new(array: &Array, index: Vec<Index>, mode: Option<OutOfBounds>) -> Self {
-        let items = spelt_out(array, index);
+        let items = expand_index(array, index);
         let is_picked = |(item, len): &(Item, usize)| match item {
             Item::Position(position) => !(-(*len as i64)..*len as i64).contains(position),
             item => matches!(item, Item::Array(_)),
         };
-        // Beside an array, and when out of range, a position is an array of its own.
+        // If any item is an array or is out of range, every position is treated as an array.
         let has_picks = items.iter().any(is_picked);
         let mut spans = Vec::new();
         let mut window_shape = Shape::new();
@@ -78,7 +78,7 @@ impl Selection {
             Ok(common) => common,
             Err(problem) => panic!("index: the index arrays' {problem}"),
         };
-        // The picked axes give way to the index arrays' where they stand, or first if apart.
+        // As in NumPy, the index arrays' axes replace adjacent picked axes, and otherwise go first.
         let together = picked_items.windows(2).all(|pair| pair[1] == pair[0] + 1);
         let first = if together { picked_axes[0] } else { 0 };
         let mut order: Shape =
@@ -103,7 +103,8 @@ impl Selection {
         picks.rows.read("index", table).reshape(&self.shape)
     }
 
-    /// `array` with `values`, of the selection's shape and the array's type, put in or combined in.
+    /// `array` with `values` written to the selection, or combined with it by `op`. `values` has
+    /// the selection's shape and the array's type.
     #[track_caller]
     pub fn write(&self, array: Array, op: Option<Reduction>, values: Array) -> Array {
         let sliced: Shape = self.spans.iter().map(|span| span.len).collect();
@@ -121,8 +122,8 @@ impl Selection {
             array.window(&self.spans).reshape(&self.window_shape).permute_dims(&picks.order[..]);
         let ordered_shape = ordered.ty.shape.clone();
         let table = ordered.reshape(picks.table);
-        // If the table is all of the array, no other owner may remain, or it would be copied.
-        let outside = (self.spans != array.whole_spans()).then_some(array);
+        // If the table is all of the array, it must have no other owner, or it would be copied.
+        let outside = (self.spans != array.full_spans()).then_some(array);
         drop(ordered);
         let updates = values.reshape([picks.table[0], picks.count, picks.table[2]]);
         let updated = picks.rows.write(op, table, updates).reshape(ordered_shape);
@@ -137,7 +138,7 @@ impl Selection {
 /// One item for each axis, with its length, and with masks turned into positions. New axes and
 /// the ellipsis stay as markers.
 #[track_caller]
-fn spelt_out(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
+fn expand_index(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
     let shape = array.shape();
     let mut items: Vec<Item> = index.into_iter().map(|index| index.0).collect();
     let axes_taken = |item: &Item| match item {
@@ -152,16 +153,16 @@ fn spelt_out(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
         count => assert!(count == 1, "index: there are {count} ellipses, and one is the most"),
     }
 
-    let mut spelt = Vec::new();
+    let mut expanded_items = Vec::new();
     let mut axis = 0;
     for item in items {
         let expanded = match item {
             Item::NewAxis => {
-                spelt.push((item, 1));
+                expanded_items.push((item, 1));
                 continue;
             }
             Item::Ellipsis => {
-                spelt.push((item, 0));
+                expanded_items.push((item, 0));
                 vec![Index::from(..).0; shape.len() - taken]
             }
             Item::Array(mask) if mask.dtype() == DType::Bool => {
@@ -176,11 +177,11 @@ fn spelt_out(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
             item => vec![item],
         };
         for item in expanded {
-            spelt.push((item, shape[axis]));
+            expanded_items.push((item, shape[axis]));
             axis += 1;
         }
     }
-    spelt
+    expanded_items
 }
 
 /// For each axis of `mask`, the positions of its true elements.

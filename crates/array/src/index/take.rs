@@ -9,8 +9,8 @@ use crate::types::Shape;
 use crate::{Array, Index, Length};
 
 impl Array {
-    /// The entries at `indices` along `axis`, whose place their shape takes. A position out of
-    /// range gives a filler, as for [`OutOfBounds::Fill`].
+    /// The entries at `indices` along `axis`. The shape of `indices` replaces that axis. A position
+    /// out of range gives a filler, as for [`OutOfBounds::Fill`].
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -22,7 +22,8 @@ impl Array {
         self.take_with(indices, axis, OutOfBounds::Fill)
     }
 
-    /// As [`Self::take`], with another `mode`. To `Clip`, as in NumPy, a negative position is 0.
+    /// Like [`Self::take`], with another `mode`. As in NumPy, `Clip` turns a negative position into
+    /// 0.
     #[track_caller]
     pub fn take_with(&self, indices: &Self, axis: impl Length, mode: OutOfBounds) -> Self {
         let axis = resolve_axis("take", axis, self.shape());
@@ -44,8 +45,8 @@ impl Array {
         self.take(&indices.ravel(), axis)
     }
 
-    /// The elements where `mask` is true, as a vector. The two broadcast, and the mask cannot be
-    /// traced.
+    /// The elements where `mask` is true, as a vector. The array and the mask broadcast together,
+    /// and the mask must not be traced.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -63,7 +64,7 @@ impl Array {
             Ok(shape) => shape,
             Err(problem) => panic!("masked_select: {problem}"),
         };
-        // The mask is stretched outside any trace, which would otherwise take its values away.
+        // The mask is broadcast on the host, since inside a trace the result would have no values.
         let mask = match mask.buffer() {
             Some(_) => {
                 Self::from(mask.to_ndarray::<bool>().broadcast(&shape[..]).expect("it was checked"))
@@ -173,7 +174,7 @@ impl Lines {
     }
 }
 
-/// `[lines, len]`.
+/// `array` as `[lines, len]`, with each line along `axis`.
 fn as_lines(array: &Array, axis: usize, others: &[usize]) -> Array {
     let shape = [others, &[array.shape()[axis]]].concat();
     array

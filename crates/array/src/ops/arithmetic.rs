@@ -23,7 +23,7 @@ pub(super) fn primitive(op: Binary, operands: [Array; 2]) -> Array {
     bind(Elementwise::Binary(op), operands)
 }
 
-/// `op` as the operators mean it.
+/// Applies `op` as the operators define it: a remainder takes the divisor's sign.
 #[track_caller]
 pub(super) fn apply(op: Binary, [x, y]: [Array; 2]) -> Array {
     if op != Binary::Remainder {
@@ -31,11 +31,11 @@ pub(super) fn apply(op: Binary, [x, y]: [Array; 2]) -> Array {
     }
     let y = if y.dtype().is_integer() { where_(y.equal(0), 1, y) } else { y };
     let truncated = primitive(op, [x, y.clone()]);
-    where_(rounds_the_wrong_way(&truncated, &y), &truncated + y, truncated)
+    where_(was_rounded_up(&truncated, &y), &truncated + y, truncated)
 }
 
 /// Whether a division that leaves `remainder` was rounded up rather than down.
-fn rounds_the_wrong_way(remainder: &Array, divisor: &Array) -> Array {
+fn was_rounded_up(remainder: &Array, divisor: &Array) -> Array {
     remainder.not_equal(0) & remainder.less(0).not_equal(divisor.less(0))
 }
 
@@ -45,7 +45,7 @@ impl Array {
         primitive(Binary::Remainder, [self.clone(), divisor.clone()])
     }
 
-    /// The larger of each pair, or NaN if either is.
+    /// The larger of each pair, or NaN if either is NaN.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -58,7 +58,7 @@ impl Array {
         primitive(Binary::Maximum, operands_of(Binary::Maximum, self.into(), other.into()))
     }
 
-    /// The smaller of each pair, or NaN if either is.
+    /// The smaller of each pair, or NaN if either is NaN.
     #[track_caller]
     pub fn minimum(&self, other: impl Into<Operand>) -> Self {
         primitive(Binary::Minimum, operands_of(Binary::Minimum, self.into(), other.into()))
@@ -70,7 +70,7 @@ impl Array {
         self.maximum(low).minimum(high)
     }
 
-    /// The quotient rounded down, which goes with `%`: that takes the divisor's sign.
+    /// The quotient rounded down. It matches `%`, whose result takes the divisor's sign.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -85,7 +85,7 @@ impl Array {
             true => ((x - &remainder) / &y).round(),
             false => primitive(Binary::Divide, [x, y.clone()]),
         };
-        where_(rounds_the_wrong_way(&remainder, &y), &quotient - 1, quotient)
+        where_(was_rounded_up(&remainder, &y), &quotient - 1, quotient)
     }
 
     /// Each element to the power `exponent`. A Rust integer is applied by multiplying.
@@ -98,22 +98,22 @@ impl Array {
     #[track_caller]
     pub fn power(&self, exponent: impl Into<Operand>) -> Self {
         let exponent = exponent.into();
-        let Some(whole) = exponent.integer() else {
+        let Some(integer) = exponent.integer() else {
             return primitive(Binary::Power, operands_of(Binary::Power, self.into(), exponent));
         };
         assert!(
-            whole >= 0 || self.dtype().is_inexact(),
-            "power: {} cannot take the negative exponent {whole}; convert it to a float",
+            integer >= 0 || self.dtype().is_inexact(),
+            "power: {} cannot take the negative exponent {integer}; convert it to a float",
             self.ty
         );
         let [base, _] = operands_of(Binary::Power, self.into(), 1.into());
-        let count = whole.unsigned_abs();
+        let count = integer.unsigned_abs();
         let Some(top) = count.checked_ilog2() else { return base.ones_like() };
         let power = (0..top).rev().fold(base.clone(), |power, bit| match count >> bit & 1 {
             0 => power.square(),
             _ => power.square() * &base,
         });
-        if whole < 0 { 1.0 / power } else { power }
+        if integer < 0 { 1.0 / power } else { power }
     }
 
     /// `self * factor + term`, rounded once. Integers become floats.

@@ -62,7 +62,7 @@ impl Array {
         greater_equal ">=" LessEqual true "[true, true]";
     }
 
-    /// Whether both are true. Unlike `&`, it takes only `bool`.
+    /// Whether both elements of each pair are true. Unlike `&`, it takes only `bool`.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -74,19 +74,19 @@ impl Array {
         primitive(Binary::And, truths("logical_and", [self.into(), other.into()]))
     }
 
-    /// Whether either is true. Unlike `|`, it takes only `bool`.
+    /// Whether either element of each pair is true. Unlike `|`, it takes only `bool`.
     #[track_caller]
     pub fn logical_or(&self, other: impl Into<Operand>) -> Self {
         primitive(Binary::Or, truths("logical_or", [self.into(), other.into()]))
     }
 
-    /// Whether exactly one is true. Unlike `^`, it takes only `bool`.
+    /// Whether exactly one element of each pair is true. Unlike `^`, it takes only `bool`.
     #[track_caller]
     pub fn logical_xor(&self, other: impl Into<Operand>) -> Self {
         primitive(Binary::Xor, truths("logical_xor", [self.into(), other.into()]))
     }
 
-    /// Whether each is false. Unlike `!`, it takes only `bool`.
+    /// Whether each element is false. Unlike `!`, it takes only `bool`.
     #[track_caller]
     pub fn logical_not(&self) -> Self {
         let [truth] = truths("logical_not", [self.into()]);
@@ -118,7 +118,8 @@ impl Array {
     }
 }
 
-/// Names the comparison as the caller wrote it, before its operands are swapped.
+/// Checks the shapes before the operands are swapped, so that a panic names the caller's
+/// comparison.
 #[track_caller]
 fn check_broadcast(operation: &str, [left, right]: &[Array; 2]) {
     if let Err(problem) = crate::axes::broadcast_shapes(&[left.shape(), right.shape()]) {

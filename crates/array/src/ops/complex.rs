@@ -40,7 +40,7 @@ impl Array {
         if self.dtype().is_complex() { bind(Imaginary, [self.clone()]) } else { self.zeros_like() }
     }
 
-    /// With the imaginary parts negated.
+    /// The complex conjugates.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;

@@ -12,7 +12,8 @@ mod sealed {
         type Element: super::Element;
         const DEFAULT_TYPE: super::DType;
 
-        /// Appends the lengths of `sample`, or without one, those that the type gives away.
+        /// Appends the lengths of `sample`. Without a sample, it appends the lengths that the type
+        /// fixes.
         fn measure(sample: Option<&Self>, shape: &mut Vec<usize>);
 
         /// Appends the elements, and returns whether they are of `shape`.
@@ -22,7 +23,8 @@ mod sealed {
 
 use sealed::Sealed;
 
-/// A scalar, or arrays, slices and vectors of one to any depth: what `Array::from` takes.
+/// What `Array::from` takes: a scalar, or arrays, slices and vectors of scalars, nested to any
+/// depth.
 ///
 /// Rust reads a float literal as `f64`, so `f64` gives the default `f32` here, and `usize` gives
 /// `i32`. [`Array::from_nested_as`] and [`Array::from_slice`] keep all 64 bits.
@@ -94,8 +96,8 @@ impl<N: Nested> From<N> for Array {
 }
 
 impl Array {
-    /// As `Array::from`, of `dtype`. Panics if the rows differ in length or an integer does not
-    /// fit.
+    /// Like `Array::from`, with elements of `dtype`. Panics if the rows differ in length or an
+    /// integer does not fit.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -153,8 +155,8 @@ impl Array {
         Self::typed(ty, Buffer::from_bytes(dtype, bytes))
     }
 
-    /// The array whose bytes `fill` writes, as [`Self::from_bytes`] takes them. They start as
-    /// zeros.
+    /// An array whose bytes `fill` writes, in the layout of [`Self::from_bytes`]. The bytes start
+    /// as zeros.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -206,14 +208,14 @@ impl Array {
         }
     }
 
-    /// The only element, as for [`Self::to_vec`].
+    /// The array's only element. `T` must be as for [`Self::to_vec`].
     #[track_caller]
     pub fn item<T: Element>(&self) -> T {
         assert!(self.size() == 1, "item: {} has {} elements, not one", self.ty, self.size());
         T::from_scalar(self.values_for::<T>("item").get_as(self.dtype(), 0))
     }
 
-    /// A copy as an array of the `ndarray` crate, as for [`Self::to_vec`].
+    /// A copy as an array of the `ndarray` crate. `T` must be as for [`Self::to_vec`].
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -239,8 +241,8 @@ impl Array {
         self.values(operation)
     }
 
-    /// Converted as by Rust's `as`: floats truncate and saturate, NaN gives 0, and integers wrap. A
-    /// complex number gives its real part.
+    /// Converts to `dtype` as Rust's `as` does: floats truncate and saturate, NaN gives 0, and
+    /// integers wrap. A complex number gives its real part.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -256,7 +258,7 @@ impl Array {
         }
     }
 
-    /// As [`Self::astype`], but a value out of range becomes the nearest finite one of `dtype`.
+    /// Like [`Self::astype`], but a value out of range becomes the nearest finite value of `dtype`.
     #[track_caller]
     pub fn saturate_cast(&self, dtype: DType) -> Self {
         let own = self.dtype();
@@ -289,7 +291,7 @@ impl<S: ndarray::Data<Elem: Element>, D: ndarray::Dimension> From<ndarray::Array
 }
 
 impl From<TensorData> for Array {
-    /// A copy, of the data's own type. Panics if that is quantised.
+    /// A copy, of the data's own type. Panics if the data is quantised.
     #[track_caller]
     fn from(data: TensorData) -> Self {
         let Some((values, shape)) = keyfold_backend::from_tensor_data(&data) else {
@@ -301,7 +303,7 @@ impl From<TensorData> for Array {
 }
 
 impl From<&Array> for TensorData {
-    /// A copy, for `Tensor::from_data` on any Burn backend. Panics if it is complex.
+    /// A copy, for `Tensor::from_data` on any Burn backend. Panics if the array is complex.
     #[track_caller]
     fn from(array: &Array) -> Self {
         assert!(!array.dtype().is_complex(), "TensorData::from: Burn has no {}", array.dtype());

@@ -1,4 +1,4 @@
-//! Arrays from a rule.
+//! Constructors: constants, ranges and identity matrices.
 
 use keyfold_backend::{Buffer, DType, Scalar};
 
@@ -99,7 +99,7 @@ impl Array {
         Self::eye_as(n, n, 0, DType::F32)
     }
 
-    /// `[rows, columns]` with ones on the diagonal that is `offset` above the main one.
+    /// `[rows, columns]` with ones on the diagonal that is `offset` above the main diagonal.
     #[track_caller]
     pub fn eye_as(rows: usize, columns: usize, offset: i32, dtype: DType) -> Self {
         check_size(&"eye", &Type::new(dtype, &[rows, columns]));
@@ -140,15 +140,16 @@ impl Array {
         step: impl Into<Operand>,
         dtype: DType,
     ) -> Self {
-        let bounds = [known(start.into()), known(stop.into()), known(step.into())];
+        let bounds =
+            [known_scalar(start.into()), known_scalar(stop.into()), known_scalar(step.into())];
         let [start, stop, step] = bounds.map(<f64 as crate::Element>::from_scalar);
         let count = ((stop - start) / step).ceil();
         assert!(
             count.is_finite(),
             "arange: there is no end from {start} to {stop} in steps of {step}"
         );
-        let whole = bounds.map(|bound| Operand(Strength::Weak(bound)).integer());
-        let [Some(start), Some(stop), Some(step)] = whole else {
+        let integers = bounds.map(|bound| Operand(Strength::Weak(bound)).integer());
+        let [Some(start), Some(stop), Some(step)] = integers else {
             return tabulate("arange", count as usize, dtype, |at| {
                 Scalar::Float(start + at as f64 * step)
             });
@@ -189,7 +190,8 @@ impl Array {
         })
     }
 
-    /// `f32` of `[..., classes]`, with a one at each class of `[...]` that is in range.
+    /// One-hot `f32` vectors, `[..., classes]`, for class indices of `[...]`. An index out of range
+    /// gives zeros.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -220,7 +222,7 @@ impl Array {
 }
 
 #[track_caller]
-fn known(bound: Operand) -> Scalar {
+fn known_scalar(bound: Operand) -> Scalar {
     match bound.0 {
         Strength::Weak(value) => value,
         Strength::Strong(array) => {

@@ -1,4 +1,4 @@
-//! Joining arrays, and cutting one into pieces.
+//! Joining arrays, and cutting an array into pieces.
 
 use std::borrow::Borrow;
 
@@ -10,11 +10,12 @@ use crate::primitives::{Concatenate, bind_all};
 use crate::{Array, Axes, Length, Operand};
 
 impl Array {
-    /// The arrays one after another along `axis`, in their common type.
+    /// Joins the arrays along an existing `axis`, in their common type.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
-    /// let (x, y) = (Array::from([1, 2]), Array::from([3, 4]));
+    /// let x = Array::from([1, 2]);
+    /// let y = Array::from([3, 4]);
     /// assert_eq!(Array::concatenate(&[&x, &y], 0), Array::from([1, 2, 3, 4]));
     /// assert_eq!(Array::stack(&[&x, &y], 1), Array::from([[1, 3], [2, 4]]));
     /// assert_eq!(x.append(5), Array::from([1, 2, 5]));
@@ -36,7 +37,7 @@ impl Array {
         bind_all(Concatenate(axis).into(), parts).swap_remove(0)
     }
 
-    /// Arrays of one shape along a new axis, which is `axis` of the result.
+    /// Joins arrays of one shape along a new axis, which is `axis` of the result.
     #[track_caller]
     pub fn stack(arrays: &[impl Borrow<Self>], axis: impl Length) -> Self {
         let Some(first) = arrays.first() else { panic!("stack: there are no arrays") };
@@ -61,7 +62,7 @@ impl Array {
         )
     }
 
-    /// `count` equal pieces along `axis`. Panics unless they come out even.
+    /// `count` equal pieces along `axis`. Panics unless `count` divides the axis's length.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -117,7 +118,7 @@ impl Array {
         self.split_at((1..count).map(start).collect::<Vec<_>>(), axis)
     }
 
-    /// At most `count` pieces along `axis`, all but the last of one length, as in PyTorch.
+    /// At most `count` pieces along `axis`, as in PyTorch. Only the last piece may be shorter.
     #[track_caller]
     pub fn chunk(&self, count: usize, axis: impl Length) -> Vec<Self> {
         self.split_size(self.len_to_cut("chunk", count, axis).div_ceil(count).max(1), axis)

@@ -43,7 +43,7 @@ impl Array {
                 .broadcast_to([&batch[..], &[rows, columns]].concat())
                 .reshape([count, rows, columns])
         };
-        // One matrix on the right makes all of the batch a single, taller product.
+        // With a single matrix on the right, the entire batch becomes one taller product.
         let operands = match right.size() == k * n && count > 0 {
             true => [
                 left.broadcast_to([&batch[..], &[m, k]].concat()).reshape([count * m, k]),

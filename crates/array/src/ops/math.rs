@@ -48,9 +48,9 @@ impl Array {
         floor Floor if_float "-1.5" "-2.0";
         /// Rounded up.
         ceil Ceil if_float "-1.5" "-1.0";
-        /// Rounded to the nearest whole number, halves to the even one.
+        /// Rounded to the nearest integer, with ties to even.
         round Round if_float "2.5" "2.0";
-        /// The magnitude, which is real. Its gradient at 0 is 1, and at a complex 0 is 0.
+        /// The magnitude, which is real. Its gradient is 1 at a real 0, and 0 at a complex 0.
         abs Abs magnitude "-2" "2.0";
         /// `max(x, 0)`. Its gradient at 0 is 0.
         relu Relu if_number "-2.0" "0.0";
@@ -153,7 +153,7 @@ impl Array {
     }
 
     /// Prints `label` and the array to standard error each time that this point is reached, in
-    /// compiled code too. Under `vmap` it prints the whole batch.
+    /// compiled code too. Under `vmap` it prints the entire batch.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;

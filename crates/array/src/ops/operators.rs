@@ -1,7 +1,7 @@
 //! Rust's operators, on arrays, references and scalars.
 //!
-//! A scalar on the left is an `f64` or an `i32`. With one type of each kind, a literal there needs
-//! no suffix and loses no digits.
+//! A scalar on the left is an `f64` or an `i32`. With only one float type and one integer type to
+//! choose from, a literal there needs no suffix and loses no digits.
 
 use std::{iter, ops};
 
@@ -22,7 +22,7 @@ macro_rules! binary {
         binary!(@ $op $trait $method, [] i32, &Array);
 
         impl<R: Into<Operand>> ops::$assign_trait<R> for Array {
-            /// Rebinds this variable, in its own memory if no other array shares that.
+            /// Replaces this variable's array. The memory is reused if no other array shares it.
             #[track_caller]
             fn $assign(&mut self, right: R) {
                 assign(self, Binary::$op, right.into());
@@ -57,7 +57,7 @@ binary! {
 #[track_caller]
 fn assign(target: &mut Array, op: Binary, right: Operand) {
     let operands = operands_of(op, (&*target).into(), right);
-    // A mistake must panic before the target lets go of its values.
+    // The check comes first, so that a panic leaves the target with its values.
     check(&Elementwise::Binary(op).into(), &operands);
     *target = Array::zeros_as([], DType::Bool);
     *target = compiled("assign", operands, |operands| apply(op, operands));
@@ -90,7 +90,7 @@ unary! {
     Not: Not not;
 }
 
-/// Adds arrays in order. No arrays give a scalar 0.0.
+/// Adds arrays in order. An empty iterator gives a scalar 0.0.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;

@@ -46,7 +46,7 @@ impl Along {
         keepdims(&self.axes[..])
     }
 
-    /// `array` with the axes merged into one, and that axis.
+    /// `array` with the reduced axes merged into one, and the position of the merged axis.
     fn merged(&self, array: &Array) -> (Array, usize) {
         let shape = array.shape();
         let count = self.axes.len();
@@ -131,7 +131,7 @@ impl Array {
         }
     }
 
-    /// As a float of at least 32 bits, which is what half precision is summed in.
+    /// The array as floats of at least 32 bits, since half precision is summed in `f32`.
     #[track_caller]
     pub(crate) fn widened(&self) -> Self {
         self.astype(inexact(self.dtype()).promote(DType::F32))
@@ -144,7 +144,8 @@ impl Array {
         (along.reduce(Reduction::Sum, &self.widened()) / along.count).astype(inexact(self.dtype()))
     }
 
-    /// The variance along `axes`: the squared deviations' sum over their number less `ddof`.
+    /// The variance along `axes`: the sum of the squared differences from the mean, divided by
+    /// `n - ddof`.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -180,13 +181,13 @@ impl Array {
         self.var(ddof).sqrt()
     }
 
-    /// The greatest element along `axes`, or NaN if any is. Ties share the gradient.
+    /// The greatest element along `axes`, or NaN if any element is NaN. Ties share the gradient.
     #[track_caller]
     pub fn max_axis(&self, axes: impl Into<Axes>) -> Self {
         Along::nonempty("max", axes, self.shape()).reduce(Reduction::Max, self)
     }
 
-    /// The least element along `axes`, or NaN if any is. Ties share the gradient.
+    /// The least element along `axes`, or NaN if any element is NaN. Ties share the gradient.
     #[track_caller]
     pub fn min_axis(&self, axes: impl Into<Axes>) -> Self {
         Along::nonempty("min", axes, self.shape()).reduce(Reduction::Min, self)
@@ -248,7 +249,7 @@ impl Array {
         &weights / weights.sum_axis(axes)
     }
 
-    /// The logarithm of [`Self::softmax`], accurate where that is tiny.
+    /// The logarithm of [`Self::softmax`], which stays accurate for tiny probabilities.
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Into<Axes>) -> Self {
         let axes = keepdims(axes);

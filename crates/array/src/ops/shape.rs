@@ -48,13 +48,13 @@ impl Array {
         self.reshape([self.size()])
     }
 
-    /// Without any of its axes of length 1, and without a copy.
+    /// Removes all axes of length 1, without a copy.
     #[track_caller]
     pub fn squeeze(&self) -> Self {
         self.reshape(self.shape().iter().copied().filter(|&len| len != 1).collect::<Shape>())
     }
 
-    /// Without `axes`, which must have length 1, and without a copy.
+    /// Removes `axes`, which must have length 1, without a copy.
     #[track_caller]
     pub fn squeeze_axis(&self, axes: impl Into<Axes>) -> Self {
         let axes = axes.into().resolve("squeeze", self.ndim(), self.shape());
@@ -70,7 +70,7 @@ impl Array {
         )
     }
 
-    /// With new axes of length 1 at `axes` of the result, and without a copy.
+    /// Inserts axes of length 1 at `axes` of the result, without a copy.
     #[track_caller]
     pub fn expand_dims(&self, axes: impl Into<Axes>) -> Self {
         let axes = axes.into();
@@ -81,7 +81,7 @@ impl Array {
         self.reshape(shape)
     }
 
-    /// With the order of the axes reversed.
+    /// Reverses the order of the axes.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -95,7 +95,7 @@ impl Array {
         self.permute_dims((0..self.ndim()).rev().collect::<Vec<_>>())
     }
 
-    /// With the axes in the order `axes`.
+    /// Puts the axes in the order `axes`.
     #[track_caller]
     pub fn permute_dims(&self, axes: impl Into<Axes>) -> Self {
         let axes = axes.into().resolve("permute_dims", self.ndim(), self.shape());
@@ -110,7 +110,7 @@ impl Array {
         bind(Transpose(axes), [self.clone()])
     }
 
-    /// With two axes exchanged.
+    /// Exchanges two axes.
     #[track_caller]
     pub fn swapaxes(&self, first: impl Length, second: impl Length) -> Self {
         let mut axes: Vec<usize> = (0..self.ndim()).collect();
@@ -121,7 +121,7 @@ impl Array {
         self.permute_dims(axes)
     }
 
-    /// With one axis moved, and the others in their order.
+    /// Moves one axis, and keeps the other axes in their order.
     #[track_caller]
     pub fn moveaxis(&self, from: impl Length, to: impl Length) -> Self {
         let mut axes: Vec<usize> = (0..self.ndim()).collect();
@@ -130,7 +130,7 @@ impl Array {
         self.permute_dims(axes)
     }
 
-    /// Repeated to fill `shape`, by NumPy's rule.
+    /// Repeats the array to fill `shape`, by NumPy's rule.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -146,7 +146,7 @@ impl Array {
         }
     }
 
-    /// The whole array repeated `counts` times along its last axes.
+    /// The entire array repeated `counts` times along its last axes.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -172,7 +172,7 @@ impl Array {
         self.stretched(axis, axis + 1, count)
     }
 
-    /// Repeats along a new axis at `beside`, and merges that into `axis`.
+    /// Repeats the array along a new axis at `beside`, and merges the new axis into `axis`.
     #[track_caller]
     fn stretched(&self, axis: usize, beside: usize, count: usize) -> Self {
         let mut apart = self.ty.shape.clone();
@@ -183,7 +183,7 @@ impl Array {
         repeated.reshape(merged)
     }
 
-    /// With the order along `axes` reversed.
+    /// Reverses the order of the elements along `axes`.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -192,7 +192,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn flip(&self, axes: impl Into<Axes>) -> Self {
-        let mut spans = self.whole_spans();
+        let mut spans = self.full_spans();
         for axis in axes.into().resolve("flip", self.ndim(), self.shape()) {
             spans[axis] =
                 Span { start: spans[axis].len.saturating_sub(1), step: -1, ..spans[axis] };
@@ -200,7 +200,7 @@ impl Array {
         self.window(&spans)
     }
 
-    /// Shifted along `axis`, with what leaves at one end entering at the other.
+    /// Shifts the elements along `axis`. Elements that leave at one end enter at the other.
     #[track_caller]
     pub fn roll(&self, shift: impl Length, axis: impl Length) -> Self {
         let axis = resolve_axis("roll", axis, self.shape());
@@ -211,13 +211,13 @@ impl Array {
         Self::concatenate(&parts, axis)
     }
 
-    pub(crate) fn whole_spans(&self) -> Vec<Span> {
+    pub(crate) fn full_spans(&self) -> Vec<Span> {
         self.shape().iter().map(|&len| Span::range(0, len)).collect()
     }
 
     #[track_caller]
     pub(crate) fn window(&self, spans: &[Span]) -> Self {
-        if spans == self.whole_spans() {
+        if spans == self.full_spans() {
             self.clone()
         } else {
             bind(Slice(spans.into()), [self.clone()])
@@ -226,15 +226,16 @@ impl Array {
 
     #[track_caller]
     pub(crate) fn along(&self, axis: usize, span: Span) -> Self {
-        let mut spans = self.whole_spans();
+        let mut spans = self.full_spans();
         spans[axis] = span;
         self.window(&spans)
     }
 
-    /// With `values`, of the window's shape and this array's type, in the window.
+    /// The array with `values` in the window `spans`. `values` has the window's shape and the
+    /// array's type.
     #[track_caller]
     pub(crate) fn with_window(self, spans: &[Span], values: &Self) -> Self {
-        if spans == self.whole_spans() {
+        if spans == self.full_spans() {
             values.clone()
         } else {
             bind(UpdateSlice(spans.into()), [self, values.clone()])

@@ -11,18 +11,20 @@ use crate::{Array, DType, Operand, keepdims, stop_gradient, where_};
 ///
 /// ```
 /// # use keyfold_array::{Padding, prelude::*};
-/// let (image, filters) = (Array::ones([5, 5, 1]), Array::ones([3, 3, 1, 1]));
+/// let image = Array::ones([5, 5, 1]);
+/// let filters = Array::ones([3, 3, 1, 1]);
 /// assert_eq!(image.conv2d(&filters, [1, 1], Padding::Valid).shape(), [3, 3, 1]);
 /// assert_eq!(image.conv2d(&filters, [1, 1], Padding::Same).shape(), [5, 5, 1]);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Padding {
-    /// Nothing.
+    /// No padding.
     Valid,
-    /// Enough for a result of the image's size over the stride, rounded up. An odd pixel goes last.
+    /// Enough padding that the result's size is the image's size divided by the stride, rounded up.
+    /// An odd pixel goes at the end.
     Same,
-    /// These many pixels: `[[top, bottom], [left, right]]`.
+    /// This many pixels: `[[top, bottom], [left, right]]`.
     Explicit([[usize; 2]; 2]),
 }
 
@@ -71,7 +73,7 @@ impl Array {
         let (images, windows) = self.padded("conv2d", [rows, columns], stride, padding, 0.into());
         let [images, filters] = promote(&"conv2d", [images.into(), filters.into()]);
         let convolution = Convolution { result: Convolved::Features, windows, decoding: None };
-        // So narrow a product sums in another order, which suits it better.
+        // A very narrow convolution runs as a product, whose order of summation suits it better.
         let result =
             match images.dtype() == DType::F32 && features.min(rows * columns * channels) > 4 {
                 true => bind(convolution, [images, filters]),
@@ -80,8 +82,9 @@ impl Array {
         result.reshape([&self.shape()[..self.ndim() - 3], &result.shape()[1..]].concat())
     }
 
-    /// Each channel's maximum in a window of `size` that slides over `[..., height, width,
-    /// channels]`. Of several that tie, the first gets the gradient. The result is a float.
+    /// Each channel's maximum in a window of `size` that slides over
+    /// `[..., height, width, channels]`. In a tie, the first element gets the gradient. The result
+    /// is a float.
     ///
     /// ```
     /// # use keyfold_array::{Padding, prelude::*};
@@ -127,7 +130,8 @@ impl Array {
         bind(Patches(windows), [images]).reshape([batch, &windows.places(), &seen].concat())
     }
 
-    /// The images along one axis, with `fill` around them, and the window that slides over them.
+    /// The images with a single batch axis and `fill` around them, and the window that slides over
+    /// them.
     #[track_caller]
     fn padded(
         &self,
@@ -153,7 +157,7 @@ impl Array {
             "{operation}: a window of {size:?} does not fit in {:?} pixels, padding included",
             windows.image
         );
-        // A longer stride is never taken, and could overflow an offset.
+        // A stride longer than the image is never taken, and could overflow an offset.
         windows.stride = [0, 1].map(|axis| stride[axis].min(windows.image[axis]));
 
         let count = batch.iter().product();

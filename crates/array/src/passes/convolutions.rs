@@ -1,4 +1,4 @@
-//! Convolutions as a target wants them.
+//! Rewrites convolutions into the forms that targets need.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ use crate::graph::{Graph, Node, Var};
 use crate::primitives::{Convolution, Primitive, Reshape};
 use crate::types::Type;
 
-/// With products of patches in their place.
+/// Replaces each convolution by a product of patches.
 pub(crate) fn without_convolutions(graph: &Graph) -> Cow<'_, Graph> {
     decompose(graph, &is_convolution)
 }
@@ -21,7 +21,8 @@ fn is_convolution(_: &Graph, node: &Node) -> bool {
     matches!(node.primitive, Primitive::Convolution(_))
 }
 
-/// Has each whose images are bytes, converted and perhaps scaled, read those bytes itself.
+/// Makes a convolution read bytes directly if its images are bytes that were cast and perhaps
+/// scaled.
 pub(crate) fn decode_in_convolutions(old: Graph) -> Graph {
     if !old.has_node(&is_convolution) {
         return old;

@@ -8,7 +8,7 @@ use super::simplify::drop_unused;
 use crate::graph::{Graph, Node, Var};
 use crate::primitives::{MatMul, Primitive, Reshape};
 
-/// A product, and the epilogue and its operand with which that gives a node's result.
+/// A product, and the epilogue and operand that make the product give a node's result.
 type Fit<'a> = (&'a Node, Epilogue, Var);
 
 /// Replaces each node for which `rule` finds a product.
@@ -32,7 +32,7 @@ pub(super) fn absorb(old: Graph, rule: for<'a> fn(&Lookup<'a>, Var) -> Option<Fi
     drop_unused(graph)
 }
 
-/// A product plus a row.
+/// Matches a product plus a row.
 pub(super) fn bias<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>> {
     let [x, y] = lookup.operands(result, Elementwise::Binary(Binary::Add))?;
     [[x, y], [y, x]].into_iter().find_map(|[term, bias]| {
@@ -47,8 +47,8 @@ pub(super) fn bias<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>> {
     })
 }
 
-/// A `relu` after a product with its bias, or the gradient of `relu` or `tanh` after a bare one.
-/// `tanh` itself is bound by arithmetic, and would gain nothing.
+/// Matches a `relu` after a product with a bias, or the gradient of `relu` or `tanh` after a plain
+/// product. `tanh` itself is bound by arithmetic, and would gain nothing.
 pub(super) fn activation<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>> {
     const MULTIPLY: Elementwise = Elementwise::Binary(Binary::Multiply);
     let types = &lookup.graph.types;
@@ -75,13 +75,13 @@ pub(super) fn activation<'a>(lookup: &Lookup<'a>, result: Var) -> Option<Fit<'a>
 }
 
 impl<'a> Lookup<'a> {
-    /// The product with `epilogue` behind `var`, if it has the rows of `result` and no other
+    /// The product with `epilogue` that computes `var`, if it has the rows of `result` and no other
     /// reader.
     fn product(&self, var: Var, result: Var, epilogue: Option<Epilogue>) -> Option<&'a Node> {
         let types = &self.graph.types;
         let private = |var: Var| self.node(var).filter(|_| self.readers[var] == 1);
         let mut node = private(var).filter(|_| types[var] == types[result])?;
-        // A product with leading axes is a taller one, reshaped.
+        // A product with leading axes is a taller product that has been reshaped.
         while let Primitive::Reshape(_) = node.primitive {
             node = private(node.inputs[0])?;
         }

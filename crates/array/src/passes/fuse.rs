@@ -10,10 +10,11 @@ use crate::types::Shape;
 
 /// The nodes of a graph in groups that each become one call.
 pub(crate) struct Schedule {
-    /// In running order. A group is a chain of elementwise nodes of one shape, or one other node.
+    /// The groups in running order. A group is a chain of elementwise nodes of one shape, or one
+    /// other node.
     pub groups: Vec<Vec<usize>>,
-    /// For each variable, the one that it equals but for axes of length 1. The reshapes between
-    /// the two are in no group, so a chain runs across them.
+    /// For each variable, the variable that it equals except for axes of length 1. The reshapes
+    /// between the two are in no group, so a chain runs across them.
     pub origins: Vec<Var>,
 }
 
@@ -73,8 +74,9 @@ pub(crate) fn keeps(graph: &Graph, schedule: &Schedule) -> Vec<Keep> {
 
 /// Groups the nodes, in the order of each group's last node.
 ///
-/// A node's depth is the most calls that must follow its own. Only nodes of one depth are chained,
-/// so no path can leave a chain and come back to it, and each node joins its earliest reader.
+/// A node's depth is the length of the longest series of calls that must follow its call. Only
+/// nodes of one depth are chained, so no path can leave a chain and come back to it, and each node
+/// joins its earliest reader.
 fn chains(
     nodes: &[usize],
     needs: &[Vec<usize>],
@@ -87,7 +89,7 @@ fn chains(
                 depths[source].max(depths[reader] + usize::from(!can_chain(source, reader)));
         }
     }
-    // A union-find in which each group's last node leads it.
+    // This is a union-find in which each group's leader is its last node.
     let mut leaders: Vec<usize> = (0..needs.len()).collect();
     for &reader in nodes {
         for &source in needs[reader].iter().filter(|&&source| depths[source] == depths[reader]) {
@@ -107,19 +109,17 @@ fn chains(
     groups
 }
 
-/// Moves each chain that no node reads into the one chain that it reads, as a target's update into
-/// the optimiser's. Not if a later node reads an input that it may then have written over.
+/// Moves each chain that no node reads into the only chain that it reads. For example, a target
+/// network's update joins the optimiser's. A chain stays where it is if a later node reads an input
+/// that the chain could then overwrite.
 fn join_siblings(
     graph: &Graph,
     groups: &mut Vec<Vec<usize>>,
     needs: &[Vec<usize>],
     can_chain: impl Fn(usize, usize) -> bool,
 ) {
-    let mut group_of = vec![0; needs.len()];
+    let group_of = group_of_each(groups, needs.len());
     let mut is_read = vec![false; needs.len()];
-    for (group, nodes) in groups.iter().enumerate() {
-        nodes.iter().for_each(|&node| group_of[node] = group);
-    }
     // For each input, the last two groups that read it.
     let mut last_readers: HashMap<Var, [usize; 2]> =
         graph.inputs.iter().map(|&var| (var, [0; 2])).collect();
@@ -157,12 +157,18 @@ fn join_siblings(
     groups.retain(|group| !group.is_empty());
 }
 
-/// Keeps the groups in their order, but for pulling forward one that an earlier group reads.
-fn in_running_order(mut groups: Vec<Vec<usize>>, needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
-    let mut group_of = vec![0; needs.len()];
+/// For each of `count` nodes, the index of its group.
+fn group_of_each(groups: &[Vec<usize>], count: usize) -> Vec<usize> {
+    let mut group_of = vec![0; count];
     for (group, nodes) in groups.iter().enumerate() {
         nodes.iter().for_each(|&node| group_of[node] = group);
     }
+    group_of
+}
+
+/// Keeps the groups in their order, except that a group moves forward if an earlier group reads it.
+fn in_running_order(mut groups: Vec<Vec<usize>>, needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
+    let group_of = group_of_each(&groups, needs.len());
     let mut ordered = Vec::new();
     let mut pending: Vec<usize> = (0..groups.len()).rev().collect();
     while let Some(&group) = pending.last() {

@@ -1,4 +1,4 @@
-//! Takes out of a loop's body what can be done for all of its turns at once.
+//! Takes out of a loop's body what can be done for all of its steps at once.
 
 use std::ops::Range;
 
@@ -6,8 +6,9 @@ use super::simplify::drop_unused;
 use crate::graph::{Graph, Node, Var};
 use crate::primitives::Primitive;
 
-/// The work that needs no inputs but those `known` beforehand, such as noise from keys, and the
-/// rest. That takes the first one's outputs in their place.
+/// Splits `graph` in two. The first graph has the work that needs only the `known` inputs, such as
+/// noise from keys. The second graph has the rest, and takes the first's outputs in place of those
+/// inputs.
 pub(crate) fn hoist(graph: &Graph, known: Range<usize>) -> [Graph; 2] {
     let mut early = Graph { inputs: graph.inputs[known.clone()].into(), ..graph.clone() };
     let mut is_known = vec![false; graph.types.len()];
@@ -32,7 +33,8 @@ pub(crate) fn hoist(graph: &Graph, known: Range<usize>) -> [Graph; 2] {
     [drop_unused(early), late]
 }
 
-/// Whether it gives the same with a batch axis. The order of a sum depends on its layout.
+/// Whether a node gives the same bits with a batch axis. A sum may not, since layout decides its
+/// order.
 fn keeps_its_bits(node: &Node) -> bool {
     use Primitive::*;
     matches!(

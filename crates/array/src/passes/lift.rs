@@ -1,11 +1,12 @@
-//! Graphs that differ only in their constants, as one with more inputs.
+//! Turns graphs that differ only in their constants into one graph with more inputs.
 
 use keyfold_backend::Buffer;
 
 use crate::graph::Graph;
 use crate::primitives::{Constant, Primitive};
 
-/// Without the values of its constants, so that such graphs are equal.
+/// The graph without the values of its constants, so that graphs which differ only in them are
+/// equal.
 pub(crate) fn hollow(graph: &Graph) -> Graph {
     let mut graph = graph.clone();
     for node in &mut graph.nodes {
@@ -17,7 +18,7 @@ pub(crate) fn hollow(graph: &Graph) -> Graph {
     graph
 }
 
-/// All of them in order, those of bodies too.
+/// All constants of the graph in order, including the constants of its bodies.
 pub(crate) fn constants(graph: &Graph) -> Vec<Constant> {
     let of_node = |primitive: &Primitive| match primitive {
         Primitive::Constant(constant) => vec![constant.clone()],
@@ -26,7 +27,7 @@ pub(crate) fn constants(graph: &Graph) -> Vec<Constant> {
     graph.nodes.iter().flat_map(|node| of_node(&node.primitive)).collect()
 }
 
-/// With one more input for each of its [`constants`] that `is_lifted`, in their order.
+/// Replaces by a new input each of the graph's [`constants`] for which `is_lifted` gives true.
 pub(crate) fn lift(graph: &Graph, is_lifted: &mut impl Iterator<Item = bool>) -> Graph {
     let mut lifted = Graph { nodes: Vec::new(), ..graph.clone() };
     for node in &graph.nodes {

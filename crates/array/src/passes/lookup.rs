@@ -1,4 +1,4 @@
-//! Looking back from a variable, for a pass that matches patterns.
+//! Looks back from a variable, for a pass that matches patterns.
 
 use keyfold_backend::{DType, Elementwise};
 
@@ -9,7 +9,7 @@ use crate::primitives::Primitive;
 pub(super) struct Lookup<'a> {
     pub graph: &'a Graph,
     producers: Vec<Option<usize>>,
-    /// How often each is read.
+    /// How often each variable is read.
     pub readers: Vec<usize>,
 }
 
@@ -25,20 +25,20 @@ impl<'a> Lookup<'a> {
         self.producers[var].map(|index| &self.graph.nodes[index])
     }
 
-    /// What `var` is `op` of.
+    /// The operands of the node that computes `var`, if its operation is `op`.
     pub fn operands<const N: usize>(&self, var: Var, op: Elementwise) -> Option<[Var; N]> {
         let node = self.node(var).filter(|node| node.primitive == Primitive::Elementwise(op))?;
         node.inputs[..].try_into().ok()
     }
 
-    /// The bits of `var`, if it is one constant `f32`.
+    /// The bits of `var`, if it is a single constant `f32`.
     pub fn constant(&self, var: Var) -> Option<u32> {
         let Primitive::Constant(constant) = &self.node(var)?.primitive else { return None };
         let bytes = constant.values.bytes().try_into().ok()?;
         (constant.values.dtype() == DType::F32).then(|| u32::from_ne_bytes(bytes))
     }
 
-    /// Whether `var` is this one constant, to the bit.
+    /// Whether `var` is a single constant with the bits of `value`.
     pub fn is(&self, var: Var, value: f32) -> bool {
         self.constant(var) == Some(value.to_bits())
     }

@@ -1,4 +1,4 @@
-//! From a graph to one that is cheaper or that a target can take, and the calls that it falls into.
+//! Rewrites that make a graph cheaper or fit for a target, and that group its nodes into calls.
 
 mod complex;
 mod convolutions;

@@ -8,7 +8,8 @@ use crate::primitives::{Constant, bind_all};
 use crate::trace::trace;
 use crate::types::Type;
 
-/// With the [decomposition](crate::primitives::Primitive::decompose) of each node that a target `lacks`, in bodies too.
+/// Replaces each node that a target `lacks` by its
+/// [decomposition](crate::primitives::Primitive::decompose), in bodies too.
 pub(crate) fn decompose<'a>(
     graph: &'a Graph,
     lacks: &impl Fn(&Graph, &Node) -> bool,
@@ -29,7 +30,7 @@ pub(crate) fn decompose<'a>(
     Cow::Owned(decompose(&simpler, lacks).into_owned())
 }
 
-/// The graph of `function`, with whatever that captures as constants.
+/// The graph of `function`, with its captures as constants.
 pub(crate) fn retrace(types: Vec<Type>, function: impl FnOnce(Vec<Array>) -> Vec<Array>) -> Graph {
     let (mut graph, captures) = trace(types, function);
     let vars = graph.inputs.split_off(graph.inputs.len() - captures.len());

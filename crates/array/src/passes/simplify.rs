@@ -8,7 +8,8 @@ use crate::graph::{Graph, Node, Var};
 use crate::primitives::{Broadcast, Constant, Primitive};
 use crate::types::Type;
 
-/// A result with more elements is computed at each call instead of being kept with the plan.
+/// A result with more elements than this is computed at each call instead of being kept with the
+/// plan.
 const FOLDED_SIZE: usize = 1024;
 
 /// Computes a primitive's one result from constants.
@@ -71,7 +72,7 @@ impl Rewriter {
     }
 
     fn rewrite(&mut self, primitive: &Primitive, inputs: &[Var], ty: &Type) -> Option<Var> {
-        let stretch = Broadcast(ty.shape.clone());
+        let broadcast = Broadcast(ty.shape.clone());
         match (primitive, inputs) {
             (Primitive::StopGradient(_), &[x]) => Some(x),
             (Primitive::Reshape(_) | Primitive::Broadcast(_), &[x])
@@ -80,33 +81,33 @@ impl Rewriter {
                 Some(x)
             }
             (Primitive::Reshape(_) | Primitive::Transpose(_) | Primitive::Slice(_), &[x])
-                if self.unstretched(x) != x
-                    && self.graph.types[self.unstretched(x)].shape.is_empty() =>
+                if self.unbroadcast(x) != x
+                    && self.graph.types[self.unbroadcast(x)].shape.is_empty() =>
             {
-                Some(self.add_one(stretch, vec![self.unstretched(x)], ty))
+                Some(self.add_one(broadcast, vec![self.unbroadcast(x)], ty))
             }
             (Primitive::Reshape(_), &[x]) if self.reshaped(x).is_some() => {
                 Some(self.add_one(primitive.clone(), vec![self.reshaped(x)?], ty))
             }
             // The operation broadcasts anyway, and may now have fewer elements to compute.
-            (Primitive::Elementwise(op), _) if inputs.iter().any(|&x| self.unstretched(x) != x) => {
-                let inputs: Vec<Var> = inputs.iter().map(|&x| self.unstretched(x)).collect();
+            (Primitive::Elementwise(op), _) if inputs.iter().any(|&x| self.unbroadcast(x) != x) => {
+                let inputs: Vec<Var> = inputs.iter().map(|&x| self.unbroadcast(x)).collect();
                 let types: Vec<&Type> = inputs.iter().map(|&x| &self.graph.types[x]).collect();
                 let smaller = primitive.rules().types(&types).ok()?.swap_remove(0);
                 let result = self.add_one(*op, inputs, &smaller);
-                Some(self.add_one(stretch, vec![result], ty))
+                Some(self.add_one(broadcast, vec![result], ty))
             }
             (
                 Primitive::Elementwise(Elementwise::Binary(Binary::Multiply | Binary::Divide)),
                 &[x, y],
-            ) if self.is_one(y) => Some(self.add_one(stretch, vec![x], ty)),
+            ) if self.is_one(y) => Some(self.add_one(broadcast, vec![x], ty)),
             (Primitive::Elementwise(Elementwise::Binary(Binary::Multiply)), &[x, y])
                 if self.is_one(x) =>
             {
-                Some(self.add_one(stretch, vec![y], ty))
+                Some(self.add_one(broadcast, vec![y], ty))
             }
             (Primitive::Elementwise(Elementwise::Select), &[_, x, y]) if x == y => {
-                Some(self.add_one(stretch, vec![x], ty))
+                Some(self.add_one(broadcast, vec![x], ty))
             }
             (Primitive::Constant(_) | Primitive::Broadcast(_), _) => None,
             _ => self.fold(primitive, inputs, ty),
@@ -147,10 +148,10 @@ impl Rewriter {
     }
 
     /// What `var` is a broadcast of, or `var` itself.
-    fn unstretched(&self, var: Var) -> Var {
+    fn unbroadcast(&self, var: Var) -> Var {
         match self.producer(var) {
             Some(Node { primitive: Primitive::Broadcast(_), inputs, .. }) => {
-                self.unstretched(inputs[0])
+                self.unbroadcast(inputs[0])
             }
             _ => var,
         }

@@ -1,4 +1,4 @@
-//! Choosing among graphs, and the two primitives that only mark a place in one.
+//! The choice among graphs, and the two primitives that compute nothing.
 
 use std::sync::Arc;
 
@@ -46,8 +46,8 @@ impl Rules for Switch {
         if !index.is_mapped {
             return switch_among(&index.array, self.branches.len(), run);
         }
-        // Members may disagree, so every branch runs. One that a member does not take must not
-        // reach its gradient either, since that could be NaN.
+        // Members of the batch may disagree, so every branch runs. A branch that a member does not
+        // take must not reach that member's gradient, since it could contribute NaN.
         let index = index.array.clip(0, self.branches.len() - 1);
         let run_guarded = |branch: usize| {
             let taken = index.equal(branch);
@@ -77,13 +77,14 @@ impl Rules for Switch {
     }
 }
 
-/// For each member of a batch, its row of `chosen` if its flag is set and else of `otherwise`.
+/// For each member of a batch, its row of `chosen` if its flag is set, and otherwise its row of
+/// `otherwise`.
 pub(super) fn choose(flags: &Array, chosen: &Array, otherwise: &Array) -> Array {
     let flags = Batched { array: flags.clone(), is_mapped: true };
     where_(flags.with_rank(chosen.ndim() - 1), chosen, otherwise)
 }
 
-/// Its operand, with no gradient.
+/// Returns its operand, and has no gradient.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StopGradient;
 
@@ -105,7 +106,7 @@ impl Rules for StopGradient {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DebugPrint {
     pub label: String,
-    /// What it is shown as, though a target may hold it as its parts.
+    /// The type to print the operand as. A target may hold a complex array as pairs of floats.
     pub ty: Type,
 }
 

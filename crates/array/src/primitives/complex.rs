@@ -29,7 +29,7 @@ impl Rules for Imaginary {
     }
 }
 
-/// From real and imaginary parts of one shape and type.
+/// Makes complex numbers from real and imaginary parts of one shape and type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pair;
 

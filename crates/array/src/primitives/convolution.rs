@@ -1,4 +1,4 @@
-//! A convolution is linear in its images and in its filters, so its gradients are two more of its kind.
+//! A convolution is linear in its images and in its filters, so its gradients are convolutions too.
 
 use keyfold_backend::{DType, Windows};
 use keyfold_kernels::{Convolved, Decoding};
@@ -7,9 +7,9 @@ use super::{Backward, Batched, Overlay, Patches, Rules, bind};
 use crate::types::Type;
 use crate::{Array, vmap};
 
-/// One of the three `f32` arrays of a convolution, from the two that [`Convolved`] names.
+/// Computes one of a convolution's three `f32` arrays from the other two, as [`Convolved`] says.
 ///
-/// The compiler may have it decode its images from bytes, after all transformations are done.
+/// After all transformations are done, the compiler may make it decode its images from bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Convolution {
     pub result: Convolved,
@@ -22,7 +22,7 @@ impl Convolution {
         bind(Self { result, ..self }, operands.map(Array::clone))
     }
 
-    /// The same by way of the matrix of all patches, for any type.
+    /// Computes the same result as a product with the matrix of all patches, for any type.
     pub fn by_patches(self, x: &Array, y: &Array) -> Array {
         let matrix = |array: &Array, axes: usize| {
             let (rows, columns) = array.shape().split_at(axes);
@@ -95,7 +95,7 @@ impl Rules for Convolution {
             let both = (x.mapped(size), y.mapped(size));
             return vec![vmap(|(x, y): (Array, Array)| self.by_patches(&x, &y))(both)];
         }
-        // With one set of filters, a mapped axis is only more images.
+        // With one set of filters, a mapped axis only adds images to the batch.
         let count = x.shape()[0];
         let each = &x.shape()[1..];
         let result =

@@ -1,4 +1,4 @@
-//! Primitives in terms of simpler ones, for the targets that lack them.
+//! Primitives in terms of simpler primitives, for the targets that lack them.
 
 use keyfold_backend::{DType, Elementwise, Reduction, Span, Unary, Windows};
 use keyfold_kernels::Words;
@@ -8,7 +8,8 @@ use crate::transform::replay;
 use crate::{Array, keepdims, s, where_};
 
 impl Primitive {
-    /// Its results, but for rounding. Panics if it is as simple as they come.
+    /// Computes the primitive from simpler ones. The results may round differently. Panics if the
+    /// primitive has no decomposition.
     pub fn decompose(&self, operands: &[Array]) -> Vec<Array> {
         let mean = |x: &Array| x.mean_axis(keepdims(-1));
         vec![match (self, operands) {
@@ -16,7 +17,7 @@ impl Primitive {
             (Self::Elementwise(Elementwise::Unary(Unary::Expm1)), [x]) => {
                 (0.5 * x).tanh() * (x.exp() + 1)
             }
-            // Goldberg's (1991): the quotient takes back what the sum has rounded.
+            // The quotient cancels the rounding error of the sum (Goldberg 1991).
             (Self::Elementwise(Elementwise::Unary(Unary::Log1p)), [x]) => {
                 let sum = x + 1;
                 where_(sum.equal(1) | sum.equal(f64::INFINITY), x, sum.log() * (x / (sum - 1)))
@@ -46,19 +47,17 @@ impl Primitive {
             }
             (Self::Convolution(convolution), [x, y]) => convolution.by_patches(x, y),
             (Self::Patches(windows), [images]) => {
-                let ([batch, .., channels], windows) = (images.shape(), windows.0) else {
-                    unreachable!()
-                };
+                let [batch, .., channels] = images.shape() else { unreachable!() };
+                let windows = windows.0;
                 let seen: Vec<Array> =
                     taps(windows, *batch, *channels).map(|spans| images.window(&spans)).collect();
                 Array::stack(&seen, 3).reshape(windows.patches_shape(*batch, *channels))
             }
             (Self::Overlay(windows), [patches]) => {
-                let (&[batch, down, across, rows, columns, channels], windows) =
-                    (patches.shape(), windows.0)
-                else {
+                let &[batch, down, across, rows, columns, channels] = patches.shape() else {
                     unreachable!()
                 };
+                let windows = windows.0;
                 let terms = patches.reshape([batch, down, across, rows * columns, channels]);
                 let zeros = Array::zeros_as(windows.image_shape(batch, channels), patches.dtype());
                 let placed = |(spans, at): ([Span; 4], usize)| {
@@ -84,7 +83,8 @@ impl Primitive {
     }
 }
 
-/// `values` between what lies before and after their window, on each axis from `axis` on.
+/// Concatenates `values` with the parts of `target` around their window, on each axis from `axis`
+/// on.
 fn spliced(target: &Array, spans: &[Span], values: &Array, axis: usize) -> Array {
     let Some(&Span { start, len, .. }) = spans.get(axis) else { return values.clone() };
     let mut parts = target.split_at([start, start + len], axis);
@@ -93,7 +93,7 @@ fn spliced(target: &Array, spans: &[Span], values: &Array, axis: usize) -> Array
     Array::concatenate(&parts, axis)
 }
 
-/// For each pixel of the window, those of the images that it meets.
+/// For each pixel of the window, the slice of the images that it passes over.
 fn taps(windows: Windows, batch: usize, channels: usize) -> impl Iterator<Item = [Span; 4]> {
     let span = move |axis: usize, start| Span {
         start,
@@ -122,22 +122,23 @@ fn threefry(&Threefry { count, words }: &Threefry, keys: &Array, starts: &Array)
             a += &b;
             b = (&b << by | &b >> (32 - by)) ^ &a;
         }
-        (a, b) = (a + &schedule[(group + 1) % 3], b + &schedule[(group + 2) % 3] + group);
+        a += &schedule[(group + 1) % 3];
+        b = b + &schedule[(group + 2) % 3] + group;
     }
     if words == Words::Both { Array::stack(&[a, b], -1) } else { a ^ b }
 }
 
 fn unrolled(scan: &Scan, operands: &[Array]) -> Vec<Array> {
-    let [carries, sliced, whole] = scan.parts(operands);
+    let [carries, sliced, shared] = scan.parts(operands);
     let stacked = scan.body.output_types().into_iter().skip(scan.carries);
     let mut columns: Vec<Vec<Array>> =
         stacked.map(|ty| vec![Array::zeros_as(ty.stacked(0).shape, ty.dtype)]).collect();
     let mut carries = carries.to_vec();
-    for turn in 0..scan.length {
-        let at = if scan.reverse { scan.length - 1 - turn } else { turn };
+    for step in 0..scan.length {
+        let at = if scan.reverse { scan.length - 1 - step } else { step };
         let row = sliced.iter().map(|rows| rows.get(s![at]));
         carries =
-            replay(&scan.body, carries.into_iter().chain(row).chain(whole.to_vec()).collect());
+            replay(&scan.body, carries.into_iter().chain(row).chain(shared.to_vec()).collect());
         for (column, row) in columns.iter_mut().zip(carries.split_off(scan.carries)) {
             column.insert(if scan.reverse { 0 } else { column.len() }, row.expand_dims(0));
         }
@@ -146,16 +147,13 @@ fn unrolled(scan: &Scan, operands: &[Array]) -> Vec<Array> {
 }
 
 fn every_branch(switch: &Switch, index: &Array, operands: &[Array]) -> Vec<Array> {
-    let results = switch.branches.iter().map(|branch| replay(branch, operands.to_vec())).zip(0..);
-    let later = |(earlier, _): (Vec<Array>, i32), (own, at): (Vec<Array>, i32)| {
+    let mut chosen = replay(&switch.branches[0], operands.to_vec());
+    for (at, branch) in (1i32..).zip(&switch.branches[1..]) {
+        let results = replay(branch, operands.to_vec());
         let is_reached = index.greater_equal(at);
-        (
-            own.iter()
-                .zip(earlier)
-                .map(|(own, earlier)| where_(&is_reached, own, earlier))
-                .collect(),
-            at,
-        )
-    };
-    results.reduce(later).expect("there is a branch").0
+        for (chosen, result) in chosen.iter_mut().zip(results) {
+            *chosen = where_(&is_reached, result, &*chosen);
+        }
+    }
+    chosen
 }

@@ -9,7 +9,7 @@ use super::{Backward, Batched, Rules, bind, bind_all, check_real};
 use crate::types::Type;
 use crate::{Array, where_};
 
-/// Applies `primitive` with the batch of `vmap` folded into the primitive's own.
+/// Applies `primitive` with the batch axis of `vmap` merged into the primitive's own batch axis.
 fn folded(primitive: super::Primitive, inputs: &[Batched], size: usize) -> Vec<Array> {
     let own = inputs[0].shape()[0];
     let fold =
@@ -18,7 +18,7 @@ fn folded(primitive: super::Primitive, inputs: &[Batched], size: usize) -> Vec<A
     vec![result.reshape([&[size, own], &result.shape()[1..]].concat())]
 }
 
-/// An index out of range reads the nearest row, and gives it no gradient.
+/// Reads rows of a table. An index out of range reads the nearest row, and gives it no gradient.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Gather;
 
@@ -82,9 +82,8 @@ impl Rules for Scatter {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let ([table, indices, updates], result) = (backward.inputs, &backward.outputs[0]) else {
-            unreachable!()
-        };
+        let [table, indices, updates] = backward.inputs else { unreachable!() };
+        let result = &backward.outputs[0];
         let [batch, rows, _] = *table.shape() else { unreachable!() };
         let write = |op, table: Array, rows: Array| bind(Self(op), [table, indices.clone(), rows]);
         let read = |table: &Array| bind(Gather, [table.clone(), indices.clone()]);
@@ -112,7 +111,7 @@ impl Rules for Scatter {
                     let total = |terms| read(&count(table.zeros_like(), terms));
                     read(&(cotangent * table)) * product_of_others(updates, product, total)
                 }
-                // All that tie for the result share its cotangent.
+                // All elements that tie for the result share its cotangent.
                 (Some(Reduction::Max | Reduction::Min), _) => {
                     let kept = table.equal(result);
                     let won = if rows == 0 {

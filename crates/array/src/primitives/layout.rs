@@ -1,4 +1,5 @@
-//! Primitives that rearrange elements. Compiled, most are only another view of the same memory.
+//! Primitives that rearrange elements. In compiled code, most only make another view of the same
+//! memory.
 
 use keyfold_backend::Span;
 
@@ -26,7 +27,7 @@ fn with_batch(spans: &[Span], size: usize) -> Vec<Span> {
     [&[Span::range(0, size)], spans].concat()
 }
 
-/// To a shape of the same size.
+/// Changes to a shape of the same size.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reshape(pub Shape);
 
@@ -48,7 +49,7 @@ impl Rules for Reshape {
     }
 }
 
-/// To the axes in this order.
+/// Puts the axes in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Transpose(pub Shape);
 
@@ -76,7 +77,7 @@ impl Rules for Transpose {
     }
 }
 
-/// To this shape, by NumPy's rule.
+/// Broadcasts to this shape, by NumPy's rule.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Broadcast(pub Shape);
 
@@ -101,7 +102,7 @@ impl Rules for Broadcast {
     }
 }
 
-/// The window with one span, which lies inside the operand, on each axis.
+/// Selects one span of each axis. The spans lie inside the operand.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slice(pub Vec<Span>);
 
@@ -131,7 +132,7 @@ impl Rules for Slice {
     }
 }
 
-/// The first operand with the second, of the window's shape, in that window.
+/// Writes the second operand, which has the window's shape, to this window of the first operand.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct UpdateSlice(pub Vec<Span>);
 
@@ -168,7 +169,7 @@ impl Rules for UpdateSlice {
     }
 }
 
-/// The operands one after another along this axis.
+/// Joins the operands along this axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Concatenate(pub usize);
 

@@ -1,4 +1,4 @@
-//! Running a graph again and again.
+//! The primitives that run a graph repeatedly.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use crate::graph::Graph;
 use crate::transform::{call_batched, mapped_outputs, pull_back_again, scan_over, while_over};
 use crate::types::Type;
 
-/// The operands are the carries, then the arrays of which each turn takes a row, then the arrays
-/// that it takes whole. The results are the last carries, then the turns' other outputs, stacked.
+/// The operands are the carries, then the arrays of which each step takes a row, then the arrays
+/// that all steps share. The results are the last carries, then the steps' other outputs, stacked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scan {
     pub body: Arc<Graph>,
@@ -21,7 +21,7 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
-    /// The carries, the arrays that are sliced, and those that are taken whole.
+    /// Splits the operands into the carries, the sliced arrays and the shared arrays.
     pub fn parts<'a, T>(&self, operands: &'a [T]) -> [&'a [T]; 3] {
         let (carries, rest) = operands.split_at(self.carries);
         [carries, &rest[..self.sliced], &rest[self.sliced..]]
@@ -44,7 +44,8 @@ impl Rules for Scan {
         Ok(types)
     }
 
-    /// Also stacks the carries that each turn started from, for the gradient to recompute it.
+    /// Also stacks the carries that each step started from, so that the gradient can recompute the
+    /// step.
     fn forward(&self, inputs: &[Array]) -> Option<Vec<Array>> {
         let mut body = Graph::clone(&self.body);
         body.outputs.extend(&body.inputs[..self.carries]);
@@ -52,20 +53,21 @@ impl Rules for Scan {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let [carries, sliced, whole] = self.parts(backward.inputs);
-        let [_, wanted_sliced, wanted_whole] = self.parts(backward.wanted);
+        let [carries, sliced, shared] = self.parts(backward.inputs);
+        let [_, wanted_sliced, wanted_shared] = self.parts(backward.wanted);
         let (carry_cotangents, row_cotangents) = backward.cotangents.split_at(self.carries);
         let is_float: Vec<bool> = carries.iter().map(|carry| carry.dtype().is_inexact()).collect();
-        let wanted = [&is_float, wanted_sliced, wanted_whole].concat();
+        let wanted = [&is_float, wanted_sliced, wanted_shared].concat();
         let count = |flags: &[bool]| flags.iter().filter(|&&flag| flag).count();
         let floats = count(&is_float);
         let rows = count(wanted_sliced);
 
-        // The backward loop carries the carries' cotangents, and sums those of the whole operands.
+        // The backward loop carries the carries' cotangents, and sums the shared operands'
+        // cotangents.
         let last =
             carries.iter().zip(carry_cotangents).filter(|(carry, _)| carry.dtype().is_inexact());
         let last = last.map(|(carry, given)| given.clone().unwrap_or_else(|| carry.zeros_like()));
-        let sums = whole.iter().zip(wanted_whole).filter(|(_, wanted)| **wanted);
+        let sums = shared.iter().zip(wanted_shared).filter(|(_, wanted)| **wanted);
         let initial = last.chain(sums.map(|(operand, _)| operand.zeros_like())).collect();
         let saved = &backward.outputs[backward.cotangents.len()..];
         let stacked =
@@ -75,11 +77,13 @@ impl Rules for Scan {
             scan_over(initial, stacked, self.length, !self.reverse, |carried, row| {
                 let (operands, given) = row.split_at(self.carries + self.sliced);
                 let mut given = carried[..floats].iter().chain(given).cloned();
-                let has_one =
+                let has_cotangent =
                     is_float.iter().copied().chain(row_cotangents.iter().map(Option::is_some));
-                let cotangents = has_one.map(|has_one| has_one.then(|| given.next())?).collect();
+                let cotangents = has_cotangent
+                    .map(|has_cotangent| has_cotangent.then(|| given.next())?)
+                    .collect();
                 let mut found =
-                    pull_back_again(&self.body, &[operands, whole].concat(), &wanted, cotangents);
+                    pull_back_again(&self.body, &[operands, shared].concat(), &wanted, cotangents);
                 let row_results = found.drain(floats..floats + rows).collect();
                 found[floats..]
                     .iter_mut()
@@ -93,7 +97,7 @@ impl Rules for Scan {
     }
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
-        let [carries, sliced, whole] = self.parts(inputs);
+        let [carries, sliced, shared] = self.parts(inputs);
         let carry_flags = mapped_carries(&self.body, inputs, self.carries);
         let time_first = |each: &Batched| {
             if each.is_mapped { each.array.swapaxes(0, 1) } else { each.array.clone() }
@@ -104,7 +108,7 @@ impl Rules for Scan {
             scan_over(initial, stacked, self.length, self.reverse, |carried, row| {
                 let row = flagged(row, sliced.iter().map(|each| each.is_mapped));
                 let operands =
-                    [&flagged(carried, carry_flags.iter().copied()), &row, whole].concat();
+                    [&flagged(carried, carry_flags.iter().copied()), &row, shared].concat();
                 let results = call_batched(&self.body, operands, size);
                 let (next, rows) = results.split_at(self.carries);
                 (
@@ -117,7 +121,7 @@ impl Rules for Scan {
     }
 }
 
-/// The operands are the carries, then arrays that stay the same. Both graphs take all of them.
+/// The operands are the carries, then arrays that stay the same. Both graphs take all the operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct While {
     /// The test and the body.
@@ -139,16 +143,17 @@ impl Rules for While {
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         let [test, body] = &self.graphs;
-        let (carries, whole) = inputs.split_at(body.outputs.len());
+        let (carries, shared) = inputs.split_at(body.outputs.len());
         let mut flags = mapped_carries(body, inputs, carries.len());
         let all_flags: Vec<bool> =
-            flags.iter().copied().chain(whole.iter().map(|each| each.is_mapped)).collect();
-        // If members can finish at different times, the loop runs on and keeps their carries.
+            flags.iter().copied().chain(shared.iter().map(|each| each.is_mapped)).collect();
+        // If members can finish at different times, the loop runs until the last has finished, and
+        // leaves the carries of the finished members unchanged.
         let ends_differ = mapped_outputs(test, &all_flags)[0];
         flags.iter_mut().for_each(|flag| *flag |= ends_differ);
         let run = |graph: &Graph, carried: &[Array]| {
             let carried = flagged(carried.to_vec(), flags.iter().copied());
-            call_batched(graph, [&carried, whole].concat(), size)
+            call_batched(graph, [&carried, shared].concat(), size)
         };
         let last = while_over(
             as_flagged(carries, &flags, size),
@@ -166,7 +171,7 @@ impl Rules for While {
     }
 }
 
-/// Which carries differ between members of a batch, from the start or after some turn.
+/// Which carries differ between members of a batch, from the start or after some step.
 fn mapped_carries(body: &Graph, inputs: &[Batched], carries: usize) -> Vec<bool> {
     let mut flags: Vec<bool> = inputs.iter().map(|input| input.is_mapped).collect();
     loop {

@@ -7,7 +7,7 @@ use crate::{Array, where_};
 /// `[m, k]` times `[k, n]`, or `[batch, m, k]` times `[batch, k, n]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct MatMul {
-    /// The compiler may add one, with a third operand.
+    /// The compiler may add an epilogue, which takes a third operand.
     pub epilogue: Option<Epilogue>,
     pub lanes: Lanes,
 }

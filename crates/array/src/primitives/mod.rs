@@ -1,8 +1,8 @@
-//! The few operations that all others are made of.
+//! The few operations that all other operations are made of.
 //!
-//! Each implements [`Rules`]: its result's type, its gradient and its batched form. How it runs is
-//! up to each of the `targets`. Operands arrive with the exact types that a rule asks for;
-//! promotion and NumPy's conveniences belong to the functions in `ops`.
+//! Each primitive implements [`Rules`]: its result's type, its gradient and its batched form. Each
+//! of the `targets` decides how to run it. Operands arrive with the exact types that a rule asks
+//! for; promotion and NumPy's conveniences belong to the functions in `ops`.
 
 mod branch;
 mod complex;
@@ -49,7 +49,8 @@ pub(crate) trait Rules {
     /// The results' types, or what is wrong with the operands.
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String>;
 
-    /// The results, followed by anything else that [`Self::gradient`] will need, if there is any.
+    /// The results, followed by the values that [`Self::gradient`] needs saved. `None` if it needs
+    /// none.
     fn forward(&self, _inputs: &[Array]) -> Option<Vec<Array>> {
         None
     }
@@ -59,7 +60,7 @@ pub(crate) trait Rules {
         Vec::new()
     }
 
-    /// The results for a batch of `size`, along a new first axis. At least one operand has one.
+    /// The results for a batch of `size`, along a new first axis. At least one operand is mapped.
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array>;
 }
 
@@ -95,7 +96,7 @@ primitives!(
 );
 
 impl Primitive {
-    /// The graphs of its bodies or branches.
+    /// The graphs of the primitive's bodies or branches.
     pub fn graphs(&self) -> &[Arc<Graph>] {
         match self {
             Self::Scan(scan) => std::slice::from_ref(&scan.body),
@@ -114,14 +115,14 @@ impl Primitive {
         }
     }
 
-    /// With `change` of each of those.
+    /// The primitive with `change` applied to each of its graphs.
     pub fn with_graphs(&self, change: impl Fn(&Graph) -> Graph) -> Self {
         let mut changed = self.clone();
         changed.graphs_mut().iter_mut().for_each(|graph| *graph = change(graph).into());
         changed
     }
 
-    /// Whether it has to run even if nothing reads its results.
+    /// Whether the primitive has to run even if nothing reads its results.
     pub fn has_effect(&self) -> bool {
         let mut nodes = self.graphs().iter().flat_map(|graph| &graph.nodes);
         matches!(self, Self::DebugPrint(_)) || nodes.any(|node| node.primitive.has_effect())
@@ -134,11 +135,11 @@ impl fmt::Display for Primitive {
     }
 }
 
-/// Whether the CPU deals a sum out to several partial ones, if that is settled. Otherwise it follows
-/// from the operand's layout, which a batch axis may change.
+/// Whether the CPU splits a sum into several partial sums. With `None` the operand's layout
+/// decides, and a batch axis may change that layout.
 pub(crate) type Lanes = Option<bool>;
 
-/// Refuses complex numbers, for a primitive that needs to rank its elements.
+/// Refuses complex numbers, for a primitive that needs to order its elements.
 fn check_real(ty: &Type) -> Result<(), String> {
     match ty.dtype.is_complex() {
         true => Err(format!("{} is not a type that it takes; use `abs` or `real`", ty.dtype)),
@@ -151,13 +152,14 @@ pub(crate) struct Backward<'a> {
     pub inputs: &'a [Array],
     /// The results, followed by what [`Rules::forward`] saved.
     pub outputs: &'a [Array],
-    /// One for each result, and at least one is not zero.
+    /// Each result's cotangent, or `None` for zero. At least one cotangent is not zero.
     pub cotangents: &'a [Option<Array>],
     pub wanted: &'a [bool],
 }
 
 impl Backward<'_> {
-    /// For a primitive with one result: `rule` of each wanted operand's index and the cotangent.
+    /// Calls `rule` with each wanted operand's index and the cotangent, for a primitive with one
+    /// result.
     pub fn each(&self, rule: impl Fn(usize, &Array) -> Array) -> Vec<Option<Array>> {
         let cotangent = self.cotangents[0].as_ref().expect("the only cotangent is not zero");
         let wanted = self.wanted.iter().enumerate();
@@ -169,7 +171,7 @@ impl Backward<'_> {
 #[derive(Clone)]
 pub(crate) struct Batched {
     pub array: Array,
-    /// Whether the first axis is the batch. If not, all of the batch shares the array.
+    /// Whether the first axis is the batch. If not, all members of the batch share the array.
     pub is_mapped: bool,
 }
 
@@ -179,7 +181,7 @@ impl Batched {
         &self.array.shape()[usize::from(self.is_mapped)..]
     }
 
-    /// The array with a batch axis, whether or not it had one.
+    /// The array with a batch axis, which is added by broadcasting if it is missing.
     pub fn mapped(&self, size: usize) -> Array {
         match self.is_mapped {
             true => self.array.clone(),
@@ -203,7 +205,7 @@ pub(crate) fn bind<const N: usize>(primitive: impl Into<Primitive>, inputs: [Arr
     bind_all(primitive.into(), inputs.into()).swap_remove(0)
 }
 
-/// Applies a primitive, as any operation of array code is.
+/// Records or runs a primitive, and returns all of its results.
 #[track_caller]
 pub(crate) fn bind_all(primitive: Primitive, inputs: Vec<Array>) -> Vec<Array> {
     primitive.apply(inputs)

@@ -6,7 +6,7 @@ use super::{Backward, Batched, Lanes, Rules, bind, check_real};
 use crate::types::Type;
 use crate::{Array, keepdims, where_};
 
-/// For each element, the product of those before it along `axis`.
+/// For each element, the product of the elements before it along `axis`.
 fn product_before(x: &Array, axis: usize) -> Array {
     where_(x.positions(axis).equal(0), 1, x.roll(1, axis)).cumprod(axis)
 }
@@ -48,7 +48,7 @@ impl Rules for Reduce {
                     cotangent
                         * (product_before(x, axis) * product_before(&x.flip(axis), axis).flip(axis))
                 }
-                // All that tie for the result share its cotangent.
+                // All elements that tie for the result share its cotangent.
                 Reduction::Max | Reduction::Min => {
                     let wins = x.equal(backward.outputs[0].expand_dims(axis));
                     where_(&wins, cotangent / total(wins.astype(x.dtype())), 0)

@@ -1,4 +1,4 @@
-//! Primitives that make values from little or nothing.
+//! Primitives that create values: constants, ranges and random bits.
 
 use keyfold_backend::{Buffer, DType};
 use keyfold_kernels::Words;
@@ -53,7 +53,8 @@ impl Rules for Iota {
     }
 }
 
-/// For `u32` keys `[..., 2]` and counters `[...]`, each key's `count` blocks from its counter on.
+/// For `u32` keys `[..., 2]` and counters `[...]`, `count` blocks of each key, beginning at its
+/// counter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Threefry {
     pub count: usize,

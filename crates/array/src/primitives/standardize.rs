@@ -1,17 +1,18 @@
-//! The heart of layer normalisation, on the rows of an `f32` matrix.
+//! Layer normalisation without its learnt parameters, on the rows of an `f32` matrix.
 
 use super::{Backward, Batched, Primitive, Rules, bind, bind_all};
 use crate::types::Type;
 use crate::{Array, keepdims};
 
-/// The rows less their means, times their scales; and `[rows, 1]` of the scales, which are
+/// Has two results: `y = (x - mean) * scales`, and the `[rows, 1]` scales, which are
 /// `1 / sqrt(variance + epsilon)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Standardize {
     pub epsilon_bits: u32,
 }
 
-/// From those two and a cotangent `g` of the first, `y`: `scales * (g - mean(g) - y * mean(g * y))`.
+/// Computes `scales * (g - mean(g) - y * mean(g * y))` from the two results of [`Standardize`] and
+/// the cotangent `g` of `y`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StandardizeGradient;
 
@@ -19,7 +20,7 @@ fn row_means(x: &Array) -> Array {
     x.mean_axis(keepdims(-1))
 }
 
-/// A mapped axis is only more rows.
+/// Applies `primitive` with the mapped axis merged into the rows.
 fn as_one_matrix(primitive: impl Into<Primitive>, inputs: &[Batched], size: usize) -> Vec<Array> {
     let rows = inputs[0].shape()[0];
     let merged =
@@ -38,9 +39,8 @@ impl Rules for Standardize {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let ([y, scales], [of_y, of_scales]) = (backward.outputs, backward.cotangents) else {
-            unreachable!("there are two results")
-        };
+        let [y, scales] = backward.outputs else { unreachable!("there are two results") };
+        let [of_y, of_scales] = backward.cotangents else { unreachable!("there are two results") };
         let direct =
             of_y.clone().map(|g| bind(StandardizeGradient, [y.clone(), scales.clone(), g]));
         let by_scales = of_scales.as_ref().map(|g| -(g * scales.square() / y.shape()[1]) * y);

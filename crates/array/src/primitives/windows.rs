@@ -1,4 +1,4 @@
-//! What a sliding window sees. Pooling is a reduction of that.
+//! The patches that a sliding window sees. Pooling is a reduction of these patches.
 
 use keyfold_backend::Windows;
 
@@ -10,7 +10,7 @@ use crate::types::Type;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Patches(pub Windows);
 
-/// The other way, where each pixel is the sum of its copies.
+/// The transpose of [`Patches`]: each pixel is the sum of its copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Overlay(pub Windows);
 
@@ -18,7 +18,7 @@ fn describe(Windows { size, stride, .. }: Windows) -> Option<String> {
     Some(format!("{size:?} by {stride:?}"))
 }
 
-/// A mapped axis is only more images.
+/// Applies `primitive` with the mapped axis merged into the batch of images.
 fn as_one_batch(primitive: impl Into<Primitive>, input: &Batched, size: usize) -> Vec<Array> {
     let count = input.shape()[0];
     let each = &input.shape()[1..];

@@ -1,4 +1,4 @@
-//! Floats.
+//! Samplers of floats.
 
 use std::f64::consts::SQRT_2;
 
@@ -60,7 +60,7 @@ pub fn uniform_like(key: Key, like: &Array) -> Array {
     uniform_as(device_put(&key, like.device()), like.shape(), 0, 1, like.dtype())
 }
 
-/// The bits after the leading one of a float type.
+/// The number of bits after the leading 1 in a float of this type.
 fn mantissa_bits(dtype: DType) -> u32 {
     match dtype {
         DType::BF16 => 7,
@@ -70,7 +70,7 @@ fn mantissa_bits(dtype: DType) -> u32 {
     }
 }
 
-/// Every multiple of the type's epsilon below 1, with equal chance.
+/// Draws each multiple of the type's epsilon below 1 with equal probability.
 pub(super) fn unit(key: Key, shape: &[usize], dtype: DType) -> Array {
     let (word, integer) = match dtype {
         DType::BF16 => (DType::U8, DType::U8),
@@ -79,9 +79,9 @@ pub(super) fn unit(key: Key, shape: &[usize], dtype: DType) -> Array {
         _ => (DType::U64, DType::I64),
     };
     let kept = mantissa_bits(dtype);
-    let whole = bits_as(key, shape, word) >> (8 * word.size() as u32 - kept);
+    let mantissa = bits_as(key, shape, word) >> (8 * word.size() as u32 - kept);
     // Processors convert signed integers faster, and these are never negative.
-    whole.astype(integer).astype(dtype) * (1.0 / (1u64 << kept) as f64)
+    mantissa.astype(integer).astype(dtype) * (1.0 / (1u64 << kept) as f64)
 }
 
 /// Standard normal `f32`.
@@ -112,7 +112,7 @@ pub fn normal_like(key: Key, like: &Array) -> Array {
     normal_as(device_put(&key, like.device()), like.shape(), like.dtype())
 }
 
-/// `mean + deviation * normal`, where both broadcast to `shape`. It has gradients for both.
+/// `mean + std_dev * normal`, where both parameters broadcast to `shape` and have gradients.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -124,18 +124,18 @@ pub fn normal_with(
     key: Key,
     shape: impl AsRef<[usize]>,
     mean: impl Into<Operand>,
-    deviation: impl Into<Operand>,
+    std_dev: impl Into<Operand>,
 ) -> Array {
     let shape = shape.as_ref();
-    let moments = [mean.into(), deviation.into()];
+    let moments = [mean.into(), std_dev.into()];
     let dtype = inexact(result_type(&moments));
     let moments = moments.map(|moment| moment.into_array("normal", dtype, key.device()));
-    draw("normal", key, shape, moments, |key, [mean, deviation]| {
-        mean + deviation * normal_as(key, shape, dtype)
+    draw("normal", key, shape, moments, |key, [mean, std_dev]| {
+        mean + std_dev * normal_as(key, shape, dtype)
     })
 }
 
-/// Standard normal `f32`, given that it lies strictly between `low` and `high`.
+/// Standard normal `f32`, truncated to lie strictly between `low` and `high`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;

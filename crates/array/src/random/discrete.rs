@@ -1,4 +1,4 @@
-//! Integers, and choices among things.
+//! Samplers of integers, permutations and choices.
 
 use keyfold_backend::DType;
 use keyfold_kernels::Words;
@@ -52,7 +52,8 @@ pub fn randint(
     randint_as(key, shape, low, high, DType::I32)
 }
 
-/// As [`randint`], of any integer type. The range of a narrow type is cut to what it holds.
+/// Like [`randint`], of any integer type. For a narrow type, the range is cut to what the type
+/// holds.
 #[track_caller]
 pub fn randint_as(
     key: Key,
@@ -69,8 +70,8 @@ pub fn randint_as(
     draw("randint", key, shape, bounds, |key, [mut low, mut high]| {
         if is_narrow {
             let (least, greatest) = integer_range(dtype);
-            (low, high) =
-                (low.clip(least as i32, greatest as i32), high.minimum(greatest as i32 + 1));
+            low = low.clip(least as i32, greatest as i32);
+            high = high.minimum(greatest as i32 + 1);
         }
         let word = if drawn.size() == 8 { DType::U64 } else { DType::U32 };
         let span = where_(high.greater(&low), (high - &low).astype(word), 1);
@@ -93,7 +94,7 @@ fn integer_bound(bound: Operand, dtype: DType, key: &Key) -> Array {
     }
 }
 
-/// `true` with chance `probability`, which broadcasts to `shape`.
+/// `true` with the given `probability`, which broadcasts to `shape`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -102,15 +103,16 @@ fn integer_bound(bound: Operand, dtype: DType, key: &Key) -> Array {
 /// ```
 #[track_caller]
 pub fn bernoulli(key: Key, shape: impl AsRef<[usize]>, probability: impl Into<Operand>) -> Array {
-    let chance = probability.into();
-    let dtype = inexact(result_type(std::slice::from_ref(&chance)));
-    let chance = chance.into_array("bernoulli", dtype, key.device());
-    draw("bernoulli", key, shape.as_ref(), [chance], |key, [chance]| {
-        unit(key, shape.as_ref(), dtype).less(chance)
+    let probability = probability.into();
+    let dtype = inexact(result_type(std::slice::from_ref(&probability)));
+    let probability = probability.into_array("bernoulli", dtype, key.device());
+    draw("bernoulli", key, shape.as_ref(), [probability], |key, [probability]| {
+        unit(key, shape.as_ref(), dtype).less(probability)
     })
 }
 
-/// For logits of `[..., classes]`, one `i32` class of `[...]` each, with chances `softmax(logits)`.
+/// Draws an `i32` class, `[...]`, for each row of logits, `[..., classes]`, with probabilities
+/// `softmax(logits)`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -182,7 +184,7 @@ pub fn shuffle_independently(key: Key, array: &Array, axis: impl Length) -> Arra
     })
 }
 
-/// Sorts by random words, often enough that ties among them leave no trace.
+/// Sorts by random words, in enough rounds that ties among the words leave no bias.
 fn random_orders(mut key: Key, shape: &[usize], axis: usize) -> Array {
     let size = shape.iter().product::<usize>().max(1);
     let rounds = (3.0 * libm::log(size as f64) / libm::log(u32::MAX.into())).ceil() as usize;
@@ -191,17 +193,17 @@ fn random_orders(mut key: Key, shape: &[usize], axis: usize) -> Array {
     composed.unwrap_or_else(|| Array::zeros_as(shape, DType::I32))
 }
 
-/// Whether one thing can be drawn twice.
+/// Whether an item can be drawn twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Replacement {
-    /// It can: the draws are independent.
+    /// An item can be drawn again, so the draws are independent.
     #[default]
     With,
-    /// It cannot.
+    /// Each item is drawn at most once.
     Without,
 }
 
-/// What [`choice`] draws from: the `i32` below a `usize`, or the rows of an array.
+/// What [`choice`] draws from: the integers `0..n` for a `usize`, or the rows of an array.
 #[derive(Clone, Debug)]
 pub struct Population {
     len: usize,
@@ -226,7 +228,7 @@ impl From<&Array> for Population {
 
 impl Population {
     #[track_caller]
-    fn check_supplies(&self, shape: &[usize], replacement: Replacement) -> usize {
+    fn count_draws(&self, shape: &[usize], replacement: Replacement) -> usize {
         let count = shape.iter().product();
         assert!(self.len > 0 || count == 0, "choice: there is nothing to choose from");
         assert!(
@@ -247,7 +249,7 @@ impl Population {
     }
 }
 
-/// `shape` draws from `population`, all with equal chance.
+/// An array of `shape` draws from `population`, whose items are equally probable.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, random::Replacement};
@@ -263,7 +265,7 @@ pub fn choice(
 ) -> Array {
     let shape = shape.as_ref();
     let population = population.into();
-    let count = population.check_supplies(shape, replacement);
+    let count = population.count_draws(shape, replacement);
     let positions = match replacement {
         Replacement::With => randint(key, shape, 0, population.len),
         Replacement::Without => permutation(key, population.len).get(..count).reshape(shape),
@@ -271,7 +273,7 @@ pub fn choice(
     population.at(positions)
 }
 
-/// As [`choice`], with chances in proportion to a vector of `weights`.
+/// Like [`choice`], with probabilities in proportion to a vector of `weights`.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, random::Replacement};
@@ -289,7 +291,7 @@ pub fn weighted_choice(
 ) -> Array {
     let shape = shape.as_ref();
     let population = population.into();
-    let count = population.check_supplies(shape, replacement);
+    let count = population.count_draws(shape, replacement);
     let len = population.len;
     assert!(
         weights.shape() == [len],

@@ -1,4 +1,4 @@
-//! Keys to and from the generators of `rand_core`.
+//! Conversions between keys and the generators of `rand_core`.
 
 use std::convert::Infallible;
 
@@ -9,7 +9,8 @@ use super::Key;
 
 /// Draws plain Rust numbers from a key, one at a time, and serves any crate built on `rand_core`.
 ///
-/// The `n`th draw of bits or of [`uniform`](Self::uniform) is element `n` of that draw as an array.
+/// Draw number `n` of bits or of [`uniform`](Self::uniform) equals element `n` of an array that is
+/// drawn from the same key.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -64,7 +65,7 @@ impl KeyRng {
         (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    /// An integer below `count`, each with a chance within 2^-32 of its share.
+    /// A uniform integer below `count`. Each value's probability is within 2^-32 of `1 / count`.
     /// Panics unless `count` is from 1 to 2^32.
     ///
     /// ```

@@ -25,7 +25,7 @@ pub fn he_uniform(key: Key, shape: impl AsRef<[usize]>) -> Array {
     uniform_between(key, shape, -1, 1) * (3.0 * variance).sqrt()
 }
 
-/// Normal weights of variance `1 / inputs`, cut off at two deviations.
+/// Normal weights of variance `1 / inputs`, truncated at two standard deviations.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -33,10 +33,10 @@ pub fn he_uniform(key: Key, shape: impl AsRef<[usize]>) -> Array {
 /// ```
 #[track_caller]
 pub fn lecun_normal(key: Key, shape: impl AsRef<[usize]>) -> Array {
-    /// The deviation of a standard normal that is cut off at 2.
-    const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
+    /// The standard deviation of a standard normal that is truncated at 2.
+    const TRUNCATED_STD_DEV: f32 = 0.879_625_7;
     let variance = (1.0 / fan_in("lecun_normal", shape.as_ref()) as f64) as f32;
-    truncated_normal(key, shape, -2.0, 2.0) * (variance.sqrt() / TRUNCATED_DEVIATION)
+    truncated_normal(key, shape, -2.0, 2.0) * (variance.sqrt() / TRUNCATED_STD_DEV)
 }
 
 /// A random `[inputs, outputs]` matrix whose rows or columns, whichever are fewer, are orthogonal
@@ -59,17 +59,17 @@ pub fn orthogonal(key: Key, shape: impl AsRef<[usize]>, scale: f64) -> Array {
         let vectors = normal(key, [inputs.max(outputs), inputs.min(outputs)]).transpose();
         let basis = match default_device().is_cpu() {
             true => gram_schmidt(vectors.astype(DType::F64)).astype(DType::F32),
-            // A GPU has no double precision, so a second pass restores the right angles.
+            // A GPU has no double precision, so a second pass restores orthogonality.
             false => gram_schmidt(gram_schmidt(vectors)),
         };
         if inputs < outputs { basis } else { basis.transpose() }.reshape(shape) * scale
     })
 }
 
-/// Makes each row a unit vector orthogonal to those before it. Its error grows with the matrix's
-/// condition number, so it wants double precision.
+/// Makes each row a unit vector orthogonal to the rows before it. The error grows with the matrix's
+/// condition number, so the rows should have double precision.
 fn gram_schmidt(rows: Array) -> Array {
-    /// So many rows stay in a cache while they are taken one by one.
+    /// This many rows stay in a cache while they are processed one by one.
     const BLOCK: usize = 64;
     let count = rows.shape()[0];
     if count <= BLOCK {

@@ -9,7 +9,7 @@ use crate::{Array, Device, Operand, Tree};
 
 /// The state for one random draw: threefry2x32, as in JAX.
 ///
-/// Drawing from a key or splitting it consumes it, so using one twice does not compile:
+/// Drawing from a key or splitting it consumes it, so using a key twice does not compile:
 ///
 /// ```compile_fail,E0382
 /// # use keyfold_array::prelude::*;
@@ -75,7 +75,7 @@ impl Key {
     /// `N` independent keys. A pattern gives the number: `let [a, b, c] = key.split();`.
     #[track_caller]
     pub fn split<const N: usize>(self) -> [Self; N] {
-        if let Some(stream) = self.known("split") {
+        if let Some(stream) = self.host_stream("split") {
             return std::array::from_fn(|index| stream.get(index as u64));
         }
         let batch = self.split_batch(N).0;
@@ -98,14 +98,14 @@ impl Key {
     /// The keys of [`Self::split`], for a number known only at run time.
     #[track_caller]
     pub fn split_vec(self, count: usize) -> Vec<Self> {
-        if let Some(stream) = self.known("split") {
+        if let Some(stream) = self.host_stream("split") {
             return (0..count as u64).map(|index| stream.get(index)).collect();
         }
         let batch = self.split_batch(count).0;
         (0..count).map(|index| Self(batch.get(index))).collect()
     }
 
-    /// Hands out a new key and moves on, as `[*self, new] = self.split()` would.
+    /// Returns a new key and advances this key, as `[*self, new] = self.split()` would.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -115,7 +115,7 @@ impl Key {
     /// ```
     #[track_caller]
     pub fn fresh(&mut self) -> Self {
-        let [next, fresh] = match self.known("fresh") {
+        let [next, fresh] = match self.host_stream("fresh") {
             Some(stream) => [stream.get(0), stream.get(1)],
             None => self.clone().split(),
         };
@@ -123,8 +123,10 @@ impl Key {
         fresh
     }
 
-    /// The key for `data`, an integer scalar that fits a `u32`. It is the key at that position of
-    /// a split, which is why this consumes the key too; [`Self::into_stream`] gives many.
+    /// Derives a key from `data`, an integer scalar that fits a `u32`.
+    ///
+    /// The result equals the key at position `data` of a split, so this method consumes the key as
+    /// a split does. To derive many keys, use [`Self::into_stream`].
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -158,13 +160,13 @@ impl Key {
 
     /// The key as a stream, unless it is traced or only a GPU has it.
     #[track_caller]
-    fn known(&self, operation: &str) -> Option<KeyStream> {
+    fn host_stream(&self, operation: &str) -> Option<KeyStream> {
         self.check_single(operation);
-        let is_at_hand = !self.0.is_traced() && !self.0.is_remote();
-        is_at_hand.then(|| KeyStream { words: self.to_words(), device: self.0.device })
+        let is_on_host = !self.0.is_traced() && !self.0.is_remote();
+        is_on_host.then(|| KeyStream { words: self.to_words(), device: self.0.device })
     }
 
-    /// `u32` of `[count]`, or of `[count, 2]` for both words.
+    /// The key's first `count` blocks: `u32` of `[count]`, or of `[count, 2]` for both words.
     #[track_caller]
     pub(super) fn blocks(self, operation: &str, count: usize, words: Words) -> Array {
         let key = self.single(operation);
@@ -207,8 +209,8 @@ impl Tree for Key {
     }
 }
 
-/// One key for each index, from [`Key::into_stream`]: for a choice that must depend on a step or
-/// an environment, and not on what else was drawn before it.
+/// One key for each index, from [`Key::into_stream`]. Use it for a draw that must depend on a step
+/// or an environment, and not on what else was drawn before.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyStream {
     words: [u32; 2],
@@ -216,7 +218,7 @@ pub struct KeyStream {
 }
 
 impl KeyStream {
-    /// The key for `index`. Below 2^32 it is the one that `fold_in` and `split` give.
+    /// The key for `index`. Below 2^32 it is the key that `fold_in` and `split` give.
     #[inline]
     pub fn get(&self, index: u64) -> Key {
         let data = Data::Values(Buffer::from_pair(threefry(self.words, index)));

@@ -32,8 +32,8 @@ use crate::Array;
 use crate::axes::broadcast_shapes;
 use crate::types::{Type, check_size};
 
-/// Applies `sampler` to the key and the parameters as one compiled call, after checking that they
-/// broadcast to `shape`.
+/// Applies `sampler` to the key and the parameters as one compiled call, after checking that the
+/// parameters broadcast to `shape`.
 #[track_caller]
 fn draw<const N: usize>(
     operation: &str,

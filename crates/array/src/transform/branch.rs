@@ -8,9 +8,9 @@ use crate::primitives::{Switch, bind_all};
 use crate::trace::trace;
 use crate::{Array, DType, Tree, tree, where_};
 
-/// Runs `if_true` or `if_false`, as a scalar `bool` array says. Both are traced.
+/// Runs `if_true` or `if_false`, as a scalar `bool` array says. Both functions are traced.
 ///
-/// Under [`vmap`](crate::vmap), a predicate that differs by row has both run.
+/// Under [`vmap`](crate::vmap), both branches run if the predicate depends on the row.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -35,7 +35,7 @@ pub fn cond<T: Tree>(
     })
 }
 
-/// Runs the branch at `index`, an integer scalar that is clamped to their number.
+/// Runs the branch at `index`, an integer scalar that is clamped to a valid branch.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -107,7 +107,7 @@ fn choose<T: Tree>(
             other,
         );
     }
-    // What every branch passes on as it is need not be copied through them.
+    // An array that every branch returns unchanged need not be copied through the branches.
     let leaves: Vec<Vec<Array>> = results.iter().map(tree::leaves).collect();
     let is_passed_on = |at: usize| {
         leaves.iter().all(|other| {

@@ -11,8 +11,8 @@ use crate::{Array, Tree, tree, with_default_device};
 
 /// The gradient of `function`, which returns one float, with respect to every leaf of its argument.
 ///
-/// The gradient has the argument's structure and shapes. To hold something constant, capture it.
-/// That of a complex leaf is JAX's, whose conjugate points uphill.
+/// The gradient has the argument's structure and shapes. To hold an array constant, capture it in
+/// the closure. As in JAX, it is the conjugate of a complex leaf's gradient that points uphill.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -22,8 +22,8 @@ use crate::{Array, Tree, tree, with_default_device};
 /// ```
 ///
 /// # Panics
-/// If a leaf is neither a float nor complex, the result is no float scalar, or it depends on the argument through a
-/// [`while_loop`](crate::while_loop).
+/// If a leaf is neither a float nor complex, if the result is not a float scalar, or if the result
+/// depends on the argument through a [`while_loop`](crate::while_loop).
 #[track_caller]
 pub fn grad<T: Tree>(function: impl Fn(T) -> Array) -> impl Fn(T) -> T {
     let both = value_and_grad(function);
@@ -80,7 +80,7 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
         wanted.resize(graph.inputs.len(), false);
         assert!(
             !passes_through_while(&graph, &wanted, &[true]),
-            "grad at {caller}: a `while_loop` has no gradient, since its number of turns is not \
+            "grad at {caller}: a `while_loop` has no gradient, since its number of steps is not \
              known; use `scan`, or `stop_gradient` on what the loop takes or returns"
         );
         inputs.extend(captures);
@@ -116,7 +116,8 @@ pub(crate) fn pull_back_again(
     pull_back(&graph.silenced(), inputs, wanted, cotangents).1
 }
 
-/// The graph's outputs, and the wanted inputs' cotangents given those of the first outputs.
+/// The graph's outputs, and the cotangents of the wanted inputs, given the first outputs'
+/// cotangents.
 fn pull_back(
     graph: &Graph,
     inputs: &[Array],

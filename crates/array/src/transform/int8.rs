@@ -9,14 +9,17 @@ use crate::primitives::{Primitive, bind, bind_all};
 use crate::trace::outside;
 use crate::{Array, Tree, tree, with_default_device};
 
-/// `function` with `i8` for the `f32` weights of its products and convolutions: the right operands
-/// that come from what it captures. Each column or filter has its own scale. A product also
-/// quantises each row on its left, and is then exact. Loops and branches stay as they are.
+/// Converts `function` to use `i8` for the `f32` weights of its products and convolutions.
+///
+/// The weights are the right operands that come from what the function captures. Each column or
+/// filter has its own scale. A product also quantises each row of its left operand, and is then
+/// exact. Loops and branches stay as they are.
 ///
 /// ```
 /// # use keyfold_array::{in_int8, prelude::*};
 /// let weights = random::normal(Key::new(0), [16, 4]);
-/// let (layer, x) = (|x: Array| x.matmul(&weights), Array::ones([16]));
+/// let layer = |x: Array| x.matmul(&weights);
+/// let x = Array::ones([16]);
 /// assert!((in_int8(layer)(x.clone()) - layer(x)).abs().max().item::<f32>() < 0.1);
 /// ```
 pub fn in_int8<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
@@ -36,7 +39,8 @@ pub fn in_int8<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
 #[derive(Clone)]
 struct Value {
     array: Array,
-    /// Its values, if they do not depend on the argument, even while `array` is traced.
+    /// The values of `array`, if they do not depend on the argument. They are known even while it
+    /// is traced.
     known: Option<Array>,
 }
 

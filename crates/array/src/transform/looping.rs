@@ -31,13 +31,15 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     scan_as(Order::Forwards, initial, rows, body)
 }
 
-/// As [`scan`], with the same bits. What follows from the rows alone, such as noise from keys, is
-/// computed for all turns at once: sooner if each turn's is small, and in more memory.
+/// Like [`scan`], with the same bits. Whatever depends only on the rows, such as noise from keys,
+/// is computed for all steps at once. That is faster when each step is small, and takes more
+/// memory.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, scan_in_bulk};
 /// let walk = |at: Array, key| (at + random::normal(key, []), ());
-/// let (start, keys) = (Array::from(0.0), Key::new(0).split_batch(100));
+/// let start = Array::from(0.0);
+/// let keys = Key::new(0).split_batch(100);
 /// assert_eq!(scan_in_bulk(start.clone(), keys.clone(), walk), scan(start, keys, walk));
 /// ```
 #[track_caller]
@@ -49,7 +51,7 @@ pub fn scan_in_bulk<C: Tree, X: Tree, Y: Tree>(
     scan_as(Order::InBulk, initial, rows, body)
 }
 
-/// As [`scan`], from the last row to the first. Each output stands at its row's place.
+/// Like [`scan`], from the last row to the first. Each output has the same index as its row.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -95,8 +97,8 @@ fn scan_as<C: Tree, X: Tree, Y: Tree>(
     if runs_in_rust() && length > 0 {
         let mut state = tree::map(&initial, Array::clone);
         let mut outputs = Vec::new();
-        for turn in 0..length {
-            let row = if reverse { length - 1 - turn } else { turn };
+        for step in 0..length {
+            let row = if reverse { length - 1 - step } else { step };
             let (next, output) = body(state, tree::map(&rows, |leaf| leaf.get(row)));
             check_alike(CHANGED, &initial, &next);
             state = next;
@@ -110,7 +112,7 @@ fn scan_as<C: Tree, X: Tree, Y: Tree>(
 
     let carries = tree::leaves(&initial);
     let mut result = None;
-    let mut traced = trace_turn(&carries, &stacked, |carried, row| {
+    let mut traced = trace_step(&carries, &stacked, |carried, row| {
         let (next, output) = result
             .insert(body(tree::with_leaves(&initial, carried), tree::with_leaves(&rows, row)));
         (tree::leaves(next), tree::leaves(output))
@@ -120,7 +122,8 @@ fn scan_as<C: Tree, X: Tree, Y: Tree>(
     drop(initial);
     if order == Order::InBulk {
         let [early, late] = hoist(&traced.0, carries.len()..carries.len() + stacked.len());
-        (stacked, traced.0) = (call_on_rows(&early, stacked, length), late);
+        stacked = call_on_rows(&early, stacked, length);
+        traced.0 = late;
     }
     tree::with_leaves(&result, bind_scan(traced, carries, stacked, length, reverse))
 }
@@ -133,14 +136,14 @@ pub(crate) fn scan_over(
     reverse: bool,
     body: impl FnOnce(Vec<Array>, Vec<Array>) -> (Vec<Array>, Vec<Array>),
 ) -> (Vec<Array>, Vec<Array>) {
-    let traced = trace_turn(&carries, &stacked, body);
+    let traced = trace_step(&carries, &stacked, body);
     let count = carries.len();
     let mut last = bind_scan(traced, carries, stacked, length, reverse);
     let outputs = last.split_off(count);
     (last, outputs)
 }
 
-fn trace_turn(
+fn trace_step(
     carries: &[Array],
     stacked: &[Array],
     body: impl FnOnce(Vec<Array>, Vec<Array>) -> (Vec<Array>, Vec<Array>),
@@ -170,7 +173,8 @@ fn bind_scan(
 
 /// Applies `body` to a state for as long as `test` gives a true scalar.
 ///
-/// It has no gradient, since its number of turns is not known: differentiate a [`scan`] instead.
+/// The loop has no gradient, since its number of steps is not known: differentiate a [`scan`]
+/// instead.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -183,9 +187,9 @@ pub fn while_loop<C: Tree>(initial: C, test: impl Fn(&C) -> Array, body: impl Fn
     if runs_in_rust() {
         let mut state = tree::map(&initial, Array::clone);
         loop {
-            let verdict = test(&state);
-            check_predicate("while_loop", &verdict);
-            if !verdict.item::<bool>() {
+            let condition = test(&state);
+            check_predicate("while_loop", &condition);
+            if !condition.item::<bool>() {
                 return state;
             }
             state = body(state);
@@ -193,15 +197,15 @@ pub fn while_loop<C: Tree>(initial: C, test: impl Fn(&C) -> Array, body: impl Fn
         }
     }
     let carries = tree::leaves(&initial);
-    let mut verdict = None;
+    let mut condition = None;
     let mut next = None;
     let traced = trace_while(
         &carries,
-        |carried| verdict.insert(test(&tree::with_leaves(&initial, carried))).clone(),
+        |carried| condition.insert(test(&tree::with_leaves(&initial, carried))).clone(),
         |carried| tree::leaves(next.insert(body(tree::with_leaves(&initial, carried)))),
     );
     let next = next.expect("the body ran");
-    check_predicate("while_loop", &verdict.expect("the test ran"));
+    check_predicate("while_loop", &condition.expect("the test ran"));
     check_alike(CHANGED, &initial, &next);
     drop(initial);
     tree::with_leaves(&next, bind_while(traced, carries))

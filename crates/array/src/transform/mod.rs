@@ -32,7 +32,7 @@ use crate::{Array, Device, Tree, default_device, tree, with_default_device};
 pub(crate) struct Traced<U> {
     pub graph: Graph,
     pub captures: Vec<Array>,
-    /// The result, whose leaves are of no more use.
+    /// The result, which is useful only for its structure and types.
     pub result: U,
     /// Where the arguments and captures are.
     pub device: Device,
@@ -69,7 +69,7 @@ pub(crate) fn types_of(arrays: &[Array]) -> Vec<Type> {
     arrays.iter().map(|array| array.ty.clone()).collect()
 }
 
-/// Gives graphs that share their first inputs the same captures too, and returns those.
+/// Gives graphs with the same arguments the captures of all the graphs, and returns these captures.
 fn share_captures(traced: Vec<(Graph, Vec<Array>)>) -> (Vec<std::sync::Arc<Graph>>, Vec<Array>) {
     let all: Vec<Array> = traced.iter().flat_map(|(_, captures)| captures.clone()).collect();
     let mut before = 0;

@@ -15,8 +15,8 @@ mod sealed {
     }
 }
 
-/// The axis that [`vmap_axes`] maps in each part of a tree `T`: an `i32` for all of it, `None` for
-/// no axis, or a tuple of these for a tuple.
+/// The axis that [`vmap_axes`] maps in each part of a tree `T`: an `i32` for every leaf, `None` for
+/// no axis, or a tuple of these choices for a tuple.
 pub trait MappedAxes<T>: sealed::Sealed<T> {}
 
 impl<T, A: sealed::Sealed<T>> MappedAxes<T> for A {}
@@ -74,7 +74,8 @@ pub fn vmap<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
 /// ```
 ///
 /// # Panics
-/// Unless the mapped axes exist and have one length, or if a result marked `None` depends on them.
+/// If a mapped axis does not exist, if the mapped axes differ in length, or if a result marked
+/// `None` depends on them.
 #[track_caller]
 pub fn vmap_axes<T: Tree, U: Tree>(
     function: impl Fn(T) -> U,
@@ -141,7 +142,7 @@ pub(crate) fn call_batched(graph: &Graph, inputs: Vec<Batched>, size: usize) -> 
     values.get(&graph.outputs)
 }
 
-/// Which outputs [`call_batched`] would give a batch axis, if these inputs had one.
+/// Which outputs [`call_batched`] would give a batch axis, if the flagged inputs had a batch axis.
 pub(crate) fn mapped_outputs(graph: &Graph, inputs: &[bool]) -> Vec<bool> {
     let flags = graph
         .interpret(inputs.to_vec(), |node, flags| vec![flags.contains(&true); node.outputs.len()]);
@@ -154,7 +155,7 @@ pub(crate) fn call_on_rows(graph: &Graph, inputs: Vec<Array>, rows: usize) -> Ve
     call_batched(graph, inputs.collect(), rows).iter().map(|it| it.mapped(rows)).collect()
 }
 
-/// The graph of that.
+/// The graph that [`call_on_rows`] runs.
 pub(crate) fn for_all(graph: &Graph, rows: usize) -> Graph {
     let types = graph.inputs.iter().map(|&var| graph.types[var].stacked(rows));
     crate::trace::trace(types, |inputs| call_on_rows(graph, inputs, rows)).0

@@ -1,14 +1,15 @@
-//! Wrappers that say what the leaves inside them are to learning.
+//! Wrappers that give the leaves inside them a role in learning.
 
 use std::ops::{Deref, DerefMut};
 
 use super::{Path, Tree};
 use crate::Array;
 
-/// What a leaf is to learning. The outermost wrapper decides, unless that is [`Trained`]: a network
+/// A leaf's role in learning. The outermost wrapper decides, unless it is [`Trained`]: a network
 /// may keep [`Running`] statistics among its parameters.
 ///
-/// [`grad`](crate::grad) takes all but the trained and the unmarked leaves for constants.
+/// [`grad`](crate::grad) differentiates trained and unmarked leaves, and treats the rest as
+/// constants.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, tree::{Kind, Running, Trained}};
@@ -21,17 +22,17 @@ use crate::Array;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kind {
-    /// It is inside a [`Trained`].
+    /// The leaf is inside a [`Trained`].
     Trained,
-    /// It is inside a [`Target`].
+    /// The leaf is inside a [`Target`].
     Target,
-    /// It is inside a [`Running`].
+    /// The leaf is inside a [`Running`].
     Running,
-    /// It is inside an [`OptimizerState`].
+    /// The leaf is inside an [`OptimizerState`].
     OptimizerState,
 }
 
-/// The kind of each leaf that has one, in order. [`Kind`] has an example.
+/// The kind of each leaf, in order, with `None` for an unmarked leaf. [`Kind`] has an example.
 pub fn kinds<T: Tree>(tree: &T) -> Vec<Option<Kind>> {
     let mut kinds = Vec::new();
     tree.visit_leaves(&Path::default(), &mut |path, _| kinds.push(path.kind()));
@@ -56,7 +57,8 @@ pub fn leaves_of<T: Tree>(tree: &T, kind: Kind) -> Vec<Array> {
 macro_rules! wrappers {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
-        /// It dereferences to its content, and is no part of a leaf's path. [`Kind`] has an example.
+        /// The wrapper dereferences to its content, and is not part of a leaf's path. [`Kind`] has
+        /// an example.
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct $name<T>(pub T);
 
@@ -97,6 +99,6 @@ wrappers! {
     Target;
     /// Statistics that follow the data, such as a normaliser's.
     Running;
-    /// What an optimiser remembers.
+    /// An optimiser's state, such as Adam's moments.
     OptimizerState;
 }

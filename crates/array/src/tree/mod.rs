@@ -13,15 +13,15 @@ use crate::Array;
 /// A structure with arrays for leaves: an [`Array`] or [`Key`](crate::Key); a tuple, array, `Vec`,
 /// `Option`, `Box` or `BTreeMap<String, _>` of trees; or a struct with `#[derive(Tree)]`.
 ///
-/// The methods are for implementers. The functions of [this module](self) are the way to use them.
+/// The methods are for implementers. Other code should use the functions of [this module](self).
 pub trait Tree: Sized {
     /// Calls `visit` with each leaf and its path below `path`, always in the same order.
     fn visit_leaves(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array));
 
-    /// The same structure with each leaf replaced, in that order.
+    /// The same structure with each leaf replaced by `map`, in the order of `visit_leaves`.
     fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self;
 
-    /// Whether the two differ in nothing but their leaves.
+    /// Whether the two trees differ only in their leaves.
     fn same_structure(&self, other: &Self) -> bool;
 }
 
@@ -51,7 +51,7 @@ impl<'a> Path<'a> {
         Self { last: Some((self, Part::Index(index))), kind: self.kind }
     }
 
-    /// What the wrappers around it say of the leaf.
+    /// The kind that the enclosing wrappers give the leaf.
     #[inline]
     pub fn kind(&self) -> Option<Kind> {
         self.kind
@@ -111,7 +111,7 @@ pub fn named_leaves<T: Tree>(tree: &T) -> Vec<(String, Array)> {
     leaves
 }
 
-/// The structure of `tree` around other leaves. Panics if they run out.
+/// A tree with the structure of `tree` and these `leaves`. Panics if there are too few.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -140,7 +140,8 @@ pub fn map<T: Tree>(tree: &T, mut map: impl FnMut(&Array) -> Array) -> T {
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
-/// let (params, grads) = (vec![Array::from(1.0)], vec![Array::from(4.0)]);
+/// let params = vec![Array::from(1.0)];
+/// let grads = vec![Array::from(4.0)];
 /// assert_eq!(tree::zip_map(&params, &grads, |p, g| p - 0.5 * g), [Array::from(-1.0)]);
 /// ```
 #[track_caller]
@@ -150,7 +151,7 @@ pub fn zip_map<T: Tree>(left: &T, right: &T, mut map: impl FnMut(&Array, &Array)
     left.map_leaves(&mut |leaf| map(leaf, &right.next().expect("the structures are the same")))
 }
 
-/// Trees of one structure as one, with each leaf stacked along a new first axis.
+/// Joins trees of one structure by stacking each leaf along a new first axis.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -185,7 +186,7 @@ pub(crate) fn check_structure<T: Tree>(operation: &str, left: &T, right: &T) {
     );
 }
 
-/// `(0: f32[2], 1.0: i32[])`.
+/// Formats a tree's types for a message, as in `(0: f32[2], 1.0: i32[])`.
 pub(crate) fn describe<T: Tree>(tree: &T) -> String {
     let leaf = |(path, leaf): (String, Array)| match path.is_empty() {
         true => leaf.ty.to_string(),

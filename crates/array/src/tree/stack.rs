@@ -2,7 +2,7 @@ use keyfold_backend::Buffer;
 
 use crate::{Array, Tree, tree};
 
-/// Stacks trees as they come, on the host, by writing each straight into its row.
+/// Stacks trees on the host as they arrive, by writing each tree straight into its row.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, tree::Stack};
@@ -19,12 +19,13 @@ pub struct Stack<T> {
 }
 
 impl<T: Tree> Stack<T> {
-    /// For exactly this many `rows`, at least one.
+    /// An empty stack for exactly this many `rows`, at least one.
     pub fn new(rows: usize) -> Self {
         Self { rows, len: 0, columns: Vec::new(), first: None }
     }
 
-    /// Panics if it is full, or if the leaves differ in size from those of the first row.
+    /// Adds the next row. Panics if the stack is full, or if the leaves differ in size from the
+    /// first row's.
     #[inline]
     #[track_caller]
     pub fn push(&mut self, row: T) {
@@ -54,7 +55,7 @@ impl<T: Tree> Stack<T> {
         self.len += 1;
     }
 
-    /// The rows along a new first axis. Panics unless they are all there.
+    /// The rows along a new first axis. Panics if any row is missing.
     #[track_caller]
     pub fn finish(self) -> T {
         let first = self.first.filter(|_| self.len == self.rows);

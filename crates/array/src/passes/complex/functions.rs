@@ -9,12 +9,12 @@ use crate::{Array, Tree, s, where_};
 pub(super) struct Parts(pub Array, pub Array);
 
 impl Parts {
-    /// From floats of `[..., 2]`.
-    pub fn of(whole: &Array) -> Self {
-        Self(whole.get(s![..., 0]), whole.get(s![..., 1]))
+    /// Splits floats of `[..., 2]`.
+    pub fn of(array: &Array) -> Self {
+        Self(array.get(s![..., 0]), array.get(s![..., 1]))
     }
 
-    pub fn whole(&self) -> Array {
+    pub fn paired(&self) -> Array {
         Array::stack(&[&self.0, &self.1], -1)
     }
 
@@ -44,12 +44,12 @@ impl Parts {
         Self(times(a, c) - times(b, d), times(a, d) + times(b, c))
     }
 
-    /// Smith's method (1962), which squares nothing and so does not overflow.
+    /// Divides by Smith's method (1962), which squares nothing and so does not overflow.
     fn over(&self, divisor: &Self) -> Self {
         let is_flat = divisor.0.abs().greater_equal(divisor.1.abs());
-        let turned = |z: &Self| Self::choose(&is_flat, z, &Self(z.1.clone(), -&z.0));
-        let Self(a, b) = turned(self);
-        let Self(c, d) = turned(divisor);
+        let rotated = |z: &Self| Self::choose(&is_flat, z, &Self(z.1.clone(), -&z.0));
+        let Self(a, b) = rotated(self);
+        let Self(c, d) = rotated(divisor);
         let slope = where_(d.equal(0), 0, &d / &c);
         let scale = c + d * &slope;
         Self((&a + &b * &slope) / &scale, (b - a * slope) / scale)
@@ -65,12 +65,12 @@ impl Parts {
         Self(self.0.hypot(&self.1).log(), self.1.arctan2(&self.0))
     }
 
-    /// The larger part comes from a sum that does not cancel, and the smaller from that.
+    /// The larger part comes from a sum that does not cancel, and the smaller part from the larger.
     fn sqrt(&self) -> Self {
         let Self(x, y) = self;
         let larger = (0.5 * x.abs() + (0.5 * x).hypot(&(0.5 * y))).sqrt();
         let smaller = where_(y.equal(0), y, 0.5 * y / &larger);
-        // The reciprocal tells -0, which lies below the branch cut, from 0.
+        // The reciprocal distinguishes -0, which lies below the branch cut, from 0.
         let is_below = y.less(0) | (1 / y).less(0);
         let left = Self(smaller.abs(), where_(is_below, -&larger, &larger));
         Self::choose(&x.less(0), &left, &Self(larger, smaller))
@@ -95,7 +95,7 @@ impl Parts {
             Unary::Sin => Self(x.sin() * cosh(y), x.cos() * sinh(y)),
             Unary::Cos => Self(x.cos() * cosh(y), -x.sin() * sinh(y)),
             Unary::Tanh => {
-                // Beyond this its real part is 1 to the last place, and the squares would overflow.
+                // Beyond this bound the real part rounds to 1, and the squares would overflow.
                 let x = x.clip(-40, 40);
                 let scale = sinh(&x).square() + y.cos().square();
                 Self(sinh(&x) * cosh(&x) / &scale, y.sin() * y.cos() / scale)
@@ -127,7 +127,7 @@ impl Parts {
         }
     }
 
-    /// As in NumPy, the imaginary parts settle a tie between the real ones.
+    /// As in NumPy, the imaginary parts settle a tie between the real parts.
     pub fn compare(&self, op: Comparison, Self(c, d): &Self) -> Array {
         let Self(a, b) = self;
         match op {

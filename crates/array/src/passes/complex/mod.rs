@@ -1,4 +1,4 @@
-//! Complex numbers as pairs of floats, so that no target needs them.
+//! Rewrites complex numbers as pairs of floats, so that no target needs a complex type.
 
 mod functions;
 
@@ -13,7 +13,7 @@ use crate::primitives::{Constant, Gather, Primitive, Reduce, Scatter, bind, bind
 use crate::types::Type;
 use crate::{Array, scan};
 
-/// With each complex array as floats that have one more axis, of 2, and so the same bytes.
+/// Replaces each complex array by floats with a last axis of 2, which have the same bytes.
 pub(crate) fn without_complex(graph: &Graph) -> Cow<'_, Graph> {
     let has_complex = |graph: &Graph| graph.types.iter().any(|ty| ty.dtype.is_complex());
     if !has_complex(graph) && !graph.has_node(&|graph, _| has_complex(graph)) {
@@ -23,7 +23,7 @@ pub(crate) fn without_complex(graph: &Graph) -> Cow<'_, Graph> {
     let real = retrace(types.iter().map(paired).collect(), |inputs| {
         let inputs = inputs.into_iter().zip(&types).map(Value::of).collect();
         let values = graph.interpret(inputs, |node, operands| apply(graph, node, operands));
-        values.get(&graph.outputs).into_iter().map(|value| value.whole).collect()
+        values.get(&graph.outputs).into_iter().map(|value| value.array).collect()
     });
     Cow::Owned(real)
 }
@@ -34,49 +34,50 @@ fn paired(ty: &Type) -> Type {
     paired
 }
 
-/// A complex one is at hand in both forms. That which nothing reads is dropped later.
+/// A variable's value. A complex value is kept in both forms, and a later pass drops any unread
+/// form.
 #[derive(Clone)]
 struct Value {
-    whole: Array,
+    array: Array,
     parts: Option<Parts>,
 }
 
 impl Value {
-    fn of((whole, ty): (Array, &Type)) -> Self {
-        Self { parts: ty.dtype.is_complex().then(|| Parts::of(&whole)), whole }
+    fn of((array, ty): (Array, &Type)) -> Self {
+        Self { parts: ty.dtype.is_complex().then(|| Parts::of(&array)), array }
     }
 }
 
 impl From<Array> for Value {
-    fn from(whole: Array) -> Self {
-        Self { whole, parts: None }
+    fn from(array: Array) -> Self {
+        Self { array, parts: None }
     }
 }
 
 impl From<Parts> for Value {
     fn from(parts: Parts) -> Self {
-        Self { whole: parts.whole(), parts: Some(parts) }
+        Self { array: parts.paired(), parts: Some(parts) }
     }
 }
 
 fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
     let primitive = &node.primitive;
     let results = &graph.types[node.outputs.clone()];
-    let wholes: Vec<Array> = operands.iter().map(|it| it.whole.clone()).collect();
+    let arrays: Vec<Array> = operands.iter().map(|it| it.array.clone()).collect();
     let z: Vec<&Parts> = operands.iter().filter_map(|it| it.parts.as_ref()).collect();
-    let of_wholes = |primitive| {
-        bind_all(primitive, wholes.clone()).into_iter().zip(results).map(Value::of).collect()
+    let of_arrays = |primitive| {
+        bind_all(primitive, arrays.clone()).into_iter().zip(results).map(Value::of).collect()
     };
     vec![match primitive {
         Primitive::Constant(Constant { values, ty }) => {
-            return of_wholes(Constant { values: values.clone(), ty: paired(ty) }.into());
+            return of_arrays(Constant { values: values.clone(), ty: paired(ty) }.into());
         }
-        Primitive::Pair(_) => Parts(wholes[0].clone(), wholes[1].clone()).into(),
+        Primitive::Pair(_) => Parts(arrays[0].clone(), arrays[1].clone()).into(),
         &Primitive::Elementwise(Elementwise::Cast(dtype)) if z.is_empty() && dtype.is_complex() => {
-            Parts::real(wholes[0].astype(dtype.real())).into()
+            Parts::real(arrays[0].astype(dtype.real())).into()
         }
         _ if z.is_empty() || !primitive.graphs().is_empty() || results.is_empty() => {
-            return of_wholes(primitive.with_graphs(|body| without_complex(body).into_owned()));
+            return of_arrays(primitive.with_graphs(|body| without_complex(body).into_owned()));
         }
         Primitive::Imaginary(_) => z[0].1.clone().into(),
         Primitive::Elementwise(Elementwise::Unary(op)) => z[0].unary(*op).into(),
@@ -91,13 +92,13 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
         Primitive::MatMul(_) => z[0].product(z[1], Array::matmul).into(),
         &Primitive::Reduce(Reduce { op: Reduction::Prod, axis, .. }) => product(z[0], axis).into(),
         Primitive::Scatter(Scatter(Some(Reduction::Prod))) => {
-            multiply_at(z[0], &wholes[1], z[1]).into()
+            multiply_at(z[0], &arrays[1], z[1]).into()
         }
-        // The rest are linear, and so take each part on its own.
+        // The remaining primitives are linear, so they apply to each part separately.
         _ => {
             let part = |pick: fn(&Parts) -> &Array| {
                 let own =
-                    operands.iter().map(|it| it.parts.as_ref().map_or(&it.whole, pick).clone());
+                    operands.iter().map(|it| it.parts.as_ref().map_or(&it.array, pick).clone());
                 bind_all(primitive.clone(), own.collect()).swap_remove(0)
             };
             Parts(part(|z| &z.0), part(|z| &z.1)).into()
@@ -111,13 +112,13 @@ fn product(factors: &Parts, axis: usize) -> Parts {
     scan(one, rows, |product, row| (product.times(&row), ())).0
 }
 
-/// One row after another, since an index may repeat.
+/// Multiplies the rows one after another, since an index may repeat.
 fn multiply_at(table: &Parts, indices: &Array, factors: &Parts) -> Parts {
-    let in_turn = |array: &Array| array.moveaxis(1, 0).expand_dims(2);
+    let rows_first = |array: &Array| array.moveaxis(1, 0).expand_dims(2);
     let write = |table: Parts, (index, factor): (Array, Parts)| {
         let rows = table.map(|part| bind(Gather, [part.clone(), index.clone()])).times(&factor);
         let put = |part, rows| bind(Scatter(None), [part, index.clone(), rows]);
         (Parts(put(table.0, rows.0), put(table.1, rows.1)), ())
     };
-    scan(table.clone(), (in_turn(indices), factors.map(in_turn)), write).0
+    scan(table.clone(), (rows_first(indices), factors.map(rows_first)), write).0
 }
