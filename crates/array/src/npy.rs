@@ -243,7 +243,8 @@ impl Header {
             DType::ALL.iter().find(|&&dtype| type_code(dtype).is_some_and(|own| own == code))
         else {
             return Err(invalid(format!(
-                "its type is `{descr}`; bool, integers, floats of up to 64 bits and complex numbers of those are read"
+                "its type is `{descr}`; only bool, integers, floats of up to 64 bits and complex \
+                 numbers of up to 128 bits are read"
             )));
         };
         let length = |length: &Value| length.as_integer()?.try_into().ok();

@@ -10,8 +10,8 @@ const INLINE_WORDS: usize = 4;
 
 /// A flat run of elements. A clone shares the memory, and writing to a shared buffer copies it.
 ///
-/// Two buffers are equal if their types and bits are. Complex numbers are held as twice as many
-/// floats, the real part first, so no back end needs to know of them.
+/// Two buffers are equal if their types and bits are equal. Complex numbers are held as twice as
+/// many floats, the real part first, so no back end needs a complex type.
 #[derive(Clone, Debug)]
 pub struct Buffer {
     dtype: DType,
@@ -51,19 +51,20 @@ impl Buffer {
         Self::from_bytes(T::DTYPE, cast_slice(values))
     }
 
-    /// The two words of a key, of which a run makes several at every step.
+    /// A buffer of a key's two words. It is a fast path, since a run makes several keys at every
+    /// step.
     #[inline]
     pub fn from_pair(words: [u32; 2]) -> Self {
         Self { dtype: DType::U32, len: 2, memory: Memory::Inline([bytemuck::cast(words), 0, 0, 0]) }
     }
 
-    /// A copy of elements in native byte order. Any byte but 0 is a true `bool`.
+    /// A copy of elements in native byte order. For `bool`, any byte except 0 is true.
     #[inline]
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
         Self::from_fill(dtype, bytes.len() / dtype.size(), |target| target.copy_from_slice(bytes))
     }
 
-    /// `len` elements whose bytes `fill` writes. Any byte but 0 is a true `bool`.
+    /// `len` elements whose bytes `fill` writes. For `bool`, any byte except 0 is true.
     #[inline]
     pub fn from_fill(dtype: DType, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
         let mut buffer = Self::zeros(dtype, len);
@@ -116,7 +117,7 @@ impl Buffer {
         self.len == 0
     }
 
-    /// Whether [`Self::bytes_mut`] would get by without a copy.
+    /// Whether the memory is unshared, so that [`Self::bytes_mut`] would not copy it.
     #[inline]
     pub fn is_unique(&self) -> bool {
         match &self.memory {
@@ -139,7 +140,7 @@ impl Buffer {
         &bytes[..self.len * self.dtype.size()]
     }
 
-    /// As [`Self::bytes`], after a copy if the memory is shared.
+    /// Like [`Self::bytes`], but writable. Shared memory is copied first.
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let bytes: &mut [u8] = match &mut self.memory {
@@ -158,7 +159,7 @@ impl Buffer {
         checked::cast_slice(self.bytes())
     }
 
-    /// As [`Self::as_slice`], after a copy if the memory is shared.
+    /// Like [`Self::as_slice`], but writable. Shared memory is copied first.
     #[inline]
     pub fn as_mut_slice<T: Element>(&mut self) -> &mut [T] {
         assert_eq!(self.dtype, T::DTYPE.real());
@@ -184,7 +185,7 @@ impl Buffer {
 
 const CONTIGUOUS: &str = "a buffer's memory is contiguous";
 
-/// Zeros that start on a cache line, so that no vector load straddles two.
+/// Zeros that start on a cache line, so that no vector load straddles two lines.
 fn aligned_zeros<T: Pod + Default>(len: usize) -> ArcArray1<T> {
     let mut values = vec![T::default(); len + CACHE_LINE / size_of::<T>()];
     prefer_huge_pages(&mut values);

@@ -22,7 +22,7 @@ pub enum Device {
 }
 
 impl Device {
-    /// Whether it is the host.
+    /// Whether the device is the host.
     #[inline]
     pub fn is_cpu(self) -> bool {
         matches!(self, Self::Cpu(_))

@@ -1,7 +1,7 @@
 //! The primitives, run one at a time on `burn-ndarray`.
 //!
 //! Each function takes operands whose shapes and types have been checked, and returns `None` where
-//! Burn would not give JAX's answer; the caller then runs a kernel. That is so for empty arrays,
+//! Burn would not give JAX's answer; the caller then runs a kernel. That happens for empty arrays,
 //! for half precision (Burn has none on the CPU), for integers (it panics where JAX wraps or
 //! saturates), and for `max` and `min` (it skips NaN).
 
@@ -18,7 +18,7 @@ type Cpu = NdArray<f32, i32>;
 /// Burn's CPU tensors stop at this rank.
 const MAX_RANK: usize = 6;
 
-/// Burn adds terms one after another, so the error of a longer sum would show.
+/// Burn adds terms one after another, so a longer sum would have a noticeable error.
 const LONGEST_SUM: usize = 4096;
 
 /// A buffer with the shape to read it in.
@@ -96,7 +96,7 @@ pub fn sum((buffer, shape): Operand, axis: usize) -> Option<Buffer> {
         .then(|| from_burn(Cpu::float_sum_dim(to_burn((buffer, lines))?, 1)))?
 }
 
-/// The axes in the order `axes`.
+/// The operand with its axes in the order `axes`.
 pub fn transpose(operand: Operand, axes: &[usize]) -> Option<Buffer> {
     from_burn(Cpu::float_permute(to_burn(operand)?, axes))
 }
@@ -106,7 +106,7 @@ pub fn broadcast(operand: Operand, shape: &[usize]) -> Option<Buffer> {
     from_burn(expanded(operand, shape)?)
 }
 
-/// One span of each axis.
+/// The part of the operand that has one span of each axis.
 pub fn slice(operand: Operand, spans: &[Span]) -> Option<Buffer> {
     let range = |span: &Span| {
         let start = span.start as isize;
@@ -115,11 +115,12 @@ pub fn slice(operand: Operand, spans: &[Span]) -> Option<Buffer> {
     };
     let ranges: Vec<Slice> = spans.iter().map(range).collect::<Option<_>>()?;
     let window = from_burn(Cpu::float_slice(to_burn(operand)?, &ranges))?;
-    // Burn's slice shares the whole array's memory, which would block updating that in place.
+    // Burn's slice shares the array's memory, which would keep the array from being updated in
+    // place.
     Some(Buffer::from_bytes(window.dtype(), window.bytes()))
 }
 
-/// The operands one after another along `axis`.
+/// The operands joined along `axis`.
 pub fn concatenate(operands: &[Operand], axis: usize) -> Option<Buffer> {
     let tensors = operands.iter().map(|&operand| to_burn(operand)).collect::<Option<_>>()?;
     from_burn(Cpu::float_cat(tensors, axis))

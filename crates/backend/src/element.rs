@@ -38,7 +38,7 @@ mod sealed {
 }
 
 /// A Rust type that arrays hold: `bool`, the 8- to 64-bit integers, `f16`, `bf16`, `f32`, `f64`,
-/// and `Complex` of those two.
+/// `Complex<f32>` and `Complex<f64>`.
 pub trait Element:
     sealed::Sealed + NoUninit + CheckedBitPattern + Default + PartialEq + fmt::Debug + Send + Sync
 {

@@ -3,9 +3,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// How the name of a file starts until it is whole.
+/// The prefix of a file's name until the file is complete.
 pub const DRAFT: &str = ".keyfold-draft-";
-/// The most links that lead to one file, as on Linux.
+/// The most symbolic links that are followed to reach one file, as on Linux.
 const MOST_LINKS: usize = 40;
 /// How often a rename is tried again. The pauses double from a millisecond, to two seconds in all.
 const RETRIES: u32 = 11;
@@ -41,8 +41,9 @@ fn standard_output_at(_: &Path) -> Option<File> {
     None
 }
 
-/// Has `write` fill a new file, which replaces `path`, or what that links to, only once it is whole
-/// and on the disk. A pipe, a device or the standard output is written to as it is.
+/// Calls `write` to fill a new file, which replaces `path` only once it is complete and on the
+/// disk. If `path` is a symbolic link, its target is replaced. A pipe, a device or the standard
+/// output is written to directly.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
@@ -60,7 +61,7 @@ pub fn write_atomically(
     }
     let path = follow_links(path);
     let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
-    // Made by `File` itself, to have the permissions of any other new file.
+    // `File` itself creates the draft, so that it has the permissions of any other new file.
     let mut draft =
         tempfile::Builder::new().prefix(DRAFT).make_in(folder, |path| File::create_new(path))?;
     fill(draft.as_file())?;
@@ -72,7 +73,7 @@ pub fn write_atomically(
     Ok(())
 }
 
-/// As [`fs::rename`]. On Windows a rename fails while a reader or a virus scanner has either path
+/// Like [`fs::rename`]. On Windows a rename fails while a reader or a virus scanner has either path
 /// open, so there it is tried again for two seconds.
 pub fn rename_with_retries(from: &Path, to: &Path) -> io::Result<()> {
     const ACCESS_DENIED: i32 = 5;
@@ -85,12 +86,12 @@ pub fn rename_with_retries(from: &Path, to: &Path) -> io::Result<()> {
 
 fn retry(
     mut attempt: impl FnMut() -> io::Result<()>,
-    may_pass: impl Fn(&io::Error) -> bool,
+    is_temporary: impl Fn(&io::Error) -> bool,
     mut pause: impl FnMut(Duration),
 ) -> io::Result<()> {
     for failures in 0..RETRIES {
         match attempt() {
-            Err(error) if may_pass(&error) => pause(Duration::from_millis(1 << failures)),
+            Err(error) if is_temporary(&error) => pause(Duration::from_millis(1 << failures)),
             outcome => return outcome,
         }
     }
@@ -99,8 +100,9 @@ fn retry(
 
 /// Waits until `file` is on the disk, as far as its file system can promise that.
 ///
-/// On macOS [`File::sync_all`] is `F_FULLFSYNC`, which SMB shares refuse, so a plain `fsync` comes
-/// next. Some file systems refuse that too for a folder, and then there is nothing to wait for.
+/// On macOS [`File::sync_all`] is `F_FULLFSYNC`, which SMB shares refuse, so a plain `fsync` is
+/// tried next. Some file systems refuse even `fsync` for a folder, and then there is nothing to
+/// wait for.
 #[cfg(unix)]
 #[allow(unsafe_code)]
 pub fn sync_to_disk(file: &File) -> io::Result<()> {
@@ -120,7 +122,7 @@ pub fn sync_to_disk(file: &File) -> io::Result<()> {
     file.sync_all()
 }
 
-/// `outcome`, unless it says that the file system lacks the operation. Then `fallback` decides.
+/// Returns `outcome`, or the result of `fallback` if the file system lacks the operation.
 #[cfg(unix)]
 fn if_unsupported(
     outcome: io::Result<()>,
@@ -137,7 +139,8 @@ fn if_unsupported(
 mod tests {
     use super::*;
 
-    /// Whether an attempt that fails so many times succeeds in the end, and the milliseconds waited.
+    /// Whether an attempt that fails `failures` times succeeds in the end, and the milliseconds
+    /// waited.
     fn retried(mut failures: u32, kind: io::ErrorKind) -> (bool, u128) {
         let attempt = || {
             let Some(fewer) = failures.checked_sub(1) else { return Ok(()) };

@@ -1,7 +1,7 @@
 //! Element types, devices, storage and the eager primitives of keyfold.
 //!
 //! Only this crate and `keyfold-gpu` import Burn, and their primitives are not generic, so Burn is
-//! compiled once. It is a part of `keyfold-array` and has no stable interface of its own.
+//! compiled once. This crate is a part of `keyfold-array` and has no stable interface of its own.
 
 mod buffer;
 mod device;

@@ -93,33 +93,34 @@ impl Unary {
 /// A function of two elements. Integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
-    /// For `bool`, or.
+    /// `x + y`. For `bool` it is a logical or.
     Add,
-    /// Not for `bool`.
+    /// `x - y`. It does not take `bool`.
     Subtract,
-    /// For `bool`, and.
+    /// `x * y`. For `bool` it is a logical and.
     Multiply,
-    /// Integers round towards zero, and dividing one by zero sets every bit.
+    /// `x / y`. Integers round towards zero, and dividing an integer by zero sets every bit.
     Divide,
-    /// Has the dividend's sign. An integer divided by zero leaves itself.
+    /// `x % y`, which has the sign of `x`. For integers, `x % 0` is `x`.
     Remainder,
-    /// An integer to a negative power is rounded towards zero.
+    /// `x` to the power `y`. An integer to a negative power is rounded towards zero.
     Power,
-    /// The angle of the point whose ordinate is the first and whose abscissa is the second.
+    /// `atan2(y, x)`, where the first operand is `y`.
     Arctan2,
-    /// NaN if either is. Of two equal values, such as 0 and -0, the second.
+    /// The larger operand, or NaN if either is NaN. A tie, such as 0 and -0, gives the second
+    /// operand.
     Maximum,
-    /// NaN if either is. Of two equal values, the second.
+    /// The smaller operand, or NaN if either is NaN. A tie gives the second operand.
     Minimum,
-    /// Bitwise.
+    /// `x & y`.
     And,
-    /// Bitwise.
+    /// `x | y`.
     Or,
-    /// Bitwise.
+    /// `x ^ y`.
     Xor,
-    /// Zero if the count is negative or not below the width.
+    /// `x << y`, which is zero if the count is negative or not below the width.
     ShiftLeft,
-    /// Arithmetic for signed types. A count out of range shifts everything out.
+    /// `x >> y`, which is arithmetic for signed types. A count out of range shifts everything out.
     ShiftRight,
 }
 
@@ -137,7 +138,7 @@ impl Binary {
 }
 
 impl Reduction {
-    /// The value that leaves every other alone, once it is converted to `dtype`.
+    /// The reduction's identity element, which the caller converts to `dtype`.
     #[inline(always)]
     pub fn identity(self, dtype: DType) -> f64 {
         match self {
@@ -162,7 +163,7 @@ impl From<Reduction> for Binary {
     }
 }
 
-/// A comparison. The other two are these with the operands swapped.
+/// A comparison. `>` and `>=` are `<` and `<=` with the operands swapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
     /// `==`.
@@ -206,19 +207,19 @@ impl Span {
     }
 }
 
-/// A window that slides over an image which it fits in. Each pair is rows, then columns.
+/// A window that slides over an image and stays inside it. Each pair is rows, then columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Windows {
     /// The size of the image.
     pub image: [usize; 2],
     /// The size of the window.
     pub size: [usize; 2],
-    /// The distance from one of its places to the next.
+    /// The distance from one position of the window to the next.
     pub stride: [usize; 2],
 }
 
 impl Windows {
-    /// How many places it has.
+    /// The number of positions that the window takes along each axis.
     pub fn places(self) -> [usize; 2] {
         [0, 1].map(|axis| (self.image[axis] - self.size[axis]) / self.stride[axis] + 1)
     }
@@ -228,7 +229,7 @@ impl Windows {
         [batch, self.image[0], self.image[1], channels]
     }
 
-    /// The shape of all that it sees of them.
+    /// The shape of the patches that the window sees in `batch` images.
     pub fn patches_shape(self, batch: usize, channels: usize) -> [usize; 6] {
         let [down, across] = self.places();
         let [rows, columns] = self.size;

@@ -75,7 +75,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     })
 }
 
-/// What a field's attribute makes of it.
+/// How a field takes part in the tree, as its attribute says.
 enum Role {
     Child,
     Static,

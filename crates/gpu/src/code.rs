@@ -1,4 +1,4 @@
-//! A kernel as a list of steps, and the values that write one as they are computed with.
+//! A kernel as a list of steps. Computing with a [`Value`] appends steps to its kernel.
 //!
 //! Sizes, strides and offsets are arguments, so one compiled kernel serves all shapes of a rank.
 
@@ -7,10 +7,11 @@ use std::ops;
 
 /// The threads of a cube, which share memory and barriers. CUDA calls it a block.
 pub(crate) const CUBE_THREADS: usize = 256;
-/// The most turns that a thread makes of a loop. Mesa's driver stops one after 65,535 in all.
+/// The most iterations that a thread makes of a loop. Mesa's driver stops a thread after 65,535 in
+/// all.
 pub(crate) const LONGEST_LOOP: usize = 1 << 13;
 
-/// There are no signed integers, since their overflow is undefined in CUDA.
+/// The type of a value. There are no signed integers, since their overflow is undefined in CUDA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Flag,
@@ -26,9 +27,9 @@ pub(crate) enum Function {
     Sqrt,
     Sin,
     Cos,
-    /// To the step's kind, by value.
+    /// Converts the value to the step's kind.
     Convert,
-    /// To the step's kind, by bits.
+    /// Reads the bits as the step's kind.
     Reinterpret,
 }
 
@@ -54,9 +55,9 @@ pub(crate) type Id = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Step {
-    /// These bits. A float is finite.
+    /// A constant with these bits. A float must be finite.
     Literal(u32),
-    /// A word that is fixed with the plan, but is no part of the code.
+    /// A word that is fixed with the plan, but is not part of the code.
     Argument(usize),
     /// A word that is passed at each launch.
     Parameter(usize),
@@ -68,13 +69,13 @@ pub(crate) enum Step {
     Combine(Operator, Id, Id),
     MulAdd(Id, Id, Id),
     Select(Id, Id, Id),
-    /// An index out of range gives 0, but for shared memory.
+    /// Loads the word at an index. In a buffer, an index out of range gives 0.
     Load(Area, Id),
-    /// An index, and the word for it.
+    /// Stores a word: the first operand is the index, and the second is the word.
     Store(Area, Id, Id),
-    /// Waits for all of the cube, whose writes to shared memory can then be read.
+    /// Waits for all threads of the cube, whose writes to shared memory can then be read.
     Barrier,
-    /// A variable with this first value.
+    /// A variable with this initial value.
     Cell(Id),
     Get(Id),
     Set {
@@ -83,7 +84,7 @@ pub(crate) enum Step {
     },
     /// Runs the steps up to its `End` if a flag is set.
     If(Id),
-    /// Runs them this many times, and gives the turn.
+    /// Runs the steps up to its `End` this many times. Its value is the iteration's number.
     Repeat(Id),
     End,
 }
@@ -97,7 +98,7 @@ pub(crate) enum Area {
 }
 
 impl Step {
-    /// The step among others with new `ids` and `buffers`.
+    /// The step as it appears in another kernel, where values and buffers have these new numbers.
     fn renumbered(self, ids: &[Id], buffers: &[usize]) -> Self {
         let moved = |area| match area {
             Area::Buffer(buffer) => Area::Buffer(buffers[buffer]),
@@ -131,7 +132,7 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    /// How many parameters it takes.
+    /// How many parameters the code takes.
     pub fn parameters(&self) -> usize {
         let needs = |step| if let Step::Parameter(index) = step { index + 1 } else { 0 };
         self.steps.iter().map(|&(step, _)| needs(step)).max().unwrap_or(0)
@@ -155,11 +156,11 @@ pub(crate) struct Argument {
     pub base: Option<usize>,
 }
 
-/// A kernel in the making.
+/// A kernel under construction.
 #[derive(Default)]
 pub(crate) struct Kernel {
     pub code: RefCell<Code>,
-    /// One for each of the code's buffers.
+    /// How each of the code's buffers is used.
     pub accesses: RefCell<Vec<Access>>,
     pub arguments: RefCell<Vec<Argument>>,
 }
@@ -171,7 +172,7 @@ pub(crate) struct Value<'k> {
     kind: Kind,
 }
 
-/// A value, or a literal to become one.
+/// A value, or a literal that becomes a value.
 pub(crate) trait Term<'k>: Copy {
     fn of(self, kernel: &'k Kernel) -> Value<'k>;
 }
@@ -192,7 +193,7 @@ impl<'k> Term<'k> for f32 {
     fn of(self, kernel: &'k Kernel) -> Value<'k> {
         match self.is_finite() {
             true => kernel.push(Step::Literal(self.to_bits()), Kind::Float),
-            // WGSL has no way to write these.
+            // WGSL has no literals for infinity and NaN.
             false => kernel.argument(self.to_bits()).float(),
         }
     }
@@ -205,7 +206,8 @@ impl Kernel {
         Value { kernel: self, id: steps.len() - 1, kind }
     }
 
-    /// Appends `code`, which gets `buffers` for its own, and what `substitute` gives for a step.
+    /// Appends `code`, with `buffers` in place of its own. A step for which `substitute` gives a
+    /// value is replaced by that value.
     pub fn splice<'k>(
         &'k self,
         code: &Code,
@@ -273,7 +275,7 @@ impl Kernel {
         self.push(Step::Store(area, index.id, word.id), Kind::Word);
     }
 
-    /// Every thread of a cube must reach it.
+    /// Adds a barrier, which every thread of a cube must reach.
     pub fn barrier(&self) {
         self.push(Step::Barrier, Kind::Word);
     }
@@ -283,7 +285,8 @@ impl Kernel {
         let mut coordinates = vec![position; shape.len()];
         for axis in (1..shape.len()).rev() {
             let len = self.count(shape[axis]);
-            (coordinates[axis], position) = (position % len, position / len);
+            coordinates[axis] = position % len;
+            position = position / len;
             coordinates[0] = position;
         }
         coordinates
@@ -300,7 +303,8 @@ impl Kernel {
         self.push(Step::End, Kind::Word);
     }
 
-    /// What `count` turns of `next`, which gets the values and the turn, make of `first`.
+    /// Starts from `first`, and applies `next` to the values and the iteration's number `count`
+    /// times.
     pub fn fold<'k, const N: usize>(
         &'k self,
         count: Value<'k>,
@@ -308,10 +312,12 @@ impl Kernel {
         next: impl FnOnce([Value<'k>; N], Value<'k>) -> [Value<'k>; N],
     ) -> [Value<'k>; N] {
         let array = |values: Vec<Value<'k>>| std::array::from_fn(|at| values[at]);
-        array(self.fold_all(count, &first, |values, turn| next(array(values), turn).into()))
+        array(
+            self.fold_all(count, &first, |values, iteration| next(array(values), iteration).into()),
+        )
     }
 
-    /// As [`Self::fold`], for any number of values.
+    /// Like [`Self::fold`], for any number of values.
     pub fn fold_all<'k>(
         &'k self,
         count: Value<'k>,
@@ -320,8 +326,8 @@ impl Kernel {
     ) -> Vec<Value<'k>> {
         let cells: Vec<_> = first.iter().map(|it| self.push(Step::Cell(it.id), it.kind)).collect();
         let get = || cells.iter().map(|cell| self.push(Step::Get(cell.id), cell.kind)).collect();
-        self.repeat(count, |turn| {
-            for (cell, value) in cells.iter().zip(next(get(), turn)) {
+        self.repeat(count, |iteration| {
+            for (cell, value) in cells.iter().zip(next(get(), iteration)) {
                 self.push(Step::Set { cell: cell.id, value: value.id }, cell.kind);
             }
         });
@@ -346,7 +352,7 @@ impl<'k> Value<'k> {
         }
     }
 
-    /// The float that a word's bits are.
+    /// The float that has this word's bits.
     pub fn float(self) -> Self {
         self.change(Function::Reinterpret, Kind::Float)
     }
@@ -396,7 +402,7 @@ impl<'k> Value<'k> {
         self.kernel.push(Step::MulAdd(self.id, factor.id, term.id), Kind::Float)
     }
 
-    /// `chosen` if this flag is set.
+    /// `chosen` if this flag is set, and otherwise `otherwise`.
     pub fn select(self, chosen: impl Term<'k>, otherwise: impl Term<'k>) -> Self {
         let chosen = chosen.of(self.kernel);
         let otherwise = otherwise.of(self.kernel);
@@ -419,7 +425,7 @@ macro_rules! operators {
 
 operators!(Add add, Sub sub, Mul mul, Div div, Rem rem, BitAnd bitand, BitOr bitor, BitXor bitxor, Shl shl, Shr shr);
 
-/// Of a flag.
+/// Negates a flag.
 impl ops::Not for Value<'_> {
     type Output = Self;
 

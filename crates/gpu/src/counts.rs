@@ -6,9 +6,9 @@ use std::cell::Cell;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transfers {
-    /// From the host to a GPU.
+    /// Transfers from the host to a GPU.
     pub uploads: u64,
-    /// From a GPU to the host, which waits for it.
+    /// Transfers from a GPU to the host, which waits for each.
     pub downloads: u64,
 }
 
@@ -16,9 +16,9 @@ pub struct Transfers {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Launches {
-    /// All launches. Operations that do not depend on each other share one.
+    /// All launches. Operations that do not depend on each other share a launch.
     pub count: u64,
-    /// The kernels that it was the first to need, each of which has to be compiled.
+    /// The kernels that this thread was the first to need, each of which has to be compiled.
     pub kernels_built: u64,
 }
 

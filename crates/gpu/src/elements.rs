@@ -17,11 +17,11 @@ fn bits(dtype: DType) -> u32 {
 }
 
 /// The greatest value of an integer type or `bool`.
-fn most(dtype: DType) -> u32 {
+fn max_value(dtype: DType) -> u32 {
     u32::MAX >> (32 - bits(dtype) + u32::from(is_signed(dtype)))
 }
 
-/// The word that `op` leaves every other alone with.
+/// The identity element of `op`, as a word.
 pub(crate) fn identity(op: Reduction, dtype: DType) -> u32 {
     match (op, dtype) {
         (Reduction::Sum, _) => 0,
@@ -31,12 +31,12 @@ pub(crate) fn identity(op: Reduction, dtype: DType) -> u32 {
         (Reduction::Min, DType::F32) => f32::INFINITY.to_bits(),
         (Reduction::Max, _) => {
             if is_signed(dtype) {
-                !most(dtype)
+                !max_value(dtype)
             } else {
                 0
             }
         }
-        (Reduction::Min, _) => most(dtype),
+        (Reduction::Min, _) => max_value(dtype),
     }
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn combine<'k>(op: Reduction, dtype: DType, x: Value<'k>, y: Value<'k
     binary(op.into(), dtype, x, y)
 }
 
-/// A word that orders as the element does, with NaN last and both zeros alike.
+/// A word that sorts as the element does, with NaN last and both zeros equal.
 pub(crate) fn rank(dtype: DType, x: Value<'_>) -> Value<'_> {
     match dtype {
         DType::F32 => {
@@ -55,7 +55,7 @@ pub(crate) fn rank(dtype: DType, x: Value<'_>) -> Value<'_> {
     }
 }
 
-/// `dtype` is that of the last operand.
+/// Applies `op` to `operands`, the last of which is of `dtype`.
 pub(crate) fn apply<'k>(op: Elementwise, dtype: DType, operands: &[Value<'k>]) -> Value<'k> {
     match (op, operands) {
         (Elementwise::Unary(op), &[x]) if dtype == DType::F32 => float_unary(op, x.float()).word(),
@@ -81,7 +81,7 @@ fn split_sign(dtype: DType, x: Value<'_>) -> (Value<'_>, Value<'_>) {
 
 /// Wraps a word into an integer type.
 fn narrow(dtype: DType, x: Value<'_>) -> Value<'_> {
-    let sign = if is_signed(dtype) { most(dtype) + 1 } else { 0 };
+    let sign = if is_signed(dtype) { max_value(dtype) + 1 } else { 0 };
     if bits(dtype) == 32 { x } else { ((x & ((1 << bits(dtype)) - 1)) ^ sign) - sign }
 }
 
@@ -93,7 +93,7 @@ fn compare<'k>(op: Comparison, dtype: DType, x: Value<'k>, y: Value<'k>) -> Valu
         Comparison::Less => left.less(right),
         Comparison::LessEqual => left.less_equal(right),
     };
-    // A NaN on the left alone ranks above the right.
+    // A NaN on the left already ranks above any number on the right, so only `y` needs a check.
     let holds = if dtype == DType::F32 { holds & !y.float().is_nan() } else { holds };
     if op == Comparison::NotEqual { !holds } else { holds }
 }
@@ -205,14 +205,14 @@ fn cast(from: DType, to: DType, x: Value<'_>) -> Value<'_> {
             let (is_negative, size) = split_sign(from, x);
             size.convert().word() | is_negative.select(SIGN, 0)
         }
-        // It saturates, and NaN gives 0.
+        // The cast saturates, and NaN gives 0.
         (DType::F32, _) => {
             let size = x & !SIGN;
             let is_negative = !x.less(SIGN);
             let fits = size.less(2f32.powi(32).to_bits());
-            let whole = fits.select(fits.select(size, 0).float().convert(), u32::MAX);
-            let below = negative(whole.min(if is_signed(to) { most(to) + 1 } else { 0 }));
-            x.float().is_nan().select(0, is_negative.select(below, whole.min(most(to))))
+            let truncated = fits.select(fits.select(size, 0).float().convert(), u32::MAX);
+            let below = negative(truncated.min(if is_signed(to) { max_value(to) + 1 } else { 0 }));
+            x.float().is_nan().select(0, is_negative.select(below, truncated.min(max_value(to))))
         }
         _ => narrow(to, x),
     }

@@ -1,5 +1,5 @@
-//! A multiply-add that rounds once. A shader's own may round twice, and keys would then draw other
-//! uniform values than on the CPU.
+//! A multiply-add that rounds once. A shader's own multiply-add may round twice, and keys would
+//! then draw other uniform values than on the CPU.
 
 use crate::code::{Term, Value};
 use crate::math::SIGN;
@@ -23,7 +23,7 @@ impl<'k> Wide<'k> {
         Self::select(flag, Self(zero - self.0 - (!self.1.equal(0)).word(), zero - self.1), self)
     }
 
-    /// By 1 to 32 bits.
+    /// Shifts left by 1 to 32 bits.
     fn left(self, by: u32) -> Self {
         if by == 32 {
             Self(self.1, 0.of(self.1.kernel))
@@ -32,7 +32,8 @@ impl<'k> Wide<'k> {
         }
     }
 
-    /// By any count. The last bit says whether any that were set fell off.
+    /// Shifts right by any count. The lowest bit is sticky: it is set if any set bit was shifted
+    /// out.
     fn right(self, count: Value<'k>) -> Self {
         let count = count.min(63);
         [32, 16, 8, 4, 2, 1].into_iter().fold(self, |Self(high, low), by| {
@@ -49,7 +50,8 @@ impl<'k> Wide<'k> {
     }
 }
 
-/// `x * y + z` of the bits of floats. It is exact if they and the result are normal numbers.
+/// `x * y + z` on the bits of floats. It rounds correctly if the operands and the result are
+/// normal.
 pub(crate) fn fused_multiply_add<'k>(x: Value<'k>, y: Value<'k>, z: Value<'k>) -> Value<'k> {
     let [(x_power, a), (y_power, b), (z_power, c)] =
         [x, y, z].map(|bits| ((bits >> 23) & 0xff, (bits & 0x7f_ffff) | 0x80_0000));
@@ -57,7 +59,7 @@ pub(crate) fn fused_multiply_add<'k>(x: Value<'k>, y: Value<'k>, z: Value<'k>) -
     let cross = Wide(zero, (a >> 16) * (b & 0xffff) + (a & 0xffff) * (b >> 16)).left(16);
     let product = Wide((a >> 16) * (b >> 16), (a & 0xffff) * (b & 0xffff)).plus(cross).left(14);
 
-    // Each term is its digits times 2 to its power, less 314.
+    // Each term's value is its digits times `2^(power - 314)`.
     let product_power = x_power + y_power;
     let addend_power = z_power + 126;
     let power = product_power.less(addend_power).select(addend_power, product_power);
@@ -72,7 +74,7 @@ pub(crate) fn fused_multiply_add<'k>(x: Value<'k>, y: Value<'k>, z: Value<'k>) -
             let has_room = (size.0 >> (32 - by)).equal(0);
             (Wide::select(has_room, size.left(by), size), has_room.select(exponent - by, exponent))
         });
-    // A tie goes to the even neighbour, and a carry into the exponent is right too.
+    // A tie goes to the even neighbour. A carry from the digits into the exponent is correct too.
     let is_up = !((high & 0xff) | (!low.equal(0)).word() | ((high >> 8) & 1)).less_equal(0x80);
     let exact =
         high.equal(0).select(0, sign | (((exponent - 1) << 23) + (high >> 8) + is_up.word()));

@@ -17,19 +17,19 @@ use crate::runtime::{Built, Failure, Launch, Runtime};
 pub struct DeviceError {
     /// The device.
     pub device: Device,
-    /// Why not, and the remedy.
+    /// Why the device cannot be used, and the remedy.
     pub problem: String,
 }
 
-/// A GPU that is open. It stays so until the process ends.
+/// An open GPU. It stays open until the process ends.
 pub struct Gpu {
     pub(crate) runtime: Box<dyn Runtime>,
     pub(crate) kernels: Mutex<HashMap<Code, Arc<Built>>>,
-    /// The kernel that starts most calls.
+    /// The kernel that gathers small inputs, which starts most calls.
     pub(crate) gather: OnceLock<Arc<Built>>,
-    /// Which it is.
+    /// The device that this GPU is.
     pub device: Device,
-    /// What its driver calls it.
+    /// The name that the driver gives the GPU.
     pub name: String,
 }
 
@@ -39,8 +39,9 @@ impl Gpu {
         panic!("{}", DeviceError { device: self.device, problem: problem.into() })
     }
 
-    /// Work is queued, so a failure shows only when a result is asked for.
-    pub(crate) fn broke(&self, failure: Failure) -> ! {
+    /// Panics with the cause of a failure. Work is queued, so a failure shows only when a result is
+    /// read.
+    pub(crate) fn report_failure(&self, failure: Failure) -> ! {
         self.fail(match failure {
             Failure::Memory => {
                 "its memory ran out; use a smaller batch or network, or the CPU".to_owned()
@@ -52,7 +53,7 @@ impl Gpu {
         })
     }
 
-    /// `words`, if one allocation can have that many.
+    /// Returns `words`, or panics if one allocation cannot have that many.
     pub(crate) fn checked(&self, words: usize) -> usize {
         let most = self.runtime.most_words();
         if words > most {
@@ -65,7 +66,7 @@ impl Gpu {
         words
     }
 
-    /// The one kernel that there is for `code`.
+    /// The kernel for `code`, which is built only once.
     pub(crate) fn build(&self, code: Code) -> Arc<Built> {
         let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
         let number = kernels.len();

@@ -1,9 +1,11 @@
 //! Arrays and kernels on a GPU, through Burn's CUDA and wgpu backends.
 //!
 //! A [`Program`] records operations on [`View`]s once, and becomes a [`Plan`], which runs on
-//! [`Tensor`]s. Every element is one 32-bit word. Kernels are written once, in the small language of
-//! `code.rs`, which becomes CubeCL's; so wgpu on any adapter tests what CUDA runs. Only the `cube`
-//! module needs a feature. This is a part of `keyfold-array` and has no stable interface of its own.
+//! [`Tensor`]s. Every element is one 32-bit word.
+//!
+//! Kernels are written once, in the small language of `code.rs`, which is translated to CubeCL's.
+//! So wgpu on any adapter tests what CUDA runs. Only the `cube` module needs a feature. This crate
+//! is a part of `keyfold-array` and has no stable interface of its own.
 
 mod code;
 mod counts;

@@ -1,5 +1,5 @@
-//! Functions of floats. A shader's own are too loose near 0 and 1, and may assume away NaN and
-//! infinity, so special values are told by their bits.
+//! Functions of floats. A shader's own functions are too inaccurate near 0 and 1, and may assume
+//! that NaN and infinity never occur, so special values are detected by their bits.
 
 use std::f32::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI, SQRT_2};
 
@@ -35,7 +35,7 @@ impl<'k> Value<'k> {
         (self.magnitude() | (other.word() & SIGN)).float()
     }
 
-    /// `result`, unless this is NaN.
+    /// `result`, or `self` if that is NaN.
     fn unless_nan(self, result: Self) -> Self {
         self.is_nan().select(self, result)
     }
@@ -44,14 +44,14 @@ impl<'k> Value<'k> {
         self.abs().apply(Function::Floor).signed_as(self)
     }
 
-    /// The highest power comes first.
+    /// The polynomial with these coefficients, the highest power first.
     fn polynomial(self, coefficients: impl IntoIterator<Item = f32>) -> Self {
         let mut coefficients = coefficients.into_iter();
         let first = coefficients.next().unwrap_or_default().of(self.kernel);
         coefficients.fold(first, |sum, coefficient| sum.mul_add(self, coefficient))
     }
 
-    /// For magnitudes up to 1/2.
+    /// The Taylor series of `expm1`, for magnitudes up to 1/2.
     fn expm1_series(self) -> Self {
         self * self.polynomial([40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0].map(f32::recip))
     }
@@ -72,7 +72,7 @@ impl<'k> Value<'k> {
         self.magnitude().less(0.5f32.to_bits()).select(self.expm1_series(), self.exp() - 1.0)
     }
 
-    /// For `1 + self` between the square roots of 1/2 and 2, as twice an `atanh`.
+    /// `log1p` as twice an `atanh`, for `1 + self` between the square roots of 1/2 and 2.
     fn log1p_series(self) -> Self {
         let ratio = self / (self + 2.0);
         let tail = (ratio * ratio)
@@ -108,7 +108,7 @@ impl<'k> Value<'k> {
         self.is_finite().select(self.apply(function), f32::NAN)
     }
 
-    /// Taylor's series up to 1, and then Abramowitz and Stegun's 7.1.26.
+    /// Uses Taylor's series up to 1, and then Abramowitz and Stegun's 7.1.26.
     pub fn erf(self) -> Self {
         let factorial = |n: u8| (1..=n).map(f32::from).product::<f32>();
         let terms = (0..11).rev().map(|n| FRAC_2_SQRT_PI / (factorial(n) * f32::from(2 * n + 1)));
@@ -121,7 +121,7 @@ impl<'k> Value<'k> {
         self.unless_nan(x.less(1.0).select(near, far))
     }
 
-    /// As on the CPU.
+    /// Uses Giles's polynomials, as the CPU does.
     pub fn erfinv(self) -> Self {
         let w = (self * self).negated().log1p().negated();
         let centre = (w - 2.5).polynomial(ERFINV_CENTRE);
@@ -131,7 +131,7 @@ impl<'k> Value<'k> {
         self.magnitude().less(1f32.to_bits()).select(self * w.less(5.0).select(centre, tail), edge)
     }
 
-    /// Gregory's series, within a sixteenth of a turn of an axis or a diagonal.
+    /// Uses Gregory's series, on the angle of at most `pi / 8` from the nearest axis or diagonal.
     pub fn arctan2(self, x: Self) -> Self {
         let is_steep = x.magnitude().less(self.magnitude());
         let low = is_steep.select(x, self).abs();
@@ -148,20 +148,21 @@ impl<'k> Value<'k> {
         self.unless_nan(x.unless_nan(angle.signed_as(self)))
     }
 
-    /// With C's special cases.
+    /// `self` to the power `exponent`, with the special cases of C's `pow`.
     pub fn power(self, exponent: Self) -> Self {
-        let is_whole = exponent.truncated().word().equal(exponent.word());
-        let is_odd = is_whole & !(exponent * 0.5).truncated().word().equal((exponent * 0.5).word());
+        let is_integer = exponent.truncated().word().equal(exponent.word());
+        let is_odd =
+            is_integer & !(exponent * 0.5).truncated().word().equal((exponent * 0.5).word());
         let is_one = self.magnitude().equal(1f32.to_bits());
         let size = is_one.select(1.0, (exponent * self.abs().log()).exp());
         let is_negative = !self.word().less_equal(SIGN) & self.is_finite();
         let signed =
-            (is_negative & !is_whole).select(f32::NAN, is_odd.select(size.signed_as(self), size));
+            (is_negative & !is_integer).select(f32::NAN, is_odd.select(size.signed_as(self), size));
         let is_trivial = exponent.magnitude().equal(0) | self.word().equal(1f32.to_bits());
         is_trivial.select(1.0, self.unless_nan(exponent.unless_nan(signed)))
     }
 
-    /// Has the sign of `self`. Long division on the digits makes it exact.
+    /// The remainder, which has the sign of `self`. Long division on the digits makes it exact.
     pub fn remainder(self, divisor: Self) -> Self {
         let parts = |x: Self| (x.magnitude() >> 23, (x.word() & 0x7f_ffff) | 0x80_0000);
         let (exponent, digits) = parts(self);

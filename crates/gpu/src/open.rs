@@ -9,8 +9,8 @@ use crate::plan::gather::{self, Piece, Source};
 use crate::runtime::{Failure, Runtime};
 
 impl Gpu {
-    /// The GPU, after checking that the build, the driver and the hardware are all there, and that
-    /// it runs a kernel.
+    /// Opens a GPU, after checking that the build, the driver and the hardware are all there, and
+    /// that it runs a kernel.
     pub fn open(device: Device) -> Result<&'static Self, DeviceError> {
         static OPEN: Mutex<Vec<(Device, Result<&Gpu, String>)>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -38,8 +38,9 @@ impl Gpu {
         }
     }
 
-    /// Has NVRTC compile every kernel that was built for this GPU, of whatever kind, for an NVIDIA
-    /// `architecture` such as `sm_90`. Returns how many there are, or the compiler's complaint.
+    /// Compiles with NVRTC every kernel that was built for this GPU, of whatever kind, for an
+    /// NVIDIA `architecture` such as `sm_90`. Returns the number of kernels, or the compiler's
+    /// error.
     #[cfg(feature = "cuda")]
     pub fn compile_for_cuda(&self, architecture: &str) -> Result<usize, String> {
         let kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner).clone();

@@ -7,7 +7,7 @@ use crate::Gpu;
 use crate::code::{Access, Kernel, Value};
 use crate::task::Task;
 
-/// Records the operations on its views. [`Plan::new`](crate::Plan::new) makes it fit to run.
+/// Records the operations on its views. [`Plan::new`](crate::Plan::new) makes it ready to run.
 #[derive(Clone)]
 pub struct Program(pub(crate) Rc<Record>);
 
@@ -16,7 +16,7 @@ pub(crate) struct Record {
     pub slots: RefCell<Vec<Slot>>,
     /// The words of all constants.
     pub constants: RefCell<Vec<u32>>,
-    /// Those of the innermost block so far.
+    /// The steps of the innermost block so far.
     pub steps: RefCell<Vec<Recorded>>,
     pub inputs: Cell<usize>,
     /// How many counted loops are open.
@@ -28,7 +28,7 @@ pub(crate) struct Record {
 pub(crate) struct Slot {
     pub words: usize,
     pub role: Role,
-    /// Another slot that it has become.
+    /// The slot whose memory this slot has taken over, if any.
     pub alias: Option<usize>,
 }
 
@@ -36,18 +36,18 @@ pub(crate) struct Slot {
 pub(crate) enum Role {
     /// The input with this index.
     Input(usize),
-    /// It is at this offset among the constants.
+    /// The constant at this offset among the constants.
     Constant(usize),
-    /// Kernels fill it.
+    /// A result, which kernels fill.
     Result,
 }
 
-/// One thing to do. `K` is kernels in some state of readiness.
+/// One step of a program. `K` is tasks while it is recorded, and launches in a plan.
 pub(crate) enum Step<K> {
     /// Work whose parts do not depend on each other.
     Kernels(K),
     Block(Control, Vec<Self>),
-    /// Hands a slot's words, or none, to the host.
+    /// Hands a slot's words to the host. An empty array has no slot.
     Inspect(Option<usize>, Inspector),
     /// The slots of two factors and of their product, and its `[batch, m, k, n]`.
     Tf32Product([usize; 3], [usize; 4]),
@@ -84,7 +84,7 @@ impl Control {
 }
 
 impl Recorded {
-    /// Whether it, or any step in it, passes `test`.
+    /// Whether this step, or any step inside it, passes `test`.
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || matches!(self, Self::Block(_, body) if body.iter().any(|it| it.any(test)))
     }
@@ -103,7 +103,7 @@ impl Program {
         }))
     }
 
-    /// The GPU that it is for.
+    /// The GPU that the program is for.
     pub fn gpu(&self) -> &'static Gpu {
         self.0.gpu
     }
@@ -112,12 +112,12 @@ impl Program {
         self.0.slots.borrow()[slot]
     }
 
-    /// What `slot` has become.
+    /// The slot at the end of the chain of aliases from `slot`.
     pub(crate) fn resolve(&self, slot: usize) -> usize {
         self.slot(slot).alias.map_or(slot, |alias| self.resolve(alias))
     }
 
-    /// The most slots that one task may use. Each could be a buffer, beside the plan's table.
+    /// The most slots that one task may use. Each slot could be a buffer, beside the plan's table.
     pub(crate) fn most_slots(&self) -> usize {
         self.gpu().runtime.most_buffers() - 1
     }
@@ -137,7 +137,8 @@ impl Program {
         }
     }
 
-    /// Records `body` for all threads of `cubes` cubes. Each gets its cube's number and its unit's.
+    /// Records `body` for all threads of `cubes` cubes. Each thread gets its cube's number, and its
+    /// own number in the cube.
     pub(crate) fn on_cubes(
         &self,
         cubes: usize,
@@ -153,14 +154,14 @@ impl Program {
         }
     }
 
-    /// The steps that `record` makes, which do not join the program.
+    /// Returns the steps that `record` makes, without adding them to the program.
     pub(crate) fn block(&self, record: impl FnOnce()) -> Vec<Recorded> {
         let outer = self.0.steps.take();
         record();
         self.0.steps.replace(outer)
     }
 
-    /// All that `step` reads and writes, with each slot as what it has become.
+    /// All that `step` reads and writes, with aliases resolved.
     pub(crate) fn accesses(&self, step: &Recorded) -> Vec<Access> {
         let accesses: Vec<Access> = match step {
             Step::Kernels(tasks) => tasks.iter().flat_map(|task| &task.accesses).copied().collect(),

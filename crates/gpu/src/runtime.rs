@@ -13,10 +13,10 @@ pub(crate) const CUBES_IN_A_ROW: usize = 65_535;
 
 /// An allocation of a [`Runtime`].
 pub(crate) type Memory = Arc<dyn Any + Send + Sync>;
-/// Some words of one.
+/// A range of words of an allocation.
 pub(crate) type Part<'a> = (&'a Memory, Range<usize>);
 
-/// All threads share one queue. All but `read` and `wait` return before the work is done.
+/// A GPU's backend. All threads share one queue, and only `read` and `wait` wait for the work.
 pub(crate) trait Runtime: Send + Sync {
     fn allocate(&self, words: usize) -> Memory;
     fn write(&self, words: &[u32]) -> Memory;
@@ -25,7 +25,7 @@ pub(crate) trait Runtime: Send + Sync {
     fn launch(&self, launch: Launch);
     /// Whether TF32 has been asked for, and there is a kernel for a product of `[batch, m, k, n]`.
     fn has_tf32_product(&self, sizes: [usize; 4]) -> bool;
-    /// That product, of row-major operands.
+    /// Queues a TF32 product of row-major operands.
     fn tf32_product(&self, left_right_result: [Part; 3], sizes: [usize; 4]);
     /// The most words in one allocation.
     fn most_words(&self) -> usize;
@@ -38,7 +38,7 @@ pub(crate) trait Runtime: Send + Sync {
 pub(crate) struct Built {
     pub code: Code,
     pub parameters: usize,
-    /// Its number on its GPU, and a hash for caches that outlive the process.
+    /// The kernel's number on its GPU, and a hash for caches that outlive the process.
     pub id: (usize, u64),
 }
 
@@ -46,10 +46,10 @@ pub(crate) struct Built {
 pub(crate) struct Launch<'a> {
     pub kernel: &'a Arc<Built>,
     pub memories: &'a [&'a Memory],
-    /// At least as many as the kernel takes.
+    /// At least as many parameters as the kernel takes.
     pub parameters: &'a [u32],
     pub cubes: usize,
-    /// It fails if the launch does not happen.
+    /// The call that is marked as failed if the launch does not happen.
     pub call: &'a Arc<Call>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct Launch<'a> {
 pub(crate) enum Failure {
     /// An allocation failed. Only what was to be computed in or from it is lost.
     Memory,
-    /// With what the driver said. Nobody can tell which results it cost, so all are lost.
+    /// The driver failed with this message. Any result may be affected, so all are lost.
     #[cfg_attr(
         not(any(feature = "cube", test)),
         expect(dead_code, reason = "only a backend fails so")
@@ -92,7 +92,7 @@ impl Call {
     }
 }
 
-/// The calls that made its inputs were queued before it, so their health is known by now.
+/// The calls that made this call's inputs were queued before it, so their health is known by now.
 impl Drop for Call {
     fn drop(&mut self) {
         if self.check().is_err() {

@@ -2,22 +2,23 @@
 
 use crate::code::{Access, Argument, CUBE_THREADS, Code, Kernel, Step, Value};
 
-/// A launch's parameters are two that find its tasks, and then the turn of each open loop.
-pub(crate) const FIRST_TURN: usize = 2;
+/// A launch has two parameters that find its tasks, followed by the iteration of each open loop.
+pub(crate) const FIRST_ITERATION: usize = 2;
 
 /// Code with its arguments, for some number of cubes.
 pub(crate) struct Task {
     pub code: Code,
-    /// One for each of the code's buffers.
+    /// How each of the code's buffers is used.
     pub accesses: Vec<Access>,
     pub arguments: Vec<Argument>,
     pub cubes: usize,
-    /// If each thread reads one element of each input, then writes one of each output: how many.
+    /// The number of threads, if each thread reads one element of each input and then writes one
+    /// element of each output.
     pub mapped: Option<usize>,
 }
 
 impl Task {
-    /// What `write` makes of an empty kernel.
+    /// The task whose code `write` adds to an empty kernel.
     pub fn new(cubes: usize, write: impl FnOnce(&Kernel)) -> Self {
         let kernel = Kernel::default();
         write(&kernel);
@@ -26,7 +27,7 @@ impl Task {
         Self { code: kernel.code.take(), accesses, arguments, cubes, mapped: None }
     }
 
-    /// `body` on `threads` threads, each of which gets its number.
+    /// The task that runs `body` on `threads` threads, each of which gets its number.
     pub fn on_threads(threads: usize, body: impl for<'k> FnOnce(&'k Kernel, Value<'k>)) -> Self {
         Self::new(threads.div_ceil(CUBE_THREADS), |kernel| {
             let [cube, unit] = kernel.cube_and_unit();
@@ -37,7 +38,8 @@ impl Task {
 }
 
 impl Kernel {
-    /// Does all that `task` does, with the value that `substitute` gives for any step.
+    /// Appends the code of `task`. A step for which `substitute` gives a value is replaced by that
+    /// value.
     pub fn inline<'k>(&'k self, task: &Task, substitute: impl Fn(Step) -> Option<Value<'k>>) {
         let buffers: Vec<usize> = task.accesses.iter().map(|&it| self.buffer(it)).collect();
         self.splice(&task.code, &buffers, |step| match step {

@@ -10,7 +10,7 @@ use crate::Gpu;
 use crate::counts::{TRANSFERS, Transfers, transfers};
 use crate::runtime::{Health, Memory, Part};
 
-/// Arrays up to this many elements share allocations. A larger one has its own.
+/// Arrays up to this many elements share allocations. A larger array has its own.
 pub(crate) const PACKED: usize = 1 << 16;
 
 /// The elements of an array on a GPU, in row-major order. They may not have been computed yet.
@@ -24,7 +24,7 @@ pub struct Tensor {
 
 #[derive(Clone)]
 pub(crate) enum Elements {
-    /// Each is this word.
+    /// Every element is this word.
     Uniform(u32),
     Stored {
         memory: Memory,
@@ -58,14 +58,14 @@ pub(crate) fn from_words(dtype: DType, words: &[u32]) -> Buffer {
 }
 
 impl Tensor {
-    /// The GPU that it is on.
+    /// The GPU that holds the tensor.
     pub fn gpu(&self) -> &'static Gpu {
         self.gpu
     }
 
-    /// Returns once it has been computed.
+    /// Returns once the tensor has been computed.
     pub fn wait(&self) {
-        self.gpu.runtime.wait().unwrap_or_else(|failure| self.gpu.broke(failure));
+        self.gpu.runtime.wait().unwrap_or_else(|failure| self.gpu.report_failure(failure));
         self.check();
     }
 
@@ -73,9 +73,11 @@ impl Tensor {
         if let Elements::Stored { health, .. } = &self.elements { Some(health) } else { None }
     }
 
-    /// For after a wait, when its health is known.
+    /// Panics if the tensor's computation failed. That is known only after a wait.
     fn check(&self) {
-        self.health().map_or(Ok(()), Health::check).unwrap_or_else(|it| self.gpu.broke(it));
+        self.health()
+            .map_or(Ok(()), Health::check)
+            .unwrap_or_else(|it| self.gpu.report_failure(it));
     }
 }
 
@@ -107,7 +109,7 @@ impl Gpu {
 
     /// The elements of each of `tensors`, once they have been computed.
     pub fn download(&self, tensors: &[&Tensor]) -> Vec<Buffer> {
-        // Tensors that share an allocation come as one span of it.
+        // Tensors that share an allocation are read as one span of it.
         let mut spans: Vec<Part> = Vec::new();
         let find = |spans: &[Part], memory| spans.iter().position(|it| Arc::ptr_eq(it.0, memory));
         for tensor in tensors {
@@ -135,12 +137,12 @@ impl Gpu {
         buffers
     }
 
-    /// One download, unless there is nothing to read.
+    /// Reads `parts` in one download, unless there is nothing to read.
     pub(crate) fn read(&self, parts: &[Part]) -> Vec<Vec<u32>> {
         if parts.is_empty() {
             return Vec::new();
         }
         TRANSFERS.set(Transfers { downloads: transfers().downloads + 1, ..transfers() });
-        self.runtime.read(parts).unwrap_or_else(|failure| self.broke(failure))
+        self.runtime.read(parts).unwrap_or_else(|failure| self.report_failure(failure))
     }
 }

@@ -12,8 +12,8 @@ pub(crate) fn check_versions(driver: [i32; 2], nvrtc: [i32; 2]) -> Result<(), St
     }
 }
 
-/// CubeCL compiles for exactly the `card`'s architecture, such as 90 for `sm_90`, so NVRTC must list
-/// it among the `supported` ones.
+/// CubeCL compiles for exactly the `card`'s architecture, such as 90 for `sm_90`, so NVRTC must
+/// list it in `supported`.
 pub(crate) fn check_architecture(
     card: i32,
     supported: &[i32],

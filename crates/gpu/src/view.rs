@@ -7,25 +7,25 @@ use keyfold_backend::{Buffer, DType, Span};
 use crate::program::{Program, Role, Slot};
 use crate::tensor::append_words;
 
-/// A strided window on one of a program's slots. Changing it moves no data.
+/// A strided window on one of a program's slots. Changing a view moves no data.
 #[derive(Clone)]
 pub struct View {
     pub(crate) program: Program,
     pub(crate) storage: Storage,
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
-    /// In elements, as the strides are. An axis of length 1 has stride 0.
+    /// The offset and the strides count elements. An axis of length 1 has stride 0.
     pub(crate) offset: usize,
     pub(crate) strides: Vec<isize>,
-    /// How far the offset moves with each turn of the loop at some depth.
-    pub(crate) turns: Vec<(usize, isize)>,
+    /// For each loop that moves the view: its depth, and how far the offset moves in an iteration.
+    pub(crate) loop_strides: Vec<(usize, isize)>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Storage {
-    /// Every element is this word, which kernels get as an argument. Empty views are so too.
+    /// Every element is this word, which kernels get as an argument. Empty views are uniform too.
     Uniform(u32),
-    /// The view that alone holds this may update the slot in place.
+    /// A slot's index. A view that is the only holder of this `Rc` may update the slot in place.
     Slot(Rc<usize>),
 }
 
@@ -37,7 +37,7 @@ fn row_major(shape: &[usize]) -> Vec<isize> {
 }
 
 impl Program {
-    /// The next input.
+    /// Adds an input.
     pub fn input(&self, dtype: DType, shape: &[usize]) -> View {
         self.new_slot(Role::Input(self.0.inputs.replace(self.0.inputs.get() + 1)), dtype, shape)
     }
@@ -53,7 +53,7 @@ impl Program {
         }
     }
 
-    /// A scalar, which is no part of a kernel's code.
+    /// A scalar, which kernels get as an argument and not as a part of their code.
     pub(crate) fn uniform(&self, word: u32, dtype: DType) -> View {
         View::over(self, Storage::Uniform(word), dtype, &[])
     }
@@ -82,7 +82,7 @@ impl View {
             if let Storage::Uniform(_) = storage { vec![0; shape.len()] } else { row_major(shape) };
         let program = program.clone();
         let shape = shape.to_vec();
-        Self { program, storage, dtype, shape, offset: 0, strides, turns: Vec::new() }
+        Self { program, storage, dtype, shape, offset: 0, strides, loop_strides: Vec::new() }
     }
 
     /// The length of each axis.
@@ -100,18 +100,18 @@ impl View {
         Self { shape, strides, ..self.clone() }
     }
 
-    /// The axes in the order `axes`.
+    /// The view with its axes in the order `axes`.
     pub fn transpose(&self, axes: &[usize]) -> Self {
         self.with_axes(axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])))
     }
 
-    /// Repeated to fill `shape`, by NumPy's rule.
+    /// The view repeated to fill `shape`, by NumPy's rule.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let added = std::iter::repeat_n(0, shape.len() - self.shape.len());
         self.with_axes(shape.iter().copied().zip(added.chain(self.strides.iter().copied())))
     }
 
-    /// One span of each axis.
+    /// The part of the view that has one span of each axis.
     pub fn slice(&self, spans: &[Span]) -> Self {
         let axes = || spans.iter().zip(&self.strides);
         let start: isize = axes().map(|(span, stride)| span.start as isize * stride).sum();
@@ -127,15 +127,15 @@ impl View {
         self.slice(&spans)
     }
 
-    /// The row of the first axis that the loop at `depth` has come to.
-    pub(crate) fn row_of_turn(&self, depth: usize, reverse: bool) -> Self {
+    /// The row of the first axis for the current iteration of the loop at `depth`.
+    pub(crate) fn row_of_iteration(&self, depth: usize, reverse: bool) -> Self {
         let (first, step) = if reverse { (self.shape[0] - 1, -1) } else { (0, 1) };
         let mut row = self.along(0, first, 1).reshape(&self.shape[1..]);
-        row.turns.push((depth, step * self.strides[0]));
+        row.loop_strides.push((depth, step * self.strides[0]));
         row
     }
 
-    /// The same elements in the same order. It copies them only if strides cannot say that.
+    /// The same elements in the same order, copied only if strides cannot express the new shape.
     pub fn reshape(&self, shape: &[usize]) -> Self {
         let long =
             |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
@@ -168,30 +168,31 @@ impl View {
         }
     }
 
-    /// Its slot, if it is all of that in row-major order.
-    pub(crate) fn whole_slot(&self) -> Option<usize> {
-        let is_plain = self.is_contiguous() && self.turns.is_empty();
+    /// The view's slot, if the view covers all of it in row-major order.
+    pub(crate) fn covered_slot(&self) -> Option<usize> {
+        let is_plain = self.is_contiguous() && self.loop_strides.is_empty();
         self.slot().filter(|&slot| is_plain && self.program.slot(slot).words == self.len())
     }
 
-    /// Itself if it is all of a slot that kernels or a call fill, and otherwise a copy.
+    /// The view itself if it covers a slot that kernels or a call fill, and otherwise a copy.
     pub(crate) fn compact(&self) -> Self {
-        match self.whole_slot().map(|slot| self.program.slot(slot).role) {
+        match self.covered_slot().map(|slot| self.program.slot(slot).role) {
             Some(Role::Input(_) | Role::Result) => self.clone(),
             Some(Role::Constant(_)) | None => self.copy(),
         }
     }
 
-    /// The same elements, for writing over: in place if no other view shares them.
+    /// The same elements, ready to be overwritten. They are copied if another view shares them.
     pub(crate) fn writable(&self) -> Self {
         match &self.storage {
-            Storage::Slot(slot) if Rc::strong_count(slot) == 1 => self.compact().claimed_anew(),
+            Storage::Slot(slot) if Rc::strong_count(slot) == 1 => self.compact().as_sole_holder(),
             _ => self.copy(),
         }
     }
 
-    /// The view as the only holder of its slot, whoever else holds that.
-    pub(crate) fn claimed_anew(&self) -> Self {
+    /// The view with a new `Rc`, so that it counts as its slot's only holder even if there are
+    /// others.
+    pub(crate) fn as_sole_holder(&self) -> Self {
         let storage = self.slot().map_or(self.storage.clone(), |slot| Storage::Slot(slot.into()));
         Self { storage, ..self.clone() }
     }

@@ -1,20 +1,20 @@
 //! How a kernel's code reaches views.
 
 use crate::code::{Access, Area, Argument, Kernel, Term, Value};
-use crate::task::FIRST_TURN;
+use crate::task::FIRST_ITERATION;
 use crate::view::{Storage, View};
 
 /// A view inside a kernel, for several reads or writes that share its arguments.
 pub(crate) struct Window<'k> {
     slot: Option<usize>,
-    /// The offset, or with no slot, the word that every element is.
+    /// The offset. Without a slot, it is the word that every element equals.
     start: Value<'k>,
     strides: Vec<Option<Value<'k>>>,
     is_own: bool,
 }
 
 impl<'k> Window<'k> {
-    /// The word at `coordinates`, which are one for each of the view's axes.
+    /// The word at `coordinates`, which has an entry for each of the view's axes.
     pub fn read(&self, coordinates: &[Value<'k>]) -> Value<'k> {
         let Some(slot) = self.slot else { return self.start };
         let (area, index) = self.locate(Access::reading(slot), coordinates);
@@ -41,10 +41,11 @@ impl Kernel {
         Window { strides, ..self.open_start(view) }
     }
 
-    /// A contiguous view as a vector, of which each thread takes only the element with its number.
+    /// Opens a contiguous view as a vector, of which each thread takes only the element with its
+    /// number.
     pub fn open_flat<'k>(&'k self, view: &View) -> Window<'k> {
         let strides = vec![Some(1.of(self))];
-        Window { strides, is_own: view.whole_slot().is_some(), ..self.open_start(view) }
+        Window { strides, is_own: view.covered_slot().is_some(), ..self.open_start(view) }
     }
 
     fn open_start<'k>(&'k self, view: &View) -> Window<'k> {
@@ -53,8 +54,8 @@ impl Kernel {
             Storage::Uniform(word) => self.argument(word),
             Storage::Slot(_) => {
                 let first = self.take_argument(Argument { word: view.offset as u32, base: slot });
-                view.turns.iter().fold(first, |start, &(depth, stride)| {
-                    start + self.parameter(FIRST_TURN + depth) * self.argument(stride as u32)
+                view.loop_strides.iter().fold(first, |start, &(depth, stride)| {
+                    start + self.parameter(FIRST_ITERATION + depth) * self.argument(stride as u32)
                 })
             }
         };

@@ -34,7 +34,7 @@ impl Array {
         self.clone().into_at(index)
     }
 
-    /// As [`Self::at`], but an update reuses the memory if no other array shares it.
+    /// Like [`Self::at`], but an update reuses the memory if no other array shares it.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;

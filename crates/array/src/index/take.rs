@@ -87,7 +87,7 @@ impl Array {
         self.take_along_axis_with(indices, axis, OutOfBounds::Fill)
     }
 
-    /// As [`Self::take_along_axis`], with another `mode`.
+    /// Like [`Self::take_along_axis`], with another `mode`.
     #[track_caller]
     pub fn take_along_axis_with(
         &self,
@@ -101,7 +101,7 @@ impl Array {
         Lines::new(NAME, self, &indices, axis, Some(mode)).read(self)
     }
 
-    /// As [`Self::take_along_axis`], for `i32` positions known to be in range.
+    /// Like [`Self::take_along_axis`], for `i32` positions known to be in range.
     #[track_caller]
     pub(crate) fn pick_along(&self, indices: &Self, axis: usize) -> Self {
         Lines::new("take_along_axis", self, indices, axis, None).read(self)

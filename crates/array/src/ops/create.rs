@@ -132,7 +132,7 @@ impl Array {
         Self::arange_as(start, stop, step, dtype)
     }
 
-    /// As [`Self::arange_by`], of `dtype`.
+    /// Like [`Self::arange_by`], of `dtype`.
     #[track_caller]
     pub fn arange_as(
         start: impl Into<Operand>,
@@ -179,7 +179,7 @@ impl Array {
         Self::linspace_as(start, stop, count, true, DType::F32)
     }
 
-    /// As [`Self::linspace`], of `dtype`, and one step short of `stop` unless `endpoint`.
+    /// Like [`Self::linspace`], of `dtype`, and one step short of `stop` unless `endpoint`.
     #[track_caller]
     pub fn linspace_as(start: f64, stop: f64, count: usize, endpoint: bool, dtype: DType) -> Self {
         let steps = count.saturating_sub(endpoint.into()).max(1);

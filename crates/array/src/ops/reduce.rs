@@ -200,7 +200,7 @@ impl Array {
         self.first_position(Reduction::Max, &Along::nonempty("argmax", axes, self.shape()))
     }
 
-    /// As [`Self::argmax_axis`], for the least element.
+    /// Like [`Self::argmax_axis`], for the least element.
     #[track_caller]
     pub fn argmin_axis(&self, axes: impl Into<Axes>) -> Self {
         self.first_position(Reduction::Min, &Along::nonempty("argmin", axes, self.shape()))

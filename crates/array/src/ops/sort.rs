@@ -20,7 +20,7 @@ impl Array {
         bind(Argsort, [self.swapaxes(axis, -1)]).swapaxes(axis, -1)
     }
 
-    /// As [`Self::argsort`], greatest first. Ties still keep their order.
+    /// Like [`Self::argsort`], greatest first. Ties still keep their order.
     #[track_caller]
     pub fn argsort_descending(&self, axis: impl Length) -> Self {
         let axis = resolve_axis("argsort", axis, self.shape());

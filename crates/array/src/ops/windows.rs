@@ -102,7 +102,7 @@ impl Array {
         where_(positions.equal(first), patches, 0).sum_axis(-2)
     }
 
-    /// As [`Self::max_pool`], for the mean. Padding counts as zeros.
+    /// Like [`Self::max_pool`], for the mean. Padding counts as zeros.
     ///
     /// ```
     /// # use keyfold_array::{Padding, prelude::*};

@@ -36,7 +36,7 @@ pub fn uniform_between(
     uniform_as(key, shape, low, high, DType::F32)
 }
 
-/// As [`uniform_between`], of any float type.
+/// Like [`uniform_between`], of any float type.
 #[track_caller]
 pub fn uniform_as(
     key: Key,
@@ -54,7 +54,7 @@ pub fn uniform_as(
     })
 }
 
-/// As [`uniform`], in the shape, float type and device of `like`.
+/// Like [`uniform`], in the shape, float type and device of `like`.
 #[track_caller]
 pub fn uniform_like(key: Key, like: &Array) -> Array {
     uniform_as(device_put(&key, like.device()), like.shape(), 0, 1, like.dtype())
@@ -95,7 +95,7 @@ pub fn normal(key: Key, shape: impl AsRef<[usize]>) -> Array {
     normal_as(key, shape, DType::F32)
 }
 
-/// As [`normal`], of any float type.
+/// Like [`normal`], of any float type.
 #[track_caller]
 pub fn normal_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     check_float("normal", dtype);
@@ -106,7 +106,7 @@ pub fn normal_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     })
 }
 
-/// As [`normal`], in the shape, float type and device of `like`.
+/// Like [`normal`], in the shape, float type and device of `like`.
 #[track_caller]
 pub fn normal_like(key: Key, like: &Array) -> Array {
     normal_as(device_put(&key, like.device()), like.shape(), like.dtype())

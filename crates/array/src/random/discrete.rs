@@ -20,7 +20,7 @@ pub fn bits(key: Key, shape: impl AsRef<[usize]>) -> Array {
     bits_as(key, shape, DType::U32)
 }
 
-/// As [`bits`], of any unsigned type.
+/// Like [`bits`], of any unsigned type.
 #[track_caller]
 pub fn bits_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     assert!(dtype.is_unsigned(), "bits: the type must be unsigned, not {dtype}");
@@ -125,7 +125,7 @@ pub fn categorical(key: Key, logits: &Array) -> Array {
     categorical_with(key, &logits.shape()[..axis], logits, axis)
 }
 
-/// As [`categorical`], with the classes along `axis`. The logits' other axes broadcast to `shape`.
+/// Like [`categorical`], with the classes along `axis`. The logits' other axes broadcast to `shape`.
 #[track_caller]
 pub fn categorical_with(
     key: Key,
@@ -175,7 +175,7 @@ pub fn shuffle(key: Key, array: &Array, axis: impl Length) -> Array {
     array.take_with(&permutation(key, array.shape()[axis]), axis, crate::OutOfBounds::Clip)
 }
 
-/// As [`shuffle`], with an order of its own for each line along `axis`.
+/// Like [`shuffle`], with an order of its own for each line along `axis`.
 #[track_caller]
 pub fn shuffle_independently(key: Key, array: &Array, axis: impl Length) -> Array {
     let axis = resolve_axis("shuffle", axis, array.shape());

@@ -17,20 +17,20 @@ use crate::primitives::Constant;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ExportError {
-    /// The target has no such operation on that type.
+    /// The target lacks an operation for some type.
     #[error("{target} lacks `{operation}` of {dtype}")]
     Lacks {
-        /// Such as `ONNX`.
+        /// The target's name, such as `ONNX`.
         target: &'static str,
-        /// As a printed graph has it.
+        /// The operation's name, as in a printed graph.
         operation: String,
-        /// That of its elements.
+        /// The type of the operation's elements.
         dtype: DType,
     },
     /// The function captured an array that has no values yet.
     #[error("the function captures a traced array; pass that as an argument")]
     TracedCapture,
-    /// The names for inputs, outputs or files do not do.
+    /// A name for an input, an output or a file is invalid.
     #[error("{0}")]
     Names(String),
 }
@@ -44,7 +44,7 @@ impl ExportError {
 }
 
 impl Graph {
-    /// The values of its last inputs, which the function captured.
+    /// The values of the graph's last inputs, which the function captured.
     pub(super) fn captures(&self) -> Result<Vec<Constant>, ExportError> {
         let vars = &self.inputs[self.inputs.len() - self.captured.len()..];
         let constant = |(values, &var): (&Option<_>, &usize)| {
@@ -58,7 +58,7 @@ impl Graph {
             .ok_or(ExportError::TracedCapture)
     }
 
-    /// With complex numbers as pairs, for a target that has none.
+    /// The graph with complex numbers as pairs of floats, for a target without a complex type.
     pub(super) fn in_real_numbers(&self) -> Self {
         Self { captured: self.captured.clone(), ..without_complex(self).into_owned() }
     }

@@ -1,4 +1,4 @@
-//! What reads a graph, and runs it or writes it for another program. Each target has one `match`
+//! The back ends, which run a graph or write it for another program. Each target has one `match`
 //! over the primitives.
 
 pub(crate) mod burn;

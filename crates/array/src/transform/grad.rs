@@ -30,7 +30,7 @@ pub fn grad<T: Tree>(function: impl Fn(T) -> Array) -> impl Fn(T) -> T {
     move |argument| both(argument).1
 }
 
-/// As [`grad`], with the function's value too.
+/// Like [`grad`], with the function's value too.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -46,7 +46,7 @@ pub fn value_and_grad<T: Tree>(function: impl Fn(T) -> Array) -> impl Fn(T) -> (
     }
 }
 
-/// As [`value_and_grad`], for a function that also returns a tree that is not differentiated.
+/// Like [`value_and_grad`], for a function that also returns a tree that is not differentiated.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -106,7 +106,7 @@ pub fn stop_gradient<T: Tree>(tree: &T) -> T {
     tree::map(tree, |leaf| bind(StopGradient, [leaf.clone()]))
 }
 
-/// As [`pull_back`], for a graph that has run already and must not print again.
+/// Like [`pull_back`], for a graph that has run already and must not print again.
 pub(crate) fn pull_back_again(
     graph: &Graph,
     inputs: &[Array],

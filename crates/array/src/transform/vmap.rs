@@ -64,7 +64,7 @@ pub fn vmap<T: Tree, U: Tree>(function: impl Fn(T) -> U) -> impl Fn(T) -> U {
     vmap_axes(function, 0, 0)
 }
 
-/// As [`vmap`], along `in_axes` of the argument and with the results stacked along `out_axes`.
+/// Like [`vmap`], along `in_axes` of the argument and with the results stacked along `out_axes`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;

@@ -45,9 +45,9 @@ fn a_file_cut_off_anywhere_is_an_error() {
     npy::save(&path, &array).unwrap();
     let single = fs::read(&path).unwrap();
     npy::save_npz_compressed(&path, [("x", &array)]).unwrap();
-    for whole in [single, fs::read(&path).unwrap()] {
-        for len in 0..whole.len() {
-            fs::write(&path, &whole[..len]).unwrap();
+    for complete in [single, fs::read(&path).unwrap()] {
+        for len in 0..complete.len() {
+            fs::write(&path, &complete[..len]).unwrap();
             assert!(npy::load(&path).is_err() && npy::load_npz(&path).is_err(), "{len} bytes");
         }
     }
@@ -59,9 +59,9 @@ fn a_flipped_bit_in_an_archive_never_changes_the_values() {
     let path = folder.path().join("x");
     let array = Array::arange(20);
     npy::save_npz(&path, [("x", &array)]).unwrap();
-    let whole = fs::read(&path).unwrap();
-    for at in 0..whole.len() {
-        let mut damaged = whole.clone();
+    let complete = fs::read(&path).unwrap();
+    for at in 0..complete.len() {
+        let mut damaged = complete.clone();
         damaged[at] ^= 1 << (at % 8);
         fs::write(&path, damaged).unwrap();
         assert!(

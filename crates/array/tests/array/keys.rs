@@ -30,7 +30,7 @@ fn keys_give_the_same_draws_under_every_transformation() {
 }
 
 #[test]
-fn a_stream_goes_on_past_32_bits() {
+fn a_stream_continues_past_32_bits() {
     let stream = Key::new(0).into_stream();
     assert_ne!(stream.get(1 << 32), stream.get(0));
     assert_eq!(stream.get(u32::MAX.into()), Key::new(0).fold_in(u32::MAX));
@@ -48,9 +48,9 @@ fn a_generator_gives_the_bits_of_its_key() {
 }
 
 #[test]
-fn a_normal_draw_has_gradients_for_its_mean_and_deviation() {
-    let total = |(mean, deviation): (Array, Array)| {
-        random::normal_with(Key::new(0), [3], mean, deviation).sum()
+fn a_normal_draw_has_gradients_for_its_mean_and_standard_deviation() {
+    let total = |(mean, std_dev): (Array, Array)| {
+        random::normal_with(Key::new(0), [3], mean, std_dev).sum()
     };
     let gradients = grad(total)((Array::from(1.0), Array::full([3], 2.0)));
     assert_eq!(gradients, (Array::from(3.0), random::normal(Key::new(0), [3])));
@@ -61,11 +61,11 @@ fn normal_draws_of_every_float_type_are_finite_and_standard() {
     for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
         let x = random::normal_like(Key::new(1), &Array::zeros_as([40_000], dtype));
         assert_eq!(x.dtype(), dtype);
-        // Four standard errors, and the bias of a grid of 128 values.
-        let [mean, deviation] = [x.mean(), x.std(0)].map(|moment| moment.item::<f64>());
+        // The tolerances are four standard errors, plus the bias of a grid of 128 values.
+        let [mean, std_dev] = [x.mean(), x.std(0)].map(|moment| moment.item::<f64>());
         assert!(
-            mean.abs() < 0.02 + 0.02 && (deviation - 1.0).abs() < 0.015 + 0.01,
-            "{dtype}: {mean}, {deviation}"
+            mean.abs() < 0.02 + 0.02 && (std_dev - 1.0).abs() < 0.015 + 0.01,
+            "{dtype}: {mean}, {std_dev}"
         );
     }
 }

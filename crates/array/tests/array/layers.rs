@@ -5,7 +5,7 @@ use keyfold_array::{Padding, make_graph};
 
 use crate::assert_close;
 
-/// In double precision it is made of plain operations, which the property tests vouch for.
+/// The reference is double precision, which uses plain operations that the property tests cover.
 #[test]
 fn standardize_agrees_with_its_formula_to_the_second_derivative() {
     for shape in [[2, 1, 3], [3, 9, 8], [2, 17, 21]] {
@@ -46,7 +46,7 @@ fn a_convolution_is_a_sum_of_shifted_products_whatever_the_length_of_its_rows() 
     }
 }
 
-/// Integers keep every sum exact, and double precision takes the way of all the patches.
+/// Integers keep every sum exact, and double precision multiplies the matrix of all patches.
 #[test]
 fn a_convolution_of_bytes_agrees_with_its_patches_under_every_transformation() {
     let bytes = random::randint(Key::new(0), [2, 3, 4, 9, 8], 0, 3).astype(DType::U8);

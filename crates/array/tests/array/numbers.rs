@@ -50,10 +50,10 @@ fn complex_functions_agree_with_num_complex() {
 fn complex_gradients_pass_through_loops_branches_and_maps() {
     let rows = complexes(1, &[4, 3]);
     let loss = |z: Array| {
-        let turn = |z: Array, row: Array| {
+        let body = |z: Array, row: Array| {
             (cond(&row.real().sum().greater(0), || z.sin() * &row, || z.conj() / &row), ())
         };
-        vmap(|z: Array| z.angle() + z.abs())(scan(z, rows.clone(), turn).0).sum()
+        vmap(|z: Array| z.angle() + z.abs())(scan(z, rows.clone(), body).0).sum()
     };
     let z = complexes(2, &[3]);
     let step = complexes(3, &[3]) * 1e-6;
@@ -82,21 +82,22 @@ fn complex_numbers_print_and_load_as_numpys() {
 fn thirty_two_bit_integers_saturate_around_their_zero_point() {
     let scale = Array::from(1.0);
     let zero = Array::from(-7);
-    let whole = Array::from([-1e10, 2.5, 1e10]).quantize(&scale, &zero, None);
-    assert_eq!(whole.values, Array::from([i32::MIN, -5, i32::MAX - 7]));
+    let integers = Array::from([-1e10, 2.5, 1e10]).quantize(&scale, &zero, None);
+    assert_eq!(integers.values, Array::from([i32::MIN, -5, i32::MAX - 7]));
     let beyond = Quantized::new(Array::from([i32::MAX, -6]), &scale, &zero, None);
     assert_eq!(beyond.dequantize(), Array::from([2f32.powi(31), 1.0]));
 }
 
 #[test]
 fn weights_that_eight_bits_hold_exactly_change_nothing() {
-    let whole = |seed, shape: [usize; 2]| {
+    let integers = |seed, shape: [usize; 2]| {
         random::randint(Key::new(seed), shape, -127, 128).astype(DType::F32)
     };
     // Each row of the inputs and each column of the weights reaches 127 of its own steps.
-    let x = whole(0, [5, 30]).at(s![.., 0]).set(127)
+    let x = integers(0, [5, 30]).at(s![.., 0]).set(127)
         * Array::from([1.0, 2.0, 0.25, 8.0, 1.0]).expand_dims(1);
-    let transposed = whole(1, [3, 30]).at(s![.., 1]).set(-127) * Array::from([[0.5], [1.0], [4.0]]);
+    let transposed =
+        integers(1, [3, 30]).at(s![.., 1]).set(-127) * Array::from([[0.5], [1.0], [4.0]]);
     let layer = |x: Array| x.matmul(&transposed.transpose());
     assert_eq!(jit(in_int8(layer))(x.clone()), layer(x.clone()));
     assert_ne!(in_int8(layer)(&x + 0.1), layer(x + 0.1));

@@ -38,13 +38,13 @@ fn an_epilogue_gives_the_bits_of_separate_operations() {
     {
         let [x, w, y] = normals([&[m, k], &[k, n], &[m, n]]);
         let y = y.at(s![0, ..3]).set(Array::from([f32::NAN, -0.0, 0.0]));
-        let whole = |[x, w, y]: [Array; 3]| finish(x.matmul(&w), &y);
-        let kernels = make_graph(whole)([x.clone(), w.clone(), y.clone()]).kernels();
+        let fused = |[x, w, y]: [Array; 3]| finish(x.matmul(&w), &y);
+        let kernels = make_graph(fused)([x.clone(), w.clone(), y.clone()]).kernels();
         assert_eq!(kernels.contains(label), n >= 16, "{kernels}");
 
         let sums = jit(|[x, w]: [Array; 2]| x.matmul(&w))([x.clone(), w.clone()]);
         let apart = jit(|[sums, y]: [Array; 2]| finish(sums, &y))([sums, y.clone()]);
-        assert!(bits(vec![jit(whole)([x, w, y])]) == bits(vec![apart]), "{label} of {m} {k} {n}");
+        assert!(bits(vec![jit(fused)([x, w, y])]) == bits(vec![apart]), "{label} of {m} {k} {n}");
     }
 }
 
@@ -80,7 +80,7 @@ fn any_number_of_threads_gives_the_bits_of_one() {
 }
 
 #[test]
-fn each_thread_can_have_helpers_of_its_own() {
+fn each_thread_can_have_workers_of_its_own() {
     let square = jit(|x: Array| x.matmul(&x));
     thread::scope(|scope| {
         for value in [1.0, 2.0, 3.0] {
@@ -114,8 +114,8 @@ fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
     }
 }
 
-/// `Q` of a QR decomposition is the one with orthonormal columns for which `R` is upper triangular
-/// with a positive diagonal.
+/// `Q` of a QR decomposition is the only matrix with orthonormal columns for which `R` is upper
+/// triangular with a positive diagonal.
 #[test]
 fn wide_orthogonal_weights_are_the_q_of_their_normal_draws() {
     for [inputs, outputs] in [[65, 65], [300, 200], [257, 257]] {

@@ -25,7 +25,7 @@ pub fn programs(length: usize, rows: usize, columns: usize) -> impl Strategy<Val
 }
 
 impl Program {
-    /// Arguments for it, different for each `draw`.
+    /// Arguments for the program, different for each `draw`.
     pub fn inputs(&self, draw: u64, dtype: DType) -> Vec<Array> {
         let Self { rows, columns, .. } = *self;
         let mut key = Key::new(self.seed).into_stream().get(draw);
@@ -34,7 +34,7 @@ impl Program {
         shapes.map(|shape| random::normal(key.fresh(), shape).astype(dtype)).into()
     }
 
-    /// The last three values that it computes.
+    /// The last three values that the program computes.
     pub fn run(&self, inputs: Vec<Array>) -> Vec<Array> {
         let mut values = inputs.clone();
         for &(operation, [a, b, choice]) in &self.instructions {
@@ -51,7 +51,7 @@ impl Program {
         values.split_off(values.len() - 3)
     }
 
-    /// One number that depends unevenly on all of [`Self::run`].
+    /// One number that depends on every result of [`Self::run`], with unequal weights.
     pub fn loss(&self, inputs: Vec<Array>) -> Array {
         let weighted = |value: &Array| {
             (value.ravel() * (Array::arange(value.size()) % 7 - 2).astype(value.dtype())).mean()

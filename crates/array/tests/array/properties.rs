@@ -12,7 +12,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use crate::assert_close;
 use crate::programs::{Program, programs};
 
-/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for more cases or other ones.
+/// `PROPTEST_CASES` asks for more cases, and `PROPTEST_RNG_SEED` for different cases.
 fn check(cases: u32, strategy: impl Strategy<Value = Program>, property: impl Fn(Program)) {
     let config = ProptestConfig {
         cases,
@@ -40,7 +40,7 @@ fn compiled_code_equals_eager_code() {
             program.inputs(0, DType::F32),
             "an argument that is shared must not change"
         );
-        // Arguments that are given away lend their memory, which must change nothing either.
+        // An unshared argument's memory is reused, which must not change the results either.
         assert_eq!(compiled(program.inputs(0, DType::F32)), compiled(shared));
     });
 }
@@ -126,7 +126,7 @@ fn vmap_and_grad_nest_in_either_order() {
     });
 }
 
-/// The level is fixed for a process, so this test runs itself again under each.
+/// The level is fixed for a process, so this test runs itself again under each level.
 #[test]
 fn every_simd_level_gives_the_same_bits() {
     const MARK: &str = "bits of all programs:";

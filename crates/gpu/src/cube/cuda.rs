@@ -19,7 +19,8 @@ use crate::code::Code;
 use crate::runtime::Runtime;
 use crate::toolkit::{check_architecture, check_versions};
 
-/// Looks for each thing that Burn needs, since it panics on a worker thread if one is missing.
+/// Checks for everything that Burn needs, since Burn panics on a worker thread if anything is
+/// missing.
 #[allow(unsafe_code)]
 pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
     // SAFETY: it loads only NVIDIA's own library, as any use of CUDA would.
@@ -75,7 +76,7 @@ fn check_toolkit(uses_tf32: bool) -> Result<(), String> {
     }
     match !uses_tf32 || has("crt/mma.h") {
         true => Ok(()),
-        false => Err("TF32 needs the header crt/mma.h; install the whole CUDA toolkit or \
+        false => Err("TF32 needs the header crt/mma.h; install the full CUDA toolkit or \
                       `nvidia-cuda-crt`, or unset KEYFOLD_TF32"
             .into()),
     }
@@ -114,7 +115,7 @@ fn tf32_product(
     [left, right, result]: [Handle; 3],
     [batch, m, k, n]: [usize; 4],
 ) -> bool {
-    // The client decides where it runs.
+    // The tensor's device is ignored, since the client decides where the product runs.
     let tensor = |handle, rows, columns| {
         let shape = [batch, rows, columns].into();
         CubeTensor::new_contiguous(client.clone(), CudaDevice::default(), shape, handle, DType::F32)

@@ -24,28 +24,30 @@ use self::translate::{WORD, cube_dim, settings, translate};
 use crate::download::{Piece, diagnose, rounds};
 use crate::runtime::{Built, CUBES_IN_A_ROW, Call, Failure, Launch, Memory, Part, Runtime};
 
-/// An allocation of this many bytes gets a page of its own size. The pools' pages for it would be
-/// up to a quarter of the GPU.
+/// An allocation of at least this many bytes gets a page of its own size. A pool's page for it
+/// would be up to a quarter of the GPU's memory.
 const OWN_PAGE: usize = 1 << 28;
-/// How many such sizes are remembered.
+/// How many sizes of dedicated pages are remembered.
 const PAGE_SIZES: usize = 16;
 /// The most words that are read at once, which is 32 MiB. On CUDA a read goes through a pool of
 /// pinned host memory that is never freed, and whose pages grow with the read to many gigabytes.
 const WORDS_IN_A_READ: usize = 1 << 23;
 
-/// Burn's product of two factors into a result, unless it has no kernel for these sizes.
+/// Runs Burn's product of two factors into a result. Returns false if Burn has no kernel for the
+/// sizes.
 type Product<R> = fn(&ComputeClient<R>, [Handle; 3], [usize; 4]) -> bool;
 
 struct Cube<R: cubecl::Runtime> {
     client: ComputeClient<R>,
     tf32_product: Option<Product<R>>,
-    /// The latest sizes of pages of their own.
+    /// The latest sizes of dedicated pages.
     page_sizes: Mutex<VecDeque<usize>>,
-    /// CubeCL tells of a failure once, and then hands out whatever lies in memory.
+    /// The first failure is kept, since CubeCL reports it once and then returns whatever is in
+    /// memory.
     driver_failure: Mutex<Option<String>>,
 }
 
-/// CubeCL reports some failures by panicking.
+/// Turns a panic into an error, since CubeCL reports some failures by panicking.
 fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| panic_message(&*panic).to_owned())
 }
@@ -57,10 +59,11 @@ fn start<R: cubecl::Runtime>(
 ) -> Result<Box<dyn Runtime>, String> {
     let mut client = guarded(|| R::client(device))
         .map_err(|cause| format!("its driver would not start it ({cause})"))?;
-    // SAFETY: with one stream for all threads, work runs in the order in which it was queued, so
-    // memory that is free or unshared on the host is so for the next kernel too.
+    // SAFETY: with one stream for all threads, work runs in the order in which it was queued. So
+    // memory that is free or unshared on the host is free or unshared for the next kernel too.
     unsafe { client.set_stream(StreamId::current()) };
-    let (page_sizes, driver_failure) = Default::default();
+    let page_sizes = Mutex::default();
+    let driver_failure = Mutex::default();
     Ok(Box::new(Cube { client, tf32_product, page_sizes, driver_failure }))
 }
 
@@ -69,9 +72,9 @@ fn handle(memory: &Memory) -> Handle {
 }
 
 fn part((memory, words): &Part) -> Handle {
-    let whole = handle(memory);
-    let after = whole.size_in_used() - 4 * words.end as u64;
-    whole.offset_start(4 * words.start as u64).offset_end(after)
+    let allocation = handle(memory);
+    let after = allocation.size_in_used() - 4 * words.end as u64;
+    allocation.offset_start(4 * words.start as u64).offset_end(after)
 }
 
 /// A launch in CubeCL's queue.
@@ -93,7 +96,8 @@ impl CubeKernel for Queued {
     }
 }
 
-/// A launch on memory that could not be had panics on CubeCL's own thread, which only logs that.
+/// A launch on memory that could not be allocated panics on CubeCL's own thread, which only logs
+/// the panic. So the launch marks its outputs as failed while it is dropped.
 impl Drop for Queued {
     fn drop(&mut self) {
         if std::thread::panicking() {
@@ -112,7 +116,7 @@ impl<R: cubecl::Runtime> Cube<R> {
         }
         let mut sizes = self.page_sizes.lock().unwrap_or_else(PoisonError::into_inner);
         if !sizes.contains(&words) {
-            // Idle pages of other sizes would be of no use to it.
+            // Idle pages of other sizes would be of no use to this allocation.
             self.client.memory_cleanup();
             sizes.truncate(PAGE_SIZES - 1);
             sizes.push_front(words);
@@ -198,7 +202,7 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
     }
 
     fn has_tf32_product(&self, sizes @ [count, m, k, n]: [usize; 4]) -> bool {
-        // The only way to ask is to try. With no kernel, Burn may also panic.
+        // The only way to find out is to try. Without a kernel, Burn may also panic.
         self.tf32_product.is_some_and(|product| {
             let operands = [m * k, k * n, m * n].map(|words| handle(&self.allocate(count * words)));
             guarded(|| product(&self.client, operands, sizes)) == Ok(true)
@@ -216,7 +220,8 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
     }
 
     fn most_buffers(&self) -> usize {
-        // CubeCL binds one more, for the parameters. Many would pass CUDA's limit on those.
+        // CubeCL binds one more buffer, for the parameters. Many buffers would pass CUDA's limit on
+        // a kernel's parameters.
         self.client.properties().hardware.max_bindings.min(32) as usize - 1
     }
 }

@@ -1,4 +1,4 @@
-//! From our steps to CubeCL's.
+//! Translates a kernel's steps to CubeCL's instructions.
 
 use cubecl::ir::{
     Arithmetic, BinaryOperator, Bitwise, Branch, Builtin, Comparison, ConstantValue, ElemType,
@@ -36,7 +36,7 @@ pub(super) fn translate(code: &Code) -> KernelDefinition {
         false => *builder.input_array(WORD.into()),
     };
     let buffers = code.buffers.iter().map(buffer).collect();
-    // Each is read once, since a software driver would load it again at every use.
+    // Each parameter is read once, since a software driver would load it again at every use.
     let parameter = |_| {
         let given = *builder.scalar(WORD);
         let held = *builder.scope.create_local(WORD.into());
@@ -44,7 +44,7 @@ pub(super) fn translate(code: &Code) -> KernelDefinition {
         held
     };
     let parameters = (0..code.parameters()).map(parameter).collect();
-    // So aligned, four neighbouring words can be one load.
+    // With this alignment, four neighbouring words can be one load.
     let shared = (code.shared > 0)
         .then(|| *builder.scope.create_shared_array(Type::new(WORD), code.shared, Some(16)));
     Translation { steps: &code.steps, buffers, shared, parameters, values: Vec::new() }
@@ -57,12 +57,12 @@ struct Translation<'a> {
     buffers: Vec<Variable>,
     shared: Option<Variable>,
     parameters: Vec<Variable>,
-    /// One for each step so far.
+    /// The value of each step so far.
     values: Vec<Variable>,
 }
 
 impl Translation<'_> {
-    /// Goes on to the end of the block or of the kernel.
+    /// Translates steps up to the end of the block or of the kernel.
     fn block(&mut self, scope: &mut Scope) {
         let zero = Variable::constant(ConstantValue::UInt(0), WORD);
         while let Some(&(step, kind)) = self.steps.get(self.values.len()) {
@@ -154,7 +154,8 @@ impl Translation<'_> {
                 };
                 (Cube::IndexAssign(store).into(), Some(self.list(area)))
             }
-            // CubeCL would hand a cell out again as soon as it is dropped.
+            // A cell is restricted, since CubeCL would reuse a plain local as soon as it is
+            // dropped.
             Step::Cell(first) => {
                 let cell = *scope.create_local_restricted(ty);
                 scope.add_local_mut(cell);

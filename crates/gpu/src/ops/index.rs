@@ -8,7 +8,7 @@ use crate::elements::combine;
 use crate::math::SIGN;
 
 impl View {
-    /// An index out of range reads the nearest row.
+    /// The table's rows at `indices`. An index out of range reads the nearest row.
     pub fn gather(&self, indices: &Self) -> Self {
         let result =
             self.program.empty(self.dtype, &[self.shape[0], indices.shape[1], self.shape[2]]);
@@ -21,19 +21,19 @@ impl View {
         result
     }
 
-    /// With `updates` written or combined in order, so one thread takes all of a column. An
-    /// index out of range is skipped.
+    /// The table with `updates` written or combined. To keep their order, one thread takes all of a
+    /// column. An index out of range is skipped.
     pub fn scatter(&self, op: Option<Reduction>, indices: &Self, updates: &Self) -> Self {
         let table = self.writable();
         let count = if self.len() == 0 { 0 } else { indices.shape[1] };
         for start in (0..count).step_by(LONGEST_LOOP) {
             self.program.on_threads(self.shape[0] * self.shape[2], |kernel, position| {
                 let at = kernel.coordinates(position, &[self.shape[0], self.shape[2]]);
-                kernel.repeat(kernel.count(LONGEST_LOOP.min(count - start)), |turn| {
-                    let turn = turn + kernel.count(start);
-                    let target = [at[0], kernel.read(indices, &[at[0], turn]), at[1]];
+                kernel.repeat(kernel.count(LONGEST_LOOP.min(count - start)), |iteration| {
+                    let iteration = iteration + kernel.count(start);
+                    let target = [at[0], kernel.read(indices, &[at[0], iteration]), at[1]];
                     kernel.when(target[1].less(kernel.count(self.shape[1])), || {
-                        let update = kernel.read(updates, &[at[0], turn, at[1]]);
+                        let update = kernel.read(updates, &[at[0], iteration, at[1]]);
                         let word = op.map_or(update, |op| {
                             combine(op, self.dtype, kernel.read(&table, &target), update)
                         });

@@ -16,7 +16,7 @@ const GUARDS: usize = 2;
 pub struct Instruction {
     /// What to compute.
     pub op: Elementwise,
-    /// What to compute it from.
+    /// The operation's operands.
     pub operands: Vec<Operand>,
     /// Whether anything after the chain reads the result.
     pub is_kept: bool,
@@ -30,7 +30,8 @@ pub enum Operand {
     Result(usize),
 }
 
-/// Records `body` for each element of `outputs`, on the words of `inputs` there. All have one shape.
+/// Records `body` for each element of `outputs`, on the matching words of `inputs`. All views have
+/// one shape.
 pub(super) fn each(
     inputs: &[&View],
     outputs: &[&View],
@@ -55,7 +56,7 @@ fn mapping(
             all.iter().all(|it| it.strides[last] == it.strides[axis] * shape[axis] as isize)
         };
         match runs.last_mut() {
-            Some((len, last)) if continues(*last) => (*len, *last) = (*len * shape[axis], axis),
+            Some(run) if continues(run.1) => *run = (run.0 * shape[axis], axis),
             _ => runs.push((shape[axis], axis)),
         }
     }
@@ -79,7 +80,8 @@ fn mapping(
 }
 
 impl Program {
-    /// The results that `chain` keeps. It is one kernel, unless that would use too many buffers.
+    /// Records `chain`, and returns the results that it keeps. The chain is one kernel, unless that
+    /// would use too many buffers.
     pub fn map(&self, shape: &[usize], chain: &[Instruction]) -> Vec<View> {
         let mut dtypes = Vec::<(DType, DType)>::new();
         let mut last_reads = vec![0; chain.len()];
@@ -156,7 +158,7 @@ fn inputs_of<'a>(
 }
 
 impl View {
-    /// Writes it over `target`, which has its shape and which nothing else may be reading.
+    /// Copies the view to `target`, which has its shape and which nothing else may be reading.
     pub(crate) fn write_to(&self, target: &Self) {
         each(&[self], &[target], |words| words.to_vec());
     }
@@ -167,23 +169,23 @@ impl View {
         copy
     }
 
-    /// With `window` in these spans.
+    /// The view with `window` written to these spans.
     pub fn update_slice(&self, spans: &[Span], window: &Self) -> Self {
-        let whole = self.writable();
-        window.write_to(&whole.slice(spans));
-        whole
+        let result = self.writable();
+        window.write_to(&result.slice(spans));
+        result
     }
 
-    /// `parts` one after another along `axis`, which makes `shape`.
+    /// Joins `parts` along `axis`. The result has `shape`.
     pub fn concatenate(parts: &[Self], axis: usize, shape: &[usize]) -> Self {
-        let whole = parts[0].program.empty(parts[0].dtype, shape);
+        let result = parts[0].program.empty(parts[0].dtype, shape);
         let mut start = 0;
         let copy = |part: &Self| {
-            let target = whole.along(axis, start, part.shape[axis]);
+            let target = result.along(axis, start, part.shape[axis]);
             start += part.shape[axis];
             (part.len() > 0).then(|| mapping(&[part], &[&target], |words| words.to_vec()))
         };
-        whole.program.push(Recorded::Kernels(parts.iter().filter_map(copy).collect()));
-        whole
+        result.program.push(Recorded::Kernels(parts.iter().filter_map(copy).collect()));
+        result
     }
 }

@@ -1,4 +1,4 @@
-//! Matrix products, and which kernel each gets.
+//! Matrix products, and the choice of a kernel for each product.
 
 use keyfold_backend::{DType, Reduction};
 use keyfold_kernels::Epilogue;
@@ -9,14 +9,15 @@ use super::tiles::Tiling;
 use crate::View;
 use crate::program::{Role, Step};
 
-/// With a shared axis up to this long, there is too little to share for tiles to gain.
+/// With a shared axis up to this long, tiles would reuse too little to gain anything.
 const SHORT: usize = 16;
 /// With this many multiply-adds, and no side under `TF32_SIDE`, tensor cores are worth their copies.
 const TF32_WORK: usize = 1 << 24;
 const TF32_SIDE: usize = 32;
 
 impl View {
-    /// `[m, k]` times `[k, n]`, or a batch of each, and then any epilogue with its operand.
+    /// Multiplies `[m, k]` by `[k, n]`, or batches of these matrices, and then applies any
+    /// epilogue.
     pub fn matmul(&self, other: &Self, then: Option<(Epilogue, &Self)>) -> Self {
         let (batch, &[m, k]) = self.shape.split_last_chunk().expect("it has two axes");
         let count = batch.iter().product();
@@ -49,15 +50,15 @@ impl View {
         product.reshape(&[batch, &[m, n]].concat())
     }
 
-    /// One thread for each.
+    /// Multiplies with one thread for each element of the result.
     fn by_elements(&self, right: &Self, then: Then) -> Self {
         let product =
             self.program.empty(self.dtype, &[self.shape[0], self.shape[1], right.shape[2]]);
         self.program.on_threads(product.len(), |kernel, position| {
             let at = kernel.coordinates(position, &product.shape);
-            let turns = kernel.count(self.shape[2]);
+            let iterations = kernel.count(self.shape[2]);
             let [x, y] = [self, right].map(|it| kernel.open(it));
-            let [sum] = kernel.fold(turns, [kernel.argument(0)], |[sum], inner| {
+            let [sum] = kernel.fold(iterations, [kernel.argument(0)], |[sum], inner| {
                 let x = x.read(&[at[0], at[1], inner]);
                 let y = y.read(&[at[0], inner, at[2]]);
                 [accumulate(self.dtype, sum, x, y)]
@@ -69,9 +70,11 @@ impl View {
         product
     }
 
-    /// Burn's kernel tells nobody if memory has run out, so ours stand before and after it.
+    /// Multiplies with Burn's kernel. It does not report a lack of memory, so our own kernels,
+    /// which do, run before and after it.
     fn by_tensor_cores(&self, right: &Self, sizes @ [count, m, _, n]: [usize; 4]) -> Self {
-        let computed = |view: &Self| match view.whole_slot().map(|it| self.program.slot(it).role) {
+        let computed = |view: &Self| match view.covered_slot().map(|it| self.program.slot(it).role)
+        {
             Some(Role::Result) => view.clone(),
             _ => view.copy(),
         };
@@ -82,7 +85,7 @@ impl View {
         product.copy()
     }
 
-    /// The sums after a kernel of the epilogue's own.
+    /// Applies the epilogue to these sums in a kernel of its own.
     fn finished(self, then: Then) -> Self {
         let Some((epilogue, y)) = then else { return self };
         let result = self.program.empty(self.dtype, &self.shape);

@@ -1,4 +1,5 @@
-//! The kernels. Each fixes its order of operations by shape alone, so a run repeats on one machine.
+//! The kernels. Each kernel fixes its order of operations by shape alone, so a run repeats on one
+//! machine.
 
 mod control;
 mod index;

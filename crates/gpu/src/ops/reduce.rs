@@ -11,7 +11,7 @@ use crate::elements::{combine, identity, rank};
 const SHARE: usize = 32;
 
 impl View {
-    /// Without `axis`.
+    /// Reduces along `axis`, which the result lacks.
     pub fn reduce(&self, op: Reduction, axis: usize) -> Self {
         let others = (0..self.shape.len()).filter(|&other| other != axis);
         let rows = self.transpose(&others.chain([axis]).collect::<Vec<_>>());
@@ -22,8 +22,8 @@ impl View {
         }
     }
 
-    /// What one thread for each row makes of `first`, by `next` of each element and its position.
-    /// The result is the first of those values.
+    /// Folds each row on one thread: it starts from `first`, and applies `next` to each element and
+    /// its position. The result is the first of the folded values.
     fn fold_rows<const N: usize>(
         &self,
         dtype: DType,
@@ -36,8 +36,8 @@ impl View {
             let at = kernel.coordinates(position, shape);
             let rows = kernel.open(self);
             let first = first.map(|word| kernel.argument(word));
-            let last = kernel.fold(kernel.count(len), first, |so_far, turn| {
-                next(so_far, rows.read(&[&at[..], &[turn]].concat()), turn)
+            let last = kernel.fold(kernel.count(len), first, |so_far, iteration| {
+                next(so_far, rows.read(&[&at[..], &[iteration]].concat()), iteration)
             });
             kernel.write(&result, &at, last[0]);
         });
@@ -49,12 +49,12 @@ impl View {
         self.fold_rows(dtype, [identity(op, dtype)], |[total], x, _| [combine(op, dtype, total, x)])
     }
 
-    /// Each cube takes a part of some rows. Several lanes share a row, and then combine in pairs.
+    /// Gives each cube a part of some rows. Several lanes share a row, and then combine in pairs.
     fn reduce_long_rows(&self, op: Reduction) -> Self {
         let (&len, shape) = self.shape.split_last().expect("it has an axis");
         let count = shape.iter().product::<usize>();
         let dtype = self.dtype;
-        // Neighbouring threads read neighbouring words, be those in one row or in several.
+        // Neighbouring threads read neighbouring words, whether these are in one row or in several.
         let is_along = self.strides[shape.len()].unsigned_abs() == 1;
         let lanes = match is_along {
             true => (len / 4).next_power_of_two().min(CUBE_THREADS),
@@ -80,12 +80,12 @@ impl View {
             let stride = parts * lanes;
             let terms = row.less(count).select((len + stride - start - 1) / stride, 0);
             let [total] =
-                kernel.fold(terms, [kernel.argument(identity(op, dtype))], |[total], turn| {
+                kernel.fold(terms, [kernel.argument(identity(op, dtype))], |[total], iteration| {
                     [combine(
                         op,
                         dtype,
                         total,
-                        rows.read(&[&at[..], &[start + turn * stride]].concat()),
+                        rows.read(&[&at[..], &[start + iteration * stride]].concat()),
                     )]
                 });
             kernel.store(Area::Shared, unit, total);
@@ -109,15 +109,15 @@ impl View {
     pub fn position_of(&self, op: Reduction) -> Self {
         let (&len, rows) = self.shape.split_last().expect("it has an axis");
         if len <= SHARE {
-            return self.fold_rows(DType::I32, [0, 0], |[position, best], x, turn| {
-                let merit = rank(self.dtype, x);
-                let merit = match (op, self.dtype) {
-                    (Reduction::Max, _) => merit,
-                    (_, DType::F32) => x.float().is_nan().select(merit, merit ^ u32::MAX),
-                    _ => merit ^ u32::MAX,
+            return self.fold_rows(DType::I32, [0, 0], |[position, best], x, iteration| {
+                let score = rank(self.dtype, x);
+                let score = match (op, self.dtype) {
+                    (Reduction::Max, _) => score,
+                    (_, DType::F32) => x.float().is_nan().select(score, score ^ u32::MAX),
+                    _ => score ^ u32::MAX,
                 };
-                let is_better = best.less(merit);
-                [is_better.select(turn, position), is_better.select(merit, best)]
+                let is_better = best.less(score);
+                [is_better.select(iteration, position), is_better.select(score, best)]
             });
         }
         let best =
@@ -134,7 +134,7 @@ impl View {
         marked.reduce(Reduction::Min, rows.len())
     }
 
-    /// The running sums along `axis`. Each pass doubles how far back they reach.
+    /// The running sums along `axis`. Each pass doubles how far back the sums reach.
     pub fn cumsum(&self, axis: usize) -> Self {
         let reaches = (0..).map(|pass| 1 << pass).take_while(|&reach| reach < self.shape[axis]);
         reaches.fold(self.clone(), |sums, reach| {
@@ -143,11 +143,11 @@ impl View {
                 let at = kernel.coordinates(position, &self.shape);
                 let reach = kernel.count(reach);
                 let own = kernel.read(&sums, &at);
-                let is_whole = at[axis].less(reach);
+                let is_complete = at[axis].less(reach);
                 let mut back = at.clone();
-                back[axis] = is_whole.select(0, at[axis] - reach);
+                back[axis] = is_complete.select(0, at[axis] - reach);
                 let sum = combine(Reduction::Sum, self.dtype, kernel.read(&sums, &back), own);
-                kernel.write(&next, &at, is_whole.select(own, sum));
+                kernel.write(&next, &at, is_complete.select(own, sum));
             });
             next
         })

@@ -1,11 +1,11 @@
-//! A merge sort, in which each thread bisects for where its stretch of a merge begins.
+//! A merge sort, in which each thread finds by bisection where its stretch of a merge begins.
 
 use keyfold_backend::DType;
 
 use crate::View;
 use crate::elements::rank;
 
-/// The outputs that one thread merges in a long row. A short one needs the threads more.
+/// The outputs that one thread merges in a long row. A short row gets a thread for each output.
 const STRETCH: usize = 32;
 const LONG_ROW: usize = 4096;
 
@@ -42,12 +42,12 @@ fn merge([ranks, order]: [View; 2], pass: usize) -> [View; 2] {
         let end = (start + run + run).min(len);
         let rank_at = |at| kernel.read(&ranks, &[row, (len - 1).min(at)]);
 
-        // How many of the outputs before its own come from the earlier run.
+        // `taken` counts how many of the outputs before this thread's come from the earlier run.
         let before = first - start;
         let least = before - before.min(end - middle);
         let most = before.min(middle - start);
-        let [taken] = kernel.fold(kernel.count(pass + 1), [least], |[taken], turn| {
-            let more = taken + (run >> turn);
+        let [taken] = kernel.fold(kernel.count(pass + 1), [least], |[taken], iteration| {
+            let more = taken + (run >> iteration);
             let is_earlier = rank_at(start + more - 1).less_equal(rank_at(middle + before - more));
             [(more.less_equal(most) & is_earlier).select(more, taken)]
         });
@@ -55,10 +55,10 @@ fn merge([ranks, order]: [View; 2], pass: usize) -> [View; 2] {
         let a = start + taken;
         let b = middle + before - taken;
         let heads = [a, b, rank_at(a), rank_at(b)];
-        kernel.fold(stretch.min(len - first), heads, |[a, b, of_a, of_b], turn| {
+        kernel.fold(stretch.min(len - first), heads, |[a, b, of_a, of_b], iteration| {
             let is_a = a.less(middle) & (end.less_equal(b) | of_a.less_equal(of_b));
             let from = is_a.select(a, b);
-            let to = [row, first + turn];
+            let to = [row, first + iteration];
             kernel.write(&merged[0], &to, is_a.select(of_a, of_b));
             kernel.write(&merged[1], &to, kernel.read(&order, &[row, from]));
             let next = from + 1;

@@ -1,4 +1,4 @@
-//! Values from little or nothing.
+//! Kernels that create values: ranges and random bits.
 
 use keyfold_backend::DType;
 use keyfold_kernels::Words;
@@ -25,14 +25,15 @@ fn threefry<'k>([k0, k1]: [Value<'k>; 2], counter: Value<'k>) -> [Value<'k>; 2] 
             a = a + b;
             b = ((b << by) | (b >> (32 - by))) ^ a;
         }
-        (a, b) = (a + schedule[group % 3], b + schedule[(group + 1) % 3] + group as u32);
+        a = a + schedule[group % 3];
+        b = b + schedule[(group + 1) % 3] + group as u32;
     }
     [a, b]
 }
 
 impl View {
-    /// For keys of `[..., 2]`, each one's `count` blocks from its counter in `starts` on, as
-    /// `shape`.
+    /// For keys of `[..., 2]`, `count` blocks of each key, beginning at its counter in `starts`.
+    /// The result has `shape`.
     pub fn threefry(&self, starts: &Self, count: usize, words: Words, shape: &[usize]) -> Self {
         let keys = self.reshape(&[starts.len(), 2]);
         let starts = starts.reshape(&[starts.len()]);

@@ -25,7 +25,8 @@ impl View {
         self.program.uniform(value.to_bits(), DType::F32)
     }
 
-    /// `(x - mean) * scale`, and `[rows, 1]` of that `scale`: `1 / sqrt(variance + epsilon)`.
+    /// Returns `(x - mean) * scale` and the `[rows, 1]` scales, which are
+    /// `1 / sqrt(variance + epsilon)`.
     pub fn standardize(&self, epsilon: f32) -> [Self; 2] {
         let [width, epsilon, one] = [self.shape[1] as f32, epsilon, 1.0].map(|x| self.scalar(x));
         let centred = compute(&[self, &self.row_sums(), &width], |x| x[0] - x[1] / x[2]);
@@ -35,7 +36,7 @@ impl View {
         [compute(&[&centred, &scales], |x| x[0] * x[1]), scales]
     }
 
-    /// `scales * (g - mean(g) - y * mean(g * y))`, where it is `y`.
+    /// `scales * (g - mean(g) - y * mean(g * y))`, where `y` is `self`.
     pub fn standardize_gradient(&self, scales: &Self, g: &Self) -> Self {
         let slopes = compute(&[g, self], |x| x[0] * x[1]).row_sums();
         let width = self.scalar(self.shape[1] as f32);

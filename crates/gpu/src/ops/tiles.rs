@@ -9,19 +9,19 @@ use crate::window::Window;
 const SIDE: usize = CUBE_THREADS.isqrt();
 /// Tiles shrink, and long sums are split, until there are about this many cubes to run at once.
 const ENOUGH_CUBES: usize = 128;
-/// The fewest terms that a sum is split into parts of.
+/// A sum is split only into parts of at least this many terms.
 const SHORTEST_PART: usize = 256;
 /// The words of shared memory that every GPU has.
 const SHARED: usize = 1 << 12;
-/// A thread's rows or columns lie in runs of up to this many, which is one load. Each line of a
-/// panel is longer by as many, so that the lines fall in different banks.
+/// A thread's rows or columns lie in runs of up to this many, which take one load. Each line of a
+/// panel is padded by the same number, so that the lines fall in different banks.
 const RUN: usize = 4;
 
-/// How a product of `[batch, m, k, n]` is shared out. It follows from those sizes alone.
+/// How a product of `[batch, m, k, n]` is divided among cubes. The sizes alone decide it.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
     sizes: [usize; 4],
-    /// The rows and the columns of one thread.
+    /// The numbers of rows and columns that one thread computes.
     each: [usize; 2],
     /// How many parts the shared axis is cut into. Their sums have yet to be added.
     pub splits: usize,
@@ -57,7 +57,7 @@ impl Tiling {
         1 << (SHARED / (SIDE * (self.each[0] + self.each[1]) + 2 * RUN)).ilog2()
     }
 
-    /// `[batch, splits, m, n]`. There must be only one split for an epilogue.
+    /// The partial products, `[batch, splits, m, n]`. An epilogue needs a single split.
     pub fn multiply(self, left: &View, right: &View, then: Then) -> View {
         let [count, m, k, n] = self.sizes;
         let depth = self.depth();
@@ -83,17 +83,17 @@ impl Tiling {
             };
             let fetch = |from| loads().map(move |(panel, at)| panel.fetch(batch, from, end, at));
 
-            // The next panels are on their way while these are multiplied.
+            // The next panels are fetched while the current panels are multiplied.
             let size = self.each[0] * self.each[1];
             let first: Vec<Value> =
                 vec![kernel.argument(0); size].into_iter().chain(fetch(begin)).collect();
-            let last = kernel.fold_all(kernel.count(part / depth), &first, |state, turn| {
+            let last = kernel.fold_all(kernel.count(part / depth), &first, |state, iteration| {
                 let (sums, fetched) = state.split_at(size);
                 for ((panel, [line, outer]), &word) in loads().zip(fetched) {
                     kernel.store(Area::Shared, panel.index(line, outer), word);
                 }
                 kernel.barrier();
-                let next: Vec<Value> = fetch(begin + (turn + 1) * depth as u32).collect();
+                let next: Vec<Value> = fetch(begin + (iteration + 1) * depth as u32).collect();
                 let sums = kernel.fold_all((depth as u32).of(kernel), sums, |sums, line| {
                     let xs = rows.load(line, y);
                     let ys = columns.load(line, x);
@@ -132,7 +132,7 @@ struct Panel<'k> {
     corner: Value<'k>,
     /// How much of `outer` one thread has.
     each: usize,
-    /// Its offset in shared memory.
+    /// The panel's offset in shared memory.
     start: usize,
 }
 
@@ -156,7 +156,7 @@ impl<'k> Panel<'k> {
         line * self.pitch() as u32 + outer + self.start as u32
     }
 
-    /// The line and the place in it of each element that `unit` brings in.
+    /// For each element that thread `unit` fetches, its line and its place in the line.
     fn places(&self, unit: Value<'k>, depth: usize) -> Vec<[Value<'k>; 2]> {
         let width = (SIDE * self.each) as u32;
         let depth = depth as u32;
@@ -187,7 +187,7 @@ impl<'k> Panel<'k> {
         (0..self.each).map(move |at| first + (at / run * SIDE * run + at % run) as u32)
     }
 
-    /// Those as rows or columns of the product.
+    /// The places of [`Self::own`], as rows or columns of the product.
     fn positions(&self, thread: Value<'k>) -> Vec<Value<'k>> {
         self.own(thread).map(|outer| self.corner + outer).collect()
     }

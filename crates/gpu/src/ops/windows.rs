@@ -1,4 +1,4 @@
-//! The places of a sliding window.
+//! The patches of a sliding window.
 
 use keyfold_backend::{Reduction, Windows};
 
@@ -27,9 +27,9 @@ impl View {
         });
         self.program.on_threads(images.len(), |kernel, position| {
             let at = kernel.coordinates(position, &shape);
-            let turns = kernel.count(most_down * most_across);
-            let [sum] = kernel.fold(turns, [kernel.argument(0)], |[sum], turn| {
-                let back = kernel.coordinates(turn, &[most_down, most_across]);
+            let iterations = kernel.count(most_down * most_across);
+            let [sum] = kernel.fold(iterations, [kernel.argument(0)], |[sum], iteration| {
+                let back = kernel.coordinates(iteration, &[most_down, most_across]);
                 let [(top, row, is_down), (left, column, is_across)] = [0, 1].map(|axis| {
                     let pixel = at[axis + 1];
                     let stride = kernel.count(windows.stride[axis]);

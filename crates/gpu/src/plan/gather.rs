@@ -1,5 +1,5 @@
-//! Copying a call's small inputs into its memory. Its kernels then need few buffers, and are the
-//! same wherever the inputs lay.
+//! Copies a call's small inputs into the call's memory. Its kernels then need few buffers, and do
+//! not depend on where the inputs were.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use crate::Gpu;
 use crate::code::{Access, Area, CUBE_THREADS, Code, Kernel, Term};
 use crate::runtime::{Call, Launch, Memory};
 
-/// The most pieces, and allocations that they come from, of one launch.
+/// The most pieces that one launch copies, and the most allocations that they come from.
 const PIECES: usize = 12;
 const SOURCES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
-    /// This word, again and again.
+    /// This word, repeated.
     Word(u32),
     /// The words from this offset on.
     Memory(&'a Memory, usize),
@@ -28,7 +28,8 @@ pub(crate) struct Piece<'a> {
 }
 
 impl Piece<'_> {
-    /// Grows by `next`, if that follows it at both ends. A state that the last call gave is so.
+    /// Extends the piece by `next`, if `next` follows it in both the source and the target. The
+    /// leaves of a state that the last call returned follow each other like this.
     fn absorb(&mut self, next: &Self) -> bool {
         let follows = match (self.source, next.source) {
             (Source::Memory(own, start), Source::Memory(other, at)) => {
@@ -43,8 +44,8 @@ impl Piece<'_> {
     }
 }
 
-/// Each piece has four parameters: the thread that it ends before, its source's number, its offset
-/// there or its word, and its offset in the target.
+/// The kernel that copies pieces. Each piece has four parameters: the thread that it ends before,
+/// its source's number, its offset there or its word, and its offset in the target.
 fn code() -> Code {
     let kernel = Kernel::default();
     let target = Area::Buffer(kernel.buffer(Access::writing(0)));
@@ -72,7 +73,7 @@ fn code() -> Code {
     kernel.code.take()
 }
 
-/// Queues the copies, in as few launches as it can.
+/// Queues the copies, in as few launches as possible.
 pub(crate) fn copy(gpu: &Gpu, mut pieces: Vec<Piece>, call: &Arc<Call>) {
     pieces.dedup_by(|next, piece| piece.absorb(next));
     let mut rest = &pieces[..];
@@ -98,7 +99,7 @@ pub(crate) fn copy(gpu: &Gpu, mut pieces: Vec<Piece>, call: &Arc<Call>) {
             parameters.extend([end as u32, number as u32, from, piece.offset as u32]);
         }
         rest = &rest[parameters.len() / 4..];
-        // What is left over is never read.
+        // The padding is never read.
         parameters.resize(4 * PIECES, end as u32);
         memories.resize(1 + SOURCES, first.target);
         gpu.launch(Launch {

@@ -10,9 +10,9 @@ use crate::Gpu;
 use crate::code::{self, Access, Area, Kernel};
 use crate::program::{Recorded, Step};
 use crate::runtime::{Built, CUBES_IN_A_ROW};
-use crate::task::{FIRST_TURN, Task};
+use crate::task::{FIRST_ITERATION, Task};
 
-/// A task with more cubes fills a GPU, and takes longer than a launch.
+/// A task with more cubes than this fills a GPU, and takes longer than a launch.
 const LARGE: usize = 1 << 10;
 /// The most steps of code in a launch, since compilers slow down on longer kernels.
 const LONGEST: usize = 1 << 13;
@@ -23,26 +23,26 @@ pub(super) fn is_large(task: &Task) -> bool {
 
 pub(super) struct Merged {
     pub kernel: Arc<Built>,
-    /// Which of the call's buffers the kernel's are.
+    /// For each of the kernel's buffers, its index among the call's buffers.
     pub buffers: Vec<usize>,
-    /// Its offset in the table, and the stride from one cube's entry to the next.
-    pub directory: [u32; FIRST_TURN],
+    /// The directory's offset in the table, and the stride from one cube's entry to the next.
+    pub directory: [u32; FIRST_ITERATION],
     pub cubes: usize,
 }
 
 /// Tasks for one launch.
 #[derive(Default)]
 struct Batch<'a> {
-    /// A task of each code and buffers, with those.
+    /// One task for each distinct pair of code and buffers, with these buffers.
     bodies: Vec<(&'a Task, Vec<usize>)>,
-    /// Each with the number of its body.
+    /// Each task, with the index of its body.
     tasks: Vec<(&'a Task, usize)>,
     /// The cubes of all tasks together.
     cubes: usize,
 }
 
 impl<'a> Batch<'a> {
-    /// Takes `task`, unless that would make a launch of over `most` buffers, or too long a kernel.
+    /// Adds `task`, unless the launch would then have over `most` buffers, or too long a kernel.
     fn take(&mut self, task: &'a Task, buffers: &[usize], most: usize) -> bool {
         if self.tasks.first().is_some_and(|first| is_large(first.0) || is_large(task)) {
             return false;
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// A plan's table in the making.
+/// A plan's table under construction.
 pub(super) struct Table<'a> {
     pub gpu: &'a Gpu,
     pub placement: &'a Placement,

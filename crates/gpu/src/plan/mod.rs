@@ -14,12 +14,12 @@ use self::merge::{Merged, Table};
 use self::place::{Allocation, Placement};
 use crate::program::{Control, Step};
 use crate::runtime::{Call, Launch, Memory, Part};
-use crate::task::FIRST_TURN;
+use crate::task::FIRST_ITERATION;
 use crate::tensor::Elements;
 use crate::view::Storage;
 use crate::{Gpu, Program, Tensor, View};
 
-/// A program that is fit to run, any number of times and from any thread.
+/// A program that is ready to run, any number of times and from any thread.
 pub struct Plan {
     gpu: &'static Gpu,
     steps: Vec<Step<Vec<Merged>>>,
@@ -32,7 +32,7 @@ pub struct Plan {
 struct Output {
     dtype: DType,
     len: usize,
-    /// Its slot, or else the word that every element is.
+    /// The output's slot, or the word that every element equals.
     slot: Result<usize, u32>,
 }
 
@@ -60,21 +60,21 @@ impl Plan {
         Self { gpu, steps, table: gpu.runtime.write(&table.words), placement, outputs }
     }
 
-    /// The indices of the inputs that it reads.
+    /// The indices of the inputs that the plan reads.
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         self.placement.inputs.iter().map(|input| input.index)
     }
 
-    /// Queues the work, given those [inputs](Self::inputs). It updates a large one in place if
-    /// nothing else shares that.
+    /// Queues the work, given the tensors for [`Self::inputs`]. A large input that nothing else
+    /// shares is updated in place.
     pub fn call(&self, inputs: Vec<Tensor>) -> Vec<Tensor> {
         let of_inputs = inputs.iter().filter_map(Tensor::health).cloned().collect();
         let call = Arc::new(Call { of_inputs, of_outputs: Default::default() });
         let buffers = self.placement.buffers.iter().map(|it| self.allocate(it, &inputs)).collect();
-        let mut run = Run { plan: self, buffers, parameters: vec![0; FIRST_TURN], call };
-        run.take_in(&inputs);
+        let mut run = Run { plan: self, buffers, parameters: vec![0; FIRST_ITERATION], call };
+        run.copy_inputs(&inputs);
         run.steps(&self.steps);
-        self.outputs.iter().map(|output| run.hand_out(output, &inputs)).collect()
+        self.outputs.iter().map(|output| run.output_tensor(output, &inputs)).collect()
     }
 
     fn allocate(&self, allocation: &Allocation, inputs: &[Tensor]) -> Memory {
@@ -108,7 +108,7 @@ impl Run<'_> {
     }
 
     /// Copies the inputs that are not already where the kernels will look.
-    fn take_in(&self, inputs: &[Tensor]) {
+    fn copy_inputs(&self, inputs: &[Tensor]) {
         let pieces = self.plan.placement.inputs.iter().zip(inputs).filter_map(|(input, tensor)| {
             let (target, words) = self.part(input.slot);
             let source = match &tensor.elements {
@@ -125,9 +125,9 @@ impl Run<'_> {
         for step in steps {
             match step {
                 Step::Kernels(launches) => launches.iter().for_each(|merged| self.launch(merged)),
-                Step::Block(Control::Times(turns), body) => {
-                    for turn in 0..*turns {
-                        self.parameters.push(turn as u32);
+                Step::Block(Control::Times(iterations), body) => {
+                    for iteration in 0..*iterations {
+                        self.parameters.push(iteration as u32);
                         self.steps(body);
                         self.parameters.pop();
                     }
@@ -151,7 +151,7 @@ impl Run<'_> {
     }
 
     fn launch(&mut self, merged: &Merged) {
-        self.parameters[..FIRST_TURN].copy_from_slice(&merged.directory);
+        self.parameters[..FIRST_ITERATION].copy_from_slice(&merged.directory);
         let memories: Vec<&Memory> = merged.buffers.iter().map(|&it| &self.buffers[it]).collect();
         self.plan.gpu.launch(Launch {
             kernel: &merged.kernel,
@@ -164,11 +164,11 @@ impl Run<'_> {
 
     fn read(&self, slot: usize) -> Vec<u32> {
         let words = self.plan.gpu.read(&[self.part(slot)]).swap_remove(0);
-        self.call.check().unwrap_or_else(|failure| self.plan.gpu.broke(failure));
+        self.call.check().unwrap_or_else(|failure| self.plan.gpu.report_failure(failure));
         words
     }
 
-    fn hand_out(&self, &Output { dtype, len, slot }: &Output, inputs: &[Tensor]) -> Tensor {
+    fn output_tensor(&self, &Output { dtype, len, slot }: &Output, inputs: &[Tensor]) -> Tensor {
         let placement = &self.plan.placement;
         let elements = match slot.map(|slot| &placement.regions[slot]) {
             Err(word) => Elements::Uniform(word),

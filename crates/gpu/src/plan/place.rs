@@ -7,11 +7,12 @@ use crate::Program;
 use crate::program::{Recorded, Role, Step};
 use crate::tensor::PACKED;
 
-/// Outputs up to this many words are packed apart, so that a loss does not keep a network alive.
+/// Outputs up to this many words are packed separately, so that a loss does not keep a network
+/// alive.
 const TINY: usize = 1 << 10;
 /// The most words that slots share in one allocation.
 const ARENA: usize = 1 << 26;
-/// In words. Large slots start on a multiple of it, as Burn's products need.
+/// Large slots start on a multiple of this many words, as Burn's products need.
 const ALIGNMENT: usize = 128;
 /// The buffer of the plan's table.
 pub(super) const TABLE: usize = 0;
@@ -19,7 +20,7 @@ pub(super) const TABLE: usize = 0;
 #[derive(Clone, Copy)]
 pub(super) enum Allocation {
     Table,
-    /// The large input at this place among those that are read, or a copy of it.
+    /// The large input at index `at` of [`Placement::inputs`], or a copy of it.
     Input {
         at: usize,
         is_written: bool,
@@ -42,13 +43,13 @@ pub(super) struct Input {
 
 pub(super) struct Placement {
     pub buffers: Vec<Allocation>,
-    /// One for each slot.
+    /// The region of each slot.
     pub regions: Vec<Region>,
-    /// Those that are read, in the order in which they lie.
+    /// The inputs that are read, in the order of their memory.
     pub inputs: Vec<Input>,
 }
 
-/// When a slot is in use, in steps, and how.
+/// The steps during which a slot is in use, and how it is used.
 #[derive(Clone, Default)]
 struct Life {
     time: Option<Range<usize>>,
@@ -67,8 +68,8 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-/// Notes the steps from `now` on in `lives`, and the time of each block in `blocks`, inner ones
-/// first. Returns the time after them.
+/// Records the steps from `now` on in `lives`, and the time of each block in `blocks`, inner blocks
+/// first. Returns the time after the steps.
 fn trace(
     program: &Program,
     steps: &[Recorded],
@@ -104,7 +105,7 @@ fn lives(program: &Program, steps: &[Recorded], outputs: &[usize]) -> Vec<Life> 
         if let Role::Input(_) = program.slot(slot).role {
             life.cover(0..1);
         }
-        // What enters or leaves a loop must last through all of its turns.
+        // A slot that enters or leaves a loop must last through all of its iterations.
         for block in &blocks {
             if life.time.as_ref().is_some_and(|time| {
                 overlap(time, block) && (time.start < block.start || block.end < time.end)
@@ -116,7 +117,7 @@ fn lives(program: &Program, steps: &[Recorded], outputs: &[usize]) -> Vec<Life> 
     lives
 }
 
-/// What may share an allocation.
+/// Only slots of the same group share an allocation.
 #[derive(Clone, Copy, PartialEq)]
 enum Group {
     Scratch,
@@ -128,7 +129,7 @@ enum Group {
 struct Arena {
     group: Group,
     buffer: usize,
-    /// The words and the time of each slot in it, by offset.
+    /// The words and the time of each slot in the arena, sorted by offset.
     tenants: Vec<(Range<usize>, Range<usize>)>,
 }
 
@@ -144,12 +145,13 @@ impl Arena {
 }
 
 impl Placement {
-    /// For `steps` in their final order.
+    /// Places the slots of `steps`, which must be in their final order.
     pub fn new(program: &Program, steps: &[Recorded], outputs: &[usize]) -> Self {
         let gpu = program.gpu();
         let slots = program.0.slots.borrow();
         let lives = lives(program, steps, outputs);
-        // Outputs and inputs lie in their own order, so a state goes from call to call in one piece.
+        // Outputs and inputs keep their order in memory, so a state goes from call to call in one
+        // piece.
         let mut order: Vec<usize> =
             (0..slots.len()).filter(|&it| lives[it].time.is_some()).collect();
         order.sort_by_cached_key(|&slot| match slots[slot].role {

@@ -1,4 +1,4 @@
-//! Orders a program's tasks into waves, in which none depends on another.
+//! Orders a program's tasks into waves. No task of a wave depends on another task of that wave.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use crate::code::Access;
 use crate::program::{Recorded, Step};
 use crate::task::Task;
 
-/// Every step that prints writes this, so that they stay in order.
+/// Every step that prints writes this imaginary slot, so that the prints stay in order.
 const SCREEN: usize = usize::MAX;
 
 /// The first wave that may read a slot, and the first that may write it.
@@ -18,8 +18,8 @@ struct Ready {
     to_write: usize,
 }
 
-/// Puts each step in the earliest wave that it can be in. Large ones keep their order, since they
-/// gain nothing from company, and their results would only wait in memory.
+/// Puts each step in the earliest possible wave. Large steps keep their order, since they gain
+/// nothing from sharing a launch, and their results would only wait in memory.
 pub(super) fn arrange(program: &Program, steps: Vec<Recorded>) -> Vec<Recorded> {
     let mut ready: HashMap<usize, Ready> = HashMap::new();
     let mut waves = Vec::<(Vec<Task>, Vec<Recorded>)>::new();

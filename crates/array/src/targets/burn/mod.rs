@@ -6,7 +6,8 @@ use keyfold_backend::{Buffer, Reduction};
 use crate::primitives::{Concatenate, Primitive, Reduce, Slice, Transpose};
 use crate::types::Type;
 
-/// The result, unless Burn would not give JAX's and a kernel has to.
+/// Runs a primitive on Burn. Returns `None` where Burn would not give JAX's result, so a kernel
+/// must run.
 pub(crate) fn run(primitive: &Primitive, inputs: &[Operand], result: &Type) -> Option<Buffer> {
     match primitive {
         Primitive::Constant(constant) => Some(constant.values.clone()),

@@ -8,7 +8,7 @@ use keyfold_backend::{Buffer, DType, Scalar, Span};
 use super::functions::Functions;
 use crate::types::Type;
 
-/// The C type, for one that [`has_type`].
+/// The name of `dtype` in C. [`has_type`] must hold for it.
 pub(super) fn c_type(dtype: DType) -> String {
     match dtype {
         DType::Bool => "bool".into(),
@@ -17,7 +17,7 @@ pub(super) fn c_type(dtype: DType) -> String {
     }
 }
 
-/// Other floats would need more of the maths library.
+/// Whether an export can use `dtype`. Floats other than `f32` would need more of the maths library.
 pub(super) fn has_type(dtype: DType) -> bool {
     dtype == DType::F32 || !dtype.is_inexact()
 }
@@ -40,26 +40,26 @@ fn literal(value: Scalar) -> String {
     }
 }
 
-/// `value`, once it is converted to `dtype`.
+/// The literal for `value` converted to `dtype`.
 pub(super) fn converted(value: f64, dtype: DType) -> String {
     literal(Buffer::from_fn(dtype, 1, |_| Scalar::Float(value)).get(0))
 }
 
 struct Store {
-    /// An array's name, or the literal that it is everywhere.
+    /// The name of an array, or the literal that every element equals.
     text: String,
     is_literal: bool,
     dtype: DType,
 }
 
-/// An array as a strided window on a store. If their types differ, reading it converts.
+/// An array as a strided window on a store. If their types differ, each read converts the element.
 #[derive(Clone)]
 pub(super) struct View {
     pub ty: Type,
     store: Rc<Store>,
     pub strides: Vec<isize>,
     pub offset: isize,
-    /// The part of the offset that depends on a loop's turn.
+    /// The terms of the offset that depend on loop counters.
     terms: Vec<String>,
 }
 
@@ -80,7 +80,7 @@ impl View {
         Self::of(Store { text, is_literal: true, dtype: ty.dtype }.into(), ty)
     }
 
-    /// Whether reading it converts.
+    /// Whether each read converts the element to another type.
     pub fn is_cast(&self) -> bool {
         self.ty.dtype != self.store.dtype
     }
@@ -102,7 +102,7 @@ impl View {
         row
     }
 
-    /// The part at these first positions.
+    /// The part at these positions of the first axes.
     pub fn part(&self, index: &[impl AsRef<str>]) -> Self {
         index.iter().fold(self.clone(), |view, at| view.row(at.as_ref()))
     }
@@ -123,7 +123,7 @@ impl View {
         Self { ty: Type { shape, ..self.ty }, strides, ..self.clone() }
     }
 
-    /// With `axis` last.
+    /// The view with `axis` moved to the end.
     pub fn along(&self, axis: usize) -> Self {
         let others = (0..self.strides.len()).filter(|&other| other != axis);
         self.transposed(&others.chain([axis]).collect::<Vec<_>>())
@@ -144,7 +144,8 @@ impl View {
         let mut view = self.clone();
         for ((span, len), stride) in spans.iter().zip(&mut view.ty.shape).zip(&mut view.strides) {
             view.offset += span.start as isize * *stride;
-            (*len, *stride) = (span.len, if span.len > 1 { *stride * span.step } else { 0 });
+            *len = span.len;
+            *stride = if span.len > 1 { *stride * span.step } else { 0 };
         }
         view
     }
@@ -155,7 +156,7 @@ pub(super) struct Code {
     pub body: String,
     pub functions: Functions,
     constants: Vec<Buffer>,
-    /// The arrays for results, with their lengths. One that no view holds is free.
+    /// The arrays for results, with their lengths. An array that no view holds is free.
     scratch: Vec<(Rc<Store>, usize)>,
     depth: usize,
 }
@@ -165,7 +166,7 @@ impl Code {
         self.body += &format!("{}{text}\n", "    ".repeat(self.depth + 1));
     }
 
-    /// `head`, such as `if (x)`, with what `body` writes in braces.
+    /// Writes `head`, such as `if (x)`, followed by what `body` writes in braces.
     pub fn block<R>(&mut self, head: &str, body: impl FnOnce(&mut Self) -> R) -> R {
         self.line(format!("{head} {{").trim_start());
         self.depth += 1;
@@ -175,13 +176,13 @@ impl Code {
         result
     }
 
-    /// A loop, whose `body` gets the name of its counter.
+    /// Writes a loop, whose `body` gets the name of the counter.
     pub fn count<R>(&mut self, len: usize, body: impl FnOnce(&mut Self, &str) -> R) -> R {
         let i = format!("i{}", self.depth);
         self.block(&format!("for (int32_t {i} = 0; {i} < {len}; {i}++)"), |code| body(code, &i))
     }
 
-    /// Loops over `shape`. An axis of length 1 needs none.
+    /// Writes nested loops over `shape`. An axis of length 1 needs no loop.
     pub fn each(&mut self, shape: &[usize], body: &mut dyn FnMut(&mut Self, &[String])) {
         let Some((&len, outer)) = shape.split_last() else { return body(self, &[]) };
         self.each(outer, &mut |code, index| {
@@ -201,7 +202,7 @@ impl Code {
         self.fill(target, |at| values.at(at));
     }
 
-    /// The free array that has to grow least, or a new one.
+    /// Takes the free array that has to grow least, or makes a new array.
     pub fn allocate(&mut self, ty: &Type) -> View {
         let is_free = |&at: &usize| {
             Rc::strong_count(&self.scratch[at].0) == 1 && self.scratch[at].0.dtype == ty.dtype
@@ -263,7 +264,7 @@ impl Code {
         self.constants.iter().enumerate().filter(is_read).map(table).collect()
     }
 
-    /// The members of `scratch`, and their bytes.
+    /// The members of the C struct `scratch`, and their size in bytes.
     pub fn scratch(&self) -> (String, usize) {
         let member = |(at, (store, len)): (usize, &(Rc<Store>, usize))| {
             format!("        {} a{at}[{len}];\n", c_type(store.dtype))

@@ -9,11 +9,12 @@ use keyfold_kernels::math::*;
 use super::code::{c_type, converted, float};
 use crate::operand::integer_range;
 
-/// Those that are used, each after those that it uses.
+/// The name and the text of each function in use. A function comes after the functions that it
+/// calls.
 #[derive(Default)]
 pub(super) struct Functions(Vec<(String, String)>);
 
-/// By Horner's rule.
+/// The expression for a polynomial, by Horner's rule.
 fn polynomial(x: &str, coefficients: &[f32]) -> String {
     let terms = coefficients.iter().map(|&it| float(it));
     terms.reduce(|sum, term| format!("fmaf({sum}, {x}, {term})")).unwrap_or_default()
@@ -32,7 +33,8 @@ impl Functions {
             (Elementwise::Binary(op @ (Add | Subtract)), [x, y]) if is_float => {
                 return Some(format!("{x} {} {y}", symbol(op)));
             }
-            // A compiler turns a division by a power of two into a product.
+            // A quotient is rounded too, since a compiler turns a division by a power of two into a
+            // product.
             (Elementwise::Binary(op @ (Multiply | Divide)), [x, y]) if is_float => {
                 return Some(self.rounded(&format!("{x} {} {y}", symbol(op))));
             }
@@ -61,13 +63,13 @@ impl Functions {
             _ => integer(op, dtype),
         };
         let ty = c_type(dtype);
-        let gives = c_type(op.result(&vec![dtype; operands.len()])?);
+        let return_type = c_type(op.result(&vec![dtype; operands.len()])?);
         let parameters = ["x", "y"].map(|name| format!("{ty} {name}"))[..operands.len()].join(", ");
-        self.define(&gives, &name, &parameters, &body);
+        self.define(&return_type, &name, &parameters, &body);
         Some(format!("{name}({})", operands.join(", ")))
     }
 
-    fn define(&mut self, gives: &str, name: &str, parameters: &str, body: &str) {
+    fn define(&mut self, return_type: &str, name: &str, parameters: &str, body: &str) {
         if self.0.iter().all(|(known, _)| known != name) {
             let mut depth = 1;
             let indent = |line: &str| {
@@ -80,7 +82,7 @@ impl Functions {
             let body: String = body.lines().map(indent).collect();
             self.0.push((
                 name.into(),
-                format!("static {gives} {name}({parameters}) {{\n{body}}}\n\n"),
+                format!("static {return_type} {name}({parameters}) {{\n{body}}}\n\n"),
             ));
         }
     }
@@ -116,7 +118,7 @@ impl Functions {
         format!("float_of({x})")
     }
 
-    /// `size`, which is not negative, with the sign of `x`.
+    /// The expression for `size`, which is not negative, with the sign of `x`.
     fn signed(&mut self, size: &str) -> String {
         let bits = format!("{} | ({} & 0x80000000u)", self.bits(size), self.bits("x"));
         self.of_bits(&bits)
@@ -280,7 +282,7 @@ impl Functions {
         Some(match op {
             Binary::Maximum => "return x > y || x != x ? x : y;".into(),
             Binary::Minimum => "return x < y || x != x ? x : y;".into(),
-            // Long division, in which each subtraction is exact.
+            // This is long division, in which each subtraction is exact.
             Binary::Remainder => format!(
                 "const float by = {};
                 float rest = {}, step = by;
@@ -296,7 +298,7 @@ impl Functions {
         })
     }
 
-    /// `void threefry(first, second, counter, uint32_t block[2])`.
+    /// Defines `void threefry(first, second, counter, uint32_t block[2])`, and returns its name.
     pub fn threefry(&mut self) -> &'static str {
         let body = "static const uint8_t rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
             const uint32_t key[3] = {first, second, first ^ second ^ 0x1bd11bdau};
@@ -354,7 +356,8 @@ fn cast(from: DType, to: DType) -> String {
     )
 }
 
-/// Arithmetic is unsigned, since only that wraps in C.
+/// The body of an integer function. Its arithmetic is unsigned, since only unsigned integers wrap
+/// in C.
 fn integer(op: Elementwise, dtype: DType) -> String {
     use {Binary::*, Elementwise::Binary as Two, Elementwise::Unary as One};
     let ty = c_type(dtype);

@@ -11,19 +11,19 @@ use super::export::ExportError;
 use crate::graph::Graph;
 use crate::types::Type;
 
-/// A microcontroller's task often has a stack of only twice this.
+/// Larger scratch memory is static, since a microcontroller's task often has a stack of only 8 KiB.
 const MOST_STACK_BYTES: usize = 4096;
 
-/// What keeps a compiler's options from changing the results.
+/// The directives that keep a compiler's options from changing the results.
 const PREAMBLE: &str = include_str!("preamble.h");
 
 /// What [`Graph::to_c`] writes.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CFiles {
-    /// It declares the function, with its shapes and its memory.
+    /// The header, which declares the function and documents its shapes and its memory.
     pub header: String,
-    /// It stands alone.
+    /// The source file, which does not need the header.
     pub source: String,
 }
 
@@ -61,7 +61,7 @@ impl Graph {
                 dtype: ty.dtype,
             });
         }
-        // The source has its own names for them, which nothing else in it can hide.
+        // The source numbers its parameters, so that the user's names cannot clash with its own.
         let own: Vec<String> = (0..inputs.len())
             .map(|at| format!("input{at}"))
             .chain((0..outputs.len()).map(|at| format!("output{at}")))

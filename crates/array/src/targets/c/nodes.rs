@@ -13,7 +13,8 @@ use crate::types::Type;
 type Views = Result<Vec<View>, ExportError>;
 
 impl Code {
-    /// Of one whose orders the CPU has [settled](crate::targets::cpu::settled).
+    /// Writes the loops of a graph whose orders of summation the CPU has
+    /// [settled](crate::targets::cpu::settled).
     pub(super) fn graph(&mut self, graph: &Graph, inputs: Vec<View>) -> Views {
         let mut last_reads = vec![0; graph.types.len()];
         for (at, node) in graph.nodes.iter().enumerate() {
@@ -53,13 +54,13 @@ impl Code {
         Ok(graph.outputs.iter().flat_map(|&var| views[var].clone()).collect())
     }
 
-    /// `None` if C lacks it.
+    /// Writes the loops of one node. Returns `None` if C lacks the primitive.
     fn node(&mut self, primitive: &Primitive, x: &[View], results: &[Type]) -> Option<Vec<View>> {
         use Primitive::*;
         let ty = results.first()?;
         Some(vec![match primitive {
             Constant(constant) => self.constant(&constant.values, ty),
-            Iota(_) => self.made(ty, |at| at[0].clone()),
+            Iota(_) => self.filled(ty, |at| at[0].clone()),
             Threefry(blocks) => self.threefry(blocks, &x[0], &x[1], ty),
             Elementwise(op) => self.elementwise(*op, x, ty)?,
             Reshape(_) | StopGradient(_) => self.reshape(&x[0], &ty.shape),
@@ -72,7 +73,7 @@ impl Code {
                 result
             }
             Concatenate(axis) => self.concatenate(x, axis.0, ty),
-            Gather(_) => self.made(ty, |at| {
+            Gather(_) => self.filled(ty, |at| {
                 let index = x[1].at(&at[..2]);
                 let last = x[0].ty.shape[1] as isize - 1;
                 x[0].at(&[
@@ -98,12 +99,12 @@ impl Code {
             }
             Convolution(_) | Overlay(_) | StandardizeGradient(_) | DebugPrint(_) => return None,
             Imaginary(_) | Pair(_) | Scan(_) | While(_) | Switch(_) => {
-                unreachable!("it has been dealt with")
+                unreachable!("the caller has handled it")
             }
         }])
     }
 
-    fn made(&mut self, ty: &Type, value: impl Fn(&[String]) -> String) -> View {
+    fn filled(&mut self, ty: &Type, value: impl Fn(&[String]) -> String) -> View {
         let result = self.allocate(ty);
         self.fill(&result, value);
         result
@@ -111,7 +112,7 @@ impl Code {
 
     fn elementwise(&mut self, op: Elementwise, x: &[View], ty: &Type) -> Option<View> {
         let dtype = x[x.len() - 1].ty.dtype;
-        // Narrow weights stay where they lie, and are widened as they are read.
+        // Narrow weights are not copied, but widened as they are read.
         if matches!(op, Elementwise::Cast(DType::I32 | DType::F32))
             && dtype.size() < 4
             && !x[0].is_cast()
@@ -207,7 +208,7 @@ impl Code {
         result
     }
 
-    /// Whether `x < y`, or else `odd` alone of the two is NaN.
+    /// The condition that `x < y`, or that `odd` is NaN and `other` is not.
     fn is_below(
         &mut self,
         dtype: DType,
@@ -225,7 +226,7 @@ impl Code {
     }
 
     fn position_of(&mut self, op: Reduction, x: &View, ty: &Type) -> View {
-        let result = self.made(ty, |_| "0".into());
+        let result = self.filled(ty, |_| "0".into());
         self.each(&x.ty.shape, &mut |code, at| {
             let (position, line) = at.split_last().expect("there is an axis");
             let value = &x.at(at);
@@ -237,7 +238,8 @@ impl Code {
         result
     }
 
-    /// Shell's sort, which needs no more memory. Positions settle its ties.
+    /// Sorts by Shell's method, which needs no more memory. Ties go by position, so the sort is
+    /// stable.
     fn argsort(&mut self, x: &View, ty: &Type) -> View {
         let result = self.allocate(ty);
         let (&len, lines) = ty.shape.split_last().expect("there is an axis");
@@ -265,43 +267,44 @@ impl Code {
         result
     }
 
-    /// By way of copies, since a carry's next value may be a view of another.
-    fn carry_on(&mut self, carries: &[View], next: &[View]) {
+    /// Assigns the carries through copies, since a carry's next value may be a view of another
+    /// carry.
+    fn assign_carries(&mut self, carries: &[View], next: &[View]) {
         let copies: Vec<View> = next.iter().map(|it| self.copy(it)).collect();
         carries.iter().zip(&copies).for_each(|(carry, copy)| self.write(carry, copy));
     }
 
     fn scan(&mut self, scan: &Scan, operands: &[View], results: &[Type]) -> Views {
-        let [carries, sliced, whole] = scan.parts(operands);
+        let [carries, sliced, shared] = scan.parts(operands);
         let carries: Vec<View> = carries.iter().map(|it| self.copy(it)).collect();
         let stacks: Vec<View> =
             results[scan.carries..].iter().map(|ty| self.allocate(ty)).collect();
-        self.count(scan.length, |code, turn| {
+        self.count(scan.length, |code, step| {
             let row = if scan.reverse {
-                format!("{} - {turn}", scan.length as isize - 1)
+                format!("{} - {step}", scan.length as isize - 1)
             } else {
-                turn.into()
+                step.into()
             };
             let rows: Vec<View> = sliced.iter().map(|it| it.row(&row)).collect();
-            let next = code.graph(&scan.body, [&carries, &rows, whole].concat())?;
+            let next = code.graph(&scan.body, [&carries, &rows, shared].concat())?;
             stacks
                 .iter()
                 .zip(&next[scan.carries..])
                 .for_each(|(stack, own)| code.write(&stack.row(&row), own));
-            code.carry_on(&carries, &next[..scan.carries]);
+            code.assign_carries(&carries, &next[..scan.carries]);
             Ok(())
         })?;
         Ok([carries, stacks].concat())
     }
 
     fn while_loop(&mut self, While { graphs: [test, body] }: &While, operands: &[View]) -> Views {
-        let (carries, whole) = operands.split_at(body.outputs.len());
+        let (carries, shared) = operands.split_at(body.outputs.len());
         let carries: Vec<View> = carries.iter().map(|it| self.copy(it)).collect();
         self.block("for (;;)", |code| {
-            let goes_on = code.graph(test, [&carries, whole].concat())?[0].at(&[""; 0]);
-            code.line(format!("if (!{goes_on}) break;"));
-            let next = code.graph(body, [&carries, whole].concat())?;
-            code.carry_on(&carries, &next);
+            let continues = code.graph(test, [&carries, shared].concat())?[0].at(&[""; 0]);
+            code.line(format!("if (!{continues}) break;"));
+            let next = code.graph(body, [&carries, shared].concat())?;
+            code.assign_carries(&carries, &next);
             Ok(())
         })?;
         Ok(carries)

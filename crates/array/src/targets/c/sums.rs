@@ -8,14 +8,14 @@ use super::functions::Functions;
 use crate::types::Type;
 
 impl Code {
-    /// Joins `term` to the variable `total`.
+    /// Combines `term` into the variable `total`.
     pub(super) fn absorb(&mut self, op: Reduction, dtype: DType, total: &str, term: String) {
         let joined =
             self.functions.apply(Elementwise::Binary(op.into()), dtype, &[total.into(), term]);
         self.line(format!("{total} = {};", joined.expect("C has every reduction")));
     }
 
-    /// Leaves the whole of `lanes` in the first, by joining its halves again and again.
+    /// Reduces the array `lanes` into its first element, by repeatedly combining its halves.
     fn halve(&mut self, op: Reduction, dtype: DType, lanes: usize) {
         self.block(&format!("for (int32_t half = {}; half > 0; half /= 2)", lanes / 2), |code| {
             code.block("for (int32_t lane = 0; lane < half; lane++)", |code| {
@@ -24,7 +24,7 @@ impl Code {
         });
     }
 
-    /// Sets the variable `total` to `len` terms joined, in groups if they are many.
+    /// Sets the variable `total` to the reduction of `len` terms, in groups if there are many.
     fn total(
         &mut self,
         op: Reduction,
@@ -50,7 +50,7 @@ impl Code {
         });
     }
 
-    /// Along the last axis.
+    /// Reduces the last axis.
     pub(super) fn reduce(&mut self, op: Reduction, x: &View, ty: &Type, is_in_lanes: bool) -> View {
         let result = self.allocate(ty);
         let dtype = ty.dtype;
@@ -98,7 +98,8 @@ impl Code {
         let dtype = ty.dtype;
         let (&n, rows) = ty.shape.split_last().expect("it is a matrix");
         let k = x[0].ty.shape[rows.len()];
-        let dealt = if is_in_lanes && dtype == DType::F32 { k / DOT_LANES * DOT_LANES } else { 0 };
+        let split_len =
+            if is_in_lanes && dtype == DType::F32 { k / DOT_LANES * DOT_LANES } else { 0 };
         self.each(rows, &mut |code, at| {
             let left = x[0].part(at);
             let right = x[1].part(&at[..at.len() - 1]);
@@ -106,11 +107,11 @@ impl Code {
             let factors =
                 |inner: &str, column: &str| [left.at(&[inner]), right.at(&[inner, column])];
             code.count(n, |code, column| {
-                if dealt == 0 {
+                if split_len == 0 {
                     return code.line(format!("{} = 0;", sums.at(&[column])));
                 }
                 code.line(format!("float lanes[{DOT_LANES}] = {{0}};"));
-                code.count(dealt, |code, i| {
+                code.count(split_len, |code, i| {
                     code.add_product(
                         dtype,
                         &format!("lanes[{i} % {DOT_LANES}]"),
@@ -120,12 +121,12 @@ impl Code {
                 code.halve(Reduction::Sum, dtype, DOT_LANES);
                 code.line(format!("{} = lanes[0];", sums.at(&[column])));
             });
-            if dealt == k {
+            if split_len == k {
                 return;
             }
-            // The weights are read in the order in which they lie.
-            code.count(k - dealt, |code, i| {
-                let inner = if dealt == 0 { i.into() } else { format!("{dealt} + {i}") };
+            // The weights are read in the order of their memory.
+            code.count(k - split_len, |code, i| {
+                let inner = if split_len == 0 { i.into() } else { format!("{split_len} + {i}") };
                 code.count(n, |code, column| {
                     code.add_product(dtype, &sums.at(&[column]), factors(&inner, column))
                 });
@@ -156,7 +157,7 @@ impl Code {
         result
     }
 
-    /// From a view of all [patches](patches_of).
+    /// Computes a convolution from a view of all [patches](patches_of).
     pub(super) fn convolve(&mut self, patches: &View, filters: &View, ty: &Type) -> View {
         let result = self.allocate(ty);
         self.each(&ty.shape[..3], &mut |code, place| {
@@ -174,7 +175,8 @@ impl Code {
         result
     }
 
-    /// Sets the variable `mean` to that of `width` terms, which eight partial sums share.
+    /// Sets the variable `mean` to the mean of `width` terms, which are split into eight partial
+    /// sums.
     fn mean(&mut self, width: usize, term: impl Fn(&mut Functions, &str) -> String) {
         self.block("", |code| {
             code.line("float s[8] = {0};");

@@ -42,8 +42,8 @@ fn lower(graph: &Graph) -> (Program, Vec<View>) {
     lower_watching(&decode_in_convolutions(optimize(&without_complex(graph), fold)), |_, _| {})
 }
 
-/// `graph` as it is compiled, with the [lanes](crate::primitives::Lanes) of each sum settled as
-/// they would come out. Whatever follows those gives its bits.
+/// `graph` as it is compiled, with the [lanes](crate::primitives::Lanes) of each sum fixed as the
+/// CPU would choose them. A target that follows these choices gives the CPU's bits.
 pub(crate) fn settled(graph: &Graph) -> Graph {
     let graph = optimize(&without_complex(graph), fold);
     let mut settled = graph.clone();
@@ -57,7 +57,8 @@ pub(crate) fn settled(graph: &Graph) -> Graph {
     settled
 }
 
-/// `watch` sees the position and the operands of each node that is in no chain.
+/// Lowers `graph`, and shows `watch` the position and the operands of each node that is in no
+/// chain.
 fn lower_watching(graph: &Graph, mut watch: impl FnMut(usize, &[View])) -> (Program, Vec<View>) {
     let schedule = &schedule(graph);
     let mut program = new_program();
@@ -157,7 +158,7 @@ struct Lowering<'a> {
     graph: &'a Graph,
     origins: &'a [Var],
     program: &'a mut Program,
-    /// Each may lack axes of length 1.
+    /// The view of each variable. A view may lack axes of length 1.
     views: Vec<Option<View>>,
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn runner_for(graph: Graph) -> Runner {
 }
 
 impl Graph {
-    /// The kernel calls that [`jit`](crate::jit) makes of the graph, one on each line. Those that
+    /// The kernel calls that [`jit`](crate::jit) makes of the graph, one on each line. Calls that
     /// become one piece of machine code share a line.
     ///
     /// ```

@@ -26,7 +26,7 @@ pub(crate) struct GpuPlan {
     outputs: Vec<(Source, Type)>,
 }
 
-/// Where an output comes from. An input or a constant stays the array that it was, with no transfer.
+/// Where an output comes from. An input or a constant is returned as it is, with no transfer.
 enum Source {
     Input(usize),
     Constant(Buffer),
@@ -34,7 +34,7 @@ enum Source {
 }
 
 impl GpuPlan {
-    /// Panics if the graph has a type that a GPU does not hold.
+    /// Compiles `graph`. Panics if it has a type that a GPU does not hold.
     pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
         let types = graph.output_types();
         let program = Program::new(gpu);
@@ -76,18 +76,18 @@ impl GpuPlan {
         })
     }
 
-    /// An input that nothing shares may be updated in place.
+    /// Runs the plan. An input that nothing shares may be updated in place.
     pub fn call(&self, inputs: Vec<Array>) -> Vec<Array> {
         let read: Vec<&Array> = self.plan.inputs().map(|index| &inputs[index]).collect();
         let tensors = transfer::tensors(self.gpu, &read);
-        let at_hand = |(source, ty): &(Source, Type)| match source {
+        let ready = |(source, ty): &(Source, Type)| match source {
             Source::Input(index) => Some(Array { ty: ty.clone(), ..inputs[*index].clone() }),
             Source::Constant(values) => {
                 Some(Array::placed(ty.clone(), values.clone(), self.gpu.device))
             }
             Source::Plan => None,
         };
-        let at_hand: Vec<Option<Array>> = self.outputs.iter().map(at_hand).collect();
+        let ready: Vec<Option<Array>> = self.outputs.iter().map(ready).collect();
         drop(inputs);
 
         let mut computed = self.plan.call(tensors).into_iter();
@@ -98,6 +98,6 @@ impl GpuPlan {
                 Array { ty: ty.clone(), device: self.gpu.device, data }
             })
         };
-        at_hand.into_iter().zip(&self.outputs).map(output).collect()
+        ready.into_iter().zip(&self.outputs).map(output).collect()
     }
 }

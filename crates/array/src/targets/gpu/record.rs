@@ -25,15 +25,15 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
     let empty = |types: &[Type]| -> Vec<View> {
         types.iter().map(|ty| program.empty(ty.dtype, &ty.shape)).collect()
     };
-    let with_whole = |graph: &Graph, mut own: Vec<View>, whole: &[View]| {
-        own.extend_from_slice(whole);
+    let with_shared = |graph: &Graph, mut own: Vec<View>, shared: &[View]| {
+        own.extend_from_slice(shared);
         record(graph, program, own)
     };
     vec![match primitive {
         Constant(constant) => program.constant(&constant.values, &constant.ty.shape),
         Iota(iota) => program.iota(iota.len),
         Threefry(it) => inputs[0].threefry(&inputs[1], it.count, it.words, &results[0].shape),
-        Elementwise(_) => unreachable!("a plan records whole chains"),
+        Elementwise(_) => unreachable!("a plan records complete chains"),
         Reshape(shape) => inputs[0].reshape(&shape.0),
         Transpose(axes) => inputs[0].transpose(&axes.0),
         Broadcast(shape) => inputs[0].broadcast(&shape.0),
@@ -54,17 +54,17 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         Standardize(it) => return inputs[0].standardize(f32::from_bits(it.epsilon_bits)).into(),
         StandardizeGradient(_) => inputs[0].standardize_gradient(&inputs[1], &inputs[2]),
         Scan(scan) => {
-            let [carries, sliced, whole] = scan.parts(inputs);
+            let [carries, sliced, shared] = scan.parts(inputs);
             let stacked = empty(&results[scan.carries..]);
-            let turn = |own| with_whole(&scan.body, own, whole);
-            let last = program.scan([carries, sliced, &stacked], scan.length, scan.reverse, turn);
+            let step = |own| with_shared(&scan.body, own, shared);
+            let last = program.scan([carries, sliced, &stacked], scan.length, scan.reverse, step);
             return [last, stacked].concat();
         }
         While(looping) => {
             let [test, body] = &looping.graphs;
-            let (carries, whole) = inputs.split_at(results.len());
-            let test = |own| with_whole(test, own, whole).swap_remove(0);
-            return program.while_loop(carries, test, |own| with_whole(body, own, whole));
+            let (carries, shared) = inputs.split_at(results.len());
+            let test = |own| with_shared(test, own, shared).swap_remove(0);
+            return program.while_loop(carries, test, |own| with_shared(body, own, shared));
         }
         Switch(switch) => {
             let results = empty(results);
@@ -84,7 +84,8 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
 pub(super) struct Recording<'a> {
     graph: &'a Graph,
     pub schedule: Schedule,
-    /// Those that are still to be read. An operation may write over one that is here no more.
+    /// The views that are still to be read. An operation may overwrite a view that has been
+    /// removed.
     views: Vec<Option<View>>,
 }
 
@@ -112,7 +113,7 @@ impl<'a> Recording<'a> {
             }
             let results = match &first.primitive {
                 Primitive::Elementwise(_) => continue,
-                // One of another type can only be an output.
+                // A constant of a type that a GPU does not hold can only be an output.
                 Primitive::Constant(constant) if !holds(constant.values.dtype()) => continue,
                 other => call(other, program, &inputs, &graph.types[first.outputs.clone()]),
             };
@@ -136,10 +137,8 @@ impl<'a> Recording<'a> {
         let positions: HashMap<Var, usize> = results.clone().zip(0..).collect();
         let shape = squeezed(&graph.types[graph.nodes[group[0]].outputs.start].shape);
         let instructions = group.iter().map(|&node| &graph.nodes[node]).map(|node| {
-            let (&Primitive::Elementwise(op), result) = (&node.primitive, node.outputs.start)
-            else {
-                unreachable!()
-            };
+            let Primitive::Elementwise(op) = node.primitive else { unreachable!() };
+            let result = node.outputs.start;
             let operand = |&var: &Var| match positions.get(&self.schedule.origins[var]) {
                 Some(&position) => Operand::Result(position),
                 None => Operand::View(

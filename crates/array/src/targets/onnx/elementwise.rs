@@ -7,7 +7,7 @@ use crate::operand::integer_range;
 use crate::passes::fuse::squeezed;
 use crate::types::{Shape, Type};
 
-/// The type to compute in, since runtimes have few operators for the others.
+/// The type to compute `dtype` in, since runtimes have few operators for narrow or unsigned types.
 pub(super) fn working(dtype: DType) -> Option<DType> {
     Some(match dtype {
         DType::U64 => return None,
@@ -18,7 +18,7 @@ pub(super) fn working(dtype: DType) -> Option<DType> {
 }
 
 impl Model {
-    /// `None` if ONNX lacks it.
+    /// Adds the nodes for `op`. Returns `None` if ONNX lacks it.
     pub(super) fn elementwise(&mut self, op: Elementwise, x: &[Value], ty: &Type) -> Option<Value> {
         let dtype = x[x.len() - 1].ty.dtype;
         let operator = match op {
@@ -52,16 +52,18 @@ impl Model {
                 .then(|| Value::scalar(0.0, wide)),
         );
         let truncates = Vec::from_iter((operator == "Mod").then(|| Attribute::integer("fmod", 1)));
-        let gives = if matches!(op, Elementwise::Compare(_)) { DType::Bool } else { wide };
-        let mut result = self.map(operator, &x, truncates, gives);
+        let result_type = if matches!(op, Elementwise::Compare(_)) { DType::Bool } else { wide };
+        let mut result = self.map(operator, &x, truncates, result_type);
         result.is_rounded = op == Elementwise::Unary(Unary::Round);
         Some(match op {
-            Elementwise::Compare(Comparison::NotEqual) => self.map("Not", &[result], [], gives),
+            Elementwise::Compare(Comparison::NotEqual) => {
+                self.map("Not", &[result], [], result_type)
+            }
             _ => self.cast(&result, ty.dtype),
         })
     }
 
-    /// An operator that broadcasts. It runs without the axes that have length 1 in the result.
+    /// Adds an operator that broadcasts. It runs without the axes that have length 1 in the result.
     pub(super) fn map(
         &mut self,
         operator: &str,
@@ -94,9 +96,9 @@ impl Model {
         if x.ty.dtype == DType::I8 && dtype == DType::F32 {
             return self.dequantize(x);
         }
-        let input = self.shaped(x, x.at_hand());
+        let input = self.shaped(x, x.model_shape());
         let result = self.node("Cast", [input], [Attribute::integer("to", element(dtype).into())]);
-        Value::named(result, &Type::new(dtype, &x.ty.shape), x.at_hand(), x.is_batched())
+        Value::named(result, &Type::new(dtype, &x.ty.shape), x.model_shape(), x.is_batched())
     }
 
     pub(super) fn clip(&mut self, x: &Value, [low, high]: [f64; 2]) -> Value {
@@ -105,7 +107,7 @@ impl Model {
         self.map("Min", &[raised, Value::scalar(high, dtype)], [], dtype)
     }
 
-    /// Of integers. A runtime would crash on a divisor of 0, and may on one of -1.
+    /// Divides integers. A runtime would crash on a divisor of 0, and may crash on -1.
     fn divide(&mut self, op: Binary, x: &Value, y: &Value) -> Option<Value> {
         let dtype = x.ty.dtype;
         let wide = working(x.ty.dtype)?;
@@ -113,10 +115,10 @@ impl Model {
         let [zero, one, minus_one] = [0.0, 1.0, -1.0].map(|it| Value::scalar(it, wide));
         let [is_zero, is_minus_one] = [&zero, &minus_one]
             .map(|it| self.map("Equal", &[y.clone(), it.clone()], [], DType::Bool));
-        let is_odd = self.map("Or", &[is_zero.clone(), is_minus_one], [], DType::Bool);
-        let safe = self.map("Where", &[is_odd.clone(), one, y.clone()], [], wide);
+        let is_special = self.map("Or", &[is_zero.clone(), is_minus_one], [], DType::Bool);
+        let safe = self.map("Where", &[is_special.clone(), one, y.clone()], [], wide);
         let choices = [
-            is_odd,
+            is_special,
             self.map("Mul", &[x.clone(), y.clone()], [], wide),
             self.map("Div", &[x.clone(), safe], [], wide),
         ];
@@ -124,18 +126,18 @@ impl Model {
         let result = match op {
             Binary::Divide => self.map("Where", &[is_zero, minus_one, quotient], [], wide),
             _ => {
-                let whole = self.map("Mul", &[quotient, y], [], wide);
-                self.map("Sub", &[x, whole], [], wide)
+                let multiple = self.map("Mul", &[quotient, y], [], wide);
+                self.map("Sub", &[x, multiple], [], wide)
             }
         };
         Some(self.cast(&result, dtype))
     }
 
-    /// As `astype`. ONNX leaves open what NaN and a float out of range become.
+    /// Converts as `astype` does. ONNX leaves undefined what NaN and a float out of range become.
     fn convert(&mut self, x: &Value, dtype: DType) -> Option<Value> {
         if x.ty.dtype.is_float() && dtype.is_integer() {
             let float = working(x.ty.dtype)?;
-            let whole = working(dtype)?;
+            let integer = working(dtype)?;
             let (low, high) = integer_range(dtype);
             let can_quantize = x.is_rounded && float == DType::F32 && dtype == DType::I8;
             let x = self.cast(x, float);
@@ -152,11 +154,12 @@ impl Model {
             if dtype.size() < 4 {
                 return Some(self.cast(&inside, dtype));
             }
-            // A float may round the greatest value up, and out of range.
+            // As a float, the greatest integer may round up and out of range.
             let is_full =
                 self.map("LessOrEqual", &[Value::scalar(high as f64, float), x], [], DType::Bool);
-            let choices = [is_full, Value::scalar(high as f64, whole), self.cast(&inside, whole)];
-            let result = self.map("Where", &choices, [], whole);
+            let choices =
+                [is_full, Value::scalar(high as f64, integer), self.cast(&inside, integer)];
+            let result = self.map("Where", &choices, [], integer);
             return Some(self.cast(&result, dtype));
         }
         let mut result = self.cast(x, dtype);

@@ -21,11 +21,11 @@ impl Model {
     }
 
     fn with_unit_scale(&mut self, operator: &str, x: &Value, dtype: DType) -> Value {
-        let input = self.shaped(x, x.at_hand());
+        let input = self.shaped(x, x.model_shape());
         let scale = self.shaped(&Value::scalar(1.0, DType::F32), &[]);
         let zero_point = self.shaped(&Value::scalar(0.0, DType::I8), &[]);
         let result = self.node(operator, [input, scale, zero_point], []);
-        Value::named(result, &Type::new(dtype, &x.ty.shape), x.at_hand(), x.is_batched())
+        Value::named(result, &Type::new(dtype, &x.ty.shape), x.model_shape(), x.is_batched())
     }
 
     /// The exact `i32` product of two matrices of `i8`.

@@ -65,7 +65,7 @@ impl Graph {
     }
 }
 
-/// Rows may take different branches, so every branch runs.
+/// Whether a node must be decomposed. Rows may take different branches, so every branch runs.
 fn lacks(_: &Graph, node: &Node) -> bool {
     use Primitive::*;
     match &node.primitive {
@@ -90,7 +90,7 @@ fn axis_attribute(axis: usize) -> Attribute {
 }
 
 impl Model {
-    /// `None` if ONNX lacks it.
+    /// Adds the nodes for a primitive. Returns `None` if ONNX lacks it.
     fn apply(&mut self, primitive: &Primitive, x: &[Value], ty: &Type) -> Option<Value> {
         use Primitive::*;
         let made = |value: &dyn Fn(usize) -> usize| {
@@ -101,7 +101,7 @@ impl Model {
         Some(match primitive {
             Constant(constant) => constant.clone().into(),
             Iota(_) => made(&|at| at),
-            // A length of 0 means another thing in ONNX's shapes, so no node gets an empty array.
+            // In ONNX's shapes a length of 0 means "keep", so no node gets an empty array.
             _ if ty.size() == 0 => made(&|_| 0),
             Concatenate(axis) => {
                 let parts: Vec<Value> =
@@ -133,7 +133,7 @@ impl Model {
                     vec![Attribute::integer("largest", 0)],
                 )
             })?,
-            Cumsum(axis) => self.widely(x, ty, |model, x, ty| {
+            Cumsum(axis) => self.in_working_type(x, ty, |model, x, ty| {
                 model.on("CumSum", x, ty, |model, lead| {
                     (
                         vec![model.shaped(&Value::scalar((lead + axis.0) as f64, DType::I64), &[])],
@@ -148,9 +148,9 @@ impl Model {
                         _ => self.product("MatMulInteger", left, right, ty),
                     }
                 }
-                _ => {
-                    self.widely(x, ty, |model, x, ty| model.product("MatMul", &x[0], &x[1], ty))?
-                }
+                _ => self.in_working_type(x, ty, |model, x, ty| {
+                    model.product("MatMul", &x[0], &x[1], ty)
+                })?,
             },
             Convolution(convolution) if !x[1].is_batched() => {
                 self.convolve(&x[0], &x[1], convolution.windows.stride, ty)
@@ -170,8 +170,8 @@ impl Model {
         })
     }
 
-    /// An operator on `x` in their own shapes. `rest` gives its other inputs and its attributes,
-    /// from the number of batch axes.
+    /// Adds an operator on `x` in their own shapes. `rest` is given the number of batch axes, and
+    /// returns the operator's other inputs and its attributes.
     fn on(
         &mut self,
         operator: &str,
@@ -179,7 +179,7 @@ impl Model {
         ty: &Type,
         rest: impl FnOnce(&mut Self, usize) -> (Vec<String>, Vec<Attribute>),
     ) -> Value {
-        let (inputs, is_batched) = self.alike(x);
+        let (inputs, is_batched) = self.batched_alike(x);
         let (more, attributes) = rest(self, is_batched.into());
         Value::named(
             self.node(operator, [inputs, more].concat(), attributes),
@@ -190,7 +190,7 @@ impl Model {
     }
 
     /// Does `work` in the [working] type.
-    fn widely(
+    fn in_working_type(
         &mut self,
         x: &[Value],
         ty: &Type,
@@ -203,7 +203,7 @@ impl Model {
     }
 
     fn reduce(&mut self, op: Reduction, axis: usize, x: &Value, ty: &Type) -> Option<Value> {
-        // Runtimes saturate a sum of 32-bit integers, where ours wrap.
+        // Runtimes saturate a sum of 32-bit integers, while our sums wrap.
         let is_ordering = matches!(op, Reduction::Max | Reduction::Min);
         let dtype = working(ty.dtype)
             .map(|it| if it.is_float() || is_ordering { it } else { DType::I64 })?;
@@ -236,7 +236,8 @@ impl Model {
         Some(self.map("Where", &choices, [], ty.dtype))
     }
 
-    /// Which elements are NaN, and which lines along `axis` have one. Runtimes' orders skip them.
+    /// Which elements are NaN, and which lines along `axis` have a NaN. Runtimes skip NaN in a
+    /// maximum.
     fn nans(&mut self, x: &Value, axis: usize, lines: &Type) -> Option<(Value, Value)> {
         let is_nan = self.map("IsNaN", std::slice::from_ref(x), [], DType::Bool);
         let has_nan =
@@ -244,7 +245,7 @@ impl Model {
         Some((is_nan, has_nan))
     }
 
-    /// An operator that gives positions, which have 64 bits in ONNX.
+    /// Adds an operator that gives positions, which have 64 bits in ONNX.
     fn positions(
         &mut self,
         operator: &str,
@@ -289,7 +290,7 @@ impl Model {
             unreachable!("a table has three axes")
         };
         let inside = self.clip(indices, [0.0, rows as f64 - 1.0]);
-        // A table that all rows share is not repeated for them.
+        // A table that all rows of the batch share is not repeated.
         if batch == 1 && !table.is_batched() {
             let inputs =
                 [self.shaped(table, &[rows, width]), self.shaped(&inside, &ty.shape[1..2])];
@@ -306,7 +307,7 @@ impl Model {
         })
     }
 
-    /// An index out of range goes to one more row, which is then dropped.
+    /// An index out of range writes to an extra row, which is then dropped.
     fn scatter(&mut self, op: Option<Reduction>, x: &[Value]) -> Option<Value> {
         let reduction = match op {
             None => "none",
@@ -316,10 +317,10 @@ impl Model {
         };
         let [batch, rows, width] = <[usize; 3]>::try_from(&x[0].ty.shape[..]).ok()?;
         let count = x[1].ty.shape[1];
-        // ONNX counts -1 from the end.
+        // ONNX counts -1 from the end, which is the extra row too.
         let indices = self.clip(&x[1], [-1.0, rows as f64]).reshaped(&[batch, count, 1]);
         let indices = self.broadcast(&indices, &[batch, count, width]);
-        self.widely(&[x[0].clone(), x[2].clone()], &x[0].ty, |model, x, ty| {
+        self.in_working_type(&[x[0].clone(), x[2].clone()], &x[0].ty, |model, x, ty| {
             let longer = Type::new(ty.dtype, &[batch, rows + 1, width]);
             let parts =
                 [x[0].clone(), model.broadcast(&Value::scalar(0.0, ty.dtype), &[batch, 1, width])];
@@ -336,7 +337,7 @@ impl Model {
         })
     }
 
-    /// A batch of single rows is one matrix.
+    /// Adds a matrix product. A batch of single rows is multiplied as one matrix.
     fn product(&mut self, operator: &str, left: &Value, right: &Value, ty: &Type) -> Value {
         let is_row = left.ty.shape.len() == 2 && left.ty.shape[0] == 1 && !right.is_batched();
         let skipped = usize::from(is_row && left.is_batched());
@@ -346,7 +347,7 @@ impl Model {
         Value::named(self.node(operator, inputs, []), ty, &ty.shape[skipped..], is_batched)
     }
 
-    /// ONNX's images have their channels before their pixels.
+    /// Adds a convolution between transposes, since ONNX's images have their channels first.
     fn convolve(
         &mut self,
         images: &Value,
@@ -354,7 +355,7 @@ impl Model {
         stride: [usize; 2],
         ty: &Type,
     ) -> Value {
-        let turned = |model: &mut Self, x, order: [usize; 4]| {
+        let transposed = |model: &mut Self, x, order: [usize; 4]| {
             model.node("Transpose", [x], [Attribute::integers("perm", &order)])
         };
         let is_one_each = images.is_batched() && ty.shape[0] == 1;
@@ -365,9 +366,9 @@ impl Model {
             x = self.node("Reshape", [x, shape], []);
         }
         let filters = self.shaped(filters, &filters.ty.shape);
-        let inputs = [turned(self, x, [0, 3, 1, 2]), turned(self, filters, [3, 2, 0, 1])];
+        let inputs = [transposed(self, x, [0, 3, 1, 2]), transposed(self, filters, [3, 2, 0, 1])];
         x = self.node("Conv", inputs, [Attribute::integers("strides", &stride)]);
-        x = turned(self, x, [0, 2, 3, 1]);
+        x = transposed(self, x, [0, 2, 3, 1]);
         if is_nested {
             let shape = self.shape(Some(-1), &ty.shape);
             x = self.node("Reshape", [x, shape], []);

@@ -1,4 +1,4 @@
-//! Adding nodes to a model in which whatever depends on an input has a batch axis in front.
+//! Builds a model in which every value that depends on an input has a leading batch axis.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -11,14 +11,15 @@ use crate::primitives::Constant;
 use crate::types::{Shape, Type};
 
 /// An array of the graph. It gets a shape in the model only when a node reads it, so most of the
-/// graph's reshapes leave no trace.
+/// graph's reshapes add no node.
 #[derive(Clone)]
 pub(super) struct Value {
     pub ty: Type,
     source: Source,
-    /// The 8-bit integers that it has been widened from.
+    /// The 8-bit integers that this value was widened from, if any.
     pub bytes: Option<Rc<Self>>,
-    /// Whether it is the result of `round`, so that converting it to an integer drops no fraction.
+    /// Whether the value is the result of `round`, so that converting it to an integer drops no
+    /// fraction.
     pub is_rounded: bool,
 }
 
@@ -51,8 +52,8 @@ impl Value {
         matches!(self.source, Source::Named { is_batched: true, .. })
     }
 
-    /// The shape that it has in the model already.
-    pub fn at_hand(&self) -> &[usize] {
+    /// The shape that the value already has in the model.
+    pub fn model_shape(&self) -> &[usize] {
         if let Source::Named { shape, .. } = &self.source { shape } else { &self.ty.shape }
     }
 
@@ -93,7 +94,7 @@ impl Model {
         self.graph.nodes.push(Node { inputs, outputs, operator, attributes: Vec::new() });
     }
 
-    /// The name of the last of its results, of which only `TopK` has two.
+    /// Adds a node, and returns the name of its last result. Only `TopK` has two results.
     pub fn node(
         &mut self,
         operator: &str,
@@ -135,7 +136,8 @@ impl Model {
         self.constant(&Buffer::from_slice(&values), &[values.len()])
     }
 
-    /// A shape, after a `first` length that may be one of ONNX's marks: 0 to keep, or -1 to infer.
+    /// Adds a constant shape. A `first` length may be one of ONNX's marks: 0 to keep, or -1 to
+    /// infer.
     pub fn shape(&mut self, first: Option<i64>, shape: &[usize]) -> String {
         self.integers(first.into_iter().chain(shape.iter().map(|&len| len as i64)))
     }
@@ -152,7 +154,7 @@ impl Model {
         }
     }
 
-    /// The same with a batch axis, whether or not it had one.
+    /// Like [`Self::shaped`], but adds a batch axis if `x` has none.
     pub fn batched(&mut self, x: &Value, wanted: &[usize]) -> String {
         let own = self.shaped(x, wanted);
         if x.is_batched() {
@@ -164,8 +166,9 @@ impl Model {
         self.node("Expand", [own, shape], [])
     }
 
-    /// The names of `values`, all with a batch axis if any has one, and whether they have.
-    pub fn alike(&mut self, values: &[Value]) -> (Vec<String>, bool) {
+    /// The names of `values`, and whether they are batched. If any value has a batch axis, all get
+    /// one.
+    pub fn batched_alike(&mut self, values: &[Value]) -> (Vec<String>, bool) {
         let is_batched = values.iter().any(Value::is_batched);
         let name = |x: &Value| {
             if is_batched { self.batched(x, &x.ty.shape) } else { self.shaped(x, &x.ty.shape) }
@@ -173,7 +176,7 @@ impl Model {
         (values.iter().map(name).collect(), is_batched)
     }
 
-    /// Without the nodes and constants that no output needs.
+    /// Encodes the model, without the nodes and constants that no output needs.
     pub fn into_bytes(self) -> Vec<u8> {
         let mut graph = messages::Graph { name: "keyfold".into(), ..self.graph };
         let mut needed = HashSet::new();

@@ -1,4 +1,4 @@
-//! Loops and branches. Their regions read what stays the same from outside.
+//! Loops and branches. Their regions read unchanging operands from the enclosing scope.
 
 use super::text::{Text, Value, integers};
 use crate::primitives::{Scan, Switch, While};
@@ -18,17 +18,18 @@ impl Text {
 
     pub(super) fn while_loop(&mut self, looping: &While, operands: &[Value]) -> Vec<Value> {
         let [test, body] = &looping.graphs;
-        let (carries, whole) = operands.split_at(body.outputs.len());
+        let (carries, shared) = operands.split_at(body.outputs.len());
         self.repeat(
             carries,
-            |text, carries| text.graph(test, [&carries, whole].concat()),
-            |text, carries| text.graph(body, [&carries, whole].concat()),
+            |text, carries| text.graph(test, [&carries, shared].concat()),
+            |text, carries| text.graph(body, [&carries, shared].concat()),
         )
     }
 
-    /// The state is the carries, the stacked results so far, and the turn.
+    /// Writes a `while` whose state is the carries, the stacked results so far, and the step's
+    /// number.
     pub(super) fn scan(&mut self, scan: &Scan, operands: &[Value], results: &[Type]) -> Vec<Value> {
-        let [carries, sliced, whole] = scan.parts(operands);
+        let [carries, sliced, shared] = scan.parts(operands);
         let mut state = carries.to_vec();
         state.extend(results[scan.carries..].iter().map(|ty| self.full(0.0, ty)));
         state.push(self.index(0));
@@ -37,12 +38,12 @@ impl Text {
             vec![text.compare("LT", &state[results.len()], &length)]
         };
         let body = |text: &mut Self, mut state: Vec<Value>| {
-            let turn = state.swap_remove(results.len());
+            let step = state.swap_remove(results.len());
             let [zero, one, last] = [0, 1, scan.length - 1].map(|value| text.index(value));
             let row = if scan.reverse {
-                text.like("subtract", &[last, turn.clone()])
+                text.like("subtract", &[last, step.clone()])
             } else {
-                turn.clone()
+                step.clone()
             };
             let corner = |of: &Value| {
                 [vec![row.clone()], vec![zero.clone(); of.ty.shape.len() - 1]].concat()
@@ -57,13 +58,13 @@ impl Text {
                     text.op("dynamic_slice", &operands, &format!("slice_sizes = {sizes}"), &ty);
                 state.push(text.reshape(own, &ty.shape[1..]));
             }
-            let mut next = text.graph(&scan.body, [&state, whole].concat());
+            let mut next = text.graph(&scan.body, [&state, shared].concat());
             for (own, stack) in next[scan.carries..].iter_mut().zip(stacks) {
                 let written = text.reshape(own.clone(), &own.ty.stacked(1).shape);
                 let operands = [vec![stack.clone(), written], corner(&stack)].concat();
                 *own = text.op("dynamic_update_slice", &operands, "", &stack.ty);
             }
-            next.push(text.like("add", &[turn, one]));
+            next.push(text.like("add", &[step, one]));
             next
         };
         self.repeat(&state, test, body)[..results.len()].to_vec()

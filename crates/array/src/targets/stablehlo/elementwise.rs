@@ -27,7 +27,7 @@ impl Text {
                 x = parts.map(|part| self.like("round_nearest_even", &[part])).into();
                 "complex"
             }
-            // As JAX writes them. XLA expands them itself.
+            // These names are the ones that JAX writes, and XLA expands them itself.
             Elementwise::Unary(op @ (Unary::Erf | Unary::Erfinv)) => {
                 let name = if op == Unary::Erf { "chlo.erf" } else { "chlo.erf_inv" };
                 return self.push(name, &x, &[], "", std::slice::from_ref(ty)).swap_remove(0);

@@ -14,8 +14,8 @@ use crate::passes::{decompose, drop_unused};
 use crate::primitives::{Convolution, Primitive};
 use crate::types::Type;
 
-/// A TPU would otherwise multiply in `bf16`.
-const EXACTLY: &str =
+/// Asks for full precision, since a TPU would otherwise multiply in `bf16`.
+const FULL_PRECISION: &str =
     "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]";
 
 impl Graph {
@@ -134,7 +134,7 @@ impl Text {
                 self.op(
                     "dot_general",
                     &x,
-                    &format!("dot_dimension_numbers = #stablehlo.dot<{axes}>, {EXACTLY}"),
+                    &format!("dot_dimension_numbers = #stablehlo.dot<{axes}>, {FULL_PRECISION}"),
                     ty,
                 )
             }
@@ -210,7 +210,7 @@ impl Text {
         self.with_regions("scatter", &operands, &[combine], AXES, &ty)
     }
 
-    /// With -1 for each index that comes again later, since a device may write in any order.
+    /// Replaces by -1 each index that occurs again later, since a device may write in any order.
     fn only_the_last(&mut self, indices: Value, rows: usize) -> Value {
         let [batch, count] = indices.ty.shape[..] else { unreachable!("indices have two axes") };
         let order = self.iota(1, &[batch, count]);
@@ -239,7 +239,7 @@ impl Text {
         self.like("select", &[is_last, indices, none])
     }
 
-    /// The region that joins two scalars by `op`, or else keeps the second.
+    /// The region that combines two scalars by `op`. Without an `op` it keeps the second scalar.
     fn combining(&mut self, op: Option<Reduction>, dtype: DType) -> String {
         let scalar = Type::new(dtype, &[]);
         self.region(&[scalar.clone(), scalar.clone()], |text, mut pair| {
@@ -290,7 +290,7 @@ impl Text {
 
     fn convolve(&mut self, convolution: &Convolution, mut x: Vec<Value>, ty: &Type) -> Value {
         let Windows { image, size, stride } = convolution.windows;
-        // The pixels after the window's last place.
+        // The number of pixels after the window's last position.
         let unseen = |axis: usize| ((image[axis] - size[axis]) % stride[axis]) as isize;
         let (axes, spaced, padding) = match convolution.result {
             Convolved::Features => {
@@ -310,7 +310,7 @@ impl Text {
         };
         let attributes = format!(
             "dimension_numbers = #stablehlo.conv<{axes}>, {spaced} = {}, padding = dense<{padding:?}> : \
-             tensor<2x2xi64>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, {EXACTLY}",
+             tensor<2x2xi64>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, {FULL_PRECISION}",
             integers(stride)
         );
         self.op("convolution", &x, &attributes, ty)

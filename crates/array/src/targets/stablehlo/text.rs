@@ -22,7 +22,7 @@ pub(super) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// As an attribute.
+/// Formats integers as an attribute.
 pub(super) fn integers(items: impl IntoIterator<Item = impl Display>) -> String {
     let items = listed(items);
     format!("array<i64{}{items}>", if items.is_empty() { "" } else { ": " })
@@ -52,7 +52,7 @@ impl Text {
         Value { name: format!("%v{}", self.values), ty }
     }
 
-    /// An operation whose name has its dialect.
+    /// Writes an operation. `name` includes its dialect.
     pub fn push(
         &mut self,
         name: &str,
@@ -80,7 +80,7 @@ impl Text {
         results
     }
 
-    /// One of StableHLO's with one result.
+    /// Writes a StableHLO operation that has one result.
     pub fn op(&mut self, name: &str, operands: &[Value], attributes: &str, result: &Type) -> Value {
         self.with_regions(name, operands, &[], attributes, result)
     }
@@ -98,7 +98,7 @@ impl Text {
             .swap_remove(0)
     }
 
-    /// One whose result is like its last operand.
+    /// Writes an operation whose result has the type of its last operand.
     pub fn like(&mut self, name: &str, operands: &[Value]) -> Value {
         self.op(name, operands, "", &operands[operands.len() - 1].ty)
     }
@@ -121,7 +121,7 @@ impl Text {
         let literal = match ty.dtype {
             _ if values.is_empty() => String::new(),
             _ if values.len() == 1 && !ty.dtype.is_inexact() => values.get(0).to_string(),
-            // Truth values have no settled layout in bytes.
+            // Booleans have no fixed layout in bytes, so they are converted from `u8`.
             DType::Bool => {
                 let bytes = self.constant(
                     &Buffer::from_bytes(DType::U8, values.bytes()),
@@ -139,7 +139,7 @@ impl Text {
         self.op("constant", &[], &format!("value = dense<{literal}> : {}", tensor(ty)), ty)
     }
 
-    /// `value` in every element.
+    /// An array with `value` in every element.
     pub fn full(&mut self, value: f64, ty: &Type) -> Value {
         let values = Buffer::from_fn(ty.dtype, 1, |_| Scalar::Float(value));
         let scalar = self.constant(&values, &Type::new(ty.dtype, &[]));
@@ -150,7 +150,7 @@ impl Text {
         self.full(value as f64, &Type::new(DType::I32, &[]))
     }
 
-    /// By NumPy's rule.
+    /// Broadcasts by NumPy's rule.
     pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Value {
         if x.ty.shape[..] == *shape {
             return x;
@@ -165,7 +165,7 @@ impl Text {
         self.op("reshape", &[x], "", &ty)
     }
 
-    /// `direction` is such as `LT`.
+    /// Compares two arrays in a `direction` such as `LT`.
     pub fn compare(&mut self, direction: &str, x: &Value, y: &Value) -> Value {
         let attribute =
             format!("comparison_direction = #stablehlo<comparison_direction {direction}>");

@@ -210,7 +210,8 @@ impl Product {
                     unsafe {
                         self.columns(column, n).run_panels::<S, V, REGISTERS, $vectors>(simd, pass)
                     };
-                    (column, left) = (column + n, left - count * $vectors);
+                    column += n;
+                    left -= count * $vectors;
                 }
             };
         }
