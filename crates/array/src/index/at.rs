@@ -55,7 +55,7 @@ impl Array {
 /// positions out of range. If a position is repeated, all of its values apply, and `set` keeps the
 /// last.
 #[derive(Clone, Debug)]
-#[must_use = "this only names a part; `get` reads it, and `set` and the other updates give an updated array"]
+#[must_use = "this only names a part; `get` reads it, and updates such as `set` give a new array"]
 pub struct At {
     array: Array,
     index: Vec<Index>,

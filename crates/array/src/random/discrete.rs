@@ -125,7 +125,8 @@ pub fn categorical(key: Key, logits: &Array) -> Array {
     categorical_with(key, &logits.shape()[..axis], logits, axis)
 }
 
-/// Like [`categorical`], with the classes along `axis`. The logits' other axes broadcast to `shape`.
+/// Like [`categorical`], with the classes along `axis`. The logits' other axes broadcast to
+/// `shape`.
 #[track_caller]
 pub fn categorical_with(
     key: Key,

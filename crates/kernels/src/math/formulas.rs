@@ -1,4 +1,4 @@
-//! The functions that the portable kernels compute, and that the emitter and the C export translate.
+//! The formulas that the portable kernels compute, and the emitter and the C export translate.
 //!
 //! Reordering a formula's operations may change its bits, and the emitter's use of registers.
 

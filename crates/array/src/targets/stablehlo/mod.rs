@@ -310,7 +310,8 @@ impl Text {
         };
         let attributes = format!(
             "dimension_numbers = #stablehlo.conv<{axes}>, {spaced} = {}, padding = dense<{padding:?}> : \
-             tensor<2x2xi64>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, {FULL_PRECISION}",
+             tensor<2x2xi64>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, \
+             {FULL_PRECISION}",
             integers(stride)
         );
         self.op("convolution", &x, &attributes, ty)
