@@ -9,8 +9,8 @@ use crate::plan::gather::{self, Piece, Source};
 use crate::runtime::{Failure, Runtime};
 
 impl Gpu {
-    /// The GPU, after checking that the build, the driver and the hardware are all there, and that
-    /// it runs a kernel.
+    /// Opens a GPU, after checking that the build, the driver and the hardware are all there, and
+    /// that it runs a kernel.
     pub fn open(device: Device) -> Result<&'static Self, DeviceError> {
         static OPEN: Mutex<Vec<(Device, Result<&Gpu, String>)>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -25,7 +25,8 @@ impl Gpu {
         let (runtime, name) = connect(device)?;
         let gpu =
             Self { runtime, kernels: Mutex::default(), gather: OnceLock::new(), device, name };
-        let (memory, call) = (gpu.runtime.allocate(1), Arc::default());
+        let memory = gpu.runtime.allocate(1);
+        let call = Arc::default();
         let piece = Piece { source: Source::Word(1), target: &memory, offset: 0, len: 1 };
         gather::copy(&gpu, vec![piece], &call);
         match gpu.runtime.read(&[(&memory, 0..1)]).and_then(|_| call.check()) {
@@ -37,8 +38,9 @@ impl Gpu {
         }
     }
 
-    /// Has NVRTC compile every kernel that was built for this GPU, of whatever kind, for an NVIDIA
-    /// `architecture` such as `sm_90`. Returns how many there are, or the compiler's complaint.
+    /// Compiles with NVRTC every kernel that was built for this GPU, of whatever kind, for an
+    /// NVIDIA `architecture` such as `sm_90`. Returns the number of kernels, or the compiler's
+    /// error.
     #[cfg(feature = "cuda")]
     pub fn compile_for_cuda(&self, architecture: &str) -> Result<usize, String> {
         let kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner).clone();

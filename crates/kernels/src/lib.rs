@@ -7,18 +7,21 @@
 //! bits at every [`SimdLevel`]. This crate is a part of `keyfold-array` and has no stable
 //! interface of its own.
 //!
-//! The kernels of `steps` are the definition. On x86-64, `emit` makes machine code that gives their
-//! bits for a plan's exact shapes.
+//! The portable kernels in `steps` define every result. On x86-64 Linux, `emit` makes machine code
+//! that gives the same bits for a plan's exact shapes.
+//!
+//! Modules import one way: `view` <- `work` <- `emit` <- `plan` <- `steps`.
 //!
 //! # Safety
 //!
 //! Kernels work on raw pointers, since a result may take over an operand's memory. They are sound
 //! because a program checks each view against its slot when a call is recorded, every call fills
-//! the whole of the slots that it creates, and a runner checks the buffers that it is given.
+//! all of each slot that it creates, and a runner checks the buffers that it is given.
 
 #![allow(unsafe_code)]
 
-#[cfg(all(unix, target_arch = "x86_64"))]
+// Other systems are untested, and macOS's hardened runtime may kill a process for JIT code.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod emit;
 mod hints;
 mod interleave;
@@ -30,7 +33,7 @@ mod steps;
 mod strided;
 mod view;
 #[cfg_attr(
-    not(all(unix, target_arch = "x86_64")),
+    not(all(target_os = "linux", target_arch = "x86_64")),
     expect(dead_code, reason = "only the emitter reads all of it")
 )]
 mod work;
@@ -40,9 +43,9 @@ pub use interleave::{deinterleave, interleave};
 pub use math::raise;
 pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, with_threads};
 pub use simd::{SimdError, SimdLevel};
-pub use steps::convolution::{Convolved, Decoding};
+pub use steps::convolution::Decoding;
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::matmul::Epilogue;
 pub use steps::threefry::{Words, threefry, threefry_each};
 pub use view::View;
-pub use work::{DOT_LANES, GROUP, LINE_LANES};
+pub use work::{Convolved, DOT_LANES, GROUP, LINE_LANES};

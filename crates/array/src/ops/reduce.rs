@@ -46,9 +46,10 @@ impl Along {
         keepdims(&self.axes[..])
     }
 
-    /// `array` with the axes merged into one, and that axis.
+    /// `array` with the reduced axes merged into one, and the position of the merged axis.
     fn merged(&self, array: &Array) -> (Array, usize) {
-        let (shape, count) = (array.shape(), self.axes.len());
+        let shape = array.shape();
+        let count = self.axes.len();
         let first = self.axes.first().copied().unwrap_or(0);
         if count == 0 || self.axes[count - 1] == first + count - 1 {
             return (
@@ -130,7 +131,7 @@ impl Array {
         }
     }
 
-    /// As a float of at least 32 bits, which is what half precision is summed in.
+    /// The array as floats of at least 32 bits, since half precision is summed in `f32`.
     #[track_caller]
     pub(crate) fn widened(&self) -> Self {
         self.astype(inexact(self.dtype()).promote(DType::F32))
@@ -143,7 +144,8 @@ impl Array {
         (along.reduce(Reduction::Sum, &self.widened()) / along.count).astype(inexact(self.dtype()))
     }
 
-    /// The variance along `axes`: the squared deviations' sum over their number less `ddof`.
+    /// The variance along `axes`: the sum of the squared differences from the mean, divided by
+    /// `n - ddof`.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -153,7 +155,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn var_axis(&self, axes: impl Into<Axes>, ddof: usize) -> Self {
-        let (along, x) = (Along::new("var", axes, self.shape()), self.widened());
+        let along = Along::new("var", axes, self.shape());
+        let x = self.widened();
         let centred = &x - x.mean_axis(along.keeping());
         let squares = along.reduce(Reduction::Sum, &(&centred * centred.conj()).real());
         let divisor = if along.count > ddof { (along.count - ddof) as f64 } else { f64::NAN };
@@ -178,13 +181,13 @@ impl Array {
         self.var(ddof).sqrt()
     }
 
-    /// The greatest element along `axes`, or NaN if any is. Ties share the gradient.
+    /// The greatest element along `axes`, or NaN if any element is NaN. Ties share the gradient.
     #[track_caller]
     pub fn max_axis(&self, axes: impl Into<Axes>) -> Self {
         Along::nonempty("max", axes, self.shape()).reduce(Reduction::Max, self)
     }
 
-    /// The least element along `axes`, or NaN if any is. Ties share the gradient.
+    /// The least element along `axes`, or NaN if any element is NaN. Ties share the gradient.
     #[track_caller]
     pub fn min_axis(&self, axes: impl Into<Axes>) -> Self {
         Along::nonempty("min", axes, self.shape()).reduce(Reduction::Min, self)
@@ -197,7 +200,7 @@ impl Array {
         self.first_position(Reduction::Max, &Along::nonempty("argmax", axes, self.shape()))
     }
 
-    /// As [`Self::argmax_axis`], for the least element.
+    /// Like [`Self::argmax_axis`], for the least element.
     #[track_caller]
     pub fn argmin_axis(&self, axes: impl Into<Axes>) -> Self {
         self.first_position(Reduction::Min, &Along::nonempty("argmin", axes, self.shape()))
@@ -224,7 +227,8 @@ impl Array {
     /// `log(sum(exp(x)))` along `axes`, with no overflow.
     #[track_caller]
     pub fn logsumexp_axis(&self, axes: impl Into<Axes>) -> Self {
-        let (along, x) = (Along::new("logsumexp", axes, self.shape()), self.to_float());
+        let along = Along::new("logsumexp", axes, self.shape());
+        let x = self.to_float();
         let peak = x.peak("logsumexp", along.keeping());
         let shift = where_(peak.isfinite(), peak, 0);
         ((x - &shift).exp().sum_axis(along.keeping()).log() + shift).reshape(&along.result_shape)
@@ -239,15 +243,17 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn softmax(&self, axes: impl Into<Axes>) -> Self {
-        let (axes, x) = (keepdims(axes), self.to_float());
+        let axes = keepdims(axes);
+        let x = self.to_float();
         let weights = (&x - x.peak("softmax", axes.clone())).exp();
         &weights / weights.sum_axis(axes)
     }
 
-    /// The logarithm of [`Self::softmax`], accurate where that is tiny.
+    /// The logarithm of [`Self::softmax`], which stays accurate for tiny probabilities.
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Into<Axes>) -> Self {
-        let (axes, x) = (keepdims(axes), self.to_float());
+        let axes = keepdims(axes);
+        let x = self.to_float();
         let shifted = &x - x.peak("log_softmax", axes.clone());
         &shifted - shifted.exp().sum_axis(axes).log()
     }

@@ -1,4 +1,4 @@
-//! Choosing among graphs, and the two primitives that only mark a place in one.
+//! The choice among graphs, and the two primitives that compute nothing.
 
 use std::sync::Arc;
 
@@ -26,8 +26,9 @@ impl Rules for Switch {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let (index, operands, wanted) =
-            (&backward.inputs[0], &backward.inputs[1..], &backward.wanted[1..]);
+        let index = &backward.inputs[0];
+        let operands = &backward.inputs[1..];
+        let wanted = &backward.wanted[1..];
         let mut found = switch_among(index, self.branches.len(), |branch| {
             pull_back_again(&self.branches[branch], operands, wanted, backward.cotangents.to_vec())
         })
@@ -36,7 +37,8 @@ impl Rules for Switch {
     }
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
-        let (index, operands) = (&inputs[0], &inputs[1..]);
+        let index = &inputs[0];
+        let operands = &inputs[1..];
         let run = |branch: usize| -> Vec<Array> {
             let results = call_batched(&self.branches[branch], operands.to_vec(), size);
             results.iter().map(|result| result.mapped(size)).collect()
@@ -44,8 +46,8 @@ impl Rules for Switch {
         if !index.is_mapped {
             return switch_among(&index.array, self.branches.len(), run);
         }
-        // Members may disagree, so every branch runs. One that a member does not take must not
-        // reach its gradient either, since that could be NaN.
+        // Members of the batch may disagree, so every branch runs. A branch that a member does not
+        // take must not reach that member's gradient, since it could contribute NaN.
         let index = index.array.clip(0, self.branches.len() - 1);
         let run_guarded = |branch: usize| {
             let taken = index.equal(branch);
@@ -75,13 +77,14 @@ impl Rules for Switch {
     }
 }
 
-/// For each member of a batch, its row of `chosen` if its flag is set and else of `otherwise`.
+/// For each member of a batch, its row of `chosen` if its flag is set, and otherwise its row of
+/// `otherwise`.
 pub(super) fn choose(flags: &Array, chosen: &Array, otherwise: &Array) -> Array {
     let flags = Batched { array: flags.clone(), is_mapped: true };
     where_(flags.with_rank(chosen.ndim() - 1), chosen, otherwise)
 }
 
-/// Its operand, with no gradient.
+/// Returns its operand, and has no gradient.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StopGradient;
 
@@ -103,7 +106,7 @@ impl Rules for StopGradient {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DebugPrint {
     pub label: String,
-    /// What it is shown as, though a target may hold it as its parts.
+    /// The type to print the operand as. A target may hold a complex array as pairs of floats.
     pub ty: Type,
 }
 

@@ -1,4 +1,4 @@
-//! A convolution is linear in its images and in its filters, so its gradients are two more of its kind.
+//! A convolution is linear in its images and in its filters, so its gradients are convolutions too.
 
 use keyfold_backend::{DType, Windows};
 use keyfold_kernels::{Convolved, Decoding};
@@ -7,9 +7,9 @@ use super::{Backward, Batched, Overlay, Patches, Rules, bind};
 use crate::types::Type;
 use crate::{Array, vmap};
 
-/// One of the three `f32` arrays of a convolution, from the two that [`Convolved`] names.
+/// Computes one of a convolution's three `f32` arrays from the other two, as [`Convolved`] says.
 ///
-/// The compiler may have it decode its images from bytes, after all transformations are done.
+/// After all transformations are done, the compiler may make it decode its images from bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Convolution {
     pub result: Convolved,
@@ -22,7 +22,7 @@ impl Convolution {
         bind(Self { result, ..self }, operands.map(Array::clone))
     }
 
-    /// The same by way of the matrix of all patches, for any type.
+    /// Computes the same result as a product with the matrix of all patches, for any type.
     pub fn by_patches(self, x: &Array, y: &Array) -> Array {
         let matrix = |array: &Array, axes: usize| {
             let (rows, columns) = array.shape().split_at(axes);
@@ -46,7 +46,8 @@ impl Convolution {
     }
 
     fn shape(self, x: &[usize], y: &[usize]) -> [usize; 4] {
-        let ([down, across], [rows, columns]) = (self.windows.places(), self.windows.size);
+        let [down, across] = self.windows.places();
+        let [rows, columns] = self.windows.size;
         match self.result {
             Convolved::Features => [x[0], down, across, y[3]],
             Convolved::Filters => [rows, columns, x[3], y[3]],
@@ -75,7 +76,8 @@ impl Rules for Convolution {
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
         use Convolved::{Features, Filters, Images};
-        let (x, y) = (&backward.inputs[0], &backward.inputs[1]);
+        let x = &backward.inputs[0];
+        let y = &backward.inputs[1];
         backward.each(|index, cotangent| match (self.result, index) {
             (Features, 0) => self.of(Images, [cotangent, y]),
             (Features, _) => self.of(Filters, [x, cotangent]),
@@ -87,13 +89,15 @@ impl Rules for Convolution {
     }
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
-        let (x, y) = (&inputs[0], &inputs[1]);
+        let x = &inputs[0];
+        let y = &inputs[1];
         if self.result == Convolved::Filters || y.is_mapped {
             let both = (x.mapped(size), y.mapped(size));
             return vec![vmap(|(x, y): (Array, Array)| self.by_patches(&x, &y))(both)];
         }
-        // With one set of filters, a mapped axis is only more images.
-        let (count, each) = (x.shape()[0], &x.shape()[1..]);
+        // With one set of filters, a mapped axis only adds images to the batch.
+        let count = x.shape()[0];
+        let each = &x.shape()[1..];
         let result =
             self.of(self.result, [&x.array.reshape([&[size * count], each].concat()), &y.array]);
         vec![result.reshape([&[size, count], &result.shape()[1..]].concat())]

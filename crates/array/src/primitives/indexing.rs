@@ -9,7 +9,7 @@ use super::{Backward, Batched, Rules, bind, bind_all, check_real};
 use crate::types::Type;
 use crate::{Array, where_};
 
-/// Applies `primitive` with the batch of `vmap` folded into the primitive's own.
+/// Applies `primitive` with the batch axis of `vmap` merged into the primitive's own batch axis.
 fn folded(primitive: super::Primitive, inputs: &[Batched], size: usize) -> Vec<Array> {
     let own = inputs[0].shape()[0];
     let fold =
@@ -18,7 +18,7 @@ fn folded(primitive: super::Primitive, inputs: &[Batched], size: usize) -> Vec<A
     vec![result.reshape([&[size, own], &result.shape()[1..]].concat())]
 }
 
-/// An index out of range reads the nearest row, and gives it no gradient.
+/// Reads rows of a table. An index out of range reads the nearest row, and gives it no gradient.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Gather;
 
@@ -28,7 +28,8 @@ impl Rules for Gather {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
-        let (table, indices) = (inputs[0], inputs[1]);
+        let table = inputs[0];
+        let indices = inputs[1];
         Ok(vec![Type::new(table.dtype, &[table.shape[0], indices.shape[1], table.shape[2]])])
     }
 
@@ -48,7 +49,9 @@ impl Rules for Gather {
             return folded(Self.into(), inputs, size);
         }
         // A shared table is read once with all the indices, instead of being repeated.
-        let (own, count, width) = (indices.shape()[0], indices.shape()[1], table.shape()[2]);
+        let own = indices.shape()[0];
+        let count = indices.shape()[1];
+        let width = table.shape()[2];
         let all = indices.array.swapaxes(0, 1).reshape([own, size * count]);
         vec![
             bind(Self, [table.array.clone(), all])
@@ -79,9 +82,8 @@ impl Rules for Scatter {
     }
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
-        let ([table, indices, updates], result) = (backward.inputs, &backward.outputs[0]) else {
-            unreachable!()
-        };
+        let [table, indices, updates] = backward.inputs else { unreachable!() };
+        let result = &backward.outputs[0];
         let [batch, rows, _] = *table.shape() else { unreachable!() };
         let write = |op, table: Array, rows: Array| bind(Self(op), [table, indices.clone(), rows]);
         let read = |table: &Array| bind(Gather, [table.clone(), indices.clone()]);
@@ -109,7 +111,7 @@ impl Rules for Scatter {
                     let total = |terms| read(&count(table.zeros_like(), terms));
                     read(&(cotangent * table)) * product_of_others(updates, product, total)
                 }
-                // All that tie for the result share its cotangent.
+                // All elements that tie for the result share its cotangent.
                 (Some(Reduction::Max | Reduction::Min), _) => {
                     let kept = table.equal(result);
                     let won = if rows == 0 {
@@ -143,7 +145,8 @@ fn product_of_others(
     total: impl Fn(Array) -> Array,
 ) -> Array {
     let is_zero = factors.equal(0);
-    let (nonzero, zeros) = (where_(&is_zero, 1, factors), where_(&is_zero, factors, 0));
+    let nonzero = where_(&is_zero, 1, factors);
+    let zeros = where_(&is_zero, factors, 0);
     let flags = is_zero.astype(factors.dtype());
     let other_zeros = total(flags.clone()) - flags;
     // A lone zero among the others stays a factor, so that second derivatives are right.

@@ -1,4 +1,4 @@
-//! Integers, and choices among things.
+//! Samplers of integers, permutations and choices.
 
 use keyfold_backend::DType;
 use keyfold_kernels::Words;
@@ -20,7 +20,7 @@ pub fn bits(key: Key, shape: impl AsRef<[usize]>) -> Array {
     bits_as(key, shape, DType::U32)
 }
 
-/// As [`bits`], of any unsigned type.
+/// Like [`bits`], of any unsigned type.
 #[track_caller]
 pub fn bits_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     assert!(dtype.is_unsigned(), "bits: the type must be unsigned, not {dtype}");
@@ -52,7 +52,8 @@ pub fn randint(
     randint_as(key, shape, low, high, DType::I32)
 }
 
-/// As [`randint`], of any integer type. The range of a narrow type is cut to what it holds.
+/// Like [`randint`], of any integer type. For a narrow type, the range is cut to what the type
+/// holds.
 #[track_caller]
 pub fn randint_as(
     key: Key,
@@ -62,14 +63,15 @@ pub fn randint_as(
     dtype: DType,
 ) -> Array {
     assert!(dtype.is_integer(), "randint: it draws integers, not {dtype}");
-    let (shape, is_narrow) = (shape.as_ref(), dtype.size() < 4);
+    let shape = shape.as_ref();
+    let is_narrow = dtype.size() < 4;
     let drawn = if is_narrow { DType::I32 } else { dtype };
     let bounds = [integer_bound(low.into(), drawn, &key), integer_bound(high.into(), drawn, &key)];
     draw("randint", key, shape, bounds, |key, [mut low, mut high]| {
         if is_narrow {
             let (least, greatest) = integer_range(dtype);
-            (low, high) =
-                (low.clip(least as i32, greatest as i32), high.minimum(greatest as i32 + 1));
+            low = low.clip(least as i32, greatest as i32);
+            high = high.minimum(greatest as i32 + 1);
         }
         let word = if drawn.size() == 8 { DType::U64 } else { DType::U32 };
         let span = where_(high.greater(&low), (high - &low).astype(word), 1);
@@ -92,7 +94,7 @@ fn integer_bound(bound: Operand, dtype: DType, key: &Key) -> Array {
     }
 }
 
-/// `true` with chance `probability`, which broadcasts to `shape`.
+/// `true` with the given `probability`, which broadcasts to `shape`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -101,15 +103,16 @@ fn integer_bound(bound: Operand, dtype: DType, key: &Key) -> Array {
 /// ```
 #[track_caller]
 pub fn bernoulli(key: Key, shape: impl AsRef<[usize]>, probability: impl Into<Operand>) -> Array {
-    let chance = probability.into();
-    let dtype = inexact(result_type(std::slice::from_ref(&chance)));
-    let chance = chance.into_array("bernoulli", dtype, key.device());
-    draw("bernoulli", key, shape.as_ref(), [chance], |key, [chance]| {
-        unit(key, shape.as_ref(), dtype).less(chance)
+    let probability = probability.into();
+    let dtype = inexact(result_type(std::slice::from_ref(&probability)));
+    let probability = probability.into_array("bernoulli", dtype, key.device());
+    draw("bernoulli", key, shape.as_ref(), [probability], |key, [probability]| {
+        unit(key, shape.as_ref(), dtype).less(probability)
     })
 }
 
-/// For logits of `[..., classes]`, one `i32` class of `[...]` each, with chances `softmax(logits)`.
+/// Draws an `i32` class, `[...]`, for each row of logits, `[..., classes]`, with probabilities
+/// `softmax(logits)`.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -122,7 +125,8 @@ pub fn categorical(key: Key, logits: &Array) -> Array {
     categorical_with(key, &logits.shape()[..axis], logits, axis)
 }
 
-/// As [`categorical`], with the classes along `axis`. The logits' other axes broadcast to `shape`.
+/// Like [`categorical`], with the classes along `axis`. The logits' other axes broadcast to
+/// `shape`.
 #[track_caller]
 pub fn categorical_with(
     key: Key,
@@ -130,7 +134,8 @@ pub fn categorical_with(
     logits: &Array,
     axis: impl Length,
 ) -> Array {
-    let (shape, axis) = (shape.as_ref(), resolve_axis("categorical", axis, logits.shape()));
+    let shape = shape.as_ref();
+    let axis = resolve_axis("categorical", axis, logits.shape());
     let mut batch = logits.shape().to_vec();
     let classes = batch.remove(axis);
     assert!(
@@ -139,7 +144,8 @@ pub fn categorical_with(
          {shape:?}",
         logits.shape()
     );
-    let (mut noise_shape, axis) = (shape.to_vec(), axis + shape.len() - batch.len());
+    let mut noise_shape = shape.to_vec();
+    let axis = axis + shape.len() - batch.len();
     noise_shape.insert(axis, classes);
     with_key("categorical", key, [logits.to_float()], |key, [logits]| {
         (gumbel_as(key, &noise_shape, logits.dtype()) + logits).argmax_axis(axis)
@@ -170,7 +176,7 @@ pub fn shuffle(key: Key, array: &Array, axis: impl Length) -> Array {
     array.take_with(&permutation(key, array.shape()[axis]), axis, crate::OutOfBounds::Clip)
 }
 
-/// As [`shuffle`], with an order of its own for each line along `axis`.
+/// Like [`shuffle`], with an order of its own for each line along `axis`.
 #[track_caller]
 pub fn shuffle_independently(key: Key, array: &Array, axis: impl Length) -> Array {
     let axis = resolve_axis("shuffle", axis, array.shape());
@@ -179,7 +185,7 @@ pub fn shuffle_independently(key: Key, array: &Array, axis: impl Length) -> Arra
     })
 }
 
-/// Sorts by random words, often enough that ties among them leave no trace.
+/// Sorts by random words, in enough rounds that ties among the words leave no bias.
 fn random_orders(mut key: Key, shape: &[usize], axis: usize) -> Array {
     let size = shape.iter().product::<usize>().max(1);
     let rounds = (3.0 * libm::log(size as f64) / libm::log(u32::MAX.into())).ceil() as usize;
@@ -188,17 +194,17 @@ fn random_orders(mut key: Key, shape: &[usize], axis: usize) -> Array {
     composed.unwrap_or_else(|| Array::zeros_as(shape, DType::I32))
 }
 
-/// Whether one thing can be drawn twice.
+/// Whether an item can be drawn twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Replacement {
-    /// It can: the draws are independent.
+    /// An item can be drawn again, so the draws are independent.
     #[default]
     With,
-    /// It cannot.
+    /// Each item is drawn at most once.
     Without,
 }
 
-/// What [`choice`] draws from: the `i32` below a `usize`, or the rows of an array.
+/// What [`choice`] draws from: the integers `0..n` for a `usize`, or the rows of an array.
 #[derive(Clone, Debug)]
 pub struct Population {
     len: usize,
@@ -223,7 +229,7 @@ impl From<&Array> for Population {
 
 impl Population {
     #[track_caller]
-    fn check_supplies(&self, shape: &[usize], replacement: Replacement) -> usize {
+    fn count_draws(&self, shape: &[usize], replacement: Replacement) -> usize {
         let count = shape.iter().product();
         assert!(self.len > 0 || count == 0, "choice: there is nothing to choose from");
         assert!(
@@ -244,7 +250,7 @@ impl Population {
     }
 }
 
-/// `shape` draws from `population`, all with equal chance.
+/// An array of `shape` draws from `population`, whose items are equally probable.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, random::Replacement};
@@ -258,8 +264,9 @@ pub fn choice(
     population: impl Into<Population>,
     replacement: Replacement,
 ) -> Array {
-    let (shape, population) = (shape.as_ref(), population.into());
-    let count = population.check_supplies(shape, replacement);
+    let shape = shape.as_ref();
+    let population = population.into();
+    let count = population.count_draws(shape, replacement);
     let positions = match replacement {
         Replacement::With => randint(key, shape, 0, population.len),
         Replacement::Without => permutation(key, population.len).get(..count).reshape(shape),
@@ -267,7 +274,7 @@ pub fn choice(
     population.at(positions)
 }
 
-/// As [`choice`], with chances in proportion to a vector of `weights`.
+/// Like [`choice`], with probabilities in proportion to a vector of `weights`.
 ///
 /// ```
 /// # use keyfold_array::{prelude::*, random::Replacement};
@@ -283,8 +290,10 @@ pub fn weighted_choice(
     weights: &Array,
     replacement: Replacement,
 ) -> Array {
-    let (shape, population) = (shape.as_ref(), population.into());
-    let (count, len) = (population.check_supplies(shape, replacement), population.len);
+    let shape = shape.as_ref();
+    let population = population.into();
+    let count = population.count_draws(shape, replacement);
+    let len = population.len;
     assert!(
         weights.shape() == [len],
         "choice: {len} things need as many weights, not {}",

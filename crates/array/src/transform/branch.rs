@@ -8,9 +8,9 @@ use crate::primitives::{Switch, bind_all};
 use crate::trace::trace;
 use crate::{Array, DType, Tree, tree, where_};
 
-/// Runs `if_true` or `if_false`, as a scalar `bool` array says. Both are traced.
+/// Runs `if_true` or `if_false`, as a scalar `bool` array says. Both functions are traced.
 ///
-/// Under [`vmap`](crate::vmap), a predicate that differs by row has both run.
+/// Under [`vmap`](crate::vmap), both branches run if the predicate depends on the row.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -27,14 +27,15 @@ pub fn cond<T: Tree>(
     if_false: impl FnOnce() -> T,
 ) -> T {
     check_predicate("cond", predicate);
-    let (mut if_true, mut if_false) = (Some(if_true), Some(if_false));
+    let mut if_true = Some(if_true);
+    let mut if_false = Some(if_false);
     choose("cond", &predicate.astype(DType::I32), 2, |branch| match branch {
         0 => if_false.take().expect("a branch runs once")(),
         _ => if_true.take().expect("a branch runs once")(),
     })
 }
 
-/// Runs the branch at `index`, an integer scalar that is clamped to their number.
+/// Runs the branch at `index`, an integer scalar that is clamped to a valid branch.
 ///
 /// ```
 /// # use keyfold_array::prelude::*;
@@ -106,7 +107,7 @@ fn choose<T: Tree>(
             other,
         );
     }
-    // What every branch passes on as it is need not be copied through them.
+    // An array that every branch returns unchanged need not be copied through the branches.
     let leaves: Vec<Vec<Array>> = results.iter().map(tree::leaves).collect();
     let is_passed_on = |at: usize| {
         leaves.iter().all(|other| {

@@ -38,13 +38,13 @@ fn an_epilogue_gives_the_bits_of_separate_operations() {
     {
         let [x, w, y] = normals([&[m, k], &[k, n], &[m, n]]);
         let y = y.at(s![0, ..3]).set(Array::from([f32::NAN, -0.0, 0.0]));
-        let whole = |[x, w, y]: [Array; 3]| finish(x.matmul(&w), &y);
-        let kernels = make_graph(whole)([x.clone(), w.clone(), y.clone()]).kernels();
+        let fused = |[x, w, y]: [Array; 3]| finish(x.matmul(&w), &y);
+        let kernels = make_graph(fused)([x.clone(), w.clone(), y.clone()]).kernels();
         assert_eq!(kernels.contains(label), n >= 16, "{kernels}");
 
         let sums = jit(|[x, w]: [Array; 2]| x.matmul(&w))([x.clone(), w.clone()]);
         let apart = jit(|[sums, y]: [Array; 2]| finish(sums, &y))([sums, y.clone()]);
-        assert!(bits(vec![jit(whole)([x, w, y])]) == bits(vec![apart]), "{label} of {m} {k} {n}");
+        assert!(bits(vec![jit(fused)([x, w, y])]) == bits(vec![apart]), "{label} of {m} {k} {n}");
     }
 }
 
@@ -80,11 +80,12 @@ fn any_number_of_threads_gives_the_bits_of_one() {
 }
 
 #[test]
-fn each_thread_can_have_helpers_of_its_own() {
+fn each_thread_can_have_workers_of_its_own() {
     let square = jit(|x: Array| x.matmul(&x));
     thread::scope(|scope| {
         for value in [1.0, 2.0, 3.0] {
-            let (square, expected) = (&square, Array::full([200, 200], 200.0 * value * value));
+            let square = &square;
+            let expected = Array::full([200, 200], 200.0 * value * value);
             scope.spawn(move || {
                 for _ in 0..20 {
                     assert_eq!(
@@ -102,7 +103,8 @@ fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
     for [m, k, n] in [[1, 0, 3], [1, 1, 1], [4, 128, 8], [5, 129, 9], [11, 300, 23]] {
         let a = random::randint(Key::new(0), [m, k], -9, 10);
         let b = random::randint(Key::new(1), [n, k], -9, 10);
-        let (left, right) = (a.as_slice::<i32>(), b.as_slice::<i32>());
+        let left = a.as_slice::<i32>();
+        let right = b.as_slice::<i32>();
         let sum = |at: usize| (0..k).map(|i| left[at / n * k + i] * right[at % n * k + i]).sum();
         let expected: Vec<i32> = (0..m * n).map(sum).collect();
         for dtype in [DType::I32, DType::F64] {
@@ -112,8 +114,8 @@ fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
     }
 }
 
-/// `Q` of a QR decomposition is the one with orthonormal columns for which `R` is upper triangular
-/// with a positive diagonal.
+/// `Q` of a QR decomposition is the only matrix with orthonormal columns for which `R` is upper
+/// triangular with a positive diagonal.
 #[test]
 fn wide_orthogonal_weights_are_the_q_of_their_normal_draws() {
     for [inputs, outputs] in [[65, 65], [300, 200], [257, 257]] {

@@ -25,7 +25,7 @@ pub fn programs(length: usize, rows: usize, columns: usize) -> impl Strategy<Val
 }
 
 impl Program {
-    /// Arguments for it, different for each `draw`.
+    /// Arguments for the program, different for each `draw`.
     pub fn inputs(&self, draw: u64, dtype: DType) -> Vec<Array> {
         let Self { rows, columns, .. } = *self;
         let mut key = Key::new(self.seed).into_stream().get(draw);
@@ -34,7 +34,7 @@ impl Program {
         shapes.map(|shape| random::normal(key.fresh(), shape).astype(dtype)).into()
     }
 
-    /// The last three values that it computes.
+    /// The last three values that the program computes.
     pub fn run(&self, inputs: Vec<Array>) -> Vec<Array> {
         let mut values = inputs.clone();
         for &(operation, [a, b, choice]) in &self.instructions {
@@ -42,7 +42,8 @@ impl Program {
             let pick = |at: usize| {
                 &values[values.len() - 1 - at % if at.is_multiple_of(3) { values.len() } else { 2 }]
             };
-            let (x, y) = (pick(a), pick(b));
+            let x = pick(a);
+            let y = pick(b);
             // Rounding must not flip a branch, so conditions come from the inputs alone.
             let mask = fitted(&inputs[choice % inputs.len()], x).greater(0);
             values.push(apply(operation, x, y, &mask, choice));
@@ -50,7 +51,7 @@ impl Program {
         values.split_off(values.len() - 3)
     }
 
-    /// One number that depends unevenly on all of [`Self::run`].
+    /// One number that depends on every result of [`Self::run`], with unequal weights.
     pub fn loss(&self, inputs: Vec<Array>) -> Array {
         let weighted = |value: &Array| {
             (value.ravel() * (Array::arange(value.size()) % 7 - 2).astype(value.dtype())).mean()
@@ -71,8 +72,10 @@ fn fitted(y: &Array, x: &Array) -> Array {
 fn apply(operation: usize, x: &Array, other: &Array, mask: &Array, choice: usize) -> Array {
     let y = &fitted(other, x);
     let matrix = |x: &Array| if x.ndim() == 2 { x.clone() } else { x.reshape([-1, 1]) };
-    let (table, axis) = (&matrix(x), choice % 2);
-    let (rows, len) = (table.shape()[0], table.shape()[axis]);
+    let table = &matrix(x);
+    let axis = choice % 2;
+    let rows = table.shape()[0];
+    let len = table.shape()[axis];
     let flags = || mask.broadcast_to(x.shape()).reshape(table.shape());
     let positions = || (flags().cumsum(axis) * 3 + choice) % len;
     let picks = || (flags().get(s![.., 0]).cumsum(0) * 3 + choice) % (rows + 1);

@@ -16,7 +16,7 @@ const GUARDS: usize = 2;
 pub struct Instruction {
     /// What to compute.
     pub op: Elementwise,
-    /// What to compute it from.
+    /// The operation's operands.
     pub operands: Vec<Operand>,
     /// Whether anything after the chain reads the result.
     pub is_kept: bool,
@@ -30,7 +30,8 @@ pub enum Operand {
     Result(usize),
 }
 
-/// Records `body` for each element of `outputs`, on the words of `inputs` there. All have one shape.
+/// Records `body` for each element of `outputs`, on the matching words of `inputs`. All views have
+/// one shape.
 pub(super) fn each(
     inputs: &[&View],
     outputs: &[&View],
@@ -46,7 +47,8 @@ fn mapping(
     outputs: &[&View],
     body: impl for<'k> FnOnce(&[Value<'k>]) -> Vec<Value<'k>>,
 ) -> Task {
-    let (all, shape) = ([inputs, outputs].concat(), &outputs[0].shape);
+    let all = [inputs, outputs].concat();
+    let shape = &outputs[0].shape;
     // Neighbouring axes that every view walks as one need only one coordinate.
     let mut runs: Vec<(usize, usize)> = Vec::new();
     for axis in (0..shape.len()).filter(|&axis| shape[axis] != 1) {
@@ -54,7 +56,7 @@ fn mapping(
             all.iter().all(|it| it.strides[last] == it.strides[axis] * shape[axis] as isize)
         };
         match runs.last_mut() {
-            Some((len, last)) if continues(*last) => (*len, *last) = (*len * shape[axis], axis),
+            Some(run) if continues(run.1) => *run = (run.0 * shape[axis], axis),
             _ => runs.push((shape[axis], axis)),
         }
     }
@@ -78,9 +80,11 @@ fn mapping(
 }
 
 impl Program {
-    /// The results that `chain` keeps. It is one kernel, unless that would use too many buffers.
+    /// Records `chain`, and returns the results that it keeps. The chain is one kernel, unless that
+    /// would use too many buffers.
     pub fn map(&self, shape: &[usize], chain: &[Instruction]) -> Vec<View> {
-        let (mut dtypes, mut last_reads) = (Vec::<(DType, DType)>::new(), vec![0; chain.len()]);
+        let mut dtypes = Vec::<(DType, DType)>::new();
+        let mut last_reads = vec![0; chain.len()];
         for (at, Instruction { op, operands, is_kept }) in chain.iter().enumerate() {
             let dtype = |operand: &Operand| match *operand {
                 Operand::View(ref view) => view.dtype,
@@ -96,7 +100,8 @@ impl Program {
             ));
             last_reads[at] = if *is_kept { usize::MAX } else { at };
         }
-        let (mut stored, mut start) = (vec![None::<View>; chain.len()], 0);
+        let mut stored = vec![None::<View>; chain.len()];
+        let mut start = 0;
         while start < chain.len() {
             let leaving = |part: Range<usize>| {
                 part.clone().filter(|&at| last_reads[at] >= part.end).collect::<Vec<_>>()
@@ -115,7 +120,8 @@ impl Program {
                 &inputs_of(chain, part.clone(), &stored),
                 &outputs.iter().collect::<Vec<_>>(),
                 |words| {
-                    let (mut words, mut results) = (words.iter().copied(), Vec::new());
+                    let mut words = words.iter().copied();
+                    let mut results = Vec::new();
                     for at in part.clone() {
                         let operand = |operand: &Operand| match *operand {
                             Operand::Result(index) if index >= start => results[index - start],
@@ -152,7 +158,7 @@ fn inputs_of<'a>(
 }
 
 impl View {
-    /// Writes it over `target`, which has its shape and which nothing else may be reading.
+    /// Copies the view to `target`, which has its shape and which nothing else may be reading.
     pub(crate) fn write_to(&self, target: &Self) {
         each(&[self], &[target], |words| words.to_vec());
     }
@@ -163,22 +169,23 @@ impl View {
         copy
     }
 
-    /// With `window` in these spans.
+    /// The view with `window` written to these spans.
     pub fn update_slice(&self, spans: &[Span], window: &Self) -> Self {
-        let whole = self.writable();
-        window.write_to(&whole.slice(spans));
-        whole
+        let result = self.writable();
+        window.write_to(&result.slice(spans));
+        result
     }
 
-    /// `parts` one after another along `axis`, which makes `shape`.
+    /// Joins `parts` along `axis`. The result has `shape`.
     pub fn concatenate(parts: &[Self], axis: usize, shape: &[usize]) -> Self {
-        let (whole, mut start) = (parts[0].program.empty(parts[0].dtype, shape), 0);
+        let result = parts[0].program.empty(parts[0].dtype, shape);
+        let mut start = 0;
         let copy = |part: &Self| {
-            let target = whole.along(axis, start, part.shape[axis]);
+            let target = result.along(axis, start, part.shape[axis]);
             start += part.shape[axis];
             (part.len() > 0).then(|| mapping(&[part], &[&target], |words| words.to_vec()))
         };
-        whole.program.push(Recorded::Kernels(parts.iter().filter_map(copy).collect()));
-        whole
+        result.program.push(Recorded::Kernels(parts.iter().filter_map(copy).collect()));
+        result
     }
 }

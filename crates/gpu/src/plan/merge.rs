@@ -10,9 +10,9 @@ use crate::Gpu;
 use crate::code::{self, Access, Area, Kernel};
 use crate::program::{Recorded, Step};
 use crate::runtime::{Built, CUBES_IN_A_ROW};
-use crate::task::{FIRST_TURN, Task};
+use crate::task::{FIRST_ITERATION, Task};
 
-/// A task with more cubes fills a GPU, and takes longer than a launch.
+/// A task with more cubes than this fills a GPU, and takes longer than a launch.
 const LARGE: usize = 1 << 10;
 /// The most steps of code in a launch, since compilers slow down on longer kernels.
 const LONGEST: usize = 1 << 13;
@@ -23,26 +23,26 @@ pub(super) fn is_large(task: &Task) -> bool {
 
 pub(super) struct Merged {
     pub kernel: Arc<Built>,
-    /// Which of the call's buffers the kernel's are.
+    /// For each of the kernel's buffers, its index among the call's buffers.
     pub buffers: Vec<usize>,
-    /// Its offset in the table, and the stride from one cube's entry to the next.
-    pub directory: [u32; FIRST_TURN],
+    /// The directory's offset in the table, and the stride from one cube's entry to the next.
+    pub directory: [u32; FIRST_ITERATION],
     pub cubes: usize,
 }
 
 /// Tasks for one launch.
 #[derive(Default)]
 struct Batch<'a> {
-    /// A task of each code and buffers, with those.
+    /// One task for each distinct pair of code and buffers, with these buffers.
     bodies: Vec<(&'a Task, Vec<usize>)>,
-    /// Each with the number of its body.
+    /// Each task, with the index of its body.
     tasks: Vec<(&'a Task, usize)>,
     /// The cubes of all tasks together.
     cubes: usize,
 }
 
 impl<'a> Batch<'a> {
-    /// Takes `task`, unless that would make a launch of over `most` buffers, or too long a kernel.
+    /// Adds `task`, unless the launch would then have over `most` buffers, or too long a kernel.
     fn take(&mut self, task: &'a Task, buffers: &[usize], most: usize) -> bool {
         if self.tasks.first().is_some_and(|first| is_large(first.0) || is_large(task)) {
             return false;
@@ -75,7 +75,8 @@ impl<'a> Batch<'a> {
         let [cube, _] = kernel.cube_and_unit();
         let record = kernel.load(table, kernel.parameter(0) + cube * kernel.parameter(1));
         let field = |at: usize| kernel.load(table, record + at as u32);
-        let (chosen, cube) = (field(0), cube - field(1));
+        let chosen = field(0);
+        let cube = cube - field(1);
         for (number, (task, buffers)) in self.bodies.iter().enumerate() {
             let bind = |(&access, &slot)| kernel.buffer(Access { slot, ..access });
             let buffers: Vec<usize> = task.accesses.iter().zip(buffers).map(bind).collect();
@@ -92,7 +93,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// A plan's table in the making.
+/// A plan's table under construction.
 pub(super) struct Table<'a> {
     pub gpu: &'a Gpu,
     pub placement: &'a Placement,
@@ -111,7 +112,8 @@ impl Table<'_> {
     }
 
     fn merge(&mut self, wave: &[Task]) -> Vec<Merged> {
-        let (mut batches, most) = (Vec::<Batch>::new(), self.gpu.runtime.most_buffers());
+        let mut batches = Vec::<Batch>::new();
+        let most = self.gpu.runtime.most_buffers();
         for task in wave {
             let buffer = |access: &Access| self.placement.regions[access.slot].buffer;
             let buffers: Vec<usize> = task.accesses.iter().map(buffer).collect();
@@ -123,7 +125,9 @@ impl Table<'_> {
     }
 
     fn enter(&mut self, batch: &Batch) -> Merged {
-        let (is_alone, mut directory, mut cubes) = (batch.tasks.len() == 1, Vec::new(), 0);
+        let is_alone = batch.tasks.len() == 1;
+        let mut directory = Vec::new();
+        let mut cubes = 0;
         for &(task, body) in &batch.tasks {
             let entries = if is_alone { 1 } else { task.cubes };
             directory.extend(std::iter::repeat_n(self.words.len() as u32, entries));
@@ -134,7 +138,8 @@ impl Table<'_> {
             }));
             cubes += task.cubes;
         }
-        let (start, kernel) = (self.words.len(), batch.kernel());
+        let start = self.words.len();
+        let kernel = batch.kernel();
         self.words.extend(directory);
         Merged {
             buffers: kernel.accesses.take().iter().map(|access| access.slot).collect(),

@@ -6,12 +6,13 @@ use keyfold_backend::{Binary, Comparison, DType, Elementwise, Reduction, Unary};
 
 use super::block::{Block, Bundle};
 use super::opcodes::*;
+use crate::math::{self, Op};
 
-pub(super) const SIGN: u32 = 1 << 31;
+const SIGN: u32 = 1 << 31;
 
 /// The predicates of [`COMPARE`].
-pub(super) const EQUAL: u8 = 0;
-pub(super) const LESS: u8 = 1;
+const EQUAL: u8 = 0;
+const LESS: u8 = 1;
 const LESS_EQUAL: u8 = 2;
 const UNORDERED: u8 = 3;
 const NOT_EQUAL: u8 = 4;
@@ -21,11 +22,12 @@ pub(super) fn has_lanes(dtype: DType) -> bool {
 }
 
 impl Block {
-    /// `op` of `operands`, the last of which is of `dtype`, if it has instructions for that.
+    /// Applies `op` to `operands`, the last of which is of `dtype`. Returns `None` if the emitter
+    /// has no instructions for that.
     pub fn apply(&mut self, op: Elementwise, dtype: DType, operands: &[&Bundle]) -> Option<Bundle> {
         match (op, operands) {
-            (Elementwise::Unary(op), [x]) if dtype == DType::F32 => self.of_float(op, x),
-            (Elementwise::Unary(op), [x]) if dtype != DType::U8 => self.of_word(op, dtype, x),
+            (Elementwise::Unary(op), [x]) if dtype == DType::F32 => self.float_unary(op, x),
+            (Elementwise::Unary(op), [x]) if dtype != DType::U8 => self.integer_unary(op, dtype, x),
             (Elementwise::Binary(op), [x, y]) => self.combine(op, dtype, x, y),
             (Elementwise::Compare(op), [x, y]) => self.compare(op, dtype, x, y),
             (Elementwise::Cast(to), [x]) => self.cast(dtype, to, x),
@@ -42,20 +44,14 @@ impl Block {
         total: &Bundle,
         term: &Bundle,
     ) -> Option<Bundle> {
-        let op = match op {
-            Reduction::Sum => Binary::Add,
-            Reduction::Prod => Binary::Multiply,
-            Reduction::Max => Binary::Maximum,
-            Reduction::Min => Binary::Minimum,
-        };
-        self.combine(op, dtype, total, term)
+        self.combine(op.into(), dtype, total, term)
     }
 
-    fn of_float(&mut self, op: Unary, x: &Bundle) -> Option<Bundle> {
+    fn float_unary(&mut self, op: Unary, x: &Bundle) -> Option<Bundle> {
         Some(match op {
             Unary::Negative => self.with_word(XOR, x, SIGN),
             Unary::Abs => self.with_word(AND, x, !SIGN),
-            // The 8 keeps the instruction from reporting that it was inexact.
+            // The 8 in the immediate keeps the instruction from raising the inexact flag.
             Unary::Round => self.unary_by(ROUND, 8, x),
             Unary::Floor => self.unary_by(ROUND, 8 + 1, x),
             Unary::Ceil => self.unary_by(ROUND, 8 + 2, x),
@@ -64,16 +60,38 @@ impl Block {
                 let zero = self.word(0);
                 self.binary(GREATER_OF, &zero, x)
             }
-            Unary::Exp => self.exp(x),
-            Unary::Log => self.log(x),
-            Unary::Log1p => self.log1p(x),
-            Unary::Tanh => self.tanh(x),
-            Unary::Erfinv => self.erfinv(x),
-            _ => return None,
+            _ => return self.formula(&math::formula(op)?, x),
         })
     }
 
-    fn of_word(&mut self, op: Unary, dtype: DType, x: &Bundle) -> Option<Bundle> {
+    fn formula(&mut self, ops: &[Op<usize>], argument: &Bundle) -> Option<Bundle> {
+        let mut values: Vec<Bundle> = Vec::new();
+        for &op in ops {
+            let at = |index: usize| &values[index];
+            values.push(match op {
+                Op::Argument => argument.clone(),
+                Op::Float(value) => self.float(value),
+                Op::Word(word) => self.word(word),
+                Op::OfFloats(op, x, y) => self.combine(op, DType::F32, at(x), at(y))?,
+                Op::OfWords(op, x, y) => self.combine(op, DType::U32, at(x), at(y))?,
+                Op::MulAdd(x, y, z) => self.fused(at(x), at(y), at(z)),
+                Op::Negate(x) => self.float_unary(Unary::Negative, at(x))?,
+                Op::Abs(x) => self.float_unary(Unary::Abs, at(x))?,
+                Op::Sqrt(x) => self.unary(SQRT, at(x)),
+                Op::Lesser(x, y) => self.binary(LESSER_OF, at(x), at(y)),
+                Op::Greater(x, y) => self.binary(GREATER_OF, at(x), at(y)),
+                Op::IsLess(x, y) => self.binary_by(COMPARE, LESS, at(x), at(y)),
+                Op::IsEqual(x, y) => self.binary_by(COMPARE, EQUAL, at(x), at(y)),
+                Op::Select(mask, x, y) => self.select(at(mask), at(x), at(y)),
+                Op::ZeroUnless(mask, x) => self.binary(AND, at(mask), at(x)),
+                Op::ToBits(x) | Op::FromBits(x) => at(x).clone(),
+                Op::FromSigned(x) => self.unary(TO_FLOAT, at(x)),
+            });
+        }
+        values.pop()
+    }
+
+    fn integer_unary(&mut self, op: Unary, dtype: DType, x: &Bundle) -> Option<Bundle> {
         Some(match (op, dtype) {
             (Unary::Not, _) => self.with_word(XOR, x, !0),
             (Unary::Negative, _) => {
@@ -128,7 +146,8 @@ impl Block {
             };
             return Some(self.binary_by(COMPARE, predicate, x, y));
         }
-        // Only signed numbers can be ordered, so the others are moved into their range.
+        // The instruction compares signed integers, so unsigned integers are shifted into their
+        // range.
         let is_ordering = matches!(op, Comparison::Less | Comparison::LessEqual);
         let [x, y] = [x, y].map(|it| match is_ordering && dtype != DType::I32 {
             true => self.with_word(XOR, it, SIGN),
@@ -163,12 +182,13 @@ impl Block {
                 let scale = self.float(65_536.0);
                 self.fused(&high, &scale, &low)
             }
-            // The instruction gives the least integer for all that is out of range.
+            // The instruction gives `i32::MIN` for NaN and for every value that is out of range.
             (F32, I32) => {
-                let (whole, limit) = (self.unary(TO_SIGNED, x), self.float(2_147_483_648.0));
+                let truncated = self.unary(TO_SIGNED, x);
+                let limit = self.float(2_147_483_648.0);
                 let is_above = self.binary_by(COMPARE, LESS_EQUAL, &limit, x);
                 let is_number = self.binary_by(COMPARE, EQUAL, x, x);
-                let saturated = self.binary(XOR, &whole, &is_above);
+                let saturated = self.binary(XOR, &truncated, &is_above);
                 self.binary(AND, &saturated, &is_number)
             }
             _ => return None,

@@ -6,13 +6,13 @@ use super::opcodes::{ADD, FUSED_231, INTERLEAVE_HIGH, INTERLEAVE_LOW, PICK_HALVE
 use super::panel::{BATCH, COLUMNS, DEPTH, ROWS};
 use super::product::Operands;
 use super::walk::Walk;
-use crate::plan::Slot;
+use crate::view::Slot;
 use crate::work::{DOT_LANES, Product};
 
 pub(super) fn emit(assembler: &mut Assembler, product: &Product) -> Option<()> {
     let (operands, [batch, m, k, n]) = Operands::of(product)?;
     let mut walk = Walk::new(assembler, Width::Ymm, operands.views(), 3)?;
-    // A column that many rows pass over is worth gathering once.
+    // A strided column is worth packing if many rows are multiplied with it.
     let is_packed = operands.b.dims[DEPTH].stride != 1 && m > DOT_LANES;
     walk.repeat(BATCH, [0, batch, 1], &mut |walk| {
         walk.repeat(COLUMNS, [0, n, 1], &mut |walk| {
@@ -26,7 +26,7 @@ pub(super) fn emit(assembler: &mut Assembler, product: &Product) -> Option<()> {
     })
 }
 
-/// Writes the whole vectors of a column to the scratch memory.
+/// Copies a column to the scratch memory, except for a last partial vector.
 fn pack_column(walk: &mut Walk, Operands { b, .. }: &Operands, k: usize) -> Option<()> {
     let target = walk.own[0];
     walk.assembler.load_pointer(target, Slot::SCRATCH);
@@ -39,7 +39,7 @@ fn pack_column(walk: &mut Walk, Operands { b, .. }: &Operands, k: usize) -> Opti
     })
 }
 
-/// Up to eight rows of one column.
+/// Computes up to eight rows of one column of the result.
 fn dots(
     walk: &mut Walk,
     operands: &Operands,
@@ -48,7 +48,8 @@ fn dots(
 ) -> Option<()> {
     let Operands { a, b, epilogue, .. } = operands;
     let [left, right, counter] = walk.own[..] else { unreachable!("it asked for three") };
-    let (origin, sums): (_, Vec<Vector>) = ([walk.point(&[])], (0..rows as Vector).collect());
+    let origin = [walk.point(&[])];
+    let sums: Vec<Vector> = (0..rows as Vector).collect();
     for (pointer, view) in [(left, a), (right, b)] {
         let start = walk.assembler.address_of(&walk.locate(view, &origin));
         walk.assembler.load_address(pointer, start);
@@ -60,7 +61,8 @@ fn dots(
     sums.iter().for_each(|&sum| walk.assembler.clear(sum));
     walk.assembler.set(counter, k / DOT_LANES);
     let top = walk.assembler.len();
-    let (mut column, weights) = (walk.words_at(right, 0, DOT_LANES), SPARE - 1);
+    let mut column = walk.words_at(right, 0, DOT_LANES);
+    let weights = SPARE - 1;
     column.offsets.iter_mut().for_each(|offset| *offset *= b_step as i32);
     walk.assembler.load(weights, &column);
     for (row, &sum) in (0..).zip(&sums) {
@@ -86,7 +88,8 @@ fn dots(
     block.assemble(walk.assembler, &[])
 }
 
-/// A vector with the sum of each of `rows`: lanes four apart are added, then two apart, then the rest.
+/// A vector with the horizontal sum of each of `rows`. It adds lanes that are four apart, then two
+/// apart, then neighbours.
 fn across_lanes(block: &mut Block, rows: &Bundle) -> Bundle {
     let row = |at: usize| Bundle::from_slice(&[rows[at.min(rows.len() - 1)]]);
     let sum_of = |block: &mut Block, [x, y]: [&Bundle; 2], picks: [(_, Option<u8>); 2]| {

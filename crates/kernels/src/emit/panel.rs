@@ -1,11 +1,10 @@
-//! Copies some columns of a product's right operand into rows that follow each other.
+//! Packs some columns of a product's right operand into contiguous rows.
 
 use super::block::{Block, Bundle, Op};
 use super::opcodes::{INTERLEAVE_HIGH, INTERLEAVE_LOW, SHUFFLE};
 use super::walk::{Point, Walk};
 use crate::View;
-use crate::plan::Slot;
-use crate::view::Dim;
+use crate::view::{Dim, Slot};
 
 /// The axes of a product's walk.
 pub(super) const BATCH: usize = 0;
@@ -13,16 +12,18 @@ pub(super) const ROWS: usize = 1;
 pub(super) const COLUMNS: usize = 2;
 pub(super) const DEPTH: usize = 3;
 
-/// A view of three of those axes, in this order, as one of all four.
+/// Gives a view of three `axes`, in this order, all four axes of the walk.
 pub(super) fn over(view: &View, axes: [usize; 3]) -> View {
     let mut dims = [Dim { len: 1, stride: 0 }; 4];
     axes.into_iter().zip(&view.dims).for_each(|(axis, &dim)| dims[axis] = dim);
     View { dims: dims.into(), ..*view }
 }
 
-/// Writes `depth` rows of `columns` of `b` to the scratch memory, each padded to whole vectors.
+/// Copies `depth` rows of `columns` of `b` to the scratch memory, and pads each row to complete
+/// vectors.
 pub(super) fn pack(walk: &mut Walk, b: &View, [depth, columns]: [usize; 2]) -> Option<()> {
-    let (lanes, target) = (walk.lanes(), walk.own[0]);
+    let lanes = walk.lanes();
+    let target = walk.own[0];
     let width = columns.next_multiple_of(lanes);
     walk.assembler.load_pointer(target, Slot::SCRATCH);
     walk.pieces(DEPTH, [depth, 4], &mut |walk, rows| {
@@ -52,9 +53,9 @@ pub(super) fn pack(walk: &mut Walk, b: &View, [depth, columns]: [usize; 2]) -> O
     })
 }
 
-/// Four rows of the `len` columns from `first` on, which each lie in one piece.
+/// Loads four rows of the `len` columns from `first` on. Each column must be contiguous.
 fn transposed(block: &mut Block, walk: &Walk, b: &View, first: usize, len: usize) -> Bundle {
-    // Each quad of a vector gets one column, and past the end the last stands in.
+    // Each group of four lanes gets one column. Past the end, the last column is repeated.
     let columns = |offset: usize| {
         let point = |lane: usize| -> Point {
             walk.point(&[
@@ -67,8 +68,8 @@ fn transposed(block: &mut Block, walk: &Walk, b: &View, first: usize, len: usize
     let [first, second, third, fourth] = [0, 1, 2, 3].map(|offset| block.bundle([columns(offset)]));
     let mut rows = Bundle::new();
     for half in [INTERLEAVE_LOW, INTERLEAVE_HIGH] {
-        let (left, right) =
-            (block.binary(half, &first, &second), block.binary(half, &third, &fourth));
+        let left = block.binary(half, &first, &second);
+        let right = block.binary(half, &third, &fourth);
         for lanes in [0b01_00_01_00, 0b11_10_11_10] {
             rows.extend(block.binary_by(SHUFFLE, lanes, &left, &right));
         }

@@ -8,9 +8,9 @@ use std::marker::PhantomData;
 use keyfold_backend::{DType, Reduction, with_element};
 
 use crate::number::{Number, with_word};
-use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{Axis, copy_line};
-use crate::view::Dim;
+use crate::view::{Address, Dim};
 use crate::{Program, View};
 
 impl Program {
@@ -25,8 +25,8 @@ impl Program {
         picked
     }
 
-    /// `table` with `updates` written to, or combined in order with, its rows at `indices`. An
-    /// index out of range is skipped.
+    /// A copy of `table` in which `updates` replace the rows at `indices`, or are combined with
+    /// them by `op`, in order. An index out of range is skipped.
     pub fn scatter(
         &mut self,
         op: Option<Reduction>,
@@ -66,12 +66,14 @@ impl Rows {
         rows
     }
 
-    /// Visits each index, with the start of its table and of its picked row.
+    /// Calls `visit` with each index, the start of its table and the start of its picked row.
     #[inline(always)]
     unsafe fn for_each<T>(&self, pointers: Pointers, mut visit: impl FnMut(i32, *mut T, *mut T)) {
-        let ((table, table_dims), (indices, dims), (picked, picked_dims)) =
-            (self.table, self.indices, self.picked);
-        let (table, picked) = (pointers.at::<T>(table), pointers.at::<T>(picked));
+        let (table, table_dims) = self.table;
+        let (indices, dims) = self.indices;
+        let (picked, picked_dims) = self.picked;
+        let table = pointers.at::<T>(table);
+        let picked = pointers.at::<T>(picked);
         let indices = pointers.at::<i32>(indices);
         if picked_dims[2].len == 0 {
             return;
@@ -103,7 +105,7 @@ impl Kernel for Gather {
         let row_bytes = if width.stride == 1 || width.len == 1 { width.len * self.size } else { 0 };
         // SAFETY: the index is clamped to a row of the table, and the result is contiguous.
         with_word!(self.size, T => unsafe {
-            // A short row is one move, where a loop would cost more than its copying.
+            // A short row is copied by one move, since a loop would cost more than the copy.
             macro_rules! by_size {
                 ($($bytes:literal)*) => {
                     match row_bytes {
@@ -140,7 +142,8 @@ impl<T: Number> Kernel for Scatter<T> {
                 let row = table.offset(index as isize * rows.stride);
                 let Some(op) = self.op else { return copy_line(updates, row, line) };
                 for column in 0..width.len as isize {
-                    let (old, update) = (row.offset(column), updates.offset(column * line.from));
+                    let old = row.offset(column);
+                    let update = updates.offset(column * line.from);
                     *old = T::combine(op, *old, *update);
                 }
             });

@@ -8,12 +8,13 @@ use std::ops::Range;
 use keyfold_backend::{DType, Reduction, with_element};
 
 use crate::number::Number;
-use crate::plan::{Address, Context, Kernel, Pointers};
+use crate::plan::{Context, Kernel, Pointers};
+use crate::view::Address;
 use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work};
 use crate::{Program, View};
 
 impl View {
-    /// Its axes as they lie in memory, so that a narrow array is reduced along its batch.
+    /// The axes in the order of memory, so that a narrow array is reduced along its batch.
     fn reducing_order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.dims.len()).collect();
         order.sort_by_key(|&axis| Reverse(self.dims[axis].stride));
@@ -23,7 +24,8 @@ impl View {
         order
     }
 
-    /// Whether a reduction of floats along `axis` is dealt out to [`LINE_LANES`](LANES).
+    /// Whether a reduction of floats along `axis` is split into [`LINE_LANES`](LANES) partial
+    /// results.
     pub fn reduces_in_lanes(&self, axis: usize) -> bool {
         let inner = self.reducing_order().into_iter().skip_while(|&other| other != axis).skip(1);
         inner.map(|axis| self.dims[axis].len).product::<usize>() == 1
@@ -31,7 +33,7 @@ impl View {
 }
 
 impl Program {
-    /// `view` without `axis`.
+    /// Reduces `view` along `axis`, which the result lacks.
     pub fn reduce(&mut self, op: Reduction, view: &View, axis: usize) -> View {
         let mut order = view.reducing_order();
         let source = self.contiguous(&view.transpose(&order));
@@ -73,8 +75,8 @@ impl Program {
         result.untranspose(&order)
     }
 
-    /// As [`Self::reduce`], in lanes or not as asked, whatever the layout. Another axis must be
-    /// longer than 1.
+    /// Like [`Self::reduce`], but `is_in_lanes` and not the layout decides whether the reduction is
+    /// split into lanes. Another axis must be longer than 1.
     pub fn reduce_in(
         &mut self,
         is_in_lanes: bool,
@@ -119,7 +121,8 @@ struct Lines {
 impl Lines {
     fn new(source: &View, axis: usize, result: &View) -> Self {
         let shape = source.shape();
-        let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+        let outer = shape[..axis].iter().product();
+        let inner = shape[axis + 1..].iter().product();
         Self { source: source.address(), result: result.address(), outer, len: shape[axis], inner }
     }
 }
@@ -135,12 +138,13 @@ struct Sequential<T> {
 impl<T: Number> Kernel for Sequential<T> {
     unsafe fn run(&self, context: &mut Context) {
         let Lines { source, result, outer, len, inner } = self.lines;
-        let (source, result) = (context.pointers.at::<T>(source), context.pointers.at::<T>(result));
+        let source = context.pointers.at::<T>(source);
+        let result = context.pointers.at::<T>(result);
         for line in 0..outer * inner {
             let start = line / inner * len * inner + line % inner;
             let mut total = T::identity(self.op);
-            // SAFETY: the source is `[outer, len, inner]`, and so is a running result; any other
-            // is `[outer, inner]`.
+            // SAFETY: the source is `[outer, len, inner]`, and so is a running result. A final
+            // result is `[outer, inner]`.
             unsafe {
                 for at in (0..len).map(|index| start + index * inner) {
                     total = T::combine(self.op, total, *source.add(at));
@@ -177,9 +181,11 @@ impl Kernel for Vectorized {
 
 impl Vectorized {
     unsafe fn run_as<T: Number>(&self, context: &Context) {
-        let (level, lines @ Lines { outer, len, inner, .. }) = (context.level, self.lines);
+        let level = context.level;
+        let lines @ Lines { outer, len, inner, .. } = self.lines;
         let task = |pointers: Pointers, range: Range<usize>| {
-            let (source, result) = (pointers.at(lines.source), pointers.at(lines.result));
+            let source = pointers.at(lines.source);
+            let result = pointers.at(lines.result);
             let part = if outer > 1 { [range, 0..inner] } else { [0..outer, range] };
             macro_rules! each {
                 ($($op:ident),*) => {
@@ -211,7 +217,8 @@ unsafe fn reduce<T: Number>(
     for block in blocks {
         // SAFETY: the block is `[len, inner]`, and each call keeps to its columns.
         unsafe {
-            let (source, result) = (source.add(block * len * inner), result.add(block * inner));
+            let source = source.add(block * len * inner);
+            let result = result.add(block * inner);
             if inner == 1 {
                 *result = reduce_line(op, source, len);
                 continue;

@@ -6,8 +6,9 @@ use std::slice;
 use fearless_simd::prelude::*;
 use keyfold_backend::DType;
 
-use crate::plan::{Address, Context, Kernel};
+use crate::plan::{Context, Kernel};
 use crate::simd::with_token;
+use crate::view::Address;
 use crate::{Program, SimdLevel, View};
 
 /// What to keep of each block.
@@ -15,12 +16,13 @@ use crate::{Program, SimdLevel, View};
 pub enum Words {
     /// Both words, along a last axis of 2: a new key, or 64 random bits.
     Both,
-    /// Their exclusive or: 32 random bits.
+    /// The exclusive or of the two words: 32 random bits.
     Mixed,
 }
 
-/// Runs the rounds on `N` blocks side by side, since each is one long chain of operations. The
-/// words may be vectors, so the caller says how to add two and how to make one.
+/// Runs the rounds on several blocks side by side, since each block is one long chain of
+/// operations. The words may be vectors, so the caller says how to add two words and how to
+/// broadcast a `u32`.
 macro_rules! rounds {
     ($key:expr, $blocks:expr, $groups:expr, $add:expr, $repeat:expr) => {
         let mut schedule = [$key[0], $key[1], $key[0] ^ $key[1] ^ 0x1BD1_1BDA];
@@ -67,10 +69,11 @@ pub fn threefry_each(keys: &[[u32; 2]], counter: u64, blocks: &mut [[u32; 2]]) {
 }
 
 impl Program {
-    /// For each of `keys` (`[..., 2]`), the `count` blocks from its counter in `starts` (`[...]`)
-    /// on.
+    /// For each of `keys` (`[..., 2]`), `count` blocks, beginning at the key's counter in `starts`
+    /// (`[...]`).
     pub fn threefry(&mut self, keys: &View, starts: &View, count: u32, words: Words) -> View {
-        let (keys, starts) = (self.contiguous(keys), self.contiguous(starts));
+        let keys = self.contiguous(keys);
+        let starts = self.contiguous(starts);
         assert!(keys.dtype == DType::U32 && starts.dtype == DType::U32);
         assert_eq!(keys.len(), 2 * starts.len());
         let mut shape = starts.shape();
@@ -97,7 +100,8 @@ impl Kernel for Threefry {
         let [keys, starts, blocks] = self.addresses.map(|at| context.pointers.at::<u32>(at));
         let len = self.count * if self.words == Words::Both { 2 } else { 1 };
         if self.count < FEW && self.keys >= FEW {
-            // SAFETY: as below.
+            // SAFETY: the three slots have these lengths, and nothing else uses the output's slot
+            // during this step.
             let (keys, starts, out) = unsafe {
                 (
                     slice::from_raw_parts(keys.cast(), self.keys),
@@ -128,7 +132,7 @@ impl Kernel for Threefry {
 /// Fewer blocks than this may not fill a vector.
 const FEW: usize = 16;
 
-/// For a few blocks of many keys, with a key in each lane.
+/// Computes a few blocks for each of many keys, with a key in each lane.
 #[inline(always)]
 fn fill_across(keys: &[[u32; 2]], starts: &[u32], count: usize, words: Words, out: &mut [u32]) {
     const AT_ONCE: usize = 64;
@@ -172,18 +176,19 @@ fn fill_vectors<'a, S: Simd, const N: usize>(
     words: Words,
     out: &'a mut [u32],
 ) -> &'a mut [u32] {
-    let (lanes, repeat) = (S::u32s::LEN, |word: u32| S::u32s::splat(simd, word));
-    let (each, offsets) = (
-        if words == Words::Both { 2 * lanes } else { lanes },
-        S::u32s::from_fn(simd, |lane| lane as u32),
-    );
+    let lanes = S::u32s::LEN;
+    let repeat = |word: u32| S::u32s::splat(simd, word);
+    let each = if words == Words::Both { 2 * lanes } else { lanes };
+    let offsets = S::u32s::from_fn(simd, |lane| lane as u32);
     let mut chunks = out.chunks_exact_mut(N * each);
     for chunk in &mut chunks {
         let mut blocks = [[repeat(0); 2]; N];
         for [_, low] in &mut blocks {
-            (*low, *counter) = (offsets + *counter, counter.wrapping_add(lanes as u32));
+            *low = offsets + *counter;
+            *counter = counter.wrapping_add(lanes as u32);
         }
-        // Unrolled, the optimiser would finish one vector before starting on the next.
+        // If the loop were unrolled, the optimiser would finish one vector before starting the
+        // next.
         rounds!(key, blocks, std::hint::black_box(5), std::ops::Add::add, repeat);
         for (at, [a, b]) in blocks.into_iter().enumerate() {
             let out = &mut chunk[at * each..][..each];

@@ -1,7 +1,7 @@
-//! The small functions that a file's loops call. Those of floats repeat the kernels' operations one
-//! for one, with the kernels' own coefficients.
+//! The small C functions that an export's loops call. The functions of floats give the kernels'
+//! bits: they are translated from the kernels' formulas, or use their coefficients with branches.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
+use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
 
 use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary};
 use keyfold_kernels::math::*;
@@ -9,11 +9,12 @@ use keyfold_kernels::math::*;
 use super::code::{c_type, converted, float};
 use crate::operand::integer_range;
 
-/// Those that are used, each after those that it uses.
+/// The name and the text of each function in use. A function comes after the functions that it
+/// calls.
 #[derive(Default)]
 pub(super) struct Functions(Vec<(String, String)>);
 
-/// By Horner's rule.
+/// The expression for a polynomial, by Horner's rule.
 fn polynomial(x: &str, coefficients: &[f32]) -> String {
     let terms = coefficients.iter().map(|&it| float(it));
     terms.reduce(|sum, term| format!("fmaf({sum}, {x}, {term})")).unwrap_or_default()
@@ -32,7 +33,8 @@ impl Functions {
             (Elementwise::Binary(op @ (Add | Subtract)), [x, y]) if is_float => {
                 return Some(format!("{x} {} {y}", symbol(op)));
             }
-            // A compiler turns a division by a power of two into a product.
+            // A quotient is rounded too, since a compiler turns a division by a power of two into a
+            // product.
             (Elementwise::Binary(op @ (Multiply | Divide)), [x, y]) if is_float => {
                 return Some(self.rounded(&format!("{x} {} {y}", symbol(op))));
             }
@@ -60,13 +62,14 @@ impl Functions {
             Elementwise::Binary(op) if is_float => self.float_binary(op)?,
             _ => integer(op, dtype),
         };
-        let (ty, gives) = (c_type(dtype), c_type(op.result(&vec![dtype; operands.len()])?));
+        let ty = c_type(dtype);
+        let return_type = c_type(op.result(&vec![dtype; operands.len()])?);
         let parameters = ["x", "y"].map(|name| format!("{ty} {name}"))[..operands.len()].join(", ");
-        self.define(&gives, &name, &parameters, &body);
+        self.define(&return_type, &name, &parameters, &body);
         Some(format!("{name}({})", operands.join(", ")))
     }
 
-    fn define(&mut self, gives: &str, name: &str, parameters: &str, body: &str) {
+    fn define(&mut self, return_type: &str, name: &str, parameters: &str, body: &str) {
         if self.0.iter().all(|(known, _)| known != name) {
             let mut depth = 1;
             let indent = |line: &str| {
@@ -79,7 +82,7 @@ impl Functions {
             let body: String = body.lines().map(indent).collect();
             self.0.push((
                 name.into(),
-                format!("static {gives} {name}({parameters}) {{\n{body}}}\n\n"),
+                format!("static {return_type} {name}({parameters}) {{\n{body}}}\n\n"),
             ));
         }
     }
@@ -115,18 +118,13 @@ impl Functions {
         format!("float_of({x})")
     }
 
-    /// `size`, which is not negative, with the sign of `x`.
+    /// The expression for `size`, which is not negative, with the sign of `x`.
     fn signed(&mut self, size: &str) -> String {
         let bits = format!("{} | ({} & 0x80000000u)", self.bits(size), self.bits("x"));
         self.of_bits(&bits)
     }
 
     fn float_unary(&mut self, op: Unary) -> String {
-        let clamp = |low, high| {
-            let [low, high] = [low, high].map(float);
-            format!("x = {high} < x ? {high} : x;\nx = {low} > x ? {low} : x;")
-        };
-        let (rounder, [ln_2, ln_2_rest]) = (float(ROUNDER), [LN_2.0, LN_2.1].map(float));
         match op {
             Unary::Negative => "return -x;".into(),
             Unary::Relu => "return 0.0f > x ? 0.0f : x;".into(),
@@ -135,66 +133,24 @@ impl Functions {
                 format!("return {};", self.of_bits(&bits))
             }
             Unary::Round => format!(
-                "const float size = {}, whole = (size + 8388608.0f) - 8388608.0f;
+                "const float size = {}, integer = (size + 8388608.0f) - 8388608.0f;
                 return size < 8388608.0f ? {} : x;",
                 self.call(Unary::Abs, "x"),
-                self.signed("whole")
+                self.signed("integer")
             ),
             Unary::Floor => format!(
                 "const float nearest = {};\nreturn nearest > x ? nearest - 1.0f : nearest;",
                 self.call(Unary::Round, "x")
             ),
             Unary::Ceil => format!("return -{};", self.call(Unary::Floor, "-x")),
-            Unary::Exp => {
-                let factors = [
-                    polynomial("r", &EXP_SERIES),
-                    self.of_bits("(half + 127u) << 23"),
-                    self.of_bits("(twos - half + 127u) << 23"),
-                ];
-                format!(
-                    "{}
-                const float shifted = fmaf(x, {}, {rounder}), whole = shifted - {rounder};
-                const float r = fmaf(whole, -({ln_2_rest}), fmaf(whole, -{ln_2}, x));
-                const uint32_t twos = {} - {}u, half = twos >> 1;
-                return {};",
-                    clamp(EXP_RANGE[0], EXP_RANGE[1]),
-                    float(LOG2_E),
-                    self.bits("shifted"),
-                    ROUNDER.to_bits(),
-                    self.rounded(&factors.join(" * "))
-                )
+            Unary::Exp | Unary::Log | Unary::Tanh => {
+                self.translate(&formula(op).expect("these functions have formulas"))
             }
             Unary::Expm1 => format!(
                 "if (x == 0.0f) return x;\nreturn {} < 0.5f ? fmaf(x * {}, x, x) : {} - 1.0f;",
                 self.call(Unary::Abs, "x"),
                 polynomial("x", &EXPM1_SERIES),
                 self.call(Unary::Exp, "x")
-            ),
-            Unary::Tanh => format!(
-                "{}\nconst float s = x * x;\nreturn x * {} / {};",
-                clamp(-TANH_SATURATION, TANH_SATURATION),
-                polynomial("s", &TANH[0]),
-                polynomial("s", &TANH[1])
-            ),
-            Unary::Log => format!(
-                "if (x < 0.0f) return NAN;
-                if (x == 0.0f) return -INFINITY;
-                if (!(x < INFINITY)) return x;
-                const bool is_tiny = x < {};
-                const uint32_t bits = {};
-                const float m = {};
-                const bool is_low = m < {};
-                const float e = (float)((int32_t)(bits >> 23) - 126 - is_low - 23 * is_tiny);
-                const float t = (m - 1.0f) + (is_low ? m : 0.0f), s = t * t, cube = s * t;
-                const float tail = fmaf(fmaf(fmaf({}, cube, {}), cube, {}), cube, {ln_2_rest} * e);
-                return fmaf({ln_2}, e, fmaf(-0.5f, s, t) + tail);",
-                float(f32::MIN_POSITIVE),
-                self.bits("is_tiny ? x * 8388608.0f : x"),
-                self.of_bits("(bits & 0x007fffffu) | 0x3f000000u"),
-                float(FRAC_1_SQRT_2),
-                polynomial("t", &LOG_SERIES[0]),
-                polynomial("t", &LOG_SERIES[1]),
-                polynomial("t", &LOG_SERIES[2])
             ),
             Unary::Log1p => format!(
                 "if (!({} < {})) return {};
@@ -228,14 +184,62 @@ impl Functions {
                     self.rounded(&format!("x * {}", polynomial("t", &ERFINV_TAIL)))
                 )
             }
-            Unary::Sin => format!("return x == 0.0f ? x : {}(x, 0u);", self.turned_sine()),
-            Unary::Cos => format!("return {}(x, 1u);", self.turned_sine()),
+            Unary::Sin => format!("return x == 0.0f ? x : {}(x, 0u);", self.shifted_sine()),
+            Unary::Cos => format!("return {}(x, 1u);", self.shifted_sine()),
             Unary::Sqrt | Unary::Not => unreachable!("it is no function of ours"),
         }
     }
 
-    fn turned_sine(&mut self) -> &'static str {
-        let ([first, second, third], rounder) = (QUARTER_TURN.map(float), float(ROUNDER));
+    /// The body of a function that has a variable for each operation of a formula.
+    fn translate(&mut self, ops: &[Op<usize>]) -> String {
+        let name = |index: usize| match ops[index] {
+            Op::Argument => "x".into(),
+            Op::Float(value) => float(value),
+            Op::Word(word) => format!("{word}u"),
+            _ => format!("v{index}"),
+        };
+        // Only a product that may reach an addition is rounded, since rounding is slow with clang.
+        let summand = |this: &mut Self, index: usize| match ops[index] {
+            Op::OfFloats(Binary::Multiply, ..) => this.rounded(&name(index)),
+            _ => name(index),
+        };
+        let mut body = String::new();
+        for (index, &op) in ops.iter().enumerate() {
+            let value = match op {
+                Op::Argument | Op::Float(_) | Op::Word(_) => continue,
+                Op::OfFloats(op @ (Binary::Add | Binary::Subtract), x, y) => {
+                    format!("{} {} {}", summand(self, x), symbol(op), summand(self, y))
+                }
+                Op::OfFloats(op, x, y) | Op::OfWords(op, x, y) => {
+                    format!("{} {} {}", name(x), symbol(op), name(y))
+                }
+                Op::MulAdd(x, y, z) => format!("fmaf({}, {}, {})", name(x), name(y), name(z)),
+                Op::Negate(x) => format!("-({})", name(x)),
+                Op::Abs(x) => self.call(Unary::Abs, &name(x)),
+                Op::Sqrt(x) => self.call(Unary::Sqrt, &name(x)),
+                Op::Lesser(x, y) => format!("{0} < {1} ? {0} : {1}", name(x), name(y)),
+                Op::Greater(x, y) => format!("{0} > {1} ? {0} : {1}", name(x), name(y)),
+                Op::IsLess(x, y) => format!("{} < {}", name(x), name(y)),
+                Op::IsEqual(x, y) => format!("{} == {}", name(x), name(y)),
+                Op::Select(test, x, y) => format!("{} ? {} : {}", name(test), name(x), name(y)),
+                Op::ZeroUnless(test, x) => format!("{} ? {} : 0.0f", name(test), name(x)),
+                Op::ToBits(x) => self.bits(&name(x)),
+                Op::FromBits(x) => self.of_bits(&name(x)),
+                Op::FromSigned(x) => format!("(float)(int32_t){}", name(x)),
+            };
+            let ty = match op {
+                Op::IsLess(..) | Op::IsEqual(..) => "bool",
+                Op::OfWords(..) | Op::ToBits(_) => "uint32_t",
+                _ => "float",
+            };
+            body += &format!("const {ty} {} = {value};\n", name(index));
+        }
+        format!("{body}return {};", summand(self, ops.len() - 1))
+    }
+
+    fn shifted_sine(&mut self) -> &'static str {
+        let [first, second, third] = HALF_PI_PARTS.map(float);
+        let rounder = float(ROUNDER);
         let body = format!(
             "static const uint32_t digits[8] = {{{}}};
             const float size = {};
@@ -244,7 +248,7 @@ impl Functions {
             if (size < {}) {{
             const float shifted = fmaf(x, {}, {rounder}), back = {rounder} - shifted;
             r = fmaf(back, {third}, fmaf(back, {second}, fmaf(back, {first}, x)));
-            quarters += {};
+            quadrants += {};
             }} else {{
             const uint32_t bits = {}, first = (bits >> 23) - 120u;
             uint64_t parts[3];
@@ -252,15 +256,15 @@ impl Functions {
             const uint64_t both = (uint64_t)digits[first / 32 + i] << 32 | digits[first / 32 + i + 1];
             parts[i] = (both << first % 32 >> 32) * ((bits & 0x7fffffu) | 0x800000u);
             }}
-            uint64_t turned = (parts[0] << 32) + parts[1] + (parts[2] >> 32);
-            turned = x < 0.0f ? 0u - turned : turned;
-            r = (float)(int64_t)(turned << 2) * {};
-            quarters += (uint32_t)((turned + ((uint64_t)1 << 61)) >> 62);
+            uint64_t angle = (parts[0] << 32) + parts[1] + (parts[2] >> 32);
+            angle = x < 0.0f ? 0u - angle : angle;
+            r = (float)(int64_t)(angle << 2) * {};
+            quadrants += (uint32_t)((angle + ((uint64_t)1 << 61)) >> 62);
             }}
             const float s = r * r;
-            const float result = quarters & 1u ? fmaf({}, s, 1.0f) : fmaf(s * {}, r, r);
-            return quarters & 2u ? -result : result;",
-            QUARTERS_PER_RADIAN.map(|word| format!("{word:#x}u")).join(", "),
+            const float result = quadrants & 1u ? fmaf({}, s, 1.0f) : fmaf(s * {}, r, r);
+            return quadrants & 2u ? -result : result;",
+            TWO_OVER_PI_BITS.map(|word| format!("{word:#x}u")).join(", "),
             self.call(Unary::Abs, "x"),
             float(LARGE_ANGLE),
             float(FRAC_2_PI),
@@ -270,15 +274,15 @@ impl Functions {
             polynomial("s", &CIRCULAR[1]),
             polynomial("s", &CIRCULAR[0])
         );
-        self.define("float", "turned_sine", "float x, uint32_t quarters", &body);
-        "turned_sine"
+        self.define("float", "shifted_sine", "float x, uint32_t quadrants", &body);
+        "shifted_sine"
     }
 
     fn float_binary(&mut self, op: Binary) -> Option<String> {
         Some(match op {
             Binary::Maximum => "return x > y || x != x ? x : y;".into(),
             Binary::Minimum => "return x < y || x != x ? x : y;".into(),
-            // Long division, in which each subtraction is exact.
+            // This is long division, in which each subtraction is exact.
             Binary::Remainder => format!(
                 "const float by = {};
                 float rest = {}, step = by;
@@ -294,14 +298,14 @@ impl Functions {
         })
     }
 
-    /// `void threefry(first, second, counter, uint32_t block[2])`.
+    /// Defines `void threefry(first, second, counter, uint32_t block[2])`, and returns its name.
     pub fn threefry(&mut self) -> &'static str {
-        let body = "static const uint8_t turns[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+        let body = "static const uint8_t rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
             const uint32_t key[3] = {first, second, first ^ second ^ 0x1bd11bdau};
             uint32_t a = first, b = counter + second;
             for (uint32_t group = 1; group <= 5; group++) {
             for (uint32_t i = 0; i < 4; i++) {
-            const int by = turns[(group - 1) % 2 * 4 + i];
+            const int by = rotations[(group - 1) % 2 * 4 + i];
             a += b;
             b = (b << by | b >> (32 - by)) ^ a;
             }
@@ -328,6 +332,8 @@ fn symbol(op: Binary) -> &'static str {
         Binary::Divide => "/",
         Binary::And => "&",
         Binary::Or => "|",
+        Binary::ShiftLeft => "<<",
+        Binary::ShiftRight => ">>",
         _ => "^",
     }
 }
@@ -350,11 +356,14 @@ fn cast(from: DType, to: DType) -> String {
     )
 }
 
-/// Arithmetic is unsigned, since only that wraps in C.
+/// The body of an integer function. Its arithmetic is unsigned, since only unsigned integers wrap
+/// in C.
 fn integer(op: Elementwise, dtype: DType) -> String {
     use {Binary::*, Elementwise::Binary as Two, Elementwise::Unary as One};
-    let (ty, word) = (c_type(dtype), if dtype.size() == 8 { "uint64_t" } else { "uint32_t" });
-    let (is_signed, negated) = (!dtype.is_unsigned(), format!("({ty})(0u - ({word})x)"));
+    let ty = c_type(dtype);
+    let word = if dtype.size() == 8 { "uint64_t" } else { "uint32_t" };
+    let is_signed = !dtype.is_unsigned();
+    let negated = format!("({ty})(0u - ({word})x)");
     let is_beyond = format!("({word})y >= {}u", 8 * dtype.size());
     let value = match op {
         One(_) if dtype == DType::Bool => "!x".into(),

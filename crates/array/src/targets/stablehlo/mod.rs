@@ -14,8 +14,8 @@ use crate::passes::{decompose, drop_unused};
 use crate::primitives::{Convolution, Primitive};
 use crate::types::Type;
 
-/// A TPU would otherwise multiply in `bf16`.
-const EXACTLY: &str =
+/// Asks for full precision, since a TPU would otherwise multiply in `bf16`.
+const FULL_PRECISION: &str =
     "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]";
 
 impl Graph {
@@ -30,7 +30,8 @@ impl Graph {
     /// ```
     pub fn to_stablehlo(&self) -> Result<String, ExportError> {
         check(self)?;
-        let (captures, mut text) = (self.captures()?, Text::default());
+        let captures = self.captures()?;
+        let mut text = Text::default();
         let graph = drop_unused(decompose(self, &lacks).into_owned());
         let (given, captured) = graph.inputs.split_at(graph.inputs.len() - captures.len());
         let arguments: Vec<Value> =
@@ -133,7 +134,7 @@ impl Text {
                 self.op(
                     "dot_general",
                     &x,
-                    &format!("dot_dimension_numbers = #stablehlo.dot<{axes}>, {EXACTLY}"),
+                    &format!("dot_dimension_numbers = #stablehlo.dot<{axes}>, {FULL_PRECISION}"),
                     ty,
                 )
             }
@@ -209,10 +210,11 @@ impl Text {
         self.with_regions("scatter", &operands, &[combine], AXES, &ty)
     }
 
-    /// With -1 for each index that comes again later, since a device may write in any order.
+    /// Replaces by -1 each index that occurs again later, since a device may write in any order.
     fn only_the_last(&mut self, indices: Value, rows: usize) -> Value {
         let [batch, count] = indices.ty.shape[..] else { unreachable!("indices have two axes") };
-        let (order, none) = (self.iota(1, &[batch, count]), self.full(-1.0, &indices.ty));
+        let order = self.iota(1, &[batch, count]);
+        let none = self.full(-1.0, &indices.ty);
         let last = if count * count <= rows {
             let pairs = Type::new(DType::I32, &[batch, count, count]);
             let [own, other] = [[batch, count, 1], [batch, 1, count]].map(|shape| {
@@ -237,7 +239,7 @@ impl Text {
         self.like("select", &[is_last, indices, none])
     }
 
-    /// The region that joins two scalars by `op`, or else keeps the second.
+    /// The region that combines two scalars by `op`. Without an `op` it keeps the second scalar.
     fn combining(&mut self, op: Option<Reduction>, dtype: DType) -> String {
         let scalar = Type::new(dtype, &[]);
         self.region(&[scalar.clone(), scalar.clone()], |text, mut pair| {
@@ -252,7 +254,8 @@ impl Text {
         let mut ty = x.ty.clone();
         ty.shape.remove(axis);
         let first = self.full(op.identity(ty.dtype), &Type::new(ty.dtype, &[]));
-        let (combine, axes) = (self.combining(Some(op), ty.dtype), integers([axis]));
+        let combine = self.combining(Some(op), ty.dtype);
+        let axes = integers([axis]);
         self.with_regions("reduce", &[x, first], &[combine], &format!("dimensions = {axes}"), &ty)
     }
 
@@ -266,10 +269,8 @@ impl Text {
             listed(window().map(|len| format!("[{}, 0]", len - 1))),
             ty.shape.len()
         );
-        let (zero, add) = (
-            self.full(0.0, &Type::new(ty.dtype, &[])),
-            self.combining(Some(Reduction::Sum), ty.dtype),
-        );
+        let zero = self.full(0.0, &Type::new(ty.dtype, &[]));
+        let add = self.combining(Some(Reduction::Sum), ty.dtype);
         self.with_regions("reduce_window", &[x, zero], &[add], &attributes, &ty)
     }
 
@@ -289,7 +290,7 @@ impl Text {
 
     fn convolve(&mut self, convolution: &Convolution, mut x: Vec<Value>, ty: &Type) -> Value {
         let Windows { image, size, stride } = convolution.windows;
-        // The pixels after the window's last place.
+        // The number of pixels after the window's last position.
         let unseen = |axis: usize| ((image[axis] - size[axis]) % stride[axis]) as isize;
         let (axes, spaced, padding) = match convolution.result {
             Convolved::Features => {
@@ -309,7 +310,8 @@ impl Text {
         };
         let attributes = format!(
             "dimension_numbers = #stablehlo.conv<{axes}>, {spaced} = {}, padding = dense<{padding:?}> : \
-             tensor<2x2xi64>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, {EXACTLY}",
+             tensor<2x2xi64>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, \
+             {FULL_PRECISION}",
             integers(stride)
         );
         self.op("convolution", &x, &attributes, ty)

@@ -1,12 +1,13 @@
 //! Runs the independent branches of a plan, such as an actor and a critic, on two cores.
 //!
-//! A step of a small network is too short to share. So each core gets whole steps, the same ones at
-//! every call, and their weights stay in its cache. No step's arithmetic changes.
+//! A step of a small network is too short to split between threads. So each core gets complete
+//! steps, the same steps at every call, and their weights stay in its cache. No step's arithmetic
+//! changes.
 
 mod credit;
 mod schedule;
 mod tasks;
-#[cfg(all(test, unix, target_arch = "x86_64"))]
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests;
 
 use std::cell::Cell;
@@ -20,19 +21,22 @@ use self::schedule::Schedule;
 use self::tasks::{Task, cycles, tasks};
 use super::frame::Memory;
 use super::place::{Placement, Usage};
-use super::{Code, Home, Plan, Pointers, Port, Slot, team};
+use super::{Code, Home, Plan, Pointers, Port, team};
+use crate::view::Slot;
 
-/// Less work does not pay for handing any over.
+/// A plan with fewer cycles than this gains nothing from a second core.
 const LEAST_CYCLES: usize = 40_000;
 /// Scheduling more steps would take too long.
 const MOST_STEPS: usize = 1000;
-/// Branches have an arena of their own, and the steps of a larger one are better shared.
+/// Branches need a second arena. A plan whose arena is larger than this does better by splitting
+/// each step between threads.
 const LARGEST_ARENA: usize = 16 << 20;
-/// A plan first runs so often without branches, which times it, and shows that it is worth scheduling.
+/// A plan first runs this many times without branches. Those calls time it, and show that it runs
+/// often enough to be worth scheduling.
 const CALLS_ALONE: u32 = 32;
-/// A helper that is awake and has a core answers sooner.
+/// A worker that is awake and has a core answers within this time.
 const PATIENCE: Duration = Duration::from_micros(10);
-/// Prefetching stops at a page, so the cores' memory meets at one.
+/// Hardware prefetching stops at a page boundary, so each core's memory starts at a boundary.
 const PAGE: usize = 4096;
 
 thread_local! {
@@ -50,14 +54,15 @@ pub(super) struct Branches {
 
 /// Steps that a core runs without waiting for the other, or being waited for.
 struct Stretch {
-    /// Among [`Branches::steps`].
+    /// A range of [`Branches::steps`].
     steps: Range<usize>,
-    /// Up to where among those the other core must have come.
+    /// The position in [`Branches::steps`] that the other core must have reached first.
     after: usize,
 }
 
 impl Plan {
-    /// Callbacks, which write nothing, and inner plans stay on the caller's thread.
+    /// Whether branches could speed this plan up. Callbacks, which write nothing, and inner plans
+    /// must stay on the caller's thread.
     pub(super) fn suits_branches(&self) -> bool {
         self.arena_bytes <= LARGEST_ARENA
             && self.steps.len() <= MOST_STEPS
@@ -86,7 +91,8 @@ impl Branches {
         steps.iter().enumerate().for_each(|(at, &step)| position[step] = at);
 
         // A step waits only for what no earlier step of its core has waited for.
-        let (mut waits, mut known) = (Vec::new(), [0; 2]);
+        let mut waits = Vec::new();
+        let mut known = [0; 2];
         let mut is_last = vec![false; steps.len()];
         for (at, &step) in steps.iter().enumerate() {
             let foreign = tasks[step].after.iter().filter(|it| cores[it.0] != cores[step]);
@@ -99,7 +105,8 @@ impl Branches {
             is_last[at] |= steps.get(at + 1).is_none_or(|&next| cores[next] != cores[step]);
             waits.push(known[cores[step]]);
         }
-        let (mut stretches, mut start) = ([Vec::new(), Vec::new()], 0);
+        let mut stretches = [Vec::new(), Vec::new()];
+        let mut start = 0;
         for last in (0..steps.len()).filter(|&at| is_last[at]) {
             let stretch = Stretch { steps: start..last + 1, after: waits[start] };
             stretches[cores[steps[last]]].push(stretch);
@@ -112,10 +119,11 @@ impl Branches {
         Self { steps, stretches, code, homes, arena_bytes }
     }
 
-    /// Whether a helper came within `patience`. If none did, nothing has run.
+    /// Runs the branches if a worker answers within `patience`. Otherwise it runs nothing, and
+    /// returns false.
     ///
     /// # Safety
-    /// The pointers must be to memory of these homes, and to the ports.
+    /// The pointers must lead to memory laid out by `self.homes`, and to the ports.
     unsafe fn run(&self, plan: &Plan, pointers: Pointers, patience: Duration) -> bool {
         #[derive(Default)]
         #[repr(align(128))]
@@ -125,8 +133,8 @@ impl Branches {
         team::in_pair(pointers, plan.scratch_bytes, patience, |pointers, core| {
             for stretch in &self.stretches[core] {
                 team::wait_until(|| progress[1 - core].0.load(Acquire) >= stretch.after);
-                // SAFETY: the other core has done all that these steps follow, and will wait for
-                // them before it does any that follow them.
+                // SAFETY: the other core has finished every step that this stretch depends on, and
+                // waits for this stretch before it runs a step that depends on it.
                 unsafe { self.run_stretch(plan, stretch, pointers) };
                 progress[core].0.store(stretch.steps.end, Release);
             }
@@ -144,10 +152,11 @@ impl Branches {
     }
 }
 
-/// Each core has a part of the arena for the results that it writes first. Those that the other
-/// touches too keep their memory to the end.
+/// Gives each core a part of the arena for the results that it writes first. A result that both
+/// cores touch keeps its memory to the end.
 fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, usize) {
-    let (mut owners, mut shared) = (vec![None; plan.homes.len()], Vec::<Slot>::new());
+    let mut owners = vec![None; plan.homes.len()];
+    let mut shared = Vec::<Slot>::new();
     for &step in order {
         let Usage { reads, writes, .. } = &plan.usages[step];
         for &slot in reads.iter().chain(writes) {
@@ -158,7 +167,8 @@ fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, u
             }
         }
     }
-    let (mut homes, mut size) = (plan.homes.clone(), 0);
+    let mut homes = plan.homes.clone();
+    let mut size = 0;
     for core in 0..2 {
         let own = order.iter().filter(|&&step| cores[step] == core);
         let usages: Vec<Usage> = own.map(|&step| plan.usages[step].clone()).collect();
@@ -170,7 +180,7 @@ fn place(plan: &Plan, Schedule { cores, order, .. }: &Schedule) -> (Vec<Home>, u
     (homes, size)
 }
 
-/// What a frame keeps, to run its plan on two cores whenever that is faster than without branches.
+/// The state that a frame needs to run its plan on two cores whenever that is faster.
 #[derive(Default)]
 pub(super) struct Fork {
     calls_alone: u32,
@@ -179,7 +189,7 @@ pub(super) struct Fork {
 }
 
 impl Fork {
-    /// Whether it has run the plan.
+    /// Runs the plan on two cores if that is likely to save time, and returns whether it ran.
     ///
     /// # Safety
     /// As for `Frame::run`.

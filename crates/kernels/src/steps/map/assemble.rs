@@ -4,8 +4,8 @@ use keyfold_backend::{Buffer, DType};
 
 use super::routines::{self, CHUNK, Call, Cursor};
 use super::{Action, BLOCK, Instruction, Keep, Map, Operand, Splat};
-use crate::plan::{Address, Slot};
 use crate::strided::paired_axes;
+use crate::view::{Address, Slot};
 use crate::{Program, View};
 
 /// An operand that has a place in the current block.
@@ -95,7 +95,7 @@ impl<'a> Assembler<'a> {
         // A result may replace an operand that is read in step with it, and not after it.
         let mut in_place = Vec::new();
         for (position, write) in &writes {
-            for read in self.reads.iter().filter(|read| self.program.is_whole(read)) {
+            for read in self.reads.iter().filter(|read| self.program.covers_slot(read)) {
                 let operand = Operand::View(read.clone());
                 if read.dtype.size() == write.dtype.size()
                     && read.len() == write.len()
@@ -119,7 +119,8 @@ impl<'a> Assembler<'a> {
             return placed.cursor;
         }
         let Operand::View(view) = operand else { unreachable!("results come before their uses") };
-        let (source, dtype) = (view.address(), view.dtype);
+        let source = view.address();
+        let dtype = view.dtype;
         self.reads.push(view.clone());
         let is_loaded = !view.is_contiguous() && !view.is_uniform();
         let is_register =
@@ -144,7 +145,8 @@ impl<'a> Assembler<'a> {
 
     /// A chunk that repeats the one element of `view`.
     fn splat(&mut self, view: &View) -> Address {
-        let (source, dtype) = (view.address(), view.dtype);
+        let source = view.address();
+        let dtype = view.dtype;
         if let Some(values) = self.program.constant_of(view) {
             let element = &values.bytes()[source.offset..][..dtype.size()];
             let chunk = Buffer::from_bytes(dtype, &element.repeat(CHUNK));
@@ -172,7 +174,7 @@ impl<'a> Assembler<'a> {
     }
 }
 
-/// After how many elements a view repeats itself, as a row that is broadcast does.
+/// The number of elements after which a view repeats, as a broadcast row does.
 fn period(view: &View) -> Option<usize> {
     let runs = view.runs();
     (runs.len() > 1 && runs[0].stride == 0)
@@ -180,8 +182,7 @@ fn period(view: &View) -> Option<usize> {
         .filter(|&len| len > 0)
 }
 
-/// A length of blocks that holds a whole number of some operand's periods, and if it can, of
-/// chunks.
+/// A block length that is a multiple of some operand's period and, if possible, of [`CHUNK`].
 fn block_for(chain: &[Instruction]) -> usize {
     let mut periods =
         chain.iter().flat_map(|instruction| &instruction.operands).filter_map(|operand| {
