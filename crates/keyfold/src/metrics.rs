@@ -10,7 +10,7 @@ pub(crate) const FINAL_RETURN: &str = "eval/mean_reward";
 pub(crate) const TRAINING_RETURN: &str = "rollout/ep_rew_mean";
 pub(crate) const SUCCESS_RATE: &str = "eval/success_rate";
 pub(crate) const ELAPSED: &str = "time/time_elapsed";
-/// Goes before the name of what an evaluation's environments report.
+/// The prefix of the metrics that an evaluation's environments report.
 pub(crate) const EVALUATED: &str = "eval/env/";
 
 /// What every run logs, whatever its algorithm and environment.
@@ -45,7 +45,7 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// That of a metric whose meaning is known: a return, a success rate or a loss.
+    /// The goal of a metric whose meaning is known: a return, a success rate or a loss.
     pub(crate) fn usual(name: &str) -> Option<Self> {
         let is_a_score =
             [FINAL_RETURN, TRAINING_RETURN, "rollout/ep_learner_rew_mean"].contains(&name);
@@ -55,13 +55,13 @@ impl Goal {
         }
     }
 
-    /// `value`, turned so that more is better.
+    /// `value`, with the sign that makes more better.
     pub fn signed(self, value: f64) -> f64 {
         if self == Self::Max { value } else { -value }
     }
 }
 
-/// Refuses a `name` for `key` that is among those whose spelling is ours, and is none of them.
+/// Refuses a `name` for `key` that looks like one of keyfold's own metrics but is misspelt.
 pub(crate) fn check_name(key: &str, name: &str) -> Result<(), SettingError> {
     let known = [&ALWAYS_LOGGED[..], &[SUCCESS_RATE]].concat();
     let is_ours = ["eval/", "time/"].iter().any(|start| name.starts_with(start));

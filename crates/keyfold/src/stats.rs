@@ -14,7 +14,7 @@ use serde::Serialize;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scores {
-    /// Each in rising order.
+    /// Each task's scores, in rising order.
     tasks: Vec<Vec<f64>>,
 }
 
@@ -22,11 +22,11 @@ pub struct Scores {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Estimate {
-    /// Of the scores themselves.
+    /// The statistic of the scores themselves.
     pub value: f64,
     /// The 2.5th percentile over resamples.
     pub low: f64,
-    /// The 97.5th.
+    /// The 97.5th percentile over resamples.
     pub high: f64,
 }
 
@@ -40,15 +40,16 @@ fn sorted(mut values: Vec<f64>) -> Vec<f64> {
     values
 }
 
-/// Between the two nearest of `sorted`.
+/// The quantile of `sorted`, interpolated between its two nearest values.
 fn quantile(sorted: &[f64], share: f64) -> f64 {
     let position = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    let below = sorted[position.floor() as usize];
+    let above = sorted[position.ceil() as usize];
     below + (above - below) * position.fract()
 }
 
 impl Scores {
-    /// From each task's scores. Panics if there is no task, or one has no score.
+    /// Takes each task's scores. Panics if there is no task, or a task has no score.
     #[track_caller]
     pub fn new(tasks: impl IntoIterator<Item = Vec<f64>>) -> Self {
         let tasks: Vec<Vec<f64>> = tasks.into_iter().map(sorted).collect();
@@ -97,8 +98,8 @@ impl Scores {
         }))
     }
 
-    /// The chance that a run scores above one of `other` on a random task, with a tie as a half.
-    /// Panics unless both have as many tasks.
+    /// The probability that a run scores above a run of `other` on a random task. A tie counts as a
+    /// half. Panics unless both have as many tasks.
     #[track_caller]
     pub fn probability_of_improvement(&self, other: &Self) -> f64 {
         assert_eq!(

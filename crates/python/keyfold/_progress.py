@@ -42,7 +42,7 @@ class Progress:
 OURS = ("rollout/", "train/", "time/", "eval/mean_", "eval/success_rate", "eval/env/")
 Callback = Callable[[Progress], bool | None]
 #: The steps, the planned steps and the recent return.
-News = tuple[int, int, float | None]
+Counts = tuple[int, int, float | None]
 #: The metrics, whether it has just been evaluated, and what gives its policy.
 View = tuple[dict[str, float], bool, Callable[[], _native.Policy]]
 
@@ -58,18 +58,22 @@ class Watcher:
         is_quiet: bool = False,
         conclude: Callable[[str], None] | None = None,
     ) -> None:
-        self.callback, self.seed, self.lane, self._is_quiet = callback, seed, lane, is_quiet
+        self.callback = callback
+        self.seed = seed
+        self.lane = lane
+        self._is_quiet = is_quiet
         #: Hears the summary of a run that has a result.
         self.conclude = conclude
-        self.hears_all, self._is_interrupted = callback is not None, False
+        self.hears_all = callback is not None
+        self._is_interrupted = False
 
-    def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
+    def watch(self, counts: Counts, view: View | None) -> tuple[bool, dict[str, float]]:
         """Whether to stop, and what to log."""
-        if self.lane and (line := self.lane.show(*news)):
+        if self.lane and (line := self.lane.show(*counts)):
             print(line, file=sys.stderr)
         if self.callback is None or view is None:
             return False, {}
-        progress = Progress(*news, self.seed, *view)
+        progress = Progress(*counts, self.seed, *view)
         with GLOBAL_DRAWS.ignored():
             return bool(self.callback(progress)), progress._logged
 

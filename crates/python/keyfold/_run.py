@@ -21,7 +21,7 @@ Place = str | PathLike[str]
 
 @dataclass(frozen=True)
 class End:
-    """How a run ended. One that `stopped` early or `failed` can be resumed."""
+    """How a run ended. A run that `stopped` early or `failed` can be resumed."""
 
     how: Literal["finished", "stopped", "diverged", "failed"]
     step: int
@@ -66,7 +66,8 @@ class Run:
         vector_env: VectorSource = None,
         eval_env: EnvSource = None,
     ) -> None:
-        self.path, self._source = Path(path), Source(env, vector_env, eval_env)
+        self.path = Path(path)
+        self._source = Source(env, vector_env, eval_env)
         if not (self.path / "manifest.json").is_file():
             raise FileNotFoundError(f"{path} is no run; name one seed's folder, such as seed-0")
 
@@ -125,7 +126,8 @@ class Run:
             overrides: Of `env`, `env_options`, `wrappers`, `eval.max_steps` or `eval.num_envs`.
         """
         _check_episodes(episodes)
-        play, watcher = (best, sampled, seed, assignments(overrides), device), self._watcher()
+        play = (best, sampled, seed, assignments(overrides), device)
+        watcher = self._watcher()
         source = self._source_to_play(overrides)
         with deferring_signals(watcher.interrupt), source.raising():
             text = source.registry().score(self.path, episodes, play, watcher)
@@ -144,7 +146,7 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
     ) -> Path:
-        """Films an episode, up to `steps`, as a `.gif` or an `.mp4`. The rest is as for `evaluate`.
+        """Records up to `steps` of an episode as a `.gif` or an `.mp4`. See also `evaluate`.
 
         Returns the file, which without a `path` is `episode.gif` in the run's folder.
         """
@@ -174,7 +176,8 @@ class Run:
         _check_episodes(episodes)
         if not 0 <= random <= 1:
             raise ValueError(f"`random` is {random}, but must be from 0 to 1")
-        play, watcher = (best, sampled, seed, assignments(overrides), device), self._watcher()
+        play = (best, sampled, seed, assignments(overrides), device)
+        watcher = self._watcher()
         source = self._source_to_play(overrides)
         with deferring_signals(watcher.interrupt), source.raising():
             source.registry().record(self.path, path, (episodes, random), play, watcher)
@@ -187,7 +190,7 @@ class Run:
         return self._source
 
     def _watcher(self) -> Watcher:
-        """It warns of a run that has no result."""
+        """A watcher that warns if the run has no result."""
         is_scored = (end := self.end) is not None and end.how == "stopped"
         return Watcher(is_quiet=is_scored)
 

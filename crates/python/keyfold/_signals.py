@@ -24,7 +24,8 @@ def deferring_signals(interrupt: Callable[[], None]) -> Iterator[None]:
     usual = {
         n: how for n, how in usual.items() if how in (signal.SIG_DFL, signal.default_int_handler)
     }
-    owner, heard = os.getpid(), list[tuple[int, float]]()
+    owner = os.getpid()
+    heard = list[tuple[int, float]]()
 
     def defer(number: int, _: object) -> None:
         # A forked worker inherits this handler, and has nothing to save.
@@ -48,7 +49,7 @@ def deferring_signals(interrupt: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def ignoring_ctrl_c() -> Iterator[None]:
-    """Processes that start meanwhile go on ignoring it, and so live until the run is saved."""
+    """Processes that start meanwhile keep ignoring Ctrl-C, and so live until the run is saved."""
     is_main = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGINT, signal.SIG_IGN) if is_main else None
     try:

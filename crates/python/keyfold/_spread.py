@@ -67,7 +67,7 @@ def spread(
     bar = _native.Bar(min(sum(steps), 2**64 - 1)) if progress else None
 
     in_a_worker = [in_workers and config["env"].startswith(FAMILIES) for config in configs]
-    # It is packed once, so that no run starts from what another's callback has changed.
+    # The parcel is packed once, so that no run starts from what another's callback has changed.
     parcel = Parcel.of(source) if any(in_a_worker) else None
 
     callback_lock = threading.Lock()

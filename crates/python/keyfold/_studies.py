@@ -53,7 +53,7 @@ def sweep(
     stack: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """What `keyfold sweep FILE --json` prints. Calling it again goes on after an interruption.
+    """What `keyfold sweep FILE --json` prints. Calling it again resumes after an interruption.
 
     >>> keyfold.sweep("rates.yaml", "runs/rates")["config"]
 

@@ -46,7 +46,8 @@ def create(
             name: Place = "config"
             checked = source.registry().parse(to_yaml(config), assignments(changes))
         else:
-            name, checked = config, source.registry().load(config, assignments(changes))
+            name = config
+            checked = source.registry().load(config, assignments(changes))
         settings = json.loads(checked.to_json())
         source.check_use(settings["env"])
         if stack is not None and stack > 1:
@@ -124,7 +125,8 @@ def train(
         raise TypeError(f"`seeds` names each one; write `seeds=range({seeds})`")
     _native.check_device(device)
     check_stack(stack)
-    source, chosen = Source(env, vector_env, eval_env), seeds if seed is None else [seed]
+    source = Source(env, vector_env, eval_env)
+    chosen = seeds if seed is None else [seed]
     folders = create(config, source, chosen, overrides, out, label, init_from, stack)
     due: list[Due] = [(folder, None) for folder in folders]
     spread(

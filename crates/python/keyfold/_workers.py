@@ -30,14 +30,14 @@ from gymnasium.envs.registration import load_env_creator
 
 from keyfold import _native
 from keyfold._modules import State, adopt, snapshot
-from keyfold._progress import News, View, Watcher
+from keyfold._progress import Counts, View, Watcher
 from keyfold._signals import deferring_signals
 from keyfold._source import Source
 
 Message = tuple[Any, ...]
 #: A summary as JSON and as text if there is one, and the step if it was stopped.
 Outcome = tuple[tuple[str, str] | None, int | None]
-#: The program that started it passes Ctrl-C on.
+#: A worker ignores Ctrl-C, since the program that started the worker passes that on.
 PROGRAM = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -46,7 +46,7 @@ del sys.argv[1:]
 from keyfold._workers import serve
 serve()
 """
-#: The signals with which faulty code ends a process. Any other comes from outside.
+#: The signals with which faulty code ends a process. Any other signal comes from outside.
 CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 
 
@@ -62,7 +62,8 @@ class Channel:
     """Messages over a pair of pipes."""
 
     def __init__(self, inward: IO[bytes], outward: IO[bytes]) -> None:
-        self._inward, self._outward = inward, outward
+        self._inward = inward
+        self._outward = outward
         self.received: queue.Queue[Message] = queue.Queue()
 
     def listen(self, hear: Callable[[Message], None]) -> None:
@@ -82,7 +83,7 @@ class Channel:
 
 
 def _registered() -> list[bytes]:
-    """The program may have added ids, or changed them."""
+    """Gymnasium's registry, in which the program may have added or changed ids."""
     specs = []
     for spec in list(gymnasium.registry.values()):
         entry: Any = spec.entry_point
@@ -127,7 +128,8 @@ class _Gone(Exception):
 
 def delegate(parcel: Parcel, source: Source, job: Job, watcher: Watcher) -> Outcome:
     """As `Registry.work`."""
-    argv, pipe = [sys.executable, "-c", PROGRAM, *map(str, sys.path)], subprocess.PIPE
+    argv = [sys.executable, "-c", PROGRAM, *map(str, sys.path)]
+    pipe = subprocess.PIPE
     with tempfile.TemporaryDirectory() as folder:
         crash_log = Path(folder, "crash")
         worker = subprocess.Popen(argv, stdin=pipe, stdout=pipe)
@@ -184,8 +186,9 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
         try:
             kind, *contents = channel.received.get(timeout=0.1)
         except queue.Empty:
-            # Its own children may keep the pipe open.
-            kind, contents = "gone" if worker.poll() is not None else "quiet", []
+            # The worker's own children may keep the pipe open.
+            kind = "gone" if worker.poll() is not None else "quiet"
+            contents = []
         answer: Any = False, {}
         is_waiting = kind == "watch" and contents[1] is not None
         try:
@@ -194,7 +197,8 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
             elif kind == "note":
                 watcher.note(contents[0])
         except BaseException as error:
-            raised, is_told = error, True
+            raised = error
+            is_told = True
             channel.send("interrupt")
         if is_waiting:
             is_waiting = False
@@ -237,29 +241,29 @@ class Background(Watcher):
 
     def __init__(self, source: Source, job: tuple[Any, ...]) -> None:
         super().__init__()
-        self._news: News | None = None
+        self._counts: Counts | None = None
         self._notes: list[str] = []
         pool = ThreadPoolExecutor(1)
         self._outcome = pool.submit(delegate, Parcel.of(source), source, Job(*job), self)
         pool.shutdown(wait=False)
 
-    def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
-        self._news = news
+    def watch(self, counts: Counts, view: View | None) -> tuple[bool, dict[str, float]]:
+        self._counts = counts
         return False, {}
 
     def note(self, text: str) -> None:
         self._notes.append(text)
 
-    def poll(self, is_interrupted: bool) -> tuple[News | None, list[str], Outcome | None]:
+    def poll(self, is_interrupted: bool) -> tuple[Counts | None, list[str], Outcome | None]:
         if is_interrupted:
             self.interrupt()
         is_done = bool(wait([self._outcome], 0.1).done)
         notes = [self._notes.pop(0) for _ in range(len(self._notes))]
-        return self._news, notes, self._outcome.result() if is_done and not notes else None
+        return self._counts, notes, self._outcome.result() if is_done and not notes else None
 
 
 class Messenger(Watcher):
-    """Passes a run's news to the program that started the worker."""
+    """Passes a run's progress to the program that started the worker."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__()
@@ -274,8 +278,8 @@ class Messenger(Watcher):
         else:
             self.channel.received.put(message)
 
-    def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
-        self.channel.send("watch", news, view and view[:2])
+    def watch(self, counts: Counts, view: View | None) -> tuple[bool, dict[str, float]]:
+        self.channel.send("watch", counts, view and view[:2])
         while view:
             kind, *contents = self.channel.received.get()
             if kind == "answer":

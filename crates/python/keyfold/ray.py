@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import ray
 
 from keyfold._native import RunError
-from keyfold._progress import News, View, Watcher
+from keyfold._progress import Counts, View, Watcher
 from keyfold._run import Place, Run
 from keyfold._source import FAMILIES, EnvSource, Source, VectorSource
 from keyfold._spread import work_of
@@ -29,7 +29,7 @@ from keyfold._workers import Job, Parcel, delegate
 __all__ = ["resume", "sweep", "train"]
 
 Files = dict[str, bytes]
-#: Files named so are those of a write that was cut short, and are cleared away.
+#: A write that was cut short leaves a file with such a name, which is cleared away.
 DRAFT = ".keyfold-draft-"
 #: Ray's options for each task, unless they are overridden.
 TASK_OPTIONS = {"num_cpus": 1, "max_retries": 5}
@@ -84,7 +84,7 @@ class _Courier(Watcher):
         stats = {path.name: path.stat() for path in _paths(self._folder)}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
-    def watch(self, news: News, view: View | None) -> tuple[bool, dict[str, float]]:
+    def watch(self, counts: Counts, view: View | None) -> tuple[bool, dict[str, float]]:
         now = self._versions()
         if any(
             name.startswith("checkpoint-") and now[name] != self._sent.get(name) for name in now
@@ -125,7 +125,7 @@ def _advance(
             finally:
                 courier.updates.put(None)
 
-        # A task can hand results back only from its own thread, so another trains.
+        # A task can hand results back only from its own thread, so another thread trains.
         threading.Thread(target=work, daemon=True).start()
         while (update := courier.updates.get()) is not None:
             yield update
@@ -135,7 +135,7 @@ class _Task(NamedTuple):
     folder: Path
     until: int | None
     source: Source
-    #: How often its worker has been lost.
+    #: How often the run's worker has been lost.
     losses: int = 0
 
 
@@ -147,10 +147,12 @@ def _spread(
     """A run that fails does not stop the rest."""
     options: dict[str, Any] = TASK_OPTIONS | dict(ray_options or {})
     # Ray's own retries would start again from the folder as it was first sent.
-    retries, options["max_retries"] = options["max_retries"], 0
+    retries = options["max_retries"]
+    options["max_retries"] = 0
     # A process keeps its GPU's memory and its Python state until it ends.
     once: dict[str, Any] = {"max_calls": 1} | options
-    shared, fresh = ray.remote(**options)(_advance), ray.remote(**once)(_advance)
+    shared = ray.remote(**options)(_advance)
+    fresh = ray.remote(**once)(_advance)
     pending: dict[Any, _Task] = {}
 
     def start(task: _Task) -> None:
@@ -241,7 +243,7 @@ def sweep(
     device: str | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """As `keyfold sweep FILE --out OUT --json`. Calling it again goes on after an interruption."""
+    """As `keyfold sweep FILE --out OUT --json`. Calling it again resumes after an interruption."""
     source = Source()
     with source.raising():
         result = source.registry().sweep(

@@ -53,8 +53,10 @@ struct Memory(Array);
 
 /// A read-only view of the same memory.
 pub fn view(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyAny>> {
-    let (descriptor, owner) = (descriptor(py, array.dtype())?, Bound::new(py, Memory(array))?);
-    let (data, shape) = (owner.get().0.as_bytes().as_ptr(), owner.get().0.shape());
+    let descriptor = descriptor(py, array.dtype())?;
+    let owner = Bound::new(py, Memory(array))?;
+    let data = owner.get().0.as_bytes().as_ptr();
+    let shape = owner.get().0.shape();
     // SAFETY: the data are row-major elements of this type and shape, and lengths fit an
     // `npy_intp`. They neither move nor change while `owner` lives, which the view sees to.
     unsafe {
@@ -99,8 +101,8 @@ impl<'py> Given<'py> {
         if let Some(given) = ready(value) {
             return Ok(given);
         }
-        let (py, wanted) =
-            (value.py(), wanted.map(|wanted| descriptor(value.py(), wanted)).transpose()?);
+        let py = value.py();
+        let wanted = wanted.map(|wanted| descriptor(value.py(), wanted)).transpose()?;
         let converted =
             CONVERT.import(py, "keyfold._arrays", "convert")?.call1((name, value, wanted))?;
         let refusal =
@@ -108,10 +110,11 @@ impl<'py> Given<'py> {
         ready(&converted).ok_or_else(refusal)
     }
 
-    /// Python code may have run since `new`, so nothing that it saw is relied on.
+    /// Python code may have run since `new`, so this checks the array again.
     ///
     /// # Safety
-    /// None may run, on any thread, while the bytes are in use, since it could resize the array.
+    /// No Python code may run, on any thread, while the bytes are in use, since it could resize the
+    /// array.
     #[inline]
     unsafe fn bytes(&self) -> &[u8] {
         match self.array.len() * self.array.dtype().itemsize() {
@@ -127,7 +130,7 @@ impl<'py> Given<'py> {
     /// No Python code may run, on any thread, while the field is in use.
     #[inline]
     pub unsafe fn field(&self) -> RawField<'_> {
-        // SAFETY: the caller sees to it.
+        // SAFETY: the caller promises that no Python code runs.
         RawField::new(unsafe { self.bytes() }, self.array.shape(), self.dtype)
     }
 
@@ -144,7 +147,7 @@ impl<'py> Given<'py> {
         }
     }
 
-    /// A copy, so that ours stays immutable.
+    /// A copy of the values, since keyfold's arrays must stay immutable.
     pub fn copy(&self) -> PyResult<Array> {
         // SAFETY: this thread keeps the GIL, and calls no Python code until they are copied.
         let bytes = unsafe { self.bytes() };

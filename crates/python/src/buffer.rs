@@ -19,13 +19,13 @@ use crate::keys::Key;
 
 type Record = BTreeMap<String, Array>;
 
-/// The latest records that were added, to draw batches from. Threads take turns.
+/// The latest records that were added, to draw batches from. Only one thread uses it at a time.
 #[pyclass(frozen, module = "keyfold")]
 pub struct ReplayBuffer {
     buffer: Mutex<replay::ReplayBuffer<Record>>,
     /// The fields, in the record's order.
     columns: Vec<(String, Py<PyString>, DType)>,
-    /// If records are nested: one with the fields' names in their places.
+    /// If records are nested, this is a record with the fields' names in their places.
     outline: Option<Py<PyAny>>,
 }
 
@@ -128,7 +128,7 @@ impl ReplayBuffer {
         }
     }
 
-    /// Other threads run while it waits. No Python code may run while the guard lives.
+    /// Other threads run while this waits. No Python code may run while the guard lives.
     #[inline]
     fn lock(&self, py: Python<'_>) -> MutexGuard<'_, replay::ReplayBuffer<Record>> {
         self.buffer.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
@@ -148,11 +148,10 @@ impl ReplayBuffer {
         let flat = self.outline.as_ref().zip(fields).map(flatten).transpose()?;
         let fields = flat.as_ref().or(fields);
         let misnamed = || {
-            let (given, own) = (
-                fields.map(|fields| fields.keys().to_string()),
-                self.columns.iter().map(|it| &it.0),
-            );
-            let (given, own) = (given.unwrap_or("[]".into()), own.collect::<Vec<_>>());
+            let given = fields.map(|fields| fields.keys().to_string());
+            let own = self.columns.iter().map(|it| &it.0);
+            let given = given.unwrap_or("[]".into());
+            let own = own.collect::<Vec<_>>();
             PyTypeError::new_err(format!("the fields are {given}, but must be {own:?}"))
         };
         let fields =
@@ -234,11 +233,12 @@ impl ReplayBuffer {
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, own) = (this.py(), this.get());
+        let py = this.py();
+        let own = this.get();
         let none = own.lock(py).steps(&[]).map_err(replay_error)?;
         let blank = |field: Array| Array::zeros(&field.shape()[1..]).astype(field.dtype());
-        let (load, example) =
-            (this.get_type().getattr("load")?, own.views(py, none.into_values().map(blank))?);
+        let load = this.get_type().getattr("load")?;
+        let example = own.views(py, none.into_values().map(blank))?;
         py.import("keyfold._pickling")?.call_method1("reduce", (this, load, example))
     }
 
@@ -249,7 +249,7 @@ impl ReplayBuffer {
         py.detach(save).map_err(replay_error)
     }
 
-    /// Adds one step of the only environment, over the oldest if the buffer is full.
+    /// Adds one step of the only environment. It overwrites the oldest step if the buffer is full.
     #[pyo3(signature = (**fields))]
     fn add(&self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add(raw))
@@ -285,8 +285,8 @@ impl ReplayBuffer {
         })
     }
 
-    /// Sets each record's priority, usually to the size of its error. One that has been overwritten
-    /// is skipped.
+    /// Sets each record's priority, usually to the size of its error. An overwritten record is
+    /// skipped.
     fn update_priorities(
         &self,
         py: Python<'_>,
@@ -302,7 +302,8 @@ impl ReplayBuffer {
         self.lock(py).set_beta(beta).map_err(replay_error)
     }
 
-    /// Has each environment's next step begin a new episode, though its last did not end one.
+    /// Makes each environment's next step begin a new episode, even if its last step did not end an
+    /// episode.
     fn abandon_episodes(&self, py: Python<'_>) {
         self.lock(py).abandon_episodes();
     }
@@ -312,10 +313,11 @@ impl ReplayBuffer {
         self.lock(py).clear().map_err(replay_error)
     }
 
-    /// A step as it was added, or for a slice or a list, several. The oldest comes first, through
-    /// one environment after another.
+    /// A step as it was added, or several steps for a slice or a list. Positions run from the
+    /// oldest step, through one environment after another.
     fn __getitem__<'py>(&self, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, len) = (index.py(), self.__len__(index.py()));
+        let py = index.py();
+        let len = self.__len__(index.py());
         let (positions, is_one): (Vec<usize>, bool) =
             records(py)?.call_method1("positions", (index, len))?.extract()?;
         let steps = self.lock(py).steps(&positions).map_err(replay_error)?;

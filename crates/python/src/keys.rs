@@ -18,7 +18,7 @@ impl Key {
         self.0.as_mut().ok_or_else(|| KeyReuseError::new_err(problem))
     }
 
-    /// Uses it up, unless `draw` fails.
+    /// Uses the key up, unless `draw` fails.
     pub fn spend<R>(&mut self, draw: impl FnOnce(array::Key) -> PyResult<R>) -> PyResult<R> {
         let result = draw(self.alive()?.clone())?;
         self.0 = None;
@@ -28,7 +28,7 @@ impl Key {
 
 #[pymethods]
 impl Key {
-    /// From a seed, or from another key's `words`.
+    /// A key from a seed, or from another key's `words`.
     #[new]
     fn new(seed: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self(Some(match seed.len() {
@@ -37,7 +37,7 @@ impl Key {
         })))
     }
 
-    /// `count` new keys in place of this one.
+    /// `count` new keys in place of this key.
     #[pyo3(signature = (count = 2))]
     fn split(&mut self, count: usize) -> PyResult<Vec<Self>> {
         if count > MOST_KEYS {
@@ -46,12 +46,12 @@ impl Key {
         self.spend(|key| Ok(key.split_vec(count).into_iter().map(|key| Self(Some(key))).collect()))
     }
 
-    /// The key for `index`, in place of this one.
+    /// The key for `index`, in place of this key.
     fn fold_in(&mut self, index: u32) -> PyResult<Self> {
         self.spend(|key| Ok(Self(Some(key.into_stream().get(index.into())))))
     }
 
-    /// A new key. This one moves on, and can still be used.
+    /// A new key. This key moves on, and can still be used.
     fn fresh(&mut self) -> PyResult<Self> {
         Ok(Self(Some(self.alive()?.fresh())))
     }
@@ -63,7 +63,8 @@ impl Key {
     }
 
     fn __reduce__<'py>(mut this: PyRefMut<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
-        let ((high, low), py) = (this.words()?, this.py());
+        let (high, low) = this.words()?;
+        let py = this.py();
         (py.get_type::<Self>(), (u64::from(high) << 32 | u64::from(low),)).into_pyobject(py)
     }
 

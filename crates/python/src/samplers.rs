@@ -71,7 +71,8 @@ pub fn uniform<'py>(
     low: Option<Value<'py>>,
     high: Option<Value<'py>>,
 ) -> Drawn<'py> {
-    let (low, high) = (floats_or("low", low, 0.0)?, floats_or("high", high, 1.0)?);
+    let low = floats_or("low", low, 0.0)?;
+    let high = floats_or("high", high, 1.0)?;
     draw(key, |key| random::uniform_between(key, shape, low, high))
 }
 
@@ -87,7 +88,8 @@ pub fn normal<'py>(
     if mean.is_none() && std.is_none() {
         return draw(key, |key| random::normal(key, shape));
     }
-    let (mean, std) = (floats_or("mean", mean, 0.0)?, floats_or("std", std, 1.0)?);
+    let mean = floats_or("mean", mean, 0.0)?;
+    let std = floats_or("std", std, 1.0)?;
     draw(key, |key| random::normal_with(key, shape, mean, std))
 }
 
@@ -113,7 +115,8 @@ pub fn randint<'py>(
     high: Value<'py>,
 ) -> Drawn<'py> {
     let integers = |name, value| Given::new(name, value, Some(DType::I32))?.copy();
-    let (low, high) = (integers("low", &low)?, integers("high", &high)?);
+    let low = integers("low", &low)?;
+    let high = integers("high", &high)?;
     draw(key, |key| random::randint(key, shape, low, high))
 }
 
@@ -124,7 +127,8 @@ pub fn bernoulli<'py>(key: Fresh<'py>, shape: Shape, probability: Value<'py>) ->
     draw(key, |key| random::bernoulli(key, shape, probability))
 }
 
-/// `int32` classes with chances `softmax(logits)` along `axis`. The other axes broadcast to `shape`.
+/// `int32` classes with probabilities `softmax(logits)` along `axis`. The other axes broadcast to
+/// `shape`.
 #[pyfunction]
 #[pyo3(signature = (key, logits, *, shape = None, axis = -1))]
 pub fn categorical<'py>(
@@ -151,7 +155,7 @@ pub fn permutation(key: Fresh<'_>, length: usize) -> Drawn<'_> {
     draw(key, |key| random::permutation(key, length))
 }
 
-/// `array` in a random order along `axis`, and `independently` in another for each line.
+/// `array` in a random order along `axis`. With `independently`, each line has an order of its own.
 #[pyfunction]
 #[pyo3(signature = (key, array, axis = 0, *, independently = false))]
 pub fn shuffle<'py>(

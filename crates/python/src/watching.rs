@@ -14,10 +14,11 @@ use crate::policy::Policy;
 /// Python hears of a run at least this often.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// Passes a run's news to a `Watcher` of `keyfold/_progress.py`. Python also handles any signal then.
+/// Passes a run's progress to a `Watcher` of `keyfold/_progress.py`. Python also handles any signal
+/// then.
 pub struct Relay {
     watcher: Py<PyAny>,
-    /// Whether it is told of every iteration, however long the GIL takes to get.
+    /// Whether the watcher is told of every iteration, however long the GIL takes to get.
     is_eager: bool,
     heard: Instant,
     is_interrupted: bool,

@@ -14,11 +14,11 @@ pub type Compiled<T, U> = Box<dyn Fn(T) -> U>;
 /// Settings from which an algorithm can be built, such as [`PpoConfig`](crate::PpoConfig).
 /// [`OnPolicy::new`](crate::on_policy::OnPolicy::new) has an example.
 pub trait AlgorithmConfig {
-    /// What they build.
+    /// The algorithm that these settings build.
     type Algorithm: Algorithm;
 
-    /// Checks the settings against each other and against `task`. It should be quick, since it is
-    /// also how a config is checked.
+    /// Checks the settings against each other and against `task`, and builds the algorithm. This
+    /// should be quick, since every config is checked by building it.
     fn build(&self, task: &Task) -> Result<Self::Algorithm, SettingError>;
 
     /// The keys that have no effect, given the others and `task`. A new run refuses such a key
@@ -32,14 +32,14 @@ pub trait AlgorithmConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unused {
-    /// Its name in the algorithm's section, or its whole path if it is in another.
+    /// The key's name in the algorithm's section, or its full path if it is in another section.
     pub key: &'static str,
     /// The key whose value is the reason, named in the same way.
     pub because_of: &'static str,
 }
 
 impl Unused {
-    /// Each of `keys` if they `are_unused`, `because_of` another key's value.
+    /// If `are_unused`, marks each of `keys` as unused `because_of` another key's value.
     ///
     /// ```
     /// # use keyfold_rl::Unused;
@@ -55,15 +55,15 @@ impl Unused {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Aborted<S> {
-    /// Why.
+    /// The reason for the failure.
     pub error: TrainError,
-    /// If it was an environment's fault: a state that is whole, and the environment steps that it has
+    /// If an environment was at fault: a consistent state, and the environment steps that it has
     /// seen.
     pub kept: Option<(S, u64)>,
 }
 
 impl<S> Aborted<S> {
-    /// After `error`, with a `state` that has seen `steps`.
+    /// A failure with `error` that keeps a `state`, which has seen `steps`.
     pub fn keeping(error: impl Into<TrainError>, state: S, steps: u64) -> Box<Self> {
         Box::new(Self { error: error.into(), kept: Some((state, steps)) })
     }
@@ -86,9 +86,9 @@ pub type Stepped<S> = Result<(S, Metrics), Box<Aborted<S>>>;
 
 /// A way to learn: a first state, and a step from one state to the next.
 ///
-/// The algorithm itself holds only settings and compiled functions. All that changes is in the
-/// state. Most need not implement this themselves, since [`OnPolicy`](crate::on_policy::OnPolicy)
-/// and [`OffPolicy`](crate::off_policy::OffPolicy) do.
+/// The algorithm itself holds only settings and compiled functions, and everything that changes is
+/// in the state. Most algorithms need not implement this trait, since
+/// [`OnPolicy`](crate::on_policy::OnPolicy) and [`OffPolicy`](crate::off_policy::OffPolicy) do.
 pub trait Algorithm {
     /// The parameters, the optimiser's memory, the key and whatever else changes. Any
     /// [`Tree`](keyfold_array::Tree) will do, with its parameters marked as
@@ -102,18 +102,18 @@ pub trait Algorithm {
     /// [hand the state back](Aborted::keeping) to be saved; otherwise a run keeps its last checkpoint.
     fn step(&self, state: Self::State, envs: &mut VecEnv) -> Stepped<Self::State>;
 
-    /// The run's clock, by which it logs, evaluates, saves and ends. One that does not act counts
-    /// something other than the environments' steps.
+    /// The run's clock, by which it logs, evaluates, saves and ends. An algorithm that does not act
+    /// counts something other than the environments' steps.
     fn steps(&self, _state: &Self::State, envs: &VecEnv) -> u64 {
         envs.steps()
     }
 
-    /// Refuses settings with which a whole run would make no update.
+    /// Refuses settings with which a run would never make an update.
     fn check_updates(&self) -> Result<(), SettingError> {
         Ok(())
     }
 
-    /// The steps that it takes before it first learns anything.
+    /// The steps that the algorithm takes before it first learns anything.
     fn untrained_steps(&self) -> u64 {
         0
     }
@@ -122,7 +122,7 @@ pub trait Algorithm {
     /// environments that could not be saved.
     fn abandon_episodes(&self, _state: &mut Self::State) {}
 
-    /// Where its clock stands when the run ends.
+    /// Where the clock stands when the run ends.
     fn planned_steps(&self) -> u64;
 
     /// The policy that the state has learnt.

@@ -34,17 +34,18 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// Of these `episodes`.
+    /// A dataset of `episodes`.
     pub fn of(episodes: Vec<Recording>) -> Self {
-        let (steps, all) = (episodes.iter().map(|it| it.actions.len()).sum(), Arc::new(episodes));
+        let steps = episodes.iter().map(|it| it.actions.len()).sum();
+        let all = Arc::new(episodes);
         Self::new(steps, move |_, _| {
             let all = all.clone();
             Ok(Box::new((0..all.len()).map(move |at| Ok(all[at].clone()))))
         })
     }
 
-    /// Of the episodes that `read` gives for a task's interface, and its spaces of observations and
-    /// of actions, with `steps` in all.
+    /// A dataset of `steps` steps in all. `read` gives its episodes for a task's interface and its
+    /// spaces of observations and actions.
     pub fn new(
         steps: usize,
         read: impl Fn(&Interface, [&Space; 2]) -> Result<Episodes, Fault> + Send + Sync + 'static,
@@ -52,12 +53,12 @@ impl Dataset {
         Self { steps, read: Arc::new(read) }
     }
 
-    /// Those of all its episodes.
+    /// The number of steps in all its episodes.
     pub fn steps(&self) -> usize {
         self.steps
     }
 
-    /// Each episode's `[T, ...]` steps as `task` would give them. The last ends the episode.
+    /// Each episode's `[T, ...]` steps as `task` would give them. An episode's last step ends it.
     pub fn episodes(
         &self,
         task: &Task,
@@ -69,7 +70,8 @@ impl Dataset {
         let interface = task.interface.clone().unwrap_or_else(plain);
         let episodes = (self.read)(&interface, [&task.observation_space, &task.action_space])
             .map_err(refusal)?;
-        let (declared, mut found) = (self.steps, 0);
+        let declared = self.steps;
+        let mut found = 0;
         let steps = move |(at, episode): (usize, Result<Recording, Fault>)| {
             let steps = episode.and_then(|episode| {
                 found += episode.actions.len();

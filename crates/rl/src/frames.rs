@@ -10,7 +10,7 @@ use keyfold_kernels::{deinterleave, interleave};
 
 const MOST_SPARES: usize = 256;
 
-/// How frames lie in a stack: `run` bytes of each of `depth` in turn.
+/// How frames lie in a stack: `run` bytes of each of the `depth` frames, then the next `run` bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stacking {
     pub depth: usize,
@@ -19,7 +19,7 @@ pub(crate) struct Stacking {
 }
 
 impl Stacking {
-    /// For `depth` frames along an `axis` of `shape`, if that has room for just so many.
+    /// The layout of `depth` frames along an `axis` of `shape`, if they fill that axis evenly.
     pub fn new(shape: &[usize], element_bytes: usize, depth: usize, axis: usize) -> Option<Self> {
         let bytes = |axes: &[usize]| axes.iter().product::<usize>() * element_bytes / depth;
         (shape.get(axis)?.is_multiple_of(depth) && !shape.contains(&0)).then(|| Self {
@@ -34,10 +34,10 @@ impl Stacking {
 #[derive(Clone, Debug)]
 pub(crate) struct Reel {
     pub stacking: Stacking,
-    /// The number of the oldest that is kept.
+    /// The number of the oldest frame that is kept.
     pub first: u64,
     pub frames: VecDeque<Box<[u8]>>,
-    /// Room for the next frames, the last first.
+    /// Memory for the next frames, which is taken from the end.
     spares: Vec<Box<[u8]>>,
 }
 
@@ -55,7 +55,8 @@ impl Reel {
         2 * self.stacking.depth
     }
 
-    /// The number of each frame of `stack`. Only those that it has not seen lately are added.
+    /// Gives the number of each frame of `stack`. Only frames that have not been seen lately are
+    /// stored.
     pub fn add(&mut self, stack: &[u8]) -> impl Iterator<Item = u64> {
         let Stacking { depth, run, frame_bytes } = self.stacking;
         (0..depth).map(move |index| {
@@ -70,8 +71,8 @@ impl Reel {
         })
     }
 
-    /// Frames are allocated many at a time. One by one, they would split the holes that stacks
-    /// leave in the heap, and the remainders would waste a tenth of a large buffer.
+    /// Frames are allocated many at a time. Single frames would split the holes that stacks leave
+    /// in the heap, and the remainders would waste a tenth of a large buffer.
     fn spare(&mut self, bytes: usize) -> Box<[u8]> {
         let count = (1 + self.frames.len() / 64).min(MOST_SPARES);
         if self.spares.is_empty() {
@@ -86,12 +87,12 @@ impl Reel {
         interleave(frame, [self.stacking.depth, self.stacking.run], stack);
     }
 
-    /// The oldest frame that can be in a stack which comes after one with this `number`.
+    /// The oldest frame that a stack can show once a stack has shown the frame with this `number`.
     pub fn oldest_after(&self, number: u64) -> u64 {
         number.saturating_sub(self.reach() as u64)
     }
 
-    /// Drops those before that one.
+    /// Drops the frames before [`Self::oldest_after`] this `number`.
     pub fn drop_before(&mut self, number: u64) {
         let unseen = self.oldest_after(number).saturating_sub(self.first);
         let room = MOST_SPARES.saturating_sub(self.spares.len());

@@ -12,7 +12,7 @@ use crate::{Schedule, SettingError};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LearningConfig {
-    /// The optimisers' step size.
+    /// The optimisers' learning rate.
     pub learning_rate: Schedule,
     /// The kind of optimiser.
     pub optimizer: OptimizerConfig,

@@ -14,7 +14,7 @@ use crate::TrainError;
 /// ```
 #[derive(Clone, Debug, Default, Tree)]
 pub struct Metrics {
-    /// In order of their names. Each call of a compiled function gives the same ones.
+    /// The labels are sorted by name. Every call of a compiled function gives the same labels.
     #[tree(static)]
     labels: Arc<Vec<Label>>,
     values: Vec<Array>,
@@ -24,17 +24,18 @@ pub struct Metrics {
 struct Label {
     name: String,
     is_loss: bool,
-    /// Whether only a delayed update gives it, so that an iteration may have no value for it.
+    /// Whether only a delayed update gives the metric, so that an iteration may have no value for
+    /// it.
     is_delayed: bool,
 }
 
 impl Metrics {
-    /// None yet.
+    /// An empty set of metrics.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// With the mean of `values` under `name`.
+    /// Adds the mean of `values` under `name`.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, values: impl Into<Array>) -> Self {
         self.insert(
@@ -44,7 +45,7 @@ impl Metrics {
         self
     }
 
-    /// As [`Self::with`], for a loss: a run has diverged once that is not finite.
+    /// As [`Self::with`], for a loss. A run has diverged once a loss is not finite.
     #[must_use]
     pub fn with_loss(mut self, name: impl Into<String>, values: impl Into<Array>) -> Self {
         self.insert(
@@ -54,7 +55,7 @@ impl Metrics {
         self
     }
 
-    /// With the value under `old`, if any, under `new` instead.
+    /// Moves any value under the name `old` to the name `new`.
     #[must_use]
     pub fn renamed(mut self, old: &str, new: &str) -> Self {
         if let Ok(at) = self.find(old) {
@@ -71,7 +72,7 @@ impl Metrics {
         self.find(name).ok().map(|at| &self.values[at])
     }
 
-    /// Takes over the values of `newer`, and keeps those that it lacks.
+    /// Takes over the values of `newer`, and keeps the metrics that `newer` lacks.
     pub fn merge(&mut self, newer: Self) {
         newer.labels.iter().zip(newer.values).for_each(|(label, value)| self.insert(label, value));
     }
@@ -82,12 +83,14 @@ impl Metrics {
         tree::map(self, Array::mean)
     }
 
-    /// For each name, the mean over the `parts` that have it. Each is of some number of updates.
+    /// For each name, the mean over the `parts` that have it, weighted by each part's number of
+    /// updates.
     pub(crate) fn average(parts: &[(Self, u64)]) -> Self {
         let mut average = parts.first().map(|part| part.0.clone()).unwrap_or_default();
         parts.iter().skip(1).for_each(|part| average.merge(part.0.clone()));
         for (label, value) in average.labels.iter().zip(&mut average.values) {
-            let (mut sum, mut updates) = (0.0, 0.0);
+            let mut sum = 0.0;
+            let mut updates = 0.0;
             for (metrics, count) in parts {
                 if let Some(mean) = metrics.get(&label.name) {
                     sum += f64::from(mean) * *count as f64;
@@ -99,13 +102,13 @@ impl Metrics {
         average
     }
 
-    /// Marks them all as those of delayed updates.
+    /// Marks all metrics as coming from delayed updates.
     pub(crate) fn delayed(mut self) -> Self {
         Arc::make_mut(&mut self.labels).iter_mut().for_each(|label| label.is_delayed = true);
         self
     }
 
-    /// Without those that are [marked](Self::delayed).
+    /// The metrics that are not [marked](Self::delayed) as delayed.
     pub(crate) fn without_delayed(&self) -> Self {
         let kept = self.labels.iter().cloned().zip(self.values.clone());
         let (labels, values) = kept.filter(|(label, _)| !label.is_delayed).unzip();
@@ -123,7 +126,7 @@ impl Metrics {
         }
     }
 
-    /// As [`Self::check_losses`], and unless the parameters `are_finite`.
+    /// As [`Self::check_losses`], and fails too unless the parameters `are_finite`.
     pub(crate) fn check(&self, are_finite: bool, step: u64) -> Result<(), TrainError> {
         self.check_losses(step)?;
         let diverged =

@@ -15,17 +15,17 @@ use crate::SettingError;
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum ActionNoise {
-    /// Drawn afresh at each step.
+    /// Independent noise at each step.
     #[non_exhaustive]
     Gaussian {
-        /// Its deviation.
+        /// The standard deviation.
         #[serde(default = "hundredths::<10>")]
         std: f64,
     },
     /// A random walk that is pulled back to 0, and so keeps its direction for a while.
     #[non_exhaustive]
     OrnsteinUhlenbeck {
-        /// The walk's deviation over one unit of time.
+        /// The walk's standard deviation over one unit of time.
         #[serde(default = "hundredths::<10>")]
         std: f64,
         /// The strength of the pull.

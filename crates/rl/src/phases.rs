@@ -47,7 +47,7 @@ pub struct Phases {
     pub environment: Duration,
     /// Choosing actions.
     pub acting: Duration,
-    /// Updates, with drawing their batches.
+    /// Updates, and sampling their batches.
     pub learning: Duration,
     /// All else, such as storing steps and normalising them.
     pub rest: Duration,
@@ -56,8 +56,10 @@ pub struct Phases {
 impl Phases {
     /// Runs `body`, and times the training that it does on this thread.
     pub fn time<R>(body: impl FnOnce() -> R) -> (R, Self) {
-        let (outer, start) = (TOTALS.replace(Some(Default::default())), Instant::now());
-        let (result, total) = (body(), start.elapsed());
+        let outer = TOTALS.replace(Some(Default::default()));
+        let start = Instant::now();
+        let result = body();
+        let total = start.elapsed();
         let [environment, acting, learning] = TOTALS.replace(outer).expect("it was set above");
         let rest = total.saturating_sub(environment + acting + learning);
         (result, Self { environment, acting, learning, rest })

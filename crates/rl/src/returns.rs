@@ -7,13 +7,13 @@ use keyfold_array::{Array, device_put, scan_reverse, where_};
 pub struct ValuedSteps<'a> {
     /// What each step earned.
     pub rewards: &'a Array,
-    /// The value of the observation that it started from.
+    /// The value of the observation that the step started from.
     pub values: &'a Array,
-    /// The value of the observation that it led to, before any reset.
+    /// The value of the observation that the step led to, before any reset.
     pub next_values: &'a Array,
-    /// Whether it reached an end of the task.
+    /// Whether the step reached an end of the task.
     pub terminated: &'a Array,
-    /// Whether its episode was cut off there.
+    /// Whether the step's episode was cut off there.
     pub truncated: &'a Array,
 }
 
@@ -69,7 +69,8 @@ pub fn discounted_returns(steps: ValuedSteps<'_>, gamma: f64) -> Array {
     gae(ValuedSteps { values: &steps.rewards.zeros_like(), next_values, ..steps }, gamma, 1.0)
 }
 
-/// `values` shifted and scaled to mean 0 and sample deviation 1. A single value stays as it is.
+/// `values` shifted and scaled to mean 0 and sample standard deviation 1. A single value is
+/// unchanged.
 ///
 /// ```
 /// # use keyfold_rl::{array::Array, returns::standardize_advantages};
@@ -83,7 +84,8 @@ pub fn standardize_advantages(values: &Array) -> Array {
     }
 }
 
-/// The share of the variance of `targets` that `predictions` account for. NaN if there is none.
+/// The share of the variance of `targets` that `predictions` explain. It is NaN if `targets` are
+/// constant.
 pub fn explained_variance(predictions: &Array, targets: &Array) -> Array {
     let variance = targets.var(0);
     where_(variance.greater(0), 1 - (targets - predictions).var(0) / &variance, f64::NAN)

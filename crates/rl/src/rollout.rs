@@ -10,11 +10,11 @@ const PIECE: usize = 512;
 pub struct Rollout<X> {
     /// What the agent saw.
     pub observations: Observations,
-    /// What it did.
+    /// The actions that the agent took.
     pub actions: Array,
-    /// What else it noted while acting.
+    /// What else the agent noted while acting.
     pub extras: X,
-    /// What that led to.
+    /// What the actions led to.
     pub results: VecStep,
 }
 
@@ -25,7 +25,7 @@ impl<X> Rollout<X> {
         Rollout { observations, actions, extras, results }
     }
 
-    /// A tree whose leaves are `[T, N, ...]`, with a row for each step instead.
+    /// Merges the first two axes of a tree's `[T, N, ...]` leaves, so that each step has a row.
     #[track_caller]
     pub fn as_rows<T: Tree>(&self, steps: &T) -> T {
         let rows = self.results.rewards.size();
@@ -33,7 +33,7 @@ impl<X> Rollout<X> {
     }
 
     /// The `[T, N]` values of [`Self::observations`], by a `critic` that takes any leading axes. On
-    /// a CPU it gets a few steps at a time.
+    /// a CPU the critic gets a few steps at a time, which stay in the cache.
     pub fn values(&self, critic: impl Fn(&Observations) -> Array) -> Array {
         let rewards = &self.results.rewards;
         let [steps, envs] = [0, 1].map(|axis| rewards.shape()[axis]);
@@ -51,9 +51,9 @@ impl<X> Rollout<X> {
     /// terminate. `values` are those of [`Self::observations`]. `critic` maps `[N, ...]`
     /// observations, and that step's row of any `[T, ...]` `states`, to `[N]`.
     ///
-    /// It is mostly the next row of `values`, so on a CPU `critic` runs only on the last step and
-    /// on those that a time limit cut off. A GPU does them all sooner than it could be asked
-    /// which.
+    /// That value is mostly the next row of `values`, so on a CPU `critic` runs only on the last
+    /// step and on steps that a time limit cut off. A GPU values every step, which is faster than a
+    /// branch.
     pub fn next_values<S: Tree>(
         &self,
         values: &Array,

@@ -14,9 +14,9 @@ const MOST_STEPS: usize = 16;
 
 /// A setting that is constant, or changes over a run.
 ///
-/// In a config it is a number, or `{ from: 2.5e-4, to: 0 }`. With `over: 0.5` it gets there
-/// half-way, and with `curve: cosine` along half a cosine. One that changes in up to 16 steps is
-/// `{ from: 1e-3, steps: [{ at: 0.5, to: 1e-4 }] }`.
+/// In a config it is a number, or `{ from: 2.5e-4, to: 0 }`. With `over: 0.5` it arrives half-way
+/// through the run, and with `curve: cosine` it follows half a cosine. A schedule that changes in
+/// up to 16 steps is `{ from: 1e-3, steps: [{ at: 0.5, to: 1e-4 }] }`.
 ///
 /// ```
 /// # use keyfold_rl::Schedule;
@@ -30,7 +30,7 @@ pub struct Schedule {
     to: f64,
     over: f64,
     curve: Curve,
-    /// The first `count` of them take the place of the three fields above.
+    /// If `count` is above 0, the first `count` steps take the place of the three fields above.
     steps: [Step; MOST_STEPS],
     count: usize,
 }
@@ -53,7 +53,7 @@ struct Step {
 /// A schedule as a config has it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct ScheduleFields {
     from: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     to: Option<f64>,
@@ -76,13 +76,13 @@ impl Schedule {
         Self { from, to, over: 1.0, curve: Curve::Linear, steps: Default::default(), count: 0 }
     }
 
-    /// The same along half a cosine, which is level at both ends.
+    /// As [`Self::linear`], along half a cosine, which is level at both ends.
     pub fn cosine(from: f64, to: f64) -> Self {
         Self { curve: Curve::Cosine, ..Self::linear(from, to) }
     }
 
-    /// `from` at first. Each of `steps` is a share of the run, and the value from there on. Panics
-    /// if there are more than 16.
+    /// Starts at `from`. Each of `steps` is a share of the run, and the value from there on. Panics
+    /// if there are more than 16 steps.
     #[track_caller]
     pub fn stepwise(from: f64, steps: &[(f64, f64)]) -> Self {
         assert!(steps.len() <= MOST_STEPS, "Schedule::stepwise: {MOST_STEPS} steps are the most");
@@ -90,7 +90,8 @@ impl Schedule {
         Self { steps: std::array::from_fn(step), count: steps.len(), ..Self::constant(from) }
     }
 
-    /// Reaches its last value after this share of the run, and stays there. Steps stay where they are.
+    /// Makes the schedule reach its last value after this share of the run. A stepwise schedule is
+    /// unchanged.
     #[must_use]
     pub fn over(self, share: f64) -> Self {
         Self { over: share, ..self }
@@ -124,7 +125,8 @@ impl Schedule {
         from * (1 - &share) + to * share
     }
 
-    /// Refuses values outside `range`, and shares of the run that are none or are out of order.
+    /// Refuses values outside `range`, and shares of the run that are outside 0 to 1 or out of
+    /// order.
     pub fn check(
         &self,
         key: &str,
@@ -152,20 +154,21 @@ impl JsonSchema for Schedule {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "type": "number" }, generator.subschema_for::<Written>()] })
+        json_schema!({ "anyOf": [{ "type": "number" }, generator.subschema_for::<ScheduleFields>()] })
     }
 }
 
 impl Serialize for Schedule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (Self { from, to, over, curve, .. }, is_smooth) = (*self, self.count == 0);
+        let Self { from, to, over, curve, .. } = *self;
+        let is_smooth = self.count == 0;
         if *self == Self::constant(from) {
             return serializer.serialize_f64(from);
         }
         let [to, over] = [to, over].map(|it| is_smooth.then_some(it));
-        let (curve, steps) =
-            ((curve != Curve::Linear).then_some(curve), (!is_smooth).then(|| self.steps().into()));
-        Written { from, to, over, curve, steps }.serialize(serializer)
+        let curve = (curve != Curve::Linear).then_some(curve);
+        let steps = (!is_smooth).then(|| self.steps().into());
+        ScheduleFields { from, to, over, curve, steps }.serialize(serializer)
     }
 }
 
@@ -175,7 +178,8 @@ impl<'de> Deserialize<'de> for Schedule {
     }
 }
 
-/// Written out, since an untagged enum would not say what is wrong inside a mapping.
+/// This visitor is written by hand, since an untagged enum would not say what is wrong inside a
+/// mapping.
 struct ScheduleVisitor;
 
 impl<'de> Visitor<'de> for ScheduleVisitor {
@@ -198,16 +202,19 @@ impl<'de> Visitor<'de> for ScheduleVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Schedule, A::Error> {
-        match Written::deserialize(MapAccessDeserializer::new(map))? {
-            Written { from, to: Some(to), over, curve, steps: None } => {
+        match ScheduleFields::deserialize(MapAccessDeserializer::new(map))? {
+            ScheduleFields { from, to: Some(to), over, curve, steps: None } => {
                 let line = Schedule::linear(from, to).over(over.unwrap_or(1.0));
                 Ok(Schedule { curve: curve.unwrap_or_default(), ..line })
             }
-            Written { steps: None, .. } => Err(Error::missing_field("to")),
-            Written { steps: Some(steps), .. } if steps.len() > MOST_STEPS => Err(Error::custom(
-                format!("it has {} steps, but {MOST_STEPS} is the most", steps.len()),
-            )),
-            Written { from, to: None, over: None, curve: None, steps: Some(steps) } => {
+            ScheduleFields { steps: None, .. } => Err(Error::missing_field("to")),
+            ScheduleFields { steps: Some(steps), .. } if steps.len() > MOST_STEPS => {
+                Err(Error::custom(format!(
+                    "it has {} steps, but {MOST_STEPS} is the most",
+                    steps.len()
+                )))
+            }
+            ScheduleFields { from, to: None, over: None, curve: None, steps: Some(steps) } => {
                 Ok(Schedule::stepwise(from, &Vec::from_iter(steps.iter().map(|it| (it.at, it.to)))))
             }
             _ => Err(Error::custom(

@@ -20,7 +20,7 @@ fn usable(text: &str) -> Result<Device, Fault> {
     device_name(device).map(|_| device).map_err(|error| error.problem.into())
 }
 
-/// Those that work, and why each other kind does not.
+/// A table of the devices that work, and of the reason why each other kind does not.
 pub(super) fn list() -> String {
     let mut all = devices();
     all.extend(

@@ -42,10 +42,11 @@ pub(super) fn list(registry: &Registry) -> String {
     sections.map(|(title, lines)| format!("{title}\n  {}", lines.join("\n  "))).join("\n\n")
 }
 
-/// For the name that the program was started by, which is a user's own if it adds parts.
+/// The script completes the name that the program was started by, which differs if a user's program
+/// adds parts.
 pub(super) fn completions(shell: Shell, program: &Path) -> String {
-    let (name, mut script) =
-        (program.file_stem().unwrap_or_default().to_string_lossy(), Vec::new());
+    let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    let mut script = Vec::new();
     clap_complete::generate(shell, &mut super::Arguments::command(), name, &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }

@@ -4,12 +4,14 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 pub(super) const EXIT_CODE: u8 = 130;
-/// Signals this close together are one. `timeout` sends one to the process and one to its group.
+/// Signals this close together count as one signal, since `timeout` signals both the process and
+/// its group.
 const ECHO: Duration = Duration::from_secs(1);
 
 static FIRST: OnceLock<Instant> = OnceLock::new();
 
-/// Has a signal end the process. If it `has_work_to_save`, the first only asks it to stop.
+/// Makes a signal end the process. If the process `has_work_to_save`, the first signal only asks it
+/// to stop.
 pub(super) fn listen(has_work_to_save: bool) {
     keeping_nohup(|| {
         // A program that has a handler already keeps its own.
@@ -25,7 +27,7 @@ pub(super) fn has_come() -> bool {
     FIRST.get().is_some()
 }
 
-/// Has SIGHUP ignored after `install` if it was before, which `ctrlc` does not see to.
+/// Runs `install`, and keeps SIGHUP ignored if it was ignored before. `ctrlc` does not do that.
 #[cfg(unix)]
 #[allow(unsafe_code)]
 fn keeping_nohup(install: impl FnOnce()) {
@@ -37,7 +39,7 @@ fn keeping_nohup(install: impl FnOnce()) {
     };
     install();
     if before.sa_sigaction == libc::SIG_IGN {
-        // SAFETY: it runs no code of ours.
+        // SAFETY: ignoring a signal installs no handler.
         unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
     }
 }

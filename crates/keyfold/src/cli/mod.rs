@@ -56,7 +56,7 @@ Examples:
     /// Test a config's environment with random actions, and time it
     #[command(after_help = "Example:\n  keyfold check my.yaml --set env_options.size=20")]
     Check(check::Arguments),
-    /// Go on with a run, or with every run below a folder
+    /// Continue a run, or every run below a folder
     #[command(after_help = "\
 Examples:
   keyfold resume runs/ppo_cartpole-1
@@ -127,7 +127,7 @@ enum Failure {
     Run(String),
     /// Nothing was started.
     BadInput(String),
-    /// A signal stopped it.
+    /// A signal stopped the command.
     Interrupted(String),
 }
 
@@ -170,7 +170,7 @@ fn tell(line: impl Display) {
 }
 
 /// Runs the command that the process's arguments name, with the parts in `registry`, whose page has
-/// an example. It takes over Ctrl-C, SIGTERM and, unless that is ignored, SIGHUP.
+/// an example. It handles Ctrl-C and SIGTERM, and also SIGHUP unless that is ignored.
 ///
 /// The exit code is 0 on success, 1 for a failed run or a mismatch, 2 for bad input and 130 after
 /// an interrupt.

@@ -32,7 +32,7 @@ pub(super) fn parse_stack(text: &str) -> Result<usize, String> {
     size.ok_or(format!("it must be from 1 to {MOST_STACKED}"))
 }
 
-/// One of several processes' shares of the work.
+/// The share of the work that one of several processes does.
 #[derive(Clone, Copy)]
 pub(super) struct Shard {
     index: usize,

@@ -47,7 +47,8 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     print(description.map_err(Failure::run)?)
 }
 
-/// Timing each kernel would inflate the phases with small ones, so each table has a run of its own.
+/// Timing each kernel would inflate the phases that have small kernels, so each table has a run of
+/// its own.
 fn cpu_times(
     trainer: impl Fn() -> Result<Trainer, TrainError>,
     seconds: u64,
@@ -71,7 +72,8 @@ fn cpu_times(
     Ok(format!("{phases}\n\n{kernels}, for {} steps", steps?))
 }
 
-/// A row for the first iteration and each that builds kernels, and a mean for those between and after.
+/// A table with a row for the first iteration and for each iteration that builds kernels. The other
+/// iterations are averaged.
 fn counts(
     trainer: impl Fn(usize) -> Result<Trainer, TrainError>,
     seeds: usize,
@@ -125,7 +127,8 @@ fn counts(
 type Counts = [u64; 5];
 
 fn so_far(stack: &TrainerStack) -> Counts {
-    let (launches, transfers) = (launches(), transfers());
+    let launches = launches();
+    let transfers = transfers();
     [
         launches.kernels_built,
         launches.count,

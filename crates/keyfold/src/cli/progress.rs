@@ -22,12 +22,12 @@ pub struct Bar(ProgressBar);
 pub struct Lane {
     pub(super) bar: Bar,
     name: String,
-    /// The steps up to which it has been shown, and when that was.
+    /// The steps up to which the run's progress has been shown, and when that was.
     counted: Option<(u64, Instant)>,
 }
 
 impl Bar {
-    /// For runs of this many steps in all.
+    /// A bar for runs of this many steps in all.
     pub fn new(total_steps: u64) -> Self {
         let speed = |state: &ProgressState, out: &mut dyn Write| {
             _ = write!(out, "{}", HumanCount(state.per_sec() as u64));
@@ -42,7 +42,7 @@ impl Bar {
         Self(ProgressBar::hidden())
     }
 
-    /// The part of the run of this name.
+    /// The lane of the run with this name.
     pub fn lane(&self, name: String) -> Lane {
         Lane { bar: self.clone(), name, counted: None }
     }
@@ -63,7 +63,7 @@ impl Bar {
 }
 
 impl Lane {
-    /// Moves the bar on, or off a terminal returns a line if one is due.
+    /// Moves the bar. Without a terminal, it returns a line of text whenever a line is due.
     pub fn show(&mut self, progress: Progress) -> Option<String> {
         if self.bar.0.is_hidden() {
             return self.line(progress, Instant::now());
@@ -128,7 +128,8 @@ mod tests {
 
     #[test]
     fn off_a_terminal_there_is_a_line_every_thirty_seconds() {
-        let (bar, start) = (Bar::new(0), Instant::now());
+        let bar = Bar::new(0);
+        let start = Instant::now();
         let mut lane = bar.lane("runs/a".into());
         let lines = (0..=70).filter_map(|second| {
             let progress =

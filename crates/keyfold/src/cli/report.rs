@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{Failure, print, tell};
-use crate::report::{Report, Request};
+use crate::report::{Report, ReportRequest};
 use crate::{Goal, Run};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Folders with runs below them. NAME=DIR makes all of those one group
+    /// Folders with runs below them. NAME=DIR makes all runs below DIR one group
     #[arg(required = true, value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// Score and plot this metric [default: score eval/mean_reward, and plot rollout/ep_rew_mean]
@@ -52,8 +52,8 @@ fn split_name(argument: &Path) -> (Option<String>, PathBuf) {
 
 pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let folders = arguments.folders.iter().map(|argument| split_name(argument));
-    let found = Request::of(folders, |note| tell(format!("note: {note}")))?;
-    let request = Request {
+    let found = ReportRequest::of(folders, |note| tell(format!("note: {note}")))?;
+    let request = ReportRequest {
         metric: arguments.metric.clone(),
         goal: arguments.goal,
         scales: arguments.scales.clone(),
@@ -71,10 +71,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The learning curve and the scores of those of `runs` that have finished.
+/// Prints the learning curve and the scores of the `runs` that have finished.
 pub(super) fn print_overview(runs: &[Run]) -> Result<(), Failure> {
     let runs = runs.iter().map(|run| (None, run.path().to_owned())).collect();
-    let Ok(report) = Report::new(&Request { runs, ..Request::default() }) else { return Ok(()) };
+    let Ok(report) = Report::new(&ReportRequest { runs, ..ReportRequest::default() }) else {
+        return Ok(());
+    };
     report
         .to_chart()
         .into_iter()

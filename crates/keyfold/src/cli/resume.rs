@@ -20,7 +20,7 @@ pub(super) struct Arguments {
 pub(super) struct ResumeArguments {
     #[command(flatten)]
     runs: Arguments,
-    /// Go on for longer, as total_steps=N; no other setting can change
+    /// Train for longer, as total_steps=N; no other setting can change
     #[arg(long = "set", value_name = "total_steps=N")]
     overrides: Vec<String>,
 }
@@ -30,7 +30,7 @@ pub(super) fn find(path: &Path) -> Result<Vec<PathBuf>, Failure> {
     Ok(Run::find_noting(path, |note| tell(format!("note: {note}")))?)
 }
 
-/// Does `work` on the runs in `folders`. One that cannot be opened does not hold up the others.
+/// Does `work` on the runs in `folders`. A run that cannot be opened does not hold up the others.
 pub(super) fn with_runs(
     registry: &Registry,
     folders: &[PathBuf],
@@ -59,7 +59,8 @@ pub(super) fn resume(
     ResumeArguments { runs: Arguments { run, pool }, overrides }: &ResumeArguments,
 ) -> Result<(), Failure> {
     // A sweep decides for itself how far its runs go.
-    let (mut sweeps, mut folders) = (BTreeSet::new(), Vec::new());
+    let mut sweeps = BTreeSet::new();
+    let mut folders = Vec::new();
     if Sweep::is_kept_in(run) {
         sweeps.insert(run.clone());
     } else {

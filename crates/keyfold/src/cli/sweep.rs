@@ -49,7 +49,9 @@ pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Resu
 
 fn print_table(sweep: &Sweep, conclusion: Conclusion) -> Result<(), Failure> {
     let Conclusion { ranking, config, is_out_of_reach, fresh } = conclusion;
-    let (plan, winner, config) = (&sweep.plan, ranking[0].0.trial, config.display());
+    let plan = &sweep.plan;
+    let winner = ranking[0].0.trial;
+    let config = config.display();
     let row = |&(Standing { trial, score, lost }, rung): &(Standing, u32)| {
         let score = match score {
             Some(score) => figure(score[0]),
@@ -85,6 +87,8 @@ fn print_table(sweep: &Sweep, conclusion: Conclusion) -> Result<(), Failure> {
     ] {
         lines.extend((count > 0).then(|| format!("{count} of the {seeds} {what}.")));
     }
-    let (objective, table, lines) = (plan.objective.describe(), table(&rows), lines.join("\n"));
+    let objective = plan.objective.describe();
+    let table = table(&rows);
+    let lines = lines.join("\n");
     print(format!("By {objective}\n\n{table}\n\n{lines}\nIts config is {config}"))
 }

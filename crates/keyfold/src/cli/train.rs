@@ -71,8 +71,8 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
         config.check_compiled("--stack").map_err(Failure::bad_input)?;
     }
     let only = arguments.seed.unwrap_or(config.settings.seed);
-    let (all, shard) =
-        (arguments.seeds.clone().unwrap_or(only..=only), arguments.shard.unwrap_or(Shard::ALL));
+    let all = arguments.seeds.clone().unwrap_or(only..=only);
+    let shard = arguments.shard.unwrap_or(Shard::ALL);
     let seeds: Vec<u64> =
         all.enumerate().filter_map(|(at, seed)| shard.has(at).then_some(seed)).collect();
     let source = |path: &PathBuf| if path.is_file() { Ok(path.clone()) } else { only_run(path) };

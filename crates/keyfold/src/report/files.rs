@@ -11,7 +11,7 @@ use crate::RunError;
 use crate::run::{sha256, unread, unwritten, write_file};
 use crate::stats::Estimate;
 
-/// In a report's folder: the SHA-256 of each file that a report wrote, and the next may replace.
+/// This file lists the SHA-256 of each file that a report wrote, which the next report may replace.
 const WRITTEN: &str = ".keyfold-report";
 
 const STYLE: &str = "\
@@ -60,7 +60,7 @@ fn html_table(rows: &[Vec<String>]) -> String {
     format!("<table>\n{}</table>", rows.iter().enumerate().map(row).collect::<String>())
 }
 
-/// Writes a report's `files` into `folder`, unless one would replace a file that no report wrote.
+/// Writes a report's `files` into `folder`, unless that would replace a file which no report wrote.
 pub(crate) fn write_files(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<(), RunError> {
     let written = fs::read_to_string(folder.join(WRITTEN)).unwrap_or_default();
     let mut hashes: Vec<String> = files.iter().map(|file| sha256(&file.1)).collect();
@@ -73,7 +73,7 @@ pub(crate) fn write_files(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<
                 "the report would overwrite it; move it away, or choose another folder",
             ));
         }
-        // It stays listed, in case a kill keeps it from being replaced.
+        // The old file stays listed, in case a kill keeps it from being replaced.
         hashes.push(there);
     }
     fs::create_dir_all(folder).map_err(unwritten(folder))?;
@@ -82,7 +82,7 @@ pub(crate) fn write_files(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<
 }
 
 impl Report {
-    /// Names and contents.
+    /// The name and the contents of each file.
     pub fn files(&self) -> Result<Vec<(String, Vec<u8>)>, Fault> {
         let groups = || self.groups.iter().map(|group| (inert(&group.name), group));
         let summary = groups().map(|(name, group)| {
@@ -131,7 +131,8 @@ impl Report {
     }
 
     fn page(&self, [curves, intervals, profiles]: [&str; 3]) -> Result<String, Fault> {
-        let (metric, scores) = (encode_text(&self.metric), html_table(&self.score_rows()));
+        let metric = encode_text(&self.metric);
+        let scores = html_table(&self.score_rows());
         let caveats: String =
             self.caveats().map(|caveat| format!("<li>{}</li>\n", encode_text(&caveat))).collect();
         let comparisons = match self.comparisons.is_empty() {

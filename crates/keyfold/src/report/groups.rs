@@ -8,17 +8,17 @@ type Traits = BTreeMap<String, String>;
 
 pub(super) struct Group {
     pub name: String,
-    /// In order of task and seed, with each pair once.
+    /// The runs are sorted by task and seed, and each pair of those comes once.
     pub runs: Vec<Record>,
 }
 
-/// Runs with a name go together. The others go with those whose traits are the same.
+/// Groups the runs that have the same name, and the unnamed runs that have the same traits.
 pub(super) fn gather(
     records: Vec<(Option<String>, Record)>,
     notes: &mut Vec<String>,
 ) -> Vec<Group> {
-    let (mut positions, mut members) =
-        (BTreeMap::new(), Vec::<(Option<String>, Vec<Record>)>::new());
+    let mut positions = BTreeMap::new();
+    let mut members = Vec::<(Option<String>, Vec<Record>)>::new();
     for (name, record) in records {
         let identity = name.clone().ok_or_else(|| record.traits.clone());
         let at = *positions.entry(identity).or_insert(members.len());
@@ -54,7 +54,7 @@ pub(super) fn gather(
     members.into_iter().map(group).collect()
 }
 
-/// Few keys that tell all the groups apart, with the likeliest to mean something tried first.
+/// A few keys that tell all the groups apart. The keys most likely to matter are tried first.
 fn telling_keys(groups: &[Traits]) -> Vec<String> {
     let all: BTreeSet<&str> = groups.iter().flat_map(Traits::keys).map(String::as_str).collect();
     let mut candidates = Vec::from_iter(all);
@@ -91,7 +91,7 @@ fn name_of(traits: &Traits, keys: &[String]) -> String {
     if parts.is_empty() { plain() } else { parts.join(", ") }
 }
 
-/// Control characters would act on a terminal. They, U+FFFE and U+FFFF are not allowed in XML.
+/// Control characters would act on a terminal, and XML allows neither them nor U+FFFE and U+FFFF.
 pub(super) fn printable(text: &str) -> String {
     let is_barred = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.chars()

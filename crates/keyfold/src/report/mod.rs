@@ -23,15 +23,15 @@ use crate::stats::{Estimate, Scores};
 use crate::{Ending, Run, RunError};
 
 const RESAMPLES: usize = 10_000;
-/// A band is only drawn, so it needs fewer.
+/// A band is only drawn, so it needs fewer resamples than a printed interval.
 const BAND_RESAMPLES: usize = 500;
 const CURVE_POINTS: usize = 80;
-/// With more groups, each is compared only with the best.
+/// With more groups than this, each group is compared only with the best.
 const MOST_PAIRED: usize = 8;
 
 /// What to report on.
 #[derive(Default)]
-pub(crate) struct Request {
+pub(crate) struct ReportRequest {
     /// The folder of each run, and the name of its group if that is given.
     pub runs: Vec<(Option<String>, PathBuf)>,
     pub metric: Option<String>,
@@ -40,13 +40,15 @@ pub(crate) struct Request {
     pub scales: Vec<(String, Range<f64>)>,
 }
 
-impl Request {
-    /// For the runs at or below `folders`, each once in a group. A folder that is passed over gets a `note`.
+impl ReportRequest {
+    /// A request for the runs at or below `folders`, with each run once in a group. A folder that
+    /// is passed over gets a `note`.
     pub fn of(
         folders: impl IntoIterator<Item = (Option<String>, PathBuf)>,
         mut note: impl FnMut(String),
     ) -> Result<Self, RunError> {
-        let (mut runs, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut runs = Vec::new();
+        let mut seen = BTreeSet::new();
         for (name, folder) in folders {
             let is_new = |run: &PathBuf| {
                 seen.insert((name.clone(), run.canonicalize().unwrap_or(run.clone())))
@@ -68,8 +70,12 @@ pub fn report(
     out: Option<&Path>,
 ) -> Result<serde_json::Value, RunError> {
     let mut notes = Vec::new();
-    let request =
-        Request { metric, goal, scales, ..Request::of(folders, |note| notes.push(note))? };
+    let request = ReportRequest {
+        metric,
+        goal,
+        scales,
+        ..ReportRequest::of(folders, |note| notes.push(note))?
+    };
     let mut report = Report::new(&request).map_err(RunError::Other)?;
     report.notes.extend(notes);
     out.map_or(Ok(()), |out| report.write(out))?;
@@ -91,7 +97,7 @@ pub(crate) struct Report {
 struct Summary {
     name: String,
     runs: Vec<Score>,
-    /// How many of them ended so.
+    /// How many of the runs diverged, and how many failed.
     diverged: usize,
     failed: usize,
     stopped: usize,
@@ -130,7 +136,7 @@ struct Comparison {
     probability: Estimate,
 }
 
-/// The same runs always give the same intervals.
+/// The key is fixed, so that the same runs always give the same intervals.
 fn key() -> Key {
     Key::new(0)
 }
@@ -202,8 +208,8 @@ impl Group {
             score: run.score(),
             end: run.end.how,
         };
-        let (runs, profile) =
-            (self.runs.iter().map(score).collect(), (0..=CURVE_POINTS).map(share).collect());
+        let runs = self.runs.iter().map(score).collect();
+        let profile = (0..=CURVE_POINTS).map(share).collect();
         let [diverged, failed, stopped] = [Ending::Diverged, Ending::Failed, Ending::Stopped]
             .map(|how| self.runs.iter().filter(|run| run.end.how == how).count());
         Summary {
@@ -241,11 +247,13 @@ impl Report {
         write_files(out, &self.files().map_err(|error| RunError::Other(error.to_string()))?)
     }
 
-    /// It is an error, which says why, if no run can be counted.
-    pub fn new(request: &Request) -> Result<Self, String> {
+    /// If no run can be counted, the error says why.
+    pub fn new(request: &ReportRequest) -> Result<Self, String> {
         let metric = request.metric.as_deref().unwrap_or(FINAL_RETURN);
         let curve_metric = request.metric.as_deref().unwrap_or(TRAINING_RETURN);
-        let (mut records, mut unfinished, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut unfinished = Vec::new();
+        let mut notes = Vec::new();
         let has_it = |(_, run): &(_, PathBuf)| {
             Record::read(run, [metric; 2], false)
                 .is_ok_and(|it| it.is_some_and(|it| !it.scores.is_empty()))
@@ -325,11 +333,11 @@ impl Report {
 
 /// Which way `metric` is better. It is an error if that is unknown and decides a lost run's score.
 fn goal_of(
-    request: &Request,
+    request: &ReportRequest,
     metric: &str,
     records: &[(Option<String>, Record)],
 ) -> Result<Goal, String> {
-    // A scale says which end is the good one.
+    // A scale says which end is better.
     let scaled = (!request.scales.is_empty()).then_some(Goal::Max);
     let configured = records.iter().find_map(|(_, run)| run.goal);
     match request.goal.or(scaled).or(configured).or(Goal::usual(metric)) {
@@ -341,8 +349,8 @@ fn goal_of(
     }
 }
 
-/// Ends each run that diverged or failed just beyond the worst value that any run of its task ever
-/// logged. With no such value there is no scale, and the task is left out.
+/// Gives each run that diverged or failed a score just beyond the worst value that any run of its
+/// task ever logged. A task with no such value has no scale, and is left out.
 fn count_the_lost_as_worst(
     records: &mut Vec<(Option<String>, Record)>,
     goal: Goal,
@@ -387,14 +395,15 @@ fn count_the_lost_as_worst(
 /// Each pair of groups that have the same tasks, with the better IQM first.
 fn compare(groups: &[Group], summaries: &[Summary], goal: Goal) -> Vec<Comparison> {
     let mut order: Vec<usize> = (0..groups.len()).collect();
-    let merit = |group: usize| goal.signed(summaries[group].iqm.value);
-    order.sort_by(|&a, &b| merit(b).total_cmp(&merit(a)));
+    let signed_iqm = |group: usize| goal.signed(summaries[group].iqm.value);
+    order.sort_by(|&a, &b| signed_iqm(b).total_cmp(&signed_iqm(a)));
     let tasks = |group: usize| groups[group].tasks().map(|runs| &runs[0].task);
     let mut comparisons = Vec::new();
     for (rank, &worse) in order.iter().enumerate() {
         let rivals = order[..rank].iter().filter(|&&better| tasks(better).eq(tasks(worse)));
         for &better in rivals.take(if groups.len() > MOST_PAIRED { 1 } else { rank }) {
-            let (better, worse) = (&groups[better], &groups[worse]);
+            let better = &groups[better];
+            let worse = &groups[worse];
             let [higher, lower] = if goal == Goal::Max { [better, worse] } else { [worse, better] };
             let probability =
                 higher.scores().estimate_improvement(&lower.scores(), key(), RESAMPLES / 5);

@@ -17,7 +17,7 @@ const PLOT_HEIGHT: u32 = 380;
 const ROW_HEIGHT: u32 = 24;
 const FONT: (&str, u32) = ("sans-serif", 16);
 const GRID: RGBColor = RGBColor(232, 232, 232);
-/// Okabe and Ito's, which stay apart for the colour-blind, with grey for their yellow.
+/// Okabe and Ito's colours stay distinct for colour-blind readers. Grey replaces their yellow.
 const COLORS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -57,12 +57,13 @@ fn shortened(name: &str, most: usize) -> String {
 }
 
 impl Report {
-    /// The groups that plots show. With more groups than colours, they are those with the best IQM.
+    /// The groups that plots show. If there are more groups than colours, plots show the best by
+    /// IQM.
     fn shown(&self) -> Vec<&Summary> {
         let mut shown: Vec<&Summary> = self.groups.iter().collect();
         if shown.len() > COLORS.len() {
-            let merit = |group: &Summary| self.goal.signed(group.iqm.value);
-            shown.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+            let signed_iqm = |group: &Summary| self.goal.signed(group.iqm.value);
+            shown.sort_by(|a, b| signed_iqm(b).total_cmp(&signed_iqm(a)));
             shown.truncate(COLORS.len());
         }
         shown
@@ -81,7 +82,7 @@ impl Report {
         DIAGNOSTICS.iter().enumerate().filter_map(plot).collect()
     }
 
-    /// Names and contents.
+    /// The name and the contents of each plot.
     pub(super) fn plots(&self) -> Result<[(&'static str, String); 3], Fault> {
         let shown = self.shown();
         let points = || shown.iter().flat_map(|group| &group.curve);
@@ -90,7 +91,8 @@ impl Report {
         let curves =
             [(steps, "Environment steps"), (values, &format!("IQM of {}", self.curve_metric))];
 
-        let (ends, score) = (&shown[0].profile, format!("Final {}", self.metric));
+        let ends = &shown[0].profile;
+        let score = format!("Final {}", self.metric);
         let profiles = [
             (ends[0].at..ends[ends.len() - 1].at, &*score),
             (-0.02..1.02, "Share of runs above it"),
@@ -156,10 +158,8 @@ fn lines(
 
 /// For each group, its IQM in its interval and a dot for each run, under its name.
 fn intervals(groups: &[&Summary], score: &str) -> Result<String, Fault> {
-    let (rows, scores) = (
-        groups.len() as f64,
-        span(groups.iter().flat_map(|group| &group.runs).map(|run| run.score)),
-    );
+    let rows = groups.len() as f64;
+    let scores = span(groups.iter().flat_map(|group| &group.runs).map(|run| run.score));
     svg(2 * ROW_HEIGHT * groups.len() as u32 + 72, |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(12)
@@ -173,7 +173,8 @@ fn intervals(groups: &[&Summary], score: &str) -> Result<String, Fault> {
             .x_label_formatter(&tick);
         mesh.disable_y_mesh().label_style(FONT).max_light_lines(0).bold_line_style(GRID).draw()?;
         for (row, (group, color)) in groups.iter().zip(COLORS).enumerate() {
-            let (y, iqm) = (-0.68 - row as f64, group.iqm);
+            let y = -0.68 - row as f64;
+            let iqm = group.iqm;
             chart.draw_series([Text::new(
                 shortened(&group.name, 100),
                 (scores.start, y + 0.6),

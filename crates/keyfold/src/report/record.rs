@@ -1,4 +1,4 @@
-//! A run as a report reads it. That needs no registry, so any program's runs can be reported.
+//! A run as a report reads it. Reading needs no registry, so any program's runs can be reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -37,29 +37,33 @@ pub(crate) struct Record {
     /// Every other key of the config by its path, and the label, the build and any starting point.
     pub traits: BTreeMap<String, String>,
     pub end: End,
-    /// The metric that it is scored by, and that of its curve. They may be empty if it was lost.
+    /// The metric that scores the run, and the metric of its curve. Both may be empty if it
+    /// diverged or failed.
     pub scores: Series,
     pub curve: Series,
-    /// The values of each of the [`DIAGNOSTICS`], which are none if it does not log one.
+    /// The values of each of the [`DIAGNOSTICS`]. A series is empty if the run does not log that
+    /// metric.
     pub diagnostics: Vec<Series>,
-    /// Which way its config says that the metric is better, if that is its `eval.metric`.
+    /// Which way the metric is better, if it is the run's `eval.metric`.
     pub goal: Option<Goal>,
     pub cut_episodes: usize,
     /// Whether a function made its environments, and nothing says what they were.
     pub is_undescribed: bool,
 }
 
-/// The finite values of each of `names` in the lines of `metrics`. One that has none is an error.
+/// The finite values of each of `names` in the lines of `metrics`. A name with no values is an
+/// error.
 ///
-/// A task may speak only of its successes, so a success rate is 0 until the first. It may be 0
-/// throughout only if the task is known to have a goal.
+/// A task may report only its successes, so a success rate is 0 until the first success. It may be
+/// 0 throughout only if the task is known to have a goal.
 pub(crate) fn series<const N: usize>(
     metrics: &str,
     names: [&str; N],
     has_a_goal: bool,
 ) -> Result<[Series; N], Fault> {
     let mut is_logged = false;
-    let (mut all, mut known) = (names.map(|_| Series::new()), BTreeSet::new());
+    let mut all = names.map(|_| Series::new());
+    let mut known = BTreeSet::new();
     for line in metrics.lines() {
         let line: Map<String, Json> = serde_json::from_str(line)?;
         let step =
@@ -87,7 +91,7 @@ pub(crate) fn series<const N: usize>(
 
 fn flatten(path: &str, value: &Json, traits: &mut BTreeMap<String, String>) {
     match value {
-        // A schedule or a choice with constants reads better whole.
+        // A schedule, or a choice with constants, reads better as one value.
         Json::Object(entries) if !path.contains('.') => entries.iter().for_each(|(key, inner)| {
             flatten(
                 &if path.is_empty() { key.clone() } else { format!("{path}.{key}") },
@@ -99,7 +103,7 @@ fn flatten(path: &str, value: &Json, traits: &mut BTreeMap<String, String>) {
     }
 }
 
-/// Each option by its whole path, so that a later one replaces only itself.
+/// Adds each option under its full path, so that a later option replaces only itself.
 fn add_options(path: &str, value: &Json, options: &mut BTreeMap<String, String>) {
     match value.as_object() {
         Some(entries) => entries
@@ -133,7 +137,7 @@ impl Record {
         let if_logged = |name| series(&log, [name], has_a_goal).map(|[it]| it).unwrap_or_default();
         let [scores, curve] = match outcome {
             Some(_) => series(&log, [metric, curve], has_a_goal)?,
-            // What a lost run logged only shows how it got there.
+            // The log of a run that diverged or failed serves only for its curve.
             None => [metric, curve].map(if_logged),
         };
         let is_logged = |name: &str| log.contains(&format!("\"{name}\""));
@@ -169,7 +173,7 @@ impl Record {
         for given in [&config["env_options"], &config["eval"]["env_options"]] {
             add_options("", given, &mut options);
         }
-        // A function's name says nothing, so what it made takes that one's place.
+        // A function's name says nothing, so a description of its environment replaces the name.
         let is_a_function = env.strip_prefix("python:").is_some_and(|name| !name.contains(':'));
         for (key, value) in &manifest.environment {
             let is_option = ["env_options.", "arguments."].iter().any(|it| key.starts_with(it));

@@ -6,7 +6,7 @@ use super::{Report, span};
 use crate::stats::Estimate;
 use crate::{Ending, Goal};
 
-/// Four significant digits or so.
+/// `value` to about four significant digits.
 pub(crate) fn figure(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
@@ -34,7 +34,7 @@ pub(crate) fn table(rows: &[Vec<String>]) -> String {
 }
 
 impl Report {
-    /// With a row of headings.
+    /// The table of scores, with a row of headings.
     pub(super) fn score_rows(&self) -> Vec<Vec<String>> {
         let rows = self.groups.iter().map(|group| {
             let estimates = [group.iqm, group.mean, group.median].map(with_interval);
@@ -56,7 +56,7 @@ impl Report {
             .collect()
     }
 
-    /// With a row of headings.
+    /// The table of comparisons, with a row of headings.
     pub(super) fn comparison_rows(&self) -> Vec<Vec<String>> {
         let rows = self.comparisons.iter().map(|pair| {
             vec![pair.group.clone(), pair.over.clone(), with_interval(pair.probability)]
@@ -103,7 +103,8 @@ impl Report {
         let cell = |row: usize, column: usize| {
             let at = first.at + (last.at - first.at) * column as f64 / (COLUMNS - 1) as f64;
             let after = curve.partition_point(|point| point.at < at).clamp(1, curve.len() - 1);
-            let (left, right) = (&curve[after - 1], &curve[after]);
+            let left = &curve[after - 1];
+            let right = &curve[after];
             let between = |of: fn(&Estimate) -> f64| {
                 level(
                     of(&left.estimate)
@@ -128,7 +129,8 @@ impl Report {
             )
         };
         let [from, to] = [first, last].map(|point| HumanCount(point.at as u64).to_string());
-        let (lines, axis) = ((0..ROWS).rev().map(line).collect::<String>(), "─".repeat(COLUMNS));
+        let lines = (0..ROWS).rev().map(line).collect::<String>();
+        let axis = "─".repeat(COLUMNS);
         Some(format!(
             "IQM of {}\n{lines}{:>10}└{axis}\n{:>11}{from:<32}{:>32}",
             self.curve_metric,

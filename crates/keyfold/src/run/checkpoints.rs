@@ -10,13 +10,13 @@ use super::{PolicyChoice, Run, RunError, Watcher, unread, unwritten};
 
 const LOG: &str = "metrics";
 
-/// The steps of the checkpoint at `path`, if that is one's name.
+/// The steps of the checkpoint at `path`, if `path` names a checkpoint.
 pub(super) fn steps_of(path: &Path) -> Option<u64> {
     let name = path.file_name()?.to_str()?;
     name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors")?.parse().ok()
 }
 
-/// The files that have a `number`, with that, in its order.
+/// The files in `folder` that have a `number`, each with its number, in rising order.
 fn list(folder: &Path, number: fn(&Path) -> Option<u64>) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -40,7 +40,7 @@ pub(super) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Writes the checkpoint. The older ones stay until they are [tidied](tidy).
+    /// Writes the checkpoint. Older checkpoints stay until they are [tidied](tidy).
     pub fn write(&self, run: &Run) -> Result<(), RunError> {
         self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
         // The checkpoint's own file comes last, since a resumed run does not redo what came before it.
@@ -57,8 +57,8 @@ impl Checkpoint {
     }
 }
 
-/// Removes the checkpoints that are more than `keep` back from the one at `steps`, and the parts that
-/// only they needed. `own_parts` are the numbers of the parts of the one at `steps`.
+/// Keeps the checkpoint at `steps` and the `keep - 1` before it. Removes all other checkpoints, and
+/// the parts that only they needed. `own_parts` are the parts of the checkpoint at `steps`.
 pub(super) fn tidy(
     folder: &Path,
     steps: u64,
@@ -66,7 +66,7 @@ pub(super) fn tidy(
     keep: usize,
 ) -> Result<(), RunError> {
     let all = list(folder, steps_of).map_err(unread(folder))?;
-    // Any later one is damaged, or the run would have gone on from it.
+    // Any later checkpoint is damaged, or the run would have continued from it.
     let end = all.iter().position(|other| other.0 == steps).map_or(0, |at| at + 1);
     let oldest = end.saturating_sub(keep);
     let remove = |(_, old): &(u64, PathBuf)| fs::remove_file(old).map_err(unwritten(old));
@@ -79,14 +79,14 @@ pub(super) fn tidy(
         false => Snapshot::load(&all[oldest].1).ok().and_then(|it| it.part_numbers().ok()),
     };
     let Some(needed) = needed else { return Ok(()) };
-    // A later checkpoint needs some of those, and any that came after them.
+    // A later checkpoint needs some of the oldest checkpoint's parts, and any parts after them.
     let is_needed =
         |number: &u64| needed.contains(number) || (!is_alone && Some(number) > needed.last());
     parts.iter().filter(|part| !is_needed(&part.0)).try_for_each(remove)
 }
 
-/// The latest checkpoint that is whole, and of which `check` finds so too. It is an error if there
-/// are only damaged ones.
+/// The latest checkpoint that is intact and passes `check`. It is an error if all checkpoints are
+/// damaged.
 pub(super) fn latest(
     folder: &Path,
     watcher: &mut dyn Watcher,
@@ -130,7 +130,7 @@ pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, StreamIndex), Fault
     Ok((String::from_utf8(text)?, written))
 }
 
-/// The lines of the metrics in the latest checkpoint, if there is one.
+/// The lines of the metrics in the latest checkpoint, if there is a checkpoint.
 pub(super) fn metrics(folder: &Path) -> Result<Option<String>, RunError> {
     let has_its_log = |snapshot: &Snapshot| log_of(snapshot).map(drop);
     let Some((path, snapshot)) = latest(folder, &mut (), has_its_log)? else { return Ok(None) };

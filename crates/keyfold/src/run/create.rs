@@ -18,24 +18,25 @@ use crate::Config;
 use crate::config::AUTO;
 use crate::yaml::Node;
 
-/// Beside a group's folders while they are made, with the first seed after it: all of its seeds.
+/// While a group's folders are being made, a file beside them lists the group's seeds. Its name is
+/// this prefix and the first seed.
 const UNMADE: &str = ".seeds-from-";
 
 /// What a new run has besides its config.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct RunOptions {
-    /// Any text to tell it by.
+    /// Any text to tell the run by.
     pub label: Option<String>,
-    /// The folder of a run whose latest networks and normalisers it starts with, or a policy's file.
+    /// A run's folder or a policy's file, whose networks and normalisers the new run starts with.
     pub init_from: Option<PathBuf>,
-    /// What the environments are that Python's functions make.
+    /// A description of the environments that Python's functions make.
     #[doc(hidden)]
     pub environment: BTreeMap<String, String>,
 }
 
 impl Run {
-    /// Makes the folder, which must not exist. It appears whole or not at all. The run will be
+    /// Makes the folder, which must not exist. It appears complete or not at all. The run will be
     /// compiled unless this is called [`without_jit`](keyfold_array::without_jit).
     pub fn create(
         config: &Config,
@@ -46,7 +47,7 @@ impl Run {
         Self::create_as_given(&config, path.as_ref(), options)
     }
 
-    /// For a config that has been checked, or that an earlier version accepted.
+    /// As [`Self::create`], for a config that has been checked or that an earlier version accepted.
     pub(crate) fn create_as_given(
         config: &Config,
         path: &Path,
@@ -56,7 +57,8 @@ impl Run {
     }
 
     fn make(config: &Config, path: &Path, manifest: Manifest) -> Result<Self, RunError> {
-        let (parent, mut notes) = (parent_of(path)?, Vec::new());
+        let parent = parent_of(path)?;
+        let mut notes = Vec::new();
         let source = manifest.init_from.as_deref().map(Path::new);
         let initial = source.map(|source| take_over(config, source, &mut notes)).transpose()?;
         fs::create_dir_all(parent).map_err(unwritten(parent))?;
@@ -76,8 +78,8 @@ impl Run {
         Ok(Self { notes, ..Self::new(path, config.clone(), manifest) })
     }
 
-    /// Makes `out/seed-N` for each of `seeds`, or takes it over if the same call made it and it was
-    /// never started. If a kill comes between two of them, `resume` makes the rest.
+    /// Makes `out/seed-N` for each of `seeds`. It reuses a folder that the same call made and never
+    /// started. If a kill interrupts this, `resume` makes the remaining folders.
     #[doc(hidden)]
     pub fn create_seeds(
         config: &Config,
@@ -87,7 +89,8 @@ impl Run {
     ) -> Result<Vec<Self>, RunError> {
         let config = normalized_like(config.for_new_run()?, options.init_from.as_deref())?;
         let existing = |&seed: &u64| {
-            let (path, config) = (seed_folder(out, seed), config.with_seed(seed));
+            let path = seed_folder(out, seed);
+            let config = config.with_seed(seed);
             let manifest = Manifest::read(&path).ok();
             let run = manifest.map(|manifest| Self::new(&path, config, manifest));
             match run.filter(|run| run.awaits(options)) {
@@ -111,14 +114,17 @@ impl Run {
         Ok(runs)
     }
 
-    /// Makes the runs that were to follow this one, if a kill kept that from being done.
+    /// Makes the runs that were to follow this run, if a kill prevented that.
     #[doc(hidden)]
     pub fn create_unmade(&self) -> Result<Vec<Self>, RunError> {
-        let (out, seed) = (self.path.parent().unwrap_or(&self.path), self.config.settings.seed);
-        let (list, mut runs) = (seed_list(out, seed), Vec::new());
+        let out = self.path.parent().unwrap_or(&self.path);
+        let seed = self.config.settings.seed;
+        let list = seed_list(out, seed);
+        let mut runs = Vec::new();
         let Ok(seeds) = fs::read(&list) else { return Ok(runs) };
         for seed in serde_json::from_slice::<Vec<u64>>(&seeds).map_err(unread(&list))? {
-            let (config, path) = (self.first_config().with_seed(seed), seed_folder(out, seed));
+            let config = self.first_config().with_seed(seed);
+            let path = seed_folder(out, seed);
             if !path.exists() {
                 let manifest = self.manifest.for_sibling(&config);
                 runs.push(Self::make(&config, &path, manifest)?);
@@ -127,9 +133,10 @@ impl Run {
         fs::remove_file(&list).map_err(unwritten(&list)).map(|()| runs)
     }
 
-    /// Whether it was made with its config and these options, and has not been started.
+    /// Whether the run was made with its config and these options, and has not been started.
     fn awaits(&self, options: &RunOptions) -> bool {
-        let (own, like) = (&self.manifest, Manifest::new(&self.config, options));
+        let own = &self.manifest;
+        let like = Manifest::new(&self.config, options);
         let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
             == (&like.label, &like.init_from, &like.program, is_jit_enabled());
         let has_config = (&own.config_sha256, &own.environment, &own.dataset)
@@ -146,7 +153,7 @@ fn seed_list(out: &Path, first: u64) -> PathBuf {
     out.join(format!("{UNMADE}{first}"))
 }
 
-/// The folder that a new run at `path` goes in, which must not be a run's own.
+/// The folder that a new run at `path` goes in. That must not be another run's folder.
 fn parent_of(path: &Path) -> Result<&Path, RunError> {
     let parent = path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
     match parent.ancestors().find(|above| *above != Path::new("") && is_run(above)) {
@@ -213,7 +220,7 @@ fn take_over(
         return Err(unread(source)("its `normalize` is `auto`, so this config's must be too"));
     }
     let mut trainer = config.trainer(1)?;
-    // Version 1 had no such key, and shared nothing.
+    // A stored config without this key shared nothing.
     let their_sharing = theirs["network"].get("shared").cloned().unwrap_or("none".into());
     let own_sharing = config.get("network.shared").unwrap_or("none".into());
     let could_share =
@@ -226,7 +233,8 @@ fn take_over(
         false => unfit(cause),
     };
     trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;
-    // Its means may be in other units, which a policy says and a checkpoint does not.
+    // The source's means may be in other units. A policy records its units, but a checkpoint does
+    // not.
     let mut policy = trainer.policy();
     let was_scaled = theirs["normalize"] == AUTO || theirs["normalize"]["actions"] == true;
     if policy.actor.output.is_clipped() && was_scaled != config.settings.normalize.actions {

@@ -7,9 +7,9 @@ use super::{Run, RunError, checkpoints, unread};
 use crate::ConfigError;
 
 impl Run {
-    /// Raises its `total_steps`, whether or not it has finished. When it next [trains](Self::train),
-    /// it goes on from its latest checkpoint, and reads schedules against the new total. The total
-    /// that it has already changes nothing.
+    /// Raises the run's `total_steps`, whether or not it has finished. When the run next
+    /// [trains](Self::train), it continues from its latest checkpoint, and reads schedules against
+    /// the new total. Giving the current total changes nothing.
     ///
     /// ```
     /// # use keyfold::*;
@@ -47,7 +47,7 @@ impl Run {
                  its policy.safetensors starts a run from its policy",
             ));
         }
-        // Those that no checkpoint has got past never took effect.
+        // An extension that no checkpoint has passed never took effect.
         self.manifest.extensions.retain(|earlier| earlier.at < at);
         self.manifest.extensions.push(Extension { at, total_steps });
         self.manifest.set_end(None, None);

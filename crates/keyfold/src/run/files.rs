@@ -19,9 +19,9 @@ use crate::sweep::Sweep;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PolicyChoice {
-    /// The last that it saved.
+    /// The last policy that the run saved.
     Latest,
-    /// The one that scored highest in its evaluations.
+    /// The policy that scored highest in the run's evaluations.
     Best,
 }
 
@@ -61,8 +61,8 @@ pub(crate) fn verified_metrics(folder: &Path, outcome: &Outcome) -> Result<Strin
 }
 
 impl Run {
-    /// The lines of its metrics that no one is writing: all if it has a result, and otherwise its
-    /// latest checkpoint's.
+    /// The lines of the run's metrics that are final: all lines if it has a result, and otherwise
+    /// the lines in its latest checkpoint.
     pub(crate) fn saved_metrics(&self) -> Result<String, RunError> {
         match self.manifest.outcome(&self.path)? {
             Some(outcome) => verified_metrics(&self.path, outcome).map_err(unread(&self.path)),
@@ -70,20 +70,21 @@ impl Run {
         }
     }
 
-    /// One of its policies.
+    /// The run's latest or best policy.
     pub fn policy(&self, which: PolicyChoice) -> Result<Policy, RunError> {
         let network = self.config.setup().network;
         Policy::load_with(self.policy_file(which)?, &network).map_err(RunError::Read)
     }
 
-    /// Where that is, after checking that it is there and is the run's own.
+    /// The path of a policy's file, after checking that the file exists and is the run's own.
     #[doc(hidden)]
     pub fn policy_file(&self, which: PolicyChoice) -> Result<PathBuf, RunError> {
         if which == PolicyChoice::Best && self.config.settings.eval.episodes == 0 {
             return Err(unread(&self.path)("its `eval.episodes` is 0, so no policy is the best"));
         }
         let outcome = self.manifest.outcome(&self.path)?;
-        // A run that stops early leaves the other file as its resumption will need it.
+        // A run that stops early does not update the best policy's file, since resuming needs that
+        // file as it was.
         let which = if outcome.is_some_and(|it| it.is_best) { PolicyChoice::Latest } else { which };
         let path = self.path.join(which.file());
         let remedy = if which == PolicyChoice::Latest {

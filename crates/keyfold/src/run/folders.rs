@@ -13,7 +13,7 @@ pub(super) fn is_run(folder: &Path) -> bool {
     [MANIFEST, CONFIG].iter().all(|name| folder.join(name).is_file())
 }
 
-/// A walk that comes to each folder once, by its own name if it can.
+/// A walk that visits each folder once, by its own name and not a link's if possible.
 #[derive(Default)]
 struct Search {
     found: Vec<PathBuf>,
@@ -37,13 +37,14 @@ impl Search {
         }
         if [MANIFEST, METRICS].iter().any(|name| folder.join(name).exists()) {
             self.found.push(folder.to_owned());
-            // Whoever names one run means that one, though it may hold others.
+            // A user who names one run means that run, even if its folder holds other runs.
             if depth == 0 {
                 return Ok(());
             }
         }
         let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
-        // By length first, so that seed-10 follows seed-9. A draft's name starts with a dot.
+        // Names are sorted by length first, so that seed-10 follows seed-9. A draft's name starts
+        // with a dot.
         entries.sort_by_cached_key(|entry| (entry.file_name().len(), entry.file_name()));
         entries.retain(|it| {
             depth < DEEPEST_RUN && !it.file_name().as_encoded_bytes().starts_with(b".")
@@ -60,7 +61,8 @@ impl Search {
 }
 
 impl Run {
-    /// The folders of the runs at or below `path`, in order and each once. None at all is an error.
+    /// The folders of the runs at or below `path`, in order and each once. It is an error if there
+    /// are none.
     pub fn find(path: impl AsRef<Path>) -> Result<Vec<PathBuf>, RunError> {
         Self::find_noting(path.as_ref(), drop)
     }
@@ -92,12 +94,13 @@ impl Run {
     }
 }
 
-/// Makes the first `runs/<name>-<n>` that does not exist, unless one before it `will_do`.
+/// Makes the first `runs/<name>-<n>` that does not exist, unless an earlier folder `will_do`.
 pub(crate) fn claim_folder(
     file: &Path,
     will_do: impl Fn(&Path) -> bool,
 ) -> Result<PathBuf, RunError> {
-    let (runs, name) = (Path::new("runs"), file.file_stem().unwrap_or_default().to_string_lossy());
+    let runs = Path::new("runs");
+    let name = file.file_stem().unwrap_or_default().to_string_lossy();
     fs::create_dir_all(runs).map_err(unwritten(runs))?;
     let mut number = 1;
     loop {

@@ -65,20 +65,20 @@ pub enum RunError {
     /// An environment failed while the policy was evaluated, after this many steps of training.
     #[error("in the evaluation at step {0}, {1}")]
     Evaluation(u64, TrainError),
-    /// It has diverged before, with this error, and would only do so again.
+    /// The run has diverged before, with this error, and would only do so again.
     #[error("{0}. Resuming would end in the same way; start a new run")]
     HasDiverged(String),
-    /// Its config cannot be used.
+    /// The run's config cannot be used.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// Its folder is taken.
+    /// The run's folder is taken.
     #[error(
         "{} exists already, and a run is never overwritten; choose another folder or seed, or \
          `resume` it if it was interrupted",
         .0.display()
     )]
     Exists(PathBuf),
-    /// Another process is training it.
+    /// Another process is training the run.
     #[error("{} is being trained by another process; wait for that, or stop it", .0.display())]
     Locked(PathBuf),
     /// A file is missing or damaged.
@@ -87,8 +87,8 @@ pub enum RunError {
     /// A file or folder could not be written.
     #[error("cannot write {0}")]
     Write(FileError),
-    /// Something in it panicked with this message, as arrays do when memory runs out or a GPU fails.
-    /// That is no result of the run, which can be resumed.
+    /// Something panicked with this message, as arrays do when memory runs out or a GPU fails. That
+    /// is no result of the run, which can be resumed.
     #[error("{0}")]
     Panicked(String),
     /// The call that a stack of runs shares has panicked, as it does when memory runs out. The run
@@ -101,19 +101,19 @@ pub enum RunError {
         /// The panic's message.
         message: String,
     },
-    /// Something else failed, such as drawing it or its worker process.
+    /// Something else failed, such as rendering or a worker process.
     #[error("{0}")]
     Other(String),
-    /// Its watcher stopped or interrupted it, after this many steps.
+    /// The run's watcher stopped or interrupted it, after this many steps.
     #[error("it was stopped at step {0}")]
     Stopped(u64),
-    /// Training it again gave other parameters.
+    /// Training the run again gave other parameters.
     #[error("the parameters first differ at step {step}; at step {same_until} they were the same")]
     #[non_exhaustive]
     Mismatch {
-        /// The first recorded step at which they differ.
+        /// The first recorded step at which the parameters differ.
         step: u64,
-        /// The last at which they agree, or 0.
+        /// The last step at which the parameters agree, or 0.
         same_until: u64,
     },
 }
@@ -167,16 +167,17 @@ pub(crate) fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), Run
 #[derive(Clone, Debug)]
 pub struct Run {
     path: PathBuf,
-    /// With the total of its latest extension.
+    /// The config, with the total of the latest extension.
     config: Config,
-    /// The total that it began with.
+    /// The total that the run began with.
     first_total: u64,
     manifest: Manifest,
-    /// Where to train it, if not where it was last.
+    /// The device to train on, if that is not where the run last trained.
     device: Option<Device>,
-    /// The most rows that its stack may have, if the user or a lack of memory has set a limit.
+    /// The most rows that the run's stack may have, if the user or a lack of memory has set a
+    /// limit.
     stack_limit: Option<usize>,
-    /// What its next watcher has yet to hear.
+    /// The notes that the run's next watcher has yet to hear.
     notes: Vec<String>,
 }
 
@@ -184,7 +185,8 @@ impl Run {
     fn new(path: &Path, config: Config, manifest: Manifest) -> Self {
         let first_total = config.settings.total_steps;
         let total = manifest.extensions.last().map_or(first_total, |last| last.total_steps);
-        let (path, config) = (path.to_owned(), config.with_total_steps(total));
+        let path = path.to_owned();
+        let config = config.with_total_steps(total);
         Self {
             path,
             config,
@@ -212,10 +214,11 @@ impl Run {
         Ok(Self::new(path, config, manifest))
     }
 
-    /// Takes in what another process may have done to it.
+    /// Reads what another process may have done to the run.
     pub(crate) fn refresh(&mut self) -> Result<(), RunError> {
         let now = Self::new(&self.path, self.first_config(), Manifest::read(&self.path)?);
-        (self.config, self.manifest) = (now.config, now.manifest);
+        self.config = now.config;
+        self.manifest = now.manifest;
         Ok(())
     }
 
@@ -224,8 +227,8 @@ impl Run {
         &self.path
     }
 
-    /// Has it train or be reproduced on `device`. Otherwise that is where it last trained, or at
-    /// first the default device when it was made.
+    /// Makes the run train or be reproduced on `device`. Otherwise a run uses the device that it
+    /// last trained on, or at first the default device when it was made.
     pub fn move_to(&mut self, device: Device) {
         self.device = Some(device);
     }
@@ -275,8 +278,9 @@ impl Run {
         }
     }
 
-    /// Refuses to go on if its environments cannot be made here, before that counts as its failure.
-    /// A run that has yet to start is also checked for randomness that its seed does not decide.
+    /// Refuses a run whose environments cannot be made here, before that counts as the run's
+    /// failure. A run that has yet to start is also checked for randomness that its seed does not
+    /// decide.
     fn check_environment(&self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
         self.check_eval_env()?;
         let first = self.config.try_environment(&self.path.join(CONFIG))?;
@@ -302,7 +306,8 @@ impl Run {
         }
     }
 
-    /// Refuses a config that is not the one that the run began with. It may have been saved anew.
+    /// Refuses a config that differs from the config that the run began with. Saving the file anew
+    /// is fine.
     pub(crate) fn check_config(&self) -> Result<(), RunError> {
         let is_the_same =
             sha256(self.first_config().to_yaml().as_bytes()) == self.manifest.config_sha256;

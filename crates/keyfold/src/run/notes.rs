@@ -6,8 +6,8 @@ use keyfold_rl::Trainer;
 
 use super::Watcher;
 
-/// The steps after which the environments are asked for the second time. The gaps then double,
-/// since asking Python's takes a while.
+/// The environments are asked for notes a second time after this many steps. The gaps then double,
+/// since asking Python's environments takes a while.
 const FIRST_GAP: u64 = 10_000;
 
 /// Gives each note once.

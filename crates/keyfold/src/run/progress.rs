@@ -13,19 +13,20 @@ pub struct Progress {
     pub steps: u64,
     /// The steps that it will end at.
     pub planned_steps: u64,
-    /// The mean return of the latest training episodes, once one has ended.
+    /// The mean return of the latest training episodes, once an episode has ended.
     pub recent_return: Option<f64>,
 }
 
 impl Progress {
-    /// As another process tells of it.
+    /// Progress that another process has reported.
     #[doc(hidden)]
     pub fn new(steps: u64, planned_steps: u64, recent_return: Option<f64>) -> Self {
         Self { steps, planned_steps, recent_return }
     }
 
     pub(super) fn of(trainer: &Trainer) -> Self {
-        let (steps, planned_steps) = (trainer.steps(), trainer.planned_steps());
+        let steps = trainer.steps();
+        let planned_steps = trainer.planned_steps();
         Self { steps, planned_steps, recent_return: trainer.recent_return() }
     }
 }
@@ -53,7 +54,7 @@ impl Progress {
 #[derive(Debug)]
 pub struct View<'a> {
     pub(super) trainer: &'a Trainer,
-    /// The latest values in the log, and those that are about to join it.
+    /// The latest values in the log, and the values that are about to join it.
     pub(super) known: [&'a BTreeMap<String, f64>; 2],
     pub(super) logged: &'a mut BTreeMap<String, Option<f64>>,
     pub(super) is_evaluated: bool,
@@ -65,7 +66,8 @@ impl View<'_> {
         Progress::of(self.trainer)
     }
 
-    /// The latest value of each metric. Those under `env/` are means since the log's last line.
+    /// The latest value of each metric. The metrics under `env/` are means since the log's last
+    /// line.
     pub fn metrics(&self) -> BTreeMap<String, f64> {
         let known = self.known.into_iter().flatten().map(|(name, value)| (name.clone(), *value));
         let own = self.logged.iter().filter_map(|(name, value)| Some((name.clone(), (*value)?)));
@@ -82,19 +84,20 @@ impl View<'_> {
         self.trainer.policy()
     }
 
-    /// Has the log's next line show `value` under `name`, unless that is one of the run's own.
+    /// Makes the log's next line show `value` under `name`, unless the run logs that name itself.
     pub fn log(&mut self, name: &str, value: f64) {
         self.logged.insert(name.to_owned(), Some(value));
     }
 }
 
-/// Looks on while a run trains. `()` does nothing, and a closure serves as [`Self::progress`].
+/// Watches a run as it trains. `()` does nothing, and a closure serves as [`Self::progress`].
 pub trait Watcher {
-    /// Hears of each iteration. `Break` has the run save itself and stop. Unless it
-    /// [is interrupted](Self::is_interrupted), it is then scored, and has stopped early.
+    /// Hears of each iteration. `Break` makes the run save itself and stop. The run is then scored
+    /// and counts as stopped early, unless it [is interrupted](Self::is_interrupted).
     fn progress(&mut self, progress: Progress) -> ControlFlow<()>;
 
-    /// Takes the place of [`Self::progress`] while a run trains, for one that wants to see more.
+    /// Takes the place of [`Self::progress`] while a run trains, for a watcher that wants to see
+    /// more.
     fn watch(&mut self, run: &mut View) -> ControlFlow<()> {
         self.progress(run.progress())
     }
@@ -150,7 +153,8 @@ impl Watcher for Until<'_> {
     }
 }
 
-/// Passes on only whether a run is interrupted, while it repeats steps that were heard of.
+/// Tells only whether the run is interrupted, while the run repeats steps that the watcher has
+/// heard of.
 pub(super) struct Muted<'a>(pub &'a mut dyn Watcher);
 
 impl Watcher for Muted<'_> {

@@ -1,4 +1,4 @@
-//! A run's policy at play, written down as a dataset.
+//! Recording a run's policy as a dataset.
 
 use std::fs;
 use std::path::Path;
@@ -14,8 +14,8 @@ use crate::ConfigError;
 use crate::python::INSTALL;
 
 impl Run {
-    /// As `keyfold record`: `out` becomes a Minari dataset, whole or not at all. The share `random`
-    /// of its episodes, spread evenly, have uniformly random actions.
+    /// As `keyfold record`. `out` becomes a Minari dataset, complete or not at all. The share
+    /// `random` of its episodes, spread evenly, have uniformly random actions.
     #[doc(hidden)]
     pub fn record(
         &self,
@@ -59,8 +59,11 @@ impl Run {
             .as_the_agent_sees(&own.recording(add.map_err(|cause| refusal(cause.to_string()))?));
 
         let mut plan = config.evaluation_plan();
-        (plan.episodes, plan.num_envs, plan.longest_seen) = (episodes, 1, self.longest_episode());
-        let (mut goes_on, mut action_key) = (patiently(watcher), key.clone().fold_in(1));
+        plan.episodes = episodes;
+        plan.num_envs = 1;
+        plan.longest_seen = self.longest_episode();
+        let mut goes_on = patiently(watcher);
+        let mut action_key = key.clone().fold_in(1);
         let mut begun = 0.0;
         let act = |seen: &Observations, starts: &Array| {
             begun += f64::from(starts.as_slice::<bool>()[0]);

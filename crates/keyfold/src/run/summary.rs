@@ -21,7 +21,7 @@ pub struct Summary {
     /// `eval.episodes` is 0.
     #[serde(deserialize_with = "nan_for_null")]
     pub eval_return: f64,
-    /// Its mean return with drawn actions, if that is clearly not the greedy one.
+    /// The mean return with sampled actions, if that clearly differs from the greedy return.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampled_return: Option<f64>,
     /// The SHA-256 of the final parameters.
@@ -60,7 +60,7 @@ impl fmt::Display for Summary {
     }
 }
 
-/// What goes after a score.
+/// The remark that follows a score if episodes were cut off.
 pub(super) fn cut_episodes(count: usize) -> String {
     if count > 0 { format!(" (with {count} episodes cut off)") } else { String::new() }
 }

@@ -22,8 +22,8 @@ use crate::yaml::suggestion;
 
 /// About how many digests a run records along the way.
 const RECORDED_DIGESTS: u64 = 200;
-/// How long a replaced checkpoint stays, unless the next is due sooner, so that a program that has
-/// listed the folder to copy it still finds what it listed.
+/// A replaced checkpoint stays this long, unless the next checkpoint is due sooner. A program that
+/// has listed the folder to copy it then still finds what it listed.
 const GRACE: Duration = Duration::from_secs(5);
 /// Two mean returns clearly differ if they are this many standard errors apart, and also by this
 /// share of the larger.
@@ -170,7 +170,8 @@ impl Training {
         if self.state.due.is_some() {
             line.extend(self.current.trainer.take_metrics());
         }
-        let (trainer, known) = (&self.current.trainer, [&self.log.latest, &line]);
+        let trainer = &self.current.trainer;
+        let known = [&self.log.latest, &line];
         let stops = watcher.watch(&mut View {
             trainer,
             known,
@@ -184,7 +185,8 @@ impl Training {
             self.rank(watcher);
             if self.state.is_latest_the_best() {
                 let LoopState { latest_metric, latest_return, .. } = self.state;
-                (self.state.best_metric, self.state.best_return) = (latest_metric, latest_return);
+                self.state.best_metric = latest_metric;
+                self.state.best_return = latest_return;
                 self.save_best()?;
             }
         }
@@ -193,7 +195,8 @@ impl Training {
 
     /// Takes `eval.metric` from the evaluation that has just been logged.
     fn rank(&mut self, watcher: &mut dyn Watcher) {
-        let (eval, latest) = (&self.run.config.settings.eval, &self.log.latest);
+        let eval = &self.run.config.settings.eval;
+        let latest = &self.log.latest;
         if (&eval.metric[..], eval.goal) == (FINAL_RETURN, Goal::Max) {
             return;
         }
@@ -208,12 +211,14 @@ impl Training {
 
     /// Returns the evaluation's metrics.
     fn evaluate(&mut self, watcher: &mut dyn Watcher) -> Result<BTreeMap<String, f64>, RunError> {
-        // The episodes that are scored come last, so they are the ones that a recorder keeps.
+        // The scored episodes come last, so that a recorder keeps them and not the sampled
+        // episodes.
         if self.current.is_finished() {
             self.sample(watcher)?;
         }
         let played = evaluate(&mut self.current.trainer, watcher)?;
-        let (Evaluation { cut, metrics, .. }, score) = (&played, played.mean_return());
+        let Evaluation { cut, metrics, .. } = &played;
+        let score = played.mean_return();
         let mut metrics: BTreeMap<String, f64> =
             metrics.iter().map(|(name, mean)| (format!("{EVALUATED}{name}"), *mean)).collect();
         metrics.insert(FINAL_RETURN.into(), score);
@@ -241,7 +246,8 @@ impl Training {
     }
 
     fn add_line(&mut self, mut metrics: BTreeMap<String, f64>) -> Result<(), RunError> {
-        let (steps, seconds) = (self.current.trainer.steps(), self.seconds());
+        let steps = self.current.trainer.steps();
+        let seconds = self.seconds();
         for (name, value) in std::mem::take(&mut self.state.logged) {
             metrics.entry(name).or_insert(value.unwrap_or(f64::NAN));
         }
@@ -275,8 +281,9 @@ impl Training {
         self.outcome(watcher)
     }
 
-    /// Plays the final evaluation's episodes with drawn actions, unless that is done or would show
-    /// nothing new. A greedy policy can be stuck in a loop that the policy which trained leaves at once.
+    /// Plays the final evaluation's episodes with sampled actions, unless that is done or would
+    /// show nothing new. A greedy policy can be stuck in a loop that the sampled policy leaves at
+    /// once.
     fn sample(&mut self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
         let eval = &self.run.config.settings.eval;
         let trainer = &mut self.current.trainer;
@@ -287,7 +294,7 @@ impl Training {
         Ok(())
     }
 
-    /// The mean return with drawn actions, if it clearly differs from the latest greedy one.
+    /// The mean return with sampled actions, if it clearly differs from the latest greedy return.
     fn sampled_return(&self) -> Option<f64> {
         let played = self.sampled.as_ref()?;
         let greedy = self.state.latest_return?;

@@ -11,7 +11,7 @@ use super::objective::Objective;
 use super::{FORMAT_VERSION, Halving, Plan};
 use crate::config::Check;
 use crate::registry::to_mapping;
-use crate::yaml::{AN_INTEGER, Node, Section, Value};
+use crate::yaml::{Node, Section, Value};
 use crate::{Config, ConfigError, Registry};
 
 const MOST_TRIALS: usize = 10_000;
@@ -65,7 +65,7 @@ impl Settings {
 /// The values that one key may take.
 enum Axis {
     Choices(Vec<Json>),
-    Range { ends: [f64; 2], is_log: bool, is_whole: bool },
+    Range { ends: [f64; 2], is_log: bool, is_integer: bool },
 }
 
 impl Axis {
@@ -81,8 +81,8 @@ impl Axis {
                 let end = |at| ends.with(ends.child(at)?.value.number()?).to_json().as_f64();
                 match (end("0"), end("1"), ends.child("2")) {
                     (Some(low), Some(high), None) if low < high && (low > 0.0 || !is_log) => {
-                        let is_whole = takes_integers(key, ends, base);
-                        Ok(Self::Range { ends: [low, high], is_log, is_whole })
+                        let is_integer = takes_integers(key, ends, base);
+                        Ok(Self::Range { ends: [low, high], is_log, is_integer })
                     }
                     _ => Err(node.error(format!(
                         "the range of `{key}` must be two rising numbers, and above 0 for \
@@ -101,8 +101,8 @@ impl Axis {
     fn at(&self, share: f64) -> Json {
         match *self {
             Self::Choices(ref choices) => choices[(share * choices.len() as f64) as usize].clone(),
-            Self::Range { ends: [low, high], is_log, is_whole } => {
-                let top = high + f64::from(is_whole);
+            Self::Range { ends: [low, high], is_log, is_integer } => {
+                let top = high + f64::from(is_integer);
                 let value = if is_log {
                     low * libm::pow(top / low, share)
                 } else {
@@ -112,25 +112,33 @@ impl Axis {
                 let narrowness = libm::log10(low.abs().max(high.abs()) / (high - low)) as usize;
                 let digits = if narrowness < 2 { 3 } else { 3 + narrowness };
                 let short = format!("{value:.digits$e}").parse().unwrap_or(value);
-                if is_whole { (value.floor() as i64).into() } else { short.clamp(low, high).into() }
+                if is_integer {
+                    (value.floor() as i64).into()
+                } else {
+                    short.clamp(low, high).into()
+                }
             }
         }
     }
 }
 
-/// Whether a range of `key` is of integers. An option of Python's has no type of its own, so there
-/// it is if both `ends` and the base's value are written as integers.
+/// Whether a range of `key` is of integers, which a checked config writes without a fraction.
 fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
     let lowercase = key.to_lowercase();
+    let ends = ends.to_json();
+    let ends = ends.as_array().into_iter().flatten();
     let is_as_given = ["env_options.", "wrappers."]
         .iter()
         .any(|it| lowercase.trim_start_matches("eval.").starts_with(it));
+    // An option of a Python environment has no type, so the way that the ends are written counts too.
     if is_as_given && base.is_pythons() {
-        let are_integers =
-            ends.to_json().as_array().is_some_and(|ends| ends.iter().all(Json::is_i64));
-        return are_integers && base.get(key).is_some_and(|value| value.is_i64());
+        return ends.clone().all(Json::is_i64) && base.get(key).is_some_and(|it| it.is_i64());
     }
-    base.with(&[&format!("{key}=0.5")]).is_err_and(|error| error.problem.contains(AN_INTEGER))
+    let number =
+        |config: &Config| config.get(key).or(config.get(&lowercase)).filter(Json::is_number);
+    // A key that is unset in the base shows its type once it has a value.
+    let mut tried = ends.filter_map(|end| number(&base.with(&[&format!("{key}={end}")]).ok()?));
+    number(base).or_else(|| tried.next()).is_some_and(|value| !value.is_f64())
 }
 
 fn entries<'a>(file: &'a Node, key: &str) -> Result<&'a [(String, Node)], ConfigError> {
@@ -179,7 +187,8 @@ fn base(registry: &Registry, path: &Path, file: &Node) -> Result<Config, ConfigE
 }
 
 pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError> {
-    let (file, defaults) = (Node::open(path)?, to_mapping(&Settings::default()));
+    let file = Node::open(path)?;
+    let defaults = to_mapping(&Settings::default());
     let mut keys = defaults.clone();
     ["base", "set", "space"].into_iter().for_each(|key| keys[key] = Json::Null);
     let root = Section::root(&file, &keys);
@@ -196,7 +205,8 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         node.check_words(key)?;
     }
 
-    let (mut axes, mut grid) = (Vec::new(), 1usize);
+    let mut axes = Vec::new();
+    let mut grid = 1usize;
     for (key, node) in space {
         if key.eq_ignore_ascii_case("seed") {
             return Err(node.error(
@@ -243,7 +253,8 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
 
     let keys = Key::new(settings.seed).into_stream();
     let trial = |index: usize| {
-        let (mut rng, mut stride) = (keys.get(index as u64).into_rng(), grid);
+        let mut rng = keys.get(index as u64).into_rng();
+        let mut stride = grid;
         let value = |axis: &Axis| match (axis, settings.search) {
             (Axis::Choices(choices), Search::Grid) => {
                 stride /= choices.len();

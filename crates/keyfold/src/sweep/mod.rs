@@ -1,5 +1,4 @@
-//! Searching settings. All of a sweep's state is in its folder, so that any process can go on with
-//! it.
+//! Searching settings. A sweep's folder has all of its state, so that any process can continue it.
 
 mod file;
 mod folder;
@@ -34,7 +33,8 @@ pub(crate) struct Plan {
     fresh_seeds: u64,
     pub objective: Objective,
     pub halving: Halving,
-    /// Where the modules of Python's environments may be. It is no part of what the sweep is.
+    /// Where the modules of Python's environments may be. Sweeps that differ only in this are the
+    /// same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     modules: Option<String>,
 }
@@ -45,7 +45,7 @@ impl Plan {
         format!("{}, trial {trial} ({})", source.display(), self.trials[trial].join(", "))
     }
 
-    /// The overrides with which its base means what it did when it was written.
+    /// The overrides with which the base config means what it did when it was written.
     fn settings_then(&self) -> &'static [&'static str] {
         if self.format_version == 1 { VERSION_1_SETTINGS } else { &[] }
     }
@@ -69,8 +69,8 @@ impl Default for Halving {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub trial: usize,
-    /// The IQM over its seeds of the objective and of the final value, unless one of them has
-    /// none.
+    /// The IQM over the trial's seeds of the objective and of the final value, unless a seed has no
+    /// score.
     pub score: Option<[f64; 2]>,
     /// How many of its seeds diverged or failed.
     #[serde(default)]
@@ -114,7 +114,8 @@ impl Sweep {
                 );
                 return Err(ConfigError { place, problem });
             }
-            let ((key, every), first) = (sweep.interval(&config), sweep.share(&config, 0));
+            let (key, every) = sweep.interval(&config);
+            let first = sweep.share(&config, 0);
             if sweep.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
                 let problem = format!(
                     "`{key}` is {every}, so there is no score at the first rung; `set` it to \
@@ -127,8 +128,8 @@ impl Sweep {
         Ok(sweep)
     }
 
-    /// Refuses a first rung at which a trial has hardly learnt, since chance would then pick those
-    /// that go on.
+    /// Refuses a first rung at which a trial has hardly learnt, since luck would then pick the
+    /// survivors.
     fn check_first_rung(&self, source: &Path) -> Result<(), ConfigError> {
         for (trial, config) in self.configs.iter().enumerate() {
             let rung = self.target(config, 0);
@@ -158,8 +159,8 @@ impl Sweep {
         config.settings.total_steps / factor.pow(rungs - 1 - rung)
     }
 
-    /// The steps that a run takes before it is judged at `rung`: where the metric is last due
-    /// within its share, or all of them.
+    /// The steps that a run takes before it is judged at `rung`. That is the last step within the
+    /// rung's share at which the metric is due, or all steps at the last rung.
     pub fn target(&self, config: &Config, rung: u32) -> u64 {
         let share = self.share(config, rung);
         if rung + 1 == self.plan.halving.rungs {
@@ -183,7 +184,8 @@ impl Sweep {
         )
     }
 
-    /// A `label` keeps them apart from the trial's own, in the folder and in reports.
+    /// The runs of `trial` with these seeds. A `label` keeps them apart from the trial's own runs,
+    /// in the folder and in reports.
     fn runs(
         &self,
         trial: usize,
@@ -216,7 +218,8 @@ impl Sweep {
         seeds.map(run).collect()
     }
 
-    /// Whether `run` has no more to do for `rung`: it has got there, or has diverged or failed.
+    /// Whether `run` has no more to do for `rung`, since it has reached the rung, diverged or
+    /// failed.
     pub fn has_reached(&self, run: &mut Run, rung: u32) -> Result<bool, RunError> {
         run.refresh()?;
         let target = self.target(run.config(), rung);
@@ -231,8 +234,8 @@ impl Sweep {
         2.0 * self.configs.iter().map(|config| self.share(config, rung)).max().unwrap_or(0) as f64
     }
 
-    /// The score of a run that has [reached](Self::has_reached) `rung`, however far it has gone
-    /// since, or why it has none. Metrics that cannot be read are an error, and no bad score.
+    /// The score at `rung` of a run that has [reached](Self::has_reached) it, or why the run has no
+    /// score. Metrics that cannot be read are an error, and never a bad score.
     pub fn score(&self, run: &Run, rung: u32) -> Result<Result<[f64; 2], String>, RunError> {
         let name = run.path().display();
         if let Some(End { how, cause: Some(cause), .. }) = run.end() {
@@ -253,7 +256,8 @@ impl Sweep {
     pub fn judge(&self, rung: u32, trials: &[usize]) -> Result<Option<Vec<Standing>>, RunError> {
         let mut lack = String::new();
         let standing = |&trial: &usize| {
-            let (mut scores, mut lost) = (Vec::new(), 0);
+            let mut scores = Vec::new();
+            let mut lost = 0;
             let mut runs = self.trial_runs(trial)?;
             for run in &mut runs {
                 if !self.has_reached(run, rung)? {
@@ -271,8 +275,8 @@ impl Sweep {
             }))
         };
         let judged: Result<Option<Vec<Standing>>, RunError> = trials.iter().map(standing).collect();
-        // Another process may have judged it and gone on, so that the runs changed as they were
-        // read.
+        // Another process may have judged the rung and continued, so that the runs changed as they
+        // were read.
         if let Some(standings) = self.standings(rung)? {
             return Ok(Some(standings));
         }
@@ -280,11 +284,11 @@ impl Sweep {
         if standings.iter().all(|standing| standing.score.is_none()) {
             return Err(unread(&self.folder)(format!("no trial has a score; for one, {lack}")));
         }
-        let merit =
-            |standing: &Standing| standing.score.map(|score| self.plan.objective.merit(score));
+        let signed =
+            |standing: &Standing| standing.score.map(|score| self.plan.objective.signed(score));
         standings.sort_by(|a, b| {
-            merit(b)
-                .partial_cmp(&merit(a))
+            signed(b)
+                .partial_cmp(&signed(a))
                 .unwrap_or(std::cmp::Ordering::Equal)
                 .then((a.lost, a.trial).cmp(&(b.lost, b.trial)))
         });
@@ -292,7 +296,7 @@ impl Sweep {
     }
 }
 
-/// Of the last line of `metrics`, or 0.
+/// The step of the last line of `metrics`, or 0.
 fn last_step(metrics: &str) -> u64 {
     let line = metrics.lines().last().and_then(|line| serde_json::from_str::<Json>(line).ok());
     line.and_then(|line| line["step"].as_u64()).unwrap_or(0)

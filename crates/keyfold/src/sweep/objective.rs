@@ -10,7 +10,7 @@ use crate::metrics::{ALWAYS_LOGGED, FINAL_RETURN, Goal, check_name};
 pub(crate) struct Objective {
     pub metric: String,
     pub by: By,
-    /// For `steps_to`.
+    /// The value to reach, for `steps_to`.
     pub threshold: Option<f64>,
     /// Which way the metric is better.
     pub goal: Goal,
@@ -31,7 +31,7 @@ impl Default for Objective {
 }
 
 impl Objective {
-    /// Whether only a run can tell if there is such a metric.
+    /// Whether only a run can tell if the metric exists.
     pub fn is_in_doubt(&self) -> bool {
         !ALWAYS_LOGGED.contains(&self.metric.as_str())
     }
@@ -53,7 +53,7 @@ impl Objective {
         let (steps, last) = series[series.len() - 1];
         let score = match self.by {
             By::Final => last,
-            // Each value stands for the steps since the one before.
+            // Each value stands for the steps since the value before it.
             By::Area => {
                 let starts = [0].into_iter().chain(series.iter().map(|point| point.0));
                 starts
@@ -73,8 +73,8 @@ impl Objective {
         [score, last]
     }
 
-    /// What [`Self::score`] gave, turned so that more is better.
-    pub fn merit(&self, [score, last]: [f64; 2]) -> [f64; 2] {
+    /// What [`Self::score`] gave, with signs that make more better.
+    pub fn signed(&self, [score, last]: [f64; 2]) -> [f64; 2] {
         [
             if self.by == By::StepsTo { -score } else { self.goal.signed(score) },
             self.goal.signed(last),

@@ -15,7 +15,7 @@ use crate::{Ending, Registry, Run, RunError};
 
 /// How a sweep ended.
 pub(crate) struct Conclusion {
-    /// Each trial's standing at its last rung, with that rung, the best first.
+    /// Each trial's standing at its last rung, with that rung. The best trial comes first.
     pub ranking: Vec<(Standing, u32)>,
     /// The winner's config.
     pub config: PathBuf,
@@ -26,7 +26,8 @@ pub(crate) struct Conclusion {
 
 /// The winner on seeds that played no part in choosing it.
 pub(crate) struct Fresh {
-    /// Their IQM, unless none has a score. One that has none counts as the worst score seen.
+    /// The seeds' IQM, unless no seed has a score. A seed without a score counts as the worst score
+    /// seen.
     pub iqm: Option<Estimate>,
     pub seeds: usize,
     pub diverged: usize,
@@ -36,15 +37,15 @@ pub(crate) struct Fresh {
 }
 
 impl Sweep {
-    /// The sweep that `file` describes, in `folder`, or else in the one under `runs` that has it or
-    /// is next.
+    /// The sweep that `file` describes, in `folder`. Without a folder, it continues the same sweep
+    /// under `runs`, or takes the next free folder there.
     pub fn begin(
         registry: &Registry,
         file: &Path,
         folder: Option<PathBuf>,
     ) -> Result<Self, RunError> {
         let mut sweep = Self::load(registry, file)?;
-        // A sweep that an earlier version began goes on as it is.
+        // A sweep that an earlier version began continues as it is.
         if !folder.as_ref().is_some_and(|folder| sweep.is_in(folder)) {
             sweep.check_first_rung(file)?;
         }
@@ -52,20 +53,21 @@ impl Sweep {
         sweep.settle(folder).map(|()| sweep)
     }
 
-    /// Takes it as far as this process can, which is to its end unless others have some of its
-    /// runs. `climb` trains runs up to a rung. Of the first, it gets only the trials that are
-    /// its `share`.
+    /// Takes the sweep to its end, unless other processes have some of its runs. `climb` trains
+    /// runs up to a rung. At the first rung it gets only the trials in this process's `share`.
     pub fn search<E: From<RunError>>(
         &self,
         share: impl Fn(usize) -> bool,
         mut climb: impl FnMut(&mut [Run], u32) -> Result<(), E>,
         announce: impl Fn(String),
     ) -> Result<Option<Conclusion>, E> {
-        let (halving, mut ranking) = (self.plan.halving, Vec::new());
+        let halving = self.plan.halving;
+        let mut ranking = Vec::new();
         let mut trials: Vec<usize> = (0..self.plan.trials.len()).collect();
         for rung in 0..halving.rungs {
             if self.standings(rung)?.is_none() {
-                let (folder, count) = (self.folder.display(), trials.len());
+                let folder = self.folder.display();
+                let count = trials.len();
                 announce(format!(
                     "{folder}: rung {} of {}, with {count} trials",
                     rung + 1,
@@ -89,7 +91,8 @@ impl Sweep {
                 standings.into_iter().map(|standing| (standing, rung)).chain(out_earlier).collect();
         }
 
-        let (mut fresh, last) = (self.fresh_runs(trials[0])?, halving.rungs - 1);
+        let mut fresh = self.fresh_runs(trials[0])?;
+        let last = halving.rungs - 1;
         climb(&mut self.due(&mut fresh, last, false)?, last)?;
         if !self.due(&mut fresh, last, false)?.is_empty() {
             return Ok(None);
@@ -103,7 +106,8 @@ impl Sweep {
         }))
     }
 
-    /// Those of `runs` that have yet to reach `rung`, and if it `retries`, those that have failed.
+    /// The `runs` that have yet to reach `rung`. With `retries`, the runs that have failed are due
+    /// too.
     fn due(&self, runs: &mut [Run], rung: u32, retries: bool) -> Result<Vec<Run>, RunError> {
         let mut due = Vec::new();
         for run in runs {
@@ -115,7 +119,7 @@ impl Sweep {
     }
 
     /// Whether any of a trial's `runs` shows the objective's metric at the first rung. It is an
-    /// error if they got there without it.
+    /// error if they reached the rung without it.
     fn have_the_metric(&self, runs: &mut [Run]) -> Result<bool, RunError> {
         let mut lack = None;
         for run in runs {
@@ -134,7 +138,8 @@ impl Sweep {
     }
 
     fn check(&self, fresh: &[Run], ranking: &[(Standing, u32)]) -> Result<Fresh, RunError> {
-        let (last, objective) = (self.plan.halving.rungs - 1, &self.plan.objective);
+        let last = self.plan.halving.rungs - 1;
+        let objective = &self.plan.objective;
         let mut scores = Vec::new();
         for run in fresh {
             scores.extend(self.score(run, last)?.ok());
@@ -143,7 +148,7 @@ impl Sweep {
         let worst = match objective.by {
             By::StepsTo => Some(self.never(last)),
             _ => seen
-                .min_by(|a, b| objective.merit(*a)[0].total_cmp(&objective.merit(*b)[0]))
+                .min_by(|a, b| objective.signed(*a)[0].total_cmp(&objective.signed(*b)[0]))
                 .map(|it| it[0]),
         };
         let mut all: Vec<f64> = scores.iter().map(|score| score[0]).collect();
@@ -164,7 +169,8 @@ impl Sweep {
     /// What `--json` prints.
     pub fn describe(&self, Conclusion { ranking, config, fresh, .. }: &Conclusion) -> Json {
         let trial = |&(Standing { trial, score, lost }, rung): &(Standing, u32)| {
-            let (settings, score) = (&self.plan.trials[trial], score.map(|score| score[0]));
+            let settings = &self.plan.trials[trial];
+            let score = score.map(|score| score[0]);
             json!({
                 "trial": trial, "settings": settings, "rungs": rung + 1, "score": score,
                 "diverged_or_failed": lost,

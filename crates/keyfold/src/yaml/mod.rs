@@ -12,6 +12,6 @@ mod writer;
 
 pub(crate) use self::document::{Node, Value};
 pub use self::error::ConfigError;
-pub(crate) use self::problem::{AN_INTEGER, suggestion};
+pub(crate) use self::problem::suggestion;
 pub(crate) use self::section::Section;
 pub(crate) use self::writer::to_text;

@@ -13,7 +13,7 @@ use crate::{Dataset, LearningConfig, Schedule, SettingError, Task, Unused};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OffPolicyConfig {
-    /// The optimisers' step size.
+    /// The optimisers' learning rate.
     pub learning_rate: Schedule,
     /// The kind of optimiser.
     pub optimizer: OptimizerConfig,
@@ -35,9 +35,9 @@ pub struct OffPolicyConfig {
     pub n_step: usize,
     /// Whether steps are replayed in proportion to a power of their last error.
     pub prioritized: bool,
-    /// That power.
+    /// The power of the error in a priority.
     pub priority_alpha: f64,
-    /// How fully importance weights correct for it.
+    /// How fully importance weights correct for the priorities.
     pub priority_beta: Schedule,
     /// If set, steps are also replayed as if their goal had been one that their episode achieved.
     pub hindsight: Option<HindsightConfig>,
@@ -65,7 +65,7 @@ impl Default for OffPolicyConfig {
 }
 
 impl OffPolicyConfig {
-    /// Those that every algorithm has.
+    /// The settings that every algorithm has.
     pub fn learning(&self) -> LearningConfig {
         let Self { learning_rate, optimizer, max_grad_norm, gamma, .. } = *self;
         LearningConfig { learning_rate, optimizer, max_grad_norm, gamma }
@@ -76,7 +76,8 @@ impl OffPolicyConfig {
         self.learning().optimizer_for(params)
     }
 
-    /// For [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
+    /// The keys that have no effect, for
+    /// [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
     pub fn unused(&self) -> Vec<Unused> {
         Unused::when(!self.prioritized, "prioritized", &["priority_alpha", "priority_beta"])
     }
@@ -85,7 +86,7 @@ impl OffPolicyConfig {
         let plain = ReplayConfig::new(self.buffer_size)
             .num_envs(task.setup.num_envs)
             .n_step(self.n_step, self.gamma);
-        // Looking a successor up pays only where observations are large. It also keeps each
+        // Storing each observation once pays only where observations are large. It also keeps each
         // environment's steps in order, which hindsight needs.
         let is_once = task.observation_bytes()[0] > 0 || self.hindsight.is_some();
         let plain = if is_once { plain.observations_once() } else { plain };
@@ -137,7 +138,8 @@ impl OffPolicyConfig {
             return Err(SettingError::new("buffer_size", problem));
         }
 
-        let ([images, others], depth) = (task.observation_bytes(), task.stacked_frames);
+        let [images, others] = task.observation_bytes();
+        let depth = task.stacked_frames;
         let [row, frame] = match (images, depth) {
             (0, _) => [2 * others, 0],
             (_, 1) => [images + others, 0],

@@ -38,21 +38,21 @@ pub trait Exploration: Tree + 'static {
     }
 }
 
-/// All that one step of the `N` environments is decided from.
+/// What an [`Exploration`] is given to choose one step's actions in the `N` environments.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Turn {
-    /// Their encoded observations, with any masks.
+    /// The encoded observations, with any masks.
     pub inputs: Inputs,
-    /// `bool[N]`: whether each has just begun an episode.
+    /// `bool[N]`: whether each environment has just begun an episode.
     pub starts: Array,
     /// The share of the run that is done, for [`Schedule::trace`].
     pub progress: Array,
-    /// For exploring.
+    /// The key for the exploration's noise.
     pub key: Key,
 }
 
-/// The action with the best score, or with this chance any.
+/// Takes the action with the best score, or with this probability a random action.
 #[derive(Clone, Debug, Tree)]
 pub struct EpsilonGreedy(#[tree(static)] pub Schedule);
 
@@ -75,14 +75,14 @@ pub struct Sampling {
 #[derive(Clone, Debug, Tree)]
 struct HeldNoise {
     weights: Array,
-    /// For the next.
+    /// The key for the next weights.
     key: Key,
     #[tree(static)]
     steps: u64,
 }
 
 impl Sampling {
-    /// One that holds any state-dependent noise of `actor` for this many `steps` of the run.
+    /// Sampling that holds any state-dependent noise of `actor` for this many `steps` of the run.
     pub fn holding_sde(actor: &Actor, mut key: Key, task: &Task, steps: u64) -> Self {
         let weights = actor.draw_sde(key.fresh(), task.setup.num_envs);
         Self { sde: weights.map(|weights| HeldNoise { weights, key, steps }) }
@@ -108,14 +108,14 @@ impl Exploration for Sampling {
 /// The greedy continuous choice, plus noise that starts again with each episode.
 #[derive(Clone, Debug, Tree)]
 pub struct AddedNoise {
-    /// `[N, width]`: the latest.
+    /// `[N, width]`: the noise of the latest step.
     noise: Array,
     #[tree(static)]
     kind: ActionNoise,
 }
 
 impl AddedNoise {
-    /// Of this `kind`, for the actions of `task`.
+    /// Noise of this `kind`, for the actions of `task`.
     pub fn new(kind: ActionNoise, task: &Task) -> Self {
         Self { noise: Array::zeros([task.setup.num_envs, task.action_width()]), kind }
     }

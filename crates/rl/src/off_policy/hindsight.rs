@@ -22,9 +22,9 @@ use crate::{Fault, Saved, SettingError, Snapshot, Task, TrainError};
 )]
 #[non_exhaustive]
 pub struct HindsightConfig {
-    /// How many steps of a batch get another goal, for each that keeps its own.
+    /// With 4, four of every five sampled transitions are relabelled with another goal.
     pub goals: usize,
-    /// Where in their episode those were achieved.
+    /// Where in a transition's episode its new goal was achieved.
     pub strategy: GoalStrategy,
 }
 
@@ -33,11 +33,11 @@ pub struct HindsightConfig {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum GoalStrategy {
-    /// Itself, and those after it.
+    /// The step itself, and the steps after it.
     Future,
-    /// The last.
+    /// The episode's last step.
     Final,
-    /// All.
+    /// Any step of the episode.
     Episode,
 }
 
@@ -50,7 +50,8 @@ impl Default for HindsightConfig {
 impl HindsightConfig {
     pub(super) fn check(&self, config: &OffPolicyConfig, task: &Task) -> Result<(), SettingError> {
         SettingError::check("hindsight.goals", self.goals, 1..=1000)?;
-        let (blank, space) = (task.blank_observation(), &task.observation_space);
+        let blank = task.blank_observation();
+        let space = &task.observation_space;
         let [achieved, desired] = [GoalRule::ACHIEVED, GoalRule::DESIRED]
             .map(|name| blank.get(name).map(|goal| (goal.shape(), goal.dtype())));
         let (key, problem) = if achieved.is_none() || achieved != desired {
@@ -78,8 +79,8 @@ impl HindsightConfig {
     }
 }
 
-/// A [`Replay`] that gives most of its steps a goal that their episode achieved, with the reward and
-/// the termination that the environment's [`GoalRule`] gives for that.
+/// A [`Replay`] that relabels most sampled steps with a goal that their episode achieved. The
+/// environment's [`GoalRule`] gives the reward and the termination for the new goal.
 ///
 /// ```
 /// # use keyfold_rl::{*, envs::{*, goals::BitFlip}, off_policy::*};
@@ -92,7 +93,7 @@ impl HindsightConfig {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Hindsight {
-    /// The steps as they were.
+    /// The steps with their own goals.
     pub replay: Replay,
     config: HindsightConfig,
     gamma: f32,
@@ -103,7 +104,7 @@ pub struct Hindsight {
 }
 
 impl Hindsight {
-    /// An empty one. With no `hindsight` in `config`, it has the default.
+    /// An empty buffer. If `config` has no `hindsight`, it takes the default.
     pub fn new(config: &OffPolicyConfig, task: &Task) -> Result<Self, TrainError> {
         let own = config.hindsight.unwrap_or_default();
         own.check(config, task)?;
@@ -117,9 +118,11 @@ impl Hindsight {
         })
     }
 
-    /// Has the next step of `env` begin an episode, and forgets those that are overwritten.
+    /// Makes the next step of `env` begin an episode, and forgets the episodes that are
+    /// overwritten.
     fn end_episode(&mut self, env: usize) {
-        let (starts, stored) = (&mut self.starts[env], self.replay.buffer.span(env));
+        let starts = &mut self.starts[env];
+        let stored = self.replay.buffer.span(env);
         if starts.back() != Some(&stored.end) {
             starts.push_back(stored.end);
         }
@@ -131,7 +134,8 @@ impl Hindsight {
     /// The steps whose achievements can be the goal of `step`. An episode under way counts as far
     /// as it has come.
     fn candidates(&self, env: usize, step: u64) -> Range<u64> {
-        let (starts, stored) = (&self.starts[env], self.replay.buffer.span(env));
+        let starts = &self.starts[env];
+        let stored = self.replay.buffer.span(env);
         let next = starts.partition_point(|&start| start <= step);
         let end = starts.get(next).copied().unwrap_or(stored.end);
         match self.config.strategy {
@@ -170,12 +174,12 @@ impl Hindsight {
     }
 }
 
-/// What each of `steps` achieved, and what it was meant to.
+/// The achieved and the desired goal of each of `steps`.
 fn goals_of(steps: &Transition<Observations>) -> [&Array; 2] {
     [&steps.next_observation[GoalRule::ACHIEVED], &steps.observation[GoalRule::DESIRED]]
 }
 
-/// `observations` with `goals` as the desired ones of `rows`.
+/// `observations`, with `goals` as the desired goals of `rows`.
 fn desiring(observations: &Observations, rows: &Array, goals: &Array) -> Observations {
     let parts = observations.parts().map(|(name, part)| {
         (name, if name == GoalRule::DESIRED { part.at(rows).set(goals) } else { part.clone() })
@@ -236,10 +240,10 @@ impl Source for Hindsight {
         }
         let goals =
             self.replay.buffer.get(&later)?.batch.next_observation[GoalRule::ACHIEVED].clone();
-        let (mut rewards, mut terminated) =
-            (steps.reward.to_vec::<f32>(), steps.terminated.to_vec::<bool>());
+        let mut rewards = steps.reward.to_vec::<f32>();
+        let mut terminated = steps.terminated.to_vec::<bool>();
 
-        // An episode that ended only because its own goal was met would have gone on.
+        // An episode that ended only because its own goal was met would have continued.
         let [achieved, desired] = goals_of(&steps);
         let ended = Vec::from_iter(rows.iter().copied().filter(|&row| terminated[row as usize]));
         if !ended.is_empty() {
@@ -260,7 +264,8 @@ impl Source for Hindsight {
             Vec::from_iter(terminated.iter().map(|&ends| if ends { 0.0 } else { self.gamma }));
         steps.observation = desiring(&steps.observation, &at, &goals);
         steps.next_observation = desiring(&steps.next_observation, &at, &goals);
-        (steps.reward, steps.terminated) = (rewards.into(), terminated.into());
+        steps.reward = rewards.into();
+        steps.terminated = terminated.into();
         Ok(Transitions { steps, discounts: discounts.into(), weights })
     }
 
@@ -288,7 +293,8 @@ impl Saved for Hindsight {
         self.replay.restore_from(snapshot, name)?;
         let starts: Vec<VecDeque<u64>> = snapshot.data(&format!("{name}_episodes"))?;
         let fits = |(env, own): (usize, &VecDeque<u64>)| {
-            let (stored, ends) = (self.replay.buffer.span(env), own.front().zip(own.back()));
+            let stored = self.replay.buffer.span(env);
+            let ends = own.front().zip(own.back());
             own.iter().is_sorted()
                 && ends.is_some_and(|(&first, &last)| first <= stored.start && last <= stored.end)
         };

@@ -1,5 +1,5 @@
-//! Learning from steps that are kept. [`OffPolicy`] acts by an [`Exploration`], gives the steps to
-//! a [`Source`], and hands bursts of its batches to a [`Learner`].
+//! Learning from stored steps. [`OffPolicy`] acts by an [`Exploration`], gives the steps to a
+//! [`Source`], and hands the source's batches to a [`Learner`].
 
 mod array_source;
 mod audit;
@@ -39,8 +39,8 @@ use crate::{
     Algorithm, CompiledSteps, Fault, Metrics, Policy, SettingError, Stepped, Task, TrainError,
 };
 
-/// The name of the metric for a batch's mean Q-value. A learner gives it in the rewards that it
-/// sees, and the driver logs it in the environment's units.
+/// The name of the metric for a batch's mean Q-value. A learner gives the value in normalised
+/// rewards, and the driver logs it in the environment's units.
 pub const Q_VALUE: &str = "train/q_value";
 
 type NewSource = Box<dyn Fn(&OffPolicyConfig, &Task) -> Result<Box<dyn Source>, TrainError>>;
@@ -86,7 +86,7 @@ impl<L: Learner> OffPolicy<L> {
         })
     }
 
-    /// With batches from what `new_source` makes at the start of a run.
+    /// Takes batches from the source that `new_source` makes at the start of a run.
     ///
     /// ```
     /// # use keyfold_rl::{*, array::prelude::*, envs::*, off_policy::*, replay::Transition};

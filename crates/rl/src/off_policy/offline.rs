@@ -9,8 +9,9 @@ use crate::collect::is_due;
 use crate::{Algorithm, Metrics, Output, SettingError, Task, TrainError};
 
 impl<L: Learner> OffPolicy<L> {
-    /// One that learns from the task's [dataset](crate::Dataset) alone, on behalf of `algorithm`.
-    /// A step of the run is an update. Its buffer is the dataset's size, whatever `config` says.
+    /// An algorithm that learns from the task's [dataset](crate::Dataset) alone. Errors call it
+    /// `algorithm`. A step of the run is an update. The buffer has the dataset's size, whatever
+    /// `config` says.
     pub fn on_dataset(
         config: &OffPolicyConfig,
         task: &Task,
@@ -31,9 +32,9 @@ impl<L: Learner> OffPolicy<L> {
         Self::new(&config, &task, learner)?.offline()
     }
 
-    /// With no collector: it never steps an environment, and learns from what its
+    /// Makes the algorithm offline. It never steps an environment, and learns from what its
     /// [source](Self::with_source) starts with. A step of the run is then an update, and a burst is
-    /// `gradient_steps` of them.
+    /// `gradient_steps` updates.
     pub fn offline(self) -> Result<Self, SettingError> {
         let setup = &self.driver.task.setup;
         if (setup.normalize.observations || setup.normalize.rewards) && setup.dataset.is_none() {

@@ -9,11 +9,11 @@ use super::OffPolicyConfig;
 use crate::replay::{Handle, ReplayBuffer, Sample, Transition};
 use crate::{Fault, Saved, Schedule, SettingError, Snapshot, Task, TrainError};
 
-/// What keeps steps and gives batches of them. Its actions are [choices](crate::Actor), and its
+/// A source keeps steps and gives batches of them. Its actions are [choices](crate::Actor), and its
 /// observations and rewards are as the environments gave them.
 ///
-/// [`Replay`] is the usual one, and [`OffPolicy::with_source`](super::OffPolicy::with_source) has
-/// an example of another.
+/// [`Replay`] is the usual source. [`OffPolicy::with_source`](super::OffPolicy::with_source) has an
+/// example of another.
 pub trait Source: Saved + Any {
     /// Takes in one step of each environment, as `[N, ...]`.
     fn add(&mut self, steps: &Transition<Observations>) -> Result<(), TrainError>;
@@ -23,7 +23,7 @@ pub trait Source: Saved + Any {
         Err(SettingError::new("dataset", "is set, but this algorithm's source takes none").into())
     }
 
-    /// Whether it has enough for a batch.
+    /// Whether the source has enough steps for a batch.
     fn can_sample(&self, batch_size: usize) -> bool;
 
     /// A batch, when the share `progress` of the run is done.
@@ -34,13 +34,13 @@ pub trait Source: Saved + Any {
         progress: f64,
     ) -> Result<Transitions, TrainError>;
 
-    /// Whether a batch depends on the errors of the one before. They are then learnt from one by
-    /// one.
+    /// Whether a batch depends on the errors of the batch before it. Each update is then a call of
+    /// its own.
     fn is_prioritized(&self) -> bool {
         false
     }
 
-    /// If so, takes a priority for each row of the last batch.
+    /// For a prioritised source, takes a priority for each row of the last batch.
     fn update_priorities(&mut self, _priorities: &[f32]) -> Result<(), TrainError> {
         Ok(())
     }
@@ -73,9 +73,9 @@ pub struct Transitions {
 pub struct Replay {
     /// The steps so far.
     pub buffer: ReplayBuffer<Transition<Observations>>,
-    /// If it is prioritised.
+    /// The exponent of the importance weights, if the buffer is prioritised.
     beta: Option<Schedule>,
-    /// Those of the last batch.
+    /// The handles of the last batch.
     pub(super) handles: Vec<Handle>,
 }
 
@@ -89,7 +89,7 @@ pub(super) fn blank_step(task: &Task) -> Transition<Observations> {
 }
 
 impl Replay {
-    /// An empty one.
+    /// An empty buffer.
     pub fn new(config: &OffPolicyConfig, task: &Task) -> Result<Self, TrainError> {
         Ok(Self {
             buffer: config.replay(task).build(&blank_step(task))?,

@@ -7,18 +7,18 @@ use super::{Learner, Source};
 use crate::normalize::Normalizer;
 use crate::{Fault, Saved, Snapshot};
 
-/// All of an off-policy algorithm that changes.
+/// Everything that changes while an off-policy algorithm trains.
 #[non_exhaustive]
 pub struct State<L: Learner> {
     /// What is learnt.
     pub agent: L::Agent,
-    /// The noise that it acts with.
+    /// The noise that the agent acts with.
     pub exploration: L::Exploration,
-    /// The steps that it learns from.
+    /// The steps that the agent learns from.
     pub source: Box<dyn Source>,
     /// The running statistics.
     pub normalizer: Normalizer,
-    /// For actions and draws.
+    /// The key for actions, batches and updates.
     pub key: Key,
     /// The updates so far.
     pub updates: u64,

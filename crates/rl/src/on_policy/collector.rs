@@ -14,13 +14,14 @@ use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 /// What an actor noted as it acted.
 #[derive(Clone, Debug, Tree)]
 pub(super) struct Notes {
-    /// Continuous choices before they were clipped. Discrete ones are the actions themselves.
+    /// Continuous choices before they were clipped. Discrete choices are the actions themselves.
     pub unclipped: Option<Array>,
-    /// If it is stochastic.
+    /// The distribution of the choices, if the actor is stochastic.
     pub policy: Option<Distribution>,
-    /// If they cost little more: its best scores, or those of a critic that is only a head.
+    /// The values, if they cost little more than acting: the actor's best scores, or the outputs of
+    /// a critic that is only a head.
     pub values: Option<Array>,
-    /// Whether its episode had just begun, if it is recurrent.
+    /// Whether each episode had just begun, if the actor is recurrent.
     pub starts: Option<Array>,
 }
 
@@ -108,7 +109,7 @@ fn decide(
     (Decision { actions: actor.to_actions(&choices), next_state: pass.next_state() }, notes)
 }
 
-/// Acts for a rollout at a time, with a recurrent network's memory.
+/// Collects one rollout at a time, and carries a recurrent network's state from step to step.
 ///
 /// ```
 /// # use keyfold_rl::{Schedule, on_policy::Collector};
@@ -128,13 +129,13 @@ impl std::fmt::Debug for Collector {
 }
 
 impl Collector {
-    /// It draws `steps` actions from the actor in each environment. Any state-dependent noise is
-    /// held for `sde_hold` of them, or with 0 for all.
+    /// Samples `steps` actions from the actor in each environment. Any state-dependent noise is
+    /// held for `sde_hold` steps, or with 0 for the rollout.
     pub fn sampling(steps: usize, sde_hold: u64) -> Self {
         Self { steps, epsilon: None, sde_hold, decide: Stepwise::new(decide) }
     }
 
-    /// It takes the actions with the best scores, or with the chance `epsilon` any.
+    /// Takes the action with the best score, or with the probability `epsilon` a random action.
     pub fn epsilon_greedy(steps: usize, epsilon: Schedule) -> Result<Self, SettingError> {
         epsilon.check("epsilon", 0.0..=1.0)?;
         Ok(Self { epsilon: Some(epsilon), ..Self::sampling(steps, 0) })
@@ -213,7 +214,7 @@ impl Collector {
         (Collected { rollout, frames, encoder: policy.encoder, actor_state }, scores)
     }
 
-    /// `metrics`, with how it explored when the share `progress` of the run was done.
+    /// Adds the exploration rate to `metrics`, for when the share `progress` of the run was done.
     pub(super) fn report(&self, progress: f64, metrics: Metrics) -> Metrics {
         match self.epsilon {
             Some(epsilon) => metrics.with("rollout/exploration_rate", epsilon.at(progress)),

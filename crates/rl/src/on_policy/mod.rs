@@ -43,10 +43,11 @@ pub trait Learner: 'static {
     /// The parameters before any learning, and a key for the rest of the run.
     fn init(&self, key: Key, task: &Task) -> (Self::Params, Key);
 
-    /// Which of them act and give values. Those are the first critic's, or else the best scores.
+    /// Which of the parameters act, and which give values. The values are the first critic's, or
+    /// else the actor's best scores.
     fn networks(&self, params: &Self::Params, task: &Task) -> Networks;
 
-    /// The agent after it has learnt from a rollout. It is compiled.
+    /// The agent after it has learnt from a rollout. The driver compiles this function.
     fn update(
         &self,
         agent: Agent<Self::Params>,
@@ -65,7 +66,7 @@ pub struct Agent<P = ActorCritic> {
 }
 
 impl<P: Tree> Agent<P> {
-    /// One step down the gradient of `loss`, with the metrics from before it.
+    /// Takes one step down the gradient of `loss`. The metrics are from before the step.
     pub fn descend(
         mut self,
         learning_rate: &Array,
@@ -77,7 +78,7 @@ impl<P: Tree> Agent<P> {
     }
 }
 
-/// All of an on-policy algorithm that changes.
+/// Everything that changes while an on-policy algorithm trains.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct State<P = ActorCritic> {
@@ -86,11 +87,11 @@ pub struct State<P = ActorCritic> {
     pub agent: Agent<P>,
     /// The running statistics.
     pub normalizer: Normalizer,
-    /// The source of actions and shuffles.
+    /// The key for actions and shuffles.
     pub key: Key,
     #[tree(rename = "states")]
     memories: Memories,
-    /// If the environments are array code.
+    /// The environments' states, if they are array code.
     envs: Option<EnvStates>,
 }
 

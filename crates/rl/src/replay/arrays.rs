@@ -4,8 +4,8 @@ use keyfold_array::prelude::*;
 
 use super::Transition;
 
-/// The latest records, as array code: it works inside `jit`, `scan` and `vmap`, and on any device. It
-/// is updated in place if nothing else holds it.
+/// A buffer of the latest records that is array code, so it works inside `jit`, `scan` and `vmap`,
+/// and on any device. It is updated in place if nothing else holds it.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, replay::ArrayBuffer};
@@ -26,7 +26,7 @@ pub struct ArrayBuffer<R> {
 }
 
 impl<R: Tree> ArrayBuffer<R> {
-    /// An empty one, for records like `example`. Panics unless `capacity` is from 1 to 2^30.
+    /// An empty buffer for records like `example`. Panics unless `capacity` is from 1 to 2^30.
     #[track_caller]
     pub fn new(example: &R, capacity: usize) -> Self {
         assert!(
@@ -44,17 +44,17 @@ impl<R: Tree> ArrayBuffer<R> {
         self.capacity
     }
 
-    /// `i32[]`: how many it holds now.
+    /// `i32[]`: how many records the buffer holds now.
     pub fn stored(&self) -> &Array {
         &self.len
     }
 
-    /// With no records. Its rows keep their values until they are written.
+    /// Forgets every record. The rows keep their values until they are written.
     pub(crate) fn emptied(self) -> Self {
         Self { next: 0.into(), len: 0.into(), ..self }
     }
 
-    /// With one more record, in the place of the oldest if it is full.
+    /// Adds a record, in place of the oldest record if the buffer is full.
     #[must_use]
     #[track_caller]
     #[allow(clippy::should_implement_trait)] // It is named as every buffer's is.
@@ -62,12 +62,14 @@ impl<R: Tree> ArrayBuffer<R> {
         self.add_batch(&tree::map(record, |leaf| leaf.expand_dims(0)))
     }
 
-    /// With `[N, ...]` more records. Panics unless they are like the example, and fit in it at once.
+    /// Adds `[N, ...]` records. Panics unless they are like the example and `N` is at most the
+    /// capacity.
     #[must_use]
     #[track_caller]
     pub fn add_batch(self, records: &R) -> Self {
         let Self { rows, next, len, capacity } = self;
-        let (old, new) = (tree::leaves(&rows), tree::leaves(records));
+        let old = tree::leaves(&rows);
+        let new = tree::leaves(records);
         let count = new.first().and_then(|leaf| leaf.shape().first()).map_or(0, |&count| count);
         let fits = |(old, new): (&Array, &Array)| {
             old.dtype() == new.dtype() && new.shape() == [&[count], &old.shape()[1..]].concat()
@@ -99,7 +101,7 @@ impl<R: Tree> ArrayBuffer<R> {
         tree::map(&self.rows, |leaf| leaf.get(&places))
     }
 
-    /// `[batch_size, ...]` records, drawn uniformly with replacement. Those of an empty one are zeros.
+    /// `[batch_size, ...]` records, drawn uniformly with replacement. An empty buffer gives zeros.
     pub fn sample(&self, key: Key, batch_size: usize) -> R {
         self.get(&self.draw(key, batch_size))
     }
@@ -133,17 +135,18 @@ impl<O: Tree> ArrayBuffer<Transition<O>> {
         let first = self.get(&firsts);
         let mut window = (firsts, first.reward.clone(), first.reward.full_like(gamma));
         let extend = |(last, sum, discount): (Array, Array, Array), _: Array| {
-            let (Transition { terminated, truncated, .. }, after) =
-                (self.get(&last), &last + num_envs);
-            let goes_on = !(terminated | truncated) & after.less(&self.len);
-            let last = where_(&goes_on, after, last);
-            let sum = where_(&goes_on, &sum + &discount * self.get(&last).reward, sum);
-            ((last, sum, where_(goes_on, gamma * &discount, discount)), ())
+            let Transition { terminated, truncated, .. } = self.get(&last);
+            let after = &last + num_envs;
+            let continues = !(terminated | truncated) & after.less(&self.len);
+            let last = where_(&continues, after, last);
+            let sum = where_(&continues, &sum + &discount * self.get(&last).reward, sum);
+            ((last, sum, where_(continues, gamma * &discount, discount)), ())
         };
         if n_step > 1 {
             window = scan(window, Array::arange(n_step - 1), extend).0;
         }
-        let (last, (_, reward, discount)) = (self.get(&window.0), window);
+        let last = self.get(&window.0);
+        let (_, reward, discount) = window;
         let discounts = where_(&last.terminated, 0, discount);
         (
             Transition { observation: first.observation, action: first.action, reward, ..last },
@@ -152,7 +155,7 @@ impl<O: Tree> ArrayBuffer<Transition<O>> {
     }
 }
 
-/// For `places` below twice the `capacity`.
+/// `places` modulo `capacity`, if they are below twice the capacity.
 fn wrapped(places: Array, capacity: usize) -> Array {
     where_(places.less(capacity), &places, &places - capacity)
 }

@@ -22,20 +22,22 @@ use crate::{SettingError, StreamIndex};
 #[derive(Clone)]
 pub struct ReplayBuffer<R = super::Transition> {
     pub(super) config: ReplayConfig,
-    /// For its structure.
+    /// A record, which is kept for its structure.
     pub(super) example: R,
     pub(super) storage: Storage,
-    /// The chance of each window, unless all stored steps are windows of equal chance.
+    /// The probability of each window. It is `None` if every stored step is an equally likely
+    /// window.
     pub(super) tree: Option<SumTree>,
     /// The mass of the highest priority so far.
     pub(super) top_mass: f32,
-    /// What of its steps the files of earlier checkpoints have.
+    /// Which of the buffer's steps the files of earlier checkpoints have.
     pub(super) written: StreamIndex,
     owner: Owner,
 }
 
 /// Names a window that was drawn, for updating its priority. Once the window has been overwritten,
-/// the handle names nothing. Only the buffer that gave it, or a clone, takes it.
+/// the handle names nothing. Only the buffer that gave the handle, or a clone of that buffer,
+/// accepts it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Handle {
     ring: u32,
@@ -44,7 +46,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// The ring of its first step, and that one's number.
+    /// The ring of the window's first step, and that step's number.
     pub(crate) fn position(self) -> (usize, u64) {
         (self.ring as usize, self.step)
     }
@@ -83,7 +85,8 @@ impl<R: Tree> ReplayBuffer<R> {
         let layout = Layout::new(&config, example)?;
         let too_large =
             || ReplayError::OutOfMemory { count: config.capacity, record_bytes: layout.row_bytes };
-        let (rings, ring_len) = (config.rings(), config.capacity.div_ceil(config.rings()));
+        let rings = config.rings();
+        let ring_len = config.capacity.div_ceil(config.rings());
         let storage = Storage::new(layout.clone(), rings, ring_len).ok_or_else(too_large)?;
         let is_uneven = config.exponents.is_some() || config.window() > 1 || rings > 1;
         let tree = || {
@@ -105,7 +108,7 @@ impl<R: Tree> ReplayBuffer<R> {
         })
     }
 
-    /// Adds one step of the only environment, over the oldest if the buffer is full.
+    /// Adds one step of the only environment. It overwrites the oldest step if the buffer is full.
     #[inline]
     pub fn add(&mut self, record: impl Fields<R>) -> Result<(), ReplayError> {
         if self.storage.rings.len() > 1 {
@@ -131,8 +134,8 @@ impl<R: Tree> ReplayBuffer<R> {
         Ok(())
     }
 
-    /// Adds one step of each environment, from fields of `[envs, ...]`. A buffer that reads no step
-    /// together with another takes any number.
+    /// Adds one step of each environment, from fields of `[envs, ...]`. A buffer whose windows are
+    /// single steps takes any number of rows.
     ///
     /// ```
     /// # use keyfold_rl::{array::prelude::*, replay::*};
@@ -147,9 +150,11 @@ impl<R: Tree> ReplayBuffer<R> {
             (0..self.config.envs).for_each(|env| self.append(env, &records, env, 1));
             return Ok(());
         }
-        let (total, mut done) = (self.storage.layout.count(&records), 0);
+        let total = self.storage.layout.count(&records);
+        let mut done = 0;
         self.check(&records, Some(total))?;
-        // Each field passes over the same rows, so they go in groups that stay in the cache.
+        // Each field passes over the same rows, so rows are written in groups that stay in the
+        // cache.
         let group = (2048 / self.storage.layout.row_bytes).max(1);
         while done < total {
             let count =
@@ -160,8 +165,8 @@ impl<R: Tree> ReplayBuffer<R> {
         Ok(())
     }
 
-    /// Adds consecutive steps, as `[T, ...]`, to the environment that has the fewest. It returns
-    /// false and adds none if they would overwrite any.
+    /// Adds consecutive steps, as `[T, ...]`, to the environment that has the fewest steps. If that
+    /// would overwrite a step, it adds nothing and returns false.
     pub(crate) fn add_episode(&mut self, steps: impl Fields<R>) -> Result<bool, ReplayError> {
         let total = self.storage.layout.count(&steps);
         self.check(&steps, Some(total))?;
@@ -193,19 +198,21 @@ impl<R: Tree> ReplayBuffer<R> {
         }
     }
 
-    /// Closes the window that `step` has overwritten, and opens those that it completes.
+    /// Closes the window that `step` has overwritten, and opens the windows that `step` completes.
     fn open_windows(&mut self, ring: usize, step: u64) {
         let Self { config, storage, tree: Some(tree), top_mass, .. } = self else { return };
         let place = |storage: &Storage, age: u64| {
             storage.find(ring, step - age).expect("a window fits its ring")
         };
-        let (window, newest) = (config.window() as u64, place(storage, 0));
-        let (running, ends) = (storage.rings[ring].running + 1, storage.ends_episode(newest));
+        let window = config.window() as u64;
+        let newest = place(storage, 0);
+        let running = storage.rings[ring].running + 1;
+        let ends = storage.ends_episode(newest);
         storage.rings[ring].running = if ends { 0 } else { running };
         if window > 1 {
             tree.set(newest.slot, None);
         }
-        // An episode's end completes the shorter folds that lead up to it too.
+        // An episode's end also completes the shorter n-step windows that lead up to it.
         let shortest = if ends && config.n_step.is_some() { 1 } else { window };
         for length in shortest..=window.min(running) {
             tree.set(place(storage, length - 1).slot, Some(*top_mass));
@@ -236,10 +243,14 @@ impl<R: Tree> ReplayBuffer<R> {
             return Err(ReplayError::Priority { position, value: priorities[position] });
         }
         for (handles, priorities) in handles.chunks(GROUP).zip(priorities.chunks(GROUP)) {
-            let (mut slots, mut masses, mut count) = ([0; GROUP], [0.0; GROUP], 0);
+            let mut slots = [0; GROUP];
+            let mut masses = [0.0; GROUP];
+            let mut count = 0;
             for (&handle, &priority) in handles.iter().zip(priorities) {
                 if let Some(place) = self.place_of(handle) {
-                    (slots[count], masses[count], count) = (place.slot, priority, count + 1);
+                    slots[count] = place.slot;
+                    masses[count] = priority;
+                    count += 1;
                 }
             }
             raise(&mut masses[..count], alpha);
@@ -256,8 +267,8 @@ impl<R: Tree> ReplayBuffer<R> {
         Self::new(self.config.clone(), &self.example).map(|empty| *self = empty)
     }
 
-    /// Has each environment's next step begin a new episode, though its last did not end one. The
-    /// windows that were still incomplete are never drawn.
+    /// Makes each environment's next step begin a new episode, even if its last step did not end an
+    /// episode. The windows that were still incomplete are never drawn.
     pub fn abandon_episodes(&mut self) {
         self.storage.rings.iter_mut().for_each(|ring| ring.running = 0);
     }
@@ -291,12 +302,13 @@ impl<R> ReplayBuffer<R> {
         self.storage.rings.len() * self.storage.ring_len
     }
 
-    /// The discount that it was built with. Without one, its samples have no `discounts`.
+    /// The discount that the buffer was built with. Without a discount, samples have no
+    /// `discounts`.
     pub fn gamma(&self) -> Option<f64> {
         self.config.discount()
     }
 
-    /// Every complete window. Those of one environment come oldest first.
+    /// Every complete window. Each environment's windows come oldest first.
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
         let of_ring = move |ring: usize| self.span(ring).map(move |step| self.handle(ring, step));
         (0..self.storage.rings.len())
@@ -304,7 +316,7 @@ impl<R> ReplayBuffer<R> {
             .filter(|&handle| self.place_of(handle).is_some())
     }
 
-    /// The chance that one draw gives this window, or `None` if the handle names nothing.
+    /// The probability that one draw gives this window, or `None` if the handle names nothing.
     pub fn probability(&self, handle: Handle) -> Option<f64> {
         let slot = self.place_of(handle)?.slot;
         Some(match &self.tree {
@@ -315,7 +327,8 @@ impl<R> ReplayBuffer<R> {
         })
     }
 
-    /// The numbers of the steps that a ring holds. Where order matters, each environment has one.
+    /// The numbers of the steps that a ring holds. Where order matters, each environment has its
+    /// own ring.
     pub(crate) fn span(&self, ring: usize) -> std::ops::Range<u64> {
         let written = self.storage.rings[ring].written;
         written - self.storage.stored(ring) as u64..written

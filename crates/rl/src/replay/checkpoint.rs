@@ -1,6 +1,8 @@
-//! A buffer in a checkpoint: its file, or that without the bulk, which goes to streams.
+//! A buffer in a checkpoint. It is stored as its file, but the steps of a large buffer go to
+//! streams.
 //!
-//! Each ring has a stream of its rows, one of its successors but the newest, and one for each reel.
+//! Each ring has a stream of its rows, a stream of all successors except the newest, and a stream
+//! for each reel of frames.
 
 use std::io;
 
@@ -28,8 +30,8 @@ impl<R: Tree> Saved for ReplayBuffer<R> {
         };
         let mut buffer = Self::read_from(file, &self.example, Bulk::Elsewhere)?;
         let storage = &mut buffer.storage;
-        let (each, size) =
-            (2 + storage.layout.stackings.len(), storage.layout.successor_bytes as u64);
+        let each = 2 + storage.layout.stackings.len();
+        let size = storage.layout.successor_bytes as u64;
         if ranges.len() != each * storage.rings.len() {
             return Err(INCONSISTENT.into());
         }
@@ -48,10 +50,10 @@ impl<R: Tree> Saved for ReplayBuffer<R> {
         for (ring, newest) in storage.rings.iter_mut().zip(newest) {
             ring.successors.bytes.extend(newest);
         }
-        let is_whole = |ring: &Ring| {
+        let is_intact = |ring: &Ring| {
             ring.successors.bytes.len() as u64 == ring.successors.steps.len() as u64 * size
         };
-        if !storage.rings.iter().all(is_whole)
+        if !storage.rings.iter().all(is_intact)
             || !storage.streams().iter().map(Stream::range).eq(ranges)
         {
             return Err(INCONSISTENT.into());
@@ -64,7 +66,8 @@ impl<R: Tree> Saved for ReplayBuffer<R> {
 
 impl Storage {
     fn streams(&self) -> Vec<Stream<'_>> {
-        let (size, mut streams) = (self.layout.row_bytes, Vec::new());
+        let size = self.layout.row_bytes;
+        let mut streams = Vec::new();
         for (index, ring) in self.rings.iter().enumerate() {
             let rows = &self.rows[index * self.ring_len * size..][..self.stored(index) * size];
             let (newer, older) = rows.split_at(ring.cursor * size);
@@ -74,7 +77,8 @@ impl Storage {
                 pieces: vec![older, newer],
             });
 
-            let (size, bytes) = (self.layout.successor_bytes, &ring.successors.bytes);
+            let size = self.layout.successor_bytes;
+            let bytes = &ring.successors.bytes;
             let settled = &bytes[..bytes.len().saturating_sub(size)];
             streams.push(Stream {
                 start: ring.successors.dropped * size as u64,
@@ -109,7 +113,8 @@ impl Storage {
             };
             let (now, later) = bytes.split_at(room.len().min(bytes.len()));
             room[..now.len()].copy_from_slice(now);
-            (at, bytes) = (at + now.len() as u64, later);
+            at += now.len() as u64;
+            bytes = later;
         }
     }
 }

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::{ReplayBuffer, ReplayError};
 use crate::SettingError;
 
-/// The kind of buffer to build. The options combine, but for `n_step` with `trajectories`.
+/// The kind of buffer to build. All options combine, except `n_step` with `trajectories`.
 ///
-/// Some need fields of certain names in the record, all of which [`Transition`](super::Transition)
-/// has. The [module's page](super) has an example.
+/// Some options need fields of certain names in the record, all of which
+/// [`Transition`](super::Transition) has. The [module's page](super) has an example.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct ReplayConfig {
@@ -22,7 +22,7 @@ pub struct ReplayConfig {
     pub(super) distinct: bool,
     #[serde(default)]
     pub(super) frame_stack: Option<FrameStack>,
-    /// The discount of a buffer without `n_step`, which has its own.
+    /// The discount, unless `n_step` gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) gamma: Option<f64>,
 }
@@ -95,8 +95,8 @@ impl ReplayConfig {
         Self { gamma: Some(gamma), ..self }
     }
 
-    /// Folds up to `steps` steps of an episode into one: `reward` is their discounted sum, and
-    /// `terminated`, `truncated` and each field named `next_...` are the last one's.
+    /// Folds up to `steps` steps of an episode into one record. Its `reward` is their discounted
+    /// sum. Its `terminated`, `truncated` and each field named `next_...` are the last step's.
     ///
     /// It needs an `f32` scalar `reward` and a scalar `terminated`.
     pub fn n_step(self, steps: usize, gamma: f64) -> Self {
@@ -109,8 +109,9 @@ impl ReplayConfig {
         Self { trajectories: Some(length), ..self }
     }
 
-    /// Draws in proportion to `priority^alpha`, with importance weights of `chance^-beta` (Schaul
-    /// et al. 2016, arXiv:1511.05952). What is new gets the highest priority so far, at first 1.
+    /// Draws in proportion to `priority^alpha`, with importance weights of `probability^-beta`
+    /// (Schaul et al. 2016, arXiv:1511.05952). A new window gets the highest priority so far, which
+    /// is 1 at first.
     pub fn prioritized(self, alpha: f64, beta: f64) -> Self {
         Self { exponents: Some(Exponents { alpha, beta }), ..self }
     }
@@ -126,11 +127,11 @@ impl ReplayConfig {
         Self { observations_once: true, ..self }
     }
 
-    /// Stores each frame once, of images that show the latest `depth` frames along `axis`: 0 for
-    /// Gymnasium's stacks, and -1 for ours. Samples are the same as without it.
+    /// Stores each frame only once, for images that show the latest `depth` frames along `axis`.
+    /// That axis is 0 for Gymnasium's stacks, and -1 for keyfold's. Samples are the same as without
+    /// this option.
     ///
-    /// Images are what has `u8` values and at least three axes in `observation` and
-    /// `next_observation`.
+    /// An image is any `u8` field with at least three axes in `observation` and `next_observation`.
     ///
     /// ```
     /// # use keyfold_rl::{array::prelude::*, replay::*};
@@ -167,7 +168,7 @@ impl ReplayConfig {
         self.n_step.map(|n_step| n_step.steps).or(self.trajectories).unwrap_or(1)
     }
 
-    /// Whether a step is read together with those that follow it.
+    /// Whether a step is read together with the steps that follow it.
     pub(super) fn is_ordered(&self) -> bool {
         self.window() > 1 || self.observations_once || self.frame_stack.is_some()
     }
@@ -180,7 +181,8 @@ impl ReplayConfig {
         SettingError::check("capacity", self.capacity, 1..=usize::MAX / 2)?;
         SettingError::check("num_envs", self.envs, 1..=1 << 20)?;
         SettingError::check("frame_stack", self.frame_stack.map_or(1, |it| it.depth), 1..=256)?;
-        let (window, share) = (self.window(), self.capacity.div_ceil(self.rings()));
+        let window = self.window();
+        let share = self.capacity.div_ceil(self.rings());
         let key = if self.n_step.is_some() { "n_step" } else { "trajectories" };
         if !(1..=share).contains(&window) {
             let problem = format!(

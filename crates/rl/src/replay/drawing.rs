@@ -9,8 +9,8 @@ use super::sum_tree::SumTree;
 use super::{Handle, ReplayBuffer, ReplayError};
 use crate::SettingError;
 
-/// What [`ReplayBuffer::sample_into`] says about a batch besides its records, and the room that it
-/// works in. Keep one, and every sample after the first allocates nothing.
+/// What [`ReplayBuffer::sample_into`] says about a batch besides its records, and the memory that
+/// it works in. If it is reused, every sample after the first allocates nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Draws {
     batch_size: usize,
@@ -25,12 +25,12 @@ pub struct Draws {
     pub(super) rewards: Vec<f32>,
     searches: Vec<(usize, f64)>,
     seen: HashSet<usize>,
-    /// The bits of a waiting time, which order as it does, and its slot.
+    /// The bits of each waiting time, which sort as the times do, with the time's slot.
     earliest: BinaryHeap<(u64, usize)>,
 }
 
 impl Draws {
-    /// For batches of this size.
+    /// Makes room for batches of this size.
     pub fn new(batch_size: usize) -> Self {
         Self { batch_size, ..Self::default() }
     }
@@ -85,7 +85,8 @@ impl<R> ReplayBuffer<R> {
     /// Fills `draws.firsts`. The supply has been checked.
     pub(super) fn draw(&self, mut rng: KeyRng, draws: &mut Draws) {
         let Draws { batch_size, firsts, searches, seen, earliest, .. } = draws;
-        let (count, distinct) = (*batch_size, self.config.distinct);
+        let count = *batch_size;
+        let distinct = self.config.distinct;
         firsts.clear();
         seen.clear();
         if distinct {
@@ -105,8 +106,8 @@ impl<R> ReplayBuffer<R> {
                 return;
             }
         }
-        // Little of the mass is left. Racing all other slots, each with an exponential waiting
-        // time at the rate of its mass, gives the same chances (Efraimidis and Spirakis 2006).
+        // Little of the mass is left. Racing all other slots, each with an exponential waiting time
+        // at the rate of its mass, gives the same probabilities (Efraimidis and Spirakis 2006).
         let masses = self.tree.as_ref().map(SumTree::masses);
         for slot in 0..masses.map_or(self.len(), <[f32]>::len) {
             let mass = masses.map_or(1.0, |masses| masses[slot]);
@@ -124,7 +125,7 @@ impl<R> ReplayBuffer<R> {
         firsts[drawn..].reverse();
     }
 
-    /// `count` independent draws.
+    /// Makes `count` independent draws.
     fn draw_slots(&self, rng: &mut KeyRng, count: usize, searches: &mut Vec<(usize, f64)>) {
         searches.clear();
         let Some(tree) = &self.tree else {

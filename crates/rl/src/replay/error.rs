@@ -19,7 +19,7 @@ pub enum ReplayError {
     OutOfMemory {
         /// The capacity or batch size asked for.
         count: usize,
-        /// The size of one.
+        /// The size of one record.
         record_bytes: usize,
     },
     /// What was passed does not fit the buffer's records.
@@ -32,7 +32,7 @@ pub enum ReplayError {
     )]
     #[non_exhaustive]
     TooFew {
-        /// One, or the batch size if there is no replacement.
+        /// 1, or the batch size if there is no replacement.
         needed: usize,
         /// The complete windows whose priority is not 0.
         available: usize,

@@ -41,7 +41,7 @@ pub(super) mod sealed {
     pub trait Sources<R> {
         fn visit(&self, visit: impl FnMut(Data));
 
-        /// Whether the fields are, as far as can be told, those of `example`.
+        /// Whether the fields match the fields of `example`, as far as can be told.
         fn is_like(&self, _example: &R) -> bool {
             true
         }
@@ -65,8 +65,8 @@ pub trait FieldMut: Target {}
 
 impl<F: Target + ?Sized> FieldMut for F {}
 
-/// What a buffer of `R` can add: `&R`, a [`Transition`](super::Transition) of [`Field`]s, or a
-/// tuple of those or a slice of [`RawField`]s, with one for each of the record's in order.
+/// What a buffer of `R` can add: `&R`, a [`Transition`](super::Transition) or a tuple of
+/// [`Field`]s, or a slice of [`RawField`]s. A tuple or a slice has the record's fields in order.
 pub trait Fields<R>: Sources<R> {}
 
 impl<R, F: Sources<R>> Fields<R> for F {}
@@ -216,7 +216,7 @@ impl<R: Tree> Sources<R> for &R {
     }
 }
 
-/// Implements both directions for the tuple of these types, and then for each shorter one.
+/// Implements both directions for the tuple of these types, and then for each shorter tuple.
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {

@@ -26,7 +26,7 @@ struct Header {
     top_mass: f32,
 }
 
-/// Whether a file has the bulk of the steps: rows, frames, and all successors but the newest.
+/// Whether a file has the bulk of the steps: rows, frames, and all successors except the newest.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Bulk {
     Inside,
@@ -39,7 +39,7 @@ pub(super) fn invalid<T>(problem: impl Into<String>) -> io::Result<T> {
 
 impl<R: Tree> ReplayBuffer<R> {
     /// Writes the settings, steps and priorities to a file, which replaces `path` only once it is
-    /// whole.
+    /// complete.
     ///
     /// ```
     /// # use keyfold_rl::{array::prelude::*, replay::*};
@@ -80,8 +80,9 @@ impl<R: Tree> ReplayBuffer<R> {
         };
         put(format!("{MAGIC}{FORMAT_VERSION}\n{}\n", serde_json::to_string(&header)?).as_bytes())?;
         for (index, ring) in storage.rings.iter().enumerate() {
-            let (first, stored, size) =
-                (index * storage.ring_len, storage.stored(index), storage.layout.row_bytes);
+            let first = index * storage.ring_len;
+            let stored = storage.stored(index);
+            let size = storage.layout.row_bytes;
             put(cast_slice(&[ring.written, ring.running, ring.successors.steps.len() as u64]))?;
             let Successors { steps, bytes, .. } = &ring.successors;
             let newest = bytes.len().saturating_sub(storage.layout.successor_bytes);
@@ -137,16 +138,20 @@ impl<R: Tree> ReplayBuffer<R> {
     ) -> io::Result<()> {
         let storage = &mut self.storage;
         let counts = values::<u64>(contents, 3)?;
-        let (written, running, successors) = (counts[0], counts[1], counts[2]);
+        let written = counts[0];
+        let running = counts[1];
+        let successors = counts[2];
         if written >= 1 << 62 || running > written {
             return invalid(INCONSISTENT);
         }
         let ring = &mut storage.rings[index];
-        (ring.written, ring.running, ring.cursor) =
-            (written, running, (written % storage.ring_len as u64) as usize);
+        ring.written = written;
+        ring.running = running;
+        ring.cursor = (written % storage.ring_len as u64) as usize;
 
-        let (first, stored, size) =
-            (index * storage.ring_len, storage.stored(index), storage.layout.row_bytes);
+        let first = index * storage.ring_len;
+        let stored = storage.stored(index);
+        let size = storage.layout.row_bytes;
         if bulk == Bulk::Inside {
             contents.read_exact(&mut storage.rows[first * size..][..stored * size])?;
         }
@@ -176,7 +181,8 @@ impl<R: Tree> ReplayBuffer<R> {
         Ok(())
     }
 
-    /// Refuses a row that numbers a frame which is not there, or which would be dropped before it.
+    /// Refuses a row that refers to a frame which is missing, or which would be dropped before the
+    /// row.
     pub(super) fn check_frames(&self) -> io::Result<()> {
         let storage = &self.storage;
         for (index, ring) in storage.rings.iter().enumerate() {
@@ -217,7 +223,8 @@ fn verified<F: BufRead + Seek>(file: &mut F) -> io::Result<io::Take<&mut F>> {
         ));
     }
     let len = size.saturating_sub(CHECKSUM_BYTES + first.len() as u64);
-    let (mut checksum, mut stated) = (Sha256::new_with_prefix(&first), Vec::new());
+    let mut checksum = Sha256::new_with_prefix(&first);
+    let mut stated = Vec::new();
     io::copy(&mut file.take(len), &mut checksum)?;
     file.take(CHECKSUM_BYTES).read_to_end(&mut stated)?;
     if stated != checksum.finalize()[..] {
@@ -233,7 +240,7 @@ fn line(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Allocates no more than the file holds.
+/// Reads `count` values, and allocates no more than the file holds.
 fn values<T: Pod>(contents: &mut io::Take<impl Read>, count: u64) -> io::Result<Vec<T>> {
     if count > contents.limit() / size_of::<T>() as u64 {
         return invalid(INCONSISTENT);

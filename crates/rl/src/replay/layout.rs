@@ -15,13 +15,13 @@ pub(super) struct Column {
     pub shape: Vec<usize>,
     /// The size of one record's value.
     pub bytes: usize,
-    /// Where that starts: in a row, or for a shared column, in a successor.
+    /// Where the value starts in a row, or for a shared column in a successor.
     pub offset: usize,
-    /// For a column that mostly repeats the next row's observation: where that is in a row.
+    /// If the column mostly repeats the next row's observation, this is that observation's offset.
     pub shared_with: Option<usize>,
-    /// For stacked images: which of a ring's reels has the frames that a row numbers.
+    /// If the column has stacked images, this is the index of the reel that holds their frames.
     pub reel: Option<usize>,
-    /// Whether a fold of several steps takes the last one's value.
+    /// Whether an n-step window takes this value from its last step.
     pub from_last: bool,
 }
 
@@ -32,9 +32,9 @@ pub(super) struct Layout {
     pub row_bytes: usize,
     /// The size of the shared columns together.
     pub successor_bytes: usize,
-    /// One for each reel.
+    /// The layout of each reel's stacks.
     pub stackings: Vec<Stacking>,
-    /// The offset of the field with this name, if it is one `f32`.
+    /// The offset of the field `reward`, if that is one `f32`.
     pub reward: Option<usize>,
     /// The fields that end episodes.
     pub flags: Vec<Flag>,
@@ -47,7 +47,7 @@ pub(super) fn mismatch<T>(problem: String) -> Result<T, ReplayError> {
 /// The size of a frame's number.
 pub(super) const NUMBER: usize = size_of::<u64>();
 
-/// Which of `reels` has the frames of the images `name`. Their successors have the same one.
+/// Which of `reels` has the frames of the images `name`. Their successors share that reel.
 fn reel_of(
     reels: &mut Vec<(String, Stacking)>,
     name: &str,
@@ -73,7 +73,9 @@ fn reel_of(
 
 impl Layout {
     pub fn new(config: &ReplayConfig, example: &impl Tree) -> Result<Self, ReplayError> {
-        let (mut columns, mut row_bytes, mut successor_bytes) = (Vec::new(), 0, 0);
+        let mut columns = Vec::new();
+        let mut row_bytes = 0;
+        let mut successor_bytes = 0;
         let mut reels = Vec::new();
         for (name, leaf) in tree::named_leaves(example) {
             let field = name.split('.').next().unwrap_or_default();
@@ -84,13 +86,12 @@ impl Layout {
             let reel = stack.map(|stack| reel_of(&mut reels, &name, &leaf, stack)).transpose()?;
             let is_shared =
                 config.observations_once && field == "next_observation" && reel.is_none();
-            let (bytes, end) = (
-                leaf.size() * leaf.dtype().size(),
-                if is_shared { &mut successor_bytes } else { &mut row_bytes },
-            );
+            let bytes = leaf.size() * leaf.dtype().size();
+            let end = if is_shared { &mut successor_bytes } else { &mut row_bytes };
             let from_last = name.starts_with("next_") || Ending::named(&name).is_some();
-            let (dtype, shape, shared_with) =
-                (leaf.dtype(), leaf.shape().to_vec(), is_shared.then_some(0));
+            let dtype = leaf.dtype();
+            let shape = leaf.shape().to_vec();
+            let shared_with = is_shared.then_some(0);
             columns.push(Column {
                 name,
                 dtype,
@@ -201,14 +202,15 @@ impl Layout {
         count.unwrap_or(0)
     }
 
-    /// Refuses anything but one record, or a batch of that many.
+    /// Refuses anything except one record, or a batch of the given size.
     #[inline(always)]
     pub fn check<R>(
         &self,
         fields: &impl Fields<R>,
         batch: Option<usize>,
     ) -> Result<(), ReplayError> {
-        let (mut seen, mut problem) = (0, None);
+        let mut seen = 0;
+        let mut problem = None;
         fields.visit(
             #[inline(always)]
             |data| {
@@ -223,13 +225,14 @@ impl Layout {
         self.verdict(seen, problem)
     }
 
-    /// Refuses anything but room for exactly `rows` records.
+    /// Refuses anything except room for exactly `rows` records.
     pub fn check_room<R>(
         &self,
         targets: &mut impl FieldsMut<R>,
         rows: usize,
     ) -> Result<(), ReplayError> {
-        let (mut seen, mut problem) = (0, None);
+        let mut seen = 0;
+        let mut problem = None;
         targets.visit(|room| {
             let data = match &room {
                 Room::Bytes(dtype, bytes) => Data { dtype: *dtype, bytes, form: Form::Flat },

@@ -41,11 +41,11 @@ pub use self::fields::{Field, FieldMut, Fields, FieldsMut, RawField};
 pub use self::reading::Sample;
 pub use self::transition::Transition;
 
-/// `batch_size` random rows of `buffer`, with replacement, and the key to go on with.
+/// `batch_size` random rows of `buffer`, with replacement, and the key for later draws.
 ///
-/// The rows are those that JAX draws: `[key, subkey] = key.split()`, then
-/// `randint(subkey, [batch_size], 0, rows)`. `buffer` is an array `[rows, ...]` or a tree of them.
-/// It works inside `jit` too.
+/// These are the rows that JAX draws with `[key, subkey] = key.split()` and then `randint(subkey,
+/// [batch_size], 0, rows)`. `buffer` is an array `[rows, ...]` or a tree of such arrays. The
+/// function works inside `jit` too.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, replay::sample_experience};

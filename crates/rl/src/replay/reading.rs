@@ -92,7 +92,8 @@ impl<R: Tree> ReplayBuffer<R> {
         let place = |&position: &usize| {
             let mut rest = position;
             for ring in 0..storage.rings.len() {
-                let (stored, written) = (storage.stored(ring), storage.rings[ring].written);
+                let stored = storage.stored(ring);
+                let written = storage.rings[ring].written;
                 if rest < stored {
                     let step = written - (stored - rest) as u64;
                     return Ok(storage.find(ring, step).expect("it is stored"));
@@ -124,12 +125,14 @@ impl<R: Tree> ReplayBuffer<R> {
         batch_size: usize,
         choose: impl FnOnce(&mut Draws),
     ) -> Result<Sample<R>, ReplayError> {
-        let (layout, rows) = (&self.storage.layout, self.rows_in(batch_size));
+        let layout = &self.storage.layout;
+        let rows = self.rows_in(batch_size);
         let record_bytes = layout.columns.iter().map(|column| column.bytes).sum();
         let is_an_array = |column: &Column| {
             rows.saturating_mul(column.bytes / column.dtype.size()) <= i32::MAX as usize
         };
-        // An array that cannot be allocated would end the process, so a large one is tried first.
+        // A failed allocation of an array would end the process, so a large allocation is tried
+        // first.
         let bytes = rows.saturating_mul(record_bytes);
         if !layout.columns.iter().all(is_an_array)
             || (bytes > 1 << 24 && Vec::<u8>::new().try_reserve(bytes).is_err())
@@ -200,7 +203,7 @@ impl<R: Tree> ReplayBuffer<R> {
         });
     }
 
-    /// Visits the steps that a batch has `column` of, in order.
+    /// Visits, in order, the steps from which a batch takes its `column`.
     #[inline(always)]
     fn for_each_place(&self, column: &Column, draws: &Draws, mut visit: impl FnMut(Place)) {
         let Some(length) = self.config.trajectories else {
@@ -216,7 +219,8 @@ impl<R: Tree> ReplayBuffer<R> {
 
     /// Walks each window to its last step, summing its rewards on the way.
     fn fold(&self, Draws { firsts, lasts, rewards, discounts, lacks_gamma, .. }: &mut Draws) {
-        let (storage, window) = (&self.storage, self.config.window());
+        let storage = &self.storage;
+        let window = self.config.window();
         *lacks_gamma = self.gamma().is_none();
         let gamma = self.gamma().unwrap_or(1.0);
         let reward = |place: Place| match storage
@@ -231,13 +235,16 @@ impl<R: Tree> ReplayBuffer<R> {
         rewards.clear();
         discounts.clear();
         for &first in &*firsts {
-            let (mut last, mut sum, mut discount) = (first, reward(first), gamma);
+            let mut last = first;
+            let mut sum = reward(first);
+            let mut discount = gamma;
             for _ in 1..window {
                 if storage.ends_episode(last) {
                     break;
                 }
                 last = storage.after(last);
-                (sum, discount) = (sum + discount * reward(last), discount * gamma);
+                sum += discount * reward(last);
+                discount *= gamma;
             }
             lasts.push(last);
             rewards.push(sum as f32);
@@ -247,7 +254,7 @@ impl<R: Tree> ReplayBuffer<R> {
         }
     }
 
-    /// `(N P)^-beta` over its largest value, in which only the masses remain.
+    /// The weights are `(N P)^-beta` over its largest value. In that ratio only the masses remain.
     fn weigh(&self, Draws { firsts, weights, .. }: &mut Draws) {
         weights.clear();
         let (Some(tree), Some(exponents)) = (&self.tree, self.config.exponents) else {

@@ -10,7 +10,7 @@ use super::{ReplayConfig, ReplayError};
 pub(super) enum Ending {
     Terminated,
     Truncated,
-    /// Either of those.
+    /// The episode has ended, in either way.
     Done,
 }
 
@@ -28,7 +28,7 @@ impl Ending {
     }
 }
 
-/// One number of any type in a row, which is set unless it is 0.
+/// The place of a number of any type in a row. The flag is set unless the number is 0.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Flag {
     pub ending: Ending,
@@ -47,7 +47,7 @@ impl Flag {
     pub fn is_set(self, row: &[u8]) -> bool {
         let (&last, rest) =
             row[self.offset..][..self.dtype.size()].split_last().expect("it has a size");
-        // A float's sign alone makes only -0.
+        // The sign bit is ignored, since -0 is not set either.
         let sign = if self.dtype.is_float() { 0x80 } else { 0 };
         last & !sign != 0 || rest.iter().any(|&byte| byte != 0)
     }
@@ -62,7 +62,7 @@ impl Column {
         (self.dtype, &self.shape) == (other.dtype, &other.shape)
     }
 
-    /// Whether nothing says what it is.
+    /// Whether the column's name says nothing of its role.
     fn has_no_role(&self) -> bool {
         let is_action = self.name.starts_with("act") || self.name == "a";
         !(self.from_last || is_action || self.name == "reward")

@@ -14,9 +14,9 @@ use crate::frames::Reel;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Place {
     pub ring: usize,
-    /// How many steps its ring had taken before it.
+    /// How many steps the ring had taken before this step.
     pub step: u64,
-    /// Its row among those of all rings.
+    /// The step's row among the rows of all rings.
     pub slot: usize,
 }
 
@@ -35,15 +35,15 @@ pub(super) struct Ring {
 /// The next observations that no row holds: at the ends of episodes, and of the newest step.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Successors {
-    /// In rising order. Some at the front may have been overwritten.
+    /// The steps that they follow, in rising order. The first few may have been overwritten.
     pub steps: Vec<u64>,
     pub bytes: Vec<u8>,
-    /// How many have been taken off the front.
+    /// How many successors have been taken off the front.
     pub dropped: u64,
 }
 
-/// Zeros for random access, or `None` if the memory is not to be had. It is touched only as it
-/// fills.
+/// A table of zeros for random access, or `None` if memory has run out. Its pages are touched only
+/// as it fills.
 pub(super) fn table<T: bytemuck::Zeroable>(len: usize) -> Option<Vec<T>> {
     let mut values = bytemuck::try_zeroed_vec(len).ok()?;
     prefer_huge_pages(&mut values);
@@ -59,7 +59,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// `None` if the memory is not to be had.
+    /// Gives `None` if memory has run out.
     pub fn new(layout: Layout, rings: usize, ring_len: usize) -> Option<Self> {
         let bytes = ring_len.checked_mul(rings)?.checked_mul(layout.row_bytes)?;
         let reels = layout.stackings.iter().copied().map(Reel::new).collect();
@@ -75,8 +75,8 @@ impl Storage {
     #[inline]
     pub fn in_slot(&self, slot: usize) -> Place {
         let ring = if self.rings.len() == 1 { 0 } else { slot / self.ring_len };
-        let (Ring { written, cursor, .. }, position) =
-            (&self.rings[ring], slot - ring * self.ring_len);
+        let Ring { written, cursor, .. } = &self.rings[ring];
+        let position = slot - ring * self.ring_len;
         let age =
             if position < *cursor { cursor - position } else { cursor + self.ring_len - position };
         Place { ring, step: written.wrapping_sub(age as u64), slot }
@@ -120,7 +120,7 @@ impl Storage {
         &self.row(place)[column.offset..].as_chunks().0[..self.layout.stackings[reel].depth]
     }
 
-    /// Fills `value` with that of any column.
+    /// Fills `value` with the bytes of any column at `place`.
     pub fn read(&self, column: &Column, place: Place, value: &mut [u8]) {
         let Some(reel) = column.reel else {
             return value.copy_from_slice(self.value(column, place));
@@ -129,7 +129,7 @@ impl Storage {
         self.rings[place.ring].reels[reel].read(|at| u64::from_le_bytes(numbers[at]), value);
     }
 
-    /// Of a column that has no reel.
+    /// The bytes at `place` of a column that has no reel.
     #[inline(always)]
     pub fn value(&self, column: &Column, place: Place) -> &[u8] {
         let Some(observation) = column.shared_with else {
@@ -150,7 +150,7 @@ impl Storage {
         let state = &mut rings[ring];
         let start = (ring * *ring_len + state.cursor) * layout.row_bytes;
         let (rows, ahead) = rows[start..].split_at_mut(count * layout.row_bytes);
-        // The memory that comes next is on its way while a batch is written.
+        // The next rows are prefetched while a batch is written.
         let mut upcoming = ahead.get(1024..1024 + rows.len().min(2048)).unwrap_or_default();
         while count > 1 && !upcoming.is_empty() {
             prefetch(upcoming);
@@ -175,7 +175,8 @@ impl Storage {
         let [oldest, newest] = [self.stored(ring) as u64, 1].map(|age| {
             self.find(ring, written - age).expect("it is stored").slot * self.layout.row_bytes
         });
-        let (mut columns, reels) = (self.layout.columns.iter(), &mut self.rings[ring].reels);
+        let mut columns = self.layout.columns.iter();
+        let reels = &mut self.rings[ring].reels;
         fields.visit(|data| {
             let Some(&Column { reel: Some(reel), bytes, offset, .. }) = columns.next() else {
                 return;
@@ -220,9 +221,11 @@ impl Layout {
                     return records[column.offset..][..4]
                         .copy_from_slice(&column.narrowed(data).unwrap_or_default());
                 }
-                let (bytes, offset) = (column.bytes, column.offset);
+                let bytes = column.bytes;
+                let offset = column.offset;
                 with_copy!(bytes, copy => for row in 0..which.len() {
-                    let (from, to) = ((which.start + row) * bytes, row * stride + offset);
+                    let from = (which.start + row) * bytes;
+                    let to = row * stride + offset;
                     copy(&mut records[to..to + bytes], &data.bytes[from..from + bytes]);
                 });
             },
@@ -245,7 +248,8 @@ impl Successors {
         if self.bytes.rchunks(size).next().is_some_and(repeats) {
             self.steps.pop();
         }
-        // Dropping the overwritten ones only when they are an eighth of all keeps the cost constant.
+        // Dropping overwritten successors only when they are an eighth of all keeps the cost
+        // constant.
         let dead = self.steps.partition_point(|&old| old + ring_len as u64 <= step);
         if 8 * dead > self.steps.len() {
             self.steps.drain(..dead);

@@ -12,7 +12,7 @@ const CHILDREN: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct SumTree {
-    /// 0 for a slot that starts no complete window, and -0 for one that does but has no mass.
+    /// A slot that starts no complete window has 0. A slot whose window has no mass has -0.
     masses: Vec<f32>,
     sums: Levels,
     /// The least mass above 0, if it is wanted.
@@ -20,7 +20,8 @@ pub(super) struct SumTree {
     positive: usize,
 }
 
-/// From the parents of the leaves up to the root, each padded to whole families.
+/// The levels from the parents of the leaves up to the root, each padded to full groups of
+/// siblings.
 #[derive(Clone)]
 struct Levels(Vec<Vec<f64>>);
 
@@ -34,7 +35,7 @@ impl Levels {
         Self(levels)
     }
 
-    /// Recomputes the ancestors of `slots`, a level at a time so that none waits for another.
+    /// Recomputes the ancestors of `slots` a level at a time, so that no sum waits for another.
     #[inline(always)]
     fn refresh(
         &mut self,
@@ -44,7 +45,8 @@ impl Levels {
         combine: impl Fn(f64, f64) -> f64,
     ) {
         for parent in slots.iter().map(|slot| slot / LEAVES) {
-            let (family, mut pairs) = (&masses.as_chunks::<LEAVES>().0[parent], [0.0; CHILDREN]);
+            let family = &masses.as_chunks::<LEAVES>().0[parent];
+            let mut pairs = [0.0; CHILDREN];
             for (at, pair) in pairs.iter_mut().enumerate() {
                 *pair = combine(value(family[at]), value(family[at + CHILDREN]));
             }
@@ -52,10 +54,8 @@ impl Levels {
         }
         for height in 1..self.0.len() {
             let [below, level] = &mut self.0[height - 1..=height] else { unreachable!() };
-            let (families, shift) = (
-                below.as_chunks::<CHILDREN>().0,
-                LEAVES.ilog2() + CHILDREN.ilog2() * height as u32,
-            );
+            let families = below.as_chunks::<CHILDREN>().0;
+            let shift = LEAVES.ilog2() + CHILDREN.ilog2() * height as u32;
             let mut recompute = |node: usize| level[node] = pairwise(&families[node], &combine);
             match families.len() <= slots.len() {
                 true => (0..families.len()).for_each(recompute),
@@ -76,9 +76,10 @@ fn pairwise(x: &[f64; CHILDREN], combine: impl Fn(f64, f64) -> f64) -> f64 {
 }
 
 impl SumTree {
-    /// `None` if the memory is not to be had.
+    /// Gives `None` if memory has run out.
     pub fn new(slots: usize, tracks_minimum: bool) -> Option<Self> {
-        let (masses, parents) = (table(slots.next_multiple_of(LEAVES))?, slots.div_ceil(LEAVES));
+        let masses = table(slots.next_multiple_of(LEAVES))?;
+        let parents = slots.div_ceil(LEAVES);
         let minima = tracks_minimum.then(|| Levels::new(parents, f64::INFINITY));
         Some(Self { masses, sums: Levels::new(parents, 0.0), minima, positive: 0 })
     }
@@ -139,8 +140,8 @@ impl SumTree {
         }
     }
 
-    /// Turns each `(_, point)`, with a point from 0 up to the total, into `(slot, _)`. All go down
-    /// one level at a time, so that their cache misses overlap.
+    /// Turns each `(_, point)`, with a point from 0 up to the total, into `(slot, _)`. All searches
+    /// descend one level at a time, so that their cache misses overlap.
     pub fn locate(&self, searches: &mut [(usize, f64)]) {
         searches.iter_mut().for_each(|search| search.0 = 0);
         for (height, level) in self.sums.0.iter().enumerate().rev().skip(1) {
@@ -159,23 +160,26 @@ impl SumTree {
     }
 }
 
-/// Moves to the child that holds the point, never to one without mass.
+/// Moves to the child that holds the point, and never to a child without mass.
 #[inline(always)]
 fn descend<T: Copy + Into<f64>, const N: usize>(
     children: &[T; N],
     (node, point): &mut (usize, f64),
 ) {
-    let (mut starts, mut start, mut child) = ([0.0; N], 0.0, 0);
+    let mut starts = [0.0; N];
+    let mut start = 0.0;
+    let mut child = 0;
     for next in 1..N {
         start += children[next - 1].into();
         starts[next] = start;
         child += usize::from(start <= *point);
     }
-    // Rounding can carry the point past the last child that has any.
+    // Rounding can carry the point past the last child that has any mass.
     while children[child].into() == 0.0 && child > 0 {
         child -= 1;
     }
-    (*node, *point) = (*node * N + child, *point - starts[child]);
+    *node = *node * N + child;
+    *point -= starts[child];
 }
 
 #[cfg(test)]
@@ -186,7 +190,8 @@ mod tests {
 
     #[test]
     fn a_million_updates_leave_no_drift() {
-        let (mut tree, mut rng) = (SumTree::new(1000, true).unwrap(), Key::new(0).into_rng());
+        let mut tree = SumTree::new(1000, true).unwrap();
+        let mut rng = Key::new(0).into_rng();
         for update in 0..1_000_000 {
             tree.set(update % 3, Some(10f32.powf(rng.uniform(-6.0, 6.0))));
         }

@@ -12,11 +12,11 @@ use super::{Field, FieldMut};
 pub struct Transition<O = Array, A = Array, R = Array, F = Array> {
     /// What the agent saw.
     pub observation: O,
-    /// What it did.
+    /// The action that the agent took.
     pub action: A,
-    /// What that earned: an `f32`.
+    /// What the action earned: an `f32`.
     pub reward: R,
-    /// What it led to, before any reset.
+    /// What the action led to, before any reset.
     pub next_observation: O,
     /// Whether the task ended there: a `bool`.
     pub terminated: F,
@@ -28,7 +28,8 @@ impl<O: Clone> Transition<O> {
     /// An example record, with observations and actions of these shapes and types. An observation
     /// may be any tree, such as [`Observations`](keyfold_envs::Observations).
     pub fn like(observation: O, action: Array) -> Self {
-        let (reward, [terminated, truncated]) = (Array::from(0.0), [false; 2].map(Array::from));
+        let reward = Array::from(0.0);
+        let [terminated, truncated] = [false; 2].map(Array::from);
         Self {
             observation: observation.clone(),
             action,
@@ -41,7 +42,7 @@ impl<O: Clone> Transition<O> {
 }
 
 impl Transition {
-    /// An example record for an environment's spaces. Panics if one is a dictionary.
+    /// An example record for an environment's spaces. Panics if either space is a dictionary.
     ///
     /// ```
     /// # use keyfold_rl::{envs::*, replay::Transition};

@@ -1,11 +1,11 @@
-//! A checkpoint of version 1 as one of today.
+//! Migrating a checkpoint of version 1 as it is read.
 
 use super::Snapshot;
 
 /// Version 1 told what was learnt by the names of the fields around it.
 const LEARNT_FIELDS: [&str; 3] = ["params", "targets", "moments"];
 
-/// SAC and TD3 kept their exploration noise in the agent. A user's copy of them may still.
+/// SAC and TD3 kept their exploration noise in the agent. A user's copy of them may still do so.
 const MOVED: [(&str, &str); 3] = [
     ("state.agent.sde.0", "state.exploration.sde.weights"),
     ("state.agent.sde.1", "state.exploration.sde.key"),

@@ -20,7 +20,7 @@ pub use self::parts::part_number;
 pub use self::streams::{Stream, StreamIndex};
 use crate::{Fault, FileError};
 
-/// Safetensors keeps its metadata in no order, so all of ours is one entry of JSON.
+/// Safetensors keeps its metadata in no order, so all of keyfold's metadata is one entry of JSON.
 const METADATA_KEY: &str = "keyfold";
 /// The entry of a checkpoint that lists its parameters, targets and running statistics.
 const LEARNT: &str = "learnt";
@@ -58,7 +58,7 @@ pub trait Saved {
     /// Becomes what a value of the same structure saved.
     fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault>;
 
-    /// Its [`Trained`](tree::Trained) leaves, in order. A run's digest covers these.
+    /// The [`Trained`](tree::Trained) leaves, in order. A run's digest covers these leaves.
     fn parameters(&self) -> Vec<Array> {
         Vec::new()
     }
@@ -82,7 +82,8 @@ impl<T: Tree> Saved for T {
             if matches!(kind, Some(Kind::Trained | Kind::Target | Kind::Running)) {
                 snapshot.learnt.insert(name.clone());
             }
-            let ((dtype, shape), bytes) = (stored_form(&leaf), leaf.as_bytes().to_vec());
+            let (dtype, shape) = stored_form(&leaf);
+            let bytes = leaf.as_bytes().to_vec();
             snapshot.entries.insert(name, Entry { dtype, shape, bytes });
         }
     }
@@ -117,9 +118,9 @@ pub struct Snapshot {
     learnt: BTreeSet<String>,
     /// Plain data that the file's metadata shows.
     pub(crate) about: serde_json::Value,
-    /// Where the parts of its streams are, if it may have any.
+    /// The folder of the parts that hold the snapshot's streams, if it may have streams.
     folder: Option<PathBuf>,
-    /// The file that one of those could not be written to, and why.
+    /// A part that could not be written, and why.
     failure: Option<(PathBuf, String)>,
 }
 
@@ -165,7 +166,7 @@ impl View for &Entry {
 #[derive(Clone, Copy)]
 pub(crate) struct Format(pub &'static str, pub u32);
 
-/// Version 1 is migrated as it is read. It and version 2 lack some plain data, which has defaults.
+/// Version 1 is migrated as it is read. Versions 1 and 2 lack some plain data, which has defaults.
 const CHECKPOINT: Format = Format("checkpoint", 3);
 
 #[derive(Serialize, Deserialize)]
@@ -201,7 +202,7 @@ impl Snapshot {
             .map_err(|error| format!("in its `{name}`, {error}"))?)
     }
 
-    /// Writes a checkpoint, which replaces `path` only once it is whole and on the disk.
+    /// Writes a checkpoint, which replaces `path` only once it is complete and on the disk.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         self.check_parts_beside(path.as_ref())?;
         self.write(path.as_ref(), CHECKPOINT)
@@ -226,12 +227,12 @@ impl Snapshot {
         self.entries.values().map(|entry| entry.bytes.len() / entry.dtype.size()).sum()
     }
 
-    /// Adds the list of its learnt entries, once they are all there.
+    /// Adds the list of the learnt entries. They must all be there.
     pub(crate) fn list_learnt(&mut self) {
         self.put_data(LEARNT, &self.learnt.clone());
     }
 
-    /// Replaces its learnt entries by those of `other`, which has listed its own.
+    /// Replaces the learnt entries by the entries that `other` lists as learnt.
     pub(crate) fn adopt(&mut self, other: &Self) -> Result<(), Fault> {
         let theirs: BTreeSet<String> = other.data(LEARNT)?;
         if let Some(extra) = theirs.iter().find(|name| !self.entries.contains_key(*name)) {
@@ -244,8 +245,8 @@ impl Snapshot {
                 let convert = || {
                     Array::from_bytes(&entry.bytes, &entry.shape[..], entry.dtype).astype(own.dtype)
                 };
-                (entry.bytes, entry.dtype) =
-                    (with_default_device(Device::default(), convert).as_bytes().into(), own.dtype);
+                entry.bytes = with_default_device(Device::default(), convert).as_bytes().into();
+                entry.dtype = own.dtype;
             }
             entry.check(name, own.dtype, &own.shape)?;
             *own = entry;

@@ -1,4 +1,5 @@
-//! The files that streams are written to. Each only ever grows, so no write harms a checkpoint.
+//! Parts are the files that streams are written to. A part only grows, so no write harms a
+//! checkpoint.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -14,17 +15,18 @@ use crate::{Fault, FileError};
 const BLOCK: usize = 1 << 18;
 const DAMAGED: &str = "it is cut off or damaged";
 
-/// The start of a file of runs. Each is a stream's index, a position, a length and then the bytes.
+/// The valid start of a part's file. Each record in it is a stream's index, a position, a length
+/// and then the bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Part {
     pub number: u64,
     len: u64,
     crc32c: u32,
-    /// From the first to the last position that it has of each stream.
+    /// For each stream, the range from the first to the last position that the part has.
     pub ranges: Vec<Range<u64>>,
 }
 
-/// That of the part at `path`, if that is one's name.
+/// The number of the part at `path`, if `path` names a part.
 pub fn part_number(path: &Path) -> Option<u64> {
     let name = path.file_name()?.to_str()?;
     name.strip_prefix("checkpoint-part-")?.strip_suffix(".bin")?.parse().ok()
@@ -35,7 +37,8 @@ impl Part {
         folder.join(format!("checkpoint-part-{}.bin", self.number))
     }
 
-    /// Hands `take` what it has from the start of each `wanted` range on, and shortens those.
+    /// Hands `take` the part's bytes from the start of each `wanted` range on, and shortens the
+    /// ranges.
     pub fn read(
         &self,
         folder: &Path,
@@ -44,7 +47,8 @@ impl Part {
     ) -> Result<(), Fault> {
         let mut read = || -> Result<(), Fault> {
             let mut file = BufReader::new(File::open(self.path(folder))?).take(self.len);
-            let (mut crc32c, mut block) = (0, vec![0; BLOCK]);
+            let mut crc32c = 0;
+            let mut block = vec![0; BLOCK];
             let mut fill = |file: &mut io::Take<_>, bytes: &mut [u8]| {
                 Read::read_exact(file, bytes)
                     .map_err(|_| DAMAGED)
@@ -66,21 +70,21 @@ impl Part {
                     }
                 }
             }
-            let is_whole = crc32c == self.crc32c && self.ranges.len() == wanted.len();
-            Ok(is_whole.then_some(()).ok_or(DAMAGED)?)
+            let is_intact = crc32c == self.crc32c && self.ranges.len() == wanted.len();
+            Ok(is_intact.then_some(()).ok_or(DAMAGED)?)
         };
         Ok(read()
             .map_err(|cause| format!("its part {}: {cause}", self.path(Path::new("")).display()))?)
     }
 }
 
-/// Adds to the last of some parts, and to new ones as each grows to a `limit`.
+/// Appends to the last part, and starts a new part whenever the last has grown to a `limit`.
 pub(super) struct Writer<'a> {
     folder: &'a Path,
     parts: &'a mut Vec<Part>,
     streams: usize,
     limit: u64,
-    /// That of the last part, once it has been opened.
+    /// The file of the last part, once it has been opened.
     file: Option<BufWriter<File>>,
 }
 
@@ -104,7 +108,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Leaves all that it has written on the disk.
+    /// Flushes everything to the disk.
     pub fn close(mut self) -> Result<(), FileError> {
         self.sync().map_err(|cause| self.blame(cause))
     }
@@ -115,12 +119,13 @@ impl<'a> Writer<'a> {
         let (Some(part), Some(file)) = (self.parts.last_mut(), &mut self.file) else {
             unreachable!("one has just been opened")
         };
-        let (start, end) = (range.start, range.end.min(range.start + self.limit - part.len));
+        let start = range.start;
+        let end = range.end.min(range.start + self.limit - part.len);
         let header = [index as u64, start, end - start];
         for bytes in [bytemuck::cast_slice(&header)].into_iter().chain(stream.within(start..end)) {
             file.write_all(bytes)?;
-            (part.len, part.crc32c) =
-                (part.len + bytes.len() as u64, crc32c_append(part.crc32c, bytes));
+            part.len += bytes.len() as u64;
+            part.crc32c = crc32c_append(part.crc32c, bytes);
         }
         let own = &mut part.ranges[index];
         *own = if own.is_empty() { start } else { own.start }..end;
@@ -132,7 +137,7 @@ impl<'a> Writer<'a> {
             if self.file.is_some() {
                 return Ok(());
             }
-            // What a kill has left after its end stays there.
+            // Any bytes that a kill has left after the part's end stay there.
             let file = File::options().append(true).open(part.path(self.folder))?;
             if file.metadata()?.len() == part.len {
                 self.file = Some(BufWriter::with_capacity(BLOCK, file));

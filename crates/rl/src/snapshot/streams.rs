@@ -1,7 +1,7 @@
 //! Bytes that grow at one end and expire at the other, such as a buffer's steps or a log.
 //!
-//! Each is written once, to [parts](super::parts) beside the checkpoints, and a checkpoint lists the
-//! parts that it needs. `docs/runs.md` describes the format.
+//! Each byte is written once, to [parts](super::parts) beside the checkpoints, and a checkpoint
+//! lists the parts that it needs. `docs/runs.md` describes the format.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -14,21 +14,21 @@ use super::Snapshot;
 use super::parts::{Part, Writer};
 use crate::{Fault, FileError};
 
-/// How the name of an entry ends that is an [`Index`].
+/// The name of an entry that is an [`Index`] ends in this.
 const INDEX: &str = ".$streams";
 /// Fewer bytes are not worth a file of their own.
 const LEAST_STREAMED: u64 = 1 << 14;
-/// A part is full with this share of what is kept, which bounds both their number and what has
-/// expired in them.
+/// A part is full once it has this share of the kept bytes. That bounds both the number of parts
+/// and their expired bytes.
 const PARTS: u64 = 8;
 const SHORTEST_PART: u64 = 1 << 20;
 
 /// What is kept of a stream. No byte at a position ever changes.
 #[derive(Debug)]
 pub struct Stream<'a> {
-    /// The position of the first.
+    /// The position of the first byte.
     pub start: u64,
-    /// All of them, in order.
+    /// All kept bytes, in order.
     pub pieces: Vec<&'a [u8]>,
 }
 
@@ -57,8 +57,8 @@ struct Index {
     parts: Vec<Part>,
 }
 
-/// What of its owner's streams is on the disk, and in which folder. A clone goes its own way, so
-/// it starts with nothing.
+/// Which bytes of its owner's streams are on the disk, and in which folder. A clone of the owner
+/// changes independently, so a clone of the index starts empty.
 #[derive(Debug, Default)]
 pub struct StreamIndex(Mutex<Option<(PathBuf, Index)>>);
 
@@ -69,7 +69,7 @@ impl Clone for StreamIndex {
 }
 
 impl Index {
-    /// Writes what its parts lack of `streams`, and forgets the parts that have expired.
+    /// Writes the bytes of `streams` that the parts lack, and forgets the parts that have expired.
     fn update(&mut self, folder: &Path, streams: &[Stream]) -> Result<(), FileError> {
         self.kept = streams.iter().map(Stream::range).collect();
         let Self { kept, parts } = self;
@@ -99,8 +99,9 @@ impl Snapshot {
         Self { folder: Some(folder.to_owned()), ..Self::default() }
     }
 
-    /// Writes what is new in `streams` since they were last `written`, and returns whether it has.
-    /// If not, they are the caller's to store. A failure is reported when the snapshot is saved.
+    /// Writes what is new in `streams` since they were last `written`, and returns whether it has
+    /// done so. Otherwise the caller must store them. A failure is reported when the snapshot is
+    /// saved.
     pub fn stream(&mut self, name: &str, written: &StreamIndex, streams: &[Stream]) -> bool {
         let total: u64 = streams.iter().map(Stream::range).map(|it| it.end - it.start).sum();
         let Some(folder) = self.folder.clone().filter(|_| total >= LEAST_STREAMED) else {
@@ -122,7 +123,7 @@ impl Snapshot {
         true
     }
 
-    /// The positions that it has of the streams under `name`, if it has such.
+    /// The kept positions of the streams under `name`, if there are any streams of that name.
     pub fn streams(&self, name: &str) -> Result<Option<Vec<Range<u64>>>, Fault> {
         self.check_written()?;
         let name = format!("{name}{INDEX}");
@@ -135,7 +136,8 @@ impl Snapshot {
         name: &str,
         mut take: impl FnMut(usize, u64, &[u8]),
     ) -> Result<StreamIndex, Fault> {
-        let (index, folder) = (self.data::<Index>(&format!("{name}{INDEX}"))?, self.folder());
+        let index = self.data::<Index>(&format!("{name}{INDEX}"))?;
+        let folder = self.folder();
         let mut wanted = index.kept.clone();
         for part in &index.parts {
             part.read(folder, &mut wanted, &mut take)?;
@@ -146,7 +148,7 @@ impl Snapshot {
         }
     }
 
-    /// Reads all of its parts, to see that they are whole.
+    /// Reads all of the snapshot's parts, to check that they are intact.
     pub fn verify(&self) -> Result<(), Fault> {
         self.streamed().try_for_each(|name| self.read_streams(name, |_, _, _| {}).map(drop))
     }

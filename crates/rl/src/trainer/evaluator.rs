@@ -11,22 +11,25 @@ pub(super) struct Evaluator {
     factory: EnvFactory,
     plan: EvaluationPlan,
     keys: KeyStream,
-    /// Those of the last evaluation, in case they can be used again.
+    /// The last evaluation's environments, in case they can be used again.
     envs: Option<VecEnv>,
-    /// Whether they and the training environments are never open at once.
+    /// Whether these environments and the training environments are never open at once.
     takes_turns: bool,
 }
 
 impl Evaluator {
     pub fn new(factory: &EnvFactory, key: Key) -> Self {
-        let (factory, plan, keys) = (factory.clone(), EvaluationPlan::new(20), key.into_stream());
+        let factory = factory.clone();
+        let plan = EvaluationPlan::new(20);
+        let keys = key.into_stream();
         Self { factory, plan, keys, envs: None, takes_turns: false }
     }
 }
 
 impl<A: Algorithm> Trainer<A> {
-    /// Has it evaluate in environments from `factory`, as `plan` says. If they `take_turns`, the
-    /// training environments are closed meanwhile, as they are anyway if both cannot be opened.
+    /// Makes the trainer evaluate in environments from `factory`, as `plan` says. With
+    /// `take_turns`, the training environments are closed during an evaluation. They are closed
+    /// anyway if both kinds cannot be open at once.
     ///
     /// ```
     /// # use keyfold_rl::{*, envs::*};
@@ -43,13 +46,14 @@ impl<A: Algorithm> Trainer<A> {
         plan: EvaluationPlan,
         take_turns: bool,
     ) -> Self {
-        let (factory, takes_turns) = (factory.clone(), take_turns);
+        let factory = factory.clone();
+        let takes_turns = take_turns;
         self.evaluator = Evaluator { factory, plan, envs: None, takes_turns, ..self.evaluator };
         self
     }
 
-    /// Plays `episodes` episodes, greedily unless its plan is sampled, in new environments, from starts that depend only on the
-    /// seed and the step.
+    /// Plays `episodes` episodes in new environments, from starts that depend only on the seed and
+    /// the step. The actions are greedy unless the trainer's plan samples them.
     pub fn evaluate(&self, episodes: usize) -> Result<Evaluation, TrainError> {
         let plan = EvaluationPlan { episodes, ..self.evaluator.plan };
         with_default_device(self.device, || {
@@ -59,38 +63,39 @@ impl<A: Algorithm> Trainer<A> {
         })
     }
 
-    /// As [`Self::evaluate`], by its [plan](Self::evaluating_in), and in the last evaluation's
-    /// environments if it can. It asks at each step whether it `goes_on`, and gives nothing if not.
+    /// As [`Self::evaluate`], by the trainer's [plan](Self::evaluating_in), and in the last
+    /// evaluation's environments if possible. It gives `None` as soon as `continues` returns false,
+    /// which it asks at each step.
     pub fn evaluate_while(
         &mut self,
-        goes_on: impl FnMut() -> bool,
+        continues: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
-        self.evaluate_by(self.evaluator.plan, goes_on)
+        self.evaluate_by(self.evaluator.plan, continues)
     }
 
-    /// As [`Self::evaluate_while`], from the same starts, with drawn actions whatever its plan says.
+    /// As [`Self::evaluate_while`], from the same starts, but always with sampled actions.
     pub fn evaluate_sampled_while(
         &mut self,
-        goes_on: impl FnMut() -> bool,
+        continues: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
-        self.evaluate_by(EvaluationPlan { is_sampled: true, ..self.evaluator.plan }, goes_on)
+        self.evaluate_by(EvaluationPlan { is_sampled: true, ..self.evaluator.plan }, continues)
     }
 
     fn evaluate_by(
         &mut self,
         plan: EvaluationPlan,
-        goes_on: impl FnMut() -> bool,
+        continues: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
         with_default_device(self.device, || {
             let mut envs = self.evaluation_envs()?;
-            let played = self.play(plan, &mut envs, goes_on)?;
+            let played = self.play(plan, &mut envs, continues)?;
             self.evaluator.envs = Some(envs).filter(|_| !self.evaluator.takes_turns);
             Ok(played)
         })
     }
 
-    /// Whether training went on with new episodes after an evaluation, since it had to close
-    /// environments that could not go on.
+    /// Whether training continued with new episodes after an evaluation, because the evaluation
+    /// closed environments whose state could not be restored.
     pub fn has_lost_episodes(&self) -> bool {
         self.has_lost_episodes
     }
@@ -115,15 +120,15 @@ impl<A: Algorithm> Trainer<A> {
         &self,
         plan: EvaluationPlan,
         envs: &mut VecEnv,
-        mut goes_on: impl FnMut() -> bool,
+        mut continues: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
         let mut player = Player::new(self.policy());
         if plan.is_sampled {
-            // The environments take their keys from this one by their indices, which are lower.
+            // The environments derive their keys from this key by their indices, which are lower.
             player = player.sampling(self.evaluator.keys.get(self.steps()).fold_in(u32::MAX));
         }
         EvaluationPlan { longest_seen: self.longest_episode(), ..plan }
-            .play_in(envs, |seen, starts| goes_on().then(|| player.act(seen, starts)))
+            .play_in(envs, |seen, starts| continues().then(|| player.act(seen, starts)))
             .map_err(|error| self.blame(error.into()))
     }
 }

@@ -33,7 +33,8 @@ const STEPS_TO_JUDGE: u64 = 10_000;
 /// never changes it.
 pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     algorithm: A,
-    /// `None` after a step has failed, unless an environment did and the algorithm kept it.
+    /// This is `None` after a step has failed, unless an environment failed and the algorithm kept
+    /// its state.
     state: Option<A::State>,
     /// The rest of an iteration that has begun, while a stack makes its call.
     pending: Option<PendingStep<A::State>>,
@@ -42,13 +43,13 @@ pub struct Trainer<A: Algorithm = AnyAlgorithm> {
     envs: VecEnv,
     factory: EnvFactory,
     evaluator: Evaluator,
-    /// Whether its episodes were lost when its environments last had to close.
+    /// Whether episodes were lost when the environments last had to close.
     has_lost_episodes: bool,
     record: Record,
     /// The device of the state. For a compiled iteration that is the CPU, wherever it computes.
     device: Device,
     threads: usize,
-    /// Whether all of some arrays are finite.
+    /// Tells whether all of some arrays are finite, in one call.
     are_finite: Compiled<Vec<Array>, Array>,
 }
 
@@ -134,15 +135,15 @@ impl<A: Algorithm> Trainer<A> {
         })
     }
 
-    /// Lets the learning of large networks use up to `threads` threads, which changes no result.
-    /// The environments have [their own setting](EnvFactory::with_threads).
+    /// Lets large networks learn on up to `threads` threads, which changes no result. The
+    /// environments have [their own setting](EnvFactory::with_threads).
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
 
-    /// Runs one iteration. After an error the run is over, and using its state panics unless it
-    /// [has one](Self::has_state).
+    /// Runs one iteration. After an error the run is over, and using its state panics unless the
+    /// trainer still [has a state](Self::has_state).
     pub fn step(&mut self) -> Result<(), TrainError> {
         self.reopen_envs()?;
         let state = self.state.take().expect(FAILED);
@@ -243,18 +244,21 @@ impl<A: Algorithm> Trainer<A> {
         with_default_device(self.device, || self.algorithm.abandon_episodes(state));
     }
 
-    /// Whether it can give a policy and a snapshot. After an environment has failed, the built-in
-    /// algorithms still can: of the last step that they learnt from, to go on with new episodes.
+    /// Whether the trainer can give a policy and a snapshot. After an environment has failed, the
+    /// built-in algorithms keep the state of the last step that they learnt from. A run continues
+    /// from that state with new episodes.
     pub fn has_state(&self) -> bool {
         self.state.is_some()
     }
 
-    /// Whether its environments can save their state, so that a snapshot goes on exactly.
+    /// Whether the environments can save their state, so that a run continues exactly from a
+    /// snapshot.
     pub fn saves_exactly(&mut self) -> Result<bool, TrainError> {
         Ok(self.envs.save()?.is_exact())
     }
 
-    /// Finite parameters can still be so large that an action is not.
+    /// An action that is not finite counts as divergence, since finite parameters can be large
+    /// enough to cause it.
     fn blame(&self, error: TrainError) -> TrainError {
         match error {
             TrainError::Env(error) if error.cause.is::<NonFiniteAction>() => {
@@ -283,8 +287,8 @@ impl<A: Algorithm> Trainer<A> {
         self.fill(Snapshot::default())
     }
 
-    /// As [`Self::snapshot`], to be saved in `folder`. A replay buffer is not copied: what is new in
-    /// it since the last call is written there now, to files that the snapshot names.
+    /// As [`Self::snapshot`], to be saved in `folder`. A replay buffer is not copied. Its new steps
+    /// since the last call are written to `folder` now, in files that the snapshot names.
     pub fn snapshot_in(&mut self, folder: impl AsRef<Path>) -> Result<Snapshot, TrainError> {
         self.fill(Snapshot::streaming_to(folder.as_ref()))
     }
@@ -297,18 +301,19 @@ impl<A: Algorithm> Trainer<A> {
         Ok(snapshot)
     }
 
-    /// Goes on from the snapshot of a trainer that was made with the same arguments.
+    /// Continues from the snapshot of a trainer that was made with the same arguments.
     ///
-    /// Returns whether it does so exactly. If the environments cannot save their state, it is with
-    /// new episodes, and otherwise [`Self::unrestored`] names what is missing. After an error the run
-    /// is over.
+    /// Returns whether the run continues exactly. If the environments cannot save their state, it
+    /// continues with new episodes. Otherwise [`Self::unrestored`] names what is missing. After an
+    /// error the run is over.
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<bool, Fault> {
         let mut state = self.state.take().expect(FAILED);
         with_default_device(self.device, || state.restore_from(snapshot, "state"))?;
         let envs: SavedEnvs = snapshot.data("envs")?;
         let is_exact = with_default_device(self.device, || self.envs.restore(envs))?;
         self.steps = self.algorithm.steps(&state, &self.envs);
-        (self.record, self.state) = (snapshot.data("record")?, Some(state));
+        self.record = snapshot.data("record")?;
+        self.state = Some(state);
         if !is_exact {
             self.abandon_episodes();
         }
@@ -318,7 +323,8 @@ impl<A: Algorithm> Trainer<A> {
     /// Takes over the networks and the normalisers' statistics from the snapshot of another run,
     /// and nothing else. They must have the same shapes.
     pub fn init_from(&mut self, other: &Snapshot) -> Result<(), Fault> {
-        let (state, mut own) = (self.state.as_mut().expect(FAILED), Snapshot::default());
+        let state = self.state.as_mut().expect(FAILED);
+        let mut own = Snapshot::default();
         with_default_device(self.device, || {
             state.save_in(&mut own, "state");
             own.adopt(other)?;
@@ -326,8 +332,8 @@ impl<A: Algorithm> Trainer<A> {
         })
     }
 
-    /// Takes over the network of `policy`, for its target too, and its statistics of observations.
-    /// The networks must have the same layers.
+    /// Takes over the network of `policy` and its statistics of observations, and copies the
+    /// network to any target. The networks must have the same layers.
     pub fn init_from_policy(&mut self, policy: &Policy) -> Result<(), Fault> {
         let own = self.policy();
         let given =
@@ -370,8 +376,9 @@ impl<A: Algorithm> Trainer<A> {
         self.record.longest
     }
 
-    /// The latest of the algorithm's metrics, and of the last 100 episodes `rollout/ep_rew_mean`,
-    /// `rollout/ep_len_mean` and any `rollout/success_rate` and `rollout/ep_learner_rew_mean`.
+    /// The latest value of each of the algorithm's metrics. The last 100 episodes give
+    /// `rollout/ep_rew_mean`, `rollout/ep_len_mean`, and any `rollout/success_rate` and
+    /// `rollout/ep_learner_rew_mean`.
     pub fn metrics(&self) -> BTreeMap<String, f64> {
         let learning = self.record.learning.iter();
         let mut metrics: BTreeMap<String, f64> =
@@ -388,8 +395,8 @@ impl<A: Algorithm> Trainer<A> {
         metrics
     }
 
-    /// As [`Self::metrics`], and under `env/` the means of the environments' own since those were
-    /// last [taken](Self::take_metrics).
+    /// As [`Self::metrics`], with the environments' own metrics under `env/`. Those are means since
+    /// they were last [taken](Self::take_metrics).
     pub fn all_metrics(&self) -> BTreeMap<String, f64> {
         let own = self.envs.metrics().into_iter();
         own.map(|(name, mean)| (format!("env/{name}"), mean)).chain(self.metrics()).collect()
@@ -402,18 +409,20 @@ impl<A: Algorithm> Trainer<A> {
         all
     }
 
-    /// What its environments have shown that may keep it from learning, in sentences for the user.
+    /// Sentences for the user about anything that the environments have shown which may prevent
+    /// learning.
     pub fn notes(&mut self) -> Vec<String> {
         let enough = STEPS_TO_JUDGE.min(self.planned_steps());
         self.envs.notes(enough)
     }
 
-    /// What the latest [`Self::restore`] could not bring back, although the episodes go on.
+    /// What the latest [`Self::restore`] could not bring back, although the episodes continue.
     pub fn unrestored(&self) -> Vec<String> {
         self.envs.unrestored()
     }
 
-    /// As [`Evaluation::success_rate`], and 0 for a task that speaks only of its successes.
+    /// As [`Evaluation::success_rate`], but 0 if none of `played` succeeded in a task that reports
+    /// only successes.
     pub fn success_rate(&self, played: &Evaluation) -> Option<f64> {
         played.success_rate().or(self.record.has_a_goal.then_some(0.0))
     }
@@ -435,7 +444,8 @@ impl<A: Algorithm> Trainer<A> {
 
     /// The SHA-256 of the parameters' bytes, in hexadecimal.
     pub fn digest(&self) -> String {
-        let (mut hasher, parameters) = (Sha256::new(), self.parameters());
+        let mut hasher = Sha256::new();
+        let parameters = self.parameters();
         read_back(&parameters);
         parameters.iter().for_each(|leaf| hasher.update(leaf.as_bytes()));
         format!("{:x}", hasher.finalize())
