@@ -247,7 +247,7 @@ fn a_device_that_is_not_there_is_refused_with_the_remedy() {
 #[test]
 fn a_stacked_run_has_the_same_bits_beside_other_neighbours_and_after_they_leave() {
     let config = config("env: 'array:CartPole-v1', algorithm: a2c, a2c: { rollout_steps: 4 }", 96);
-    let short = ["total_steps=32", "a2c.gamma=0.5", "a2c.learning_rate=0.01", "seed=9"];
+    let short = ["total_steps=32", "a2c.gamma=0.93", "a2c.learning_rate=0.003", "seed=9"];
     let [with_twin, with_stranger] =
         [config.clone(), config.with(&short).unwrap()].map(|neighbour| {
             let mut stack =

@@ -19,7 +19,7 @@ use crate::{exit, finished, keyfold, results};
 
 /// Eight iterations of 32 steps.
 const SHORT: &str = "{ env: 'array:CartPole-v1', algorithm: ppo, total_steps: 256, num_envs: 4, normalize: {},
-    network: { hidden: [5] }, eval: { episodes: 1 }, ppo: { rollout_steps: 8, epochs: 1, optimizer: sgd, learning_rate: 0.01 } }";
+    network: { hidden: [5] }, eval: { episodes: 1 }, ppo: { rollout_steps: 8, epochs: 1, optimizer: sgd, learning_rate: 0.003 } }";
 
 /// A supervisor that hears the steps after each iteration, and says whether to interrupt the run.
 struct Script {

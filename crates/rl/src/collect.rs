@@ -155,7 +155,7 @@ impl Environments for TracedEnvs<'_> {
     }
 
     fn progress(&self, setup: &Setup) -> Array {
-        self.states.steps.astype(DType::F32) * setup.num_envs / setup.total_steps as f64
+        self.states.steps.astype(DType::F32) * setup.progress(setup.num_envs as u64)
     }
 
     fn if_due<T: Tree>(
