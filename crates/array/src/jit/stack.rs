@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use keyfold_backend::{Buffer, Device};
 
 use super::jit;
+use crate::array::Data;
 use crate::graph::Graph;
+use crate::mirror::Mirror;
 use crate::passes::{constants, hollow, lift, simplify, without_complex};
 use crate::primitives::Constant;
 use crate::targets::cpu::{fold, settled};
@@ -60,6 +62,9 @@ impl Function {
 pub struct Call {
     pub(super) function: Arc<Function>,
     pub(super) inputs: Vec<Array>,
+    /// If the inputs are exactly the first outputs of an earlier result, as a state's are, that result
+    /// takes their place. The stack then need not look at each input of each call.
+    pub(super) continues: Option<CallResult>,
     /// Which of its caller's signatures it has.
     pub(super) signature: usize,
     pub(super) stack_size: Option<usize>,
@@ -81,7 +86,7 @@ impl Call {
 
 impl std::fmt::Debug for Call {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Call").field("inputs", &self.inputs.len()).finish_non_exhaustive()
+        f.debug_struct("Call").finish_non_exhaustive()
     }
 }
 
@@ -92,6 +97,24 @@ pub struct CallResult {
     pub(super) outputs: Arc<[Arc<Array>]>,
     pub(super) row: usize,
     pub(super) signature: usize,
+}
+
+impl CallResult {
+    /// This call's row of each output.
+    pub(super) fn rows(&self) -> impl Iterator<Item = Data> {
+        self.outputs.iter().map(|output| Data::Mirrored(Mirror::of_row(output, self.row)))
+    }
+
+    /// Whether `leaves` are this call's rows of the first outputs.
+    pub(super) fn starts_with(&self, leaves: &[Array]) -> bool {
+        let is_row = |(leaf, output)| is_row_of(leaf, output, self.row);
+        leaves.len() <= self.outputs.len() && leaves.iter().zip(&*self.outputs).all(is_row)
+    }
+}
+
+fn is_row_of(leaf: &Array, stacked: &Arc<Array>, row: usize) -> bool {
+    let place = leaf.mirror().and_then(|mirror| mirror.row.as_ref());
+    place.is_some_and(|(own, index)| Arc::ptr_eq(own, stacked) && *index == row)
 }
 
 /// A fixed number of rows, and the programs that have been compiled for them.
@@ -117,49 +140,82 @@ impl Stack {
     ///
     /// A row without a call is masked: it is computed too, and nobody gets its result. So a caller
     /// that leaves causes no compilation, and moves no data.
-    pub fn run(&mut self, calls: Vec<(usize, Call)>) -> Vec<CallResult> {
-        let mut by_row = vec![&calls[0].1; self.size];
-        calls.iter().for_each(|(row, call)| by_row[*row] = call);
+    pub fn run(&mut self, mut calls: Vec<(usize, Call)>) -> Vec<CallResult> {
         let fits = |program: &Program| {
             calls.iter().all(|(row, call)| Arc::ptr_eq(&program.functions[*row], &call.function))
         };
         let at = self.programs.iter().position(fits).unwrap_or_else(|| {
             self.programs.truncate(KEPT_PROGRAMS - 1);
-            let functions = by_row.iter().map(|call| call.function.clone());
+            let functions = self.by_row(&calls).into_iter().map(|call| call.function.clone());
             self.programs.insert(0, Program::new(functions.collect()));
             0
         });
+        let mut inputs = self.earlier_outputs(&calls).unwrap_or_else(|| self.gather(&mut calls));
         let program = &self.programs[at];
-        let device = program.functions[0].device;
+        inputs.extend_from_slice(&program.constants);
 
-        let column = |at: usize| by_row.iter().map(move |call| &call.inputs[at]);
-        let stacked: Vec<Option<Array>> =
-            (0..by_row[0].inputs.len()).map(|at| self.already_stacked(&calls, at)).collect();
-        let loose = (0..stacked.len()).filter(|&at| stacked[at].is_none());
-        read_back(&Vec::from_iter(loose.flat_map(column).cloned()));
-        let inputs = stacked.into_iter().enumerate().map(|(at, stacked)| {
-            let rows = column(at).map(Array::as_bytes);
-            stacked.unwrap_or_else(|| stack(&by_row[0].inputs[at].ty, rows, device))
-        });
-        let inputs = inputs.chain(program.constants.clone()).collect();
-
-        // Once the calls' rows are dropped, the stacked inputs can be updated in place.
+        // Once the calls are dropped, the stacked inputs can be updated in place.
         let places = Vec::from_iter(calls.into_iter().map(|(row, call)| (row, call.signature)));
-        let outputs = with_default_device(device, || (program.compiled)(inputs));
+        let outputs =
+            with_default_device(program.functions[0].device, || (program.compiled)(inputs));
         let outputs: Arc<[_]> = outputs.into_iter().map(Arc::new).collect();
         let result = |(row, signature)| CallResult { outputs: outputs.clone(), row, signature };
         places.into_iter().map(result).collect()
     }
 
-    /// An earlier output in which input `at` of every call lies in the call's row, if there is one.
-    fn already_stacked(&self, calls: &[(usize, Call)], at: usize) -> Option<Array> {
-        let (first, _) = calls[0].1.inputs[at].mirror()?.row.as_ref()?;
+    /// The call of each row. The first call stands in for the masked rows.
+    fn by_row<'a>(&self, calls: &'a [(usize, Call)]) -> Vec<&'a Call> {
+        let mut by_row = vec![&calls[0].1; self.size];
+        calls.iter().for_each(|(row, call)| by_row[*row] = call);
+        by_row
+    }
+
+    /// The stacked inputs, if every call continues from its own row of the same outputs.
+    fn earlier_outputs(&self, calls: &[(usize, Call)]) -> Option<Vec<Array>> {
+        let first = &calls[0].1;
+        let outputs = &first.continues.as_ref()?.outputs;
         let is_in_place = |(row, call): &(usize, Call)| {
-            let place = call.inputs[at].mirror().and_then(|mirror| mirror.row.as_ref());
-            place.is_some_and(|(rows, index)| Arc::ptr_eq(rows, first) && index == row)
+            call.continues
+                .as_ref()
+                .is_some_and(|it| Arc::ptr_eq(&it.outputs, outputs) && it.row == *row)
         };
-        (first.shape()[0] == self.size && calls.iter().all(is_in_place))
-            .then(|| Array::clone(first))
+        let inputs =
+            outputs[..first.function.traced.inputs.len()].iter().map(|it| Array::clone(it));
+        (outputs.first()?.shape()[0] == self.size && calls.iter().all(is_in_place))
+            .then(|| inputs.collect())
+    }
+
+    /// Stacks the inputs. An input goes through the host unless it is stacked already.
+    fn gather(&self, calls: &mut [(usize, Call)]) -> Vec<Array> {
+        let function = calls[0].1.function.clone();
+        let types = function.traced.input_types();
+        for (_, call) in &mut *calls {
+            if let Some(earlier) = call.continues.take() {
+                let leaf = |(data, ty): (_, &Type)| Array {
+                    ty: ty.clone(),
+                    device: Device::default(),
+                    data,
+                };
+                call.inputs = earlier.rows().zip(&types).map(leaf).collect();
+            }
+        }
+        let already_stacked = |at: usize| {
+            let (stacked, _) = calls[0].1.inputs[at].mirror()?.row.as_ref()?;
+            let are_rows =
+                calls.iter().all(|(row, call)| is_row_of(&call.inputs[at], stacked, *row));
+            (are_rows && stacked.shape()[0] == self.size).then(|| Array::clone(stacked))
+        };
+        let stacked = Vec::from_iter((0..types.len()).map(already_stacked));
+        let by_row = self.by_row(calls);
+        let column = |at: usize| by_row.iter().map(move |call| &call.inputs[at]);
+        let loose = (0..types.len()).filter(|&at| stacked[at].is_none());
+        read_back(&Vec::from_iter(loose.flat_map(column).cloned()));
+        let input = |(at, stacked): (usize, Option<Array>)| {
+            stacked.unwrap_or_else(|| {
+                stack(&types[at], column(at).map(Array::as_bytes), function.device)
+            })
+        };
+        stacked.into_iter().enumerate().map(input).collect()
     }
 }
 

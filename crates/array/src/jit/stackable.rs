@@ -1,6 +1,6 @@
 //! Functions whose calls are handed to a [`Stacker`](super::Stacker) instead of being made at once.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,8 +9,6 @@ use keyfold_backend::Device;
 
 use super::jit;
 use super::stack::{Call, CallResult, Function, Stack};
-use crate::array::Data;
-use crate::mirror::Mirror;
 use crate::passes::retrace;
 use crate::trace::is_tracing;
 use crate::transform::{runs_in_rust, types_of};
@@ -26,6 +24,7 @@ pub struct Stackable<T, U> {
     device: Device,
     function: Box<dyn Fn(T) -> U>,
     signatures: RefCell<Vec<Signature<T, U>>>,
+    latest_result: Cell<Option<CallResult>>,
 }
 
 /// The function as it was traced for one structure, shapes and types of its argument.
@@ -39,7 +38,12 @@ struct Signature<T, U> {
 impl<T: Tree, U: Tree> Stackable<T, U> {
     /// Wraps `function`, which is traced once for each structure, shapes and types of its argument.
     pub fn new(device: Device, function: impl Fn(T) -> U + 'static) -> Self {
-        Self { device, function: Box::new(function), signatures: RefCell::default() }
+        Self {
+            device,
+            function: Box::new(function),
+            signatures: RefCell::default(),
+            latest_result: Cell::new(None),
+        }
     }
 
     /// The call of the function with `argument`. A call can be sent to another thread.
@@ -55,15 +59,17 @@ impl<T: Tree, U: Tree> Stackable<T, U> {
             signatures.len() - 1
         });
         let function = signatures[signature].function.clone();
-        Call { function, inputs, signature, stack_size: None }
+        let continues = self.latest_result.take().filter(|result| result.starts_with(&inputs));
+        let inputs = if continues.is_some() { Vec::new() } else { inputs };
+        Call { function, inputs, continues, signature, stack_size: None }
     }
 
     /// What the function returns for the call that `result` answers.
     pub fn finish(&self, result: &CallResult) -> U {
-        let mut outputs = result.outputs.iter();
+        self.latest_result.set(Some(result.clone()));
+        let mut rows = result.rows();
         tree::map(&self.signatures.borrow()[result.signature].result, |leaf| {
-            let rows = outputs.next().expect("the result is of a call of this function");
-            let data = Data::Mirrored(Mirror::of_row(rows, result.row));
+            let data = rows.next().expect("the result is of a call of this function");
             Array { ty: leaf.ty.clone(), device: Device::default(), data }
         })
     }

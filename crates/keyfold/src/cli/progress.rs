@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{
@@ -12,10 +13,16 @@ use super::{interrupt, tell};
 use crate::{Progress, Run, Watcher};
 
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
+/// No more lines than this are printed within that time, however many runs a stack has.
+const MOST_LINES: usize = 32;
 
 /// One bar for all the runs of a command. It shows only on a terminal.
 #[derive(Clone, Debug)]
-pub struct Bar(ProgressBar);
+pub struct Bar {
+    bar: ProgressBar,
+    /// When each of the latest lines was printed.
+    lines: Arc<Mutex<Vec<Instant>>>,
+}
 
 /// One run's part in the bar.
 #[derive(Debug)]
@@ -35,11 +42,11 @@ impl Bar {
         let template = "{wide_bar} {percent:>3}%  {msg}  {speed} steps/s  {eta} left";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(total_steps).with_finish(ProgressFinish::AndClear);
-        Self(bar.with_style(style.with_key("speed", speed)))
+        Self { bar: bar.with_style(style.with_key("speed", speed)), lines: Arc::default() }
     }
 
     pub(super) fn hidden() -> Self {
-        Self(ProgressBar::hidden())
+        Self { bar: ProgressBar::hidden(), lines: Arc::default() }
     }
 
     /// The lane of the run with this name.
@@ -53,19 +60,19 @@ impl Bar {
 
     /// Takes the bar off the screen for good.
     pub fn close(&self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 
     /// Takes the bar off the screen while `print` runs.
     pub fn around<R>(&self, print: impl FnOnce() -> R) -> R {
-        self.0.suspend(print)
+        self.bar.suspend(print)
     }
 }
 
 impl Lane {
     /// Moves the bar. Without a terminal, it returns a line of text whenever a line is due.
     pub fn show(&mut self, progress: Progress) -> Option<String> {
-        if self.bar.0.is_hidden() {
+        if self.bar.bar.is_hidden() {
             return self.line(progress, Instant::now());
         }
         self.draw(progress, Instant::now());
@@ -80,6 +87,9 @@ impl Lane {
             return None;
         }
         self.counted = Some((steps, now));
+        let mut lines = self.bar.lines.lock().ok()?;
+        lines.retain(|&printed| now - printed < BETWEEN_LINES);
+        (lines.len() < MOST_LINES).then(|| lines.push(now))?;
         let speed = steps.saturating_sub(counted) as f64 / (now - then).as_secs_f64();
         let left = Duration::from_secs(((planned_steps - steps) as f64 / speed) as u64);
         let score = recent_return.map(|mean| format!(", return {mean:.1}")).unwrap_or_default();
@@ -94,7 +104,7 @@ impl Lane {
     }
 
     fn draw(&mut self, Progress { steps, recent_return, .. }: Progress, now: Instant) {
-        let bar = &self.bar.0;
+        let bar = &self.bar.bar;
         match self.counted.replace((steps, now)) {
             Some((counted, _)) => bar.inc(steps.saturating_sub(counted)),
             // What a resumed run did before must not count as speed.
@@ -125,6 +135,18 @@ impl Watcher for Lane {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stack_of_a_thousand_runs_prints_few_lines() {
+        let bar = Bar::new(0);
+        let start = Instant::now();
+        let lines = (0..1000).filter_map(|seed| {
+            let mut lane = bar.lane(format!("runs/seed-{seed}"));
+            lane.line(Progress::new(1, 9, None), start);
+            lane.line(Progress::new(2, 9, None), start + BETWEEN_LINES)
+        });
+        assert_eq!(lines.count(), MOST_LINES);
+    }
 
     #[test]
     fn off_a_terminal_there_is_a_line_every_thirty_seconds() {

@@ -429,7 +429,9 @@ impl<A: Algorithm> Trainer<A> {
 
     /// The mean return of the last 100 training episodes, once one has ended.
     pub fn recent_return(&self) -> Option<f64> {
-        self.recent_episodes().map(|recent| recent.mean_return())
+        let recent = &self.record.recent;
+        let sum: f64 = recent.iter().map(|episode| episode.total_reward).sum();
+        (!recent.is_empty()).then(|| sum / recent.len() as f64)
     }
 
     fn recent_episodes(&self) -> Option<Evaluation> {
