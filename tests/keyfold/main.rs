@@ -15,6 +15,7 @@ mod formats;
 mod frames;
 mod hindsight;
 mod mixed;
+mod networks;
 mod offline;
 mod pitfalls;
 mod probes;

@@ -20,7 +20,7 @@ def _one_hot(part: Part, frame: NDArray[Any]) -> NDArray[Any]:
 
 
 class Player:
-    """A policy at play in some environments, with its memory and its stack of frames.
+    """A policy at play in some environments, with its recurrent state and its stack of frames.
 
     >>> player = keyfold.Player(run.policy())
     >>> action = player.act(observation, starts=True)
@@ -28,7 +28,8 @@ class Player:
 
     def __init__(self, policy: Policy, key: _native.Key | None = None) -> None:
         """With a `key`, which it uses up, it draws its actions."""
-        self._policy, self._key = policy, key and key.fold_in(0)
+        self._policy = policy
+        self._key = key and key.fold_in(0)
         self._state: NDArray[Any] | None = None
         self._frames: dict[str, list[NDArray[Any]]] = {}
         #: What the policy last saw, as `value` and the like take it.
@@ -41,12 +42,15 @@ class Player:
         *,
         mask: Mask = None,
     ) -> Any:
-        """As `Policy.act`, from the latest observations. `starts` marks those of a new episode."""
-        policy, self.seen = self._policy, observations
+        """As `Policy.act`, from the latest observations. `starts` marks a new episode's first."""
+        policy = self._policy
+        self.seen = observations
         if policy.frame_stack > 1:
             if mask is None and policy._policy.takes_masks:
                 mask = mask_in(observations)
-            stacks = {part.name: self._stack(part, observations, starts) for part in policy._parts}
+            parts = policy._parts_in(observations)
+            stacks = {part.name: self._stack(part, observations, starts) for part in parts}
+            self._frames = {name: self._frames[name] for name in stacks}
             self.seen = stacks.get("", stacks)
         key = self._key and self._key.fresh()
         actions, self._state = policy.step(
@@ -56,9 +60,11 @@ class Player:
 
     def _stack(self, part: Part, observations: Observations, starts: ArrayLike) -> NDArray[Any]:
         """As Rust's `FrameStack`."""
-        frame, axes = part.pack(observations).copy(), len(part.own.layout)
+        frame = part.pack(observations).copy()
+        axes = len(part.own.layout)
         if part.own.classes:
-            frame, axes = _one_hot(part, frame), 1
+            frame = _one_hot(part, frame)
+            axes = 1
         is_new = np.asarray(starts, bool)[(..., *[None] * axes)]
         before = self._frames.get(part.name, [frame] * self._policy.frame_stack)
         if before[0].shape != frame.shape:

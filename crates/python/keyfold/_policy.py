@@ -14,6 +14,7 @@ from keyfold._codec import Codec
 from keyfold._masks import MASKS, allowed, mask_in
 from keyfold._points import Interface, mapped
 from keyfold._request import Request
+from keyfold._spaces import Part
 
 Observations = ArrayLike | Mapping[str, Any] | tuple[Any, ...]
 Actions = Observations
@@ -28,7 +29,8 @@ class Policy:
     trained on, one or with any leading axes. A file of keyfold 0.1.0 does not know those: without
     its `env`, integers count from 0, images have their channels last, and a dictionary is flat.
 
-    With a `frame_stack` it takes whole stacks, which a `Player` makes.
+    With a `frame_stack` it takes complete stacks, which a `Player` makes. Only `value` and
+    `q_values` need the parts of an observation that are in `critic_only`.
     """
 
     def __init__(self, path: str | PathLike[str], env: gymnasium.Env[Any, Any] | None = None):
@@ -55,11 +57,21 @@ class Policy:
         self._action = own.action if own else None
         #: How many of the latest observations it sees.
         self.frame_stack: int = own.frame_stack if own else 1
+        #: The parts of an observation that only its critic sees.
+        self.critic_only: list[str] = policy.critic_only
 
     @property
     def is_recurrent(self) -> bool:
-        """Whether it has a memory, and so acts through a `Player` or `step`."""
+        """Whether it has a recurrent state, and so acts through a `Player` or `step`."""
         return self._policy.is_recurrent
+
+    def _parts_in(self, observations: Any) -> list[Part]:
+        """The parts that the actor needs, and the critic's own parts that `observations` have."""
+        return [
+            part
+            for part in self._parts
+            if part.name not in self.critic_only or part.is_in(observations)
+        ]
 
     def _seen(self, observations: Any, mask: Any) -> tuple[dict[str, Any], Any]:
         if mask is None and self._policy.takes_masks:
@@ -69,7 +81,8 @@ class Policy:
         if mask is not None:
             mask = self._action.flags(mask) if self._action else allowed(mask)
         if self._parts and self.frame_stack == 1:
-            return {part.name: part.pack(observations) for part in self._parts}, mask
+            parts = self._parts_in(observations)
+            return {part.name: part.pack(observations) for part in parts}, mask
         return dict(observations) if isinstance(observations, Mapping) else {"": observations}, mask
 
     def act(
@@ -124,18 +137,18 @@ class Policy:
         *,
         mask: Mask = None,
     ) -> Values:
-        """The values of `actions`, or without them `[..., choices]`: that of each discrete one."""
+        """The values of `actions`, or without them `[..., choices]`: those of all actions."""
         given = None if actions is None else self._packed(actions)
         return self._policy.q_values(self._seen(observations, mask), given)
 
     def log_prob(
         self, observations: Observations, actions: Actions, *, mask: Mask = None
     ) -> Values:
-        """The logarithm of the chance of `actions`, or of their density before any clipping."""
+        """The log-probability of `actions`, or their log-density before any clipping."""
         return self._policy.log_prob(self._seen(observations, mask), self._packed(actions))
 
     def entropy(self, observations: Observations, *, mask: Mask = None) -> Values:
-        """That of the distribution that `log_prob` describes, in nats."""
+        """The entropy of the distribution that `log_prob` describes, in nats."""
         return self._policy.entropy(self._seen(observations, mask))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -147,9 +160,9 @@ class Policy:
         self._policy.export(path, "onnx", None, int8)
 
     def export_stablehlo(self, path: str | PathLike[str], batch: int = 1) -> None:
-        """The same for `batch` rows, as text that `keyfold.stablehlo.load` runs."""
+        """Writes it for `batch` rows, as text that `keyfold.stablehlo.load` runs."""
         self._policy.export(path, "stablehlo", batch, False)
 
     def export_c(self, path: str | PathLike[str], *, int8: bool = False) -> None:
-        """The same as C, with a header beside it."""
+        """Writes it as C, with a header beside it."""
         self._policy.export(path, "c", None, int8)

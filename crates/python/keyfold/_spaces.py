@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,10 +56,10 @@ class Notation:
 
     @classmethod
     def of(cls, space: Space[Any], path: list[Any], request: Request | None) -> Self:
-        """With no `request`, it is of an action."""
+        """The notation of an observation's space, or with no `request`, of an action's."""
         shape = [int(length) for length in space.shape or ()]
-        size, axes = math.prod(shape), list(range(len(shape)))
-        own = cls(path, "box", shape, str(space.dtype), axes, shape)
+        size = math.prod(shape)
+        own = cls(path, "box", shape, str(space.dtype), list(range(len(shape))), shape)
         if isinstance(space, spaces.Discrete):
             own.kind, own.classes, own.start = "discrete", [int(space.n)], [int(space.start)]
         elif isinstance(space, spaces.MultiDiscrete):
@@ -82,8 +84,8 @@ class Notation:
 
 
 def _unusable(space: Space[Any], path: list[Any], is_seen: bool) -> str:
-    whole = "observation" if is_seen else "action"
-    what = f"the {whole}'s part `{'.'.join(map(str, path))}`" if path else f"the {whole} space"
+    kind = "observation" if is_seen else "action"
+    what = f"the {kind}'s part `{'.'.join(map(str, path))}`" if path else f"the {kind} space"
     remedy = "Convert it in a wrapper"
     if path and is_seen:
         remedy += ", or leave it out with the wrapper `FilterObservation: { filter_keys: [...] }`"
@@ -97,7 +99,9 @@ class Part:
     """Translates the points of one notation."""
 
     def __init__(self, own: Notation) -> None:
-        self.own, self.shape, self.name = own, tuple(own.shape), ".".join(map(str, own.path))
+        self.own = own
+        self.shape = tuple(own.shape)
+        self.name = ".".join(map(str, own.path))
         self.dtype = DTYPES.get(own.kind, CLASSES)
         self.start = np.reshape(own.start, self.shape) if any(own.start) else None
         self.is_transposed = own.axes != sorted(own.axes)
@@ -117,20 +121,26 @@ class Part:
         low, high = (np.broadcast_to(ends, self.shape).transpose(own.axes) for ends in (low, high))
         return Layout(self.name, "box", own.layout, low.ravel().tolist(), high.ravel().tolist())
 
-    def pack(self, point: Any, name: str = "observation") -> NDArray[Any]:
-        """Its share of Gymnasium's points, with any leading axes, as our array."""
-        whole = point
+    def is_in(self, point: Any) -> bool:
         try:
-            for key in self.own.path:
-                point = point[key]
+            reduce(getitem, self.own.path, point)
+        except (LookupError, TypeError):
+            return False
+        return True
+
+    def pack(self, point: Any, name: str = "observation") -> NDArray[Any]:
+        """This part of Gymnasium's points, with any leading axes, as our array."""
+        try:
+            point = reduce(getitem, self.own.path, point)
         except (LookupError, TypeError):
             raise ValueError(
-                f"the {name}, a {type(whole).__name__}, has no part `{self.name}`; several of "
+                f"the {name}, a {type(point).__name__}, has no part `{self.name}`; several of "
                 "them go in one, with leading axes on each part"
             ) from None
         if self.start is not None:
             given = convert(self.name or name, point, np.dtype(np.int64))
-            point, end = given - self.start, self.start + np.reshape(self.own.classes, self.shape)
+            point = given - self.start
+            end = self.start + np.reshape(self.own.classes, self.shape)
             if ((given < self.start) | (given >= end)).any():
                 raise ValueError(
                     f"`{self.name or name}` is {given}, but must be from {self.start} to {end - 1}"
@@ -146,7 +156,7 @@ class Part:
         return array.reshape((*batch, *self.own.layout))
 
     def unpack(self, points: NDArray[Any], batch: tuple[int, ...]) -> NDArray[Any]:
-        """Our points as new ones of Gymnasium's."""
+        """Copies of our points, as Gymnasium writes them."""
         if self.is_transposed:
             ours = points.reshape(*batch, *(self.shape[axis] for axis in self.own.axes))
             points = ours.transpose(*range(len(batch)), *len(batch) + np.argsort(self.own.axes))

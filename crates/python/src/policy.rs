@@ -27,7 +27,12 @@ fn copied(name: &str, value: Argument<'_>, dtype: DType) -> PyResult<Option<Arra
 
 impl Policy {
     fn observations(&self, (mut parts, mask): Seen<'_>) -> PyResult<Observations> {
-        let (own, mut arrays) = (self.0.encoder.encoding.parts(), BTreeMap::new());
+        let mut own = self.0.encoder.encoding.parts();
+        let critic_only = self.0.encoder.critic_only();
+        own.retain(|&(name, _)| {
+            parts.contains_key(name) || critic_only.iter().all(|it| it != name)
+        });
+        let mut arrays = BTreeMap::new();
         for &(name, encoding) in &own {
             let dtype = match encoding {
                 Encoding::Flatten(_) => DType::F32,
@@ -97,7 +102,12 @@ impl Policy {
 
     #[getter]
     fn is_recurrent(&self) -> bool {
-        self.0.gru().is_some()
+        self.0.is_recurrent()
+    }
+
+    #[getter]
+    fn critic_only(&self) -> Vec<String> {
+        self.0.encoder.critic_only().to_vec()
     }
 
     #[getter]
@@ -105,13 +115,14 @@ impl Policy {
         self.0.encoder.takes_masks
     }
 
-    /// As JSON.
+    /// The interface as JSON.
     #[getter]
     fn interface(&self) -> String {
         serde_json::json!(self.0.interface.as_deref()).to_string()
     }
 
-    /// With an environment's `interface`, which is JSON. One that it has must be of the same spaces.
+    /// With an environment's `interface`, which is JSON. An interface that the policy already has must
+    /// describe the same spaces.
     fn in_terms_of(&self, interface: &str) -> PyResult<Self> {
         let given: Interface = serde_json::from_str(interface).map_err(value_error)?;
         let spaces = |it: &Interface| {
@@ -144,7 +155,8 @@ impl Policy {
         seen: Seen<'py>,
         actions: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, actions) = (actions.py(), self.actions(&actions)?);
+        let py = actions.py();
+        let actions = self.actions(&actions)?;
         self.estimate(py, seen, |policy, seen| policy.log_prob(seen, &actions))
     }
 
@@ -165,7 +177,7 @@ impl Policy {
         key: Option<&mut Key>,
     ) -> PyResult<(Bound<'py, PyAny>, Argument<'py>)> {
         if memory.0.is_some() && !self.is_recurrent() {
-            return Err(value_error("the policy has no memory, so it takes no `state`"));
+            return Err(value_error("the policy is not recurrent, so it takes no `state`"));
         }
         if key.is_some() && !self.0.actor.is_stochastic() {
             return Err(value_error(
@@ -174,8 +186,7 @@ impl Policy {
         }
         let seen = self.observations(seen)?;
         let batch = self.0.check(&seen).map_err(value_error)?;
-        let state = copied("state", memory.0, DType::F32)?
-            .or_else(|| Some(self.0.gru()?.first_state(batch)));
+        let state = copied("state", memory.0, DType::F32)?.or_else(|| self.0.first_state(batch));
         let starts = copied("starts", memory.1, DType::Bool)?;
         let act = |key| {
             checked(|| {
@@ -203,7 +214,8 @@ impl Policy {
         is_int8: bool,
     ) -> PyResult<()> {
         let mut options = ExportOptions::default();
-        (options.batch, options.is_int8) = (batch, is_int8);
+        options.batch = batch;
+        options.is_int8 = is_int8;
         options.format = Some(match format {
             "stablehlo" => Format::Stablehlo,
             "c" => Format::C,

@@ -39,7 +39,8 @@ impl SettingError {
         if range.contains(&value) {
             return Ok(());
         }
-        let (least, most) = (range.start(), range.end().to_string());
+        let least = range.start();
+        let most = range.end().to_string();
         let allowed = match most == f64::MAX.to_string() {
             true => format!("a finite number, at least {least}"),
             false => format!("from {least} to {most}"),
@@ -61,8 +62,8 @@ impl SettingError {
         ))
     }
 
-    /// Refuses a setting whose `bytes`, with those of the run's other settings, are more than the
-    /// machine has.
+    /// Refuses a setting whose `bytes`, with the bytes of the run's other settings, are more than
+    /// the machine has.
     pub fn check_memory(key: &str, bytes: f64) -> Result<(), Self> {
         let bytes = memory::count(key, bytes);
         // Small runs need not spend time asking.
@@ -96,7 +97,7 @@ impl SettingError {
     }
 }
 
-/// Why training could not start or go on.
+/// Why training could not start or continue.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TrainError {

@@ -34,9 +34,10 @@ impl Evaluation {
         self.mean(|episode| episode.total_reward)
     }
 
-    /// The sample deviation of the sums of rewards, which is NaN for one episode.
+    /// The sample standard deviation of the sums of rewards, which is NaN for one episode.
     pub fn std_return(&self) -> f64 {
-        let (mean, count) = (self.mean_return(), self.episodes.len() as f64);
+        let mean = self.mean_return();
+        let count = self.episodes.len() as f64;
         let variance =
             self.mean(|episode| (episode.total_reward - mean) * (episode.total_reward - mean));
         (variance * count / (count - 1.0)).sqrt()
@@ -80,8 +81,8 @@ pub struct EvaluationPlan {
     pub episodes: usize,
     /// The most environments that are open at once. At first 32.
     pub num_envs: usize,
-    /// The steps at which one is cut off. Without it, that is the environment's time limit, or with
-    /// none twice `longest_seen`, and at least 100,000.
+    /// The steps at which an episode is cut off. The default is the environment's time limit, or
+    /// else twice `longest_seen`, and at least 100,000.
     pub max_steps: Option<u64>,
     /// The steps of the longest episode of training.
     pub longest_seen: u64,
@@ -120,7 +121,8 @@ impl EvaluationPlan {
 
         let mut owed: Vec<usize> =
             (0..count).map(|env| (self.episodes + count - 1 - env) / count).collect();
-        let (mut lengths, mut played) = (vec![0; count], Evaluation::of(Vec::new()));
+        let mut lengths = vec![0; count];
+        let mut played = Evaluation::of(Vec::new());
         while played.episodes.len() < self.episodes {
             let Some(actions) = act(envs.observations(), envs.starts()) else { return Ok(None) };
             envs.step(&actions)?;
@@ -152,8 +154,8 @@ impl EvaluationPlan {
 /// Plays `episodes` episodes in new environments. `act` maps observations `[N, ...]`, and whether
 /// each [starts](VecEnv::starts) an episode, to actions.
 ///
-/// Each environment owes a fixed number of episodes, so short ones are not favoured. An episode
-/// with no time limit is cut off after 100,000 steps; an [`EvaluationPlan`] can change that.
+/// Each environment owes a fixed number of episodes, so short episodes are not favoured. An
+/// episode with no time limit is cut off after 100,000 steps; an [`EvaluationPlan`] can change that.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, envs::*, evaluate};

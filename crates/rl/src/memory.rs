@@ -26,8 +26,8 @@ pub(crate) fn count(key: &str, bytes: f64) -> f64 {
     })
 }
 
-/// The memory that this process may use, in bytes: the least of the machine's, of its control
-/// group's and those above that, and of `ulimit -v`.
+/// The memory that this process may use, in bytes: the least of the machine's memory, the limits of
+/// the process's control group and the groups above it, and `ulimit -v`.
 pub fn total() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use keyfold_array::{Array, DType, Key, tree};
 use keyfold_envs::{ArrayEnvs, GoalRule, Interface, Observations, Space, VecEnv};
 
-use crate::nn::{Architecture, BodySpec, Encoder, Encoding, Network, NetworkBuilder, Role, Shared};
+use crate::nn::{
+    Architecture, BodySpec, Encoder, Encoding, LayerConfig, Network, NetworkBuilder, Plan, Role,
+    Routing, Shared,
+};
 use crate::normalize::NormalizeConfig;
 use crate::{Dataset, SettingError, Unused};
 
@@ -28,7 +31,7 @@ pub struct Setup {
     pub network: Architecture,
     /// What is rescaled by running statistics.
     pub normalize: NormalizeConfig,
-    /// Episodes that an off-policy algorithm starts with, or that an offline one learns from.
+    /// Episodes that an off-policy algorithm starts with, or that an offline algorithm learns from.
     pub dataset: Option<Dataset>,
 }
 
@@ -36,8 +39,13 @@ impl Setup {
     /// At most `total_steps` steps in `num_envs` environments, with the default networks. It
     /// normalises only actions, until it is given [`NormalizeConfig::auto`] or other settings.
     pub fn new(total_steps: u64, num_envs: usize) -> Self {
-        let (network, normalize) = Default::default();
-        Self { total_steps, num_envs, network, normalize, dataset: None }
+        Self {
+            total_steps,
+            num_envs,
+            network: Architecture::default(),
+            normalize: NormalizeConfig::default(),
+            dataset: None,
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), SettingError> {
@@ -49,9 +57,9 @@ impl Setup {
         steps as f64 / self.total_steps as f64
     }
 
-    /// The same in compiled code, once each environment has taken `turns`.
-    pub(crate) fn traced_progress(&self, turns: &Array) -> Array {
-        turns.astype(DType::F32) * self.progress(self.num_envs as u64)
+    /// As [`Self::progress`] in compiled code, once each environment has taken `steps`.
+    pub(crate) fn traced_progress(&self, steps: &Array) -> Array {
+        steps.astype(DType::F32) * self.progress(self.num_envs as u64)
     }
 
     /// Refuses more steps than compiled code can count, in units of `each`.
@@ -59,7 +67,7 @@ impl Setup {
         SettingError::check("total_steps", self.total_steps, 1..=u64::from(u32::MAX) * each as u64)
     }
 
-    /// `total_steps`, rounded down to whole iterations of `each` steps. None at all is an error.
+    /// `total_steps`, rounded down to complete iterations of `each` steps. There must be at least one.
     pub fn whole_iterations(&self, each: u64) -> Result<u64, SettingError> {
         let total = self.total_steps;
         if total < each {
@@ -96,13 +104,17 @@ impl Task {
     /// The task of learning in `envs`.
     pub fn of(envs: &VecEnv, setup: &Setup) -> Result<Self, SettingError> {
         let task = Self::new(envs.observation_space(), envs.action_space(), setup)?;
-        let has_masks = envs.observations().mask.is_some();
-        let (goal_rule, interface) = (envs.goal_rule().cloned(), envs.interface().cloned());
-        let (arrays, stacked_frames) = (envs.arrays().cloned(), stacked_frames(envs));
-        Ok(Self { has_masks, goal_rule, interface, arrays, stacked_frames, ..task })
+        Ok(Self {
+            has_masks: envs.observations().mask.is_some(),
+            stacked_frames: stacked_frames(envs),
+            goal_rule: envs.goal_rule().cloned(),
+            interface: envs.interface().cloned(),
+            arrays: envs.arrays().cloned(),
+            ..task
+        })
     }
 
-    /// One with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
+    /// A task with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
     pub fn new(observations: &Space, actions: &Space, setup: &Setup) -> Result<Self, SettingError> {
         setup.check()?;
         if let Some(empty) =
@@ -110,14 +122,7 @@ impl Task {
         {
             return Err(SettingError::new("env", format!("has the space {empty}, which is empty")));
         }
-        let is_asked_for = setup.normalize.observations && !setup.normalize.is_auto();
-        if is_asked_for && Encoding::of(observations).boxes().next().is_none() {
-            let problem = format!(
-                "is true, but {observations} has no floats to standardise; set it to false, or use `normalize: auto`, which rescales bytes too"
-            );
-            return Err(SettingError::new("normalize.observations", problem));
-        }
-        Ok(Self {
+        let task = Self {
             observation_space: observations.clone(),
             action_space: actions.clone(),
             has_masks: false,
@@ -126,14 +131,25 @@ impl Task {
             interface: None,
             arrays: None,
             setup: setup.clone(),
-        })
+        };
+        let is_asked_for = setup.normalize.observations && !setup.normalize.is_auto();
+        if is_asked_for && task.encoder().boxes().next().is_none() {
+            let problem = format!(
+                "is true, but {observations} has no floats to standardise; set it to false, or use `normalize: auto`, which rescales bytes too"
+            );
+            return Err(SettingError::new("normalize.observations", problem));
+        }
+        Ok(task)
     }
 
-    /// The map from its observations to features, before any normalising.
+    /// The map from the task's observations to features, before any normalising.
     pub fn encoder(&self) -> Encoder {
+        let space = &self.observation_space;
+        let routing = |config| Routing::new(config, space, self.interface.as_deref());
         Encoder {
             takes_masks: self.has_masks,
-            ..Encoder::new(Encoding::of(&self.observation_space))
+            routing: self.setup.network.config().map(routing).unwrap_or_default().into(),
+            ..Encoder::new(Encoding::of(space))
         }
     }
 
@@ -143,7 +159,7 @@ impl Task {
         Observations::zeros(&self.observation_space).with_mask(mask)
     }
 
-    /// The bytes of an observation that are its images, and its others.
+    /// The bytes of an observation's images, and the bytes of its other parts.
     pub(crate) fn observation_bytes(&self) -> [usize; 2] {
         let leaves = tree::leaves(&self.blank_observation());
         [true, false].map(|is_image| {
@@ -169,32 +185,41 @@ impl Task {
     }
 
     /// The keys of `network` that have no effect, for [`AlgorithmConfig::unused`]. An algorithm
-    /// with a single network names the key that it `has_one_because_of`.
+    /// with a single network gives the key that is the reason for that.
     ///
     /// [`AlgorithmConfig::unused`]: crate::AlgorithmConfig::unused
-    pub fn unused_in_network(&self, has_one_because_of: Option<&'static str>) -> Vec<Unused> {
+    pub fn unused_in_network(&self, single_because_of: Option<&'static str>) -> Vec<Unused> {
         const SHARED: &[&str] = &["network.shared"];
-        let network = &self.setup.network;
-        let shared = network.shared().unwrap_or(Shared::None);
-        match (has_one_because_of, network.config()) {
+        let shared = self.setup.network.shared().unwrap_or(Shared::None);
+        let config = self.setup.network.config();
+        let of_sharing = match (single_because_of, config) {
             (Some(key), _) => {
-                let critic = Unused::when(true, key, &["network.critic_hidden"]);
+                let critic =
+                    Unused::when(true, key, &["network.critic_hidden", "network.critic_only"]);
                 [critic, Unused::when(shared != Shared::None, key, SHARED)].concat()
             }
             (None, None) => Unused::when(shared == Shared::Conv, "network.kind", SHARED),
-            (None, Some(config)) if config.conv.is_empty() => {
-                let is_bare = config.hidden.is_empty() && config.gru.is_none();
-                let conv = Unused::when(shared == Shared::Conv, "network.conv", SHARED);
-                [conv, Unused::when(shared == Shared::All && is_bare, "network.hidden", SHARED)]
-                    .concat()
+            (None, Some(config)) if config.has_layers_for_parts() => Vec::new(),
+            (None, Some(_)) if shared == Shared::Conv => Unused::when(true, "network.conv", SHARED),
+            (None, Some(config)) => {
+                let key = if config.layers.is_some() { "network.layers" } else { "network.hidden" };
+                let is_bare = config.layers_after_parts(Role::Actor).is_empty();
+                Unused::when(shared == Shared::All && is_bare, key, SHARED)
             }
-            (None, Some(_)) => Vec::new(),
-        }
+        };
+        let has_layers = config.is_some_and(|config| config.layers.is_some());
+        let replaces_conv = config.is_some_and(|config| !config.leading_layers().is_empty());
+        [
+            of_sharing,
+            Unused::when(has_layers, "network.layers", &["network.hidden", "network.gru"]),
+            Unused::when(replaces_conv, "network.layers", &["network.conv"]),
+        ]
+        .concat()
     }
 
-    /// What a body for its features is asked for.
+    /// The inputs that a network of this `role` gets.
     pub fn body_spec(&self, role: Role) -> BodySpec {
-        BodySpec::of(role, &Encoding::of(&self.observation_space))
+        BodySpec::after(role, &self.encoder())
     }
 
     /// Refuses networks that do not suit the observations, or would not fit in memory with a batch
@@ -210,6 +235,7 @@ impl Task {
         rows: usize,
         rows_key: &str,
     ) -> Result<(), SettingError> {
+        self.check_first_axes()?;
         [Role::Actor, Role::Critic].into_iter().try_for_each(|role| {
             let spec = self.body_spec(role);
             self.setup.network.check(
@@ -220,17 +246,42 @@ impl Task {
         })
     }
 
+    /// Refuses a part whose first axis was moved for being its channels, if a layer needs that axis.
+    fn check_first_axes(&self) -> Result<(), SettingError> {
+        let (Some(config), Some(interface)) = (self.setup.network.config(), &self.interface) else {
+            return Ok(());
+        };
+        for ((name, part), notation) in self.observation_space.parts().zip(&interface.observations)
+        {
+            let entries = config.layers_of_part(name, &part.shape());
+            let first =
+                entries.iter().find(|it| it.layer.is_convolution() || it.layer.is_attention());
+            if let Some(entry) = first.filter(|it| !matches!(it.layer, LayerConfig::Conv(_)))
+                && !notation.axes.is_sorted()
+            {
+                let problem = format!(
+                    "takes the first axis of {:?} for an image's channels, but `network.{}` needs \
+                     that axis to stay first; set it to `last`",
+                    notation.shape, entry.key
+                );
+                return Err(SettingError::new("channels", problem));
+            }
+        }
+        Ok(())
+    }
+
     /// Counts the memory of `count` critics with batches of `rows`, beyond the two that
     /// [`Self::check_networks`] allows for.
     pub fn check_more_critics(&self, count: usize, rows: usize) -> Result<(), SettingError> {
         let spec = self.body_spec(Role::Critic);
-        let size = self.setup.network.config().and_then(|config| config.size(&spec).ok());
-        let each =
-            size.map_or(0.0, |size| 4.0 * (5.0 * size.weights + 2.0 * size.values * rows as f64));
+        let plan = self.setup.network.config().and_then(|config| Plan::new(config, &spec).ok());
+        let each = plan.map(|plan| plan.size()).map_or(0.0, |size| {
+            4.0 * (5.0 * size.weights + 2.0 * (spec.inputs as f64 + size.values) * rows as f64)
+        });
         SettingError::check_memory("critics", count.saturating_sub(2) as f64 * each)
     }
 
-    /// The steps of a rollout in which each environment takes `rollout_steps`, unless those are
+    /// The steps of a rollout in which each environment takes `rollout_steps`, unless there are
     /// too many.
     pub fn check_rollout(&self, rollout_steps: usize) -> Result<usize, SettingError> {
         let leaves = tree::leaves(&self.blank_observation());
@@ -238,7 +289,7 @@ impl Task {
         let most = (1 << 24).min(i32::MAX as usize / largest) / self.setup.num_envs;
         SettingError::check("rollout_steps", rollout_steps, 1..=most)?;
         let steps = rollout_steps * self.setup.num_envs;
-        // An observation and its successor, or else a frame as it is collected and then stacked.
+        // A step keeps an observation and its successor, or else a frame before and after stacking.
         let [images, others] = self.observation_bytes();
         let bytes = 2 * (images / self.stacked_frames + others);
         SettingError::check_memory("rollout_steps", steps as f64 * bytes as f64).map(|()| steps)
@@ -246,12 +297,22 @@ impl Task {
 
     /// Refuses recurrent networks.
     pub fn require_no_memory(&self) -> Result<(), SettingError> {
-        let problem = "is set, but this algorithm has no memory; use ppo, a2c, reinforce or pqn, or `frame_stack`";
-        if self.setup.network.is_recurrent() {
-            Err(SettingError::new("network.gru", problem))
-        } else {
-            Ok(())
+        let Some(key) = self.setup.network.recurrent_key() else { return Ok(()) };
+        let problem = "is set, but this algorithm has no memory of earlier steps; use ppo, a2c, \
+                       reinforce or pqn, or `frame_stack`";
+        Err(SettingError::new(key, problem).within("network"))
+    }
+
+    /// Refuses `network.critic_only`, on behalf of an `algorithm` that has no separate critic.
+    pub fn require_no_critic_only(&self, algorithm: &str) -> Result<(), SettingError> {
+        if self.encoder().critic_only().is_empty() {
+            return Ok(());
         }
+        let problem = format!(
+            "names parts for a critic, but {algorithm} has no critic apart from its policy; leave \
+             it out, or use an actor-critic such as ppo or sac"
+        );
+        Err(SettingError::new("network.critic_only", problem))
     }
 
     /// Refuses all but plain discrete actions, on behalf of `algorithm`.
@@ -276,7 +337,7 @@ impl Task {
         }
     }
 
-    /// Refuses mixed actions, and continuous ones without finite bounds, on behalf of `algorithm`.
+    /// Refuses mixed actions, and continuous actions without finite bounds, for `algorithm`.
     pub fn require_plain_actions(&self, algorithm: &str) -> Result<(), SettingError> {
         match self.action_space {
             Space::Box(_) => self.require_bounded_actions(algorithm),
@@ -295,7 +356,7 @@ impl Task {
     }
 }
 
-/// Of their images, if they have any and each has the channels for it.
+/// The frames in each of the environments' images, if every image has the channels for that many.
 pub(crate) fn stacked_frames(envs: &VecEnv) -> usize {
     let depth = envs.stacked_frames();
     let fits = envs.observation_space().parts().filter_map(|(_, part)| match part {

@@ -5,14 +5,14 @@ use keyfold_array::{Array, DType, Tree, device_put, tree};
 use crate::nn::Torso;
 use crate::{Fault, Networks, Policy};
 
-/// Replaces the leaves of `agent` that its `networks` act with by those of `policy`.
+/// Replaces the leaves of `agent` that its `networks` act with by the leaves of `policy`.
 pub(crate) fn adopt_networks<T: Tree>(
     agent: &mut T,
     networks: impl Fn(&T) -> Networks,
     policy: &Policy,
 ) -> Result<(), Fault> {
-    // Only the algorithm knows where in its agent the actor is. So each leaf gives way to its
-    // number, and the networks then show which they are made of.
+    // Only the algorithm knows where the actor is in its agent. So each leaf is replaced by its
+    // number, and the networks then show which leaves they are made of.
     let mut leaves = tree::leaves(agent);
     let numbers =
         (0..).zip(&leaves).map(|(number, leaf): (i32, _)| Array::full(leaf.shape(), number));
@@ -29,11 +29,17 @@ pub(crate) fn adopt_networks<T: Tree>(
     Ok(())
 }
 
-/// Refuses a `given` policy whose parts could not take the place of those of `own`.
+/// Refuses a `given` policy whose parts could not replace the parts of `own`.
 pub(crate) fn check_alike(own: &Policy, given: &Policy) -> Result<(), Fault> {
-    let (ours, theirs) = (&own.actor, &given.actor);
     if own.encoder.encoding != given.encoder.encoding {
         return Err("it is for other observations".into());
+    }
+    if own.encoder.critic_only() != given.encoder.critic_only() {
+        let parts = given.encoder.critic_only().join(", ");
+        return Err(format!("`network.critic_only` must be [{parts}]").into());
+    }
+    if own.encoder.routing != given.encoder.routing {
+        return Err("it takes other parts or values as codes for `embed`, or as `present`".into());
     }
     if own.encoder.image_standardizers.len() != given.encoder.image_standardizers.len() {
         let verb = if given.encoder.image_standardizers.is_empty() { "must not" } else { "must" };
@@ -43,8 +49,9 @@ pub(crate) fn check_alike(own: &Policy, given: &Policy) -> Result<(), Fault> {
         let is_normalized = !given.encoder.standardizers.is_empty();
         return Err(format!("`normalize.observations` must be {is_normalized}").into());
     }
-    if ours.output != theirs.output {
-        return Err(format!("its outputs are {:?}, not {:?}", theirs.output, ours.output).into());
+    let [ours, theirs] = [own, given].map(|policy| policy.actor.output);
+    if ours != theirs {
+        return Err(format!("its outputs are {theirs:?}, not {ours:?}").into());
     }
     let [ours, theirs] = [own, given].map(acting_layers);
     let [wanted, found] = [&ours, &theirs].map(|layers| {
@@ -63,12 +70,13 @@ pub(crate) fn check_alike(own: &Policy, given: &Policy) -> Result<(), Fault> {
     }
 }
 
-/// With the shared layers as the actor's own, in the same order, since it acts alike either way.
+/// The policy's networks with the shared layers as the actor's own, since it acts alike either way.
 fn acting_layers(policy: &Policy) -> Networks {
     let mut networks = policy.acting_networks();
     let own = &mut networks.actor.network.torso;
-    if let Some(whole) = networks.shared.followed_by(own) {
-        (networks.shared, *own) = (Torso::default(), whole);
+    if let Some(joined) = networks.shared.followed_by(own) {
+        *own = joined;
+        networks.shared = Torso::default();
     }
     networks
 }

@@ -1,4 +1,4 @@
-"""Convolution, pooling, layer normalisation and the GRU of JAX and Flax, with their gradients."""
+"""Layers of JAX and Flax, and networks of PyTorch, with their gradients."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen
 
+import torch_networks
 from cases import Suite, close
 
 TOLERANCE = close(1e-4, 5e-5)
@@ -98,6 +99,8 @@ def main() -> None:
     for steps, batch in ([], []), ([], [3]), ([1], [2]), ([6], []), ([7], [3]), ([4], [17]):
         starts = np.asarray(s.rng.random([*steps, *batch]) < 0.25)
         add(s, gru, gru_inputs(s, steps, batch), starts=starts)
+    s.file = "networks"
+    torch_networks.add_all(s, TOLERANCE)
     s.write()
 
 

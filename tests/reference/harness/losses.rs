@@ -61,9 +61,15 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&mut ActorCritic, &Batch) -> (Array, 
         ["observations", "actions", "old_log_probs", "old_values", "advantages", "returns"]
             .map(|name| kwargs["batch"][name].given().map_or(Array::zeros([]), Value::array));
     let encoder = Encoder::new(Encoding::Flatten(features.shape()[1..].to_vec()));
-    let mut batch = Batch::new(encoder, features.into(), actions);
-    [batch.old_log_probs, batch.old_values, batch.advantages, batch.returns] =
-        [old_log_probs, old_values, advantages, returns];
+    let batch = Batch::new(
+        encoder,
+        features.into(),
+        actions,
+        old_log_probs,
+        old_values,
+        advantages,
+        returns,
+    );
 
     let ((loss, metrics), gradients) =
         value_and_grad_with_aux(|mut params| loss(&mut params, &batch))(params.clone());

@@ -1,7 +1,7 @@
 //! PPO's loss and gradients on images, with a torso that the actor and the critic share.
 
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Activation, ConvConfig, Init, NetworkConfig, Shared};
+use keyfold::rl::nn::{Activation, ConvConfig, Init, NetworkConfig, Shared, Sides};
 use keyfold::rl::on_policy::Batch;
 use keyfold::rl::{Algorithm, AlgorithmConfig, PpoConfig, Setup, Task, ppo};
 
@@ -21,9 +21,15 @@ pub fn evaluate(kwargs: &Value) -> Value {
     assert_eq!(shapes(&tree::leaves(&state.agent.params)), shapes(&weights));
     let params = tree::with_leaves(&state.agent.params, weights);
 
-    let mut batch = Batch::new(task.encoder(), given("observations").into(), given("actions"));
-    [batch.old_log_probs, batch.advantages, batch.returns] =
-        ["old_log_probs", "advantages", "returns"].map(given);
+    let batch = Batch::new(
+        task.encoder(),
+        given("observations").into(),
+        given("actions"),
+        given("old_log_probs"),
+        given("returns") - given("advantages"),
+        given("advantages"),
+        given("returns"),
+    );
     let loss = |mut params: tree::Trained<_>| {
         ppo::Terms::new(&config, &mut params, &batch, &Array::zeros([])).loss(&config).0
     };
@@ -35,7 +41,10 @@ pub fn evaluate(kwargs: &Value) -> Value {
 fn task(kwargs: &Value, images: &[usize]) -> Task {
     let conv = |layer: &Value| {
         let mut conv = ConvConfig::default();
-        [conv.filters, conv.kernel, conv.stride] = layer.lengths()[..].try_into().unwrap();
+        let [filters, kernel, stride] = layer.lengths()[..].try_into().unwrap();
+        conv.filters = filters;
+        conv.kernel = Sides::Square(kernel);
+        conv.stride = Sides::Square(stride);
         conv
     };
     let mut network = NetworkConfig::with_hidden(kwargs["hidden"].lengths());

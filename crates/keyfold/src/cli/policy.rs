@@ -32,8 +32,8 @@ struct Play {
     /// Decides the episodes, whatever the run's seed
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Change env, env_options or wrappers, as in env_options.g=12, or but for `render`
-    /// eval.max_steps, or for `eval` eval.num_envs; may be repeated
+    /// Change env, env_options or wrappers, as in env_options.g=12, or eval.max_steps (except
+    /// in `render`), or eval.num_envs (in `eval`); may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
     #[command(flatten)]
@@ -105,7 +105,7 @@ pub(super) struct ExportArguments {
     /// Keep the weights in fewer bits, and print the score before and after
     #[arg(long, value_parser = ["int8"])]
     quantize: Option<String>,
-    /// How many episodes each of those scores is of; 0 is none
+    /// How many episodes to score before and after quantising; 0 is none
     #[arg(long, value_name = "N", default_value_t = 100, requires = "quantize", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     episodes: u32,
     /// Write an iteration of training as StableHLO, with its first state. RUN may then be a config

@@ -1,4 +1,4 @@
-//! What in a config would do nothing. A stored run may have such settings, but a new one may not.
+//! Settings that would have no effect. A stored run may have them, but a new run may not.
 
 use keyfold_rl::{Algorithm, AlgorithmConfig, AnyAlgorithm, Task, Unused};
 use serde_json::Value as Json;
@@ -15,7 +15,7 @@ pub(super) struct Idle {
 }
 
 impl Idle {
-    /// For a `config` that was read from `document`, over `defaults`.
+    /// The idle settings of a `config` that was read from `document`, over `defaults`.
     pub fn of(
         config: &Config,
         (algorithm, task): (&AnyAlgorithm, &Task),

@@ -6,8 +6,10 @@ use keyfold_envs::{Notation, Observations, Space};
 use keyfold_rl::nn::{Encoding, Memory};
 use keyfold_rl::{Fault, Policy};
 
-/// The most rows in a StableHLO module, and the most features of all of them.
-const MOST_ROWS: [usize; 2] = [1 << 16, 1 << 27];
+/// The most rows in a StableHLO module.
+const MOST_ROWS: usize = 1 << 16;
+/// The most features in all the rows of a StableHLO module.
+const MOST_FEATURES: usize = 1 << 27;
 
 /// The integer action for an input that is not finite. A space may well contain -1, and NumPy would
 /// take -1 as an index.
@@ -45,7 +47,7 @@ impl<'a> From<&'a Policy> for Greedy<'a> {
 pub fn to_onnx<'a>(policy: impl Into<Greedy<'a>>) -> Result<Vec<u8>, Fault> {
     let greedy = policy.into();
     let [inputs, outputs] =
-        greedy.names(["observations", "actions"], |whole, part| format!("{whole}.{part}"));
+        greedy.names(["observations", "actions"], |prefix, part| format!("{prefix}.{part}"));
     Ok(greedy.graph(Target::Onnx).to_onnx(&borrowed(&inputs), &borrowed(&outputs))?)
 }
 
@@ -58,7 +60,7 @@ pub fn to_onnx<'a>(policy: impl Into<Greedy<'a>>) -> Result<Vec<u8>, Fault> {
 /// ```
 pub fn to_stablehlo<'a>(policy: impl Into<Greedy<'a>>, batch: usize) -> Result<String, Fault> {
     let greedy = policy.into();
-    let most = MOST_ROWS[0].min(MOST_ROWS[1] / greedy.policy.encoder.encoding.width().max(1));
+    let most = MOST_ROWS.min(MOST_FEATURES / greedy.policy.encoder.encoding.width().max(1));
     if !(1..=most).contains(&batch) {
         return Err(format!("the batch is {batch}, but must be from 1 to {most}").into());
     }
@@ -77,9 +79,10 @@ pub fn to_stablehlo<'a>(policy: impl Into<Greedy<'a>>, batch: usize) -> Result<S
 /// # Ok::<(), keyfold::rl::Fault>(())
 /// ```
 pub fn to_c<'a>(policy: impl Into<Greedy<'a>>, name: &str) -> Result<CFiles, Fault> {
-    let (greedy, mut taken) = (policy.into(), vec!["action_mask".to_owned()]);
-    let [inputs, outputs] = greedy.names(["observation", "action"], |whole, part| {
-        let mut name = identifier(&format!("{whole}_{part}"));
+    let greedy = policy.into();
+    let mut taken = vec!["action_mask".to_owned()];
+    let [inputs, outputs] = greedy.names(["observation", "action"], |prefix, part| {
+        let mut name = identifier(&format!("{prefix}_{part}"));
         while taken.contains(&name) {
             name.push('_');
         }
@@ -102,6 +105,14 @@ fn borrowed(names: &[String]) -> Vec<&str> {
 /// The actions and any next state.
 type Decision = (Array, Option<Array>);
 
+/// A part of the observation that an export takes.
+struct Input<'a> {
+    name: &'a str,
+    encoding: &'a Encoding,
+    /// How the environment writes the part, if that differs from the encoding.
+    notation: Option<&'a Notation>,
+}
+
 impl<'a> Greedy<'a> {
     /// With its weights in eight bits, as [`in_int8`] makes them.
     pub fn in_int8(policy: &'a Policy) -> Self {
@@ -117,10 +128,10 @@ impl<'a> Greedy<'a> {
 
     /// As [`Player::act`](keyfold_rl::Player::act), with the arithmetic of the export.
     pub(crate) fn player(self) -> impl FnMut(&Observations, &Array) -> Array {
-        let (decide, mut state) = (jit(move |seen| self.decide(seen)), None);
+        let decide = jit(move |seen| self.decide(seen));
+        let mut state = None;
         move |observations, starts| {
-            let before =
-                state.take().or_else(|| Some(self.policy.gru()?.first_state(starts.shape())));
+            let before = state.take().or_else(|| self.policy.first_state(starts.shape()));
             let actions;
             (actions, state) =
                 decide((observations.clone(), before.map(|it| Memory::new(it, starts.clone()))));
@@ -128,52 +139,56 @@ impl<'a> Greedy<'a> {
         }
     }
 
-    /// Those of the inputs and of the outputs. `joined` names a part of a dictionary.
+    /// The names of the inputs and of the outputs. `joined` names a part of a dictionary.
     fn names(
         self,
-        wholes: [&str; 2],
+        [observations, actions]: [&str; 2],
         mut joined: impl FnMut(&str, &str) -> String,
     ) -> [Vec<String>; 2] {
         let Policy { encoder, actor, .. } = self.policy;
-        let mut name = |whole: &str, part: &str| {
-            if part.is_empty() { whole.into() } else { joined(whole, part) }
+        let mut name = |prefix: &str, part: &str| {
+            if part.is_empty() { prefix.into() } else { joined(prefix, part) }
         };
         let mut inputs: Vec<String> =
-            encoder.encoding.parts().iter().map(|part| name(wholes[0], part.0)).collect();
+            self.observation_inputs().map(|part| name(observations, part.name)).collect();
         let mut outputs: Vec<String> =
-            actor.action_space().columns().map(|part| name(wholes[1], part.0)).collect();
+            actor.action_space().columns().map(|part| name(actions, part.0)).collect();
         inputs.extend(encoder.takes_masks.then(|| "action_mask".into()));
-        inputs.extend(self.policy.gru().map(|_| "state".into()));
-        outputs.extend(self.policy.gru().map(|_| "next_state".into()));
+        if self.policy.is_recurrent() {
+            inputs.push("state".into());
+            outputs.push("next_state".into());
+        }
         [inputs, outputs]
     }
 
-    /// A stack is laid out in our way, whoever's its frames were.
-    fn notation(self, part: usize) -> Option<&'a Notation> {
-        self.policy.interface.as_deref().filter(|it| it.frame_stack == 1)?.observations.get(part)
+    /// The parts of the observation that the actor sees.
+    fn observation_inputs(self) -> impl Iterator<Item = Input<'a>> {
+        let Policy { encoder, interface, .. } = self.policy;
+        // A stack of frames always has our layout.
+        let interface = interface.as_deref().filter(|it| it.frame_stack == 1);
+        let input = move |(at, (name, encoding))| Input {
+            name,
+            encoding,
+            notation: interface.and_then(|it| it.observations.get::<usize>(at)),
+        };
+        let is_seen =
+            |input: &Input| encoder.critic_only().iter().all(|hidden| hidden != input.name);
+        encoder.encoding.parts().into_iter().enumerate().map(input).filter(is_seen)
     }
 
     /// Zeros for one step.
     fn inputs(self) -> Vec<Array> {
         let Policy { encoder, actor, .. } = self.policy;
-        let part = |(at, (_, encoding)): (usize, (&str, &Encoding))| {
+        let zeros = |Input { encoding, notation, .. }| {
             let dtype =
                 if matches!(encoding, Encoding::Image(..)) { DType::U8 } else { DType::F32 };
-            Array::zeros_as(
-                self.notation(at).map_or_else(|| encoding.shape(), |own| own.shape.clone()),
-                dtype,
-            )
+            Array::zeros_as(notation.map_or_else(|| encoding.shape(), |it| it.shape.clone()), dtype)
         };
         let mask = encoder.takes_masks.then(|| Array::full([actor.action_space().choices()], true));
-        let state = self.policy.gru().map(|gru| gru.first_state(&[]));
-        encoder
-            .encoding
-            .parts()
-            .into_iter()
-            .enumerate()
-            .map(part)
+        self.observation_inputs()
+            .map(zeros)
             .chain(mask)
-            .chain(state)
+            .chain(self.policy.first_state(&[]))
             .collect()
     }
 
@@ -198,17 +213,16 @@ impl<'a> Greedy<'a> {
     fn act(self, mut inputs: Vec<Array>, target: Target) -> Vec<Array> {
         let Policy { encoder, actor, interface, .. } = self.policy;
         let integers = if target == Target::C { DType::I32 } else { DType::I64 };
-        let memory =
-            inputs.pop_if(|_| self.policy.gru().is_some()).map(|it| Memory::new(it, false.into()));
+        let state = inputs.pop_if(|_| self.policy.is_recurrent());
+        let memory = state.map(|state| Memory::new(state, false.into()));
         let mask = inputs.pop_if(|_| encoder.takes_masks);
-        let read = |(at, ((name, encoding), x)): (usize, ((&'a str, &Encoding), Array))| {
+        let read = |(Input { name, encoding, notation }, x): (Input<'a>, Array)| {
             // TensorRT allows `uint8` only as an input, so an image is cast before it is transposed.
             // C is better off transposing the bytes, which take less memory.
             let x = if target == Target::Onnx { x.astype(DType::F32) } else { x };
-            (name, self.notation(at).into_iter().fold(x, from_notation).reshape(encoding.shape()))
+            (name, notation.into_iter().fold(x, from_notation).reshape(encoding.shape()))
         };
-        let parts: Vec<_> =
-            encoder.encoding.parts().into_iter().zip(inputs).enumerate().map(read).collect();
+        let parts: Vec<_> = self.observation_inputs().zip(inputs).map(read).collect();
         let observations = match &parts[..] {
             [("", only)] => only.clone().into(),
             _ => Observations::dict(parts),
@@ -236,7 +250,7 @@ fn starts(notation: &Notation) -> Option<Array> {
     notation.start.iter().any(|&start| start != 0).then(|| Array::from(&notation.start))
 }
 
-/// Along one axis, in our order and counted from 0.
+/// `x` flattened in our order of axes, with its integers counted from 0.
 fn from_notation(x: Array, notation: &Notation) -> Array {
     let ours = if notation.axes.is_sorted() { x } else { x.permute_dims(&notation.axes[..]) };
     starts(notation).into_iter().fold(ours.ravel(), |x, first| x - first)

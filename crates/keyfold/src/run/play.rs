@@ -83,7 +83,7 @@ impl fmt::Display for Score {
     }
 }
 
-/// A function for each step, which says whether `watcher` lets it go on.
+/// A function for each step, which says whether `watcher` lets the play continue.
 pub(super) fn patiently(watcher: &mut dyn Watcher) -> impl FnMut() -> bool {
     let mut asked = Instant::now();
     move || {
@@ -132,7 +132,7 @@ impl Run {
         self.score_with(None, episodes, options, watcher)
     }
 
-    /// With an `export` of the policy in its place, if there is one.
+    /// Scores the policy, or its `export` if there is one.
     pub(crate) fn score_with(
         &self,
         export: Option<Greedy>,
@@ -143,17 +143,20 @@ impl Run {
         let can_change = [&PLAYED[..], &["eval.max_steps", "eval.num_envs"]].concat();
         let (config, key, mut player) = self.prepare(options, &can_change, watcher)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (mut plan, mut goes_on) = (config.evaluation_plan(), patiently(watcher));
-        (plan.episodes, plan.longest_seen) = (episodes, self.longest_episode());
+        let mut plan = config.evaluation_plan();
+        let mut continues = patiently(watcher);
+        plan.episodes = episodes;
+        plan.longest_seen = self.longest_episode();
         let factory = config.evaluation_factory().with_threads(cores);
         let mut export = export.map(Greedy::player);
         let played = plan.play(&factory, key, |seen, starts| {
-            goes_on().then(|| {
+            continues().then(|| {
                 export.as_mut().map_or_else(|| player.act(seen, starts), |act| act(seen, starts))
             })
         });
         let played = played.map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
-        let (mean, std) = (played.mean_return(), played.std_return());
+        let mean = played.mean_return();
+        let std = played.std_return();
         let has_a_goal = || self.saved_metrics().is_ok_and(|log| log.contains("/success_rate\":"));
         Ok(Score {
             run: self.path.display().to_string(),
@@ -201,8 +204,8 @@ impl Run {
         )
     }
 
-    /// Its config with the overrides, a key for its environments, and its policy acting in them.
-    /// Only the keys that `can_change` may.
+    /// The run's config with the overrides, a key for its environments, and its policy acting in
+    /// them. The overrides may name only the keys that `can_change`.
     pub(super) fn prepare(
         &self,
         options: &PlayOptions,
@@ -246,7 +249,8 @@ impl Run {
         let envs =
             VecEnv::new(&config.evaluation_factory(), 1, Key::new(0)).map_err(TrainError::from)?;
         if !policy.fits(&envs) {
-            let (observations, actions) = (envs.observation_space(), envs.action_space());
+            let observations = envs.observation_space();
+            let actions = envs.action_space();
             let masks = if envs.observations().mask.is_some() { "with" } else { "without" };
             return refuse(
                 run,

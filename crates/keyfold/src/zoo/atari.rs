@@ -1,4 +1,4 @@
-//! The Zoo's `atari` entries, whose environments and network are those of our own Atari presets.
+//! The Zoo's `atari` entries, which have the environments and the network of our Atari presets.
 
 use keyfold_rl::nn::ConvConfig;
 use serde_json::{Value as Json, json};
@@ -45,7 +45,9 @@ pub(super) fn network(policy: &mut Entry, algorithm: &str) -> Result<Json, Confi
     }
     let conv = [[32, 8, 4], [64, 4, 2], [64, 3, 1]].map(|[filters, kernel, stride]| {
         let mut layer = ConvConfig::default();
-        (layer.filters, layer.kernel, layer.stride) = (filters, kernel, stride);
+        layer.filters = filters;
+        layer.kernel = kernel;
+        layer.stride = stride;
         layer
     });
     let is_on_policy = ["a2c", "ppo"].contains(&algorithm);

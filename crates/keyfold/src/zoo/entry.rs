@@ -46,7 +46,7 @@ impl Entry {
         self.take(key).map_or(Ok(default), |node| number(key, &node))
     }
 
-    /// A whole number, with -1 and anything else negative as `None`.
+    /// An integer, with -1 and anything else negative as `None`.
     pub fn optional_count(
         &mut self,
         key: &str,

@@ -53,7 +53,7 @@ pub(crate) fn import(
         entry.take("env_wrapper").map_or(Ok(Vec::new()), |it| wrappers::translate(&it))?;
     let listed = registry.envs().map(|entry| entry.id()).find(|own| own.eq_ignore_ascii_case(env));
     let own = listed.filter(|_| wrappers.is_empty());
-    // Gymnasium's may not be installed here, so the settings are checked on one of ours.
+    // Gymnasium may not be installed here, so the settings are checked on a built-in environment.
     let stand_in = match (algorithm, node.child("replay_buffer_class")) {
         ("dqn", None) => "CartPole-v1",
         ("dqn", Some(_)) => "BitFlip-v0",
@@ -68,7 +68,7 @@ pub(crate) fn import(
     }
     let mut config = registry
         .parse(&config.to_string())
-        // Stable-Baselines3 passes over such keys too.
+        // Stable-Baselines3 also ignores keys that have no effect.
         .and_then(|config| config.without_unused())
         .map_err(|error| node.error(format!("as a config, {}", error.problem)))?
         .to_json();
@@ -76,8 +76,8 @@ pub(crate) fn import(
         let env = listed.unwrap_or(env.trim());
         let has_family = PREFIXES.iter().any(|prefix| env.starts_with(&format!("{prefix}:")));
         config["env"] = if has_family { env.into() } else { format!("gymnasium:{env}").into() };
-        (config["env_options"], config["wrappers"]) =
-            (atari::env_options(&wrappers), wrappers.into());
+        config["env_options"] = atari::env_options(&wrappers);
+        config["wrappers"] = wrappers.into();
         config["network"]["conv"] = conv.unwrap_or(json!([]));
     }
     Ok(format!(
@@ -99,7 +99,8 @@ fn translate(
         "n_timesteps",
         &entry.take("n_timesteps").ok_or_else(|| node.error("`n_timesteps` is missing"))?,
     )?;
-    let (num_envs, mut policy) = (entry.count("n_envs", 1)?, entry.section("policy_kwargs")?);
+    let num_envs = entry.count("n_envs", 1)?;
+    let mut policy = entry.section("policy_kwargs")?;
     let section = match algorithm {
         "a2c" | "ppo" => on_policy(&mut entry, &mut policy, algorithm == "ppo")?,
         _ => off_policy::section(&mut entry, &mut policy, algorithm, num_envs)?,
@@ -208,7 +209,8 @@ fn on_policy(entry: &mut Entry, policy: &mut Entry, is_ppo: bool) -> Result<Json
         let rmsprop = match policy.choice("optimizer_class", false, &[("RMSpropTFLike", true)])? {
             true => {
                 let mut given = policy.section("optimizer_kwargs")?;
-                let (decay, epsilon) = (given.number("alpha", 0.99)?, given.number("eps", 1e-8)?);
+                let decay = given.number("alpha", 0.99)?;
+                let epsilon = given.number("eps", 1e-8)?;
                 given.finish()?;
                 Some(json!({ "decay": decay, "epsilon": epsilon, "epsilon_in_root": true }))
             }

@@ -102,8 +102,8 @@ fn soft(entry: &mut Entry, policy: &mut Entry) -> Result<Json, ConfigError> {
             None => Ok((false, Some(number(key, &node)?))),
         }
     };
-    let ((is_learnt, temperature), (_, target_entropy)) =
-        (automatic("ent_coef")?, automatic("target_entropy")?);
+    let (is_learnt, temperature) = automatic("ent_coef")?;
+    let (_, target_entropy) = automatic("target_entropy")?;
     Ok(json!({
         "critics": policy.count("n_critics", 2)?,
         "temperature": temperature.unwrap_or(1.0),
@@ -114,7 +114,8 @@ fn soft(entry: &mut Entry, policy: &mut Entry) -> Result<Json, ConfigError> {
 
 fn td3(entry: &mut Entry) -> Result<Json, ConfigError> {
     let kinds = [("normal", Some("gaussian")), ("ornstein-uhlenbeck", Some("ornstein_uhlenbeck"))];
-    let (kind, std) = (entry.choice("noise_type", None, &kinds)?, entry.number("noise_std", 0.0)?);
+    let kind = entry.choice("noise_type", None, &kinds)?;
+    let std = entry.number("noise_std", 0.0)?;
     Ok(json!({
         "tau": entry.number("tau", 0.005)?,
         "policy_delay": entry.count("policy_delay", 2)?,

@@ -22,13 +22,13 @@ pub enum Output {
     /// A score for each discrete action, the best of which is taken.
     Scores,
     /// The means of a Gaussian in the environment's units. Actions are clipped to its bounds. If
-    /// they have discrete parts too, the logits of those come first.
+    /// the actions have discrete parts too, the logits of the discrete parts come first.
     Means,
     /// As `Means`, in units that run from -1 to 1 over each action's
     /// [range](keyfold_envs::Bounds::ranges).
     ScaledMeans,
     /// The means of a Gaussian whose draws are squashed. Unless the actor has a `log_std`, the
-    /// logarithms of the deviations follow them, and are clipped to this range.
+    /// logarithms of the standard deviations follow the means, and are clipped to this range.
     Squashed([f64; 2]),
     /// Actions that are squashed.
     Tanh,
@@ -43,8 +43,9 @@ impl Output {
 
 /// A network, and how its outputs become actions.
 ///
-/// It deals in *choices*: integers for discrete actions, and otherwise vectors, from -1 to 1 if
-/// squashed. Those of mixed actions are [flat](Space::flat). [`Self::to_actions`] turns those into the environment's units.
+/// An actor deals in *choices*: integers for discrete actions, and otherwise vectors, from -1 to 1 if
+/// squashed. The choices of mixed actions are [flat](Space::flat). [`Self::to_actions`] converts
+/// choices to the environment's units.
 ///
 /// ```
 /// # use keyfold_rl::{*, array::prelude::*, envs::Space, nn::*};
@@ -57,10 +58,11 @@ impl Output {
 pub struct Actor {
     /// From features to outputs.
     pub network: Network,
-    /// The logarithms of learnt deviations: `[width]`, or `[hidden, width]` for state-dependent
+    /// The logarithms of learnt standard deviations: `[width]`, or `[hidden, width]` for state-dependent
     /// noise (gSDE; Raffin et al. 2021, arXiv:2005.05719).
     pub log_std: Option<Array>,
-    /// Whether such a weight's deviation, above 1, is `1 + ln(1 + log_std)`, which cannot explode.
+    /// Whether a noise weight's standard deviation above 1 is `1 + ln(1 + log_std)`, which cannot
+    /// explode.
     #[tree(static)]
     pub sde_expln: bool,
     /// What the outputs mean.
@@ -141,13 +143,13 @@ impl Actor {
         to_actions(choices, &self.actions, self.output)
     }
 
-    /// `[width]` each: the action that a continuous choice of 0 stands for, and how far one of 1
-    /// is from that.
+    /// `[width]` each: the action that a continuous choice of 0 stands for, and the distance from there
+    /// to the action of a choice of 1.
     pub fn units(&self) -> Option<[Array; 2]> {
         units(&self.actions, self.output, self.network.head.bias.device())
     }
 
-    /// The same policy with the other kind of means, if it and `output` are of those.
+    /// The same policy with its means in the units of `output`, if both outputs are clipped means.
     pub(crate) fn converted_to(mut self, output: Output) -> Self {
         let before = self.units();
         if self.output == output || !(self.output.is_clipped() && output.is_clipped()) {
@@ -155,7 +157,8 @@ impl Actor {
         }
         self.output = output;
         if let Some(([old_middle, old_half], [middle, half])) = before.zip(self.units()) {
-            let (half, head) = (nonzero(&half), &mut self.network.head);
+            let half = nonzero(&half);
+            let head = &mut self.network.head;
             let ratio = nonzero(&old_half) / &half;
             let means = self.actions.choices()..;
             let weight = head.weight.get(s![.., means.clone()]) * &ratio;
@@ -200,7 +203,7 @@ pub(crate) fn to_actions(choices: &Array, space: &Space, output: Output) -> Arra
     actions.clip(low, high).reshape([batch, &space.shape()].concat())
 }
 
-/// The choices that `actions` stand for, but for any clipping.
+/// The choices that `actions` stand for, apart from any clipping.
 #[track_caller]
 pub(crate) fn to_choices(actions: &Array, space: &Space, output: Output) -> Array {
     let Some([middle, half]) = units(space, output, actions.device()) else {

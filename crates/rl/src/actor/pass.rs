@@ -5,7 +5,7 @@ use super::{Actor, Output};
 use crate::distributions::{Categorical, Distribution, Gaussian, Mixed, MultiCategorical};
 use crate::nn::Inputs;
 
-/// Keeps the deviation of state-dependent noise above 0 where no feature is active.
+/// Keeps the standard deviation of state-dependent noise above 0 where no feature is active.
 const LEAST_VARIANCE: f64 = 1e-6;
 
 /// What an [`Actor`] has made of `[...]` inputs.
@@ -30,7 +30,7 @@ impl<'a> ActorPass<'a> {
         Self { actor, outputs: actor.network.head.forward(&hidden.features), hidden }
     }
 
-    /// The best choices, of those that any mask allows.
+    /// The best of the choices that any mask allows.
     pub fn greedy(&self) -> Array {
         match self.actor.output {
             _ if self.is_mixed() => self.mixed().mode(),
@@ -95,7 +95,7 @@ impl<'a> ActorPass<'a> {
         if matches!(self.actor.output, Output::Squashed(_)) { raw.tanh() } else { raw }
     }
 
-    /// `[..., units]`: the state of the inputs' memory after each step, if they had one.
+    /// `[..., length]`: the recurrent state after each step, if the inputs had a state.
     pub fn next_state(&self) -> Option<Array> {
         self.hidden.memory.as_ref().map(|memory| memory.state.clone())
     }
@@ -104,7 +104,7 @@ impl<'a> ActorPass<'a> {
         matches!(self.actor.action_space(), Space::Dict(_))
     }
 
-    /// For mixed actions, the logits or else the means. Other outputs are all of one kind.
+    /// The logits (0) or the means (1) of mixed actions. For other actions, all the outputs.
     fn half(&self, which: usize) -> Array {
         match self.is_mixed() {
             true => {
@@ -130,7 +130,7 @@ impl<'a> ActorPass<'a> {
         }
     }
 
-    /// The logarithms of the choices' deviations.
+    /// The logarithms of the choices' standard deviations.
     fn spread(&self, log_std: &Array, hidden: &Array) -> Array {
         if !self.actor.has_sde() {
             return log_std.clone();
@@ -139,7 +139,7 @@ impl<'a> ActorPass<'a> {
         0.5 * (variance + LEAST_VARIANCE).log()
     }
 
-    /// Of the weights of state-dependent noise.
+    /// The standard deviations of the weights of state-dependent noise.
     fn deviations(&self, log_std: &Array) -> Array {
         match self.actor.sde_expln {
             true => where_(log_std.greater(0), 1 + log_std.relu().log1p(), log_std.exp()),

@@ -18,7 +18,7 @@ pub struct A2cConfig {
     /// The keys of every on-policy algorithm.
     #[serde(flatten)]
     pub common: OnPolicyConfig,
-    /// How far advantages look ahead: 0 is one step, and 1 the whole rollout.
+    /// How far advantages look ahead: 0 is one step, and 1 the entire rollout.
     pub gae_lambda: f64,
 }
 

@@ -18,7 +18,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct BcConfig {
-    /// The optimiser's step size.
+    /// The optimiser's learning rate.
     pub learning_rate: Schedule,
     /// The kind of optimiser.
     pub optimizer: OptimizerConfig,
@@ -26,7 +26,7 @@ pub struct BcConfig {
     pub max_grad_norm: Option<f64>,
     /// The steps in each update.
     pub batch_size: usize,
-    /// If set, steps are also learnt from as if their goal had been one that their episode achieved.
+    /// If set, steps are also learnt from as if they had aimed at a goal that their episode achieved.
     pub hindsight: Option<HindsightConfig>,
 }
 
@@ -42,15 +42,17 @@ impl Default for BcConfig {
 impl BcConfig {
     fn common(&self) -> OffPolicyConfig {
         let mut common = OffPolicyConfig::default();
-        (common.learning_rate, common.optimizer) = (self.learning_rate, self.optimizer);
-        (common.max_grad_norm, common.batch_size) = (self.max_grad_norm, self.batch_size);
+        common.learning_rate = self.learning_rate;
+        common.optimizer = self.optimizer;
+        common.max_grad_norm = self.max_grad_norm;
+        common.batch_size = self.batch_size;
         common.hindsight = self.hindsight;
         common
     }
 }
 
-/// `[B]`: minus the logarithm of the chance of each discrete action, or the mean squared error of
-/// each continuous one.
+/// `[B]`: minus the log-probability of each discrete action, or the mean squared error of
+/// each continuous action.
 pub fn losses(actor: &mut Actor, batch: &Batch) -> Array {
     let is_discrete = actor.is_stochastic();
     let pass = actor.train(&batch.inputs);
@@ -99,6 +101,7 @@ impl AlgorithmConfig for BcConfig {
     type Algorithm = OffPolicy<Self>;
 
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
+        task.require_no_critic_only("bc")?;
         OffPolicy::on_dataset(&self.common(), task, *self, "bc")
     }
 

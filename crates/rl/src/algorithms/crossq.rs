@@ -34,17 +34,18 @@ pub struct CrossqConfig {
     pub temperature: f64,
     /// Whether it is adjusted to keep the entropy at its target.
     pub learn_temperature: bool,
-    /// That target. Without one, it is minus the number of values in an action.
+    /// The target of the entropy. By default it is minus the number of values in an action.
     pub target_entropy: Option<f64>,
     /// The share of the way that each batch moves the running statistics.
     pub renorm_momentum: f64,
-    /// For how many of its updates a network normalises a batch by that batch's statistics alone.
+    /// The number of updates in which a network normalises a batch by that batch's statistics alone.
     pub renorm_warmup: u32,
 }
 
 impl Default for CrossqConfig {
     fn default() -> Self {
-        let (mut common, mut adam) = (OffPolicyConfig::default(), AdamConfig::default());
+        let mut common = OffPolicyConfig::default();
+        let mut adam = AdamConfig::default();
         adam.beta1 = 0.5;
         common.optimizer = OptimizerConfig::Adam(adam);
         common.learning_rate = Schedule::constant(1e-3);
@@ -101,8 +102,8 @@ impl Learner for CrossqConfig {
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
         let [actor_key, critic_key, shared_key] = key.split();
-        let (builder, width) =
-            (task.network_builder(shared_key, Shared::None), task.action_width());
+        let builder = task.network_builder(shared_key, Shared::None);
+        let width = task.action_width();
         let renormed =
             |it: &Network| it.with_batch_renorm(self.renorm_momentum, self.renorm_warmup);
         let network = renormed(&builder.network(actor_key, Role::Actor, 2 * width));

@@ -25,20 +25,20 @@ pub struct DqnConfig {
     pub common: OffPolicyConfig,
     /// The steps between copies into the target network.
     pub target_every: u64,
-    /// The chance of a random action.
+    /// The probability of a random action.
     pub epsilon: Schedule,
     /// Whether the online network picks the next action, for the target network to value.
     pub double: bool,
     /// Whether a second stream learns the state's value, and the first only advantages.
     pub dueling: bool,
-    /// The error at which the loss turns from a square into a line. Without one, it never does,
-    /// or with `quantiles` is never a square.
+    /// The error at which the loss turns from a square into a line. Without it, the loss is always
+    /// a square, or with `quantiles` always a line.
     pub huber_delta: Option<f64>,
     /// How many quantiles of each action's return are learnt, in place of its mean.
     pub quantiles: Option<usize>,
     /// Whether it explores by learnt noise in its dense layers, in place of `epsilon`.
     pub noisy: bool,
-    /// That noise's first deviation, times the root of a layer's inputs.
+    /// The noise's first standard deviation, times the square root of a layer's inputs.
     pub noisy_std: f64,
 }
 
@@ -72,11 +72,11 @@ impl Default for DqnConfig {
 pub struct QNetwork {
     /// From the inputs to the features of both streams.
     pub shared: Torso,
-    /// From those to a score for each action: its value, or its advantage if duelling.
+    /// From the shared features to a score for each action: its value, or its advantage if duelling.
     pub scores: Network,
-    /// From those to the state's value, if duelling.
+    /// From the shared features to the state's value, if duelling.
     pub state_value: Option<Network>,
-    /// For all of those, if they are noisy.
+    /// The noise of all the dense layers, if they are noisy.
     pub noise: Option<Noisy>,
     /// How many times the heads have each of their outputs, if they give quantiles.
     #[tree(static)]
@@ -99,8 +99,8 @@ impl QNetwork {
     /// The same, in training.
     pub fn train(&mut self, inputs: impl Into<Inputs>) -> Array {
         let shared = &self.shared.train(inputs);
-        let (scores, state_value) =
-            (self.scores.train(shared), self.state_value.as_mut().map(|it| it.train(shared)));
+        let scores = self.scores.train(shared);
+        let state_value = self.state_value.as_mut().map(|it| it.train(shared));
         duel(self.by_quantile(scores), state_value.map(|it| self.by_quantile(it)))
     }
 
@@ -149,14 +149,14 @@ fn duel(scores: Array, state_value: Option<Array>) -> Array {
 pub struct Agent {
     /// The online network.
     pub params: Trained<QNetwork>,
-    /// Its latest copy.
+    /// The online network's latest copy.
     pub targets: Target<QNetwork>,
     optimizer: Optimizer<QNetwork>,
-    /// For the noise that it acts with until the next update, if it is noisy.
+    /// The key of the noise that a noisy agent acts with until the next update.
     key: Option<Key>,
 }
 
-/// `[...]`: of `[..., actions]` values, those of `i32[...]` actions.
+/// `[...]`: the values of `i32[...]` `actions`, picked from `[..., actions]` `values`.
 #[track_caller]
 pub fn pick(values: &Array, actions: &Array) -> Array {
     where_(actions.one_hot(values.shape()[values.ndim() - 1]).greater(0), values, 0).sum_axis(-1)
@@ -167,13 +167,13 @@ fn huber(errors: &Array, delta: f64) -> Array {
     &inner * (errors - 0.5 * &inner)
 }
 
-/// `[...]`: the quantile Huber loss of `[..., n]` `quantiles`, summed over those and averaged over
-/// `[..., m]` `targets`. It is equation 10 of Dabney et al., over `delta` so that it tends to their
-/// equation 8, which it is without one.
+/// `[...]`: the quantile Huber loss of `[..., n]` `quantiles`, summed over the quantiles and
+/// averaged over `[..., m]` `targets`. It is equation 10 of Dabney et al., divided by `delta` so that
+/// it tends to their equation 8. Without a `delta` it is equation 8.
 ///
 /// ```
 /// # use keyfold_rl::{array::Array, dqn::quantile_loss};
-/// // 0.25 of an error of 4, and 0.25 of one of -2.
+/// // 0.25 of an error of 4, and 0.25 of an error of -2.
 /// assert_eq!(quantile_loss(&Array::from([0.0, 6.0]), &Array::from([4.0]), None), Array::from(1.5));
 /// ```
 #[track_caller]
@@ -185,7 +185,7 @@ pub fn quantile_loss(quantiles: &Array, targets: &Array, delta: Option<f64>) -> 
     (where_(errors.less(0), 1 - &levels, levels) * sizes).mean_axis(-1).sum_axis(-1)
 }
 
-/// The weighted mean of the rows' losses, and each one's temporal-difference error, or with
+/// The weighted mean of the rows' losses, and each row's temporal-difference error, or with
 /// quantiles its loss.
 pub fn loss(
     config: &DqnConfig,
@@ -204,7 +204,8 @@ fn loss_and_values(
     targets: &QNetwork,
     batch: &Batch,
 ) -> (Array, (Array, Array)) {
-    let (next, later) = (&batch.next_inputs, targets.values(&batch.next_inputs));
+    let next = &batch.next_inputs;
+    let later = targets.values(&batch.next_inputs);
     let scores = match config.double {
         true => params.by_quantile(params.scores.forward(params.shared.forward(next))),
         false => later.clone(),
@@ -237,8 +238,8 @@ impl Learner for DqnConfig {
     fn init(&self, key: Key, task: &Task) -> (Agent, EpsilonGreedy) {
         let [scores_key, value_key, shared_key, noise_key] = key.split();
         let usually = if self.dueling { Shared::Conv } else { Shared::None };
-        let (builder, each) =
-            (task.network_builder(shared_key, usually), self.quantiles.unwrap_or(1));
+        let builder = task.network_builder(shared_key, usually);
+        let each = self.quantiles.unwrap_or(1);
         let scores = builder.network(scores_key, Role::Actor, each * task.action_width());
         let state_value = self.dueling.then(|| builder.network(value_key, Role::Critic, each));
         let mut params = QNetwork::new(builder.shared, scores, state_value);
@@ -264,8 +265,8 @@ impl Learner for DqnConfig {
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
-        let ([online_key, target_key, next_key], mut targets) =
-            (update.key.split(), agent.targets.0.clone());
+        let [online_key, target_key, next_key] = update.key.split();
+        let mut targets = agent.targets.0.clone();
         targets.perturb(target_key);
         let Descent { loss, aux: (errors, values), .. } =
             agent.optimizer.descend(&mut agent.params, &update.learning_rate, |params| {
@@ -298,6 +299,7 @@ impl AlgorithmConfig for DqnConfig {
 
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_discrete_actions("dqn")?;
+        task.require_no_critic_only("dqn")?;
         self.epsilon.check("epsilon", 0.0..=1.0)?;
         SettingError::check_positive("huber_delta", self.huber_delta.unwrap_or(1.0))?;
         SettingError::check_positive("noisy_std", self.noisy_std)?;

@@ -22,7 +22,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct IqlConfig {
-    /// The optimisers' step size.
+    /// The optimisers' learning rate.
     pub learning_rate: Schedule,
     /// The kind of optimiser.
     pub optimizer: OptimizerConfig,
@@ -30,7 +30,7 @@ pub struct IqlConfig {
     pub max_grad_norm: Option<f64>,
     /// The steps in each update.
     pub batch_size: usize,
-    /// If set, steps are also learnt from as if their goal had been one that their episode achieved.
+    /// If set, steps are also learnt from as if they had aimed at a goal that their episode achieved.
     pub hindsight: Option<HindsightConfig>,
     /// The discount.
     pub gamma: f64,
@@ -80,9 +80,13 @@ impl Default for IqlConfig {
 impl IqlConfig {
     fn common(&self) -> OffPolicyConfig {
         let mut common = OffPolicyConfig::default();
-        (common.learning_rate, common.optimizer) = (self.learning_rate, self.optimizer);
-        (common.max_grad_norm, common.batch_size) = (self.max_grad_norm, self.batch_size);
-        (common.hindsight, common.gamma, common.n_step) = (self.hindsight, self.gamma, self.n_step);
+        common.learning_rate = self.learning_rate;
+        common.optimizer = self.optimizer;
+        common.max_grad_norm = self.max_grad_norm;
+        common.batch_size = self.batch_size;
+        common.hindsight = self.hindsight;
+        common.gamma = self.gamma;
+        common.n_step = self.n_step;
         common
     }
 }
@@ -111,9 +115,9 @@ pub fn actor_loss(
 pub struct Params {
     /// From the critics' shared features to a distribution of actions.
     pub actor: Actor,
-    /// The values of actions. Discrete ones are one-hot to them.
+    /// The values of actions. The critics take discrete actions as one-hot vectors.
     pub critics: Critics,
-    /// From those features to a state's value.
+    /// From the shared features to a state's value.
     pub value: Network,
 }
 
@@ -136,16 +140,17 @@ impl Learner for IqlConfig {
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
         let [actor_key, critic_key, value_key, shared_key] = key.split();
-        let (builder, width) =
-            (task.network_builder(shared_key, Shared::None), task.action_width());
-        let (network, actions) =
-            (builder.network(actor_key, Role::Actor, width), &task.action_space);
+        let builder = task.network_builder(shared_key, Shared::None);
+        let width = task.action_width();
+        let network = builder.network(actor_key, Role::Actor, width);
+        let actions = &task.action_space;
         let actor = match actions.choices() {
             0 => Actor::new(network, Output::ScaledMeans, actions).with_log_std(0.0),
             _ => Actor::new(network, Output::Logits, actions),
         };
         let critics = Critics::init(critic_key, &builder, width, [self.critics, 1]);
-        let (value, common) = (builder.network(value_key, Role::Critic, 1), self.common());
+        let value = builder.network(value_key, Role::Critic, 1);
+        let common = self.common();
         let agent = Agent {
             targets: Target(critics.clone()),
             actor_optimizer: common.optimizer_for(&actor),
@@ -163,8 +168,10 @@ impl Learner for IqlConfig {
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
         let Update { mut batch, learning_rate: rate, .. } = update;
-        let (Params { actor, critics, value }, targets) = (&mut *agent.params, &agent.targets);
-        let (actions, space) = (batch.actions.clone(), actor.action_space());
+        let Params { actor, critics, value } = &mut *agent.params;
+        let targets = &agent.targets;
+        let actions = batch.actions.clone();
+        let space = actor.action_space();
         if space.choices() > 0 {
             batch.actions = Encoder::new(Encoding::of(space)).apply(&actions).features;
         }

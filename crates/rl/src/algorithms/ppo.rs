@@ -23,14 +23,14 @@ pub struct PpoConfig {
     pub common: OnPolicyConfig,
     /// The passes over each rollout.
     pub epochs: usize,
-    /// The updates in each pass. It must divide the rollout's steps, or with a GRU, `num_envs`.
+    /// The updates in each pass. It must divide the rollout's steps, or if recurrent, `num_envs`.
     pub minibatches: usize,
-    /// If set, the steps in each update instead. Any that are left over make a smaller one. With
-    /// a GRU it must be a multiple of `rollout_steps`.
+    /// If set, the steps in each update instead. Any steps left over make a smaller update. With
+    /// recurrent layers it must be a multiple of `rollout_steps`.
     pub minibatch_size: Option<usize>,
-    /// How far advantages look ahead: 0 is one step, and 1 the whole episode.
+    /// How far advantages look ahead: 0 is one step, and 1 the entire episode.
     pub gae_lambda: f64,
-    /// How far an action's chance may move, as a ratio from 1, before the loss stops rewarding it.
+    /// How far the ratio of an action's probabilities may move from 1 before the loss clips it.
     pub clip: Schedule,
     /// How far a value may move from the rollout's before the loss stops rewarding it, if limited.
     pub value_clip: Option<Schedule>,
@@ -77,7 +77,7 @@ pub struct Terms {
     pub value_errors: Array,
     /// The policy now, whose entropy is to be raised.
     pub policy: Distribution,
-    /// The logarithm of each action's chance now over its chance then.
+    /// The logarithm of each action's probability now, over its probability in the rollout.
     pub log_ratio: Array,
     /// The advantages, standardised if the config says so.
     pub advantages: Array,
@@ -147,7 +147,7 @@ fn update(
         Loss::from(loss(terms)).with_kl(&approx_kl)
     });
 
-    // The new policy is the next iteration's old one.
+    // The new policy is the next iteration's old policy.
     (agent, iteration.report(&batch, metrics))
 }
 

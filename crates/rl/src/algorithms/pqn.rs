@@ -22,7 +22,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PqnConfig {
-    /// The optimiser's step size.
+    /// The optimiser's learning rate.
     pub learning_rate: Schedule,
     /// The optimiser.
     pub optimizer: OptimizerConfig,
@@ -32,13 +32,13 @@ pub struct PqnConfig {
     pub rollout_steps: usize,
     /// The passes over each rollout.
     pub epochs: usize,
-    /// The updates in each pass. It must divide the rollout's steps, or with a GRU, `num_envs`.
+    /// The updates in each pass. It must divide the rollout's steps, or if recurrent, `num_envs`.
     pub minibatches: usize,
     /// The discount.
     pub gamma: f64,
-    /// How far returns look ahead: 0 is one step, and 1 the whole rollout.
+    /// How far returns look ahead: 0 is one step, and 1 the entire rollout.
     pub lambda: f64,
-    /// The chance of a random action.
+    /// The probability of a random action.
     pub epsilon: Schedule,
 }
 
@@ -97,6 +97,7 @@ impl AlgorithmConfig for PqnConfig {
 
     fn build(&self, task: &Task) -> Result<OnPolicy<Network>, SettingError> {
         task.require_discrete_actions("pqn")?;
+        task.require_no_critic_only("pqn")?;
         SettingError::check("lambda", self.lambda, 0.0..=1.0)?;
         let config @ Self { learning_rate, optimizer, max_grad_norm, gamma, .. } = *self;
         let learning = LearningConfig { learning_rate, optimizer, max_grad_norm, gamma };

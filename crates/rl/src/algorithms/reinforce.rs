@@ -2,7 +2,7 @@
 //!
 //! Each iteration collects a long rollout, and takes one step that makes each action likelier in
 //! proportion to the return that followed it. Where a time limit or the rollout's end cuts an
-//! episode short, the baseline stands in for the rest; without one, the rest counts for nothing.
+//! episode short, the baseline stands in for the rest. Without a baseline, the rest counts as 0.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

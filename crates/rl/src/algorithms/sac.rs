@@ -31,19 +31,19 @@ pub struct SacConfig {
     pub temperature: f64,
     /// Whether it is adjusted to keep the entropy at its target.
     pub learn_temperature: bool,
-    /// That target. Without one, it is minus the number of values in an action.
+    /// The target of the entropy. By default it is minus the number of values in an action.
     pub target_entropy: Option<f64>,
     /// What the temperature's loss is proportional to.
     pub temperature_loss: TemperatureLoss,
-    /// The least and the greatest logarithm of a deviation that the actor outputs.
+    /// The least and the greatest logarithm of a standard deviation that the actor outputs.
     pub log_std_range: [f64; 2],
     /// Whether noise is instead a random function of the state (gSDE).
     pub sde: bool,
-    /// For how many of its steps an environment keeps one such function. With 0, until an update.
+    /// The steps for which an environment keeps its noise function. With 0, until the next update.
     pub sde_hold: u64,
-    /// Whether its weights' deviations grow only logarithmically above 1.
+    /// Whether the noise weights' standard deviations grow only logarithmically above 1.
     pub sde_expln: bool,
-    /// The logarithm of the first deviation of that function's weights.
+    /// The logarithm of the first standard deviation of the noise weights.
     pub log_std_init: f64,
 }
 
@@ -159,7 +159,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// A new one whose critics have `outputs` each, and how it explores.
+    /// A new agent whose critics have `outputs` each, and how it explores.
     pub fn new(config: &SacConfig, key: Key, task: &Task, outputs: usize) -> (Self, Sampling) {
         let [actor_key, critic_key, sde_key, shared_key] = key.split();
         let width = task.action_width();
@@ -204,7 +204,8 @@ impl Agent {
         let of_actor = self
             .actor_optimizer
             .descend(actor, rate, |actor| actor_loss(actor, critics, log_temperature));
-        let (log_probs, width) = (of_actor.aux, actor.action_space().shape().iter().product());
+        let log_probs = of_actor.aux;
+        let width = actor.action_space().shape().iter().product();
         let q_value = q_value(&of_actor.loss, log_temperature, &log_probs);
         if config.learn_temperature {
             self.temperature_optimizer.descend(log_temperature, rate, |log| {

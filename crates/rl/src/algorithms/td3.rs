@@ -31,7 +31,7 @@ pub struct Td3Config {
     pub policy_delay: u64,
     /// What is added to actions to explore.
     pub noise: ActionNoise,
-    /// The deviation of the noise that smooths the target action.
+    /// The standard deviation of the noise that smooths the target action.
     pub target_noise: f64,
     /// The limit on that noise.
     pub target_noise_clip: f64,

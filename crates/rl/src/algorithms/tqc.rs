@@ -1,7 +1,7 @@
 //! Truncated quantile critics (Kuznetsov et al. 2020, arXiv:2005.04269).
 //!
-//! It is [SAC](crate::sac) with critics that learn quantiles of the return. Their target pools all
-//! of those and drops the highest, in place of taking the least critic.
+//! It is [SAC](crate::sac) with critics that learn quantiles of the return. The target pools all
+//! the quantiles and drops the highest, in place of taking the least critic.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

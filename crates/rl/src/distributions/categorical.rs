@@ -34,7 +34,7 @@ impl Categorical {
         self.log_probs().exp()
     }
 
-    /// `[...]`: the logarithm of the chance of `classes`, which are `i32[...]`.
+    /// `[...]`: the log-probability of `classes`, which are `i32[...]`.
     #[track_caller]
     pub fn log_prob(&self, classes: &Array) -> Array {
         let (&count, batch) = self.logits.shape().split_last().unwrap_or((&0, &[]));

@@ -1,6 +1,6 @@
 use keyfold_array::prelude::*;
 
-/// `i32[...]`: the best of `[..., n]` `scores`, or with chance `epsilon` any that is above -inf.
+/// `i32[...]`: the best of `[..., n]` `scores`, or with probability `epsilon` any that is above -inf.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, distributions::epsilon_greedy};

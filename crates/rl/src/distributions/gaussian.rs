@@ -19,7 +19,7 @@ pub struct Gaussian {
 }
 
 impl Gaussian {
-    /// From the means, and the logarithms of the deviations, which broadcast to them.
+    /// The Gaussian with these means. The logarithms of the standard deviations broadcast to them.
     #[track_caller]
     pub fn new(mean: &Array, log_std: &Array) -> Self {
         Self { mean: mean.clone(), log_std: log_std.broadcast_to(mean.shape()) }
@@ -41,7 +41,7 @@ impl Gaussian {
         self.mean.clone()
     }
 
-    /// The deviations.
+    /// The standard deviations.
     pub fn std(&self) -> Array {
         self.log_std.exp()
     }
@@ -115,7 +115,8 @@ impl Squashed {
     /// `[...]`: the logarithm of the density at `actions`, which are strictly between -1 and 1.
     #[track_caller]
     pub fn log_prob(&self, actions: &Array) -> Array {
-        let (above, below) = (actions.log1p(), (-actions).log1p());
+        let above = actions.log1p();
+        let below = (-actions).log1p();
         self.inner.log_prob(&(0.5 * (&above - &below))) - (above + below).sum_axis(-1)
     }
 

@@ -14,16 +14,16 @@ use super::{Gaussian, MultiCategorical};
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Mixed {
-    /// Of the integers.
+    /// The distribution of the integers.
     pub discrete: Option<MultiCategorical>,
-    /// Of the rest.
+    /// The distribution of the floats.
     pub continuous: Option<Gaussian>,
 }
 
 const SOME: &str = "Mixed: it needs at least one part";
 
 impl Mixed {
-    /// Of these parts. Panics if there is neither.
+    /// The distribution with these parts. Panics if there is neither.
     #[track_caller]
     pub fn new(discrete: Option<MultiCategorical>, continuous: Option<Gaussian>) -> Self {
         assert!(discrete.is_some() || continuous.is_some(), "{SOME}");
@@ -41,7 +41,7 @@ impl Mixed {
         self.joined(MultiCategorical::mode, Gaussian::mode)
     }
 
-    /// `[...]`: the logarithm of the integers' chance, times the density of the rest.
+    /// `[...]`: the logarithm of the integers' probability times the floats' density.
     #[track_caller]
     pub fn log_prob(&self, values: &Array) -> Array {
         let halves =

@@ -19,13 +19,13 @@ pub use self::multi_categorical::MultiCategorical;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Distribution {
-    /// For discrete actions, which are `i32[...]`.
+    /// The distribution of discrete actions, which are `i32[...]`.
     Categorical(Categorical),
-    /// For multi-discrete ones, which are `i32[..., k]`.
+    /// The distribution of multi-discrete actions, which are `i32[..., k]`.
     MultiCategorical(MultiCategorical),
-    /// For continuous ones, which are `f32[..., width]`.
+    /// The distribution of continuous actions, which are `f32[..., width]`.
     Gaussian(Gaussian),
-    /// For dictionaries of those, which are [flat](keyfold_envs::Space::flat).
+    /// The distribution of mixed actions, which are [flat](keyfold_envs::Space::flat).
     Mixed(Mixed),
 }
 
@@ -52,7 +52,7 @@ impl Distribution {
         either!(self, inner => inner.mode())
     }
 
-    /// `[...]`: the logarithm of the chance or density of `actions`.
+    /// `[...]`: the log-probability or log-density of `actions`.
     #[track_caller]
     pub fn log_prob(&self, actions: &Array) -> Array {
         either!(self, inner => inner.log_prob(actions))

@@ -39,7 +39,7 @@ impl MultiCategorical {
         self.stacked(|_, part| part.mode())
     }
 
-    /// `[...]`: the logarithm of the chance of `classes`, which are `i32[..., k]`.
+    /// `[...]`: the log-probability of `classes`, which are `i32[..., k]`.
     #[track_caller]
     pub fn log_prob(&self, classes: &Array) -> Array {
         let count = self.parts.len();

@@ -3,9 +3,12 @@ use std::sync::Arc;
 
 use keyfold_array::{Array, Key};
 
-use super::config::WIDEST_LAYER;
-use super::costs::Costs;
-use super::{AnyBody, Body, Encoding, Gru, Init, Network, NetworkConfig, Part, Shared, Torso};
+use super::build::Builder;
+use super::costs::{check_costs, check_limits};
+use super::{
+    Body, Description, Encoder, Encoding, LayerConfig, Network, NetworkConfig, Part, Plan, Shared,
+    Torso,
+};
 use crate::SettingError;
 
 /// What a network is for.
@@ -19,7 +22,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Small first outputs start a policy out nearly uniform.
+    /// The gain of the head. An actor's small first outputs make its first policy nearly uniform.
     fn gain(self) -> f64 {
         if self == Self::Actor { 0.01 } else { 1.0 }
     }
@@ -29,38 +32,44 @@ impl Role {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BodySpec {
-    /// The length of its input vectors.
+    /// The length of the input vectors.
     pub inputs: usize,
-    /// Where the observation's parts are in them. A critic's may end with an action.
+    /// Where the observation's parts are in the inputs. A critic's inputs may end with an action.
     pub parts: Vec<Part>,
-    /// What its network is for.
+    /// What the network is for.
     pub role: Role,
 }
 
 impl BodySpec {
-    /// For plain vectors of this length.
+    /// The spec for plain vectors of this length.
     pub fn new(role: Role, inputs: usize) -> Self {
         Self::of(role, &Encoding::Flatten(vec![inputs]))
     }
 
-    /// For the features that `encoding` gives.
+    /// The spec for the features that `encoding` gives.
     pub fn of(role: Role, encoding: &Encoding) -> Self {
-        Self { inputs: encoding.width(), parts: encoding.layout(), role }
+        Self::after(role, &Encoder::new(encoding.clone()))
+    }
+
+    /// The spec for the features that `encoder` gives.
+    pub fn after(role: Role, encoder: &Encoder) -> Self {
+        let parts = encoder.layout();
+        Self { inputs: parts.last().map_or(0, Part::end), parts, role }
     }
 }
 
-/// A recipe for networks: a [`NetworkConfig`], or a function of one's own.
+/// A recipe for networks: a [`NetworkConfig`], or a function that makes a custom body.
 #[derive(Clone)]
 pub struct Architecture {
-    recipe: Recipe,
-    gru: Option<usize>,
-    shared: Option<Shared>,
+    /// The layers, which follow the custom body if there is one.
+    config: NetworkConfig,
+    custom: Option<Custom>,
 }
 
 #[derive(Clone)]
-enum Recipe {
-    BuiltIn(NetworkConfig),
-    Custom(Arc<str>, Arc<dyn Fn(Key, BodySpec) -> AnyBody + Send + Sync>),
+struct Custom {
+    name: String,
+    make: Arc<dyn Fn(Key, BodySpec) -> Torso + Send + Sync>,
 }
 
 impl Architecture {
@@ -85,90 +94,106 @@ impl Architecture {
         name: &str,
         make: impl Fn(Key, BodySpec) -> B + Send + Sync + 'static,
     ) -> Self {
-        let erased = Arc::new(move |key, spec| AnyBody::new(make(key, spec)));
-        Self { recipe: Recipe::Custom(name.into(), erased), gru: None, shared: None }
+        let make = Arc::new(move |key, spec| Torso::new(make(key, spec)));
+        Self {
+            config: NetworkConfig::with_hidden([]),
+            custom: Some(Custom { name: name.into(), make }),
+        }
     }
 
-    /// With a [`Gru`] of this many units after the body, or with none.
+    /// With a [`Gru`](super::Gru) of this many units as the last layer, or with none.
     #[must_use]
-    pub fn with_gru(self, units: impl Into<Option<usize>>) -> Self {
-        Self { gru: units.into(), ..self }
+    pub fn with_gru(mut self, units: impl Into<Option<usize>>) -> Self {
+        match &mut self.config.layers {
+            Some(layers) => layers.extend(units.into().map(LayerConfig::Gru)),
+            None => self.config.gru = units.into(),
+        }
+        self
     }
 
     /// With this much in common between an algorithm's networks, or with the algorithm's choice.
     #[must_use]
-    pub fn with_shared(self, shared: impl Into<Option<Shared>>) -> Self {
-        Self { shared: shared.into(), ..self }
+    pub fn with_shared(mut self, shared: impl Into<Option<Shared>>) -> Self {
+        self.config.shared = shared.into();
+        self
     }
 
-    /// What [`Self::with_shared`] or its config chose.
+    /// What [`Self::with_shared`] or the config chose.
     pub fn shared(&self) -> Option<Shared> {
-        self.shared
+        self.config.shared
     }
 
-    /// Whether its networks have a memory.
+    /// Whether the networks have a recurrent layer.
     pub fn is_recurrent(&self) -> bool {
-        self.gru.is_some()
+        self.recurrent_key().is_some()
     }
 
-    /// Its sizes, unless it is custom.
-    pub(crate) fn config(&self) -> Option<NetworkConfig> {
-        let Recipe::BuiltIn(config) = &self.recipe else { return None };
-        Some(NetworkConfig { gru: self.gru, ..config.clone() })
+    /// Whether the networks have a built-in 2-D convolution.
+    pub fn convolves_images(&self) -> bool {
+        let NetworkConfig { conv, parts, layers, .. } = &self.config;
+        let mut layers = parts.values().chain(layers).flatten();
+        !conv.is_empty() || layers.any(|layer| matches!(layer, LayerConfig::Conv(_)))
+    }
+
+    /// The key of the first recurrent layer, within `network`.
+    pub(crate) fn recurrent_key(&self) -> Option<String> {
+        let mut entries = self.config.layers_after_parts(Role::Actor).into_iter();
+        entries.find(|entry| entry.layer.is_recurrent()).map(|entry| entry.key)
+    }
+
+    /// The config, unless the architecture is custom.
+    pub(crate) fn config(&self) -> Option<&NetworkConfig> {
+        self.custom.is_none().then_some(&self.config)
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        if let Recipe::Custom(name, _) = &self.recipe { Some(name) } else { None }
+        self.custom.as_ref().map(|custom| custom.name.as_str())
     }
 
     /// A new network. An orthogonal head has gain 0.01 in an actor and 1 in a critic.
-    /// Panics if its convolutions do not fit the images of `spec`.
+    /// Panics if the layers do not fit the parts of `spec`.
     #[track_caller]
     pub fn build(&self, mut key: Key, spec: BodySpec, outputs: usize) -> Network {
         let gain = spec.role.gain();
         let (torso, width) = self.torso(&mut key, spec);
-        Network { torso, head: self.init().linear(key.fresh(), width, outputs, gain) }
+        Network { torso, head: self.config.init.linear(key.fresh(), width, outputs, gain) }
     }
 
     /// A new torso, and the number of its features.
     #[track_caller]
-    pub(crate) fn torso(&self, key: &mut Key, spec: BodySpec) -> (Torso, usize) {
-        let (body, width) = match &self.recipe {
-            Recipe::BuiltIn(config) => config.body(key, &spec),
-            Recipe::Custom(name, make) => {
-                let example = Array::zeros([1, spec.inputs]);
-                let mut body = make(key.fresh(), spec);
-                body.architecture = Some(name.clone());
-                let width = body.features(&example).size();
-                (body, width)
-            }
+    pub(super) fn torso(&self, key: &mut Key, spec: BodySpec) -> (Torso, usize) {
+        let config = &self.config;
+        let Some(Custom { name, make }) = &self.custom else {
+            return Builder { config, key }.torso(&spec);
         };
-        let gru = self.gru.map(|units| Gru::new(key.fresh(), self.init(), width, units).into());
-        (Torso { body, gru }, self.gru.unwrap_or(width))
+        let body = make(key.fresh(), spec.clone());
+        let features = body.forward(Array::zeros([1, spec.inputs])).features.size();
+        let (rest, width) = Builder { config, key }.torso(&BodySpec::new(spec.role, features));
+        let layers = [body.layers(), rest.layers()].concat();
+        (Torso::of_layers(layers, Description::Custom(name.clone())), width)
     }
 
-    fn init(&self) -> Init {
-        if let Recipe::BuiltIn(config) = &self.recipe { config.init } else { Init::Orthogonal }
-    }
-
-    /// Refuses networks that do not fit `spec`, or the memory with a batch of `rows`, whose number
-    /// the setting `rows_key` decides.
+    /// Refuses networks that do not fit `spec`, or that do not fit in memory with a batch of `rows`.
+    /// The setting `rows_key` decides the number of rows.
     pub(crate) fn check(
         &self,
         spec: &BodySpec,
         rows: usize,
         rows_key: &str,
     ) -> Result<(), SettingError> {
-        let bare = NetworkConfig::with_hidden([]);
-        let config = if let Recipe::BuiltIn(config) = &self.recipe { config } else { &bare };
+        let config = &self.config;
+        if !config.critic_only.is_empty() && config.shared.is_some_and(|it| it != Shared::None) {
+            let problem =
+                "would let the actor see the parts in `network.critic_only`; set it to `none`";
+            return Err(SettingError::new("network.shared", problem));
+        }
         let within = |error: SettingError| error.within("network");
-        let widths = config.check_layers(spec.role).map_err(within)?;
-        let dense_key =
-            if self.name().is_some() { "network".into() } else { format!("network.{widths}") };
-        SettingError::check("network.gru", self.gru.unwrap_or(1), 1..=WIDEST_LAYER)?;
-
-        let costs = Costs::of(config, self.gru, spec).map_err(within)?;
-        costs.check(rows, rows_key, &dense_key)
+        let plan = Plan::new(config, spec).map_err(within)?;
+        check_limits(&plan).map_err(within)?;
+        // Each key's memory counts once, and a critic's adds to the actor's only if it differs.
+        let is_other = spec.role == Role::Critic && config.critic_hidden.is_some();
+        let memory_key = if is_other { "network.critic_hidden" } else { "network" };
+        check_costs(&plan, spec, rows, rows_key, memory_key)
     }
 }
 
@@ -180,15 +205,15 @@ impl Default for Architecture {
 
 impl From<NetworkConfig> for Architecture {
     fn from(config: NetworkConfig) -> Self {
-        Self { gru: config.gru, shared: config.shared, recipe: Recipe::BuiltIn(config) }
+        Self { config, custom: None }
     }
 }
 
 impl fmt::Debug for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.recipe {
-            Recipe::BuiltIn(config) => config.fmt(f),
-            Recipe::Custom(name, _) => name.fmt(f),
+        match self.name() {
+            Some(name) => name.fmt(f),
+            None => self.config.fmt(f),
         }
     }
 }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use keyfold_array::tree::Path;
 use keyfold_array::{Array, Tree, tree};
 
+use super::{Description, Layer, Torso};
+
 /// All of a network but its last layer, which the algorithm adds.
 /// [`Architecture::custom`](super::Architecture::custom) has an example.
 pub trait Body: Tree + Send + Sync + 'static {
     /// `f32[..., inputs]` to `f32[..., features]`.
     fn features(&self, x: &Array) -> Array;
 
-    /// The same on a batch that is learnt from. A body that differs then, or keeps
-    /// [`Running`](tree::Running) statistics, overrides it. Changes to any other leaf are dropped.
+    /// The features of a batch that is learnt from. A body overrides this if it differs in training,
+    /// or keeps [`Running`](tree::Running) statistics. Changes to any other leaf are dropped.
     ///
     /// ```
     /// # use keyfold_rl::{array::{prelude::*, tree::Running}, nn::*};
@@ -34,50 +36,51 @@ pub trait Body: Tree + Send + Sync + 'static {
     fn train(&mut self, x: &Array) -> Array {
         self.features(x)
     }
+
+    /// The torso that consists of this body. Only [`Mlp`](super::Mlp) overrides it.
+    #[doc(hidden)]
+    fn into_torso(self) -> Torso {
+        Torso::of_layers(
+            [Layer::Custom(AnyBody(Arc::new(self)))],
+            Description::Custom(String::new()),
+        )
+    }
 }
 
 /// A [`Body`] whose type is chosen at run time.
 #[derive(Clone)]
-pub struct AnyBody {
-    body: Arc<dyn Erased>,
-    /// The name of the custom architecture that it comes from.
-    pub(crate) architecture: Option<Arc<str>>,
-}
+pub struct AnyBody(Arc<dyn Erased>);
 
 impl AnyBody {
-    pub(super) fn new(body: impl Body) -> Self {
-        Self { body: Arc::new(body), architecture: None }
-    }
-
     /// As [`Body::features`].
     pub fn features(&self, x: &Array) -> Array {
-        self.body.apply(x)
+        self.0.apply(x)
     }
 
     /// As [`Body::train`].
     pub fn train(&mut self, x: &Array) -> Array {
         let features;
-        (features, self.body) = self.body.trained_on(x);
+        (features, self.0) = self.0.trained_on(x);
         features
     }
 
-    /// The body, if it is a `B`.
+    /// The body, if it is a `B`. This is how a program gets its own trained body back.
     pub fn downcast_ref<B: Body>(&self) -> Option<&B> {
-        (&*self.body as &dyn Any).downcast_ref()
+        (&*self.0 as &dyn Any).downcast_ref()
     }
 }
 
 impl Tree for AnyBody {
     fn visit_leaves(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {
-        self.body.visit(path, visit);
+        self.0.visit(path, visit);
     }
 
     fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
-        Self { body: self.body.map(map), architecture: self.architecture.clone() }
+        Self(self.0.map(map))
     }
 
     fn same_structure(&self, other: &Self) -> bool {
-        self.body.is_like(other) && self.architecture == other.architecture
+        self.0.is_like(other)
     }
 }
 

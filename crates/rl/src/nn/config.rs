@@ -1,46 +1,111 @@
-//! The built-in networks, from their sizes.
+//! The `network` section of a config, and the lists of layers that it stands for.
 
-use std::f64::consts::SQRT_2;
+use std::collections::BTreeMap;
 
-use keyfold_array::Key;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, AnyBody, BodySpec, Cnn, Conv, ConvConfig, Init, Mlp, Part, Role, Tower};
-use crate::SettingError;
+use super::{Activation, AttentionConfig, ConvConfig, Init, Role};
 
-const MOST_LAYERS: usize = 64;
-pub(super) const WIDEST_LAYER: usize = 4096;
-
-/// The `network` section of a config: any convolutions, then dense layers, then any memory.
+/// The `network` section of a config. Parts of the observation go through their own layers, and the
+/// results, flattened and side by side, go through the network's layers.
 ///
 /// ```
 /// # use keyfold_rl::nn::*;
-/// let mut network = NetworkConfig::with_hidden([128]);
-/// (network.conv, network.layer_norm, network.gru) = (vec![ConvConfig::default()], true, Some(64));
-/// let architecture = Architecture::from(network);
+/// let mut network = NetworkConfig::with_layers([LayerConfig::Dense(128), LayerConfig::Lstm(64)]);
+/// network.parts.insert("room".into(), vec![LayerConfig::Embed(8)]);
+/// assert!(Architecture::from(network).is_recurrent());
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct NetworkConfig {
-    /// The layers that each image goes through first.
+    /// The convolutions of each image that `parts` does not name.
     pub conv: Vec<ConvConfig>,
-    /// The width of each hidden layer.
+    /// The width of each dense layer, unless `layers` is given.
     pub hidden: Vec<usize>,
-    /// The critic's widths, if they differ.
+    /// The widths of the critic's dense layers, if the critic differs from the actor. They replace
+    /// all of `hidden` or `layers` except the recurrent layers.
     pub critic_hidden: Option<Vec<usize>>,
-    /// The units of a GRU after those, if the agent is to remember.
+    /// The units of a GRU after the `hidden` layers, unless `layers` is given.
     pub gru: Option<usize>,
-    /// What an algorithm's networks have in common. Without it, that is the convolutions, or
-    /// nothing where critics take an action.
+    /// The layers that each named part of the observation goes through first.
+    pub parts: BTreeMap<String, Vec<LayerConfig>>,
+    /// The network's layers, in place of `hidden` and `gru`.
+    pub layers: Option<Vec<LayerConfig>>,
+    /// The parts of the observation that only critics see. A policy acts without them.
+    pub critic_only: Vec<String>,
+    /// What an algorithm's networks have in common. By default that is the layers of the parts, or
+    /// nothing if the critics take an action.
     pub shared: Option<Shared>,
-    /// What follows each convolution and hidden layer.
+    /// The function after each convolution and dense layer.
     pub activation: Activation,
     /// Whether layer normalisation comes before each activation.
     pub layer_norm: bool,
     /// How the first parameters are drawn.
     pub init: Init,
+}
+
+/// One entry of `network.layers`, or of a list in `network.parts`. [`NetworkConfig`] has an example.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LayerConfig {
+    /// A linear layer of this width, and the activation.
+    Dense(usize),
+    /// A residual block of this width.
+    Residual(usize),
+    /// A GRU of this many units.
+    Gru(usize),
+    /// An LSTM of this many units.
+    Lstm(usize),
+    /// A convolution of `[height, width, channels]`.
+    Conv(ConvConfig),
+    /// A convolution of `[length, channels]`.
+    Conv1d(ConvConfig<usize>),
+    /// A learnt vector of this length for each integer code.
+    Embed(usize),
+    /// Self-attention over `[entities, features]`, and then the mean over the entities.
+    Attention(AttentionConfig),
+}
+
+impl LayerConfig {
+    /// The layer's key in a config.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Dense(_) => "dense",
+            Self::Residual(_) => "residual",
+            Self::Gru(_) => "gru",
+            Self::Lstm(_) => "lstm",
+            Self::Conv(_) => "conv",
+            Self::Conv1d(_) => "conv1d",
+            Self::Embed(_) => "embed",
+            Self::Attention(_) => "attention",
+        }
+    }
+
+    pub(crate) fn is_recurrent(&self) -> bool {
+        matches!(self, Self::Gru(_) | Self::Lstm(_))
+    }
+
+    pub(crate) fn is_convolution(&self) -> bool {
+        matches!(self, Self::Conv(_) | Self::Conv1d(_))
+    }
+
+    pub(crate) fn is_attention(&self) -> bool {
+        matches!(self, Self::Attention(_))
+    }
+
+    /// Whether the layer needs the axes of a part, which a flat vector has lost.
+    pub(super) fn needs_a_part(&self) -> bool {
+        self.is_convolution() || self.is_attention() || matches!(self, Self::Embed(_))
+    }
+
+    /// The name of the part that says which entities are present, if the layer takes such a part.
+    pub(crate) fn present(&self) -> Option<&str> {
+        let Self::Attention(attention) = self else { return None };
+        attention.present.as_deref()
+    }
 }
 
 /// How much of their torsos an actor and its critics, or a duelling network's streams, have in
@@ -51,25 +116,46 @@ pub struct NetworkConfig {
 pub enum Shared {
     /// Nothing.
     None,
-    /// Any convolutions.
+    /// The convolutions, and all other layers of the observation's parts.
     Conv,
-    /// The convolutions, the `hidden` layers and any GRU.
+    /// Every layer except the heads and the critic's `critic_hidden`.
     All,
+}
+
+/// A layer, with its place in the `network` section for error messages.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub layer: LayerConfig,
+    /// The key of the list that has the layer, such as `hidden` or `parts.grid`.
+    pub list: String,
+    /// The layer's own key, such as `hidden.1` or `parts.grid.0.embed`.
+    pub key: String,
+}
+
+/// The entries of a list that names each layer's kind.
+fn spelt_out(list: &str, layers: &[LayerConfig]) -> Vec<Entry> {
+    let entry = |(at, layer): (usize, &LayerConfig)| Entry {
+        layer: layer.clone(),
+        list: list.to_owned(),
+        key: format!("{list}.{at}.{}", layer.name()),
+    };
+    layers.iter().enumerate().map(entry).collect()
+}
+
+/// The entries of a list whose layers are all of one `kind`.
+fn shorthand<T: Copy>(list: &str, items: &[T], kind: fn(T) -> LayerConfig) -> Vec<Entry> {
+    let entry = |(at, &item): (usize, &T)| Entry {
+        layer: kind(item),
+        list: list.to_owned(),
+        key: format!("{list}.{at}"),
+    };
+    items.iter().enumerate().map(entry).collect()
 }
 
 impl Default for NetworkConfig {
     fn default() -> Self {
         Self::with_hidden([64, 64])
     }
-}
-
-/// How large a body is. Floats cannot overflow.
-#[derive(Clone, Copy)]
-pub(crate) struct Size {
-    pub weights: f64,
-    /// What it computes for one row.
-    pub values: f64,
-    pub outputs: f64,
 }
 
 impl NetworkConfig {
@@ -80,6 +166,9 @@ impl NetworkConfig {
             hidden: hidden.into(),
             critic_hidden: None,
             gru: None,
+            parts: BTreeMap::new(),
+            layers: None,
+            critic_only: Vec::new(),
             shared: None,
             activation: Activation::Tanh,
             layer_norm: false,
@@ -87,108 +176,68 @@ impl NetworkConfig {
         }
     }
 
-    /// The config that gives a body like this one, if it is built in.
-    pub(crate) fn of(body: &AnyBody) -> Option<Self> {
-        let cnn = body.downcast_ref::<Cnn>();
-        let mlp = cnn.map(|cnn| &cnn.mlp).or(body.downcast_ref())?;
-        let convs = cnn.and_then(|cnn| cnn.towers.first()).map_or(&[][..], |tower| &tower.layers);
-        Some(Self {
-            conv: convs.iter().map(|layer| layer.config).collect(),
-            activation: mlp.activation,
-            layer_norm: !mlp.norms.is_empty() || convs.iter().any(|layer| layer.norm.is_some()),
-            ..Self::with_hidden(
-                mlp.layers.iter().map(|layer| layer.bias.size()).collect::<Vec<_>>(),
-            )
-        })
+    /// The default network with these layers.
+    pub fn with_layers(layers: impl Into<Vec<LayerConfig>>) -> Self {
+        Self { layers: Some(layers.into()), ..Self::with_hidden([]) }
     }
 
-    /// The widths for `role`, with their key.
-    pub(super) fn widths(&self, role: Role) -> (&str, &[usize]) {
-        match &self.critic_hidden {
-            Some(own) if role == Role::Critic => ("critic_hidden", own),
-            _ => ("hidden", &self.hidden),
+    /// The start of `layers`, up to the last layer that needs a part. Those layers belong to an
+    /// observation that is a single array.
+    pub(crate) fn leading_layers(&self) -> &[LayerConfig] {
+        let layers = self.layers.as_deref().unwrap_or_default();
+        &layers[..layers.iter().rposition(LayerConfig::needs_a_part).map_or(0, |last| last + 1)]
+    }
+
+    /// The layers of the observation's part of this `name` and `shape`.
+    pub(crate) fn layers_of_part(&self, name: &str, shape: &[usize]) -> Vec<Entry> {
+        match self.parts.get(name) {
+            Some(layers) => spelt_out(&format!("parts.{name}"), layers),
+            None if !self.leading_layers().is_empty() => spelt_out("layers", self.leading_layers()),
+            None if shape.len() == 3 => shorthand("conv", &self.conv, LayerConfig::Conv),
+            None => Vec::new(),
         }
     }
 
-    fn images<'a>(&self, spec: &'a BodySpec) -> impl Iterator<Item = (&'a Part, [usize; 3])> {
-        let parts = if self.conv.is_empty() { &[][..] } else { &spec.parts };
-        parts.iter().filter_map(|part| Some((part, part.shape[..].try_into().ok()?)))
-    }
-
-    /// Refuses layers that are too many or too wide, and returns the key of the widths.
-    pub(super) fn check_layers(&self, role: Role) -> Result<&str, SettingError> {
-        let (key, widths) = self.widths(role);
-        for (key, count) in [("conv", self.conv.len()), (key, widths.len())] {
-            if count > MOST_LAYERS {
-                let problem = format!("has {count} layers, but {MOST_LAYERS} is the most");
-                return Err(SettingError::new(key, problem));
+    /// The layers that follow the parts in a network of this `role`.
+    pub(crate) fn layers_after_parts(&self, role: Role) -> Vec<Entry> {
+        let gru =
+            |units| Entry { layer: LayerConfig::Gru(units), list: "gru".into(), key: "gru".into() };
+        let mut entries = match &self.layers {
+            Some(layers) => spelt_out("layers", layers).split_off(self.leading_layers().len()),
+            None => {
+                let dense = shorthand("hidden", &self.hidden, LayerConfig::Dense);
+                dense.into_iter().chain(self.gru.map(gru)).collect()
             }
+        };
+        if let (Role::Critic, Some(widths)) = (role, &self.critic_hidden) {
+            entries.retain(|entry| entry.layer.is_recurrent());
+            entries.splice(..0, shorthand("critic_hidden", widths, LayerConfig::Dense));
         }
-        for (layer, &width) in widths.iter().enumerate() {
-            SettingError::check(&format!("{key}.{layer}"), width, 1..=WIDEST_LAYER)?;
-        }
-        Ok(key)
+        entries
     }
 
-    /// Refuses convolutions that do not fit the images.
-    pub(crate) fn size(&self, spec: &BodySpec) -> Result<Size, SettingError> {
-        if !self.conv.is_empty() && self.images(spec).next().is_none() {
-            let problem =
-                "has layers, but no observation is [height, width, channels]; leave it out";
-            return Err(SettingError::new("conv", problem));
-        }
-        let count = |shape: &[usize]| shape.iter().map(|&len| len as f64).product::<f64>();
-        let mut size =
-            Size { weights: 0.0, values: spec.inputs as f64, outputs: spec.inputs as f64 };
-        for (_, mut shape) in self.images(spec) {
-            size.outputs -= count(&shape);
-            for (at, conv) in self.conv.iter().enumerate() {
-                let [whole, pooled] =
-                    conv.shapes(shape).map_err(|error| error.within(&format!("conv.{at}")))?;
-                let depth = count(&[conv.kernel, conv.kernel, shape[2]]);
-                let inner = 2.0 * conv.residual as f64;
-                size.weights += (depth + inner * count(&[conv.kernel, conv.kernel, conv.filters]))
-                    * conv.filters as f64;
-                let pooling = if conv.pool > 1 { count(&[conv.pool; 2]) } else { 0.0 };
-                size.values += count(&whole) + count(&pooled) * (pooling + 2.0 * inner);
-                // So few filters are a product with all the patches.
-                size.values += if conv.filters > 4 { 0.0 } else { count(&whole[..2]) * depth };
-                shape = pooled;
-            }
-            size.outputs += count(&shape);
-        }
-        for width in self.widths(spec.role).1.iter().map(|&width| width as f64) {
-            let Size { weights, values, outputs } = size;
-            size =
-                Size { weights: weights + outputs * width, values: values + width, outputs: width };
-        }
-        Ok(size)
+    /// Whether any part of the observation has layers of its own.
+    pub(crate) fn has_layers_for_parts(&self) -> bool {
+        !self.conv.is_empty()
+            || !self.leading_layers().is_empty()
+            || self.parts.values().any(|layers| !layers.is_empty())
     }
 
-    /// A new body, and the number of its features. Panics if [`Self::size`] refuses.
-    #[track_caller]
-    pub(super) fn body(&self, key: &mut Key, spec: &BodySpec) -> (AnyBody, usize) {
-        if let Err(error) = self.size(spec) {
-            panic!("Architecture::build: {error}");
-        }
-        let mut layer = |inputs, outputs| self.init.linear(key.fresh(), inputs, outputs, SQRT_2);
-        let (mut width, mut towers) = (spec.inputs, Vec::new());
-        for (image, mut shape) in self.images(spec) {
-            let conv = |config: &ConvConfig| {
-                let channels = shape[2];
-                shape = config.shapes(shape).expect("its size has been checked")[1];
-                Conv::new(*config, channels, self.layer_norm, &mut layer)
-            };
-            towers
-                .push(Tower { image: image.clone(), layers: self.conv.iter().map(conv).collect() });
-            width = width - (image.end() - image.start) + shape.iter().product::<usize>();
-        }
-        let dense = |&units: &usize| layer(std::mem::replace(&mut width, units), units);
-        let mlp = Mlp::new(self.widths(spec.role).1.iter().map(dense).collect(), self.activation);
-        let mlp = if self.layer_norm { mlp.with_layer_norm() } else { mlp };
-        (
-            if towers.is_empty() { AnyBody::new(mlp) } else { AnyBody::new(Cnn { towers, mlp }) },
-            width,
-        )
+    /// Whether a network of this `role` is shown the part `name`.
+    pub(super) fn shows(&self, role: Role, name: &str) -> bool {
+        role == Role::Critic || self.critic_only.iter().all(|hidden| hidden != name)
+    }
+
+    /// Two configs: the layers of the parts, and the layers that follow them.
+    pub(super) fn split_after_parts(&self) -> (Self, Self) {
+        let leading = self.leading_layers();
+        let front = Self { layers: Some(leading.to_vec()), critic_hidden: None, ..self.clone() };
+        let back = Self {
+            conv: Vec::new(),
+            parts: BTreeMap::new(),
+            layers: self.layers.as_ref().map(|layers| layers[leading.len()..].to_vec()),
+            ..self.clone()
+        };
+        (front, back)
     }
 }

@@ -1,141 +1,126 @@
 //! What makes a network large, so that a refusal names the setting that is to blame.
 
-use super::config::WIDEST_LAYER;
-use super::{BodySpec, NetworkConfig, Part};
+use super::plan::{Step, WIDEST_LAYER};
+use super::{BodySpec, LayerConfig, Part, Plan};
 use crate::SettingError;
 
+const MOST_LAYERS: usize = 64;
 /// The most values that a network may compute for one batch.
 const MOST_VALUES: f64 = (1 << 30) as f64;
 
-#[derive(Clone, Copy)]
-enum Cause {
+#[derive(Clone, Copy, PartialEq)]
+enum Cause<'a> {
     Rows,
     Observations,
     Actions,
-    Conv,
-    Dense,
-    Gru,
+    /// The list of layers with this key in `network`.
+    Layers(&'a str),
 }
 
 /// An amount, divided by what causes it.
-struct Shares(Vec<(Cause, f64)>);
+#[derive(Default)]
+struct Shares<'a>(Vec<(Cause<'a>, f64)>);
 
-impl Shares {
+impl<'a> Shares<'a> {
+    fn add(&mut self, cause: Cause<'a>, amount: f64) {
+        match self.0.iter_mut().find(|share| share.0 == cause) {
+            Some(share) => share.1 += amount,
+            None => self.0.push((cause, amount)),
+        }
+    }
+
     fn total(&self) -> f64 {
         self.0.iter().map(|share| share.1).sum()
     }
 
-    fn largest(&self) -> Cause {
+    fn largest(&self) -> Cause<'a> {
         let largest = self.0.iter().max_by(|one, other| one.1.total_cmp(&other.1));
-        largest.expect("every amount has shares").0
+        largest.map_or(Cause::Observations, |share| share.0)
     }
 }
 
-/// The sizes of one network.
-pub(super) struct Costs {
-    observation_features: usize,
-    actions: usize,
-    weights: Shares,
-    /// The values that it computes for one row.
-    values: Shares,
-}
-
-impl Costs {
-    /// The inputs of `spec` are the observation's parts, followed by the action.
-    pub fn of(
-        config: &NetworkConfig,
-        gru: Option<usize>,
-        spec: &BodySpec,
-    ) -> Result<Self, SettingError> {
-        let body = config.size(spec)?;
-        let without_dense_layers =
-            NetworkConfig { conv: config.conv.clone(), ..NetworkConfig::with_hidden([]) };
-        let front = without_dense_layers.size(spec)?;
-        let observation_features = spec.parts.last().map_or(0, Part::end);
-        let actions = spec.inputs - observation_features;
-        let units = gru.unwrap_or(0) as f64;
-
-        let mut dense_weights = body.weights - front.weights;
-        let mut gru_weights = 3.0 * units * (body.outputs + units);
-        let mut input_weights = 0.0;
-        // No layer is this wide, so the first layer's weights are the fault of what feeds it.
-        if front.outputs > WIDEST_LAYER as f64 {
-            let (own_weights, width) = match config.widths(spec.role).1.first() {
-                Some(&width) => (&mut dense_weights, width as f64),
-                None => (&mut gru_weights, 3.0 * units),
-            };
-            input_weights = front.outputs * width;
-            *own_weights -= input_weights;
+/// Refuses a list with too many layers, and a dense layer that is too wide.
+pub(super) fn check_limits(plan: &Plan) -> Result<(), SettingError> {
+    let lists = plan.parts.iter().map(|part| &part.steps).chain([&plan.steps]);
+    for list in lists.flat_map(|steps| steps.chunk_by(|a, b| a.entry.list == b.entry.list)) {
+        if list.len() > MOST_LAYERS {
+            let problem = format!("has {} layers, but {MOST_LAYERS} is the most", list.len());
+            return Err(SettingError::new(&list[0].entry.list, problem));
         }
-        let widest_input = if 2.0 * actions as f64 > front.outputs {
-            Cause::Actions
-        } else if config.conv.is_empty() {
-            Cause::Observations
-        } else {
-            Cause::Conv
-        };
-
-        let weights = Shares(vec![
-            (widest_input, input_weights),
-            (Cause::Conv, front.weights),
-            (Cause::Dense, dense_weights),
-            (Cause::Gru, gru_weights),
-        ]);
-        let values = Shares(vec![
-            (Cause::Observations, observation_features as f64),
-            (Cause::Actions, actions as f64),
-            (Cause::Conv, front.values - spec.inputs as f64),
-            (Cause::Dense, body.values - front.values),
-            (Cause::Gru, 4.0 * units),
-        ]);
-        Ok(Self { observation_features, actions, weights, values })
-    }
-
-    /// Refuses a network that is too large for a batch of `rows`. `rows_key` and `dense_key` are the
-    /// settings that decide the rows and the dense layers.
-    pub fn check(&self, rows: usize, rows_key: &str, dense_key: &str) -> Result<(), SettingError> {
-        let describe = |cause| match cause {
-            Cause::Rows => (rows_key, format!("gives the networks {rows} rows at once")),
-            Cause::Observations => {
-                ("env", format!("has observations of {} features", self.observation_features))
+        for Step { entry, .. } in list {
+            if let LayerConfig::Dense(width) = entry.layer {
+                SettingError::check(&entry.key, width, 1..=WIDEST_LAYER)?;
             }
-            Cause::Actions => ("env", format!("has {} actions", self.actions)),
-            Cause::Conv => ("network.conv", "is too large".to_owned()),
-            Cause::Dense => (dense_key, "is too large".to_owned()),
-            Cause::Gru => ("network.gru", "is too large".to_owned()),
-        };
-        let per_row = self.values.total();
-        // A batch's values are a product of two factors, and the larger factor gets the blame.
-        let cause_of_values =
-            if rows as f64 > per_row { Cause::Rows } else { self.values.largest() };
-        let refusal = |cause, need: &str| {
-            let (key, found) = describe(cause);
-            let other_factor = match cause {
-                Cause::Rows if per_row > WIDEST_LAYER as f64 => {
-                    format!(", or shrink `{}`", describe(self.values.largest()).0)
-                }
-                Cause::Rows => String::new(),
-                _ if rows > WIDEST_LAYER => format!(", or lower `{rows_key}`"),
-                _ => String::new(),
-            };
-            SettingError::new(key, format!("{found}, so the run {need}{other_factor}"))
-        };
-
-        let values = per_row * rows as f64;
-        if values > MOST_VALUES {
-            let need = format!(
-                "needs {rows} x {per_row} values for one batch, but 2^30 is the most; ask for less"
-            );
-            return Err(refusal(cause_of_values, &need));
         }
-        // There are up to three networks, each with a target, a gradient and Adam's two means.
-        let weight_bytes = 4.0 * 15.0 * self.weights.total();
-        let value_bytes = 4.0 * 4.0 * values;
-        let cause =
-            if weight_bytes > value_bytes { self.weights.largest() } else { cause_of_values };
-        // The bytes count under `dense_key` whatever their cause, since each key counts only once
-        // and `rows_key` may have bytes of its own.
-        SettingError::check_memory(dense_key, weight_bytes + value_bytes)
-            .map_err(|error| refusal(cause, &error.problem))
     }
+    Ok(())
+}
+
+/// Refuses a network that is too large for a batch of `rows`, whose number the setting `rows_key`
+/// decides. The inputs of `spec` are the observation's parts, followed by the action. The network's
+/// bytes are counted under `memory_key`.
+pub(super) fn check_costs(
+    plan: &Plan,
+    spec: &BodySpec,
+    rows: usize,
+    rows_key: &str,
+    memory_key: &str,
+) -> Result<(), SettingError> {
+    let observations = spec.parts.last().map_or(0, Part::end);
+    let actions = spec.inputs - observations;
+    let mut weights = Shares::default();
+    let mut values = Shares::default();
+    values.add(Cause::Observations, observations as f64);
+    values.add(Cause::Actions, actions as f64);
+    for step in plan.all_steps() {
+        let list = Cause::Layers(&step.entry.list);
+        // No layer is this wide, so these weights are the fault of what feeds the layer.
+        let is_fed_too_much = plan.features > WIDEST_LAYER && step.input == [plan.features];
+        let cause = match plan.parts.first() {
+            _ if !is_fed_too_much => list,
+            _ if 2 * actions > plan.features => Cause::Actions,
+            Some(part) => Cause::Layers(&part.steps[0].entry.list),
+            None => Cause::Observations,
+        };
+        weights.add(cause, step.size.weights);
+        values.add(list, step.size.values);
+    }
+
+    let describe = |cause| match cause {
+        Cause::Rows => (rows_key.to_owned(), format!("gives the networks {rows} rows at once")),
+        Cause::Observations => {
+            ("env".into(), format!("has observations of {observations} features"))
+        }
+        Cause::Actions => ("env".into(), format!("has {actions} actions")),
+        Cause::Layers(list) => (format!("network.{list}"), "is too large".to_owned()),
+    };
+    let per_row = values.total();
+    let refusal = |cause, need: &str| {
+        let (key, found) = describe(cause);
+        let other_factor = match cause {
+            Cause::Rows if per_row > WIDEST_LAYER as f64 => {
+                format!(", or shrink `{}`", describe(values.largest()).0)
+            }
+            Cause::Rows => String::new(),
+            _ if rows > WIDEST_LAYER => format!(", or lower `{rows_key}`"),
+            _ => String::new(),
+        };
+        SettingError::new(key, format!("{found}, so the run {need}{other_factor}"))
+    };
+
+    // A batch's values are a product of two factors, and the larger factor gets the blame.
+    let cause_of_values = if rows as f64 > per_row { Cause::Rows } else { values.largest() };
+    let per_batch = per_row * rows as f64;
+    if per_batch > MOST_VALUES {
+        let need = format!(
+            "needs {rows} x {per_row} values for one batch, but 2^30 is the most; ask for less"
+        );
+        return Err(refusal(cause_of_values, &need));
+    }
+    // There are up to three networks, each with a target, a gradient and Adam's two means.
+    let weight_bytes = 4.0 * 15.0 * weights.total();
+    let value_bytes = 4.0 * 4.0 * per_batch;
+    let cause = if weight_bytes > value_bytes { weights.largest() } else { cause_of_values };
+    SettingError::check_memory(memory_key, weight_bytes + value_bytes)
+        .map_err(|error| refusal(cause, &error.problem))
 }

@@ -1,6 +1,6 @@
 use keyfold_array::{Array, Tree, where_};
 
-/// What a network is given, with any leading axes `[...]`. Features alone convert to it.
+/// What a network is given, with any leading axes `[...]`. An array of features converts to it.
 ///
 /// ```
 /// # use keyfold_rl::{array::Array, nn::Inputs};
@@ -15,7 +15,7 @@ pub struct Inputs {
     pub features: Array,
     /// `bool[..., choices]`: the actions that are allowed, if not all are.
     pub mask: Option<Array>,
-    /// What a recurrent network remembers.
+    /// A recurrent network's state.
     pub memory: Option<Memory>,
 }
 
@@ -24,22 +24,21 @@ pub struct Inputs {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Memory {
-    /// `f32[..., units]`.
+    /// `f32[..., length]`: the states of the recurrent layers, one after another.
     pub state: Array,
-    /// `bool[...]` or `bool[T, ...]`: the steps that start an episode, and so with a state of
-    /// zeros.
+    /// `bool[...]` or `bool[T, ...]`: the steps that start an episode, whose state is zeros.
     pub starts: Array,
 }
 
 impl Memory {
-    /// A memory of these parts.
+    /// The `state` before the steps, of which `starts` marks the first of each episode.
     pub fn new(state: Array, starts: Array) -> Self {
         Self { state, starts }
     }
 }
 
 impl Inputs {
-    /// With this memory, or with none.
+    /// With this recurrent state, or with none.
     #[must_use]
     pub fn with_memory(self, memory: impl Into<Option<Memory>>) -> Self {
         Self { memory: memory.into(), ..self }

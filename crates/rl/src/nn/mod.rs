@@ -1,5 +1,5 @@
-//! Networks. A network is a tree of its parameters: a [`Torso`] and a linear head. Several may
-//! follow one more torso, which they [share](Shared).
+//! Networks. A network is a tree of its parameters: a [`Torso`], which is a list of [`Layer`]s, and
+//! a linear head. Several networks may [share](Shared) a torso that their inputs go through first.
 //!
 //! ```
 //! # use keyfold_rl::{array::prelude::*, nn::*};
@@ -8,28 +8,45 @@
 //! ```
 
 mod architecture;
+mod attention;
 mod body;
+mod build;
 mod cnn;
 mod config;
 mod costs;
+mod dense;
+mod embedding;
+mod encoder;
 mod encoding;
-mod gru;
 mod inputs;
-mod layers;
+mod layer;
 mod network;
 mod noisy;
+mod parts;
+mod plan;
+mod recurrent;
 mod renorm;
 mod sharing;
+mod torso;
 
 pub use self::architecture::{Architecture, BodySpec, Role};
+pub use self::attention::{Attention, AttentionConfig};
 pub use self::body::{AnyBody, Body};
-pub use self::cnn::{Cnn, Conv, ConvConfig, Pooling, Tower};
-pub use self::config::{NetworkConfig, Shared};
-pub use self::encoding::{Encoder, Encoding, Part};
-pub use self::gru::Gru;
+pub use self::cnn::{Cnn, Conv, ConvConfig, Pooling, Sides};
+pub use self::config::{LayerConfig, NetworkConfig, Shared};
+pub use self::dense::{Activation, Init, LayerNorm, Linear, Mlp, Residual};
+pub use self::embedding::Embedding;
+pub use self::encoder::Encoder;
+pub(crate) use self::encoder::Routing;
+pub use self::encoding::{Encoding, Part};
 pub use self::inputs::{Inputs, Memory};
-pub use self::layers::{Activation, Init, LayerNorm, Linear, Mlp};
-pub use self::network::{Network, Torso};
+pub use self::layer::Layer;
+pub use self::network::Network;
 pub use self::noisy::Noisy;
+pub use self::parts::{Tower, Towers};
+pub(crate) use self::plan::Plan;
+pub use self::recurrent::{Gru, Lstm};
 pub use self::renorm::BatchRenorm;
 pub use self::sharing::NetworkBuilder;
+pub(crate) use self::torso::Description;
+pub use self::torso::Torso;

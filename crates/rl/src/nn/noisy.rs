@@ -2,7 +2,7 @@ use keyfold_array::prelude::*;
 
 use super::Linear;
 
-/// Learnt deviations for every dense layer of some networks: noisy nets with factorised Gaussian
+/// Learnt standard deviations for every dense layer of some networks: noisy nets with factorised Gaussian
 /// noise (Fortunato et al. 2018, arXiv:1706.10295).
 ///
 /// ```
@@ -15,15 +15,16 @@ use super::Linear;
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Noisy {
-    /// For each [`Linear`] layer in order, those of its weights and biases.
+    /// The standard deviations of the weights and the biases of each [`Linear`] layer, in order.
     pub deviations: Vec<Linear>,
 }
 
-/// The position of each dense layer's weights among the leaves. Its biases are the next.
+/// The position of each dense layer's weights among the leaves. The next leaf is the layer's biases.
 fn dense_layers(networks: &impl Tree) -> Vec<usize> {
     let leaves = tree::named_leaves(networks);
     let is_dense = |&at: &usize| {
-        let ((name, weight), (next, _)) = (&leaves[at], &leaves[at + 1]);
+        let (name, weight) = &leaves[at];
+        let (next, _) = &leaves[at + 1];
         weight.ndim() == 2
             && name.strip_suffix("weight").is_some_and(|it| next.strip_suffix("bias") == Some(it))
     };
@@ -31,7 +32,7 @@ fn dense_layers(networks: &impl Tree) -> Vec<usize> {
 }
 
 impl Noisy {
-    /// Each starts as `initial` over the root of its layer's inputs.
+    /// Each standard deviation starts as `initial` over the square root of its layer's inputs.
     pub fn new(networks: &impl Tree, initial: f64) -> Self {
         let leaves = tree::leaves(networks);
         let layer = |at: usize| {

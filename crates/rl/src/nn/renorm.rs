@@ -1,10 +1,12 @@
+use std::mem::take;
+
 use keyfold_array::prelude::*;
 use keyfold_array::tree::Running;
 
-use super::{AnyBody, Cnn, Linear, Mlp, Network};
+use super::{Activation, Layer, Linear, Mlp, Network, Torso};
 
 const EPSILON: f64 = 1e-3;
-/// The limits on how far a batch's deviation and mean are corrected: `r` and `d` in the paper.
+/// The limits on how far a batch's standard deviation and mean are corrected: `r` and `d` in the paper.
 const MOST_RATIO: f64 = 3.0;
 const MOST_SHIFT: f64 = 5.0;
 
@@ -25,9 +27,9 @@ pub struct BatchRenorm {
     pub scale: Array,
     /// `[width]`: what is then added.
     pub bias: Array,
-    /// `[width]`: of the batches so far.
+    /// `[width]`: the mean of the batches so far.
     pub mean: Running<Array>,
-    /// `[width]`: likewise.
+    /// `[width]`: their variance.
     pub variance: Running<Array>,
     /// Their number, as an `f32`, which stops at 2^24.
     pub batches: Running<Array>,
@@ -38,31 +40,36 @@ pub struct BatchRenorm {
 }
 
 impl BatchRenorm {
-    /// Each batch moves its statistics the share `momentum` of the way. Until it has seen more than
-    /// `warmup` of them, it is plain batch normalisation.
+    /// Each batch moves the statistics the share `momentum` of the way. The layer is plain batch
+    /// normalisation until it has seen more than `warmup` batches.
     pub fn new(width: usize, momentum: f64, warmup: u32) -> Self {
-        let (zeros, ones) = (Array::zeros([width]), Array::ones([width]));
-        let [mean, variance, batches] =
-            [zeros.clone(), ones.clone(), Array::zeros([])].map(Running);
-        Self { scale: ones, bias: zeros, mean, variance, batches, momentum, warmup }
+        Self {
+            scale: Array::ones([width]),
+            bias: Array::zeros([width]),
+            mean: Running(Array::zeros([width])),
+            variance: Running(Array::ones([width])),
+            batches: Running(Array::zeros([])),
+            momentum,
+            warmup,
+        }
     }
 
-    /// Of `[..., width]`, by its running statistics.
+    /// Normalises `[..., width]` by the running statistics.
     #[track_caller]
     pub fn forward(&self, x: &Array) -> Array {
         let (gain, offset) = self.line();
         x * gain + offset
     }
 
-    /// Of `[rows, width]`, by their own statistics, corrected towards the running ones.
+    /// Normalises `[rows, width]` by the rows' own statistics, corrected towards the running statistics.
     #[track_caller]
     pub fn train(&mut self, x: &Array) -> Array {
         let mean = x.mean_axis(0);
         let centred = x - &mean;
         let variance = centred.square().sum_axis(0) / (x.shape()[0] as f64 - 1.0);
 
-        let (usual, is_warm) =
-            ((&*self.variance + EPSILON).sqrt(), self.batches.greater(f64::from(self.warmup)));
+        let usual = (&*self.variance + EPSILON).sqrt();
+        let is_warm = self.batches.greater(f64::from(self.warmup));
         let ratio = ((&variance + EPSILON).sqrt() / &usual).clip(MOST_RATIO.recip(), MOST_RATIO);
         let shift = ((&mean - &*self.mean) / usual).clip(-MOST_SHIFT, MOST_SHIFT);
         let [ratio, shift] =
@@ -84,7 +91,7 @@ impl BatchRenorm {
         (gain, offset)
     }
 
-    /// The layer that does what it and then `next` do.
+    /// The linear layer that equals [`Self::forward`] followed by `next`.
     fn before(&self, next: &Linear) -> Linear {
         let (gain, offset) = self.line();
         Linear { weight: gain.expand_dims(1) * &next.weight, bias: next.forward(&offset) }
@@ -92,46 +99,58 @@ impl BatchRenorm {
 }
 
 impl Network {
-    /// With a [`BatchRenorm`] before each dense layer and the head. A body that is no [`Mlp`] or
-    /// [`Cnn`] stays as it is.
+    /// With a [`BatchRenorm`] before the head, and before each dense layer that follows the
+    /// observation's parts, in residual blocks too. A custom body stays as it is, unless it is an
+    /// [`Mlp`].
     ///
     /// ```
     /// # use keyfold_rl::{array::prelude::*, nn::*};
     /// let plain = Architecture::default().build(Key::new(0), BodySpec::new(Role::Critic, 3), 1);
-    /// let (mut critic, x) = (plain.with_batch_renorm(0.5, 0), random::normal(Key::new(1), [8, 3]));
+    /// let mut critic = plain.with_batch_renorm(0.5, 0);
+    /// let x = random::normal(Key::new(1), [8, 3]);
     /// _ = critic.train(&x);
     /// assert!((critic.folded().forward(&x) - critic.forward(&x)).abs().max().item::<f32>() < 1e-5);
     /// ```
     #[must_use]
     pub fn with_batch_renorm(&self, momentum: f64, warmup: u32) -> Self {
-        self.with_dense(|mlp, head| {
-            let widths = mlp.layers.iter().chain([&*head]).map(|layer| layer.weight.shape()[0]);
+        let mut layers = self.torso.layers().to_vec();
+        if !matches!(layers.last(), Some(Layer::Dense(_) | Layer::Custom(_))) {
+            // An `Mlp` with no layers holds the head's normalisation.
+            layers.push(Layer::Dense(Mlp::new(Vec::new(), Activation::Relu)));
+        }
+        self.with_layers(layers, |mlp, next| {
+            let widths = mlp.layers.iter().chain(next.as_deref()).map(|it| it.weight.shape()[0]);
             mlp.renorms = widths.map(|width| BatchRenorm::new(width, momentum, warmup)).collect();
         })
     }
 
-    /// The plain network that infers the same: each of those is part of the layer after it.
+    /// The plain network that infers the same, with each [`BatchRenorm`] folded into the next layer.
     #[must_use]
     pub fn folded(&self) -> Self {
-        self.with_dense(|mlp, head| {
-            let renorms = std::mem::take(&mut mlp.renorms);
-            for (layer, renorm) in mlp.layers.iter_mut().chain([head]).zip(renorms) {
+        self.with_layers(self.torso.layers().to_vec(), |mlp, next| {
+            for (layer, renorm) in mlp.layers.iter_mut().chain(next).zip(take(&mut mlp.renorms)) {
                 *layer = renorm.before(layer);
             }
         })
     }
 
-    fn with_dense(&self, change: impl FnOnce(&mut Mlp, &mut Linear)) -> Self {
-        let Self { mut torso, mut head } = self.clone();
-        let architecture = torso.body.architecture.clone();
-        if let Some(mut cnn) = torso.body.downcast_ref::<Cnn>().cloned() {
-            change(&mut cnn.mlp, &mut head);
-            torso.body = AnyBody::new(cnn);
-        } else if let Some(mut mlp) = torso.body.downcast_ref::<Mlp>().cloned() {
-            change(&mut mlp, &mut head);
-            torso.body = AnyBody::new(mlp);
+    /// This network with other `layers`. `change` gets each [`Mlp`] among them, with the linear layer
+    /// that takes its output if there is one.
+    fn with_layers(
+        &self,
+        mut layers: Vec<Layer>,
+        change: impl Fn(&mut Mlp, Option<&mut Linear>),
+    ) -> Self {
+        let mut head = self.head.clone();
+        let count = layers.len();
+        for (at, layer) in layers.iter_mut().enumerate() {
+            match layer {
+                Layer::Dense(mlp) => change(mlp, (at + 1 == count).then_some(&mut head)),
+                Layer::Residual(block) => change(&mut block.hidden, Some(&mut block.output)),
+                _ => {}
+            }
         }
-        torso.body.architecture = architecture;
-        Self { torso, head }
+        layers.retain(|it| !matches!(it, Layer::Dense(mlp) if mlp.layers.is_empty() && mlp.renorms.is_empty()));
+        Self { torso: Torso { layers: layers.into(), ..self.torso.clone() }, head }
     }
 }

@@ -1,12 +1,13 @@
 use keyfold_array::Key;
 
-use super::{Architecture, BodySpec, Network, NetworkConfig, Role, Shared, Torso};
+use super::{Architecture, BodySpec, Network, Role, Shared, Torso};
 
 /// A torso for networks to share, and the recipe for the rest of each.
 ///
 /// ```
 /// # use keyfold_rl::{array::prelude::*, nn::*};
-/// let ([shared_key, critic_key], spec) = (Key::new(0).split(), BodySpec::new(Role::Actor, 4));
+/// let [shared_key, critic_key] = Key::new(0).split();
+/// let spec = BodySpec::new(Role::Actor, 4);
 /// let builder = NetworkBuilder::new(&Architecture::default(), shared_key, spec, Shared::All);
 /// let critic = builder.network(critic_key, Role::Critic, 1);
 /// assert_eq!(critic.value(builder.shared.forward(&Array::ones([32, 4]))).shape(), [32]);
@@ -17,37 +18,37 @@ use super::{Architecture, BodySpec, Network, NetworkConfig, Role, Shared, Torso}
 pub struct NetworkBuilder {
     /// What the inputs go through first. It is empty if nothing is shared.
     pub shared: Torso,
-    /// What comes out of that.
+    /// The features that come out of the shared torso.
     spec: BodySpec,
     rest: Architecture,
-    /// For a critic that takes an action, which needs hidden layers after it.
+    /// The recipe for a critic that takes an action, since hidden layers must follow the action.
     rest_with_action: Architecture,
 }
 
 impl NetworkBuilder {
-    /// For networks that take what `spec` says, and share `usually` unless `architecture` has
+    /// A builder of networks that take `spec`. They share `usually`, unless `architecture` has
     /// [its own choice](Architecture::with_shared).
     #[track_caller]
     pub fn new(architecture: &Architecture, mut key: Key, spec: BodySpec, usually: Shared) -> Self {
-        // A custom architecture has no convolutions of ours, and leaves the rest to the default.
-        let config = architecture.config().unwrap_or_default();
-        let mut rest = NetworkConfig { conv: Vec::new(), ..config.clone() };
-        let mut rest_with_action = rest.clone();
+        // After a custom body, the networks have the default layers.
+        let config = architecture.config().cloned().unwrap_or_default();
+        let (of_parts, after_parts) = config.split_after_parts();
+        let mut rest = after_parts.clone();
         let common = match architecture.shared().unwrap_or(usually) {
-            Shared::Conv if !config.conv.is_empty() => {
-                NetworkConfig { hidden: Vec::new(), gru: None, ..config }.into()
+            // Shared features would carry the critics' parts to the actor.
+            _ if !config.critic_only.is_empty() => {
+                return Self::sharing_nothing(architecture, spec);
             }
+            Shared::Conv if config.has_layers_for_parts() => of_parts.into(),
             Shared::All => {
-                rest.hidden.clear();
-                rest.gru = None;
-                rest_with_action.gru = None;
+                rest.layers = Some(Vec::new());
                 architecture.clone()
             }
             Shared::None | Shared::Conv => return Self::sharing_nothing(architecture, spec),
         };
         let (shared, width) = common.torso(&mut key, BodySpec { role: Role::Actor, ..spec });
         let spec = BodySpec::new(Role::Actor, width);
-        Self { shared, spec, rest: rest.into(), rest_with_action: rest_with_action.into() }
+        Self { shared, spec, rest: rest.into(), rest_with_action: after_parts.into() }
     }
 
     fn sharing_nothing(architecture: &Architecture, spec: BodySpec) -> Self {

@@ -5,6 +5,9 @@
 
 mod moments;
 mod returns;
+mod scope;
+
+use std::sync::Arc;
 
 use keyfold_array::tree::Running;
 use keyfold_array::{Array, DType, Tree, device_get, tree};
@@ -14,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::moments::{RunningMoments, Standardizer};
 pub use self::returns::RunningReturns;
+use self::scope::{Scope, Scopes};
 use crate::nn::{Encoder, Encoding};
 use crate::{Critic, Networks, Policy, Task};
 
@@ -27,12 +31,12 @@ const ASSUMED_COUNT: f64 = 1e5;
 #[serde(default)]
 #[non_exhaustive]
 pub struct NormalizeConfig {
-    /// Whether each float of an observation is shifted and scaled to mean 0 and deviation 1.
+    /// Whether each float of an observation is shifted and scaled to mean 0 and variance 1.
     pub observations: bool,
-    /// Whether rewards are divided by the deviation of the discounted return.
+    /// Whether rewards are divided by the standard deviation of the discounted return.
     pub rewards: bool,
     /// Whether continuous actions are explored in units of their range. Only the on-policy
-    /// algorithms can do without.
+    /// algorithms can turn this off.
     pub actions: bool,
     /// Whether it is [`Self::auto`].
     #[serde(skip)]
@@ -69,20 +73,18 @@ impl Default for NormalizeConfig {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Normalizer {
-    /// Of each part of the observations that is a box, or else none.
+    /// The statistics of each box in the observations, or else none.
     pub moments: Running<Vec<RunningMoments>>,
-    /// Under `auto`, of each part that is an image: of its channels if it may be convolved, and else
-    /// of each of its bytes.
+    /// The statistics of each image in the observations under `auto`, or else none.
     images: Running<Vec<RunningMoments>>,
-    /// Of the rewards.
+    /// The statistics of the rewards.
     pub rewards: Option<RunningReturns>,
-    /// Without the statistics.
+    /// The encoder without the statistics.
     encoder: Encoder,
     #[tree(static)]
     is_auto: bool,
-    /// Whether the network is known to have no convolutions.
     #[tree(static)]
-    is_dense: bool,
+    scopes: Arc<Scopes>,
 }
 
 impl Normalizer {
@@ -96,13 +98,13 @@ impl Normalizer {
         let rewards =
             rewards.then(|| RunningReturns::new(first(1), task.setup.num_envs, gamma, is_auto));
         let encoder = task.encoder();
-        let boxes = encoder.encoding.boxes().filter(|_| observations);
-        let moments = Running(boxes.map(|(_, width)| first(width)).collect());
-        let images = encoder.encoding.images().filter(|_| observations && is_auto);
-        let is_dense = task.setup.network.config().is_some_and(|config| config.conv.is_empty());
-        let width_of = |shape: [usize; 3]| if is_dense { shape.iter().product() } else { shape[2] };
-        let images = Running(images.map(|(_, shape)| first(width_of(shape))).collect());
-        Self { moments, images, rewards, encoder, is_auto, is_dense }
+        let scopes = Scopes::new(&encoder, &task.setup.network);
+        let first_of = |scopes: &[Scope], is_on: bool| {
+            Running(scopes.iter().filter(|_| is_on).map(|scope| first(scope.width)).collect())
+        };
+        let moments = first_of(&scopes.boxes, observations);
+        let images = first_of(&scopes.images, observations && is_auto);
+        Self { moments, images, rewards, encoder, is_auto, scopes: scopes.into() }
     }
 
     /// With its statistics in `f32`, so that it works inside `jit` and on any device.
@@ -121,28 +123,25 @@ impl Normalizer {
     }
 
     fn observe_values(&mut self, observations: &Observations, next: &Observations) {
-        if self.moments.is_empty() && self.images.is_empty() {
-            return;
-        }
-        for (moments, (name, _)) in self.moments.iter_mut().zip(self.encoder.encoding.boxes()) {
-            for values in shown_as(name, observations, next, self.is_auto) {
-                moments.observe(values, self.is_auto);
+        for (moments, scope) in self.moments.iter_mut().zip(&self.scopes.boxes) {
+            for values in shown_as(&scope.part, observations, next, self.is_auto) {
+                scope.observe(moments, values, observations, self.is_auto);
             }
         }
         self.observe_images(observations, next);
     }
 
-    /// Takes in only the images of `observations`, and of those that came `next`. A rollout has the
-    /// numbers of frames in place of stacked images, so those are observed as they come.
+    /// Takes in only the images of `observations` and of `next`. A rollout stores frame indices in
+    /// place of stacked images, so the collector calls this with each stack as it comes.
     pub(crate) fn observe_images(&mut self, observations: &Observations, next: &Observations) {
-        for (moments, (name, _)) in self.images.iter_mut().zip(self.encoder.encoding.images()) {
-            shown_as(name, observations, next, true)
+        for (moments, scope) in self.images.iter_mut().zip(&self.scopes.images) {
+            shown_as(&scope.part, observations, next, true)
                 .filter(|images| images.dtype() == DType::U8)
-                .for_each(|images| moments.observe(images, true));
+                .for_each(|images| scope.observe(moments, images, observations, true));
         }
     }
 
-    /// Has the scale allow for `rewards` that no environment has paid, such as those of hindsight.
+    /// Makes the scale allow for `rewards` that no environment has paid, such as hindsight's.
     pub(crate) fn allow_for(&mut self, rewards: &Array) {
         if let Some(own) = &mut self.rewards {
             own.allow_for(rewards.as_slice::<f32>().iter().map(|&reward| reward.into()));
@@ -156,7 +155,7 @@ impl Normalizer {
         }
     }
 
-    /// As [`Self::observe`], for the `[T, ...]` steps of one whole episode from elsewhere.
+    /// As [`Self::observe`], for the `[T, ...]` steps of one complete episode from elsewhere.
     pub fn observe_episode(&mut self, observations: &Observations, results: &VecStep) {
         let under_way = self.rewards.as_mut().map(|it| it.restart(1));
         self.observe(observations, results);
@@ -179,13 +178,18 @@ impl Normalizer {
             true => moments.unitless_standardizer(is_one_part),
             false => moments.standardizer(),
         };
-        let of_image = |moments: &RunningMoments| match self.is_dense {
-            true => standardizer(moments),
-            false => moments.brightness_standardizer(),
+        let of_image = |(moments, scope): (&RunningMoments, &Scope)| match scope.is_brightness {
+            true => moments.brightness_standardizer(),
+            false => standardizer(moments),
         };
         Encoder {
             standardizers: self.moments.iter().map(standardizer).collect(),
-            image_standardizers: self.images.iter().map(of_image).collect(),
+            image_standardizers: self
+                .images
+                .iter()
+                .zip(&self.scopes.images)
+                .map(of_image)
+                .collect(),
             ..self.encoder.clone()
         }
     }
@@ -201,19 +205,15 @@ impl Normalizer {
     pub fn adopt(&mut self, encoder: &Encoder) {
         let is_f32 =
             self.moments.iter().chain(&*self.images).any(|own| own.mean.dtype() == DType::F32);
-        let moments_of = |standardizers: &Vec<Standardizer>| {
-            device_get(standardizers)
-                .iter()
-                .map(|it| it.moments(ASSUMED_COUNT, self.is_auto))
-                .collect()
+        let moments_of = |standardizers: &Vec<Standardizer>, scopes: &[Scope]| {
+            let moments = |(given, scope): (&Standardizer, &Scope)| match scope.is_brightness {
+                true => given.brightness_moments(ASSUMED_COUNT),
+                false => given.moments(ASSUMED_COUNT, self.is_auto),
+            };
+            device_get(standardizers).iter().zip(scopes).map(moments).collect()
         };
-        *self.moments = moments_of(&encoder.standardizers);
-        *self.images = match self.is_dense {
-            true => moments_of(&encoder.image_standardizers),
-            false => (device_get(&encoder.image_standardizers).iter())
-                .map(|it| it.brightness_moments(ASSUMED_COUNT))
-                .collect(),
-        };
+        *self.moments = moments_of(&encoder.standardizers, &self.scopes.boxes);
+        *self.images = moments_of(&encoder.image_standardizers, &self.scopes.images);
         if is_f32 {
             *self = self.in_f32();
         }
@@ -227,7 +227,7 @@ impl Normalizer {
 }
 
 /// The values that a network may be shown as the part `name`. Under `auto` that includes what was
-/// achieved for the desired goal, since hindsight puts one in the other's place.
+/// achieved for the desired goal, since hindsight replaces the desired goal by an achieved goal.
 fn shown_as<'a>(
     name: &str,
     observations: &'a Observations,
@@ -246,7 +246,7 @@ fn shown_as<'a>(
 /// What a learner sees observations and rewards through.
 #[derive(Clone, Debug, Tree)]
 pub struct Scaling {
-    /// For the observations.
+    /// The map from observations to features.
     pub encoder: Encoder,
     reward_scale: Option<Array>,
     #[tree(static)]
@@ -254,7 +254,7 @@ pub struct Scaling {
 }
 
 impl Scaling {
-    /// `rewards`, scaled if they are normalised, and then limited unless that is by `auto`.
+    /// `rewards`, scaled if they are normalised, and then clipped except under `auto`.
     pub fn rewards(&self, rewards: &Array) -> Array {
         match &self.reward_scale {
             Some(scale) if self.clips_rewards => {

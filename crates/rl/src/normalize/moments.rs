@@ -41,7 +41,7 @@ impl RunningMoments {
         Self { variance: guess.mean.clone(), ..guess }
     }
 
-    /// Takes in `values`, row after row. Panics unless they are whole rows.
+    /// Takes in `values`, row after row. Panics unless they are complete rows.
     #[track_caller]
     pub fn update<T: Copy + Into<f64>>(&mut self, values: &[T]) {
         let width = self.mean.size();
@@ -64,7 +64,7 @@ impl RunningMoments {
     /// As [`Self::update`] for the bytes of images. Their sums are exact, so one pass will do.
     fn update_with_bytes(&mut self, bytes: &[u8]) {
         let width = self.mean.size();
-        // Rows of a few channels are taken many at a time, so that the loop is over whole vectors.
+        // Rows of a few channels are taken many at a time, so that the loop fills its vectors.
         let block = width * (BYTES_AT_ONCE / width).max(1);
         let mut sums = vec![0u64; block];
         let mut squares = vec![0u64; block];
@@ -82,8 +82,8 @@ impl RunningMoments {
         });
     }
 
-    /// Takes in `new` rows, for each column of which `column` gives the mean and the sum of squared
-    /// distances from that.
+    /// Takes in `new` rows. `column` gives the mean of each of their columns, and the sum of squared
+    /// distances from that mean.
     fn merge(&mut self, new: f64, column: impl Fn(usize) -> (f64, f64)) {
         let mut means = self.mean.to_vec::<f64>();
         let mut variances = self.variance.to_vec::<f64>();
@@ -95,8 +95,8 @@ impl RunningMoments {
                 (*variance * old + squares + gap * gap * old * new / (old + new)) / (old + new);
             *mean += gap * new / (old + new);
         }
-        [self.mean, self.variance] =
-            [means, variances].map(|values| Array::from_slice(&values, [values.len()]));
+        self.mean = Array::from_slice(&means, [means.len()]);
+        self.variance = Array::from_slice(&variances, [variances.len()]);
         self.count = Array::from_slice(&[old + new], []);
     }
 
@@ -115,13 +115,37 @@ impl RunningMoments {
             true => rows.get(0) + (&rows - rows.get(0)).mean_axis(0),
             false => rows.mean_axis(0),
         };
-        let (own_variance, gap) =
-            ((&rows - &own_mean).square().mean_axis(0), own_mean - &self.mean);
+        let own_variance = (&rows - &own_mean).square().mean_axis(0);
         self.count = &self.count + rows.shape()[0];
-        let share = rows.shape()[0] as f64 / &self.count;
+        self.blend(own_mean, own_variance, rows.shape()[0] as f64 / &self.count);
+    }
+
+    /// As [`Self::observe`], for only the rows whose value in `flags` is above 0.
+    pub(super) fn observe_present(&mut self, values: &Array, flags: &Array) {
+        let width = self.mean.size();
+        if self.mean.dtype() == DType::F64 {
+            let values = floats(values);
+            let rows = values.chunks(width).zip(floats(flags));
+            let present = rows.filter(|(_, flag)| *flag > 0.0).flat_map(|(row, _)| row);
+            return self.update(&Vec::from_iter(present.copied()));
+        }
+        let rows = values.astype(DType::F32).reshape([flags.size(), width]);
+        let present = flags.reshape([flags.size(), 1]).greater(0);
+        let count = present.astype(DType::F32).sum();
+        let mean_of = |rows: Array| where_(&present, rows, 0).sum_axis(0) / count.maximum(1);
+        // The sum is of distances from one present value, so that a constant gets no variance.
+        let origin = where_(count.greater(0), where_(&present, &rows, f32::MIN).max_axis(0), 0);
+        let own_mean = mean_of(&rows - &origin) + origin;
+        let own_variance = mean_of((&rows - &own_mean).square());
+        self.count = &self.count + &count;
+        self.blend(own_mean, own_variance, count / self.count.maximum(1));
+    }
+
+    /// Takes in new rows with this mean and variance, which are the `share` of all the rows so far.
+    fn blend(&mut self, mean: Array, variance: Array, share: Array) {
+        let gap = mean - &self.mean;
         self.mean = &self.mean + &gap * &share;
-        self.variance =
-            (1 - &share) * (&self.variance + &share * gap.square()) + share * own_variance;
+        self.variance = (1 - &share) * (&self.variance + &share * gap.square()) + share * variance;
     }
 
     /// The statistics as they are now.
@@ -134,8 +158,8 @@ impl RunningMoments {
     }
 
     /// As [`Self::standardizer`], with nothing in it that depends on the values' units. A value that
-    /// has never varied becomes 0. But if none has, and they `are_all` that a network sees, each
-    /// becomes its sign, since no gradient passes a ReLU whose inputs are all 0.
+    /// has never varied becomes 0. If no value has varied, and the values `are_all` that a network
+    /// sees, each becomes its sign, since no gradient passes a ReLU whose inputs are all 0.
     pub(super) fn unitless_standardizer(&self, are_all: bool) -> Standardizer {
         if self.mean.dtype() == DType::F32 {
             let is_blank = self.variance.max().less_equal(LEAST_VARIANCE) & Array::from(are_all);
@@ -153,7 +177,7 @@ impl RunningMoments {
         Standardizer::new(narrowed(&self.mean, |mean| mean), narrowed(&self.variance, scale))
     }
 
-    /// For bytes: what keeps 0 at 0, and divides by the mean square over the mean. That is the value
+    /// A standardizer for bytes. It keeps 0 at 0, and divides by the mean square over the mean: the value
     /// of a lit pixel if all are alike, however few they are. Standardising would make sparse
     /// channels large, and convolutions then learn much worse.
     pub(super) fn brightness_standardizer(&self) -> Standardizer {
@@ -168,6 +192,15 @@ impl RunningMoments {
         };
         let scales = self.mean.as_slice().iter().zip(self.variance.as_slice()).map(scale);
         Standardizer::new(narrowed(&self.mean, |_| 0.0), Array::from(Vec::from_iter(scales)))
+    }
+}
+
+/// The values of an observation's part, read on the host.
+fn floats(part: &Array) -> Vec<f32> {
+    match part.dtype() {
+        DType::U8 => part.as_slice::<u8>().iter().map(|&byte| byte.into()).collect(),
+        DType::I32 => part.as_slice::<i32>().iter().map(|&integer| integer as f32).collect(),
+        _ => part.to_vec(),
     }
 }
 
@@ -195,7 +228,7 @@ impl Standardizer {
         Self { mean, scale }
     }
 
-    /// `[..., width]` values as deviations from the mean, within the limit.
+    /// `[..., width]` values in standard deviations from the mean, within the limit.
     #[track_caller]
     pub fn apply(&self, values: &Array) -> Array {
         ((values - &self.mean) * &self.scale).clip(-Self::LIMIT, Self::LIMIT)
@@ -206,12 +239,11 @@ impl Standardizer {
         let mean = |&scale: &f32| if scale > 0.0 { f64::from(scale).recip() } else { 0.0 };
         let means: Vec<f64> = self.scale.as_slice().iter().map(mean).collect();
         let variance = RunningMoments::of_nothing(means.len()).variance;
-        let [mean, count] =
-            [Array::from_slice(&means, [means.len()]), Array::from_slice(&[count], [])];
-        RunningMoments { mean, variance, count }
+        let mean = Array::from_slice(&means, [means.len()]);
+        RunningMoments { mean, variance, count: Array::from_slice(&[count], []) }
     }
 
-    /// Statistics of `count` rows that give it.
+    /// Statistics of `count` rows that give this standardizer.
     pub(super) fn moments(&self, count: f64, is_auto: bool) -> RunningMoments {
         let widened = |values: &Array, of: &dyn Fn(f64) -> f64| {
             let values: Vec<f64> =

@@ -16,7 +16,7 @@ const LEAST_SIZE: f64 = 1e-18;
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct RunningReturns {
-    /// Of all the sums.
+    /// The statistics of all the sums.
     pub moments: Running<RunningMoments>,
     /// `f64[N]`: each environment's sum, which is 0 once its episode has ended.
     pub returns: Array,
@@ -62,7 +62,7 @@ impl RunningReturns {
         }
     }
 
-    /// Starts this many sums anew, and returns those that it had.
+    /// Starts this many sums anew, and returns the previous sums.
     pub(super) fn restart(&mut self, envs: usize) -> Array {
         let zeros = match self.returns.dtype() {
             DType::F32 => Array::zeros([envs]),
@@ -85,7 +85,8 @@ impl RunningReturns {
             }
             return self.moments.observe(&seen, self.largest.is_some());
         }
-        let (mut returns, mut seen) = (self.returns.to_vec::<f64>(), Vec::new());
+        let mut returns = self.returns.to_vec::<f64>();
+        let mut seen = Vec::new();
         let [terminated, truncated] =
             [&results.terminated, &results.truncated].map(Array::to_vec::<bool>);
         for (at, &reward) in results.rewards.as_slice::<f32>().iter().enumerate() {

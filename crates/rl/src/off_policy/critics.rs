@@ -19,9 +19,9 @@ use crate::nn::{Network, NetworkBuilder, Torso};
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Critics {
-    /// What they share with each other and the actor. It is theirs, so only their loss trains it.
+    /// The torso that the critics share with each other and the actor. Only their loss trains it.
     pub shared: Torso,
-    /// From its features and then an action to a value, or to quantiles of the return.
+    /// From the shared features and then an action to a value, or to quantiles of the return.
     #[tree(rename = "0")]
     pub networks: Vec<Network>,
 }
@@ -29,7 +29,7 @@ pub struct Critics {
 const SOME: &str = "Critics: there must be at least one";
 
 impl Critics {
-    /// Of these parts.
+    /// The critics with these parts.
     pub fn new(shared: Torso, networks: impl Into<Vec<Network>>) -> Self {
         Self { shared, networks: networks.into() }
     }
@@ -77,7 +77,7 @@ impl Critics {
         Self::squared_errors(&values.collect::<Vec<_>>(), targets, &batch.weights)
     }
 
-    /// The sum of the weighted mean squared errors of each one's `[B]` values, and each row's mean
+    /// The sum of the weighted mean squared errors of each critic's `[B]` values, and each row's mean
     /// distance from its target.
     pub fn squared_errors(values: &[Array], targets: &Array, weights: &Array) -> (Array, Array) {
         let errors: Vec<Array> = values.iter().map(|values| targets - values).collect();

@@ -6,7 +6,7 @@ use super::Exploration;
 use crate::nn::Inputs;
 use crate::{Metrics, Networks, Task};
 
-/// What is particular to an off-policy algorithm. `docs/extending.md` walks through one.
+/// What is particular to an off-policy algorithm. `docs/extending.md` has an example.
 ///
 /// The driver compiles the functions that change an agent, so they are array code and keep
 /// nothing elsewhere.
@@ -16,14 +16,14 @@ pub trait Learner: 'static {
     /// How it acts while it learns.
     type Exploration: Exploration;
 
-    /// The two before any learning.
+    /// The agent and its exploration before any learning.
     fn init(&self, key: Key, task: &Task) -> (Self::Agent, Self::Exploration);
 
     /// Which of the agent's networks act and give values.
     fn networks(&self, agent: &Self::Agent, task: &Task) -> Networks;
 
     /// The networks that it explores with, if they have to be computed from the agent, as noisy
-    /// ones do. It is compiled, and called again whenever the agent may have changed.
+    /// networks do. It is compiled, and called again whenever the agent may have changed.
     fn behaviour(&self, _agent: &Self::Agent, _task: &Task) -> Option<Networks> {
         None
     }
@@ -31,7 +31,7 @@ pub trait Learner: 'static {
     /// The agent after it has learnt from one batch.
     fn update(&self, agent: Self::Agent, update: Update) -> Updated<Self::Agent>;
 
-    /// How many updates there are for each [delayed](Self::delayed_update) one, if it has those.
+    /// How many updates there are for each [delayed](Self::delayed_update) update, if any are delayed.
     fn delay(&self) -> Option<u64> {
         None
     }
@@ -64,9 +64,9 @@ pub struct Update {
     pub batch: Batch,
     /// The share of the run that is done, for [`Schedule::trace`](crate::Schedule::trace).
     pub progress: Array,
-    /// The step size at that point.
+    /// The learning rate at that point.
     pub learning_rate: Array,
-    /// For any random choices in learning.
+    /// The key for any random choices in learning.
     pub key: Key,
 }
 
@@ -80,7 +80,7 @@ pub struct Batch {
     pub actions: Array,
     /// The discounted sum of up to `n_step` rewards.
     pub rewards: Array,
-    /// The encoded observations after those.
+    /// The encoded observations after the rewards.
     pub next_inputs: Inputs,
     /// What their values count for: 0 if the episode terminated.
     pub discounts: Array,
@@ -89,7 +89,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Of these fields, with weights of 1.
+    /// The batch with these fields, and weights of 1.
     pub fn new(
         inputs: Inputs,
         actions: Array,
@@ -109,7 +109,7 @@ pub struct Updated<A> {
     pub agent: A,
     /// Each row's temporal-difference error, whose size becomes its priority.
     pub errors: Array,
-    /// For the run's log.
+    /// The metrics for the run's log.
     pub metrics: Metrics,
 }
 

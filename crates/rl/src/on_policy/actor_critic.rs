@@ -14,14 +14,14 @@ use crate::{Actor, Metrics, Networks, Output, SettingError, Task};
 pub struct ActorCritic {
     /// From the inputs to features.
     pub shared: Torso,
-    /// From those to a distribution of actions.
+    /// From the shared features to a distribution of actions.
     pub actor: Actor,
-    /// From those to a value. Without it, every value is 0.
+    /// From the shared features to a value. Without a critic, every value is 0.
     pub critic: Option<Network>,
 }
 
 impl ActorCritic {
-    /// Of these networks.
+    /// The actor-critic with these networks.
     pub fn new(shared: Torso, actor: Actor, critic: Option<Network>) -> Self {
         Self { shared, actor, critic }
     }
@@ -135,6 +135,7 @@ impl OnPolicy {
         minibatches: usize,
         update: impl Fn(Agent, Iteration) -> (Agent, Metrics) + 'static,
     ) -> Result<Self, SettingError> {
+        task.require_no_critic_only("an actor without a baseline")?;
         WithUpdate { config: *config, has_critic: false, update }.drive(task, minibatches)
     }
 }

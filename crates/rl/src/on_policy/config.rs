@@ -11,11 +11,11 @@ use crate::{LearningConfig, Metrics, Schedule, SettingError, Task, Unused};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OnPolicyConfig {
-    /// The optimiser's step size.
+    /// The optimiser's learning rate.
     pub learning_rate: Schedule,
     /// The optimiser, which trains both networks as one.
     pub optimizer: OptimizerConfig,
-    /// The limit on the length of the whole gradient, if any.
+    /// The limit on the length of the entire gradient, if any.
     pub max_grad_norm: Option<f64>,
     /// The steps that each environment takes in a rollout.
     pub rollout_steps: usize,
@@ -27,13 +27,13 @@ pub struct OnPolicyConfig {
     pub value_coef: f64,
     /// Whether each update's advantages are standardised.
     pub normalize_advantages: bool,
-    /// The logarithm of the first deviation of continuous actions, in halves of their range.
+    /// The logarithm of the first standard deviation of continuous actions, in halves of their range.
     pub log_std_init: f64,
     /// Whether their noise is a random function of the state (gSDE).
     pub sde: bool,
-    /// For how many of its steps an environment keeps one such function. With 0, for a rollout.
+    /// The steps for which an environment keeps its noise function. With 0, for a rollout.
     pub sde_hold: u64,
-    /// Whether its weights' deviations grow only logarithmically above 1.
+    /// Whether the noise weights' standard deviations grow only logarithmically above 1.
     pub sde_expln: bool,
 }
 
@@ -57,7 +57,7 @@ impl Default for OnPolicyConfig {
 }
 
 impl OnPolicyConfig {
-    /// Those that every algorithm has.
+    /// The keys that every algorithm has.
     pub fn learning(&self) -> LearningConfig {
         let Self { learning_rate, optimizer, max_grad_norm, gamma, .. } = *self;
         LearningConfig { learning_rate, optimizer, max_grad_norm, gamma }
@@ -76,7 +76,7 @@ impl OnPolicyConfig {
         Ok(())
     }
 
-    /// For [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
+    /// The keys with no effect, for [`AlgorithmConfig::unused`](crate::AlgorithmConfig::unused).
     pub fn unused(&self, task: &Task) -> Vec<Unused> {
         let is_discrete = task.action_space.floats().is_none();
         let without_sde = Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln"]);

@@ -1,4 +1,4 @@
-//! A rollout of stacked images has each frame once, and in each stack's place its frames' numbers.
+//! A rollout of stacked images stores each frame once, and frame indices in place of each stack.
 
 use keyfold_array::prelude::*;
 use keyfold_envs::{Observations, VecEnv};
@@ -23,13 +23,13 @@ impl Frames {
     }
 }
 
-/// Gathers [`Frames`]. The environments take turns, so that a number is known as its frame comes.
+/// Gathers [`Frames`]. The environments' frames are interleaved, so an index is known as its frame comes.
 pub(super) struct Numbering(Vec<Option<Images>>);
 
 struct Images {
-    /// Of a frame.
+    /// The shape of a frame.
     shape: [usize; 3],
-    /// One for each environment.
+    /// A reel for each environment.
     reels: Vec<Reel>,
 }
 
@@ -48,7 +48,7 @@ impl Numbering {
         Self(leaves.iter().map(images).collect())
     }
 
-    /// Has each `[N, ...]` stack give way to `i32[N, depth]`.
+    /// Replaces each `[N, ...]` stack by `i32[N, depth]` frame indices.
     pub fn number(&mut self, observations: &mut Observations) {
         if self.0.is_empty() {
             return;
@@ -56,7 +56,8 @@ impl Numbering {
         let mut parts = self.0.iter_mut();
         *observations = tree::map(observations, |leaf| {
             let Some(Some(Images { reels, .. })) = parts.next() else { return leaf.clone() };
-            let (envs, mut numbers) = (reels.len(), Vec::new());
+            let envs = reels.len();
+            let mut numbers = Vec::new();
             for (env, (reel, stack)) in
                 reels.iter_mut().zip(leaf.as_bytes().chunks(leaf.size() / envs)).enumerate()
             {
@@ -66,12 +67,13 @@ impl Numbering {
         });
     }
 
-    /// After this many `steps` of each environment.
+    /// The frames after this many `steps` of each environment.
     pub fn finish(self, steps: usize) -> Frames {
         let stacked = |Images { shape, reels }| {
             let Stacking { depth, frame_bytes, .. } = reels[0].stacking;
             // Each length compiles the learner anew, so there is room for some episodes to end.
-            let (usual, envs) = (steps + steps / 8 + 2 * depth, reels.len());
+            let usual = steps + steps / 8 + 2 * depth;
+            let envs = reels.len();
             let longest = reels.iter().map(|reel| reel.frames.len()).max().unwrap_or(0);
             let each = usual * longest.div_ceil(usual).next_power_of_two();
             Array::from_fill([&[each * envs], &shape[..]].concat(), DType::U8, |bytes| {

@@ -3,7 +3,7 @@
 use keyfold_array::prelude::*;
 use keyfold_envs::Observations;
 
-use super::batch::{Batch, Memories, value_network};
+use super::batch::{Batch, Memories, Seen, value_network};
 use super::collector::Notes;
 use super::frames::Frames;
 use crate::nn::{Inputs, Memory};
@@ -19,51 +19,52 @@ pub struct Iteration {
     pub(super) rollout: Rollout<Notes>,
     pub(super) frames: Frames,
     pub(super) scaling: Scaling,
-    /// From before its first step.
+    /// The recurrent states before the rollout's first step.
     pub(super) memories: Memories,
-    /// Those that collected it. They come from the agent inside compiled code, so that the call
+    /// The networks that collected the rollout. They come from the agent inside compiled code, so that the call
     /// gets each parameter once and can update it in place.
     pub(super) networks: Option<Networks>,
     /// The share of the run that was done when the rollout began, for
     /// [`Schedule::trace`](crate::Schedule::trace).
     pub progress: Array,
-    /// The step size at that time.
+    /// The learning rate at that time.
     pub learning_rate: Array,
-    /// For any random choices in learning.
+    /// The key for any random choices in learning.
     pub key: Key,
 }
 
 impl Iteration {
     /// The steps, with the `[T, N]` advantages that `estimate` gives them.
     pub fn batch(&self, estimate: impl FnOnce(ValuedSteps<'_>) -> Array) -> Batch {
-        let Rollout { extras: notes, results, .. } = &self.rollout;
-        let mut batch = self.bare_batch();
+        let Rollout { actions, extras: notes, results, .. } = &self.rollout;
+        let seen = self.seen();
         let values_after = |observations: &Observations, state: Option<Array>| {
-            let inputs = batch.encoder.apply(self.frames.shown_by(observations));
-            self.values(inputs.with_memory(state.map(going_on)))
+            let inputs = seen.encoder.apply(self.frames.shown_by(observations));
+            self.values(inputs.with_memory(state.map(continuing)))
         };
-        // A critic takes whole sequences if it is recurrent.
-        let values = match (&notes.values, batch.critic_memory()) {
+        // A recurrent critic takes complete sequences.
+        let values = match (&notes.values, seen.critic_memory()) {
             (Some(noted), _) => noted.clone(),
-            (_, Some(memory)) => self.values(batch.inputs().with_memory(memory)),
+            (_, Some(memory)) => self.values(seen.inputs().with_memory(memory)),
             (_, None) => self.rollout.values(|observations| values_after(observations, None)),
         };
-        batch.advantages = estimate(ValuedSteps {
+        let advantages = estimate(ValuedSteps {
             rewards: &self.scaling.rewards(&results.rewards),
             values: &values,
             next_values: &self.rollout.next_values(&values, self.critic_states(), values_after),
             terminated: &results.terminated,
             truncated: &results.truncated,
         });
-        batch.old_log_probs = match &notes.policy {
-            Some(policy) => policy.log_prob(&batch.actions),
+        let actions = notes.unclipped.as_ref().unwrap_or(actions).clone();
+        let old_log_probs = match &notes.policy {
+            Some(policy) => policy.log_prob(&actions),
             None => values.zeros_like(),
         };
-        batch.returns = &batch.advantages + &values;
-        batch.old_values = values;
-        match batch.starts {
+        let returns = &advantages + &values;
+        let batch = Batch { seen, actions, old_log_probs, old_values: values, advantages, returns };
+        match notes.starts {
             Some(_) => batch,
-            None => batch.with_steps(self.rollout.as_rows(&batch.steps())),
+            None => batch.map_steps(|leaf| self.rollout.as_rows(leaf)),
         }
     }
 
@@ -74,11 +75,11 @@ impl Iteration {
             .with("train/learning_rate", self.learning_rate.clone())
     }
 
-    /// `[T, N, units]`: the state that values come through after each step, if they are recurrent.
+    /// `[T, N, length]`: the recurrent state of the values after each step, if they have a state.
     pub(super) fn critic_states(&self) -> Option<Array> {
-        let batch = self.bare_batch();
-        let memory = batch.critic_memory()?;
-        let shared = self.networks().shared.forward(batch.inputs().with_memory(memory));
+        let seen = self.seen();
+        let memory = seen.critic_memory()?;
+        let shared = self.networks().shared.forward(seen.inputs().with_memory(memory));
         Some(value_network(self.networks())?.torso.forward(shared).memory?.state)
     }
 
@@ -94,20 +95,22 @@ impl Iteration {
     }
 
     fn networks(&self) -> &Networks {
-        self.networks.as_ref().expect("the driver has supplied them")
+        self.networks.as_ref().expect("the driver has supplied the networks")
     }
 
-    fn bare_batch(&self) -> Batch {
-        let Rollout { observations, actions, extras: notes, .. } = &self.rollout;
-        let choices = notes.unclipped.as_ref().unwrap_or(actions).clone();
-        let batch = Batch::new(self.scaling.encoder.clone(), observations.clone(), choices);
-        let (frames, memories) = (self.frames.clone(), self.memories.clone());
-        Batch { frames, memories, starts: notes.starts.clone(), ..batch }
+    fn seen(&self) -> Seen {
+        Seen {
+            observations: self.rollout.observations.clone(),
+            encoder: self.scaling.encoder.clone(),
+            frames: self.frames.clone(),
+            memories: self.memories.clone(),
+            starts: self.rollout.extras.starts.clone(),
+        }
     }
 }
 
-/// The memory for one more step of the same episodes.
-fn going_on(state: Array) -> Memory {
+/// The recurrent state for one more step of the same episodes.
+fn continuing(state: Array) -> Memory {
     let starts = state.sum_axis(-1).zeros_like().astype(DType::Bool);
     Memory::new(state, starts)
 }

@@ -31,7 +31,7 @@ impl Loss {
     }
 }
 
-/// How a rollout is cut up for learning: into steps, or with a GRU into whole sequences.
+/// How a rollout is cut up for learning: into steps, or for recurrent networks into sequences.
 ///
 /// ```
 /// # use keyfold_rl::{*, array::prelude::*, envs::Space, on_policy::Minibatches};
@@ -60,7 +60,7 @@ struct Epochs<P> {
 
 impl Minibatches {
     /// Checks the keys of these names. Each pass has `minibatches` of one size, unless a
-    /// `minibatch_size` is given; then the steps that are left over make a smaller one.
+    /// `minibatch_size` is given; then the steps that are left over make a smaller minibatch.
     pub fn new(
         task: &Task,
         rollout_steps: usize,
@@ -70,14 +70,17 @@ impl Minibatches {
     ) -> Result<Self, SettingError> {
         let steps = task.check_rollout(rollout_steps)?;
         let (each, what) = match task.setup.network.is_recurrent() {
-            true => (rollout_steps, "sequences of a rollout (`num_envs`), which a GRU needs whole"),
+            true => (
+                rollout_steps,
+                "sequences of a rollout (`num_envs`), which a recurrent network needs in one piece",
+            ),
             false => (1, "steps of a rollout (`num_envs` x `rollout_steps`)"),
         };
         let parts = steps / each;
         let size = match minibatch_size {
             Some(size) if !size.is_multiple_of(each) => {
                 let problem = format!(
-                    "is {size}, but a GRU needs whole sequences of {each} steps; try {each}"
+                    "is {size}, but a recurrent network needs complete sequences of {each} steps; try {each}"
                 );
                 return Err(SettingError::new("minibatch_size", problem));
             }
@@ -100,7 +103,7 @@ impl Minibatches {
         Self { max_kl, ..self }
     }
 
-    /// The whole minibatches in a pass.
+    /// The number of full minibatches in a pass.
     pub fn count(&self) -> usize {
         self.parts / self.size
     }
@@ -114,15 +117,15 @@ impl Minibatches {
         key: Key,
         body: impl Fn(S, &Array) -> (S, Y),
     ) -> (S, Y) {
-        let whole = self.count() * self.size;
+        let in_full = self.count() * self.size;
         let epoch = |state, key: Key| {
             let order = random::permutation(key, self.parts);
-            let rows = order.get(s![..whole]).reshape([self.count(), self.size]);
+            let rows = order.get(s![..in_full]).reshape([self.count(), self.size]);
             let (state, outputs) = scan(state, rows, |state, rows| body(state, &rows));
-            if whole == self.parts {
+            if in_full == self.parts {
                 return (state, outputs);
             }
-            let (state, last) = body(state, &order.get(s![whole..]));
+            let (state, last) = body(state, &order.get(s![in_full..]));
             let append = |outputs: &Array, last: &Array| {
                 Array::concatenate(&[outputs, &last.expand_dims(0)], 0)
             };

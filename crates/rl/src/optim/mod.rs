@@ -38,7 +38,7 @@ pub fn polyak<T: Tree>(targets: &T, params: &T, tau: f64) -> T {
     tree::zip_map(targets, params, |target, param| (1.0 - tau) * target + tau * param)
 }
 
-/// An optimiser with its memory for parameters `P`.
+/// An optimiser with its state for parameters `P`.
 ///
 /// ```
 /// # use keyfold_rl::{array::Array, optim::*};
@@ -126,8 +126,8 @@ impl<P: Tree> Optimizer<P> {
         Descent { loss, aux, grad_norm: global_norm(&gradients) }
     }
 
-    /// The parameters and the optimiser after one step down `gradients`. Panics if their shapes are
-    /// not those that it was made for.
+    /// The parameters and the optimiser after one step down `gradients`. Panics if the optimiser was
+    /// made for other shapes.
     #[track_caller]
     pub fn update(mut self, params: &P, gradients: &P, learning_rate: &Array) -> (P, Self) {
         let stepped = self.step(params, gradients, learning_rate);
@@ -167,7 +167,8 @@ impl<P: Tree> Optimizer<P> {
 
         // Both bias corrections move out of the quotient, to be computed once and not per element.
         let root = self.weights[1].sqrt();
-        let (step, epsilon) = (rate * &root / &self.weights[0], epsilon * root);
+        let step = rate * &root / &self.weights[0];
+        let epsilon = epsilon * root;
         let changes = tree::zip_map(mean, mean_square, |mean, square| {
             mean / (square.sqrt() + &epsilon) * &step
         });
@@ -218,7 +219,7 @@ fn with_running<P: Tree>(params: &P, statistics: Vec<Array>) -> P {
 const KEPT: &str = "the rule's memory was made with it";
 
 // Left alone, the running means would decay into subnormal numbers, which are slow on some
-// processors. One is rounded off on a small number, and the other kept above a smaller one.
+// processors. One mean is rounded off on a small number, and the other has a small lower bound.
 fn follow<'a, P: Tree>(mean: &'a mut Option<P>, gradients: &P, kept: f64, taken: f64) -> &'a P {
     let next = |mean: &Array, g: &Array| kept * mean + (taken * g + 1e-24) - 1e-24;
     mean.insert(tree::zip_map(mean.as_ref().expect(KEPT), gradients, next))

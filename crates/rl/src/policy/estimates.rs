@@ -6,20 +6,20 @@ use keyfold_envs::Observations;
 
 use super::Policy;
 use crate::actor::{nonzero, to_choices};
-use crate::nn::{Inputs, Memory, Network, Torso};
+use crate::nn::{Encoder, Inputs, Memory, Network, Torso};
 use crate::{ActorPass, Fault, Output};
 
-/// The networks that estimate a policy's values. What they mean goes by its actor's [`Output`].
+/// The networks that estimate a policy's values. Their meaning depends on the actor's [`Output`].
 ///
 /// | Output | Each network gives |
 /// | --- | --- |
 /// | `Logits`, `Means`, `ScaledMeans` | The value of a state |
-/// | `Scores` | That too, and the scores are advantages. With no network they are the Q-values. |
+/// | `Scores` | The value of a state, and the scores are advantages. With no network the scores are Q-values. |
 /// | `Squashed`, `Tanh` | The value of a state and a choice, of which the least counts |
 #[derive(Clone, Debug, Default, Tree)]
 #[non_exhaustive]
 pub struct Critic {
-    /// Each has one output.
+    /// Each network has one output.
     pub networks: Vec<Network>,
     /// `f32[1]`: what rewards were multiplied by, if they were normalised.
     pub reward_scale: Option<Array>,
@@ -32,8 +32,10 @@ impl Critic {
     }
 
     fn least(&self, inputs: &Inputs) -> Result<Array, Fault> {
-        let values =
-            self.networks.iter().map(|network| network.value(remembering(&network.torso, inputs)));
+        let values = self
+            .networks
+            .iter()
+            .map(|network| network.value(from_first_state(&network.torso, inputs)));
         let lack = "the policy has no critic: it learnt without one, or was saved by keyfold 0.1.0";
         Ok(values.reduce(|least, values| least.minimum(values)).ok_or(lack)?)
     }
@@ -43,16 +45,17 @@ impl Critic {
     }
 }
 
-/// For a recurrent network, the first axis is time, from the start of an episode.
-fn remembering(torso: &Torso, inputs: &Inputs) -> Inputs {
+/// `inputs` with the first state of a recurrent `torso`. Their first axis is then time.
+fn from_first_state(torso: &Torso, inputs: &Inputs) -> Inputs {
     let batch = &inputs.features.shape()[..inputs.features.ndim() - 1];
-    let state = torso.gru.as_ref().map(|gru| gru.first_state(batch.get(1..).unwrap_or_default()));
+    let state = torso.first_state(batch.get(1..).unwrap_or_default());
     let starts = device_put(&Array::full(batch, false), inputs.features.device());
     inputs.clone().with_memory(state.map(|state| Memory::new(state, starts)))
 }
 
-/// These take raw observations with any leading axes `[...]`, and actions as [`Policy::act`] gives
-/// them. For a recurrent policy the first axis is time, from the start of an episode.
+/// These methods take raw observations with any leading axes `[...]`, and actions as [`Policy::act`]
+/// gives them. For a recurrent policy the first axis is time, from the start of an episode. Values
+/// also need the parts of the observation that only critics see.
 impl Policy {
     /// `[...]`: the discounted return that it expects, in the units of the learner's rewards before
     /// any normalising.
@@ -78,8 +81,8 @@ impl Policy {
         Ok(self.critic.in_task_units(values))
     }
 
-    /// `[...]`: the values of `actions`. Without them, `[..., choices]`: that of each discrete one,
-    /// and -inf where it is masked.
+    /// `[...]`: the values of `actions`. Without them, `[..., choices]`: the value of each discrete
+    /// action, and -inf where it is masked.
     pub fn q_values(
         &self,
         observations: impl Into<Observations>,
@@ -104,7 +107,7 @@ impl Policy {
         Ok(self.critic.in_task_units(values))
     }
 
-    /// `[...]`: the logarithm of the chance of `actions`, or of their density in the environment's
+    /// `[...]`: the logarithm of the probability of `actions`, or of their density in the environment's
     /// units before any clipping.
     pub fn log_prob(
         &self,
@@ -143,29 +146,39 @@ impl Policy {
         Ok(entropy + self.log_volume())
     }
 
-    /// What comes out of the shared torso.
+    /// The shared features of all the parts.
     fn inputs(&self, observations: Observations) -> Result<Inputs, Fault> {
         self.check(&observations)?;
+        if let Err(problem) = self.encoder.encoding.batch_of(&observations, &[]) {
+            return Err(format!("{problem}; values need the parts in `network.critic_only`").into());
+        }
+        Ok(self.shared_features(&self.encoder, observations))
+    }
+
+    fn shared_features(&self, encoder: &Encoder, observations: Observations) -> Inputs {
         let observations = device_put(&observations, self.actor.network.head.bias.device());
-        Ok(self.shared.forward(remembering(&self.shared, &self.encoder.apply(observations))))
+        self.shared.forward(from_first_state(&self.shared, &encoder.apply(observations)))
     }
 
     fn pass(&self, inputs: &Inputs) -> ActorPass<'_> {
-        self.actor.forward(remembering(&self.actor.network.torso, inputs))
+        self.actor.forward(from_first_state(&self.actor.network.torso, inputs))
     }
 
     fn inputs_to_draw(&self, observations: Observations) -> Result<Inputs, Fault> {
-        match self.actor.is_stochastic() {
-            true => self.inputs(observations),
-            false => Err("the policy has no distribution of actions; use `q_values`".into()),
+        if !self.actor.is_stochastic() {
+            return Err("the policy has no distribution of actions; use `q_values`".into());
         }
+        self.check(&observations)?;
+        Ok(self.shared_features(&self.encoder.for_actor(), observations))
     }
 
     /// The choices that `actions` stand for, one for each of `inputs`.
     fn choices(&self, inputs: &Inputs, actions: &Array) -> Result<Array, Fault> {
-        let (space, features) = (self.actor.action_space(), &inputs.features);
+        let space = self.actor.action_space();
+        let features = &inputs.features;
         let batch = &features.shape()[..features.ndim() - 1];
-        let (dtype, shape) = (space.flat().dtype(), [batch, &space.flat().shape()].concat());
+        let dtype = space.flat().dtype();
+        let shape = [batch, &space.flat().shape()].concat();
         if actions.dtype() != dtype || actions.shape() != shape {
             let given = format!("{}{:?}", actions.dtype(), actions.shape());
             return Err(format!("the actions are {given}, but must be {dtype}{shape:?}").into());
@@ -181,13 +194,14 @@ impl Policy {
         Ok(to_choices(&actions, space, self.actor.output))
     }
 
-    /// Of the actions that a unit cube of choices stands for.
+    /// The logarithm of the volume of the actions that a unit cube of choices stands for.
     fn log_volume(&self) -> Operand {
         self.actor.units().map_or(0.into(), |[_, half]| nonzero(&half).log().sum().into())
     }
 
     fn scores(&self, inputs: &Inputs) -> Result<Array, Fault> {
-        let scores = self.actor.network.forward(remembering(&self.actor.network.torso, inputs));
+        let scores =
+            self.actor.network.forward(from_first_state(&self.actor.network.torso, inputs));
         if self.critic.networks.is_empty() {
             return Ok(inputs.masked(&scores));
         }

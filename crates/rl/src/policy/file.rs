@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Critic, Policy};
 use crate::nn::{
-    Architecture, BodySpec, Encoder, Encoding, Gru, Init, Mlp, Network, NetworkConfig, Role,
-    Shared, Torso,
+    Architecture, BodySpec, Description, Encoder, Encoding, Init, Layer, Network, NetworkConfig,
+    Plan, Role, Routing, Shared, Torso,
 };
 use crate::normalize::Standardizer;
 use crate::snapshot::Format;
@@ -23,43 +23,30 @@ const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
 #[derive(Serialize, Deserialize)]
 struct About {
     observations: Encoding,
+    #[serde(default)]
+    routing: Routing,
     takes_masks: bool,
-    body: BodyKind,
+    body: Description,
+    /// The units of a GRU that follows what `body` describes.
     gru: Option<usize>,
     /// The counts of multi-discrete actions.
     classes: Option<Vec<usize>>,
-    /// The parts of mixed ones.
+    /// The parts of mixed actions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     parts: Vec<(String, Encoding)>,
     output: Output,
     expln: bool,
     #[serde(default)]
-    critics: Vec<BodyKind>,
+    critics: Vec<Description>,
     #[serde(default)]
     interface: Option<Interface>,
-    /// Which of the actor's layers the critics follow. The file has the actor whole.
+    /// Which of the actor's layers the critics follow. The file has all the actor's layers together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     shared: Option<Shared>,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum BodyKind {
-    Standard(NetworkConfig),
-    Custom(String),
-}
-
-impl BodyKind {
-    fn of(Torso { body, .. }: &Torso) -> Self {
-        match (body.architecture.as_deref(), NetworkConfig::of(body)) {
-            (None, Some(config)) => Self::Standard(config),
-            (name, _) => Self::Custom(name.unwrap_or_default().to_owned()),
-        }
-    }
-}
-
 impl Policy {
-    /// Writes a safetensors file, which replaces `path` only once it is whole.
+    /// Writes a safetensors file, which replaces `path` only once it is complete.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let own = &self.actor.network.torso;
         let shared = (!self.shared.is_empty()).then_some(if own.is_empty() {
@@ -67,15 +54,17 @@ impl Policy {
         } else {
             Shared::Conv
         });
-        let unknown = "its networks share other layers than the convolutions or the whole torso";
-        let mut whole = Self { shared: Torso::default(), ..self.clone() };
-        whole.actor.network.torso =
+        let unknown = "its networks share other layers than those of the observation's parts or the entire torso";
+        let torso =
             self.shared.followed_by(own).ok_or_else(|| FileError::new(path.as_ref(), unknown))?;
+        let describe = |torso: &Torso| Description::clone(&torso.description);
+        let is_custom = matches!(*torso.description, Description::Custom(_));
         let about = About {
             observations: Encoding::clone(&self.encoder.encoding),
+            routing: Routing::clone(&self.encoder.routing),
             takes_masks: self.encoder.takes_masks,
-            body: BodyKind::of(&whole.actor.network.torso),
-            gru: self.gru().map(Gru::units),
+            body: describe(&torso),
+            gru: (is_custom && self.is_recurrent()).then(|| torso.state_len()),
             classes: match self.actor.action_space() {
                 Space::MultiDiscrete(classes) => Some(classes.clone()),
                 _ => None,
@@ -86,18 +75,15 @@ impl Policy {
             },
             output: self.actor.output,
             expln: self.actor.sde_expln,
-            critics: self
-                .critic
-                .networks
-                .iter()
-                .map(|critic| BodyKind::of(&critic.torso))
-                .collect(),
+            critics: self.critic.networks.iter().map(|critic| describe(&critic.torso)).collect(),
             interface: self.interface.as_deref().cloned(),
             shared,
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
-        whole.save_in(&mut snapshot, "");
+        let mut joined = Self { shared: Torso::default(), ..self.clone() };
+        joined.actor.network.torso = torso;
+        joined.save_in(&mut snapshot, "");
         let actions = self.actor.action_space();
         let boxes =
             if let Space::Dict(_) = actions { actions.floats() } else { Some(actions.clone()) };
@@ -109,7 +95,7 @@ impl Policy {
         snapshot.write(path.as_ref(), FORMAT)
     }
 
-    /// Reads what [`Self::save`] wrote, if its network is a built-in one.
+    /// Reads what [`Self::save`] wrote, if the network is built in.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         Self::load_with(path, &Architecture::default())
     }
@@ -124,11 +110,12 @@ impl Policy {
     }
 }
 
-/// Lays out a policy whose parts fit each other, and has the file fill it.
+/// Lays out a policy whose parts fit each other, and fills it from the file.
 fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, Fault> {
     let about: About = serde_json::from_value(snapshot.about.clone())?;
     let About {
         observations,
+        routing,
         takes_masks,
         body,
         gru,
@@ -140,24 +127,38 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         interface,
         shared,
     } = about;
-    let mut spec = BodySpec::of(Role::Actor, &observations);
     let is_plain = |part: &Encoding| {
         part.width() > 0 && !matches!(part, Encoding::Dict(_) | Encoding::Image(_, 0))
     };
-    if !(1..1 << 30).contains(&spec.inputs) || !observations.parts().iter().all(|it| is_plain(it.1))
+    if !(1..1 << 30).contains(&observations.width())
+        || !observations.parts().iter().all(|it| is_plain(it.1))
+        || !routing.fits(&observations)
     {
         return Err("its observations are of no space that a policy can have".into());
     }
+    let mut encoder =
+        Encoder { takes_masks, routing: routing.into(), ..Encoder::new(observations) };
+    encoder.standardizers = standardizers(snapshot, "standardizers", encoder.boxes())?;
+    encoder.image_standardizers = standardizers(snapshot, "image_standardizers", encoder.images())?;
+
+    let spec = BodySpec::after(Role::Actor, &encoder);
     let network = lay_out(snapshot, "actor.network", (&body, gru), spec.clone(), architecture)?;
-    let shared = shared.unwrap_or(Shared::None);
-    let (common, own) = network.torso.split(shared).ok_or(MISFIT)?;
-    let critics_gru = gru.filter(|_| own.gru.is_some());
-    if !common.is_empty() {
-        let first = own.body.downcast_ref().and_then(|mlp: &Mlp| mlp.layers.first());
-        let first = first.or(own.gru.as_ref().map(|gru| &gru.input[0])).unwrap_or(&network.head);
-        spec = BodySpec::new(Role::Actor, first.weight.shape()[0]);
+    let hidden_parts = match &body {
+        Description::Standard(config) => &config.critic_only[..],
+        Description::Custom(_) => &[],
+    };
+    if hidden_parts != encoder.critic_only() || (shared.is_some() && !hidden_parts.is_empty()) {
+        return Err("its actor takes parts that only critics see".into());
     }
-    let (outputs, log_std) = (network.head.bias.size(), snapshot.shape("actor.log_std"));
+    let shared = shared.unwrap_or(Shared::None);
+    let spec = match (shared, network.torso.layers()) {
+        (Shared::Conv, [Layer::Towers(towers), ..]) => BodySpec::new(Role::Actor, towers.width),
+        (Shared::All, [_, ..]) => BodySpec::new(Role::Actor, network.head.weight.shape()[0]),
+        _ => spec,
+    };
+    let critics_gru = gru.filter(|_| shared != Shared::All);
+    let outputs = network.head.bias.size();
+    let log_std = snapshot.shape("actor.log_std");
     let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
     let fits = discrete.choices() == outputs && !discrete.classes().contains(&0);
     let actions = match (output, log_std) {
@@ -177,14 +178,6 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     if let Some(shape) = log_std {
         actor = if shape.len() == 2 { actor.with_sde(0.0) } else { actor.with_log_std(0.0) };
     }
-    let mut encoder = Encoder { takes_masks, ..Encoder::new(observations) };
-    let boxes = encoder.encoding.boxes().map(|(_, width)| [width; 2]);
-    encoder.standardizers = standardizers(snapshot, "standardizers", boxes)?;
-    let images = encoder
-        .encoding
-        .images()
-        .map(|(_, shape)| [shape[2], shape.into_iter().fold(1, usize::saturating_mul)]);
-    encoder.image_standardizers = standardizers(snapshot, "image_standardizers", images)?;
     let taken = if Critic::takes_actions(output) { Encoding::of(&actions).width() } else { 0 };
     let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
     let critic = |(at, body)| {
@@ -215,7 +208,8 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
 }
 
 fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -> bool {
-    let (parts, notations) = (observations.parts(), &interface.observations);
+    let parts = observations.parts();
+    let notations = &interface.observations;
     let mut pairs = notations.iter().zip(&parts);
     let named = Vec::from_iter(actions.parts().filter(|part| !part.0.is_empty()));
     interface.action.describes(&actions.flat().shape())
@@ -230,7 +224,7 @@ fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -
 fn lay_out(
     snapshot: &Snapshot,
     name: &str,
-    (body, gru): (&BodyKind, Option<usize>),
+    (body, gru): (&Description, Option<usize>),
     spec: BodySpec,
     custom: &Architecture,
 ) -> Result<Network, Fault> {
@@ -243,28 +237,31 @@ fn lay_out(
         return Err(MISFIT.into());
     }
     let architecture = match body {
-        BodyKind::Standard(config) => {
-            let size = config.size(&spec)?;
-            let next = gru.unwrap_or(outputs) as f64 * size.outputs;
-            if config.hidden.contains(&0) || size.weights + next > snapshot.elements() as f64 {
-                return Err(MISFIT.into());
-            }
-            // These weights are the quickest to draw, and are all replaced.
+        // Uniform weights are the quickest to draw, and the file's replace them all.
+        Description::Standard(config) => {
             NetworkConfig { init: Init::Uniform, ..config.clone() }.into()
         }
-        BodyKind::Custom(name) if custom.name() == Some(name) => custom.clone(),
-        BodyKind::Custom(name) => {
+        Description::Custom(name) if custom.name() == Some(name) => custom.clone(),
+        Description::Custom(name) => {
             let remedy = "open it with the program that has that, or `Policy::load_with`";
             return Err(format!("its network is the custom `{name}`; {remedy}").into());
         }
     };
-    Ok(architecture.with_gru(gru).build(Key::new(0), spec, outputs))
+    let architecture = architecture.with_gru(gru);
+    if let Some(config) = architecture.config() {
+        let plan = Plan::new(config, &spec)?;
+        if plan.size().weights + plan.outputs as f64 * outputs as f64 > snapshot.elements() as f64 {
+            return Err(MISFIT.into());
+        }
+    }
+    Ok(architecture.build(Key::new(0), spec, outputs))
 }
 
 fn bounds(snapshot: &Snapshot, width: usize) -> Result<Space, Fault> {
     let shape = snapshot.shape(BOUNDS[0]).filter(|shape| shape.iter().product::<usize>() == width);
     let shape = shape.ok_or("its actions' bounds do not fit its outputs")?;
-    let [mut low, mut high] = [Array::zeros(shape), Array::zeros(shape)];
+    let mut low = Array::zeros(shape);
+    let mut high = Array::zeros(shape);
     low.restore_from(snapshot, BOUNDS[0])?;
     high.restore_from(snapshot, BOUNDS[1])?;
     match low.less_equal(&high).all().item() {
@@ -281,9 +278,9 @@ fn mixed(
     has_floats: bool,
 ) -> Result<Space, Fault> {
     const UNFIT: &str = "the parts of its actions do not fit its outputs";
-    let whole = Encoding::Dict(parts.clone());
-    let width = whole.boxes().map(|part| part.1).fold(0, usize::saturating_add);
-    if whole.width() != outputs || has_floats != (width > 0) {
+    let boxes = parts.iter().filter(|(_, part)| matches!(part, Encoding::Flatten(_)));
+    let width = boxes.map(|(_, part)| part.width()).fold(0, usize::saturating_add);
+    if Encoding::Dict(parts.clone()).width() != outputs || has_floats != (width > 0) {
         return Err(UNFIT.into());
     }
     let floats = has_floats.then(|| bounds(snapshot, width)).transpose()?;
@@ -309,16 +306,18 @@ fn mixed(
     parts.into_iter().map(part).collect::<Result<_, Fault>>().map(Space::Dict)
 }
 
-/// Blank statistics for `parts`, each of which may have either of two widths, if the file has any under `name`.
-fn standardizers(
+/// Blank statistics for `parts`, if the file has any under `name`. They cover some of a part's last axes.
+fn standardizers<'a>(
     snapshot: &Snapshot,
     name: &str,
-    parts: impl Iterator<Item = [usize; 2]>,
+    parts: impl Iterator<Item = (&'a str, &'a [usize])>,
 ) -> Result<Vec<Standardizer>, Fault> {
     let mut all = Vec::new();
-    for (at, widths) in parts.enumerate() {
+    for (at, (_, axes)) in parts.enumerate() {
+        let covers =
+            |width| (0..=axes.len()).any(|first| axes[first..].iter().product::<usize>() == width);
         match snapshot.shape(&format!("encoder.{name}.{at}.mean")) {
-            Some(shape @ [width]) if widths.contains(width) => {
+            Some(shape @ &[width]) if covers(width) => {
                 all.push(Standardizer::new(Array::zeros(shape), Array::zeros(shape)));
             }
             None if all.is_empty() => break,

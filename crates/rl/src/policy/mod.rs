@@ -13,11 +13,12 @@ use keyfold_envs::{Interface, Observations, VecEnv};
 pub use self::estimates::Critic;
 pub use self::networks::Networks;
 pub use self::player::Player;
-use crate::nn::{Encoder, Encoding, Gru, Memory, Torso};
+use crate::nn::{Encoder, Encoding, Memory, Torso};
 use crate::{Actor, Fault};
 
 /// A map from an environment's observations to its actions, with all that it needs to act the same
-/// anywhere. Acting never changes it.
+/// anywhere. Acting never changes it. Only its values need the [critics' own](Encoder::critic_only)
+/// parts of an observation.
 ///
 /// ```no_run
 /// # use keyfold_rl::{Policy, array::Array};
@@ -30,13 +31,13 @@ use crate::{Actor, Fault};
 pub struct Policy {
     /// From observations to features.
     pub encoder: Encoder,
-    /// What the actor and the critic both take those through first.
+    /// The layers that the actor and the critic have in common.
     pub shared: Torso,
     /// From features to actions.
     pub actor: Actor,
     /// From features to values.
     pub critic: Critic,
-    /// How its environment's own points differ from those that it takes and gives, if they do.
+    /// How the environment's own points differ from the policy's, if they do.
     #[tree(static)]
     pub interface: Option<Arc<Interface>>,
 }
@@ -53,7 +54,7 @@ struct Request {
 
 type Decide = Box<dyn Fn(Request) -> (Array, Option<Array>) + Send + Sync>;
 
-/// Shared, so that each evaluation of a run does not compile anew.
+/// All policies share this function, so that each evaluation of a run does not compile anew.
 static DECIDE: LazyLock<Decide> = LazyLock::new(|| {
     Box::new(jit(|Request { encoder, networks, observations, memory, key }| {
         let pass = networks.act(encoder.apply(observations).with_memory(memory));
@@ -74,9 +75,14 @@ impl Policy {
         }
     }
 
-    /// What it remembers with, if it is recurrent.
-    pub fn gru(&self) -> Option<&Gru> {
-        self.actor.network.gru_after(&self.shared)
+    /// Whether the policy has a recurrent state.
+    pub fn is_recurrent(&self) -> bool {
+        self.shared.state_len() + self.actor.network.torso.state_len() > 0
+    }
+
+    /// `f32[...batch, length]`: the recurrent state at the start of an episode, if there is a state.
+    pub fn first_state(&self, batch: &[usize]) -> Option<Array> {
+        self.actor.network.first_state_after(&self.shared, batch)
     }
 
     /// The networks that it acts with.
@@ -84,9 +90,11 @@ impl Policy {
         Networks::new(self.shared.clone(), self.actor.clone(), [])
     }
 
-    /// Whether it was made for the spaces of `envs`, and for their masks if they have any.
+    /// Whether the policy was made for the spaces of `envs`, and for their masks if they have any.
+    /// They may lack the parts that only critics see.
     pub fn fits(&self, envs: &VecEnv) -> bool {
-        *self.encoder.encoding == Encoding::of(envs.observation_space())
+        let given = Encoding::of(envs.observation_space());
+        (given == *self.encoder.encoding || given == *self.encoder.for_actor().encoding)
             && self.actor.action_space() == envs.action_space()
             && self.encoder.takes_masks == envs.observations().mask.is_some()
     }
@@ -118,21 +126,21 @@ impl Policy {
             panic!("act: {problem}");
         }
         assert!(
-            memory.is_some() || self.gru().is_none(),
-            "act: the policy is recurrent, so it needs a memory; act through `Player::new(policy)`"
+            memory.is_some() || !self.is_recurrent(),
+            "act: the policy is recurrent, so it needs a state; act through `Player::new(policy)`"
         );
-        let memory = memory.filter(|_| self.gru().is_some());
+        let memory = memory.filter(|_| self.is_recurrent());
         let device = self.actor.network.head.bias.device();
         let (observations, memory, key) = device_put(&(observations, memory, key), device);
         let networks = self.acting_networks();
-        DECIDE(Request { encoder: self.encoder.clone(), networks, observations, memory, key })
+        DECIDE(Request { encoder: self.encoder.for_actor(), networks, observations, memory, key })
     }
 
     /// The leading axes of `observations`, or why it cannot act on them: their parts or shapes are
     /// wrong, or their mask is missing or allows nothing.
     pub fn check<'a>(&self, observations: &'a Observations) -> Result<&'a [usize], Fault> {
-        let (batch, actions) =
-            (self.encoder.encoding.batch_of(observations)?, self.actor.action_space());
+        let batch = self.encoder.encoding.batch_of(observations, self.encoder.critic_only())?;
+        let actions = self.actor.action_space();
         let Some(mask) = &observations.mask else {
             return match self.encoder.takes_masks {
                 true => {

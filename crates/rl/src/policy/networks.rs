@@ -14,17 +14,17 @@ use crate::{Actor, ActorPass};
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Networks {
-    /// What the inputs of the others go through first, as a
-    /// [`NetworkBuilder`](crate::nn::NetworkBuilder) makes it.
+    /// The torso that the inputs go through first, from a
+    /// [`NetworkBuilder`](crate::nn::NetworkBuilder).
     pub shared: Torso,
-    /// From its features to choices.
+    /// From the shared features to choices.
     pub actor: Actor,
-    /// From those to values, as a [`Critic`](super::Critic) has them.
+    /// From the shared features to values, as in a [`Critic`](super::Critic).
     pub critics: Vec<Network>,
 }
 
 impl Networks {
-    /// Of these parts.
+    /// The networks with these fields.
     pub fn new(shared: Torso, actor: Actor, critics: impl IntoIterator<Item = Network>) -> Self {
         Self { shared, actor, critics: critics.into_iter().collect() }
     }

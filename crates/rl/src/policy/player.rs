@@ -4,7 +4,7 @@ use keyfold_envs::Observations;
 use super::Policy;
 use crate::nn::Memory;
 
-/// A policy at play in some environments, with whatever it remembers of their episodes.
+/// A policy at play in some environments, with the recurrent state of their episodes.
 ///
 /// ```
 /// # use keyfold_rl::{*, array::Key, envs::*, nn::Architecture};
@@ -26,23 +26,22 @@ pub struct Player {
 }
 
 impl Player {
-    /// One that acts greedily.
+    /// A player that acts greedily.
     pub fn new(policy: Policy) -> Self {
         Self { policy, state: None, key: None }
     }
 
-    /// Has it draw its actions, as [`Policy::sample`] does.
+    /// With actions that are drawn, as in [`Policy::sample`].
     #[must_use]
     pub fn sampling(self, key: Key) -> Self {
         Self { key: Some(key), ..self }
     }
 
-    /// The actions for `[...]` observations. `starts` is `bool[...]`, and marks those that begin an
-    /// episode. Panics as [`Policy::step`] does, or if a recurrent policy's `[...]` changes.
+    /// The actions for `[...]` observations. `starts` is `bool[...]`, and marks the first observation
+    /// of each episode. Panics as [`Policy::step`] does, or if a recurrent policy's `[...]` changes.
     #[track_caller]
     pub fn act(&mut self, observations: impl Into<Observations>, starts: &Array) -> Array {
-        let state =
-            self.state.take().or_else(|| Some(self.policy.gru()?.first_state(starts.shape())));
+        let state = self.state.take().or_else(|| self.policy.first_state(starts.shape()));
         let memory = state.map(|state| Memory::new(state, starts.clone()));
         let actions;
         (actions, self.state) =

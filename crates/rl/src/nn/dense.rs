@@ -1,8 +1,10 @@
+//! Dense layers.
+
 use keyfold_array::{Array, Key, Tree, random, where_};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchRenorm, Body};
+use super::{BatchRenorm, Body, Description, Layer, LayerConfig, NetworkConfig, Torso};
 
 /// The function after a hidden layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -73,7 +75,8 @@ impl Linear {
 
     /// As [`Init::Uniform`].
     pub fn uniform(key: Key, inputs: usize, outputs: usize) -> Self {
-        let ([weight_key, bias_key], limit) = (key.split(), (inputs as f32).sqrt().recip());
+        let [weight_key, bias_key] = key.split();
+        let limit = (inputs as f32).sqrt().recip();
         Self {
             weight: random::uniform_between(weight_key, [inputs, outputs], -limit, limit),
             bias: random::uniform_between(bias_key, [outputs], -limit, limit),
@@ -111,7 +114,7 @@ impl LayerNorm {
         Self { scale: Array::ones([width]), bias: Array::zeros([width]) }
     }
 
-    /// Of `[..., width]`.
+    /// Normalises `[..., width]`.
     #[track_caller]
     pub fn forward(&self, x: &Array) -> Array {
         x.standardize(Self::EPSILON) * &self.scale + &self.bias
@@ -124,11 +127,11 @@ impl LayerNorm {
 pub struct Mlp {
     /// The layers, from the input on.
     pub layers: Vec<Linear>,
-    /// One for each layer, to come before its activation, or else none.
+    /// A normalisation before each layer's activation, or else none.
     pub norms: Vec<LayerNorm>,
-    /// One for each layer's inputs and one for its own outputs, or else none.
+    /// A normalisation of each layer's inputs, and perhaps of the last layer's outputs; or else none.
     pub renorms: Vec<BatchRenorm>,
-    /// What follows each.
+    /// The function after each layer.
     #[tree(static)]
     pub activation: Activation,
 }
@@ -148,11 +151,12 @@ impl Mlp {
         }
     }
 
-    /// With `renorm` of each position before its layer, and of the last after all of them.
+    /// `renorm` gets the input of each layer with its position, and then the output.
     fn pass(&self, x: &Array, mut renorm: impl FnMut(usize, Array) -> Array) -> Array {
         let x = self.layers.iter().enumerate().fold(x.clone(), |x, (at, layer)| {
-            let (x, norm) = (layer.forward(&renorm(at, x)), self.norms.get(at).into_iter());
-            self.activation.apply(&norm.fold(x, |x, norm| norm.forward(&x)))
+            let x = layer.forward(&renorm(at, x));
+            self.activation
+                .apply(&self.norms.get(at).into_iter().fold(x, |x, norm| norm.forward(&x)))
         });
         renorm(self.layers.len(), x)
     }
@@ -169,5 +173,54 @@ impl Body for Mlp {
             self.pass(x, |at, x| renorms.get_mut(at).map_or(x.clone(), |it| it.train(&x)));
         self.renorms = renorms;
         features
+    }
+
+    fn into_torso(self) -> Torso {
+        let widths = self.layers.iter().map(|layer| LayerConfig::Dense(layer.bias.size()));
+        let config = NetworkConfig {
+            activation: self.activation,
+            layer_norm: !self.norms.is_empty(),
+            ..NetworkConfig::with_layers(Vec::from_iter(widths))
+        };
+        let has_layers = !self.layers.is_empty() || !self.renorms.is_empty();
+        Torso::of_layers(has_layers.then_some(Layer::Dense(self)), Description::Standard(config))
+    }
+}
+
+/// A residual block: `x + output(hidden(x))`. An input of another width is projected first.
+///
+/// ```
+/// # use keyfold_rl::{array::prelude::*, nn::*};
+/// let config = NetworkConfig::with_layers([LayerConfig::Residual(8)]);
+/// let network = Architecture::from(config).build(Key::new(0), BodySpec::new(Role::Actor, 3), 2);
+/// let Layer::Residual(block) = &network.torso.layers()[0] else { panic!() };
+/// assert_eq!(block.features(&Array::ones([5, 3])).shape(), [5, 8]);
+/// ```
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Residual {
+    /// From the input to the block's width, if the two differ.
+    pub projection: Option<Linear>,
+    /// One dense layer with its activation.
+    pub hidden: Mlp,
+    /// From the hidden features to what is added to the input.
+    pub output: Linear,
+}
+
+impl Residual {
+    fn projected(&self, x: &Array) -> Array {
+        self.projection.as_ref().map_or_else(|| x.clone(), |projection| projection.forward(x))
+    }
+}
+
+impl Body for Residual {
+    fn features(&self, x: &Array) -> Array {
+        let x = self.projected(x);
+        self.output.forward(&self.hidden.features(&x)) + x
+    }
+
+    fn train(&mut self, x: &Array) -> Array {
+        let x = self.projected(x);
+        self.output.forward(&self.hidden.train(&x)) + x
     }
 }
