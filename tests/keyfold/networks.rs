@@ -1,11 +1,13 @@
 //! Networks from lists of layers, with layers for parts of the observation and parts for critics.
 
+use std::sync::mpsc;
+
 use keyfold::envs::{ArrayEnv, ArrayEnvs, ArrayStep, VecEnv, VecStep};
 use keyfold::export::{to_c, to_onnx, to_stablehlo};
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Architecture, BodySpec, LayerConfig, Memory, NetworkConfig, Role};
+use keyfold::rl::nn::{Architecture, BodySpec, Inputs, LayerConfig, Memory, NetworkConfig, Role};
 use keyfold::rl::normalize::Normalizer;
-use keyfold::rl::{Player, Policy, Task, Trainer};
+use keyfold::rl::{BcConfig, Dataset, IqlConfig, Player, Policy, Task, Trainer, evaluate};
 use keyfold::{Config, EnvEntry, Registry};
 
 use crate::finished;
@@ -199,6 +201,38 @@ fn a_critic_learns_from_its_own_parts_and_the_policy_acts_and_exports_without_th
 }
 
 #[test]
+fn the_offline_algorithms_clone_a_policy_through_the_layers_of_its_parts() {
+    let config_of = |rest| {
+        config("env: host-switch, algorithm: ppo, total_steps: 512", &format!("{PARTS}, {rest}"))
+    };
+    let factory = config_of("").env_factory();
+    let (sender, recorded) = mpsc::channel();
+    let recording = factory.recording(move |episode| Ok(sender.send(episode)?));
+    let expert = |seen: &Observations| seen["lamp"].ravel().greater(0).astype(DType::I32);
+    evaluate(&recording, 100, Key::new(0), |seen, _| expert(seen)).unwrap();
+    let dataset = Dataset::of(recorded.try_iter().collect::<Vec<_>>());
+    let setup = |rest| {
+        let mut setup = config_of(rest).setup();
+        setup.dataset = Some(dataset.clone());
+        setup
+    };
+
+    let mut bc = BcConfig::default();
+    bc.batch_size = 32;
+    let mut iql = IqlConfig::default();
+    iql.batch_size = 32;
+    iql.learning_rate = bc.learning_rate;
+    let policies = [
+        finished(Trainer::new(&factory, &setup(""), 0, &bc).unwrap()).policy(),
+        finished(Trainer::new(&factory, &setup("critic_only: [true_state]"), 0, &iql).unwrap())
+            .policy(),
+    ];
+    let seen = first_observations(&config_of(""), 50);
+    assert_eq!(policies[0].act(&seen), expert(&seen));
+    assert_eq!(policies[1].act(with_part(&seen, "true_state", None)), expert(&seen));
+}
+
+#[test]
 fn attention_ignores_the_order_of_entities_and_those_that_are_absent() {
     for env in ["dial", "host-dial"] {
         let learner = format!("env: {env}, algorithm: a2c, total_steps: 200");
@@ -263,7 +297,7 @@ fn a_sequence_gives_what_its_steps_give_through_several_recurrent_layers() {
     let x = random::normal(Key::new(1), [6, 2, 5]);
     let starts = random::uniform(Key::new(2), [6, 2]).less(0.3);
     let pass = |x: Array, state: Array, starts: Array| {
-        torso.forward(keyfold::rl::nn::Inputs::from(x).with_memory(Memory::new(state, starts)))
+        torso.forward(Inputs::from(x).with_memory(Memory::new(state, starts)))
     };
     let mut state = torso.first_state(&[2]).unwrap();
     assert_eq!(state.shape(), [2, 2 * 3 + 2 * 2]);
@@ -410,6 +444,11 @@ fn a_bad_network_says_where_what_was_found_and_what_would_work() {
             ppo,
             &format!("{PARTS}, critic_only: [cars_present]"),
             "list both parts there, or neither",
+        ),
+        (
+            ppo,
+            "parts: { cars: [{ attention: {} }, { conv1d: {} }] }",
+            "`network.parts.cars.1.conv1d` follows `attention`",
         ),
         (ppo, "critic_only: [truth]", "`network.critic_only` names `truth`"),
         (

@@ -96,10 +96,13 @@ fn pqn_remembers_and_discounts_across_rollouts() {
     // Rollouts of 4 steps end inside episodes of 3.
     let yaml = "{ env: recall, algorithm: pqn, total_steps: 30_000, num_envs: 16, network: { hidden: [16], gru: 16 },
                   pqn: { rollout_steps: 4, gamma: 0.5, lambda: 0, learning_rate: { from: 5e-3, to: 0 } } }";
-    let trainer = finished(registry.parse(yaml).unwrap().trainer(1).unwrap());
-    assert_eq!(trainer.evaluate(100).unwrap().mean_return(), 1.0);
-    let values = trainer.policy().value(Array::from([[1.0], [0.0], [0.0]])).unwrap();
-    assert!((&values - Array::from([0.25, 0.5, 1.0])).abs().max().item::<f32>() < 0.05, "{values}");
+    for overrides in [&[][..], &["network.layers=[{ dense: 16 }, { lstm: 16 }]"]] {
+        let trainer = finished(registry.parse_with(yaml, overrides).unwrap().trainer(1).unwrap());
+        assert_eq!(trainer.evaluate(100).unwrap().mean_return(), 1.0);
+        let values = trainer.policy().value(Array::from([[1.0], [0.0], [0.0]])).unwrap();
+        let errors = &values - Array::from([0.25, 0.5, 1.0]);
+        assert!(errors.abs().max().item::<f32>() < 0.05, "{overrides:?}: {values}");
+    }
 }
 
 /// PPO that does not learn, and reports how far its ratios are from 1.

@@ -1,6 +1,6 @@
 //! The Zoo's `atari` entries, which have the environments and the network of our Atari presets.
 
-use keyfold_rl::nn::ConvConfig;
+use keyfold_rl::nn::{ConvConfig, Sides};
 use serde_json::{Value as Json, json};
 
 use super::entry::{Entry, wrong};
@@ -46,8 +46,8 @@ pub(super) fn network(policy: &mut Entry, algorithm: &str) -> Result<Json, Confi
     let conv = [[32, 8, 4], [64, 4, 2], [64, 3, 1]].map(|[filters, kernel, stride]| {
         let mut layer = ConvConfig::default();
         layer.filters = filters;
-        layer.kernel = kernel;
-        layer.stride = stride;
+        layer.kernel = Sides::Square(kernel);
+        layer.stride = Sides::Square(stride);
         layer
     });
     let is_on_policy = ["a2c", "ppo"].contains(&algorithm);

@@ -101,7 +101,8 @@ impl Architecture {
         }
     }
 
-    /// With a [`Gru`](super::Gru) of this many units as the last layer, or with none.
+    /// With a [`Gru`](super::Gru) of this many units as the last layer. It replaces a config's `gru`,
+    /// and is added to a config's `layers`.
     #[must_use]
     pub fn with_gru(mut self, units: impl Into<Option<usize>>) -> Self {
         match &mut self.config.layers {

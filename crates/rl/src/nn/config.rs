@@ -84,6 +84,15 @@ impl LayerConfig {
         }
     }
 
+    /// The width or the units of a layer that has only that option.
+    pub(super) fn width(&self) -> Option<usize> {
+        match *self {
+            Self::Dense(width) | Self::Residual(width) | Self::Embed(width) => Some(width),
+            Self::Gru(units) | Self::Lstm(units) => Some(units),
+            Self::Conv(_) | Self::Conv1d(_) | Self::Attention(_) => None,
+        }
+    }
+
     pub(crate) fn is_recurrent(&self) -> bool {
         matches!(self, Self::Gru(_) | Self::Lstm(_))
     }

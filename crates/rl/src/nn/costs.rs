@@ -1,7 +1,7 @@
 //! What makes a network large, so that a refusal names the setting that is to blame.
 
 use super::plan::{Step, WIDEST_LAYER};
-use super::{BodySpec, LayerConfig, Part, Plan};
+use super::{BodySpec, Part, Plan};
 use crate::SettingError;
 
 const MOST_LAYERS: usize = 64;
@@ -39,7 +39,7 @@ impl<'a> Shares<'a> {
     }
 }
 
-/// Refuses a list with too many layers, and a dense layer that is too wide.
+/// Refuses a list with too many layers, and a layer that is too wide.
 pub(super) fn check_limits(plan: &Plan) -> Result<(), SettingError> {
     let lists = plan.parts.iter().map(|part| &part.steps).chain([&plan.steps]);
     for list in lists.flat_map(|steps| steps.chunk_by(|a, b| a.entry.list == b.entry.list)) {
@@ -48,9 +48,7 @@ pub(super) fn check_limits(plan: &Plan) -> Result<(), SettingError> {
             return Err(SettingError::new(&list[0].entry.list, problem));
         }
         for Step { entry, .. } in list {
-            if let LayerConfig::Dense(width) = entry.layer {
-                SettingError::check(&entry.key, width, 1..=WIDEST_LAYER)?;
-            }
+            SettingError::check(&entry.key, entry.layer.width().unwrap_or(1), 1..=WIDEST_LAYER)?;
         }
     }
     Ok(())

@@ -8,6 +8,7 @@ use super::{BodySpec, ConvConfig, LayerConfig, NetworkConfig, Part};
 use crate::SettingError;
 
 pub(super) const WIDEST_LAYER: usize = 4096;
+const TOO_WIDE_TO_BUILD: usize = 1 << 30;
 const MOST_CODES: usize = 1 << 20;
 
 /// How large a layer or a network is. The counts are floats, which cannot overflow.
@@ -147,21 +148,30 @@ impl PartPlan {
         config: &NetworkConfig,
         spec: &BodySpec,
     ) -> Result<Self, SettingError> {
-        if let Some(recurrent) = entries.iter().find(|entry| entry.layer.is_recurrent()) {
-            let problem = "is among the layers of a part; a recurrent layer belongs in \
-                           `network.layers`, after any convolution, `embed` or `attention`";
-            return Err(SettingError::new(&recurrent.key, problem));
-        }
-        if let Some(late) =
-            entries.iter().skip(1).find(|it| matches!(it.layer, LayerConfig::Embed(_)))
-        {
-            let problem = "follows another layer, but it takes integer codes; put it first";
-            return Err(SettingError::new(&late.key, problem));
-        }
+        check_order(&entries)?;
         let steps = fit(entries, part.shape.clone(), part.codes.as_ref())?;
         let present = present_of(&steps, config, spec)?;
         Ok(Self { part: part.clone(), present, steps })
     }
+}
+
+/// Refuses a layer that cannot be at its position among a part's layers.
+fn check_order(entries: &[Entry]) -> Result<(), SettingError> {
+    let attention = entries.iter().position(|entry| entry.layer.is_attention());
+    for (at, Entry { layer, key, .. }) in entries.iter().enumerate() {
+        let problem = if layer.is_recurrent() {
+            "is among the layers of a part; a recurrent layer belongs in `network.layers`, after \
+             any convolution, `embed` or `attention`"
+        } else if at > 0 && matches!(layer, LayerConfig::Embed(_)) {
+            "follows another layer, but it takes integer codes; put it first"
+        } else if layer.needs_a_part() && attention.is_some_and(|attention| at > attention) {
+            "follows `attention`, which gives one vector; for more attention, raise its `blocks`"
+        } else {
+            continue;
+        };
+        return Err(SettingError::new(key, problem));
+    }
+    Ok(())
 }
 
 /// The part that an attention layer among `steps` names as `present`.
@@ -199,10 +209,13 @@ fn fit(
     codes: Option<&Range<i32>>,
 ) -> Result<Vec<Step>, SettingError> {
     let mut steps = Vec::new();
+    let mut needing_axes =
+        entries.iter().enumerate().filter(|(_, it)| it.layer.needs_a_part()).peekable();
     for (at, entry) in entries.iter().enumerate() {
+        needing_axes.next_if(|&(position, _)| position < at);
         // A dense layer keeps the axes that a later layer needs, and otherwise flattens its input.
-        let input = match entries[at..].iter().find(|later| later.layer.needs_a_part()) {
-            Some(later) => arranged_for(later, &shape)?,
+        let input = match needing_axes.peek() {
+            Some((_, later)) => arranged_for(later, &shape)?,
             None => vec![size(&shape)],
         };
         let step = Step::new(entry.clone(), input, codes)?;
@@ -236,28 +249,23 @@ impl Step {
     ) -> Result<Self, SettingError> {
         use LayerConfig::{Attention, Conv, Conv1d, Dense, Embed, Gru, Lstm, Residual};
         let within = |error: SettingError| error.within(&entry.key);
-        // A network that was put together by hand may have wider dense layers, and must still load.
-        match entry.layer {
-            Dense(width) if width > WIDEST_LAYER => {
-                SettingError::check(&entry.key, width, 1..=1 << 30)?
-            }
-            Dense(width) | Residual(width) | Gru(width) | Lstm(width) | Embed(width) => {
-                SettingError::check(&entry.key, width, 1..=WIDEST_LAYER)?;
-            }
-            Conv(_) | Conv1d(_) | Attention(_) => {}
+        // Only a config's widths are limited. A policy that was put together by hand may be wider.
+        if let Some(width @ (0 | TOO_WIDE_TO_BUILD..)) = entry.layer.width() {
+            SettingError::check(&entry.key, width, 1..=WIDEST_LAYER)?;
         }
         let (&inputs, rows) = input.split_last().unwrap_or((&1, &[]));
-        // These layers act on the last axis, with `matrices` of each shape and `vectors` of results.
-        let along_last_axis = |width: usize, matrices: [f64; 2], vectors: f64| {
-            let weights = matrices[0] * count(&[inputs, width]) + matrices[1] * count(&[width; 2]);
+        // The size and the output of a layer that acts on the last axis. It has some matrices that
+        // take the input, some square matrices, and some vectors of intermediate values.
+        let on_last_axis = |width: usize, from_input: f64, square: f64, vectors: f64| {
+            let weights = from_input * count(&[inputs, width]) + square * count(&[width; 2]);
             let output = [rows, &[width]].concat();
             (Size { weights, values: vectors * count(&output) }, output)
         };
         let (size, output) = match &entry.layer {
-            &Dense(width) => along_last_axis(width, [1.0, 0.0], 1.0),
-            &Residual(width) => along_last_axis(width, [f64::from(inputs != width), 2.0], 3.0),
-            &Gru(units) => along_last_axis(units, [3.0, 3.0], 4.0),
-            &Lstm(units) => along_last_axis(units, [4.0, 4.0], 6.0),
+            &Dense(width) => on_last_axis(width, 1.0, 0.0, 1.0),
+            &Residual(width) => on_last_axis(width, f64::from(inputs != width), 2.0, 3.0),
+            &Gru(units) => on_last_axis(units, 3.0, 3.0, 4.0),
+            &Lstm(units) => on_last_axis(units, 4.0, 4.0, 6.0),
             Conv(conv) => conv.fit([input[0], input[1], inputs]).map_err(within)?,
             Conv1d(conv) => {
                 input.insert(0, 1);
@@ -282,7 +290,7 @@ fn fit_embedding(
         let found =
             codes.map_or("has no integer bounds".into(), |it| format!("has {} codes", it.len()));
         let problem = format!(
-            "gets an observation that {found}, but needs a discrete one, bytes, or a box between \
+            "gets an observation that {found}, but needs integers, bytes, or a box between \
              two integers, with at most 2^20 codes"
         );
         return Err(SettingError::new(key, problem));

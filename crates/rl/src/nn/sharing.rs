@@ -32,8 +32,8 @@ impl NetworkBuilder {
     pub fn new(architecture: &Architecture, mut key: Key, spec: BodySpec, usually: Shared) -> Self {
         // After a custom body, the networks have the default layers.
         let config = architecture.config().cloned().unwrap_or_default();
-        let (of_parts, after_parts) = config.split_after_parts();
-        let mut rest = after_parts.clone();
+        let (of_parts, mut rest) = config.split_after_parts();
+        let mut rest_with_action = rest.clone();
         let common = match architecture.shared().unwrap_or(usually) {
             // Shared features would carry the critics' parts to the actor.
             _ if !config.critic_only.is_empty() => {
@@ -41,6 +41,8 @@ impl NetworkBuilder {
             }
             Shared::Conv if config.has_layers_for_parts() => of_parts.into(),
             Shared::All => {
+                let layers = rest.layers_after_parts(Role::Actor).into_iter().map(|it| it.layer);
+                rest_with_action.layers = Some(layers.filter(|it| !it.is_recurrent()).collect());
                 rest.layers = Some(Vec::new());
                 architecture.clone()
             }
@@ -48,7 +50,7 @@ impl NetworkBuilder {
         };
         let (shared, width) = common.torso(&mut key, BodySpec { role: Role::Actor, ..spec });
         let spec = BodySpec::new(Role::Actor, width);
-        Self { shared, spec, rest: rest.into(), rest_with_action: after_parts.into() }
+        Self { shared, spec, rest: rest.into(), rest_with_action: rest_with_action.into() }
     }
 
     fn sharing_nothing(architecture: &Architecture, spec: BodySpec) -> Self {
