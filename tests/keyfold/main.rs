@@ -17,6 +17,7 @@ mod frames;
 mod hindsight;
 mod host_and_scan;
 mod mixed;
+mod networks;
 mod offline;
 mod pitfalls;
 mod probes;

@@ -3,7 +3,7 @@
 use keyfold::Config;
 use keyfold::array::{Padding, value_and_grad_with_aux};
 use keyfold::prelude::*;
-use keyfold::rl::nn::{Activation, Body, Cnn, Inputs, Linear, Mlp, Network, Noisy};
+use keyfold::rl::nn::{Activation, Inputs, Layer, Linear, Mlp, Network, Noisy};
 use keyfold::rl::{DqnConfig, Policy, dqn, off_policy};
 
 use crate::{finished, state};
@@ -118,12 +118,13 @@ fn a_residual_entry_is_a_stage_of_impalas_torso() {
         "network={{ conv: [{stage}, {stage}], hidden: [], layer_norm: false, init: uniform }}"
     );
     let policy = Config::load("pqn_breakout", &[&network]).unwrap().trainer(1).unwrap().policy();
-    let cnn: &Cnn = policy.actor.network.torso.body.downcast_ref().unwrap();
+    let Layer::Towers(towers) = &policy.actor.network.torso.layers()[0] else { panic!() };
+    let Layer::Conv(cnn) = &towers.towers[0].layers[0] else { panic!() };
     let images = random::normal(Key::new(0), [2, 10, 10, 4]);
     let same = |x: &Array, layer: &keyfold::rl::nn::Conv| {
         x.conv2d(&layer.weight, [1, 1], Padding::Same) + &layer.bias
     };
-    let expected = cnn.towers[0].layers.iter().fold(images.clone(), |x, stage| {
+    let expected = cnn.layers.iter().fold(images.clone(), |x, stage| {
         assert_eq!(stage.blocks.len(), 2);
         let pooled = same(&x, stage).max_pool([3, 3], [2, 2], Padding::Explicit([[1, 1]; 2]));
         stage
@@ -131,5 +132,5 @@ fn a_residual_entry_is_a_stage_of_impalas_torso() {
             .iter()
             .fold(pooled, |x, [first, second]| same(&same(&x.relu(), first).relu(), second) + x)
     });
-    assert_eq!(cnn.features(&images.reshape([2, 400])), expected.relu().reshape([2, 3 * 3 * 6]));
+    assert_eq!(towers.forward(&images.reshape([2, 400])), expected.relu().reshape([2, 3 * 3 * 6]));
 }

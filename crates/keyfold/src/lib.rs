@@ -65,6 +65,7 @@ pub mod prelude {
 #[doc = include_str!("../../../docs/exports.md")]
 #[doc = include_str!("../../../docs/extending.md")]
 #[doc = include_str!("../../../docs/gpu.md")]
+#[doc = include_str!("../../../docs/networks.md")]
 #[doc = include_str!("../../../docs/replay.md")]
 #[doc = include_str!("../../../docs/runs.md")]
 struct Manual;

@@ -168,7 +168,8 @@ impl Registry {
             settings.normalize = NormalizeConfig::auto();
         }
         let network = network.choose(&root.child("network"))?;
-        let has_convolutions = network.options["conv"].get(0).is_some();
+        let has_convolutions =
+            network.built.convolves_images() || network.options["conv"].get(0).is_some();
         let env =
             Environment::read(self, &env, (&document, &root), &mut settings, has_convolutions)?;
         let dataset = self.dataset_of(&settings, &document)?;

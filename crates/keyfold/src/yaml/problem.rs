@@ -93,6 +93,7 @@ impl de::Error for Problem {
             nonzero if nonzero.starts_with("a nonzero u") => format!("{AN_INTEGER} 1 up"),
             "f64" | "f32" => A_NUMBER.to_owned(),
             "a boolean" => A_FLAG.to_owned(),
+            "newtype variant" => "that name with its value, as in `{ NAME: VALUE }`".to_owned(),
             other => other.to_owned(),
         };
         let found = match found {
