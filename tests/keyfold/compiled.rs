@@ -236,6 +236,35 @@ fn statistics_in_f32_follow_those_in_f64() {
     }
 }
 
+#[test]
+fn statistics_in_f32_do_not_drift_over_two_million_rows() {
+    let mut setup = Setup::new(1000, 4);
+    setup.normalize.observations = true;
+    let task = Task::new(&Space::unbounded([1]), &Space::Discrete(2), &setup).unwrap();
+    let steps = 1 + random::normal(Key::new(0), [1 << 19, 4, 1]);
+    let observe = |mut normalizer: Normalizer, seen: Array| {
+        let never = Array::full([4], false);
+        let results =
+            keyfold::envs::VecStep::new(Array::zeros([4]), seen.clone(), never.clone(), never);
+        normalizer.observe(&seen.into(), &results);
+        (normalizer, ())
+    };
+    let first = Normalizer::new(&task, 0.9).in_f32();
+    let last = jit(|(first, steps)| scan(first, steps, observe).0)((first, steps.clone()));
+
+    let values = Vec::from_iter(steps.as_slice::<f32>().iter().map(|&value| f64::from(value)));
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    let variance =
+        values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64;
+    for (found, expected) in [(&last.moments[0].mean, mean), (&last.moments[0].variance, variance)]
+    {
+        assert!(
+            (f64::from(found.as_slice::<f32>()[0]) - expected).abs() < 1e-4,
+            "{found} {expected}"
+        );
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: prop::test_runner::RngSeed::Fixed(0), ..ProptestConfig::default() })]
 

@@ -337,6 +337,19 @@ fn a_transfer_refuses_another_function_of_the_same_size() {
 }
 
 #[test]
+fn a_run_does_not_start_from_a_run_whose_critic_has_other_parts() {
+    let folder = tempfile::tempdir().unwrap();
+    let with = |part| config("env: switch, algorithm: ppo", &format!("critic_only: [{part}]"));
+    keyfold::train(&with("lamp"), folder.path().join("first")).unwrap();
+    let mut options = keyfold::RunOptions::default();
+    options.init_from = Some(folder.path().join("first"));
+    let start = |part| keyfold::Run::create(&with(part), folder.path().join(part), &options);
+    assert!(start("lamp").is_ok());
+    let refusal = start("true_state").unwrap_err().to_string();
+    assert!(refusal.contains(r#"its `network.critic_only` is ["lamp"]"#), "{refusal}");
+}
+
+#[test]
 fn layers_replace_the_shorthand_of_a_preset_but_not_of_the_same_file() {
     let layers = "network.layers=[{ lstm: 8 }]";
     let replaced = Config::load("ppo_cartpole_no_velocity", &[layers]).unwrap();

@@ -44,7 +44,7 @@ pub(crate) fn collect_step<X: Tree>(
     read_back(&decision);
     let (actions, extras) = decision;
     let results = Phase::Environment.run(|| envs.step(&actions))?;
-    Ok(Rollout { observations, actions, extras, results })
+    Ok(Rollout::new(observations, actions, extras, results))
 }
 
 /// Takes `steps` steps in `envs`. `act` maps observations `[N, ...]`, and whether each

@@ -39,6 +39,7 @@ pub mod on_policy;
 pub mod optim;
 mod phases;
 mod policy;
+mod real;
 pub mod replay;
 pub mod returns;
 mod rollout;

@@ -2,6 +2,8 @@
 
 use keyfold_array::{Array, device_put, scan_reverse, where_};
 
+use crate::real::Real;
+
 /// Steps in time order with a critic's values. Every field is `[T, ...]`.
 #[derive(Clone, Copy, Debug)]
 pub struct ValuedSteps<'a> {
@@ -67,6 +69,30 @@ pub fn discounted_returns(steps: ValuedSteps<'_>, gamma: f64) -> Array {
     let is_cut = steps.truncated.at(-1).set(true);
     let next_values = &where_(is_cut, steps.next_values, 0);
     gae(ValuedSteps { values: &steps.rewards.zeros_like(), next_values, ..steps }, gamma, 1.0)
+}
+
+/// The n-step return of a window of steps, which both kinds of replay buffer compute.
+pub(crate) struct NStepReturn<R> {
+    /// The discounted sum of the window's rewards.
+    pub sum: R,
+    /// The discount of whatever follows the window.
+    pub discount: R,
+}
+
+impl<R: Real> NStepReturn<R> {
+    /// The window of one step.
+    pub fn new(reward: R, gamma: f64) -> Self {
+        Self { discount: reward.constant(gamma), sum: reward }
+    }
+
+    /// The window with one more step.
+    pub fn extended(self, reward: R, gamma: f64) -> Self {
+        let next = Self::new(reward, gamma);
+        Self {
+            sum: self.sum + self.discount.clone() * next.sum,
+            discount: self.discount * next.discount,
+        }
+    }
 }
 
 /// `values` shifted and scaled to mean 0 and sample standard deviation 1. A single value is

@@ -1,10 +1,12 @@
-use keyfold_array::{Array, Tree, cond, scan, tree, vmap};
+use keyfold_array::{Array, DType, Tree, cond, scan, tree, vmap};
 use keyfold_envs::{Observations, VecStep};
 
 /// About how many rows go through a network together without leaving the processor's cache.
 const PIECE: usize = 512;
 
-/// `T` consecutive steps of `N` environments. Every leaf is `[T, N, ...]`.
+/// `T` consecutive steps of `N` agents, which joins collecting to learning. The leaves are
+/// `[T, N, ...]`, with the agents of each environment side by side. [`collect`](crate::collect()) has an
+/// example, in which each environment has one agent.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Rollout<X> {
@@ -16,13 +18,71 @@ pub struct Rollout<X> {
     pub extras: X,
     /// What the actions led to.
     pub results: VecStep,
+    /// `bool[T, N]`: the rows that exist, unless all do. An agent has no row at a step where it does
+    /// not act.
+    pub exists: Option<Array>,
+    /// `[N, length]`: a recurrent actor's state before the first step.
+    pub actor_state: Option<Array>,
+    /// The number of agents in each environment.
+    #[tree(static)]
+    pub agents: usize,
 }
 
 impl<X> Rollout<X> {
-    /// The same steps with other `extras`.
-    pub(crate) fn with_extras<Y>(self, extras: Y) -> Rollout<Y> {
-        let Self { observations, actions, results, .. } = self;
-        Rollout { observations, actions, extras, results }
+    /// The steps of environments that have one agent each, which acts at every step.
+    pub fn new(observations: Observations, actions: Array, extras: X, results: VecStep) -> Self {
+        Self { observations, actions, extras, results, exists: None, actor_state: None, agents: 1 }
+    }
+
+    /// Gives a tree's `[T, N, ...]` leaves their agent axis, as `[T, envs, agents, ...]`.
+    #[track_caller]
+    pub fn by_agent<T: Tree>(&self, steps: &T) -> T {
+        tree::map(steps, |leaf| {
+            let (leading, rest) = leaf.shape().split_at(2);
+            leaf.reshape([&[leading[0], leading[1] / self.agents, self.agents], rest].concat())
+        })
+    }
+
+    /// Moves each agent's rows that [exist](Self::exists) to the front, so that the next row is the
+    /// agent's next step. The agent's last row counts as truncated, so that a return ends there.
+    ///
+    /// ```
+    /// # use keyfold_rl::{Rollout, array::prelude::*, envs::VecStep};
+    /// let steps = Array::from([[1.0], [2.0], [3.0]]);
+    /// let never = steps.less(0);
+    /// let results = VecStep::new(steps.clone(), steps.clone(), never.clone(), never);
+    /// let mut rollout = Rollout::new(steps.clone().into(), steps.clone(), (), results);
+    /// rollout.exists = Some(Array::from([[true], [false], [true]]));
+    /// let packed = rollout.packed();
+    /// assert_eq!(packed.results.rewards.get(s![..2, 0]), Array::from([1.0, 3.0]));
+    /// assert_eq!(packed.results.truncated.ravel(), Array::from([false, true, false]));
+    /// assert_eq!(packed.existing_rows(), Some(Array::from([0, 0, 1])));
+    /// ```
+    #[must_use]
+    pub fn packed(mut self) -> Self
+    where
+        X: Tree,
+    {
+        let Some(exists) = &self.exists else { return self };
+        let columns = exists.shape()[1];
+        let rows = (!exists).astype(DType::I32).argsort(0) * columns + Array::arange(columns);
+        let actor_state = self.actor_state.take();
+        let mut packed = tree::map(&self, |leaf| self.as_rows(leaf).get(&rows));
+        if let Some(exists) = &packed.exists {
+            let is_last = exists & !exists.roll(-1, 0).into_at(-1).set(false);
+            packed.results.truncated |= is_last & !&packed.results.terminated;
+        }
+        Self { actor_state, ..packed }
+    }
+
+    /// `i32[T * N]`: the positions of the rows that [exist](Self::exists), unless all do. Positions are
+    /// repeated evenly to fill the array, so that a batch of them keeps its shape.
+    pub fn existing_rows(&self) -> Option<Array> {
+        let exists = self.exists.as_ref()?.ravel();
+        let share = exists.astype(DType::F32).mean();
+        let ranks = (Array::arange(exists.size()).astype(DType::F32) * share).astype(DType::I32);
+        let last = (exists.astype(DType::I32).sum() - 1).maximum(0);
+        Some((!exists).astype(DType::I32).argsort(0).get(ranks.minimum(last)))
     }
 
     /// Merges the first two axes of a tree's `[T, N, ...]` leaves, so that each step has a row.

@@ -207,10 +207,11 @@ fn take_over(
         .map_err(unread(source))?;
     // Weights of the right shapes could still be for another function.
     let theirs = Node::open(&source.join(CONFIG))?.to_json();
-    for key in ["algorithm", "network.kind", "network.activation"] {
+    for key in ["algorithm", "network.kind", "network.activation", "network.critic_only"] {
         let own = config.get(key).unwrap_or_default();
         let theirs = key.split('.').fold(&theirs, |section, part| &section[part]);
-        if own != *theirs {
+        // A config that was stored before a list had its key has no entries in that list.
+        if own != *theirs && !(theirs.is_null() && own == json!([])) {
             return Err(unread(source)(format!(
                 "its `{key}` is {theirs}, and this config's is {own}"
             )));

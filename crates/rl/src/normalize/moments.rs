@@ -2,6 +2,8 @@
 
 use keyfold_array::{Array, DType, Tree, where_};
 
+use crate::real::{Real, elementwise};
+
 /// Added to a variance before its root is taken.
 const EPSILON: f64 = 1e-8;
 /// Under `auto`, a value whose variance is lower is constant. What varies less is rounding error.
@@ -90,10 +92,7 @@ impl RunningMoments {
         let old = self.count.item::<f64>();
         for (at, (mean, variance)) in means.iter_mut().zip(&mut variances).enumerate() {
             let (own_mean, squares) = column(at);
-            let gap = own_mean - *mean;
-            *variance =
-                (*variance * old + squares + gap * gap * old * new / (old + new)) / (old + new);
-            *mean += gap * new / (old + new);
+            [*mean, *variance] = merged([*mean, *variance, old], [own_mean, squares, new]);
         }
         self.mean = Array::from_slice(&means, [means.len()]);
         self.variance = Array::from_slice(&variances, [variances.len()]);
@@ -143,56 +142,84 @@ impl RunningMoments {
 
     /// Takes in new rows with this mean and variance, which are the `share` of all the rows so far.
     fn blend(&mut self, mean: Array, variance: Array, share: Array) {
-        let gap = mean - &self.mean;
-        self.mean = &self.mean + &gap * &share;
-        self.variance = (1 - &share) * (&self.variance + &share * gap.square()) + share * variance;
+        // Merging is linear, so distances from the current statistics give the changes alone. In
+        // `f32`, adding those changes drifts far less than computing the statistics anew.
+        let zeros = self.mean.zeros_like();
+        let new = [mean - &self.mean, (variance - &self.variance) * &share, share.clone()];
+        let [mean_change, variance_change] = merged([zeros.clone(), zeros, 1 - share], new);
+        self.mean = &self.mean + mean_change;
+        self.variance = (&self.variance + variance_change).maximum(0);
     }
 
     /// The statistics as they are now.
     pub fn standardizer(&self) -> Standardizer {
-        if self.mean.dtype() == DType::F32 {
-            return Standardizer::new(self.mean.clone(), 1 / (&self.variance + EPSILON).sqrt());
-        }
-        let scale = narrowed(&self.variance, |variance| (variance + EPSILON).sqrt().recip());
-        Standardizer::new(narrowed(&self.mean, |mean| mean), scale)
+        let [mean, scale] = elementwise([&self.mean, &self.variance], standard, standard);
+        Standardizer { mean, scale }
     }
 
     /// As [`Self::standardizer`], with nothing in it that depends on the values' units. A value that
     /// has never varied becomes 0. If no value has varied, and the values `are_all` that a network
     /// sees, each becomes its sign, since no gradient passes a ReLU whose inputs are all 0.
     pub(super) fn unitless_standardizer(&self, are_all: bool) -> Standardizer {
-        if self.mean.dtype() == DType::F32 {
-            let is_blank = self.variance.max().less_equal(LEAST_VARIANCE) & Array::from(are_all);
-            let square = where_(&is_blank, self.mean.square(), &self.variance);
-            let scale = where_(square.greater(LEAST_VARIANCE), 1 / square.sqrt(), 0);
-            return Standardizer::new(where_(is_blank, 0, &self.mean), scale);
-        }
-        let scale = |square: f64| if square > LEAST_VARIANCE { square.sqrt().recip() } else { 0.0 };
-        if are_all && self.variance.as_slice::<f64>().iter().all(|&it| it <= LEAST_VARIANCE) {
-            return Standardizer::new(
-                narrowed(&self.mean, |_| 0.0),
-                narrowed(&self.mean, |mean| scale(mean * mean)),
-            );
-        }
-        Standardizer::new(narrowed(&self.mean, |mean| mean), narrowed(&self.variance, scale))
+        let Self { mean, variance, .. } = self;
+        let [mean, scale] = match are_all {
+            true => elementwise(
+                [mean, variance, &greatest(variance)],
+                signs_or_unitless,
+                signs_or_unitless,
+            ),
+            false => elementwise([mean, variance], unitless, unitless),
+        };
+        Standardizer { mean, scale }
     }
 
     /// A standardizer for bytes. It keeps 0 at 0, and divides by the mean square over the mean: the value
     /// of a lit pixel if all are alike, however few they are. Standardising would make sparse
     /// channels large, and convolutions then learn much worse.
     pub(super) fn brightness_standardizer(&self) -> Standardizer {
-        if self.mean.dtype() == DType::F32 {
-            let scale = &self.mean / (&self.variance + self.mean.square());
-            return Standardizer::new(scale.zeros_like(), where_(self.mean.greater(0), scale, 0));
-        }
-        // A GPU may have no arithmetic of `f64`.
-        let scale = |(&mean, &variance): (&f64, &f64)| match mean > 0.0 {
-            true => (mean / (variance + mean * mean)) as f32,
-            false => 0.0,
-        };
-        let scales = self.mean.as_slice().iter().zip(self.variance.as_slice()).map(scale);
-        Standardizer::new(narrowed(&self.mean, |_| 0.0), Array::from(Vec::from_iter(scales)))
+        let [mean, scale] = elementwise([&self.mean, &self.variance], brightness, brightness);
+        Standardizer { mean, scale }
     }
+}
+
+/// The mean and the variance of `old` rows together with `new` rows (Chan et al. 1979). `squares` is
+/// the sum of the new rows' squared distances from their own mean.
+fn merged<R: Real>([mean, variance, old]: [R; 3], [new_mean, squares, new]: [R; 3]) -> [R; 2] {
+    let gap = new_mean - mean.clone();
+    let total = old.clone() + new.clone();
+    let between = gap.squared() * old.clone() * new.clone() / total.clone();
+    [mean + gap * new / total.clone(), (variance * old + squares + between) / total]
+}
+
+// Each of these formulas gives a standardizer's mean and scale.
+
+fn standard<R: Real>([mean, variance]: [R; 2]) -> [R; 2] {
+    [mean, (variance.constant(EPSILON) + variance).root().inverse()]
+}
+
+fn unitless<R: Real>([mean, variance]: [R; 2]) -> [R; 2] {
+    let scale =
+        variance.if_above(LEAST_VARIANCE, variance.clone().root().inverse(), mean.constant(0.0));
+    [mean, scale]
+}
+
+fn signs_or_unitless<R: Real>([mean, variance, greatest_variance]: [R; 3]) -> [R; 2] {
+    let if_varied = |then, otherwise| greatest_variance.if_above(LEAST_VARIANCE, then, otherwise);
+    unitless([if_varied(mean.clone(), mean.constant(0.0)), if_varied(variance, mean.squared())])
+}
+
+fn brightness<R: Real>([mean, variance]: [R; 2]) -> [R; 2] {
+    let zero = mean.constant(0.0);
+    [zero.clone(), mean.if_above(0.0, mean.clone() / (variance + mean.squared()), zero)]
+}
+
+/// The greatest of `variances`, in each of their places.
+fn greatest(variances: &Array) -> Array {
+    if variances.dtype() != DType::F64 {
+        return variances.max().broadcast_to(variances.shape());
+    }
+    let greatest = variances.as_slice().iter().copied().fold(0.0, f64::max);
+    Array::from_slice(&vec![greatest; variances.size()], variances.shape())
 }
 
 /// The values of an observation's part, read on the host.
@@ -202,11 +229,6 @@ fn floats(part: &Array) -> Vec<f32> {
         DType::I32 => part.as_slice::<i32>().iter().map(|&integer| integer as f32).collect(),
         _ => part.to_vec(),
     }
-}
-
-/// `f64` values as `f32`, after a function `of` each.
-fn narrowed(values: &Array, of: impl Fn(f64) -> f64) -> Array {
-    Array::from(Vec::from_iter(values.as_slice().iter().map(|&value| of(value) as f32)))
 }
 
 /// Frozen statistics.

@@ -1,10 +1,11 @@
 //! The scale of rewards.
 
 use keyfold_array::tree::Running;
-use keyfold_array::{Array, DType, Tree, scan, tree, where_};
+use keyfold_array::{Array, DType, Tree, scan, tree};
 use keyfold_envs::VecStep;
 
 use super::RunningMoments;
+use crate::real::{Real, elementwise};
 
 /// Under `auto`, no sum of rewards is scaled to more than this. It takes the place of clipping,
 /// which would change the task where rewards are rare.
@@ -31,6 +32,19 @@ fn no_returns(envs: usize) -> Array {
     Array::from_slice(&vec![0f64; envs], [envs])
 }
 
+/// The root mean square, unlike the standard deviation, also measures a constant reward.
+fn unitless_scale<R: Real>([mean, variance, largest]: [R; 3]) -> [R; 1] {
+    let size = (variance + mean.squared()).root().at_least(largest / mean.constant(MOST_SCALED));
+    [size.if_above(LEAST_SIZE, size.clone().inverse(), mean.constant(1.0))]
+}
+
+/// The sum that is carried to the next step, and the sum up to a step with this `reward`. `ended` is 1
+/// if the step ended its episode, and 0 otherwise.
+fn add_reward<R: Real>(sum: R, reward: R, ended: R, gamma: f64) -> (R, R) {
+    let total = sum.constant(gamma) * sum + reward;
+    (ended.if_above(0.0, total.constant(0.0), total.clone()), total)
+}
+
 impl RunningReturns {
     pub(super) fn new(moments: RunningMoments, envs: usize, gamma: f64, is_auto: bool) -> Self {
         let largest = Running(is_auto.then(|| no_returns(1)));
@@ -41,14 +55,8 @@ impl RunningReturns {
     pub(super) fn scale(&self) -> Array {
         let RunningMoments { mean, variance, .. } = &*self.moments;
         let Some(largest) = &*self.largest else { return self.moments.standardizer().scale };
-        // The root mean square, unlike the standard deviation, also measures a constant reward.
-        if largest.dtype() == DType::F32 {
-            let size = (variance + mean.square()).sqrt().maximum(largest / MOST_SCALED);
-            return where_(size.greater(LEAST_SIZE), 1 / size, 1);
-        }
-        let [mean, variance, largest] = [mean, variance, largest].map(|it| it.as_slice::<f64>()[0]);
-        let size = (variance + mean * mean).sqrt().max(largest / MOST_SCALED);
-        Array::from([if size > LEAST_SIZE { size.recip() as f32 } else { 1.0 }])
+        let [scale] = elementwise([mean, variance, largest], unitless_scale, unitless_scale);
+        scale
     }
 
     /// Under `auto`, keeps the scale from making any of `sums` too large.
@@ -73,11 +81,10 @@ impl RunningReturns {
 
     pub(super) fn update(&mut self, results: &VecStep) {
         if self.returns.dtype() == DType::F32 {
-            let steps = (results.rewards.clone(), results.ended());
+            let steps = (results.rewards.clone(), results.ended().astype(DType::F32));
             let steps = tree::map(&steps, |leaf| leaf.reshape([-1, self.returns.size() as isize]));
             let (returns, seen) = scan(self.returns.clone(), steps, |sum, (reward, ended)| {
-                let total = self.gamma * sum + reward;
-                (where_(ended, 0, &total), total)
+                add_reward(sum, reward, ended, self.gamma)
             });
             self.returns = returns;
             if let Some(largest) = &mut *self.largest {
@@ -91,9 +98,10 @@ impl RunningReturns {
             [&results.terminated, &results.truncated].map(Array::to_vec::<bool>);
         for (at, &reward) in results.rewards.as_slice::<f32>().iter().enumerate() {
             let sum = &mut returns[at % self.returns.size()];
-            let total = self.gamma * *sum + f64::from(reward);
+            let ended = terminated[at] || truncated[at];
+            let total;
+            (*sum, total) = add_reward(*sum, reward.into(), ended.into(), self.gamma);
             seen.push(total);
-            *sum = if terminated[at] || truncated[at] { 0.0 } else { total };
         }
         self.moments.update(&seen);
         self.allow_for(seen.into_iter());

@@ -166,6 +166,7 @@ impl Collector {
         let mut decisions = self.decide.start(ActingPolicy::of(&policy, epsilon), keys);
         let has_stacks = stacked_frames(envs) > 1;
         let mut numbering = Numbering::new(envs);
+        let first_state = actor_state.clone();
         let mut steps = Stack::new(self.steps);
         let mut sde = None;
         for sde_key in sde_keys {
@@ -182,7 +183,9 @@ impl Collector {
             numbering.number(&mut step.results.next_observations);
             steps.push(step);
         }
-        let rollout = steps.finish().with_extras(decisions.finish());
+        let Rollout { observations, actions, results, .. } = steps.finish();
+        let mut rollout = Rollout::new(observations, actions, decisions.finish(), results);
+        rollout.actor_state = first_state;
         let frames = numbering.finish(self.steps);
         Ok(Collected { rollout, frames, encoder: policy.encoder, actor_state })
     }
@@ -208,8 +211,10 @@ impl Collector {
             let sde = all_sde.as_ref().map(|all| all.get(&sde_index));
             take_step(envs, actor_state, sde, |input| decide(acting.clone(), key, input))
         };
-        let (actor_state, rollout, scores) =
+        let first_state = actor_state.clone();
+        let (actor_state, mut rollout, scores) =
             scan_steps(envs, actor_state, (env_keys, (action_keys, sde_indices)), step);
+        rollout.actor_state = first_state;
         let frames = Frames::default();
         (Collected { rollout, frames, encoder: policy.encoder, actor_state }, scores)
     }

@@ -8,15 +8,30 @@ use keyfold_envs::arrays::Scores;
 use keyfold_envs::{ArrayEnvs, VecEnv};
 
 use super::batch::Memories;
-use super::collector::Collected;
+use super::collector::{Collected, Notes};
+use super::frames::Frames;
 use super::{Agent, Collector, Iteration, Learner, State};
 use crate::collect::{Environments, TracedEnvs};
 use crate::compiled::CompiledIteration;
+use crate::normalize::Scaling;
 use crate::phases::Phase;
 use crate::{
     Aborted, Compiled, CompiledSteps, LearningConfig, Metrics, Networks, PendingStep, Policy,
-    Stepped, Task, TracedIteration,
+    Rollout, Stepped, Task, TracedIteration,
 };
+
+/// An [`Iteration`] without its networks. Those are taken from the agent inside the compiled call, so
+/// that the call gets each parameter once and can update it in place.
+#[derive(Tree)]
+struct UpdateInput {
+    rollout: Rollout<Notes>,
+    frames: Frames,
+    scaling: Scaling,
+    critic_state: Option<Array>,
+    progress: Array,
+    learning_rate: Array,
+    key: Key,
+}
 
 /// The agent after an update, the metrics, and a recurrent critic's state after the rollout.
 type UpdateOutput<P> = (Agent<P>, Metrics, Option<Array>);
@@ -26,7 +41,7 @@ pub(super) struct Driver<P> {
     pub learner: Rc<dyn Learner<Params = P>>,
     pub config: LearningConfig,
     pub task: Task,
-    update: Compiled<(Agent<P>, Iteration), UpdateOutput<P>>,
+    update: Compiled<(Agent<P>, UpdateInput), UpdateOutput<P>>,
 }
 
 impl<P: Tree + 'static> Driver<P> {
@@ -39,8 +54,17 @@ impl<P: Tree + 'static> Driver<P> {
         let learner = Rc::new(learner);
         let own_learner = learner.clone();
         let own_task = task.clone();
-        let update = jit(move |(agent, mut iteration): (Agent<P>, Iteration)| {
-            iteration.networks = Some(own_learner.networks(&agent.params, &own_task));
+        let update = jit(move |(agent, input): (Agent<P>, UpdateInput)| {
+            let iteration = Iteration {
+                rollout: input.rollout.packed(),
+                frames: input.frames,
+                scaling: input.scaling,
+                critic_state: input.critic_state,
+                networks: own_learner.networks(&agent.params, &own_task),
+                progress: input.progress,
+                learning_rate: input.learning_rate,
+                key: input.key,
+            };
             let critic_state = iteration.critic_states().map(|states| states.get(-1));
             let (agent, metrics) = own_learner.update(agent, iteration);
             (agent, metrics, critic_state)
@@ -104,19 +128,17 @@ impl<P: Tree + 'static> Driver<P> {
         learning_rate: Array,
     ) -> (State<P>, Metrics) {
         normalizer.observe(&rollout.observations, &rollout.results);
-        let iteration = Iteration {
+        let input = UpdateInput {
             rollout,
             frames,
             // The learner gets the actor's own encoder, so that it sees the same features.
             scaling: normalizer.scaling(encoder),
-            memories,
-            networks: None,
+            critic_state: memories.critic,
             progress,
             learning_rate,
             key: key.fresh(),
         };
-        let (agent, metrics, critic_state) =
-            Phase::Learning.run(|| (self.update)((agent, iteration)));
+        let (agent, metrics, critic_state) = Phase::Learning.run(|| (self.update)((agent, input)));
         let memories = Memories { actor: actor_state, critic: critic_state };
         (State { agent, normalizer, key, memories, envs }, metrics)
     }

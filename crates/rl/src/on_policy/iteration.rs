@@ -19,11 +19,10 @@ pub struct Iteration {
     pub(super) rollout: Rollout<Notes>,
     pub(super) frames: Frames,
     pub(super) scaling: Scaling,
-    /// The recurrent states before the rollout's first step.
-    pub(super) memories: Memories,
-    /// The networks that collected the rollout. They come from the agent inside compiled code, so that the call
-    /// gets each parameter once and can update it in place.
-    pub(super) networks: Option<Networks>,
+    /// The state of a recurrent critic before the rollout's first step.
+    pub(super) critic_state: Option<Array>,
+    /// The networks that collected the rollout.
+    pub(super) networks: Networks,
     /// The share of the run that was done when the rollout began, for
     /// [`Schedule::trace`](crate::Schedule::trace).
     pub progress: Array,
@@ -62,10 +61,12 @@ impl Iteration {
         };
         let returns = &advantages + &values;
         let batch = Batch { seen, actions, old_log_probs, old_values: values, advantages, returns };
-        match notes.starts {
-            Some(_) => batch,
-            None => batch.map_steps(|leaf| self.rollout.as_rows(leaf)),
+        if notes.starts.is_some() {
+            assert!(self.rollout.exists.is_none(), "a recurrent network needs every row to exist");
+            return batch;
         }
+        let batch = batch.map_steps(|leaf| self.rollout.as_rows(leaf));
+        self.rollout.existing_rows().map_or_else(|| batch.clone(), |rows| batch.select(&rows))
     }
 
     /// `metrics`, with the learning rate and how well the values predicted `batch`.
@@ -79,12 +80,12 @@ impl Iteration {
     pub(super) fn critic_states(&self) -> Option<Array> {
         let seen = self.seen();
         let memory = seen.critic_memory()?;
-        let shared = self.networks().shared.forward(seen.inputs().with_memory(memory));
-        Some(value_network(self.networks())?.torso.forward(shared).memory?.state)
+        let shared = self.networks.shared.forward(seen.inputs().with_memory(memory));
+        Some(value_network(&self.networks)?.torso.forward(shared).memory?.state)
     }
 
     fn values(&self, inputs: Inputs) -> Array {
-        let networks = self.networks();
+        let networks = &self.networks;
         match networks.critics.first() {
             Some(critic) => critic.value(networks.shared.forward(inputs)),
             None if networks.actor.output == Output::Scores => {
@@ -94,16 +95,15 @@ impl Iteration {
         }
     }
 
-    fn networks(&self) -> &Networks {
-        self.networks.as_ref().expect("the driver has supplied the networks")
-    }
-
     fn seen(&self) -> Seen {
         Seen {
             observations: self.rollout.observations.clone(),
             encoder: self.scaling.encoder.clone(),
             frames: self.frames.clone(),
-            memories: self.memories.clone(),
+            memories: Memories {
+                actor: self.rollout.actor_state.clone(),
+                critic: self.critic_state.clone(),
+            },
             starts: self.rollout.extras.starts.clone(),
         }
     }

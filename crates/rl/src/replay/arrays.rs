@@ -3,6 +3,7 @@
 use keyfold_array::prelude::*;
 
 use super::Transition;
+use crate::returns::NStepReturn;
 
 /// A buffer of the latest records that is array code, so it works inside `jit`, `scan` and `vmap`,
 /// and on any device. It is updated in place if nothing else holds it.
@@ -133,20 +134,23 @@ impl<O: Tree> ArrayBuffer<Transition<O>> {
     ) -> (Transition<O>, Array) {
         let firsts = self.draw(key, batch_size);
         let first = self.get(&firsts);
-        let mut window = (firsts, first.reward.clone(), first.reward.full_like(gamma));
-        let extend = |(last, sum, discount): (Array, Array, Array), _: Array| {
+        let NStepReturn { sum, discount } = NStepReturn::new(first.reward.clone(), gamma);
+        let mut window = [firsts, sum, discount];
+        let extend = |window: [Array; 3], _: Array| {
+            let [last, sum, discount] = window.clone();
             let Transition { terminated, truncated, .. } = self.get(&last);
-            let after = &last + num_envs;
-            let continues = !(terminated | truncated) & after.less(&self.len);
-            let last = where_(&continues, after, last);
-            let sum = where_(&continues, &sum + &discount * self.get(&last).reward, sum);
-            ((last, sum, where_(continues, gamma * &discount, discount)), ())
+            let next = last + num_envs;
+            let continues = !(terminated | truncated) & next.less(&self.len);
+            let NStepReturn { sum, discount } =
+                NStepReturn { sum, discount }.extended(self.get(&next).reward, gamma);
+            let longer = [next, sum, discount];
+            (tree::zip_map(&longer, &window, |new, old| where_(&continues, new, old)), ())
         };
         if n_step > 1 {
             window = scan(window, Array::arange(n_step - 1), extend).0;
         }
-        let last = self.get(&window.0);
-        let (_, reward, discount) = window;
+        let [last, reward, discount] = window;
+        let last = self.get(&last);
         let discounts = where_(&last.terminated, 0, discount);
         (
             Transition { observation: first.observation, action: first.action, reward, ..last },

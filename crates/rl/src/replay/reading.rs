@@ -9,6 +9,7 @@ use super::fields::sealed::{Room, Targets};
 use super::layout::{Column, mismatch};
 use super::storage::{Place, with_copy};
 use super::{Draws, FieldsMut, Handle, ReplayBuffer, ReplayError};
+use crate::returns::NStepReturn;
 
 /// A batch of `B` windows. Each array converts to Burn's `TensorData`, so
 /// `Tensor::from_data(sample.batch.observation, &device)` works on any backend.
@@ -236,20 +237,18 @@ impl<R: Tree> ReplayBuffer<R> {
         discounts.clear();
         for &first in &*firsts {
             let mut last = first;
-            let mut sum = reward(first);
-            let mut discount = gamma;
+            let mut n_step = NStepReturn::new(reward(first), gamma);
             for _ in 1..window {
                 if storage.ends_episode(last) {
                     break;
                 }
                 last = storage.after(last);
-                sum += discount * reward(last);
-                discount *= gamma;
+                n_step = n_step.extended(reward(last), gamma);
             }
             lasts.push(last);
-            rewards.push(sum as f32);
+            rewards.push(n_step.sum as f32);
             if !*lacks_gamma {
-                discounts.push(if storage.terminates(last) { 0.0 } else { discount as f32 });
+                discounts.push(if storage.terminates(last) { 0.0 } else { n_step.discount as f32 });
             }
         }
     }
