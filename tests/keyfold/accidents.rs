@@ -298,3 +298,58 @@ fn a_limit_on_memory_is_an_error_and_no_abort() {
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(matches!(output.status.code(), Some(1 | 2)) && said.contains("memory"), "{said}");
 }
+
+/// Its state can be saved until it has taken a step.
+struct Unsavable(Fragile);
+
+impl Env for Unsavable {
+    type Observation = Vec<f32>;
+    type Action = usize;
+
+    fn observation_space(&self) -> Space {
+        self.0.observation_space()
+    }
+
+    fn action_space(&self) -> Space {
+        self.0.action_space()
+    }
+
+    fn reset(&mut self, key: Key) -> Result<Vec<f32>, EnvError> {
+        self.0.reset(key)
+    }
+
+    fn step(&mut self, action: usize, key: Key) -> Result<Step<Vec<f32>>, EnvError> {
+        self.0.step(action, key)
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        assert!(self.0.count == 0, "the simulator cannot be saved");
+        Some(Vec::new())
+    }
+}
+
+#[test]
+fn a_trial_that_cannot_be_saved_at_its_rung_has_failed() {
+    let make = |(): &()| {
+        Ok(Unsavable(Fragile { fuse: Arc::default(), panics: false, length: 99, count: 0 }))
+    };
+    let yaml = "{ env: unsavable, algorithm: a2c, total_steps: 160, num_envs: 1, a2c: { rollout_steps: 16 } }";
+    let (_folder, mut run) =
+        created(&Registry::new().env(EnvEntry::new("unsavable", make)).parse(yaml).unwrap());
+    run.work(keyfold::Work::Trial(32), 1, &mut ()).unwrap();
+    assert_eq!(end_of(&run), Some((Ending::Failed, 32)));
+}
+
+#[test]
+fn a_divergence_is_not_repeated_by_the_build_that_found_it_whichever_made_the_run() {
+    let overrides = ["total_steps=1024", "ppo.optimizer=sgd", "ppo.learning_rate=1e30"];
+    let (_folder, run) = created(&Config::load("ppo_cartpole", &overrides).unwrap());
+    let path = run.path().join("manifest.json");
+    let mut manifest: serde_json::Value =
+        serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    manifest["program"]["build"] = "another".into();
+    fs::write(path, manifest.to_string()).unwrap();
+    let train = || Run::open(&Registry::new(), run.path()).unwrap().train(1, &mut ()).unwrap_err();
+    assert!(matches!(train(), RunError::Train(_)));
+    assert!(matches!(train(), RunError::HasDiverged(_)));
+}

@@ -339,7 +339,9 @@ fn a_transfer_refuses_another_function_of_the_same_size() {
 #[test]
 fn a_run_does_not_start_from_a_run_whose_critic_has_other_parts() {
     let folder = tempfile::tempdir().unwrap();
-    let with = |part| config("env: switch, algorithm: ppo", &format!("critic_only: [{part}]"));
+    let with = |part| {
+        config("env: switch, algorithm: ppo, total_steps: 512", &format!("critic_only: [{part}]"))
+    };
     keyfold::train(&with("lamp"), folder.path().join("first")).unwrap();
     let mut options = keyfold::RunOptions::default();
     options.init_from = Some(folder.path().join("first"));

@@ -191,5 +191,6 @@ def test_seeds_in_array_environments_are_stacked_and_keep_their_digests(tmp_path
     assert heard == {0, 1, 2}
     with pytest.raises(keyfold.ConfigError, match="array:CartPole-v1"):
         keyfold.train("ppo_cartpole", seeds=range(3), stack=3, out=tmp_path / "refused")
+    assert keyfold.train("ppo_cartpole", overrides=overrides, threads=0).digest == stacked[0].digest
     with pytest.raises(ValueError, match="from 1 to 4096"):
         train("refused", stack=0)

@@ -80,6 +80,12 @@ def spread(
         if bar:
             bar.around(lambda: print(text, file=sys.stderr))
 
+    def note(text: str) -> None:
+        if bar:
+            show(f"note: {text}")
+        else:
+            warnings.warn(text, stacklevel=2)
+
     def in_worker(at: int, parcel: Parcel, threads: int) -> Outcome:
         job = Job(tasks[at].folder, tasks[at].work, device, threads)
         return delegate(parcel, sources[at], job, tasks[at].watcher)
@@ -98,7 +104,7 @@ def spread(
             task.watcher.interrupt()
 
     def schedule() -> list[BaseException | None]:
-        return _native.schedule(tasks, device, threads, stack, lambda note: show(f"note: {note}"))
+        return _native.schedule(tasks, device, threads, stack, note)
 
     with deferring_signals(interrupt), contextlib.ExitStack() as cleanup:
         if bar:

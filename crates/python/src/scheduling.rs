@@ -46,7 +46,11 @@ pub fn schedule(
             Attendant { relay: Relay::new(watcher)?, in_worker },
         ));
     }
-    let note = |text: String| _ = Python::attach(|py| note.call1(py, (text,)));
+    let note = |text: String| {
+        Python::attach(|py| {
+            note.call1(py, (text,)).map_err(|error| error.write_unraisable(py, None)).ok()
+        });
+    };
     let ended = py.detach(|| checked(|| keyfold::schedule(assignments, threads, stack, note)))?;
     let exception =
         |(attendant, result): (Attendant, WorkResult)| attendant.relay.close(result).err();

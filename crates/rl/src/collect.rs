@@ -22,12 +22,13 @@ pub(crate) trait Environments {
     /// `f32[]`: the share of the run that is done.
     fn progress(&self, setup: &Setup) -> Array;
 
-    /// Applies `change` to `value` if the run's steps reach a multiple of `every` within `steps`.
-    /// That range counts each environment's steps from now, so `-1..0` is the latest step.
+    /// Applies `change` to `value` if the run's steps reach a multiple of `every` within `offsets`.
+    /// `every` counts the steps of all environments together. `offsets` count each environment's
+    /// steps from now, so `-1..0` is the latest step.
     fn if_due<T: Tree>(
         &self,
         every: u64,
-        steps: Range<i64>,
+        offsets: Range<i64>,
         value: T,
         change: impl Fn(T) -> T,
     ) -> T;
@@ -116,12 +117,12 @@ impl Environments for VecEnv {
     fn if_due<T: Tree>(
         &self,
         every: u64,
-        steps: Range<i64>,
+        offsets: Range<i64>,
         value: T,
         change: impl Fn(T) -> T,
     ) -> T {
         let at = |offset: i64| self.steps().saturating_add_signed(offset * self.num_envs() as i64);
-        if is_due(every, at(steps.start), at(steps.end)) { change(value) } else { value }
+        if is_due(every, at(offsets.start), at(offsets.end)) { change(value) } else { value }
     }
 }
 
@@ -161,14 +162,14 @@ impl Environments for TracedEnvs<'_> {
     fn if_due<T: Tree>(
         &self,
         every: u64,
-        steps: Range<i64>,
+        offsets: Range<i64>,
         value: T,
         change: impl Fn(T) -> T,
     ) -> T {
-        if steps.is_empty() {
+        if offsets.is_empty() {
             return value;
         }
-        let [before, after] = [steps.start, steps.end].map(|offset| {
+        let [before, after] = [offsets.start, offsets.end].map(|offset| {
             // The counter is a `u32`, which wraps around to subtract.
             let steps = (&self.states.steps + offset as u32) * self.states.scores.lengths.size();
             steps.floor_divide(u32::try_from(every).unwrap_or(u32::MAX))

@@ -60,7 +60,7 @@ pub struct TracedIteration {
     pub graph: Graph,
     /// The leaves of the state that it starts from, with their names.
     pub state: Vec<(String, Array)>,
-    /// The names of the outputs that follow the next state. The metrics come first. Then come the
+    /// The names of the graph's outputs after the next state. The metrics come first. Then come the
     /// `[T, N]` `returns` and `lengths` of the episodes that each step ended, which are 0 elsewhere.
     pub news: Vec<String>,
     /// The environment steps that the iteration takes.
@@ -68,11 +68,11 @@ pub struct TracedIteration {
 }
 
 /// An iteration from one state `S` to the next. It computes on the device that is the default when it
-/// is made, and its states count as the CPU's.
+/// is made. A state's arrays name the CPU as their device, but stay on a GPU until they are read.
 pub(crate) struct CompiledIteration<S> {
     function: Rc<dyn Fn(S) -> (S, Metrics, Scores)>,
-    alone: Compiled<S, (S, Report)>,
-    stacked: Rc<Stackable<S, (S, Report)>>,
+    alone: Compiled<S, (S, HostValues)>,
+    stacked: Rc<Stackable<S, (S, HostValues)>>,
 }
 
 impl<S: Tree + 'static> CompiledIteration<S> {
@@ -80,27 +80,27 @@ impl<S: Tree + 'static> CompiledIteration<S> {
     pub fn new(function: impl Fn(S) -> (S, Metrics, Scores) + 'static) -> Self {
         let function = Rc::new(function);
         let shared = function.clone();
-        let reporting = move |state| {
+        let with_host_values = move |state| {
             let (state, metrics, scores) = shared(state);
             let are_finite = all_finite(tree::leaves_of(&state, tree::Kind::Trained));
-            (state, Report::new(metrics, scores, are_finite))
+            (state, HostValues::new(metrics, scores, are_finite))
         };
-        let alone = Box::new(jit_on(default_device(), reporting.clone()));
-        Self { function, alone, stacked: Stackable::new(default_device(), reporting).into() }
+        let alone = Box::new(jit_on(default_device(), with_host_values.clone()));
+        Self { function, alone, stacked: Stackable::new(default_device(), with_host_values).into() }
     }
 
     /// Takes an iteration. `envs` count its steps and episodes.
     pub fn run(&self, state: S, envs: &mut VecEnv) -> Result<(S, Metrics), TrainError> {
-        let (state, report) = (self.alone)(state);
-        Ok((state, report.read(envs)?))
+        let (state, for_host) = (self.alone)(state);
+        Ok((state, for_host.read(envs)?))
     }
 
     /// As [`Self::run`], in two halves.
     pub fn begin(&self, state: S) -> (Call, PendingStep<S>) {
         let stacked = self.stacked.clone();
         let finish = move |result: &CallResult, envs: &mut VecEnv| {
-            let (state, report) = stacked.finish(result);
-            Ok((state, report.read(envs)?))
+            let (state, for_host) = stacked.finish(result);
+            Ok((state, for_host.read(envs)?))
         };
         (self.stacked.begin(state), PendingStep(Box::new(finish)))
     }
@@ -121,7 +121,7 @@ impl<S: Tree + 'static> CompiledIteration<S> {
 
 /// All that the host reads after an iteration, in one array so that it takes one transfer.
 #[derive(Tree)]
-struct Report {
+struct HostValues {
     /// The metrics without their values.
     metrics: Metrics,
     /// The scores' returns and lengths, whether the parameters are finite, and the metrics' values.
@@ -130,7 +130,7 @@ struct Report {
     scores_shape: [usize; 2],
 }
 
-impl Report {
+impl HostValues {
     fn new(mut metrics: Metrics, scores: Scores, are_finite: Array) -> Self {
         let scores_shape = [0, 1].map(|axis| scores.lengths.shape()[axis]);
         let parts =

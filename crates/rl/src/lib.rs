@@ -80,6 +80,6 @@ pub use rollout::Rollout;
 pub use schedule::Schedule;
 pub use snapshot::{Saved, Snapshot};
 #[doc(hidden)]
-pub use snapshot::{Stream, StreamIndex, part_number};
+pub use snapshot::{Stream, WrittenParts, part_number};
 pub use task::{Setup, Task};
 pub use trainer::{Trainer, TrainerStack};

@@ -114,7 +114,10 @@ impl CallResult {
 
 fn is_row_of(leaf: &Array, stacked: &Arc<Array>, row: usize) -> bool {
     let place = leaf.mirror().and_then(|mirror| mirror.row.as_ref());
+    // A reshaped row shares its elements with the row, and so has the same place.
     place.is_some_and(|(own, index)| Arc::ptr_eq(own, stacked) && *index == row)
+        && leaf.shape() == &stacked.shape()[1..]
+        && leaf.dtype() == stacked.dtype()
 }
 
 /// A fixed number of rows, and the programs that have been compiled for them.

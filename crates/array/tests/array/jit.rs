@@ -202,3 +202,15 @@ fn a_chain_that_nothing_reads_shares_the_loop_of_the_one_that_it_reads() {
     let kernels = make_graph(update)([(); 4].map(|()| Array::ones([32, 32]))).kernels();
     assert!(kernels.starts_with("map [32, 32]: subtract, add, multiply\n"), "{kernels}");
 }
+
+#[test]
+fn a_stacked_result_that_is_passed_in_again_keeps_any_new_shape() {
+    let sums = keyfold_array::Stackable::new(Device::Cpu(0), |x: Array| x.cumsum(0));
+    let mut stacker = keyfold_array::Stacker::default();
+    let mut call =
+        |x| sums.finish(&stacker.run(vec![(0, sums.begin(x))]).remove(0).1.result.unwrap());
+    let once = call(Array::from([1, 1, 1, 1]));
+    let twice = call(once);
+    assert_eq!(twice, Array::from([1, 3, 6, 10]));
+    assert_eq!(call(twice.reshape([2, 2])), Array::from([[1, 3], [7, 13]]));
+}

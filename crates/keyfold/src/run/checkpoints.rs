@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use keyfold_rl::{Fault, Policy, Snapshot, Stream, StreamIndex, part_number};
+use keyfold_rl::{Fault, Policy, Snapshot, Stream, WrittenParts, part_number};
 
 use super::{PolicyChoice, Run, RunError, Watcher, unread, unwritten};
 
@@ -43,7 +43,7 @@ impl Checkpoint {
     /// Writes the checkpoint. Older checkpoints stay until they are [tidied](tidy).
     pub fn write(&self, run: &Run) -> Result<(), RunError> {
         self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
-        // The checkpoint's own file comes last, since a resumed run does not redo what came before it.
+        // After a kill between the two files, the run resumes from the older checkpoint and writes both again.
         let name = format!("checkpoint-{}.safetensors", self.steps);
         self.snapshot.save(run.path.join(name)).map_err(RunError::Write)
     }
@@ -111,20 +111,20 @@ pub(super) fn latest(
 }
 
 /// Adds the lines of a log, some of which may have been `written`.
-pub(super) fn put_log(snapshot: &mut Snapshot, text: &str, written: &StreamIndex) {
+pub(super) fn put_log(snapshot: &mut Snapshot, text: &str, written: &WrittenParts) {
     if !snapshot.stream(LOG, written, &[Stream { start: 0, pieces: vec![text.as_bytes()] }]) {
         snapshot.put_bytes(LOG, text.into());
     }
 }
 
 /// What [`put_log`] was given.
-pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, StreamIndex), Fault> {
+pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, WrittenParts), Fault> {
     let mut text = Vec::new();
     let written = match snapshot.streams(LOG)? {
         Some(_) => snapshot.read_streams(LOG, |_, _, bytes| text.extend_from_slice(bytes))?,
         None => {
             text.extend_from_slice(snapshot.bytes(LOG)?);
-            StreamIndex::default()
+            WrittenParts::default()
         }
     };
     Ok((String::from_utf8(text)?, written))

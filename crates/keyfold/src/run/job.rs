@@ -9,11 +9,11 @@ use keyfold_array::{Answer, Call};
 use keyfold_rl::TrainError;
 use serde::{Deserialize, Serialize};
 
-use super::iterations::{Failure, Iterations};
 use super::lock::Lock;
 use super::manifest::Outcome;
 use super::progress::{Muted, Until};
 use super::reproduce::Reproduction;
+use super::run_loop::{Failure, RunLoop};
 use super::state::Restored;
 use super::training::Training;
 use super::{Ending, Run, RunError, Summary, Watcher, catch_panic};
@@ -41,14 +41,14 @@ pub(super) struct Job {
     is_stacked: bool,
     lock: Option<Lock>,
     /// This is set while the job waits for an answer.
-    iterations: Option<Box<dyn Iterations>>,
+    run_loop: Option<Box<dyn RunLoop>>,
     /// The step that the run has reached.
     step: u64,
 }
 
 impl Job {
     pub fn new(work: Work, threads: usize, is_stacked: bool) -> Self {
-        Self { work, threads, is_stacked, lock: None, iterations: None, step: 0 }
+        Self { work, threads, is_stacked, lock: None, run_loop: None, step: 0 }
     }
 
     /// Works until `run` needs a stacked call, or until the work is over. After a stacked call, it
@@ -59,11 +59,7 @@ impl Job {
         answer: Option<Answer>,
         watcher: &mut dyn Watcher,
     ) -> ControlFlow<WorkResult, Call> {
-        let advanced = catch_panic(|| match self.work {
-            Work::Trial(steps) => self.try_advance(run, answer, &mut Until::new(steps, watcher)),
-            _ => self.try_advance(run, answer, watcher),
-        });
-        let result = match advanced.flatten() {
+        let result = match catch_panic(|| self.try_advance(run, answer, watcher)).flatten() {
             Ok(Continue(call)) => return Continue(call),
             Ok(Break(summary)) => Ok(summary),
             Err(error) => Err(error),
@@ -84,7 +80,12 @@ impl Job {
         if answer.is_some() || self.open(run, watcher)? {
             let placement = run.placement()?;
             let iterate = || {
-                let iterated = self.iterate(run, answer, watcher);
+                let iterated = match self.work {
+                    Work::Trial(steps) => {
+                        self.iterate(run, answer, &mut Until::new(steps, watcher))
+                    }
+                    _ => self.iterate(run, answer, watcher),
+                };
                 iterated.map_err(|failure| save_after_failure(run, failure, self.threads, watcher))
             };
             let ended = match catch_panic(|| placement.enter(iterate)).flatten() {
@@ -129,7 +130,7 @@ impl Job {
         &mut self,
         run: &mut Run,
         watcher: &mut dyn Watcher,
-    ) -> Result<Box<dyn Iterations>, RunError> {
+    ) -> Result<Box<dyn RunLoop>, RunError> {
         if self.work == Work::Reproduce {
             return Ok(Box::new(Reproduction::new(run, self.threads, watcher)?));
         }
@@ -146,45 +147,45 @@ impl Job {
         answer: Option<Answer>,
         watcher: &mut dyn Watcher,
     ) -> Result<ControlFlow<(Ending, Outcome), Call>, Failure> {
-        let mut iterations = match self.iterations.take().zip(answer) {
+        let mut run_loop = match self.run_loop.take().zip(answer) {
             None => self.start(run, watcher)?,
-            Some((mut iterations, Answer { result, stack_size, .. })) => {
+            Some((mut run_loop, Answer { result, stack_size, .. })) => {
                 let result = result.map_err(|message| match stack_size {
                     1 => RunError::Panicked(message),
                     size => RunError::Stack { size, message },
                 })?;
                 run.record_stack(stack_size, self.step, self.work != Work::Reproduce, watcher)?;
-                let stepped = iterations.trainer().finish_step(&result);
-                self.after_step(&mut *iterations, stepped, watcher)?;
-                iterations
+                let stepped = run_loop.trainer().finish_step(&result);
+                self.after_step(&mut *run_loop, stepped, watcher)?;
+                run_loop
             }
         };
         // On a GPU, even a run that trains alone may need the size of the stack that it began in.
         let uses_stacker = self.is_stacked || !run.device()?.is_cpu();
         loop {
-            iterations = match iterations.before_step(watcher)? {
-                Continue(iterations) => iterations,
+            run_loop = match run_loop.before_step(watcher)? {
+                Continue(run_loop) => run_loop,
                 Break(ended) => return Ok(Break(ended)),
             };
-            let trainer = iterations.trainer();
+            let trainer = run_loop.trainer();
             let begun =
                 if uses_stacker { trainer.begin_step() } else { trainer.step().map(|()| None) };
             if let Ok(Some(call)) = begun {
-                self.iterations = Some(iterations);
+                self.run_loop = Some(run_loop);
                 return Ok(Continue(call.in_stack_of(run.required_stack())));
             }
-            self.after_step(&mut *iterations, begun.map(drop), watcher)?;
+            self.after_step(&mut *run_loop, begun.map(drop), watcher)?;
         }
     }
 
     fn after_step(
         &mut self,
-        iterations: &mut dyn Iterations,
+        run_loop: &mut dyn RunLoop,
         stepped: Result<(), TrainError>,
         watcher: &mut dyn Watcher,
     ) -> Result<(), Failure> {
-        iterations.after_step(stepped, watcher)?;
-        self.step = iterations.trainer().steps();
+        run_loop.after_step(stepped, watcher)?;
+        self.step = run_loop.trainer().steps();
         Ok(())
     }
 }
@@ -205,15 +206,15 @@ fn save_after_failure(
         ));
         let mut muted = Muted(watcher);
         let watcher = &mut Until::new(steps, &mut muted);
-        let mut iterations: Box<dyn Iterations> =
+        let mut run_loop: Box<dyn RunLoop> =
             Box::new(Training::new(Restored::of(run, threads, watcher)?, false)?);
         loop {
-            iterations = match iterations.before_step(watcher) {
-                Ok(Continue(iterations)) => iterations,
+            run_loop = match run_loop.before_step(watcher) {
+                Ok(Continue(run_loop)) => run_loop,
                 ended => return Ok(matches!(ended, Err(RunError::Stopped(at)) if at == steps)),
             };
-            let stepped = iterations.trainer().step();
-            iterations.after_step(stepped, watcher)?;
+            let stepped = run_loop.trainer().step();
+            run_loop.after_step(stepped, watcher)?;
         }
     };
     let is_saved = matches!(repeatable_steps.map(repeat), Some(Ok(true)));

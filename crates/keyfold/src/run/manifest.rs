@@ -68,6 +68,9 @@ pub(crate) struct Manifest {
     pub inexact_resumes: Vec<u64>,
     pub other_builds: Vec<u64>,
     pub other_devices: Vec<u64>,
+    /// The program that last trained the run, if that is not the program that made it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub latest_program: Option<Program>,
     /// The number of rows in the stack that it last trained in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stack: Option<usize>,
@@ -244,6 +247,7 @@ impl Manifest {
             inexact_resumes: Vec::new(),
             other_builds: Vec::new(),
             other_devices: Vec::new(),
+            latest_program: None,
             stack: None,
             other_stacks: Vec::new(),
             end: None,

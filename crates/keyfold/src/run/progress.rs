@@ -124,28 +124,29 @@ impl<F: FnMut(Progress) -> ControlFlow<()>> Watcher for F {
     }
 }
 
-/// Interrupts a run once it has taken some steps.
+/// Stops a run once it has reached some steps. That counts as an interrupt, so the run is saved but
+/// not scored.
 pub(super) struct Until<'a> {
     steps: u64,
     watcher: &'a mut dyn Watcher,
-    has_come: bool,
+    has_reached: bool,
 }
 
 impl<'a> Until<'a> {
     pub fn new(steps: u64, watcher: &'a mut dyn Watcher) -> Self {
-        Self { steps, watcher, has_come: false }
+        Self { steps, watcher, has_reached: false }
     }
 }
 
 impl Watcher for Until<'_> {
     fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
         self.watcher.progress(progress)?;
-        self.has_come = progress.steps >= self.steps;
-        if self.has_come { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        self.has_reached = progress.steps >= self.steps;
+        if self.has_reached { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     fn is_interrupted(&mut self) -> bool {
-        self.has_come || self.watcher.is_interrupted()
+        self.has_reached || self.watcher.is_interrupted()
     }
 
     fn note(&mut self, text: &str) {

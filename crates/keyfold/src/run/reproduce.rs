@@ -8,9 +8,9 @@ use keyfold_array::{device_get, tree};
 use keyfold_rl::{Evaluation, Policy, TrainError, Trainer};
 use tempfile::TempDir;
 
-use super::iterations::{Failure, Iterations, Next};
 use super::manifest::Outcome;
 use super::play::evaluate;
+use super::run_loop::{Failure, Next, RunLoop};
 use super::trainer::RunTrainer;
 use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, unread, unwritten};
 
@@ -38,7 +38,7 @@ impl Reproduction {
     }
 }
 
-impl Iterations for Reproduction {
+impl RunLoop for Reproduction {
     fn trainer(&mut self) -> &mut Trainer {
         &mut self.current.trainer
     }

@@ -24,7 +24,8 @@ impl Placement {
 impl Run {
     /// Refuses to repeat a divergence. Another build or device may fare better, so those may try.
     pub(super) fn check_not_diverged(&self) -> Result<(), RunError> {
-        let is_the_same = self.manifest.program == Program::current()
+        let latest = self.manifest.latest_program.as_ref().unwrap_or(&self.manifest.program);
+        let is_the_same = *latest == Program::current()
             && self.device.is_none_or(|device| device.to_string() == self.manifest.device);
         match self.end() {
             Some(End { how: Ending::Diverged, cause, .. }) if is_the_same => {
@@ -88,6 +89,7 @@ impl Run {
             watcher.note(&difference);
             manifest.other_builds.push(steps);
         }
+        manifest.latest_program = Some(Program::current()).filter(|it| *it != manifest.program);
         let device = default_device();
         manifest.device = device.to_string();
         manifest.hardware = device_name(device).ok().filter(|_| !device.is_cpu());

@@ -1,6 +1,7 @@
 //! Which runs train side by side, and which train as one stack. The command line and Python both
 //! use this scheduler.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
@@ -27,6 +28,7 @@ pub fn schedule<S: Supervisor>(
     note: impl Fn(String) + Sync,
 ) -> Vec<(S, WorkResult)> {
     assignments.iter_mut().for_each(|assignment| assignment.run.stack_limit = stack);
+    let threads = threads.max(1);
     let has_company = assignments.len() > 1;
     let (groups, at_once) = plan(&mut assignments, threads, stack, &note);
     let share = Share { threads: threads / at_once, has_company };
@@ -59,23 +61,26 @@ fn work_on<S: Supervisor>(group: &mut [&mut Assignment<S>], share: Share, note: 
         stack::advance(group, share.threads);
     }
 
-    let mut limit = group.len().div_ceil(2);
-    let mut unfinished = Group::new();
+    let group_size = group.len();
+    let mut unfinished = BTreeMap::<usize, Group<S>>::new();
     for assignment in group {
-        match &assignment.result {
+        let limit = match &assignment.result {
             Some(Err(error @ RunError::Stack { size, .. })) => {
-                if unfinished.is_empty() {
-                    limit = size.div_ceil(2);
+                let limit = size.div_ceil(2);
+                if !unfinished.contains_key(&limit) {
                     note(format!("{error}; its runs continue in stacks of {limit}"));
                 }
                 assignment.run.stack_limit = Some(limit);
+                limit
             }
             Some(_) => continue,
-            None => {}
-        }
-        unfinished.push(assignment);
+            None => group_size.div_ceil(2),
+        };
+        unfinished.entry(limit).or_default().push(assignment);
     }
-    unfinished.chunks_mut(limit).for_each(|half| work_on(half, share, note));
+    for (limit, mut runs) in unfinished {
+        runs.chunks_mut(limit).for_each(|half| work_on(half, share, note));
+    }
 }
 
 /// Divides `assignments` into groups, and gives how many groups train at once.

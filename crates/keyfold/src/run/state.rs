@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
-use keyfold_rl::{Fault, Snapshot, StreamIndex};
+use keyfold_rl::{Fault, Snapshot, WrittenParts};
 use serde::{Deserialize, Serialize};
 
 use super::trainer::RunTrainer;
@@ -65,7 +65,7 @@ pub(super) struct Restored {
     pub trainer: RunTrainer,
     pub state: LoopState,
     /// The lines of the log, and which of them are in the checkpoints' parts already.
-    pub log: (String, StreamIndex),
+    pub log: (String, WrittenParts),
     /// When restoring began. That time counts towards the run's.
     pub began: Instant,
     is_exact: bool,

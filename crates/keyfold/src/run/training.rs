@@ -6,14 +6,14 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use keyfold_rl::{Evaluation, StreamIndex, TrainError, Trainer};
+use keyfold_rl::{Evaluation, TrainError, Trainer, WrittenParts};
 
 use super::checkpoints::{self, Checkpoint};
-use super::iterations::{Failure, Iterations, Next};
 use super::log::Log;
 use super::manifest::{Outcome, sha256};
 use super::notes::Notebook;
 use super::play::{evaluate, evaluate_sampled};
+use super::run_loop::{Failure, Next, RunLoop};
 use super::state::{Due, LastEvaluation, LoopState, Restored};
 use super::trainer::RunTrainer;
 use super::{Ending, PolicyChoice, Run, RunError, View, Watcher};
@@ -43,23 +43,23 @@ pub(super) struct Training {
     state: LoopState,
     log: Log,
     /// Which of the log's lines are in the checkpoints' parts already.
-    log_index: StreamIndex,
+    log_parts: WrittenParts,
     saves_exactly: bool,
     notes: Notebook,
     /// The final policy's episodes with sampled actions.
     sampled: Option<Evaluation>,
     /// The numbers of the latest checkpoint's parts, while older checkpoints wait to be removed.
-    untidy: Option<BTreeSet<u64>>,
+    parts_to_keep: Option<BTreeSet<u64>>,
     /// Whether the user has been told that `eval.metric` is not logged.
     lacks_metric: bool,
     /// The moment up to which `state.seconds` counts.
     counted_until: Instant,
     last_checkpoint: LastCheckpoint,
-    /// The step at which the latest iteration began, once the watcher has something to hear of.
+    /// The step at which the latest iteration began. It is `None` before this process's first iteration.
     step_before: Option<u64>,
 }
 
-impl Iterations for Training {
+impl RunLoop for Training {
     fn trainer(&mut self) -> &mut Trainer {
         &mut self.current.trainer
     }
@@ -122,7 +122,7 @@ impl Iterations for Training {
 
 impl Training {
     pub fn new(restored: Restored, is_stacked: bool) -> Result<Self, RunError> {
-        let Restored { trainer: mut current, state, log: (lines, log_index), began, .. } = restored;
+        let Restored { trainer: mut current, state, log: (lines, log_parts), began, .. } = restored;
         let run = current.run.clone();
         let log = Log::open(&run.path, run.manifest.started, &lines, !is_stacked)?;
         let step = current.trainer.steps();
@@ -138,10 +138,10 @@ impl Training {
             current,
             state,
             log,
-            log_index,
+            log_parts,
             notes: Notebook::default(),
             sampled: None,
-            untidy: None,
+            parts_to_keep: None,
             lacks_metric: false,
             counted_until: began,
             step_before: None,
@@ -154,8 +154,8 @@ impl Training {
         _ = self.tidy();
         let has_progress =
             matches!(error, TrainError::Env(_)) && before > self.last_checkpoint.step;
-        let checkpoint =
-            (has_progress && self.current.trainer.has_state()).then(|| self.checkpoint().ok());
+        let checkpoint = (has_progress && self.current.trainer.has_state())
+            .then(|| self.prepare_checkpoint().ok());
         Failure {
             error: error.into(),
             repeatable_steps: (has_progress && self.saves_exactly).then_some(before),
@@ -305,7 +305,7 @@ impl Training {
     }
 
     fn tidy(&mut self) -> Result<(), RunError> {
-        let Some(parts) = self.untidy.take() else { return Ok(()) };
+        let Some(parts) = self.parts_to_keep.take() else { return Ok(()) };
         checkpoints::tidy(
             &self.run.path,
             self.last_checkpoint.step,
@@ -353,20 +353,21 @@ impl Training {
         self.current.trainer.policy().save(path).map_err(RunError::Write)
     }
 
-    fn checkpoint(&mut self) -> Result<Checkpoint, RunError> {
+    /// Writes the checkpoint's parts, but not yet its file.
+    fn prepare_checkpoint(&mut self) -> Result<Checkpoint, RunError> {
         let mut snapshot = self.current.trainer.snapshot_in(&self.run.path)?;
         self.seconds();
         snapshot.put_data("run", &self.state);
-        checkpoints::put_log(&mut snapshot, &self.log.text, &self.log_index);
+        checkpoints::put_log(&mut snapshot, &self.log.text, &self.log_parts);
         let trainer = &self.current.trainer;
         Ok(Checkpoint { steps: trainer.steps(), policy: trainer.policy(), snapshot })
     }
 
     fn save(&mut self) -> Result<(), RunError> {
         self.tidy()?;
-        let checkpoint = self.checkpoint()?;
+        let checkpoint = self.prepare_checkpoint()?;
         checkpoint.write(&self.run)?;
-        self.untidy = checkpoint.snapshot.part_numbers().ok();
+        self.parts_to_keep = checkpoint.snapshot.part_numbers().ok();
         self.last_checkpoint = LastCheckpoint {
             written_at: Instant::now(),
             step: checkpoint.steps,

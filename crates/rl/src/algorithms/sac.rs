@@ -96,18 +96,18 @@ impl Params {
     }
 
     /// What the critics should output: equations 3 and 5 in the paper. `noise` is standard normal.
-    pub fn critic_targets(&self, targets: &Critics, batch: &Batch, noise: &Array) -> Array {
+    pub fn critic_targets(&self, target_critics: &Critics, batch: &Batch, noise: &Array) -> Array {
         let next = &batch.next_inputs;
         let policy = self.actor.forward(self.critics.shared.forward(next)).gaussian().squashed();
         let (actions, log_probs) = policy.shift_with_log_prob(noise);
-        let values = targets.least(&targets.shared.forward(next).features, &actions);
+        let values = target_critics.least(&target_critics.shared.forward(next).features, &actions);
         &batch.rewards + &batch.discounts * (values - self.log_temperature.exp() * log_probs)
     }
 }
 
 /// Half the sum of the critics' mean squared errors, and each row's error.
-pub fn critic_loss(critics: &mut Critics, batch: &Batch, targets: &Array) -> (Array, Array) {
-    let (loss, errors) = critics.loss(batch, targets);
+pub fn critic_loss(critics: &mut Critics, batch: &Batch, td_targets: &Array) -> (Array, Array) {
+    let (loss, errors) = critics.loss(batch, td_targets);
     (0.5 * loss, errors)
 }
 
@@ -138,10 +138,10 @@ pub fn temperature_loss(
     log_probs: &Array,
     width: usize,
 ) -> Array {
-    let shortfall = log_probs.mean() + config.target_entropy.unwrap_or(-(width as f64));
+    let entropy_shortfall = log_probs.mean() + config.target_entropy.unwrap_or(-(width as f64));
     match config.temperature_loss {
-        TemperatureLoss::Log => -log_temperature * shortfall,
-        TemperatureLoss::Linear => -log_temperature.exp() * shortfall,
+        TemperatureLoss::Log => -log_temperature * entropy_shortfall,
+        TemperatureLoss::Linear => -log_temperature.exp() * entropy_shortfall,
     }
 }
 
@@ -208,8 +208,8 @@ impl Agent {
         let width = actor.action_space().shape().iter().product();
         let q_value = q_value(&of_actor.loss, log_temperature, &log_probs);
         if config.learn_temperature {
-            self.temperature_optimizer.descend(log_temperature, rate, |log| {
-                (temperature_loss(config, log, &log_probs, width), ())
+            self.temperature_optimizer.descend(log_temperature, rate, |log_temperature| {
+                (temperature_loss(config, log_temperature, &log_probs, width), ())
             });
         }
         *self.targets = polyak(&self.targets, critics, config.tau);
@@ -240,12 +240,14 @@ impl Learner for SacConfig {
     fn update(&self, agent: Agent, update: Update) -> Updated<Agent> {
         let Update { batch, learning_rate, key, .. } = update;
         let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
-        let targets = agent.params.critic_targets(&agent.targets, &batch, &next_noise);
+        let td_targets = agent.params.critic_targets(&agent.targets, &batch, &next_noise);
         agent.descend(
             self,
             &learning_rate,
-            |critics| critic_loss(critics, &batch, &targets),
-            |actor, critics, log| actor_loss(actor, critics, log, &batch, &noise),
+            |critics| critic_loss(critics, &batch, &td_targets),
+            |actor, critics, log_temperature| {
+                actor_loss(actor, critics, log_temperature, &batch, &noise)
+            },
         )
     }
 

@@ -100,7 +100,7 @@ impl Squashed {
         self.shift_with_log_prob(&random::normal_like(key, &self.inner.mean))
     }
 
-    /// As [`Self::sample_with_log_prob`], from standard normal `noise`.
+    /// The reparameterised sample that standard normal `noise` gives, and its log-density.
     #[track_caller]
     pub fn shift_with_log_prob(&self, noise: &Array) -> (Array, Array) {
         let raw = self.inner.shift(noise);

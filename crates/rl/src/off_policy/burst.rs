@@ -41,15 +41,15 @@ pub(super) struct BurstSettings {
     #[tree(static)]
     pub wants_priorities: bool,
     #[tree(static)]
-    pub delays: Delays,
+    pub delays: DelayedUpdates,
 }
 
-/// Which updates of a burst are followed by a delayed update.
+/// Whether the updates of a burst are followed by a delayed update.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Delays {
-    None,
-    Some,
-    All,
+pub(super) enum DelayedUpdates {
+    Never,
+    Sometimes,
+    Always,
 }
 
 /// The inputs of a burst's updates, which the host has sampled.
@@ -87,11 +87,11 @@ impl Burst {
         Ok(Self { inputs, updates, delayed_updates })
     }
 
-    pub fn delays(&self) -> Delays {
+    pub fn delays(&self) -> DelayedUpdates {
         match self.delayed_updates {
-            0 => Delays::None,
-            all if all == self.updates => Delays::All,
-            _ => Delays::Some,
+            0 => DelayedUpdates::Never,
+            all if all == self.updates => DelayedUpdates::Always,
+            _ => DelayedUpdates::Sometimes,
         }
     }
 
@@ -139,9 +139,9 @@ impl BurstSettings {
         // Both sides of a branch must give the same structure, so a skipped update gives zeros.
         let skipped = || (same_agent(), eval_shape(|()| delayed().1)(()));
         let (agent, delayed_metrics) = match self.delays {
-            Delays::None => (same_agent(), Metrics::new()),
-            Delays::All => delayed(),
-            Delays::Some => cond(&input.is_delayed, delayed, skipped),
+            DelayedUpdates::Never => (same_agent(), Metrics::new()),
+            DelayedUpdates::Always => delayed(),
+            DelayedUpdates::Sometimes => cond(&input.is_delayed, delayed, skipped),
         };
         let priorities = self.wants_priorities.then(|| errors.abs() + LEAST_PRIORITY);
         let [metrics, delayed_metrics] = [metrics, delayed_metrics].map(|it| self.unscaled(it));

@@ -104,6 +104,7 @@ impl<E: Exploration> Collector<E> {
         }
         Ok(Transition {
             observation: step.observations,
+            // A buffer stores continuous choices from -1 to 1, before they are scaled into actions.
             action: step.extras.unwrap_or(step.actions),
             reward: step.results.rewards,
             next_observation: step.results.next_observations,

@@ -10,7 +10,7 @@ use keyfold_envs::arrays::{EnvStates, Scores};
 use keyfold_envs::{ArrayEnvs, VecEnv};
 
 use super::array_source::{ArraySource, Buffer};
-use super::burst::{BurstSettings, Delays, UpdateInput, UpdateOutput};
+use super::burst::{BurstSettings, DelayedUpdates, UpdateInput, UpdateOutput};
 use super::driver::Driver;
 use super::schedule::{ITERATION_STEPS, Segment, UpdateSchedule};
 use super::state::ArrayRunState;
@@ -30,8 +30,8 @@ struct Carry<A, E> {
     #[tree(rename = "undelayed")]
     updates_since_delayed: Array,
     key: Key,
-    /// Under `vmap` a branch costs both of its sides. So the host decides what an iteration has, and
-    /// each segment and count is compiled for itself.
+    /// Under `vmap` a branch costs both of its sides. So the host picks the segment and its
+    /// repeats, and each pair is compiled once.
     #[tree(static)]
     segment: Segment,
     #[tree(static)]
@@ -90,7 +90,7 @@ impl<L: Learner> CompiledRun<L> {
     }
 
     pub fn step(&self, state: State<L>, envs: &mut VecEnv) -> Result<Next<L>, TrainError> {
-        let (carry, to_state) = self.unpack(state, envs.steps());
+        let (carry, to_state) = self.prepare(state, envs.steps());
         self.iteration.run(carry, envs).map(|(carry, metrics)| to_state(carry, metrics))
     }
 
@@ -100,7 +100,7 @@ impl<L: Learner> CompiledRun<L> {
     }
 
     /// The argument of the iteration after `steps`, and the function from its result to a state.
-    fn unpack(
+    fn prepare(
         &self,
         state: State<L>,
         steps: u64,
@@ -129,7 +129,7 @@ impl<L: Learner> CompiledRun<L> {
             let metrics =
                 if updates / delay > before / delay { metrics } else { metrics.without_delayed() };
             let steps = steps + repeats * segment.steps_each * schedule.num_envs;
-            let metrics = driver.report(&state, steps, metrics);
+            let metrics = driver.add_metrics(&state, steps, metrics);
             (state, metrics)
         };
         (carry, to_state)
@@ -158,7 +158,7 @@ impl<L: Learner> CompiledRun<L> {
 
 impl<L: Learner> CompiledSteps<State<L>> for CompiledRun<L> {
     fn begin(&self, state: State<L>, steps: u64) -> (Call, PendingStep<State<L>>) {
-        let (carry, to_state) = self.unpack(state, steps);
+        let (carry, to_state) = self.prepare(state, steps);
         let (call, pending) = self.iteration.begin(carry);
         (call, pending.map(to_state))
     }
@@ -185,7 +185,8 @@ impl<L: Learner> Driver<L> {
     /// The array code of an iteration.
     fn scan_segments(&self, envs: &ArrayEnvs, carry: CarryOf<L>) -> (CarryOf<L>, Metrics, Scores) {
         let repeats = Array::arange(carry.repeats as usize);
-        let (carry, (scores, outputs)) = scan(carry, repeats, |carry, _| self.segment(envs, carry));
+        let (carry, (scores, outputs)) =
+            scan(carry, repeats, |carry, _| self.run_segment(envs, carry));
         let metrics = outputs.map_or_else(Metrics::new, |(outputs, are_delayed)| {
             let mut means = outputs.mean(&are_delayed.astype(DType::F32).sum().maximum(1));
             means.metrics.merge(means.delayed_metrics.delayed());
@@ -195,7 +196,7 @@ impl<L: Learner> Driver<L> {
         (carry, metrics, tree::map(&scores, |leaf| leaf.reshape([-1, num_envs])))
     }
 
-    fn segment(
+    fn run_segment(
         &self,
         envs: &ArrayEnvs,
         mut carry: CarryOf<L>,
@@ -246,9 +247,9 @@ impl<L: Learner> Driver<L> {
             progress,
             wants_priorities: false,
             delays: match learner.delay() {
-                None => Delays::None,
-                Some(1) => Delays::All,
-                Some(_) => Delays::Some,
+                None => DelayedUpdates::Never,
+                Some(1) => DelayedUpdates::Always,
+                Some(_) => DelayedUpdates::Sometimes,
             },
         };
         let update = |(agent, since_delayed, mut key): (L::Agent, Array, Key), _| {

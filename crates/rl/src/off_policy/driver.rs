@@ -25,7 +25,7 @@ pub(super) struct Driver<L: Learner> {
     pub collector: Collector<L::Exploration>,
     pub sync_targets: Compiled<L::Agent, L::Agent>,
     pub schedule: UpdateSchedule,
-    learn: Learn<L::Agent>,
+    compiled_burst: Learn<L::Agent>,
     behaviour: Compiled<L::Agent, Option<Networks>>,
     /// This is cleared once `behaviour` has given `None`, which saves calling it again.
     has_behaviour: Cell<bool>,
@@ -55,7 +55,7 @@ impl<L: Learner> Driver<L> {
             collector: Collector::new(task),
             sync_targets: Box::new(jit(sync_targets)),
             schedule,
-            learn: Box::new(jit(learn)),
+            compiled_burst: Box::new(jit(learn)),
             behaviour: Box::new(jit(move |agent| for_acting.behaviour(&agent, &own_task))),
             has_behaviour: true.into(),
         })
@@ -79,7 +79,7 @@ impl<L: Learner> Driver<L> {
             }
             state.agent = self.copy_targets_after(envs, state.agent);
         }
-        let metrics = self.report(&state, envs.steps(), metrics);
+        let metrics = self.add_metrics(&state, envs.steps(), metrics);
         Ok((state, metrics))
     }
 
@@ -130,7 +130,7 @@ impl<L: Learner> Driver<L> {
                     delays: burst.delays(),
                 };
                 let output;
-                (state.agent, output) = (self.learn)((state.agent, burst, settings));
+                (state.agent, output) = (self.compiled_burst)((state.agent, burst, settings));
                 read_back(&output);
 
                 let UpdateOutput { metrics, delayed_metrics, priorities } = output;
@@ -184,13 +184,13 @@ impl<L: Learner> Driver<L> {
     }
 
     /// Adds the exploration's metrics and the driver's own, after an iteration that ended at `steps`.
-    pub fn report(&self, state: &State<L>, steps: u64, metrics: Metrics) -> Metrics {
-        let metrics = self.report_learning(state, steps, metrics);
+    pub fn add_metrics(&self, state: &State<L>, steps: u64, metrics: Metrics) -> Metrics {
+        let metrics = self.add_learning_metrics(state, steps, metrics);
         state.exploration.report(self.task.setup.progress(steps), metrics)
     }
 
-    /// As [`Self::report`], for an agent that does not explore.
-    pub fn report_learning(&self, state: &State<L>, steps: u64, metrics: Metrics) -> Metrics {
+    /// As [`Self::add_metrics`], for an agent that does not explore.
+    pub fn add_learning_metrics(&self, state: &State<L>, steps: u64, metrics: Metrics) -> Metrics {
         let learning_rate = self.config.learning_rate.at(self.task.setup.progress(steps));
         metrics
             .with("train/learning_rate", learning_rate)

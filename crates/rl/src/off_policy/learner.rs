@@ -36,7 +36,8 @@ pub trait Learner: 'static {
         None
     }
 
-    /// What follows some of the updates, with the same batch.
+    /// A second update after every [`delay`](Self::delay)th update, with the same batch. TD3's actor
+    /// learns here.
     fn delayed_update(&self, agent: Self::Agent, _update: Update) -> (Self::Agent, Metrics) {
         (agent, Metrics::new())
     }
@@ -49,8 +50,8 @@ pub trait Learner: 'static {
     /// Makes any targets equal to their networks. It also runs when a run starts from a policy.
     fn sync_targets(&self, _agent: &mut Self::Agent) {}
 
-    /// Whether `normalize: auto` should bring its values near 1, and not its single rewards. A
-    /// temperature, and an actor that follows its critic's slope, are tuned for rewards near 1.
+    /// Whether `normalize: auto` scales returns to about 1. Otherwise it scales each reward to
+    /// about 1. A temperature, and an actor that follows its critic's slope, are tuned for rewards near 1.
     fn wants_unit_values(&self) -> bool {
         false
     }

@@ -65,7 +65,7 @@ impl<L: Learner> OffPolicy<L> {
                 state.agent = (driver.sync_targets)(state.agent);
             }
         }
-        let metrics = driver.report_learning(&state, state.updates, metrics);
+        let metrics = driver.add_learning_metrics(&state, state.updates, metrics);
         Ok((state, metrics))
     }
 

@@ -10,12 +10,12 @@ use crate::{Networks, Output};
 /// `[N, length]`: the recurrent states that actions and values come from. The two are equal if the
 /// recurrent layers are shared, or if the values are the actor's scores.
 #[derive(Clone, Debug, Default, Tree)]
-pub(super) struct Memories {
+pub(super) struct RecurrentStates {
     pub actor: Option<Array>,
     pub critic: Option<Array>,
 }
 
-impl Memories {
+impl RecurrentStates {
     pub fn first(networks: &Networks, envs: usize) -> Self {
         let first = |network: &Network| network.first_state_after(&networks.shared, &[envs]);
         Self {
@@ -32,25 +32,25 @@ pub(super) fn value_network(Networks { actor, critics, .. }: &Networks) -> Optio
 
 /// All that the networks' inputs are made from.
 #[derive(Clone, Debug, Tree)]
-pub(super) struct Seen {
+pub(super) struct RawInputs {
     /// Each stacked image is stored as indices into `frames`.
     pub observations: Observations,
     pub encoder: Encoder,
     pub frames: Frames,
     /// The recurrent states before the first step.
-    pub memories: Memories,
+    pub recurrent_states: RecurrentStates,
     /// `bool[T, N]`: the first steps of episodes, if the networks are recurrent.
     pub starts: Option<Array>,
 }
 
-impl Seen {
+impl RawInputs {
     pub fn inputs(&self) -> Inputs {
         let inputs = self.encoder.apply(self.frames.shown_by(&self.observations));
-        inputs.with_memory(self.memory(&self.memories.actor))
+        inputs.with_memory(self.memory(&self.recurrent_states.actor))
     }
 
     pub fn critic_memory(&self) -> Option<Memory> {
-        self.memory(&self.memories.critic)
+        self.memory(&self.recurrent_states.critic)
     }
 
     fn memory(&self, state: &Option<Array>) -> Option<Memory> {
@@ -63,7 +63,7 @@ impl Seen {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Batch {
-    pub(super) seen: Seen,
+    pub(super) raw_inputs: RawInputs,
     /// The choices made.
     pub actions: Array,
     /// The log-probabilities of the choices under the policy that made them, if it is stochastic.
@@ -87,41 +87,42 @@ impl Batch {
         advantages: Array,
         returns: Array,
     ) -> Self {
-        let seen = Seen {
+        let raw_inputs = RawInputs {
             observations,
             encoder,
             frames: Frames::default(),
-            memories: Memories::default(),
+            recurrent_states: RecurrentStates::default(),
             starts: None,
         };
-        Self { seen, actions, old_log_probs, old_values, advantages, returns }
+        Self { raw_inputs, actions, old_log_probs, old_values, advantages, returns }
     }
 
     /// How many parts [`Self::select`] can choose from: the steps, or else the sequences.
     pub fn parts(&self) -> usize {
-        self.actions.shape()[usize::from(self.seen.starts.is_some())]
+        self.actions.shape()[usize::from(self.raw_inputs.starts.is_some())]
     }
 
     /// The parts at these `i32[n]` positions.
     #[must_use]
     #[track_caller]
     pub fn select(&self, parts: &Array) -> Self {
-        let memories = tree::map(&self.seen.memories, |state| state.get(parts));
-        let mut selected = self.map_steps(|leaf| match self.seen.starts {
+        let recurrent_states =
+            tree::map(&self.raw_inputs.recurrent_states, |state| state.get(parts));
+        let mut selected = self.map_steps(|leaf| match self.raw_inputs.starts {
             Some(_) => leaf.get(s![.., parts]),
             None => leaf.get(parts),
         });
-        selected.seen.memories = memories;
+        selected.raw_inputs.recurrent_states = recurrent_states;
         selected
     }
 
     /// The batch with `change` applied to each array whose leading axes are the steps.
     pub(super) fn map_steps(&self, change: impl Fn(&Array) -> Array) -> Self {
         Self {
-            seen: Seen {
-                observations: tree::map(&self.seen.observations, &change),
-                starts: self.seen.starts.as_ref().map(&change),
-                ..self.seen.clone()
+            raw_inputs: RawInputs {
+                observations: tree::map(&self.raw_inputs.observations, &change),
+                starts: self.raw_inputs.starts.as_ref().map(&change),
+                ..self.raw_inputs.clone()
             },
             actions: change(&self.actions),
             old_log_probs: change(&self.old_log_probs),
@@ -133,16 +134,16 @@ impl Batch {
 
     /// The observations as the environments gave them.
     pub fn observations(&self) -> Observations {
-        self.seen.frames.shown_by(&self.seen.observations)
+        self.raw_inputs.frames.shown_by(&self.raw_inputs.observations)
     }
 
     /// The encoded observations, with the actor's recurrent state.
     pub fn inputs(&self) -> Inputs {
-        self.seen.inputs()
+        self.raw_inputs.inputs()
     }
 
     /// The recurrent state of a critic that has recurrent layers of its own.
     pub fn critic_memory(&self) -> Option<Memory> {
-        self.seen.critic_memory()
+        self.raw_inputs.critic_memory()
     }
 }

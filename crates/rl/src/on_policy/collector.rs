@@ -11,9 +11,9 @@ use crate::nn::{Encoder, Memory};
 use crate::task::stacked_frames;
 use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 
-/// What an actor noted as it acted.
+/// What an actor gave at a step, besides its action.
 #[derive(Clone, Debug, Tree)]
-pub(super) struct Notes {
+pub(super) struct ActorOutputs {
     /// Continuous choices before they were clipped. Discrete choices are the actions themselves.
     pub unclipped: Option<Array>,
     /// The distribution of the choices, if the actor is stochastic.
@@ -27,7 +27,7 @@ pub(super) struct Notes {
 
 /// A rollout, with what its learner needs to know of how it was collected.
 pub(super) struct Collected {
-    pub rollout: Rollout<Notes>,
+    pub rollout: Rollout<ActorOutputs>,
     /// The images that the rollout's observations refer to, if they are stacks of frames.
     pub frames: Frames,
     /// The encoder through which the actor saw the observations.
@@ -75,10 +75,10 @@ fn take_step<X: Tree>(
 ) -> Result<Rollout<X>, VecEnvError> {
     collect_step(envs, |observations, starts| {
         let memory = actor_state.take().map(|state| Memory::new(state, starts.clone()));
-        let (decision, notes) =
+        let (decision, outputs) =
             decide(StepInput { observations: observations.clone(), memory, sde });
         *actor_state = decision.next_state;
-        (decision.actions, notes)
+        (decision.actions, outputs)
     })
 }
 
@@ -86,7 +86,7 @@ fn decide(
     ActingPolicy { encoder, networks, epsilon }: ActingPolicy,
     key: Key,
     StepInput { observations, memory, sde }: StepInput,
-) -> (Decision, Notes) {
+) -> (Decision, ActorOutputs) {
     let starts = memory.as_ref().map(|memory| memory.starts.clone());
     let shared = networks.shared.forward(encoder.apply(observations).with_memory(memory));
     let pass = networks.actor.forward(&shared);
@@ -95,7 +95,7 @@ fn decide(
         None => pass.sample(key, sde.as_ref()),
     };
     let actor = &networks.actor;
-    let notes = Notes {
+    let outputs = ActorOutputs {
         unclipped: actor.output.is_clipped().then(|| choices.clone()),
         policy: actor.is_stochastic().then(|| pass.distribution()),
         values: match networks.critics.first() {
@@ -106,7 +106,7 @@ fn decide(
         },
         starts,
     };
-    (Decision { actions: actor.to_actions(&choices), next_state: pass.next_state() }, notes)
+    (Decision { actions: actor.to_actions(&choices), next_state: pass.next_state() }, outputs)
 }
 
 /// Collects one rollout at a time, and carries a recurrent network's state from step to step.
@@ -119,7 +119,7 @@ pub struct Collector {
     steps: usize,
     epsilon: Option<Schedule>,
     sde_hold: u64,
-    decide: Stepwise<ActingPolicy, Key, StepInput, Decision, Notes>,
+    decide: Stepwise<ActingPolicy, Key, StepInput, Decision, ActorOutputs>,
 }
 
 impl std::fmt::Debug for Collector {
@@ -146,7 +146,7 @@ impl Collector {
     }
 
     /// Collects a rollout of `policy` on the host. The rollout stores frame indices in place of
-    /// stacked images, so `observe_stacks` is shown those images as they come.
+    /// stacked images, so `observe_frame_stacks` is shown those images as they come.
     pub(super) fn collect(
         &self,
         envs: &mut VecEnv,
@@ -154,7 +154,7 @@ impl Collector {
         mut actor_state: Option<Array>,
         key: &mut Key,
         progress: f64,
-        mut observe_stacks: impl FnMut(&Observations),
+        mut observe_frame_stacks: impl FnMut(&Observations),
     ) -> Result<Collected, VecEnvError> {
         let epsilon = self.epsilon.map(|epsilon| epsilon.at(progress).into());
         let keys_of = |step: u64| {
@@ -162,16 +162,16 @@ impl Collector {
             (renews_sde.then(|| key.fresh()), key.fresh())
         };
         let (sde_keys, keys): (Vec<_>, Vec<_>) = (0..self.steps as u64).map(keys_of).unzip();
-        // This loop keeps the notes of all steps itself, and gives them when it finishes.
+        // This loop keeps the outputs of all steps itself, and gives them when it finishes.
         let mut decisions = self.decide.start(ActingPolicy::of(&policy, epsilon), keys);
-        let has_stacks = stacked_frames(envs) > 1;
+        let has_frame_stacks = stacked_frames(envs) > 1;
         let mut numbering = Numbering::new(envs);
         let first_state = actor_state.clone();
         let mut steps = Stack::new(self.steps);
         let mut sde = None;
         for sde_key in sde_keys {
-            if has_stacks {
-                observe_stacks(envs.observations());
+            if has_frame_stacks {
+                observe_frame_stacks(envs.observations());
             }
             if let Some(key) = sde_key {
                 sde = policy.actor.draw_sde(key, envs.num_envs());
@@ -220,7 +220,7 @@ impl Collector {
     }
 
     /// Adds the exploration rate to `metrics`, for when the share `progress` of the run was done.
-    pub(super) fn report(&self, progress: f64, metrics: Metrics) -> Metrics {
+    pub(super) fn add_metrics(&self, progress: f64, metrics: Metrics) -> Metrics {
         match self.epsilon {
             Some(epsilon) => metrics.with("rollout/exploration_rate", epsilon.at(progress)),
             None => metrics,

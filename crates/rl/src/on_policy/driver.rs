@@ -7,8 +7,8 @@ use keyfold_array::prelude::*;
 use keyfold_envs::arrays::Scores;
 use keyfold_envs::{ArrayEnvs, VecEnv};
 
-use super::batch::Memories;
-use super::collector::{Collected, Notes};
+use super::batch::RecurrentStates;
+use super::collector::{ActorOutputs, Collected};
 use super::frames::Frames;
 use super::{Agent, Collector, Iteration, Learner, State};
 use crate::collect::{Environments, TracedEnvs};
@@ -24,7 +24,7 @@ use crate::{
 /// that the call gets each parameter once and can update it in place.
 #[derive(Tree)]
 struct UpdateInput {
-    rollout: Rollout<Notes>,
+    rollout: Rollout<ActorOutputs>,
     frames: Frames,
     scaling: Scaling,
     critic_state: Option<Array>,
@@ -88,15 +88,15 @@ impl<P: Tree + 'static> Driver<P> {
             state.normalizer.prime(envs.observations());
         }
         let policy = self.policy(&state);
-        let actor_state = state.memories.actor.clone();
-        let observe_stacks = |stacks: &_| state.normalizer.observe_images(stacks, stacks);
+        let actor_state = state.recurrent_states.actor.clone();
+        let observe_frame_stacks = |stacks: &_| state.normalizer.observe_images(stacks, stacks);
         let collected = self.collector.collect(
             envs,
             policy,
             actor_state,
             &mut state.key,
             progress,
-            observe_stacks,
+            observe_frame_stacks,
         );
         let collected = match collected {
             Ok(collected) => collected,
@@ -111,7 +111,7 @@ impl<P: Tree + 'static> Driver<P> {
         let mut envs = TracedEnvs::new(envs, state.envs.take().expect("`init` has reset them"));
         let progress = envs.progress(&self.task.setup);
         let policy = self.policy(&state);
-        let actor_state = state.memories.actor.clone();
+        let actor_state = state.recurrent_states.actor.clone();
         let (collected, scores) =
             self.collector.scan(&mut envs, policy, actor_state, &mut state.key, &progress);
         state.envs = Some(envs.states);
@@ -122,7 +122,7 @@ impl<P: Tree + 'static> Driver<P> {
 
     fn learn(
         &self,
-        State { agent, mut normalizer, mut key, memories, envs }: State<P>,
+        State { agent, mut normalizer, mut key, recurrent_states, envs }: State<P>,
         Collected { rollout, frames, encoder, actor_state }: Collected,
         progress: Array,
         learning_rate: Array,
@@ -133,14 +133,14 @@ impl<P: Tree + 'static> Driver<P> {
             frames,
             // The learner gets the actor's own encoder, so that it sees the same features.
             scaling: normalizer.scaling(encoder),
-            critic_state: memories.critic,
+            critic_state: recurrent_states.critic,
             progress,
             learning_rate,
             key: key.fresh(),
         };
         let (agent, metrics, critic_state) = Phase::Learning.run(|| (self.update)((agent, input)));
-        let memories = Memories { actor: actor_state, critic: critic_state };
-        (State { agent, normalizer, key, memories, envs }, metrics)
+        let recurrent_states = RecurrentStates { actor: actor_state, critic: critic_state };
+        (State { agent, normalizer, key, recurrent_states, envs }, metrics)
     }
 }
 
@@ -165,7 +165,9 @@ impl<P: Tree + 'static> CompiledSteps<State<P>> for CompiledRun<P> {
         let (call, pending) = self.iteration.begin(state);
         (
             call,
-            pending.map(move |state, metrics| (state, driver.collector.report(progress, metrics))),
+            pending.map(move |state, metrics| {
+                (state, driver.collector.add_metrics(progress, metrics))
+            }),
         )
     }
 

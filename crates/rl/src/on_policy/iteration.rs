@@ -3,8 +3,8 @@
 use keyfold_array::prelude::*;
 use keyfold_envs::Observations;
 
-use super::batch::{Batch, Memories, Seen, value_network};
-use super::collector::Notes;
+use super::batch::{Batch, RawInputs, RecurrentStates, value_network};
+use super::collector::ActorOutputs;
 use super::frames::Frames;
 use crate::nn::{Inputs, Memory};
 use crate::normalize::Scaling;
@@ -16,7 +16,7 @@ use crate::{Metrics, Networks, Output, Rollout};
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Iteration {
-    pub(super) rollout: Rollout<Notes>,
+    pub(super) rollout: Rollout<ActorOutputs>,
     pub(super) frames: Frames,
     pub(super) scaling: Scaling,
     /// The state of a recurrent critic before the rollout's first step.
@@ -35,16 +35,16 @@ pub struct Iteration {
 impl Iteration {
     /// The steps, with the `[T, N]` advantages that `estimate` gives them.
     pub fn batch(&self, estimate: impl FnOnce(ValuedSteps<'_>) -> Array) -> Batch {
-        let Rollout { actions, extras: notes, results, .. } = &self.rollout;
-        let seen = self.seen();
+        let Rollout { actions, extras: outputs, results, .. } = &self.rollout;
+        let raw_inputs = self.raw_inputs();
         let values_after = |observations: &Observations, state: Option<Array>| {
-            let inputs = seen.encoder.apply(self.frames.shown_by(observations));
+            let inputs = raw_inputs.encoder.apply(self.frames.shown_by(observations));
             self.values(inputs.with_memory(state.map(continuing)))
         };
         // A recurrent critic takes complete sequences.
-        let values = match (&notes.values, seen.critic_memory()) {
+        let values = match (&outputs.values, raw_inputs.critic_memory()) {
             (Some(noted), _) => noted.clone(),
-            (_, Some(memory)) => self.values(seen.inputs().with_memory(memory)),
+            (_, Some(memory)) => self.values(raw_inputs.inputs().with_memory(memory)),
             (_, None) => self.rollout.values(|observations| values_after(observations, None)),
         };
         let advantages = estimate(ValuedSteps {
@@ -54,14 +54,15 @@ impl Iteration {
             terminated: &results.terminated,
             truncated: &results.truncated,
         });
-        let actions = notes.unclipped.as_ref().unwrap_or(actions).clone();
-        let old_log_probs = match &notes.policy {
+        let actions = outputs.unclipped.as_ref().unwrap_or(actions).clone();
+        let old_log_probs = match &outputs.policy {
             Some(policy) => policy.log_prob(&actions),
             None => values.zeros_like(),
         };
         let returns = &advantages + &values;
-        let batch = Batch { seen, actions, old_log_probs, old_values: values, advantages, returns };
-        if notes.starts.is_some() {
+        let batch =
+            Batch { raw_inputs, actions, old_log_probs, old_values: values, advantages, returns };
+        if outputs.starts.is_some() {
             assert!(self.rollout.exists.is_none(), "a recurrent network needs every row to exist");
             return batch;
         }
@@ -78,9 +79,9 @@ impl Iteration {
 
     /// `[T, N, length]`: the recurrent state of the values after each step, if they have a state.
     pub(super) fn critic_states(&self) -> Option<Array> {
-        let seen = self.seen();
-        let memory = seen.critic_memory()?;
-        let shared = self.networks.shared.forward(seen.inputs().with_memory(memory));
+        let raw_inputs = self.raw_inputs();
+        let memory = raw_inputs.critic_memory()?;
+        let shared = self.networks.shared.forward(raw_inputs.inputs().with_memory(memory));
         Some(value_network(&self.networks)?.torso.forward(shared).memory?.state)
     }
 
@@ -95,12 +96,12 @@ impl Iteration {
         }
     }
 
-    fn seen(&self) -> Seen {
-        Seen {
+    fn raw_inputs(&self) -> RawInputs {
+        RawInputs {
             observations: self.rollout.observations.clone(),
             encoder: self.scaling.encoder.clone(),
             frames: self.frames.clone(),
-            memories: Memories {
+            recurrent_states: RecurrentStates {
                 actor: self.rollout.actor_state.clone(),
                 critic: self.critic_state.clone(),
             },

@@ -45,7 +45,7 @@ impl Loss {
 #[derive(Clone, Copy, Debug)]
 pub struct Minibatches {
     epochs: usize,
-    /// The [parts](Batch::parts) of a rollout, and of a minibatch.
+    /// The steps in a rollout and in a minibatch, or for recurrent networks the sequences.
     parts: usize,
     size: usize,
     max_kl: Option<f64>,
@@ -53,13 +53,13 @@ pub struct Minibatches {
 
 /// What passes from one minibatch to the next.
 #[derive(Tree)]
-struct Epochs<P> {
+struct Carry<P> {
     agent: Agent<P>,
     stopped_early: Array,
 }
 
 impl Minibatches {
-    /// Checks the keys of these names. Each pass has `minibatches` of one size, unless a
+    /// Checks the settings that have these arguments' names. Each pass has `minibatches` of one size, unless a
     /// `minibatch_size` is given; then the steps that are left over make a smaller minibatch.
     pub fn new(
         task: &Task,
@@ -156,23 +156,23 @@ impl Minibatches {
                 stopped_early = !kl.less_equal(limit);
                 agent = tree::zip_map(before, &agent, |old, new| where_(&stopped_early, old, new));
             }
-            (Epochs { agent, stopped_early }, metrics.with("train/grad_norm", grad_norm))
+            (Carry { agent, stopped_early }, metrics.with("train/grad_norm", grad_norm))
         };
-        let step_unless_stopped = |epochs: Epochs<P>, rows: &Array| {
-            let attempt = || step(&epochs.agent, rows);
-            let skip = || (tree::map(&epochs, Array::clone), eval_shape(|()| attempt().1)(()));
+        let step_unless_stopped = |carry: Carry<P>, rows: &Array| {
+            let attempt = || step(&carry.agent, rows);
+            let skip = || (tree::map(&carry, Array::clone), eval_shape(|()| attempt().1)(()));
             let (next, metrics) = match self.max_kl {
-                Some(_) => cond(&epochs.stopped_early, skip, attempt),
+                Some(_) => cond(&carry.stopped_early, skip, attempt),
                 None => attempt(),
             };
-            (next, (metrics, !&epochs.stopped_early))
+            (next, (metrics, !&carry.stopped_early))
         };
 
-        let start = Epochs { agent, stopped_early: false.into() };
-        let (end, (metrics, were_seen)) =
+        let start = Carry { agent, stopped_early: false.into() };
+        let (end, (metrics, were_run)) =
             self.scan(start, iteration.key.clone(), step_unless_stopped);
-        let seen = were_seen.sum();
-        let means = tree::map(&metrics, |values| values.sum() / &seen);
-        (end.agent, means.with("train/minibatches_seen", seen))
+        let run_count = were_run.sum();
+        let means = tree::map(&metrics, |values| values.sum() / &run_count);
+        (end.agent, means.with("train/minibatches_seen", run_count))
     }
 }

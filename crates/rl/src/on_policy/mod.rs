@@ -20,7 +20,7 @@ use keyfold_envs::arrays::EnvStates;
 
 pub use self::actor_critic::ActorCritic;
 pub use self::batch::Batch;
-use self::batch::Memories;
+use self::batch::RecurrentStates;
 pub use self::collector::Collector;
 pub use self::config::OnPolicyConfig;
 use self::driver::{CompiledRun, Driver};
@@ -90,7 +90,7 @@ pub struct State<P = ActorCritic> {
     /// The key for actions and shuffles.
     pub key: Key,
     #[tree(rename = "states")]
-    memories: Memories,
+    recurrent_states: RecurrentStates,
     /// The environments' states, if they are array code.
     envs: Option<EnvStates>,
 }
@@ -155,8 +155,9 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
             normalizer = normalizer.in_f32();
             states
         });
-        let memories = Memories::first(&self.driver.networks(&agent), task.setup.num_envs);
-        Ok(State { agent, normalizer, key, memories, envs })
+        let recurrent_states =
+            RecurrentStates::first(&self.driver.networks(&agent), task.setup.num_envs);
+        Ok(State { agent, normalizer, key, recurrent_states, envs })
     }
 
     fn step(&self, state: State<P>, envs: &mut VecEnv) -> Stepped<State<P>> {
@@ -165,7 +166,7 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
             Some(compiled) => compiled.iteration.run(state, envs)?,
             None => self.driver.iterate(state, envs)?,
         };
-        Ok((state, self.driver.collector.report(progress, metrics)))
+        Ok((state, self.driver.collector.add_metrics(progress, metrics)))
     }
 
     fn abandon_episodes(&self, state: &mut State<P>) {

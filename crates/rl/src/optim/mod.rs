@@ -54,7 +54,8 @@ pub struct Optimizer<P> {
     mean_square: OptimizerState<Option<P>>,
     /// Adam's `1 - beta^t` for each. As running means of 1, they need no count that could
     /// overflow.
-    weights: [Array; 2],
+    #[tree(rename = "weights")]
+    bias_corrections: [Array; 2],
     #[tree(static)]
     config: OptimizerConfig,
     #[tree(static)]
@@ -89,8 +90,8 @@ impl<P: Tree> Optimizer<P> {
         let zeros = || tree::map(params, |param| widened(&param.zeros_like()));
         let [mean, mean_square] = needs.map(|is_needed| OptimizerState(is_needed.then(zeros)));
         let device = tree::leaves(params).first().map_or_else(default_device, Array::device);
-        let weights = [(); 2].map(|()| device_put(&Array::zeros([]), device));
-        Self { mean, mean_square, weights, config, max_grad_norm: None }
+        let bias_corrections = [(); 2].map(|()| device_put(&Array::zeros([]), device));
+        Self { mean, mean_square, bias_corrections, config, max_grad_norm: None }
     }
 
     /// Has each gradient go through [`clip_by_global_norm`] first, if there is a limit.
@@ -160,14 +161,14 @@ impl<P: Tree> Optimizer<P> {
 
     fn adam(&mut self, config: AdamConfig, params: &P, gradients: &P, rate: &Array) -> P {
         let AdamConfig { beta1, beta2, epsilon, weight_decay } = config;
-        let mean = follow(&mut self.mean, gradients, beta1, 1.0 - beta1);
-        let mean_square = follow_squares(&mut self.mean_square, gradients, beta2);
-        let [first, second] = &self.weights;
-        self.weights = [beta1 * first + (1.0 - beta1), beta2 * second + (1.0 - beta2)];
+        let mean = update_mean(&mut self.mean, gradients, beta1, 1.0 - beta1);
+        let mean_square = update_mean_square(&mut self.mean_square, gradients, beta2);
+        let [first, second] = &self.bias_corrections;
+        self.bias_corrections = [beta1 * first + (1.0 - beta1), beta2 * second + (1.0 - beta2)];
 
         // Both bias corrections move out of the quotient, to be computed once and not per element.
-        let root = self.weights[1].sqrt();
-        let step = rate * &root / &self.weights[0];
+        let root = self.bias_corrections[1].sqrt();
+        let step = rate * &root / &self.bias_corrections[0];
         let epsilon = epsilon * root;
         let changes = tree::zip_map(mean, mean_square, |mean, square| {
             mean / (square.sqrt() + &epsilon) * &step
@@ -180,9 +181,9 @@ impl<P: Tree> Optimizer<P> {
 
     fn rmsprop(&mut self, config: RmsPropConfig, gradients: &P, rate: &Array) -> P {
         let RmsPropConfig { decay, epsilon, epsilon_in_root, centered } = config;
-        let mean_square = follow_squares(&mut self.mean_square, gradients, decay);
+        let mean_square = update_mean_square(&mut self.mean_square, gradients, decay);
         let variance = centered.then(|| {
-            let mean = follow(&mut self.mean, gradients, decay, 1.0 - decay);
+            let mean = update_mean(&mut self.mean, gradients, decay, 1.0 - decay);
             tree::zip_map(mean_square, mean, |square, mean| (square - mean.square()).maximum(0))
         });
         tree::zip_map(gradients, variance.as_ref().unwrap_or(mean_square), |g, square| {
@@ -200,7 +201,7 @@ impl<P: Tree> Optimizer<P> {
         if self.mean.is_none() {
             return tree::map(&gradients, |g| g * rate);
         }
-        let velocity = follow(&mut self.mean, &gradients, momentum, 1.0);
+        let velocity = update_mean(&mut self.mean, &gradients, momentum, 1.0);
         tree::zip_map(&gradients, velocity, |g, velocity| {
             if nesterov { (g + momentum * velocity) * rate } else { velocity * rate }
         })
@@ -216,16 +217,22 @@ fn with_running<P: Tree>(params: &P, statistics: Vec<Array>) -> P {
     tree::with_leaves(params, leaves.filter_map(leaf))
 }
 
-const KEPT: &str = "the rule's memory was made with it";
+const HAS_MEANS: &str = "`new` has made the means that the rule needs";
 
 // Left alone, the running means would decay into subnormal numbers, which are slow on some
-// processors. One mean is rounded off on a small number, and the other has a small lower bound.
-fn follow<'a, P: Tree>(mean: &'a mut Option<P>, gradients: &P, kept: f64, taken: f64) -> &'a P {
-    let next = |mean: &Array, g: &Array| kept * mean + (taken * g + 1e-24) - 1e-24;
-    mean.insert(tree::zip_map(mean.as_ref().expect(KEPT), gradients, next))
+// processors. Adding and subtracting 1e-24 flushes a tiny mean to 0, and the mean square stays
+// above 1e-36.
+fn update_mean<'a, P: Tree>(
+    mean: &'a mut Option<P>,
+    gradients: &P,
+    decay: f64,
+    gain: f64,
+) -> &'a P {
+    let next = |mean: &Array, g: &Array| decay * mean + (gain * g + 1e-24) - 1e-24;
+    mean.insert(tree::zip_map(mean.as_ref().expect(HAS_MEANS), gradients, next))
 }
 
-fn follow_squares<'a, P: Tree>(mean: &'a mut Option<P>, gradients: &P, kept: f64) -> &'a P {
-    let next = |mean: &Array, g: &Array| kept * mean + (g * g * (1.0 - kept) + 1e-36);
-    mean.insert(tree::zip_map(mean.as_ref().expect(KEPT), gradients, next))
+fn update_mean_square<'a, P: Tree>(mean: &'a mut Option<P>, gradients: &P, decay: f64) -> &'a P {
+    let next = |mean: &Array, g: &Array| decay * mean + (g * g * (1.0 - decay) + 1e-36);
+    mean.insert(tree::zip_map(mean.as_ref().expect(HAS_MEANS), gradients, next))
 }

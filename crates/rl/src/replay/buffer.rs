@@ -12,7 +12,7 @@ use super::layout::{Layout, mismatch};
 use super::storage::{Place, Storage};
 use super::sum_tree::SumTree;
 use super::{Fields, ReplayConfig, ReplayError, WeightScale};
-use crate::{SettingError, StreamIndex};
+use crate::{SettingError, WrittenParts};
 
 /// The latest records `R` that were added, to draw batches from. [`ReplayConfig`] builds one, and
 /// the [module's page](super) has an example.
@@ -31,7 +31,7 @@ pub struct ReplayBuffer<R = super::Transition> {
     /// The mass of the highest priority so far.
     pub(super) top_mass: f32,
     /// Which of the buffer's steps the files of earlier checkpoints have.
-    pub(super) written: StreamIndex,
+    pub(super) written: WrittenParts,
     owner: Owner,
 }
 
@@ -103,7 +103,7 @@ impl<R: Tree> ReplayBuffer<R> {
             tree,
             top_mass: 1.0,
             config,
-            written: StreamIndex::default(),
+            written: WrittenParts::default(),
             owner,
         })
     }

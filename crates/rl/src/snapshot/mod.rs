@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::parts::part_number;
-pub use self::streams::{Stream, StreamIndex};
+pub use self::streams::{Stream, WrittenParts};
 use crate::{Fault, FileError};
 
 /// Safetensors keeps its metadata in no order, so all of keyfold's metadata is one entry of JSON.

@@ -14,7 +14,7 @@ use super::Snapshot;
 use super::parts::{Part, Writer};
 use crate::{Fault, FileError};
 
-/// The name of an entry that is an [`Index`] ends in this.
+/// The name of an entry that is an [`PartList`] ends in this.
 const INDEX: &str = ".$streams";
 /// Fewer bytes are not worth a file of their own.
 const LEAST_STREAMED: u64 = 1 << 14;
@@ -51,24 +51,24 @@ impl Stream<'_> {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Index {
+struct PartList {
     /// The positions of each stream that are kept.
     kept: Vec<Range<u64>>,
     parts: Vec<Part>,
 }
 
 /// Which bytes of its owner's streams are on the disk, and in which folder. A clone of the owner
-/// changes independently, so a clone of the index starts empty.
+/// changes independently, so a clone of this starts empty.
 #[derive(Debug, Default)]
-pub struct StreamIndex(Mutex<Option<(PathBuf, Index)>>);
+pub struct WrittenParts(Mutex<Option<(PathBuf, PartList)>>);
 
-impl Clone for StreamIndex {
+impl Clone for WrittenParts {
     fn clone(&self) -> Self {
         Self::default()
     }
 }
 
-impl Index {
+impl PartList {
     /// Writes the bytes of `streams` that the parts lack, and forgets the parts that have expired.
     fn update(&mut self, folder: &Path, streams: &[Stream]) -> Result<(), FileError> {
         self.kept = streams.iter().map(Stream::range).collect();
@@ -99,10 +99,9 @@ impl Snapshot {
         Self { folder: Some(folder.to_owned()), ..Self::default() }
     }
 
-    /// Writes what is new in `streams` since they were last `written`, and returns whether it has
-    /// done so. Otherwise the caller must store them. A failure is reported when the snapshot is
-    /// saved.
-    pub fn stream(&mut self, name: &str, written: &StreamIndex, streams: &[Stream]) -> bool {
+    /// Writes what is new in `streams` since they were last `written`. Returns false if the caller
+    /// must store the bytes itself. A failed write is reported when the snapshot is saved.
+    pub fn stream(&mut self, name: &str, written: &WrittenParts, streams: &[Stream]) -> bool {
         let total: u64 = streams.iter().map(Stream::range).map(|it| it.end - it.start).sum();
         let Some(folder) = self.folder.clone().filter(|_| total >= LEAST_STREAMED) else {
             return false;
@@ -127,7 +126,7 @@ impl Snapshot {
     pub fn streams(&self, name: &str) -> Result<Option<Vec<Range<u64>>>, Fault> {
         self.check_written()?;
         let name = format!("{name}{INDEX}");
-        self.entries.contains_key(&name).then(|| Ok(self.data::<Index>(&name)?.kept)).transpose()
+        self.entries.contains_key(&name).then(|| Ok(self.data::<PartList>(&name)?.kept)).transpose()
     }
 
     /// Hands `take` each stream's index, a position and the bytes from there, in their order.
@@ -135,15 +134,15 @@ impl Snapshot {
         &self,
         name: &str,
         mut take: impl FnMut(usize, u64, &[u8]),
-    ) -> Result<StreamIndex, Fault> {
-        let index = self.data::<Index>(&format!("{name}{INDEX}"))?;
+    ) -> Result<WrittenParts, Fault> {
+        let index = self.data::<PartList>(&format!("{name}{INDEX}"))?;
         let folder = self.folder();
         let mut wanted = index.kept.clone();
         for part in &index.parts {
             part.read(folder, &mut wanted, &mut take)?;
         }
         match wanted.iter().all(|range| range.start == range.end) {
-            true => Ok(StreamIndex(Some((folder.to_owned(), index)).into())),
+            true => Ok(WrittenParts(Some((folder.to_owned(), index)).into())),
             false => Err(format!("its parts do not have all of its `{name}`").into()),
         }
     }
@@ -183,7 +182,7 @@ impl Snapshot {
     }
 
     fn parts(&self) -> Result<Vec<Part>, Fault> {
-        let of = |name| Ok(self.data::<Index>(&format!("{name}{INDEX}"))?.parts);
+        let of = |name| Ok(self.data::<PartList>(&format!("{name}{INDEX}"))?.parts);
         Ok(self.streamed().map(of).collect::<Result<Vec<_>, Fault>>()?.concat())
     }
 }

@@ -200,6 +200,7 @@ impl<A: Algorithm> Trainer<A> {
     /// Keeps the state and the metrics of an iteration, unless the run has diverged.
     fn accept(&mut self, state: A::State, metrics: Metrics) -> Result<(), TrainError> {
         self.steps = self.algorithm.steps(&state, &self.envs);
+        // A compiled iteration has checked its parameters itself.
         let are_finite = match self.device.is_cpu() {
             true => (self.is_compiled() || state.parameters().iter().all(is_finite)).into(),
             false => (self.are_finite)(state.parameters()),

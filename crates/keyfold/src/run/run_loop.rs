@@ -9,7 +9,7 @@ use super::manifest::Outcome;
 use super::{Ending, RunError, Watcher};
 
 /// What a run does around each of its iterations.
-pub(super) trait Iterations {
+pub(super) trait RunLoop {
     fn trainer(&mut self) -> &mut Trainer;
 
     /// Does what is due before the next iteration, or ends the run.
@@ -23,7 +23,7 @@ pub(super) trait Iterations {
 }
 
 /// How the run has ended, or else the run that is ready for an iteration.
-pub(super) type Next = ControlFlow<(Ending, Outcome), Box<dyn Iterations>>;
+pub(super) type Next = ControlFlow<(Ending, Outcome), Box<dyn RunLoop>>;
 
 /// An error that has ended a run, with what can still be saved if an environment caused it.
 pub(super) struct Failure {
