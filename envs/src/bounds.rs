@@ -15,8 +15,8 @@ pub(crate) struct Outlier {
 }
 
 impl Outlier {
-    /// The first such value among the bytes of `observation`. With a `margin`, it has to be outside
-    /// by that many times the size of its bounds.
+    /// The first outlier in the bytes of `observation`. With a `margin`, a value counts only if it
+    /// is outside by `margin` times the size of its bounds.
     pub fn find(space: &Space, observation: &[u8], margin: f32) -> Option<Self> {
         let is_outside = |(value, low, high): &(f32, f32, f32)| {
             let finite =

@@ -11,9 +11,9 @@ use crate::{
 };
 
 const STEPS: u64 = 2_000;
-/// The steps before which the environment is saved, to see whether a new one goes on from there.
+/// The steps before which the environment is saved, to see whether a new environment resumes there.
 const SAVED_AT: [usize; 4] = [5, 42, 301, 1_003];
-/// How many steps each of those is followed for.
+/// How many steps are compared after each resume.
 const FOLLOWED: usize = 300;
 
 /// What [`check_env`] found.
@@ -42,7 +42,7 @@ impl From<VecEnvError> for CheckError {
 /// Takes 2,000 random steps, and reports the first of these faults:
 ///
 /// - an error, a value that is not finite, or an observation outside its space;
-/// - a mask that allows nothing, or is there only at times;
+/// - a mask that allows nothing, or is there only at some steps;
 /// - randomness that does not come from the keys;
 /// - a `save` that leaves out some of the state.
 ///
@@ -55,7 +55,7 @@ pub fn check_env(factory: &EnvFactory) -> Result<(), CheckError> {
     Checkup::of(factory, STEPS, Duration::MAX)?.faults.into_iter().next().map_or(Ok(()), Err)
 }
 
-/// All that random play shows of an environment.
+/// What random play shows about an environment.
 ///
 /// ```
 /// # use keyfold_envs::*;
@@ -66,41 +66,41 @@ pub fn check_env(factory: &EnvFactory) -> Result<(), CheckError> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Checkup {
-    /// Its observations.
+    /// The environment's observations.
     pub observation_space: Space,
-    /// Its actions.
+    /// The environment's actions.
     pub action_space: Space,
-    /// Whether it has action masks.
+    /// Whether the environment has action masks.
     pub has_masks: bool,
-    /// The steps that it took.
+    /// The number of steps that were taken.
     pub steps: u64,
-    /// The time that those took, with their resets.
+    /// The time that the steps took, with their resets.
     pub time: Duration,
-    /// The episodes that ended in them.
+    /// The episodes that ended.
     pub episodes: Vec<Episode>,
-    /// Whether a new environment went on exactly from each state that was saved.
+    /// Whether a new environment resumed exactly from each saved state.
     pub resumes_exactly: bool,
-    /// Those of [`check_env`]'s faults that do not keep it from stepping.
+    /// The faults of [`check_env`] that do not stop the environment from stepping.
     pub faults: Vec<CheckError>,
-    /// What may be meant, but can keep an agent from learning.
+    /// Behaviour that may be intended, but can keep an agent from learning.
     pub notes: Vec<String>,
 }
 
-/// A play through an environment, with a hash of what each action led to.
-struct Play {
+/// The random actions that were played, with a hash of what each action led to.
+struct Trace {
     first: u64,
     steps: Vec<(Array, u64)>,
     saved: Vec<(usize, SavedEnvs)>,
 }
 
 impl Checkup {
-    /// Takes up to `steps` random steps, until they have taken `patience`, and repeats them in new
-    /// environments. Only one is open at a time. An environment's error ends the check.
-    pub fn of(factory: &EnvFactory, steps: u64, patience: Duration) -> Result<Self, CheckError> {
-        let (mut checkup, play) = Self::play(factory, steps, patience)?;
+    /// Takes up to `steps` random steps, until they have taken `time_budget`, and repeats them in new
+    /// environments. Only one environment is open at a time. Its error ends the check.
+    pub fn of(factory: &EnvFactory, steps: u64, time_budget: Duration) -> Result<Self, CheckError> {
+        let (mut checkup, trace) = Self::play(factory, steps, time_budget)?;
         let mut twin = open(factory)?;
-        let difference = match hash(twin.observations()) == play.first {
-            true => play.first_difference(&mut twin, 0, usize::MAX).map(|step| (step, "step")),
+        let difference = match hash(twin.observations()) == trace.first {
+            true => trace.first_difference(&mut twin, 0, usize::MAX).map(|step| (step, "step")),
             false => Some((0, "reset")),
         };
         drop(twin);
@@ -113,7 +113,7 @@ impl Checkup {
                      unseeded randomness keeps a run from repeating"
                 ),
             )),
-            None => checkup.try_resuming(factory, &play)?,
+            None => checkup.try_resuming(factory, &trace)?,
         }
         Ok(checkup)
     }
@@ -121,18 +121,18 @@ impl Checkup {
     fn play(
         factory: &EnvFactory,
         steps: u64,
-        patience: Duration,
-    ) -> Result<(Self, Play), CheckError> {
+        time_budget: Duration,
+    ) -> Result<(Self, Trace), CheckError> {
         let mut envs = open(factory)?;
-        let mut play =
-            Play { first: hash(envs.observations()), steps: Vec::new(), saved: Vec::new() };
+        let mut trace =
+            Trace { first: hash(envs.observations()), steps: Vec::new(), saved: Vec::new() };
         let mut outlier = outlier_in(&envs, envs.observations()).map(|it| CheckError::at(0, it));
         let mut key = Key::new(1);
         let mut time = Duration::ZERO;
-        while envs.steps() < steps && time < patience {
-            let step = play.steps.len();
+        while envs.steps() < steps && time < time_budget {
+            let step = trace.steps.len();
             if SAVED_AT.contains(&step) {
-                play.saved.push((step, envs.save()?));
+                trace.saved.push((step, envs.save()?));
             }
             let action = match &envs.observations().mask {
                 Some(mask) => envs.action_space().sample_allowed(key.fresh(), mask),
@@ -146,7 +146,7 @@ impl Checkup {
             {
                 outlier = outlier.or_else(|| Some(CheckError::at(step, outlier_in(&envs, seen)?)));
             }
-            play.steps.push((action, outcome(&envs, results)));
+            trace.steps.push((action, step_hash(&envs, results)));
         }
         let episodes = envs.take_episodes();
         let mut notes = envs.notes_within_bounds(1);
@@ -167,11 +167,11 @@ impl Checkup {
             faults: outlier.into_iter().collect(),
             notes,
         };
-        Ok((checkup, play))
+        Ok((checkup, trace))
     }
 
-    fn try_resuming(&mut self, factory: &EnvFactory, play: &Play) -> Result<(), CheckError> {
-        for (step, saved) in &play.saved {
+    fn try_resuming(&mut self, factory: &EnvFactory, trace: &Trace) -> Result<(), CheckError> {
+        for (step, saved) in &trace.saved {
             if !saved.is_exact() {
                 return Ok(());
             }
@@ -184,24 +184,24 @@ impl Checkup {
                 self.notes.push(format!("a resumed run could not restore {}", names.join(", ")));
                 return Ok(());
             }
-            if let Some(step) = play.first_difference(&mut envs, *step, FOLLOWED) {
+            if let Some(step) = trace.first_difference(&mut envs, *step, FOLLOWED) {
                 let cause = "a restored environment differs from the saved one; `save` must hold all \
                              that changes, or in Python `save_lasting_state` all that is not an attribute";
                 self.faults.push(CheckError::at(step, cause));
                 return Ok(());
             }
         }
-        self.resumes_exactly = !play.saved.is_empty();
+        self.resumes_exactly = !trace.saved.is_empty();
         Ok(())
     }
 }
 
-impl Play {
-    /// The first of up to `count` steps from `start` on that goes another way in `envs`.
+impl Trace {
+    /// The first of up to `count` steps from `start` on whose results differ in `envs`.
     fn first_difference(&self, envs: &mut VecEnv, start: usize, count: usize) -> Option<usize> {
         let mut steps = self.steps.iter().enumerate().skip(start).take(count);
         let differs = |(_, (action, expected)): &(usize, &(Array, u64))| {
-            !envs.step(action).is_ok_and(|results| outcome(envs, results) == *expected)
+            !envs.step(action).is_ok_and(|results| step_hash(envs, results) == *expected)
         };
         steps.find(differs).map(|(step, _)| step)
     }
@@ -211,7 +211,7 @@ fn open(factory: &EnvFactory) -> Result<VecEnv, VecEnvError> {
     VecEnv::new(factory, 1, Key::new(0))
 }
 
-fn outcome(envs: &VecEnv, results: VecStep) -> u64 {
+fn step_hash(envs: &VecEnv, results: VecStep) -> u64 {
     hash(&(results, envs.observations().clone()))
 }
 

@@ -5,14 +5,14 @@ use keyfold_array::Key;
 
 use crate::{Frame, GoalRule, Point, Space};
 
-/// Whatever went wrong inside an environment. Any error or string converts to it with `?` or
+/// Whatever went wrong inside an environment. Any error or string converts with `?` or
 /// `into`.
 pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A task that an agent acts in.
 ///
-/// It needs no `Clone`, `Send` or serde, so it can wrap a simulator. Take all randomness from the
-/// keys, and a run will repeat exactly.
+/// An environment needs no `Clone`, `Send` or serde, so it can wrap a simulator. Take all
+/// randomness from the keys, and a run will repeat exactly.
 ///
 /// ```
 /// use keyfold_envs::array::Key;
@@ -63,42 +63,42 @@ pub trait Env {
     fn step(&mut self, action: Self::Action, key: Key)
     -> Result<Step<Self::Observation>, EnvError>;
 
-    /// Which actions are allowed now, if some are ever not: a flag for each of the action space's
-    /// [choices](Space::choices). It is asked after every reset and step, and must allow an action
-    /// unless the episode has ended.
+    /// Which actions are allowed now, if an action can ever be illegal: a flag for each of the
+    /// action space's [choices](Space::choices). The runner asks after every reset and step. The
+    /// mask must allow an action unless the episode has ended.
     fn action_mask(&self) -> Option<Vec<bool>> {
         None
     }
 
-    /// The steps at which it cuts an episode off, if it has a time limit. An evaluation then needs
+    /// The number of steps after which an episode is truncated, if any. An evaluation then needs
     /// no limit of its own.
     fn max_episode_steps(&self) -> Option<u64> {
         None
     }
 
-    /// What a step would have earned with another goal, if its observations are a dictionary with
+    /// What a step would have earned with another goal, if the observations are a dictionary with
     /// an `achieved_goal` and a `desired_goal`. Hindsight replay needs it.
     fn goal_rule(&self) -> Option<GoalRule> {
         None
     }
 
-    /// How many of its latest frames each image shows, along its channels. Buffers and rollouts
+    /// How many frames each image stacks, along its channels. Buffers and rollouts
     /// then store each frame once. A wrong answer costs memory, and changes no result.
     fn stacked_frames(&self) -> usize {
         1
     }
 
-    /// All that changes, in any encoding, if it can be saved. A run then resumes exactly.
+    /// Everything that changes, in any encoding, if it can be saved. A run then resumes exactly.
     fn save(&self) -> Option<Vec<u8>> {
         None
     }
 
-    /// Goes back to what [`Self::save`] gave, in this environment or another from its factory.
+    /// Restores what [`Self::save`] returned, here or in another environment of the same factory.
     fn restore(&mut self, _saved: &[u8]) -> Result<(), EnvError> {
         Err("it has no `restore` to go with its `save`".into())
     }
 
-    /// A picture of the present state, if it can draw one.
+    /// A picture of the current state, if the environment can render.
     fn render(&self) -> Option<Frame> {
         None
     }
@@ -113,14 +113,14 @@ pub(crate) fn from_bytes<T: Pod>(saved: &[u8]) -> Result<T, EnvError> {
     Ok(bytemuck::try_pod_read_unaligned(saved).map_err(wrong)?)
 }
 
-/// Whether an episode goes on after a step.
+/// Whether an episode continues after a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
-    /// It does.
+    /// The episode continues.
     Running,
-    /// It reached an end of the task itself, after which nothing more is earned.
+    /// The episode reached an end of the task itself, after which nothing more is earned.
     Terminated,
-    /// It was cut off, as by a time limit. The last observation still has a value.
+    /// The episode was cut off, as by a time limit. The final observation still has a value.
     Truncated,
 }
 
@@ -139,25 +139,24 @@ impl Outcome {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Step<O> {
-    /// The next observation, which is the episode's final one if that has ended.
+    /// The next observation, which is the final observation if the episode has ended.
     pub observation: O,
     /// What the action earned.
     pub reward: f32,
-    /// Whether the episode goes on.
+    /// Whether the episode continues.
     pub outcome: Outcome,
     /// Named values for the run's log.
     pub metrics: Vec<(Cow<'static, str>, f64)>,
     /// What the task itself paid, if `reward` has been clipped or shaped for the learner.
     pub task_reward: Option<f32>,
-    /// Whether the task's goal is met, if it has one.
+    /// Whether the task's goal is met, if the task has a goal.
     pub is_success: Option<bool>,
 }
 
 impl<O> Step<O> {
     /// A step with no metrics.
     pub fn new(observation: O, reward: f32, outcome: Outcome) -> Self {
-        let (metrics, task_reward, is_success) = Default::default();
-        Self { observation, reward, outcome, metrics, task_reward, is_success }
+        Self { observation, reward, outcome, metrics: vec![], task_reward: None, is_success: None }
     }
 
     /// Adds a value to the run's log, which shows each name's mean since its last line.
@@ -173,7 +172,7 @@ impl<O> Step<O> {
         self
     }
 
-    /// Says whether the goal is met. An episode's last word on it counts for the success rate.
+    /// Says whether the goal is met. The success rate counts an episode's latest report.
     ///
     /// ```
     /// # use keyfold_envs::{Outcome, Step};
@@ -184,7 +183,7 @@ impl<O> Step<O> {
         Self { is_success: Some(is_success), ..self }
     }
 
-    /// Gives the learner `reward` instead, while scores go on counting the task's own.
+    /// Gives the learner `reward` instead, while the score still counts the task's own reward.
     ///
     /// ```
     /// # use keyfold_envs::{Outcome, Step};
@@ -196,10 +195,8 @@ impl<O> Step<O> {
         Self { reward, task_reward: self.task_reward.or(Some(self.reward)), ..self }
     }
 
-    /// The observation, and the step with another in its place.
-    #[inline]
-    pub(crate) fn replace<P>(self, observation: P) -> (O, Step<P>) {
-        let Self { observation: own, reward, outcome, metrics, task_reward, is_success } = self;
-        (own, Step { observation, reward, outcome, metrics, task_reward, is_success })
+    pub(crate) fn with_observation<P>(self, observation: P) -> Step<P> {
+        let Self { reward, outcome, metrics, task_reward, is_success, .. } = self;
+        Step { observation, reward, outcome, metrics, task_reward, is_success }
     }
 }

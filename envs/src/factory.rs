@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 
 use keyfold_array::{Array, Key};
 
-use crate::batch::{Seat, Shared};
+use crate::batch::{EnvList, WrappedBatch, catch_panic};
+use crate::frame_stack::FrameStacks;
 use crate::recording::Recorder;
 use crate::{
-    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, FrameStack, Interface,
-    Observations, Outcome, Recording, TimeLimit,
+    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, Observations, Outcome, Recording,
+    TimeLimit, VecEnvError,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
 ///
-/// It may be asked for a spare one, to read its spaces or to time its steps.
+/// A factory may be asked for a spare environment, to read its spaces or to time its steps.
 ///
 /// ```
 /// # use keyfold_envs::{*, array::*};
@@ -31,27 +32,21 @@ pub struct EnvFactory {
     make: Arc<Make>,
     step_time: Arc<OnceLock<Duration>>,
     pub(crate) threads: usize,
-    pub(crate) is_batched: bool,
-    /// The same as array code, for as long as no wrapper lacks that form.
+    /// Whether one batch must hold all of a runner's environments.
+    is_batched: bool,
+    /// The same environments as array code, as long as every wrapper has that form.
     arrays: Option<ArrayEnvs>,
 }
 
-type Make = dyn Fn(BatchSpec) -> Result<Vec<AnyEnv>, EnvError> + Send + Sync;
+type Make = dyn Fn(BatchSpec) -> Result<WrappedBatch, EnvError> + Send + Sync;
 
 impl EnvFactory {
     /// A factory that calls `make` for each environment.
     pub fn new<E: Env + 'static>(
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        let each =
-            move |spec: BatchSpec| (0..spec.num_envs).map(|_| AnyEnv::new(make()?)).collect();
-        Self {
-            make: Arc::new(each),
-            step_time: Arc::default(),
-            threads: 1,
-            is_batched: false,
-            arrays: None,
-        }
+        let list = move |spec: BatchSpec| EnvList::new(&make, spec.num_envs);
+        Self { is_batched: false, ..Self::batched(list) }
     }
 
     /// A factory that calls `make` once for all of a runner's environments, on the runner's thread.
@@ -78,9 +73,8 @@ impl EnvFactory {
     pub fn batched<B: BatchEnv + 'static>(
         make: impl Fn(BatchSpec) -> Result<B, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        let all = move |spec: BatchSpec| Shared::split(make(spec)?, spec.num_envs);
         Self {
-            make: Arc::new(all),
+            make: Arc::new(move |spec| WrappedBatch::new(make(spec)?, spec.num_envs)),
             step_time: Arc::default(),
             threads: 1,
             is_batched: true,
@@ -88,8 +82,8 @@ impl EnvFactory {
         }
     }
 
-    /// A factory of array code. The built-in algorithms compile it into their iterations, and all else
-    /// steps it as any other.
+    /// A factory of array code. The built-in algorithms compile it into their iterations, and other
+    /// code steps it like any other environment.
     ///
     /// ```
     /// # use keyfold_envs::*;
@@ -106,7 +100,7 @@ impl EnvFactory {
         }
     }
 
-    /// Its environments as array code, if they have that form.
+    /// The environments as array code, if they have that form.
     pub fn arrays(&self) -> Option<&ArrayEnvs> {
         self.arrays.as_ref()
     }
@@ -118,27 +112,25 @@ impl EnvFactory {
         Self { threads: if self.is_batched { 1 } else { threads }, ..self.clone() }
     }
 
-    /// Puts each environment in a [`TimeLimit`].
+    /// Truncates each environment's episodes, as a [`TimeLimit`] does.
     #[must_use]
     pub fn time_limit(&self, steps: u64) -> Self {
         let arrays = self.arrays.clone().map(|envs| envs.time_limit(steps));
-        Self { arrays, ..self.change(move |env| wrapped(env, |env| TimeLimit::new(env, steps))) }
+        let limited = self.change(move |batch| {
+            batch.time_limit = batch.time_limit.min(steps);
+            batch.wrappers.push(Box::new(vec![TimeLimit::new((), steps); batch.count]));
+            Ok(())
+        });
+        Self { arrays, ..limited }
     }
 
-    /// Puts each environment in a [`FrameStack`].
+    /// Stacks each environment's observations, as a [`FrameStack`](crate::FrameStack) does.
     #[must_use]
     pub fn frame_stack(&self, depth: usize) -> Self {
-        self.change(move |mut env| {
-            let plain = || Interface::of(&env.observations, &env.actions);
-            let mut interface = env.interface.as_deref().cloned().unwrap_or_else(plain);
-            // A stack of stacks is not laid out as one stack.
-            env.interface = (std::mem::replace(&mut interface.frame_stack, depth) == 1)
-                .then(|| Arc::new(interface));
-            wrapped(env, |env| FrameStack::new(env, depth))
-        })
+        self.change(move |batch| FrameStacks::wrap(batch, depth))
     }
 
-    /// Has the environments hand each episode to `keep`, once it has ended or been cut off.
+    /// Passes each episode to `keep`, once it has ended or been cut off.
     /// [`Recording`] has an example.
     #[must_use]
     pub fn recording(
@@ -146,7 +138,12 @@ impl EnvFactory {
         keep: impl Fn(Recording) -> Result<(), EnvError> + Send + Sync + 'static,
     ) -> Self {
         let keep = Arc::new(keep);
-        let recorded = self.change(move |env| wrapped(env, |env| Recorder::new(env, keep.clone())));
+        let recorded = self.change(move |batch| {
+            let episodes = vec![Recording::default(); batch.count];
+            let records_masks = !batch.ignores_masks;
+            batch.wrappers.push(Box::new(Recorder { keep: keep.clone(), records_masks, episodes }));
+            Ok(())
+        });
         // A spare environment that is timed would be recorded too.
         Self { step_time: Arc::new(Duration::ZERO.into()), ..recorded }
     }
@@ -154,16 +151,16 @@ impl EnvFactory {
     /// Leaves out the environments' [masks](Env::action_mask).
     #[must_use]
     pub fn without_masks(&self) -> Self {
-        let unmasked = self.change(|mut env| {
-            env.ignores_masks = true;
-            Ok(env)
+        let unmasked = self.change(|batch| {
+            batch.ignores_masks = true;
+            Ok(())
         });
         Self { arrays: self.arrays.clone().map(ArrayEnvs::without_masks), ..unmasked }
     }
 
-    /// A picture of each state of one episode, of at most `steps` steps. `act` maps observations
-    /// `[1, ...]` and whether they [start](crate::VecEnv::starts) the episode to actions. It is an
-    /// error if the environment cannot draw.
+    /// A video of one episode: a frame for each state, up to `steps` steps. `act` maps observations
+    /// `[1, ...]`, and whether they [start](crate::VecEnv::starts) the episode, to actions. It is an
+    /// error if the environment cannot render.
     ///
     /// ```
     /// # use keyfold_envs::{*, array::*};
@@ -179,62 +176,64 @@ impl EnvFactory {
         mut act: impl FnMut(&Observations, &Array) -> Array,
     ) -> Result<Vec<Frame>, EnvError> {
         let spec = BatchSpec { is_filmed: true, ..BatchSpec::new(1, &key) };
-        let mut env = self.make_many(spec)?.remove(0);
+        let mut batch = self.make_batch(spec).map_err(|error| error.cause)?;
         let mut frames = Vec::new();
-        let (mut seen, mut outcome, mut is_start) = (Vec::new(), Outcome::Running, true);
-        env.reset_into(key.fresh(), &mut seen)?;
+        let mut has_ended = false;
+        let mut is_start = true;
+        batch.reset(0, key.fresh())?;
         loop {
-            frames
-                .push(env.render().ok_or("it cannot draw itself, since it has no `Env::render`")?);
-            if outcome != Outcome::Running && env.seat.is_some() {
-                seen.clear();
-                env.reset_into(key.fresh(), &mut seen)?;
-                is_start = env.seat.as_ref().is_some_and(Seat::continues_episode);
+            let frame = batch.inner.render(0);
+            frames.push(frame.ok_or("it cannot draw itself, since it has no `Env::render`")?);
+            // Only a reset shows whether a batch's task continues, as it does after a lost life.
+            if has_ended && self.is_batched {
+                batch.reset(0, key.fresh())?;
+                is_start = batch.inner.continues_episode(0);
             }
-            if (outcome != Outcome::Running && !is_start) || frames.len() > steps {
+            if (has_ended && !is_start) || frames.len() > steps {
                 return Ok(frames);
             }
-            env.mask_into(Outcome::Running, &mut seen)?;
-            let observations = Observations::unpack(&env.observations, &seen, 1);
+            let observations = Observations::unpack(&batch.observation_space, &batch.buffers.rows);
             let action = act(&observations, &Array::from([std::mem::take(&mut is_start)]));
-            seen.clear();
-            let words = key.fresh().to_words();
-            let action = env.actions.to_points(&action);
-            outcome = env.step_into(&action, words, &mut seen, &mut Vec::new())?.outcome;
+            let action = batch.action_space.to_points(&action);
+            batch.step(&action, &[key.fresh().to_words()]).map_err(|error| error.cause)?;
+            has_ended = batch.buffers.outcomes[0] != Outcome::Running;
         }
     }
 
     fn change(
         &self,
-        change: impl Fn(AnyEnv) -> Result<AnyEnv, EnvError> + Send + Sync + 'static,
+        change: impl Fn(&mut WrappedBatch) -> Result<(), EnvError> + Send + Sync + 'static,
     ) -> Self {
         let inner = self.make.clone();
-        Self {
-            make: Arc::new(move |spec| inner(spec)?.into_iter().map(&change).collect()),
-            arrays: None,
-            ..self.clone()
-        }
+        let make = move |spec| {
+            let mut batch = inner(spec)?;
+            change(&mut batch).map(|()| batch)
+        };
+        Self { make: Arc::new(make), arrays: None, ..self.clone() }
     }
 
     /// One environment, which does not reset by itself.
     pub fn make(&self) -> Result<AnyEnv, EnvError> {
-        Ok(self.make_many(BatchSpec::new(1, &Key::new(0)))?.remove(0))
+        self.make_batch(BatchSpec::new(1, &Key::new(0))).map(AnyEnv).map_err(|error| error.cause)
     }
 
-    pub(crate) fn make_many(&self, spec: BatchSpec) -> Result<Vec<AnyEnv>, EnvError> {
-        (self.make)(spec)
+    pub(crate) fn make_batch(&self, spec: BatchSpec) -> Result<WrappedBatch, VecEnvError> {
+        catch_panic(|| (self.make)(spec)).map_err(|cause| VecEnvError::blaming(0, cause))
     }
 
-    /// The median of a few steps of a spare environment. Its errors are left for the run to meet.
+    /// The median time of a few steps of a spare environment. An error is left for the run to report.
     pub(crate) fn step_time(&self) -> Duration {
         let measure = || {
-            let (mut env, mut key) = (self.make()?, Key::new(0));
-            let (mut times, mut outcome) = ([Duration::ZERO; 5], Outcome::Terminated);
+            let mut env = self.make()?;
+            let mut key = Key::new(0);
+            let mut times = [Duration::ZERO; 5];
+            let mut outcome = Outcome::Terminated;
             for time in &mut times {
                 if outcome != Outcome::Running {
                     env.reset(key.fresh())?;
                 }
-                let (action, start) = (env.random_action(key.fresh()), Instant::now());
+                let action = env.random_action(key.fresh());
+                let start = Instant::now();
                 outcome = env.step(action, key.fresh())?.outcome;
                 *time = start.elapsed();
             }
@@ -243,16 +242,6 @@ impl EnvFactory {
         };
         *self.step_time.get_or_init(|| measure().unwrap_or_default())
     }
-}
-
-fn wrapped<E: Env + 'static>(
-    mut env: AnyEnv,
-    wrap: impl FnOnce(AnyEnv) -> E,
-) -> Result<AnyEnv, EnvError> {
-    let kept = (env.seat.take(), env.interface.take());
-    let mut wrapped = AnyEnv::new(wrap(env))?;
-    (wrapped.seat, wrapped.interface) = kept;
-    Ok(wrapped)
 }
 
 impl fmt::Debug for EnvFactory {

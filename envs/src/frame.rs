@@ -1,8 +1,8 @@
 /// Red, green and blue.
 pub type Color = [u8; 3];
 
-/// A picture of an environment: shapes on white, each over those before it. Points are `[x, y]` in
-/// pixels, from the top left.
+/// A picture of an environment: shapes on white, each drawn over the earlier ones. Points are
+/// `[x, y]` in pixels, from the top left.
 ///
 /// ```
 /// # use keyfold_envs::Frame;
@@ -19,7 +19,7 @@ pub struct Frame {
     pub width: u16,
     /// In pixels.
     pub height: u16,
-    /// How long to show it, in seconds. At first a 25th.
+    /// How long to show the frame, in seconds. The default is 1/25.
     pub seconds: f64,
     /// What to draw, in order.
     pub shapes: Vec<(Shape, Color)>,
@@ -29,11 +29,11 @@ pub struct Frame {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Shape {
-    /// Its corners.
+    /// The polygon's corners.
     Polygon(Vec<[f64; 2]>),
-    /// Its centre and radius.
+    /// The circle's centre and radius.
     Circle([f64; 2], f64),
-    /// Its ends and thickness.
+    /// The line's ends and thickness.
     Line([[f64; 2]; 2], f64),
     /// Red, green and blue for each of the frame's pixels, row by row.
     Pixels(Vec<u8>),
@@ -45,32 +45,32 @@ impl Frame {
         Self { width, height, seconds: 0.04, shapes: Vec::new() }
     }
 
-    /// Shown for this long.
+    /// Sets how long the frame is shown.
     pub fn lasting(self, seconds: f64) -> Self {
         Self { seconds, ..self }
     }
 
-    /// With a filled polygon.
+    /// Adds a filled polygon.
     pub fn polygon(self, corners: impl IntoIterator<Item = [f64; 2]>, color: Color) -> Self {
         self.with(Shape::Polygon(corners.into_iter().collect()), color)
     }
 
-    /// With a filled rectangle, given by its top left corner and its size.
+    /// Adds a filled rectangle, given by its top left corner and its size.
     pub fn rectangle(self, [x, y]: [f64; 2], [width, height]: [f64; 2], color: Color) -> Self {
         self.polygon([[x, y], [x + width, y], [x + width, y + height], [x, y + height]], color)
     }
 
-    /// With a filled circle.
+    /// Adds a filled circle.
     pub fn circle(self, centre: [f64; 2], radius: f64, color: Color) -> Self {
         self.with(Shape::Circle(centre, radius), color)
     }
 
-    /// With a line that has round ends.
+    /// Adds a line that has round ends.
     pub fn line(self, from: [f64; 2], to: [f64; 2], thickness: f64, color: Color) -> Self {
         self.with(Shape::Line([from, to], thickness), color)
     }
 
-    /// With a picture of its own size over all of it.
+    /// Covers the frame with an RGB image of the same size.
     pub fn pixels(self, rgb: Vec<u8>) -> Self {
         self.with(Shape::Pixels(rgb), [0; 3])
     }

@@ -25,7 +25,7 @@ pub struct GoalRule(Arc<Mutex<Arc<Judge>>>);
 impl GoalRule {
     /// The part of an observation that says what has been achieved.
     pub const ACHIEVED: &str = "achieved_goal";
-    /// The part that says what is to be.
+    /// The part that says what is to be achieved.
     pub const DESIRED: &str = "desired_goal";
 
     /// From a function of the values of one achieved and one desired goal.
@@ -49,7 +49,8 @@ impl GoalRule {
 
     /// For goals of `[B, ...]`: the rewards, `f32[B]`, and whether each episode terminates, `bool[B]`.
     pub fn judge(&self, achieved: &Array, desired: &Array) -> Result<(Array, Array), EnvError> {
-        let ((rewards, ends), rows) = (self.current()(achieved, desired)?, &achieved.shape()[..1]);
+        let (rewards, ends) = self.current()(achieved, desired)?;
+        let rows = &achieved.shape()[..1];
         let found = [&rewards, &ends].map(|it| (it.dtype(), it.shape()));
         if found != [(DType::F32, rows), (DType::Bool, rows)] {
             return Err(format!(
@@ -63,7 +64,7 @@ impl GoalRule {
         }
     }
 
-    /// Has all its clones ask `other` from now on, since its own environment has closed.
+    /// Makes every clone of this rule call `other`, since the rule's own environment has closed.
     pub(crate) fn follow(&self, other: &Self) {
         let judge = other.current();
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = judge;

@@ -2,7 +2,8 @@ use keyfold_array::Key;
 
 use crate::{Env, EnvError, Frame, GoalRule, Space, Step};
 
-/// Shows 0 for some elements of an environment's observations, so that an agent needs memory.
+/// Shows 0 for some elements of an environment's observations, so that an agent needs a
+/// recurrent network or a frame stack.
 ///
 /// ```
 /// # use keyfold_envs::{*, array::Key};
@@ -17,7 +18,7 @@ pub struct Hide<E> {
 }
 
 impl<E: Env<Observation: AsMut<[f32]>>> Hide<E> {
-    /// `env` without the elements at the positions `hidden`. Panics if it has no such element.
+    /// `env` without the elements at the positions `hidden`. Panics if a position is out of range.
     #[track_caller]
     pub fn new(env: E, hidden: &[usize]) -> Self {
         let space = env.observation_space();

@@ -1,4 +1,4 @@
-//! How the points that an environment's users see differ from those that a network sees.
+//! How an environment's own observations and actions differ from a network's.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,34 +21,34 @@ pub struct Interface {
     pub observations: Vec<Notation>,
     /// The action, which is [flat](Space::flat) if it has parts.
     pub action: Notation,
-    /// Each of those.
+    /// Each part of the action, if it has parts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub action_parts: Vec<Notation>,
     /// How many of the latest observations a network sees.
     pub frame_stack: usize,
 }
 
-/// How another library writes the points of a space that is no dictionary.
+/// How another library writes the points of a space that is not a dictionary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Notation {
-    /// The keys and positions that lead to it.
+    /// The keys and positions that lead to the part.
     pub path: Vec<serde_json::Value>,
-    /// What kind of space it is there.
+    /// The kind of space in that library.
     pub kind: SpaceKind,
-    /// Its shape there.
+    /// The shape in that library.
     pub shape: Vec<usize>,
-    /// Its type there, by NumPy's name.
+    /// The element type in that library, by NumPy's name.
     pub dtype: String,
-    /// The order in which we take its axes.
+    /// The order in which keyfold takes the axes.
     pub axes: Vec<usize>,
-    /// The shape that we then give it.
+    /// The shape that keyfold then gives the part.
     pub layout: Vec<usize>,
-    /// How many values each of its integers has, if it is discrete.
+    /// How many values each integer can have, if the space is discrete.
     pub classes: Vec<usize>,
-    /// The first value of each.
+    /// The first value of each integer.
     pub start: Vec<i64>,
-    /// Of an action that is not `f32` there: its lower and its upper bounds, where it has them.
+    /// The finite lower and upper bounds of an action that is not `f32` in that library.
     pub bounds: Option<[Vec<Option<f64>>; 2]>,
 }
 
@@ -63,14 +63,14 @@ pub enum SpaceKind {
     MultiDiscrete,
     /// An array of zeros and ones, as an action.
     MultiBinary,
-    /// An array that we hold as floats.
+    /// An array that keyfold holds as floats.
     Box,
-    /// An array that we hold as bytes.
+    /// An array that keyfold holds as bytes.
     Image,
 }
 
 impl Interface {
-    /// That of an environment of our own.
+    /// The interface of a Rust environment with these spaces.
     pub fn of(observations: &Space, actions: &Space) -> Self {
         let action_parts = actions.parts().filter(|part| !part.0.is_empty());
         Self {
@@ -81,7 +81,7 @@ impl Interface {
         }
     }
 
-    /// That of one observation before any stacking, but for its bounds.
+    /// The space of one observation before any stacking, without its bounds.
     pub(crate) fn observation_space(&self) -> Space {
         match &self.observations[..] {
             [only] if only.path.is_empty() => only.space(),
@@ -98,7 +98,8 @@ impl Notation {
             Space::Image { .. } => (SpaceKind::Image, "uint8"),
             _ => (SpaceKind::Box, "float32"),
         };
-        let (shape, classes) = (space.shape(), space.classes().to_vec());
+        let shape = space.shape();
+        let classes = space.classes().to_vec();
         Self {
             path: Vec::from_iter((!name.is_empty()).then(|| name.into())),
             kind,
@@ -112,7 +113,7 @@ impl Notation {
         }
     }
 
-    /// The name of the part that it describes.
+    /// The name of the part that the notation describes.
     fn name(&self) -> String {
         let keys = self.path.iter().map(|key| key.as_str().map_or(key.to_string(), String::from));
         keys.collect::<Vec<_>>().join(".")
@@ -129,10 +130,11 @@ impl Notation {
         }
     }
 
-    /// Whether it is consistent, and describes points that we hold in the shape `layout`.
+    /// Whether the notation is consistent, and describes points that keyfold holds in the shape `layout`.
     pub fn describes(&self, layout: &[usize]) -> bool {
         let size = |shape: &[usize]| shape.iter().copied().fold(1, usize::saturating_mul);
-        let (count, rank) = (size(layout), self.shape.len());
+        let count = size(layout);
+        let rank = self.shape.len();
         self.layout == layout
             && size(&self.shape) == count
             && self.axes.len() == rank
@@ -141,7 +143,7 @@ impl Notation {
             && [0, count].contains(&self.start.len())
     }
 
-    /// Whether its values are whole numbers.
+    /// Whether the values are integers.
     pub fn is_whole(&self) -> bool {
         !self.dtype.starts_with("float")
     }

@@ -38,7 +38,7 @@ mod time_limit;
 mod vector;
 
 pub use arrays::{ArrayEnv, ArrayEnvs, ArrayStep};
-pub use batch::{BatchEnv, BatchSpec, SavedBatch};
+pub use batch::{BatchEnv, BatchSpec, SavedBatch, StepBuffers};
 pub use check::{CheckError, Checkup, check_env};
 pub use classic::acrobot::Acrobot;
 pub use classic::cartpole::{CartPole, CartPoleOptions};

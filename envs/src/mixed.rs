@@ -5,7 +5,7 @@ use keyfold_array::{Array, DType, Key};
 use crate::Space;
 
 impl Space {
-    /// The space of the arrays that hold its actions. For a dictionary that is a vector of floats:
+    /// The space of the arrays that hold these actions. For a dictionary it is a vector of floats:
     /// the integers of all its parts, and then the values of its boxes.
     ///
     /// ```
@@ -22,7 +22,7 @@ impl Space {
         Self::bounded(low, high)
     }
 
-    /// The values of all its boxes as one vector, if it has any.
+    /// The values of all the space's boxes as one vector, if there are any.
     pub fn floats(&self) -> Option<Self> {
         let (low, high): (Vec<_>, Vec<_>) = self.ends().unzip();
         (!low.is_empty()).then(|| Self::bounded(low, high))
@@ -40,7 +40,8 @@ impl Space {
     pub fn columns(&self) -> impl Iterator<Item = (&str, &Self, std::ops::Range<usize>)> {
         let mut ends = [0, self.integers().count()];
         self.parts().map(move |(name, part)| {
-            let (end, len) = (&mut ends[usize::from(part.choices() == 0)], part.bytes() / 4);
+            let end = &mut ends[usize::from(part.choices() == 0)];
+            let len = part.bytes() / 4;
             *end += len;
             (name, part, *end - len..*end)
         })
@@ -74,12 +75,13 @@ impl Space {
         points.into()
     }
 
-    /// The array of the actions whose bytes `points` are.
+    /// The array of the actions in the bytes `points`.
     pub(crate) fn to_array(&self, points: &[u8]) -> Array {
         let flat = self.flat();
         let shape = [vec![points.len() / self.bytes()], flat.shape()].concat();
         let Self::Dict(_) = self else { return Array::from_bytes(points, shape, flat.dtype()) };
-        let (mut values, mut words) = (vec![0.0; points.len() / 4], points.as_chunks().0.iter());
+        let mut values = vec![0.0; points.len() / 4];
+        let mut words = points.as_chunks().0.iter();
         for row in values.chunks_mut(self.bytes() / 4) {
             for (_, part, columns) in self.columns() {
                 for (value, &word) in row[columns].iter_mut().zip(&mut words) {

@@ -6,6 +6,7 @@ use keyfold_array::{Array, DType, Tree};
 use smallvec::SmallVec;
 
 use crate::Space;
+use crate::batch::Rows;
 
 /// The mask's name in a tree's paths, which no part of a dictionary may have.
 pub(crate) const MASK: &str = "action_mask";
@@ -36,7 +37,7 @@ enum Values {
 }
 
 impl Observations {
-    /// Those of a [`Space::Dict`].
+    /// The observations of a [`Space::Dict`].
     pub fn dict(parts: impl IntoIterator<Item = (impl Into<String>, Array)>) -> Self {
         let parts = parts.into_iter().map(|(name, part)| (name.into(), part));
         Self { values: Values::Dict(parts.collect()), mask: None }
@@ -54,19 +55,19 @@ impl Observations {
         }
     }
 
-    /// With this mask, or with none.
+    /// The same observations with this mask, or with no mask.
     #[must_use]
     pub fn with_mask(self, mask: impl Into<Option<Array>>) -> Self {
         Self { mask: mask.into(), ..self }
     }
 
-    /// The array. Panics if it is a dictionary.
+    /// The array. Panics if the observations are a dictionary.
     #[track_caller]
     pub fn array(&self) -> &Array {
         &self[""]
     }
 
-    /// The part of this name. As in [`Space::parts`], a lone array's is empty.
+    /// The part of this name. As in [`Space::parts`], a lone array has the empty name.
     pub fn get(&self, name: &str) -> Option<&Array> {
         match &self.values {
             Values::Plain(array) => name.is_empty().then_some(array),
@@ -83,9 +84,11 @@ impl Observations {
         plain.into_iter().chain(named.into_iter().flatten().map(|(name, part)| (&name[..], part)))
     }
 
-    /// `count` rows that each hold a point of `space`, and then any mask.
-    pub(crate) fn unpack(space: &Space, rows: &[u8], count: usize) -> Self {
-        let (size, mut start) = (rows.len() / count, 0);
+    /// `[N, ...]`, from rows that each hold a point of `space`.
+    pub(crate) fn unpack(space: &Space, rows: &Rows) -> Self {
+        let &Rows { count, observations: ref rows, ref masks } = rows;
+        let size = rows.len() / count;
+        let mut start = 0;
         let mut column = |shape: &[usize], dtype: DType| {
             let len = shape.iter().product::<usize>() * dtype.size();
             let shape: SmallVec<[usize; 4]> = [count].iter().chain(shape).copied().collect();
@@ -97,8 +100,8 @@ impl Observations {
             Array::from_bytes(&parts.concat(), shape, dtype)
         };
         let observations = Self::of(space, |part| column(&part.axes(), part.dtype()));
-        let choices = size - space.bytes();
-        observations.with_mask((choices > 0).then(|| column(&[choices], DType::Bool)))
+        let mask = || Array::from_slice(masks, [count, masks.len() / count]);
+        observations.with_mask((!masks.is_empty()).then(mask))
     }
 }
 
@@ -112,7 +115,10 @@ impl Index<&str> for Observations {
             (Some(part), _) => part,
             (None, Values::Plain(_)) => panic!("the observations are one array, with no `{name}`"),
             (None, Values::Dict(parts)) => {
-                panic!("the observations are a dictionary of {:?}; name one of those", parts.keys())
+                panic!(
+                    "the observations are a dictionary of {:?}; name one of these parts",
+                    parts.keys()
+                )
             }
         }
     }

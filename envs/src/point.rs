@@ -9,10 +9,10 @@ mod sealed {
     use super::Space;
 
     pub trait Sealed: Sized {
-        /// Appends the point as its space's array holds it, or says why it is no point of `space`.
+        /// Appends the point as its space's array holds it, or says why it is not a point of `space`.
         fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
 
-        /// The point that `bytes` hold, or why this type has none for them.
+        /// The point that `bytes` hold, or why this type cannot hold it.
         fn read(space: &Space, _bytes: &[u8]) -> Result<Self, String> {
             Err(cannot_hold::<Self>(space))
         }
@@ -55,7 +55,7 @@ pub(crate) fn decode<P: Point>(space: &Space, bytes: &[u8]) -> Result<P, EnvErro
 }
 
 /// A point of a space that is known only at run time: the bytes of an array of its
-/// [shape](Space::shape) and [type](Space::dtype), or of each of its parts in turn.
+/// [shape](Space::shape) and [type](Space::dtype), or of each of its parts in order.
 ///
 /// ```
 /// # use keyfold_envs::{*, array::Key};
@@ -123,7 +123,7 @@ fn check_classes(values: impl Iterator<Item = i128>, space: &Space) -> Result<()
 pub trait Element: Copy + Default {
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
 
-    /// Fills `values`, if they are as many as a point of `space` has, and of its type.
+    /// Fills `values`, if their number and type fit a point of `space`.
     fn read_all(values: &mut [Self], space: &Space, bytes: &[u8]) -> Option<Result<(), String>>;
 }
 
@@ -236,7 +236,7 @@ fn next_part<'a, P: Point>(
     within(name, P::read(part, bytes))
 }
 
-/// Implements [`Point`] for the tuple of these types, and then for each shorter one.
+/// Implements [`Point`] for the tuple of these types, and then for each shorter tuple.
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {

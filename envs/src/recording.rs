@@ -1,16 +1,17 @@
-//! Whole episodes, as a dataset has them.
+//! Complete episodes, as a dataset stores them.
 
 use std::sync::Arc;
 
-use keyfold_array::{Array, Key};
+use keyfold_array::Array;
 
+use crate::batch::{Rows, Wrapper};
+use crate::frame_stack::Frames;
 use crate::point::{decode, encode};
 use crate::{
-    AnyEnv, AnyPoint, Env, EnvError, Frame, FrameStack, Interface, Observations, Outcome, Space,
-    Step,
+    AnyPoint, EnvError, Interface, Observations, Outcome, Space, StepBuffers, VecEnvError,
 };
 
-/// An episode of `T` steps. Unless the last one terminated, it was cut off.
+/// An episode of `T` steps. Unless the last step terminated, the episode was truncated.
 ///
 /// ```
 /// # use keyfold_envs::{*, array::prelude::*};
@@ -24,9 +25,9 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Recording {
-    /// The first, and then what each step led to: `T + 1`.
+    /// `T + 1`: the first observation, and then where each step led.
     pub observations: Vec<AnyPoint>,
-    /// The action mask of each of those, or else none.
+    /// The action mask of each observation, or empty if there are no masks.
     pub masks: Vec<Vec<bool>>,
     /// `T`.
     pub actions: Vec<AnyPoint>,
@@ -37,16 +38,17 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Its `[T + 1, ...]` observations as an agent sees them through `interface`, and its `[T, ...]`
-    /// `actions`. It is checked as an environment's steps are. If the agent `takes_masks` and it has
-    /// none, every action is allowed.
+    /// The `[T + 1, ...]` observations as an agent sees them through `interface`, and the `[T, ...]`
+    /// actions. They are checked as an environment's steps are. If the agent `takes_masks` and the
+    /// episode has no masks, every action is allowed.
     pub fn to_arrays(
         &self,
         interface: &Interface,
         actions: &Space,
         takes_masks: bool,
     ) -> Result<(Observations, Array), EnvError> {
-        let (steps, masks) = (self.actions.len(), self.masks.len());
+        let steps = self.actions.len();
+        let masks = self.masks.len();
         let lengths = [self.observations.len(), self.rewards.len(), self.terminated.len()];
         if lengths != [steps + 1, steps, steps] || ![0, steps + 1].contains(&masks) {
             let [observations, rewards, ends] = lengths;
@@ -56,7 +58,6 @@ impl Recording {
             )
             .into());
         }
-        let playback = Playback { space: interface.observation_space(), recording: self, at: 0 };
         let mask_at = |at: usize| {
             let Some(mask) = self.masks.get(at).filter(|_| takes_masks) else {
                 return Ok(vec![true; usize::from(takes_masks) * actions.choices()]);
@@ -74,19 +75,31 @@ impl Recording {
                 return Err(format!("at step {at}, the reward is {reward}").into());
             }
         }
-        let observations = match interface.frame_stack {
-            1 => watch(playback, steps, mask_at),
-            depth => watch(FrameStack::new(playback, depth), steps, mask_at),
-        }?;
+        let mut space = interface.observation_space();
+        let mut rows = Rows { count: steps + 1, ..Rows::default() };
+        for (at, observation) in self.observations.iter().enumerate() {
+            let mask =
+                encode(observation, &space, &mut rows.observations).and_then(|()| mask_at(at));
+            rows.masks.extend(mask.map_err(|cause| format!("at step {at}, {cause}"))?);
+        }
+        if interface.frame_stack != 1 {
+            let mut frames = Frames::new(space, interface.frame_stack);
+            rows.observations.clear();
+            for (at, observation) in self.observations.iter().enumerate() {
+                frames.push(&observation.0, at == 0, &mut rows.observations);
+            }
+            space = frames.stacked_space();
+        }
         let points: Vec<&[u8]> = self.actions.iter().map(|action| &action.0[..]).collect();
-        Ok((observations, actions.to_array(&points.concat())))
+        Ok((Observations::unpack(&space, &rows), actions.to_array(&points.concat())))
     }
 }
 
 fn check_allowed(space: &Space, mask: &[bool], action: &AnyPoint) -> Result<(), EnvError> {
     space.check_mask(mask)?;
     let discrete = space.split(&action.0).filter(|(_, part, _)| part.choices() > 0);
-    let (words, mut first) = (discrete.flat_map(|(.., bytes)| bytes.as_chunks().0), 0);
+    let words = discrete.flat_map(|(.., bytes)| bytes.as_chunks().0);
+    let mut first = 0;
     for (&word, count) in words.zip(space.integers()) {
         if !mask[first + i32::from_ne_bytes(word) as usize] {
             return Err("its mask forbids its action; set `action_masks: false`".into());
@@ -96,122 +109,45 @@ fn check_allowed(space: &Space, mask: &[bool], action: &AnyPoint) -> Result<(), 
     Ok(())
 }
 
-/// All the observations of `steps` steps of `env`.
-fn watch(
-    mut env: impl Env<Action = usize>,
-    steps: usize,
-    mask_at: impl Fn(usize) -> Result<Vec<bool>, EnvError>,
-) -> Result<Observations, EnvError> {
-    let (space, mut rows, key) = (env.observation_space(), Vec::new(), Key::new(0));
-    for at in 0..=steps {
-        let mut append = || {
-            let seen = if at == 0 {
-                env.reset(key.clone())?
-            } else {
-                env.step(0, key.clone())?.observation
-            };
-            encode(&seen, &space, &mut rows)?;
-            mask_at(at).map(|mask| rows.extend(mask.into_iter().map(u8::from)))
-        };
-        append().map_err(|cause| format!("at step {at}, {cause}"))?;
-    }
-    Ok(Observations::unpack(&space, &rows, steps + 1))
-}
-
-/// Shows a recording's observations, whatever is done.
-struct Playback<'a> {
-    space: Space,
-    recording: &'a Recording,
-    at: usize,
-}
-
-impl Env for Playback<'_> {
-    type Observation = AnyPoint;
-    type Action = usize;
-
-    fn observation_space(&self) -> Space {
-        self.space.clone()
-    }
-
-    fn action_space(&self) -> Space {
-        Space::Discrete(1)
-    }
-
-    fn reset(&mut self, _: Key) -> Result<AnyPoint, EnvError> {
-        Ok(self.recording.observations[0].clone())
-    }
-
-    fn step(&mut self, _: usize, _: Key) -> Result<Step<AnyPoint>, EnvError> {
-        self.at += 1;
-        Ok(Step::new(self.recording.observations[self.at].clone(), 0.0, Outcome::Running))
-    }
-}
-
-type Keep = dyn Fn(Recording) -> Result<(), EnvError> + Send + Sync;
-
+/// Records the episodes of a batch.
 pub(crate) struct Recorder {
-    env: AnyEnv,
-    keep: Arc<Keep>,
-    episode: Recording,
+    pub keep: Arc<dyn Fn(Recording) -> Result<(), EnvError> + Send + Sync>,
+    pub records_masks: bool,
+    /// Each environment's current episode.
+    pub episodes: Vec<Recording>,
 }
 
 impl Recorder {
-    pub fn new(env: AnyEnv, keep: Arc<Keep>) -> Self {
-        Self { env, keep, episode: Recording::default() }
+    fn add_observation(&mut self, env: usize, rows: &Rows, row: usize) {
+        self.episodes[env].observations.push(AnyPoint(rows.observation(row).into()));
+        if self.records_masks && !rows.masks.is_empty() {
+            self.episodes[env].masks.push(rows.mask(row).into());
+        }
     }
 
-    fn note(&mut self, observation: &AnyPoint) {
-        self.episode.observations.push(observation.clone());
-        // An episode that has ended may have no mask.
-        let all = || self.episode.masks.first().map(|first| vec![true; first.len()]);
-        let mask = self.env.action_mask().or_else(all);
-        self.episode.masks.extend(mask);
-    }
-
-    fn hand_over(&mut self) -> Result<(), EnvError> {
-        let episode = std::mem::take(&mut self.episode);
+    fn finish(&mut self, env: usize) -> Result<(), EnvError> {
+        let episode = std::mem::take(&mut self.episodes[env]);
         if episode.actions.is_empty() { Ok(()) } else { (self.keep)(episode) }
     }
 }
 
-impl Env for Recorder {
-    type Observation = AnyPoint;
-    type Action = AnyPoint;
-
-    fn observation_space(&self) -> Space {
-        self.env.observation_space()
+impl Wrapper for Recorder {
+    fn after_reset(&mut self, env: usize, row: &mut Rows) -> Result<(), EnvError> {
+        self.finish(env).map(|()| self.add_observation(env, row, 0))
     }
 
-    fn action_space(&self) -> Space {
-        self.env.action_space()
-    }
-
-    fn reset(&mut self, key: Key) -> Result<AnyPoint, EnvError> {
-        self.hand_over()?;
-        self.env.reset(key).inspect(|first| self.note(first))
-    }
-
-    fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
-        let step = self.env.step(action.clone(), key)?;
-        self.note(&step.observation);
-        self.episode.actions.push(action);
-        self.episode.rewards.push(step.reward);
-        self.episode.terminated.push(step.outcome == Outcome::Terminated);
-        if step.outcome != Outcome::Running {
-            self.hand_over()?;
+    fn after_step(&mut self, actions: &[u8], buffers: &mut StepBuffers) -> Result<(), EnvError> {
+        let size = actions.len() / self.episodes.len();
+        for (env, &outcome) in buffers.outcomes.iter().enumerate() {
+            self.add_observation(env, &buffers.rows, env);
+            let episode = &mut self.episodes[env];
+            episode.actions.push(AnyPoint(actions[env * size..][..size].into()));
+            episode.rewards.push(buffers.rewards[env]);
+            episode.terminated.push(outcome == Outcome::Terminated);
+            if outcome != Outcome::Running {
+                self.finish(env).map_err(|cause| VecEnvError::new(env, 0, cause))?;
+            }
         }
-        Ok(step)
-    }
-
-    fn action_mask(&self) -> Option<Vec<bool>> {
-        self.env.action_mask()
-    }
-
-    fn max_episode_steps(&self) -> Option<u64> {
-        self.env.max_episode_steps()
-    }
-
-    fn render(&self) -> Option<Frame> {
-        self.env.render()
+        Ok(())
     }
 }

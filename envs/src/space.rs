@@ -19,13 +19,13 @@ const LARGEST: usize = 1 << 28;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Space {
-    /// The integers below this one.
+    /// The integers from 0 to one less than this count.
     Discrete(usize),
     /// Vectors of integers, each below its own count.
     MultiDiscrete(Vec<usize>),
     /// Arrays of `f32` with bounds on each element.
     Box(Bounds),
-    /// Pictures, which stay bytes until a network takes them. Only for observations.
+    /// Images, which stay bytes until a network takes them. Only for observations.
     #[non_exhaustive]
     Image {
         /// The height, the width and the number of channels.
@@ -33,7 +33,7 @@ pub enum Space {
         /// The greatest value, which a network sees as 1.
         high: u8,
     },
-    /// Named parts, which are no dictionaries themselves. As actions they are discrete or boxes, and
+    /// Named parts, which are not dictionaries themselves. As actions they are discrete or boxes, and
     /// an array holds them [flat](Self::flat).
     Dict(Vec<(String, Space)>),
 }
@@ -58,7 +58,7 @@ impl Bounds {
     }
 
     /// The ends of each element's range. A limit that is missing, or is past 2^24 where `f32` loses
-    /// whole numbers, is taken to be 2 from the other, or 1 from 0.
+    /// integers, is taken to be 2 from the other limit, or 1 from 0.
     ///
     /// ```
     /// # use keyfold_envs::Space;
@@ -87,7 +87,7 @@ fn is_a_limit(bound: f32) -> bool {
 }
 
 fn range(low: f32, high: f32, counts: fn(f32) -> bool) -> (f32, f32) {
-    // A range that is large only because it lies far from 0 is meant.
+    // A range that is large only because it lies far from 0 is a real range.
     let is_meant = (low > 0.0 && !counts(low)) || (high < 0.0 && !counts(high));
     match [low, high].map(|end| counts(end) || (is_meant && end.is_finite())) {
         [true, true] => (low, high),
@@ -103,10 +103,11 @@ impl Space {
         Self::Image { shape, high }
     }
 
-    /// Vectors between `low` and `high`. Panics unless those pair up and are in order.
+    /// Vectors between `low` and `high`. Panics unless the bounds pair up and are in order.
     #[track_caller]
     pub fn bounded(low: impl Into<Vec<f32>>, high: impl Into<Vec<f32>>) -> Self {
-        let (low, high) = (low.into(), high.into());
+        let low = low.into();
+        let high = high.into();
         assert!(
             low.len() == high.len() && low.iter().zip(&high).all(|(low, high)| low <= high),
             "Space::bounded: {low:?} is not a lower bound for each of {high:?}"
@@ -114,7 +115,7 @@ impl Space {
         Self::Box(Bounds { shape: vec![low.len()], low, high })
     }
 
-    /// Vectors between `-high` and `high`. Panics if an element of that is negative.
+    /// Vectors between `-high` and `high`. Panics if an element of `high` is negative.
     #[track_caller]
     pub fn symmetric(high: impl Into<Vec<f32>>) -> Self {
         let high = high.into();
@@ -132,7 +133,7 @@ impl Space {
         })
     }
 
-    /// The same elements in another shape. Panics unless it is a box with that many.
+    /// The same elements in another shape. Panics unless the space is a box of that size.
     ///
     /// ```
     /// # use keyfold_envs::Space;
@@ -212,17 +213,17 @@ impl Space {
         }
     }
 
-    /// The [`Self::classes`] of each of its parts in turn.
+    /// The [`Self::classes`] of each part, in order.
     pub fn integers(&self) -> impl Iterator<Item = usize> {
         self.parts().flat_map(|(_, part)| part.classes()).copied()
     }
 
-    /// The sum of those, which is the length of a mask.
+    /// The number of values of all the space's integers together, which is the length of a mask.
     pub fn choices(&self) -> usize {
         self.integers().fold(0, usize::saturating_add)
     }
 
-    /// The size of one point.
+    /// The size of one point, in bytes.
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
         match self {
@@ -293,7 +294,8 @@ impl Space {
         if let Self::Dict(_) = self {
             return self.sample_mixed(key, count, |integers, key| integers.sample(key, count));
         }
-        let (mut rng, shape) = (key.into_rng(), [vec![count], self.shape()].concat());
+        let mut rng = key.into_rng();
+        let shape = [vec![count], self.shape()].concat();
         match self {
             Self::Box(Bounds { low, high, .. }) => {
                 let draw = |(&low, &high): (&f32, &f32)| {
@@ -318,7 +320,7 @@ impl Space {
     }
 
     /// `[count, ...]`: uniformly random actions among those that `masks`, `bool[count, choices]`,
-    /// allow. Panics on another shape, or if a mask allows none.
+    /// allow. Panics on another shape, or if a mask allows no action.
     ///
     /// ```
     /// # use keyfold_envs::{Space, array::prelude::*};
@@ -334,7 +336,8 @@ impl Space {
             return self
                 .sample_mixed(key, count, |integers, key| integers.sample_allowed(key, masks));
         }
-        let (mut rng, mut drawn) = (key.into_rng(), Vec::new());
+        let mut rng = key.into_rng();
+        let mut drawn = Vec::new();
         for mut mask in masks.as_slice::<bool>().chunks(choices.max(1)) {
             if let Err(problem) = self.check_mask(mask) {
                 panic!("sample_allowed: {problem}");
@@ -357,7 +360,8 @@ impl Space {
     /// ```
     pub fn check_mask(&self, mut mask: &[bool]) -> Result<(), EnvError> {
         if mask.len() != self.choices() || mask.is_empty() {
-            let (given, choices) = (mask.len(), self.choices());
+            let given = mask.len();
+            let choices = self.choices();
             return Err(format!(
                 "the action mask has {given} flags, but {self} has {choices} choices"
             )

@@ -1,6 +1,7 @@
 use keyfold_array::Key;
 
-use crate::{Env, EnvError, Frame, GoalRule, Outcome, Space, Step};
+use crate::batch::{Rows, Wrapper};
+use crate::{Env, EnvError, Frame, GoalRule, Outcome, Space, Step, StepBuffers};
 
 /// Truncates an environment's episodes after a number of steps.
 ///
@@ -19,7 +20,7 @@ pub struct TimeLimit<E> {
 }
 
 impl<E> TimeLimit<E> {
-    /// `env` with episodes of at most `limit` steps. Panics if that is 0.
+    /// `env` with episodes of at most `limit` steps. Panics if `limit` is 0.
     #[track_caller]
     pub fn new(env: E, limit: u64) -> Self {
         assert!(limit > 0, "TimeLimit: an episode has at least 1 step");
@@ -34,6 +35,22 @@ impl<E> TimeLimit<E> {
     /// The environment inside, to change.
     pub fn inner_mut(&mut self) -> &mut E {
         &mut self.env
+    }
+
+    /// Counts a step, and truncates its episode at the limit.
+    #[inline]
+    fn count_step(&mut self, outcome: &mut Outcome) {
+        self.elapsed += 1;
+        if *outcome == Outcome::Running && self.elapsed >= self.limit {
+            *outcome = Outcome::Truncated;
+        }
+    }
+
+    /// Restores the step count from the start of `saved`, and returns the rest.
+    fn restore_elapsed<'a>(&mut self, saved: &'a [u8]) -> Result<&'a [u8], EnvError> {
+        let (elapsed, rest) = saved.split_first_chunk().ok_or("the saved time is cut off")?;
+        self.elapsed = u64::from_le_bytes(*elapsed);
+        Ok(rest)
     }
 }
 
@@ -57,10 +74,7 @@ impl<E: Env> Env for TimeLimit<E> {
     #[inline]
     fn step(&mut self, action: E::Action, key: Key) -> Result<Step<E::Observation>, EnvError> {
         let mut step = self.env.step(action, key)?;
-        self.elapsed += 1;
-        if step.outcome == Outcome::Running && self.elapsed >= self.limit {
-            step.outcome = Outcome::Truncated;
-        }
+        self.count_step(&mut step.outcome);
         Ok(step)
     }
 
@@ -86,12 +100,32 @@ impl<E: Env> Env for TimeLimit<E> {
     }
 
     fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        let (elapsed, inner) = saved.split_first_chunk().ok_or("the saved time is cut off")?;
-        self.elapsed = u64::from_le_bytes(*elapsed);
+        let inner = self.restore_elapsed(saved)?;
         self.env.restore(inner)
     }
 
     fn render(&self) -> Option<Frame> {
         self.env.render()
+    }
+}
+
+/// A time limit for each environment of a batch.
+impl Wrapper for Vec<TimeLimit<()>> {
+    fn after_reset(&mut self, env: usize, _: &mut Rows) -> Result<(), EnvError> {
+        self[env].elapsed = 0;
+        Ok(())
+    }
+
+    fn after_step(&mut self, _: &[u8], buffers: &mut StepBuffers) -> Result<(), EnvError> {
+        self.iter_mut().zip(&mut buffers.outcomes).for_each(|(it, outcome)| it.count_step(outcome));
+        Ok(())
+    }
+
+    fn save(&self, env: usize) -> Option<Vec<u8>> {
+        Some(self[env].elapsed.to_le_bytes().into())
+    }
+
+    fn restore<'a>(&mut self, env: usize, saved: &'a [u8]) -> Result<&'a [u8], EnvError> {
+        self[env].restore_elapsed(saved)
     }
 }

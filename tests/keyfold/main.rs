@@ -2,6 +2,7 @@
 
 mod accidents;
 mod algorithms;
+mod batches;
 mod checkpoints;
 mod cli;
 mod compiled;

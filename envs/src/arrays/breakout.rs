@@ -12,7 +12,7 @@ pub struct Breakout {
     stickiness: f64,
 }
 
-/// The state of [`Breakout`]. All but the bricks are scalars.
+/// The state of [`Breakout`]. Every field except the bricks is a scalar.
 #[derive(Clone, Debug, Tree)]
 pub struct BreakoutState {
     paddle: Array,
@@ -37,7 +37,7 @@ fn cells() -> Array {
     Array::arange(SIDE * SIDE)
 }
 
-/// A flag for each cell. None is set for a place above the screen.
+/// A flag for each cell. No flag is set for a position above the screen.
 fn only([x, y]: &[Array; 2]) -> Array {
     cells().equal(y * SIDE + x)
 }
@@ -90,19 +90,22 @@ impl ArrayEnv for Breakout {
 
         let [from_x, from_y] = &trail;
         let x = (from_x + &across).clip(0, LAST);
-        let (across, y) = (where_(x.equal(from_x), -&across, across), from_y + &down);
+        let across = where_(x.equal(from_x), -&across, across);
+        let y = from_y + &down;
         let hit = &bricks & only(&[x.clone(), y.clone()]);
-        let (meets_a_brick, is_low) = (hit.any(), y.equal(LAST));
+        let meets_a_brick = hit.any();
+        let is_low = y.equal(LAST);
         let breaks = &meets_a_brick & !&met_a_brick;
         let bricks = where_(&is_low & !bricks.any(), wall(), bricks ^ (hit & !met_a_brick));
         // The paddle's corner sends the ball back where it came from.
-        let (is_over, is_beside) = (from_x.equal(&paddle), x.equal(&paddle));
+        let is_over = from_x.equal(&paddle);
+        let is_beside = x.equal(&paddle);
         let across = where_(&is_low & &is_beside & !&is_over, -&across, across);
         let is_caught = is_over | is_beside;
         let bounces = y.less(0) | &breaks | (&is_low & &is_caught);
 
-        let (ball, velocity) =
-            ([x, where_(&bounces, from_y, y)], [across, where_(bounces, -&down, down)]);
+        let ball = [x, where_(&bounces, from_y, y)];
+        let velocity = [across, where_(bounces, -&down, down)];
         let state = BreakoutState {
             paddle,
             ball,

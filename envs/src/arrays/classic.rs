@@ -1,4 +1,5 @@
-//! The classic control tasks in `f32`. Each state is a vector of its scalar twin's values.
+//! The classic control tasks in `f32`. Each state is a vector of the values that the same task has
+//! as an [`Env`](crate::Env).
 
 use std::f64::consts::{PI, TAU};
 
@@ -23,7 +24,7 @@ fn wrapped(angle: &Array) -> Array {
     angle - TAU * (angle / TAU).round()
 }
 
-/// The spaces and the picture of the scalar twin.
+/// Takes the spaces and the rendering from the same task as an `Env`.
 macro_rules! like {
     ($twin:ident) => {
         type State = Array;
@@ -58,7 +59,9 @@ impl ArrayEnv for CartPole {
     fn step(&self, state: Array, action: &Array, _: Key) -> ArrayStep<Array> {
         use cartpole::*;
         let [position, velocity, angle, spin] = parts(&state);
-        let (force, sin, cos) = (where_(action.equal(0), -FORCE, FORCE), angle.sin(), angle.cos());
+        let force = where_(action.equal(0), -FORCE, FORCE);
+        let sin = angle.sin();
+        let cos = angle.cos();
         let push = (force + POLE_MASS * HALF_LENGTH * spin.square() * &sin) / TOTAL_MASS;
         let inertia = HALF_LENGTH * (4.0 / 3.0 - POLE_MASS / TOTAL_MASS * cos.square());
         let angular_acceleration = (GRAVITY * sin - &cos * &push) / inertia;
@@ -95,7 +98,8 @@ impl ArrayEnv for Pendulum {
 
     fn step(&self, state: Array, action: &Array, _: Key) -> ArrayStep<Array> {
         use pendulum::*;
-        let ([angle, spin], torque) = (parts(&state), action.get(0).clip(-MAX_TORQUE, MAX_TORQUE));
+        let [angle, spin] = parts(&state);
+        let torque = action.get(0).clip(-MAX_TORQUE, MAX_TORQUE);
         let cost = wrapped(&angle).square() + 0.1 * spin.square() + 0.001 * torque.square();
         let acceleration = 1.5 * self.0.g * angle.sin() + 3 * torque;
         let spin = (spin + acceleration * SECONDS_PER_STEP).clip(-MAX_SPIN, MAX_SPIN);
@@ -114,15 +118,17 @@ pub struct Acrobot;
 
 impl Acrobot {
     fn rates([first, second, first_spin, second_spin]: &[Array; 4], torque: &Array) -> [Array; 4] {
-        let (sin, cos) = (second.sin(), second.cos());
-        let (whole, shared) = (3.5 + &cos, 1.25 + 0.5 * cos);
+        let sin = second.sin();
+        let cos = second.cos();
+        let inertia = 3.5 + &cos;
+        let shared = 1.25 + 0.5 * cos;
         let tip_weight = 0.5 * acrobot::GRAVITY * (first + second).sin();
         let on_first = 1.5 * acrobot::GRAVITY * first.sin() + &tip_weight
             - &sin * second_spin * (0.5 * second_spin + first_spin);
         let on_second = tip_weight + 0.5 * sin * first_spin.square();
-        let second_acceleration =
-            (torque - on_second + &shared / &whole * &on_first) / (1.25 - shared.square() / &whole);
-        let first_acceleration = -(shared * &second_acceleration + on_first) / whole;
+        let second_acceleration = (torque - on_second + &shared / &inertia * &on_first)
+            / (1.25 - shared.square() / &inertia);
+        let first_acceleration = -(shared * &second_acceleration + on_first) / inertia;
         [first_spin.clone(), second_spin.clone(), first_acceleration, second_acceleration]
     }
 }
@@ -147,8 +153,8 @@ impl ArrayEnv for Acrobot {
         let slope = std::array::from_fn(|at| &k1[at] + 2 * (&k2[at] + &k3[at]) + &k4[at]);
         let mut next = ahead(&slope, 1.0 / 6.0);
         for (link, limit) in MAX_SPINS.into_iter().enumerate() {
-            (next[link], next[link + 2]) =
-                (wrapped(&next[link]), next[link + 2].clip(-limit, limit));
+            next[link] = wrapped(&next[link]);
+            next[link + 2] = next[link + 2].clip(-limit, limit);
         }
         let is_up = (-next[0].cos() - (&next[0] + &next[1]).cos()).greater(1);
         ArrayStep::new(joined(next), where_(&is_up, 0.0, -1.0), is_up)
@@ -211,7 +217,8 @@ impl ArrayEnv for MountainCarContinuous {
     }
 
     fn step(&self, state: Array, action: &Array, _: Key) -> ArrayStep<Array> {
-        let (force, goal) = (action.get(0), crate::MountainCarContinuous::GOAL.into());
+        let force = action.get(0);
+        let goal = crate::MountainCarContinuous::GOAL.into();
         let (next, arrived) = drive(&state, 0.0015 * force.clip(-1, 1), goal, &self.0);
         ArrayStep::new(next, 100.0 * &arrived - 0.1 * force.square(), arrived)
     }

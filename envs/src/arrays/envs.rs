@@ -9,8 +9,8 @@ use super::single::Compiled;
 use super::{ArrayEnv, ArrayStep};
 use crate::{EnvError, Frame, Observations, Space, VecStep};
 
-/// Any number of an [`ArrayEnv`], with a time limit. One whose episode ends starts the next within
-/// the same step. Its functions are pure, so they work inside `jit`, `scan` and `vmap`.
+/// Copies of an [`ArrayEnv`], with a time limit. When an episode ends, the next starts within the
+/// same step. The methods are pure, so they work inside `jit`, `scan` and `vmap`.
 ///
 /// ```
 /// # use keyfold_envs::{*, array::prelude::*};
@@ -31,37 +31,38 @@ pub struct ArrayEnvs {
     ignores_masks: bool,
 }
 
-/// All of `N` environments that changes.
+/// The state of `N` environments.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct EnvStates {
     own: Vec<Array>,
-    /// The episodes under way.
+    /// The current episodes.
     pub scores: Scores,
     /// `u32[]`: the steps that each environment has taken in all.
     #[tree(rename = "turns")]
     pub steps: Array,
 }
 
-/// Of one episode in each of `N` environments.
+/// The score of one episode in each of `N` environments.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Scores {
-    /// `f32[N]`: the sums of their rewards.
+    /// `f32[N]`: each episode's sum of rewards.
     pub returns: Array,
-    /// `i32[N]`: their numbers of steps.
+    /// `i32[N]`: each episode's number of steps.
     pub lengths: Array,
 }
 
 impl ArrayEnvs {
-    /// With no time limit. It is an error if `env` breaks its spaces, or a step changes the state's form.
+    /// Copies of `env` with no time limit. It is an error if `env` breaks its spaces, or if a step
+    /// changes the shapes or types of the state.
     pub fn new<E: ArrayEnv>(env: E) -> Result<Self, EnvError> {
         let like = with_default_device(Device::default(), || check(&env))?;
         let env: Arc<dyn ArrayEnv<State = _>> = Arc::new(Leaves { env, like });
         Ok(Self { compiled: Compiled::of(&env).into(), env, limit: u64::MAX, ignores_masks: false })
     }
 
-    /// With episodes of at most so many `steps`. Panics if that is 0.
+    /// Truncates episodes after `steps` steps. Panics if `steps` is 0.
     #[must_use]
     #[track_caller]
     pub fn time_limit(self, steps: u64) -> Self {
@@ -83,21 +84,21 @@ impl ArrayEnvs {
         EnvStates { own, scores, steps: 0u32.into() }
     }
 
-    /// `[N, ...]`: what the next actions answer.
+    /// `[N, ...]`: the observations that the next actions respond to.
     pub fn observe(&self, states: &EnvStates) -> Observations {
-        self.seen(&states.own, &states.scores)
+        self.observations(&states.own, &states.scores)
     }
 
-    fn seen(&self, own: &[Array], scores: &Scores) -> Observations {
+    fn observations(&self, own: &[Array], scores: &Scores) -> Observations {
         // The scores give the batch its length, even if the state has no leaves.
         let observe = |(own, _): (Vec<Array>, Array)| self.env.observe(&own);
-        let mut seen = vmap(observe)((own.into(), scores.lengths.clone()));
-        seen.mask.take_if(|_| self.ignores_masks);
-        seen
+        let mut observed = vmap(observe)((own.into(), scores.lengths.clone()));
+        observed.mask.take_if(|_| self.ignores_masks);
+        observed
     }
 
     /// The next states, what the `[N, ...]` actions led to before any reset, and the scores of the
-    /// episodes that they ended. Those are 0 for the others.
+    /// episodes that ended. The score of an episode that continues is 0.
     #[track_caller]
     pub fn step(
         &self,
@@ -115,8 +116,8 @@ impl ArrayEnvs {
 
         let so_far = Scores { returns: scores.returns + &reward, lengths: scores.lengths + 1 };
         let is_late = so_far.lengths.greater_equal(self.limit.min(i32::MAX as u64));
-        let mut seen = self.seen(&state, &so_far);
-        // An episode that has terminated need allow nothing, but a value may be taken there.
+        let mut seen = self.observations(&state, &so_far);
+        // A terminal state may allow no action, but the learner may still compute its value.
         seen.mask = seen.mask.map(|mask| &mask | !mask.any_axis(keepdims(1)));
         let step = VecStep::new(reward, seen, terminated, is_late);
         let ended = step.ended();
@@ -131,14 +132,14 @@ impl ArrayEnvs {
 }
 
 impl Scores {
-    /// Of these fields.
+    /// Scores with these fields.
     pub fn new(returns: Array, lengths: Array) -> Self {
         Self { returns, lengths }
     }
 }
 
 impl EnvStates {
-    /// `bool[N]`: whether each has just begun an episode.
+    /// `bool[N]`: whether each environment has just begun an episode.
     pub fn starts(&self) -> Array {
         self.scores.lengths.equal(0)
     }
@@ -157,9 +158,10 @@ fn form(tree: &impl Tree) -> String {
     tree::named_leaves(tree).into_iter().map(leaf).collect::<Vec<_>>().join(", ")
 }
 
-/// A state of zeros, if all that `env` gives has the right form.
+/// A state of zeros, if everything that `env` returns has the right shape and type.
 fn check<E: ArrayEnv>(env: &E) -> Result<E::State, EnvError> {
-    let (observations, actions) = (env.observation_space(), env.action_space());
+    let observations = env.observation_space();
+    let actions = env.action_space();
     Space::check(&observations, &actions)?;
     let first = eval_shape(|key| env.reset(key))(Key::new(0));
     let state = || tree::map(&first, Array::clone);

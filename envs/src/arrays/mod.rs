@@ -1,4 +1,4 @@
-//! Environments that are array code, so that a whole iteration of training compiles.
+//! Environments that are array code, so that an iteration of training compiles to one function.
 
 mod breakout;
 mod classic;
@@ -48,7 +48,7 @@ use crate::{Frame, Observations, Space};
 /// }
 /// ```
 pub trait ArrayEnv: Send + Sync + 'static {
-    /// All that changes. Its leaves keep their shapes and types.
+    /// Everything that changes. The state's leaves keep their shapes and types.
     type State: Tree + Send + Sync + 'static;
 
     /// The observations that can occur.
@@ -60,13 +60,13 @@ pub trait ArrayEnv: Send + Sync + 'static {
     /// The first state of an episode.
     fn reset(&self, key: Key) -> Self::State;
 
-    /// What `action` leads to. It has the shape and type of the [flat](Space::flat) action space.
+    /// What `action` leads to. `action` has the shape and type of the [flat](Space::flat) action space.
     fn step(&self, state: Self::State, action: &Array, key: Key) -> ArrayStep<Self::State>;
 
-    /// What the agent sees, with a mask if some actions are ever not allowed.
+    /// What the agent sees, with a mask if an action can ever be illegal.
     fn observe(&self, state: &Self::State) -> Observations;
 
-    /// A picture, if it can draw one. This state has values.
+    /// A picture, if the environment can render. `state` holds values here, and is never traced.
     fn render(&self, _state: &Self::State) -> Option<Frame> {
         None
     }
@@ -76,7 +76,7 @@ pub trait ArrayEnv: Send + Sync + 'static {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct ArrayStep<S> {
-    /// The next state, which is the episode's last if that has ended.
+    /// The next state, which is the final state if the episode has ended.
     pub state: S,
     /// `f32[]`.
     pub reward: Array,
@@ -85,7 +85,7 @@ pub struct ArrayStep<S> {
 }
 
 impl<S> ArrayStep<S> {
-    /// Of these fields, converted to their types.
+    /// A step with these fields, each converted to its type.
     pub fn new(state: S, reward: impl Into<Array>, terminated: impl Into<Array>) -> Self {
         Self {
             state,

@@ -1,4 +1,4 @@
-//! An array environment as an ordinary one.
+//! An array environment as an [`Env`].
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::{AnyPoint, Env, EnvError, Frame, Observations, Outcome, Space, Step, 
 type State = Vec<Array>;
 type Function<T, U> = Box<dyn Fn(T) -> U + Send + Sync>;
 
-/// Shared, so that each environment does not compile anew.
+/// The compiled functions, which all environments share so that they compile once.
 pub(super) struct Compiled {
     reset: Function<Key, (State, Observations)>,
     step: Function<(State, Array, Key), (ArrayStep<State>, Observations)>,
@@ -21,27 +21,27 @@ impl Compiled {
         let [for_resets, for_steps] = [env.clone(), env.clone()];
         let reset = jit(move |key| {
             let state = for_resets.reset(key);
-            let seen = for_resets.observe(&state);
-            (state, seen)
+            let observation = for_resets.observe(&state);
+            (state, observation)
         });
         let step = jit(move |(state, action, key)| {
             let step = for_steps.step(state, &action, key);
-            let seen = for_steps.observe(&step.state);
-            (step, seen)
+            let observation = for_steps.observe(&step.state);
+            (step, observation)
         });
         Self { reset: Box::new(reset), step: Box::new(step) }
     }
 }
 
-struct Single {
+struct SingleEnv {
     envs: ArrayEnvs,
     spaces: [Space; 2],
     state: State,
-    seen: Observations,
+    observation: Observations,
 }
 
 impl ArrayEnvs {
-    /// One of them as an [`Env`], which computes on the CPU.
+    /// One environment as an [`Env`], which computes on the CPU.
     ///
     /// ```
     /// # use keyfold_envs::{*, array::Key};
@@ -50,9 +50,9 @@ impl ArrayEnvs {
     /// # Ok::<(), EnvError>(())
     /// ```
     pub fn single(&self) -> impl Env<Observation = AnyPoint, Action = AnyPoint> + use<> {
-        let (state, seen) = (self.compiled.reset)(on_cpu(Key::new(0)));
+        let (state, observation) = (self.compiled.reset)(on_cpu(Key::new(0)));
         let spaces = [self.env.observation_space(), self.env.action_space()];
-        TimeLimit::new(Single { envs: self.clone(), spaces, state, seen }, self.limit)
+        TimeLimit::new(SingleEnv { envs: self.clone(), spaces, state, observation }, self.limit)
     }
 }
 
@@ -62,19 +62,19 @@ fn on_cpu<T: Tree>(tree: T) -> T {
     if is_there { tree } else { keyfold_array::device_get(&tree) }
 }
 
-impl Single {
+impl SingleEnv {
     fn point(&self) -> AnyPoint {
         AnyPoint(
             self.spaces[0]
                 .parts()
-                .flat_map(|(name, _)| self.seen[name].as_bytes())
+                .flat_map(|(name, _)| self.observation[name].as_bytes())
                 .copied()
                 .collect(),
         )
     }
 }
 
-impl Env for Single {
+impl Env for SingleEnv {
     type Observation = AnyPoint;
     type Action = AnyPoint;
 
@@ -87,15 +87,17 @@ impl Env for Single {
     }
 
     fn reset(&mut self, key: Key) -> Result<AnyPoint, EnvError> {
-        (self.state, self.seen) = (self.envs.compiled.reset)(on_cpu(key));
+        (self.state, self.observation) = (self.envs.compiled.reset)(on_cpu(key));
         Ok(self.point())
     }
 
     fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
         let AnyPoint(bytes) = crate::point::decode(&self.spaces[1], &action.0)?;
         let action = self.spaces[1].to_array(&bytes).squeeze_axis(0);
-        let (step, seen) = (self.envs.compiled.step)(on_cpu((self.state.clone(), action, key)));
-        (self.state, self.seen) = (step.state, seen);
+        let (step, observation) =
+            (self.envs.compiled.step)(on_cpu((self.state.clone(), action, key)));
+        self.state = step.state;
+        self.observation = observation;
         Ok(Step::new(
             self.point(),
             step.reward.item(),
@@ -104,12 +106,12 @@ impl Env for Single {
     }
 
     fn action_mask(&self) -> Option<Vec<bool>> {
-        self.seen.mask.as_ref().map(Array::to_vec)
+        self.observation.mask.as_ref().map(Array::to_vec)
     }
 
     fn save(&self) -> Option<Vec<u8>> {
         Some(
-            tree::leaves(&(self.state.clone(), self.seen.clone()))
+            tree::leaves(&(self.state.clone(), self.observation.clone()))
                 .iter()
                 .flat_map(Array::as_bytes)
                 .copied()
@@ -129,7 +131,8 @@ impl Env for Single {
             let bytes = saved.split_off(..leaf.as_bytes().len()).expect("the lengths agree");
             Array::from_bytes(bytes, leaf.shape(), leaf.dtype())
         };
-        (self.state, self.seen) = on_cpu(tree::map(&(self.state.clone(), self.seen.clone()), read));
+        (self.state, self.observation) =
+            on_cpu(tree::map(&(self.state.clone(), self.observation.clone()), read));
         Ok(())
     }
 

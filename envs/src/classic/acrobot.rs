@@ -24,9 +24,9 @@ pub struct Acrobot {
 }
 
 impl Acrobot {
-    /// The steps at which `Acrobot-v1` is cut off.
+    /// The time limit of `Acrobot-v1`, in steps.
     pub const TIME_LIMIT: u64 = 500;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = -100.0;
 
     /// `Acrobot-v1`.
@@ -44,15 +44,16 @@ impl Acrobot {
 /// The equations of motion, for links whose length, mass and moment of inertia are all 1.
 fn rates([first, second, first_spin, second_spin]: [f64; 4], torque: f64) -> [f64; 4] {
     let (sin, cos) = libm::sincos(second);
-    // The mass matrix is [[whole, shared], [shared, 1.25]].
-    let (whole, shared) = (3.5 + cos, 1.25 + 0.5 * cos);
+    // The mass matrix is [[inertia, shared], [shared, 1.25]].
+    let inertia = 3.5 + cos;
+    let shared = 1.25 + 0.5 * cos;
     let tip_weight = 0.5 * GRAVITY * libm::sin(first + second);
     let on_first = 1.5 * GRAVITY * libm::sin(first) + tip_weight
         - sin * second_spin * (0.5 * second_spin + first_spin);
     let on_second = tip_weight + 0.5 * sin * first_spin * first_spin;
     let second_acceleration =
-        (torque - on_second + shared / whole * on_first) / (1.25 - shared * shared / whole);
-    let first_acceleration = -(shared * second_acceleration + on_first) / whole;
+        (torque - on_second + shared / inertia * on_first) / (1.25 - shared * shared / inertia);
+    let first_acceleration = -(shared * second_acceleration + on_first) / inertia;
     [first_spin, second_spin, first_acceleration, second_acceleration]
 }
 
@@ -107,7 +108,9 @@ impl Env for Acrobot {
     }
 
     fn render(&self) -> Option<Frame> {
-        let ([first, second, ..], pivot, link) = (self.state, [150.0, 150.0], 66.0);
+        let [first, second, ..] = self.state;
+        let pivot = [150.0, 150.0];
+        let link = 66.0;
         let joint = reach(pivot, PI - first, link);
         let frame = Frame::new(300, 300)
             .lasting(1.0 / 15.0)

@@ -39,9 +39,9 @@ pub struct CartPoleOptions {
 }
 
 impl CartPole {
-    /// The steps at which `CartPole-v1` is cut off.
+    /// The time limit of `CartPole-v1`, in steps.
     pub const TIME_LIMIT: u64 = 500;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = 475.0;
     /// Where an observation has the velocities, for [`Hide`](crate::Hide).
     pub const VELOCITIES: [usize; 2] = [1, 3];

@@ -40,9 +40,9 @@ pub struct MountainCarContinuous {
 }
 
 impl MountainCar {
-    /// The steps at which `MountainCar-v0` is cut off.
+    /// The time limit of `MountainCar-v0`, in steps.
     pub const TIME_LIMIT: u64 = 200;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = -110.0;
     pub(crate) const GOAL: f64 = 0.5;
 
@@ -58,9 +58,9 @@ impl MountainCar {
 }
 
 impl MountainCarContinuous {
-    /// The steps at which `MountainCarContinuous-v0` is cut off.
+    /// The time limit of `MountainCarContinuous-v0`, in steps.
     pub const TIME_LIMIT: u64 = 999;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = 90.0;
     pub(crate) const GOAL: f32 = 0.45;
 
@@ -95,7 +95,8 @@ fn draw(position: f64, goal: f64) -> Frame {
     let ground =
         |x: f64| [20.0 + (x - LEFT_WALL) / width * 360.0, 160.0 - 90.0 * libm::sin(3.0 * x)];
     let hills = (-4..=64).map(|at| ground(LEFT_WALL + width * f64::from(at) / 60.0));
-    let ([flag_x, flag_y], [x, y]) = (ground(goal), ground(position));
+    let [flag_x, flag_y] = ground(goal);
+    let [x, y] = ground(position);
     let pennant = [[0.0, 44.0], [22.0, 36.0], [0.0, 28.0]].map(|[x, y]| [flag_x + x, flag_y - y]);
     // The car sits along the slope's normal.
     let (sin, cos) = libm::sincos(libm::atan(1.35 * libm::cos(3.0 * position)));

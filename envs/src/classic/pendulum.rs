@@ -40,7 +40,7 @@ impl Default for PendulumOptions {
 }
 
 impl Pendulum {
-    /// The steps at which `Pendulum-v1` is cut off.
+    /// The time limit of `Pendulum-v1`, in steps.
     pub const TIME_LIMIT: u64 = 200;
     /// Where an observation has the velocity, for [`Hide`](crate::Hide).
     pub const VELOCITIES: [usize; 1] = [2];
@@ -81,7 +81,8 @@ impl Env for Pendulum {
 
     #[inline]
     fn step(&mut self, [torque]: [f32; 1], _: Key) -> Result<Step<[f32; 3]>, EnvError> {
-        let ([angle, spin], torque) = (self.state, torque.clamp(-MAX_TORQUE, MAX_TORQUE));
+        let [angle, spin] = self.state;
+        let torque = torque.clamp(-MAX_TORQUE, MAX_TORQUE);
         let lean = (angle + PI).rem_euclid(TAU) - PI;
         let cost = lean * lean + 0.1 * spin * spin + f64::from(0.001 * (torque * torque));
 

@@ -21,7 +21,7 @@ pub struct BitFlip(Goals);
 #[serde(default)]
 #[non_exhaustive]
 pub struct BitFlipOptions {
-    /// How many there are.
+    /// The number of bits.
     pub bits: usize,
 }
 
@@ -32,7 +32,7 @@ impl Default for BitFlipOptions {
 }
 
 impl BitFlip {
-    /// The steps at which `BitFlip-v0` is cut off.
+    /// The time limit of `BitFlip-v0`, in steps.
     pub const TIME_LIMIT: u64 = 15;
 
     /// The task with no time limit.
@@ -59,7 +59,8 @@ impl Env for BitFlip {
     }
 
     fn reset(&mut self, key: Key) -> Result<Goals, EnvError> {
-        let (mut rng, (achieved, desired)) = (key.into_rng(), &mut self.0);
+        let mut rng = key.into_rng();
+        let (achieved, desired) = &mut self.0;
         achieved.iter_mut().chain(desired).for_each(|value| *value = rng.below(2) as f32);
         Ok(self.0.clone())
     }

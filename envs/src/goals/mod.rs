@@ -1,5 +1,5 @@
-//! Tasks that pay -1 for each step at which a goal is not met. Random actions all but never meet
-//! one, so they need hindsight replay.
+//! Tasks that pay -1 for each step at which a goal is not met. Random actions almost never meet
+//! a goal, so these tasks need hindsight replay.
 
 mod bit_flip;
 mod point_goal;
@@ -37,7 +37,7 @@ fn restore((achieved, desired): &mut Goals, saved: &[u8]) -> Result<(), EnvError
     Ok(())
 }
 
-/// A slider for each value, with a ring where it is to be.
+/// A slider for each value, with a ring at its goal.
 fn render((achieved, desired): &Goals, low: f32) -> Frame {
     let frame = Frame::new(20 * (achieved.len() as u16 + 1), 140).lasting(0.2);
     (1..).zip(achieved.iter().zip(desired)).fold(frame, |frame, (at, (&achieved, &desired))| {

@@ -21,7 +21,7 @@ pub struct PointGoal(Goals);
 #[serde(default)]
 #[non_exhaustive]
 pub struct PointGoalOptions {
-    /// Those of the cube.
+    /// The number of the cube's axes.
     pub dimensions: usize,
 }
 
@@ -32,7 +32,7 @@ impl Default for PointGoalOptions {
 }
 
 impl PointGoal {
-    /// The steps at which `PointGoal-v0` is cut off.
+    /// The time limit of `PointGoal-v0`, in steps.
     pub const TIME_LIMIT: u64 = 50;
 
     /// The task with no time limit.
@@ -62,7 +62,8 @@ impl Env for PointGoal {
     }
 
     fn reset(&mut self, key: Key) -> Result<Goals, EnvError> {
-        let (mut rng, (achieved, desired)) = (key.into_rng(), &mut self.0);
+        let mut rng = key.into_rng();
+        let (achieved, desired) = &mut self.0;
         achieved.iter_mut().chain(desired).for_each(|value| *value = rng.uniform(-1.0, 1.0));
         Ok(self.0.clone())
     }

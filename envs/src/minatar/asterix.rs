@@ -1,11 +1,11 @@
 use serde::{Deserialize, Serialize};
 
-use super::game::{Button, Dice, Game, LAST, Rules, Screen, Turn};
+use super::game::{Button, Dice, Game, LAST, Rules, Screen, StepResult};
 use super::parts::{Mover, Pace, Timer};
 use crate::Color;
 use crate::frame::ink;
 
-/// The steps at one level of difficulty, less one.
+/// The steps at one level of difficulty, minus 1.
 const LEVEL: u32 = 101;
 
 /// Collect gold and dodge enemies, both of which cross the screen. Each piece of gold earns 1, and
@@ -13,18 +13,19 @@ const LEVEL: u32 = 101;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Asterix {
     player: [i32; 2],
-    /// At most one in each row, with whether it is gold.
+    /// At most one thing in each row, and whether it is gold.
     things: Vec<(Mover, bool)>,
     pace: Pace,
     spawn: Timer,
     movement: Timer,
-    /// `None` if it never gets harder.
+    /// `None` if the game never gets harder.
     level: Option<Timer>,
 }
 
 impl Asterix {
     fn spawn(&mut self, dice: &mut impl Dice) {
-        let (heading, is_gold) = (Mover::toss(dice), dice.unit() < 1.0 / 3.0);
+        let heading = Mover::toss(dice);
+        let is_gold = dice.unit() < 1.0 / 3.0;
         let is_free = |&row: &i32| self.things.iter().all(|(thing, _)| thing.cell[1] != row);
         let free: Vec<i32> = (1..LAST).filter(is_free).collect();
         if !free.is_empty() {
@@ -33,11 +34,11 @@ impl Asterix {
         }
     }
 
-    fn touch(&mut self, turn: &mut Turn) {
+    fn touch(&mut self, result: &mut StepResult) {
         self.things.retain(|&(thing, is_gold)| {
             let touches = thing.cell == self.player;
-            turn.reward += u32::from(touches && is_gold);
-            turn.is_over |= touches && !is_gold;
+            result.reward += u32::from(touches && is_gold);
+            result.is_over |= touches && !is_gold;
             !(touches && is_gold)
         });
     }
@@ -64,24 +65,25 @@ impl Rules for Asterix {
         }
     }
 
-    fn play(&mut self, button: Button, dice: &mut impl Dice) -> Turn {
+    fn play(&mut self, button: Button, dice: &mut impl Dice) -> StepResult {
         if self.spawn.restart_if_due(self.pace.spawn) {
             self.spawn(dice);
         }
-        let (mut turn, [x, y]) = (Turn::default(), self.player);
+        let mut result = StepResult::default();
+        let [x, y] = self.player;
         self.player =
             [(x + button.across()).clamp(0, LAST), (y + button.down()).clamp(1, LAST - 1)];
-        self.touch(&mut turn);
+        self.touch(&mut result);
         if self.movement.restart_if_due(self.pace.movement) {
             self.things.retain_mut(|(thing, _)| thing.advance());
-            self.touch(&mut turn);
+            self.touch(&mut result);
         }
         self.spawn.tick();
         self.movement.tick();
         if self.level.as_mut().is_some_and(|level| level.fires_then_rests(LEVEL)) {
             self.pace.quicken(1);
         }
-        turn
+        result
     }
 
     fn show(&self, screen: &mut Screen) {

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, Turn, is_inside};
+use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, StepResult, is_inside};
 use super::parts::{Cells, Mover};
 use crate::Color;
 use crate::frame::ink;
@@ -36,20 +36,23 @@ impl Rules for Breakout {
         Self { paddle: 4, ball, velocity, trail: ball, bricks: wall(), met_a_brick: false }
     }
 
-    fn play(&mut self, button: Button, _: &mut impl Dice) -> Turn {
+    fn play(&mut self, button: Button, _: &mut impl Dice) -> StepResult {
         self.paddle = (self.paddle + button.across()).clamp(0, LAST);
-        let (mut turn, [across, down]) = (Turn::default(), &mut self.velocity);
+        let mut result = StepResult::default();
+        let [across, down] = &mut self.velocity;
         let from @ [from_x, from_y] = self.ball;
         let [mut x, mut y] = [from_x + *across, from_y + *down];
         if !is_inside(x) {
-            (x, *across) = (from_x, -*across);
+            x = from_x;
+            *across = -*across;
         }
 
         let meets_a_brick = self.bricks.has([x, y]);
         let mut bounces = y < 0;
         if meets_a_brick && !self.met_a_brick {
             self.bricks.remove([x, y]);
-            (turn.reward, bounces) = (1, true);
+            result.reward = 1;
+            bounces = true;
         } else if y == LAST {
             if self.bricks.count() == 0 {
                 self.bricks = wall();
@@ -59,13 +62,16 @@ impl Rules for Breakout {
                 *across = -*across;
             }
             bounces = [from_x, x].contains(&self.paddle);
-            turn.is_over = !bounces;
+            result.is_over = !bounces;
         }
         if bounces {
-            (y, *down) = (from_y, -*down);
+            y = from_y;
+            *down = -*down;
         }
-        (self.ball, self.trail, self.met_a_brick) = ([x, y], from, meets_a_brick);
-        turn
+        self.ball = [x, y];
+        self.trail = from;
+        self.met_a_brick = meets_a_brick;
+        result
     }
 
     fn show(&self, screen: &mut Screen) {

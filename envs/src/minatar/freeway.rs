@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, Turn};
+use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, StepResult};
 use super::parts::{Mover, Timer};
 use crate::Color;
 use crate::frame::ink;
@@ -8,7 +8,7 @@ use crate::frame::ink;
 const CHICKEN_COLUMN: i32 = 4;
 /// The steps from one of the chicken's moves to the next.
 const STRIDE: u32 = 3;
-/// The steps of an episode, less one.
+/// The steps of an episode, minus 1.
 const DURATION: u32 = 2500;
 
 /// Take a chicken across eight lanes of traffic. Each crossing earns 1, and a car sends it back to
@@ -24,7 +24,7 @@ pub struct Freeway {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Car {
     mover: Mover,
-    /// The steps that it waits between moves: from 1 to 5.
+    /// The steps that the car waits between moves: from 1 to 5.
     slowness: u32,
     timer: Timer,
 }
@@ -54,13 +54,14 @@ impl Rules for Freeway {
     fn start(_: bool, dice: &mut impl Dice) -> Self {
         let car =
             |lane| Car { mover: Mover::entering(lane as i32 + 1, 1), slowness: 1, timer: Timer(0) };
-        let (stride, clock) = (Timer(STRIDE), Timer(DURATION));
+        let stride = Timer(STRIDE);
+        let clock = Timer(DURATION);
         let mut game = Self { row: LAST, cars: std::array::from_fn(car), stride, clock };
         game.change_traffic(dice);
         game
     }
 
-    fn play(&mut self, button: Button, dice: &mut impl Dice) -> Turn {
+    fn play(&mut self, button: Button, dice: &mut impl Dice) -> StepResult {
         if button.down() != 0 && self.stride.restart_if_due(STRIDE) {
             self.row = (self.row + button.down()).clamp(0, LAST);
         }
@@ -79,7 +80,7 @@ impl Rules for Freeway {
             }
         }
         self.stride.tick();
-        Turn { reward: has_crossed.into(), is_over: self.clock.fires_then_rests(0) }
+        StepResult { reward: has_crossed.into(), is_over: self.clock.fires_then_rests(0) }
     }
 
     fn show(&self, screen: &mut Screen) {

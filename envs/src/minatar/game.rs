@@ -1,4 +1,4 @@
-//! What a game is to its environment.
+//! The interface between a game and its environment.
 
 use std::ops::Range;
 
@@ -21,20 +21,20 @@ pub trait Game: Rules {
     const MINIMAL: &[Button];
 }
 
-/// It has no name outside the crate, so there are no other games.
+/// This trait is not exported, so other crates cannot add games.
 pub trait Rules: Serialize + DeserializeOwned {
-    /// One for each channel.
+    /// A colour for each channel.
     const COLORS: &[Color];
 
     fn start(gets_harder: bool, dice: &mut impl Dice) -> Self;
 
-    fn play(&mut self, button: Button, dice: &mut impl Dice) -> Turn;
+    fn play(&mut self, button: Button, dice: &mut impl Dice) -> StepResult;
 
     fn show(&self, screen: &mut Screen);
 }
 
 #[derive(Default, Debug)]
-pub struct Turn {
+pub struct StepResult {
     pub reward: u32,
     pub is_over: bool,
 }
@@ -57,23 +57,23 @@ impl Button {
     pub const ALL: [Self; 6] =
         [Self::None, Self::Left, Self::Up, Self::Right, Self::Down, Self::Fire];
 
-    /// The cells that it moves rightwards.
+    /// The cells that the button moves the player rightwards.
     pub(super) fn across(self) -> i32 {
         i32::from(self == Self::Right) - i32::from(self == Self::Left)
     }
 
-    /// The cells that it moves downwards.
+    /// The cells that the button moves the player downwards.
     pub(super) fn down(self) -> i32 {
         i32::from(self == Self::Down) - i32::from(self == Self::Up)
     }
 }
 
-/// Where a game's chances come from.
+/// The source of a game's random numbers.
 pub trait Dice {
     /// A value from 0 up to but not including 1.
     fn unit(&mut self) -> f64;
 
-    /// One of `range`, which is not empty.
+    /// A uniform integer in `range`, which must not be empty.
     fn integer(&mut self, range: Range<i32>) -> i32;
 }
 
@@ -87,7 +87,7 @@ impl Dice for KeyRng {
     }
 }
 
-/// An observation in the making.
+/// An observation that is being drawn.
 #[derive(Debug)]
 pub struct Screen {
     pub(super) cells: Vec<u8>,
@@ -99,7 +99,7 @@ impl Screen {
         Self { cells: vec![0; (SIDE * SIDE) as usize * channels], channels }
     }
 
-    /// Lights the cell in column `x` and row `y`, if that is on the screen.
+    /// Lights the cell in column `x` and row `y`, if the cell is on the screen.
     pub(super) fn light(&mut self, channel: usize, [x, y]: [i32; 2]) {
         if is_inside(x) && is_inside(y) {
             self.cells[(y * SIDE + x) as usize * self.channels + channel] = 1;

@@ -41,11 +41,11 @@ use crate::{Env, EnvError, Frame, Outcome, Space, Step};
 #[serde(default)]
 #[non_exhaustive]
 pub struct MinAtarOptions {
-    /// The chance that the last action is repeated in place of the chosen one.
+    /// The probability that the last action is repeated in place of the chosen one.
     pub sticky_action_prob: f64,
-    /// Whether the actions are only those that do something in this game, and not all six.
+    /// Whether the actions are only the buttons that do something in this game, and not all six.
     pub use_minimal_action_set: bool,
-    /// Whether the game gets harder as an episode goes on. Breakout and Freeway never do.
+    /// Whether the game gets harder during an episode. Breakout and Freeway never do.
     pub difficulty_ramping: bool,
 }
 
@@ -59,7 +59,7 @@ impl Default for MinAtarOptions {
 #[derive(Clone, Debug)]
 pub struct MinAtar<G> {
     game: G,
-    /// The last one that took effect, in this episode or before.
+    /// The last button that took effect, in this episode or before.
     pressed: Button,
     options: MinAtarOptions,
 }
@@ -67,9 +67,11 @@ pub struct MinAtar<G> {
 impl<G: Game> MinAtar<G> {
     /// The game with no limit on an episode's steps.
     pub fn new(options: &MinAtarOptions) -> Result<Self, EnvError> {
-        let chance = options.sticky_action_prob;
-        if !(0.0..=1.0).contains(&chance) {
-            return Err(format!("`sticky_action_prob` is {chance}, but must be from 0 to 1").into());
+        let probability = options.sticky_action_prob;
+        if !(0.0..=1.0).contains(&probability) {
+            return Err(
+                format!("`sticky_action_prob` is {probability}, but must be from 0 to 1").into()
+            );
         }
         let game = G::start(options.difficulty_ramping, &mut Key::new(0).into_rng());
         Ok(Self { game, pressed: Button::None, options: options.clone() })
@@ -80,19 +82,19 @@ impl<G: Game> MinAtar<G> {
         if self.options.use_minimal_action_set { G::MINIMAL } else { &Button::ALL }
     }
 
-    /// As [`Env::reset`], with chances from elsewhere, such as a recording.
+    /// As [`Env::reset`], with random numbers from `dice`, such as a recording.
     #[doc(hidden)]
     pub fn reset_with(&mut self, dice: &mut impl Dice) -> Vec<u8> {
         self.game = G::start(self.options.difficulty_ramping, dice);
         self.observe()
     }
 
-    /// As [`Env::step`], with chances from elsewhere, and a button that never sticks.
+    /// As [`Env::step`], with random numbers from `dice`, and a button that never sticks.
     #[doc(hidden)]
     pub fn step_with(&mut self, button: Button, dice: &mut impl Dice) -> Step<Vec<u8>> {
         self.pressed = button;
-        let turn = self.game.play(button, dice);
-        Step::new(self.observe(), turn.reward as f32, Outcome::from_flags(turn.is_over, false))
+        let result = self.game.play(button, dice);
+        Step::new(self.observe(), result.reward as f32, Outcome::from_flags(result.is_over, false))
     }
 
     fn observe(&self) -> Vec<u8> {

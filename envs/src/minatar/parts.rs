@@ -65,7 +65,7 @@ pub(super) struct Mover {
 }
 
 impl Mover {
-    /// Tosses for a side to come from.
+    /// Draws the side to come from.
     pub fn toss(dice: &mut impl Dice) -> i32 {
         if dice.unit() < 0.5 { 1 } else { -1 }
     }
@@ -74,7 +74,7 @@ impl Mover {
         Self { cell: [if heading > 0 { 0 } else { LAST }, row], heading }
     }
 
-    /// Moves one cell, and says whether that is still on the screen.
+    /// Moves one cell, and returns whether the new cell is on the screen.
     pub fn advance(&mut self) -> bool {
         self.cell[0] += self.heading;
         is_inside(self.cell[0])
@@ -90,7 +90,7 @@ impl Mover {
 pub(super) struct Timer(pub u32);
 
 impl Timer {
-    /// Whether it is at 0, and then starts it again from `steps`.
+    /// Returns whether the timer is at 0, and if so restarts it from `steps`.
     pub fn restart_if_due(&mut self, steps: u32) -> bool {
         let is_due = self.0 == 0;
         self.0 = if is_due { steps } else { self.0 };
@@ -101,7 +101,7 @@ impl Timer {
         self.0 = self.0.saturating_sub(1);
     }
 
-    /// Is true once, and then false for `rest` calls.
+    /// Returns true once, and then false for `rest` calls.
     pub fn fires_then_rests(&mut self, rest: u32) -> bool {
         let is_due = self.restart_if_due(rest);
         self.0 -= u32::from(!is_due);
@@ -118,7 +118,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// Enemies come sooner at each level, and move faster at every other, down to `fastest`.
+    /// Enemies come sooner at each level, and move faster at every other level, down to `fastest`.
     pub fn quicken(&mut self, fastest: u32) {
         self.spawn -= u32::from(self.spawn > 1);
         self.movement -= u32::from(self.is_odd_level && self.movement > fastest);

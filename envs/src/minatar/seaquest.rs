@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, Turn};
+use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, StepResult};
 use super::parts::{Mover, Pace, Timer};
 use crate::Color;
 use crate::frame::ink;
@@ -21,12 +21,12 @@ pub struct Seaquest {
     player: Mover,
     is_at_surface: bool,
     oxygen: i32,
-    /// It is -1 after a full load has been delivered.
+    /// The count is -1 after a full load has been delivered.
     aboard: i32,
     shots: Vec<Mover>,
     enemy_shots: Vec<Mover>,
     fish: Vec<Swimmer>,
-    /// Each with the timer of its gun.
+    /// Each submarine, with the timer of its gun.
     submarines: Vec<(Swimmer, Timer)>,
     divers: Vec<Swimmer>,
     pace: Pace,
@@ -42,7 +42,7 @@ struct Swimmer {
     timer: Timer,
 }
 
-/// Removes the oldest of `things` that `is_hit`, and says whether there was one.
+/// Removes the oldest of `things` that `is_hit`, and returns whether any was hit.
 fn take_first<T>(things: &mut Vec<T>, is_hit: impl Fn(&T) -> bool) -> bool {
     things.iter().position(is_hit).map(|at| things.remove(at)).is_some()
 }
@@ -57,7 +57,8 @@ fn retain_from_newest<T>(things: &mut Vec<T>, keep: impl FnMut(&mut T) -> bool) 
 impl Seaquest {
     fn spawn(&mut self, dice: &mut impl Dice) {
         if self.enemy_spawn.restart_if_due(self.pace.spawn) {
-            let (heading, is_submarine) = (Mover::toss(dice), dice.unit() < 1.0 / 3.0);
+            let heading = Mover::toss(dice);
+            let is_submarine = dice.unit() < 1.0 / 3.0;
             let mover = Mover::entering(dice.integer(1..LAST), heading);
             let mut enemies = self.fish.iter().chain(self.submarines.iter().map(|enemy| &enemy.0));
             let is_oncoming = |other: &Swimmer| {
@@ -89,12 +90,12 @@ impl Seaquest {
         }
     }
 
-    fn move_shots(&mut self, turn: &mut Turn) {
+    fn move_shots(&mut self, result: &mut StepResult) {
         retain_from_newest(&mut self.shots, |shot| {
             let is_inside = shot.advance();
             let hits = take_first(&mut self.fish, |fish| fish.mover.cell == shot.cell)
                 || take_first(&mut self.submarines, |enemy| enemy.0.mover.cell == shot.cell);
-            turn.reward += u32::from(hits);
+            result.reward += u32::from(hits);
             is_inside && !hits
         });
     }
@@ -111,19 +112,19 @@ impl Seaquest {
         });
     }
 
-    fn move_enemies(&mut self, turn: &mut Turn) {
+    fn move_enemies(&mut self, result: &mut StepResult) {
         let player = self.player.cell;
-        // Says whether the enemy is still there.
+        // The result says whether the enemy is still there.
         let mut swim = |Swimmer { mover, timer }: &mut Swimmer| {
-            turn.is_over |= mover.cell == player;
+            result.is_over |= mover.cell == player;
             if !timer.fires_then_rests(self.pace.movement) {
                 return true;
             }
             let is_inside = mover.advance();
-            turn.is_over |= mover.cell == player;
+            result.is_over |= mover.cell == player;
             let is_shot =
                 mover.cell != player && take_first(&mut self.shots, |shot| shot.cell == mover.cell);
-            turn.reward += u32::from(is_shot);
+            result.reward += u32::from(is_shot);
             is_inside && !is_shot
         };
         retain_from_newest(&mut self.submarines, |(submarine, gun)| {
@@ -135,25 +136,27 @@ impl Seaquest {
         });
         retain_from_newest(&mut self.fish, swim);
         self.enemy_shots.retain_mut(|shot| {
-            let (before, is_inside) = (shot.cell, shot.advance());
-            turn.is_over |= [before, shot.cell].contains(&player);
+            let before = shot.cell;
+            let is_inside = shot.advance();
+            result.is_over |= [before, shot.cell].contains(&player);
             is_inside
         });
     }
 
-    fn breathe(&mut self, turn: &mut Turn) {
-        turn.is_over |= self.oxygen <= 0;
+    fn breathe(&mut self, result: &mut StepResult) {
+        result.is_over |= self.oxygen <= 0;
         let has_surfaced = self.player.cell[1] == 0 && !self.is_at_surface;
         self.is_at_surface = self.player.cell[1] == 0;
         self.oxygen -= i32::from(!self.is_at_surface);
         if has_surfaced && self.aboard == 0 {
-            turn.is_over = true;
+            result.is_over = true;
         } else if has_surfaced {
             if self.aboard == FULL_LOAD {
-                turn.reward += self.oxygen_bars().max(0) as u32;
+                result.reward += self.oxygen_bars().max(0) as u32;
                 self.aboard = 0;
             }
-            (self.oxygen, self.aboard) = (FULL_TANK, self.aboard - 1);
+            self.oxygen = FULL_TANK;
+            self.aboard -= 1;
             if self.gets_harder {
                 self.pace.quicken(2);
             }
@@ -208,18 +211,18 @@ impl Rules for Seaquest {
         }
     }
 
-    fn play(&mut self, button: Button, dice: &mut impl Dice) -> Turn {
-        let mut turn = Turn::default();
+    fn play(&mut self, button: Button, dice: &mut impl Dice) -> StepResult {
+        let mut result = StepResult::default();
         self.spawn(dice);
         self.steer(button);
-        self.move_shots(&mut turn);
+        self.move_shots(&mut result);
         self.move_divers();
-        self.move_enemies(&mut turn);
+        self.move_enemies(&mut result);
         [&mut self.enemy_spawn, &mut self.diver_spawn, &mut self.reload]
             .into_iter()
             .for_each(Timer::tick);
-        self.breathe(&mut turn);
-        turn
+        self.breathe(&mut result);
+        result
     }
 
     fn show(&self, screen: &mut Screen) {

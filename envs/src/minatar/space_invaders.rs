@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, Turn, is_inside};
+use super::game::{Button, Dice, Game, LAST, Rules, SIDE, Screen, StepResult, is_inside};
 use super::parts::{Cells, Timer};
 use crate::Color;
 use crate::frame::ink;
@@ -13,8 +13,8 @@ const ALIEN_RELOAD: u32 = 10;
 const SLOWEST: u32 = 12;
 const FASTEST: u32 = 6;
 
-/// Shoot waves of aliens that march from side to side and downwards, and shoot back. Each earns 1.
-/// The episode ends when the cannon is hit or the aliens land.
+/// Shoot waves of aliens that march from side to side and downwards, and shoot back. Each alien
+/// earns 1. The episode ends when the cannon is hit or the aliens land.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SpaceInvaders {
     column: i32,
@@ -78,17 +78,19 @@ impl Rules for SpaceInvaders {
         }
     }
 
-    fn play(&mut self, button: Button, _: &mut impl Dice) -> Turn {
+    fn play(&mut self, button: Button, _: &mut impl Dice) -> StepResult {
         self.column = (self.column + button.across()).clamp(0, LAST);
-        let (mut turn, cannon) = (Turn::default(), [self.column, LAST]);
+        let mut result = StepResult::default();
+        let cannon = [self.column, LAST];
         if button == Button::Fire && self.reload.restart_if_due(CANNON_RELOAD) {
             self.shots.add(cannon);
         }
-        (self.shots, self.bombs) = (self.shots.moved([0, -1]), self.bombs.moved([0, 1]));
-        turn.is_over = self.bombs.has(cannon) || self.aliens.has(cannon);
+        self.shots = self.shots.moved([0, -1]);
+        self.bombs = self.bombs.moved([0, 1]);
+        result.is_over = self.bombs.has(cannon) || self.aliens.has(cannon);
 
         if self.march.restart_if_due(self.slowness.min(self.aliens.count())) {
-            turn.is_over |= self.march() || self.aliens.has(cannon);
+            result.is_over |= self.march() || self.aliens.has(cannon);
         }
         if self.alien_reload.restart_if_due(ALIEN_RELOAD)
             && let Some(shooter) = self.shooter()
@@ -99,7 +101,7 @@ impl Rules for SpaceInvaders {
             if self.aliens.has(shot) {
                 self.aliens.remove(shot);
                 self.shots.remove(shot);
-                turn.reward += 1;
+                result.reward += 1;
             }
         }
         [&mut self.march, &mut self.reload, &mut self.alien_reload]
@@ -109,7 +111,7 @@ impl Rules for SpaceInvaders {
             self.slowness -= u32::from(self.gets_harder && self.slowness > FASTEST);
             self.aliens = wave();
         }
-        turn
+        result
     }
 
     fn show(&self, screen: &mut Screen) {

@@ -26,7 +26,7 @@ pub struct CliffWalking {
 #[serde(default)]
 #[non_exhaustive]
 pub struct CliffWalkingOptions {
-    /// Whether a step is as likely to go to either side as where it was meant to.
+    /// Whether a step is as likely to go to either side as in the intended direction.
     pub is_slippery: bool,
 }
 

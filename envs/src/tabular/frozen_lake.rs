@@ -15,7 +15,7 @@ const LONGEST_SIDE: usize = 100;
 pub struct FrozenLake {
     grid: Grid,
     tiles: Vec<u8>,
-    /// The chance of going where one means to, if the ice is slippery.
+    /// The probability of moving in the intended direction, if the ice is slippery.
     success_rate: Option<f64>,
 }
 
@@ -26,11 +26,11 @@ pub struct FrozenLake {
 pub struct FrozenLakeOptions {
     /// The map, unless `desc` gives one.
     pub map_name: FrozenLakeMap,
-    /// A map of one's own: rows of `S` (start), `F` (frozen), `H` (hole) and `G` (goal).
+    /// Your own map: rows of `S` (start), `F` (frozen), `H` (hole) and `G` (goal).
     pub desc: Option<Vec<String>>,
-    /// Whether a step may go to either side of where it was meant to.
+    /// Whether a step may go to either side of the intended direction.
     pub is_slippery: bool,
-    /// The chance that it does not.
+    /// The probability that a step does not slip.
     pub success_rate: f64,
 }
 
@@ -80,8 +80,8 @@ impl FrozenLakeMap {
 }
 
 impl FrozenLake {
-    /// Refuses a map that is ragged, has no start or is over 100 a side, and a rate that is no
-    /// chance.
+    /// Refuses a map that is ragged, has no start or is over 100 a side, and a rate that is not a
+    /// probability.
     pub fn new(options: &FrozenLakeOptions) -> Result<Self, EnvError> {
         let own = options.desc.as_ref().map(|rows| rows.iter().map(String::as_str).collect());
         let rows: Vec<&str> = own.unwrap_or_else(|| options.map_name.rows());
@@ -89,7 +89,8 @@ impl FrozenLake {
         let is_row =
             |row: &&str| row.len() == grid.columns && row.chars().all(|c| "SFHG".contains(c));
         if let Some(at) = rows.iter().position(|row| !is_row(row)) {
-            let (row, columns) = (rows[at], grid.columns);
+            let row = rows[at];
+            let columns = grid.columns;
             return Err(
                 format!("`desc.{at}` is {row:?}, but must be {columns} of S, F, H and G").into()
             );

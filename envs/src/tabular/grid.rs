@@ -17,13 +17,13 @@ pub(super) enum Way {
     Left,
 }
 
-/// The ways that `action` can go, with their chances. `ways` are in order round the compass, and
-/// what misses the intended one slips to either side of it.
+/// The ways that `action` can go, with their probabilities. `ways` go round the compass, and
+/// a move that misses the intended way slips to either side of it.
 pub(super) fn slips(ways: [Way; 4], action: usize, success: Option<f64>) -> Vec<(Way, f64)> {
     let Some(success) = success else { return vec![(ways[action], 1.0)] };
     let side = (1.0 - success) / 2.0;
     [(3, side), (0, success), (1, side)]
-        .map(|(turn, chance)| (ways[(action + turn) % 4], chance))
+        .map(|(rotation, probability)| (ways[(action + rotation) % 4], probability))
         .into()
 }
 
@@ -34,7 +34,8 @@ impl Grid {
 
     /// The next cell that way, or `cell` itself at an edge.
     pub fn beside(self, cell: usize, way: Way) -> usize {
-        let (row, column) = (cell / self.columns, cell % self.columns);
+        let row = cell / self.columns;
+        let column = cell % self.columns;
         match way {
             Way::Up if row > 0 => cell - self.columns,
             Way::Right if column + 1 < self.columns => cell + 1,

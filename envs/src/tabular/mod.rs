@@ -1,4 +1,4 @@
-//! Tasks with few enough states to list, and whose every chance is known.
+//! Tasks with few enough states to list, whose transition probabilities are all known.
 //!
 //! ```
 //! # use keyfold_envs::tabular::*;
@@ -28,10 +28,10 @@ pub trait Model {
     /// How many actions there are.
     fn actions(&self) -> usize;
 
-    /// The states that an episode starts from, each as likely as another. There is at least one.
+    /// The states that an episode starts from, all equally likely. There is at least one.
     fn starts(&self) -> Vec<usize>;
 
-    /// All that can follow `action` in `state`. The chances sum to 1.
+    /// Everything that can follow `action` in `state`. The probabilities sum to 1.
     fn branches(&self, state: usize, action: usize) -> Vec<Branch>;
 
     /// As [`Env::action_mask`], in `state`.
@@ -48,13 +48,13 @@ pub trait Model {
 /// One thing that an action can lead to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Branch {
-    /// How likely it is.
+    /// The branch's probability.
     pub probability: f64,
     /// The next state.
     pub state: usize,
-    /// What it earns.
+    /// The reward.
     pub reward: f32,
-    /// Whether it ends the episode.
+    /// Whether the branch ends the episode.
     pub terminated: bool,
 }
 
@@ -97,10 +97,12 @@ impl<M: Model> Env for Tabular<M> {
         if action >= self.model.actions() {
             return Err(format!("the action {action} is not in {}", self.action_space()).into());
         }
-        let (mut left, mut taken) = (key.into_rng().unit(), None);
+        let mut left = key.into_rng().unit();
+        let mut taken = None;
         for branch in self.model.branches(self.state, action) {
             if left >= 0.0 && branch.probability > 0.0 {
-                (left, taken) = (left - branch.probability, Some(branch));
+                left -= branch.probability;
+                taken = Some(branch);
             }
         }
         let Branch { state, reward, terminated, .. } = taken.ok_or("the action leads nowhere")?;

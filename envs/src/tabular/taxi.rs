@@ -40,9 +40,9 @@ impl Scene {
 }
 
 impl Taxi {
-    /// The steps at which `Taxi-v4` is cut off.
+    /// The time limit of `Taxi-v4`, in steps.
     pub const TIME_LIMIT: u64 = 200;
-    /// Gymnasium's mark for solving it, which is above the best possible mean of 7.93.
+    /// Gymnasium's reward threshold, which is above the best possible mean of 7.93.
     pub const REWARD_THRESHOLD: f64 = 8.0;
 
     /// The town as Gymnasium prints it, with `|` for a wall and a letter for each stand.
@@ -109,7 +109,8 @@ impl Model for Taxi {
     }
 
     fn render(&self, state: usize) -> Option<Frame> {
-        let (Scene { cell, passenger, destination }, half) = (Scene::of(state), GRID.side() / 2.0);
+        let Scene { cell, passenger, destination } = Scene::of(state);
+        let half = GRID.side() / 2.0;
         let town = GRID.draw(|cell| match cell {
             _ if cell == STANDS[destination] => ink::GREEN,
             _ if STANDS.contains(&cell) => ink::ICE,
@@ -118,7 +119,8 @@ impl Model for Taxi {
         let town = WALLS.map(|cell| GRID.centre(cell)).into_iter().fold(town, |town, [x, y]| {
             town.line([x + half, y - half], [x + half, y + half], 4.0, ink::DARK)
         });
-        let ([x, y], rider) = (GRID.centre(cell), STANDS.get(passenger).unwrap_or(&cell));
+        let [x, y] = GRID.centre(cell);
+        let rider = STANDS.get(passenger).unwrap_or(&cell);
         let taxi = town.rectangle([x - 22.0, y - 14.0], [44.0, 28.0], ink::YELLOW);
         Some(taxi.circle(GRID.centre(*rider), 9.0, ink::RED))
     }

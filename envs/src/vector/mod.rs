@@ -15,12 +15,13 @@ use std::time::Duration;
 use keyfold_array::{Array, DType, Key, Tree};
 use serde::{Deserialize, Serialize};
 
-use self::group::{Batch, Group, Member, guarded};
+use self::group::{Group, Results};
 pub use self::saved::SavedEnvs;
 use self::symptoms::Symptoms;
 use self::worker::Worker;
 use crate::arrays::Scores;
-use crate::{ArrayEnvs, Env, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
+use crate::batch::Rows;
+use crate::{ArrayEnvs, BatchEnv, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
 
 /// The least work in a step that pays for waking a thread.
 const WORTH_A_THREAD: Duration = Duration::from_micros(100);
@@ -32,7 +33,7 @@ const WORTH_A_THREAD: Duration = Duration::from_micros(100);
 pub struct VecEnvError {
     /// The environment's index.
     pub env: usize,
-    /// How many steps it had taken.
+    /// How many steps the environment had taken.
     pub step: u64,
     /// What went wrong.
     pub cause: EnvError,
@@ -47,6 +48,20 @@ impl VecEnvError {
     /// The failure of environment `env` after `step` steps.
     pub fn new(env: usize, step: u64, cause: impl Into<EnvError>) -> Self {
         Self { env, step, cause: cause.into() }
+    }
+
+    /// `cause` itself if it names an environment, or else a failure of `env`.
+    pub(crate) fn blaming(env: usize, cause: EnvError) -> Self {
+        cause.downcast().map_or_else(|cause| Self::new(env, 0, cause), |error| *error)
+    }
+
+    pub(crate) fn other_spaces(env: usize) -> Self {
+        Self::new(env, 0, "its spaces differ from those of environment 0")
+    }
+
+    /// The error of a batch whose first environment has the index `first`, in the runner's terms.
+    fn within(self, first: usize, step: u64) -> Self {
+        Self::new(first + self.env, step, self.cause)
     }
 
     /// Whether the machine is to blame and not the task: the cause is an [`io::Error`] of memory or
@@ -64,7 +79,7 @@ impl VecEnvError {
 pub struct VecStep {
     /// `f32[N]`.
     pub rewards: Array,
-    /// `[N, ...]`: where each step really led, before any reset.
+    /// `[N, ...]`: where each step led, before any reset.
     pub next_observations: Observations,
     /// `bool[N]`.
     pub terminated: Array,
@@ -73,7 +88,7 @@ pub struct VecStep {
 }
 
 impl VecStep {
-    /// Steps from a loop of one's own, for a normaliser. One that did both counts as terminated.
+    /// Steps from your own loop, for a normaliser. A step with both flags counts as terminated.
     #[track_caller]
     pub fn new(
         rewards: Array,
@@ -81,9 +96,8 @@ impl VecStep {
         terminated: Array,
         truncated: Array,
     ) -> Self {
-        let (next_observations, truncated) =
-            (next_observations.into(), truncated & terminated.logical_not());
-        Self { rewards, next_observations, terminated, truncated }
+        let truncated = truncated & terminated.logical_not();
+        Self { rewards, next_observations: next_observations.into(), terminated, truncated }
     }
 
     /// `bool[N]`: whether each episode ended, for either reason.
@@ -100,12 +114,12 @@ pub struct Episode {
     pub env: usize,
     /// The sum of the task's own rewards.
     pub total_reward: f64,
-    /// How much more than that the learner was paid.
+    /// How much more than `total_reward` the learner received.
     #[serde(default)]
     pub shaping: f64,
     /// Its number of steps.
     pub length: u64,
-    /// The environment's last word on whether it met its goal, if it said.
+    /// The latest [`Step::is_success`](crate::Step::is_success) that the episode reported.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub is_success: Option<bool>,
 }
@@ -116,15 +130,15 @@ impl Episode {
     }
 }
 
-/// Environments that step together. One whose episode ends starts the next within the same step.
+/// Environments that step together. When an episode ends, the next starts within the same step.
 ///
 /// Each key that an environment gets depends only on the runner's key, the environment's index and
 /// its number of steps. [`EnvFactory`] has an example.
 pub struct VecEnv {
-    /// The first environments, which this thread steps. The workers have the rest.
-    own: Group,
+    /// The first environments, which this thread steps, or `None` while they are closed.
+    own: Option<Group>,
     workers: Vec<Worker>,
-    /// What was saved of them, while they are closed.
+    /// The environments' state while they are closed.
     closed: Option<SavedEnvs>,
     key: Key,
     interface: Option<Arc<Interface>>,
@@ -135,13 +149,14 @@ pub struct VecEnv {
     /// `[N, ...]`.
     action_shape: Vec<usize>,
     action_type: DType,
-    /// The batch's observations, as arrays.
+    /// `results.current`, as arrays.
     observations: Observations,
     starts: Array,
-    turns: u64,
-    /// The environment that has failed, after which they are out of step.
+    /// The steps that each environment has taken.
+    step: u64,
+    /// The environment that has failed. After a failure, the environments are out of step.
     failed: Option<usize>,
-    batch: Batch,
+    results: Results,
     /// The sum and the number of each metric's values.
     metrics: BTreeMap<Cow<'static, str>, (f64, u64)>,
     symptoms: Symptoms,
@@ -154,7 +169,7 @@ impl std::fmt::Debug for VecEnv {
 }
 
 impl VecEnv {
-    /// Makes and resets `count` environments. Panics if that is 0.
+    /// Makes and resets `count` environments. Panics if `count` is 0.
     #[track_caller]
     pub fn new(factory: &EnvFactory, count: usize, key: Key) -> Result<Self, VecEnvError> {
         assert!(count > 0, "VecEnv: there must be at least one environment");
@@ -167,89 +182,90 @@ impl VecEnv {
         let keys = key.clone().into_stream();
         let keys_of = |thread| share(thread).map(|env| keys.get(env as u64)).collect::<Vec<_>>();
 
-        let (mut own, mut workers) = (Group::default(), Vec::new());
-        own.fill(factory, 0, keys_of(0))?;
+        let own = Group::new(factory, 0, keys_of(0))?;
+        let batch = &own.batch;
+        let mut workers = Vec::new();
         for thread in 1..threads {
-            let (worker, factory, keys) =
-                (Worker::spawn(share(thread))?, factory.clone(), keys_of(thread));
-            let first = worker.envs.start;
-            worker.start(0, move |group| group.fill(&factory, first, keys))()?;
+            let factory = factory.clone();
+            let first = share(thread).start;
+            let keys = keys_of(thread);
+            let worker = Worker::spawn(share(thread), move || Group::new(&factory, first, keys))?;
+            if worker.start(0, |group| Ok(group.batch.spaces()))()? != batch.spaces() {
+                return Err(VecEnvError::other_spaces(first));
+            }
             workers.push(worker);
         }
-        let first = &own.members[0].env;
-        let spaces = (first.observation_space(), first.action_space());
+        let flat_actions = batch.action_space.flat();
         let mut envs = Self {
-            interface: first.interface.clone(),
-            goal_rule: first.goal_rule(),
+            interface: batch.interface.clone(),
+            goal_rule: batch.inner.goal_rule(),
             arrays: factory.arrays().cloned(),
-            own,
+            observation_space: batch.observation_space.clone(),
+            action_space: batch.action_space.clone(),
+            action_shape: [vec![count], flat_actions.shape()].concat(),
+            action_type: flat_actions.dtype(),
+            own: Some(own),
             workers,
             closed: None,
             key,
-            observation_space: spaces.0.clone(),
-            action_space: spaces.1.clone(),
-            action_shape: [vec![count], spaces.1.flat().shape()].concat(),
-            action_type: spaces.1.flat().dtype(),
             observations: Array::from(0).into(),
             starts: true.into(),
-            turns: 0,
+            step: 0,
             failed: None,
-            batch: Batch::default(),
+            results: Results::default(),
             metrics: BTreeMap::new(),
             symptoms: Symptoms::default(),
         };
-        envs.for_each(move |Member { env, .. }| {
-            let is_alike = env.observations == spaces.0 && env.actions == spaces.1;
-            is_alike
-                .then_some(())
-                .ok_or_else(|| "its spaces differ from those of environment 0".into())
-        })?;
         envs.reset().map(|()| envs)
     }
 
     fn reset(&mut self) -> Result<(), VecEnvError> {
-        let turn = self.turns;
-        let firsts = self.for_each(move |member| {
-            let mut seen = Vec::new();
-            member.reset(turn, &mut seen).map(|()| seen)
-        })?;
-        if let Some(env) = firsts.iter().position(|seen| seen.len() != firsts[0].len()) {
+        let step = self.step;
+        let firsts = self.for_each(move |group, env| group.reset(env, step).cloned())?;
+        if let Some(env) = firsts.iter().position(|row| row.masks.len() != firsts[0].masks.len()) {
             let cause = "only one of it and environment 0 has an action mask";
-            return Err(VecEnvError::new(env, turn, cause));
+            return Err(VecEnvError::new(env, step, cause));
         }
-        self.show(firsts.concat(), &vec![true; firsts.len()]);
+        let mut rows = Rows::default();
+        firsts.iter().for_each(|row| rows.append(row));
+        self.set_observations(rows, &vec![true; firsts.len()]);
         Ok(())
     }
 
-    fn show(&mut self, observations: Vec<u8>, starts: &[bool]) {
-        (self.observations, self.starts) = (self.unpack(&observations), starts.into());
-        self.batch.observations = observations;
+    fn set_observations(&mut self, rows: Rows, starts: &[bool]) {
+        self.observations = Observations::unpack(&self.observation_space, &rows);
+        self.starts = starts.into();
+        self.results.current = rows;
     }
 
-    /// The results of `job` on each environment, in order.
+    /// The results of `job` for each environment, in order. `job` gets the environment's group, and
+    /// its index in that group.
     fn for_each<R: Send + 'static>(
         &mut self,
-        job: impl Fn(&mut Member) -> Result<R, EnvError> + Send + Sync + 'static,
+        job: impl Fn(&mut Group, usize) -> Result<R, EnvError> + Send + Sync + 'static,
     ) -> Result<Vec<R>, VecEnvError> {
-        let (job, turn) = (Arc::new(job), self.turns);
-        let on_group = move |group: &mut Group| {
-            let on_member = |member: &mut Member| {
-                guarded(|| job(member))
-                    .map_err(|cause| VecEnvError::new(member.episode.env, turn, cause))
-            };
-            group.members.iter_mut().map(on_member).collect::<Result<Vec<R>, _>>()
+        let job = Arc::new(job);
+        let step = self.step;
+        let on_group = move |group: &mut Group| -> Result<Vec<R>, _> {
+            (0..group.batch.count).map(|env| group.attempt(env, step, &*job)).collect()
         };
         let pending: Vec<_> =
-            self.workers.iter().map(|worker| worker.start(turn, on_group.clone())).collect();
-        let mut results = on_group(&mut self.own)?;
+            self.workers.iter().map(|worker| worker.start(step, on_group.clone())).collect();
+        let mut results = self.own.as_mut().map_or(Ok(Vec::new()), on_group)?;
         for wait in pending {
             results.extend(wait()?);
         }
         Ok(results)
     }
 
-    fn unpack(&self, rows: &[u8]) -> Observations {
-        Observations::unpack(&self.observation_space, rows, self.num_envs())
+    /// The result of `job` on this thread's batch, or the default while the environments are closed.
+    /// Only [`EnvFactory::batched`] makes batches with a state of their own, and it makes just one.
+    fn with_batch<R: Default>(
+        &mut self,
+        job: impl FnOnce(&mut dyn BatchEnv) -> Result<R, EnvError>,
+    ) -> Result<R, VecEnvError> {
+        let Some(own) = &mut self.own else { return Ok(R::default()) };
+        own.attempt(0, self.step, |group, _| job(&mut *group.batch.inner))
     }
 
     /// How many threads step the environments.
@@ -272,22 +288,22 @@ impl VecEnv {
         &self.action_space
     }
 
-    /// `[N, ...]`: what the next actions answer.
+    /// `[N, ...]`: the observations that the next actions respond to.
     pub fn observations(&self) -> &Observations {
         &self.observations
     }
 
-    /// `bool[N]`: whether each of those is the first of its episode.
+    /// `bool[N]`: whether each observation is the first of its episode.
     pub fn starts(&self) -> &Array {
         &self.starts
     }
 
     /// The time limit of the first environment, if it has one.
     pub fn max_episode_steps(&self) -> Option<u64> {
-        self.own.members.first()?.env.max_episode_steps()
+        self.own.as_ref()?.batch.max_episode_steps()
     }
 
-    /// As [`Env::goal_rule`], of the first environment.
+    /// As [`Env::goal_rule`](crate::Env::goal_rule), of the first environment.
     pub fn goal_rule(&self) -> Option<&GoalRule> {
         self.goal_rule.as_ref()
     }
@@ -297,42 +313,44 @@ impl VecEnv {
         self.arrays.as_ref()
     }
 
-    /// Counts steps that [those](Self::arrays) took in its stead, from their `[T, N]` scores.
+    /// Counts the steps that the [array environments](Self::arrays) took, from their `[T, N]` scores.
     pub fn count(&mut self, Scores { returns, lengths }: &Scores) {
-        let (steps, envs) =
-            (lengths.as_slice::<i32>().iter().zip(returns.as_slice::<f32>()), self.num_envs());
+        let steps = lengths.as_slice::<i32>().iter().zip(returns.as_slice::<f32>());
         for (at, (&length, &total)) in steps.enumerate().filter(|step| *step.1.0 > 0) {
             let episode = Episode {
                 total_reward: total.into(),
                 length: length as u64,
-                ..Episode::new(at % envs)
+                ..Episode::new(at % self.num_envs())
             };
-            self.batch.finished.push(episode);
+            self.results.finished.push(episode);
         }
         self.symptoms.watch_returns(returns.as_slice(), lengths.as_slice());
-        self.turns += lengths.shape()[0] as u64;
+        self.step += lengths.shape()[0] as u64;
     }
 
-    /// As [`Env::stacked_frames`], of the first environment.
+    /// As [`Env::stacked_frames`](crate::Env::stacked_frames), of the first environment.
     pub fn stacked_frames(&self) -> usize {
-        self.own.members.first().map_or(1, |member| member.env.stacked_frames().max(1))
+        self.own.as_ref().map_or(1, |own| own.batch.stacked_frames.max(1))
     }
 
-    /// How the environments' own points differ from those of the spaces, if they do.
+    /// How the environments' own observations and actions differ from the spaces, if they do.
     pub fn interface(&self) -> Option<&Arc<Interface>> {
         self.interface.as_ref()
     }
 
     /// The steps taken, summed over the environments. A reset is not a step.
     pub fn steps(&self) -> u64 {
-        self.turns * self.action_shape[0] as u64
+        self.step * self.action_shape[0] as u64
     }
 
     /// Takes one action in each environment. Panics unless `actions` are `[N, ...]`, in the shape
-    /// and type of the [flat](Space::flat) action space. After an environment's error, every further step is one too.
+    /// and type of the [flat](Space::flat) action space.
+    ///
+    /// After an environment's error, every further step is an error too.
     #[track_caller]
     pub fn step(&mut self, actions: &Array) -> Result<VecStep, VecEnvError> {
-        let (count, space) = (self.action_shape[0], &self.action_space);
+        let count = self.num_envs();
+        let space = &self.action_space;
         assert!(
             actions.dtype() == self.action_type && actions.shape() == self.action_shape,
             "VecEnv::step: {count} actions of {space} are {}{:?}, not {}{:?}",
@@ -341,62 +359,58 @@ impl VecEnv {
             actions.dtype(),
             actions.shape()
         );
-        assert!(!self.is_closed(), "VecEnv::step: the environments are closed");
         if let Some(env) = self.failed {
-            return Err(VecEnvError::new(
-                env,
-                self.turns,
-                "an earlier call failed; make a new runner",
-            ));
+            let cause = "an earlier call failed; make a new runner";
+            return Err(VecEnvError::new(env, self.step, cause));
         }
         let floats = if actions.dtype() == DType::F32 { actions.as_slice::<f32>() } else { &[] };
         if let Some(at) = floats.iter().position(|value| !value.is_finite()) {
-            return Err(VecEnvError::new(
-                at * count / floats.len(),
-                self.turns,
-                NonFiniteAction(floats[at]),
-            ));
+            let env = at * count / floats.len();
+            return Err(VecEnvError::new(env, self.step, NonFiniteAction(floats[at])));
         }
         self.step_all(&self.action_space.to_points(actions))
             .inspect_err(|error| self.failed = Some(error.env))?;
-        self.symptoms.watch(&self.batch, &self.observation_space, self.turns);
-        self.turns += 1;
-        for (name, value) in self.batch.metrics.drain(..) {
+        self.symptoms.watch(&self.results, &self.observation_space, self.step);
+        self.step += 1;
+        for (name, value) in self.results.metrics.drain(..) {
             let (sum, count) = self.metrics.entry(name).or_default();
-            (*sum, *count) = (*sum + value, *count + 1);
+            *sum += value;
+            *count += 1;
         }
 
-        let Batch {
-            observations, next_observations, rewards, terminated, truncated, ended, ..
-        } = &self.batch;
-        let next = self.unpack(next_observations);
-        let is_unchanged = !ended.contains(&true);
-        self.observations = if is_unchanged { next.clone() } else { self.unpack(observations) };
+        let Results { next, current, rewards, terminated, truncated, ended, .. } = &self.results;
+        let next_observations = Observations::unpack(&self.observation_space, next);
+        self.observations = match ended.contains(&true) {
+            true => Observations::unpack(&self.observation_space, current),
+            false => next_observations.clone(),
+        };
         self.starts = Array::from_slice(ended, [count]);
         Ok(VecStep {
             rewards: Array::from_slice(rewards, [count]),
-            next_observations: next,
+            next_observations,
             terminated: Array::from_slice(terminated, [count]),
             truncated: Array::from_slice(truncated, [count]),
         })
     }
 
+    #[track_caller]
     fn step_all(&mut self, actions: &[u8]) -> Result<(), VecEnvError> {
-        let (turn, size) = (self.turns, actions.len() / self.num_envs());
+        let step = self.step;
+        let size = actions.len() / self.num_envs();
         let start = |worker: &Worker| {
             let actions = actions[worker.envs.start * size..worker.envs.end * size].to_vec();
-            worker.start(turn, move |group| {
-                let mut batch = Batch::default();
-                group.step(turn, &actions, &mut batch).map(|()| batch)
+            worker.start(step, move |group| {
+                let mut results = Results::default();
+                group.step(step, &actions, &mut results).map(|()| results)
             })
         };
         let pending: Vec<_> = self.workers.iter().map(start).collect();
-        self.batch.clear();
-        self.own.step(turn, &actions[..self.own.members.len() * size], &mut self.batch)?;
-        pending.into_iter().try_for_each(|wait| wait().map(|batch| self.batch.append(batch)))
+        let own = self.own.as_mut().expect("VecEnv::step: the environments are closed");
+        own.step(step, &actions[..own.batch.count * size], &mut self.results)?;
+        pending.into_iter().try_for_each(|wait| wait().map(|results| self.results.append(results)))
     }
 
-    /// Starts a new episode wherever the one under way has taken `steps`, and returns those.
+    /// Starts a new episode wherever the current one has taken `steps`, and returns the cut episodes.
     ///
     /// ```
     /// # use keyfold_envs::{*, array::*};
@@ -406,25 +420,26 @@ impl VecEnv {
     /// # Ok::<(), VecEnvError>(())
     /// ```
     pub fn cut_off(&mut self, steps: u64) -> Result<Vec<Episode>, VecEnvError> {
-        let turn = self.turns;
-        let restarted = self.for_each(move |member| {
-            let (episode, mut seen) = (member.episode, Vec::new());
+        let step = self.step;
+        let restarted = self.for_each(move |group, env| {
+            let episode = group.episodes[env];
             let is_due = episode.length >= steps;
-            is_due.then(|| member.reset(turn, &mut seen).map(|()| (episode, seen))).transpose()
+            is_due.then(|| Ok((episode, group.reset(env, step)?.clone()))).transpose()
         })?;
-        let (mut all, mut starts) = (self.batch.observations.clone(), self.starts.to_vec::<bool>());
-        for (episode, seen) in restarted.iter().flatten() {
-            all[episode.env * seen.len()..][..seen.len()].copy_from_slice(seen);
+        let mut rows = self.results.current.clone();
+        let mut starts = self.starts.to_vec::<bool>();
+        for (episode, row) in restarted.iter().flatten() {
+            rows.set(episode.env, row);
             starts[episode.env] = true;
         }
-        self.show(all, &starts);
+        self.set_observations(rows, &starts);
         Ok(restarted.into_iter().flatten().map(|(episode, _)| episode).collect())
     }
 
     /// Drops the metrics of environment `env` from now on.
     pub fn mute(&mut self, env: usize) -> Result<(), VecEnvError> {
-        let mute = move |member: &mut Member| {
-            member.is_muted |= member.episode.env == env;
+        let mute = move |group: &mut Group, index: usize| {
+            group.batch.buffers.muted[index] |= group.episodes[index].env == env;
             Ok(())
         };
         self.for_each(mute).map(drop)
@@ -432,7 +447,7 @@ impl VecEnv {
 
     /// The episodes that have ended since the last call, in order.
     pub fn take_episodes(&mut self) -> Vec<Episode> {
-        std::mem::take(&mut self.batch.finished)
+        std::mem::take(&mut self.results.finished)
     }
 
     /// The mean of each metric that the environments have reported since they were last taken.
@@ -441,7 +456,7 @@ impl VecEnv {
         metrics.map(|(name, (sum, count))| (name.to_string(), sum / *count as f64)).collect()
     }
 
-    /// As [`Self::metrics`], which then start anew.
+    /// As [`Self::metrics`], and clears the metrics.
     pub fn take_metrics(&mut self) -> BTreeMap<String, f64> {
         let means = self.metrics();
         self.metrics.clear();

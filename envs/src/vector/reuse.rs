@@ -1,32 +1,32 @@
-//! Sparing a simulator that is slow to open, or that can be open only once.
+//! Reusing and closing a simulator that is slow to open, or that can be open only once.
 
 use keyfold_array::Key;
 
-use super::group::guarded;
+use super::group::Group;
 use super::{VecEnv, VecEnvError};
 use crate::EnvFactory;
 
 impl VecEnv {
-    /// Starts again as a new runner with `key` would, in the same environments. It returns false
-    /// unless they are a batch that [can](crate::BatchEnv::rewind), and should then be dropped.
+    /// Starts again as a new runner with `key` would, in the same environments. The result is false
+    /// if the batch cannot [rewind](crate::BatchEnv::rewind), and the runner should then be dropped.
     pub fn restart(&mut self, key: Key) -> Result<bool, VecEnvError> {
-        let rewound = match self.own.shared().filter(|_| self.failed.is_none()) {
-            Some(mut shared) => guarded(|| shared.batch.rewind()),
-            None => Ok(false),
-        };
-        if !rewound.map_err(|cause| VecEnvError::new(0, self.turns, cause))? {
+        if self.failed.is_some() || !self.with_batch(|batch| batch.rewind())? {
             return Ok(false);
         }
-        let (members, keys) = (std::mem::take(&mut self.own).members, key.clone().into_stream());
-        let keys = (0..members.len()).map(|env| keys.get(env as u64)).collect();
-        self.own.seat(members.into_iter().map(|member| member.env).collect(), 0, keys);
-        (self.key, self.turns, self.batch, self.metrics) =
-            (key, 0, Default::default(), Default::default());
+        let stream = key.clone().into_stream();
+        let keys = (0..self.num_envs()).map(|env| stream.get(env as u64)).collect();
+        self.own = self.own.take().map(|own| Group::of(own.batch, 0, keys));
+        self.key = key;
+        self.step = 0;
+        self.results = Default::default();
+        self.metrics.clear();
         self.reset()?;
-        Ok(!self.own.members.iter().any(|member| member.continues_episode()))
+        let continues = self.for_each(|group, env| Ok(group.batch.inner.continues_episode(env)))?;
+        Ok(!continues.contains(&true))
     }
 
-    /// Saves the environments and drops them. It can take no step until it is [reopened](Self::reopen).
+    /// Saves the environments and drops them. The runner cannot step until it is
+    /// [reopened](Self::reopen).
     ///
     /// ```
     /// # use keyfold_envs::{*, array::*};
@@ -39,11 +39,12 @@ impl VecEnv {
     /// ```
     pub fn close(&mut self) -> Result<(), VecEnvError> {
         self.closed = Some(self.save()?);
-        (self.own, self.workers) = Default::default();
+        self.own = None;
+        self.workers.clear();
         Ok(())
     }
 
-    /// Whether it has been closed, and not reopened.
+    /// Whether the runner has been closed, and not reopened.
     pub fn is_closed(&self) -> bool {
         self.closed.is_some()
     }

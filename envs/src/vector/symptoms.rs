@@ -1,50 +1,53 @@
 //! Signs that environments will teach an agent nothing.
 
 use super::VecEnv;
-use super::group::{Batch, guarded};
+use super::group::Results;
 use crate::Space;
 use crate::bounds::Outlier;
 
 /// Observations are compared with their bounds once in this many steps. It is a prime, so that it
 /// does not keep falling on the same step of an episode.
 const BOUNDS_EVERY: u64 = 251;
-/// So are those of this many first steps.
+/// The observations of this many first steps are all compared with their bounds.
 const BOUNDS_AT_FIRST: u64 = 32;
 
 /// What the steps since the environments were made have shown.
 #[derive(Default)]
 pub(super) struct Symptoms {
     steps: u64,
-    /// The first observation, for as long as all others have been the same.
-    first: Option<Vec<u8>>,
+    /// The first observation, with its mask.
+    first: Option<(Vec<u8>, Vec<bool>)>,
     have_varied: bool,
     have_paid: bool,
     outlier: Option<Outlier>,
 }
 
 impl Symptoms {
-    /// Takes in the results of step number `turn`.
+    /// Records the results of step number `step`.
     #[inline]
-    pub fn watch(&mut self, batch: &Batch, space: &Space, turn: u64) {
-        let count = batch.rewards.len();
-        self.steps += count as u64;
-        self.have_paid = self.have_paid || batch.rewards.iter().any(|&reward| reward != 0.0);
-        let size = batch.next_observations.len() / count;
-        let rows = || {
-            [&batch.next_observations, &batch.observations]
-                .into_iter()
-                .flat_map(|all| all.chunks(size))
-        };
+    pub fn watch(
+        &mut self,
+        Results { next, current, rewards, .. }: &Results,
+        space: &Space,
+        step: u64,
+    ) {
+        let mut envs = 0..rewards.len();
+        self.steps += envs.len() as u64;
+        self.have_paid = self.have_paid || rewards.iter().any(|&reward| reward != 0.0);
         if !self.have_varied {
-            self.have_varied =
-                rows().any(|row| row != self.first.get_or_insert_with(|| row.into()));
+            let first = || (next.observation(0).into(), next.mask(0).into());
+            let (observation, mask) = self.first.get_or_insert_with(first);
+            self.have_varied = [next, current].into_iter().any(|rows| {
+                envs.clone()
+                    .any(|env| rows.observation(env) != *observation || rows.mask(env) != *mask)
+            });
         }
-        if self.outlier.is_none() && (turn < BOUNDS_AT_FIRST || turn.is_multiple_of(BOUNDS_EVERY)) {
-            self.outlier = rows().take(count).find_map(|row| Outlier::find(space, row, 1.0));
+        if self.outlier.is_none() && (step < BOUNDS_AT_FIRST || step.is_multiple_of(BOUNDS_EVERY)) {
+            self.outlier = envs.find_map(|env| Outlier::find(space, next.observation(env), 1.0));
         }
     }
 
-    /// Takes in the steps of array environments, of which the host sees only the episodes' returns.
+    /// Records the steps of array environments, of which the host sees only the episodes' returns.
     pub fn watch_returns(&mut self, returns: &[f32], lengths: &[i32]) {
         self.have_varied = true;
         self.steps += lengths.iter().map(|&length| length as u64).sum::<u64>();
@@ -70,7 +73,7 @@ impl VecEnv {
         outlier.into_iter().chain(self.notes_within_bounds(enough)).collect()
     }
 
-    /// The same, for a caller that checks the bounds itself.
+    /// As [`Self::notes`], for a caller that checks the bounds itself.
     pub(crate) fn notes_within_bounds(&mut self, enough: u64) -> Vec<String> {
         let Symptoms { steps, have_varied, have_paid, .. } = &self.symptoms;
         let mut notes = Vec::new();
@@ -88,14 +91,12 @@ impl VecEnv {
                     .into(),
             );
         }
-        if let Some(mut shared) = self.own.shared() {
-            notes.extend(guarded(|| Ok(shared.batch.notes())).unwrap_or_default());
-        }
+        notes.extend(self.with_batch(|batch| Ok(batch.notes())).unwrap_or_default());
         notes
     }
 
     /// As [`BatchEnv::unrestored`](crate::BatchEnv::unrestored).
     pub fn unrestored(&self) -> Vec<String> {
-        self.own.shared().map(|shared| shared.batch.unrestored()).unwrap_or_default()
+        self.own.as_ref().map(|own| own.batch.inner.unrestored()).unwrap_or_default()
     }
 }
