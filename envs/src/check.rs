@@ -134,10 +134,7 @@ impl Checkup {
             if SAVED_AT.contains(&step) {
                 trace.saved.push((step, envs.save()?));
             }
-            let action = match &envs.observations().mask {
-                Some(mask) => envs.action_space().sample_allowed(key.fresh(), mask),
-                None => envs.action_space().sample(key.fresh(), 1),
-            };
+            let action = envs.random_actions(key.fresh());
             let start = Instant::now();
             let results = envs.step(&action)?;
             time += start.elapsed();

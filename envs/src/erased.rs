@@ -1,8 +1,10 @@
 //! An environment whose type is chosen at run time.
 
-use keyfold_array::{Array, Key};
+use std::mem::take;
 
-use crate::batch::WrappedBatch;
+use keyfold_array::Key;
+
+use crate::batch::{Report, WrappedBatch};
 use crate::{AnyPoint, Env, EnvError, Frame, GoalRule, Space, Step};
 
 /// A batch of one as an [`Env`], as [`EnvFactory::make`](crate::EnvFactory::make) returns it. Its
@@ -12,17 +14,6 @@ pub struct AnyEnv(pub(crate) WrappedBatch);
 impl std::fmt::Debug for AnyEnv {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("AnyEnv").field("actions", &self.0.action_space).finish_non_exhaustive()
-    }
-}
-
-impl AnyEnv {
-    pub(crate) fn random_action(&self, key: Key) -> AnyPoint {
-        let space = &self.0.action_space;
-        let action = match &self.0.buffers.rows.masks[..] {
-            [] => space.sample(key, 1),
-            mask => space.sample_allowed(key, &Array::from_slice(mask, [1, mask.len()])),
-        };
-        AnyPoint(space.to_points(&action).into())
     }
 }
 
@@ -45,20 +36,17 @@ impl Env for AnyEnv {
     fn step(&mut self, action: AnyPoint, key: Key) -> Result<Step<AnyPoint>, EnvError> {
         self.0.step(&action.0, &[key.to_words()]).map_err(|error| error.cause)?;
         let buffers = &mut self.0.buffers;
-        let reward = buffers.rewards[0];
-        Ok(Step {
-            observation: AnyPoint(buffers.rows.observations.clone()),
-            reward,
-            outcome: buffers.outcomes[0],
-            metrics: std::mem::take(&mut buffers.metrics),
-            task_reward: Some(buffers.scores[0]).filter(|&score| score != reward),
-            is_success: buffers.successes[0],
-        })
+        let Report { reward, score, outcome, is_success } = buffers.reports[0];
+        let observation = AnyPoint(take(&mut buffers.rows.observations));
+        let metrics = take(&mut buffers.metrics);
+        let task_reward = (score != reward).then_some(score);
+        Ok(Step { observation, reward, outcome, metrics, task_reward, is_success })
     }
 
     fn action_mask(&self) -> Option<Vec<bool>> {
         // The batch is asked first, since the buffers are stale after a `restore`.
-        let written = || Some(self.0.buffers.rows.masks.clone()).filter(|mask| !mask.is_empty());
+        let mask = &self.0.buffers.rows.masks;
+        let written = || (!mask.is_empty()).then(|| mask.clone());
         self.0.inner.action_mask(0).or_else(written).filter(|_| !self.0.ignores_masks)
     }
 

@@ -11,7 +11,7 @@ use crate::frame_stack::FrameStacks;
 use crate::recording::Recorder;
 use crate::{
     AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, Observations, Outcome, Recording,
-    TimeLimit, VecEnvError,
+    TimeLimit, VecEnv, VecEnvError,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
@@ -159,7 +159,7 @@ impl EnvFactory {
     }
 
     /// A video of one episode: a frame for each state, up to `steps` steps. `act` maps observations
-    /// `[1, ...]`, and whether they [start](crate::VecEnv::starts) the episode, to actions. It is an
+    /// `[1, ...]`, and whether they [start](VecEnv::starts) the episode, to actions. It is an
     /// error if the environment cannot render.
     ///
     /// ```
@@ -196,7 +196,7 @@ impl EnvFactory {
             let action = act(&observations, &Array::from([std::mem::take(&mut is_start)]));
             let action = batch.action_space.to_points(&action);
             batch.step(&action, &[key.fresh().to_words()]).map_err(|error| error.cause)?;
-            has_ended = batch.buffers.outcomes[0] != Outcome::Running;
+            has_ended = batch.buffers.reports[0].outcome != Outcome::Running;
         }
     }
 
@@ -224,21 +224,17 @@ impl EnvFactory {
     /// The median time of a few steps of a spare environment. An error is left for the run to report.
     pub(crate) fn step_time(&self) -> Duration {
         let measure = || {
-            let mut env = self.make()?;
             let mut key = Key::new(0);
+            let mut spare = VecEnv::new(&self.with_threads(1), 1, key.fresh())?;
             let mut times = [Duration::ZERO; 5];
-            let mut outcome = Outcome::Terminated;
             for time in &mut times {
-                if outcome != Outcome::Running {
-                    env.reset(key.fresh())?;
-                }
-                let action = env.random_action(key.fresh());
+                let action = spare.random_actions(key.fresh());
                 let start = Instant::now();
-                outcome = env.step(action, key.fresh())?.outcome;
+                spare.step(&action)?;
                 *time = start.elapsed();
             }
             times.sort();
-            Ok::<_, EnvError>(times[2])
+            Ok::<_, VecEnvError>(times[2])
         };
         *self.step_time.get_or_init(|| measure().unwrap_or_default())
     }

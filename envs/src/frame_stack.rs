@@ -135,12 +135,16 @@ impl<E: Env> Env for FrameStack<E> {
     type Observation = AnyPoint;
     type Action = E::Action;
 
-    fn observation_space(&self) -> Space {
-        self.frames.stacked_space()
+    delegate! {
+        fn action_space() -> Space;
+        fn action_mask() -> Option<Vec<bool>>;
+        fn max_episode_steps() -> Option<u64>;
+        fn goal_rule() -> Option<GoalRule>;
+        fn render() -> Option<Frame>;
     }
 
-    fn action_space(&self) -> Space {
-        self.env.action_space()
+    fn observation_space(&self) -> Space {
+        self.frames.stacked_space()
     }
 
     fn reset(&mut self, key: Key) -> Result<AnyPoint, EnvError> {
@@ -154,18 +158,6 @@ impl<E: Env> Env for FrameStack<E> {
         Ok(step.with_observation(stack))
     }
 
-    fn action_mask(&self) -> Option<Vec<bool>> {
-        self.env.action_mask()
-    }
-
-    fn max_episode_steps(&self) -> Option<u64> {
-        self.env.max_episode_steps()
-    }
-
-    fn goal_rule(&self) -> Option<GoalRule> {
-        self.env.goal_rule()
-    }
-
     fn stacked_frames(&self) -> usize {
         self.frames.depth
     }
@@ -176,10 +168,6 @@ impl<E: Env> Env for FrameStack<E> {
 
     fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
         self.env.restore(self.frames.restore(saved)?)
-    }
-
-    fn render(&self) -> Option<Frame> {
-        self.env.render()
     }
 }
 

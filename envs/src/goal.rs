@@ -52,12 +52,10 @@ impl GoalRule {
         let (rewards, ends) = self.current()(achieved, desired)?;
         let rows = &achieved.shape()[..1];
         let found = [&rewards, &ends].map(|it| (it.dtype(), it.shape()));
-        if found != [(DType::F32, rows), (DType::Bool, rows)] {
-            return Err(format!(
-                "it gave {found:?} for {rows:?} goals, not an f32 and a bool for each"
-            )
-            .into());
-        }
+        ensure!(
+            found == [(DType::F32, rows), (DType::Bool, rows)],
+            "it gave {found:?} for {rows:?} goals, not an f32 and a bool for each"
+        );
         match rewards.as_slice::<f32>().iter().find(|reward| !reward.is_finite()) {
             Some(reward) => Err(format!("a reward is {reward}").into()),
             None => Ok((rewards, ends)),

@@ -39,12 +39,15 @@ impl<E: Env<Observation: AsMut<[f32]>>> Env for Hide<E> {
     type Observation = E::Observation;
     type Action = E::Action;
 
-    fn observation_space(&self) -> Space {
-        self.env.observation_space()
-    }
-
-    fn action_space(&self) -> Space {
-        self.env.action_space()
+    delegate! {
+        fn observation_space() -> Space;
+        fn action_space() -> Space;
+        fn action_mask() -> Option<Vec<bool>>;
+        fn max_episode_steps() -> Option<u64>;
+        fn goal_rule() -> Option<GoalRule>;
+        fn stacked_frames() -> usize;
+        fn save() -> Option<Vec<u8>>;
+        fn render() -> Option<Frame>;
     }
 
     fn reset(&mut self, key: Key) -> Result<E::Observation, EnvError> {
@@ -59,31 +62,7 @@ impl<E: Env<Observation: AsMut<[f32]>>> Env for Hide<E> {
         Ok(step)
     }
 
-    fn action_mask(&self) -> Option<Vec<bool>> {
-        self.env.action_mask()
-    }
-
-    fn max_episode_steps(&self) -> Option<u64> {
-        self.env.max_episode_steps()
-    }
-
-    fn goal_rule(&self) -> Option<GoalRule> {
-        self.env.goal_rule()
-    }
-
-    fn stacked_frames(&self) -> usize {
-        self.env.stacked_frames()
-    }
-
-    fn save(&self) -> Option<Vec<u8>> {
-        self.env.save()
-    }
-
     fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
         self.env.restore(saved)
-    }
-
-    fn render(&self) -> Option<Frame> {
-        self.env.render()
     }
 }

@@ -13,6 +13,9 @@
 //! ```
 #![warn(missing_debug_implementations)]
 
+#[macro_use]
+mod macros;
+
 pub mod arrays;
 mod batch;
 mod bounds;

@@ -77,9 +77,7 @@ impl Sealed for AnyPoint {
 }
 
 fn check_bytes(space: &Space, bytes: &[u8]) -> Result<(), String> {
-    if bytes.len() != space.bytes() {
-        return Err(format!("{} bytes do not fit {space}", bytes.len()));
-    }
+    ensure!(bytes.len() == space.bytes(), "{} bytes do not fit {space}", bytes.len());
     space.split(bytes).try_for_each(|(name, part, bytes)| {
         let words = bytes.as_chunks().0.iter().copied();
         within(
@@ -130,9 +128,8 @@ pub trait Element: Copy + Default {
 impl Element for f32 {
     #[inline(always)]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if !matches!(space, Space::Box(bounds) if bounds.low().len() == values.len()) {
-            return Err(format!("{} floats do not fit {space}", values.len()));
-        }
+        let fits = matches!(space, Space::Box(bounds) if bounds.low().len() == values.len());
+        ensure!(fits, "{} floats do not fit {space}", values.len());
         check_finite(values.iter().copied())?;
         bytes.extend_from_slice(bytemuck::cast_slice(values));
         Ok(())
@@ -148,9 +145,10 @@ impl Element for f32 {
 impl Element for usize {
     #[inline]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if values.len() != space.classes().len() {
-            return Err(format!("the integers {values:?} do not fit {space}"));
-        }
+        ensure!(
+            values.len() == space.classes().len(),
+            "the integers {values:?} do not fit {space}"
+        );
         check_classes(values.iter().map(|&value| value as i128), space)?;
         values.iter().for_each(|&value| bytes.extend((value as i32).to_ne_bytes()));
         Ok(())
@@ -169,9 +167,8 @@ impl Element for usize {
 impl Element for u8 {
     #[inline]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if !matches!(space, Space::Image { .. }) || values.len() != space.bytes() {
-            return Err(format!("{} bytes do not fit {space}", values.len()));
-        }
+        let fits = matches!(space, Space::Image { .. }) && values.len() == space.bytes();
+        ensure!(fits, "{} bytes do not fit {space}", values.len());
         bytes.extend_from_slice(values);
         Ok(())
     }
@@ -246,9 +243,7 @@ macro_rules! tuples {
                 let ($first, $($rest),*) = self;
                 let writers: &[&dyn Fn(&Space, &mut Vec<u8>) -> Result<(), String>] =
                     &[&|part, bytes| $first.write(part, bytes), $(&|part, bytes| $rest.write(part, bytes)),*];
-                if space.parts().count() != writers.len() {
-                    return Err(format!("a tuple of {} does not fit {space}", writers.len()));
-                }
+                ensure!(space.parts().count() == writers.len(), "a tuple of {} does not fit {space}", writers.len());
                 let mut parts = space.parts().zip(writers);
                 parts.try_for_each(|((name, part), write)| within(name, write(part, bytes)))
             }

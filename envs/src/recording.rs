@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keyfold_array::Array;
 
-use crate::batch::{Rows, Wrapper};
+use crate::batch::{Report, Rows, Wrapper};
 use crate::frame_stack::Frames;
 use crate::point::{decode, encode};
 use crate::{
@@ -49,15 +49,15 @@ impl Recording {
     ) -> Result<(Observations, Array), EnvError> {
         let steps = self.actions.len();
         let masks = self.masks.len();
-        let lengths = [self.observations.len(), self.rewards.len(), self.terminated.len()];
-        if lengths != [steps + 1, steps, steps] || ![0, steps + 1].contains(&masks) {
-            let [observations, rewards, ends] = lengths;
-            return Err(format!(
-                "it has {observations} observations, {masks} masks, {rewards} rewards and {ends} \
-                 terminations for {steps} actions; the first two must be one more, and the others as many"
-            )
-            .into());
-        }
+        let observations = self.observations.len();
+        let rewards = self.rewards.len();
+        let ends = self.terminated.len();
+        ensure!(
+            [observations, rewards, ends] == [steps + 1, steps, steps]
+                && [0, steps + 1].contains(&masks),
+            "it has {observations} observations, {masks} masks, {rewards} rewards and {ends} \
+             terminations for {steps} actions; the first two must be one more, and the others as many"
+        );
         let mask_at = |at: usize| {
             let Some(mask) = self.masks.get(at).filter(|_| takes_masks) else {
                 return Ok(vec![true; usize::from(takes_masks) * actions.choices()]);
@@ -71,9 +71,7 @@ impl Recording {
         for (at, (action, reward)) in self.actions.iter().zip(&self.rewards).enumerate() {
             decode::<AnyPoint>(actions, &action.0)
                 .map_err(|cause| format!("at step {at}, {cause}"))?;
-            if !reward.is_finite() {
-                return Err(format!("at step {at}, the reward is {reward}").into());
-            }
+            ensure!(reward.is_finite(), "at step {at}, the reward is {reward}");
         }
         let mut space = interface.observation_space();
         let mut rows = Rows { count: steps + 1, ..Rows::default() };
@@ -101,9 +99,8 @@ fn check_allowed(space: &Space, mask: &[bool], action: &AnyPoint) -> Result<(), 
     let words = discrete.flat_map(|(.., bytes)| bytes.as_chunks().0);
     let mut first = 0;
     for (&word, count) in words.zip(space.integers()) {
-        if !mask[first + i32::from_ne_bytes(word) as usize] {
-            return Err("its mask forbids its action; set `action_masks: false`".into());
-        }
+        let is_allowed = mask[first + i32::from_ne_bytes(word) as usize];
+        ensure!(is_allowed, "its mask forbids its action; set `action_masks: false`");
         first += count;
     }
     Ok(())
@@ -138,11 +135,11 @@ impl Wrapper for Recorder {
 
     fn after_step(&mut self, actions: &[u8], buffers: &mut StepBuffers) -> Result<(), EnvError> {
         let size = actions.len() / self.episodes.len();
-        for (env, &outcome) in buffers.outcomes.iter().enumerate() {
+        for (env, &Report { reward, outcome, .. }) in buffers.reports.iter().enumerate() {
             self.add_observation(env, &buffers.rows, env);
             let episode = &mut self.episodes[env];
             episode.actions.push(AnyPoint(actions[env * size..][..size].into()));
-            episode.rewards.push(buffers.rewards[env]);
+            episode.rewards.push(reward);
             episode.terminated.push(outcome == Outcome::Terminated);
             if outcome != Outcome::Running {
                 self.finish(env).map_err(|cause| VecEnvError::new(env, 0, cause))?;

@@ -33,8 +33,8 @@ pub enum Space {
         /// The greatest value, which a network sees as 1.
         high: u8,
     },
-    /// Named parts, which are not dictionaries themselves. As actions they are discrete or boxes, and
-    /// an array holds them [flat](Self::flat).
+    /// Named parts, which are not dictionaries themselves. As actions they are discrete or boxes,
+    /// and an array holds them [flat](Self::flat).
     Dict(Vec<(String, Space)>),
 }
 
@@ -248,20 +248,16 @@ impl Space {
     /// Refuses spaces that no agent could use.
     pub(crate) fn check(observations: &Self, actions: &Self) -> Result<(), String> {
         for (space, what) in [(observations, "observations"), (actions, "actions")] {
-            if space.parts().next().is_none() {
-                return Err(format!("the {what} are a dictionary with no parts"));
-            }
+            ensure!(space.parts().next().is_some(), "the {what} are a dictionary with no parts");
             for (at, (name, part)) in space.parts().enumerate() {
                 let is_taken = [MASK, ""].contains(&name)
                     || space.parts().take(at).any(|earlier| earlier.0 == name);
-                if is_taken && matches!(space, Self::Dict(_)) {
-                    return Err(format!("a part of the {what} cannot be named {name:?} here"));
-                }
-                if let Self::Dict(_) = part {
-                    return Err(format!(
-                        "`{name}` is a dictionary in a dictionary; move its parts up"
-                    ));
-                }
+                ensure!(
+                    !is_taken || !matches!(space, Self::Dict(_)),
+                    "a part of the {what} cannot be named {name:?} here"
+                );
+                let is_nested = matches!(part, Self::Dict(_));
+                ensure!(!is_nested, "`{name}` is a dictionary in a dictionary; move its parts up");
             }
         }
         if let Some((_, image)) = actions.parts().find(|it| matches!(it.1, Self::Image { .. })) {
@@ -272,12 +268,10 @@ impl Space {
         }
         for (_, part) in observations.parts().chain(actions.parts()) {
             let is_blank = matches!(part, Self::Image { high: 0, .. });
-            if is_blank || part.bytes() == 0 || part.classes().contains(&0) {
-                return Err(format!("the space {part} is empty"));
-            }
-            if part.bytes().max(part.choices()) > LARGEST {
-                return Err(format!("the space {part} has more than {LARGEST} bytes or choices"));
-            }
+            let is_empty = is_blank || part.bytes() == 0 || part.classes().contains(&0);
+            ensure!(!is_empty, "the space {part} is empty");
+            let size = part.bytes().max(part.choices());
+            ensure!(size <= LARGEST, "the space {part} has more than {LARGEST} bytes or choices");
         }
         Ok(())
     }
@@ -359,25 +353,17 @@ impl Space {
     /// assert!(Space::MultiDiscrete(vec![2, 1]).check_mask(&[true, true, false]).is_err());
     /// ```
     pub fn check_mask(&self, mut mask: &[bool]) -> Result<(), EnvError> {
-        if mask.len() != self.choices() || mask.is_empty() {
-            let given = mask.len();
-            let choices = self.choices();
-            return Err(format!(
-                "the action mask has {given} flags, but {self} has {choices} choices"
-            )
-            .into());
-        }
+        let given = mask.len();
+        let choices = self.choices();
+        let fits = given == choices && given > 0;
+        ensure!(fits, "the action mask has {given} flags, but {self} has {choices} choices");
         let mut groups = self.integers().map_while(|count| mask.split_off(..count));
-        match (groups.position(|flags| !flags.contains(&true)), self) {
-            (None, _) => Ok(()),
-            (_, Self::Discrete(_)) => {
-                Err("the action mask allows no action; allow at least one".into())
-            }
-            (Some(at), _) => {
-                Err(format!("the action mask allows element {at} no value; allow at least one")
-                    .into())
-            }
-        }
+        let Some(at) = groups.position(|flags| !flags.contains(&true)) else { return Ok(()) };
+        let what = match self {
+            Self::Discrete(_) => "no action".to_owned(),
+            _ => format!("element {at} no value"),
+        };
+        Err(format!("the action mask allows {what}; allow at least one").into())
     }
 }
 

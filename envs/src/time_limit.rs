@@ -58,12 +58,13 @@ impl<E: Env> Env for TimeLimit<E> {
     type Observation = E::Observation;
     type Action = E::Action;
 
-    fn observation_space(&self) -> Space {
-        self.env.observation_space()
-    }
-
-    fn action_space(&self) -> Space {
-        self.env.action_space()
+    delegate! {
+        fn observation_space() -> Space;
+        fn action_space() -> Space;
+        fn action_mask() -> Option<Vec<bool>>;
+        fn goal_rule() -> Option<GoalRule>;
+        fn stacked_frames() -> usize;
+        fn render() -> Option<Frame>;
     }
 
     fn reset(&mut self, key: Key) -> Result<E::Observation, EnvError> {
@@ -78,21 +79,9 @@ impl<E: Env> Env for TimeLimit<E> {
         Ok(step)
     }
 
-    fn action_mask(&self) -> Option<Vec<bool>> {
-        self.env.action_mask()
-    }
-
     fn max_episode_steps(&self) -> Option<u64> {
         let own = (self.limit < u64::MAX).then_some(self.limit);
         own.into_iter().chain(self.env.max_episode_steps()).min()
-    }
-
-    fn goal_rule(&self) -> Option<GoalRule> {
-        self.env.goal_rule()
-    }
-
-    fn stacked_frames(&self) -> usize {
-        self.env.stacked_frames()
     }
 
     fn save(&self) -> Option<Vec<u8>> {
@@ -102,10 +91,6 @@ impl<E: Env> Env for TimeLimit<E> {
     fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
         let inner = self.restore_elapsed(saved)?;
         self.env.restore(inner)
-    }
-
-    fn render(&self) -> Option<Frame> {
-        self.env.render()
     }
 }
 
@@ -117,7 +102,9 @@ impl Wrapper for Vec<TimeLimit<()>> {
     }
 
     fn after_step(&mut self, _: &[u8], buffers: &mut StepBuffers) -> Result<(), EnvError> {
-        self.iter_mut().zip(&mut buffers.outcomes).for_each(|(it, outcome)| it.count_step(outcome));
+        for (limit, report) in self.iter_mut().zip(&mut buffers.reports) {
+            limit.count_step(&mut report.outcome);
+        }
         Ok(())
     }
 

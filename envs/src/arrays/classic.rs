@@ -142,7 +142,8 @@ impl ArrayEnv for Acrobot {
 
     fn step(&self, state: Array, action: &Array, _: Key) -> ArrayStep<Array> {
         use acrobot::*;
-        let (state, torque): ([Array; 4], _) = (parts(&state), action - 1.0);
+        let state: [Array; 4] = parts(&state);
+        let torque = action - 1.0;
         let ahead = |slope: &[Array; 4], share: f64| {
             tree::zip_map(&state, slope, |value, rate| value + share * SECONDS_PER_STEP * rate)
         };

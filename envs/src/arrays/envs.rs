@@ -179,9 +179,7 @@ fn check<E: ArrayEnv>(env: &E) -> Result<E::State, EnvError> {
         ("`terminated`", form(&step.terminated), "bool[]".into()),
         ("the observation", form(&seen), form(&Observations::zeros(&observations).with_mask(mask))),
     ] {
-        if found != wanted {
-            return Err(format!("{what} is {found}, but must be {wanted}").into());
-        }
+        ensure!(found == wanted, "{what} is {found}, but must be {wanted}");
     }
     Ok(first)
 }

@@ -120,13 +120,11 @@ impl Env for SingleEnv {
     }
 
     fn restore(&mut self, mut saved: &[u8]) -> Result<(), EnvError> {
-        if self.save().is_some_and(|own| own.len() != saved.len()) {
-            return Err(format!(
-                "the saved state has {} bytes, and is of another task",
-                saved.len()
-            )
-            .into());
-        }
+        ensure!(
+            self.save().is_none_or(|own| own.len() == saved.len()),
+            "the saved state has {} bytes, and is of another task",
+            saved.len()
+        );
         let read = |leaf: &Array| {
             let bytes = saved.split_off(..leaf.as_bytes().len()).expect("the lengths agree");
             Array::from_bytes(bytes, leaf.shape(), leaf.dtype())

@@ -36,17 +36,29 @@ impl Rows {
         self.masks[env * masks.len()..][..masks.len()].copy_from_slice(masks);
     }
 
+    #[inline]
     pub fn append(&mut self, other: &Self) {
         self.count += other.count;
         self.observations.extend_from_slice(&other.observations);
         self.masks.extend_from_slice(&other.masks);
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.count = 0;
         self.observations.clear();
         self.masks.clear();
     }
+}
+
+/// What a step reports besides its observation and its metrics.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    pub reward: f32,
+    /// The task's own reward, which counts for the score.
+    pub score: f32,
+    pub outcome: Outcome,
+    pub is_success: Option<bool>,
 }
 
 /// The runner's buffers, with a row for each environment. Every value is checked as it is written.
@@ -87,11 +99,7 @@ pub struct StepBuffers {
     /// Whether each environment's metrics are dropped.
     pub(crate) muted: Vec<bool>,
     pub(crate) rows: Rows,
-    pub(crate) rewards: Vec<f32>,
-    /// The task's own rewards, which count for the score.
-    pub(crate) scores: Vec<f32>,
-    pub(crate) outcomes: Vec<Outcome>,
-    pub(crate) successes: Vec<Option<bool>>,
+    pub(crate) reports: Vec<Report>,
     pub(crate) metrics: Metrics,
 }
 
@@ -104,10 +112,7 @@ impl StepBuffers {
             mask_errors: Vec::new(),
             muted: vec![false; count],
             rows: Rows::default(),
-            rewards: Vec::new(),
-            scores: Vec::new(),
-            outcomes: Vec::new(),
-            successes: Vec::new(),
+            reports: Vec::new(),
             metrics: Vec::new(),
         }
     }
@@ -136,17 +141,14 @@ impl StepBuffers {
         mask: Option<&[bool]>,
     ) -> Result<(), EnvError> {
         self.write_reset(&step.observation, mask)?;
-        let score = step.task_reward.unwrap_or(step.reward);
-        if let Some(reward) = [step.reward, score].into_iter().find(|it| !it.is_finite()) {
-            return Err(format!("the reward is {reward}").into());
-        }
-        if !step.metrics.is_empty() && self.muted.get(self.outcomes.len()) == Some(&false) {
+        let Step { reward, task_reward, outcome, is_success, .. } = step;
+        let score = task_reward.unwrap_or(reward);
+        ensure!(reward.is_finite(), "the reward is {reward}");
+        ensure!(score.is_finite(), "the reward is {score}");
+        if !step.metrics.is_empty() && self.muted.get(self.reports.len()) == Some(&false) {
             self.metrics.extend(step.metrics);
         }
-        self.rewards.push(step.reward);
-        self.scores.push(score);
-        self.outcomes.push(step.outcome);
-        self.successes.push(step.is_success);
+        self.reports.push(Report { reward, score, outcome, is_success });
         Ok(())
     }
 
@@ -165,13 +167,11 @@ impl StepBuffers {
         }
     }
 
+    #[inline]
     pub(super) fn clear(&mut self) {
         self.rows.clear();
         self.mask_errors.clear();
-        self.rewards.clear();
-        self.scores.clear();
-        self.outcomes.clear();
-        self.successes.clear();
+        self.reports.clear();
         self.metrics.clear();
     }
 }

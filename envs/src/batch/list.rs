@@ -52,7 +52,8 @@ impl<E: Env> BatchEnv for EnvList<E> {
         with_default_device(Device::default(), || {
             for (index, (env, &key)) in self.envs.iter_mut().zip(keys).enumerate() {
                 let action = decode(&self.action_space, &actions[index * size..][..size])?;
-                let step = env.step(action, Key::from_words(key))?;
+                let step = env.step(action, Key::from_words(key));
+                let step = step.map_err(|cause| VecEnvError::new(index, 0, cause))?;
                 out.write_step(step, env.action_mask().as_deref())?;
             }
             Ok(())

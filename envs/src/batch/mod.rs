@@ -8,7 +8,7 @@ use keyfold_array::Key;
 use serde::{Deserialize, Serialize};
 
 pub use self::buffers::StepBuffers;
-pub(crate) use self::buffers::{Metrics, Rows};
+pub(crate) use self::buffers::{Metrics, Report, Rows};
 pub(crate) use self::list::EnvList;
 pub(crate) use self::wrapped::{WrappedBatch, Wrapper, catch_panic};
 use crate::{AnyPoint, EnvError, Frame, GoalRule, Interface, Space, Step};

@@ -75,9 +75,7 @@ impl WrappedBatch {
         self.buffers.clear();
         self.inner.reset_into(env, key, &mut self.buffers)?;
         let rows = &mut self.buffers.rows;
-        if rows.count != 1 {
-            return Err(format!("a reset gave {} observations", rows.count).into());
-        }
+        ensure!(rows.count == 1, "a reset gave {} observations", rows.count);
         self.wrappers.iter_mut().try_for_each(|wrapper| wrapper.after_reset(env, rows))?;
         if self.ignores_masks {
             rows.masks.clear();
@@ -93,20 +91,20 @@ impl WrappedBatch {
         buffers.clear();
         let stepped = catch_panic(|| {
             inner.step_into(actions, keys, buffers)?;
-            let steps = buffers.outcomes.len();
-            if steps != *count || buffers.rows.count != *count {
-                return Err(format!("a batch of {count} gave {steps} steps").into());
-            }
+            let steps = buffers.reports.len();
+            let is_complete = steps == *count && buffers.rows.count == *count;
+            ensure!(is_complete, "a batch of {count} gave {steps} steps");
             wrappers.iter_mut().try_for_each(|wrapper| wrapper.after_step(actions, buffers))
         });
-        stepped.map_err(|cause| VecEnvError::blaming(buffers.outcomes.len() % *count, cause))?;
+        stepped.map_err(|cause| VecEnvError::blaming(buffers.reports.len() % *count, cause))?;
         if self.ignores_masks {
             buffers.rows.masks.clear();
             return Ok(());
         }
-        let mut errors = std::mem::take(&mut buffers.mask_errors).into_iter();
-        let error = errors.find(|(env, _)| buffers.outcomes[*env] == Outcome::Running);
-        error.map_or(Ok(()), |(env, cause)| Err(VecEnvError::new(env, 0, cause)))
+        let continues = |(env, _): &(usize, _)| buffers.reports[*env].outcome == Outcome::Running;
+        let Some(at) = buffers.mask_errors.iter().position(continues) else { return Ok(()) };
+        let (env, cause) = buffers.mask_errors.swap_remove(at);
+        Err(VecEnvError::new(env, 0, cause))
     }
 
     pub fn spaces(&self) -> [Space; 2] {

@@ -4,7 +4,6 @@ use std::f64::consts::{PI, TAU};
 use keyfold_array::Key;
 
 use super::{choose, reach};
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -99,13 +98,7 @@ impl Env for Acrobot {
         Ok(Step::new(self.observe(), reward, Outcome::from_flags(is_up, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         let [first, second, ..] = self.state;

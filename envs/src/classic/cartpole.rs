@@ -3,7 +3,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{choose, reach};
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -102,13 +101,7 @@ impl Env for CartPole {
         Ok(Step::new(self.state.map(|x| x as f32), reward, Outcome::from_flags(fell, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         let hinge @ [x, y] = [200.0 + 75.0 * self.state[0], 150.0];

@@ -1,5 +1,18 @@
 //! The classic control tasks.
 
+/// Implements `Env::save` and `Env::restore` for a task that keeps all its state in `self.state`.
+macro_rules! save_and_restore_state {
+    () => {
+        fn save(&self) -> Option<Vec<u8>> {
+            Some(crate::env::to_bytes(&self.state))
+        }
+
+        fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
+            crate::env::from_bytes(saved).map(|state| self.state = state)
+        }
+    };
+}
+
 pub mod acrobot;
 pub mod cartpole;
 pub mod mountain_car;

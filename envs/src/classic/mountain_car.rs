@@ -3,7 +3,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choose;
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -132,13 +131,7 @@ impl Env for MountainCar {
         Ok(Step::new(self.state.map(|x| x as f32), -1.0, Outcome::from_flags(arrived, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         Some(draw(self.state[0], Self::GOAL))
@@ -172,13 +165,7 @@ impl Env for MountainCarContinuous {
         Ok(Step::new(self.state, reward as f32, Outcome::from_flags(arrived, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         Some(draw(self.state[0].into(), Self::GOAL.into()))

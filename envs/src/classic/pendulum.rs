@@ -5,7 +5,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::reach;
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -92,13 +91,7 @@ impl Env for Pendulum {
         Ok(Step::new(self.observe(), -cost as f32, Outcome::Running))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         let pivot = [150.0, 150.0];

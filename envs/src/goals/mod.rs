@@ -29,9 +29,7 @@ fn save((achieved, desired): &Goals) -> Vec<u8> {
 
 fn restore((achieved, desired): &mut Goals, saved: &[u8]) -> Result<(), EnvError> {
     let size = size_of_val(&achieved[..]);
-    if saved.len() != 2 * size {
-        return Err(format!("the saved state has {} bytes, not {}", saved.len(), 2 * size).into());
-    }
+    ensure!(saved.len() == 2 * size, "the saved state has {} bytes, not {}", saved.len(), 2 * size);
     bytemuck::cast_slice_mut(achieved).copy_from_slice(&saved[..size]);
     bytemuck::cast_slice_mut(desired).copy_from_slice(&saved[size..]);
     Ok(())

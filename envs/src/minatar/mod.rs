@@ -68,11 +68,8 @@ impl<G: Game> MinAtar<G> {
     /// The game with no limit on an episode's steps.
     pub fn new(options: &MinAtarOptions) -> Result<Self, EnvError> {
         let probability = options.sticky_action_prob;
-        if !(0.0..=1.0).contains(&probability) {
-            return Err(
-                format!("`sticky_action_prob` is {probability}, but must be from 0 to 1").into()
-            );
-        }
+        let is_valid = (0.0..=1.0).contains(&probability);
+        ensure!(is_valid, "`sticky_action_prob` is {probability}, but must be from 0 to 1");
         let game = G::start(options.difficulty_ramping, &mut Key::new(0).into_rng());
         Ok(Self { game, pressed: Button::None, options: options.clone() })
     }

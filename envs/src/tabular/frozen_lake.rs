@@ -86,26 +86,18 @@ impl FrozenLake {
         let own = options.desc.as_ref().map(|rows| rows.iter().map(String::as_str).collect());
         let rows: Vec<&str> = own.unwrap_or_else(|| options.map_name.rows());
         let grid = Grid { rows: rows.len(), columns: rows.first().map_or(0, |row| row.len()) };
-        let is_row =
-            |row: &&str| row.len() == grid.columns && row.chars().all(|c| "SFHG".contains(c));
-        if let Some(at) = rows.iter().position(|row| !is_row(row)) {
-            let row = rows[at];
-            let columns = grid.columns;
-            return Err(
-                format!("`desc.{at}` is {row:?}, but must be {columns} of S, F, H and G").into()
-            );
+        let columns = grid.columns;
+        for (at, row) in rows.iter().enumerate() {
+            let is_valid = row.len() == columns && row.chars().all(|tile| "SFHG".contains(tile));
+            ensure!(is_valid, "`desc.{at}` is {row:?}, but must be {columns} of S, F, H and G");
         }
         let tiles = rows.concat().into_bytes();
-        if !tiles.contains(&b'S') || grid.rows.max(grid.columns) > LONGEST_SIDE {
-            return Err(format!(
-                "`desc` must have an S, and at most {LONGEST_SIDE} rows and columns"
-            )
-            .into());
-        }
+        ensure!(
+            tiles.contains(&b'S') && grid.rows.max(grid.columns) <= LONGEST_SIDE,
+            "`desc` must have an S, and at most {LONGEST_SIDE} rows and columns"
+        );
         let rate = options.success_rate;
-        if !(0.0..=1.0).contains(&rate) {
-            return Err(format!("`success_rate` is {rate}, but must be from 0 to 1").into());
-        }
+        ensure!((0.0..=1.0).contains(&rate), "`success_rate` is {rate}, but must be from 0 to 1");
         Ok(Self { grid, tiles, success_rate: options.is_slippery.then_some(rate) })
     }
 

@@ -94,9 +94,11 @@ impl<M: Model> Env for Tabular<M> {
     }
 
     fn step(&mut self, action: usize, key: Key) -> Result<Step<usize>, EnvError> {
-        if action >= self.model.actions() {
-            return Err(format!("the action {action} is not in {}", self.action_space()).into());
-        }
+        ensure!(
+            action < self.model.actions(),
+            "the action {action} is not in {}",
+            self.action_space()
+        );
         let mut left = key.into_rng().unit();
         let mut taken = None;
         for branch in self.model.branches(self.state, action) {
@@ -120,11 +122,8 @@ impl<M: Model> Env for Tabular<M> {
 
     fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
         let state = from_bytes::<u64>(saved)? as usize;
-        if state >= self.model.states() {
-            return Err(
-                format!("the saved state {state} is not in {}", self.observation_space()).into()
-            );
-        }
+        let is_state = state < self.model.states();
+        ensure!(is_state, "the saved state {state} is not in {}", self.observation_space());
         self.state = state;
         Ok(())
     }

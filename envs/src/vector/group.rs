@@ -1,7 +1,5 @@
 //! The environments of one thread: a batch, with its keys and its current episodes.
 
-use std::mem::swap;
-
 use keyfold_array::random::KeyStream;
 use keyfold_array::{Device, Key, with_default_device};
 use keyfold_kernels::threefry_each;
@@ -95,21 +93,29 @@ impl Group {
         threefry_each(&self.step_streams, step, &mut self.step_keys);
         self.batch.step(actions, &self.step_keys).map_err(|it| it.within(self.first, step))?;
         let buffers = &mut self.batch.buffers;
-        let paid = buffers.rewards.iter().zip(&buffers.scores).zip(&buffers.successes);
-        for (episode, ((&reward, &score), is_success)) in self.episodes.iter_mut().zip(paid) {
-            episode.total_reward += f64::from(score);
-            episode.shaping += f64::from(reward) - f64::from(score);
-            episode.is_success = is_success.or(episode.is_success);
-            episode.length += 1;
+        std::mem::swap(&mut results.next, &mut buffers.rows);
+        if !buffers.metrics.is_empty() {
+            results.metrics.append(&mut buffers.metrics);
         }
-        swap(&mut results.next, &mut buffers.rows);
-        swap(&mut results.rewards, &mut buffers.rewards);
-        set_flags(&mut results.terminated, &buffers.outcomes, |it| it == Outcome::Terminated);
-        set_flags(&mut results.truncated, &buffers.outcomes, |it| it == Outcome::Truncated);
-        set_flags(&mut results.ended, &buffers.outcomes, |it| it != Outcome::Running);
-        results.metrics.append(&mut buffers.metrics);
         results.current.clear();
         results.current.append(&results.next);
+        results.rewards.clear();
+        results.terminated.clear();
+        results.truncated.clear();
+        results.ended.clear();
+        for (episode, report) in self.episodes.iter_mut().zip(&buffers.reports) {
+            episode.total_reward += f64::from(report.score);
+            episode.shaping += f64::from(report.reward) - f64::from(report.score);
+            episode.is_success = report.is_success.or(episode.is_success);
+            episode.length += 1;
+            results.rewards.push(report.reward);
+            results.terminated.push(report.outcome == Outcome::Terminated);
+            results.truncated.push(report.outcome == Outcome::Truncated);
+            results.ended.push(report.outcome != Outcome::Running);
+        }
+        if !results.ended.contains(&true) {
+            return Ok(());
+        }
 
         let Results { current, ended, finished, .. } = results;
         let mut restart = |group: &mut Self, env: usize| {
@@ -127,9 +133,4 @@ impl Group {
             ended.try_for_each(|env| self.attempt(env, step, &mut restart))
         })
     }
-}
-
-fn set_flags(flags: &mut Vec<bool>, outcomes: &[Outcome], is_set: impl Fn(Outcome) -> bool) {
-    flags.clear();
-    flags.extend(outcomes.iter().copied().map(is_set));
 }

@@ -298,6 +298,14 @@ impl VecEnv {
         &self.starts
     }
 
+    /// `[N, ...]`: uniformly random actions among those that the masks allow.
+    pub(crate) fn random_actions(&self, key: Key) -> Array {
+        match &self.observations.mask {
+            Some(masks) => self.action_space.sample_allowed(key, masks),
+            None => self.action_space.sample(key, self.num_envs()),
+        }
+    }
+
     /// The time limit of the first environment, if it has one.
     pub fn max_episode_steps(&self) -> Option<u64> {
         self.own.as_ref()?.batch.max_episode_steps()

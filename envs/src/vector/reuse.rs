@@ -18,7 +18,7 @@ impl VecEnv {
         self.own = self.own.take().map(|own| Group::of(own.batch, 0, keys));
         self.key = key;
         self.step = 0;
-        self.results = Default::default();
+        self.results.finished.clear();
         self.metrics.clear();
         self.reset()?;
         let continues = self.for_each(|group, env| Ok(group.batch.inner.continues_episode(env)))?;
