@@ -48,6 +48,15 @@ fn a_version_1_run_opens_and_its_policy_balances_the_pole() {
     assert!(played.unwrap().mean_return() >= 475.0);
 }
 
+#[test]
+fn a_version_1_config_spells_out_what_it_meant() {
+    let run = Run::open(&Registry::new(), fixture("stopped-v1/ppo-conv")).unwrap();
+    let spelt_out = keyfold::Config::parse(&run.config().to_yaml()).unwrap();
+    assert_eq!(spelt_out.get("eval.max_steps").unwrap(), 100_000);
+    assert_eq!(spelt_out.get("normalize.actions").unwrap(), false);
+    assert_eq!(spelt_out.get("network.shared").unwrap(), "none");
+}
+
 /// The run was extended at step 256 and then stopped early, and the sweep has judged one rung.
 #[test]
 fn a_version_2_run_and_sweep_go_on() {

@@ -9,19 +9,19 @@ use serde_json::Value as Json;
 
 use crate::{RunError, Summary, Watcher, Work};
 
-/// The families of environments that it makes.
+/// The families of environments that the package makes.
 pub(crate) const PREFIXES: [&str; 3] = ["gymnasium", "python", "envpool"];
 pub(crate) const INSTALL: &str = "needs Python; `pip install` keyfold's repository, and use the `keyfold` command that comes with that";
 
-/// What writes a dataset's episodes.
+/// A function that writes an episode to a dataset.
 type AddEpisode = Box<dyn Fn(Recording) -> Result<(), Fault> + Send + Sync>;
 
 /// The package, as a [`Registry`](crate::Registry) holds it.
 pub trait Python: Send + Sync {
-    /// The maker of the environments that `request` describes.
-    fn environments(&self, request: &Json) -> EnvFactory;
+    /// A factory of the environments that `settings` describe.
+    fn environments(&self, settings: &Json) -> EnvFactory;
 
-    /// Whether it was given a function for the environments of evaluations.
+    /// Whether the package was given a function for the environments of evaluations.
     fn has_eval_env(&self) -> bool;
 
     /// Has another process do `work` on the run in `folder`, since threads share one interpreter.
@@ -33,7 +33,7 @@ pub trait Python: Send + Sync {
         watcher: &mut dyn Watcher,
     ) -> Result<Option<Summary>, RunError>;
 
-    /// The episodes of the Minari dataset whose files are in `folder`, if it is of these spaces.
+    /// The episodes of the Minari dataset whose files are in `folder`, which must have these spaces.
     fn read_dataset(
         &self,
         folder: &Path,
@@ -41,7 +41,7 @@ pub trait Python: Send + Sync {
         spaces: [&Space; 2],
     ) -> Result<Episodes, Fault>;
 
-    /// Starts one there, for observations and actions of these `spaces`. `about` is for its metadata.
+    /// Starts a dataset in `folder`, with these `spaces`. `about` goes into its metadata.
     fn write_dataset(
         &self,
         folder: &Path,

@@ -1,4 +1,4 @@
-//! `keyfold check`: what random play shows of a config's environment.
+//! `keyfold check`: what random play shows about a config's environment.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::Config;
 use crate::report::{figure, table};
 
-/// A slow environment takes fewer steps than were asked for.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The check stops after this long, so a slow environment takes fewer steps than were asked for.
+const TIME_BUDGET: Duration = Duration::from_secs(10);
 
 /// What `keyfold check` prints.
 #[derive(Debug, Serialize)]
@@ -32,7 +32,7 @@ impl Config {
     /// As `keyfold check`.
     #[doc(hidden)]
     pub fn check_env(&self, steps: u64) -> Result<EnvReport, CheckError> {
-        let found = Checkup::of(&self.env_factory(), steps, PATIENCE)?;
+        let found = Checkup::of(&self.env_factory(), steps, TIME_BUDGET)?;
         let episodes = found.episodes.len();
         let total: f64 = found.episodes.iter().map(|episode| episode.total_reward).sum();
         Ok(EnvReport {

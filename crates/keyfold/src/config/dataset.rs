@@ -1,4 +1,4 @@
-//! Finding the Minari dataset that a config names, and knowing it again.
+//! Finding the Minari dataset that a config names, and recognising it later.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,18 +16,18 @@ const METADATA: &str = "metadata.json";
 
 /// A dataset, as a run's manifest records it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Data {
-    /// As the config has it.
+pub(crate) struct DatasetFiles {
+    /// The name in the config.
     pub name: String,
     /// The folder of its files.
     path: PathBuf,
-    /// Of their names, sizes and contents.
+    /// The hash of the files' names, sizes and contents.
     pub sha256: String,
     steps: usize,
 }
 
-impl Data {
-    /// Looks in the current folder, `beside` the config, and among Minari's own.
+impl DatasetFiles {
+    /// Looks in the current folder, `beside` the config, and in Minari's own folder.
     pub fn find(name: &str, beside: Option<&str>) -> Result<Self, Fault> {
         let minaris = env::var_os("MINARI_DATASETS_PATH").map(PathBuf::from);
         let minaris = minaris.or_else(|| Some(env::home_dir()?.join(".minari/datasets")));
@@ -35,7 +35,7 @@ impl Data {
         let in_home =
             name.strip_prefix("~/").zip(env::home_dir()).map(|(rest, home)| home.join(rest));
         let given = in_home.unwrap_or_else(|| name.into());
-        // A dataset's folder has `data`, and that has the files.
+        // A dataset's folder has a folder `data`, which holds the files.
         let folders = roots.iter().flatten().flat_map(|root| {
             let named = root.join(&given);
             [
@@ -63,7 +63,7 @@ impl Data {
         })
     }
 
-    /// Its episodes. They are refused unless they are still the same, here or where it is found now.
+    /// The dataset's episodes. A dataset that has moved is found again, and a changed one is refused.
     pub fn episodes(self, python: Option<Arc<dyn Python>>) -> Dataset {
         Dataset::new(self.steps, move |interface, spaces| {
             let python = python.as_ref().ok_or(format!("reading it {INSTALL}"))?;
@@ -80,7 +80,8 @@ impl Data {
 }
 
 fn hash(folder: &Path) -> Result<String, Fault> {
-    let (mut hasher, all) = (Sha256::new(), WalkDir::new(folder).follow_links(true).min_depth(1));
+    let mut hasher = Sha256::new();
+    let all = WalkDir::new(folder).follow_links(true).min_depth(1);
     // A file manager leaves hidden files wherever it looks.
     let is_shown =
         |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");

@@ -3,7 +3,7 @@
 use keyfold_envs::{CartPole, EnvError, EnvFactory};
 use serde_json::{Value as Json, json};
 
-use super::Settings;
+use super::{Origin, Settings};
 use crate::Registry;
 use crate::python::INSTALL;
 use crate::registry::EnvChoice;
@@ -16,25 +16,27 @@ pub(super) const AS_GIVEN: [&str; 3] = ["wrappers", "eval.env_options", "eval.wr
 pub(super) struct Environment {
     pub name: String,
     pub options: Json,
-    /// The same with `eval.env_options` over them.
+    /// The options with `eval.env_options` applied.
     pub evaluation_options: Json,
     pub is_pythons: bool,
     pub training: EnvFactory,
-    /// If it is not that.
+    /// `None` if evaluations use the training factory.
     pub evaluation: Option<EnvFactory>,
 }
 
 impl Environment {
-    /// Also fills in those of `settings` that are [`AS_GIVEN`]. Only a network that `has_convolutions`
+    /// Also fills in the [`AS_GIVEN`] keys of `settings`. Only a network that `has_convolutions`
     /// needs to know where an image's channels are.
     pub fn read(
         registry: &Registry,
+        origin: &Origin,
         choice: &EnvChoice,
         (document, root): (&Node, &Section),
         settings: &mut Settings,
         has_convolutions: bool,
     ) -> Result<Self, ConfigError> {
-        let (name, own_options) = (choice.id(), root.child("env_options"));
+        let name = choice.id();
+        let own_options = root.child("env_options");
         let (options, built) = choice.choose(&own_options)?;
         let eval_options = root.child("eval").child("env_options");
         settings.eval.env_options = eval_options.as_given()?;
@@ -42,7 +44,8 @@ impl Environment {
         let eval_wrappers = document.child("eval").and_then(|eval| eval.child("wrappers"));
         settings.eval.wrappers = wrappers(eval_wrappers, "eval.wrappers")?;
 
-        let (eval, has_function) = (&settings.eval, registry.has_eval_env());
+        let eval = &settings.eval;
+        let has_function = registry.has_eval_env();
         if built.is_some() {
             let given = [
                 ("wrappers", !settings.wrappers.is_empty()),
@@ -66,10 +69,13 @@ impl Environment {
             };
             python.environments(&json!({
                 "env": name, "options": options, "wrappers": wrappers, "is_evaluation": is_evaluation,
-                "channels": settings.channels, "has_convolutions": has_convolutions,
+                "channels": settings.channels,
+                "needs_clear_channels": has_convolutions && !origin.legacy.guesses_channels,
                 "replays": settings.checkpoint.replay && !is_evaluation,
-                "folder": registry.origin.folder, "version": registry.origin.version,
-                "takes_turns": settings.eval.take_turns,
+                "folder": origin.folder, "takes_turns": settings.eval.take_turns,
+                "scores_innermost_env": origin.legacy.scores_innermost_env,
+                "skips_checks_after_reset": origin.legacy.skips_checks_after_reset,
+                "skips_wrapper_checks": origin.legacy.skips_wrapper_checks,
             }))
         };
         let eval_wrappers = eval.wrappers.as_ref().unwrap_or(&settings.wrappers);
@@ -77,7 +83,8 @@ impl Environment {
         let evaluation = if has_function {
             Some(from_python(&eval.env_options.clone().into(), eval_wrappers, true))
         } else if built.is_none() || !eval.env_options.is_empty() {
-            let merged = own_options.under(&eval_options, registry.origin.merges_options())?;
+            let merged =
+                own_options.under(&eval_options, !origin.legacy.replaces_nested_options)?;
             let (options, built) = choice.choose(&merged)?;
             evaluation_options = options.clone();
             Some(built.unwrap_or_else(|| from_python(&options, eval_wrappers, true)))
@@ -90,13 +97,7 @@ impl Environment {
     }
 }
 
-impl Registry {
-    pub(crate) fn has_eval_env(&self) -> bool {
-        self.python.as_ref().is_some_and(|python| python.has_eval_env())
-    }
-}
-
-/// The list at `path`, each of which is a name, or a name with options.
+/// The list of wrappers at `path`. Each wrapper is a name, or a name with options.
 fn wrappers(node: Option<&Node>, path: &str) -> Result<Option<Vec<Json>>, ConfigError> {
     let wrong = |node: &Node, path: &str, expected: &str| {
         node.error(format!("`{path}` is {}, but must be {expected}", node.value))

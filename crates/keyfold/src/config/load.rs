@@ -7,22 +7,20 @@ use keyfold_array::{Device, Key, with_default_device};
 use keyfold_envs::{EnvFactory, Observations, VecEnv};
 use keyfold_rl::nn::{Architecture, Encoding};
 use keyfold_rl::normalize::NormalizeConfig;
-use keyfold_rl::{
-    Algorithm, AlgorithmConfig, AnyAlgorithm, SettingError, Task, TrainError, memory,
-};
+use keyfold_rl::{Algorithm, AnyAlgorithm, SettingError, Task, TrainError, memory};
 use serde_json::Value as Json;
 
 use super::environment::AS_GIVEN;
-use super::{AUTO, Config, Data, Environment, Idle, Settings, document_of};
+use super::{AUTO, Config, DatasetFiles, Environment, Idle, Origin, Settings, document_of};
 use crate::Registry;
-use crate::registry::{AnyConfig, EnvChoice, Origin, Part, STANDARD, to_mapping};
+use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, Value, suggestion};
 
 /// Which environments are made to check a config against.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Check {
     All,
-    /// Not Python's, so that nothing is imported.
+    /// Only Rust's environments, so that nothing is imported.
     Own,
 }
 
@@ -34,7 +32,7 @@ impl Registry {
 
     /// As [`Self::parse`], with `overrides` such as `ppo.clip=0.1`.
     pub fn parse_with(&self, yaml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
-        self.read("config", yaml.as_bytes(), overrides, Check::All)
+        self.read(&Origin::default(), "config", yaml.as_bytes(), overrides, Check::All)
     }
 
     /// Reads a file or else a preset of that name, applies `overrides` such as `ppo.clip=0.1`, and
@@ -44,32 +42,23 @@ impl Registry {
         source: impl AsRef<Path>,
         overrides: &[&str],
     ) -> Result<Config, ConfigError> {
-        self.beside(source.as_ref()).open(source.as_ref(), overrides, Check::All)
-    }
-
-    /// For a config whose modules may be beside `file`, or if there is none in the current folder.
-    pub(crate) fn beside(&self, file: &Path) -> Self {
-        let own = file.canonicalize().ok().filter(|file| file.is_file());
-        let folder = own.and_then(|file| Some(file.parent()?.to_owned()));
-        let folder = folder.or_else(|| std::env::current_dir().ok());
-        let folder = folder.and_then(|folder| folder.into_os_string().into_string().ok());
-        self.reading(Origin { folder, ..Origin::default() })
+        self.open(&Origin::beside(source.as_ref()), source.as_ref(), overrides)
     }
 
     pub(crate) fn open(
         &self,
+        origin: &Origin,
         path: &Path,
         overrides: &[&str],
-        check: Check,
     ) -> Result<Config, ConfigError> {
         let name = path.display().to_string();
         let preset = self.presets.iter().find(|preset| preset.0.eq_ignore_ascii_case(&name));
         if let Some((_, yaml)) = preset.filter(|_| !path.is_file()) {
-            return self.read(&name, yaml.as_bytes(), overrides, check);
+            return self.read(origin, &name, yaml.as_bytes(), overrides, Check::All);
         }
         let problem = match std::fs::File::open(path) {
             Ok(_) if path.is_dir() => "this is a folder; a config is a YAML file".to_owned(),
-            Ok(file) => return self.read(&name, file, overrides, check),
+            Ok(file) => return self.read(origin, &name, file, overrides, Check::All),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let presets: Vec<&str> = self.presets().collect();
                 format!(
@@ -84,33 +73,32 @@ impl Registry {
 
     pub(super) fn read(
         &self,
+        origin: &Origin,
         name: &str,
         yaml: impl Read,
         overrides: &[&str],
         check: Check,
     ) -> Result<Config, ConfigError> {
-        self.read_document(Node::read(name, yaml)?, overrides, check)
+        self.read_document(origin, Node::read(name, yaml)?, overrides, check)
     }
 
     pub(crate) fn read_document(
         &self,
+        origin: &Origin,
         mut document: Node,
         overrides: &[&str],
         check: Check,
     ) -> Result<Config, ConfigError> {
-        if self.origin.version == 1 {
-            document = document.quoted();
-        }
         // The defaults depend on which parts are chosen, and an override may need the defaults.
         let mut choices = document.clone();
         for assignment in overrides {
             let key = assignment.split('=').next().unwrap_or_default().trim().to_lowercase();
             if ["env", "algorithm", "network", "network.kind"].contains(&key.as_str()) {
-                choices.set(assignment, &Json::Null)?;
+                choices.set(assignment, &Json::Null, false)?;
             }
         }
         let (env, network, algorithm) = self.parts_of(&choices)?;
-        // The options of a part that an override has replaced would mean nothing to the new one.
+        // The options of a part that an override has replaced would mean nothing to the new part.
         let before = Section::root(&document, &Json::Null);
         let old_network =
             before.child("network").choose("kind", false, &self.networks, |part| &part.name);
@@ -122,23 +110,17 @@ impl Registry {
         {
             document.remove(&old.name);
         }
-        let (id, options) = (env.id(), env.defaults());
+        let id = env.id();
+        let options = env.defaults();
         let parts = [
             (&id, &options),
             (&network.name, &network.defaults),
             (&algorithm.name, &algorithm.defaults),
         ];
         let defaults = document_of(&Settings::default(), parts);
-        // Version 1 shared nothing. Another kind of network may have an option of that name.
-        let has_sharing = document.child("network").is_some_and(|it| it.child("shared").is_some());
-        if self.origin.version == 1 && network.name == STANDARD && !has_sharing {
-            document.set("network.shared=none", &defaults)?;
-        }
         for assignment in overrides {
-            if self.origin.version > 2 {
-                refuse_part_of_auto(&document, assignment)?;
-            }
-            document.set_merging(assignment, &defaults, self.origin.merges_options())?;
+            refuse_part_of_auto(&document, assignment)?;
+            document.set(assignment, &defaults, !origin.legacy.replaces_nested_options)?;
         }
 
         let mut others = self.algorithms.iter().filter(|other| other.name != algorithm.name);
@@ -169,11 +151,17 @@ impl Registry {
         }
         let network = network.choose(&root.child("network"))?;
         let has_convolutions = network.options["conv"].get(0).is_some();
-        let env =
-            Environment::read(self, &env, (&document, &root), &mut settings, has_convolutions)?;
-        let dataset = self.dataset_of(&settings, &document)?;
-        let is_new_dataset = dataset != self.origin.dataset;
-        let is_to_try = check == Check::All || !(env.is_pythons || self.has_eval_env());
+        let env = Environment::read(
+            self,
+            origin,
+            &env,
+            (&document, &root),
+            &mut settings,
+            has_convolutions,
+        )?;
+        let dataset = dataset_of(origin, &settings, &document)?;
+        let is_new_dataset = dataset != origin.dataset;
+        let makes_envs = check == Check::All || !(env.is_pythons || self.has_eval_env());
         let config = Config {
             memory: 0,
             untrained_steps: 0,
@@ -184,15 +172,16 @@ impl Registry {
             network,
             algorithm: algorithm.choose(&root.child(&algorithm.name))?,
             idle: Idle::default(),
-            registry: self.reading(Origin { dataset, ..self.origin.clone() }).into(),
+            origin: Origin { dataset, ..origin.clone() },
+            registry: self.clone().into(),
         };
         config.settings.check().map_err(|error| config.locate(error, &document))?;
-        if !is_to_try {
+        if !makes_envs {
             return Ok(config);
         }
         let (checked, memory) =
             memory::counting(|| config.check(document.child("env_options").is_some()));
-        let Tried { algorithm, task, first_observation } =
+        let Built { algorithm, task, first_observation } =
             checked.map_err(|error| config.locate(error, &document))?;
         if let Some(dataset) = task.setup.dataset.as_ref().filter(|_| is_new_dataset) {
             // A fault in any episode is found before a run's folder is made.
@@ -206,20 +195,6 @@ impl Registry {
         Ok(Config { idle, memory, untrained_steps, first_observation, ..config })
     }
 
-    fn dataset_of(
-        &self,
-        settings: &Settings,
-        document: &Node,
-    ) -> Result<Option<Data>, ConfigError> {
-        let Some(name) = &settings.dataset else { return Ok(None) };
-        let known = self.origin.dataset.clone().filter(|known| known.name == *name);
-        let found = known.map_or_else(|| Data::find(name, self.origin.folder.as_deref()), Ok);
-        found.map(Some).map_err(|cause| ConfigError {
-            place: document.place_of("dataset").into(),
-            problem: format!("`dataset` is `{name}`, but {cause}"),
-        })
-    }
-
     fn parts_of(
         &self,
         document: &Node,
@@ -231,6 +206,20 @@ impl Registry {
             root.choose("algorithm", true, &self.algorithms, |part| &part.name)?,
         ))
     }
+}
+
+fn dataset_of(
+    origin: &Origin,
+    settings: &Settings,
+    document: &Node,
+) -> Result<Option<DatasetFiles>, ConfigError> {
+    let Some(name) = &settings.dataset else { return Ok(None) };
+    let known = origin.dataset.clone().filter(|known| known.name == *name);
+    let found = known.map_or_else(|| DatasetFiles::find(name, origin.folder.as_deref()), Ok);
+    found.map(Some).map_err(|cause| ConfigError {
+        place: document.place_of("dataset").into(),
+        problem: format!("`dataset` is `{name}`, but {cause}"),
+    })
 }
 
 /// Whether `normalize` is `auto`, as it is if it is left out.
@@ -259,8 +248,8 @@ fn refuse_part_of_auto(document: &Node, assignment: &str) -> Result<(), ConfigEr
     Err(ConfigError { place: format!("--set {assignment}"), problem: problem.into() })
 }
 
-/// What trying a config's environment has given.
-struct Tried {
+/// What was built to check a config.
+struct Built {
     algorithm: AnyAlgorithm,
     task: Task,
     first_observation: Observations,
@@ -268,13 +257,13 @@ struct Tried {
 
 impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
-    fn check(&self, has_env_options: bool) -> Result<Tried, SettingError> {
+    fn check(&self, has_env_options: bool) -> Result<Built, SettingError> {
         let name = &self.env.name;
         let options = self.env.options.as_object().filter(|_| has_env_options);
         let task_in = |factory: EnvFactory, is_evaluation: bool| {
             let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(|error| {
                 let cause = error.cause.to_string();
-                // Python's have many other ways to fail.
+                // Python's environments have many other ways to fail.
                 let is_to_blame =
                     |key: &String| !self.is_pythons() || cause.contains(&format!("'{key}'"));
                 let (key, verb) = match options.is_some_and(|it| it.keys().any(is_to_blame)) {
@@ -315,25 +304,25 @@ impl Config {
                 return Err(SettingError::new("eval.sampled", problem));
             }
         }
-        Ok(Tried { algorithm, task, first_observation })
+        Ok(Built { algorithm, task, first_observation })
     }
 
-    /// Tries its environment, if that was left until it is needed, and returns the first observation
-    /// for the key 0. `place` is where it is stored.
+    /// The first observation for the key 0. It makes the environment, if reading the config did not.
+    /// An error names `place`, where the config is stored.
     pub(crate) fn try_environment(&self, place: &Path) -> Result<Observations, ConfigError> {
-        let tried = || self.check(true).map(|tried| tried.first_observation);
-        self.first_observation.clone().map_or_else(tried, Ok).map_err(|error| ConfigError {
+        let built = || self.check(true).map(|built| built.first_observation);
+        self.first_observation.clone().map_or_else(built, Ok).map_err(|error| ConfigError {
             place: place.display().to_string(),
             problem: error.to_string(),
         })
     }
 
-    /// `total_steps` in whole iterations.
+    /// `total_steps`, rounded to complete iterations.
     pub(crate) fn planned_steps(&self) -> Result<u64, TrainError> {
         Ok(self.check(false)?.algorithm.planned_steps())
     }
 
-    /// The whole path of a `key` that an algorithm names, in its own section or another.
+    /// The full path of a `key` that an algorithm names, in its own section or another.
     pub(super) fn path_of(&self, key: &str) -> String {
         match self.algorithm.options.get(key.split('.').next().unwrap_or_default()) {
             Some(_) => format!("{}.{key}", self.algorithm.name),

@@ -5,6 +5,7 @@ mod dataset;
 mod environment;
 mod idle;
 mod load;
+mod origin;
 mod schema;
 mod settings;
 
@@ -15,14 +16,15 @@ use keyfold_array::{Device, Key, with_default_device};
 use keyfold_envs::{EnvFactory, Observations, VecEnv};
 use keyfold_rl::nn::Architecture;
 use keyfold_rl::normalize::NormalizeConfig;
-use keyfold_rl::{Algorithm, AlgorithmConfig, EvaluationPlan, Setup, Task, TrainError, Trainer};
+use keyfold_rl::{Algorithm, EvaluationPlan, Setup, Task, TrainError, Trainer};
 use serde_json::Value as Json;
 
 pub use self::checkup::EnvReport;
-pub(crate) use self::dataset::Data;
+pub(crate) use self::dataset::DatasetFiles;
 use self::environment::Environment;
 use self::idle::Idle;
 pub(crate) use self::load::Check;
+pub(crate) use self::origin::{Legacy, Origin};
 pub(crate) use self::settings::AUTO;
 use self::settings::Settings;
 use crate::registry::{AnyConfig, Chosen, to_mapping};
@@ -44,14 +46,15 @@ pub struct Config {
     network: Chosen<Architecture>,
     algorithm: Chosen<AnyConfig>,
     idle: Idle,
-    /// About how many bytes a run of it needs, if its environment has been tried.
+    /// About how many bytes a run needs, if the environment has been made.
     pub(crate) memory: u64,
-    /// The steps before its first update, if its environment has been tried.
+    /// The steps before the first update, if the environment has been made.
     pub(crate) untrained_steps: u64,
-    /// Its environment's first observation for the key 0, if it has been tried.
+    /// The first observation for the key 0, if the environment has been made.
     first_observation: Option<Observations>,
-    /// Whether its algorithm is the user's, which `normalize: auto` leaves alone.
+    /// Whether the algorithm is the user's, which `normalize: auto` leaves alone.
     has_own_algorithm: bool,
+    pub(crate) origin: Origin,
     pub(crate) registry: std::sync::Arc<Registry>,
 }
 
@@ -74,7 +77,11 @@ impl Config {
 
     /// A copy with `overrides` such as `ppo.clip=0.1`.
     pub fn with(&self, overrides: &[&str]) -> Result<Self, ConfigError> {
-        self.registry.parse_with(&self.to_yaml(), overrides)
+        self.reread(overrides, Check::All)
+    }
+
+    fn reread(&self, overrides: &[&str], check: Check) -> Result<Self, ConfigError> {
+        self.registry.read(&self.origin, "config", self.to_yaml().as_bytes(), overrides, check)
     }
 
     /// A copy with another `total_steps`.
@@ -97,7 +104,7 @@ impl Config {
         &self.env.name
     }
 
-    /// Whether Python makes its environments.
+    /// Whether Python makes the environments.
     pub(crate) fn is_pythons(&self) -> bool {
         self.env.is_pythons
     }
@@ -107,7 +114,7 @@ impl Config {
         to_text(&self.to_json())
     }
 
-    /// The same as JSON.
+    /// The config as JSON, with every default spelt out.
     pub fn to_json(&self) -> Json {
         let Self { env, network, algorithm, .. } = self;
         let parts = [
@@ -118,17 +125,17 @@ impl Config {
         document_of(&self.settings, parts)
     }
 
-    /// The maker of its environments, with their time limit and frame stack.
+    /// The factory of the training environments, with their time limit and frame stack.
     pub fn env_factory(&self) -> EnvFactory {
         self.as_the_agent_sees(&self.env.training)
     }
 
-    /// The same for its evaluations.
+    /// The factory of the evaluation environments, with their time limit and frame stack.
     pub fn evaluation_factory(&self) -> EnvFactory {
         self.as_the_agent_sees(self.own_evaluation_factory())
     }
 
-    /// As they are before [`Self::as_the_agent_sees`].
+    /// The factory of the evaluation environments, without the frame stack and `action_masks`.
     pub(crate) fn own_evaluation_factory(&self) -> &EnvFactory {
         self.env.evaluation.as_ref().unwrap_or(&self.env.training)
     }
@@ -136,15 +143,16 @@ impl Config {
     pub(crate) fn evaluation_plan(&self) -> EvaluationPlan {
         let Settings { eval, num_envs, .. } = &self.settings;
         let mut plan = EvaluationPlan::new(eval.episodes);
-        // Each of Python's may hold a port, a licence or a gigabyte.
+        // Each of Python's environments may hold a port, a licence or a gigabyte.
         let is_costly = self.is_pythons() || self.registry.has_eval_env();
         let usual = if is_costly { 4.min(*num_envs) } else { plan.num_envs };
-        (plan.num_envs, plan.max_steps) = (eval.num_envs.unwrap_or(usual), eval.max_steps);
+        plan.num_envs = eval.num_envs.unwrap_or(usual);
+        plan.max_steps = eval.max_steps;
         plan.is_sampled = eval.sampled;
         plan
     }
 
-    /// With `overrides` that apply to the environments of its evaluations.
+    /// A copy with `overrides` that apply to the evaluation environments.
     pub(crate) fn evaluated_with(&self, overrides: &[&str]) -> Result<Self, ConfigError> {
         if self.registry.has_eval_env() {
             let own = |text: &&str| match text.trim().to_lowercase().starts_with("eval.") {
@@ -153,7 +161,7 @@ impl Config {
             };
             let overrides: Vec<String> = overrides.iter().map(own).collect();
             let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
-            return self.registry.read("config", self.to_yaml().as_bytes(), &overrides, Check::Own);
+            return self.reread(&overrides, Check::Own);
         }
         let mut flat = self.clone();
         let eval = &mut flat.settings.eval;
@@ -175,16 +183,17 @@ impl Config {
     /// The settings that all algorithms share.
     pub fn setup(&self) -> Setup {
         let mut setup = Setup::new(self.settings.total_steps, self.settings.num_envs);
-        (setup.network, setup.normalize) = (self.network.built.clone(), self.settings.normalize);
+        setup.network = self.network.built.clone();
+        setup.normalize = self.settings.normalize;
         if setup.normalize.is_auto() && self.has_own_algorithm {
             setup.normalize = NormalizeConfig::default();
         }
-        let Registry { origin, python, .. } = &*self.registry;
-        setup.dataset = origin.dataset.clone().map(|data| data.episodes(python.clone()));
+        let python = self.registry.python.clone();
+        setup.dataset = self.origin.dataset.clone().map(|data| data.episodes(python));
         setup
     }
 
-    /// Refuses it for `what`, unless its iterations are [compiled](Trainer::is_compiled).
+    /// Refuses the config for `what`, unless its iterations are [compiled](Trainer::is_compiled).
     #[doc(hidden)]
     pub fn check_compiled(&self, what: &str) -> Result<(), ConfigError> {
         let factory = self.env_factory();
@@ -213,7 +222,7 @@ impl Config {
         })
     }
 
-    /// A run of it that writes no files, with up to `threads` threads for large networks and costly
+    /// A run that writes no files, with up to `threads` threads for large networks and costly
     /// environments.
     ///
     /// ```
@@ -227,13 +236,13 @@ impl Config {
         let [training, evaluation] =
             [self.env_factory(), self.evaluation_factory()].map(|it| it.with_threads(threads));
         let Settings { seed, eval, .. } = &self.settings;
-        Ok(Trainer::new(&training, &self.setup(), *seed, &self.algorithm.built)?
+        Ok(Trainer::new(&training, &self.setup(), *seed, &*self.algorithm.built)?
             .evaluating_in(&evaluation, self.evaluation_plan(), eval.take_turns)
             .with_threads(threads))
     }
 }
 
-/// A whole config, from the names and options of its environment, network and algorithm.
+/// A complete config, from the names and options of its environment, network and algorithm.
 fn document_of(settings: &Settings, [env, network, algorithm]: [(&String, &Json); 3]) -> Json {
     let extended = |mut first: Json, rest: &Json| {
         rest.as_object().into_iter().flatten().for_each(|(key, value)| first[key] = value.clone());

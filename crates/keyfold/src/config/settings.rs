@@ -13,9 +13,9 @@ pub(crate) const AUTO: &str = "auto";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
-    /// What goes around each of Python's environments, the innermost first.
+    /// The wrappers around each of Python's environments, the innermost first.
     pub wrappers: Vec<Json>,
-    /// Which axis of their images has the channels, if the shape does not tell.
+    /// Which axis of an image from Python has the channels, if the shape does not tell.
     pub channels: Option<Channels>,
     /// The source of all the run's randomness.
     pub seed: u64,
@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub normalize: NormalizeConfig,
     /// When and for how long the policy is scored.
     pub eval: Eval,
-    /// When the whole run is saved.
+    /// When the run's state is saved.
     pub checkpoint: Checkpoint,
     /// When a line of metrics is written.
     pub log: Log,
@@ -52,25 +52,25 @@ pub(crate) enum Channels {
 pub(crate) struct Eval {
     /// The steps between evaluations. With 0, only the final policy is scored.
     pub every: u64,
-    /// The episodes of each. With 0, there is none.
+    /// The episodes of each evaluation. With 0, nothing is evaluated.
     pub episodes: usize,
-    /// The most environments that are open for it. Without it, that is 32, or of Python's as many as
-    /// train, up to 4.
+    /// The most environments that an evaluation opens. The default is 32, or for Python's
+    /// environments `num_envs`, up to 4.
     pub num_envs: Option<usize>,
-    /// The steps at which an episode is cut off. Without it, that is the environment's time limit,
-    /// or with none twice the longest training episode, and at least 100,000.
+    /// The steps at which an episode is cut off. The default is the environment's time limit.
+    /// Without a time limit, it is twice the longest training episode, and at least 100,000.
     pub max_steps: Option<u64>,
-    /// Options for its environments, over the training ones.
+    /// Options for the evaluation environments, which override `env_options`.
     pub env_options: Map<String, Json>,
-    /// Wrappers in place of the training ones.
+    /// Wrappers for the evaluation environments, in place of `wrappers`.
     pub wrappers: Option<Vec<Json>>,
-    /// Whether the training environments are closed while its own are open.
+    /// Whether the training environments are closed during an evaluation.
     pub take_turns: bool,
     /// Whether the policy draws its actions, instead of acting greedily.
     pub sampled: bool,
-    /// What the best policy is chosen by. The return breaks ties.
+    /// The metric that chooses the best policy. The return breaks ties.
     pub metric: String,
-    /// Which way that is better.
+    /// Whether a higher or a lower `metric` is better.
     pub goal: Goal,
 }
 
@@ -79,9 +79,9 @@ pub(crate) struct Eval {
 pub(crate) struct Checkpoint {
     /// The most steps between checkpoints, or 0 for no limit.
     pub every: u64,
-    /// The most minutes between them, or 0 for no limit.
+    /// The most minutes between checkpoints, or 0 for no limit.
     pub minutes: f64,
-    /// How many of the latest are kept.
+    /// How many of the latest checkpoints are kept.
     pub keep: usize,
     /// Whether Python's environments resume by repeating the actions of their episodes.
     pub replay: bool,
@@ -90,13 +90,12 @@ pub(crate) struct Checkpoint {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Log {
-    /// The steps between lines. With 0, only evaluations give one.
+    /// The steps between lines. With 0, only evaluations write a line.
     pub every: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (normalize, eval, checkpoint, log) = Default::default();
         Self {
             wrappers: Vec::new(),
             channels: None,
@@ -106,10 +105,10 @@ impl Default for Settings {
             frame_stack: 1,
             action_masks: true,
             dataset: None,
-            normalize,
-            eval,
-            checkpoint,
-            log,
+            normalize: NormalizeConfig::default(),
+            eval: Eval::default(),
+            checkpoint: Checkpoint::default(),
+            log: Log::default(),
         }
     }
 }

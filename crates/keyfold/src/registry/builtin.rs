@@ -4,8 +4,8 @@ use keyfold_envs::tabular::{
     CliffWalking, CliffWalkingOptions, FrozenLake, FrozenLakeMap, FrozenLakeOptions, Tabular, Taxi,
 };
 use keyfold_envs::{
-    Acrobot, CartPole, CartPoleOptions, Env, EnvError, Hide, MountainCar, MountainCarContinuous,
-    MountainCarOptions, Pendulum, PendulumOptions, arrays,
+    Acrobot, ArrayEnv, CartPole, Env, EnvError, Hide, MountainCar, MountainCarContinuous, Pendulum,
+    arrays,
 };
 use keyfold_rl::nn::{Architecture, NetworkConfig};
 use keyfold_rl::{
@@ -18,7 +18,7 @@ use super::presets::PRESETS;
 use super::{EnvEntry, Options, Part, Registry, schema_of, to_mapping};
 
 impl Registry {
-    /// All that is built in.
+    /// A registry of everything that is built in.
     pub fn new() -> Self {
         let mut standard =
             Part::new(super::STANDARD, &NetworkConfig::default(), Architecture::from);
@@ -31,7 +31,6 @@ impl Registry {
             algorithms: Vec::new(),
             presets,
             python: None,
-            origin: Default::default(),
         }
         .described::<ReinforceConfig>("reinforce")
         .described::<A2cConfig>("a2c")
@@ -131,21 +130,17 @@ fn envs() -> Vec<EnvEntry> {
     envs
 }
 
+fn array_entry<O: Options + Clone, E: ArrayEnv>(id: &str, make: fn(O) -> E) -> EnvEntry {
+    EnvEntry::of_arrays(id, move |options: &O| Ok(make(options.clone())))
+}
+
 fn array_envs() -> [EnvEntry; 7] {
     [
-        EnvEntry::of_arrays("array:CartPole-v1", |it: &CartPoleOptions| {
-            Ok(arrays::CartPole(it.clone()))
-        }),
-        EnvEntry::of_arrays("array:Acrobot-v1", |()| Ok(arrays::Acrobot)),
-        EnvEntry::of_arrays("array:MountainCar-v0", |it: &MountainCarOptions| {
-            Ok(arrays::MountainCar(it.clone()))
-        }),
-        EnvEntry::of_arrays("array:MountainCarContinuous-v0", |it: &MountainCarOptions| {
-            Ok(arrays::MountainCarContinuous(it.clone()))
-        }),
-        EnvEntry::of_arrays("array:Pendulum-v1", |it: &PendulumOptions| {
-            Ok(arrays::Pendulum(it.clone()))
-        }),
+        array_entry("array:CartPole-v1", arrays::CartPole),
+        array_entry("array:Acrobot-v1", |()| arrays::Acrobot),
+        array_entry("array:MountainCar-v0", arrays::MountainCar),
+        array_entry("array:MountainCarContinuous-v0", arrays::MountainCarContinuous),
+        array_entry("array:Pendulum-v1", arrays::Pendulum),
         EnvEntry::of_arrays("array:MinAtar/Breakout-v0", arrays::Breakout::new),
         EnvEntry::of_arrays("array:MinAtar/Breakout-v1", arrays::Breakout::new),
     ]

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use super::{Chosen, Options, Part, to_mapping};
 use crate::yaml::{ConfigError, Section};
 
-/// An environment as a [`Registry`](super::Registry) lists it, whose page has an example.
+/// An environment as a registry lists it. [`Registry`](super::Registry) has an example.
 #[derive(Clone)]
 #[must_use]
 pub struct EnvEntry {
@@ -52,7 +52,7 @@ impl EnvEntry {
         Self::of(id, build)
     }
 
-    /// The same for array code, which the built-in algorithms compile into their iterations.
+    /// As [`Self::new`] for array code, which the built-in algorithms compile into their iterations.
     ///
     /// ```
     /// # use keyfold::{*, envs::arrays::Pendulum};
@@ -69,7 +69,7 @@ impl EnvEntry {
             let made = make(&options).and_then(ArrayEnvs::new).map_err(|error| error.to_string());
             Arc::new(move |limit| match made.clone() {
                 Ok(envs) => EnvFactory::of_arrays(envs.time_limit(limit)),
-                // It is told as any other environment's is, when one is made.
+                // The error is reported when an environment is made, as for any other entry.
                 Err(error) => EnvFactory::new(move || Err::<CartPole, _>(error.clone().into())),
             })
         })
@@ -83,25 +83,26 @@ impl EnvEntry {
         Self { part, limit, reward_threshold: None }
     }
 
-    /// With the defaults, the time limit and the threshold of `twin`, which has the same options.
+    /// Takes the defaults, the time limit and the threshold of `twin`, which has the same options.
     pub(super) fn like(mut self, twin: &Self) -> Self {
-        (self.part.defaults, self.part.schema) = (twin.part.defaults.clone(), twin.part.schema);
+        self.part.defaults = twin.part.defaults.clone();
+        self.part.schema = twin.part.schema;
         Self { part: self.part, ..twin.clone() }
     }
 
-    /// With this default for `max_episode_steps`. Panics if it is 0.
+    /// Sets the default of `max_episode_steps`. Panics if `steps` is 0.
     #[track_caller]
     pub fn with_max_episode_steps(self, steps: u64) -> Self {
         assert!(steps > 0, "with_max_episode_steps: an episode has at least 1 step");
         Self { limit: Limit { max_episode_steps: NonZeroU64::new(steps) }, ..self }
     }
 
-    /// With the mean return at which it counts as solved.
+    /// Sets the mean return at which the task counts as solved.
     pub fn with_reward_threshold(self, reward_threshold: f64) -> Self {
         Self { reward_threshold: Some(reward_threshold), ..self }
     }
 
-    /// Its name.
+    /// The name that `env:` takes.
     pub fn id(&self) -> &str {
         &self.part.name
     }
@@ -116,7 +117,7 @@ impl EnvEntry {
         self.reward_threshold
     }
 
-    /// The maker of its environments, with the default options.
+    /// The factory of its environments, with the default options.
     pub fn factory(&self) -> Result<EnvFactory, ConfigError> {
         Ok(self.choose(&Section::empty(self.id()))?.built)
     }

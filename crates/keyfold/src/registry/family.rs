@@ -20,14 +20,14 @@ pub(crate) struct Family {
 /// What a config's `env` names.
 pub(crate) enum EnvChoice<'a> {
     Listed(&'a EnvEntry),
-    /// With the rest of the name.
+    /// A family, and the name after its prefix.
     Member(&'a Family, String),
-    /// With the whole name.
+    /// The full name of one of Python's environments.
     Python(String),
 }
 
 impl Registry {
-    /// With the environments that `env: PREFIX:NAME` names. `make` gets the name, and whatever
+    /// Adds the environments that `env: PREFIX:NAME` names. `make` gets the name, and whatever
     /// `env_options` holds.
     ///
     /// ```
@@ -90,7 +90,7 @@ impl EnvChoice<'_> {
         }
     }
 
-    /// The options, and unless it is Python's, what makes the environments.
+    /// The options, and the factory unless Python makes the environments.
     pub fn choose(&self, section: &Section) -> Result<(Json, Option<EnvFactory>), ConfigError> {
         match self {
             Self::Listed(entry) => entry.choose(section).map(|it| (it.options, Some(it.built))),

@@ -20,7 +20,6 @@ pub use self::env::EnvEntry;
 pub(crate) use self::env::Limit;
 pub(crate) use self::family::{EnvChoice, Family};
 use crate::Python;
-use crate::config::Data;
 use crate::yaml::{ConfigError, Section};
 
 /// The `network.kind` that is built in.
@@ -49,13 +48,13 @@ const SHARED_KEYS: [&str; 16] = [
 /// The type of a section of a config: a struct whose fields are its keys, or `()` for none.
 ///
 /// Whatever a config leaves out is taken from `Default`, and a key that the struct lacks is an
-/// error, so it needs no serde attributes.
+/// error, so the struct needs no serde attributes.
 pub trait Options: Default + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<O: Default + Serialize + DeserializeOwned + Send + Sync + 'static> Options for O {}
 
-/// All that configs can name. [`Registry::new`] has what is built in, and a program adds its own.
-/// An entry replaces any other of its name.
+/// Everything that configs can name. [`Registry::new`] has what is built in, and a program adds its
+/// own. An entry replaces an earlier entry of the same name.
 ///
 /// ```no_run
 /// # use keyfold::{EnvEntry, Registry, envs::CartPole};
@@ -71,36 +70,9 @@ pub struct Registry {
     pub(crate) families: Vec<Family>,
     pub(crate) networks: Vec<Part<Architecture>>,
     pub(crate) algorithms: Vec<Part<AnyConfig>>,
-    /// Names, and YAML.
+    /// Each preset's name and YAML.
     pub(crate) presets: Vec<(String, String)>,
     pub(crate) python: Option<Arc<dyn Python>>,
-    pub(crate) origin: Origin,
-}
-
-/// What is known of where the configs that a registry reads came from.
-#[derive(Clone)]
-pub(crate) struct Origin {
-    /// Where the modules and the dataset that they name may be.
-    pub folder: Option<String>,
-    /// The format that they were written in, whose meaning they keep. Version 1 took an image's
-    /// shortest axis for its channels, and did not ask `action_masks()`. It and version 2 scored the
-    /// innermost environment, and did not merge nested options.
-    pub version: u32,
-    /// What their `dataset` has been found to be.
-    pub dataset: Option<Data>,
-}
-
-impl Default for Origin {
-    fn default() -> Self {
-        Self { folder: None, version: crate::run::FORMAT_VERSION, dataset: None }
-    }
-}
-
-impl Origin {
-    /// Whether a mapping among an environment's options changes only the keys that it names.
-    pub fn merges_options(&self) -> bool {
-        self.version > 2
-    }
 }
 
 impl std::fmt::Debug for Registry {
@@ -113,7 +85,7 @@ impl std::fmt::Debug for Registry {
 #[derive(Clone)]
 pub(crate) struct Part<T> {
     pub name: String,
-    /// A mapping of every key.
+    /// A mapping from every key to its default.
     pub defaults: Json,
     /// The JSON Schema of a built-in part's options.
     pub schema: Option<fn() -> Json>,
@@ -132,7 +104,7 @@ type ReadPart<T> = dyn Fn(&Section, &Json) -> Result<(Json, T), ConfigError> + S
 #[derive(Clone)]
 pub(crate) struct Chosen<T> {
     pub name: String,
-    /// With every default spelt out.
+    /// The options, with every default spelt out.
     pub options: Json,
     pub built: T,
 }
@@ -169,7 +141,7 @@ impl<T> Part<T> {
         }
     }
 
-    /// For a key that is ours, in the section that the part's options share.
+    /// Panics if the part has an option named `key`, which keyfold uses in the same section.
     #[track_caller]
     fn refuse_key(&self, key: &str) {
         let name = &self.name;
@@ -204,20 +176,7 @@ impl Part<Architecture> {
 }
 
 /// An algorithm's settings, whatever their type.
-#[derive(Clone)]
-pub(crate) struct AnyConfig(Arc<dyn AlgorithmConfig<Algorithm = AnyAlgorithm> + Send + Sync>);
-
-impl AlgorithmConfig for AnyConfig {
-    type Algorithm = AnyAlgorithm;
-
-    fn build(&self, task: &Task) -> Result<AnyAlgorithm, SettingError> {
-        self.0.build(task)
-    }
-
-    fn unused(&self, task: &Task) -> Vec<Unused> {
-        self.0.unused(task)
-    }
-}
+pub(crate) type AnyConfig = Arc<dyn AlgorithmConfig<Algorithm = AnyAlgorithm> + Send + Sync>;
 
 /// Options that hide the type of their algorithm.
 struct Erased<C>(C);
@@ -240,14 +199,14 @@ fn put<T>(entries: &mut Vec<T>, entry: T, name: impl Fn(&T) -> &str) {
 }
 
 impl Registry {
-    /// With an environment, which `env:` names.
+    /// Adds an environment, which `env:` names.
     pub fn env(mut self, entry: EnvEntry) -> Self {
         put(&mut self.envs, entry, EnvEntry::id);
         self
     }
 
-    /// With a kind of network, which `network.kind` names. The section's other keys are `O`'s, and
-    /// `shared` unless `O` has one of that name.
+    /// Adds a kind of network, which `network.kind` names. The section's other keys are `O`'s, and
+    /// `shared` unless `O` has a key of that name.
     /// [`Architecture::custom`] shows a body. Panics if `O` has a key named `kind`.
     #[track_caller]
     pub fn network<O: Options, B: Body>(
@@ -255,7 +214,8 @@ impl Registry {
         kind: &str,
         make: impl Fn(&O, Key, BodySpec) -> B + Send + Sync + 'static,
     ) -> Self {
-        let (name, make) = (kind.to_owned(), Arc::new(make));
+        let name = kind.to_owned();
+        let make = Arc::new(make);
         let build = move |options: O| {
             let make = make.clone();
             Architecture::custom(&name, move |key, spec| make(&options, key, spec))
@@ -267,7 +227,7 @@ impl Registry {
         self
     }
 
-    /// With an algorithm, which `algorithm:` names. The section of that name is a `C`.
+    /// Adds an algorithm, which `algorithm:` names. The section of that name is a `C`.
     /// Panics if every config has a key of that name, such as `eval`.
     ///
     /// ```
@@ -279,25 +239,26 @@ impl Registry {
     pub fn algorithm<C: Options + AlgorithmConfig>(mut self, name: &str) -> Self {
         let is_taken = SHARED_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name));
         assert!(!is_taken, "`{name}` is a key of every config, so no algorithm can have that name");
-        let build = |config: C| AnyConfig(Arc::new(Erased(config)));
+        let build = |config: C| Arc::new(Erased(config)) as AnyConfig;
         put(&mut self.algorithms, Part::new(name, &C::default(), build), |part| &part.name);
         self
     }
 
-    /// With a config that can be named instead of a file.
+    /// Adds a config that can be named instead of a file.
     pub fn preset(mut self, name: &str, yaml: &str) -> Self {
         put(&mut self.presets, (name.to_owned(), yaml.to_owned()), |preset| &preset.0);
         self
     }
 
-    /// With Python's environments.
+    /// Adds Python's environments.
     #[doc(hidden)]
     pub fn with_python(self, python: Arc<dyn Python>) -> Self {
         Self { python: Some(python), ..self }
     }
 
-    pub(crate) fn reading(&self, origin: Origin) -> Self {
-        Self { origin, ..self.clone() }
+    /// Whether Python was given a function for the environments of evaluations.
+    pub(crate) fn has_eval_env(&self) -> bool {
+        self.python.as_ref().is_some_and(|python| python.has_eval_env())
     }
 
     /// The prefixes of the environments that are not listed.

@@ -10,17 +10,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{CONFIG, RunError, RunOptions, unread, write_file};
-use crate::Config;
-use crate::config::Data;
-use crate::registry::Origin;
+use crate::config::{Check, DatasetFiles, Legacy, Origin};
+use crate::registry::STANDARD;
 use crate::yaml::{Node, to_text};
+use crate::{Config, ConfigError, Registry};
 
 pub(super) const MANIFEST: &str = "manifest.json";
-/// Covers the folder's layout and its text files.
-pub(crate) const FORMAT_VERSION: u32 = 3;
-/// What a config of version 1 meant, where that is not today's default.
-pub(crate) const VERSION_1_SETTINGS: &[&str] =
-    &["eval.max_steps=100000", "normalize.actions=false"];
+/// The version of the folder's layout and its text files.
+const FORMAT_VERSION: u32 = 3;
 
 /// The most runs in a stack.
 pub const MOST_STACKED: usize = 4096;
@@ -29,7 +26,37 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Reads a config that was stored in the format `version`, so that it means what it meant then.
+/// Today's keys spell out as much of that as they can, and the [`Legacy`] switches say the rest.
+pub(crate) fn read_stored_config(
+    registry: &Registry,
+    mut origin: Origin,
+    mut document: Node,
+    version: u32,
+    check: Check,
+) -> Result<Config, ConfigError> {
+    let mut overrides = Vec::new();
+    if version < 3 {
+        origin.legacy.replaces_nested_options = true;
+        origin.legacy.scores_innermost_env = true;
+        origin.legacy.skips_checks_after_reset = true;
+    }
+    if version < 2 {
+        origin.legacy.guesses_channels = true;
+        origin.legacy.skips_wrapper_checks = true;
+        // Version 1 wrote words such as `None` without quotes.
+        document = document.quoted();
+        overrides.extend(["eval.max_steps=100000", "normalize.actions=false"]);
+        // A custom kind of network may have its own option named `shared`.
+        let network = &document.to_json()["network"];
+        if network.get("kind").is_none_or(|it| it == STANDARD) && network.get("shared").is_none() {
+            overrides.push("network.shared=none");
+        }
+    }
+    registry.read_document(&origin, document, &overrides, check)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Manifest {
     format_version: u32,
@@ -47,36 +74,39 @@ pub(crate) struct Manifest {
     /// The format that `config.yaml` was written in. The file stays as it was.
     #[serde(default = "first_version")]
     config_version: u32,
+    /// The old behaviours that a new run has inherited, as a trial of an old sweep does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    legacy: Legacy,
     /// Where the modules of Python's environments may be.
     #[serde(default, skip_serializing_if = "is_default")]
     modules: Option<String>,
-    /// What the environments are that functions made, which its config cannot say.
+    /// A description of the environments that functions made, which the config cannot hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub dataset: Option<Data>,
-    /// About how many bytes it needs.
+    pub dataset: Option<DatasetFiles>,
+    /// About how many bytes the run needs.
     #[serde(default)]
     pub memory: u64,
-    /// Whether its environments are Python's, so that beside others it needs a process.
+    /// Whether the environments are Python's, so that the run needs its own process beside others.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_pythons: bool,
     #[serde(default)]
     pub extensions: Vec<Extension>,
-    /// The steps at which it was resumed with new episodes, by another build, or on another
+    /// The steps at which the run was resumed with new episodes, by another build, or on another
     /// device.
     pub inexact_resumes: Vec<u64>,
     pub other_builds: Vec<u64>,
     pub other_devices: Vec<u64>,
-    /// The number of rows in the stack that it last trained in.
+    /// The number of rows in the stack that the run last trained in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stack: Option<usize>,
-    /// The steps at which it moved to a stack of another size on a GPU.
+    /// The steps at which the run moved to a stack of another size on a GPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub other_stacks: Vec<u64>,
     #[serde(default)]
     pub end: Option<End>,
-    /// If it has finished or was stopped early.
+    /// The result, if the run has finished or was stopped early.
     result: Option<Outcome>,
     result_sha256: Option<String>,
 }
@@ -92,20 +122,20 @@ pub(crate) struct Extension {
     pub total_steps: u64,
 }
 
-/// How a run ended. One that is training, or was interrupted or killed, has no end.
+/// How a run ended. A run that is training, or was interrupted or killed, has no end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct End {
-    /// In which way.
+    /// The way in which the run ended.
     pub how: Ending,
-    /// The environment steps that it had learnt from.
+    /// The environment steps that the run had learnt from.
     pub step: u64,
-    /// If it diverged or failed, the error.
+    /// The error, if the run diverged or failed.
     pub cause: Option<String>,
 }
 
 impl End {
-    /// That of the run in `folder`, for a caller that cannot [open](crate::Run::open) it.
+    /// The end of the run in `folder`, for a caller that cannot [open](crate::Run::open) it.
     #[doc(hidden)]
     pub fn of_run(folder: &Path) -> Result<Option<Self>, RunError> {
         Ok(Manifest::read(folder)?.end)
@@ -117,18 +147,18 @@ impl End {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Ending {
-    /// It took all its steps.
+    /// The run took all its steps.
     Finished,
-    /// Its watcher stopped it early. It has a score, and can be resumed.
+    /// The watcher stopped the run early. The run has a score, and can be resumed.
     Stopped,
     /// A loss, the parameters or an action were not finite.
     Diverged,
-    /// An environment failed. It can be resumed.
+    /// An environment failed. The run can be resumed.
     Failed,
 }
 
 impl Ending {
-    /// Whether reports and sweeps count it as the worst result.
+    /// Whether reports and sweeps count this ending as the worst result.
     pub(crate) fn is_lost(self) -> bool {
         matches!(self, Self::Diverged | Self::Failed)
     }
@@ -145,11 +175,11 @@ impl fmt::Display for Ending {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Program {
     pub version: String,
     pub platform: String,
-    /// The linker's id of the executable or shared library, if it gave one. In version 1, its SHA-256.
+    /// The linker's id of the executable or shared library, if any. Version 1 stored the file's SHA-256.
     pub build: Option<String>,
 }
 
@@ -158,14 +188,14 @@ pub(crate) struct Program {
 pub(crate) struct Outcome {
     pub steps: u64,
     pub seconds: f64,
-    /// Unless `eval.episodes` is 0.
+    /// The last evaluation's mean return, unless `eval.episodes` is 0.
     pub eval_return: Option<f64>,
     pub digest: String,
     pub metrics_sha256: String,
     /// The start of the parameters' digest at steps along the way.
     #[serde(rename = "trail")]
     pub digests: BTreeMap<u64, String>,
-    /// The mean return with drawn actions, if that is clearly not the greedy one.
+    /// The mean return with drawn actions, if it clearly differs from the greedy return.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampled_return: Option<f64>,
     /// How many of the last evaluation's episodes were cut off.
@@ -221,7 +251,6 @@ impl Outcome {
 
 impl Manifest {
     pub(super) fn new(config: &Config, options: &RunOptions) -> Self {
-        let origin = Some(&config.registry.origin).filter(|_| config.is_pythons());
         Self {
             format_version: FORMAT_VERSION,
             memory: config.memory,
@@ -230,39 +259,26 @@ impl Manifest {
             label: options.label.clone(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             device: keyfold_array::default_device().to_string(),
-            hardware: None,
             jit: keyfold_array::is_jit_enabled(),
             init_from: options.init_from.as_ref().map(|path| path.display().to_string()),
             config_sha256: sha256(config.to_yaml().as_bytes()),
-            // The trials of an older sweep are all made alike. Their configs spell out what version 1
-            // meant, except to Python's environments.
-            config_version: origin.map_or(config.registry.origin.version.max(2), |it| it.version),
-            modules: origin.and_then(|origin| origin.folder.clone()),
+            config_version: FORMAT_VERSION,
+            legacy: config.origin.legacy,
+            modules: config.origin.folder.clone().filter(|_| config.is_pythons()),
             environment: options.environment.clone(),
-            dataset: config.registry.origin.dataset.clone(),
-            extensions: Vec::new(),
-            inexact_resumes: Vec::new(),
-            other_builds: Vec::new(),
-            other_devices: Vec::new(),
-            stack: None,
-            other_stacks: Vec::new(),
-            end: None,
-            result: None,
-            result_sha256: None,
+            dataset: config.origin.dataset.clone(),
+            ..Self::default()
         }
     }
 
-    /// That of a new run with another seed.
+    /// The manifest of a new run with another seed.
     pub(super) fn for_sibling(&self, config: &Config) -> Self {
-        let (label, init_from) = (self.label.clone(), self.init_from.clone());
-        let (device, jit) = (self.device.clone(), self.jit);
-        let environment = self.environment.clone();
         Self {
-            label,
-            init_from,
-            device,
-            jit,
-            environment,
+            label: self.label.clone(),
+            init_from: self.init_from.clone(),
+            device: self.device.clone(),
+            jit: self.jit,
+            environment: self.environment.clone(),
             ..Self::new(config, &RunOptions::default())
         }
     }
@@ -274,15 +290,10 @@ impl Manifest {
             let text = fs::read_to_string(&path)?;
             let mut json: serde_json::Value =
                 serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(damaged)?;
-            if let Some(version) = json["format_version"]
-                .as_u64()
-                .filter(|version| !(1..=FORMAT_VERSION.into()).contains(version))
-            {
-                return Err(format!(
-                    "its format is version {version}, and this keyfold reads up to \
-                     {FORMAT_VERSION}; upgrade keyfold"
-                )
-                .into());
+            let version = json["format_version"].as_u64();
+            if let Some(version) = version.filter(|it| !(1..=FORMAT_VERSION.into()).contains(it)) {
+                let limit = format!("this keyfold reads up to {FORMAT_VERSION}; upgrade keyfold");
+                return Err(format!("its format is version {version}, and {limit}").into());
             }
             // Version 2 rounded the memory down to hundreds of megabytes.
             if let Some(hundreds) = json.as_object_mut().and_then(|it| it.remove("memory_100_mb")) {
@@ -299,7 +310,7 @@ impl Manifest {
         read().map_err(unread(&path))
     }
 
-    /// Version 1 recorded no end, but for a file that a sweep put in a run that diverged.
+    /// Version 1 recorded no end, except for a file that a sweep put in a run that diverged.
     fn migrated(self, folder: &Path) -> Self {
         let finished =
             |outcome: &Outcome| End { how: Ending::Finished, step: outcome.steps, cause: None };
@@ -312,18 +323,19 @@ impl Manifest {
         Self { end, ..self }
     }
 
-    /// The overrides with which `config.yaml` means what it did when it was written.
-    pub fn settings_then(&self) -> &'static [&'static str] {
-        if self.config_version == 1 { VERSION_1_SETTINGS } else { &[] }
+    /// The config of the run in `folder`, in today's terms. It makes none of Python's environments.
+    pub fn read_config(&self, registry: &Registry, folder: &Path) -> Result<Config, ConfigError> {
+        let origin = Origin {
+            folder: self.modules.clone(),
+            dataset: self.dataset.clone(),
+            legacy: self.legacy,
+        };
+        let document = Node::open(&folder.join(CONFIG))?;
+        read_stored_config(registry, origin, document, self.config_version, Check::Own)
     }
 
-    pub fn origin(&self) -> Origin {
-        let (folder, dataset) = (self.modules.clone(), self.dataset.clone());
-        Origin { folder, version: self.config_version, dataset }
-    }
-
-    /// The run's config as plain data, if it is the one that the run began with. It may have been
-    /// saved anew, or with comments.
+    /// The run's config as plain data, if it has not changed. The file may have been reformatted,
+    /// or given comments.
     pub fn config(&self, folder: &Path) -> Result<serde_json::Value, Fault> {
         let path = folder.join(CONFIG);
         let config = Node::open(&path)?.to_json();
@@ -345,10 +357,11 @@ impl Manifest {
         )
     }
 
-    /// With `None` for both, the run is under way again.
+    /// With `None` for both, the run is training again.
     pub(super) fn set_end(&mut self, end: Option<End>, outcome: Option<Outcome>) {
         self.result_sha256 = outcome.as_ref().map(Outcome::checksum);
-        (self.end, self.result) = (end, outcome);
+        self.end = end;
+        self.result = outcome;
     }
 
     /// The result, if there is one, though it may be damaged.

@@ -9,17 +9,19 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{FORMAT_VERSION, Halving, Plan, Standing, Sweep};
-use crate::config::{AUTO, Check};
-use crate::registry::to_mapping;
-use crate::run::{sha256, unread, unwritten, write_file};
-use crate::{Registry, RunError};
+use super::{Halving, Plan, Standing, Sweep};
+use crate::config::{AUTO, Check, Origin};
+use crate::registry::{STANDARD, to_mapping};
+use crate::run::{read_stored_config, sha256, unread, unwritten, write_file};
+use crate::yaml::Node;
+use crate::{Config, ConfigError, Registry, RunError};
 
+pub(super) const FORMAT_VERSION: u32 = 3;
 const PLAN: &str = "sweep.json";
 const WINNER: &str = "winner.yaml";
 const MOST_RUNGS: u32 = 10;
 
-/// A rung's file, from version 2 on. Before that it was the standings alone.
+/// A rung's file, from version 2 on. Version 1 stored the standings alone.
 #[derive(Serialize, Deserialize)]
 struct Ranking {
     plan_sha256: String,
@@ -56,6 +58,38 @@ impl Plan {
         }
     }
 
+    /// The config that the trials override, in today's terms.
+    pub(super) fn base_config(&self, registry: &Registry) -> Result<Config, ConfigError> {
+        self.read_config(
+            registry,
+            Node::read("config", self.base.to_string().as_bytes())?,
+            Check::All,
+        )
+    }
+
+    fn read_config(
+        &self,
+        registry: &Registry,
+        document: Node,
+        check: Check,
+    ) -> Result<Config, ConfigError> {
+        let origin = Origin { folder: self.modules.clone(), ..Origin::default() };
+        read_stored_config(registry, origin, document, self.format_version, check)
+    }
+
+    /// The config of one trial, in today's terms.
+    pub(super) fn trial_config(&self, base: &Config, trial: usize) -> Result<Config, ConfigError> {
+        let config = base.with(&Vec::from_iter(self.trials[trial].iter().map(String::as_str)))?;
+        // Version 1 allowed keys that have no effect. It shared no layers, even in a trial that
+        // changes to the standard network.
+        let is_standard = config.get("network.kind").is_some_and(|kind| kind == STANDARD);
+        match self.format_version {
+            1 if is_standard => config.with(&["network.shared=none"]),
+            1 => Ok(config),
+            _ => config.for_new_run(),
+        }
+    }
+
     fn sha256(&self) -> String {
         sha256(
             &serde_json::to_vec(&Self { modules: None, ..self.clone() }).expect("it is plain data"),
@@ -87,11 +121,14 @@ impl Sweep {
         })
     }
 
-    /// Whether it differs at most in its objective, and in the defaults that came with a version.
+    /// Whether `stored` differs only in its objective, or in defaults that changed with a version.
     fn has_the_runs_of(&self, stored: &Plan) -> bool {
-        let base = self.registry.parse(&stored.base.to_string()).map(|base| base.to_json());
-        let (format_version, objective) = (self.plan.format_version, self.plan.objective.clone());
-        base.is_ok_and(|mut base| {
+        let base =
+            Plan { base: stored.base.clone(), ..self.plan.clone() }.base_config(&self.registry);
+        let format_version = self.plan.format_version;
+        let objective = self.plan.objective.clone();
+        base.is_ok_and(|base| {
+            let mut base = base.to_json();
             // Before version 3, a config that left `normalize` out normalised only actions.
             let was_left_out = base["normalize"] == to_mapping(&NormalizeConfig::default());
             if stored.format_version < 3 && was_left_out && self.plan.base["normalize"] == AUTO {
@@ -102,13 +139,14 @@ impl Sweep {
         })
     }
 
-    /// Takes a folder that holds this sweep or none. Until a rung is judged, the objective can change.
+    /// Takes a folder that holds this sweep or no sweep. Until a rung is judged, the objective can change.
     pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
         fs::create_dir_all(&folder).map_err(unwritten(&folder))?;
         self.folder = folder.clone();
         let rankings =
             (0..MOST_RUNGS).map(|rung| self.rung_file(rung)).filter(|path| path.exists());
-        let (rankings, winner) = (rankings.count(), folder.join(WINNER));
+        let rankings = rankings.count();
+        let winner = folder.join(WINNER);
         let is_taken = winner.exists() && rankings == 0;
         if !Self::is_kept_in(&folder) {
             if is_taken {
@@ -137,7 +175,7 @@ impl Sweep {
         self.folder.join(format!("rung-{}.json", rung + 1))
     }
 
-    /// The standings at `rung`, the best first, if that has been judged.
+    /// The standings at `rung`, the best first, if the rung has been judged.
     pub fn standings(&self, rung: u32) -> Result<Option<Vec<Standing>>, RunError> {
         let path = self.rung_file(rung);
         let Some(json) = read_json::<Json>(&path)? else { return Ok(None) };
@@ -165,15 +203,15 @@ impl Sweep {
         write_json(&self.rung_file(rung), &ranking).map(|()| ranking.standings)
     }
 
-    /// Writes a trial's config as the sweep's result, and returns its path. A file that is there
-    /// already stays, and one with other settings gets a note.
+    /// Writes a trial's config as the sweep's result, and returns its path. An existing file is left
+    /// as it is, with a note if its settings differ.
     pub fn write_winner(&self, trial: usize, note: impl Fn(String)) -> Result<PathBuf, RunError> {
-        let (path, config) = (self.folder.join(WINNER), self.configs[trial].without_unused()?);
+        let path = self.folder.join(WINNER);
+        let config = self.configs[trial].without_unused()?;
         if !path.exists() {
             write_file(&path, config.to_yaml())?;
-        } else if self
-            .registry
-            .open(&path, self.plan.settings_then(), Check::Own)
+        } else if Node::open(&path)
+            .and_then(|document| self.plan.read_config(&self.registry, document, Check::Own))
             .ok()
             .is_none_or(|there| there != self.configs[trial] && there != config)
         {

@@ -12,9 +12,9 @@ pub(crate) struct Node {
     pub value: Value,
     /// `file:line`, or the override.
     pub place: String,
-    /// Whether it is text that was written without quotes.
+    /// Whether the value is text that was written without quotes.
     pub is_bare: bool,
-    /// Whether the key that it is under was, so that `1` is a number.
+    /// Whether the value's key was written without quotes, so that `1` is a number.
     pub has_bare_key: bool,
 }
 
@@ -100,7 +100,7 @@ pub(super) fn position(entries: &[(String, Node)], key: &str) -> Option<usize> {
 }
 
 impl Value {
-    /// Itself if it is a number, or the finite one that its text spells, as in a quoted `"3e-4"`.
+    /// The value if it is a number, or the finite number that its text spells, as in a quoted `"3e-4"`.
     pub fn number(&self) -> Option<Self> {
         let Self::Text(text) = self else {
             return matches!(self, Self::Integer(_) | Self::Float(_)).then(|| self.clone());

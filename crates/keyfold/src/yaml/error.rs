@@ -3,7 +3,7 @@
 #[error("{place}: {problem}")]
 #[non_exhaustive]
 pub struct ConfigError {
-    /// Where: a file and line, or an override.
+    /// Where the problem is: a file and line, or an override.
     pub place: String,
     /// What was found there, and what would work.
     pub problem: String,

@@ -1,4 +1,4 @@
-//! YAML that remembers where each value came from, and typed values from that with clear errors.
+//! YAML that remembers where each value came from, and reads typed values with clear errors.
 
 mod document;
 mod error;

@@ -9,13 +9,9 @@ use super::parser::{MOST_DEPTH, parse};
 impl Node {
     /// Applies `path.to.key=value`, where the value is YAML and a number in the path is a position
     /// in a list. A list or schedule on the way that was left out starts as in `defaults`. A mapping
-    /// for a whole section leaves the keys that it does not name, unless it is empty.
-    pub fn set(&mut self, assignment: &str, defaults: &Json) -> Result<(), ConfigError> {
-        self.set_merging(assignment, defaults, false)
-    }
-
-    /// As [`Self::set`]. If it `merges_options`, so does a mapping at any depth of `env_options`.
-    pub fn set_merging(
+    /// for a top-level section leaves the keys that it does not name, unless it is empty.
+    /// With `merges_options`, so does a mapping at any depth of `env_options`.
+    pub fn set(
         &mut self,
         assignment: &str,
         defaults: &Json,
@@ -29,7 +25,8 @@ impl Node {
         if path.split('.').count() > MOST_DEPTH {
             return Err(error(format!("a key has at most {MOST_DEPTH} parts")));
         }
-        let (mut node, mut default) = (self, Some(defaults));
+        let mut node = self;
+        let mut default = Some(defaults);
         for part in path.split('.').map(str::trim) {
             if !matches!(node.value, Value::Map(_) | Value::List(_)) {
                 let is_left_out = matches!(node.value, Value::Null);
@@ -79,12 +76,12 @@ impl Node {
 
 type Entries = Vec<(String, Node)>;
 
-/// Whether `new` adds to `old`. An empty mapping clears it, and one such as `$tuple` is a value.
+/// Whether `new` adds to `old`. An empty mapping clears `old`, and a `$tuple` or other tag is a value.
 fn are_options(old: &Entries, new: &Entries) -> bool {
     !new.is_empty() && old.iter().chain(new).all(|(key, _)| !key.starts_with('$'))
 }
 
-/// Puts the entries of `new` after those of `old` that it does not name. If it `is_deep`, mappings
+/// Puts the entries of `new` after the entries of `old` that `new` lacks. With `is_deep`, mappings
 /// under the same key are merged too.
 pub(super) fn merge(old: &mut Entries, mut new: Entries, is_deep: bool) {
     for (key, node) in &mut new {

@@ -53,7 +53,7 @@ pub(super) fn parse(yaml: impl Read, place: &dyn Fn(u64) -> String) -> Result<No
         }
         Err(error) => {
             let mut problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            // Their cause may be invisible, or a line earlier.
+            // The cause of these errors may be invisible, or a line earlier.
             let about_colons = ["mapping values are not allowed", "simple key expected"];
             if about_colons.iter().any(|start| problem.starts_with(start)) {
                 problem += "; check the indentation, and that a key's `:` here and in the line \

@@ -13,7 +13,7 @@ pub(super) const A_COUNT: &str = "a whole number from 0 to 2^64 - 1, such as 4, 
 pub(super) const A_NUMBER: &str = "a number, such as 0.5 or 3e-4";
 pub(super) const A_FLAG: &str = "true or false";
 
-/// Stable-Baselines3's names, where ours are too unlike them to be taken for a slip.
+/// Stable-Baselines3's names, where keyfold's are too different to be suggested for a typo.
 const BETTER_KNOWN_AS: [(&str, &str); 5] = [
     ("n_steps", "rollout_steps"),
     ("learning_starts", "warmup_steps"),
@@ -22,7 +22,7 @@ const BETTER_KNOWN_AS: [(&str, &str); 5] = [
     ("net_arch", "hidden"),
 ];
 
-/// What serde reports. The reader of the value that it is about turns it into `Located`.
+/// What serde reports. The reader of the value in question turns the problem into `Located`.
 #[derive(Debug)]
 pub(super) enum Problem {
     /// What would work, and how what was found displays, if that is known.
@@ -39,7 +39,7 @@ pub(super) fn owned(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.to_owned()).collect()
 }
 
-/// The name among `known` that `found` is probably a slip for, or else all of them.
+/// The name among `known` that `found` is probably a typo of, or else all the names.
 pub(crate) fn suggestion(found: &str, kind: &str, known: &[impl AsRef<str>]) -> String {
     let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
     let found: String = found.chars().take(100).collect::<String>().to_lowercase();
@@ -80,16 +80,16 @@ impl de::Error for Problem {
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
-        let whole = |least: i64, most: i64| format!("{AN_INTEGER} {least} to {most}");
+        let integer = |least: i64, most: i64| format!("{AN_INTEGER} {least} to {most}");
         let expected = match expected.to_string().as_str() {
             "usize" | "u64" => A_COUNT.to_owned(),
-            "u32" => whole(0, u32::MAX.into()),
-            "u16" => whole(0, u16::MAX.into()),
-            "u8" => whole(0, u8::MAX.into()),
-            "isize" | "i64" => whole(i64::MIN, i64::MAX),
-            "i32" => whole(i32::MIN.into(), i32::MAX.into()),
-            "i16" => whole(i16::MIN.into(), i16::MAX.into()),
-            "i8" => whole(i8::MIN.into(), i8::MAX.into()),
+            "u32" => integer(0, u32::MAX.into()),
+            "u16" => integer(0, u16::MAX.into()),
+            "u8" => integer(0, u8::MAX.into()),
+            "isize" | "i64" => integer(i64::MIN, i64::MAX),
+            "i32" => integer(i32::MIN.into(), i32::MAX.into()),
+            "i16" => integer(i16::MIN.into(), i16::MAX.into()),
+            "i8" => integer(i8::MIN.into(), i8::MAX.into()),
             nonzero if nonzero.starts_with("a nonzero u") => format!("{AN_INTEGER} 1 up"),
             "f64" | "f32" => A_NUMBER.to_owned(),
             "a boolean" => A_FLAG.to_owned(),

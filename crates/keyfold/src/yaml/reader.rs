@@ -32,7 +32,7 @@ impl<'a> Reader<'a> {
         Self { node, path: self.below(key), all_defaults: self.all_defaults }
     }
 
-    /// The first value, of this and those inside it, that is `wanted`.
+    /// The first `wanted` value among this value and its descendants.
     pub fn find(&self, wanted: &dyn Fn(&Node) -> bool) -> Option<Self> {
         match &self.node.value {
             _ if wanted(self.node) => Some(self.clone()),
@@ -64,10 +64,10 @@ impl<'a> Reader<'a> {
         let entries = if let Value::Map(entries) = &self.node.value { &entries[..] } else { &[] };
         let readers: Vec<_> =
             entries.iter().map(|(key, node)| (key.as_str(), self.child(key, node))).collect();
-        Whole(MapDeserializer::new(readers.into_iter()))
+        MapOrUnit(MapDeserializer::new(readers.into_iter()))
     }
 
-    /// The error for a `problem` in this value or one inside it.
+    /// The error for a `problem` in this value or a descendant.
     pub fn locate(&self, problem: Problem) -> ConfigError {
         let is_about = |node: &Node| match &problem {
             Problem::Expected(_, Some(found)) => node.value.to_string() == *found,
@@ -142,9 +142,9 @@ impl<'a> Reader<'a> {
 }
 
 /// A mapping that can also be read as `()`.
-struct Whole<M>(M);
+struct MapOrUnit<M>(M);
 
-impl<'de, M: Deserializer<'de>> Deserializer<'de> for Whole<M> {
+impl<'de, M: Deserializer<'de>> Deserializer<'de> for MapOrUnit<M> {
     type Error = M::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, M::Error> {
@@ -177,7 +177,7 @@ impl<'de> IntoDeserializer<'de, Problem> for Reader<'_> {
     }
 }
 
-/// Visits a number as a count if it is exactly a whole one, so that `1e6` serves as either.
+/// Visits a number as a count if it is exactly an integer, so that `1e6` serves as either.
 fn visit_number<'de, V: Visitor<'de>>(number: &Value, visitor: V) -> Result<V::Value, Problem> {
     match *number {
         Value::Integer(value) => match (u64::try_from(value), i64::try_from(value)) {
@@ -293,7 +293,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         visitor.visit_newtype_struct(self)
     }
 
-    /// A choice that has no constants arrives with an empty mapping of them.
+    /// A choice that has no constants arrives with an empty mapping.
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match &self.node.value {
             Value::Map(entries) if entries.is_empty() => visitor.visit_unit(),

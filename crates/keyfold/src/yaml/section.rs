@@ -18,7 +18,7 @@ pub(crate) struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    /// One that gives nothing, and whose errors are said to be in `place`.
+    /// A section with no keys, whose errors name `place`.
     pub fn empty(place: &str) -> Self {
         Self::root(&Node::new(Value::Null, place.to_owned()), &Json::Null)
     }
@@ -44,7 +44,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Refuses keys that `known` lacks, and any that is given twice.
+    /// Refuses keys that `known` lacks, and any key that is given twice.
     pub fn check_keys(&self, known: &Json) -> Result<(), ConfigError> {
         let known: Vec<&str> =
             known.as_object().into_iter().flatten().map(|entry| entry.0.as_str()).collect();
@@ -53,7 +53,7 @@ impl<'a> Section<'a> {
             .map_err(|problem| self.reader().locate(problem))
     }
 
-    /// The one of `choices` that `key` names, or the first if the key may be left out and is.
+    /// The choice that `key` names, or the first choice if an optional key is left out.
     pub fn choose<'c, T>(
         &self,
         key: &'static str,
@@ -77,14 +77,14 @@ impl<'a> Section<'a> {
         Err(self.child(key).reader().locate(problem))
     }
 
-    /// Its entries, whatever their keys.
+    /// The section's entries, whatever their keys.
     pub fn as_given(&self) -> Result<serde_json::Map<String, Json>, ConfigError> {
         let entries = self.entries()?;
         self.node.check_words(&self.path)?;
         Ok(entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect())
     }
 
-    /// With the entries of `other` in place of its own of the same keys, and under that one's name.
+    /// This section with the entries of `other` merged over it. Errors name the path of `other`.
     pub fn under(&self, other: &Self, is_deep: bool) -> Result<Self, ConfigError> {
         let mut entries = self.entries()?.to_vec();
         merge(&mut entries, other.entries()?.to_vec(), is_deep);
@@ -126,7 +126,7 @@ impl<'a> Section<'a> {
     }
 
     /// A copy in which `key` has its choice's own letter case, if that was the `problem`. A
-    /// flattened struct names its choices only by refusing one.
+    /// flattened struct names its choices only in the error for a wrong choice.
     fn respelt(&self, key: &str, problem: &Problem) -> Option<Self> {
         let Problem::UnknownChoice(given, known) = problem else { return None };
         let right = known.iter().find(|name| *name != given && name.eq_ignore_ascii_case(given))?;

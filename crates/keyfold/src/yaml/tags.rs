@@ -1,5 +1,5 @@
 //! The values that Python's environments take and JSON lacks. Each is a mapping with one key that
-//! starts with `$`. Those that YAML can say, it says in its own way.
+//! starts with `$`. YAML's own syntax is used wherever it has one.
 
 use super::ConfigError;
 use super::document::{Node, Value};
@@ -13,7 +13,7 @@ pub(super) fn tuple(list: Node) -> Node {
     list.with(Value::Map(vec![(TUPLE.into(), list.clone())]))
 }
 
-/// `node` in YAML's own form, if it is a tag that has one.
+/// `node` in YAML's own form, if it is a tag that YAML has syntax for.
 pub(super) fn untagged(node: Node) -> Node {
     let own = match node.only_entry() {
         Some((FLOAT, Value::Text(text))) => text.parse().ok().map(Value::Float),
@@ -56,7 +56,7 @@ pub(super) fn constant_for(word: &str) -> Option<&'static str> {
 }
 
 impl Node {
-    /// With every word as text, since version 1 wrote some without quotes.
+    /// The same document, with every bare word taken as quoted text.
     pub fn quoted(&self) -> Self {
         self.rewritten(&|node| Self { is_bare: false, ..node })
     }
@@ -68,7 +68,7 @@ impl Node {
         }
     }
 
-    /// With `change` applied to each value, the innermost first.
+    /// A copy with `change` applied to each value, the innermost first.
     pub(super) fn rewritten(&self, change: &dyn Fn(Self) -> Self) -> Self {
         let mut node = self.clone();
         match &mut node.value {
@@ -81,7 +81,7 @@ impl Node {
         change(node)
     }
 
-    /// With tuples and arrays as lists, for a reader that knows its types.
+    /// A copy with tuples and arrays as lists, for a reader that knows its types.
     pub(super) fn plain(&self) -> Self {
         self.rewritten(&|node| match node.only_entry() {
             Some((TUPLE, items)) => node.with(items.clone()),
@@ -90,7 +90,8 @@ impl Node {
         })
     }
 
-    /// Refuses a word that is text here, but whose writer may have meant a constant. `path` is its own.
+    /// Refuses a word that is text here, but whose writer may have meant a constant. The error
+    /// names `path`.
     pub fn check_words(&self, path: &str) -> Result<(), ConfigError> {
         match &self.value {
             Value::Text(word) if self.is_bare => {

@@ -44,7 +44,7 @@ fn mapping(entries: &[(String, Node)]) -> Json {
     }
 }
 
-/// The key that `node` is under, as what it spells.
+/// The key that `node` is under, as the value that it spells.
 fn key_of(key: &str, node: &Node) -> Node {
     let may_be_no_text = !key.starts_with(char::is_alphabetic)
         || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(key));
