@@ -1,6 +1,6 @@
 //! What in a config would do nothing. A stored run may have such settings, but a new one may not.
 
-use keyfold_rl::{Algorithm, AlgorithmConfig, AnyAlgorithm, Task, Unused};
+use keyfold_rl::{Algorithm, AnyAlgorithm, Task, Unused};
 use serde_json::Value as Json;
 
 use super::Config;

@@ -43,12 +43,11 @@ pub use self::job::{Work, WorkResult};
 pub(crate) use self::log::METRICS;
 use self::manifest::Outcome;
 pub use self::manifest::{End, Ending, MOST_STACKED};
-pub(crate) use self::manifest::{FORMAT_VERSION, Manifest, VERSION_1_SETTINGS, sha256};
+pub(crate) use self::manifest::{Manifest, read_stored_config, sha256};
 pub use self::play::PlayOptions;
 pub use self::progress::{Progress, View, Watcher};
 pub use self::scheduler::{runs_at_once, schedule};
 pub use self::summary::Summary;
-use crate::config::Check;
 use crate::{Config, ConfigError, Registry};
 
 pub(crate) const CONFIG: &str = "config.yaml";
@@ -200,15 +199,12 @@ impl Run {
     pub fn open(registry: &Registry, path: impl AsRef<Path>) -> Result<Self, RunError> {
         let path = path.as_ref();
         let manifest = Manifest::read(path)?;
-        let config = (registry.reading(manifest.origin()))
-            .open(&path.join(CONFIG), manifest.settings_then(), Check::Own)
-            .map_err(|mut error| {
-                if manifest.program != manifest::Program::current() {
-                    error.problem +=
-                        ". Another program made this run; if it added parts, use that one";
-                }
-                error
-            })?;
+        let config = manifest.read_config(registry, path).map_err(|mut error| {
+            if manifest.program != manifest::Program::current() {
+                error.problem += ". Another program made this run; if it added parts, use that one";
+            }
+            error
+        })?;
         Ok(Self::new(path, config, manifest))
     }
 

@@ -7,9 +7,10 @@ use keyfold_rl::SettingError;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::folder::FORMAT_VERSION;
 use super::objective::Objective;
-use super::{FORMAT_VERSION, Halving, Plan};
-use crate::config::Check;
+use super::{Halving, Plan};
+use crate::config::{Check, Origin};
 use crate::registry::to_mapping;
 use crate::yaml::{AN_INTEGER, Node, Section, Value};
 use crate::{Config, ConfigError, Registry};
@@ -157,13 +158,10 @@ fn base(registry: &Registry, path: &Path, file: &Node) -> Result<Config, ConfigE
         Value::Text(name) => {
             let beside = path.with_file_name(name);
             let source = if beside.is_file() { &beside } else { Path::new(name) };
-            registry.beside(if source.is_file() { source } else { path }).open(
-                source,
-                &overrides,
-                Check::All,
-            )
+            let origin = Origin::beside(if source.is_file() { source } else { path });
+            registry.open(&origin, source, &overrides)
         }
-        _ => (registry.beside(path).read_document(node.clone(), &[], Check::All))
+        _ => (registry.read_document(&Origin::beside(path), node.clone(), &[], Check::All))
             .and_then(|config| config.with(&overrides)),
     };
     config.map_err(|error| {
@@ -268,7 +266,6 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         objective: settings.objective,
         halving,
         modules: base
-            .registry
             .origin
             .folder
             .clone()

@@ -15,13 +15,10 @@ use serde_json::Value as Json;
 use self::objective::Objective;
 pub use self::search::sweep;
 pub(crate) use self::search::{Conclusion, Fresh};
-use crate::registry::Origin;
 use crate::report::{Series, series};
-use crate::run::{VERSION_1_SETTINGS, unread};
+use crate::run::unread;
 use crate::stats::Scores;
 use crate::{Config, ConfigError, End, Ending, Registry, Run, RunError, RunOptions};
-
-const FORMAT_VERSION: u32 = 3;
 
 /// A sweep with nothing left to look up or draw.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,11 +40,6 @@ impl Plan {
     /// How an error names a trial of the sweep in `source`.
     fn place_of(&self, trial: usize, source: &Path) -> String {
         format!("{}, trial {trial} ({})", source.display(), self.trials[trial].join(", "))
-    }
-
-    /// The overrides with which its base means what it did when it was written.
-    fn settings_then(&self) -> &'static [&'static str] {
-        if self.format_version == 1 { VERSION_1_SETTINGS } else { &[] }
     }
 }
 
@@ -91,20 +83,12 @@ impl Sweep {
     }
 
     fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
-        let is_old = plan.format_version == 1;
-        let registry = &registry.reading(Origin {
-            folder: plan.modules.clone(),
-            version: plan.format_version,
-            dataset: None,
-        });
-        let base = registry.parse_with(&plan.base.to_string(), plan.settings_then())?;
+        let base = plan.base_config(registry)?;
         let mut sweep =
             Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };
-        for (trial, overrides) in sweep.plan.trials.iter().enumerate() {
+        for trial in 0..sweep.plan.trials.len() {
             let place = sweep.plan.place_of(trial, source);
-            let config = base.with(&overrides.iter().map(String::as_str).collect::<Vec<_>>());
-            let config =
-                config.and_then(|config| if is_old { Ok(config) } else { config.for_new_run() });
+            let config = sweep.plan.trial_config(&base, trial);
             let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
 
             let metric = &sweep.plan.objective.metric;
