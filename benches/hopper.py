@@ -23,7 +23,7 @@ import gymnasium
 import numpy as np
 
 import keyfold
-from keyfold._batches import Singles
+from keyfold._batches import EnvList
 
 HOPPER: dict[str, Any] = {
     "env": "gymnasium:Hopper-v5",
@@ -46,7 +46,7 @@ COMMAND = [sys.executable, "-m", "keyfold"]
 def steps(rounds: int) -> None:
     """After each rollout, bare loops take the same steps, so all meet the same machine."""
     bare, script, clock = gymnasium.make("Hopper-v5"), list[Any](), list[float]()
-    usual, now = (Singles.step, Singles.reset), time.perf_counter
+    usual, now = (EnvList.step, EnvList.reset), time.perf_counter
     layers = [np.ones(shape, np.float32) for shape in [(11, 64), (64, 64), (64, 3)]]
     ratios: dict[str, list[float]] = {"alone": [], "between a NumPy network's actions": []}
 
@@ -56,11 +56,11 @@ def steps(rounds: int) -> None:
         yield from step(*arguments)
         clock.append(now())
 
-    def step(batch: Singles, actions: Any) -> Any:
+    def step(batch: EnvList, actions: Any) -> Any:
         script.append(actions)
         return timed(usual[0], batch, actions)
 
-    def reset(batch: Singles, env: int, seed: int) -> Any:
+    def reset(batch: EnvList, env: int, seed: int) -> Any:
         script.append(seed)
         return [*timed(lambda: iter([usual[1](batch, env, seed)]))][0]
 
@@ -81,7 +81,7 @@ def steps(rounds: int) -> None:
             own.append(ours / seconds())
         script.clear()
 
-    with mock.patch.multiple(Singles, step=step, reset=reset):
+    with mock.patch.multiple(EnvList, step=step, reset=reset):
         overrides = {"total_steps": 15 * rounds * ROLLOUT, "eval.episodes": 0}
         keyfold.train(PPO, overrides=overrides, callback=compare, progress=False)
     for name, own in ratios.items():

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
 from keyfold._codec import Codec
+from keyfold._env_settings import EnvSettings
 from keyfold._masks import MASKS, allowed, mask_in
 from keyfold._points import Interface, mapped
-from keyfold._request import Request
 
 Observations = ArrayLike | Mapping[str, Any] | tuple[Any, ...]
 Actions = Observations
@@ -34,7 +34,7 @@ class Policy:
     def __init__(self, path: str | PathLike[str], env: gymnasium.Env[Any, Any] | None = None):
         policy = _native.Policy(path)
         if env is not None:
-            codec = Codec(env.observation_space, env.action_space, Request())
+            codec = Codec(env.observation_space, env.action_space, EnvSettings())
             policy = policy.in_terms_of(codec.interface())
         self.__setstate__(policy)
 

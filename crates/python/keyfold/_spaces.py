@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from keyfold._arrays import convert
 from keyfold._channels import order_of
+from keyfold._env_settings import EnvSettings
 from keyfold._masks import MASK, allowed, switch_flags
-from keyfold._request import Request
 
 DTYPES: dict[str, np.dtype[Any]] = {"box": np.dtype(np.float32), "image": np.dtype(np.uint8)}
 CLASSES = np.dtype(np.int32)
@@ -53,7 +53,7 @@ class Notation:
     bounds: list[list[float | None]] | None = None
 
     @classmethod
-    def of(cls, space: Space[Any], path: list[Any], request: Request | None) -> Self:
+    def of(cls, space: Space[Any], path: list[Any], request: EnvSettings | None) -> Self:
         """With no `request`, it is of an action."""
         shape = [int(length) for length in space.shape or ()]
         size, axes = math.prod(shape), list(range(len(shape)))
