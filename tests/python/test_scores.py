@@ -3,6 +3,8 @@
 import itertools
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import envpool
@@ -94,6 +96,19 @@ def test_a_run_of_format_2_goes_on_being_scored_by_the_innermost_environment():
         run = keyfold.Run("old").resume()
     assert scores(run) == (50, 50, 10) and run.config["normalize"]["observations"] is False
     assert json.loads(Path("old/manifest.json").read_text())["inexact_resumes"] == []
+
+
+def test_a_new_trial_of_a_sweep_of_format_2_is_scored_by_the_innermost_environment():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    plan = json.loads((fixtures / "sweep-v2/sweep.json").read_text())
+    plan["base"] = keyfold.Run(fixtures / "python-shaped-v2").config
+    plan |= {"trials": [["ppo.gamma=0.5"]], "halving": {"rungs": 1, "factor": 2}}
+    Path("sweep.json").write_text(json.dumps(plan))
+    subprocess.run([sys.executable, "-m", "keyfold", "resume", "."], check=True)
+    # The trial's own folder has today's format, so it must record the behaviour that it inherited.
+    trial = keyfold.Run("trial-0/seed-0")
+    assert scores(trial) == (50, 50, 10) and trial.evaluate(1).eval_return == 50
+    assert keyfold.train(trial.config).eval_return == -100
 
 
 def test_a_frozen_vector_normaliser_resets_one_environment_alone():

@@ -11,7 +11,7 @@ from keyfold._source import Source
 
 
 def _is_about_the_config(error: BaseException) -> bool:
-    """Then the command's own message says all, as about a wrong id or option."""
+    """Whether the command's own message is enough, as it is for a wrong id or option."""
     callers = (str(Path(__file__).parent), gymnasium.envs.registration.__file__)
     frames = traceback.extract_tb(error.__traceback__)
     is_ours = all(frame.filename.startswith(callers) for frame in frames)

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 from keyfold._scores import CONTINUES, EARNED
 
-#: The options whose work is done inside the emulator, which then never tells the game's own score.
+#: The options that work inside the emulator, which then never reports the game's own score.
 AIDS = ("reward_clipping", "episodic_life", "life_loss_info")
 MARK = "_keyfold_aids"
 
@@ -25,16 +25,20 @@ class Aids:
     """Clips the rewards of an `AtariVectorEnv`, and ends its episodes at lost lives."""
 
     def __init__(self, envs: Any, clips: bool, has_lives: bool) -> None:
-        self._step, self._reset = envs.step, envs.reset
-        envs.step, envs.reset = self.step, self.reset
-        self.clips, self._has_lives = clips, has_lives
+        self._step = envs.step
+        self._reset = envs.reset
+        envs.step = self.step
+        envs.reset = self.reset
+        self.clips = clips
+        self._has_lives = has_lives
         self._restarts_itself = envs.autoreset_mode == AutoresetMode.SAME_STEP
         self._lives = np.zeros(envs.num_envs, int)
-        #: The latest observations, if every game has just lost a life and waits to go on.
+        #: The latest observations, if every game has just lost a life and waits to continue.
         self._waiting: Any = None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
-        waiting, self._waiting = self._waiting, None
+        waiting = self._waiting
+        self._waiting = None
         if waiting is not None:
             return waiting, {CONTINUES: np.ones(len(waiting), bool)}
         observations, info = self._reset(seed=seed, options=options)
@@ -44,15 +48,19 @@ class Aids:
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         observations, rewards, terminated, truncated, info = self._step(actions)
         if self.clips:
-            info[EARNED], rewards = rewards, np.clip(rewards, -1, 1)
+            info[EARNED] = rewards
+            rewards = np.clip(rewards, -1, 1)
         if self._has_lives:
-            lives, before = info["lives"], self._lives
+            lives = info["lives"]
+            before = self._lives
             is_lost = (0 < lives) & (lives < before) & ~terminated & ~truncated
-            self._lives, terminated = lives.copy(), terminated | is_lost
+            self._lives = lives.copy()
+            terminated = terminated | is_lost
             if not self._restarts_itself:
                 # In this mode each game is a vector of its own.
                 self._waiting = observations if is_lost.all() else None
             elif is_lost.any():
                 info["final_obs"] = np.array(info.get("final_obs", observations))
-                info["final_obs"][is_lost], info[CONTINUES] = observations[is_lost], is_lost
+                info["final_obs"][is_lost] = observations[is_lost]
+                info[CONTINUES] = is_lost
         return observations, rewards, terminated, truncated, info

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyfold._bytecode import assignments_of, tallies_of
+from keyfold._bytecode import assignments_of, write_only_attributes
 from keyfold._generators import GENERATORS, is_unseeded, set_state
 from keyfold._native import ConfigError
 from keyfold._values import decode, encode
@@ -30,9 +30,9 @@ from keyfold._variables import (
 )
 
 #: The most items of a value that is copied before every reset, once it is known to change. A longer
-#: list is a history as a rule, whose copies would take ever longer.
+#: list is usually a history, whose copies would take ever longer.
 MOST_COPIED = {np.ndarray: 100_000, dict: 20_000, set: 20_000, object: 2_000}
-#: A saved value of these types can be restored where the new environment has none of its type.
+#: A saved value of these types can be restored over a value of another type.
 REBUILT = (*SCALARS, list, tuple, dict, np.ndarray)
 #: The most items of a value that a checkpoint holds.
 MOST_SAVED = 1_000_000
@@ -76,7 +76,8 @@ class Attributes:
     """The variables of one environment and its wrappers."""
 
     def __init__(self, layers: list[Any]) -> None:
-        self._layers, self._resets = layers, 0
+        self._layers = layers
+        self._resets = 0
         self._baseline: dict[str, _Baseline] = {}
         #: The objects whose attributes may be written, by their paths.
         self._owners: dict[str, Callable[[], Any]] = {}
@@ -86,7 +87,7 @@ class Attributes:
         self._take_baseline(has_checksums=False)
 
     def _take_baseline(self, has_checksums: bool) -> None:
-        # A reference of our own would make a value look shared.
+        # A reference held here would make a value look shared.
         self._baseline.clear()
         self._owners.clear()
         for path, value, owner, is_owned, is_private in variables_of(self._layers):
@@ -103,10 +104,10 @@ class Attributes:
     def after_reset(self) -> None:
         self._resets += 1
         if self._resets == 1:
-            # A resumed environment has had its first reset too, so what that sets up stays its own.
+            # A resumed environment has had a first reset too, and keeps what that reset sets up.
             self._take_baseline(has_checksums=True)
         elif self._resets.bit_count() == 1:
-            # Looking at ever longer gaps finds what has to be copied, and costs little in all.
+            # Checks at doubling intervals find what has to be copied, and cost little in total.
             self._changed(lambda it: self._is_writable(it) and _is_small(it.value))
 
     def _changed(self, is_wanted: Callable[[Variable], bool] | None = None) -> list[Variable]:
@@ -129,18 +130,18 @@ class Attributes:
         attributes, name = self._place(variable.path)
         if variable.owner is None or attributes is not vars(variable.owner):
             return False
-        # Tracked restores `np_random` itself.
+        # ManagedEnv restores `np_random` itself.
         is_barred = name == "_np_random" or self._is_a_handle(name, variable.value)
         return not is_barred and self._may_change(variable)
 
     def _is_a_handle(self, name: str, value: Any) -> bool:
-        """Whether it may stand for a resource, and so mean something else in another process."""
+        """Whether the value may stand for a resource, whose number differs between processes."""
         return bool(HANDLE.search(name)) or (
             type(value) is int and name in self._assignments.results
         )
 
     def _may_change(self, variable: Variable) -> bool:
-        """A value that the environment shares with the program is not ours to change."""
+        """A value that the environment shares with the program must not be changed."""
         return _is_immutable(variable.value) or self._is_in_place(variable) or variable.is_private
 
     def _is_in_place(self, variable: Variable) -> bool:
@@ -162,7 +163,7 @@ class Attributes:
         return found
 
     def save(self, copies: Copies) -> dict[str, Any]:
-        """What has changed, as JSON. The `copies` are from before the episode under way."""
+        """What has changed, as JSON. The `copies` are from before the current episode."""
         at_reset = _by_path(copies)
         saved: dict[str, Any] = {"at_reset": {}, "now": {}, "checksums": {}}
         changed = {variable.path: variable for variable in self._changed()}
@@ -186,13 +187,14 @@ class Attributes:
         return saved
 
     def _can_be_saved(self, variable: Variable) -> bool:
-        kind, baseline = type(variable.value), self._baseline.get(variable.path)
+        kind = type(variable.value)
+        baseline = self._baseline.get(variable.path)
         has_its_type = kind in REBUILT or (baseline is not None and baseline.kind is kind)
         is_small = size_of(variable.value, MOST_SAVED) <= MOST_SAVED
         return has_its_type and is_small and self._is_writable(variable)
 
     def restore(self, values: dict[str, Any]) -> Callable[[], None]:
-        """Takes the `at_reset` or the `now` of what was saved, and returns a way to undo that."""
+        """Restores the saved `at_reset` or `now`, and returns a function that undoes it."""
         before = {}
         for path, (value, is_in_place) in values.items():
             attributes, name = self._place(path)
@@ -217,7 +219,7 @@ class Attributes:
     @functools.cached_property
     def _harmless(self) -> set[str]:
         """The names of the attributes that the layers set afresh, or never consult."""
-        return self._assignments.replaced | tallies_of(self._layers)
+        return self._assignments.replaced | write_only_attributes(self._layers)
 
     def have_accumulated(self) -> bool:
         """Whether an attribute that no method sets afresh has changed, and may be consulted."""

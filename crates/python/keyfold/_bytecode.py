@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-#: The classes of these packages keep nothing from one episode to the next that we do not save.
+#: The classes of these packages keep nothing between episodes that keyfold does not save.
 KNOWN_PACKAGES = ("gymnasium", "ale_py", "keyfold")
 #: Methods that play no part in an episode.
 OUTSIDE_EPISODES = ("__init__", "__del__", "close", "render")
@@ -39,11 +39,11 @@ def _codes_of(objects: list[Any]) -> list[CodeType]:
 @functools.cache
 def names_read(code: CodeType) -> list[tuple[str, str]]:
     """Pairs of an operation, such as `LOAD_GLOBAL`, and the name that it reads."""
-    steps = list(dis.get_instructions(code))
+    instructions = list(dis.get_instructions(code))
     names = [
-        (step.opname, step.argval)
-        for step, following in itertools.pairwise(steps)
-        if step.opname.startswith("LOAD_") and following.argval not in APPENDS
+        (op.opname, op.argval)
+        for op, following in itertools.pairwise(instructions)
+        if op.opname.startswith("LOAD_") and following.argval not in APPENDS
     ]
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
     return [*names, *itertools.chain.from_iterable(map(names_read, inner))]
@@ -52,11 +52,11 @@ def names_read(code: CodeType) -> list[tuple[str, str]]:
 class Assignments(NamedTuple):
     """Names of attributes, globals and closures' variables."""
 
-    #: Those that are assigned to, or one of whose items is.
+    #: The names that are assigned to, or whose items are.
     changed: set[str]
-    #: Those that get a value which does not depend on their last, as in `self.day = 0`.
+    #: The names whose new value does not depend on the old value, as in `self.day = 0`.
     replaced: set[str]
-    #: Those among them whose value is the result of a call, as in `self.cube = sim.load()`.
+    #: The replaced names whose value is the result of a call, as in `self.cube = sim.load()`.
     results: set[str]
 
 
@@ -72,44 +72,44 @@ def assignments_of(objects: list[Any]) -> Assignments:
 @functools.cache
 def _assignments(code: CodeType) -> Assignments:
     found = Assignments(set(), set(), set())
-    for *steps, last in _statements(code):
-        read = [step.argval for step in steps if step.opname in NAMED_LOADS]
+    for *instructions, last in _statements(code):
+        read = [op.argval for op in instructions if op.opname in NAMED_LOADS]
         if last.opname in STORES:
             found.changed.add(last.argval)
             if last.argval not in read:
                 found.replaced.add(last.argval)
-                # The last step loads the object whose attribute it is.
-                if len(steps) > 1 and steps[-2].opname.startswith("CALL"):
+                # The last instruction loads the object that has the attribute.
+                if len(instructions) > 1 and instructions[-2].opname.startswith("CALL"):
                     found.results.add(last.argval)
         elif last.opname == "STORE_SUBSCR" and read:
             # The container is loaded first in `a[k] += x`, and just before the key in `a[k] = x`.
-            if any(step.opname == "SWAP" for step in steps):
+            if any(op.opname == "SWAP" for op in instructions):
                 found.changed.add(read[0])
-            elif len(steps) > 1 and steps[-2].opname in NAMED_LOADS:
-                found.changed.add(steps[-2].argval)
+            elif len(instructions) > 1 and instructions[-2].opname in NAMED_LOADS:
+                found.changed.add(instructions[-2].argval)
     return found
 
 
-def tallies_of(objects: list[Any]) -> set[str]:
+def write_only_attributes(objects: list[Any]) -> set[str]:
     """The attributes that the methods of `objects` only add to, or put into text."""
     uses: dict[str, bool] = {}
     for code in _codes_of(objects):
         for statement in _statements(code):
-            for step, following in itertools.pairwise(statement):
-                if step.opname == "LOAD_ATTR":
+            for op, following in itertools.pairwise(statement):
+                if op.opname == "LOAD_ATTR":
                     is_harmless = (
-                        statement[-1].argval == step.argval
+                        statement[-1].argval == op.argval
                         or following.argval in APPENDS
                         or following.opname.startswith("FORMAT_")
                     )
-                    uses[step.argval] = uses.get(step.argval, True) and is_harmless
+                    uses[op.argval] = uses.get(op.argval, True) and is_harmless
     return {name for name, is_harmless in uses.items() if is_harmless}
 
 
 def _statements(code: CodeType) -> Iterator[list[dis.Instruction]]:
-    steps = []
-    for step in dis.get_instructions(code):
-        steps.append(step)
-        if step.opname.startswith(("STORE_", "POP_", "RETURN_")):
-            yield steps
-            steps = []
+    instructions = []
+    for op in dis.get_instructions(code):
+        instructions.append(op)
+        if op.opname.startswith(("STORE_", "POP_", "RETURN_")):
+            yield instructions
+            instructions = []

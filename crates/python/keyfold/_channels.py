@@ -1,7 +1,7 @@
-"""Which axes of a picture are its channels."""
+"""Which axes of an image are its channels."""
 
+from keyfold._env_settings import EnvSettings
 from keyfold._native import ConfigError
-from keyfold._request import Request
 
 
 def evident(shape: tuple[int, ...]) -> str | None:
@@ -16,14 +16,14 @@ def evident(shape: tuple[int, ...]) -> str | None:
     return next((found[0] for found in (squares, thin) if len(found) == 1), None)
 
 
-def order_of(shape: tuple[int, ...], request: Request) -> list[int] | None:
-    """Its axes as height, width and channels, if it is a picture or a stack of pictures."""
-    matters = request.has_convolutions and request.version > 1
-    if len(shape) != 3 and not (len(shape) == 4 and (matters or request.channels)):
+def order_of(shape: tuple[int, ...], settings: EnvSettings) -> list[int] | None:
+    """The axes as height, width and channels, if `shape` is an image or a stack of images."""
+    matters = settings.needs_clear_channels
+    if len(shape) != 3 and not (len(shape) == 4 and (matters or settings.channels)):
         return None
     frame = shape[-3:]
     shortest = "first" if frame[0] < min(frame[1:]) else "last"
-    end = request.channels or (evident(frame) if matters else shortest)
+    end = settings.channels or (evident(frame) if matters else shortest)
     if end is None:
         raise ConfigError(
             f"an observation of shape {shape} could have {frame[0]} channels or {frame[2]}; set "

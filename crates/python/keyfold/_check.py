@@ -27,11 +27,11 @@ class Checkup:
     mean_return: float | None
     #: The speed of one environment, with its resets.
     steps_per_second: float
-    #: Whether a run in it goes on with the same episodes when it is resumed.
+    #: Whether a resumed run continues the same episodes.
     resumes_exactly: bool
     #: Mistakes in the environment.
     faults: list[str]
-    #: What may be meant, but can keep a run from learning.
+    #: Behaviour that may be intended, but can keep a run from learning.
     notes: list[str]
 
 
@@ -51,10 +51,10 @@ def check_env(
         env: As for `train`, or an environment, whose copies are tested.
         vector_env: As for `train`.
         overrides: Settings such as `env_options` and `wrappers`.
-        steps: The most steps to take. It stops sooner once they have taken ten seconds.
+        steps: The most steps to take. The check also stops after ten seconds.
 
-    Each fault and note is also a warning. Whatever would keep `train` from starting or going on,
-    such as a reward that is no number, is raised as it is there.
+    Each fault and note is also a warning. Whatever would keep `train` from starting or continuing,
+    such as a reward that is not a number, is raised as it is in `train`.
     """
     if not 1 <= steps <= 1_000_000:
         raise ValueError(f"`steps` is {steps}, but must be from 1 to 1,000,000")

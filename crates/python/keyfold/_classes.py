@@ -16,15 +16,15 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorWrapper
 
+from keyfold._env_settings import EnvSettings
 from keyfold._native import ConfigError
-from keyfold._request import Request
 
 #: The folders that have been added to the path.
 _ADDED: set[str] = set()
 
 
 def module_named(name: str, folder: str | None) -> ModuleType:
-    """It may be installed, or in `folder` or the current one."""
+    """Imports a module that is installed, in `folder` or in the current folder."""
     for place in (folder, os.getcwd()):
         if place and place not in sys.path:
             sys.path.append(place)
@@ -62,7 +62,7 @@ def class_named(name: str, base: type, folder: str | None, home: ModuleType | No
 
 
 def name_of(kind: Any) -> str | None:
-    """What `class_named` would find it by, in another process too."""
+    """The name by which `class_named` finds the class, in another process too."""
     if not (isinstance(kind, type) and issubclass(kind, gymnasium.Env)):
         return None
     module = sys.modules.get(kind.__module__)
@@ -79,14 +79,14 @@ def maker_of_id(name: str, folder: str | None) -> Callable[..., gymnasium.Env[An
     return partial(gymnasium.make, id)
 
 
-def wrappers_of(request: Request, is_vector: bool) -> Callable[[Any], Any]:
-    """A function that puts an environment in them."""
+def wrappers_of(settings: EnvSettings, is_vector: bool) -> Callable[[Any], Any]:
+    """A function that puts an environment in the config's wrappers."""
     base = VectorWrapper if is_vector else gymnasium.Wrapper
     home = importlib.import_module("gymnasium.wrappers" + ".vector" * is_vector)
     wrappers = []
-    for entry in request.wrappers:
+    for entry in settings.wrappers:
         [(name, options)] = entry.items() if isinstance(entry, dict) else [(entry, None)]
-        kind = class_named(name, base, request.folder, home)
+        kind = class_named(name, base, settings.folder, home)
         wrappers.append((name, kind, _with_tuples(kind, options or {})))
 
     def wrap(env: Any) -> Any:

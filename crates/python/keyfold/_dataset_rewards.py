@@ -1,4 +1,4 @@
-"""Making a dataset's rewards those that the environment's wrappers pay."""
+"""Passes a dataset's rewards through the environment's reward wrappers."""
 
 import json
 import warnings
@@ -6,23 +6,23 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from keyfold._layers import AIDS
-from keyfold._scores import Payer
+from keyfold._scores import RewardLayer
 
 #: In a dataset's metadata: the names of the wrappers that its rewards have been through.
 APPLIED = "reward_wrappers"
-#: The same for the wrappers that may have changed them in a `step` of their own.
+#: The names of the wrappers that may have changed the rewards in a `step` of their own.
 OTHERS = "step_wrappers"
 CLIPS = ("ClipReward", "ClipRewardEnv")
 
 
-def recorded_under(payers: list[Payer]) -> dict[str, list[str]]:
+def recorded_under(reward_layers: list[RewardLayer]) -> dict[str, list[str]]:
     """The metadata of a recording. Under `NormalizeReward`, its rewards are from before any aid."""
-    names = [payer.name for payer in payers]
+    names = [layer.name for layer in reward_layers]
     if "NormalizeReward" in names:
-        payers = payers[: min(at for at, name in enumerate(names) if name in AIDS)]
+        reward_layers = reward_layers[: min(at for at, name in enumerate(names) if name in AIDS)]
     return {
-        APPLIED: [payer.name for payer in payers if payer.is_certain],
-        OTHERS: [payer.name for payer in payers if not payer.is_certain],
+        APPLIED: [layer.name for layer in reward_layers if layer.is_certain],
+        OTHERS: [layer.name for layer in reward_layers if not layer.is_certain],
     }
 
 
@@ -42,17 +42,19 @@ def _applied(metadata: Mapping[str, Any], names: list[str]) -> list[str] | None:
     return names if "played by a policy of keyfold" in metadata.get("description", "") else None
 
 
-def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[float], float]:
+def reward_rule(
+    metadata: Mapping[str, Any], reward_layers: list[RewardLayer]
+) -> Callable[[float], float]:
     """A function from one of the dataset's rewards to what the environment would have paid."""
-    for name, _, is_certain in payers:
+    for name, _, is_certain in reward_layers:
         if not (is_certain or name in [*metadata.get(OTHERS, ()), *_spec_wrappers(metadata)]):
             warnings.warn(
                 f"the dataset does not say that it was recorded under `{name}`. If that changes "
                 "rewards, make it a `RewardWrapper`, which is applied to the dataset's too",
                 stacklevel=2,
             )
-    payers = [payer for payer in payers if payer.is_certain]
-    names = [payer.name for payer in payers]
+    reward_layers = [layer for layer in reward_layers if layer.is_certain]
+    names = [layer.name for layer in reward_layers]
     applied = _applied(metadata, names)
     remedy = (
         f"list the wrappers that its rewards have been through under `{APPLIED}` in its "
@@ -62,7 +64,7 @@ def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[f
     if applied is None and any(name not in CLIPS for name in names):
         raise ValueError(
             f"the environment pays through {names}, and the dataset does not say whether its "
-            f"rewards have been through those; {remedy}"
+            f"rewards have been through them; {remedy}"
         )
     applied = applied or []
     if applied != names[: len(applied)]:
@@ -71,7 +73,7 @@ def reward_rule(metadata: Mapping[str, Any], payers: list[Payer]) -> Callable[[f
             f"use the same wrappers, or {remedy}"
         )
     steps = []
-    for name, pay, _ in payers[len(applied) :]:
+    for name, pay, _ in reward_layers[len(applied) :]:
         if pay is None:
             raise ValueError(
                 f"the environment pays through `{name}`, which cannot be applied to a dataset, "

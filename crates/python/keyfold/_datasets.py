@@ -32,27 +32,29 @@ except ImportError as error:
 Episode = tuple[list[bytes], list[bytes], list[bytes], list[float], list[bool]]
 
 
-#: What Minari takes for an id. It lists no dataset at all while its folder holds any other.
+#: A valid id. Minari lists no dataset at all while its folder holds an invalid id.
 DATASET_ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
 
 
 def read(source: Source, folder: str, described: str, layouts: Sequence[Any]) -> Iterator[Episode]:
-    """`layouts` are those of the environment's observations and of its actions."""
-    interface, metadata = Interface(json.loads(described)), MinariStorage.read_raw_metadata(folder)
-    # Without them, Minari would run whatever code the dataset names as its environment.
+    """`layouts` describes the environment's observations and its actions."""
+    interface = Interface(json.loads(described))
+    metadata = MinariStorage.read_raw_metadata(folder)
+    # Without the spaces, Minari would run whatever code the dataset names as its environment.
     if {"observation_space", "action_space"} - metadata.keys():
         raise ValueError("its metadata does not have its spaces; save it with a newer Minari")
     storage = MinariStorage.read(folder)
-    space, key = storage.observation_space, None
+    space = storage.observation_space
+    key = None
     if isinstance(space, spaces.Dict) and not interface.observations[0].own.path:
         key = _only_part_like(space, interface.observations[0].own)
     seen = space if key is None else space[key]
     _check_space("observations", seen, interface.observations, layouts[0])
     _check_space("actions", storage.action_space, interface.actions, layouts[1])
-    payers = source.training_payers
-    paid = float if payers is None else reward_rule(metadata, payers)
+    reward_layers = source.training_reward_layers
+    convert_reward = float if reward_layers is None else reward_rule(metadata, reward_layers)
     episodes = storage.get_episodes(range(storage.total_episodes))
-    return (_packed(episode, interface, key, paid) for episode in episodes)
+    return (_packed(episode, interface, key, convert_reward) for episode in episodes)
 
 
 def _only_part_like(space: spaces.Dict, own: Notation) -> str | None:
@@ -80,7 +82,8 @@ def _check_space(what: str, space: Space[Any], parts: list[Part], layouts: Seque
     for part, layout in zip(parts, layouts, strict=True):
         given = theirs[tuple(part.own.path)]
         if isinstance(given, spaces.Box) and not _has_bounds_of(given, part, Layout(*layout), what):
-            low, high = min(Layout(*layout).low), max(Layout(*layout).high)
+            low = min(Layout(*layout).low)
+            high = max(Layout(*layout).high)
             name = f"`{part.name}` " if part.name else ""
             raise ValueError(
                 f"its {name}{what} are {given}, but the environment's are Box({low}, {high})"
@@ -95,7 +98,7 @@ def _has_bounds_of(given: spaces.Box, part: Part, layout: Layout, what: str) -> 
     )
     ours = np.array([layout.low, layout.high])
     if theirs.shape != ours.shape:
-        # The environment's are a stack of frames.
+        # The environment's observations are a stack of frames.
         theirs, ours = (np.array([ends[0].min(), ends[1].max()]) for ends in (theirs, ours))
     # An observation with no bounds says nothing of its units.
     is_open = (np.maximum(abs(theirs), abs(ours)) > 1e30) & (what == "observations")
@@ -106,7 +109,7 @@ def _packed(
     episode: Mapping[str, Any],
     interface: Interface,
     key: str | None,
-    paid: Callable[[float], float],
+    convert_reward: Callable[[float], float],
 ) -> Episode:
     if len(episode["rewards"]) == 0:
         return [], [], [], [], []
@@ -126,7 +129,7 @@ def _packed(
         ),
         [] if masks is None else [row.tobytes() for row in interface.action.flags(masks)],
         to_bytes(interface.actions, episode["actions"], "actions"),
-        list(map(paid, np.ravel(episode["rewards"]).astype(float).tolist())),
+        list(map(convert_reward, np.ravel(episode["rewards"]).astype(float).tolist())),
         np.ravel(episode["terminations"]).astype(bool).tolist(),
     )
 
@@ -150,22 +153,23 @@ def _space_of(part: Part, layout: Layout) -> Space[Any]:
     return spaces.Box(low, high, dtype=dtype)
 
 
-def _whole_space(parts: list[Part], layouts: Sequence[Any]) -> Space[Any]:
+def _nested_space(parts: list[Part], layouts: Sequence[Any]) -> Space[Any]:
     def space(tree: Any) -> Any:
         if isinstance(tree, dict):
             return spaces.Dict([(key, space(inner)) for key, inner in tree.items()])
         return spaces.Tuple(map(space, tree)) if isinstance(tree, tuple) else tree
 
     pairs = zip(parts, layouts, strict=True)
-    whole: Space[Any] = space(
+    joined: Space[Any] = space(
         nested([(it.own.path, _space_of(it, Layout(*of))) for it, of in pairs])
     )
-    return whole
+    return joined
 
 
 def _played_in(source: Source, config: Mapping[str, Any]) -> tuple[str, Any, Any]:
     """The name, the options and the wrappers of the environment of a config's evaluations."""
-    name, own = source.evaluation_name(), config["eval"]
+    name = source.evaluation_name()
+    own = config["eval"]
     if name is None:
         return config["env"], config["env_options"], config["wrappers"]
     return (
@@ -180,7 +184,8 @@ def _spec_of(name: str, options: Any, wrappers: Any, max_steps: int | None) -> A
     family, _, id = name.partition(":")
     if family != "gymnasium" or wrappers or id not in gymnasium.registry:
         return None
-    spec, options = gymnasium.spec(id), dict(decode(options))
+    spec = gymnasium.spec(id)
+    options = dict(decode(options))
     limits = options.pop("max_episode_steps", spec.max_episode_steps), max_steps
     limit = min(filter(None, limits), default=None)
     spec = dataclasses.replace(spec, kwargs=spec.kwargs | options, max_episode_steps=limit)
@@ -192,7 +197,7 @@ def _spec_of(name: str, options: Any, wrappers: Any, max_steps: int | None) -> A
 
 
 def _id_of(out: Path) -> str:
-    """Among Minari's own, a dataset's id is its path. Elsewhere it is made from its name."""
+    """In Minari's own folder, a dataset's id is its path. Elsewhere it is made from its name."""
     root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets")).resolve()
     if not out.resolve().is_relative_to(root):
         name = re.sub(r"[^-\w]", "_", out.name)
@@ -212,9 +217,10 @@ class Writer:
     ) -> None:
         self._interface = own = Interface(json.loads(described))
         out, config, random = (json.loads(about)[key] for key in ("out", "config", "random"))
-        id, (name, options, wrappers) = _id_of(Path(out)), _played_in(source, config)
+        id = _id_of(Path(out))
+        name, options, wrappers = _played_in(source, config)
         spec = _spec_of(name, options, wrappers, config["eval"]["max_steps"])
-        observations, actions = map(_whole_space, [own.observations, own.actions], layouts)
+        observations, actions = map(_nested_space, [own.observations, own.actions], layouts)
         self._storage = MinariStorage.new(folder, observations, actions, spec, jpeg_encoding=False)
         share = f", and at random in {random:.0%} of the episodes" if random else ""
         self._storage.update_metadata(
@@ -223,7 +229,7 @@ class Writer:
                 "minari_version": minari.__version__,
                 "algorithm_name": config["algorithm"],
                 "description": f"{name}, played by a policy of keyfold{share}.",
-                **recorded_under(source.evaluation_payers),
+                **recorded_under(source.evaluation_reward_layers),
             }
         )
 
@@ -235,7 +241,8 @@ class Writer:
         rewards: list[float],
         terminated: list[bool],
     ) -> None:
-        own, steps = self._interface, len(rewards)
+        own = self._interface
+        steps = len(rewards)
         flags = np.frombuffer(b"".join(masks), np.int8)
         episode = EpisodeBuffer(
             observations=from_bytes(own.observations, b"".join(observations), steps + 1),

@@ -1,4 +1,4 @@
-"""Random number generators: their states, and whether environments draw from the global ones."""
+"""Random number generators: their states, and whether environments use the global generators."""
 
 import contextlib
 import pickle
@@ -45,7 +45,8 @@ class GlobalDraws:
     """Counts how often the global generators have been found to have moved."""
 
     def __init__(self) -> None:
-        self._checksum, self._count = 0, 0
+        self._checksum = 0
+        self._count = 0
 
     def count(self) -> int:
         checksum = global_checksum()

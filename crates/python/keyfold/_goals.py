@@ -18,7 +18,7 @@ class GoalRule:
         self._takes_batches = True
 
     def judge(self, achieved: Any, desired: Any) -> Judged:
-        """For goals with a leading axis. Their steps' infos are not kept, so each is empty."""
+        """Judges goals with a leading axis. Each `info` is empty, since buffers store no `info`."""
         pairs = list(zip(achieved, desired, strict=True))
         rewards = self._rewards(achieved, desired) if self._takes_batches else None
         if rewards is None:
@@ -33,8 +33,8 @@ class GoalRule:
 
     def _rewards(self, achieved: Any, desired: Any) -> Any:
         """The rewards of a batch in one call, or `None` if the method is for single goals."""
-        # With as many rows as a goal has values, a method for single goals could pass for one of
-        # batches, since `achieved[0]` then has a value for each row.
+        # With as many rows as a goal has values, a method for single goals could pass for a batch
+        # method, since `achieved[0]` then has a value for each row.
         count = len(achieved)
         rows = np.arange(count + 1 + (count + 1 in achieved.shape[1:])) % count
         if count not in achieved.shape[1:]:

@@ -1,4 +1,4 @@
-"""What the environment is that a function made, since its config cannot say."""
+"""Describes the environment that a function made, since the config cannot."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,7 @@ INCIDENTAL = {
     *("seed", "env_fns", "render_mode", "vectorization_mode", "vector_kwargs", "autoreset_mode"),
     *("num_envs", "batch_size", "num_threads", "thread_affinity_offset", "env_seed", "base_path"),
 }
-BYSTANDERS = ("OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering")
+IGNORED_WRAPPERS = ("OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering")
 OPERATORS = ("BINARY_OP", "UNARY_NEGATIVE")
 ARGUMENTS = "_keyfold_arguments"
 MOST_ITEMS = 100
@@ -48,7 +48,7 @@ SECRET = re.compile(r"(api|access|private)_?key|token$|secret|passw", re.IGNOREC
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """As JSON that is the same in every process."""
+    """The value as JSON that is the same in every process."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.ravel()[:MOST_ITEMS].tolist() if value.ndim else value.item()
     if isinstance(value, Enum | os.PathLike):
@@ -71,7 +71,8 @@ def _parts(value: Any) -> Any:
         return [value.func, value.args, value.keywords]
     if inspect.isfunction(value):
         # A lambda has no name, so what it mentions stands for it.
-        code, outer = value.__code__, inspect.getclosurevars(value).nonlocals
+        code = value.__code__
+        outer = inspect.getclosurevars(value).nonlocals
         numbers = [it for it in (*code.co_consts, *outer.values()) if isinstance(it, int | float)]
         steps = dis.get_instructions(code)
         signs = [it.argrepr or it.opname for it in steps if it.opname in OPERATORS]
@@ -80,10 +81,10 @@ def _parts(value: Any) -> Any:
     return getattr(value, "__dict__", None) if is_record and not isinstance(value, type) else None
 
 
-def noting_arguments(make: Callable[[], Any]) -> Any:
+def recording_arguments(make: Callable[[], Any]) -> Any:
     """Calls `make`, and has each environment and wrapper that it constructs keep its arguments."""
 
-    def hear(frame: FrameType, event: str, _: Any) -> None:
+    def on_call(frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and frame.f_code.co_name == "__init__" and frame.f_code.co_argcount:
             names, rest, keywords, values = inspect.getargvalues(frame)
             layer = values[names[0]]
@@ -94,10 +95,10 @@ def noting_arguments(make: Callable[[], Any]) -> Any:
                     {key: it for key, it in given.items() if not SECRET.search(key)}
                 )
 
-    # A profiler could not be put back. Under one, the arguments stay unknown.
+    # A profiler could not be put back. Under a profiler, the arguments stay unknown.
     if sys.getprofile():
         return make()
-    sys.setprofile(hear)
+    sys.setprofile(on_call)
     try:
         return make()
     finally:
@@ -130,9 +131,10 @@ def describe(layers: list[Any]) -> Description:
 
 def _attributes(layers: list[Any]) -> Description:
     """What was set after the constructors, or read by them from a file, a closure or a global."""
-    assigned, found = assignments_of(layers).changed, {}
+    assigned = assignments_of(layers).changed
+    found = {}
     for path, value, owner, *_ in variables_of(
-        [it for it in layers if not is_one_of(it, BYSTANDERS)], with_known=True
+        [it for it in layers if not is_one_of(it, IGNORED_WRAPPERS)], with_known=True
     ):
         name = path.rpartition(".")[2]
         # A shared variable that episodes assign to is a counter, which earlier runs have moved.
@@ -155,7 +157,9 @@ def _attributes(layers: list[Any]) -> Description:
 
 def with_wrappers(inner: Description, wrappers: list[Any]) -> Description:
     first = sum(key.rpartition(".")[0] == "wrappers" for key in inner)
-    for at, layer in enumerate((it for it in wrappers if not is_one_of(it, BYSTANDERS)), first):
+    for at, layer in enumerate(
+        (it for it in wrappers if not is_one_of(it, IGNORED_WRAPPERS)), first
+    ):
         arguments = _under(f"wrappers.{at}.arguments", vars(layer).get(ARGUMENTS, {}))
         inner = inner | {f"wrappers.{at}": type(layer).__name__} | arguments
     return inner

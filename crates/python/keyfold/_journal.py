@@ -1,4 +1,4 @@
-"""An episode so far, as what is needed to repeat it."""
+"""The record of an episode so far, from which it can be replayed."""
 
 import zlib
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 
 #: The most numbers in the actions of an episode that can be replayed.
 MOST_NUMBERS = 4_000_000
-#: The most bytes of observations that wait to be summed. Most episodes end before a checkpoint.
+#: The most bytes of observations that wait for a checksum. Most episodes end before a checkpoint.
 MOST_WAITING = 1 << 17
 OUTCOME = Struct("<d??")
 
@@ -26,10 +26,10 @@ def bytes_of(observation: Any) -> bytes:
 
 def _size(action: Any) -> int:
     parts = action.values() if isinstance(action, Mapping) else action
-    return action.size if isinstance(action, np.ndarray) else sum(map(_size, parts))
+    return action.size if isinstance(action, np.ndarray | np.generic) else sum(map(_size, parts))
 
 
-class Start(NamedTuple):
+class EpisodeStart(NamedTuple):
     """An environment's state before the reset that began an episode."""
 
     generator: Any
@@ -38,9 +38,9 @@ class Start(NamedTuple):
 
 
 class Journal:
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: EpisodeStart) -> None:
         self.start = start
-        #: The step, seed and options of each reset. A later one leaves the task's episode running.
+        #: The step, seed and options of each reset. Later resets continue the task's episode.
         self.resets: list[Any] = []
         self.actions: list[Any] = []
         #: The checksum of the global generators after the first reset, if resets move them.
@@ -53,7 +53,7 @@ class Journal:
         self._waiting.append((bytes_of(observation), (0.0, False, False)))
 
     def add_step(self, action: Any, observation: Any, outcome: tuple[float, bool, bool]) -> bool:
-        """Returns whether it has room for more."""
+        """Returns whether the journal has room for more steps."""
         seen = observation.tobytes() if type(observation) is np.ndarray else bytes_of(observation)
         self.actions.append(action)
         self._waiting.append((seen, outcome))

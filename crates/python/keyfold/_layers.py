@@ -1,6 +1,5 @@
 """What lies under an environment's wrappers, single or vector."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,16 +7,19 @@ import numpy as np
 from gymnasium import ObservationWrapper, Wrapper
 from gymnasium.vector import VectorObservationWrapper, VectorWrapper
 
+from keyfold._env_settings import EnvSettings
+from keyfold._masks import MASKS, MaskSource
 from keyfold._native import ConfigError
 from keyfold._values import decode, encode
 
 #: Wrappers that pass each step on, with its reward.
 TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
-#: Wrappers that record episodes. The score is what they see, whatever lies outside them.
+#: Wrappers that record episodes. The score is the reward that they see, whatever lies outside them.
 RECORDERS = ("RecordEpisodeStatistics", "Monitor")
 #: Learning aids: wrappers whose rewards are only ever for the learner.
 AIDS = ("ClipReward", "ClipRewardEnv", "NormalizeReward")
-SAVE, RESTORE = "save_lasting_state", "restore_lasting_state"
+SAVE = "save_lasting_state"
+RESTORE = "restore_lasting_state"
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -48,54 +50,62 @@ def reset_of(reset: Callable[..., Any], seed: Any, options: Any, **others: Any) 
     return reset(seed=seed, **others if options is None else others | {"options": options})
 
 
-def have_drawn(base: Any) -> None:
-    """A function may take no `render_mode`, and most environments read theirs only as they draw."""
+def enable_rendering(base: Any) -> None:
+    """Sets `render_mode` late. A function may not take it, and most environments read it lazily."""
     if base.render_mode is None and "rgb_array" in base.metadata.get("render_modes", ()):
         base.render_mode = "rgb_array"
 
 
-class Tap:
-    """Listens to one layer. It patches the instance, since wrappers may reach into that."""
+class StepListener:
+    """Counts one layer's steps and rewards. It patches the layer, which wrappers may reach into."""
 
     def __init__(self, layer: Any) -> None:
-        self._layer, self._step, self._reset = layer, layer.step, layer.reset
+        self._layer = layer
+        self._step = layer.step
+        self._reset = layer.reset
         self._replaced = {name: it for name, it in vars(layer).items() if name in ("step", "reset")}
-        layer.step, layer.reset = self.step, self.reset
-        #: Its rewards since they were last taken, once it has been stepped.
+        layer.step = self.step
+        layer.reset = self.reset
+        #: The sum of the layer's rewards since `take`, or `None` before the first step.
         self._earned: Any = None
-        #: What the layer calls of its own methods does not count.
+        #: Whether the layer is running, since its calls to its own methods do not count.
         self._is_inside = False
-        self.steps, self.resets, self.ends = 0, 0, (False, False)
+        self.steps = 0
+        self.resets = 0
+        self.ends = (False, False)
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        was_inside, self._is_inside = self._is_inside, True
+        was_inside = self._is_inside
+        self._is_inside = True
         try:
             result = self._step(*arguments, **keywords)
         finally:
             self._is_inside = was_inside
         if not was_inside:
-            self._earned = self._plus(result[1])
-            self.steps, self.ends = self.steps + 1, result[2:4]
+            earned = 0.0 if self._earned is None else self._earned
+            try:
+                self._earned = result[1] + earned
+            except TypeError:
+                # A wrapper may turn a reward of another kind, such as a dictionary, into a number.
+                self._earned = None
+            self.steps += 1
+            self.ends = result[2:4]
         return result
 
     def reset(self, seed: Any = None, options: Any = None, **others: Any) -> Any:
-        was_inside, self._is_inside = self._is_inside, True
+        was_inside = self._is_inside
+        self._is_inside = True
         if not was_inside:
             self.take()
-            self.resets, self.ends = self.resets + 1, (False, False)
+            self.resets += 1
+            self.ends = (False, False)
         try:
             return reset_of(self._reset, seed, options, **others)
         finally:
             self._is_inside = was_inside
 
-    def _plus(self, reward: Any) -> Any:
-        # A wrapper may turn a reward of another kind, such as a dictionary, into a number.
-        with contextlib.suppress(TypeError):
-            return reward + (0.0 if self._earned is None else self._earned)
-        return None
-
     def remove(self) -> None:
-        """Undoes the patch. Its cycle would leave the environment for any thread to collect."""
+        """Undoes the patch, whose reference cycle would let any thread collect the environment."""
         del self._layer.step, self._layer.reset
         vars(self._layer).update(self._replaced)
 
@@ -113,7 +123,7 @@ def _has_moments(holder: Any) -> bool:
     return "mean" in names and bool(names & {"count", "n"})
 
 
-def refuse_running_observations(layers: list[Any]) -> None:
+def _refuse_running_observations(layers: list[Any]) -> None:
     for layer in layers[1:]:
         is_of_observations = isinstance(layer, ObservationWrapper | VectorObservationWrapper)
         has_moments = is_of_observations and any(map(_has_moments, [layer, *vars(layer).values()]))
@@ -127,8 +137,17 @@ def refuse_running_observations(layers: list[Any]) -> None:
             )
 
 
+def check_layers(layers: list[Any], settings: EnvSettings) -> MaskSource | None:
+    """Refuses wrappers with running statistics, and returns any layer's `action_masks` method."""
+    if settings.skips_wrapper_checks:
+        return None
+    _refuse_running_observations(layers)
+    method = method_of(layers, MASKS)
+    return (lambda *_: method()) if method else None
+
+
 def method_of(layers: list[Any], name: str) -> Any:
-    """The outermost of that name, if there is one."""
+    """The outermost layer's method of that name, if there is any."""
     methods = (getattr(layer, name, None) for layer in reversed(layers))
     return next(filter(callable, methods), None)
 
@@ -143,7 +162,7 @@ def rows_of(layer: Any) -> dict[str, Any]:
 
 
 class LastingState:
-    """What outlives an episode: all that layers save themselves, and Gymnasium's statistics."""
+    """What outlives an episode: what layers save themselves, and Gymnasium's statistics."""
 
     def __init__(self, layers: list[Any]) -> None:
         for layer in layers:

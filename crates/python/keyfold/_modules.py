@@ -30,7 +30,7 @@ def is_installed(file: str) -> bool:
 
 
 class State(NamedTuple):
-    #: Its globals and its classes' attributes, by the class's name and their own.
+    #: The module's globals and its classes' attributes, by the class's name and their own.
     values: dict[tuple[str, str], bytes]
     #: What its functions do, if its file has been written while the program ran.
     code: dict[tuple[str, str], Any] | None
@@ -50,7 +50,7 @@ def _values(module: ModuleType) -> dict[tuple[str, str], bytes]:
     for place, value in _members(module):
         is_code = inspect.isroutine(value) or isinstance(value, type | ModuleType)
         if not (is_code or place[1].startswith("__")):
-            # What cannot be sent, such as a connection, is the worker's own.
+            # What cannot be sent, such as a connection, stays as the worker imported it.
             with contextlib.suppress(Exception):
                 values[place] = pickle.dumps(value)
     return values
@@ -83,12 +83,13 @@ def snapshot() -> dict[str, State]:
 
 
 def adopt(states: dict[str, State]) -> None:
-    """Has each of those modules take on its state, if it is imported."""
+    """Gives each module in `states` its state when it is imported."""
 
     class Loader(SourceFileLoader):
         def exec_module(self, module: ModuleType) -> None:
             super().exec_module(module)
-            (values, code), fresh = states[self.name], _values(module)
+            values, code = states[self.name]
+            fresh = _values(module)
             if code is not None and any(code.get(at, it) != it for at, it in _code(module).items()):
                 raise ConfigError(
                     f"{self.path} has changed since it was imported, so a worker would train on "

@@ -1,4 +1,4 @@
-"""Whole points, whose parts may be in dictionaries and tuples."""
+"""Observations and actions, whose parts may be in dictionaries and tuples."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -29,26 +29,29 @@ def mapped(change: Callable[[Any], Any], point: Any) -> Any:
 
 
 def from_bytes(parts: Sequence[Part], packed: bytes, count: int) -> Any:
-    """`count` of our points, one after another, as one of Gymnasium's with a leading axis."""
-    rows, items, end = np.frombuffer(packed, np.uint8).reshape(count, -1), [], 0
+    """The bytes of `count` points as one Gymnasium value with a leading axis."""
+    rows = np.frombuffer(packed, np.uint8).reshape(count, -1)
+    items = []
+    end = 0
     for part in parts:
-        start, end = end, end + math.prod(part.shape) * part.dtype.itemsize
+        start = end
+        end = end + math.prod(part.shape) * part.dtype.itemsize
         own = np.ascontiguousarray(rows[:, start:end]).view(part.dtype)
         items.append((part.own.path, part.unpack(own, (count,))))
     return nested(items)
 
 
 def to_bytes(parts: Sequence[Part], points: Any, name: str) -> list[bytes]:
-    """The other way, point by point."""
+    """The bytes of each point in a Gymnasium value with a leading axis."""
     arrays = [np.ascontiguousarray(part.pack(points, name)) for part in parts]
     rows = np.concatenate([it.reshape(len(it), -1).view(np.uint8) for it in arrays], 1)
     return [row.tobytes() for row in rows]
 
 
 class Mixed:
-    """Translates actions that are a `Dict` or a `Tuple`, as a `Part` does others.
+    """Translates actions that are a `Dict` or a `Tuple`, as a `Part` does other actions.
 
-    Ours are vectors of floats: the integers of all the parts, and then the rest.
+    Keyfold's actions are vectors of floats: the integers of all the parts, and then the rest.
     """
 
     def __init__(self, parts: list[Part]) -> None:
@@ -95,7 +98,7 @@ class Interface:
     def __init__(self, described: Mapping[str, Any]) -> None:
         self.observations = [Part(Notation(**part)) for part in described["observations"]]
         parts = [Part(Notation(**part)) for part in described.get("action_parts", ())]
-        #: Each part of an action, or else the whole.
+        #: Each part of an action, or else the action itself.
         self.actions = parts or [Part(Notation(**described["action"]))]
         self.action: Part | Mixed = Mixed(parts) if parts else self.actions[0]
         self.action_axes = len(described["action"]["layout"])

@@ -46,7 +46,7 @@ def nest(outline: Any, fields: Mapping[str, Any]) -> Any:
 
 
 def positions(index: Any, length: int) -> tuple[list[int], bool]:
-    """Those that `index` means, and whether it is one integer."""
+    """The positions that `index` selects, and whether it is one integer."""
     if isinstance(index, slice):
         return list(range(length)[index]), False
     if np.ndim(index):

@@ -11,12 +11,12 @@ from gymnasium import RewardWrapper
 from gymnasium.vector import VectorRewardWrapper
 
 from keyfold._bytecode import assignments_of
+from keyfold._env_settings import EnvSettings
 from keyfold._layers import AIDS, RECORDERS, is_one_of
-from keyfold._request import Request
 
 #: In a step's info: what the step adds to the score, if that is not its reward.
 EARNED = "keyfold.reward"
-#: In a reset's info: the task's episode goes on, as after a lost life.
+#: In a reset's info: the task's episode continues, as after a lost life.
 CONTINUES = "keyfold.continues"
 
 
@@ -27,31 +27,30 @@ class Scored(NamedTuple):
     rewards: int
     #: The layer whose resets begin the episodes that are scored.
     episodes: int
-    #: Whether a wrapper says where the task ends, so that those outside it have no say.
+    #: Whether a wrapper says where the task ends, so that the wrappers outside it do not count.
     is_marked: bool
 
 
-def scored_layers(layers: list[Any], request: Request) -> Scored:
+def scored_layers(layers: list[Any], settings: EnvSettings) -> Scored:
     marks = [at for at, layer in enumerate(layers) if is_one_of(layer, AIDS + RECORDERS)]
     if marks and is_one_of(layers[marks[0]], RECORDERS):
         return Scored(marks[0], marks[0], True)
-    if request.version < 3:
-        # Runs of these formats were scored by the innermost environment, and go on as they began.
+    if settings.scores_innermost_env:
         return Scored(0, 0, bool(marks))
     return Scored(marks[0] - 1 if marks else len(layers) - 1, 0, bool(marks))
 
 
-class Payer(NamedTuple):
+class RewardLayer(NamedTuple):
     """A wrapper that changes rewards, or may."""
 
     name: str
-    #: What it makes of a reward, if that can be asked of it here.
+    #: The wrapper's function of a reward, if it can be called outside a step.
     pay: Callable[[Any], Any] | None
-    #: Whether it is known to. Any wrapper of the user's with its own `step` may.
+    #: Whether it is known to change rewards. Any user's wrapper with its own `step` may do so.
     is_certain: bool = True
 
 
-def _is_a_payer(layer: Any) -> bool:
+def _changes_rewards(layer: Any) -> bool:
     return isinstance(layer, RewardWrapper | VectorRewardWrapper) or is_one_of(layer, AIDS)
 
 
@@ -60,7 +59,7 @@ def _overrides(layer: Any, method: str) -> bool:
 
 
 def _pays_by_reward_alone(layer: Any) -> bool:
-    """Whether its `reward` can be asked while the environment stands still."""
+    """Whether the wrapper's `reward` method depends on nothing except the reward."""
     if not isinstance(layer, RewardWrapper) or _overrides(layer, "step"):
         return False
     functions: list[Any] = [layer.reward, vars(layer).get("func")]
@@ -69,15 +68,16 @@ def _pays_by_reward_alone(layer: Any) -> bool:
     return not has_state and read.isdisjoint(["env", "unwrapped", "get_wrapper_attr"])
 
 
-def payers_of(wrappers: list[Any]) -> list[Payer]:
-    payers = []
+def reward_layers_of(wrappers: list[Any]) -> list[RewardLayer]:
+    reward_layers = []
     for layer in wrappers:
         name = type(layer).__name__
-        if _is_a_payer(layer):
-            payers.append(Payer(name, layer.reward if _pays_by_reward_alone(layer) else None))
+        if _changes_rewards(layer):
+            pay = layer.reward if _pays_by_reward_alone(layer) else None
+            reward_layers.append(RewardLayer(name, pay))
         elif _overrides(layer, "step"):
-            payers.append(Payer(name, None, is_certain=False))
-    return payers
+            reward_layers.append(RewardLayer(name, None, is_certain=False))
+    return reward_layers
 
 
 def has_running_scale(layers: list[Any]) -> bool:
@@ -95,5 +95,5 @@ def unscored_notes(layers: list[Any]) -> list[str]:
         f"scores leave out `{type(layer).__name__}`, since it is outside `{aid}`; if its rewards "
         "are the task's, put it inside"
         for layer in layers[marks[0] :]
-        if (_is_a_payer(layer) or _overrides(layer, "step")) and not is_one_of(layer, AIDS)
+        if (_changes_rewards(layer) or _overrides(layer, "step")) and not is_one_of(layer, AIDS)
     ]

@@ -1,4 +1,4 @@
-"""Where the environments come from that a config names, or that functions make."""
+"""Makes the environments that a config names, or that the user's functions return."""
 
 import contextlib
 import copy
@@ -15,14 +15,14 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from keyfold import _native
-from keyfold._batches import Singles
+from keyfold._batches import EnvList
 from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
+from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS
-from keyfold._identity import ATTRIBUTES, Description, common, differences, noting_arguments
+from keyfold._identity import ATTRIBUTES, Description, common, differences, recording_arguments
 from keyfold._pool import pool_of_id, reseeded
-from keyfold._request import Request
-from keyfold._scores import Payer
-from keyfold._vectors import Vector, vector_batch
+from keyfold._scores import RewardLayer
+from keyfold._vectors import VectorBatch, vector_batch
 
 EnvSource = str | Callable[..., gymnasium.Env[Any, Any]] | None
 VectorSource = Callable[..., VectorEnv[Any, Any, Any]] | None
@@ -38,13 +38,13 @@ def _name(source: Any) -> str:
     return "python:" + (name_of(source) or getattr(source, "__name__", type(source).__name__))
 
 
-def _is_the_machines(error: BaseException | None) -> bool:
+def _is_machine_failure(error: BaseException | None) -> bool:
     if error is None:
         return False
     is_exhausted = isinstance(error, OSError) and error.errno in EXHAUSTED
     # PyTorch has a class of its own.
     is_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return is_exhausted or is_of_memory or _is_the_machines(error.__cause__)
+    return is_exhausted or is_of_memory or _is_machine_failure(error.__cause__)
 
 
 @dataclass
@@ -54,14 +54,14 @@ class Source:
     eval_env: EnvSource = None
     #: What the functions made when the run began, if they have to make it again.
     expected: Description = field(default_factory=dict)
-    #: Whether they may differ in anything but the environment itself, as after a repair.
+    #: Whether anything except the environment's id or class may differ, as after a repair.
     is_lenient: bool = False
-    #: For training and for evaluation: the latest request, and what a function made for it.
+    #: For training and for evaluation: the latest settings, and what a function made for them.
     _made: dict[bool, tuple[str, Description]] = field(default_factory=dict, init=False)
     #: The wrappers that change the rewards of the latest training environments, if a dataset's
-    #: rewards have to agree with them, and those of the latest environments for evaluations.
-    training_payers: list[Payer] | None = field(default_factory=list, init=False)
-    evaluation_payers: list[Payer] = field(default_factory=list, init=False)
+    #: rewards have to agree with them, and the same wrappers of the latest evaluation environments.
+    training_reward_layers: list[RewardLayer] | None = field(default_factory=list, init=False)
+    evaluation_reward_layers: list[RewardLayer] = field(default_factory=list, init=False)
     #: The environments' latest exceptions, each with the text that an error would quote.
     _errors: deque[tuple[str, BaseException]] = field(
         default_factory=lambda: deque(maxlen=64), init=False
@@ -84,8 +84,9 @@ class Source:
         return _name(given) if given else None
 
     def check_use(self, env: str) -> None:
-        """Refuses to be passed over for the `env` of a config."""
-        own, is_function = self.name(), callable(self.env or self.vector_env)
+        """Refuses a config whose `env` would leave this source's environment unused."""
+        own = self.name()
+        is_function = callable(self.env or self.vector_env)
         if own and own != env and not (is_function and env.startswith("python:")):
             raise _native.ConfigError(
                 f"the config's `env` is `{env}`, so `{own}` would not be used"
@@ -94,22 +95,24 @@ class Source:
     def registry(self) -> _native.Registry:
         return _native.Registry(self, self.eval_env is not None)
 
-    def make(self, text: str, count: int, is_filmed: bool, seed: int) -> Singles | Vector:
-        request = Request.parse(text, is_filmed)
-        is_other = request.is_evaluation and self.eval_env is not None
-        name = _name(self.eval_env) if is_other else request.env
+    def make(self, text: str, count: int, is_rendered: bool, seed: int) -> EnvList | VectorBatch:
+        settings = EnvSettings.parse(text, is_rendered)
+        is_other = settings.is_evaluation and self.eval_env is not None
+        name = _name(self.eval_env) if is_other else settings.env
         own: Any = self.eval_env if is_other else self.env or self.vector_env
         function = own if callable(own) and name.startswith("python:") else None
         is_vector = function is not None and not is_other and own is self.vector_env
         with GLOBAL_DRAWS.ignored():
-            batch = _batch(name, function, is_vector, request, (count, seed))
-        if not request.takes_turns:
-            batch.make_spare = partial(_batch, name, function, is_vector, request, (1, seed))
-        if request.is_evaluation:
-            self.evaluation_payers = batch.payers
+            batch = _batch(name, function, is_vector, settings, count, seed)
+        if not settings.takes_turns:
+            batch.make_spare = partial(_batch, name, function, is_vector, settings, 1, seed)
+        if settings.is_evaluation:
+            self.evaluation_reward_layers = batch.reward_layers
         else:
-            self.training_payers = batch.payers if request.version > 2 else None
-        if is_other or (function and not request.is_evaluation):
+            self.training_reward_layers = (
+                None if settings.scores_innermost_env else batch.reward_layers
+            )
+        if is_other or (function and not settings.is_evaluation):
             try:
                 self._note(text, is_other, batch.describe())
             except _native.ConfigError:
@@ -126,7 +129,7 @@ class Source:
         if not (then and is_first and (found := list(differences(then, made)))):
             return
         problem = f"this is not the environment that the run began with: {', '.join(found)}"
-        # A variable may differ for reasons that are no part of the task, as an argument cannot.
+        # Unlike an argument, a variable may differ for reasons that are not part of the task.
         is_doubtful = all(ATTRIBUTES in text.partition(" ")[0] for text in found)
         if is_doubtful or (self.is_lenient and then.get("env") == made.get("env")):
             warnings.warn(problem, stacklevel=2)
@@ -134,9 +137,9 @@ class Source:
             raise _native.ConfigError(f"{problem}. If that is meant, pass `check_env=False`")
 
     def description(self) -> Description:
-        """What its functions make, once a config has been checked against them."""
+        """Describes what the functions make, once a config has been checked against them."""
         for text, made in list(self._made.values()):
-            # A second call shows what is no part of the task, such as a port.
+            # A second call shows what is not part of the task, such as a port.
             if len(made) > 1:
                 self.make(text, 1, False, 0).close()
         return {key: it for _, made in self._made.values() for key, it in made.items()}
@@ -148,7 +151,7 @@ class Source:
     def keep(self, text: str, error: BaseException) -> bool:
         """Keeps an environment's exception, and returns whether it is the machine's fault."""
         self._errors.append((text, error))
-        return _is_the_machines(error)
+        return _is_machine_failure(error)
 
     def cause_of(self, failure: str | None = None) -> BaseException | None:
         """The exception that an error quotes, or else the latest."""
@@ -174,13 +177,13 @@ class Source:
 
 
 def _batch(
-    name: str, function: Any, is_vector: bool, request: Request, spec: tuple[int, int]
-) -> Singles | Vector:
-    (family, _, id), (count, seed) = name.partition(":"), spec
-    # Only the first is described, and looking on slows it down.
+    name: str, function: Any, is_vector: bool, settings: EnvSettings, count: int, seed: int
+) -> EnvList | VectorBatch:
+    family, _, id = name.partition(":")
+    # Only the first environment is described, since recording its arguments slows it down.
     is_to_describe = function is not None
     if family == "gymnasium":
-        function = maker_of_id(id, request.folder)
+        function = maker_of_id(id, settings.folder)
     elif family == "python" and function is None:
         if ":" not in id:
             raise _native.ConfigError(
@@ -188,9 +191,10 @@ def _batch(
                 "Python. The command can evaluate with `--set env=gymnasium:ID`, and a config can "
                 "name a class as `python:MODULE:CLASS`"
             )
-        function = class_named(id, gymnasium.Env, request.folder)
-    wrap, options = wrappers_of(request, is_vector or family == "envpool"), request.options
-    if request.is_filmed and (
+        function = class_named(id, gymnasium.Env, settings.folder)
+    wrap = wrappers_of(settings, is_vector or family == "envpool")
+    options = settings.options
+    if settings.is_rendered and (
         family != "python" or "render_mode" in inspect.signature(function).parameters
     ):
         options = options | {"render_mode": "rgb_array"}
@@ -198,8 +202,9 @@ def _batch(
     def call(*arguments: int) -> Any:
         nonlocal is_to_describe
         make = partial(function, *arguments, **copy.deepcopy(options))
-        is_first, is_to_describe = is_to_describe, False
-        return noting_arguments(make) if is_first else make()
+        is_first = is_to_describe
+        is_to_describe = False
+        return recording_arguments(make) if is_first else make()
 
     def single() -> Any:
         env = call()
@@ -216,5 +221,5 @@ def _batch(
         return wrap(reseeded(envs, seed))
 
     if is_vector or family == "envpool":
-        return vector_batch(vector, count, request)
-    return Singles(single, count, request)
+        return vector_batch(vector, count, settings)
+    return EnvList(single, count, settings)

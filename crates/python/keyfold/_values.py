@@ -17,11 +17,12 @@ AS_GIVEN = ("env_options.", "wrappers.", "eval.env_options.", "eval.wrappers.")
 #: An array of more values is written as its bytes, which are shorter and far quicker to read.
 MOST_LISTED = 256
 #: The limits of a config's reader, with room for the defaults that a run spells out.
-MOST_BYTES, MOST_VALUES = 15 << 20, 90_000
+MOST_BYTES = 15 << 20
+MOST_VALUES = 90_000
 
 
 def encode(value: Any, path: str, is_config: bool = False) -> Any:
-    """`path` names it in an error. A config's own settings take tuples and arrays for lists."""
+    """`path` names the value in an error. Keyfold's own keys take tuples and arrays as lists."""
     is_exact = not is_config or path.lower().startswith(AS_GIVEN)
 
     def inner(key: Any, item: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finding the variables of an environment: its attributes, and those that its code shares."""
+"""Finds an environment's variables: its attributes, and what its code shares with the program."""
 
 import contextlib
 import inspect
@@ -27,21 +27,22 @@ CONTAINERS = (list, tuple, dict, set, deque)
 #: Names of numbers that may stand for a resource of one process, such as a body in a simulator.
 HANDLE = re.compile(r"(^|_)(ids?|uid|pid|fd|port|handle|pointer|ptr|client)$", re.IGNORECASE)
 #: How far below a layer, and how far into a list of objects, variables are looked for.
-MOST_DEPTH, MOST_OBJECTS = 3, 200
-#: The most items of a container of containers that is read in full. A longer one is a table of
-#: data as a rule, and would take seconds.
+MOST_DEPTH = 3
+MOST_OBJECTS = 200
+#: The most items of a container of containers that is read in full. A longer container is
+#: usually a table of data, and would take seconds.
 MOST_NESTED = 2_000
 
 
 class NotPlain(Exception):
-    """A value holds something other than numbers, text, arrays and containers of those."""
+    """A value holds something other than numbers, text, arrays and containers of them."""
 
 
 class Variable(NamedTuple):
     #: Such as `Corridor.curriculum.level`.
     path: str
     value: Any
-    #: The object whose attribute it is, unless it is a global, a class's or a closure's.
+    #: The object that has the attribute, or `None` for a global, class or closure variable.
     owner: Any = None
     #: Whether nothing but the environment refers to that object.
     is_owned: bool = False
@@ -142,7 +143,8 @@ def variables_of(layers: list[Any], with_known: bool = False) -> Iterator[Variab
     visited = {id(layer) for layer in layers}
 
     def below(variable: Variable, depth: int) -> Iterator[Variable]:
-        path, value = variable.path, variable.value
+        path = variable.path
+        value = variable.value
         if _is_a_value(value):
             yield variable
             return
@@ -209,7 +211,7 @@ def _is_the_users(kind: Any, packages: set[str]) -> bool:
 
 
 def _is_a_namespace(value: Any) -> bool:
-    """Whether it is a module or a class of the program's own, whose attributes may be variables."""
+    """Whether `value` is the user's own module or class, whose attributes may be variables."""
     if isinstance(value, ModuleType):
         file = getattr(value, "__file__", None)
         return file is not None and not is_installed(file)

@@ -29,7 +29,7 @@ class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
         frame_skip: The frames that an action lasts. A pixel is its brightest in the last two.
         noop_max: A game starts with up to this many frames of doing nothing.
         screen_size: The side of the square observation.
-        lives: Whether a lost life ends an episode. The next one goes on with the same game.
+        lives: Whether a lost life ends an episode. The next episode continues the same game.
         fire: Whether each episode starts by pressing the button, in games that have one.
     """
 
@@ -52,9 +52,12 @@ class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
         for name, value, least in [*sizes, ("screen_size", screen_size, 1)]:
             if type(value) is not int or not least <= value <= 10_000:
                 raise ValueError(f"`{name}` is {value!r}, but must be from {least} to 10000")
-        self.frame_skip, self.noop_max, self.lives = frame_skip, noop_max, lives
+        self.frame_skip = frame_skip
+        self.noop_max = noop_max
+        self.lives = lives
         self.observation_space = Box(0, 255, (screen_size, screen_size), np.uint8)
-        self._size, self._ale = (screen_size, screen_size), game.ale
+        self._size = (screen_size, screen_size)
+        self._ale = game.ale
         # Some games wait for the button and then for a move.
         self._opening = [1, 2] if fire and game.get_action_meanings()[1:-1][:1] == ["FIRE"] else []
         self._stickiness = game.ale.getFloat(STICKINESS)
@@ -63,11 +66,13 @@ class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
         game.load_game()
         self._loaded = game.ale.cloneState(include_rng=True)
         self._screens = np.zeros((2, *game.ale.getScreenDims()), np.uint8)
-        self._held, self._has_lost_a_life = NOOP, False
+        self._held = NOOP
+        self._has_lost_a_life = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
-        goes_on, self._has_lost_a_life = self._has_lost_a_life, False
-        if goes_on:
+        continues = self._has_lost_a_life
+        self._has_lost_a_life = False
+        if continues:
             is_over, info = self._play([NOOP, *self._opening], self.frame_skip)
             if not is_over:
                 return self._observe(), info
@@ -88,12 +93,13 @@ class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
 
     def _restart(self, options: Any) -> Any:
         self._ale.restoreState(self._loaded)
-        self._held, (_, info) = NOOP, self.env.reset(options=options)
+        self._held = NOOP
+        _, info = self.env.reset(options=options)
         self._screens[:] = self._ale.getScreenGrayscale()
         return info
 
     def _play(self, actions: list[int], frames: int) -> tuple[bool, Any]:
-        """Returns whether that has ended the game, and the last `info`."""
+        """Returns whether the actions have ended the game, and the last `info`."""
         info: Any = {}
         for action in actions:
             _, terminated, truncated, info = self._hold(action, frames)

@@ -1,4 +1,4 @@
-"""Our environments as Gymnasium's. Importing `keyfold` registers them.
+"""The built-in environments as Gymnasium's. Importing `keyfold` registers them.
 
 >>> env = gymnasium.make("keyfold/CartPole-v1")
 >>> envs = gymnasium.make_vec("keyfold/MinAtar-Breakout-v1", 64, autoreset_mode="SameStep")
@@ -32,7 +32,8 @@ class _Group:
         if mode not in (None, "rgb_array") or count < 1:
             raise ValueError(f"there cannot be {count} environments with render_mode {mode!r}")
         self._config = to_yaml({"env": name, "env_options": options, "algorithm": "ppo"})
-        self.envs, self.count = _native.Envs(self._config, count), count
+        self.envs = _native.Envs(self._config, count)
+        self.count = count
         seen, [actions] = ([Layout(*part) for part in parts] for parts in self.envs.spaces())
         named = [(part.name, part.to_space()) for part in seen]
         self.observation_space = gymnasium.spaces.Dict(named) if seen[0].name else named[0][1]
@@ -73,7 +74,8 @@ class BuiltInEnv(gymnasium.Env[Any, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 25}
 
     def __init__(self, name: str, render_mode: str | None = None, **options: Any) -> None:
-        self._group, self.render_mode = _Group(name, 1, render_mode, options), render_mode
+        self._group = _Group(name, 1, render_mode, options)
+        self.render_mode = render_mode
         self.observation_space = self._group.observation_space
         self.action_space = self._group.action_space
 
@@ -99,7 +101,7 @@ class BuiltInEnv(gymnasium.Env[Any, Any]):
 
 
 class BuiltInGoalEnv(BuiltInEnv):
-    """One with goals, which it judges as Gymnasium-Robotics' do."""
+    """A built-in environment with goals, and with Gymnasium-Robotics' methods for them."""
 
     def _judge(self, achieved: Any, desired: Any) -> list[NDArray[Any]]:
         goals = np.broadcast_arrays(achieved, desired)
@@ -114,14 +116,14 @@ class BuiltInGoalEnv(BuiltInEnv):
 
 
 def _unlimited(name: str, **keywords: Any) -> BuiltInEnv:
-    """`gymnasium.make` adds the time limit."""
+    """The environment without a time limit, since `gymnasium.make` adds one."""
     env = BuiltInEnv(name, max_episode_steps=None, **keywords)
     has_goals = isinstance(env.observation_space, gymnasium.spaces.Dict)
     return BuiltInGoalEnv(name, max_episode_steps=None, **keywords) if has_goals else env
 
 
 class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
-    """`num_envs` of them, which step in one native call."""
+    """`num_envs` built-in environments, which step in one native call."""
 
     def __init__(
         self,
@@ -132,7 +134,8 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
         **options: Any,
     ) -> None:
         self._group = group = _Group(name, num_envs, render_mode, options)
-        self.num_envs, self.render_mode = num_envs, render_mode
+        self.num_envs = num_envs
+        self.render_mode = render_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = BuiltInEnv.metadata | {"autoreset_mode": self.autoreset_mode}
         self.single_observation_space = group.observation_space
@@ -148,7 +151,7 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | list[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """`seed` may be one for each environment, and `options["reset_mask"]` chooses some."""
+        """`seed` may be a list of seeds. `options["reset_mask"]` chooses what to reset."""
         if isinstance(seed, list):
             seeds = seed
             if given := [own for own in seed if own is not None]:
@@ -167,19 +170,23 @@ class BuiltInVectorEnv(VectorEnv[Any, Any, Any]):
         return self._observe()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        envs, resting, final = self._group.envs, self._have_ended, {}
-        if self.autoreset_mode == AutoresetMode.DISABLED and resting.any():
-            raise gymnasium.error.ResetNeeded(f"environments {np.flatnonzero(resting)} have ended")
-        rewards, terminated, truncated = (array.copy() for array in envs.step(actions, resting))
+        envs = self._group.envs
+        skipped = self._have_ended
+        final = {}
+        if self.autoreset_mode == AutoresetMode.DISABLED and skipped.any():
+            raise gymnasium.error.ResetNeeded(f"environments {np.flatnonzero(skipped)} have ended")
+        rewards, terminated, truncated = (array.copy() for array in envs.step(actions, skipped))
         self._have_ended = terminated | truncated
         if self.autoreset_mode == AutoresetMode.SAME_STEP and self._have_ended.any():
-            resting, self._have_ended = self._have_ended, np.zeros(self.num_envs, bool)
-            (observations, info), last = self._observe(), np.full(self.num_envs, None, object)
-            for env in np.flatnonzero(resting):
+            skipped = self._have_ended
+            self._have_ended = np.zeros(self.num_envs, bool)
+            observations, info = self._observe()
+            last = np.full(self.num_envs, None, object)
+            for env in np.flatnonzero(skipped):
                 last[env] = mapped(itemgetter(env), observations)
             final = {"final_obs": last, "final_info": info}
-            final |= {f"_{name}": resting.copy() for name in final}
-        envs.restart(np.flatnonzero(resting).tolist())
+            final |= {f"_{name}": skipped.copy() for name in final}
+        envs.restart(np.flatnonzero(skipped).tolist())
         observations, info = self._observe()
         return observations, rewards, terminated, truncated, info | final
 

@@ -56,9 +56,9 @@ def sample_experience(
 @overload
 def sample_experience(key: Key, buffer: ArrayLike, batch_size: int) -> tuple[NDArray[Any], Key]: ...
 def sample_experience(key: Key, buffer: Any, batch_size: int) -> tuple[Any, Key]:
-    """`batch_size` random rows of an array or a dictionary of them, and the key to go on with.
+    """`batch_size` random rows of an array or a dictionary of them, and the next key.
 
-    The rows are those that Rust's `sample_experience` draws, and only they are copied.
+    The rows are the same as Rust's `sample_experience` draws, and only they are copied.
     """
     named = buffer if isinstance(buffer, Mapping) else {"": buffer}
     arrays = {name: np.asarray(array) for name, array in named.items()}

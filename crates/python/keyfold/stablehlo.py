@@ -52,15 +52,16 @@ def loads(text: str) -> Callable[..., list[Any]]:
 
 
 def train(path: str | PathLike[str]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Loops what `keyfold export --training` wrote, and yields each iteration's state and news.
+    """Loops what `keyfold export --training` wrote, and yields each iteration's state and metrics.
 
-    >>> for state, news in keyfold.stablehlo.train("ppo.mlir"):
-    ...     print(news["returns"][news["lengths"] > 0])
+    >>> for state, metrics in keyfold.stablehlo.train("ppo.mlir"):
+    ...     print(metrics["returns"][metrics["lengths"] > 0])
     """
     text = Path(path).read_text()
     if not text.startswith("// {"):
         raise ValueError(f"{path} is no iteration of training; export one with `--training`")
-    about, iterate = json.loads(text.partition("\n")[0].removeprefix("//")), loads(text)
+    about = json.loads(text.partition("\n")[0].removeprefix("//"))
+    iterate = loads(text)
     with np.load(Path(path).with_suffix(".state.npz")) as first:
         state = {name: first[name] for name in about["state"]}
     for _ in range(about["iterations"]):

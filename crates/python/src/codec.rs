@@ -1,5 +1,5 @@
-//! Observations and actions between us and Python's environments. Plain arrays are converted here,
-//! and all else by the `Codec` of `keyfold/_spaces.py`.
+//! Converts the observations and actions of Python's environments. Plain arrays are converted here,
+//! and everything else by the `Codec` of `keyfold/_codec.py`.
 
 use keyfold::envs::{AnyPoint, Interface, Space};
 use numpy::prelude::*;
@@ -13,13 +13,16 @@ use crate::errors::value_error;
 use crate::spaces::from_parts;
 
 pub struct Codec {
-    pythons: Py<PyAny>,
+    python_codec: Py<PyAny>,
     pub observations: Space,
     pub actions: Space,
     pub interface: Interface,
     /// The shape of an observation, if that is one array with its axes in our order.
     plain_shape: Option<Vec<usize>>,
+    /// Whether an action is an `f32` array.
     has_plain_actions: bool,
+    /// Whether an action is one `i64` that counts from 0.
+    has_index_actions: bool,
 }
 
 impl Codec {
@@ -32,7 +35,8 @@ impl Codec {
             interface: serde_json::from_str(&interface).map_err(value_error)?,
             plain_shape: codec.getattr("plain_shape")?.extract()?,
             has_plain_actions: codec.getattr("has_plain_actions")?.extract()?,
-            pythons: codec.unbind(),
+            has_index_actions: codec.getattr("has_index_actions")?.extract()?,
+            python_codec: codec.unbind(),
         })
     }
 
@@ -43,9 +47,13 @@ impl Codec {
         bytes: &[u8],
         count: usize,
     ) -> PyResult<Bound<'py, PyAny>> {
+        if self.has_index_actions {
+            let indices = bytes.as_chunks().0.iter().map(|&word| i32::from_ne_bytes(word).into());
+            return Ok(PyArray1::<i64>::from_slice(py, &Vec::from_iter(indices)).into_any());
+        }
         if !self.has_plain_actions {
             return self
-                .pythons
+                .python_codec
                 .bind(py)
                 .call_method1(intern!(py, "actions"), (PyBytes::new(py, bytes), count));
         }
@@ -56,7 +64,7 @@ impl Codec {
     }
 
     /// An observation, and any mask.
-    pub fn seen(
+    pub fn observation(
         &self,
         observation: &Bound<'_, PyAny>,
         info: &Bound<'_, PyAny>,
@@ -67,8 +75,11 @@ impl Codec {
         {
             return Ok((AnyPoint(bytes), None));
         }
-        let seen = self.pythons.bind(py).call_method1(intern!(py, "seen"), (observation, info))?;
-        let (bytes, mask): (Bound<PyBytes>, Option<Bound<PyBytes>>) = seen.extract()?;
+        let packed = self
+            .python_codec
+            .bind(py)
+            .call_method1(intern!(py, "observation"), (observation, info))?;
+        let (bytes, mask): (Bound<PyBytes>, Option<Bound<PyBytes>>) = packed.extract()?;
         let flags = mask.map(|mask| mask.as_bytes().iter().map(|&flag| flag != 0).collect());
         Ok((AnyPoint(bytes.as_bytes().to_vec()), flags))
     }

@@ -13,7 +13,7 @@ use crate::spaces::to_parts;
 /// The bytes of each observation, each mask and each action, the rewards, and the terminations.
 type Episode<B> = (Vec<B>, Vec<B>, Vec<B>, Vec<f32>, Vec<bool>);
 
-/// An exception is about the file, so its message says all.
+/// Calls Python. An exception is about the file, so its message is enough.
 fn attempt<R>(work: impl FnOnce(Python<'_>) -> PyResult<R>) -> Result<R, Fault> {
     Python::attach(|py| work(py).map_err(|error| error.value(py).to_string().into()))
 }
@@ -32,11 +32,13 @@ pub fn read(
         let (observations, masks, actions, rewards, terminated): Episode<Bound<PyBytes>> =
             found?.extract()?;
         let mut episode = Recording::default();
-        [episode.observations, episode.actions] = [observations, actions]
-            .map(|all| all.iter().map(|it| AnyPoint(it.as_bytes().into())).collect());
+        let point = |bytes: &Bound<PyBytes>| AnyPoint(bytes.as_bytes().into());
+        episode.observations = observations.iter().map(point).collect();
+        episode.actions = actions.iter().map(point).collect();
         episode.masks =
             masks.iter().map(|it| it.as_bytes().iter().map(|&flag| flag != 0).collect()).collect();
-        (episode.rewards, episode.terminated) = (rewards, terminated);
+        episode.rewards = rewards;
+        episode.terminated = terminated;
         Ok(Some(episode))
     };
     Ok(Box::new(std::iter::from_fn(move || attempt(&next).transpose())))

@@ -1,22 +1,24 @@
-//! What a step's `info` says.
+//! Reads a step's `info`.
 
 use keyfold::envs::{AnyPoint, Step};
 use numpy::PyUntypedArray;
 use numpy::prelude::*;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyString};
 
-/// As in `keyfold/_tracked.py`.
+/// These keys are defined in `keyfold/_scores.py`.
 const EARNED: &str = "keyfold.reward";
 const CONTINUES: &str = "keyfold.continues";
-/// What the log has anyway, or is no measurement.
+/// The keys that the log has anyway, or that are not measurements.
 const UNLOGGED: [&str; 6] =
     ["episode", "action_mask", "final_obs", "final_info", "TimeLimit.truncated", CONTINUES];
 const MOST_DEPTH: usize = 4;
 
 /// Whether a reset has left the task's own episode running.
 pub fn continues(info: &Bound<'_, PyAny>) -> PyResult<bool> {
-    Ok(info.contains(CONTINUES)? && info.get_item(CONTINUES)?.is_truthy()?)
+    let key = intern!(info.py(), CONTINUES);
+    Ok(info.contains(key)? && info.get_item(key)?.is_truthy()?)
 }
 
 /// Adds the task's reward, its success and its finite numbers to `step`.
@@ -59,7 +61,7 @@ fn number(value: &Bound<'_, PyAny>) -> Option<f64> {
     match value.cast::<PyUntypedArray>() {
         Ok(array) if array.len() == 1 => array.call_method0("item").ok()?.extract().ok(),
         Ok(_) => None,
-        // NumPy's text would give the number that it spells.
+        // A NumPy string would convert to the number that it spells.
         Err(_) if value.is_instance_of::<PyString>() => None,
         Err(_) => value.extract().ok(),
     }

@@ -11,7 +11,7 @@ use crate::errors::{config_error, value_error};
 use crate::package::pixels;
 use crate::spaces::{Part, to_parts};
 
-/// Each one's id, time limit and mark for solving it.
+/// Each environment's id, time limit and reward threshold.
 #[pyfunction]
 pub fn list_envs() -> Vec<(String, Option<u64>, Option<f64>)> {
     Registry::new()
@@ -20,17 +20,24 @@ pub fn list_envs() -> Vec<(String, Option<u64>, Option<f64>)> {
         .collect()
 }
 
-struct Member {
+struct KeyedEnv {
     env: AnyEnv,
     key: Key,
-    /// `None` until it is reset.
-    seen: Option<AnyPoint>,
+    /// `None` until the first reset.
+    observation: Option<AnyPoint>,
+}
+
+impl KeyedEnv {
+    fn reset(&mut self) -> PyResult<()> {
+        self.observation = Some(self.env.reset(self.key.fresh()).map_err(value_error)?);
+        Ok(())
+    }
 }
 
 /// Environments that reset only when they are told to.
 #[pyclass(unsendable, module = "keyfold._native")]
 pub struct Envs {
-    members: Vec<Member>,
+    envs: Vec<KeyedEnv>,
     factory: EnvFactory,
 }
 
@@ -44,26 +51,26 @@ impl Envs {
     #[new]
     fn new(config: &str, count: usize) -> PyResult<Self> {
         let factory = keyfold::Config::parse(config).map_err(config_error)?.env_factory();
-        let member = |_| Ok(Member { env: factory.make()?, key: Key::new(0), seen: None });
-        let members = (0..count.max(1)).map(member).collect::<Result<_, EnvError>>();
-        Ok(Self { members: members.map_err(value_error)?, factory })
+        let entry = |_| Ok(KeyedEnv { env: factory.make()?, key: Key::new(0), observation: None });
+        let envs = (0..count.max(1)).map(entry).collect::<Result<_, EnvError>>();
+        Ok(Self { envs: envs.map_err(value_error)?, factory })
     }
 
     fn spaces(&self) -> [Vec<Part>; 2] {
-        [self.members[0].env.observation_space(), self.members[0].env.action_space()]
+        [self.envs[0].env.observation_space(), self.envs[0].env.action_space()]
             .map(|space| to_parts(&space))
     }
 
-    /// Resets each environment that has a seed. Made `anew`, it keeps nothing of earlier episodes,
-    /// such as a sticky action.
+    /// Resets each environment that has a seed. With `anew` the environment is made again, so that
+    /// it keeps nothing from earlier episodes, such as a sticky action.
     fn reset(&mut self, seeds: Vec<Option<u64>>, anew: bool) -> PyResult<()> {
-        for (member, seed) in self.members.iter_mut().zip(seeds) {
+        for (entry, seed) in self.envs.iter_mut().zip(seeds) {
             if let Some(seed) = seed {
                 if anew {
-                    member.env = self.factory.make().map_err(value_error)?;
+                    entry.env = self.factory.make().map_err(value_error)?;
                 }
-                member.key = Key::new(seed);
-                member.seen = Some(member.env.reset(member.key.fresh()).map_err(value_error)?);
+                entry.key = Key::new(seed);
+                entry.reset()?;
             }
         }
         Ok(())
@@ -72,48 +79,43 @@ impl Envs {
     /// Starts the next episode of each environment that is `chosen`, from its own key.
     fn restart(&mut self, chosen: Vec<usize>) -> PyResult<()> {
         for at in chosen {
-            let member = self
-                .members
-                .get_mut(at)
-                .ok_or_else(|| value_error(format!("there is no environment {at}")))?;
-            member.seen = Some(member.env.reset(member.key.fresh()).map_err(value_error)?);
+            let missing = || value_error(format!("there is no environment {at}"));
+            self.envs.get_mut(at).ok_or_else(missing)?.reset()?;
         }
         Ok(())
     }
 
-    /// Steps all but those that are `resting`, and returns the rewards and the two flags.
+    /// Steps every environment that is not `skipped`, and returns the rewards and the two flags.
     fn step<'py>(
         &mut self,
         actions: &Bound<'py, PyAny>,
-        resting: &Bound<'py, PyAny>,
+        skipped: &Bound<'py, PyAny>,
     ) -> Arrays<'py, 3> {
-        let (py, space, count) =
-            (actions.py(), self.members[0].env.action_space(), self.members.len());
-        let resting = Given::new("resting", resting, Some(DType::Bool))?.copy()?;
+        let py = actions.py();
+        let space = self.envs[0].env.action_space();
+        let count = self.envs.len();
+        let skipped = Given::new("skipped", skipped, Some(DType::Bool))?.copy()?;
         let actions = Given::new("action", actions, Some(space.dtype()))?.copy()?;
         if actions.shape().split_first() != Some((&count, &space.shape()))
-            || resting.size() != count
+            || skipped.size() != count
         {
             let given = actions.shape();
             return Err(value_error(format!(
                 "{count} actions of {space} cannot have the shape {given:?}"
             )));
         }
-        let (mut rewards, mut outcomes) = (vec![0.0; count], vec![Outcome::Running; count]);
-        let each = actions
-            .as_bytes()
-            .chunks(actions.as_bytes().len() / count)
-            .zip(resting.as_slice::<bool>());
-        for (at, (member, (action, _))) in
-            self.members.iter_mut().zip(each).enumerate().filter(|(_, (_, each))| !each.1)
-        {
-            member.seen.as_ref().ok_or_else(|| value_error("call `reset` before `step`"))?;
-            let step = member
-                .env
-                .step(AnyPoint(action.into()), member.key.fresh())
-                .map_err(value_error)?;
-            (member.seen, rewards[at], outcomes[at]) =
-                (Some(step.observation), f64::from(step.reward), step.outcome);
+        let mut rewards = vec![0.0; count];
+        let mut outcomes = vec![Outcome::Running; count];
+        let size = actions.as_bytes().len() / count;
+        for at in (0..count).filter(|&at| !skipped.as_slice::<bool>()[at]) {
+            let entry = &mut self.envs[at];
+            let action = &actions.as_bytes()[at * size..][..size];
+            entry.observation.as_ref().ok_or_else(|| value_error("call `reset` before `step`"))?;
+            let step =
+                entry.env.step(AnyPoint(action.into()), entry.key.fresh()).map_err(value_error)?;
+            entry.observation = Some(step.observation);
+            rewards[at] = f64::from(step.reward);
+            outcomes[at] = step.outcome;
         }
         let flags = |wanted| {
             Array::from(outcomes.iter().map(|&outcome| outcome == wanted).collect::<Vec<_>>())
@@ -131,15 +133,15 @@ impl Envs {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyBytes>, Option<Bound<'py, PyBytes>>)> {
-        let seen: Option<Vec<&[u8]>> =
-            self.members.iter().map(|member| Some(&member.seen.as_ref()?.0[..])).collect();
-        let seen =
-            seen.ok_or_else(|| value_error("the first `reset` must be of every environment"))?;
+        let rows: Option<Vec<&[u8]>> =
+            self.envs.iter().map(|entry| Some(&entry.observation.as_ref()?.0[..])).collect();
+        let rows =
+            rows.ok_or_else(|| value_error("the first `reset` must be of every environment"))?;
         let masks: Option<Vec<Vec<bool>>> =
-            self.members.iter().map(|member| member.env.action_mask()).collect();
+            self.envs.iter().map(|entry| entry.env.action_mask()).collect();
         let masks =
             masks.map(|masks| masks.into_iter().flatten().map(u8::from).collect::<Vec<_>>());
-        Ok((PyBytes::new(py, &seen.concat()), masks.map(|masks| PyBytes::new(py, &masks))))
+        Ok((PyBytes::new(py, &rows.concat()), masks.map(|masks| PyBytes::new(py, &masks))))
     }
 
     /// The rewards for rows of goals, and whether each ends an episode.
@@ -148,7 +150,7 @@ impl Envs {
         achieved: &Bound<'py, PyAny>,
         desired: &Bound<'py, PyAny>,
     ) -> Arrays<'py, 2> {
-        let rule = self.members[0].env.goal_rule().ok_or_else(|| value_error("it has no goals"))?;
+        let rule = self.envs[0].env.goal_rule().ok_or_else(|| value_error("it has no goals"))?;
         let goals = |name, given| Given::new(name, given, Some(DType::F32))?.copy();
         let (rewards, ends) = rule
             .judge(&goals("achieved_goal", achieved)?, &goals("desired_goal", desired)?)
@@ -157,26 +159,27 @@ impl Envs {
     }
 
     fn save(&self) -> PyResult<Vec<Saved>> {
-        let saved = |Member { env, key, seen }: &Member| {
+        let saved = |KeyedEnv { env, key, observation }: &KeyedEnv| {
             let state = env.save().ok_or_else(|| value_error("it cannot save its state"))?;
-            Ok((state, key.to_words(), seen.clone().map(|seen| seen.0)))
+            Ok((state, key.to_words(), observation.clone().map(|observation| observation.0)))
         };
-        self.members.iter().map(saved).collect()
+        self.envs.iter().map(saved).collect()
     }
 
     fn restore(&mut self, saved: Vec<Saved>) -> PyResult<()> {
-        for (member, (state, words, seen)) in self.members.iter_mut().zip(saved) {
-            member.env.restore(&state).map_err(value_error)?;
-            (member.key, member.seen) = (Key::from_words(words), seen.map(AnyPoint));
+        for (entry, (state, words, observation)) in self.envs.iter_mut().zip(saved) {
+            entry.env.restore(&state).map_err(value_error)?;
+            entry.key = Key::from_words(words);
+            entry.observation = observation.map(AnyPoint);
         }
         Ok(())
     }
 
     /// Each environment's picture.
     fn render<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let picture = |member: &Member| {
-            pixels(py, &member.env.render().ok_or_else(|| value_error("it cannot draw itself"))?)
+        let picture = |entry: &KeyedEnv| {
+            pixels(py, &entry.env.render().ok_or_else(|| value_error("it cannot draw itself"))?)
         };
-        self.members.iter().map(picture).collect()
+        self.envs.iter().map(picture).collect()
     }
 }

@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use crate::arrays::view;
 use crate::datasets;
 use crate::errors::value_error;
-use crate::foreign::{call, factory};
+use crate::python_envs::{call, factory};
 use crate::runs::Outcome;
 
 pub struct Package {
@@ -26,8 +26,8 @@ pub struct Package {
 type Polled = (Option<(u64, u64, Option<f64>)>, Vec<String>, Option<Outcome>);
 
 impl keyfold::Python for Package {
-    fn environments(&self, request: &Json) -> EnvFactory {
-        factory(self.source.clone(), request.to_string())
+    fn environments(&self, settings: &Json) -> EnvFactory {
+        factory(self.source.clone(), settings.to_string())
     }
 
     fn has_eval_env(&self) -> bool {
@@ -95,7 +95,7 @@ impl keyfold::Python for Package {
             let py = source.py();
             let pictures: PyResult<Vec<_>> = frames.iter().map(|frame| pixels(py, frame)).collect();
             let seconds = frames.last().map_or(1.0, |frame| frame.seconds);
-            py.import("keyfold._film")?.call_method1("to_mp4", (pictures?, seconds))?.extract()
+            py.import("keyfold._video")?.call_method1("to_mp4", (pictures?, seconds))?.extract()
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Configs, runs, sweeps and the command line. All of them let go of the GIL.
+//! Configs, runs, sweeps and the command line. All of them release the GIL.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -16,9 +16,9 @@ use crate::package::Package;
 use crate::policy::Policy;
 use crate::watching::Relay;
 
-/// Whether it is the best policy and draws its actions, the seed, the overrides and the device.
+/// The fields of [`PlayOptions`]. The first is whether to play the best policy.
 type Play = (bool, Option<bool>, u64, Vec<String>, Option<String>);
-/// Any summary as JSON and as text, and the step if it was stopped.
+/// Any summary as JSON and as text, and the step if the run was stopped.
 pub type Outcome = (Option<(String, String)>, Option<u64>);
 
 /// What configs can name, with Python's environments from a source.
@@ -36,23 +36,15 @@ impl Registry {
         Self(keyfold::Registry::new().with_python(Arc::new(package)))
     }
 
-    /// For new runs, from a file or a preset.
+    /// Reads the config of a new run from a file or a preset.
     fn load(&self, path: PathBuf, overrides: Vec<String>) -> PyResult<Config> {
         let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
-        self.0
-            .load(path, &overrides)
-            .and_then(|config| config.for_new_run())
-            .map(Config)
-            .map_err(located_error)
+        for_new_run(self.0.load(path, &overrides))
     }
 
     fn parse(&self, yaml: &str, overrides: Vec<String>) -> PyResult<Config> {
         let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
-        self.0
-            .parse_with(yaml, &overrides)
-            .and_then(|config| config.for_new_run())
-            .map(Config)
-            .map_err(located_error)
+        for_new_run(self.0.parse_with(yaml, &overrides))
     }
 
     /// Does `work`, which is JSON, unless `watcher` stops it.
@@ -64,8 +56,8 @@ impl Registry {
         threads: usize,
         watcher: Bound<'_, PyAny>,
     ) -> PyResult<Outcome> {
-        let (work, device) =
-            (serde_json::from_str(work).map_err(value_error)?, device.map(usable).transpose()?);
+        let work = serde_json::from_str(work).map_err(value_error)?;
+        let device = device.map(usable).transpose()?;
         let done = Relay::during(watcher, |relay| {
             let mut run = Run::open(&self.0, folder)?;
             device.into_iter().for_each(|device| run.move_to(device));
@@ -108,7 +100,7 @@ impl Registry {
         .map(drop)
     }
 
-    /// `episodes` are their number, and the share of them that are random.
+    /// `episodes` holds the number of episodes, and the share of them that are random.
     fn record(
         &self,
         folder: PathBuf,
@@ -137,10 +129,12 @@ impl Registry {
     /// A run's policy, in its environment's terms.
     fn policy_of(&self, folder: PathBuf, best: bool) -> PyResult<Policy> {
         let run = Run::open(&self.0, folder).map_err(run_error)?;
-        let (mut policy, config) = (run.policy(choice(best)).map_err(run_error)?, run.config());
-        // A file of version 1 does not say them.
-        let is_foreign = config.get("env").is_some_and(|env| env.to_string().contains(':'));
-        if policy.interface.is_none() && (is_foreign || config.get("frame_stack") != Some(1.into()))
+        let mut policy = run.policy(choice(best)).map_err(run_error)?;
+        let config = run.config();
+        // An old policy file has no interface, and only the environment can supply it.
+        let is_from_family = config.get("env").is_some_and(|env| env.to_string().contains(':'));
+        if policy.interface.is_none()
+            && (is_from_family || config.get("frame_stack") != Some(1.into()))
         {
             let envs = VecEnv::new(&config.env_factory(), 1, Key::new(0));
             policy.interface = envs
@@ -151,12 +145,12 @@ impl Registry {
         Ok(Policy(policy))
     }
 
-    /// Has the run in `folder` count as failed, since its environment crashed its worker.
+    /// Marks the run in `folder` as failed, since its environment crashed its worker.
     fn record_crash(&self, folder: PathBuf, cause: &str) -> PyResult<()> {
         Run::open(&self.0, folder).and_then(|mut run| run.record_crash(cause)).map_err(run_error)
     }
 
-    /// Makes the runs that were to follow the one in `folder`, if a kill came between.
+    /// Makes the remaining seeds of the run in `folder`, if a kill interrupted their creation.
     fn create_unmade(&self, folder: PathBuf) -> PyResult<()> {
         Run::open(&self.0, folder).and_then(|run| run.create_unmade()).map(drop).map_err(run_error)
     }
@@ -215,10 +209,16 @@ impl Config {
         environment: BTreeMap<String, String>,
     ) -> PyResult<Vec<PathBuf>> {
         let mut options = RunOptions::default();
-        (options.label, options.init_from, options.environment) = (label, init_from, environment);
+        options.label = label;
+        options.init_from = init_from;
+        options.environment = environment;
         let runs = Run::create_seeds(&self.0, &out, &seeds, &options).map_err(run_error)?;
         Ok(runs.iter().map(|run| run.path().to_owned()).collect())
     }
+}
+
+fn for_new_run(config: Result<keyfold::Config, keyfold::ConfigError>) -> PyResult<Config> {
+    config.and_then(|config| config.for_new_run()).map(Config).map_err(located_error)
 }
 
 fn choice(best: bool) -> PolicyChoice {
@@ -247,7 +247,7 @@ pub fn report(
     report.map(|json| json.to_string()).map_err(run_error)
 }
 
-/// Has this process end once its parent has, whatever its other threads are doing.
+/// Ends this process once its parent has, whatever its other threads are doing.
 #[pyfunction]
 pub fn exit_with_parent() {
     #[cfg(unix)]
@@ -263,7 +263,7 @@ pub fn exit_with_parent() {
     }
 }
 
-/// Unlike Python's count, it heeds a container's limits.
+/// The number of cores. Unlike Python's count, it respects a container's limits.
 #[pyfunction]
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -279,7 +279,7 @@ pub fn check_device(name: Option<&str>) -> PyResult<()> {
     name.map(usable).transpose().map(drop)
 }
 
-/// As JSON.
+/// How the run in `folder` ended, as JSON.
 #[pyfunction]
 pub fn end_of(folder: PathBuf) -> PyResult<String> {
     Ok(serde_json::json!(keyfold::End::of_run(&folder).map_err(run_error)?).to_string())

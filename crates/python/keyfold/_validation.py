@@ -12,7 +12,7 @@ from keyfold._native import ConfigError
 SPACES = ("observation_space", "action_space")
 
 
-class Declared:
+class DeclaredSpaces:
     """An environment's spaces as they were before its first reset."""
 
     def __init__(self, env: Any) -> None:
@@ -36,7 +36,7 @@ class Declared:
 
 
 def _outline(space: Space[Any]) -> tuple[Any, str]:
-    """Something to compare the space by, which later changes to it leave alone, and its text."""
+    """A snapshot of the space for later comparison, and its text."""
     if isinstance(space, spaces.Dict):
         parts: Any = {key: _outline(inner)[0] for key, inner in space.spaces.items()}
     elif isinstance(space, spaces.Tuple):
@@ -66,7 +66,7 @@ def reset_results(results: Any) -> tuple[Any, Any]:
 
 
 def outcome_of(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
-    """The same as Python's own types, from any scalars or arrays of one value."""
+    """The reward and the flags as Python's own types, from any scalars or arrays of one value."""
     for name, value in [("reward", reward), ("terminated", terminated), ("truncated", truncated)]:
         array = np.asarray(value, object if isinstance(value, list | tuple) and value[1:] else None)
         if array.size != 1 or not (array.dtype.kind in "buif" or hasattr(value, "__float__")):

@@ -1,12 +1,12 @@
-//! Python's environments, behind the batches of `keyfold/_batches.py`.
+//! Python's environments as a [`BatchEnv`], through the batches of `keyfold/_batches.py`.
 
 use std::io;
 use std::sync::Arc;
 
 use keyfold::array::{Array, Key};
 use keyfold::envs::{
-    AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, GoalRule, Interface, Outcome,
-    SavedBatch, Space, Step, VecEnvError,
+    BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, GoalRule, Interface, Outcome, SavedBatch,
+    Space, Step, StepBuffers,
 };
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -16,13 +16,13 @@ use crate::codec::Codec;
 use crate::errors::ConfigError;
 use crate::info;
 
-/// The environments that `source` makes for `request`, which is JSON.
-pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
+/// The environments that `source` makes for `settings`, which is the JSON of an `EnvSettings`.
+pub fn factory(source: Arc<Py<PyAny>>, settings: String) -> EnvFactory {
     EnvFactory::batched(move |BatchSpec { num_envs, is_filmed, seed, .. }| {
         call(&source, |own| {
-            let batch = own.call_method1("make", (&request, num_envs, is_filmed, seed))?;
-            let open = Open(batch.clone().unbind());
-            Ok(Foreign {
+            let batch = own.call_method1("make", (&settings, num_envs, is_filmed, seed))?;
+            let open = ClosedOnDrop(batch.clone().unbind());
+            Ok(PythonBatch {
                 source: source.clone(),
                 codec: Codec::new(batch.getattr("codec")?)?,
                 time_limit: batch.getattr("time_limit")?.extract().unwrap_or(None),
@@ -32,16 +32,15 @@ pub fn factory(source: Arc<Py<PyAny>>, request: String) -> EnvFactory {
                     .is_truthy()?
                     .then(|| goal_rule(&source, &batch)),
                 batch: open,
-                masks: vec![None; num_envs],
                 continues: vec![false; num_envs],
                 is_filmed,
-                picture: None,
+                frame: None,
             })
         })
     })
 }
 
-/// An exception goes to `source`, which raises it again once the run has ended.
+/// Calls Python. `source` keeps any exception, and raises it again once the run has ended.
 pub fn call<R>(
     source: &Py<PyAny>,
     work: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<R>,
@@ -53,7 +52,7 @@ pub fn call<R>(
                 false => error.to_string(),
             };
             let kept = source.call_method1(py, "keep", (&message, error.into_value(py)));
-            match kept.and_then(|is_the_machines| is_the_machines.extract(py)) {
+            match kept.and_then(|is_machine_failure| is_machine_failure.extract(py)) {
                 Ok(true) => io::Error::new(io::ErrorKind::OutOfMemory, message).into(),
                 _ => message.into(),
             }
@@ -62,39 +61,40 @@ pub fn call<R>(
 }
 
 fn goal_rule(source: &Arc<Py<PyAny>>, batch: &Bound<'_, PyAny>) -> GoalRule {
-    let (source, batch) = (source.clone(), batch.clone().unbind());
+    let source = source.clone();
+    let batch = batch.clone().unbind();
     GoalRule::batched(move |achieved, desired| {
         call(&source, |source| {
             let [achieved_bytes, desired_bytes] =
                 [achieved, desired].map(|it| PyBytes::new(source.py(), it.as_bytes()));
             let goals = (achieved_bytes, desired_bytes, achieved.shape()[0]);
-            let (rewards, ends): (Vec<f32>, Vec<bool>) =
+            let (rewards, terminated): (Vec<f32>, Vec<bool>) =
                 batch.bind(source.py()).call_method1("judge", goals)?.extract()?;
-            Ok((Array::from(rewards), Array::from(ends)))
+            Ok((Array::from(rewards), Array::from(terminated)))
         })
     })
 }
 
-struct Foreign {
+struct PythonBatch {
     source: Arc<Py<PyAny>>,
-    batch: Open,
+    batch: ClosedOnDrop,
     codec: Codec,
     time_limit: Option<u64>,
     stacked_frames: usize,
     goal_rule: Option<GoalRule>,
-    masks: Vec<Option<Vec<bool>>>,
+    /// Whether each environment's latest reset left the task's episode running.
     continues: Vec<bool>,
     is_filmed: bool,
-    /// It is drawn with each step, where an exception can be passed on.
-    picture: Option<Frame>,
+    /// The frame is rendered with each step, since `render` cannot return an exception.
+    frame: Option<Frame>,
 }
 
-impl Foreign {
+impl PythonBatch {
     fn draw(&mut self) -> Result<(), EnvError> {
         if self.is_filmed {
             let (height, width, rgb, seconds) =
                 self.with_batch(|batch| batch.call_method1("render", (0,))?.extract())?;
-            self.picture = Some(Frame::new(width, height).pixels(rgb).lasting(seconds));
+            self.frame = Some(Frame::new(width, height).pixels(rgb).lasting(seconds));
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ impl Foreign {
     }
 }
 
-impl BatchEnv for Foreign {
+impl BatchEnv for PythonBatch {
     fn observation_space(&self) -> Space {
         self.codec.observations.clone()
     }
@@ -122,41 +122,41 @@ impl BatchEnv for Foreign {
         self.codec.actions.clone()
     }
 
-    fn reset(&mut self, env: usize, key: Key) -> Result<AnyPoint, EnvError> {
-        // Many simulators take no larger seed, and a vector environment adds its index to it.
+    fn reset_into(&mut self, env: usize, key: Key, out: &mut StepBuffers) -> Result<(), EnvError> {
+        // Many simulators take no larger seed, and a vector environment adds its index to the seed.
         let seed = key.into_rng().next_u32() >> 2;
-        let observation;
-        ((observation, self.masks[env]), self.continues[env]) = self.with_batch(|batch| {
+        let ((observation, mask), continues) = self.with_batch(|batch| {
             let start = batch.call_method1(intern!(batch.py(), "reset"), (env, seed))?;
             let (observation, info) = start.extract()?;
-            Ok((self.codec.seen(&observation, &info)?, info::continues(&info)?))
+            Ok((self.codec.observation(&observation, &info)?, info::continues(&info)?))
         })?;
-        self.draw().map(|()| observation)
+        self.continues[env] = continues;
+        out.write_reset(&observation, mask.as_deref())?;
+        self.draw()
     }
 
-    fn step(&mut self, actions: &[u8]) -> Result<Vec<Step<AnyPoint>>, EnvError> {
-        let count = self.masks.len();
-        let (mut steps, mut masks) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        let stepped = self.with_batch(|batch| {
-            let actions = self.codec.actions(batch.py(), actions, count)?;
+    fn step_into(
+        &mut self,
+        actions: &[u8],
+        _: &[[u32; 2]],
+        out: &mut StepBuffers,
+    ) -> Result<(), EnvError> {
+        // The outer error is Python's exception, and the inner one is a value that was refused.
+        self.with_batch(|batch| {
+            let actions = self.codec.actions(batch.py(), actions, self.continues.len())?;
             for result in batch.call_method1(intern!(batch.py(), "step"), (actions,))?.try_iter()? {
                 let (observation, reward, terminated, truncated, info) = result?.extract()?;
-                let (observation, mask) = self.codec.seen(&observation, &info)?;
-                let mut step =
-                    Step::new(observation, reward, Outcome::from_flags(terminated, truncated));
+                let (observation, mask) = self.codec.observation(&observation, &info)?;
+                let outcome = Outcome::from_flags(terminated, truncated);
+                let mut step = Step::new(observation, reward, outcome);
                 info::read(&info, &mut step);
-                steps.push(step);
-                masks.push(mask);
+                if let refused @ Err(_) = out.write_step(step, mask.as_deref()) {
+                    return Ok(refused);
+                }
             }
-            Ok(())
-        });
-        stepped.map_err(|cause| VecEnvError::new(steps.len(), 0, cause))?;
-        self.masks = masks;
-        self.draw().map(|()| steps)
-    }
-
-    fn action_mask(&self, env: usize) -> Option<Vec<bool>> {
-        self.masks.get(env)?.clone()
+            Ok(Ok(()))
+        })??;
+        self.draw()
     }
 
     fn max_episode_steps(&self) -> Option<u64> {
@@ -172,7 +172,7 @@ impl BatchEnv for Foreign {
     }
 
     fn render(&self, _: usize) -> Option<Frame> {
-        self.picture.clone()
+        self.frame.clone()
     }
 
     fn continues_episode(&self, env: usize) -> bool {
@@ -211,10 +211,10 @@ impl BatchEnv for Foreign {
     }
 }
 
-/// A batch that is closed when it is dropped.
-struct Open(Py<PyAny>);
+/// A Python batch, which is closed when it is dropped.
+struct ClosedOnDrop(Py<PyAny>);
 
-impl Drop for Open {
+impl Drop for ClosedOnDrop {
     fn drop(&mut self) {
         Python::try_attach(|py| {
             if let Err(error) = self.0.call_method0(py, "close") {

@@ -1,4 +1,4 @@
-"""Our own wrapper, around every one of Python's environments that we can reach."""
+"""The wrapper that keyfold puts around every Python environment that it can reach."""
 
 import contextlib
 import copy
@@ -12,34 +12,33 @@ from gymnasium.wrappers import TimeLimit
 from numpy import ndarray
 
 from keyfold._attributes import Attributes, Copies
-from keyfold._border import Declared, outcome_of, reset_results
+from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS, global_checksum, set_state, state_of
 from keyfold._goals import GoalRule, Judged
 from keyfold._identity import Description, describe
-from keyfold._journal import Journal, Start
+from keyfold._journal import EpisodeStart, Journal
 from keyfold._layers import (
     LastingState,
-    Tap,
-    have_drawn,
+    StepListener,
+    check_layers,
+    enable_rendering,
     is_one_of,
     is_transparent,
     layers_of,
-    method_of,
-    refuse_running_observations,
     reset_of,
     stacked_frames,
 )
-from keyfold._masks import MASK, MASKS, MaskSource, other_mask_source
+from keyfold._masks import MASK, other_mask_source
 from keyfold._points import mapped
-from keyfold._request import Request
 from keyfold._scores import (
     CONTINUES,
     EARNED,
     has_running_scale,
-    payers_of,
+    reward_layers_of,
     scored_layers,
     unscored_notes,
 )
+from keyfold._validation import DeclaredSpaces, outcome_of, reset_results
 from keyfold._values import decode, encode
 
 NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
@@ -49,16 +48,21 @@ GLOBAL_GENERATOR = "the global generator of `np.random` or `random`"
 Restored = tuple[bool, list[str]]
 
 
-class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds the task's own reward and any mask to `info`, and can go back to where it was saved.
+def _copy_of(action: Any) -> Any:
+    return action if type(action) is np.int64 else mapped(np.array, action)
 
-    It says everything through `info` and plain methods, so it works in a vector's workers too.
+
+class ManagedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Adds the task's own reward and any mask to `info`, and can replay a saved episode.
+
+    It communicates only through `info` and plain methods, so it works in a vector's workers too.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], request: Request) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], settings: EnvSettings) -> None:
         super().__init__(env)
         self._layers = layers = layers_of(env)
-        self._base, self._request = layers[0], request
+        self._base = layers[0]
+        self._settings = settings
         limits = (layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit))
         self.keyfold_limit = max(
             limits, default=getattr(self._base.spec, "max_episode_steps", None)
@@ -66,54 +70,53 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.keyfold_frames = stacked_frames(layers)
         self._rule = GoalRule(layers)
         self.keyfold_has_rule = self._rule.exists
-        self.payers = payers_of(layers[1:])
-        # A vector's worker can send their names, but not the wrappers themselves.
-        self.keyfold_payers = [payer._replace(pay=None) for payer in self.payers]
-        self._masks: MaskSource | None = None
-        if request.version > 1:
-            refuse_running_observations(layers)
-            if method := method_of(layers, MASKS):
-                self._masks = lambda *_: method()
+        self.reward_layers = reward_layers_of(layers[1:])
+        # A vector's worker can send the wrappers' names, but not the wrappers themselves.
+        self.keyfold_reward_layers = [layer._replace(pay=None) for layer in self.reward_layers]
+        self._masks = check_layers(layers, settings)
         for layer in layers:
-            # It starts a new game after each life, so it would never show a whole one.
-            if request.is_evaluation and is_one_of(layer, ["AtariPreprocessing"]):
+            # This option starts a new game after each life, so no complete game would be scored.
+            if settings.is_evaluation and is_one_of(layer, ["AtariPreprocessing"]):
                 layer.terminal_on_life_loss = False
-        if request.is_filmed:
-            have_drawn(self._base)
-        self._listen()
-        self._lasting, self._attributes = LastingState(layers), Attributes(layers)
+        if settings.is_rendered:
+            enable_rendering(self._base)
+        self._add_listeners()
+        self._lasting = LastingState(layers)
+        self._attributes = Attributes(layers)
         self._first = self._start()
         #: The spaces, until the first reset has been checked against them.
-        self._declared: Declared | None = Declared(env)
+        self._declared: DeclaredSpaces | None = DeclaredSpaces(env)
         self._notes = unscored_notes(layers)
         self._journal: Journal | None = None
         self._has_terminated = False
         #: The count of global draws before the first reset, and whether that reset added to it.
-        self._global_draws, self._resets_draw_globally = 0, False
-        #: What `keyfold_restore` goes back to. A vector can set an attribute of each environment.
+        self._global_draws = 0
+        self._resets_draw_globally = False
+        #: The input of `keyfold_restore`, as an attribute since a vector can set one for each env.
         self.keyfold_saved: Any = None
         #: Whether the environment raised an exception when its episode was replayed.
         self.has_refused_replay = False
 
-    def _listen(self) -> None:
-        """Taps the layers whose episodes and rewards are scored, unless ours are the same."""
+    def _add_listeners(self) -> None:
+        """Listens to the layers whose episodes and rewards are scored, if wrappers hide them."""
         layers = self._layers
-        scored = scored_layers(layers, self._request)
+        scored = scored_layers(layers, self._settings)
         self.keyfold_marks_task = scored.is_marked
-        taps = {
-            at: None if is_transparent(layers[at + 1 :]) else Tap(layers[at])
+        listeners = {
+            at: None if is_transparent(layers[at + 1 :]) else StepListener(layers[at])
             for at in {scored.episodes, scored.rewards}
         }
-        self.tap, self._reward_tap = taps[scored.episodes], taps[scored.rewards]
+        self.listener = listeners[scored.episodes]
+        self._reward_listener = listeners[scored.rewards]
         #: What the game has paid during a reset that only began its next life.
         self._carried = 0.0
         # An evaluation's statistics start empty, so its scaled rewards would spoil a dataset.
-        self._pays_the_score = self._request.is_evaluation and has_running_scale(layers)
+        self._pays_the_score = self._settings.is_evaluation and has_running_scale(layers)
 
     def close(self) -> None:
-        for tap in filter(None, {self.tap, self._reward_tap}):
-            tap.remove()
-        self.tap = self._reward_tap = None
+        for listener in filter(None, {self.listener, self._reward_listener}):
+            listener.remove()
+        self.listener = self._reward_listener = None
         self.env.close()
 
     def keyfold_describe(self) -> Description:
@@ -121,22 +124,24 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         if self._base._np_random is None and seed is not None:
-            # For a wrapper that draws before it passes the seed on.
+            # A wrapper may draw from `np_random` before it passes the seed on.
             self._base._np_random = np.random.default_rng([seed, 1])
         if self._declared:
             self._global_draws = GLOBAL_DRAWS.count()
-        tap, start = self.tap, self._start() if self._request.replays else None
-        resets, is_running = (tap.resets, not any(tap.ends)) if tap else (0, False)
+        listener = self.listener
+        start = self._start() if self._settings.replays else None
+        resets = listener.resets if listener else 0
+        is_running = listener is not None and not any(listener.ends)
         observation, info = reset_results(reset_of(self.env.reset, seed, options))
         if self._declared:
             self._check_first_reset(self._declared, observation, info)
         self._attributes.after_reset()
 
-        is_partial = tap is not None and 0 < resets == tap.resets
+        is_partial = listener is not None and 0 < resets == listener.resets
         if is_partial and is_running and self._has_terminated:
             info = {**info, CONTINUES: True}
-        if tap and tap is not self._reward_tap:
-            self._carry_over(tap, CONTINUES in info)
+        if listener and listener is not self._reward_listener:
+            self._carry_over(listener, CONTINUES in info)
         if start and not (is_partial or info.get(CONTINUES)):
             self._journal = Journal(start)
             if self._resets_draw_globally:
@@ -146,25 +151,24 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._has_terminated = False
         return observation, self._with_mask(observation, info)
 
-    def _check_first_reset(self, declared: Declared, observation: Any, info: Any) -> None:
+    def _check_first_reset(self, declared: DeclaredSpaces, observation: Any, info: Any) -> None:
         self._declared = None
         self._resets_draw_globally = GLOBAL_DRAWS.count() > self._global_draws
-        if self._request.version > 2:
+        if not self._settings.skips_checks_after_reset:
             self._notes += declared.check(self.env, observation)
             self._masks = self._masks or other_mask_source(self._layers, observation, info)
 
-    def _carry_over(self, tap: Tap, continues: bool) -> None:
-        """Keeps what the steps inside a reset have earned, unless the reward tap has heard them."""
-        earned = tap.take()
-        is_heard = self._reward_tap is not None and self._reward_tap.has_earned()
+    def _carry_over(self, listener: StepListener, continues: bool) -> None:
+        """Keeps the rewards of the steps inside a reset, unless the reward listener has them."""
+        earned = listener.take()
+        is_counted = self._reward_listener is not None and self._reward_listener.has_earned()
         self._carried = (
-            float(np.sum(earned)) if continues and np.any(earned) and not is_heard else 0.0
+            float(np.sum(earned)) if continues and np.any(earned) and not is_counted else 0.0
         )
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         # The environment may change the action in place.
-        journal = self._journal
-        taken = action.copy() if type(action) is ndarray else mapped(np.array, action)
+        taken = action.copy() if type(action) is ndarray else _copy_of(action)
         results = self.env.step(action)
         if len(results) != 5:
             raise ValueError(
@@ -177,9 +181,9 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         else:
             outcome = outcome_of(reward, terminated, truncated)
         reward, terminated, truncated = outcome
-        if journal and not journal.add_step(taken, observation, outcome):
+        if self._journal and not self._journal.add_step(taken, observation, outcome):
             self._journal = None
-        if self.tap or self._reward_tap:
+        if self.listener or self._reward_listener:
             reward, info = self._score(reward, info)
         self._has_terminated = terminated and not truncated
         if self._masks and not terminated:
@@ -187,14 +191,15 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def _score(self, reward: float, info: Any) -> tuple[float, Any]:
-        """The learner's reward, and `info` with the score's share if that is another."""
-        earned = self._reward_tap.take() if self._reward_tap else None
-        if self.tap and self.tap is not self._reward_tap:
-            self.tap.take()
+        """The learner's reward, and `info` with the score's reward if that differs."""
+        earned = self._reward_listener.take() if self._reward_listener else None
+        if self.listener and self.listener is not self._reward_listener:
+            self.listener.take()
         if earned is None and not self._carried:
             return reward, info
         score = reward if earned is None else float(np.ravel(earned)[0])
-        score, self._carried = score + self._carried, 0.0
+        score += self._carried
+        self._carried = 0.0
         return score if self._pays_the_score else reward, {**info, EARNED: score}
 
     def _with_mask(self, observation: Any, info: Any) -> Any:
@@ -206,7 +211,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._attributes.copies()
 
     def keyfold_judge(self, achieved: Any, desired: Any, attributes: Copies) -> Judged:
-        """A spare environment gets the `attributes` of a live one, such as its tolerance."""
+        """A spare environment gets a live environment's `attributes`, such as its tolerance."""
         self._attributes.adopt(attributes)
         return self._rule.judge(achieved, desired)
 
@@ -220,10 +225,10 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
             for source in sources
         ]
 
-    def _start(self) -> Start:
+    def _start(self) -> EpisodeStart:
         generator = self._base._np_random
         state = None if generator is None else state_of(generator)
-        return Start(state, self._lasting.save(), self._attributes.copies())
+        return EpisodeStart(state, self._lasting.save(), self._attributes.copies())
 
     def _set_generator(self, state: Any) -> None:
         if state is None:
@@ -234,18 +239,18 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         set_state(self._base._np_random, state)
 
     def keyfold_rewind(self) -> bool:
-        """Returns whether it is as good as new, which it is not with a count of its episodes."""
+        """Returns whether the environment is as new. An episode counter, for example, is not."""
         self._set_generator(self._first.generator)
         self._lasting.restore(self._first.lasting)
-        # If the next reset only starts another life it says so, and the environment is made anew.
+        # If the next reset only starts another life, it reports that and the runner is rebuilt.
         self._has_terminated = True
-        return self._request.version < 3 or not self._attributes.have_accumulated()
+        return self._settings.skips_checks_after_reset or not self._attributes.have_accumulated()
 
     def keyfold_save(self, has_failed: bool) -> dict[str, Any]:
         saved: dict[str, Any] = {"lasting": self._lasting.save(), "episode": None}
         journal = self._journal
         # The attributes of a failed environment may be what made it fail.
-        if self._request.replays and not has_failed:
+        if self._settings.replays and not has_failed:
             saved["attributes"] = self._attributes.save(journal.start.attributes if journal else {})
         if journal:
             is_mixed = isinstance(self.action_space, Dict | Tuple)
@@ -258,16 +263,19 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return saved
 
     def keyfold_restore(self) -> Restored:
-        saved, unrestored = self.keyfold_saved, list[str]()
+        saved = self.keyfold_saved
+        unrestored = list[str]()
         attributes = saved.get("attributes")
         try:
             with contextlib.ExitStack() as undo:
                 has_repeated = bool(saved["episode"]) and self._replay(saved, unrestored, undo)
                 undo.pop_all()
         except Exception:
-            # An episode that goes another way may refuse an action. The cause may also be an
-            # attribute that meant something only in the old process, so none is restored.
-            has_repeated, attributes, self.has_refused_replay = False, None, True
+            # An episode that diverges may refuse an action. The cause may also be an attribute
+            # that meant something only in the old process, so no attribute is restored.
+            has_repeated = False
+            attributes = None
+            self.has_refused_replay = True
         if attributes:
             self._attributes.restore(attributes["now"])
         self._lasting.restore(saved["lasting"])
@@ -281,7 +289,7 @@ class Tracked(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Repeats the episode up to its first difference, and returns whether there was none."""
         record, lasting = saved["episode"]
         generator, resets, actions, checksums = decode(record)
-        # A checkpoint of format 2 has only the last checksum.
+        # A checkpoint may hold only the last checksum.
         expected = np.ravel(checksums).tolist()
         expected = [None] * (len(resets) + len(actions) - len(expected)) + expected
         remaining = iter(expected)
