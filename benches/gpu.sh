@@ -21,7 +21,7 @@ pack() {
   cp -r tests/reference/{array,numbers,random,rl} "$out/cases"
 }
 
-whole() {
+compiled() {
   ./keyfold profile "$1.yaml" --set "env=array:$2" "${@:3}"
 }
 
@@ -33,10 +33,10 @@ check() {
   ./devices "$1"
   for seeds in 1 128 2048; do
     echo "ppo-cartpole, $seeds stacked:"
-    whole ppo-cartpole CartPole-v1 --stack "$seeds" --device "$1"
+    compiled ppo-cartpole CartPole-v1 --stack "$seeds" --device "$1"
   done
   echo "sac-pendulum-256, with an update for each step:"
-  whole sac-pendulum-256 Pendulum-v1 --device "$1"
+  compiled sac-pendulum-256 Pendulum-v1 --device "$1"
   ./reference on_the_gpu
   # CI runs that one, which needs no GPU.
   ./gpu --skip nvrtc

@@ -9,10 +9,10 @@ mod sealed {
     use super::Space;
 
     pub trait Sealed: Sized {
-        /// Appends the point as its space's array holds it, or says why it is no point of `space`.
+        /// Appends the point as its space's array holds it, or says why it is not a point of `space`.
         fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
 
-        /// The point that `bytes` hold, or why this type has none for them.
+        /// The point that `bytes` hold, or why this type cannot hold it.
         fn read(space: &Space, _bytes: &[u8]) -> Result<Self, String> {
             Err(cannot_hold::<Self>(space))
         }
@@ -55,7 +55,7 @@ pub(crate) fn decode<P: Point>(space: &Space, bytes: &[u8]) -> Result<P, EnvErro
 }
 
 /// A point of a space that is known only at run time: the bytes of an array of its
-/// [shape](Space::shape) and [type](Space::dtype), or of each of its parts in turn.
+/// [shape](Space::shape) and [type](Space::dtype), or of each of its parts in order.
 ///
 /// ```
 /// # use keyfold_envs::{*, array::Key};
@@ -77,9 +77,7 @@ impl Sealed for AnyPoint {
 }
 
 fn check_bytes(space: &Space, bytes: &[u8]) -> Result<(), String> {
-    if bytes.len() != space.bytes() {
-        return Err(format!("{} bytes do not fit {space}", bytes.len()));
-    }
+    ensure!(bytes.len() == space.bytes(), "{} bytes do not fit {space}", bytes.len());
     space.split(bytes).try_for_each(|(name, part, bytes)| {
         let words = bytes.as_chunks().0.iter().copied();
         within(
@@ -123,16 +121,15 @@ fn check_classes(values: impl Iterator<Item = i128>, space: &Space) -> Result<()
 pub trait Element: Copy + Default {
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String>;
 
-    /// Fills `values`, if they are as many as a point of `space` has, and of its type.
+    /// Fills `values`, if their number and type fit a point of `space`.
     fn read_all(values: &mut [Self], space: &Space, bytes: &[u8]) -> Option<Result<(), String>>;
 }
 
 impl Element for f32 {
     #[inline(always)]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if !matches!(space, Space::Box(bounds) if bounds.low().len() == values.len()) {
-            return Err(format!("{} floats do not fit {space}", values.len()));
-        }
+        let fits = matches!(space, Space::Box(bounds) if bounds.low().len() == values.len());
+        ensure!(fits, "{} floats do not fit {space}", values.len());
         check_finite(values.iter().copied())?;
         bytes.extend_from_slice(bytemuck::cast_slice(values));
         Ok(())
@@ -148,9 +145,10 @@ impl Element for f32 {
 impl Element for usize {
     #[inline]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if values.len() != space.classes().len() {
-            return Err(format!("the integers {values:?} do not fit {space}"));
-        }
+        ensure!(
+            values.len() == space.classes().len(),
+            "the integers {values:?} do not fit {space}"
+        );
         check_classes(values.iter().map(|&value| value as i128), space)?;
         values.iter().for_each(|&value| bytes.extend((value as i32).to_ne_bytes()));
         Ok(())
@@ -169,9 +167,8 @@ impl Element for usize {
 impl Element for u8 {
     #[inline]
     fn write_all(values: &[Self], space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        if !matches!(space, Space::Image { .. }) || values.len() != space.bytes() {
-            return Err(format!("{} bytes do not fit {space}", values.len()));
-        }
+        let fits = matches!(space, Space::Image { .. }) && values.len() == space.bytes();
+        ensure!(fits, "{} bytes do not fit {space}", values.len());
         bytes.extend_from_slice(values);
         Ok(())
     }
@@ -236,7 +233,7 @@ fn next_part<'a, P: Point>(
     within(name, P::read(part, bytes))
 }
 
-/// Implements [`Point`] for the tuple of these types, and then for each shorter one.
+/// Implements [`Point`] for the tuple of these types, and then for each shorter tuple.
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
@@ -246,9 +243,7 @@ macro_rules! tuples {
                 let ($first, $($rest),*) = self;
                 let writers: &[&dyn Fn(&Space, &mut Vec<u8>) -> Result<(), String>] =
                     &[&|part, bytes| $first.write(part, bytes), $(&|part, bytes| $rest.write(part, bytes)),*];
-                if space.parts().count() != writers.len() {
-                    return Err(format!("a tuple of {} does not fit {space}", writers.len()));
-                }
+                ensure!(space.parts().count() == writers.len(), "a tuple of {} does not fit {space}", writers.len());
                 let mut parts = space.parts().zip(writers);
                 parts.try_for_each(|((name, part), write)| within(name, write(part, bytes)))
             }

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from keyfold._arrays import convert
 from keyfold._channels import order_of
+from keyfold._env_settings import EnvSettings
 from keyfold._masks import MASK, allowed, switch_flags
-from keyfold._request import Request
 
 DTYPES: dict[str, np.dtype[Any]] = {"box": np.dtype(np.float32), "image": np.dtype(np.uint8)}
 CLASSES = np.dtype(np.int32)
@@ -55,7 +55,7 @@ class Notation:
     bounds: list[list[float | None]] | None = None
 
     @classmethod
-    def of(cls, space: Space[Any], path: list[Any], request: Request | None) -> Self:
+    def of(cls, space: Space[Any], path: list[Any], request: EnvSettings | None) -> Self:
         """The notation of an observation's space, or with no `request`, of an action's."""
         shape = [int(length) for length in space.shape or ()]
         size = math.prod(shape)

@@ -3,7 +3,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{choose, reach};
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -39,9 +38,9 @@ pub struct CartPoleOptions {
 }
 
 impl CartPole {
-    /// The steps at which `CartPole-v1` is cut off.
+    /// The time limit of `CartPole-v1`, in steps.
     pub const TIME_LIMIT: u64 = 500;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = 475.0;
     /// Where an observation has the velocities, for [`Hide`](crate::Hide).
     pub const VELOCITIES: [usize; 2] = [1, 3];
@@ -102,13 +101,7 @@ impl Env for CartPole {
         Ok(Step::new(self.state.map(|x| x as f32), reward, Outcome::from_flags(fell, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         let hinge @ [x, y] = [200.0 + 75.0 * self.state[0], 150.0];

@@ -3,7 +3,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choose;
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -40,9 +39,9 @@ pub struct MountainCarContinuous {
 }
 
 impl MountainCar {
-    /// The steps at which `MountainCar-v0` is cut off.
+    /// The time limit of `MountainCar-v0`, in steps.
     pub const TIME_LIMIT: u64 = 200;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = -110.0;
     pub(crate) const GOAL: f64 = 0.5;
 
@@ -58,9 +57,9 @@ impl MountainCar {
 }
 
 impl MountainCarContinuous {
-    /// The steps at which `MountainCarContinuous-v0` is cut off.
+    /// The time limit of `MountainCarContinuous-v0`, in steps.
     pub const TIME_LIMIT: u64 = 999;
-    /// The mean return at which it counts as solved.
+    /// The mean return at which the task counts as solved.
     pub const REWARD_THRESHOLD: f64 = 90.0;
     pub(crate) const GOAL: f32 = 0.45;
 
@@ -95,7 +94,8 @@ fn draw(position: f64, goal: f64) -> Frame {
     let ground =
         |x: f64| [20.0 + (x - LEFT_WALL) / width * 360.0, 160.0 - 90.0 * libm::sin(3.0 * x)];
     let hills = (-4..=64).map(|at| ground(LEFT_WALL + width * f64::from(at) / 60.0));
-    let ([flag_x, flag_y], [x, y]) = (ground(goal), ground(position));
+    let [flag_x, flag_y] = ground(goal);
+    let [x, y] = ground(position);
     let pennant = [[0.0, 44.0], [22.0, 36.0], [0.0, 28.0]].map(|[x, y]| [flag_x + x, flag_y - y]);
     // The car sits along the slope's normal.
     let (sin, cos) = libm::sincos(libm::atan(1.35 * libm::cos(3.0 * position)));
@@ -131,13 +131,7 @@ impl Env for MountainCar {
         Ok(Step::new(self.state.map(|x| x as f32), -1.0, Outcome::from_flags(arrived, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         Some(draw(self.state[0], Self::GOAL))
@@ -171,13 +165,7 @@ impl Env for MountainCarContinuous {
         Ok(Step::new(self.state, reward as f32, Outcome::from_flags(arrived, false)))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         Some(draw(self.state[0].into(), Self::GOAL.into()))

@@ -5,7 +5,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::reach;
-use crate::env::{from_bytes, to_bytes};
 use crate::frame::ink;
 use crate::{Env, EnvError, Frame, Outcome, Space, Step, TimeLimit};
 
@@ -40,7 +39,7 @@ impl Default for PendulumOptions {
 }
 
 impl Pendulum {
-    /// The steps at which `Pendulum-v1` is cut off.
+    /// The time limit of `Pendulum-v1`, in steps.
     pub const TIME_LIMIT: u64 = 200;
     /// Where an observation has the velocity, for [`Hide`](crate::Hide).
     pub const VELOCITIES: [usize; 1] = [2];
@@ -81,7 +80,8 @@ impl Env for Pendulum {
 
     #[inline]
     fn step(&mut self, [torque]: [f32; 1], _: Key) -> Result<Step<[f32; 3]>, EnvError> {
-        let ([angle, spin], torque) = (self.state, torque.clamp(-MAX_TORQUE, MAX_TORQUE));
+        let [angle, spin] = self.state;
+        let torque = torque.clamp(-MAX_TORQUE, MAX_TORQUE);
         let lean = (angle + PI).rem_euclid(TAU) - PI;
         let cost = lean * lean + 0.1 * spin * spin + f64::from(0.001 * (torque * torque));
 
@@ -91,13 +91,7 @@ impl Env for Pendulum {
         Ok(Step::new(self.observe(), -cost as f32, Outcome::Running))
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        Some(to_bytes(&self.state))
-    }
-
-    fn restore(&mut self, saved: &[u8]) -> Result<(), EnvError> {
-        from_bytes(saved).map(|state| self.state = state)
-    }
+    save_and_restore_state!();
 
     fn render(&self) -> Option<Frame> {
         let pivot = [150.0, 150.0];

@@ -1,6 +1,6 @@
 //! Settings that would have no effect. A stored run may have them, but a new run may not.
 
-use keyfold_rl::{Algorithm, AlgorithmConfig, AnyAlgorithm, Task, Unused};
+use keyfold_rl::{Algorithm, AnyAlgorithm, Task, Unused};
 use serde_json::Value as Json;
 
 use super::Config;
