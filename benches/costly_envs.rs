@@ -33,7 +33,8 @@ impl Env for Costly {
 }
 
 fn train(threads: usize) -> Result<(f64, String), TrainError> {
-    let (start, factory) = (Instant::now(), EnvFactory::new(|| Ok(Costly(CartPole::v1()))));
+    let start = Instant::now();
+    let factory = EnvFactory::new(|| Ok(Costly(CartPole::v1())));
     let mut trainer = Trainer::new(
         &factory.with_threads(threads),
         &Setup::new(5_120, 8),
@@ -47,7 +48,8 @@ fn train(threads: usize) -> Result<(f64, String), TrainError> {
 }
 
 fn main() -> Result<(), TrainError> {
-    let (one, two) = (train(1)?, train(2)?);
+    let one = train(1)?;
+    let two = train(2)?;
     assert_eq!(one.1, two.1, "the digests differ");
     println!(
         "{:.2} s on one thread, {:.2} s on two: {:.2} times as fast",

@@ -69,9 +69,13 @@ impl Env for Frames {
 fn train(config: &Config, device: Device) -> Result<[f64; 3], Box<dyn Error>> {
     let start = Instant::now();
     let mut trainer = with_default_device(device, || config.trainer(1))?;
-    let (mut seconds, mut steps, mut launched) = (0.0, 0, 0);
+    let mut seconds = 0.0;
+    let mut steps = 0;
+    let mut launched = 0;
     while seconds < SECONDS {
-        let (began, before, had) = (Instant::now(), launches(), trainer.steps());
+        let began = Instant::now();
+        let before = launches();
+        let had = trainer.steps();
         trainer.step()?;
         // The first iterations trace, or only fill a buffer.
         if had >= 400 && launches().kernels_built == before.kernels_built {

@@ -34,7 +34,9 @@ fn rate(mut call: impl FnMut()) -> f64 {
 
 fn main() {
     let capacity = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000_000);
-    let (mut key, mut draws, mut out) = (Key::new(0), Draws::new(BATCH), columns(BATCH));
+    let mut key = Key::new(0);
+    let mut draws = Draws::new(BATCH);
+    let mut out = columns(BATCH);
     let mut sample = |buffer: &Buffer, draws: &mut Draws| {
         let [a, b, c, d, e] = black_box(&mut out);
         buffer.sample_into(key.fresh(), (a, b, c, d, e), draws).unwrap();

@@ -86,7 +86,8 @@ fn adding_and_sampling_into_slices_allocate_nothing() {
     {
         let mut buffer =
             config.build(&Transition::like(Array::zeros([3]), Array::from(0))).unwrap();
-        let (mut key, mut draws) = (Key::new(0), keyfold::rl::replay::Draws::new(8));
+        let mut key = Key::new(0);
+        let mut draws = keyfold::rl::replay::Draws::new(8);
         let mut iterate = |steps: std::ops::Range<usize>| {
             for step in steps {
                 let [observation, next_observation] = [step, step + 1].map(|at| [at as f32; 6]);
@@ -118,7 +119,8 @@ fn a_buffer_takes_little_more_than_its_data() {
     let example = Transition::like(Array::zeros_as([100], DType::U8), Array::from(0));
     let bytes_per_step =
         |config: ReplayConfig| bytes_allocated(|| config.build(&example)).0 as f64 / 1e5;
-    let (config, record) = (ReplayConfig::new(100_000), 100.0 + 4.0 + 4.0 + 100.0 + 2.0);
+    let config = ReplayConfig::new(100_000);
+    let record = 100.0 + 4.0 + 4.0 + 100.0 + 2.0;
     assert!(bytes_per_step(config.clone()) < record + 0.1);
     assert!(bytes_per_step(config.clone().observations_once()) < record - 100.0 + 0.1);
     assert!(bytes_per_step(config.prioritized(0.6, 0.4)) < record + 5.0);

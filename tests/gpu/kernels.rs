@@ -27,7 +27,8 @@ fn long_axes_give_the_cpus_results() {
 #[test]
 fn a_multiply_add_rounds_once() {
     let spread = |seed| normal(seed, [50_000]) * (8 * normal(seed + 9, [50_000])).exp();
-    let (x, y) = (spread(0), spread(1));
+    let x = spread(0);
+    let y = spread(1);
     for z in [spread(2), -(&x * &y), -(&x * &y) * (1 + 1e-4 * normal(3, [50_000]))] {
         let [ours, theirs] = both([x.clone(), y.clone(), z], |[x, y, z]| x.mul_add(y, z));
         // A GPU may flush what is too small to be normal.

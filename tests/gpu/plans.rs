@@ -81,7 +81,8 @@ fn carries_can_swap_repeat_and_be_updated_in_nested_loops() {
         let start = [0, 1, 2, 3].map(|seed| whole(seed, &[len]));
         let [ours, theirs] = both((start, whole(4, &[3, 2, 2])), |(start, grid)| {
             let inner = |[a, b, c, table]: [Array; 4], row: Array| {
-                let (sum, old) = (&a + b.flip(0), table.get(1));
+                let sum = &a + b.flip(0);
+                let old = table.get(1);
                 let table = table.into_at(row.abs().astype(DType::I32) % 3).add(&row);
                 ([b, sum.clone(), sum - c, table], old)
             };

@@ -103,7 +103,8 @@ fn a_step_and_an_update_each_make_one_transfer_each_way_and_build_no_kernel() {
     ] {
         let mut trainer = on_gpu(&config(entries, 1000));
         (0..2).for_each(|_| trainer.step().unwrap());
-        let (before, built) = (transfers(), launches().kernels_built);
+        let before = transfers();
+        let built = launches().kernels_built;
         trainer.step().unwrap();
         assert_eq!(launches().kernels_built, built, "{entries}");
         let moved =
@@ -202,8 +203,8 @@ fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
     for entries in [ONE_UPDATE[1], ONE_UPDATE[3], ONE_UPDATE[5], COMPILED[3]] {
         // It must not end within two iterations.
         let steps = if COMPILED.contains(&entries) { 384 } else { 256 };
-        let (config, folder) =
-            (config(&entries.replace(", SGD", ""), steps), tempfile::tempdir().unwrap());
+        let config = config(&entries.replace(", SGD", ""), steps);
+        let folder = tempfile::tempdir().unwrap();
         let digest = |name: &str, devices: &[Device]| {
             let mut run =
                 Run::create(&config, folder.path().join(name), &RunOptions::default()).unwrap();
@@ -222,7 +223,8 @@ fn a_checkpoint_opens_on_another_device_and_resumes_exactly_on_its_own() {
                 )),
             )
         };
-        let (whole, cpu) = (digest("whole", &[gpu()]), Device::default());
+        let whole = digest("whole", &[gpu()]);
+        let cpu = Device::default();
         assert_eq!(digest("stopped", &[gpu(), gpu()]), whole, "{entries}");
         for (ours, theirs) in digest("moved", &[cpu, gpu(), cpu]).1.iter().zip(&whole.1) {
             assert!(

@@ -122,8 +122,8 @@ fn an_evaluation_hears_an_interruption() {
 #[test]
 fn an_evaluation_is_cut_only_by_its_limit_and_says_so() {
     let played = |length, overrides| {
-        let (mut run, mut notes) =
-            (created(&fragile(0, false, length, overrides)), Notes::default());
+        let mut run = created(&fragile(0, false, length, overrides));
+        let mut notes = Notes::default();
         let summary = run.1.train(1, &mut notes).unwrap();
         let is_noted = notes.0.iter().any(|note| note.contains("`eval.max_steps`"));
         (summary.eval_return, summary.cut_episodes, is_noted)
@@ -143,14 +143,16 @@ fn checkpoints_by_the_clock_change_no_bit() {
         let digest = run.train(1, &mut ()).unwrap().digest;
         (checkpoints(run.path()).len(), digest, contents(run.path()))
     };
-    let (usual, hasty) = (trained("checkpoint.minutes=10"), trained("checkpoint.minutes=1e-12"));
+    let usual = trained("checkpoint.minutes=10");
+    let hasty = trained("checkpoint.minutes=1e-12");
     assert!(usual.0 == 1 && hasty.0 > 1, "{} and {} checkpoints", usual.0, hasty.0);
     assert!((usual.1, usual.2) == (hasty.1, hasty.2));
 }
 
 #[test]
 fn resuming_with_no_checkpoint_says_that_it_starts_over() {
-    let ((_folder, mut run), mut notes) = (created(&fragile(0, false, 5, &[])), Notes::default());
+    let (_folder, mut run) = created(&fragile(0, false, 5, &[]));
+    let mut notes = Notes::default();
     run.train(1, &mut stop_at(32)).unwrap_err();
     fs::remove_file(run.path().join("checkpoint-32.safetensors")).unwrap();
     run.train(1, &mut notes).unwrap();
@@ -234,7 +236,8 @@ const ENDLESS: [&str; 5] =
 fn wait_for_progress(folder: &Path) {
     let log = folder.join("seed-0/metrics.jsonl");
     wait_for(&log);
-    let (length, start) = (|| fs::metadata(&log).unwrap().len(), std::time::Instant::now());
+    let length = || fs::metadata(&log).unwrap().len();
+    let start = std::time::Instant::now();
     let before = length();
     while length() < before + 4000 {
         assert!(start.elapsed().as_secs() < 120, "the run does not go on");

@@ -35,8 +35,8 @@ fn training_and_target_intervals_are_independent() {
              network: {{ hidden: [4] }},
                dqn: {{ train_every: 10, target_every: 501, warmup_steps: 0, batch_size: 4 }} }}"
         ));
-        let (mut copies, targets) =
-            (0, |trainer: &Trainer| tree::leaves(&state::<DqnConfig>(trainer).agent.targets));
+        let mut copies = 0;
+        let targets = |trainer: &Trainer| tree::leaves(&state::<DqnConfig>(trainer).agent.targets);
         while !trainer.is_finished() {
             let before = targets(&trainer);
             trainer.step().unwrap();
@@ -54,11 +54,9 @@ fn a_fresh_target_network_equals_its_source() {
         "Pendulum-v1, algorithm: td3",
     ]
     .map(|rest| trainer(&format!("{{ env: {rest} }}")));
-    let (dqn, sac, td3) = (
-        &state::<DqnConfig>(&dqn).agent,
-        &state::<SacConfig>(&sac).agent,
-        &state::<Td3Config>(&td3).agent,
-    );
+    let dqn = &state::<DqnConfig>(&dqn).agent;
+    let sac = &state::<SacConfig>(&sac).agent;
+    let td3 = &state::<Td3Config>(&td3).agent;
     assert_eq!(tree::leaves(&dqn.targets), tree::leaves(&dqn.params));
     assert_eq!(tree::leaves(&sac.targets), tree::leaves(&sac.params.critics));
     assert_eq!(tree::leaves(&td3.targets), tree::leaves(&td3.params));
@@ -114,8 +112,8 @@ fn a_saturated_squash_has_its_exact_density() {
 #[test]
 fn state_dependent_noise_has_the_deviation_that_its_density_assumes() {
     let actor = Actor::new(linear([0.0, 0.0]), Output::Means, &Space::unbounded([1])).with_sde(0.0);
-    let (features, weights) =
-        (Array::from([3.0, 4.0]).broadcast_to([10_000, 2]), actor.draw_sde(Key::new(0), 10_000));
+    let features = Array::from([3.0, 4.0]).broadcast_to([10_000, 2]);
+    let weights = actor.draw_sde(Key::new(0), 10_000);
     let draw = |seed| actor.forward(&features).sample(Key::new(seed), weights.as_ref());
     assert_eq!(draw(1), draw(2), "held weights decide the noise");
     assert!((draw(1).std(1).item::<f32>() - 5.0).abs() < 0.15);
@@ -278,8 +276,8 @@ fn a_registered_network_trains_and_its_policy_opens_again() {
     });
     let overrides =
         ["network={kind: waves, count: 32}", "total_steps=30_000", "ppo.learning_rate=3e-3"];
-    let (config, scratch) =
-        (registry.load("ppo_cartpole", &overrides).unwrap(), tempfile::tempdir().unwrap());
+    let config = registry.load("ppo_cartpole", &overrides).unwrap();
+    let scratch = tempfile::tempdir().unwrap();
     let folder = scratch.path().join("run");
     assert!(keyfold::train(&config, &folder).unwrap().eval_return > 100.0);
 

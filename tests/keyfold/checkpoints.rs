@@ -40,7 +40,9 @@ fn each_step_is_written_once_and_cleared_away_once_it_is_overwritten() {
         let folder = tempdir().unwrap();
         let config =
             seaquest(&[&format!("frame_stack={stack}"), "total_steps=12_000", "log.every=0"]);
-        let (path, mut longest, mut most) = (folder.path().join("run"), BTreeMap::new(), 0);
+        let path = folder.path().join("run");
+        let mut longest = BTreeMap::new();
+        let mut most = 0;
         let mut look = |_: Progress| {
             most = most.max(parts(&path).values().sum());
             longest.extend(parts(&path));
@@ -63,17 +65,17 @@ fn each_step_is_written_once_and_cleared_away_once_it_is_overwritten() {
 fn kills_while_parts_are_written_change_nothing() {
     let mut rng = Key::new(0).into_rng();
     for settings in [&["frame_stack=1"][..], &["frame_stack=4", "checkpoint.keep=3"]] {
-        let (folder, config) =
-            (tempdir().unwrap(), seaquest(&[settings, &["checkpoint.every=1"]].concat()));
-        let ([whole, killed], start) = (
-            ["whole", "killed"].map(|name| create(&config, &folder.path().join(name))),
-            Instant::now(),
-        );
+        let folder = tempdir().unwrap();
+        let config = seaquest(&[settings, &["checkpoint.every=1"]].concat());
+        let [whole, killed] =
+            ["whole", "killed"].map(|name| create(&config, &folder.path().join(name)));
+        let start = Instant::now();
         let resume = |name| {
             results(keyfold(folder.path()).args(["resume", name, "--json"])).remove(0)["digest"]
                 .take()
         };
-        let (expected, length) = (resume("whole"), start.elapsed());
+        let expected = resume("whole");
+        let length = start.elapsed();
         for _ in 0..8 {
             let mut child = spawn(folder.path(), &["resume", "killed"]);
             std::thread::sleep(length.mul_f32(rng.uniform(0.05, 0.25)));
@@ -94,7 +96,8 @@ fn kills_while_parts_are_written_change_nothing() {
 
 #[test]
 fn a_damaged_part_is_named_and_an_earlier_checkpoint_takes_over() {
-    let (folder, config) = (tempdir().unwrap(), seaquest(&["checkpoint.keep=2", "log.every=0"]));
+    let folder = tempdir().unwrap();
+    let config = seaquest(&["checkpoint.keep=2", "log.every=0"]);
     let mut run = create(&config, &folder.path().join("run"));
     run.train(1, &mut stop_at(3200)).unwrap_err();
     let expected = finished(config.trainer(1).unwrap()).digest();
@@ -128,7 +131,8 @@ fn a_damaged_part_is_named_and_an_earlier_checkpoint_takes_over() {
 
 #[test]
 fn a_run_starts_from_another_without_its_parts_and_a_lost_log_comes_back_from_them() {
-    let (folder, config) = (tempdir().unwrap(), seaquest(&["total_steps=9000"]));
+    let folder = tempdir().unwrap();
+    let config = seaquest(&["total_steps=9000"]);
     let mut run = create(&config, &folder.path().join("run"));
     run.train(1, &mut ()).unwrap();
     let log = fs::read(run.path().join("metrics.jsonl")).unwrap();
@@ -148,7 +152,8 @@ fn a_run_starts_from_another_without_its_parts_and_a_lost_log_comes_back_from_th
 
 #[test]
 fn an_extended_run_reproduces_and_a_snapshot_stays_beside_its_parts() {
-    let (folder, config) = (tempdir().unwrap(), seaquest(&["frame_stack=2", "total_steps=1800"]));
+    let folder = tempdir().unwrap();
+    let config = seaquest(&["frame_stack=2", "total_steps=1800"]);
     let mut run = create(&config, &folder.path().join("run"));
     run.train(1, &mut ()).unwrap();
     run.extend(3000).unwrap();
@@ -162,7 +167,8 @@ fn an_extended_run_reproduces_and_a_snapshot_stays_beside_its_parts() {
 fn a_version_2_checkpoint_with_parts_resumes_to_where_its_config_leads() {
     let copy = copy_of(&fixture("parts-v2"));
     assert!(!parts(copy.path()).is_empty());
-    let (mut run, mut first) = (Run::open(&Registry::new(), copy.path()).unwrap(), None);
+    let mut run = Run::open(&Registry::new(), copy.path()).unwrap();
+    let mut first = None;
     let resumed = run.train(1, &mut |progress: Progress| {
         first.get_or_insert(progress.steps);
         std::ops::ControlFlow::Continue(())

@@ -206,16 +206,15 @@ fn a_compiled_run_that_diverges_says_so() {
 #[test]
 fn statistics_in_f32_follow_those_in_f64() {
     let mut setup = Setup::new(1000, 4);
-    (setup.normalize.observations, setup.normalize.rewards) = (true, true);
+    setup.normalize.observations = true;
+    setup.normalize.rewards = true;
     let task = Task::new(&Space::unbounded([3]), &Space::Discrete(2), &setup).unwrap();
     let mut wide = Normalizer::new(&task, 0.9);
     let mut narrow = wide.in_f32();
     for key in Key::new(0).split_vec(20) {
         let [a, b, c] = key.split();
-        let (seen, ended) = (
-            Observations::from(100 + random::normal(a, [5, 4, 3])),
-            random::bernoulli(b, [5, 4], 0.2),
-        );
+        let seen = Observations::from(100 + random::normal(a, [5, 4, 3]));
+        let ended = random::bernoulli(b, [5, 4], 0.2);
         let results = keyfold::envs::VecStep::new(
             random::normal(c, [5, 4]),
             seen.clone(),
@@ -270,7 +269,8 @@ proptest! {
 
     #[test]
     fn an_array_buffers_windows_are_a_naive_models(envs in 1..4usize, spare in 0..12usize, n_step in 1..5usize, ends in prop::collection::vec(0..6u8, 3..40)) {
-        let (capacity, turns) = (envs + spare, ends.len() / envs);
+        let capacity = envs + spare;
+        let turns = ends.len() / envs;
         // Each step's observation and reward are its number.
         let numbers = Array::arange(turns * envs).astype(DType::F32).reshape([turns, envs]);
         let kinds = Array::from_slice(&ends[..turns * envs], [turns, envs]);
@@ -285,11 +285,14 @@ proptest! {
         let mut kept = VecDeque::from_iter(0..turns * envs);
         kept.drain(..kept.len().saturating_sub(capacity));
         let window = |first: usize| {
-            let (mut last, mut sum, mut discount) = (first, first as f32, 0.5);
+            let mut last = first;
+            let mut sum = first as f32;
+            let mut discount = 0.5;
             for _ in 1..n_step {
                 if ends[last] > 1 && kept.contains(&(last + envs)) {
                     last += envs;
-                    (sum, discount) = (sum + discount * last as f32, 0.5 * discount);
+                    sum += discount * last as f32;
+                    discount *= 0.5;
                 }
             }
             [first as f32, sum, last as f32 + 0.5, if ends[last] == 0 { 0.0 } else { discount }]

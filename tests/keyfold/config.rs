@@ -223,8 +223,8 @@ fn the_benchmark_configs_are_the_workloads_that_the_peers_run() {
         let mut workload =
             own["like"].as_str().map_or(own, |base| &workloads[base]).as_object().unwrap().clone();
         workload.extend(own.as_object().unwrap().clone());
-        let (config, kind) =
-            (Config::load(&path, &[]).unwrap(), workload["kind"].as_str().unwrap());
+        let config = Config::load(&path, &[]).unwrap();
+        let kind = workload["kind"].as_str().unwrap();
         for (key, value) in &workload {
             let ours = match key.as_str() {
                 "like" | "gymnax_env" => continue,

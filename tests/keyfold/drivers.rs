@@ -86,7 +86,9 @@ impl AlgorithmConfig for Counting {
 /// With one burst of 10 updates, at step 100.
 fn counting(prioritized: bool) -> Counting {
     let mut config = OffPolicyConfig::default();
-    (config.warmup_steps, config.train_every, config.gradient_steps) = (0, 100, 10);
+    config.warmup_steps = 0;
+    config.train_every = 100;
+    config.gradient_steps = 10;
     config.prioritized = prioritized;
     Counting { config, divisor: 1.0, ..Counting::default() }
 }
@@ -111,7 +113,8 @@ fn a_burst_reports_the_means_of_its_updates() {
 fn a_burst_too_large_for_one_call_has_the_same_means() {
     // Each batch takes 12.5 MiB, so the calls are of 5, 5 and 1.
     let mut learner = counting(false);
-    (learner.config.batch_size, learner.config.gradient_steps) = (1 << 18, 11);
+    learner.config.batch_size = 1 << 18;
+    learner.config.gradient_steps = 11;
     let metrics = one_burst(&learner).unwrap().metrics();
     assert_eq!([metrics["count"], metrics["delayed"]], [6.0, 6.0]);
     assert!(learner.traces.get() > 1);
@@ -122,7 +125,8 @@ fn a_burst_gives_the_bits_of_its_updates_one_by_one() {
     let space = Space::symmetric([1.0; 3]);
     let task = Task::new(&space, &space, &Setup::new(100, 1)).unwrap();
     let mut config = Td3Config::default();
-    (config.common.batch_size, config.policy_delay) = (17, 3);
+    config.common.batch_size = 17;
+    config.policy_delay = 3;
     let td3 = config.build(&task).unwrap().with_source(|config, task| {
         let [observation, action, next] =
             Key::new(1).split().map(|key| random::normal(key, [50, 3]));
@@ -241,7 +245,8 @@ impl AlgorithmConfig for OfflineDqn {
 
     fn build(&self, task: &Task) -> Result<OffPolicy<DqnConfig>, SettingError> {
         let mut config = DqnConfig::default();
-        (config.common.gradient_steps, config.common.batch_size) = (7, 8);
+        config.common.gradient_steps = 7;
+        config.common.batch_size = 8;
         config.common.learning_rate = Schedule::linear(0.02, 0.0);
         let dataset = |config: &OffPolicyConfig, task: &Task| {
             let mut replay = Replay::new(config, task)?;
@@ -263,7 +268,8 @@ impl AlgorithmConfig for OfflineDqn {
 fn a_run_with_no_collector_counts_its_updates_and_resumes() {
     let factory = EnvFactory::new(|| Ok(Untouchable(CartPole::v1())));
     let start = || Trainer::new(&factory, &Setup::new(400, 1), 0, &OfflineDqn).unwrap();
-    let (mut first, mut second) = (start(), start());
+    let mut first = start();
+    let mut second = start();
     first.step().unwrap();
     second.restore(&first.snapshot().unwrap()).unwrap();
     assert_eq!([first.steps(), second.steps()], [15 * 7; 2]);

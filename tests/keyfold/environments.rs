@@ -77,7 +77,8 @@ pub fn train(
     change: impl Fn(&mut PpoConfig),
 ) -> Trainer<OnPolicy> {
     let mut config = PpoConfig::default();
-    (config.common.rollout_steps, config.common.learning_rate) = (16, Schedule::linear(3e-3, 0.0));
+    config.common.rollout_steps = 16;
+    config.common.learning_rate = Schedule::linear(3e-3, 0.0);
     change(&mut config);
     crate::finished(Trainer::new(factory, &setup, 0, &config).unwrap())
 }

@@ -26,7 +26,8 @@ pub fn said(folder: &Path, line: &str, code: i32) -> String {
 #[test]
 fn no_output_goes_over_a_runs_own_file() {
     let folder = two_runs();
-    let (path, before) = (folder.path(), contents(&folder.path().join("seed-0")));
+    let path = folder.path();
+    let before = contents(&folder.path().join("seed-0"));
     #[cfg(unix)]
     symlink("seed-0/policy.safetensors", path.join("link")).unwrap();
     let files = ["seed-0/manifest.json", "seed-0/policy.safetensors", "seed-1/config.yaml"];
@@ -53,7 +54,8 @@ fn a_report_replaces_only_a_reports_files() {
 #[test]
 fn another_runs_policy_is_refused_and_lost_files_are_made_again() {
     let folder = two_runs();
-    let (path, run) = (folder.path(), folder.path().join("seed-0"));
+    let path = folder.path();
+    let run = folder.path().join("seed-0");
     let before = contents(&run);
     fs::copy(path.join("seed-1/policy.safetensors"), run.join("policy.safetensors")).unwrap();
     assert!(said(path, "eval seed-0", 2).contains("another run's"));

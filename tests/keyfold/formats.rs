@@ -151,10 +151,8 @@ fn a_saved_policy_acts_as_it_did() {
     let plain = ["dqn_taxi", "sac_pendulum"]
         .map(|preset| keyfold::Config::load(preset, &["total_steps=1100"]).unwrap());
     for config in VARIED.map(varied).into_iter().chain(plain) {
-        let (policy, file) = (
-            finished(config.trainer(1).unwrap()).policy(),
-            tempfile::NamedTempFile::new().unwrap(),
-        );
+        let policy = finished(config.trainer(1).unwrap()).policy();
+        let file = tempfile::NamedTempFile::new().unwrap();
         policy.save(file.path()).unwrap();
         let envs = keyfold::envs::VecEnv::new(&config.env_factory(), 9, Key::new(0)).unwrap();
         let actions = |policy: &Policy| {

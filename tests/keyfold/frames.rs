@@ -95,9 +95,10 @@ fn sampled_stacks_are_those_that_were_added() {
             [plain.clone(), plain.clone().n_step(3, 0.5), plain.trajectories(2)][kind].clone();
         let mut model = plain.clone().observations_once().build(&stacks.example()).unwrap();
         let config = stacks.config(if once { plain.observations_once() } else { plain });
-        let (mut buffer, mut episodes) =
-            (config.build(&stacks.example()).unwrap(), vec![vec![7]; envs]);
-        let (file, reload) = (tempfile::NamedTempFile::new().unwrap(), events.len() / 2);
+        let mut buffer = config.build(&stacks.example()).unwrap();
+        let mut episodes = vec![vec![7]; envs];
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let reload = events.len() / 2;
         for (at, (env, frame, ending)) in events.into_iter().enumerate() {
             let step = stacks.step(&mut episodes[env % envs], frame, ending);
             [&mut buffer, &mut model]
@@ -149,7 +150,9 @@ fn a_full_buffer_has_a_frame_for_each_step_and_each_episode_and_drops_older_ones
 #[test]
 fn a_version_2_buffer_opens_whole_and_samples_into_slices() {
     let loaded = ReplayBuffer::load(fixture("replay-v2"), &FOUR.example()).unwrap();
-    let (mut seen, mut next, mut draws) = (vec![0u8; 9 * 24], vec![0u8; 9 * 24], Draws::new(9));
+    let mut seen = vec![0u8; 9 * 24];
+    let mut next = vec![0u8; 9 * 24];
+    let mut draws = Draws::new(9);
     let targets = (&mut seen, vec![0; 9], vec![0f32; 9], &mut next, vec![false; 9], vec![false; 9]);
     loaded.sample_into(Key::new(0), targets, &mut draws).unwrap();
     let expected = filled(8, 25).sample(Key::new(0), 9).unwrap().batch;
@@ -213,7 +216,8 @@ impl Env for Noise {
     }
 
     fn step(&mut self, action: usize, key: Key) -> Result<Step<AnyPoint>, EnvError> {
-        let (reward, seen) = (f32::from(action == self.parity), self.show(key));
+        let reward = f32::from(action == self.parity);
+        let seen = self.show(key);
         let outcome = Outcome::from_flags(seen.0[1] < 40, seen.0[2] < 40);
         Ok(Step::new(seen, reward, outcome))
     }
@@ -281,7 +285,8 @@ fn ataris_sizes_are_within_the_limits_and_memory_is_counted_by_the_frame() {
     let mut task =
         Task::new(&Space::image([84, 84, 4], 255), &Space::Discrete(6), &Setup::new(50_000, 1))
             .unwrap();
-    (task.stacked_frames, task.setup.network) = (4, NetworkConfig::with_hidden([]).into());
+    task.stacked_frames = 4;
+    task.setup.network = NetworkConfig::with_hidden([]).into();
     let needs = |buffer_size| {
         let mut config = DqnConfig::default();
         config.common.buffer_size = buffer_size;

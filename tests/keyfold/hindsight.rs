@@ -28,9 +28,12 @@ fn source(strategy: GoalStrategy, capacity: usize, paid: f32) -> Hindsight {
     let space = Space::dict([(GoalRule::ACHIEVED, goal.clone()), (GoalRule::DESIRED, goal)]);
     let mut task = Task::new(&space, &Space::Discrete(2), &Setup::new(1000, ENVS)).unwrap();
     task.goal_rule = Some(GoalRule::new(move |is, goal| (paid * (is[0] - goal[0]), is == goal)));
-    let (mut config, mut hindsight) = (OffPolicyConfig::default(), HindsightConfig::default());
+    let mut config = OffPolicyConfig::default();
+    let mut hindsight = HindsightConfig::default();
     hindsight.strategy = strategy;
-    (config.hindsight, config.buffer_size, config.gamma) = (Some(hindsight), ENVS * capacity, 0.5);
+    config.hindsight = Some(hindsight);
+    config.buffer_size = ENVS * capacity;
+    config.gamma = 0.5;
     Hindsight::new(&config, &task).unwrap()
 }
 
@@ -63,7 +66,8 @@ proptest! {
         capacity in 1..9usize,
         strategy in prop::sample::select(vec![GoalStrategy::Future, GoalStrategy::Final, GoalStrategy::Episode]),
     ) {
-        let (mut first, mut history) = (source(strategy, capacity, 1.0), Vec::new());
+        let mut first = source(strategy, capacity, 1.0);
+        let mut history = Vec::new();
         for (turn, (draws, abandon)) in draws.into_iter().enumerate() {
             let ends = draws.map(|draw| *[End::Met, End::Fell, End::CutOff].get(draw as usize).unwrap_or(&End::None));
             add(&mut first, turn, ends);
@@ -72,11 +76,13 @@ proptest! {
             }
             history.extend(ends.map(|end| if abandon == 0 && end == End::None { End::Abandoned } else { end }));
         }
-        let (mut source, mut snapshot) = (source(strategy, capacity, 1.0), Snapshot::default());
+        let mut source = source(strategy, capacity, 1.0);
+        let mut snapshot = Snapshot::default();
         first.save_in(&mut snapshot, "buffer");
         source.restore_from(&snapshot, "buffer").unwrap();
 
-        let (stored, mut allowed) = (history.len().saturating_sub(ENVS * capacity)..history.len(), BTreeSet::new());
+        let stored = history.len().saturating_sub(ENVS * capacity)..history.len();
+        let mut allowed = BTreeSet::new();
         for step in stored.clone() {
             let together = |other: &usize| {
                 (step.min(*other)..step.max(*other)).step_by(ENVS).all(|at| history[at] == End::None)

@@ -34,7 +34,8 @@ impl Env for Levers {
 
     fn reset(&mut self, key: Key) -> Result<Self::Observation, EnvError> {
         let mut rng = key.into_rng();
-        (self.right, self.depth) = (rng.below(3), rng.uniform(-1.0, 1.0));
+        self.right = rng.below(3);
+        self.depth = rng.uniform(-1.0, 1.0);
         Ok((self.right, [self.depth]))
     }
 
@@ -104,7 +105,8 @@ fn every_on_policy_option_takes_them_and_its_policy_opens_again() {
 fn the_density_of_an_action_is_the_product_of_its_parts() {
     let mut policy = config("algorithm: ppo").unwrap().trainer(1).unwrap().policy();
     let head = &mut policy.actor.network.head;
-    (head.weight, head.bias) = (head.weight.zeros_like(), Array::from([0.0, 0.0, 3f32.ln(), 0.2]));
+    head.weight = head.weight.zeros_like();
+    head.bias = Array::from([0.0, 0.0, 3f32.ln(), 0.2]);
     let greedy = policy.act(seen());
     assert_eq!(
         actions().parts_of(&greedy),

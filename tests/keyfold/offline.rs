@@ -43,7 +43,8 @@ fn record(
     episodes: usize,
     mut act: impl FnMut(&Observations, Key) -> Array,
 ) -> Vec<Recording> {
-    let ((sender, recorded), mut key) = (mpsc::channel(), Key::new(1));
+    let (sender, recorded) = mpsc::channel();
+    let mut key = Key::new(1);
     let factory = factory.recording(move |episode| Ok(sender.send(episode)?));
     evaluate(&factory, episodes, Key::new(0), |seen, _| act(seen, key.fresh())).unwrap();
     recorded.try_iter().collect()
@@ -51,8 +52,8 @@ fn record(
 
 fn setup(episodes: Vec<Recording>, steps: u64, envs: usize) -> Setup {
     let mut setup = Setup::new(steps, envs);
-    (setup.dataset, setup.network) =
-        (Some(Dataset::of(episodes)), NetworkConfig::with_hidden([32]).into());
+    setup.dataset = Some(Dataset::of(episodes));
+    setup.network = NetworkConfig::with_hidden([32]).into();
     setup
 }
 
@@ -78,15 +79,19 @@ fn bc_learns_the_mean_action_and_iql_the_better_one_and_its_expectile() {
     let either = |seen: &Observations, _| {
         (11 + 8 * (Array::arange(seen.array().size()) % 2)).astype(DType::F32).expand_dims(1)
     };
-    let (setup, states) = (setup(record(&factory, 32, either), 3000, 1), Array::from([0, 1]));
+    let setup = setup(record(&factory, 32, either), 3000, 1);
+    let states = Array::from([0, 1]);
     let cloned = trained(&factory, &setup, BcConfig::default()).policy().act(&states);
     assert!((&cloned - 15).abs().max().item::<f32>() < 0.2, "{cloned}");
 
     let mut config = IqlConfig::default();
-    (config.learning_rate, config.gamma, config.tau) = (Schedule::cosine(3e-3, 0.0), 0.5, 0.05);
+    config.learning_rate = Schedule::cosine(3e-3, 0.0);
+    config.gamma = 0.5;
+    config.tau = 0.05;
     let policy = trained(&factory, &setup, config).policy();
     // Rewards of 1.1 and 1.9 have the 0.7 expectile 1.66, and weights in the ratio exp(3 * 0.8).
-    let (values, actions) = (policy.value(&states).unwrap(), policy.act(&states));
+    let values = policy.value(&states).unwrap();
+    let actions = policy.act(&states);
     assert!(
         (&values - Array::from([1.66 * 1.5, 1.66])).abs().max().item::<f32>() < 0.03,
         "{values}"
@@ -105,10 +110,8 @@ fn an_expectile_weighs_errors_by_their_sign() {
 fn both_learn_discrete_actions_and_take_no_step_of_their_own() {
     let mut setup = setup(record(&poles(), 8, balance), 6000, 2);
     setup.normalize.observations = true;
-    let (bc, iql) = (
-        trained(&poles(), &setup, BcConfig::default()),
-        trained(&poles(), &setup, IqlConfig::default()),
-    );
+    let bc = trained(&poles(), &setup, BcConfig::default());
+    let iql = trained(&poles(), &setup, IqlConfig::default());
     assert!(bc.recent_return().is_none() && iql.recent_return().is_none());
     let scores = [bc.evaluate(10), iql.evaluate(10)].map(|it| it.unwrap().mean_return());
     assert!(scores.iter().all(|&score| score > 400.0), "{scores:?}");
@@ -117,10 +120,12 @@ fn both_learn_discrete_actions_and_take_no_step_of_their_own() {
 #[test]
 fn a_filled_buffer_has_the_steps_that_acting_would_have_given() {
     // The agent stacks frames, and the recording is made below that.
-    let ((sender, recorded), short) = (mpsc::channel(), poles().time_limit(13));
+    let (sender, recorded) = mpsc::channel();
+    let short = poles().time_limit(13);
     let watched = short.recording(move |episode| Ok(sender.send(episode)?)).frame_stack(3);
     let mut config = DqnConfig::default();
-    (config.common.n_step, config.common.warmup_steps) = (3, 1000);
+    config.common.n_step = 3;
+    config.common.warmup_steps = 1000;
     let acted = trained(&watched, &Setup::new(200, 1), config);
     let setup = setup(recorded.try_iter().collect(), 1, 1);
     let filled = trained(&short.frame_stack(3), &setup, config);
@@ -179,7 +184,8 @@ fn what_does_not_fit_is_refused_with_its_place() {
         let error = refusal(&setup(episodes, 100, 1), BcConfig::default());
         assert!(error.contains(cause), "{error}");
     }
-    let (setup, mut small) = (setup(good, 2000, 1), DqnConfig::default());
+    let setup = setup(good, 2000, 1);
+    let mut small = DqnConfig::default();
     small.common.buffer_size = 14;
     assert!(
         refusal(&setup, small)

@@ -94,7 +94,8 @@ fn runs_share_no_streams() {
 
 #[test]
 fn schedules_stay_in_range_past_32_bits_and_past_the_end() {
-    let (setup, rate) = (Setup::new(1 << 33, 4), Schedule::linear(1.0, 0.0));
+    let setup = Setup::new(1 << 33, 4);
+    let rate = Schedule::linear(1.0, 0.0);
     let rates =
         [0, 1 << 31, 1 << 32, 1 << 33, (1 << 33) + 512].map(|steps| rate.at(setup.progress(steps)));
     assert_eq!(rates, [1.0, 0.75, 0.5, 0.0, 0.0]);
@@ -110,7 +111,8 @@ fn the_gradient_norm_is_global() {
 
 #[test]
 fn adams_memory_never_decays_into_subnormals() {
-    let (x, rate) = (Array::ones([4]), Array::from(1e-3));
+    let x = Array::ones([4]);
+    let rate = Array::from(1e-3);
     let mut state = Optimizer::new(OptimizerConfig::default(), &x).update(
         &x,
         &Array::from([1.0, -1.0, 1e-18, 1e-30]),

@@ -29,8 +29,8 @@ fn the_quantile_loss_and_its_gradient_are_sb3_contribs() {
         network
     });
     let [inputs, next] = [0.9, 1.7].map(|pace| Inputs::from(waves([5, 4], pace, 1.0)));
-    let (actions, discounts) =
-        (Array::from([0, 1, 1, 0, 1]), Array::from([0.9, 0.9, 0.0, 0.9, 0.9]));
+    let actions = Array::from([0, 1, 1, 0, 1]);
+    let discounts = Array::from([0.9, 0.9, 0.0, 0.9, 0.9]);
     let batch = off_policy::Batch::new(inputs, actions, waves([5], 2.3, 2.0), next, discounts);
     let loss = |mut params| dqn::loss(&DqnConfig::default(), &mut params, &targets, &batch);
     let ((loss, _), gradients) = jit(value_and_grad_with_aux(loss))(params);
@@ -86,7 +86,8 @@ fn a_policy_has_the_means_of_the_quantiles_without_noise_and_a_run_resumes_exact
 
     let file = tempfile::NamedTempFile::new().unwrap();
     first.policy().save(&file).unwrap();
-    let (policy, seen) = (Policy::load(&file).unwrap(), waves([6, 4], 0.4, 0.5));
+    let policy = Policy::load(&file).unwrap();
+    let seen = waves([6, 4], 0.4, 0.5);
     let params = &state::<DqnConfig>(&first).agent.params;
     assert_near(&policy.q_values(&seen, None).unwrap(), &params.values(&seen).mean_axis(1), 1e-5);
     let deviations = &params.noise.as_ref().unwrap().deviations;

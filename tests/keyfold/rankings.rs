@@ -60,7 +60,8 @@ fn a_trial_whose_environment_fails_ranks_last() {
     };
     let registry = Registry::new().env(EnvEntry::new("fragile", make));
     let folder = tempdir().unwrap();
-    let (file, out) = (folder.path().join("s.yaml"), folder.path().join("out"));
+    let file = folder.path().join("s.yaml");
+    let out = folder.path().join("out");
     let base = "{ env: fragile, algorithm: a2c, total_steps: 160, num_envs: 1 }";
     fs::write(folder.path().join("base.yaml"), base).unwrap();
     let sweep =

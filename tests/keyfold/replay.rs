@@ -14,7 +14,8 @@ fn example() -> Transition {
 
 /// A buffer with the steps of a counter: each earns its reward and ends as its outcome says.
 fn counting(config: ReplayConfig, steps: &[(f32, Outcome)]) -> ReplayBuffer {
-    let (mut buffer, mut count) = (config.build(&example()).unwrap(), 0f32);
+    let mut buffer = config.build(&example()).unwrap();
+    let mut count = 0f32;
     for &(reward, outcome) in steps {
         let [terminated, truncated] =
             [Outcome::Terminated, Outcome::Truncated].map(|end| outcome == end);
@@ -91,7 +92,8 @@ fn the_successor_is_the_final_observation_and_a_reset_is_no_step() {
             VecEnv::new(&EnvFactory::new(|| Ok(counter(3, |_| 1.0))), 1, Key::new(0)).unwrap();
         let mut buffer = config.build(&example()).unwrap();
         for _ in 0..5 {
-            let (observation, action) = (envs.observations().array().clone(), Array::from([0]));
+            let observation = envs.observations().array().clone();
+            let action = Array::from([0]);
             let step = envs.step(&action).unwrap();
             buffer
                 .add_batch((
@@ -296,7 +298,8 @@ fn bad_input_is_named_and_leaves_the_buffer_as_it_was() {
     let mut buffer = config.clone().build(&example()).unwrap();
     let empty = buffer.sample(Key::new(0), 1).map(drop);
     (0..2).for_each(|_| buffer.add_to(1, (0.0, 0, 1.0, 1.0, true, false)).unwrap());
-    let (before, handles) = (everything(&buffer), buffer.handles().collect::<Vec<_>>());
+    let before = everything(&buffer);
+    let handles = buffer.handles().collect::<Vec<_>>();
     let build = |config: ReplayConfig| config.build(&example()).map(drop);
     for (result, message) in [
         (empty, "steps to be ready, but 0 of 0 are"),

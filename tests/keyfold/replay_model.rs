@@ -39,10 +39,8 @@ impl Model {
                 }
                 Window::Fold(n) => {
                     let steps = episode.get(..n).or(ends(episode.last()?).then_some(episode))?;
-                    let (last, reward) = (
-                        steps.last()?,
-                        steps.iter().rfold(0.0, |later, step| step.reward + 0.5 * later),
-                    );
+                    let last = steps.last()?;
+                    let reward = steps.iter().rfold(0.0, |later, step| step.reward + 0.5 * later);
                     let folded = Record {
                         observation: rest[0].observation,
                         action: rest[0].action,
@@ -127,15 +125,19 @@ fn compare(
     };
     let mut model = Model { steps: vec![Vec::new(); rings], kept: envs * share / rings, window };
 
-    let (mut key, mut serial, mut seen) = (Key::new(0), 0, vec![0; envs]);
-    let (mut priorities, mut top, mut late) = (HashMap::new(), 1.0f32, Vec::new());
+    let mut key = Key::new(0);
+    let mut serial = 0;
+    let mut seen = vec![0; envs];
+    let mut priorities = HashMap::new();
+    let mut top = 1.0f32;
+    let mut late = Vec::new();
     for (target, ending, priority) in events {
         let mut next = |env: usize| {
             serial += 1;
-            let (terminated, truncated) =
-                ((ending + env as i32) % 12 < 2, (1..3).contains(&((ending + env as i32) % 12)));
-            let (observation, next_observation) =
-                ([env as i32, seen[env]], [env as i32, seen[env] + 1]);
+            let terminated = (ending + env as i32) % 12 < 2;
+            let truncated = (1..3).contains(&((ending + env as i32) % 12));
+            let observation = [env as i32, seen[env]];
+            let next_observation = [env as i32, seen[env] + 1];
             // Now and then an observation jumps with no episode's end to explain it.
             seen[env] += if terminated || truncated || ending == 11 { 100 } else { 1 };
             let record = Record {
@@ -167,14 +169,15 @@ fn compare(
                 .unwrap();
         }
 
-        let (expected, handles) = (model.windows(), buffer.handles().collect::<Vec<_>>());
+        let expected = model.windows();
+        let handles = buffer.handles().collect::<Vec<_>>();
         prop_assert_eq!(&windows_of(&buffer.get(&handles).unwrap()), &expected);
         let masses: Vec<f32> = expected
             .iter()
             .map(|window| *priorities.entry(window.0[0].action).or_insert(top))
             .collect();
-        let (total, drawable) =
-            (masses.iter().sum::<f32>(), masses.iter().filter(|&&mass| mass > 0.0).count());
+        let total = masses.iter().sum::<f32>();
+        let drawable = masses.iter().filter(|&&mass| mass > 0.0).count();
         for (&handle, mass) in handles.iter().zip(masses) {
             prop_assert_eq!(
                 buffer.probability(handle),
@@ -225,7 +228,9 @@ fn compare(
         prop_assert_eq!(&ours, &theirs);
         let Some(sample) = ours else { continue };
         let rows = sample.batch.action.size();
-        let (mut actions, mut flags, mut draws) = (vec![0; rows], vec![false; rows], Draws::new(2));
+        let mut actions = vec![0; rows];
+        let mut flags = vec![false; rows];
+        let mut draws = Draws::new(2);
         let targets = (
             vec![0; 2 * rows],
             &mut actions,

@@ -76,10 +76,12 @@ fn kills_at_random_moments_change_nothing() {
         let run = |name: &str| {
             Run::create(&config, folder.path().join(name), &RunOptions::default()).unwrap()
         };
-        let (whole, start) = (run("whole"), Instant::now());
+        let whole = run("whole");
+        let start = Instant::now();
         let expected =
             results(keyfold(folder.path()).args(["resume", "whole", "--json"])).remove(0);
-        let (length, mut landed) = (start.elapsed(), 0);
+        let length = start.elapsed();
+        let mut landed = 0;
 
         for attempt in (0..).map(|attempt| format!("killed-{attempt}")) {
             let killed = run(&attempt);
@@ -139,7 +141,8 @@ fn a_signal_saves_and_exits_with_130_and_a_run_is_locked_until_then() {
             "--set=total_steps=1e12",
             "--set=checkpoint.every=0",
         ];
-        let (mut child, run) = (spawn(folder.path(), &endless), folder.path().join("seed-0"));
+        let mut child = spawn(folder.path(), &endless);
+        let run = folder.path().join("seed-0");
         wait_for(&run.join("metrics.jsonl"));
         assert!(
             exit(keyfold(folder.path()).args(["resume", "seed-0"]), 2).contains("another process")
@@ -232,7 +235,8 @@ fn environments_that_cannot_be_saved_resume_with_new_episodes_and_say_so() {
                dqn: { n_step: 3, warmup_steps: 300 } }",
         )
         .unwrap();
-    let (folder, mut notes) = (tempdir().unwrap(), Notes::default());
+    let folder = tempdir().unwrap();
+    let mut notes = Notes::default();
     let mut run = Run::create(&config, folder.path().join("run"), &RunOptions::default()).unwrap();
     run.train(1, &mut stop_at(200)).unwrap_err();
     assert_eq!(run.train(1, &mut notes).unwrap().steps, 400);
@@ -266,16 +270,16 @@ fn resume_takes_a_folder_of_runs_and_only_prints_those_that_have_finished() {
 
 #[test]
 fn the_same_command_takes_over_runs_that_it_had_only_made() {
-    let (config, folder) =
-        (Config::load("ppo_cartpole", &["total_steps=512"]).unwrap(), tempdir().unwrap());
+    let config = Config::load("ppo_cartpole", &["total_steps=512"]).unwrap();
+    let folder = tempdir().unwrap();
     fs::write(folder.path().join("config"), config.to_yaml()).unwrap();
     let mut first = keyfold(folder.path());
     first.args(["train", "config", "--out=.", "--seeds=0..2", "--json"]);
     results(&mut first);
     // All that is left is what a kill during the making of the folders would leave.
     fs::remove_dir_all(folder.path().join("seed-1")).unwrap();
-    let (run, manifest) =
-        (folder.path().join("seed-0"), folder.path().join("seed-0/manifest.json"));
+    let run = folder.path().join("seed-0");
+    let manifest = folder.path().join("seed-0/manifest.json");
     let mut unstarted: Value = serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
     (unstarted["end"], unstarted["result"], unstarted["result_sha256"]) = Default::default();
     fs::write(manifest, unstarted.to_string()).unwrap();
@@ -355,8 +359,9 @@ fn a_cut_or_flipped_file_gives_an_error_or_the_right_result() {
         "log.every=100",
         "eval.episodes=1",
     ];
-    let (config, registry, folder) =
-        (Config::load("dqn_cartpole", &small).unwrap(), Registry::new(), tempdir().unwrap());
+    let config = Config::load("dqn_cartpole", &small).unwrap();
+    let registry = Registry::new();
+    let folder = tempdir().unwrap();
     let whole = folder.path().join("whole");
     let expected = keyfold::train(&config, &whole).unwrap();
     let mut half =
@@ -378,8 +383,9 @@ fn a_cut_or_flipped_file_gives_an_error_or_the_right_result() {
             .filter(|file| !file.1.is_empty())
             .flat_map(|file| (0..24).map(move |trial| (file, trial)))
         {
-            let (copy, at, mut damaged) =
-                (tempdir().unwrap(), rng.uniform(0.0, bytes.len() as f32) as usize, bytes.clone());
+            let copy = tempdir().unwrap();
+            let at = rng.uniform(0.0, bytes.len() as f32) as usize;
+            let mut damaged = bytes.clone();
             if trial % 3 == 0 {
                 damaged.truncate(at)
             } else {

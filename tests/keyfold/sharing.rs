@@ -83,7 +83,8 @@ fn trainer(learner: &str, overrides: &[&str]) -> Trainer {
 fn what_is_shared_is_there_once() {
     // The convolution leaves 2 pixels of 4 channels. SAC's actor gives a mean and a deviation.
     let layer = |inputs: usize, outputs: usize| (inputs + 1) * outputs;
-    let (conv, dense) = (layer(4, 4), layer(8, 9));
+    let conv = layer(4, 4);
+    let dense = layer(8, 9);
     let heads = layer(9, 2) + layer(9, 1);
     let discrete = [2 * (conv + dense) + heads, conv + 2 * dense + heads, conv + dense + heads];
     let critics = |features: usize| 2 * (layer(features + 1, 9) + layer(9, 1));

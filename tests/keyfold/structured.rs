@@ -22,7 +22,8 @@ fn vault(overrides: &[&str]) -> Config {
 
 #[test]
 fn an_image_in_a_dictionary_a_gru_and_a_mask_train_together_and_resume_exactly() {
-    let (config, folder) = (vault(&["checkpoint.every=5000"]), tempfile::tempdir().unwrap());
+    let config = vault(&["checkpoint.every=5000"]);
+    let folder = tempfile::tempdir().unwrap();
     check_env(&config.env_factory()).unwrap();
     check_env(&config.env_factory().frame_stack(3)).unwrap();
     let whole = keyfold::train(&config, folder.path().join("whole")).unwrap();
@@ -113,7 +114,9 @@ impl AlgorithmConfig for Ratios {
 
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let mut config = PpoConfig::default();
-        (config.common.rollout_steps, config.epochs, config.minibatches) = (10, 1, 2);
+        config.common.rollout_steps = 10;
+        config.epochs = 1;
+        config.minibatches = 2;
         config.common.learning_rate = keyfold::rl::Schedule::constant(0.0);
         config.build_with(task, move |terms| {
             let (loss, metrics) = terms.loss(&config);
@@ -145,7 +148,8 @@ fn a_player_forgets_at_the_start_of_an_episode_and_only_then() {
     let mut player = Player::new(config.trainer(1).unwrap().policy());
     let mut act =
         |starts: [bool; 2]| player.act(Array::ones([2, 3]), &starts.into()).to_vec::<f32>();
-    let (first, second) = (act([true, true]), act([true, false]));
+    let first = act([true, true]);
+    let second = act([true, false]);
     assert!(second[0] == first[0] && second[1] != first[1]);
 }
 

@@ -167,8 +167,8 @@ fn a_policy_with_statistics_of_images_is_saved_and_starts_another_run() {
     let yaml = "{ env: MinAtar/Breakout-v1, algorithm: ppo, total_steps: 1024, frame_stack: 2,
                   network: { conv: [{ filters: 5 }], hidden: [4] } }";
     let config = Config::parse(yaml).unwrap();
-    let (policy, file) =
-        (finished(config.trainer(1).unwrap()).policy(), tempfile::NamedTempFile::new().unwrap());
+    let policy = finished(config.trainer(1).unwrap()).policy();
+    let file = tempfile::NamedTempFile::new().unwrap();
     // A lit cell is 1, and the paddle is the first of each frame's four channels.
     let scales = policy.encoder.image_standardizers[0].scale.to_vec::<f32>();
     assert_eq!((scales.len(), scales[0], scales[4]), (8, 1.0, 1.0));

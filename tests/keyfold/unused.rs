@@ -57,7 +57,8 @@ fn target_kl_holds_for_a_loss_that_reports_nothing() {
             config.build_with(task, move |terms| (terms.loss(&config).0, Metrics::new()))
         }
     }
-    let (factory, setup) = (EnvFactory::new(|| Ok(CartPole::v1())), Setup::new(1024, 4));
+    let factory = EnvFactory::new(|| Ok(CartPole::v1()));
+    let setup = Setup::new(1024, 4);
     let digests = [None, Some(1e-7)].map(|limit| {
         let mut config = PpoConfig::default();
         config.target_kl = limit;

@@ -14,7 +14,8 @@ fn counters(limit: u64) -> EnvFactory {
 
 fn normalizer(envs: &VecEnv) -> Normalizer {
     let mut setup = Setup::new(100, 1);
-    (setup.normalize.observations, setup.normalize.rewards) = (true, true);
+    setup.normalize.observations = true;
+    setup.normalize.rewards = true;
     Normalizer::new(
         &Task::new(envs.observation_space(), envs.action_space(), &setup).unwrap(),
         0.99,
@@ -24,7 +25,8 @@ fn normalizer(envs: &VecEnv) -> Normalizer {
 #[test]
 fn the_final_observation_passes_through_the_normaliser() {
     let mut envs = VecEnv::new(&counters(14), 1, Key::new(0)).unwrap();
-    let (mut normalizer, mut frozen) = (normalizer(&envs), RunningMoments::new(1, 0.0));
+    let mut normalizer = normalizer(&envs);
+    let mut frozen = RunningMoments::new(1, 0.0);
     frozen.update(&[8.0f32, 12.0]);
     *normalizer.moments = vec![frozen];
     let rollout = collect(&mut envs, 15, |_, _| (Array::from([0]), ())).unwrap();
@@ -62,7 +64,8 @@ fn a_truncated_episode_has_finished() {
 #[test]
 fn the_reward_normaliser_restarts_with_the_episode() {
     let mut envs = VecEnv::new(&counters(2), 1, Key::new(0)).unwrap();
-    let (mut normalizer, mut sum) = (normalizer(&envs), 0.0);
+    let mut normalizer = normalizer(&envs);
+    let mut sum = 0.0;
     for expected in [1.0, 1.99, 1.0] {
         normalizer.observe(&envs.observations().clone(), &envs.step(&Array::from([0])).unwrap());
         let moments = &normalizer.rewards.as_ref().unwrap().moments;
@@ -200,7 +203,8 @@ fn a_time_limit_of_zero_is_refused() {
 #[test]
 fn a_step_that_ends_in_both_ways_counts_as_terminated() {
     let flags = |flags: [bool; 3]| Array::from(flags);
-    let (terminated, truncated) = (flags([true, false, false]), flags([true, true, false]));
+    let terminated = flags([true, false, false]);
+    let truncated = flags([true, true, false]);
     let step = VecStep::new(Array::zeros([3]), Array::zeros([3, 1]), terminated, truncated);
     assert_eq!(step.truncated.to_vec::<bool>(), [false, true, false]);
     assert_eq!(step.ended().to_vec::<bool>(), [true, true, false]);

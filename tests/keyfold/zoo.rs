@@ -115,8 +115,8 @@ MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, use_sde: true,
 #[test]
 fn tqc_crossq_and_hindsight_carry_over() {
     let imported = |algorithm: &str, lines: &str| {
-        let (folder, entry) =
-            (tempfile::tempdir().unwrap(), format!("PointGoal-v0:\n  n_timesteps: 500\n{lines}"));
+        let folder = tempfile::tempdir().unwrap();
+        let entry = format!("PointGoal-v0:\n  n_timesteps: 500\n{lines}");
         let output = command(folder.path(), &entry, algorithm, "PointGoal-v0").output().unwrap();
         assert!(output.status.success(), "{output:?}");
         keyfold::Config::parse(&String::from_utf8_lossy(&output.stdout)).unwrap().to_json()

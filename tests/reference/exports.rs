@@ -83,7 +83,8 @@ fn normal(seed: u64, shape: &[usize]) -> Array {
 #[test]
 #[ignore = "it needs Python"]
 fn loops_branches_maps_and_keys_are_exported() {
-    let (runner, weights) = (&Runner::new(), normal(1, &[5, 5]));
+    let runner = &Runner::new();
+    let weights = normal(1, &[5, 5]);
     let turn = |(a, b): (Array, Array), row: Array| {
         ((b.clone(), (a.matmul(&weights) + row).tanh()), b.sum())
     };
@@ -133,7 +134,8 @@ fn convolutions_pools_and_their_gradients_are_exported() {
             let x = images.conv2d(&filters, stride, padding).standardize(1e-5);
             x.max_pool([2, 2], [1, 1], Padding::Valid) + x.avg_pool([2, 2], [1, 1], Padding::Valid)
         };
-        let (images, filters) = (normal(0, &[2, 9, 10, 3]), normal(1, &[2, 3, 3, count]));
+        let images = normal(0, &[2, 9, 10, 3]);
+        let filters = normal(1, &[2, 3, 3, count]);
         check(runner, &TARGETS, |x: Array| layers((x, filters.clone())), images.clone());
         check(
             runner,
@@ -279,7 +281,8 @@ impl AlgorithmConfig for Spied {
 #[test]
 #[ignore = "it needs Python"]
 fn a_whole_ppo_update_agrees_in_jaxlib() {
-    let (factory, setup) = (EnvFactory::new(|| Ok(CartPole::v1())), Setup::new(4096, 4));
+    let factory = EnvFactory::new(|| Ok(CartPole::v1()));
+    let setup = Setup::new(4096, 4);
     let spied = Spied(PpoConfig::default(), Rc::default());
     without_jit(|| Trainer::new(&factory, &setup, 0, &spied).unwrap().step().unwrap());
     let task = Task::new(&Space::unbounded([4]), &Space::Discrete(2), &setup).unwrap();
@@ -322,7 +325,8 @@ fn a_custom_network_is_exported_to_every_target() {
         Trainer::new(&EnvFactory::new(|| Ok(Pendulum::v1())), &setup, 0, &PpoConfig::default())
             .unwrap();
     trainer.step().unwrap();
-    let (policy, runner) = (trainer.policy(), Runner::new());
+    let policy = trainer.policy();
+    let runner = Runner::new();
     let models = [
         to_stablehlo(&policy, 1).unwrap().into(),
         to_onnx(&policy).unwrap(),

@@ -30,7 +30,8 @@ fn rates([m, k, n]: [usize; 3], turned: [bool; 2]) -> [f64; 2] {
     let draw = |seed, [rows, columns]: [usize; 2], is_turned: bool| {
         random::normal(Key::new(seed), if is_turned { [columns, rows] } else { [rows, columns] })
     };
-    let (a, b) = (draw(0, [m, k], turned[0]), draw(1, [k, n], turned[1]));
+    let a = draw(0, [m, k], turned[0]);
+    let b = draw(1, [k, n], turned[1]);
     let view = |x: &Array, is_turned| if is_turned { x.swapaxes(0, 1) } else { x.clone() };
     // Inside a run, a product writes to memory that is already there, as `gemm` does.
     let product = jit(|(a, b, _room): (Array, Array, Array)| {
@@ -44,8 +45,8 @@ fn rates([m, k, n]: [usize; 3], turned: [bool; 2]) -> [f64; 2] {
         true => [1, rows as isize],
         false => [columns as isize, 1],
     };
-    let ([a_row, a_column], [b_row, b_column]) =
-        (strides([m, k], turned[0]), strides([k, n], turned[1]));
+    let [a_row, a_column] = strides([m, k], turned[0]);
+    let [b_row, b_column] = strides([k, n], turned[1]);
     let [left, right] = [&a, &b].map(|x| x.as_slice::<f32>().as_ptr());
     #[allow(unsafe_code, reason = "`gemm` has no safe interface")]
     #[rustfmt::skip]
@@ -57,7 +58,8 @@ fn rates([m, k, n]: [usize; 3], turned: [bool; 2]) -> [f64; 2] {
         );
     };
 
-    let (operations, mut best) = (2 * m * k * n, [0f64; 2]);
+    let operations = 2 * m * k * n;
+    let mut best = [0f64; 2];
     let calls = (1usize << 24).div_ceil(operations);
     for _ in 0..((1 << 32) / (calls * operations)).max(8) {
         for (best, side) in best.iter_mut().zip([&mut ours as &mut dyn FnMut(), &mut theirs]) {

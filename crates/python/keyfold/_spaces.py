@@ -61,22 +61,30 @@ class Notation:
         size = math.prod(shape)
         own = cls(path, "box", shape, str(space.dtype), list(range(len(shape))), shape)
         if isinstance(space, spaces.Discrete):
-            own.kind, own.classes, own.start = "discrete", [int(space.n)], [int(space.start)]
+            own.kind = "discrete"
+            own.classes = [int(space.n)]
+            own.start = [int(space.start)]
         elif isinstance(space, spaces.MultiDiscrete):
-            own.kind, own.layout = "multi_discrete", [size]
-            own.classes, own.start = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+            own.kind = "multi_discrete"
+            own.layout = [size]
+            own.classes = space.nvec.ravel().tolist()
+            own.start = space.start.ravel().tolist()
         elif isinstance(space, spaces.MultiBinary):
             if request is None:
-                own.kind, own.layout = "multi_binary", [size]
-                own.classes, own.start = [2] * size, [0] * size
+                own.kind = "multi_binary"
+                own.layout = [size]
+                own.classes = [2] * size
+                own.start = [0] * size
         elif not isinstance(space, spaces.Box):
             raise TypeError(_unusable(space, path, is_seen=request is not None))
         elif request:
             if order := order_of(tuple(shape), request):
                 height, width, *channels = (shape[axis] for axis in order)
-                own.axes, own.layout = order, [height, width, math.prod(channels)]
+                own.axes = order
+                own.layout = [height, width, math.prod(channels)]
             if own.dtype in ("uint8", "bool") and len(own.layout) in (2, 3):
-                own.kind, own.layout = "image", [*own.layout, 1][:3]
+                own.kind = "image"
+                own.layout = [*own.layout, 1][:3]
         elif own.dtype != "float32":
             ends = (bound.ravel().astype(float).tolist() for bound in (space.low, space.high))
             own.bounds = [[end if math.isfinite(end) else None for end in each] for each in ends]
@@ -115,7 +123,8 @@ class Part:
         if own.classes:
             kind = "discrete" if own.kind == "discrete" else "multi_discrete"
             return Layout(self.name, kind, own.classes, [], [])
-        low, high = getattr(space, "low", 0.0), getattr(space, "high", 1.0)
+        low = getattr(space, "low", 0.0)
+        high = getattr(space, "high", 1.0)
         if own.kind == "image":
             return Layout(self.name, "image", own.layout, [0.0], [float(np.max(high))])
         low, high = (np.broadcast_to(ends, self.shape).transpose(own.axes) for ends in (low, high))

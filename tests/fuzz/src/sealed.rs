@@ -38,7 +38,8 @@ pub fn seal(format: &str, mut loose: &[u8]) -> Option<Vec<u8>> {
     let about: Json = serde_json::from_slice(pieces[0]).ok()?;
     let tensors: BTreeMap<_, _> = pieces[1..].iter().copied().map(tensor).collect::<Option<_>>()?;
 
-    let (mut checksum, mut views) = (Sha256::new_with_prefix(about.to_string()), Vec::new());
+    let mut checksum = Sha256::new_with_prefix(about.to_string());
+    let mut views = Vec::new();
     for (name, (dtype, shape, bytes)) in &tensors {
         checksum.update(format!("\n{name} {} {shape:?}\n", dtype.to_string().to_lowercase()));
         checksum.update(bytes);

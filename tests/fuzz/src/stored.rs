@@ -63,8 +63,10 @@ fn example() -> Transition {
 
 fn add_steps(buffer: &mut ReplayBuffer, count: u8) {
     for (step, env) in (0..count).zip((0..2).cycle()) {
-        let (observation, next_observation) = ([f32::from(step)], [f32::from(step + 2)]);
-        let (terminated, truncated) = (step % 7 == 6, step % 9 == 8);
+        let observation = [f32::from(step)];
+        let next_observation = [f32::from(step + 2)];
+        let terminated = step % 7 == 6;
+        let truncated = step % 9 == 8;
         let step = Transition {
             observation,
             action: 1,

@@ -56,7 +56,8 @@ pub fn override_samples() -> Vec<Vec<u8>> {
 /// The input is the value of a count, of a schedule and of a float.
 pub fn numbers(input: &[u8]) -> bool {
     let Some((base, input)) = chosen(input) else { return false };
-    let (algorithm, value) = (base.get("algorithm").unwrap(), String::from_utf8_lossy(input));
+    let algorithm = base.get("algorithm").unwrap();
+    let value = String::from_utf8_lossy(input);
     let own = |key: &str| format!("{}.{key}", algorithm.as_str().unwrap());
     let keys = ["total_steps".into(), "num_envs".into(), own("learning_rate"), own("gamma")];
     keys.map(|key| try_out(&base, base.with(&[&format!("{key}={value}")]))).contains(&true)

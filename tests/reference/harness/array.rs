@@ -40,7 +40,8 @@ fn evaluate(expression: &Value, variables: &[Array]) -> Value {
             expression.clone()
         };
     };
-    let (args, kwargs) = (&each(expression["args"].list())[..], &expression["kwargs"]);
+    let args = &each(expression["args"].list())[..];
+    let kwargs = &expression["kwargs"];
     match op {
         "value_and_grad" => {
             let function = |inputs: Vec<Array>| evaluate(&kwargs["fn"], &inputs).array();
@@ -68,7 +69,8 @@ fn evaluate(expression: &Value, variables: &[Array]) -> Value {
                 .into()
         }
         "split" | "array_split" => {
-            let (x, axis) = (args[0].array(), kwargs["axis"].axis_or(0));
+            let x = args[0].array();
+            let axis = kwargs["axis"].axis_or(0);
             match &kwargs["indices_or_sections"] {
                 positions @ Value::List(_) => x.split_at(positions.lengths(), axis),
                 count if op == "split" => x.split(count.integer(), axis),
@@ -104,7 +106,8 @@ fn widens(left: &Value, right: &Value) -> bool {
 }
 
 fn create(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
-    let (dtype, shape) = (kwargs["dtype"].dtype(), || kwargs["shape"].lengths());
+    let dtype = kwargs["dtype"].dtype();
+    let shape = || kwargs["shape"].lengths();
     let like = || args[0].array().astype(dtype.unwrap_or(args[0].array().dtype()));
     Some(match (op, dtype) {
         ("array", _) => literal(&args[0], dtype),
@@ -187,7 +190,8 @@ fn literal(value: &Value, dtype: Option<DType>) -> Array {
 }
 
 fn elementwise(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
-    let (x, y) = (|| args[0].array(), || args[1].operand());
+    let x = || args[0].array();
+    let y = || args[1].operand();
     // A scalar on the left stays weak in an operator; a method needs it in the other side's type.
     macro_rules! operator {
         ($symbol:tt) => {
@@ -228,8 +232,8 @@ fn elementwise(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
         "matmul" => x().matmul(&args[1].array()),
         "matmul_integer" => x().matmul_integer(&args[1].array()),
         "quantize" | "dequantize" => {
-            let ([scale, zero], axis) =
-                ([1, 2].map(|at| args[at].array()), kwargs["axis"].given().map(Value::integer));
+            let [scale, zero] = [1, 2].map(|at| args[at].array());
+            let axis = kwargs["axis"].given().map(Value::integer);
             match op {
                 "quantize" => x().quantize(&scale, &zero, axis).values,
                 _ => Quantized::new(x(), &scale, &zero, axis).dequantize(),
@@ -255,7 +259,8 @@ fn along(x: Array, kwargs: &Value, default: Option<i64>) -> (Array, i64) {
 }
 
 fn rearrange(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
-    let (x, axis) = (|| args[0].array(), kwargs["axis"].given());
+    let x = || args[0].array();
+    let axis = kwargs["axis"].given();
     let axes = |name: &str| kwargs[name].integers::<i64>();
     Some(match op {
         "reshape" => x().reshape(axes("shape")),
@@ -329,7 +334,8 @@ fn index(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
             (_, Some(value)) => OutOfBounds::FillWith(value.operand()),
         });
     if op.starts_with("take") {
-        let ((x, axis), indices) = (along(args[0].array(), kwargs, None), &args[1].array());
+        let (x, axis) = along(args[0].array(), kwargs, None);
+        let indices = &args[1].array();
         return Some(match (op, mode) {
             ("take", None) => x.take(indices, axis),
             ("take", Some(mode)) => x.take_with(indices, axis, mode),
@@ -348,7 +354,8 @@ fn index(op: &str, args: &[Value], kwargs: &Value) -> Option<Array> {
         position => position.integer::<i64>().into(),
     };
     let part = args[0].array().at(kwargs["index"].list().iter().map(item).collect::<Vec<_>>());
-    let (part, values) = (mode.into_iter().fold(part, At::mode), || args[1].operand());
+    let part = mode.into_iter().fold(part, At::mode);
+    let values = || args[1].operand();
     Some(match op {
         "getitem" | "at.get" => part.get(),
         "at.set" => part.set(values()),

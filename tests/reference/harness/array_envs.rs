@@ -43,9 +43,11 @@ fn steps(call: &Value, env: impl ArrayEnv<State = Array>) -> Value {
         let starts = vmap(|key| env.reset(key))(Key::new(0).split_batch(20_000));
         return envs::facts(&id, [("reset", envs::range_of(&starts))]);
     }
-    let (registry, kwargs) = (Registry::new(), &call["kwargs"]);
+    let registry = Registry::new();
+    let kwargs = &call["kwargs"];
     let factory = registry.envs().find(|env| env.id() == id).unwrap().factory().unwrap();
-    let (batch, key) = (factory.arrays().unwrap(), Key::new(0));
+    let batch = factory.arrays().unwrap();
+    let key = Key::new(0);
     let step = |states: EnvStates, (from, action): (Array, Array)| {
         let own = [from.expand_dims(0)].into_iter().chain(tree::leaves(&states).split_off(1));
         let (states, results, _) =
@@ -63,7 +65,8 @@ fn steps(call: &Value, env: impl ArrayEnv<State = Array>) -> Value {
         ]);
         (states, columns)
     };
-    let (first, from) = (batch.reset(key.clone(), 1), kwargs["state"].array().astype(DType::F32));
+    let first = batch.reset(key.clone(), 1);
+    let from = kwargs["state"].array().astype(DType::F32);
     if call["op"].text() == "step" {
         return step(first, (from, kwargs["action"].array())).1;
     }
@@ -74,17 +77,20 @@ fn steps(call: &Value, env: impl ArrayEnv<State = Array>) -> Value {
 }
 
 fn breakout(call: &Value) -> Value {
-    let (mut options, kwargs) = (MinAtarOptions::default(), &call["kwargs"]);
+    let mut options = MinAtarOptions::default();
+    let kwargs = &call["kwargs"];
     if call["op"].text() == "random_play" {
         options.sticky_action_prob = kwargs["sticky"].number();
         options.use_minimal_action_set = kwargs["actions"].list().len() < 6;
         let env = arrays::Breakout::new(&options).unwrap();
         return at_random(env, kwargs["episodes"].integer());
     }
-    (options.sticky_action_prob, options.use_minimal_action_set) = (0.0, false);
+    options.sticky_action_prob = 0.0;
+    options.use_minimal_action_set = false;
     let env = arrays::Breakout::new(&options).unwrap();
     let seen = |state: &_| env.observe(state).array().ravel();
-    let (blank, recorded) = (vec![0; 400], call["expect"]["first"].lengths());
+    let blank = vec![0; 400];
+    let recorded = call["expect"]["first"].lengths();
     let is_recorded = |state: &_| recorded.iter().all(|&at| seen(state).as_bytes()[at] == 1);
     let first = (0..64).map(|seed| env.reset(Key::new(seed))).find(is_recorded).unwrap();
 
@@ -111,7 +117,8 @@ fn breakout(call: &Value) -> Value {
 
 /// The first episode of each of many environments.
 fn at_random(env: arrays::Breakout, episodes: usize) -> Value {
-    let (actions, envs) = (env.action_space().choices(), ArrayEnvs::new(env).unwrap());
+    let actions = env.action_space().choices();
+    let envs = ArrayEnvs::new(env).unwrap();
     let [start, key] = Key::new(0).split();
     let first = envs.reset(start, episodes);
     let step = |(states, totals, key): (EnvStates, arrays::Scores, Key)| {

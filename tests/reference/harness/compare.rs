@@ -17,8 +17,8 @@ pub fn compare(got: &Value, want: &Json, tolerance: &Json) -> Result<(), String>
             })
         }
         (Value::Map(_), _) if tolerance == "statistical" && want.get("se").is_some() => {
-            let (mean, error) =
-                (got["mean"].number(), got["se"].number().hypot(float(&want["se"])));
+            let mean = got["mean"].number();
+            let error = got["se"].number().hypot(float(&want["se"]));
             let agrees = (mean - float(&want["mean"])).abs() <= 4.0 * error;
             agrees.then_some(()).ok_or_else(|| format!("got {got:?}, want {want}"))
         }

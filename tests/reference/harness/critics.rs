@@ -23,8 +23,8 @@ pub fn evaluate(op: &str, kwargs: &Value) -> Value {
         .unwrap();
 
     // The networks are those that a run would have, with the case's weights.
-    let (count, noise) =
-        (|name: &str| kwargs[name].number() as usize, kwargs["next_noise"].array());
+    let count = |name: &str| kwargs[name].number() as usize;
+    let noise = kwargs["next_noise"].array();
     let leaves = |name: &str| Vec::from_iter(kwargs[name].list().iter().map(Value::array));
     let filled = |own: &Params| {
         let actor = tree::with_leaves(&own.actor, leaves("actor"));
@@ -47,7 +47,8 @@ pub fn evaluate(op: &str, kwargs: &Value) -> Value {
         );
     }
     let mut config = CrossqConfig::default();
-    (config.critics, config.renorm_warmup) = (count("critics"), count("renorm_warmup") as u32);
+    config.critics = count("critics");
+    config.renorm_warmup = count("renorm_warmup") as u32;
     config.renorm_momentum = kwargs["renorm_momentum"].number();
     let params = filled(&config.init(Key::new(0), task).0.params);
     let loss = |it: &mut Critics| {

@@ -15,10 +15,10 @@ use super::{Family, Plan};
 pub const FAMILY: Family = Family { plan: |_| Plan::Once, evaluate };
 
 fn evaluate(call: &Value) -> Value {
-    let (id, is_slippery) =
-        (call["args"].list()[0].text(), call["kwargs"]["is_slippery"].given().map(Value::flag));
-    let (index, force) =
-        (|action: &Array| action.item::<i32>() as usize, |action: &Array| [action.to_vec()[0]]);
+    let id = call["args"].list()[0].text();
+    let is_slippery = call["kwargs"]["is_slippery"].given().map(Value::flag);
+    let index = |action: &Array| action.item::<i32>() as usize;
+    let force = |action: &Array| [action.to_vec()[0]];
     match id {
         "CartPole-v1" => control(call, CartPole::v1(), index, |env| &mut env.state[..]),
         "Acrobot-v1" => control(call, Acrobot::v1(), index, |env| &mut env.state[..]),
@@ -117,7 +117,8 @@ fn control<const N: usize, F: keyfold::array::Element, E: Env<Observation = [f32
         return step(&from, &kwargs["action"].array());
     }
     // Rounding errors grow along an episode, so each step starts from the recorded state.
-    let (recorded, actions) = (call["expect"]["state"].array(), kwargs["actions"].array());
+    let recorded = call["expect"]["state"].array();
+    let actions = kwargs["actions"].array();
     let play = |at: usize| step(&std::mem::replace(&mut from, recorded.get(at)), &actions.get(at));
     let steps: Vec<Value> = (0..actions.shape()[0]).map(play).collect();
     let column = |name: &str| {
@@ -130,7 +131,8 @@ fn control<const N: usize, F: keyfold::array::Element, E: Env<Observation = [f32
 }
 
 fn tabular(call: &Value, model: &impl Model, map: Value) -> Value {
-    let (kwargs, starts) = (&call["kwargs"], model.starts());
+    let kwargs = &call["kwargs"];
+    let starts = model.starts();
     let pairs = (0..model.states())
         .flat_map(|state| (0..model.actions()).map(move |action| (state, action)));
     let table: Vec<_> =
@@ -160,7 +162,8 @@ fn tabular(call: &Value, model: &impl Model, map: Value) -> Value {
             Value::map((0..6).map(|at| (names[at], rows.get(s![.., at]).astype(dtypes[at]))))
         }
         _ => {
-            let (gamma, mut values) = (kwargs["gamma"].number(), vec![0.0; model.states()]);
+            let gamma = kwargs["gamma"].number();
+            let mut values = vec![0.0; model.states()];
             for _ in 0..kwargs["horizon"].given().map_or(4000, Value::integer::<usize>) {
                 let mut best = vec![f64::MIN; values.len()];
                 for (state, _, branches) in &table {

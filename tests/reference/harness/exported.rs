@@ -41,7 +41,8 @@ impl Runner {
             |leaf: &Array| json!([leaf.dtype().to_string(), leaf.shape(), leaf.as_bytes()]);
         let [inputs, outputs] = [tree::leaves(inputs), tree::leaves(like)]
             .map(|it| it.iter().map(described).collect::<Vec<_>>());
-        let ((child, answers), mut line) = (&mut *self.0.borrow_mut(), String::new());
+        let (child, answers) = &mut *self.0.borrow_mut();
+        let mut line = String::new();
         let request = json!([format!("{target:?}"), model, inputs, outputs]).to_string();
         writeln!(child.stdin.as_mut().unwrap(), "{request}").unwrap();
         answers.read_line(&mut line).unwrap();
@@ -61,7 +62,8 @@ impl Runner {
         argument: &T,
     ) -> Result<U, ExportError> {
         let own = || tree::map(argument, Array::clone);
-        let (graph, like) = (make_graph(&function)(own()), eval_shape(&function)(own()));
+        let graph = make_graph(&function)(own());
+        let like = eval_shape(&function)(own());
         let names = [("x", tree::leaves(argument).len()), ("y", tree::leaves(&like).len())];
         let names = names
             .map(|(name, count)| (0..count).map(|at| format!("{name}{at}")).collect::<Vec<_>>());
@@ -97,7 +99,8 @@ pub fn bits(tree: &impl Tree) -> Vec<Vec<u8>> {
 
 /// Each case must give its expected result, and in C the compiled bits.
 pub fn run_family(name: &str, family: Family, target: Target) {
-    let (runner, evaluate) = (Runner::new(), |call: Value| (family.evaluate)(&call));
+    let runner = Runner::new();
+    let evaluate = |call: Value| (family.evaluate)(&call);
     run_cases(name, &family, &format!("{target:?}"), |case, is_plain| {
         if is_plain {
             return Err(format!("{ASIDE}plain Rust, which has no graph"));

@@ -48,8 +48,8 @@ fn actor(kwargs: &Value, layers: &Value, output: Output) -> Actor {
 
 /// The loss, its metrics under the reference's names, and its gradients.
 fn on_policy(kwargs: &Value, loss: impl Fn(&mut ActorCritic, &Batch) -> (Array, Metrics)) -> Value {
-    let (given, log_std) =
-        (&kwargs["params"], kwargs["params"]["log_std"].given().map(Value::array));
+    let given = &kwargs["params"];
+    let log_std = kwargs["params"]["log_std"].given().map(Value::array);
     let mut actor = actor(
         kwargs,
         &given["actor"],
@@ -114,7 +114,8 @@ fn ppo(kwargs: &Value) -> Value {
 
 /// A2C's loss is the same when it is given these advantages, so both are held to the reference.
 fn reinforce(kwargs: &Value) -> Value {
-    let (mut config, mut other) = (ReinforceConfig::default(), A2cConfig::default());
+    let mut config = ReinforceConfig::default();
+    let mut other = A2cConfig::default();
     [config.common.value_coef, config.common.entropy_coef] =
         ["value_coef", "entropy_coef"].map(|name| kwargs[name].number());
     config.common.normalize_advantages = false;
@@ -140,9 +141,10 @@ fn transitions(kwargs: &Value) -> off_policy::Batch {
 }
 
 fn dqn(kwargs: &Value) -> Value {
-    let (mut config, batch) = (DqnConfig::default(), transitions(kwargs));
-    (config.double, config.huber_delta) =
-        (kwargs["double"].flag(), Some(kwargs["huber_delta"].number()));
+    let mut config = DqnConfig::default();
+    let batch = transitions(kwargs);
+    config.double = kwargs["double"].flag();
+    config.huber_delta = Some(kwargs["huber_delta"].number());
     let [params, targets] = ["params", "target_params"]
         .map(|name| dqn::QNetwork::new(Torso::default(), network(kwargs, &kwargs[name]), None));
     let ((loss, errors), gradients) =
@@ -186,8 +188,9 @@ fn critic_update(
 }
 
 fn sac(kwargs: &Value) -> Value {
-    let ([critics, targets], batch, noise) =
-        (twin_critics(kwargs), transitions(kwargs), kwargs["noise"].array());
+    let [critics, targets] = twin_critics(kwargs);
+    let batch = transitions(kwargs);
+    let noise = kwargs["noise"].array();
     let output = Output::Squashed([0, 1].map(|end| kwargs["log_std_range"].list()[end].number()));
     let params = sac::Params::new(
         actor(kwargs, &kwargs["actor"], output),
@@ -200,8 +203,8 @@ fn sac(kwargs: &Value) -> Value {
     })(params.actor.clone());
     let temperature = |form| {
         let mut config = SacConfig::default();
-        (config.temperature_loss, config.target_entropy) =
-            (form, Some(kwargs["target_entropy"].number()));
+        config.temperature_loss = form;
+        config.target_entropy = Some(kwargs["target_entropy"].number());
         let (loss, gradient) =
             value_and_grad(|log| sac::temperature_loss(&config, &log, &log_probs, 0))(
                 params.log_temperature.clone(),
@@ -233,8 +236,9 @@ fn sac(kwargs: &Value) -> Value {
 }
 
 fn td3(kwargs: &Value) -> Value {
-    let ([critics, target_critics], batch, mut config) =
-        (twin_critics(kwargs), transitions(kwargs), Td3Config::default());
+    let [critics, target_critics] = twin_critics(kwargs);
+    let batch = transitions(kwargs);
+    let mut config = Td3Config::default();
     [config.target_noise, config.target_noise_clip] =
         ["noise_std", "noise_clip"].map(|name| kwargs[name].number());
     let [actor, target_actor] =

@@ -28,7 +28,8 @@ fn integers(values: impl IntoIterator<Item = usize>) -> Value {
 }
 
 fn of<G: Game>(call: &Value) -> Value {
-    let (mut options, kwargs) = (MinAtarOptions::default(), &call["kwargs"]);
+    let mut options = MinAtarOptions::default();
+    let kwargs = &call["kwargs"];
     if call["op"].text() == "random_play" {
         options.sticky_action_prob = kwargs["sticky"].number();
         options.use_minimal_action_set = kwargs["actions"].list().len() < Button::ALL.len();
@@ -82,15 +83,18 @@ pub fn changes(old: &[u8], new: &[u8]) -> Value {
 fn replay<G: Game>(mut env: MinAtar<G>, kwargs: &Value) -> Value {
     let mut dice = Recording { draws: kwargs["draws"].list().iter().collect(), step: -1 };
     let first = env.reset_with(&mut dice);
-    let (mut seen, mut toggles, mut rewards, mut outcome) =
-        (first.clone(), vec![], vec![], Outcome::Running);
+    let mut seen = first.clone();
+    let mut toggles = vec![];
+    let mut rewards = vec![];
+    let mut outcome = Outcome::Running;
     for action in kwargs["actions"].lengths() {
         dice.step += 1;
         assert_eq!(outcome, Outcome::Running, "the outcome before step {}", dice.step);
         let step = env.step_with(Button::ALL[action], &mut dice);
         toggles.push(changes(&seen, &step.observation));
         rewards.push(Value::Float(step.reward.into()));
-        (seen, outcome) = (step.observation, step.outcome);
+        seen = step.observation;
+        outcome = step.outcome;
     }
     assert!(dice.draws.is_empty(), "the original made more draws");
     let blank = vec![0; first.len()];
@@ -105,16 +109,19 @@ fn replay<G: Game>(mut env: MinAtar<G>, kwargs: &Value) -> Value {
 
 fn play_at_random<G: Game>(mut env: MinAtar<G>, episodes: usize) -> Value {
     let [env_key, action_key] = Key::new(0).split();
-    let ([mut keys, mut player], mut totals) =
-        ([env_key, action_key].map(Key::into_rng), [vec![], vec![]]);
+    let [mut keys, mut player] = [env_key, action_key].map(Key::into_rng);
+    let mut totals = [vec![], vec![]];
     for _ in 0..episodes {
         env.reset(Key::from_rng(&mut keys)).unwrap();
-        let (mut earned, mut length, mut outcome) = (0.0, 0.0, Outcome::Running);
+        let mut earned = 0.0;
+        let mut length = 0.0;
+        let mut outcome = Outcome::Running;
         while outcome == Outcome::Running {
             let action = player.integer(0..env.buttons().len() as i32) as usize;
             let step = env.step(action, Key::from_rng(&mut keys)).unwrap();
-            (earned, length, outcome) =
-                (earned + f64::from(step.reward), length + 1.0, step.outcome);
+            earned += f64::from(step.reward);
+            length += 1.0;
+            outcome = step.outcome;
         }
         totals[0].push(earned);
         totals[1].push(length);

@@ -89,7 +89,8 @@ fn run_cases(
     files.sort();
     assert!(!files.is_empty(), "there are no cases in {}/{name}", root.display());
 
-    let (mut passed, mut failures) = (0, Vec::new());
+    let mut passed = 0;
+    let mut failures = Vec::new();
     let mut set_aside = BTreeMap::<_, usize>::new();
     for line in files.iter().flat_map(|file| {
         fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>()

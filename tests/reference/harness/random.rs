@@ -24,7 +24,9 @@ fn plan(case: &Case) -> Plan {
 }
 
 fn evaluate(call: &Value) -> Value {
-    let (op, args, kwargs) = (call["op"].text(), call["args"].list(), &call["kwargs"]);
+    let op = call["op"].text();
+    let args = call["args"].list();
+    let kwargs = &call["kwargs"];
     if op == "key" {
         return Key::new(args[0].integer::<i64>() as u64).into_array().into();
     }
@@ -72,7 +74,8 @@ fn evaluate(call: &Value) -> Value {
             kwargs["upper"].number() as f32,
         ),
         "randint" => {
-            let (low, high) = (kwargs["minval"].operand(), kwargs["maxval"].operand());
+            let low = kwargs["minval"].operand();
+            let high = kwargs["maxval"].operand();
             random::randint_as(key, shape_or(&[]), low, high, dtype.unwrap_or(DType::I32))
         }
         "bernoulli" => {
@@ -82,7 +85,8 @@ fn evaluate(call: &Value) -> Value {
             random::categorical(key, &args[1].array())
         }
         "categorical" => {
-            let (logits, axis) = (args[1].array(), kwargs["axis"].axis_or(-1));
+            let logits = args[1].array();
+            let axis = kwargs["axis"].axis_or(-1);
             random::categorical_with(key, shape_or(logits.sum_axis(axis).shape()), &logits, axis)
         }
         "permutation" => match (&args[1], kwargs["axis"].axis_or(0)) {

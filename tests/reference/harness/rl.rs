@@ -118,8 +118,9 @@ fn running_moments(kwargs: &Value) -> Value {
 
 fn optimizer_config(name: &str, options: &Value) -> OptimizerConfig {
     let number = |name: &str| options[name].given().map_or(0.0, Value::number);
-    let (mut adam, mut rmsprop, mut sgd) =
-        (AdamConfig::default(), RmsPropConfig::default(), SgdConfig::default());
+    let mut adam = AdamConfig::default();
+    let mut rmsprop = RmsPropConfig::default();
+    let mut sgd = SgdConfig::default();
     [adam.beta1, adam.beta2, adam.epsilon, adam.weight_decay] =
         ["b1", "b2", "eps", "weight_decay"].map(number);
     [rmsprop.decay, rmsprop.epsilon, sgd.momentum] = ["decay", "eps", "momentum"].map(number);
@@ -137,7 +138,8 @@ fn optimize(kwargs: &Value) -> Value {
     let schedule = Schedule::linear(kwargs["learning_rate"].number(), 0.0);
     let span = kwargs["anneal_steps"].given().map_or(f64::INFINITY, Value::number);
 
-    let (mut params, mut history) = (kwargs["params"].arrays(), Vec::new());
+    let mut params = kwargs["params"].arrays();
+    let mut history = Vec::new();
     let mut optimizer = Optimizer::new(config, &params)
         .with_max_grad_norm(kwargs["max_norm"].given().map(Value::number));
     for (step, gradients) in kwargs["grads"].list().iter().map(Value::arrays).enumerate() {
@@ -182,7 +184,8 @@ fn n_step_returns(kwargs: &Value) -> Value {
     let [reward, values, terminated, truncated] =
         ["rewards", "next_values", "terminated", "truncated"].map(|name| kwargs[name].array());
     let [steps, envs] = *reward.shape() else { unreachable!() };
-    let (n, gamma) = (kwargs["n"].integer::<usize>(), kwargs["gamma"].number());
+    let n = kwargs["n"].integer::<usize>();
+    let gamma = kwargs["gamma"].number();
     let config = ReplayConfig::new(steps.max(n) * envs).num_envs(envs).n_step(n, gamma);
     let mut buffer = config.build(&Transition::like(Array::zeros([]), Array::from(0))).unwrap();
     // The last row bootstraps, as one that is cut off does.

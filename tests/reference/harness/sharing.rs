@@ -49,7 +49,8 @@ fn task(kwargs: &Value, images: &[usize]) -> Task {
     };
     let mut network = NetworkConfig::with_hidden(kwargs["hidden"].lengths());
     network.conv = kwargs["conv"].list().iter().map(conv).collect();
-    (network.activation, network.init) = (Activation::Relu, Init::Uniform);
+    network.activation = Activation::Relu;
+    network.init = Init::Uniform;
     network.shared =
         Some(if kwargs["shared"].text() == "all" { Shared::All } else { Shared::Conv });
     let mut setup = Setup::new(512, 4);

@@ -64,7 +64,8 @@ fn an_argument_passed_twice_or_captured_is_not_overwritten() {
 #[test]
 fn a_row_gives_the_same_bits_in_any_batch() {
     let [first, second] = Key::new(0).split();
-    let (rows, weights) = (random::normal(first, [300, 300]), random::normal(second, [300, 5]));
+    let rows = random::normal(first, [300, 300]);
+    let weights = random::normal(second, [300, 5]);
     let forward = jit(|x: Array| (x.matmul(&weights) + weights.get(0)).tanh().log_softmax(-1));
     let all = forward(rows.clone());
     for count in [1, 2, 7, 16, 33] {
@@ -177,12 +178,14 @@ fn the_turns_of_a_loop_give_what_separate_calls_do() {
         let class = random::categorical(key, &(&x * &scale));
         (x + &noise * scale, (class, noise))
     };
-    let (stepwise, alone) = (Stepwise::new(turn), jit(|(scale, key, x)| turn(scale, key, x)));
+    let stepwise = Stepwise::new(turn);
+    let alone = jit(|(scale, key, x)| turn(scale, key, x));
     // Other parameters, another length and another shape.
     for (scale, turns, width) in [(0.5, 5, 3), (2.0, 5, 3), (2.0, 1, 3), (2.0, 4, 40)] {
         let keys = || (0..turns).map(Key::new).collect::<Vec<_>>();
-        let (mut looping, mut x, mut notes) =
-            (stepwise.start(scale.into(), keys()), Array::ones([2, width]), Vec::new());
+        let mut looping = stepwise.start(scale.into(), keys());
+        let mut x = Array::ones([2, width]);
+        let mut notes = Vec::new();
         for key in keys() {
             let (next, noted) = alone((scale.into(), key, x.clone()));
             x = looping.take(x);

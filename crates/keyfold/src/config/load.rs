@@ -150,7 +150,8 @@ impl Registry {
             settings.normalize = NormalizeConfig::auto();
         }
         let network = network.choose(&root.child("network"))?;
-        let has_convolutions = network.built.convolves_images() || network.options["conv"].get(0).is_some();
+        let has_convolutions =
+            network.built.convolves_images() || network.options["conv"].get(0).is_some();
         let env = Environment::read(
             self,
             origin,

@@ -8,7 +8,7 @@ use keyfold_rl::Fault;
 
 use super::Report;
 use crate::RunError;
-use crate::run::{sha256, unread, unwritten, write_file};
+use crate::run::{read_error, sha256, write_error, write_file};
 use crate::stats::Estimate;
 
 /// This file lists the SHA-256 of each file that a report wrote, which the next report may replace.
@@ -67,16 +67,16 @@ pub(crate) fn write_files(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<
     for (at, path) in
         files.iter().map(|file| folder.join(&file.0)).enumerate().filter(|it| it.1.exists())
     {
-        let there = sha256(&fs::read(&path).map_err(unread(&path))?);
+        let there = sha256(&fs::read(&path).map_err(read_error(&path))?);
         if there != hashes[at] && !written.lines().any(|line| line == there) {
-            return Err(unread(path)(
+            return Err(read_error(path)(
                 "the report would overwrite it; move it away, or choose another folder",
             ));
         }
         // The old file stays listed, in case a kill keeps it from being replaced.
         hashes.push(there);
     }
-    fs::create_dir_all(folder).map_err(unwritten(folder))?;
+    fs::create_dir_all(folder).map_err(write_error(folder))?;
     write_file(&folder.join(WRITTEN), hashes.join("\n"))?;
     files.iter().try_for_each(|(name, contents)| write_file(&folder.join(name), contents))
 }

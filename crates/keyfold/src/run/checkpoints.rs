@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use keyfold_rl::{Fault, Policy, Snapshot, Stream, WrittenParts, part_number};
 
-use super::{PolicyChoice, Run, RunError, Watcher, unread, unwritten};
+use super::{PolicyChoice, Run, RunError, Watcher, read_error, write_error};
 
 const LOG: &str = "metrics";
 
@@ -29,7 +29,7 @@ fn list(folder: &Path, number: fn(&Path) -> Option<u64>) -> io::Result<Vec<(u64,
 
 /// The steps of the latest checkpoint, or 0.
 pub(super) fn latest_steps(folder: &Path) -> Result<u64, RunError> {
-    Ok(list(folder, steps_of).map_err(unread(folder))?.last().map_or(0, |latest| latest.0))
+    Ok(list(folder, steps_of).map_err(read_error(folder))?.last().map_or(0, |latest| latest.0))
 }
 
 /// All that a checkpoint writes.
@@ -50,9 +50,9 @@ impl Checkpoint {
 
     /// Writes a checkpoint that has waited, unless other checkpoints have since removed its parts.
     pub fn write_if_complete(&self, run: &Run) -> Result<(), RunError> {
-        self.snapshot.verify().map_err(unread(&run.path))?;
+        self.snapshot.verify().map_err(read_error(&run.path))?;
         self.write(run)?;
-        let parts = self.snapshot.part_numbers().map_err(unread(&run.path))?;
+        let parts = self.snapshot.part_numbers().map_err(read_error(&run.path))?;
         tidy(&run.path, self.steps, &parts, run.config.settings.checkpoint.keep)
     }
 }
@@ -65,14 +65,14 @@ pub(super) fn tidy(
     own_parts: &BTreeSet<u64>,
     keep: usize,
 ) -> Result<(), RunError> {
-    let all = list(folder, steps_of).map_err(unread(folder))?;
+    let all = list(folder, steps_of).map_err(read_error(folder))?;
     // Any later checkpoint is damaged, or the run would have continued from it.
     let end = all.iter().position(|other| other.0 == steps).map_or(0, |at| at + 1);
     let oldest = end.saturating_sub(keep);
-    let remove = |(_, old): &(u64, PathBuf)| fs::remove_file(old).map_err(unwritten(old));
+    let remove = |(_, old): &(u64, PathBuf)| fs::remove_file(old).map_err(write_error(old));
     all[..oldest].iter().chain(&all[end..]).try_for_each(remove)?;
 
-    let parts = list(folder, part_number).map_err(unread(folder))?;
+    let parts = list(folder, part_number).map_err(read_error(folder))?;
     let is_alone = oldest + 1 >= end;
     let needed = match is_alone || parts.is_empty() {
         true => Some(own_parts.clone()),
@@ -92,13 +92,13 @@ pub(super) fn latest(
     watcher: &mut dyn Watcher,
     check: impl Fn(&Snapshot) -> Result<(), Fault>,
 ) -> Result<Option<(PathBuf, Snapshot)>, RunError> {
-    let mut all = list(folder, steps_of).map_err(unread(folder))?;
+    let mut all = list(folder, steps_of).map_err(read_error(folder))?;
     while let Some((_, path)) = all.pop() {
         let loaded = Snapshot::load(&path).map_err(|error| error.cause);
         match loaded.and_then(|snapshot| check(&snapshot).map(|()| snapshot)) {
             Ok(snapshot) => return Ok(Some((path, snapshot))),
             Err(cause) if all.is_empty() => {
-                return Err(unread(path)(format!(
+                return Err(read_error(path)(format!(
                     "{cause}; without this file, the run would start over. `train --init-from` the \
                      run's folder or its policy.safetensors starts a new run from what it has learnt"
                 )));
@@ -134,5 +134,5 @@ pub(super) fn log_of(snapshot: &Snapshot) -> Result<(String, WrittenParts), Faul
 pub(super) fn metrics(folder: &Path) -> Result<Option<String>, RunError> {
     let has_its_log = |snapshot: &Snapshot| log_of(snapshot).map(drop);
     let Some((path, snapshot)) = latest(folder, &mut (), has_its_log)? else { return Ok(None) };
-    Ok(Some(log_of(&snapshot).map_err(unread(path))?.0))
+    Ok(Some(log_of(&snapshot).map_err(read_error(path))?.0))
 }

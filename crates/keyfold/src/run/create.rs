@@ -12,7 +12,8 @@ use serde_json::{Value as Json, json};
 use super::folders::is_run;
 use super::progress::Notes;
 use super::{
-    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, unread, unwritten, write_file,
+    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, read_error, write_error,
+    write_file,
 };
 use crate::Config;
 use crate::config::AUTO;
@@ -61,8 +62,8 @@ impl Run {
         let mut notes = Vec::new();
         let source = manifest.init_from.as_deref().map(Path::new);
         let initial = source.map(|source| take_over(config, source, &mut notes)).transpose()?;
-        fs::create_dir_all(parent).map_err(unwritten(parent))?;
-        let draft = tempfile::tempdir_in(parent).map_err(unwritten(parent))?;
+        fs::create_dir_all(parent).map_err(write_error(parent))?;
+        let draft = tempfile::tempdir_in(parent).map_err(write_error(parent))?;
 
         write_file(&draft.path().join(CONFIG), config.to_yaml())?;
         manifest.write(draft.path())?;
@@ -72,7 +73,7 @@ impl Run {
         // A folder with files in it is not replaced, so only one of several processes succeeds.
         rename_with_retries(draft.path(), path).map_err(|cause| match path.exists() {
             true => RunError::Exists(path.to_owned()),
-            false => unwritten(path)(cause),
+            false => write_error(path)(cause),
         })?;
         _ = draft.keep();
         Ok(Self { notes, ..Self::new(path, config.clone(), manifest) })
@@ -104,7 +105,8 @@ impl Run {
             let create =
                 || Self::create_as_given(&config.with_seed(seed), &seed_folder(out, seed), options);
             if let ([], [_, _, ..]) = (&runs[..], seeds) {
-                fs::create_dir_all(parent_of(&seed_folder(out, seed))?).map_err(unwritten(out))?;
+                fs::create_dir_all(parent_of(&seed_folder(out, seed))?)
+                    .map_err(write_error(out))?;
                 write_file(&seed_list(out, seed), serde_json::json!(seeds).to_string())?;
             }
             let made = run.map_or_else(create, Ok);
@@ -122,7 +124,7 @@ impl Run {
         let list = seed_list(out, seed);
         let mut runs = Vec::new();
         let Ok(seeds) = fs::read(&list) else { return Ok(runs) };
-        for seed in serde_json::from_slice::<Vec<u64>>(&seeds).map_err(unread(&list))? {
+        for seed in serde_json::from_slice::<Vec<u64>>(&seeds).map_err(read_error(&list))? {
             let config = self.first_config().with_seed(seed);
             let path = seed_folder(out, seed);
             if !path.exists() {
@@ -130,7 +132,7 @@ impl Run {
                 runs.push(Self::make(&config, &path, manifest)?);
             }
         }
-        fs::remove_file(&list).map_err(unwritten(&list)).map(|()| runs)
+        fs::remove_file(&list).map_err(write_error(&list)).map(|()| runs)
     }
 
     /// Whether the run was made with its config and these options, and has not been started.
@@ -157,9 +159,9 @@ fn seed_list(out: &Path, first: u64) -> PathBuf {
 fn parent_of(path: &Path) -> Result<&Path, RunError> {
     let parent = path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
     match parent.ancestors().find(|above| *above != Path::new("") && is_run(above)) {
-        Some(run) => {
-            Err(unread(run)("it is a run's own folder, so no other run goes in it; choose another"))
-        }
+        Some(run) => Err(read_error(run)(
+            "it is a run's own folder, so no other run goes in it; choose another",
+        )),
         None => Ok(parent),
     }
 }
@@ -198,13 +200,13 @@ fn take_over(
     if source.is_file() {
         let policy = Policy::load_with(source, &config.setup().network).map_err(RunError::Read)?;
         let mut trainer = config.trainer(1)?;
-        trainer.init_from_policy(&policy).map_err(unfit).map_err(unread(source))?;
+        trainer.init_from_policy(&policy).map_err(unfit).map_err(read_error(source))?;
         return Ok(trainer.snapshot()?);
     }
     let latest = checkpoints::latest(source, &mut Notes(notes), |_| Ok(()))?;
     let (path, latest) = latest
         .ok_or("it has no checkpoint; name the folder of one run, or a policy's file")
-        .map_err(unread(source))?;
+        .map_err(read_error(source))?;
     // Weights of the right shapes could still be for another function.
     let theirs = Node::open(&source.join(CONFIG))?.to_json();
     for key in ["algorithm", "network.kind", "network.activation", "network.critic_only"] {
@@ -212,13 +214,13 @@ fn take_over(
         let theirs = key.split('.').fold(&theirs, |section, part| &section[part]);
         // A config that was stored before a list had its key has no entries in that list.
         if own != *theirs && !(theirs.is_null() && own == json!([])) {
-            return Err(unread(source)(format!(
+            return Err(read_error(source)(format!(
                 "its `{key}` is {theirs}, and this config's is {own}"
             )));
         }
     }
     if theirs["normalize"] == AUTO && !config.settings.normalize.is_auto() {
-        return Err(unread(source)("its `normalize` is `auto`, so this config's must be too"));
+        return Err(read_error(source)("its `normalize` is `auto`, so this config's must be too"));
     }
     let mut trainer = config.trainer(1)?;
     // A stored config without this key shared nothing.
@@ -233,7 +235,7 @@ fn take_over(
         ),
         false => unfit(cause),
     };
-    trainer.init_from(&latest).map_err(unfit).map_err(unread(path))?;
+    trainer.init_from(&latest).map_err(unfit).map_err(read_error(path))?;
     // The source's means may be in other units. A policy records its units, but a checkpoint does
     // not.
     let mut policy = trainer.policy();
@@ -241,7 +243,7 @@ fn take_over(
     if policy.actor.output.is_clipped() && was_scaled != config.settings.normalize.actions {
         policy.actor.output = if was_scaled { Output::ScaledMeans } else { Output::Means };
         if policy.actor.units() != trainer.policy().actor.units() {
-            trainer.init_from_policy(&policy).map_err(unread(source))?;
+            trainer.init_from_policy(&policy).map_err(read_error(source))?;
         }
     }
     Ok(trainer.snapshot()?)

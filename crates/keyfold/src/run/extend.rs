@@ -3,7 +3,7 @@
 use keyfold_rl::Snapshot;
 
 use super::manifest::Extension;
-use super::{Run, RunError, checkpoints, unread};
+use super::{Run, RunError, checkpoints, read_error};
 use crate::ConfigError;
 
 impl Run {
@@ -42,7 +42,7 @@ impl Run {
         let latest = checkpoints::latest(&self.path, &mut (), Snapshot::verify)?;
         let at = latest.map_or(0, |(path, _)| checkpoints::steps_of(&path).unwrap_or(0));
         if self.manifest.outcome(&self.path)?.is_some_and(|outcome| outcome.steps != at) {
-            return Err(unread(&self.path)(
+            return Err(read_error(&self.path)(
                 "its last checkpoint is missing or damaged, so it cannot go on; `train --init-from` \
                  its policy.safetensors starts a run from its policy",
             ));

@@ -11,7 +11,7 @@ use super::log::Log;
 use super::manifest::{MANIFEST, Outcome};
 use super::state::Restored;
 use super::{
-    CONFIG, Ending, INITIAL, METRICS, Run, RunError, Watcher, checkpoints, sha256, unread,
+    CONFIG, Ending, INITIAL, METRICS, Run, RunError, Watcher, checkpoints, read_error, sha256,
 };
 use crate::sweep::Sweep;
 
@@ -42,7 +42,9 @@ pub fn check_not_a_runs_file(path: &Path) -> Result<(), RunError> {
     let is_kept = [MANIFEST, CONFIG, METRICS, INITIAL, latest, best, ".lock"].contains(&&*name)
         || ["checkpoint-", "events.out.tfevents."].iter().any(|start| name.starts_with(start));
     match (is_kept && is_run(&folder)) || Sweep::keeps(&folder, &name) {
-        true => Err(unread(path)("a run or a sweep keeps its own file there; choose another name")),
+        true => {
+            Err(read_error(path)("a run or a sweep keeps its own file there; choose another name"))
+        }
         false => Ok(()),
     }
 }
@@ -65,7 +67,7 @@ impl Run {
     /// the lines in its latest checkpoint.
     pub(crate) fn saved_metrics(&self) -> Result<String, RunError> {
         match self.manifest.outcome(&self.path)? {
-            Some(outcome) => verified_metrics(&self.path, outcome).map_err(unread(&self.path)),
+            Some(outcome) => verified_metrics(&self.path, outcome).map_err(read_error(&self.path)),
             None => Ok(checkpoints::metrics(&self.path)?.unwrap_or_default()),
         }
     }
@@ -80,7 +82,9 @@ impl Run {
     #[doc(hidden)]
     pub fn policy_file(&self, which: PolicyChoice) -> Result<PathBuf, RunError> {
         if which == PolicyChoice::Best && self.config.settings.eval.episodes == 0 {
-            return Err(unread(&self.path)("its `eval.episodes` is 0, so no policy is the best"));
+            return Err(read_error(&self.path)(
+                "its `eval.episodes` is 0, so no policy is the best",
+            ));
         }
         let outcome = self.manifest.outcome(&self.path)?;
         // A run that stops early does not update the best policy's file, since resuming needs that
@@ -95,12 +99,14 @@ impl Run {
         let recorded = outcome.and_then(|outcome| outcome.policies.get(which.file()));
         match fs::read(&path) {
             Err(_) if outcome.is_none() && !path.exists() => {
-                Err(unread(path)("the run has not got as far as saving it; `resume` the run"))
+                Err(read_error(path)("the run has not got as far as saving it; `resume` the run"))
             }
-            Err(cause) => Err(unread(path)(format!("{cause}; {remedy}"))),
-            Ok(bytes) if recorded.is_some_and(|own| *own != sha256(&bytes)) => Err(unread(path)(
-                format!("it is damaged, or is another run's; if you move it away, {remedy}"),
-            )),
+            Err(cause) => Err(read_error(path)(format!("{cause}; {remedy}"))),
+            Ok(bytes) if recorded.is_some_and(|own| *own != sha256(&bytes)) => {
+                Err(read_error(path)(format!(
+                    "it is damaged, or is another run's; if you move it away, {remedy}"
+                )))
+            }
             Ok(_) => Ok(path),
         }
     }
@@ -126,7 +132,9 @@ impl Run {
         if !policy.exists() {
             let saved = self.placement()?.enter(|| Restored::of(self, 1, watcher))?.trainer;
             if saved.trainer.digest() != outcome.digest {
-                return Err(unread(policy)("it is missing, and so is the run's last checkpoint"));
+                return Err(read_error(policy)(
+                    "it is missing, and so is the run's last checkpoint",
+                ));
             }
             saved.trainer.policy().save(policy).map_err(RunError::Write)?;
             watcher.note("its policy was missing, and has been made again");

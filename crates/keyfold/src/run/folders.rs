@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::manifest::MANIFEST;
-use super::{CONFIG, METRICS, Run, RunError, unread, unwritten};
+use super::{CONFIG, METRICS, Run, RunError, read_error, write_error};
 
 const DEEPEST_RUN: usize = 16;
 
@@ -26,7 +26,7 @@ struct Search {
 impl Search {
     fn visit(&mut self, folder: &Path, depth: usize) {
         if let Err(cause) = self.try_visit(folder, depth) {
-            self.unreadable.push(unread(folder)(cause));
+            self.unreadable.push(read_error(folder)(cause));
         }
     }
 
@@ -73,15 +73,15 @@ impl Run {
         note: impl FnMut(String),
     ) -> Result<Vec<PathBuf>, RunError> {
         let mut search = Search::default();
-        search.try_visit(path, 0).map_err(unread(path))?;
+        search.try_visit(path, 0).map_err(read_error(path))?;
         while let Some((link, depth)) = search.links.pop_front() {
             search.visit(&link, depth);
         }
         search.unreadable.iter().map(|error| format!("passing over {error}")).for_each(note);
         match search.found.is_empty() {
-            true => {
-                Err(unread(path)("there is no run in it; a run is a folder with a manifest.json"))
-            }
+            true => Err(read_error(path)(
+                "there is no run in it; a run is a folder with a manifest.json",
+            )),
             false => Ok(search.found),
         }
     }
@@ -101,7 +101,7 @@ pub(crate) fn claim_folder(
 ) -> Result<PathBuf, RunError> {
     let runs = Path::new("runs");
     let name = file.file_stem().unwrap_or_default().to_string_lossy();
-    fs::create_dir_all(runs).map_err(unwritten(runs))?;
+    fs::create_dir_all(runs).map_err(write_error(runs))?;
     let mut number = 1;
     loop {
         let path = runs.join(format!("{name}-{number}"));
@@ -109,7 +109,7 @@ pub(crate) fn claim_folder(
             Ok(()) => return Ok(path),
             Err(_) if will_do(&path) => return Ok(path),
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => number += 1,
-            Err(cause) => return Err(unwritten(path)(cause)),
+            Err(cause) => return Err(write_error(path)(cause)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 
 use keyfold_backend::DRAFT;
 
-use super::{Run, RunError, unread, unwritten};
+use super::{Run, RunError, read_error, write_error};
 
 /// The lock on a run's folder. The system releases it when the process ends, however that happens.
 pub(super) struct Lock {
@@ -18,13 +18,13 @@ impl Run {
     pub(super) fn lock(&self) -> Result<Lock, RunError> {
         let path = self.path.join(".lock");
         let file = File::options().read(true).append(true).create(true).open(&path);
-        let file = file.map_err(unwritten(&path))?;
+        let file = file.map_err(write_error(&path))?;
         file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => RunError::Locked(self.path.clone()),
-            TryLockError::Error(cause) => unwritten(&path)(cause),
+            TryLockError::Error(cause) => write_error(&path)(cause),
         })?;
         // A kill can leave the draft of a file behind.
-        for entry in fs::read_dir(&self.path).map_err(unread(&self.path))?.flatten() {
+        for entry in fs::read_dir(&self.path).map_err(read_error(&self.path))?.flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
                 _ = fs::remove_file(entry.path());
             }

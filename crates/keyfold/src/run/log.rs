@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value as Json};
 
-use super::{RunError, events, unread, unwritten};
+use super::{RunError, events, read_error, write_error};
 use crate::metrics::ELAPSED;
 
 pub(crate) const METRICS: &str = "metrics.jsonl";
@@ -31,7 +31,7 @@ struct LogFile {
 
 impl LogFile {
     fn create(path: PathBuf, stays_open: bool) -> Result<Self, RunError> {
-        let file = File::create(&path).map_err(unwritten(&path))?;
+        let file = File::create(&path).map_err(write_error(&path))?;
         Ok(Self { path, file: stays_open.then_some(file) })
     }
 
@@ -40,7 +40,7 @@ impl LogFile {
             Some(file) => write(file),
             None => File::options().append(true).open(&self.path).and_then(|file| write(&file)),
         };
-        written.map_err(unwritten(&self.path))
+        written.map_err(write_error(&self.path))
     }
 
     fn append(&self, bytes: &[u8]) -> Result<(), RunError> {
@@ -68,7 +68,7 @@ impl Log {
         };
         log.events.append(&events::header(log.started))?;
         for line in earlier.lines() {
-            log.write(serde_json::from_str(line).map_err(unread(folder))?)?;
+            log.write(serde_json::from_str(line).map_err(read_error(folder))?)?;
         }
         Ok(log)
     }

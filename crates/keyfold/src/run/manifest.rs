@@ -9,7 +9,7 @@ use keyfold_rl::Fault;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{CONFIG, RunError, RunOptions, unread, write_file};
+use super::{CONFIG, RunError, RunOptions, read_error, write_file};
 use crate::config::{Check, DatasetFiles, Legacy, Origin};
 use crate::registry::STANDARD;
 use crate::yaml::{Node, to_text};
@@ -310,7 +310,7 @@ impl Manifest {
                 if manifest.format_version == 1 { manifest.migrated(folder) } else { manifest };
             Ok(Self { format_version: FORMAT_VERSION, ..manifest })
         };
-        read().map_err(unread(&path))
+        read().map_err(read_error(&path))
     }
 
     /// Version 1 recorded no end, except for a file that a sweep put in a run that diverged.
@@ -378,7 +378,7 @@ impl Manifest {
         let checksum = self.result.as_ref().map(Outcome::checksum);
         match checksum == self.result_sha256 && has_score == self.result.is_some() {
             true => Ok(self.result.as_ref()),
-            false => Err(unread(folder.join(MANIFEST))(
+            false => Err(read_error(folder.join(MANIFEST))(
                 "it is damaged: its result does not match its checksum",
             )),
         }

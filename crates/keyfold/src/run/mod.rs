@@ -135,17 +135,17 @@ pub(crate) fn catch_panic<R>(work: impl FnOnce() -> R) -> Result<R, RunError> {
         .map_err(|panic| RunError::Panicked(panic_message(&*panic).to_owned()))
 }
 
-pub(crate) fn unwritten(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> RunError {
+pub(crate) fn write_error(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> RunError {
     |cause| RunError::Write(FileError::new(path, cause))
 }
 
-pub(crate) fn unread<E: Into<Fault>>(path: impl Into<PathBuf>) -> impl FnOnce(E) -> RunError {
+pub(crate) fn read_error<E: Into<Fault>>(path: impl Into<PathBuf>) -> impl FnOnce(E) -> RunError {
     |cause| RunError::Read(FileError::new(path, cause))
 }
 
 pub(crate) fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<(), RunError> {
     write_atomically(path, |file| io::Write::write_all(file, bytes.as_ref()))
-        .map_err(unwritten(path))
+        .map_err(write_error(path))
 }
 
 /// A run's folder.
@@ -297,7 +297,9 @@ impl Run {
         match self.manifest.environment.contains_key("eval_env")
             && !self.config.registry.has_eval_env()
         {
-            true => Err(unread(&self.path)("it has an `eval_env`; pass that again, from Python")),
+            true => {
+                Err(read_error(&self.path)("it has an `eval_env`; pass that again, from Python"))
+            }
             false => Ok(()),
         }
     }
@@ -310,7 +312,7 @@ impl Run {
         if is_the_same || self.manifest.config(&self.path).is_ok() {
             return Ok(());
         }
-        Err(unread(self.path.join(CONFIG))(
+        Err(read_error(self.path.join(CONFIG))(
             "it does not match the manifest, so one of them has changed since the run began; to \
              go on for longer, use `resume --set total_steps=N`, and with other settings, `train \
              --init-from`",

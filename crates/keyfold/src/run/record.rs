@@ -9,7 +9,7 @@ use keyfold_rl::TrainError;
 use serde_json::json;
 
 use super::play::{PLAYED, patiently};
-use super::{PlayOptions, Run, RunError, Watcher, unwritten};
+use super::{PlayOptions, Run, RunError, Watcher, write_error};
 use crate::ConfigError;
 use crate::python::INSTALL;
 
@@ -43,10 +43,10 @@ impl Run {
             .map_or_else(|| Interface::of(&observations, &actions), |it| (**it).clone());
         drop(envs);
 
-        let out = std::path::absolute(out).map_err(unwritten(out))?;
+        let out = std::path::absolute(out).map_err(write_error(out))?;
         let parent = out.parent().unwrap_or(&out);
-        fs::create_dir_all(parent).map_err(unwritten(parent))?;
-        let draft = tempfile::tempdir_in(parent).map_err(unwritten(parent))?;
+        fs::create_dir_all(parent).map_err(write_error(parent))?;
+        let draft = tempfile::tempdir_in(parent).map_err(write_error(parent))?;
         let about =
             json!({ "out": out.to_string_lossy(), "config": config.to_json(), "random": random });
         let add = python.write_dataset(
@@ -62,20 +62,20 @@ impl Run {
         plan.episodes = episodes;
         plan.num_envs = 1;
         plan.longest_seen = self.longest_episode();
-        let mut goes_on = patiently(watcher);
+        let mut continues = patiently(watcher);
         let mut action_key = key.clone().fold_in(1);
         let mut begun = 0.0;
         let act = |seen: &Observations, starts: &Array| {
             begun += f64::from(starts.as_slice::<bool>()[0]);
             let is_random = (begun * random).floor() > ((begun - 1.0) * random).floor();
-            goes_on().then(|| match (is_random, &seen.mask) {
+            continues().then(|| match (is_random, &seen.mask) {
                 (false, _) => player.act(seen, starts),
                 (true, None) => actions.sample(action_key.fresh(), 1),
                 (true, Some(mask)) => actions.sample_allowed(action_key.fresh(), mask),
             })
         };
         plan.play(&factory, key, act).map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
-        keyfold_backend::rename_with_retries(draft.path(), &out).map_err(unwritten(&out))?;
+        keyfold_backend::rename_with_retries(draft.path(), &out).map_err(write_error(&out))?;
         _ = draft.keep();
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::manifest::Outcome;
 use super::play::evaluate;
 use super::run_loop::{Failure, Next, RunLoop};
 use super::trainer::RunTrainer;
-use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, unread, unwritten};
+use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, read_error, write_error};
 
 pub(super) struct Reproduction {
     current: RunTrainer,
@@ -31,7 +31,7 @@ impl Reproduction {
         Ok(Self {
             outcome: run.outcome_to_reproduce()?.clone(),
             same_until: 0,
-            scratch: tempfile::tempdir().map_err(unwritten(std::env::temp_dir()))?,
+            scratch: tempfile::tempdir().map_err(write_error(std::env::temp_dir()))?,
             began: Instant::now(),
             current: RunTrainer::start(Rc::new(run.clone()), threads)?,
         })
@@ -91,7 +91,7 @@ impl Run {
     pub(super) fn outcome_to_reproduce(&self) -> Result<&Outcome, RunError> {
         self.manifest.unchecked_outcome().ok_or_else(|| {
             let state = self.caveat().unwrap_or_default();
-            unread(&self.path)(format!("{state}, so there is no result to compare"))
+            read_error(&self.path)(format!("{state}, so there is no result to compare"))
         })
     }
 
@@ -131,9 +131,9 @@ impl Run {
             || Policy::load_with(&path, &self.config.setup().network).map_err(RunError::Read);
         match !path.exists() || bytes(&load()?) == bytes(expected) {
             true => Ok(()),
-            false => {
-                Err(unread(&path)("the run gives the same bits, but this file is not its policy"))
-            }
+            false => Err(read_error(&path)(
+                "the run gives the same bits, but this file is not its policy",
+            )),
         }
     }
 }

@@ -6,7 +6,7 @@ use keyfold_array::{Device, default_device, device_name, with_default_device, wi
 use keyfold_rl::TrainError;
 
 use super::manifest::{MOST_STACKED, Outcome, Program};
-use super::{End, Ending, METRICS, Run, RunError, Watcher, checkpoints, unread};
+use super::{End, Ending, METRICS, Run, RunError, Watcher, checkpoints, read_error};
 
 /// Where a run computes, and whether it compiles.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl Run {
 
     /// The device that the run is to train on.
     pub(crate) fn device(&self) -> Result<Device, RunError> {
-        self.device.map_or_else(|| self.manifest.device.parse().map_err(unread(&self.path)), Ok)
+        self.device.map_or_else(|| self.manifest.device.parse().map_err(read_error(&self.path)), Ok)
     }
 
     pub(super) fn placement(&self) -> Result<Placement, RunError> {

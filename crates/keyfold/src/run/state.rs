@@ -8,7 +8,7 @@ use keyfold_rl::{Fault, Snapshot, WrittenParts};
 use serde::{Deserialize, Serialize};
 
 use super::trainer::RunTrainer;
-use super::{Run, RunError, Watcher, checkpoints, unread};
+use super::{Run, RunError, Watcher, checkpoints, read_error};
 
 /// The state of a run's loop: its scores so far, and what is left to do at the current step.
 #[derive(Default, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl Restored {
             let log = checkpoints::log_of(&snapshot)?;
             Ok(Self { is_exact: trainer.restore(&snapshot)?, trainer, state, log, began })
         };
-        restore().map_err(unread(path))
+        restore().map_err(read_error(path))
     }
 
     /// Why the run does not continue exactly, if it does not.

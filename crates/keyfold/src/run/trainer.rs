@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use keyfold_rl::{Fault, Snapshot, Trainer};
 
-use super::{INITIAL, Run, RunError, unread};
+use super::{INITIAL, Run, RunError, read_error};
 
 /// Schedules depend on `total_steps`, so each step is taken with the total that the run had when it
 /// first took that step.
@@ -24,7 +24,7 @@ impl RunTrainer {
         if started.run.manifest.init_from.is_some() {
             let path = started.run.path.join(INITIAL);
             let initial = Snapshot::load(&path).map_err(RunError::Read)?;
-            started.trainer.init_from(&initial).map_err(unread(path))?;
+            started.trainer.init_from(&initial).map_err(read_error(path))?;
         }
         Ok(started)
     }
@@ -60,7 +60,7 @@ impl RunTrainer {
         // Some simulators can be open only once at a time.
         drop(self.trainer);
         let mut extended = Self::blank(self.run, self.threads, next.at)?;
-        extended.restore(&snapshot).map_err(unread(folder))?;
+        extended.restore(&snapshot).map_err(read_error(folder))?;
         Ok(extended)
     }
 }

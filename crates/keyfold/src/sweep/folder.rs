@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use super::{Halving, Plan, Standing, Sweep};
 use crate::config::{AUTO, Check, Origin};
 use crate::registry::{STANDARD, to_mapping};
-use crate::run::{read_stored_config, sha256, unread, unwritten, write_file};
+use crate::run::{read_error, read_stored_config, sha256, write_error, write_file};
 use crate::yaml::Node;
 use crate::{Config, ConfigError, Registry, RunError};
 
@@ -33,7 +33,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, RunError> {
         |error| format!("it is cut off or damaged ({error}); delete it, and run `sweep` again");
     let read =
         || -> Result<T, Fault> { Ok(serde_json::from_slice(&fs::read(path)?).map_err(damaged)?) };
-    path.exists().then(read).transpose().map_err(unread(path))
+    path.exists().then(read).transpose().map_err(read_error(path))
 }
 
 fn write_json(path: &Path, value: &impl Serialize) -> Result<(), RunError> {
@@ -46,15 +46,15 @@ impl Plan {
         let plan: Json = read_json(&path)?.unwrap_or_default();
         let found = &plan["format_version"];
         if !(1..=FORMAT_VERSION).any(|version| *found == version) {
-            return Err(unread(path)(format!(
+            return Err(read_error(path)(format!(
                 "its format is version {found}, and this keyfold reads up to {FORMAT_VERSION}"
             )));
         }
-        let plan: Self = serde_json::from_value(plan).map_err(unread(&path))?;
+        let plan: Self = serde_json::from_value(plan).map_err(read_error(&path))?;
         let is_sound = matches!(plan.halving, Halving { rungs: 1..=MOST_RUNGS, factor: 2..=10 });
         match is_sound && !plan.trials.is_empty() && plan.seeds > 0 && plan.fresh_seeds > 0 {
             true => Ok(plan),
-            false => Err(unread(path)("it is damaged")),
+            false => Err(read_error(path)("it is damaged")),
         }
     }
 
@@ -141,7 +141,7 @@ impl Sweep {
 
     /// Takes a folder that holds this sweep or no sweep. Until a rung is judged, the objective can change.
     pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
-        fs::create_dir_all(&folder).map_err(unwritten(&folder))?;
+        fs::create_dir_all(&folder).map_err(write_error(&folder))?;
         self.folder = folder.clone();
         let rankings =
             (0..MOST_RUNGS).map(|rung| self.rung_file(rung)).filter(|path| path.exists());
@@ -150,7 +150,9 @@ impl Sweep {
         let is_taken = winner.exists() && rankings == 0;
         if !Self::is_kept_in(&folder) {
             if is_taken {
-                return Err(unread(winner)("the sweep would overwrite it; choose another folder"));
+                return Err(read_error(winner)(
+                    "the sweep would overwrite it; choose another folder",
+                ));
             }
             (0..MOST_RUNGS).try_for_each(|rung| self.standings(rung).map(drop))?;
             write_json(&folder.join(PLAN), &self.plan)?;
@@ -158,7 +160,7 @@ impl Sweep {
         let mut stored = Plan::read(&folder)?;
         let has_the_objective = stored.objective == self.plan.objective;
         if !self.has_the_runs_of(&stored) || (!has_the_objective && rankings > 0) {
-            return Err(unread(folder)("it holds another sweep; choose another folder"));
+            return Err(read_error(folder)("it holds another sweep; choose another folder"));
         }
         if !has_the_objective {
             stored.objective = self.plan.objective.clone();
@@ -187,9 +189,9 @@ impl Sweep {
             !all.is_empty() && all.iter().all(|one| one.trial < self.configs.len())
         };
         match standings.filter(fits) {
-            None => {
-                Err(unread(path)("it is not this sweep's; move it away, or choose another folder"))
-            }
+            None => Err(read_error(path)(
+                "it is not this sweep's; move it away, or choose another folder",
+            )),
             standings => Ok(standings),
         }
     }

@@ -15,7 +15,7 @@ use self::objective::Objective;
 pub use self::search::sweep;
 pub(crate) use self::search::{Conclusion, Fresh};
 use crate::report::{Series, series};
-use crate::run::unread;
+use crate::run::read_error;
 use crate::stats::Scores;
 use crate::{Config, ConfigError, End, Ending, Registry, Run, RunError, RunOptions};
 
@@ -193,7 +193,7 @@ impl Sweep {
                     if run.first_config() == config {
                         Ok(run)
                     } else {
-                        Err(unread(path)("it is not this sweep's run"))
+                        Err(read_error(path)("it is not this sweep's run"))
                     }
                 }
                 Some(created) => created,
@@ -266,7 +266,7 @@ impl Sweep {
         }
         let Some(mut standings) = judged? else { return Ok(None) };
         if standings.iter().all(|standing| standing.score.is_none()) {
-            return Err(unread(&self.folder)(format!("no trial has a score; for one, {lack}")));
+            return Err(read_error(&self.folder)(format!("no trial has a score; for one, {lack}")));
         }
         let signed =
             |standing: &Standing| standing.score.map(|score| self.plan.objective.signed(score));

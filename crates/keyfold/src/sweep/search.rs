@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::objective::By;
 use super::{Standing, Sweep};
 use crate::report::series;
-use crate::run::{claim_folder, unread};
+use crate::run::{claim_folder, read_error};
 use crate::stats::{Estimate, Scores};
 use crate::{Ending, Registry, Run, RunError};
 
@@ -130,7 +130,7 @@ impl Sweep {
             }
         }
         let advice = "Correct `objective.metric`, and run the sweep again into the same folder";
-        lack.map_or(Ok(false), |lack| Err(unread(&self.folder)(format!("{lack}\n{advice}"))))
+        lack.map_or(Ok(false), |lack| Err(read_error(&self.folder)(format!("{lack}\n{advice}"))))
     }
 
     fn is_never(&self, score: f64) -> bool {
