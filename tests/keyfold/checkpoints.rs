@@ -185,14 +185,11 @@ fn runs_that_do_not_fit_in_memory_together_take_turns() {
     let steps = keyfold::rl::memory::total() * 2 / 3 / 1015;
     let config = seaquest(&[&format!("total_steps={steps}"), &format!("dqn.buffer_size={steps}")]);
     let folder = tempdir().unwrap();
-    let paths = ["a", "b", "c", "d"].map(|name| folder.path().join(name));
-    paths
-        .iter()
-        .zip([&config, &config, &seaquest(&[]), &seaquest(&[])])
-        .for_each(|(path, config)| _ = create(config, path));
-    let (at_once, note) = keyfold::runs_at_once(&paths[..2], 8);
+    let large = create(&config, &folder.path().join("large"));
+    let small = create(&seaquest(&[]), &folder.path().join("small"));
+    let (at_once, note) = keyfold::runs_at_once(&[&large; 2], 8);
     assert!(at_once == 1 && note.unwrap().contains("so 1 of them can train at a time"));
-    assert_eq!(keyfold::runs_at_once(&paths[2..], 8), (2, None));
+    assert_eq!(keyfold::runs_at_once(&[&small; 2], 8), (2, None));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod accidents;
 mod algorithms;
+mod bad_networks;
 mod batches;
 mod checkpoints;
 mod cli;

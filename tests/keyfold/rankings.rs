@@ -262,6 +262,6 @@ fn small_runs_count_towards_the_memory_of_a_stack() {
     // A step has two observations of 400 bytes, and a checkpoint holds further copies of it.
     let least_each = 2 * 100_000 * 800;
     let most = keyfold::rl::memory::total() as usize / least_each;
-    let (at_once, note) = keyfold::runs_at_once(&vec![run.path(); most + 1], most + 1);
+    let (at_once, note) = keyfold::runs_at_once(&vec![&run; most + 1], most + 1);
     assert!(at_once <= most && note.is_some());
 }

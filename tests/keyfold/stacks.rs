@@ -39,6 +39,10 @@ impl Watcher for Script {
 }
 
 impl Supervisor for Script {
+    fn watcher(&mut self) -> &mut dyn Watcher {
+        self
+    }
+
     fn conclude(&mut self, _: &Run, _: &WorkResult) {}
 }
 

@@ -1,9 +1,8 @@
 //! Work on several runs at once, by the scheduler that the command line uses.
 
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use keyfold::{Assignment, Progress, Run, Share, Supervisor, View, Watcher, Work, WorkResult};
+use keyfold::{Assignment, Run, Share, Supervisor, Watcher, Work, WorkResult};
 use pyo3::prelude::*;
 
 use crate::errors::{checked, run_error, value_error};
@@ -63,27 +62,15 @@ struct Attendant {
     in_worker: Option<Py<PyAny>>,
 }
 
-impl Watcher for Attendant {
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
-        self.relay.progress(progress)
-    }
-
-    fn watch(&mut self, run: &mut View) -> ControlFlow<()> {
-        self.relay.watch(run)
-    }
-
-    fn is_interrupted(&mut self) -> bool {
-        self.relay.is_interrupted()
-    }
-
-    fn note(&mut self, text: &str) {
-        self.relay.note(text);
-    }
-}
-
 impl Supervisor for Attendant {
+    fn watcher(&mut self) -> &mut dyn Watcher {
+        &mut self.relay
+    }
+
     fn work_alone(&mut self, run: &mut Run, work: Work, share: Share) -> WorkResult {
-        let Some(in_worker) = &self.in_worker else { return run.work(work, share.threads, self) };
+        let Some(in_worker) = &self.in_worker else {
+            return run.work(work, share.threads, &mut self.relay);
+        };
         self.relay.call(|watcher| {
             let py = watcher.py();
             let (summary, _): Outcome = in_worker.call1(py, (share.threads,))?.extract(py)?;

@@ -1,15 +1,13 @@
 //! Training several runs at once.
 
 use std::num::NonZeroUsize;
-use std::ops::ControlFlow;
 use std::thread;
 
 use super::device::DeviceArgument;
 use super::progress::{Bar, Lane};
 use super::{Failure, print, tell};
 use crate::{
-    Assignment, MOST_STACKED, Progress, Run, RunError, Supervisor, Watcher, Work, WorkResult,
-    schedule,
+    Assignment, MOST_STACKED, Run, RunError, Supervisor, Watcher, Work, WorkResult, schedule,
 };
 
 #[derive(clap::Args)]
@@ -101,26 +99,16 @@ struct Printer {
     printed: Result<(), Failure>,
 }
 
-impl Watcher for Printer {
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
-        self.lane.progress(progress)
-    }
-
-    fn is_interrupted(&mut self) -> bool {
-        self.lane.is_interrupted()
-    }
-
-    fn note(&mut self, text: &str) {
-        self.lane.note(text);
-    }
-}
-
 impl Supervisor for Printer {
+    fn watcher(&mut self) -> &mut dyn Watcher {
+        &mut self.lane
+    }
+
     fn conclude(&mut self, run: &Run, result: &WorkResult) {
         match result {
             Ok(Some(summary)) => {
                 if self.work == Work::Reproduce {
-                    self.note("it gives the same bits");
+                    self.lane.note("it gives the same bits");
                 }
                 let line = match self.as_json {
                     true => serde_json::to_string(summary).expect("a summary is plain data"),

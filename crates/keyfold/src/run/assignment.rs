@@ -12,8 +12,11 @@ pub struct Share {
     pub has_company: bool,
 }
 
-/// The watcher of a run that is scheduled.
-pub trait Supervisor: Watcher + Send + Sized {
+/// What attends to a run that is scheduled.
+pub trait Supervisor: Send {
+    /// The watcher of the run.
+    fn watcher(&mut self) -> &mut dyn Watcher;
+
     /// Does the work on a run that is in no stack.
     ///
     /// A run in Python's environments gets a process of its own if it would share the interpreter's
@@ -22,10 +25,10 @@ pub trait Supervisor: Watcher + Send + Sized {
         let python = run.config.registry.python.clone();
         let needs_a_process = share.has_company || matches!(work, Work::Trial(_));
         let Some(python) = python.filter(|_| needs_a_process && run.config.is_pythons()) else {
-            return run.work(work, share.threads, self);
+            return run.work(work, share.threads, self.watcher());
         };
-        run.notes.drain(..).for_each(|note| self.note(&note));
-        let done = python.delegate(&run.path, work, (run.device, share.threads), self);
+        run.notes.drain(..).for_each(|note| self.watcher().note(&note));
+        let done = python.delegate(&run.path, work, (run.device, share.threads), self.watcher());
         run.refresh().and(done)
     }
 

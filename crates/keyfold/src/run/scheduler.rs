@@ -2,7 +2,6 @@
 //! use this scheduler.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 
@@ -11,7 +10,6 @@ use keyfold_rl::memory;
 use super::assignment::{Assignment, Share, Supervisor};
 use super::job::WorkResult;
 use super::lock::Lock;
-use super::manifest::Manifest;
 use super::stack::{self, worker_thread};
 use super::{Run, RunError, catch_panic};
 
@@ -51,7 +49,7 @@ type Group<'s, 'a, S> = Vec<&'s mut Assignment<'a, S>>;
 /// their checkpoints in stacks of half the size.
 fn work_on<S: Supervisor>(group: &mut [&mut Assignment<S>], share: Share, note: &impl Fn(String)) {
     group.iter_mut().for_each(|assignment| assignment.result = None);
-    if group[0].supervisor.is_interrupted() {
+    if group[0].supervisor.watcher().is_interrupted() {
         return;
     }
     if let [only] = group {
@@ -93,7 +91,6 @@ fn plan<'s, 'a, S>(
     let is_on_a_gpu = |run: &Run| run.device().is_ok_and(|device| !device.is_cpu());
     let has_a_gpu = assignments.iter().any(|assignment| is_on_a_gpu(assignment.run));
     let wanted = asked.unwrap_or(if has_a_gpu { STACKED_ON_A_GPU } else { 1 });
-    let folders = Vec::from_iter(assignments.iter().map(|assignment| assignment.run.path.clone()));
     let mut refusal = None;
     let (stacked, single): (Group<S>, Group<S>) = assignments.iter_mut().partition(|assignment| {
         let run = &assignment.run;
@@ -107,7 +104,9 @@ fn plan<'s, 'a, S>(
     let size = wanted.min(stacked.len()).max(1);
     // One stack keeps a GPU busy.
     let most_groups = if has_a_gpu && size > 1 { 1 } else { threads };
-    let (mut open, shortage) = runs_at_once(&folders, most_groups * size);
+    let runs = Vec::from_iter(stacked.iter().chain(&single).map(|assignment| &*assignment.run));
+    let count = runs.len();
+    let (mut open, shortage) = runs_at_once(&runs, most_groups * size);
     shortage.into_iter().for_each(note);
     if size > 1 && !Lock::OUTLIVES_FILE {
         let spare = 8 * threads as u64 + 32;
@@ -119,21 +118,17 @@ fn plan<'s, 'a, S>(
     let next_stack = || stacked.peek().is_some().then(|| stacked.by_ref().take(size).collect());
     let singles = single.into_iter().map(|assignment| vec![assignment]);
     let groups = Vec::from_iter(std::iter::from_fn(next_stack).chain(singles));
-    let at_once = if open == folders.len() { groups.len() } else { open / size };
+    let at_once = if open == count { groups.len() } else { open / size };
     (groups, at_once.clamp(1, most_groups))
 }
 
-/// How many of the runs in `folders` train side by side on `threads`, and a note if it is memory
-/// that keeps them fewer.
-pub fn runs_at_once(folders: &[impl AsRef<Path>], threads: usize) -> (usize, Option<String>) {
-    let wanted = threads.min(folders.len()).max(1);
-    let need = |folder: &_| {
-        let manifest = Manifest::read(AsRef::as_ref(folder)).ok()?;
-        Some(manifest.memory.saturating_add(memory::overhead(manifest.is_pythons)))
-    };
-    let Some(each) = folders.iter().filter(|_| wanted > 1).filter_map(need).max() else {
-        return (wanted, None);
-    };
+/// How many of `runs` train side by side on `threads`, and a note if it is memory that keeps them
+/// fewer.
+pub fn runs_at_once(runs: &[&Run], threads: usize) -> (usize, Option<String>) {
+    let wanted = threads.min(runs.len()).max(1);
+    let need =
+        |run: &&Run| run.manifest.memory.saturating_add(memory::overhead(run.manifest.is_pythons));
+    let Some(each) = runs.iter().map(need).max() else { return (wanted, None) };
     let fitting = (memory::total().saturating_sub(memory::overhead(true)) / each).max(1) as usize;
     let note = format!(
         "a run needs about {:.1} GB of memory, so {fitting} of them can train at a time",

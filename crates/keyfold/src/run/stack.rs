@@ -119,7 +119,8 @@ fn keep_books(
         let mut calls = Calls::new();
         for (at, answer) in answers {
             let assignment = &mut assignments[at - first];
-            match jobs[at - first].advance(assignment.run, answer, &mut assignment.supervisor) {
+            match jobs[at - first].advance(assignment.run, answer, assignment.supervisor.watcher())
+            {
                 Continue(call) => calls.push((at, call)),
                 Break(result) => assignment.end_with(result),
             }
