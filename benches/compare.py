@@ -45,6 +45,7 @@ LIBRARY_WORKLOADS = {
             "Gymnasium": ["gymnasium"],
         },
     ),
+    "arrays": ("operations", {"NumPy": ["numpy"], "JAX": ["jax"]}),
     "rng-small": (
         "rng",
         {"NumPy": ["numpy"], "JAX": ["jax"], "JAX 0.6": ["jax", "--set", "jax=0.6"]},
@@ -117,7 +118,8 @@ def contest(venv: Path, workload: str) -> tuple[Callable[[], Result], str, dict[
         return partial(run_peer, venv, ["keyfold"], theirs), theirs, peers
     if workload in LIBRARY_WORKLOADS:
         bench, peers = LIBRARY_WORKLOADS[workload]
-        return partial(run_ours, [build("bench", "--no-run", "--bench", bench)]), workload, peers
+        executable = build("bench", "--no-run", "-pkeyfold", "-pkeyfold-array", "--bench", bench)
+        return partial(run_ours, [executable]), workload, peers
     peers = dict(TRAINING_PEERS)
     # Compilers keep to 256 bits unless they are told, and either build may be the faster.
     if "avx512f" in Path("/proc/cpuinfo").read_text():
@@ -159,6 +161,32 @@ def report(results: dict[str, list[Result]]) -> Iterator[str]:
             yield f"    {name:<16}{value:>16,.2f}{verdict}"
 
 
+def report_arrays(results: dict[str, list[Result]]) -> Iterator[str]:
+    """Our speed on each case, and each side's geometric mean and worst case.
+
+    Eager code is compared with NumPy, and compiled code with the fastest peer.
+    """
+
+    def median(name: str, figure: str) -> float:
+        return float(statistics.median(run[figure] for run in results[name] if run))
+
+    peers = [name for name in results if name != "keyfold" and any(results[name])]
+    rivals = {"eager": [name for name in peers if name == "NumPy"], "compiled": peers}
+    tables: dict[tuple[str, str], dict[str, float]] = {}
+    for figure in results["keyfold"][0]:
+        if figure.endswith(tuple(rivals)):
+            case, side, mode = figure.split()
+            if theirs := [median(name, f"{case} {side}") for name in rivals[mode]]:
+                tables.setdefault((mode, side), {})[case] = min(theirs) / median("keyfold", figure)
+    yield f"  {'':<20}" + "".join(f"{f'{mode} {side}':>15}" for mode, side in tables)
+    for case in next(iter(tables.values()), {}):
+        yield f"  {case:<20}" + "".join(f"{ratios[case]:>15.2f}" for ratios in tables.values())
+    for (mode, side), ratios in tables.items():
+        mean = statistics.geometric_mean(ratios.values())
+        worst = min(ratios, key=ratios.__getitem__)
+        yield f"  {mode} at {side}: mean {mean:.2f}; the worst is {worst}, {ratios[worst]:.2f}"
+
+
 def main() -> None:
     known = [
         *sorted(path.stem for path in CONFIGS.glob("*.yaml")),
@@ -178,7 +206,8 @@ def main() -> None:
     if not (args.venv / "jax-0.6/bin/python").exists():
         subprocess.run(["bash", str(PEERS_FOLDER / "setup.sh"), str(args.venv)], check=True)
     for workload in args.workloads or known:
-        lines = report(measure(args.venv, workload, args.rounds, args.peers))
+        results = measure(args.venv, workload, args.rounds, args.peers)
+        lines = report_arrays(results) if workload == "arrays" else report(results)
         print(workload, *lines, sep="\n", flush=True)
 
 
