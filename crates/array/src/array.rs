@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use keyfold_backend::{Buffer, DType, Device, with_element};
+use smallvec::SmallVec;
 
 use crate::device::default_device;
 use crate::mirror::Mirror;
@@ -44,6 +45,9 @@ pub(crate) enum Data {
     Mirrored(Arc<Mirror>),
     Traced(Tracer),
 }
+
+/// The results of an operation. Most operations have one, which stays off the heap.
+pub(crate) type Results = SmallVec<[Array; 1]>;
 
 /// A variable of one trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -32,7 +32,7 @@ pub(crate) fn widen(length: impl Length) -> i64 {
 }
 
 /// One axis or several, as in `1`, `-1` or `[0, 2]`. A negative axis counts from the end.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Axes {
     axes: SmallVec<[i64; 4]>,
     pub(crate) keepdims: bool,

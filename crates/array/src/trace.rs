@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::array::{Data, LITERAL_BYTES, Tracer};
+use crate::array::{Data, LITERAL_BYTES, Results, Tracer};
 use crate::graph::{Graph, Var};
 use crate::primitives::{Constant, Primitive};
 use crate::types::Type;
@@ -44,28 +44,47 @@ pub(crate) fn trace(
     types: impl IntoIterator<Item = Type>,
     function: impl FnOnce(Vec<Array>) -> Vec<Array>,
 ) -> (Graph, Vec<Array>) {
-    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-    let mut trace =
-        Trace { id, graph: Graph::default(), captures: Vec::new(), captured: HashMap::new() };
-    let vars: Vec<Var> = types.into_iter().map(|ty| trace.graph.add_input(ty)).collect();
-    let inputs = vars.into_iter().map(|var| trace.array(var)).collect();
+    let recording = Recording::begin();
+    let inputs = types.into_iter().map(|ty| recording.input(ty)).collect();
+    recording.finish(&function(inputs))
+}
 
-    /// Ends the trace, also if the function panics.
-    struct End;
-    impl Drop for End {
-        fn drop(&mut self) {
-            TRACES.with_borrow_mut(Vec::pop);
-        }
+/// The innermost trace. It ends when this is dropped, also by a panic.
+pub(crate) struct Recording(());
+
+impl Recording {
+    pub fn begin() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let trace =
+            Trace { id, graph: Graph::default(), captures: Vec::new(), captured: HashMap::new() };
+        TRACES.with_borrow_mut(|traces| traces.push(trace));
+        Self(())
     }
-    TRACES.with_borrow_mut(|traces| traces.push(trace));
-    let _end = End;
-    let outputs = function(inputs);
-    check_in_scope(&"a transformed function's result", &outputs);
-    innermost(|trace| {
-        trace.graph.outputs = outputs.iter().map(|output| trace.var(output)).collect();
-        (std::mem::take(&mut trace.graph), std::mem::take(&mut trace.captures))
-    })
+
+    /// Adds an argument. All arguments must come before the first operation.
+    pub fn input(&self, ty: Type) -> Array {
+        innermost(|trace| {
+            let var = trace.graph.add_input(ty);
+            trace.array(var)
+        })
+    }
+
+    /// The graph that gives `outputs`, and its captures.
+    #[track_caller]
+    pub fn finish(self, outputs: &[Array]) -> (Graph, Vec<Array>) {
+        check_in_scope(&"a transformed function's result", outputs);
+        innermost(|trace| {
+            trace.graph.outputs = outputs.iter().map(|output| trace.var(output)).collect();
+            (std::mem::take(&mut trace.graph), std::mem::take(&mut trace.captures))
+        })
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        TRACES.with_borrow_mut(Vec::pop);
+    }
 }
 
 /// Runs `work` eagerly, whatever traces are under way.
@@ -81,7 +100,7 @@ pub(crate) fn outside<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Adds an operation to the innermost trace.
-pub(crate) fn record(primitive: Primitive, inputs: &[Array], types: Vec<Type>) -> Vec<Array> {
+pub(crate) fn record(primitive: Primitive, inputs: &[Array], types: Vec<Type>) -> Results {
     innermost(|trace| {
         let inputs = inputs.iter().map(|input| trace.var(input)).collect();
         trace.graph.add_node(primitive, inputs, types).map(|var| trace.array(var)).collect()

@@ -3,7 +3,7 @@ use std::hash::{Hash, Hasher};
 use bytemuck::{Pod, cast_slice, cast_slice_mut, checked};
 use ndarray::{ArcArray1, Axis};
 
-use crate::{Complex, DType, Element, Scalar, prefer_huge_pages, with_element};
+use crate::{Complex, DType, Element, Scalar, prefer_huge_pages, recycle, with_element};
 
 const CACHE_LINE: usize = 64;
 const INLINE_WORDS: usize = 4;
@@ -29,18 +29,77 @@ pub(crate) enum Memory {
     Words(ArcArray1<u64>),
 }
 
+/// The element type that a buffer's memory was allocated with.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Storage {
+    F32,
+    F64,
+    Words,
+}
+
+impl Memory {
+    pub fn storage(&self) -> Storage {
+        match self {
+            Self::F32(_) => Storage::F32,
+            Self::F64(_) => Storage::F64,
+            Self::Inline(_) | Self::Words(_) => Storage::Words,
+        }
+    }
+
+    /// Memory on the heap. If it is recycled, it is cleared only if `must_be_zero`.
+    fn allocate(dtype: DType, bytes: usize, must_be_zero: bool) -> Self {
+        let storage = match dtype {
+            DType::F32 => Storage::F32,
+            DType::F64 => Storage::F64,
+            _ => Storage::Words,
+        };
+        if bytes >= recycle::LEAST_BYTES
+            && let Some(mut memory) = recycle::take(storage, bytes)
+        {
+            if must_be_zero {
+                memory.bytes_mut().fill(0);
+            }
+            return memory;
+        }
+        match storage {
+            Storage::F32 => Self::F32(aligned_zeros(bytes / 4)),
+            Storage::F64 => Self::F64(aligned_zeros(bytes / 8)),
+            Storage::Words => Self::Words(aligned_zeros(bytes.div_ceil(8))),
+        }
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Inline(words) => cast_slice_mut(words),
+            Self::F32(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
+            Self::F64(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
+            Self::Words(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
+        }
+    }
+}
+
 impl Buffer {
     /// `len` zeros.
     #[inline]
     pub fn zeros(dtype: DType, len: usize) -> Self {
+        Self::new(dtype, len, true)
+    }
+
+    /// `len` elements with arbitrary bytes, all of which the caller must overwrite.
+    #[inline]
+    pub fn to_overwrite(dtype: DType, len: usize) -> Self {
+        Self::new(dtype, len, false)
+    }
+
+    #[inline]
+    fn new(dtype: DType, len: usize, must_be_zero: bool) -> Self {
         let bytes = len.checked_mul(dtype.size()).expect("the buffer's size fits a usize");
         let len = if dtype.is_complex() { 2 * len } else { len };
         let dtype = dtype.real();
-        let memory = match dtype {
-            _ if bytes <= INLINE_WORDS * 8 => Memory::Inline([0; INLINE_WORDS]),
-            DType::F32 => Memory::F32(aligned_zeros(len)),
-            DType::F64 => Memory::F64(aligned_zeros(len)),
-            _ => Memory::Words(aligned_zeros(bytes.div_ceil(8))),
+        let memory = match bytes <= INLINE_WORDS * 8 {
+            true => Memory::Inline([0; INLINE_WORDS]),
+            false => Memory::allocate(dtype, bytes, must_be_zero),
         };
         Self { dtype, len, memory }
     }
@@ -61,19 +120,25 @@ impl Buffer {
     /// A copy of elements in native byte order. For `bool`, any byte except 0 is true.
     #[inline]
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
-        Self::from_fill(dtype, bytes.len() / dtype.size(), |target| target.copy_from_slice(bytes))
+        let buffer = Self::to_overwrite(dtype, bytes.len() / dtype.size());
+        buffer.filled(|target| target.copy_from_slice(bytes))
     }
 
     /// `len` elements whose bytes `fill` writes. For `bool`, any byte except 0 is true.
     #[inline]
     pub fn from_fill(dtype: DType, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
-        let mut buffer = Self::zeros(dtype, len);
-        let target = buffer.bytes_mut();
+        Self::zeros(dtype, len).filled(fill)
+    }
+
+    #[inline]
+    fn filled(mut self, fill: impl FnOnce(&mut [u8])) -> Self {
+        let is_bool = self.dtype == DType::Bool;
+        let target = self.bytes_mut();
         fill(target);
-        if dtype == DType::Bool {
+        if is_bool {
             target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        buffer
+        self
     }
 
     /// `value` of each position below `len`, converted to `dtype`.
@@ -143,13 +208,7 @@ impl Buffer {
     /// Like [`Self::bytes`], but writable. Shared memory is copied first.
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let bytes: &mut [u8] = match &mut self.memory {
-            Memory::Inline(words) => cast_slice_mut(words),
-            Memory::F32(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
-            Memory::F64(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
-            Memory::Words(values) => cast_slice_mut(values.as_slice_mut().expect(CONTIGUOUS)),
-        };
-        &mut bytes[..self.len * self.dtype.size()]
+        &mut self.memory.bytes_mut()[..self.len * self.dtype.size()]
     }
 
     /// The elements. Panics unless `T` is their type.
@@ -191,6 +250,28 @@ fn aligned_zeros<T: Pod + Default>(len: usize) -> ArcArray1<T> {
     prefer_huge_pages(&mut values);
     let start = (values.as_ptr().addr().wrapping_neg() % CACHE_LINE) / size_of::<T>();
     ArcArray1::from_vec(values).slice_axis_move(Axis(0), (start..start + len).into())
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if self.len * self.dtype.size() >= recycle::LEAST_BYTES {
+            self.recycle();
+        }
+    }
+}
+
+impl Buffer {
+    #[inline(never)]
+    fn recycle(&mut self) {
+        let bytes = self.bytes();
+        // Memory that Burn has allocated need not start on a cache line.
+        if bytes.as_ptr().addr().is_multiple_of(CACHE_LINE) && self.is_unique() {
+            let size = bytes.len();
+            let empty = Memory::Inline([0; INLINE_WORDS]);
+            recycle::keep(std::mem::replace(&mut self.memory, empty), size);
+        }
+    }
 }
 
 impl PartialEq for Buffer {

@@ -1,4 +1,4 @@
-//! The primitives, run one at a time on `burn-ndarray`.
+//! The primitives, run one at a time on `burn-ndarray`, as they are when nothing is compiled.
 //!
 //! Each function takes operands whose shapes and types have been checked, and returns `None` where
 //! Burn would not give JAX's answer; the caller then runs a kernel. That happens for empty arrays,

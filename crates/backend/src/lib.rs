@@ -13,6 +13,7 @@ mod file;
 mod ops;
 mod pages;
 mod panic;
+mod recycle;
 
 pub use buffer::Buffer;
 pub use burn_backend::TensorData;

@@ -2,13 +2,25 @@
 
 use keyfold_backend::{Binary, Comparison, Element, Reduction, Scalar, Unary, bf16, f16};
 
-use crate::math;
+use crate::math::{self, doubles};
 
 /// An element's arithmetic. Callers have checked that the type takes the operation.
 pub(crate) trait Number: Element + PartialOrd {
     fn unary(op: Unary, x: Self) -> Self;
 
     fn binary(op: Binary, x: Self, y: Self) -> Self;
+
+    /// Like [`Self::unary`] without branches. It may give NaN for a rare argument instead.
+    #[inline(always)]
+    fn unary_common(op: Unary, x: Self) -> Self {
+        Self::unary(op, x)
+    }
+
+    /// Like [`Self::binary`] without branches. It may give NaN for rare arguments instead.
+    #[inline(always)]
+    fn binary_common(op: Binary, x: Self, y: Self) -> Self {
+        Self::binary(op, x, y)
+    }
 
     /// `x * y + z`; floats round once.
     #[inline(always)]
@@ -38,11 +50,35 @@ pub(crate) trait Number: Element + PartialOrd {
     }
 }
 
+/// Each of `Sin`, `Cos`, `Power` and `Arctan2` has a common form and then a form for rare arguments.
 macro_rules! floats {
-    ($($float:ident { $($unary:ident => $function:path),* } $pow:path, $rem:path, $arctan2:path;)*) => {$(
+    ($($float:ident {
+        $($unary:ident => $function:path),*;
+        $($partial:ident => $common:path, $rare:path),*;
+        $($binary:ident => $common_binary:path, $rare_binary:path),*;
+    })*) => {$(
         impl Number for $float {
             #[inline(always)]
             fn unary(op: Unary, x: Self) -> Self {
+                let result = Self::unary_common(op, x);
+                match op {
+                    $(Unary::$partial if result.is_nan() => $rare(x),)*
+                    _ => result,
+                }
+            }
+
+            #[inline(always)]
+            fn binary(op: Binary, x: Self, y: Self) -> Self {
+                let result = Self::binary_common(op, x, y);
+                match op {
+                    $(Binary::$binary if result.is_nan() => $rare_binary(x, y),)*
+                    Binary::Remainder if result.is_nan() => libm::Libm::<Self>::fmod(x, y),
+                    _ => result,
+                }
+            }
+
+            #[inline(always)]
+            fn unary_common(op: Unary, x: Self) -> Self {
                 match op {
                     Unary::Negative => -x,
                     Unary::Abs => x.abs(),
@@ -52,20 +88,26 @@ macro_rules! floats {
                     Unary::Relu => if 0.0 > x { 0.0 } else { x },
                     Unary::Sqrt => x.sqrt(),
                     $(Unary::$unary => $function(x),)*
+                    $(Unary::$partial => $common(x),)*
                     Unary::Not => unreachable!(),
                 }
             }
 
             #[inline(always)]
-            fn binary(op: Binary, x: Self, y: Self) -> Self {
+            fn binary_common(op: Binary, x: Self, y: Self) -> Self {
                 match op {
                     Binary::Add => x + y,
                     Binary::Subtract => x - y,
                     Binary::Multiply => x * y,
                     Binary::Divide => x / y,
-                    Binary::Remainder => $rem(x, y),
-                    Binary::Power => $pow(x, y),
-                    Binary::Arctan2 => $arctan2(x, y),
+                    // Rounding may make the quotient one too large, and every step is still exact.
+                    Binary::Remainder => {
+                        let quotient = (x / y).abs().trunc();
+                        let rest = (-quotient).mul_add(y.abs(), x.abs());
+                        let rest = if rest < 0.0 { rest + y.abs() } else { rest };
+                        if quotient < 1.0 / Self::EPSILON { rest.copysign(x) } else { Self::NAN }
+                    }
+                    $(Binary::$binary => $common_binary(x.into(), y.into()) as Self,)*
                     Binary::Maximum => if (x > y) | x.is_nan() { x } else { y },
                     Binary::Minimum => if (x < y) | x.is_nan() { x } else { y },
                     _ => unreachable!(),
@@ -83,14 +125,43 @@ macro_rules! floats {
 floats! {
     f32 {
         Exp => math::exp, Log => math::log, Log1p => math::log1p, Tanh => math::tanh,
-        Erfinv => math::erfinv, Expm1 => math::expm1, Sin => math::sin, Cos => math::cos,
-        Erf => math::erf
-    } libm::powf, libm::fmodf, libm::atan2f;
+        Erfinv => math::erfinv, Expm1 => math::expm1, Erf => math::erf;
+        Sin => math::sin_common, math::sin_of_large_angle,
+        Cos => math::cos_common, math::cos_of_large_angle;
+        Power => doubles::short_power_common, libm::powf,
+        Arctan2 => doubles::arctan2_common::<10>, libm::atan2f;
+    }
     f64 {
-        Exp => libm::exp, Log => libm::log, Log1p => libm::log1p, Tanh => libm::tanh,
-        Erfinv => math::erfinv_f64, Expm1 => libm::expm1, Sin => libm::sin, Cos => libm::cos,
-        Erf => libm::erf
-    } libm::pow, libm::fmod, libm::atan2;
+        Exp => doubles::exp, Log => doubles::log, Log1p => doubles::log1p, Tanh => doubles::tanh,
+        Erfinv => math::erfinv_f64, Expm1 => doubles::expm1, Erf => libm::erf;
+        Sin => doubles::sin_common, libm::sin,
+        Cos => doubles::cos_common, libm::cos;
+        Power => doubles::power_common, libm::pow,
+        Arctan2 => doubles::arctan2_common::<20>, libm::atan2;
+    }
+}
+
+/// The low 32 bits of `x` rounded towards zero, for a magnitude below 2^51. Unlike `as`, it
+/// vectorises.
+#[inline(always)]
+fn truncated(x: f64) -> u32 {
+    (x.trunc() + doubles::ROUNDER).to_bits() as u32
+}
+
+/// `x` as another type, by the rules of [`Element::from_scalar`], in a form that vectorises.
+#[inline(always)]
+pub(crate) fn cast<From: Element, To: Element>(x: From) -> To {
+    let end =
+        |infinity: f64| f64::from_scalar(To::from_scalar(Scalar::Float(infinity)).to_scalar());
+    To::from_scalar(match x.to_scalar() {
+        Scalar::Float(x) if To::DTYPE.is_integer() && size_of::<To>() <= 4 => {
+            let [least, greatest] = [end(f64::NEG_INFINITY), end(f64::INFINITY)];
+            let x = if x.is_nan() { 0.0 } else { x };
+            let x = if x > least { x } else { least };
+            Scalar::Unsigned(truncated(if x < greatest { x } else { greatest }).into())
+        }
+        other => other,
+    })
 }
 
 macro_rules! halves {
@@ -140,12 +211,18 @@ macro_rules! integers {
             #[inline(always)]
             fn binary(op: Binary, x: Self, y: Self) -> Self {
                 let count = (y as $unsigned).min(Self::BITS as $unsigned) as u32;
+                // Processors have no vector division of integers, and an `f64` divides narrow ones
+                // exactly.
+                let quotient = || match Self::BITS <= 32 {
+                    true => truncated(x as f64 / y as f64) as Self,
+                    false => if y == 0 { 0 } else { x.wrapping_div(y) },
+                };
                 match op {
                     Binary::Add => x.wrapping_add(y),
                     Binary::Subtract => x.wrapping_sub(y),
                     Binary::Multiply => x.wrapping_mul(y),
-                    Binary::Divide => if y == 0 { !0 } else { x.wrapping_div(y) },
-                    Binary::Remainder => if y == 0 { x } else { x.wrapping_rem(y) },
+                    Binary::Divide => if y == 0 { !0 } else { quotient() },
+                    Binary::Remainder => x.wrapping_sub(quotient().wrapping_mul(y)),
                     Binary::Power if y < 0 && x.abs_diff(0) != 1 => 0,
                     Binary::Power => wrapping_power(x as u64, y as u64) as Self,
                     Binary::Maximum => x.max(y),

@@ -1,8 +1,11 @@
 //! Copies between strided windows.
 
 use fearless_simd::{Fallback, Simd, SimdBase, f32x4};
+use smallvec::SmallVec;
 
 use crate::view::View;
+
+pub(crate) type Axes = SmallVec<[Axis; 4]>;
 
 /// One axis of a copy: its length, and the stride on each side in elements.
 #[derive(Clone, Copy, Debug)]
@@ -17,8 +20,8 @@ impl Axis {
 }
 
 /// Merges the axes of two views of one shape as far as their strides allow, leaving at least two.
-pub(crate) fn paired_axes(from: &View, to: &View) -> Vec<Axis> {
-    let mut axes: Vec<Axis> = Vec::new();
+pub(crate) fn paired_axes(from: &View, to: &View) -> Axes {
+    let mut axes = Axes::new();
     for (from, to) in from.dims.iter().zip(&to.dims).filter(|(dim, _)| dim.len != 1) {
         let axis = Axis { len: from.len, from: from.stride, to: to.stride };
         let span = axis.len as isize;
@@ -74,6 +77,59 @@ pub(crate) unsafe fn copy_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) 
         } else {
             for index in 0..len as isize {
                 *to.offset(index * axis.to) = *from.offset(index * axis.from);
+            }
+        }
+    }
+}
+
+/// Like [`copy_line`], and also vectorised for a source that is reversed or has every other
+/// element.
+#[inline(always)]
+pub(crate) unsafe fn copy_long_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) {
+    let copy_by = |stride: isize| {
+        // SAFETY: the positions are those that the caller vouches for.
+        (0..axis.len).for_each(|at| unsafe { *to.add(at) = *from.offset(at as isize * stride) });
+    };
+    match (axis.from, axis.to) {
+        (-1, 1) => copy_by(-1),
+        (2, 1) => copy_by(2),
+        // SAFETY: passed on from the caller.
+        _ => unsafe { copy_line(from, to, axis) },
+    }
+}
+
+/// The side of a tile of [`transpose_in_tiles`].
+pub(crate) const TILE: usize = 16;
+
+/// Copies a column-major matrix of at least [`TILE`] square to a row-major matrix.
+///
+/// Each tile passes through the stack, so that a cache line is read or written all at once. The
+/// lines of a tile would otherwise evict each other if the strides are powers of two.
+///
+/// # Safety
+/// As for [`copy_plane`].
+#[inline(always)]
+pub(crate) unsafe fn transpose_in_tiles<T: Copy>(
+    from: *const T,
+    to: *mut T,
+    rows: Axis,
+    columns: Axis,
+) {
+    let starts = |len: usize| (0..len.div_ceil(TILE)).map(move |at| (TILE * at).min(len - TILE));
+    let mut tile = std::mem::MaybeUninit::<[[T; TILE]; TILE]>::uninit();
+    let tile = tile.as_mut_ptr().cast::<[T; TILE]>();
+    let tile_rows = Axis { len: TILE, from: 1, to: TILE as isize };
+    let tile_columns = Axis { len: TILE, ..columns };
+    for row in starts(rows.len) {
+        for column in starts(columns.len) {
+            // SAFETY: the tile lies inside both matrices, and is filled before it is read.
+            unsafe {
+                let from = from.offset(column as isize * columns.from).add(row);
+                copy_plane(from, tile.cast(), tile_rows, tile_columns);
+                for line in 0..TILE {
+                    let to = to.offset((row + line) as isize * rows.to).add(column);
+                    to.cast::<[T; TILE]>().write(tile.add(line).read());
+                }
             }
         }
     }
@@ -173,7 +229,7 @@ pub(crate) unsafe fn copy_range<T: Copy>(
         let offset = offsets(outer, line).0 + along as isize * inner.from;
         // SAFETY: the line is a part of the range.
         unsafe {
-            copy_line(from.offset(offset), to.add(done), Axis { len: count, to: 1, ..inner })
+            copy_long_line(from.offset(offset), to.add(done), Axis { len: count, to: 1, ..inner })
         };
         line += 1;
         along = 0;

@@ -42,7 +42,7 @@ impl Case {
 
 /// What becomes of a case.
 pub enum Plan {
-    /// It runs eagerly and then compiled, with its arrays as arguments.
+    /// It runs under `without_jit`, eagerly and then compiled, with its arrays as arguments.
     Both,
     /// It is plain Rust, and runs once.
     Once,
@@ -58,13 +58,16 @@ pub struct Family {
 
 pub fn run_family(name: &str, family: Family) {
     run_cases(name, &family, &default_device().to_string(), |case, is_plain| {
-        let eager = |call: Value| without_jit(|| (family.evaluate)(&call));
-        check(case, "eager", eager)?;
+        let evaluate = |call: Value| (family.evaluate)(&call);
+        check(case, "without jit", |call| without_jit(|| evaluate(call)))?;
         if is_plain {
-            Ok(())
-        } else {
-            check(case, "compiled", jit(|call: Value| (family.evaluate)(&call)))
+            return Ok(());
         }
+        // A GPU has one route for an eager operation, which has just run.
+        if default_device().is_cpu() {
+            check(case, "eager", evaluate)?;
+        }
+        check(case, "compiled", jit(evaluate))
     });
 }
 

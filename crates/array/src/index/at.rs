@@ -1,5 +1,6 @@
 use keyfold_backend::{DType, Reduction};
 
+use super::planned::Update;
 use super::selection::Selection;
 use super::{Index, IntoIndices, Item, OutOfBounds};
 use crate::axes::broadcast_shapes;
@@ -57,9 +58,9 @@ impl Array {
 #[derive(Clone, Debug)]
 #[must_use = "this only names a part; `get` reads it, and updates such as `set` give a new array"]
 pub struct At {
-    array: Array,
-    index: Vec<Index>,
-    mode: Option<OutOfBounds>,
+    pub(super) array: Array,
+    pub(super) index: Vec<Index>,
+    pub(super) mode: Option<OutOfBounds>,
 }
 
 #[expect(clippy::should_implement_trait, reason = "`add` is JAX's name, and no operator")]
@@ -79,7 +80,7 @@ impl At {
     /// The part itself.
     #[track_caller]
     pub fn get(self) -> Array {
-        Selection::new(&self.array, self.index, self.mode).read(&self.array)
+        self.apply(None)
     }
 
     /// The array with `values` in the part.
@@ -149,7 +150,7 @@ impl At {
     }
 
     #[track_caller]
-    fn update(self, operation: &str, op: Option<Reduction>, values: Operand) -> Array {
+    fn update(self, operation: &'static str, op: Option<Reduction>, values: Operand) -> Array {
         let values = self.converted(operation, values);
         crate::device::common_device(&operation, [self.array.device, values.device]);
         // Writing one scalar needs no count of the mask's true elements, so the mask may be traced.
@@ -165,7 +166,14 @@ impl At {
                 self.array,
             );
         }
+        self.apply(Some((operation, op, values)))
+    }
+
+    /// Like [`Self::apply`], one operation after another.
+    #[track_caller]
+    pub(super) fn apply_directly(self, update: Option<Update>) -> Array {
         let selection = Selection::new(&self.array, self.index, self.mode);
+        let Some((operation, op, values)) = update else { return selection.read(&self.array) };
         let spare = values.ndim().saturating_sub(selection.shape.len());
         let fits = values.shape()[..spare].iter().all(|&len| len == 1)
             && broadcast_shapes(&[&values.shape()[spare..], &selection.shape]).as_ref()
@@ -176,7 +184,6 @@ impl At {
             values.shape(),
             selection.shape
         );
-        let values = values.reshape(&values.shape()[spare..]).broadcast_to(&selection.shape);
-        selection.write(self.array, op, values)
+        selection.write(self.array, op, values.reshape(&values.shape()[spare..]))
     }
 }

@@ -1,6 +1,7 @@
 //! Reading and updating parts of an array, by NumPy's rules for an index.
 
 mod at;
+mod planned;
 mod rows;
 mod selection;
 mod take;
@@ -17,16 +18,17 @@ use crate::{Array, Length, Operand};
 #[derive(Clone, Debug)]
 pub struct Index(Item);
 
-#[derive(Clone, Debug)]
-enum Item {
+/// `A` is `()` where only the place of an array matters.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Item<A = Array> {
     Position(i64),
     Slice { start: Option<i64>, end: End, step: i64 },
     NewAxis,
     Ellipsis,
-    Array(Array),
+    Array(A),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum End {
     Open,
     Before(i64),

@@ -58,9 +58,7 @@ impl Selection {
                     spans.push(Span::range(position.rem_euclid(len as i64) as usize, 1));
                     continue;
                 }
-                Item::Position(position) => {
-                    array.scalar_as(position.clamp(i32::MIN.into(), i32::MAX.into()), DType::I32)
-                }
+                Item::Position(position) => array.position(position),
                 Item::Array(along) => along,
             };
             picked.push((from_start(&positions("index", &along), len), len));
@@ -103,14 +101,14 @@ impl Selection {
         picks.rows.read("index", table).reshape(&self.shape)
     }
 
-    /// `array` with `values` written to the selection, or combined with it by `op`. `values` has
-    /// the selection's shape and the array's type.
+    /// `array` with `values` written to the selection, or combined with it by `op`. `values`
+    /// broadcasts to the selection's shape, and has the array's type.
     #[track_caller]
     pub fn write(&self, array: Array, op: Option<Reduction>, values: Array) -> Array {
         let sliced: Shape = self.spans.iter().map(|span| span.len).collect();
         let Some(picks) = &self.picks else {
             let updated = match op {
-                None => values,
+                None => values.broadcast_to(&self.shape),
                 Some(Reduction::Sum) => self.read(&array) + values,
                 Some(Reduction::Prod) => self.read(&array) * values,
                 Some(Reduction::Max) => self.read(&array).maximum(values),
@@ -123,15 +121,23 @@ impl Selection {
         let ordered_shape = ordered.ty.shape.clone();
         let table = ordered.reshape(picks.table);
         // If the table is all of the array, it must have no other owner, or it would be copied.
-        let outside = (self.spans != array.full_spans()).then_some(array);
+        let outside = (!array.is_covered_by(&self.spans)).then_some(array);
         drop(ordered);
-        let updates = values.reshape([picks.table[0], picks.count, picks.table[2]]);
+        let updates =
+            values.broadcast_to(&self.shape).reshape([picks.table[0], picks.count, picks.table[2]]);
         let updated = picks.rows.write(op, table, updates).reshape(ordered_shape);
         let window = updated.permute_dims(&inverse(&picks.order)[..]).reshape(sliced);
         match outside {
             Some(array) => array.with_window(&self.spans, &window),
             None => window,
         }
+    }
+}
+
+impl Array {
+    /// A position in this array as an `i32` scalar. A position that is out of range stays so.
+    pub(super) fn position(&self, position: i64) -> Self {
+        self.scalar_as(position.clamp(i32::MIN.into(), i32::MAX.into()), DType::I32)
     }
 }
 

@@ -5,6 +5,7 @@ use keyfold_backend::DType;
 use super::OutOfBounds;
 use super::rows::{Rows, from_start, positions};
 use crate::axes::{around, broadcast_shapes, listed, resolve_axis};
+use crate::dispatch::return_from_one_plan;
 use crate::types::Shape;
 use crate::{Array, Index, Length};
 
@@ -19,6 +20,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn take(&self, indices: &Self, axis: impl Length) -> Self {
+        let axis = resolve_axis("take", axis, self.shape());
+        return_from_one_plan!(Self::take, [self, indices], axis);
         self.take_with(indices, axis, OutOfBounds::Fill)
     }
 
@@ -84,6 +87,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn take_along_axis(&self, indices: &Self, axis: impl Length) -> Self {
+        let axis = resolve_axis("take_along_axis", axis, self.shape());
+        return_from_one_plan!(Self::take_along_axis, [self, indices], axis);
         self.take_along_axis_with(indices, axis, OutOfBounds::Fill)
     }
 

@@ -2,6 +2,7 @@
 
 use keyfold_backend::{Binary, DType, Elementwise};
 
+use crate::dispatch::return_from_one_plan;
 use crate::operand::{convert, inexact, promote, result_type};
 use crate::primitives::bind;
 use crate::{Array, Operand, where_};
@@ -25,12 +26,18 @@ pub(super) fn primitive(op: Binary, operands: [Array; 2]) -> Array {
 
 /// Applies `op` as the operators define it: a remainder takes the divisor's sign.
 #[track_caller]
-pub(super) fn apply(op: Binary, [x, y]: [Array; 2]) -> Array {
-    if op != Binary::Remainder {
-        return primitive(op, [x, y]);
+pub(super) fn apply(op: Binary, operands: [Array; 2]) -> Array {
+    match op {
+        Binary::Remainder => remainder(&operands[0], &operands[1]),
+        _ => primitive(op, operands),
     }
-    let y = if y.dtype().is_integer() { where_(y.equal(0), 1, y) } else { y };
-    let truncated = primitive(op, [x, y.clone()]);
+}
+
+#[track_caller]
+fn remainder(x: &Array, y: &Array) -> Array {
+    return_from_one_plan!(remainder, [x, y]);
+    let y = if y.dtype().is_integer() { where_(y.equal(0), 1, y) } else { y.clone() };
+    let truncated = primitive(Binary::Remainder, [x.clone(), y.clone()]);
     where_(was_rounded_up(&truncated, &y), &truncated + y, truncated)
 }
 
@@ -67,7 +74,9 @@ impl Array {
     /// `self.maximum(low).minimum(high)`.
     #[track_caller]
     pub fn clip(&self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
-        self.maximum(low).minimum(high)
+        let [x, low, high] = &promote(&"clip", [self.into(), low.into(), high.into()]);
+        return_from_one_plan!(Self::clip, [x, low, high]);
+        x.maximum(low).minimum(high)
     }
 
     /// The quotient rounded down. It matches `%`, whose result takes the divisor's sign.
@@ -80,6 +89,7 @@ impl Array {
     #[track_caller]
     pub fn floor_divide(&self, other: impl Into<Operand>) -> Self {
         let [x, y] = operands_of(Binary::Remainder, self.into(), other.into());
+        return_from_one_plan!(Self::floor_divide, [&x, &y]);
         let remainder = primitive(Binary::Remainder, [x.clone(), y.clone()]);
         let quotient = match x.dtype().is_float() {
             true => ((x - &remainder) / &y).round(),
@@ -106,6 +116,12 @@ impl Array {
             "power: {} cannot take the negative exponent {integer}; convert it to a float",
             self.ty
         );
+        self.integer_power(integer)
+    }
+
+    #[track_caller]
+    fn integer_power(&self, integer: i128) -> Self {
+        return_from_one_plan!(Self::integer_power, [self], integer);
         let [base, _] = operands_of(Binary::Power, self.into(), 1.into());
         let count = integer.unsigned_abs();
         let Some(top) = count.checked_ilog2() else { return base.ones_like() };

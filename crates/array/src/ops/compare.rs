@@ -3,6 +3,7 @@
 use keyfold_backend::{Binary, Comparison, DType, Elementwise};
 
 use super::arithmetic::primitive;
+use crate::dispatch::return_from_one_plan;
 use crate::operand::{convert, promote, result_type};
 use crate::primitives::bind;
 use crate::{Array, Operand};
@@ -108,12 +109,14 @@ impl Array {
     /// Whether each element is infinite.
     #[track_caller]
     pub fn isinf(&self) -> Self {
+        return_from_one_plan!(Self::isinf, [self]);
         self.abs().equal(f64::INFINITY)
     }
 
     /// Whether each element is neither infinite nor NaN.
     #[track_caller]
     pub fn isfinite(&self) -> Self {
+        return_from_one_plan!(Self::isfinite, [self]);
         self.abs().less(f64::INFINITY)
     }
 }

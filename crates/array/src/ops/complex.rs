@@ -4,6 +4,7 @@ use keyfold_backend::{Binary, DType};
 
 use super::arithmetic::primitive;
 use crate::axes::broadcast_shapes;
+use crate::dispatch::return_from_one_plan;
 use crate::operand::{convert, inexact, result_type};
 use crate::primitives::{Imaginary, Pair, bind};
 use crate::{Array, Operand, stop_gradient, where_};
@@ -48,11 +49,11 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn conj(&self) -> Self {
-        if self.dtype().is_complex() {
-            Self::complex(self.real(), -self.imag())
-        } else {
-            self.clone()
+        if !self.dtype().is_complex() {
+            return self.clone();
         }
+        return_from_one_plan!(Self::conj, [self]);
+        Self::complex(self.real(), -self.imag())
     }
 
     /// The angle from the positive real axis, from -pi to pi.
@@ -63,6 +64,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn angle(&self) -> Self {
+        return_from_one_plan!(Self::angle, [self]);
         self.imag().arctan2(self.real())
     }
 

@@ -2,6 +2,7 @@
 
 use keyfold_backend::{Buffer, DType, Scalar};
 
+use crate::dispatch::return_from_one_plan;
 use crate::operand::{Strength, check_fits, result_type};
 use crate::primitives::{Iota, bind};
 use crate::types::{Type, check_size};
@@ -199,6 +200,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn one_hot(&self, classes: usize) -> Self {
+        return_from_one_plan!(Self::one_hot, [self], classes);
         where_(self.expand_dims(-1).equal(self.iota(classes)), 1.0, 0.0)
     }
 

@@ -2,6 +2,7 @@
 
 use crate::Array;
 use crate::axes::{broadcast_shapes, listed};
+use crate::dispatch::return_from_one_plan;
 use crate::operand::promote;
 use crate::primitives::{MatMul, bind};
 
@@ -17,6 +18,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn matmul(&self, other: &Self) -> Self {
+        return_from_one_plan!(Self::matmul, [self, other]);
         check_inner("matmul", self, other);
         let [left, right] = promote(&"matmul", [self.into(), other.into()]);
         let dtype = left.dtype();
@@ -83,6 +85,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn outer(&self, other: &Self) -> Self {
+        return_from_one_plan!(Self::outer, [self, other]);
         self.ravel().expand_dims(1) * other.ravel()
     }
 }

@@ -2,6 +2,7 @@
 
 use keyfold_backend::{DType, Elementwise, Unary};
 
+use crate::dispatch::return_from_one_plan;
 use crate::operand::inexact;
 use crate::primitives::{DebugPrint, bind, bind_all};
 use crate::{Array, stop_gradient, where_};
@@ -77,7 +78,11 @@ impl Array {
 
     #[track_caller]
     fn magnitude(&self, op: Unary) -> Self {
-        if self.dtype().is_complex() { self.real().hypot(&self.imag()) } else { self.if_number(op) }
+        if !self.dtype().is_complex() {
+            return self.if_number(op);
+        }
+        return_from_one_plan!(Self::abs, [self]);
+        self.real().hypot(&self.imag())
     }
 
     #[track_caller]
@@ -99,6 +104,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn sign(&self) -> Self {
+        return_from_one_plan!(Self::sign, [self]);
         if self.dtype().is_complex() {
             return self / where_(self.equal(0), 1, self.abs());
         }
@@ -117,6 +123,7 @@ impl Array {
         if !self.dtype().is_inexact() {
             return self.clone();
         }
+        return_from_one_plan!(Self::round_to, [self], decimals);
         let scale = libm::pow(10.0, decimals.into());
         let scaled = self.astype(self.dtype().promote(DType::F32)) * scale;
         where_(scaled.isfinite(), (scaled.round() / scale).astype(self.dtype()), self)
@@ -130,6 +137,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn sigmoid(&self) -> Self {
+        return_from_one_plan!(Self::sigmoid, [self]);
         let x = self.to_float();
         if x.dtype().is_complex() {
             return 1 / (1 + (-x).exp());
@@ -146,6 +154,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn softplus(&self) -> Self {
+        return_from_one_plan!(Self::softplus, [self]);
         let x = self.to_float();
         let is_above = x.greater_equal(0);
         let size = if x.dtype().is_complex() { where_(&is_above, &x, -&x) } else { x.abs() };

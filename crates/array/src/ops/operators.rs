@@ -60,7 +60,9 @@ fn assign(target: &mut Array, op: Binary, right: Operand) {
     // The check comes first, so that a panic leaves the target with its values.
     check(&Elementwise::Binary(op).into(), &operands);
     *target = Array::zeros_as([], DType::Bool);
-    *target = compiled("assign", operands, |operands| apply(op, operands));
+    *target = compiled("assign", operands, op, |operands, &op| {
+        apply(op, operands.try_into().expect("there are two operands"))
+    });
 }
 
 macro_rules! unary {

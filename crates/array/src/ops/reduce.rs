@@ -3,7 +3,7 @@
 use keyfold_backend::{DType, Reduction};
 
 use crate::axes::{around, resolve_axis};
-use crate::dispatch::compiled;
+use crate::dispatch::{compiled, return_from_one_plan};
 use crate::operand::inexact;
 use crate::primitives::{ArgReduce, Cumsum, Reduce, Standardize, bind};
 use crate::types::Shape;
@@ -111,12 +111,16 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn sum_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::sum_axis, [self], axes);
         self.accumulate(Reduction::Sum, &Along::new("sum", axes, self.shape()))
     }
 
     /// The product along `axes`, in the type of a sum.
     #[track_caller]
     pub fn prod_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::prod_axis, [self], axes);
         self.accumulate(Reduction::Prod, &Along::new("prod", axes, self.shape()))
     }
 
@@ -140,6 +144,8 @@ impl Array {
     /// The mean along `axes`, as a float.
     #[track_caller]
     pub fn mean_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::mean_axis, [self], axes);
         let along = Along::new("mean", axes, self.shape());
         (along.reduce(Reduction::Sum, &self.widened()) / along.count).astype(inexact(self.dtype()))
     }
@@ -155,6 +161,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn var_axis(&self, axes: impl Into<Axes>, ddof: usize) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::var_axis, [self], axes, ddof);
         let along = Along::new("var", axes, self.shape());
         let x = self.widened();
         let centred = &x - x.mean_axis(along.keeping());
@@ -172,24 +180,30 @@ impl Array {
     /// The square root of [`Self::var_axis`].
     #[track_caller]
     pub fn std_axis(&self, axes: impl Into<Axes>, ddof: usize) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::std_axis, [self], axes, ddof);
         self.var_axis(axes, ddof).sqrt()
     }
 
     /// [`Self::std_axis`] over all elements.
     #[track_caller]
     pub fn std(&self, ddof: usize) -> Self {
-        self.var(ddof).sqrt()
+        self.std_axis(Axes::all(self.ndim()), ddof)
     }
 
     /// The greatest element along `axes`, or NaN if any element is NaN. Ties share the gradient.
     #[track_caller]
     pub fn max_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::max_axis, [self], axes);
         Along::nonempty("max", axes, self.shape()).reduce(Reduction::Max, self)
     }
 
     /// The least element along `axes`, or NaN if any element is NaN. Ties share the gradient.
     #[track_caller]
     pub fn min_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::min_axis, [self], axes);
         Along::nonempty("min", axes, self.shape()).reduce(Reduction::Min, self)
     }
 
@@ -197,12 +211,16 @@ impl Array {
     /// as one, in row-major order.
     #[track_caller]
     pub fn argmax_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::argmax_axis, [self], axes);
         self.first_position(Reduction::Max, &Along::nonempty("argmax", axes, self.shape()))
     }
 
     /// Like [`Self::argmax_axis`], for the least element.
     #[track_caller]
     pub fn argmin_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::argmin_axis, [self], axes);
         self.first_position(Reduction::Min, &Along::nonempty("argmin", axes, self.shape()))
     }
 
@@ -215,18 +233,24 @@ impl Array {
     /// Whether any element along `axes` is not zero.
     #[track_caller]
     pub fn any_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::any_axis, [self], axes);
         Along::new("any", axes, self.shape()).reduce(Reduction::Max, &self.astype(DType::Bool))
     }
 
     /// Whether no element along `axes` is zero.
     #[track_caller]
     pub fn all_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::all_axis, [self], axes);
         Along::new("all", axes, self.shape()).reduce(Reduction::Min, &self.astype(DType::Bool))
     }
 
     /// `log(sum(exp(x)))` along `axes`, with no overflow.
     #[track_caller]
     pub fn logsumexp_axis(&self, axes: impl Into<Axes>) -> Self {
+        let axes = axes.into();
+        return_from_one_plan!(Self::logsumexp_axis, [self], axes);
         let along = Along::new("logsumexp", axes, self.shape());
         let x = self.to_float();
         let peak = x.peak("logsumexp", along.keeping());
@@ -244,6 +268,7 @@ impl Array {
     #[track_caller]
     pub fn softmax(&self, axes: impl Into<Axes>) -> Self {
         let axes = keepdims(axes);
+        return_from_one_plan!(Self::softmax, [self], axes);
         let x = self.to_float();
         let weights = (&x - x.peak("softmax", axes.clone())).exp();
         &weights / weights.sum_axis(axes)
@@ -253,6 +278,7 @@ impl Array {
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Into<Axes>) -> Self {
         let axes = keepdims(axes);
+        return_from_one_plan!(Self::log_softmax, [self], axes);
         let x = self.to_float();
         let shifted = &x - x.peak("log_softmax", axes.clone());
         &shifted - shifted.exp().sum_axis(axes).log()
@@ -297,6 +323,7 @@ impl Array {
     #[track_caller]
     pub fn cumsum(&self, axis: impl Length) -> Self {
         let axis = resolve_axis("cumsum", axis, self.shape());
+        return_from_one_plan!(Self::cumsum, [self], axis);
         match self.dtype() {
             dtype if dtype.is_inexact() => bind(Cumsum(axis), [self.widened()]).astype(dtype),
             _ => bind(Cumsum(axis), [self.counted()]),
@@ -307,9 +334,9 @@ impl Array {
     #[track_caller]
     pub fn cumprod(&self, axis: impl Length) -> Self {
         let axis = resolve_axis("cumprod", axis, self.shape());
-        compiled("cumprod", [self.counted()], |[x]| {
-            let rows = x.moveaxis(axis, 0);
-            let ones = Self::ones_as(&rows.shape()[1..], x.dtype());
+        compiled("cumprod", [self.counted()], axis, |operands, &axis| {
+            let rows = operands[0].moveaxis(axis, 0);
+            let ones = Self::ones_as(&rows.shape()[1..], rows.dtype());
             scan(ones, rows, |product, row| (&product * &row, product * row)).1.moveaxis(0, axis)
         })
     }

@@ -92,7 +92,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn transpose(&self) -> Self {
-        self.permute_dims((0..self.ndim()).rev().collect::<Vec<_>>())
+        self.permute_dims(&Shape::from_iter((0..self.ndim()).rev())[..])
     }
 
     /// Puts the axes in the order `axes`.
@@ -215,9 +215,13 @@ impl Array {
         self.shape().iter().map(|&len| Span::range(0, len)).collect()
     }
 
+    pub(crate) fn is_covered_by(&self, spans: &[Span]) -> bool {
+        spans.iter().zip(self.shape()).all(|(span, &len)| *span == Span::range(0, len))
+    }
+
     #[track_caller]
     pub(crate) fn window(&self, spans: &[Span]) -> Self {
-        if spans == self.full_spans() {
+        if self.is_covered_by(spans) {
             self.clone()
         } else {
             bind(Slice(spans.into()), [self.clone()])
@@ -235,7 +239,7 @@ impl Array {
     /// array's type.
     #[track_caller]
     pub(crate) fn with_window(self, spans: &[Span], values: &Self) -> Self {
-        if spans == self.full_spans() {
+        if self.is_covered_by(spans) {
             values.clone()
         } else {
             bind(UpdateSlice(spans.into()), [self, values.clone()])

@@ -3,6 +3,7 @@
 use keyfold_backend::{Span, Windows};
 use keyfold_kernels::Convolved;
 
+use crate::dispatch::return_from_one_plan;
 use crate::operand::promote;
 use crate::primitives::{Convolution, Patches, bind};
 use crate::{Array, DType, Operand, keepdims, stop_gradient, where_};
@@ -16,7 +17,7 @@ use crate::{Array, DType, Operand, keepdims, stop_gradient, where_};
 /// assert_eq!(image.conv2d(&filters, [1, 1], Padding::Valid).shape(), [3, 3, 1]);
 /// assert_eq!(image.conv2d(&filters, [1, 1], Padding::Same).shape(), [5, 5, 1]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
     /// No padding.
@@ -54,6 +55,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn conv2d(&self, filters: &Self, stride: [usize; 2], padding: Padding) -> Self {
+        return_from_one_plan!(Self::conv2d, [self, filters], stride, padding);
         let (&[rows, columns, channels, features], Some(own)) =
             (filters.shape(), self.shape().last())
         else {
@@ -93,6 +95,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn max_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
+        return_from_one_plan!(Self::max_pool, [self], size, stride, padding);
         let patches =
             self.to_float().patches("max_pool", size, stride, padding, f64::NEG_INFINITY.into());
         let values = stop_gradient(&patches);
@@ -111,6 +114,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn avg_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
+        return_from_one_plan!(Self::avg_pool, [self], size, stride, padding);
         self.to_float().patches("avg_pool", size, stride, padding, 0.into()).mean_axis(-2)
     }
 

@@ -37,14 +37,10 @@ pub(crate) fn hoist(graph: &Graph, known: Range<usize>) -> [Graph; 2] {
 /// order.
 fn keeps_its_bits(node: &Node) -> bool {
     use Primitive::*;
-    matches!(
-        node.primitive,
-        Constant(_)
-            | Threefry(_)
-            | Elementwise(_)
-            | Reshape(_)
-            | Slice(_)
-            | Broadcast(_)
-            | Concatenate(_)
-    )
+    match &node.primitive {
+        Constant(_) | Threefry(_) | Elementwise(_) => true,
+        Reshape(_) | Transpose(_) | Slice(_) | Broadcast(_) | Concatenate(_) => true,
+        Scan(scan) => scan.body.nodes.iter().all(keeps_its_bits),
+        _ => false,
+    }
 }

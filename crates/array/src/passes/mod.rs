@@ -9,6 +9,7 @@ mod lift;
 mod lookup;
 mod rewrite;
 mod simplify;
+mod sorts;
 
 pub(crate) use self::complex::without_complex;
 pub(crate) use self::convolutions::{decode_in_convolutions, without_convolutions};
@@ -16,6 +17,7 @@ pub(crate) use self::hoist::hoist;
 pub(crate) use self::lift::{constants, hollow, lift};
 pub(crate) use self::rewrite::{decompose, retrace};
 pub(crate) use self::simplify::{Fold, drop_unused, simplify};
+pub(crate) use self::sorts::sort_values;
 use crate::graph::Graph;
 
 /// `graph`, simplified and with epilogues in its products.

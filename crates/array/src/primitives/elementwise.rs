@@ -3,6 +3,7 @@
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use keyfold_backend::{Binary, Elementwise, Unary};
+use smallvec::SmallVec;
 
 use super::layout::sum_to;
 use super::{Backward, Batched, Rules, bind_all};
@@ -16,8 +17,8 @@ impl Rules for Elementwise {
     }
 
     fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
-        let dtypes: Vec<_> = inputs.iter().map(|input| input.dtype).collect();
-        let shapes: Vec<_> = inputs.iter().map(|input| &input.shape[..]).collect();
+        let dtypes: SmallVec<[_; 3]> = inputs.iter().map(|input| input.dtype).collect();
+        let shapes: SmallVec<[_; 3]> = inputs.iter().map(|input| &input.shape[..]).collect();
         let dtype = self.result(&dtypes).ok_or_else(|| {
             format!(
                 "{} is not a type that it takes; convert with `astype`",

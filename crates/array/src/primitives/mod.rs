@@ -29,7 +29,7 @@ use keyfold_backend::Elementwise;
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
 pub(crate) use looping::{Scan, While};
 pub(crate) use matmul::MatMul;
-pub(crate) use reduce::{ArgReduce, Argsort, Cumsum, Reduce};
+pub(crate) use reduce::{ArgReduce, Argsort, Cumsum, Reduce, Sort};
 pub(crate) use source::{Constant, Iota, Threefry};
 pub(crate) use standardize::{Standardize, StandardizeGradient};
 pub(crate) use windows::{Overlay, Patches};
@@ -92,7 +92,7 @@ primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
     Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Convolution, Patches,
     Overlay, Standardize, StandardizeGradient, Imaginary, Pair, Scan, While, Switch, StopGradient,
-    DebugPrint
+    DebugPrint, Sort
 );
 
 impl Primitive {
@@ -202,11 +202,11 @@ impl Batched {
 /// Applies a primitive with one result.
 #[track_caller]
 pub(crate) fn bind<const N: usize>(primitive: impl Into<Primitive>, inputs: [Array; N]) -> Array {
-    bind_all(primitive.into(), inputs.into()).swap_remove(0)
+    primitive.into().apply(inputs).pop().expect("there is one result")
 }
 
 /// Records or runs a primitive, and returns all of its results.
 #[track_caller]
 pub(crate) fn bind_all(primitive: Primitive, inputs: Vec<Array>) -> Vec<Array> {
-    primitive.apply(inputs)
+    primitive.apply(inputs).into_vec()
 }

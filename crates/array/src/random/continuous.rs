@@ -16,7 +16,7 @@ use crate::{Array, Operand, device_put};
 /// ```
 #[track_caller]
 pub fn uniform(key: Key, shape: impl AsRef<[usize]>) -> Array {
-    draw("uniform", key, shape.as_ref(), [], |key, []| unit(key, shape.as_ref(), DType::F32))
+    draw("uniform", key, shape.as_ref(), [], (), |key, [], shape, ()| unit(key, shape, DType::F32))
 }
 
 /// `f32` from `low` up to `high`, which broadcast to `shape`.
@@ -49,7 +49,7 @@ pub fn uniform_as(
     let shape = shape.as_ref();
     let bounds =
         [low.into(), high.into()].map(|bound| bound.into_array("uniform", dtype, key.device()));
-    draw("uniform", key, shape, bounds, |key, [low, high]| {
+    draw("uniform", key, shape, bounds, dtype, |key, [low, high], shape, dtype| {
         unit(key, shape, dtype).mul_add(high - &low, &low).maximum(low)
     })
 }
@@ -99,10 +99,10 @@ pub fn normal(key: Key, shape: impl AsRef<[usize]>) -> Array {
 #[track_caller]
 pub fn normal_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     check_float("normal", dtype);
-    let above_minus_one = 1.0 / (2u64 << mantissa_bits(dtype)) as f64 - 1.0;
-    draw("normal", key, shape.as_ref(), [], |key, []| {
+    draw("normal", key, shape.as_ref(), [], dtype, |key, [], shape, dtype| {
+        let above_minus_one = 1.0 / (2u64 << mantissa_bits(dtype)) as f64 - 1.0;
         // The span up to 1 rounds to 2, so the product is exact and needs no fusing.
-        (unit(key, shape.as_ref(), dtype) * 2 + above_minus_one).erfinv() * SQRT_2
+        (unit(key, shape, dtype) * 2 + above_minus_one).erfinv() * SQRT_2
     })
 }
 
@@ -130,7 +130,7 @@ pub fn normal_with(
     let moments = [mean.into(), std_dev.into()];
     let dtype = inexact(result_type(&moments));
     let moments = moments.map(|moment| moment.into_array("normal", dtype, key.device()));
-    draw("normal", key, shape, moments, |key, [mean, std_dev]| {
+    draw("normal", key, shape, moments, dtype, |key, [mean, std_dev], shape, dtype| {
         mean + std_dev * normal_as(key, shape, dtype)
     })
 }
@@ -145,11 +145,13 @@ pub fn normal_with(
 #[track_caller]
 pub fn truncated_normal(key: Key, shape: impl AsRef<[usize]>, low: f32, high: f32) -> Array {
     assert!(low < high, "truncated_normal: nothing lies between {low} and {high}");
-    let [from, to] = [low, high].map(|bound| libm::erff(bound / SQRT_2 as f32));
-    // An open end must stay short of the pole of `erfinv`, or extreme bits would be infinite.
-    let edge = 1f32.next_down();
-    draw("truncated_normal", key, shape.as_ref(), [], |key, []| {
-        let within = uniform_between(key, shape.as_ref(), from, to).clip(-edge, edge);
+    let bits = [low, high].map(f32::to_bits);
+    draw("truncated_normal", key, shape.as_ref(), [], bits, |key, [], shape, bits| {
+        let [low, high] = bits.map(f32::from_bits);
+        let [from, to] = [low, high].map(|bound| libm::erff(bound / SQRT_2 as f32));
+        // An open end must stay short of the pole of `erfinv`, or extreme bits would be infinite.
+        let edge = 1f32.next_down();
+        let within = uniform_between(key, shape, from, to).clip(-edge, edge);
         (within.erfinv() * SQRT_2).clip(low.next_up(), high.next_down())
     })
 }
@@ -162,7 +164,9 @@ pub fn truncated_normal(key: Key, shape: impl AsRef<[usize]>, low: f32, high: f3
 /// ```
 #[track_caller]
 pub fn exponential(key: Key, shape: impl AsRef<[usize]>) -> Array {
-    draw("exponential", key, shape.as_ref(), [], |key, []| -(-uniform(key, shape.as_ref())).log1p())
+    draw("exponential", key, shape.as_ref(), [], (), |key, [], shape, ()| {
+        -(-uniform(key, shape)).log1p()
+    })
 }
 
 /// Standard Gumbel `f32`.
@@ -173,7 +177,9 @@ pub fn exponential(key: Key, shape: impl AsRef<[usize]>) -> Array {
 /// ```
 #[track_caller]
 pub fn gumbel(key: Key, shape: impl AsRef<[usize]>) -> Array {
-    draw("gumbel", key, shape.as_ref(), [], |key, []| gumbel_as(key, shape.as_ref(), DType::F32))
+    draw("gumbel", key, shape.as_ref(), [], (), |key, [], shape, ()| {
+        gumbel_as(key, shape, DType::F32)
+    })
 }
 
 pub(super) fn gumbel_as(key: Key, shape: &[usize], dtype: DType) -> Array {

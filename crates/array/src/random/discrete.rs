@@ -24,8 +24,7 @@ pub fn bits(key: Key, shape: impl AsRef<[usize]>) -> Array {
 #[track_caller]
 pub fn bits_as(key: Key, shape: impl AsRef<[usize]>, dtype: DType) -> Array {
     assert!(dtype.is_unsigned(), "bits: the type must be unsigned, not {dtype}");
-    let shape = shape.as_ref();
-    draw("bits", key, shape, [], |key, []| {
+    draw("bits", key, shape.as_ref(), [], dtype, |key, [], shape, dtype| {
         let count = shape.iter().product();
         if dtype != DType::U64 {
             return key.blocks("bits", count, Words::Mixed).reshape(shape).astype(dtype);
@@ -64,11 +63,11 @@ pub fn randint_as(
 ) -> Array {
     assert!(dtype.is_integer(), "randint: it draws integers, not {dtype}");
     let shape = shape.as_ref();
-    let is_narrow = dtype.size() < 4;
-    let drawn = if is_narrow { DType::I32 } else { dtype };
+    let drawn = if dtype.size() < 4 { DType::I32 } else { dtype };
     let bounds = [integer_bound(low.into(), drawn, &key), integer_bound(high.into(), drawn, &key)];
-    draw("randint", key, shape, bounds, |key, [mut low, mut high]| {
-        if is_narrow {
+    draw("randint", key, shape, bounds, dtype, |key, [mut low, mut high], shape, dtype| {
+        let drawn = low.dtype();
+        if drawn != dtype {
             let (least, greatest) = integer_range(dtype);
             low = low.clip(least as i32, greatest as i32);
             high = high.minimum(greatest as i32 + 1);
@@ -106,8 +105,8 @@ pub fn bernoulli(key: Key, shape: impl AsRef<[usize]>, probability: impl Into<Op
     let probability = probability.into();
     let dtype = inexact(result_type(std::slice::from_ref(&probability)));
     let probability = probability.into_array("bernoulli", dtype, key.device());
-    draw("bernoulli", key, shape.as_ref(), [probability], |key, [probability]| {
-        unit(key, shape.as_ref(), dtype).less(probability)
+    draw("bernoulli", key, shape.as_ref(), [probability], (), |key, [probability], shape, ()| {
+        unit(key, shape, probability.dtype()).less(probability)
     })
 }
 
@@ -147,9 +146,16 @@ pub fn categorical_with(
     let mut noise_shape = shape.to_vec();
     let axis = axis + shape.len() - batch.len();
     noise_shape.insert(axis, classes);
-    with_key("categorical", key, [logits.to_float()], |key, [logits]| {
-        (gumbel_as(key, &noise_shape, logits.dtype()) + logits).argmax_axis(axis)
-    })
+    with_key(
+        "categorical",
+        key,
+        &noise_shape,
+        [logits.to_float()],
+        axis,
+        |key, [logits], shape, axis| {
+            (gumbel_as(key, shape, logits.dtype()) + logits).argmax_axis(axis)
+        },
+    )
 }
 
 /// `0..len` in random order, as `i32`.
@@ -160,7 +166,7 @@ pub fn categorical_with(
 /// ```
 #[track_caller]
 pub fn permutation(key: Key, len: usize) -> Array {
-    draw("permutation", key, &[len], [], |key, []| random_orders(key, &[len], 0))
+    draw("permutation", key, &[len], [], (), |key, [], shape, ()| random_orders(key, shape, 0))
 }
 
 /// The entries along `axis` in random order.
@@ -180,8 +186,8 @@ pub fn shuffle(key: Key, array: &Array, axis: impl Length) -> Array {
 #[track_caller]
 pub fn shuffle_independently(key: Key, array: &Array, axis: impl Length) -> Array {
     let axis = resolve_axis("shuffle", axis, array.shape());
-    with_key("shuffle", key, [array.clone()], |key, [array]| {
-        array.pick_along(&random_orders(key, array.shape(), axis), axis)
+    with_key("shuffle", key, array.shape(), [array.clone()], axis, |key, [array], shape, axis| {
+        array.pick_along(&random_orders(key, shape, axis), axis)
     })
 }
 
@@ -195,7 +201,7 @@ fn random_orders(mut key: Key, shape: &[usize], axis: usize) -> Array {
 }
 
 /// Whether an item can be drawn twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Replacement {
     /// An item can be drawn again, so the draws are independent.
     #[default]
@@ -292,26 +298,36 @@ pub fn weighted_choice(
 ) -> Array {
     let shape = shape.as_ref();
     let population = population.into();
-    let count = population.count_draws(shape, replacement);
+    population.count_draws(shape, replacement);
     let len = population.len;
     assert!(
         weights.shape() == [len],
         "choice: {len} things need as many weights, not {}",
         weights.ty
     );
-    let positions =
-        with_key("choice", key, [weights.astype(DType::F32)], |key, [weights]| match replacement {
-            _ if count == 0 => Array::zeros_as(shape, DType::I32),
-            Replacement::With => {
-                let totals = weights.cumsum(0);
-                first_reaching(&totals, &(totals.get(-1) * (1 - uniform(key, shape))))
-            }
-            Replacement::Without => (gumbel(key, [len]) + weights.log())
-                .argsort_descending(0)
-                .get(..count)
-                .reshape(shape),
-        });
+    let weights = [weights.astype(DType::F32)];
+    let positions = with_key("choice", key, shape, weights, replacement, weighted_positions);
     population.at(positions)
+}
+
+fn weighted_positions(
+    key: Key,
+    [weights]: [Array; 1],
+    shape: &[usize],
+    replacement: Replacement,
+) -> Array {
+    let count: usize = shape.iter().product();
+    match replacement {
+        _ if count == 0 => Array::zeros_as(shape, DType::I32),
+        Replacement::With => {
+            let totals = weights.cumsum(0);
+            first_reaching(&totals, &(totals.get(-1) * (1 - uniform(key, shape))))
+        }
+        Replacement::Without => {
+            let scores = gumbel(key, weights.shape()) + weights.log();
+            scores.argsort_descending(0).get(..count).reshape(shape)
+        }
+    }
 }
 
 /// For each target, the first position at which rising `totals` reach it, by binary search.

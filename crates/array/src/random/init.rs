@@ -55,14 +55,16 @@ pub fn orthogonal(key: Key, shape: impl AsRef<[usize]>, scale: f64) -> Array {
     if inputs * outputs == 0 {
         return Array::zeros(shape);
     }
-    draw("orthogonal", key, shape, [], |key, []| {
+    let settings = (inputs, outputs, scale.to_bits());
+    draw("orthogonal", key, shape, [], settings, |key, [], shape, (inputs, outputs, scale)| {
         let vectors = normal(key, [inputs.max(outputs), inputs.min(outputs)]).transpose();
         let basis = match default_device().is_cpu() {
             true => gram_schmidt(vectors.astype(DType::F64)).astype(DType::F32),
             // A GPU has no double precision, so a second pass restores orthogonality.
             false => gram_schmidt(gram_schmidt(vectors)),
         };
-        if inputs < outputs { basis } else { basis.transpose() }.reshape(shape) * scale
+        if inputs < outputs { basis } else { basis.transpose() }.reshape(shape)
+            * f64::from_bits(scale)
     })
 }
 

@@ -14,6 +14,8 @@ mod generator;
 mod init;
 mod key;
 
+use std::hash::Hash;
+
 pub use continuous::{
     exponential, gumbel, normal, normal_as, normal_like, normal_with, truncated_normal, uniform,
     uniform_as, uniform_between, uniform_like,
@@ -30,17 +32,21 @@ pub use rand_core;
 
 use crate::Array;
 use crate::axes::broadcast_shapes;
-use crate::types::{Type, check_size};
+use crate::dispatch::compiled;
+use crate::types::{Shape, Type, check_size};
 
-/// Applies `sampler` to the key and the parameters as one compiled call, after checking that the
-/// parameters broadcast to `shape`.
+/// A function of a key, some arrays, the shape to draw and any other settings.
+type Sampler<const N: usize, S> = fn(Key, [Array; N], &[usize], S) -> Array;
+
+/// Like [`with_key`], after checking that the parameters broadcast to `shape`.
 #[track_caller]
-fn draw<const N: usize>(
+fn draw<const N: usize, S: Copy + Hash + Eq + 'static>(
     operation: &str,
     key: Key,
     shape: &[usize],
     parameters: [Array; N],
-    sampler: impl FnOnce(Key, [Array; N]) -> Array,
+    settings: S,
+    sampler: Sampler<N, S>,
 ) -> Array {
     check_size(&operation, &Type::new(crate::DType::U32, shape));
     for parameter in &parameters {
@@ -50,19 +56,23 @@ fn draw<const N: usize>(
             parameter.shape()
         );
     }
-    with_key(operation, key, parameters, sampler)
+    with_key(operation, key, shape, parameters, settings, sampler)
 }
 
+/// Applies `sampler` as one compiled call.
 #[track_caller]
-fn with_key<const N: usize>(
+fn with_key<const N: usize, S: Copy + Hash + Eq + 'static>(
     operation: &str,
     key: Key,
+    shape: &[usize],
     operands: [Array; N],
-    sampler: impl FnOnce(Key, [Array; N]) -> Array,
+    settings: S,
+    sampler: Sampler<N, S>,
 ) -> Array {
-    let inputs = [key.single(operation)].into_iter().chain(operands).collect();
-    crate::dispatch::compiled_list(operation, inputs, |mut traced| {
-        let key = Key::from_array(traced.remove(0));
-        sampler(key, traced.try_into().expect("there is one for each operand"))
+    let inputs = [key.single(operation)].into_iter().chain(operands);
+    let settings = (sampler, Shape::from_slice(shape), settings);
+    compiled(operation, inputs, settings, |mut inputs, (sampler, shape, settings)| {
+        let key = Key::from_array(inputs.remove(0));
+        sampler(key, inputs.try_into().expect("there is one for each operand"), shape, *settings)
     })
 }

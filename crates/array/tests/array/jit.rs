@@ -97,23 +97,6 @@ fn a_long_sum_keeps_its_accuracy() {
 }
 
 #[test]
-fn long_lines_sort_in_every_real_type() {
-    for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
-        let x = (random::normal(Key::new(0), [2, 300]) * 100).astype(dtype);
-        let sorted_by_rust = |row: usize| {
-            let mut values = x.get(row).astype(DType::F64).to_vec::<f64>();
-            values.sort_by(f64::total_cmp);
-            Array::from_slice(&values, [300])
-        };
-        assert_eq!(
-            x.sort(1).astype(DType::F64),
-            Array::stack(&[sorted_by_rust(0), sorted_by_rust(1)], 0),
-            "{dtype}"
-        );
-    }
-}
-
-#[test]
 fn graphviz_text_keeps_a_label_as_text() {
     let graph = make_graph(|x: Array| scan((), x, |(), row| (row.debug_print("a \"b\" \\"), ())))(
         Array::ones([2]),

@@ -4,10 +4,12 @@
 mod control_flow;
 mod devices;
 mod display;
+mod eager;
 mod errors;
 mod files;
 mod jit;
 mod keys;
+mod large;
 mod layers;
 mod numbers;
 mod products;

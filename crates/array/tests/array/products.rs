@@ -100,7 +100,16 @@ fn each_thread_can_have_workers_of_its_own() {
 
 #[test]
 fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
-    for [m, k, n] in [[1, 0, 3], [1, 1, 1], [4, 128, 8], [5, 129, 9], [11, 300, 23]] {
+    for [m, k, n] in [
+        [1, 0, 3],
+        [1, 1, 1],
+        [4, 128, 8],
+        [5, 129, 9],
+        [11, 300, 23],
+        [2, 70, 19],
+        [19, 70, 2],
+        [75, 9, 1030],
+    ] {
         let a = random::randint(Key::new(0), [m, k], -9, 10);
         let b = random::randint(Key::new(1), [n, k], -9, 10);
         let left = a.as_slice::<i32>();
@@ -110,6 +119,8 @@ fn products_of_other_types_are_exact_on_small_integers_across_tiles() {
         for dtype in [DType::I32, DType::F64] {
             let product = jit(|[a, b]: [Array; 2]| a.matmul(&b.transpose()).astype(DType::I32));
             assert_eq!(product([a.astype(dtype), b.astype(dtype)]).as_slice::<i32>(), expected);
+            let plain = a.astype(dtype).matmul(&b.transpose().astype(dtype));
+            assert_eq!(plain.astype(DType::I32).as_slice::<i32>(), expected);
         }
     }
 }

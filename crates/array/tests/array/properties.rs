@@ -35,6 +35,7 @@ fn compiled_code_equals_eager_code() {
         let compiled = jit(|inputs| program.run(inputs));
         let shared = program.inputs(0, DType::F32);
         assert_close(&compiled(shared.clone()), &eager, 2e-4);
+        assert_close(&program.run(shared.clone()), &eager, 2e-4);
         assert_eq!(
             shared,
             program.inputs(0, DType::F32),

@@ -191,6 +191,12 @@ impl Block {
                 let saturated = self.binary(XOR, &truncated, &is_above);
                 self.binary(AND, &saturated, &is_number)
             }
+            // The instruction gives its right operand for NaN.
+            (F32, U8) => {
+                let positive = self.with_float(GREATER_OF, x, 0.0);
+                let limited = self.with_float(LESSER_OF, &positive, 255.0);
+                self.unary(TO_SIGNED, &limited)
+            }
             _ => return None,
         })
     }

@@ -5,7 +5,8 @@ use keyfold_backend::{DType, Elementwise, Unary};
 use super::arithmetic::has_lanes;
 use super::assembler::{Assembler, Width};
 use super::block::{Block, Bundle, Op};
-use super::opcodes::{AND, SUBTRACT_WORDS};
+use super::lanes::Lanes;
+use super::opcodes::{AND, SHUFFLE, SUBTRACT_WORDS};
 use super::walk::{Point, Points, Walk};
 use crate::work::{Chain, Kind};
 
@@ -112,6 +113,20 @@ pub(super) fn vectors_together(chain: &Chain, registers: usize) -> usize {
 }
 
 impl Block {
+    fn read(&mut self, mut vectors: Vec<Lanes>) -> Bundle {
+        // Every other word, as in the parts of complex numbers, is picked from two overlapping
+        // loads of four. Both stay between the first and the last word that is wanted.
+        if vectors.iter().all(Lanes::takes_every_other_word) {
+            let [early, late] = [0, 3].map(|skipped| {
+                self.bundle(vectors.iter().map(|it| Op::Load(it.quads_after(skipped))))
+            });
+            return self.binary_by(SHUFFLE, 0b11_01_10_00, &early, &late);
+        }
+        // With a single offset, vectors of any length share one load.
+        vectors.iter_mut().filter(|it| it.is_uniform()).for_each(|it| it.offsets.truncate(1));
+        self.bundle(vectors.into_iter().map(Op::Load))
+    }
+
     /// Computes and stores `chain` at these `vectors`, and returns the values of its nodes.
     pub fn chain(
         &mut self,
@@ -129,15 +144,8 @@ impl Block {
                 }
                 Kind::Sums => sums?.clone(),
                 Kind::Read(view) => {
-                    let load = |points: &Points| {
-                        let mut lanes = walk.locate(view, points);
-                        // With a single offset, vectors of any length share one load.
-                        if lanes.is_uniform() {
-                            lanes.offsets.truncate(1);
-                        }
-                        Op::Load(lanes)
-                    };
-                    let loaded = self.bundle(vectors.iter().map(load));
+                    let loaded =
+                        self.read(vectors.iter().map(|it| walk.locate(view, it)).collect());
                     let zero = self.word(0);
                     if is_flag { self.binary(SUBTRACT_WORDS, &zero, &loaded) } else { loaded }
                 }

@@ -36,6 +36,18 @@ impl Lanes {
         self.size == 4 && self.offsets.len() == width.lanes() && are_consecutive(&self.offsets)
     }
 
+    /// Whether the lanes are groups of four words that each lie two apart.
+    pub fn takes_every_other_word(&self) -> bool {
+        let is_spread = |quad: &[i32]| quad.len() == 4 && quad.is_sorted_by(|x, y| *y == x + 2);
+        self.size == 4 && self.offsets.chunks(4).all(is_spread)
+    }
+
+    /// For each group of four lanes, the four consecutive words from `skipped` after its first.
+    pub fn quads_after(&self, skipped: i32) -> Self {
+        let quads = self.offsets.chunks(4).flat_map(|quad| (quad[0] + skipped..).take(4));
+        Self { offsets: quads.collect(), ..*self }
+    }
+
     pub fn is_uniform(&self) -> bool {
         self.offsets.iter().all(|&offset| offset == self.offsets[0])
     }

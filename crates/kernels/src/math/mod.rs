@@ -2,6 +2,7 @@
 //! they vectorise and round alike everywhere.
 
 mod arithmetic;
+pub(crate) mod doubles;
 mod formulas;
 
 use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
@@ -72,27 +73,39 @@ pub(crate) fn erf(x: f32) -> f32 {
     if x.abs() < 1.0 { polynomial(x * x, ERF_NEAR).mul_add(x, x) } else { far }
 }
 
+/// The sine, or NaN from [`LARGE_ANGLE`] on.
 #[inline(always)]
-pub(crate) fn sin(x: f32) -> f32 {
-    if x == 0.0 { x } else { shifted_sine(x, 0) }
+pub(crate) fn sin_common(x: f32) -> f32 {
+    if x == 0.0 { x } else { shifted_sine(reduce_angle(x), 0) }
 }
 
+/// The cosine, or NaN from [`LARGE_ANGLE`] on.
 #[inline(always)]
-pub(crate) fn cos(x: f32) -> f32 {
-    shifted_sine(x, 1)
+pub(crate) fn cos_common(x: f32) -> f32 {
+    shifted_sine(reduce_angle(x), 1)
 }
 
-/// `sin(x + extra_quadrants * pi / 2)`.
+pub(crate) fn sin_of_large_angle(x: f32) -> f32 {
+    shifted_sine(reduce_large_angle(x), 0)
+}
+
+pub(crate) fn cos_of_large_angle(x: f32) -> f32 {
+    shifted_sine(reduce_large_angle(x), 1)
+}
+
+/// Like [`reduce_large_angle`], but the angle that is left is NaN from [`LARGE_ANGLE`] on.
 #[inline(always)]
-fn shifted_sine(x: f32, extra_quadrants: u32) -> f32 {
-    let (quadrants, rest) = if x.abs() < LARGE_ANGLE {
-        let shifted = x.mul_add(FRAC_2_PI, ROUNDER);
-        let back = ROUNDER - shifted;
-        let [first, second, third] = HALF_PI_PARTS;
-        (shifted.to_bits(), back.mul_add(third, back.mul_add(second, back.mul_add(first, x))))
-    } else {
-        reduce_large_angle(x)
-    };
+fn reduce_angle(x: f32) -> (u32, f32) {
+    let shifted = x.mul_add(FRAC_2_PI, ROUNDER);
+    let back = ROUNDER - shifted;
+    let [first, second, third] = HALF_PI_PARTS;
+    let rest = back.mul_add(third, back.mul_add(second, back.mul_add(first, x)));
+    (shifted.to_bits(), if x.abs() < LARGE_ANGLE { rest } else { f32::NAN })
+}
+
+/// The sine of `rest` plus `quadrants + extra_quadrants` right angles.
+#[inline(always)]
+fn shifted_sine((quadrants, rest): (u32, f32), extra_quadrants: u32) -> f32 {
     let quadrants = quadrants.wrapping_add(extra_quadrants);
     let square = rest * rest;
     let sine = (square * polynomial(square, CIRCULAR[0])).mul_add(rest, rest);
@@ -197,7 +210,10 @@ pub(crate) fn erfinv_f64(x: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use keyfold_backend::Unary;
+
     use super::*;
+    use crate::number::Number;
 
     /// The largest error over a sample of all floats, in units of the true value's last place.
     fn worst_error(ours: fn(f32) -> f32, truth: fn(f64) -> f64) -> f64 {
@@ -225,7 +241,8 @@ mod tests {
         assert!(worst_error(tanh, libm::tanh) < 6.0);
         assert!(worst_error(expm1, libm::expm1) < 4.0);
         assert!(worst_error(erf, libm::erf) < 2.0);
-        assert!(worst_error(sin, libm::sin).max(worst_error(cos, libm::cos)) < 3.0);
+        assert!(worst_error(|x| f32::unary(Unary::Sin, x), libm::sin) < 3.0);
+        assert!(worst_error(|x| f32::unary(Unary::Cos, x), libm::cos) < 3.0);
     }
 
     #[test]

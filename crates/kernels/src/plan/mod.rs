@@ -91,8 +91,8 @@ pub(crate) trait Kernel: Send + Sync {
     /// frame for each of [`Self::plans`].
     unsafe fn run(&self, context: &mut Context);
 
-    /// A rough count of the kernel's cycles if it is a product, and otherwise 0.
-    fn arithmetic(&self) -> usize {
+    /// A rough count of the kernel's cycles if threads can share it, and otherwise 0.
+    fn cycles(&self) -> usize {
         0
     }
 
@@ -146,6 +146,12 @@ pub struct LoopBody {
 }
 
 impl Plan {
+    /// The bytes that a [`Runner`] of this plan holds for intermediate results.
+    pub fn frame_bytes(&self) -> usize {
+        let inner = self.steps.iter().flat_map(Step::plans).map(Self::frame_bytes);
+        self.arena_bytes + inner.sum::<usize>()
+    }
+
     #[inline]
     fn code(&self, is_timed: bool) -> Option<&Code> {
         let works = self.steps.iter().map(|step| step.work.as_ref());

@@ -155,7 +155,7 @@ impl Program {
             is_large: steps
                 .iter()
                 .flat_map(|step| &step.kernels)
-                .any(|it| it.arithmetic() >= LARGE_CALL),
+                .any(|it| it.cycles() >= LARGE_CALL),
             scratch_bytes: self.extents[Slot::SCRATCH.0].len,
             code: Default::default(),
             branches: Default::default(),

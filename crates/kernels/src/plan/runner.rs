@@ -132,7 +132,7 @@ impl Runner {
             taken.extend(donor.map(|donor| (donor, index)));
             outputs.push(match donor {
                 Some(donor) => std::mem::replace(&mut inputs[donor], Buffer::zeros(DType::U8, 0)),
-                None => Buffer::zeros(extent.dtype, extent.len),
+                None => Buffer::to_overwrite(extent.dtype, extent.len),
             });
         }
         for (pointer, output) in output_pointers.iter_mut().zip(&mut *outputs) {

@@ -77,6 +77,15 @@ impl SimdLevel {
         cfg!(all(target_os = "linux", target_arch = "x86_64")) && !matches!(self.0, Isa::Scalar)
     }
 
+    /// Whether a vector has 512 bits.
+    pub(crate) fn has_wide_vectors(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(_) => true,
+            _ => false,
+        }
+    }
+
     /// The current level, for code that cannot fail. The next plan reports a bad `KEYFOLD_SIMD`.
     pub(crate) fn current_or_scalar() -> Self {
         Self::current().unwrap_or(Self(Isa::Scalar))

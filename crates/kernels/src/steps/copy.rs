@@ -1,19 +1,26 @@
 //! Moving elements without changing them.
 
-use keyfold_backend::Span;
+use std::array;
+use std::ops::Range;
+
+use keyfold_backend::{Buffer, Span};
 
 use crate::number::with_word;
-use crate::plan::{Context, Kernel};
-use crate::strided::{Axis, copy_plane, offsets, paired_axes};
-use crate::view::Address;
+use crate::plan::{Context, Kernel, Pointers};
+use crate::strided::{
+    Axes, Axis, TILE, copy_long_line, copy_plane, offsets, paired_axes, transpose_in_tiles,
+};
+use crate::view::{Address, Slot};
 use crate::work::{Chain, Work};
-use crate::{Program, View};
+use crate::{Program, SimdLevel, View};
 
 /// Machine code copies up to this many elements, even if they turn out to be in place already.
 const SHORT_BLOCK: usize = 64;
 /// Machine code copies up to this many elements of a window. The kernels' transposes are faster for
 /// more.
 const SHORT_WINDOW: usize = 4096;
+/// From this length on, a few columns are joined in one pass with vectors.
+const LONG_COLUMN: usize = 128;
 
 impl Program {
     /// The same elements in the same order under another shape, copied only if necessary.
@@ -27,6 +34,21 @@ impl Program {
         let mut shape = parts[0].shape();
         shape[axis] = parts.iter().map(|part| part.dims[axis].len).sum();
         let joined = self.allocate(parts[0].dtype, &shape);
+        let is_a_column =
+            |part: &View| part.is_contiguous() && part.dims[axis..].iter().all(|dim| dim.len == 1);
+        if (2..=4).contains(&parts.len())
+            && parts[0].len() >= LONG_COLUMN
+            && parts.iter().all(is_a_column)
+        {
+            let kernel = Interleave {
+                columns: parts.iter().map(View::address).collect(),
+                target: joined.address(),
+                len: parts[0].len(),
+                size: joined.dtype.size(),
+            };
+            self.record(format!("interleave {}{shape:?}", joined.dtype), parts, [&joined], kernel);
+            return joined;
+        }
         let mut spans: Vec<Span> = shape.iter().map(|&len| Span::range(0, len)).collect();
         for part in parts {
             spans[axis].len = part.dims[axis].len;
@@ -59,14 +81,11 @@ impl Program {
         let is_plain = self.covers_slot(from) && self.covers_slot(to);
         let is_partial = !self.covers_slot(to);
         let label = format!("copy {}{:?}", from.dtype, from.shape());
-        let size = from.dtype.size();
         let ends = [from.address(), to.address()];
+        let bytes = from.len() * from.dtype.size();
         let usage = match from.is_contiguous() && to.is_contiguous() {
-            true => self.record(label, [from], [to], BlockCopy { ends, bytes: from.len() * size }),
-            false => {
-                let axes = paired_axes(from, to);
-                self.record(label, [from], [to], StridedCopy { ends, size, axes })
-            }
+            true => self.record(label, [from], [to], BlockCopy { ends, bytes }),
+            false => self.record(label, [from], [to], StridedCopy::new(from, to)),
         };
         if is_plain {
             usage.in_place.push((from.slot, to.slot));
@@ -97,24 +116,152 @@ impl Kernel for BlockCopy {
     }
 }
 
+/// Joins two to four contiguous columns of `len` elements.
+struct Interleave {
+    columns: Vec<Address>,
+    target: Address,
+    len: usize,
+    size: usize,
+}
+
+impl Kernel for Interleave {
+    unsafe fn run(&self, context: &mut Context) {
+        // SAFETY: each call has the recorded size and number of columns.
+        with_word!(self.size, T => unsafe {
+            match self.columns.len() {
+                2 => self.join::<T, 2>(context),
+                3 => self.join::<T, 3>(context),
+                _ => self.join::<T, 4>(context),
+            }
+        });
+    }
+}
+
+impl Interleave {
+    unsafe fn join<T: Copy, const N: usize>(&self, context: &Context) {
+        let columns: [*mut T; N] = array::from_fn(|at| context.pointers.at(self.columns[at]));
+        let target = context.pointers.at::<[T; N]>(self.target);
+        let len = self.len;
+        context.level.vectorize(
+            #[inline(always)]
+            move || {
+                for row in 0..len {
+                    // SAFETY: each column has `len` elements, and the target as many rows.
+                    unsafe { *target.add(row) = array::from_fn(|at| *columns[at].add(row)) };
+                }
+            },
+        );
+    }
+}
+
+/// A copy as a series of matrices.
 struct StridedCopy {
     ends: [Address; 2],
     size: usize,
-    axes: Vec<Axis>,
+    outer: Axes,
+    rows: Axis,
+    columns: Axis,
+}
+
+impl StridedCopy {
+    fn new(from: &View, to: &View) -> Self {
+        let mut outer = paired_axes(from, to);
+        let columns = outer.pop().expect("there are two axes");
+        // The rows are the source's contiguous axis, if the columns are not.
+        let contiguous = outer.iter().position(|axis| axis.from == 1 && axis.len >= 4);
+        let rows = outer.remove(contiguous.unwrap_or(outer.len() - 1));
+        Self { ends: [from.address(), to.address()], size: from.dtype.size(), outer, rows, columns }
+    }
+
+    fn planes(&self) -> usize {
+        self.outer.iter().map(|axis| axis.len).product()
+    }
+
+    /// Copies these `rows` of these `planes`.
+    ///
+    /// # Safety
+    /// The pointers must be the starts of the two views, which must not overlap.
+    unsafe fn copy(
+        &self,
+        level: SimdLevel,
+        [from, to]: [*mut u8; 2],
+        [planes, rows]: [Range<usize>; 2],
+    ) {
+        let first = rows.start as isize;
+        let rows = Axis { len: rows.len(), ..self.rows };
+        let columns = self.columns;
+        let is_transpose = rows.from == 1 && columns.to == 1;
+        with_word!(self.size, T => level.vectorize(#[inline(always)] || {
+            for (source, target) in planes.map(|plane| offsets(&self.outer, plane)) {
+                // SAFETY: the axes walk the two views.
+                unsafe {
+                    let from = from.cast::<T>().offset(source + first * rows.from);
+                    let to = to.cast::<T>().offset(target + first * rows.to);
+                    if is_transpose && rows.len.min(columns.len) >= TILE {
+                        transpose_in_tiles(from, to, rows, columns);
+                    } else if is_transpose || columns.len < 16 {
+                        copy_plane(from, to, rows, columns);
+                    } else {
+                        for row in 0..rows.len as isize {
+                            copy_long_line(from.offset(row * rows.from), to.offset(row * rows.to), columns);
+                        }
+                    }
+                }
+            }
+        }));
+    }
 }
 
 impl Kernel for StridedCopy {
     unsafe fn run(&self, context: &mut Context) {
-        let (outer, &[rows, columns]) = self.axes.split_last_chunk().expect("there are two axes");
-        with_word!(self.size, T => {
-            let [from, to] = self.ends.map(|end| context.pointers.at::<T>(end));
-            context.level.vectorize(#[inline(always)] || {
-                for plane in 0..outer.iter().map(|axis| axis.len).product() {
-                    let (source, target) = offsets(outer, plane);
-                    // SAFETY: the axes walk the two recorded views, which are in different slots.
-                    unsafe { copy_plane(from.offset(source), to.offset(target), rows, columns) };
-                }
-            });
-        });
+        let level = context.level;
+        let [planes, rows] = [self.planes(), self.rows.len];
+        let task = |pointers: Pointers, range: Range<usize>| {
+            let part = if planes > 1 { [range, 0..rows] } else { [0..planes, range] };
+            // SAFETY: these are the recorded views, which are in different slots.
+            unsafe { self.copy(level, self.ends.map(|end| pointers.at(end)), part) };
+        };
+        let cut = if planes > 1 { [planes, 1] } else { [rows, TILE] };
+        // SAFETY: each plane, and each row, is written by one task alone.
+        unsafe { context.share(self.cycles(), cut, task) };
     }
+
+    fn cycles(&self) -> usize {
+        self.planes() * self.rows.len * self.columns.len / 2
+    }
+}
+
+/// A copy of the window `spans` of `values`, which are an array of `shape`.
+pub fn read_window(values: &Buffer, shape: &[usize], spans: &[Span]) -> Buffer {
+    let from = View::row_major(Slot::SCRATCH, values.dtype(), shape).slice(spans);
+    let to = View::row_major(Slot::SCRATCH, values.dtype(), &from.shape());
+    let mut window = Buffer::to_overwrite(values.dtype(), to.len());
+    copy_between((values, &from), (&mut window, &to));
+    window
+}
+
+/// `target`, which is an array of `shape`, with `values` in the window `spans`. It is updated in
+/// place if nothing shares it.
+pub fn write_window(target: Buffer, shape: &[usize], spans: &[Span], values: &Buffer) -> Buffer {
+    let mut target = match target.is_unique() {
+        true => target,
+        false => Buffer::from_bytes(target.dtype(), target.bytes()),
+    };
+    let to = View::row_major(Slot::SCRATCH, target.dtype(), shape).slice(spans);
+    let from = View::row_major(Slot::SCRATCH, target.dtype(), &to.shape());
+    copy_between((values, &from), (&mut target, &to));
+    target
+}
+
+fn copy_between((source, from): (&Buffer, &View), (target, to): (&mut Buffer, &View)) {
+    assert!(source.dtype() == target.dtype() && from.fits(source.len()) && to.fits(target.len()));
+    if from.len() == 0 {
+        return;
+    }
+    let copy = StridedCopy::new(from, to);
+    let source = source.bytes().as_ptr().cast_mut().wrapping_add(copy.ends[0].offset);
+    let target = target.bytes_mut().as_mut_ptr().wrapping_add(copy.ends[1].offset);
+    let everything = [0..copy.planes(), 0..copy.rows.len];
+    // SAFETY: both views fit their buffers, and the target's memory is not shared.
+    unsafe { copy.copy(SimdLevel::current_or_scalar(), [source, target], everything) };
 }

@@ -4,6 +4,8 @@
 //! read or written are `[batch, count, width]`.
 
 use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice;
 
 use keyfold_backend::{DType, Reduction, with_element};
 
@@ -43,6 +45,14 @@ impl Program {
         });
         updated
     }
+
+    /// `0..len`, as `i32`.
+    pub fn iota(&mut self, len: usize) -> View {
+        let positions = self.allocate(DType::I32, &[len]);
+        let kernel = Iota { target: positions.address(), len };
+        self.record(format!("iota [{len}]"), [], [&positions], kernel);
+        positions
+    }
 }
 
 struct Rows {
@@ -66,9 +76,25 @@ impl Rows {
         rows
     }
 
-    /// Calls `visit` with each index, the start of its table and the start of its picked row.
+    /// The lengths of the batch, of the indices and of a row.
+    fn sizes(&self) -> [usize; 3] {
+        self.picked.1.map(|dim| dim.len)
+    }
+
+    fn cycles(&self) -> usize {
+        let [batch, count, width] = self.sizes();
+        batch * count * (3 + width / 4)
+    }
+
+    /// For these `batches` and these `rows` of each, calls `visit` with the index, the start of its
+    /// table and the start of its picked row.
     #[inline(always)]
-    unsafe fn for_each<T>(&self, pointers: Pointers, mut visit: impl FnMut(i32, *mut T, *mut T)) {
+    unsafe fn for_each<T>(
+        &self,
+        pointers: Pointers,
+        [batches, rows]: [Range<usize>; 2],
+        mut visit: impl FnMut(i32, *mut T, *mut T),
+    ) {
         let (table, table_dims) = self.table;
         let (indices, dims) = self.indices;
         let (picked, picked_dims) = self.picked;
@@ -78,14 +104,14 @@ impl Rows {
         if picked_dims[2].len == 0 {
             return;
         }
-        for batch in 0..dims[0].len as isize {
-            for row in 0..dims[1].len as isize {
+        for batch in batches.start as isize..batches.end as isize {
+            let table = table.wrapping_offset(batch * table_dims[0].stride);
+            let indices = indices.wrapping_offset(batch * dims[0].stride);
+            let picked = picked.wrapping_offset(batch * picked_dims[0].stride);
+            for row in rows.start as isize..rows.end as isize {
                 // SAFETY: the position is one of the recorded view's.
-                let index =
-                    unsafe { *indices.offset(batch * dims[0].stride + row * dims[1].stride) };
-                let position = batch * picked_dims[0].stride + row * picked_dims[1].stride;
-                let table = table.wrapping_offset(batch * table_dims[0].stride);
-                visit(index, table, picked.wrapping_offset(position));
+                let index = unsafe { *indices.offset(row * dims[1].stride) };
+                visit(index, table, picked.wrapping_offset(row * picked_dims[1].stride));
             }
         }
     }
@@ -98,10 +124,29 @@ struct Gather {
 
 impl Kernel for Gather {
     unsafe fn run(&self, context: &mut Context) {
+        let [batch, count, _] = self.rows.sizes();
+        let task = |pointers: Pointers, range: Range<usize>| {
+            let part = if batch > 1 { [range, 0..count] } else { [0..batch, range] };
+            // SAFETY: the pointers are the plan's.
+            unsafe { self.pick(pointers, part) };
+        };
+        // SAFETY: each picked row is written by one task alone.
+        unsafe {
+            context.share(self.cycles(), if batch > 1 { [batch, 1] } else { [count, 16] }, task)
+        };
+    }
+
+    fn cycles(&self) -> usize {
+        self.rows.cycles()
+    }
+}
+
+impl Gather {
+    unsafe fn pick(&self, pointers: Pointers, part: [Range<usize>; 2]) {
         let [_, rows, width] = self.rows.table.1;
         let line = Axis { len: width.len, from: width.stride, to: 1 };
         let last = rows.len as isize - 1;
-        let offset = |index: i32| (index as isize).min(last).max(0) * rows.stride;
+        let offset = move |index: i32| (index as isize).min(last).max(0) * rows.stride;
         let row_bytes = if width.stride == 1 || width.len == 1 { width.len * self.size } else { 0 };
         // SAFETY: the index is clamped to a row of the table, and the result is contiguous.
         with_word!(self.size, T => unsafe {
@@ -109,16 +154,16 @@ impl Kernel for Gather {
             macro_rules! by_size {
                 ($($bytes:literal)*) => {
                     match row_bytes {
-                        $($bytes => self.rows.for_each::<T>(context.pointers, |index, table, picked| {
+                        $($bytes => self.rows.for_each::<T>(pointers, part, |index, table, picked| {
                             *picked.cast::<[u8; $bytes]>() = *table.offset(offset(index)).cast();
                         }),)*
-                        _ => self.rows.for_each::<T>(context.pointers, |index, table, picked| {
+                        _ => self.rows.for_each::<T>(pointers, part, |index, table, picked| {
                             copy_line(table.offset(offset(index)), picked, line);
                         }),
                     }
                 };
             }
-            by_size!(1 4 8 12 16 24);
+            by_size!(1 2 4 8 12 16 24);
         });
     }
 }
@@ -131,22 +176,81 @@ struct Scatter<T> {
 
 impl<T: Number> Kernel for Scatter<T> {
     unsafe fn run(&self, context: &mut Context) {
-        let [_, rows, width] = self.rows.table.1;
-        let line = Axis { len: width.len, from: self.rows.picked.1[2].stride, to: 1 };
-        // SAFETY: only rows of the table are written, and the table is contiguous.
-        unsafe {
-            self.rows.for_each::<T>(context.pointers, |index, table, updates| {
-                if !usize::try_from(index).is_ok_and(|index| index < rows.len) {
-                    return;
+        let task = |pointers: Pointers, batches: Range<usize>| {
+            let width = self.rows.table.1[2].len;
+            let from = self.rows.picked.1[2].stride;
+            let combine = |op, updates: *const T, row: *mut T, from: isize| {
+                for column in 0..width {
+                    // SAFETY: the table's row is contiguous, and both rows are this wide.
+                    unsafe {
+                        let update = *updates.offset(column as isize * from);
+                        *row.add(column) = T::combine(op, *row.add(column), update);
+                    }
                 }
-                let row = table.offset(index as isize * rows.stride);
-                let Some(op) = self.op else { return copy_line(updates, row, line) };
-                for column in 0..width.len as isize {
-                    let old = row.offset(column);
-                    let update = updates.offset(column * line.from);
-                    *old = T::combine(op, *old, *update);
+            };
+            // With a constant operation and stride, the loop over a row vectorises.
+            const SUM: Reduction = Reduction::Sum;
+            let line = Axis { len: width, from, to: 1 };
+            // SAFETY: the pointers are the plan's, and each function keeps to its two rows.
+            unsafe {
+                match (self.op, width, from) {
+                    (None, 1, _) => self.write(pointers, batches, |new, old| *old = *new),
+                    (None, ..) => {
+                        self.write(pointers, batches, |new, old| copy_line(new, old, line))
+                    }
+                    (Some(SUM), 1, _) => {
+                        self.write(pointers, batches, |new, old| {
+                            *old = T::combine(SUM, *old, *new)
+                        });
+                    }
+                    (Some(SUM), _, 1) => {
+                        self.write(pointers, batches, |new, old| combine(SUM, new, old, 1))
+                    }
+                    (Some(op), ..) => {
+                        self.write(pointers, batches, |new, old| combine(op, new, old, from))
+                    }
                 }
-            });
-        }
+            }
+        };
+        // SAFETY: each member of the batch has a table of its own.
+        unsafe { context.share(self.cycles(), [self.rows.sizes()[0], 1], task) };
+    }
+
+    fn cycles(&self) -> usize {
+        self.rows.cycles()
+    }
+}
+
+impl<T> Scatter<T> {
+    /// Calls `update` with each row of updates whose index is in range, and its row of the table.
+    #[inline(always)]
+    unsafe fn write(
+        &self,
+        pointers: Pointers,
+        batches: Range<usize>,
+        update: impl Fn(*const T, *mut T),
+    ) {
+        let rows = self.rows.table.1[1];
+        let visit = |index: i32, table: *mut T, updates: *mut T| {
+            if usize::try_from(index).is_ok_and(|index| index < rows.len) {
+                update(updates, table.wrapping_offset(index as isize * rows.stride));
+            }
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { self.rows.for_each(pointers, [batches, 0..self.rows.sizes()[1]], visit) };
+    }
+}
+
+struct Iota {
+    target: Address,
+    len: usize,
+}
+
+impl Kernel for Iota {
+    unsafe fn run(&self, context: &mut Context) {
+        // SAFETY: the target is a slot of `len` elements that nothing else uses during this step.
+        let target =
+            unsafe { slice::from_raw_parts_mut(context.pointers.at(self.target), self.len) };
+        target.iter_mut().enumerate().for_each(|(index, value)| *value = index as i32);
     }
 }

@@ -2,12 +2,13 @@
 
 mod control;
 pub(crate) mod convolution;
-mod copy;
+pub(crate) mod copy;
+mod extremes;
 mod index;
 pub(crate) mod map;
 pub(crate) mod matmul;
-mod positions;
 mod reduce;
+mod sort;
 mod standardize;
 pub(crate) mod threefry;
 mod windows;

@@ -4,6 +4,7 @@ use std::array;
 use std::cmp::Reverse;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::slice;
 
 use keyfold_backend::{DType, Reduction, with_element};
 
@@ -51,6 +52,11 @@ impl Program {
                 [&result],
                 Vectorized { op, dtype: view.dtype, lines },
             ),
+            // The extremes of bytes vectorise, and those of `bool` do not.
+            DType::Bool if matches!(op, Reduction::Max | Reduction::Min) && lines.len > 0 => {
+                let kernel = Sequential::<u8> { op, lines, running: false, element: PhantomData };
+                self.record(label, [&source], [&result], kernel)
+            }
             dtype => with_element!(dtype, T => {
                 let kernel = Sequential::<T> { op, lines, running: false, element: PhantomData };
                 self.record(label, [&source], [&result], kernel)
@@ -125,6 +131,20 @@ impl Lines {
         let inner = shape[axis + 1..].iter().product();
         Self { source: source.address(), result: result.address(), outer, len: shape[axis], inner }
     }
+
+    fn size(self) -> usize {
+        self.outer * self.len * self.inner
+    }
+
+    /// The length that threads divide, and the unit in which they do.
+    fn cut(self) -> [usize; 2] {
+        if self.outer > 1 { [self.outer, 1] } else { [self.inner, 32] }
+    }
+
+    /// The blocks and the columns in a range of [`Self::cut`].
+    fn part(self, range: Range<usize>) -> [Range<usize>; 2] {
+        if self.outer > 1 { [range, 0..self.inner] } else { [0..self.outer, range] }
+    }
 }
 
 struct Sequential<T> {
@@ -137,23 +157,72 @@ struct Sequential<T> {
 
 impl<T: Number> Kernel for Sequential<T> {
     unsafe fn run(&self, context: &mut Context) {
-        let Lines { source, result, outer, len, inner } = self.lines;
-        let source = context.pointers.at::<T>(source);
-        let result = context.pointers.at::<T>(result);
-        for line in 0..outer * inner {
-            let start = line / inner * len * inner + line % inner;
-            let mut total = T::identity(self.op);
-            // SAFETY: the source is `[outer, len, inner]`, and so is a running result. A final
-            // result is `[outer, inner]`.
+        let task = |pointers: Pointers, range: Range<usize>| {
+            let part = self.lines.part(range);
+            // SAFETY: the pointers are the plan's. With a constant operation, the loops vectorise.
             unsafe {
-                for at in (0..len).map(|index| start + index * inner) {
-                    total = T::combine(self.op, total, *source.add(at));
-                    if self.running {
-                        *result.add(at) = total;
-                    }
+                match (self.op, self.running) {
+                    (Reduction::Sum, true) => self.combine(Reduction::Sum, true, pointers, part),
+                    (Reduction::Sum, false) => self.combine(Reduction::Sum, false, pointers, part),
+                    (Reduction::Max, false) => self.combine(Reduction::Max, false, pointers, part),
+                    (Reduction::Min, false) => self.combine(Reduction::Min, false, pointers, part),
+                    (op, running) => self.combine(op, running, pointers, part),
                 }
-                if !self.running {
-                    *result.add(line) = total;
+            }
+        };
+        // SAFETY: each block, and each column, has results of its own.
+        unsafe { context.share(self.cycles(), self.lines.cut(), task) };
+    }
+
+    fn cycles(&self) -> usize {
+        self.lines.size() / 2
+    }
+}
+
+impl<T: Number> Sequential<T> {
+    #[inline(always)]
+    unsafe fn combine(
+        &self,
+        op: Reduction,
+        running: bool,
+        pointers: Pointers,
+        [blocks, columns]: [Range<usize>; 2],
+    ) {
+        let Lines { source, result, len, inner, .. } = self.lines;
+        let result_rows = if running { len } else { 1 };
+        for block in blocks {
+            // SAFETY: the source is `[outer, len, inner]`, and so is a running result. A final
+            // result is `[outer, inner]`. The two are in different slots.
+            unsafe {
+                let source = pointers.at::<T>(source).add(block * len * inner + columns.start);
+                let result =
+                    pointers.at::<T>(result).add(block * result_rows * inner + columns.start);
+                if inner == 1 {
+                    let mut total = T::identity(op);
+                    for at in 0..len {
+                        total = T::combine(op, total, *source.add(at));
+                        if running {
+                            *result.add(at) = total;
+                        }
+                    }
+                    if !running {
+                        *result = total;
+                    }
+                } else if result_rows > 0 {
+                    let width = columns.len();
+                    slice::from_raw_parts_mut(result, width).fill(T::identity(op));
+                    for row in 0..len {
+                        let totals = if running { result.add(row * inner) } else { result };
+                        let terms = slice::from_raw_parts(source.add(row * inner), width);
+                        if running && row > 0 {
+                            totals.copy_from_nonoverlapping(totals.sub(inner), width);
+                        }
+                        for (total, &term) in
+                            slice::from_raw_parts_mut(totals, width).iter_mut().zip(terms)
+                        {
+                            *total = T::combine(op, *total, term);
+                        }
+                    }
                 }
             }
         }
@@ -177,16 +246,20 @@ impl Kernel for Vectorized {
             }
         }
     }
+
+    fn cycles(&self) -> usize {
+        self.lines.size() / 4
+    }
 }
 
 impl Vectorized {
     unsafe fn run_as<T: Number>(&self, context: &Context) {
         let level = context.level;
-        let lines @ Lines { outer, len, inner, .. } = self.lines;
+        let lines = self.lines;
         let task = |pointers: Pointers, range: Range<usize>| {
             let source = pointers.at(lines.source);
             let result = pointers.at(lines.result);
-            let part = if outer > 1 { [range, 0..inner] } else { [0..outer, range] };
+            let part = lines.part(range);
             macro_rules! each {
                 ($($op:ident),*) => {
                     match self.op {
@@ -200,9 +273,8 @@ impl Vectorized {
             }
             each!(Sum, Prod, Max, Min);
         };
-        let cut = if outer > 1 { [outer, 1] } else { [inner, 32] };
         // SAFETY: each block, and each column, has results of its own.
-        unsafe { context.share(outer * len * inner / 4, cut, task) };
+        unsafe { context.share(self.cycles(), lines.cut(), task) };
     }
 }
 
@@ -239,7 +311,7 @@ unsafe fn reduce<T: Number>(
 }
 
 #[inline(always)]
-unsafe fn reduce_line<T: Number>(op: Reduction, source: *const T, len: usize) -> T {
+pub(super) unsafe fn reduce_line<T: Number>(op: Reduction, source: *const T, len: usize) -> T {
     let mut total = T::identity(op);
     // SAFETY: the line is `len / LANES` rows of `LANES` elements, and then the rest.
     unsafe {

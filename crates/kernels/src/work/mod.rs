@@ -4,7 +4,7 @@ pub(crate) mod convolution;
 mod fuse;
 mod parts;
 
-use keyfold_backend::{DType, Elementwise, Reduction, Unary};
+use keyfold_backend::{Binary, DType, Elementwise, Reduction, Unary};
 use smallvec::SmallVec;
 
 pub(crate) use self::convolution::Convolution;
@@ -155,19 +155,30 @@ impl Chain {
     }
 }
 
+/// The multiply-adds or other cheap operations that a core does in a cycle.
+pub(crate) const PER_CYCLE: usize = 16;
+
+/// Roughly how many cheap operations cost as much as `op`.
+pub(crate) fn operations_in(op: Elementwise) -> usize {
+    use Unary::{Cos, Erf, Erfinv, Exp, Expm1, Log, Log1p, Sin, Sqrt, Tanh};
+    match op {
+        Elementwise::Unary(Cos | Erf | Erfinv | Exp | Expm1 | Log | Log1p | Sin | Sqrt | Tanh)
+        | Elementwise::Binary(Binary::Remainder) => 14,
+        Elementwise::Binary(Binary::Power | Binary::Arctan2) => 60,
+        _ => 1,
+    }
+}
+
 impl Work {
     /// A rough estimate of the processor cycles that the work takes.
     pub fn cycles(&self) -> usize {
-        use Unary::{Erfinv, Exp, Log, Log1p, Sqrt, Tanh};
-        /// The multiply-adds or other cheap operations that a core does in a cycle.
-        const PER_CYCLE: usize = 16;
         let (chain, terms) = match self {
             Self::Chain(chain) | Self::Fold(Fold { chain, .. }) => (chain, 0),
             Self::Product(product) => (&product.epilogue, product.a.dims[2].len),
             Self::Convolution(convolution) => return convolution.terms() / PER_CYCLE,
         };
         let operations = chain.nodes.iter().map(|node| match node.kind {
-            Kind::Apply(Elementwise::Unary(Erfinv | Exp | Log | Log1p | Sqrt | Tanh), _) => 14,
+            Kind::Apply(op, _) => operations_in(op),
             Kind::Sums => terms,
             _ => 1,
         });

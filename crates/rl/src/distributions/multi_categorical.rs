@@ -1,4 +1,7 @@
-use keyfold_array::{Array, Key, Tree};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use keyfold_array::{Array, Key, OutOfBounds, Tree, device_put, s, scan, vmap_axes};
 
 use super::Categorical;
 
@@ -11,7 +14,11 @@ use super::Categorical;
 /// ```
 #[derive(Clone, Debug, Tree)]
 pub struct MultiCategorical {
-    parts: Vec<Categorical>,
+    /// The parts that have equally many classes are one batch, of `[..., parts]`.
+    groups: Vec<Categorical>,
+    /// For each group, the positions of its parts.
+    #[tree(static)]
+    members: Arc<[Vec<usize>]>,
 }
 
 impl MultiCategorical {
@@ -19,51 +26,85 @@ impl MultiCategorical {
     /// length.
     #[track_caller]
     pub fn new(logits: &Array, classes: &[usize]) -> Self {
-        let ends: Vec<usize> = (1..=classes.len()).map(|end| classes[..end].iter().sum()).collect();
         assert!(
-            !ends.is_empty() && ends.last() == logits.shape().last(),
+            !classes.is_empty() && logits.shape().last() == Some(&classes.iter().sum()),
             "MultiCategorical: logits of shape {:?} are not those of {classes:?}",
             logits.shape()
         );
-        let parts = logits.split_at(&ends[..ends.len() - 1], -1);
-        Self { parts: parts.iter().map(Categorical::new).collect() }
+        let mut members = BTreeMap::<usize, Vec<usize>>::new();
+        let mut starts = vec![0];
+        for (part, &count) in classes.iter().enumerate() {
+            members.entry(count).or_default().push(part);
+            starts.push(starts[part] + count);
+        }
+        let group = |(&count, parts): (&usize, &Vec<usize>)| {
+            let columns = parts.iter().flat_map(|&part| starts[part]..starts[part + 1]);
+            let shape = [&logits.shape()[..logits.ndim() - 1], &[parts.len(), count]].concat();
+            Categorical::new(&pick(logits, &Vec::from_iter(columns)).reshape(shape))
+        };
+        Self {
+            groups: members.iter().map(group).collect(),
+            members: members.into_values().collect(),
+        }
     }
 
-    /// One draw each.
-    pub fn sample(&self, mut key: Key) -> Array {
-        self.stacked(|_, part| part.sample(key.fresh()))
+    /// One draw each. The parts take their keys from `key` in turn, by [`Key::fresh`].
+    pub fn sample(&self, key: Key) -> Array {
+        let next = |mut key: Key, _: Array| {
+            let fresh = key.fresh();
+            (key, fresh.into_array())
+        };
+        let key = key.into_array();
+        let steps = device_put(&Array::arange(self.count()), key.device());
+        let words = scan(Key::from_array(key), steps, next).1.transpose();
+        self.joined(|parts, group| {
+            let keys = Key::from_array(pick(&words, parts).transpose());
+            let sample = |(key, part): (Key, Categorical)| part.sample(key);
+            vmap_axes(sample, (0, -2), -1)((keys, group.clone()))
+        })
     }
 
     /// The likeliest classes.
     pub fn mode(&self) -> Array {
-        self.stacked(|_, part| part.mode())
+        self.joined(|_, group| group.mode())
     }
 
     /// `[...]`: the log-probability of `classes`, which are `i32[..., k]`.
     #[track_caller]
     pub fn log_prob(&self, classes: &Array) -> Array {
-        let count = self.parts.len();
+        let count = self.count();
         assert!(
             classes.shape().last() == Some(&count),
             "log_prob: the classes' shape must end in {count}, but is {:?}",
             classes.shape()
         );
-        let each = classes.split(count, -1);
-        self.stacked(|at, part| part.log_prob(&each[at].squeeze_axis(-1))).sum_axis(-1)
+        self.joined(|parts, group| group.log_prob(&pick(classes, parts))).sum_axis(-1)
     }
 
     /// `[...]`, in nats.
     pub fn entropy(&self) -> Array {
-        self.stacked(|_, part| part.entropy()).sum_axis(-1)
+        self.joined(|_, group| group.entropy()).sum_axis(-1)
     }
 
     /// How many integers a draw has.
     pub(super) fn count(&self) -> usize {
-        self.parts.len()
+        self.members.iter().map(Vec::len).sum()
     }
 
-    fn stacked(&self, mut value: impl FnMut(usize, &Categorical) -> Array) -> Array {
-        let values = self.parts.iter().enumerate().map(|(at, part)| value(at, part));
-        Array::stack(&values.collect::<Vec<_>>(), -1)
+    /// The `values` of each group's parts, as `[..., k]` in the order of the parts.
+    fn joined(&self, values: impl Fn(&[usize], &Categorical) -> Array) -> Array {
+        let each = self.members.iter().zip(&self.groups).map(|(parts, group)| values(parts, group));
+        let mut places = vec![0; self.count()];
+        self.members.iter().flatten().enumerate().for_each(|(place, &part)| places[part] = place);
+        pick(&Array::concatenate(&Vec::from_iter(each), -1), &places)
     }
+}
+
+/// The entries at `positions` along the last axis.
+fn pick(array: &Array, positions: &[usize]) -> Array {
+    if positions.is_sorted_by(|&position, &next| next == position + 1) {
+        let start = positions.first().copied().unwrap_or(0);
+        return array.get(s![..., start..start + positions.len()]);
+    }
+    array.take_with(&device_put(&Array::from(positions), array.device()), -1, OutOfBounds::Clip)
 }

@@ -143,11 +143,12 @@ impl Encoding {
         match self {
             Self::OneHot(count) => part.one_hot(*count),
             Self::OneHots(counts) => {
-                let integers = part.moveaxis(-1, 0);
-                let vectors = counts
-                    .iter()
-                    .enumerate()
-                    .map(|(at, &count)| integers.get(s![at]).one_hot(count));
+                let mut end = 0;
+                let vectors = counts.chunk_by(|count, next| count == next).map(|run| {
+                    end += run.len();
+                    let vectors = part.get(s![..., end - run.len()..end]).one_hot(run[0]);
+                    vectors.reshape([batch, &[run.len() * run[0]]].concat())
+                });
                 Array::concatenate(&vectors.collect::<Vec<_>>(), -1)
             }
             Self::Image(_, high) => flat() * f64::from(*high).recip(),

@@ -4,7 +4,7 @@ mod functions;
 
 use std::borrow::Cow;
 
-use keyfold_backend::{DType, Elementwise, Reduction};
+use keyfold_backend::{Binary, DType, Elementwise, Reduction, Unary};
 
 use self::functions::Parts;
 use super::rewrite::retrace;
@@ -40,23 +40,29 @@ fn paired(ty: &Type) -> Type {
 struct Value {
     array: Array,
     parts: Option<Parts>,
+    /// Whether the parts are views of the array, and not what it is made from.
+    is_paired: bool,
 }
 
 impl Value {
     fn of((array, ty): (Array, &Type)) -> Self {
-        Self { parts: ty.dtype.is_complex().then(|| Parts::of(&array)), array }
+        Self {
+            parts: ty.dtype.is_complex().then(|| Parts::of(&array)),
+            array,
+            is_paired: ty.dtype.is_complex(),
+        }
     }
 }
 
 impl From<Array> for Value {
     fn from(array: Array) -> Self {
-        Self { array, parts: None }
+        Self { array, parts: None, is_paired: false }
     }
 }
 
 impl From<Parts> for Value {
     fn from(parts: Parts) -> Self {
-        Self { array: parts.paired(), parts: Some(parts) }
+        Self { array: parts.paired(), parts: Some(parts), is_paired: false }
     }
 }
 
@@ -79,6 +85,11 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
         _ if z.is_empty() || !primitive.graphs().is_empty() || results.is_empty() => {
             return of_arrays(primitive.with_graphs(|body| without_complex(body).into_owned()));
         }
+        // These treat both parts alike, so pairs need not be taken apart.
+        Primitive::Elementwise(
+            Elementwise::Unary(Unary::Negative)
+            | Elementwise::Binary(Binary::Add | Binary::Subtract),
+        ) if operands.iter().all(|it| it.is_paired) => return of_arrays(primitive.clone()),
         Primitive::Imaginary(_) => z[0].1.clone().into(),
         Primitive::Elementwise(Elementwise::Unary(op)) => z[0].unary(*op).into(),
         Primitive::Elementwise(Elementwise::Binary(op)) => z[0].binary(*op, z[1]).into(),

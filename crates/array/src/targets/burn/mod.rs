@@ -1,4 +1,4 @@
-//! Single operations on the CPU, through Burn.
+//! Single operations on the CPU through Burn, for code under `without_jit`.
 
 use keyfold_backend::eager::{self, Operand};
 use keyfold_backend::{Buffer, Reduction};
@@ -10,8 +10,6 @@ use crate::types::Type;
 /// must run.
 pub(crate) fn run(primitive: &Primitive, inputs: &[Operand], result: &Type) -> Option<Buffer> {
     match primitive {
-        Primitive::Constant(constant) => Some(constant.values.clone()),
-        Primitive::Reshape(_) | Primitive::StopGradient(_) => Some(inputs[0].0.clone()),
         Primitive::Elementwise(op) => eager::elementwise(*op, inputs, &result.shape),
         Primitive::Transpose(Transpose(axes)) => eager::transpose(inputs[0], axes),
         Primitive::Broadcast(_) => eager::broadcast(inputs[0], &result.shape),

@@ -9,7 +9,7 @@ use keyfold_kernels::{
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{keeps, schedule, squeezed};
-use crate::passes::{decode_in_convolutions, optimize, without_complex};
+use crate::passes::{decode_in_convolutions, optimize, sort_values, without_complex};
 use crate::primitives::{Constant, Primitive};
 use crate::types::Type;
 
@@ -39,7 +39,8 @@ fn new_program() -> Program {
 
 /// The program, and the views of the graph's outputs.
 fn lower(graph: &Graph) -> (Program, Vec<View>) {
-    lower_watching(&decode_in_convolutions(optimize(&without_complex(graph), fold)), |_, _| {})
+    let graph = optimize(&without_complex(graph), fold);
+    lower_watching(&sort_values(decode_in_convolutions(graph)), |_, _| {})
 }
 
 /// `graph` as it is compiled, with the [lanes](crate::primitives::Lanes) of each sum fixed as the
@@ -117,6 +118,11 @@ fn call(
         ArgReduce(op) => program.position_of(op.0, &inputs[0]),
         Cumsum(axis) => program.accumulate(Reduction::Sum, &inputs[0], axis.0),
         Argsort(_) => program.argsort(&inputs[0]),
+        Sort(_) => {
+            let lines = program.reshape(&inputs[0], &results[0].shape[..2]);
+            let sorted = program.sort(&lines);
+            program.reshape(&sorted, &results[0].shape)
+        }
         MatMul(it) => match (it.lanes, it.epilogue.zip(inputs.get(2))) {
             (Some(is_in_lanes), then) => {
                 program.matmul_in(is_in_lanes, [&inputs[0], &inputs[1]], then)

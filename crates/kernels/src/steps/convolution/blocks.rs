@@ -196,7 +196,7 @@ impl Blocks {
 impl Kernel for Blocks {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
-        let work = self.arithmetic();
+        let work = self.cycles();
         // SAFETY: the views were recorded, and each place, row or image has results of its own.
         unsafe {
             match self.result {
@@ -221,7 +221,7 @@ impl Kernel for Blocks {
         }
     }
 
-    fn arithmetic(&self) -> usize {
+    fn cycles(&self) -> usize {
         self.lens[..PIXEL].iter().copied().fold(1, usize::saturating_mul) / 16
     }
 }

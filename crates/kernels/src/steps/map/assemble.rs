@@ -2,7 +2,8 @@
 
 use keyfold_backend::{Buffer, DType};
 
-use super::routines::{self, CHUNK, Call, Cursor};
+use super::routines;
+use super::walk::{CHUNK, Call, Cursor};
 use super::{Action, BLOCK, Instruction, Keep, Map, Operand, Splat};
 use crate::strided::paired_axes;
 use crate::view::{Address, Slot};
@@ -198,14 +199,14 @@ fn block_for(chain: &[Instruction]) -> usize {
         .unwrap_or(BLOCK)
 }
 
-fn dtype_of(operand: &Operand, results: &[DType]) -> DType {
+pub(super) fn dtype_of(operand: &Operand, results: &[DType]) -> DType {
     match operand {
         Operand::View(view) => view.dtype,
         Operand::Result(index) => results[*index],
     }
 }
 
-fn result_types(chain: &[Instruction]) -> Vec<DType> {
+pub(super) fn result_types(chain: &[Instruction]) -> Vec<DType> {
     let mut dtypes = Vec::new();
     for Instruction { op, operands, .. } in chain {
         let operands: Vec<DType> = operands.iter().map(|each| dtype_of(each, &dtypes)).collect();

@@ -2,19 +2,24 @@
 //! first-level cache. Fusing never changes a bit of the result.
 
 mod assemble;
+mod halves;
 mod routines;
+#[cfg(test)]
+mod tests;
+mod walk;
 
 use std::ops::Range;
 
 use keyfold_backend::{DType, Elementwise};
 
 use self::assemble::Assembler;
-use self::routines::{CHUNK, Call, Routine};
+use self::halves::through_floats;
+use self::walk::{CHUNK, Call, Routine};
 use crate::number::with_word;
 use crate::plan::{Context, Kernel, Pointers};
-use crate::strided::{Axis, copy_range};
+use crate::strided::{Axes, copy_range};
 use crate::view::{Address, is_narrow};
-use crate::work::{Chain, Kind, Work};
+use crate::work::{Chain, Kind, PER_CYCLE, Work, operations_in};
 use crate::{Program, SimdLevel, View};
 
 /// The most elements in a block.
@@ -53,17 +58,29 @@ pub enum Keep {
 
 impl Program {
     /// Runs `chain` over `shape`, and returns a view for each instruction that is kept.
-    pub fn map(&mut self, shape: &[usize], mut chain: Vec<Instruction>) -> Vec<View> {
+    pub fn map(&mut self, shape: &[usize], chain: Vec<Instruction>) -> Vec<View> {
+        let mut chain = through_floats(chain);
         let order = cheapest_order(shape, &chain);
+        let mut copies: Vec<(View, View)> = Vec::new();
         for operand in chain.iter_mut().flat_map(|instruction| &mut instruction.operands) {
-            if let Operand::View(view) = operand {
-                assert_eq!(view.shape()[..], *shape);
-                *view = view.transpose(&order);
+            let Operand::View(view) = operand else { continue };
+            assert_eq!(view.shape()[..], *shape);
+            *view = view.transpose(&order);
+            if is_read_across_memory(view) {
+                let known = copies.iter().position(|(original, _)| original == view);
+                let at = known.unwrap_or_else(|| {
+                    copies.push((view.clone(), self.copy(view)));
+                    copies.len() - 1
+                });
+                *view = copies[at].1.clone();
             }
         }
         let shape: Vec<usize> = order.iter().map(|&axis| shape[axis]).collect();
         let results = Assembler::record(self, &shape, &chain);
-        self.describe(Work::Chain(self.chain_of(&shape, &chain, &results)));
+        let work = self.chain_of(&shape, &chain, &results);
+        if !is_of_many_bytes(&work) {
+            self.describe(Work::Chain(work));
+        }
         results.iter().map(|result| result.untranspose(&order)).collect()
     }
 
@@ -98,6 +115,24 @@ impl Program {
     }
 }
 
+/// Whether `view` is so large a transpose that a copy in tiles beats reading it element by element.
+fn is_read_across_memory(view: &View) -> bool {
+    let runs = view.runs();
+    let Some((inner, outer)) = runs.split_last() else { return false };
+    view.len() >= 4096
+        && inner.len >= 16
+        && inner.stride.abs() >= 16
+        && outer.iter().all(|run| run.stride != 0)
+        && outer.iter().any(|run| run.stride == 1 && run.len >= 16)
+}
+
+/// Whether the portable routines are faster than machine code, which widens each byte to a word.
+fn is_of_many_bytes(chain: &Chain) -> bool {
+    chain.shape.iter().product::<usize>() >= 1024
+        && chain.nodes.iter().all(|node| node.dtype.size() == 1)
+        && chain.views().all(|view| view.is_contiguous() || view.is_uniform())
+}
+
 /// The order of the axes in which to walk `shape`: a narrow array may go column by column.
 fn cheapest_order(shape: &[usize], chain: &[Instruction]) -> Vec<usize> {
     let len: usize = shape.iter().product();
@@ -127,7 +162,7 @@ enum Action {
     /// Copies a block of a strided view to a register.
     Load {
         source: Address,
-        axes: Vec<Axis>,
+        axes: Axes,
         dtype: DType,
         target: Address,
     },
@@ -154,13 +189,20 @@ struct Map {
 impl Kernel for Map {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
-        let work = self.len * self.actions.len() / 4;
         // SAFETY: a block writes only its own part of each result, and the scratch memory.
         unsafe {
-            context.share(work, [self.len, self.block], |pointers: Pointers, range| {
+            context.share(self.cycles(), [self.len, self.block], |pointers: Pointers, range| {
                 self.run_blocks(level, pointers, range);
             });
         }
+    }
+
+    fn cycles(&self) -> usize {
+        let operations = self.actions.iter().map(|action| match action {
+            Action::Load { .. } => 8,
+            Action::Compute(_, call) => 1 + operations_in(call.op),
+        });
+        self.len * operations.sum::<usize>() / PER_CYCLE
     }
 }
 

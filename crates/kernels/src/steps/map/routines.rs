@@ -1,45 +1,27 @@
 //! The loops behind elementwise operations.
 //!
-//! Each common operation has a loop that is vectorised for every level. All other operations share
-//! one loop for each type. Both kinds compute by [`Number`], so they cannot disagree.
+//! Each operation on `f32` has a loop that is vectorised for every level. Most others have one for
+//! AVX2, which AVX-512 uses too, or for NEON. The rest share one loop for each type. All compute by
+//! [`Number`], so they cannot disagree. Half precision is only converted here, since a chain
+//! computes it in `f32`.
 
-use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, with_element};
+use half::slice::HalfFloatSliceExt;
+use keyfold_backend::{
+    Binary, Comparison, DType, Element, Elementwise, Unary, bf16, f16, with_element,
+};
 
-use crate::math::erfinv_each;
-use crate::number::{Number, with_word};
+use super::walk::{CHUNK, Call, Routine, Walk};
+use crate::number::{Number, cast, with_word};
 use crate::plan::Pointers;
-#[cfg(target_arch = "x86_64")]
-use crate::simd::Isa;
-use crate::simd::SimdLevel;
-use crate::view::Address;
-
-/// The elements in one iteration of a vectorised loop.
-pub(super) const CHUNK: usize = 32;
-
-/// Where an operand or a result is for each block.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Cursor {
-    pub start: Address,
-    /// Bytes per element for an array in memory, or 0 for a register that every block reuses.
-    pub advance: usize,
-    /// 1, or 0 for a [`CHUNK`] of equal values that stands for all of a block.
-    pub step: usize,
-}
-
-/// An operation with its memory. The target may be one of the sources, if their sizes agree.
-pub(super) struct Call {
-    pub op: Elementwise,
-    /// A routine ignores the sources beyond its number of operands.
-    pub sources: [Cursor; 3],
-    pub target: Cursor,
-}
-
-/// Computes the block that has a given start and length.
-pub(super) type Routine = unsafe fn(&Call, Pointers, usize, usize);
+use crate::simd::{Isa, SimdLevel};
 
 /// The routine for `op`, whose last operand is of `dtype`.
 pub(super) fn select(level: SimdLevel, op: Elementwise, dtype: DType) -> Routine {
-    vectorized(level, op, dtype).unwrap_or_else(|| match op {
+    let (op, dtype) = without_idle_signs(op, dtype);
+    let vectorized = of_halves(op, dtype)
+        .or_else(|| for_each_level(level, op, dtype))
+        .or_else(|| for_vectors(op, dtype).filter(|_| !matches!(level.0, Isa::Scalar)));
+    vectorized.unwrap_or_else(|| match op {
         Elementwise::Cast(target) => {
             with_element!(dtype, From => with_element!(target, To => convert::<From, To>))
         }
@@ -47,72 +29,190 @@ pub(super) fn select(level: SimdLevel, op: Elementwise, dtype: DType) -> Routine
     })
 }
 
-/// A level's routine for a function of three elements, where `()` stands for an unused element.
-macro_rules! routine {
-    ($level:expr, $function:expr) => {
-        routine!($level, in_chunks, $function)
+/// The same operation on unsigned integers, wherever that gives the same bits. Fewer routines then
+/// need to be compiled.
+fn without_idle_signs(op: Elementwise, dtype: DType) -> (Elementwise, DType) {
+    use Binary::{Add, And, Multiply, Or, ShiftLeft, Subtract, Xor};
+    let unsigned = |dtype: DType| match dtype.is_integer() {
+        true => with_word!(dtype.size(), T => T::DTYPE),
+        false => dtype,
     };
-    ($level:expr, $walk:ident, $function:expr) => {
-        match $level.0 {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(_) => {
-                routine!(@ #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")] $walk CHUNK, $function)
-            }
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(_) => routine!(@ #[target_feature(enable = "avx2,fma")] $walk CHUNK, $function),
-            _ => routine!(@ #[inline(never)] $walk 16, $function),
+    match op {
+        Elementwise::Unary(Unary::Negative | Unary::Not)
+        | Elementwise::Binary(Add | Subtract | Multiply | And | Or | Xor | ShiftLeft)
+        | Elementwise::Compare(Comparison::Equal | Comparison::NotEqual)
+        | Elementwise::Cast(DType::Bool) => (op, unsigned(dtype)),
+        Elementwise::Cast(to) if to.is_integer() && !dtype.is_float() => {
+            let from = if to.size() <= dtype.size() { unsigned(dtype) } else { dtype };
+            (Elementwise::Cast(unsigned(to)), from)
         }
-    };
-    (@ #[$features:meta] $walk:ident $chunk:expr, $function:expr) => {{
+        _ => (op, dtype),
+    }
+}
+
+/// A routine for a function of three elements, where `()` stands for an unused element. It may have
+/// a fallback for the elements that the function leaves NaN.
+macro_rules! routine {
+    (#[$features:meta] $walk:ident $chunk:expr, $function:expr $(, $fallback:expr)?) => {{
         #[$features]
         unsafe fn routine(call: &Call, pointers: Pointers, start: usize, len: usize) {
+            #[allow(unused_mut)]
+            let mut walk = Walk::new(call, pointers, start);
+            $(walk.fallback = Some($fallback);)?
             // SAFETY: the call's memory is of the types that the routine was selected for.
-            unsafe { Walk::new(call, pointers, start).$walk::<{ $chunk }>(len, #[inline(always)] $function) }
+            unsafe { walk.$walk::<{ $chunk }>(len, #[inline(always)] $function) }
         }
         routine as Routine
     }};
 }
 
-fn vectorized(level: SimdLevel, op: Elementwise, dtype: DType) -> Option<Routine> {
+fn for_each_level(level: SimdLevel, op: Elementwise, dtype: DType) -> Option<Routine> {
+    macro_rules! of_level {
+        ($walk:ident, $($functions:tt)*) => {
+            match level.0 {
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512(_) => routine!(
+                    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")] $walk CHUNK, $($functions)*
+                ),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2(_) => routine!(#[target_feature(enable = "avx2,fma")] $walk CHUNK, $($functions)*),
+                _ => routine!(#[inline(never)] $walk 16, $($functions)*),
+            }
+        };
+    }
     macro_rules! table {
-        ($($t:ident: [$($unary:ident)* $(; $($long:ident)*)?] [$($binary:ident)*] [$($compare:ident)*] [$($to:ident)*];)*) => {
+        ([$($unary:ident)*] [$($long:ident)*] [$($partial:ident)*] [$($binary:ident)*] [$($partial_binary:ident)*] [$($compare:ident)*]) => {
             match op {
-                $(
-                    $(Elementwise::Unary(Unary::$unary) if dtype == $t::DTYPE => {
-                        routine!(level, |x: $t, (), ()| $t::unary(Unary::$unary, x))
-                    })*
-                    $(Elementwise::Binary(Binary::$binary) if dtype == $t::DTYPE => {
-                        routine!(level, |x: $t, y: $t, ()| $t::binary(Binary::$binary, x, y))
-                    })*
-                    $(Elementwise::Compare(Comparison::$compare) if dtype == $t::DTYPE => {
-                        routine!(level, |x: $t, y: $t, ()| $t::compare(Comparison::$compare, x, y))
-                    })*
-                    $(Elementwise::Cast(to) if dtype == $t::DTYPE && to == $to::DTYPE => {
-                        routine!(level, |x: $t, (), ()| $to::from_scalar(x.to_scalar()))
-                    })*
-                )*
-                $($($(Elementwise::Unary(Unary::$long) if dtype == $t::DTYPE => {
-                    routine!(level, with_padding, |x: $t, (), ()| $t::unary(Unary::$long, x))
-                })*)?)*
-                Elementwise::Unary(Unary::Erfinv) if dtype == DType::F32 => {
-                    routine!(level, in_erfinv_runs, |x, (), ()| f32::unary(Unary::Erfinv, x))
-                }
-                Elementwise::MulAdd if dtype == DType::F32 => routine!(level, |x, y, z| f32::fused(x, y, z)),
                 Elementwise::Select => with_word!(dtype.size(), T => {
-                    routine!(level, |mask: u8, x: T, y: T| if mask != 0 { x } else { y })
+                    of_level!(in_chunks, |mask: u8, x: T, y: T| if mask != 0 { x } else { y })
                 }),
+                _ if dtype != DType::F32 => return None,
+                $(Elementwise::Unary(Unary::$unary) => {
+                    of_level!(in_chunks, |x, (), ()| f32::unary(Unary::$unary, x))
+                })*
+                $(Elementwise::Unary(Unary::$long) => {
+                    of_level!(with_padding, |x, (), ()| f32::unary(Unary::$long, x))
+                })*
+                $(Elementwise::Unary(Unary::$partial) => of_level!(
+                    with_padding,
+                    |x, (), ()| f32::unary_common(Unary::$partial, x),
+                    |x, (), ()| f32::unary(Unary::$partial, x)
+                ),)*
+                $(Elementwise::Binary(Binary::$binary) => {
+                    of_level!(in_chunks, |x, y, ()| f32::binary(Binary::$binary, x, y))
+                })*
+                $(Elementwise::Binary(Binary::$partial_binary) => of_level!(
+                    in_chunks,
+                    |x, y, ()| f32::binary_common(Binary::$partial_binary, x, y),
+                    |x, y, ()| f32::binary(Binary::$partial_binary, x, y)
+                ),)*
+                $(Elementwise::Compare(Comparison::$compare) => {
+                    of_level!(in_chunks, |x, y, ()| f32::compare(Comparison::$compare, x, y))
+                })*
+                Elementwise::Unary(Unary::Erfinv) => {
+                    of_level!(in_erfinv_runs, |x, (), ()| f32::unary(Unary::Erfinv, x))
+                }
+                Elementwise::MulAdd => of_level!(in_chunks, |x, y, z| f32::fused(x, y, z)),
                 _ => return None,
             }
         };
     }
     Some(table! {
-        f32: [Negative Abs Floor Ceil Round Sqrt Relu Sin Cos; Exp Expm1 Log Log1p Tanh Erf]
-            [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual] [f64];
-        f64: [] [Add Subtract Multiply Divide] [] [f32];
-        i32: [] [Add Subtract Multiply Maximum Minimum] [Equal NotEqual Less LessEqual] [f32 u32];
-        u32: [] [Add Multiply Remainder And Or Xor ShiftLeft ShiftRight] [] [f32 i32];
-        u8: [] [] [] [f32];
-        bool: [Not] [And Or] [] [f32 i32];
+        [Negative Abs Floor Ceil Round Sqrt Relu] [Exp Expm1 Log Log1p Tanh Erf] [Sin Cos]
+        [Add Subtract Multiply Divide Maximum Minimum] [Remainder Power Arctan2]
+        [Equal NotEqual Less LessEqual]
+    })
+}
+
+/// A routine that needs AVX2 on x86-64.
+fn for_vectors(op: Elementwise, dtype: DType) -> Option<Routine> {
+    macro_rules! of_vectors {
+        ($t:ident, $($functions:tt)*) => {
+            routine!(
+                #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
+                in_chunks_and_singly if size_of::<$t>() == 8 { CHUNK / 2 } else { CHUNK }, $($functions)*
+            )
+        };
+    }
+    macro_rules! table {
+        ($($t:ident: [$($unary:ident)*] [$($binary:ident)*] [$($compare:ident)*] [$($to:ident)*];)*) => {
+            match (op, dtype) {
+                $(
+                    $((Elementwise::Unary(Unary::$unary), $t::DTYPE) => {
+                        of_vectors!($t, |x, (), ()| $t::unary(Unary::$unary, x))
+                    })*
+                    $((Elementwise::Binary(Binary::$binary), $t::DTYPE) => {
+                        of_vectors!($t, |x, y, ()| $t::binary(Binary::$binary, x, y))
+                    })*
+                    $((Elementwise::Compare(Comparison::$compare), $t::DTYPE) => {
+                        of_vectors!($t, |x, y, ()| $t::compare(Comparison::$compare, x, y))
+                    })*
+                    $((Elementwise::Cast($to::DTYPE), $t::DTYPE) => {
+                        of_vectors!($t, |x, (), ()| cast::<$t, $to>(x))
+                    })*
+                )*
+                _ => return None,
+            }
+        };
+    }
+    macro_rules! partial {
+        ([$($unary:ident)*] [$($binary:ident)*]) => {
+            match op {
+                $(Elementwise::Unary(Unary::$unary) => Some(of_vectors!(
+                    f64,
+                    |x, (), ()| f64::unary_common(Unary::$unary, x),
+                    |x, (), ()| f64::unary(Unary::$unary, x)
+                )),)*
+                $(Elementwise::Binary(Binary::$binary) => Some(of_vectors!(
+                    f64,
+                    |x, y, ()| f64::binary_common(Binary::$binary, x, y),
+                    |x, y, ()| f64::binary(Binary::$binary, x, y)
+                )),)*
+                Elementwise::MulAdd => Some(of_vectors!(f64, |x, y, z| f64::fused(x, y, z))),
+                _ => None,
+            }
+        };
+    }
+    let of_doubles = partial!([Sin Cos] [Remainder Power Arctan2]);
+    if dtype == DType::F64 && of_doubles.is_some() {
+        return of_doubles;
+    }
+    Some(table! {
+        f32: [] [] [] [bool u8 u16 u32 i8 i16 i32 i64 bf16 f64];
+        bf16: [] [] [] [f32];
+        f64: [Negative Abs Floor Ceil Round Sqrt Relu Exp Expm1 Log Log1p Tanh]
+            [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual]
+            [bool u8 i32 i64 f32];
+        bool: [Not] [And Or Xor Add Multiply Maximum Minimum] [Equal NotEqual] [u8 u32 u64 f32 f64];
+        u8: [Negative Not] [Add Subtract Multiply Divide Remainder Maximum Minimum And Or Xor ShiftLeft ShiftRight]
+            [Equal NotEqual Less LessEqual] [bool u8 u16 u32 u64 f32 f64];
+        u16: [Negative Not] [Add Subtract Multiply Divide Remainder Maximum Minimum And Or Xor ShiftLeft ShiftRight]
+            [Equal NotEqual Less LessEqual] [bool u8 u16 u32 u64 f32 f64];
+        u32: [Negative Not] [Add Subtract Multiply Divide Remainder Maximum Minimum And Or Xor ShiftLeft ShiftRight]
+            [Equal NotEqual Less LessEqual] [bool u8 u16 u32 u64 f32 f64];
+        u64: [Negative Not] [Add Subtract Multiply Maximum Minimum And Or Xor ShiftLeft ShiftRight]
+            [Equal NotEqual Less LessEqual] [bool u8 u16 u32 u64];
+        i8: [Abs] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [u16 u32 f32];
+        i16: [Abs] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [u32 f32];
+        i32: [Abs Relu] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [u64 f32 f64];
+        i64: [Abs] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [f32 f64];
+    })
+}
+
+/// The conversions of `f16`, for which `half` uses the processor's instructions.
+fn of_halves(op: Elementwise, dtype: DType) -> Option<Routine> {
+    Some(match (dtype, op) {
+        (DType::F16, Elementwise::Cast(DType::F32)) => |call, pointers, start, len| {
+            let widen = |from: &[f16], to: &mut [f32]| from.convert_to_f32_slice(to);
+            // SAFETY: the call's memory is of these types.
+            unsafe { Walk::new(call, pointers, start).in_slices(len, widen) }
+        },
+        (DType::F32, Elementwise::Cast(DType::F16)) => |call, pointers, start, len| {
+            let narrow = |from: &[f32], to: &mut [f16]| to.convert_from_f32_slice(from);
+            // SAFETY: the call's memory is of these types.
+            unsafe { Walk::new(call, pointers, start).in_slices(len, narrow) }
+        },
+        _ => return None,
     })
 }
 
@@ -142,121 +242,5 @@ unsafe fn compute<T: Number>(call: &Call, pointers: Pointers, start: usize, len:
         Elementwise::Compare(op) => each!(|x, y, ()| T::compare(op, x, y)),
         Elementwise::MulAdd => each!(|x, y, z| T::fused(x, y, z)),
         other => unreachable!("{other} has a routine of its own"),
-    }
-}
-
-/// Typed pointers that move through a call's memory.
-struct Walk<A, B, C, R> {
-    sources: (*const A, *const B, *const C),
-    steps: [usize; 3],
-    target: *mut R,
-}
-
-impl<A: Copy, B: Copy, C: Copy, R: Copy + Default> Walk<A, B, C, R> {
-    #[inline(always)]
-    fn new(call: &Call, pointers: Pointers, start: usize) -> Self {
-        #[inline(always)]
-        fn locate<T>(cursor: &Cursor, pointers: Pointers, start: usize) -> *mut T {
-            match size_of::<T>() {
-                0 => std::ptr::dangling_mut(),
-                _ => pointers.at::<T>(cursor.start).wrapping_byte_add(start * cursor.advance),
-            }
-        }
-        let [a, b, c] = &call.sources;
-        Self {
-            sources: (
-                locate(a, pointers, start),
-                locate(b, pointers, start),
-                locate(c, pointers, start),
-            ),
-            steps: [a.step, b.step, c.step],
-            target: locate(&call.target, pointers, start),
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn in_chunks<const N: usize>(
-        mut self,
-        len: usize,
-        function: impl Fn(A, B, C) -> R + Copy,
-    ) {
-        // SAFETY: the three loops take `len` elements between them.
-        unsafe {
-            self.apply::<N>(len / N, function);
-            if !len.is_multiple_of(N) {
-                self.apply::<4>(len % N / 4, function);
-                self.apply::<1>(len % 4, function);
-            }
-        }
-    }
-
-    /// For a costly unary function, whose last few elements are cheaper as a padded vector than
-    /// singly.
-    #[inline(always)]
-    unsafe fn with_padding<const N: usize>(
-        mut self,
-        len: usize,
-        function: impl Fn(A, B, C) -> R + Copy,
-    ) {
-        // SAFETY: complete chunks are read from memory, and the rest passes through the stack.
-        unsafe {
-            self.apply::<N>(len / N, function);
-            self.apply::<8>(len % N / 8, function);
-            let rest = len % 8;
-            let source = self.sources.0;
-            let target = self.target;
-            if rest > 0 {
-                let padded: [A; 8] = std::array::from_fn(|lane| *source.add(lane.min(rest - 1)));
-                let mut results = [R::default(); 8];
-                self.sources.0 = padded.as_ptr();
-                self.target = results.as_mut_ptr();
-                self.apply::<8>(1, function);
-                (0..8).for_each(|lane| *target.add(lane.min(rest - 1)) = results[lane]);
-            }
-        }
-    }
-
-    /// Each chunk is read before it is written, so the loop vectorises even if the target is a
-    /// source.
-    #[inline(always)]
-    unsafe fn apply<const N: usize>(&mut self, chunks: usize, function: impl Fn(A, B, C) -> R) {
-        for _ in 0..chunks {
-            let (a, b, c) = self.sources;
-            // SAFETY: the caller has `chunks * N` elements left, and `N` is at most a chunk.
-            unsafe {
-                let chunk = (*a.cast::<[A; N]>(), *b.cast::<[B; N]>(), *c.cast::<[C; N]>());
-                let mut results = [R::default(); N];
-                for (lane, result) in results.iter_mut().enumerate() {
-                    *result = function(chunk.0[lane], chunk.1[lane], chunk.2[lane]);
-                }
-                self.target.cast::<[R; N]>().write(results);
-                let [i, j, k] = self.steps;
-                self.sources = (a.add(i * N), b.add(j * N), c.add(k * N));
-                self.target = self.target.add(N);
-            }
-        }
-    }
-}
-
-impl Walk<f32, (), (), f32> {
-    /// Takes long runs through [`erfinv_each`], and leaves the rest to `function`.
-    #[inline(always)]
-    unsafe fn in_erfinv_runs<const N: usize>(
-        mut self,
-        mut len: usize,
-        function: impl Fn(f32, (), ()) -> f32 + Copy,
-    ) {
-        const RUN: usize = 256;
-        // SAFETY: a source that moves has `len` elements, as the target has.
-        unsafe {
-            while len >= RUN && self.steps[0] == 1 {
-                let results = erfinv_each::<RUN>(&*self.sources.0.cast());
-                self.target.cast::<[f32; RUN]>().write(results);
-                self.sources.0 = self.sources.0.add(RUN);
-                self.target = self.target.add(RUN);
-                len -= RUN;
-            }
-            self.with_padding::<8>(len, function);
-        }
     }
 }

@@ -123,6 +123,7 @@ impl Program {
                 self.describe(Work::Product(product.into()));
             }
             dtype => with_element!(dtype, T => {
+                self.reserve_scratch(plain::scratch_len(&stacks) * size_of::<T>());
                 self.record(label, reads, [&c], Plain::<T> { stacks, element: PhantomData });
             }),
         };
@@ -192,19 +193,8 @@ struct Vectorized {
 impl Kernel for Vectorized {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
-        let [batch, m, k, n] = sizes(&self.stacks);
-        // Threads divide the rows if they can, as they do in the steps before and after.
-        let axis = if batch > 1 {
-            0
-        } else if m >= n.min(64) {
-            1
-        } else {
-            2
-        };
-        let task = |pointers: Pointers, range: Range<usize>| {
-            let mut part = [0..batch, 0..m, 0..n];
-            part[axis] = range;
-            let [indices, rows, columns] = part;
+        let [_, m, k, n] = sizes(&self.stacks);
+        let task = |pointers: Pointers, [indices, rows, columns]: [Range<usize>; 3]| {
             let scratch = pointers.at(Address { slot: Slot::SCRATCH, offset: 0 });
             for index in indices {
                 let matrix = |stack: &Stack| stack.matrix(pointers, index);
@@ -217,13 +207,48 @@ impl Kernel for Vectorized {
                 unsafe { if self.as_dots { dots::run(&part, level) } else { part.run(level) } };
             }
         };
-        let cut = [[batch, 1], [m, 2], [n, 2 * Epilogue::LEAST_COLUMNS]][axis];
-        let traffic = batch * (m * k + k * n + m * n) / 4;
-        // SAFETY: each part of the result is written by its own task alone.
-        unsafe { context.share(self.arithmetic() + traffic, cut, task) };
+        // SAFETY: a task writes only its own part of the result.
+        unsafe { share(context, &self.stacks, self.cycles(), task) };
     }
 
-    fn arithmetic(&self) -> usize {
-        sizes(&self.stacks).iter().fold(1usize, |product, &len| product.saturating_mul(len)) / 16
+    fn cycles(&self) -> usize {
+        cycles(&self.stacks)
     }
+}
+
+/// The cycles of an `f32` product, for its arithmetic and for reading and writing its matrices.
+fn cycles(stacks: &[Stack; 3]) -> usize {
+    let [batch, m, k, n] = sizes(stacks);
+    (batch * m * k).saturating_mul(n) / 16 + batch * (m * k + k * n + m * n) / 4
+}
+
+/// Calls `task` with parts that together cover the result, each a range of matrices, of rows and of
+/// columns.
+///
+/// # Safety
+/// As for [`Context::share`].
+#[inline(always)]
+unsafe fn share(
+    context: &Context,
+    stacks: &[Stack; 3],
+    cycles: usize,
+    task: impl Fn(Pointers, [Range<usize>; 3]) + Sync,
+) {
+    let [batch, m, _, n] = sizes(stacks);
+    // Threads divide the rows if they can, as they do in the steps before and after.
+    let axis = if batch > 1 {
+        0
+    } else if m >= n.min(64) {
+        1
+    } else {
+        2
+    };
+    let cut = [[batch, 1], [m, 2], [n, 2 * Epilogue::LEAST_COLUMNS]][axis];
+    let on_a_range = |pointers: Pointers, range: Range<usize>| {
+        let mut part = [0..batch, 0..m, 0..n];
+        part[axis] = range;
+        task(pointers, part);
+    };
+    // SAFETY: passed on from the caller.
+    unsafe { context.share(cycles, cut, on_a_range) };
 }

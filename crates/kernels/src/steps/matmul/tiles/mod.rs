@@ -54,7 +54,7 @@ impl<T: Copy> Matrix<T> {
     }
 
     #[inline(always)]
-    fn from(self, row: usize, column: usize) -> Self {
+    pub fn from(self, row: usize, column: usize) -> Self {
         Self { start: self.at(row, column), ..self }
     }
 
@@ -64,7 +64,7 @@ impl<T: Copy> Matrix<T> {
     }
 
     #[inline(always)]
-    unsafe fn copy_to(self, target: Self, rows: usize, columns: usize) {
+    pub unsafe fn copy_to(self, target: Self, rows: usize, columns: usize) {
         let rows = Axis { len: rows, from: self.row, to: target.row };
         let columns = Axis { len: columns, from: self.column, to: target.column };
         // SAFETY: the caller has that many rows and columns in both matrices.

@@ -1,0 +1,89 @@
+//! Runs an eager read or update whose index holds arrays as one cached plan.
+
+use std::mem::discriminant;
+
+use keyfold_backend::{DType, Reduction};
+use smallvec::SmallVec;
+
+use super::{At, Index, Item, OutOfBounds};
+use crate::Array;
+use crate::dispatch::device_for_a_plan;
+use crate::targets::cpu::Signature;
+use crate::trace::Recording;
+
+/// An update's name, how it combines old and new values, and the new values.
+pub(super) type Update = (&'static str, Option<Reduction>, Array);
+
+impl At {
+    /// Reads the part, or applies `update` to it.
+    #[track_caller]
+    pub(super) fn apply(mut self, update: Option<Update>) -> Array {
+        if !self.suits_a_plan() {
+            return self.apply_directly(update);
+        }
+        let mut operands: SmallVec<[Array; 4]> = self.arrays_mut().map(|it| it.clone()).collect();
+        operands.extend(update.as_ref().map(|(.., values)| values.clone()));
+        let Some(device) = device_for_a_plan(&operands) else {
+            // The array must have no other owner, or an update would copy it.
+            drop(operands);
+            return self.apply_directly(update);
+        };
+        let items: SmallVec<[Item<()>; 4]> = self.index.iter().map(Index::without_array).collect();
+        let op = update.as_ref().map(|&(_, op, _)| op);
+        let operation = &(items, self.mode.as_ref().map(discriminant), op);
+        let signature = Signature { operation, operands: &operands };
+        let plan = match signature.find() {
+            Some(plan) => {
+                drop(self);
+                plan
+            }
+            None => {
+                let recording = Recording::begin();
+                self.arrays_mut().for_each(|array| *array = recording.input(array.ty.clone()));
+                let update =
+                    update.map(|(name, op, values)| (name, op, recording.input(values.ty)));
+                let (graph, captures) = recording.finish(&[self.apply_directly(update)]);
+                signature.compile(&graph, &captures)
+            }
+        };
+        plan.run(operands.into_iter().map(Array::into_values), device).swap_remove(0)
+    }
+
+    /// Whether the index has arrays, and the result's shape does not depend on their values. If so,
+    /// its positions become arrays too, so that a loop over positions needs only one plan.
+    fn suits_a_plan(&mut self) -> bool {
+        let mut arrays = self.arrays_mut().skip(1).peekable();
+        let suits = arrays.peek().is_some() && arrays.all(|array| array.dtype() != DType::Bool);
+        drop(arrays);
+        if !suits || matches!(self.mode, Some(OutOfBounds::FillWith(_))) {
+            return false;
+        }
+        for Index(item) in &mut self.index {
+            if let Item::Position(position) = *item {
+                *item = Item::Array(self.array.position(position));
+            }
+        }
+        true
+    }
+
+    /// The array that is indexed, and then the index's arrays.
+    fn arrays_mut(&mut self) -> impl Iterator<Item = &mut Array> {
+        let arrays = self.index.iter_mut().filter_map(|Index(item)| match item {
+            Item::Array(array) => Some(array),
+            _ => None,
+        });
+        std::iter::once(&mut self.array).chain(arrays)
+    }
+}
+
+impl Index {
+    fn without_array(&self) -> Item<()> {
+        match self.0 {
+            Item::Position(position) => Item::Position(position),
+            Item::Slice { start, end, step } => Item::Slice { start, end, step },
+            Item::NewAxis => Item::NewAxis,
+            Item::Ellipsis => Item::Ellipsis,
+            Item::Array(_) => Item::Array(()),
+        }
+    }
+}

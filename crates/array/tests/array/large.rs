@@ -1,0 +1,168 @@
+//! The kernels that change their method with an array's size, against plain Rust.
+
+use keyfold_array::prelude::*;
+use keyfold_array::with_threads;
+
+fn real_types() -> impl Iterator<Item = DType> {
+    DType::ALL.iter().copied().filter(|dtype| !dtype.is_complex())
+}
+
+/// Numbers with many ties. With `is_special`, floats include both zeros, infinities and NaNs of both
+/// signs.
+fn numbers(shape: [usize; 2], dtype: DType, is_special: bool) -> Array {
+    let [key, choice_key] = Key::new(shape[1] as u64).split();
+    let x = random::normal(key, shape) * 30;
+    let special = Array::from([0.0, -0.0, f32::INFINITY, -f32::INFINITY, f32::NAN, -f32::NAN]);
+    let choices = random::randint(choice_key, shape, 0, if is_special { 60 } else { 1 });
+    let x = where_(choices.less(30), x.round() + 0.0, x);
+    where_(choices.greater_equal(54), special.get(choices - 54), x).astype(dtype)
+}
+
+fn rows_of(x: &Array) -> Vec<Vec<f64>> {
+    x.astype(DType::F64).to_vec().chunks(x.shape()[1]).map(<[_]>::to_vec).collect()
+}
+
+/// The positions that sort `row` stably, with NaN last.
+fn order_of(row: &[f64]) -> Vec<i32> {
+    let mut order: Vec<i32> = (0..row.len() as i32).collect();
+    order.sort_by(|&first, &second| {
+        let [x, y] = [first, second].map(|at| row[at as usize]);
+        x.partial_cmp(&y).unwrap_or(x.is_nan().cmp(&y.is_nan()))
+    });
+    order
+}
+
+#[test]
+fn sorting_is_stable_to_the_bit_by_each_method() {
+    for shape in [[1, 1], [9, 2], [1, 50], [11, 37], [2, 300], [5, 130], [4, 4100]] {
+        for (dtype, is_special) in real_types().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
+            let x = numbers(shape, dtype, is_special);
+            let order: Vec<i32> = rows_of(&x).iter().flat_map(|row| order_of(row)).collect();
+            assert_eq!(x.argsort(1).as_slice::<i32>(), order, "{dtype}{shape:?}");
+            let element = |(at, &position): (usize, &i32)| {
+                let start = at / shape[1] * shape[1] + position as usize;
+                x.as_bytes()[start * dtype.size()..][..dtype.size()].iter().copied()
+            };
+            let sorted: Vec<u8> = order.iter().enumerate().flat_map(element).collect();
+            assert!(x.sort(1).as_bytes() == sorted, "{dtype}{shape:?}");
+            assert!(x.transpose().sort(0).transpose().as_bytes() == sorted, "{dtype}{shape:?}");
+        }
+    }
+}
+
+#[test]
+fn sorting_wide_integers_uses_all_their_bits() {
+    let x = random::bits_as(Key::new(0), [6, 200], DType::U64);
+    let mut expected = x.to_vec::<u64>();
+    expected.chunks_mut(200).for_each(<[u64]>::sort_unstable);
+    assert_eq!(x.sort(1).as_slice::<u64>(), expected);
+    assert_eq!(x.get(0).sort(0).as_slice::<u64>(), &expected[..200]);
+    assert_eq!(x.take_along_axis(&x.argsort(1), 1).as_slice::<u64>(), expected);
+}
+
+#[test]
+fn argmax_finds_the_first_nan_or_else_the_first_extreme() {
+    for shape in [[3, 5], [70, 31], [70, 33], [5, 300], [33, 800]] {
+        for (dtype, is_special) in real_types().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
+            let x = numbers(shape, dtype, is_special);
+            let first = |row: &Vec<f64>, pick: fn(f64, f64) -> f64| {
+                let extreme = row.iter().copied().reduce(pick).unwrap();
+                let nan = row.iter().position(|value| value.is_nan());
+                nan.or(row.iter().position(|&value| value == extreme)).unwrap() as i32
+            };
+            let all =
+                |pick| Array::from(Vec::from_iter(rows_of(&x).iter().map(|row| first(row, pick))));
+            let expected = [all(f64::max), all(f64::min)];
+            assert_eq!([x.argmax_axis(1), x.argmin_axis(1)], expected, "{dtype}{shape:?}");
+            let columns = x.transpose();
+            assert_eq!(
+                [columns.argmax_axis(0), columns.argmin_axis(0)],
+                expected,
+                "{dtype}{shape:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn running_sums_and_truth_follow_either_axis() {
+    let x = random::randint(Key::new(0), [37, 70], 0, 3);
+    let running =
+        |row: &Vec<f64>| Vec::from_iter((1..=row.len()).map(|end| row[..end].iter().sum::<f64>()));
+    let expected = Array::from(Vec::from_iter(rows_of(&x).iter().map(running)));
+    for dtype in [DType::U8, DType::I32, DType::I64, DType::F32, DType::F64] {
+        let x = x.astype(dtype);
+        assert_eq!(x.cumsum(1).astype(DType::F32), expected);
+        assert_eq!(x.transpose().cumsum(0).transpose().astype(DType::F32), expected);
+        assert_eq!(x.transpose().sum_axis(0).astype(DType::F32), expected.get(s![.., -1]));
+    }
+    let diagonal = Array::eye_as(80, 70, 0, DType::Bool);
+    let has_one = Array::arange(80).less(70);
+    assert_eq!(
+        [diagonal.any_axis(1), diagonal.transpose().any_axis(0)],
+        [has_one.clone(), has_one.clone()]
+    );
+    assert_eq!((!diagonal).all_axis(1), !has_one);
+}
+
+#[test]
+fn transposes_flips_and_stacks_put_each_element_in_its_place() {
+    for dtype in [DType::U8, DType::I16, DType::F32, DType::I64, DType::Complex64] {
+        for [planes, rows, columns] in [[1, 16, 16], [1, 67, 130], [3, 17, 40], [18, 5, 33]] {
+            let shape = [planes, rows, columns];
+            // Each element is a function of its position, which wraps in the narrow types.
+            let at = |strides: [usize; 3], shape: [usize; 3]| {
+                let value = |at: usize| {
+                    let position =
+                        [at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]];
+                    (0..3).map(|axis| position[axis] * strides[axis]).sum::<usize>() as i32
+                };
+                let values = Vec::from_iter((0..planes * rows * columns).map(value));
+                Array::from_slice(&values, shape).astype(dtype)
+            };
+            let strides = [rows * columns, columns, 1];
+            let x = at(strides, shape);
+            for order in [[0, 2, 1], [2, 1, 0], [1, 2, 0], [2, 0, 1], [1, 0, 2]] {
+                let expected = at(order.map(|axis| strides[axis]), order.map(|axis| shape[axis]));
+                assert_eq!(x.permute_dims(order), expected, "{dtype}{shape:?} by {order:?}");
+                let twice = jit(|x: Array| x.permute_dims(order) + x.permute_dims(order));
+                assert_eq!(twice(x.clone()), &expected + &expected);
+            }
+            let backwards = Array::from(Vec::from_iter((0..columns).rev()));
+            assert_eq!(x.flip(2), x.take(&backwards, 2));
+            for count in 2..=5 {
+                let parts = Vec::from_iter((0..count).map(|part| &x + part));
+                let stacked = Array::stack(&parts, -1);
+                (0..count).for_each(|part| assert_eq!(stacked.get(s![..., part]), &x + part));
+            }
+        }
+    }
+}
+
+#[test]
+fn large_operations_give_the_same_bits_on_any_number_of_threads() {
+    let functions: [fn(&Array, &Array) -> Array; 14] = [
+        |x, _| x.sin(),
+        |x, _| x.softmax(1),
+        |x, _| x.sort(1),
+        |x, _| x.argsort(0),
+        |x, _| x.argmax_axis(0),
+        |x, _| x.argmin_axis(1),
+        |x, _| x.cumsum(0),
+        |x, _| x.cumsum(1),
+        |x, _| x.transpose(),
+        |x, cells| x.take_along_axis(cells, 1),
+        |x, cells| x.get(cells.get(0)),
+        |x, cells| x.at(s![.., cells.get(0)]).add(x),
+        |x, _| x.astype(DType::F64).matmul(&x.get(s![.., ..9]).astype(DType::F64)),
+        |x, _| x.get(s![..2]).astype(DType::F64).matmul(&x.astype(DType::F64)),
+    ];
+    let x = random::normal(Key::new(0), [701, 701]);
+    let cells = random::randint(Key::new(1), [701, 701], 0, 701);
+    for (at, function) in functions.into_iter().enumerate() {
+        let alone = function(&x, &cells);
+        for threads in [2, 3] {
+            assert!(with_threads(threads, || function(&x, &cells)) == alone, "function {at}");
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The position of each line's greatest or least element.
+
+use std::hint::select_unpredictable as select;
+use std::ops::Range;
+use std::slice;
+
+use keyfold_backend::{DType, Reduction, with_element};
+
+use super::reduce::reduce_line;
+use crate::number::Number;
+use crate::plan::{Context, Kernel, Pointers};
+use crate::strided::{Axes, offsets, paired_axes};
+use crate::view::{Address, Dim};
+use crate::{Program, SimdLevel, View};
+
+/// A contiguous line is reduced in blocks of this length, and only the best block is searched.
+const BLOCK: usize = 256;
+/// The elements that are compared at once.
+const LANES: usize = 32;
+
+impl Program {
+    /// For each line of the last axis, the `i32` position of its first NaN, or else of its first
+    /// greatest or least element.
+    pub fn position_of(&mut self, op: Reduction, view: &View) -> View {
+        let (&line, lines) = view.dims.split_last().expect("there is an axis");
+        assert!(line.len > 0);
+        let starts = View { dims: lines.into(), ..*view };
+        let positions = self.allocate(DType::I32, &starts.shape());
+        let ends = [view.address(), positions.address()];
+        let axes = paired_axes(&starts, &positions);
+        let label = format!("arg{op:?} {}{:?}", view.dtype, view.shape()).to_lowercase();
+        self.record(
+            label,
+            [view],
+            [&positions],
+            Extreme { op, dtype: view.dtype, ends, axes, line },
+        );
+        positions
+    }
+}
+
+struct Extreme {
+    op: Reduction,
+    dtype: DType,
+    ends: [Address; 2],
+    /// The axes that pair each line's start with its result.
+    axes: Axes,
+    line: Dim,
+}
+
+impl Kernel for Extreme {
+    unsafe fn run(&self, context: &mut Context) {
+        let level = context.level;
+        // SAFETY: each type is the operand's, or for `bool` has the same order.
+        let task = |pointers: Pointers, along: Range<usize>| unsafe {
+            match self.dtype {
+                DType::F32 => self.search_with_vectors::<f32>(level, pointers, along),
+                DType::F64 => self.search_with_vectors::<f64>(level, pointers, along),
+                DType::I32 => self.search_with_vectors::<i32>(level, pointers, along),
+                DType::U8 | DType::Bool => self.search_with_vectors::<u8>(level, pointers, along),
+                dtype => {
+                    with_element!(dtype, T => self.search::<T, false>(self.op, pointers, along))
+                }
+            }
+        };
+        // SAFETY: each line has a result of its own.
+        unsafe { context.share(self.cycles(), [self.axes[self.axes.len() - 1].len, LANES], task) };
+    }
+
+    fn cycles(&self) -> usize {
+        self.axes.iter().map(|axis| axis.len).product::<usize>() * self.line.len / 2
+    }
+}
+
+impl Extreme {
+    unsafe fn search_with_vectors<T: Number>(
+        &self,
+        level: SimdLevel,
+        pointers: Pointers,
+        along: Range<usize>,
+    ) {
+        level.vectorize(
+            #[inline(always)]
+            // SAFETY: passed on from the caller.
+            || unsafe {
+                match self.op {
+                    Reduction::Max => self.search::<T, true>(Reduction::Max, pointers, along),
+                    _ => self.search::<T, true>(Reduction::Min, pointers, along),
+                }
+            },
+        );
+    }
+
+    /// Searches the lines that lie in this range `along` the last of the axes.
+    #[inline(always)]
+    unsafe fn search<T: Number, const HAS_VECTORS: bool>(
+        &self,
+        op: Reduction,
+        pointers: Pointers,
+        along: Range<usize>,
+    ) {
+        let (inner, outer) = self.axes.split_last().expect("there are two axes");
+        let line = self.line;
+        for plane in 0..outer.iter().map(|axis| axis.len).product() {
+            let (from, to) = offsets(outer, plane);
+            let mut at = along.start;
+            while at < along.end {
+                // SAFETY: the axes and the line walk the recorded views, and the results are
+                // contiguous.
+                at += unsafe {
+                    let start =
+                        pointers.at::<T>(self.ends[0]).offset(from + at as isize * inner.from);
+                    let result = pointers.at::<i32>(self.ends[1]).offset(to).add(at);
+                    if HAS_VECTORS && line.stride == 1 && line.len >= LANES {
+                        *result =
+                            search_contiguous(op, slice::from_raw_parts(start, line.len)) as i32;
+                        1
+                    } else if HAS_VECTORS && inner.from == 1 && at + LANES <= along.end {
+                        result.cast::<[i32; LANES]>().write(search_side_by_side(op, start, line));
+                        LANES
+                    } else {
+                        result.cast::<[i32; 1]>().write(search_side_by_side(op, start, line));
+                        1
+                    }
+                };
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn is_nan<T: Number>(value: T) -> bool {
+    value.partial_cmp(&value).is_none()
+}
+
+#[inline(always)]
+fn beats<T: Number>(op: Reduction, value: T, best: T) -> bool {
+    let is_no_better = if op == Reduction::Max { value <= best } else { value >= best };
+    !is_no_better & !is_nan(best)
+}
+
+/// Searches `N` lines whose elements are neighbours in memory.
+#[inline(always)]
+unsafe fn search_side_by_side<T: Number, const N: usize>(
+    op: Reduction,
+    start: *const T,
+    line: Dim,
+) -> [i32; N] {
+    // SAFETY: the caller has `N` elements at each position of the line.
+    let values_at = |position: usize| unsafe {
+        start.offset(position as isize * line.stride).cast::<[T; N]>().read()
+    };
+    let mut best = values_at(0);
+    let mut positions = [0; N];
+    for position in 1..line.len {
+        let values = values_at(position);
+        for lane in 0..N {
+            let wins = beats(op, values[lane], best[lane]);
+            best[lane] = select(wins, values[lane], best[lane]);
+            positions[lane] = select(wins, position as i32, positions[lane]);
+        }
+    }
+    positions
+}
+
+#[inline(always)]
+fn search_contiguous<T: Number>(op: Reduction, line: &[T]) -> usize {
+    let mut best = line[0];
+    let mut start = 0;
+    for (at, block) in line.chunks(BLOCK).enumerate() {
+        // SAFETY: the block has that length.
+        let extreme = unsafe { reduce_line(op, block.as_ptr(), block.len()) };
+        if beats(op, extreme, best) {
+            best = extreme;
+            start = at * BLOCK;
+        }
+    }
+    let is_best = |value: T| (value == best) | is_nan(value);
+    for chunk in line[start..].as_chunks::<16>().0 {
+        let mut found = 0u32;
+        for (lane, &value) in chunk.iter().enumerate() {
+            found |= u32::from(is_best(value)) << lane;
+        }
+        if found != 0 {
+            return start + found.trailing_zeros() as usize;
+        }
+        start += chunk.len();
+    }
+    start + line[start..].iter().position(|&value| is_best(value)).unwrap_or(0)
+}

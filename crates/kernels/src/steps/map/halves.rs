@@ -1,0 +1,51 @@
+//! Computes half precision in `f32`. Each operation still rounds its result to half precision.
+
+use keyfold_backend::{DType, Elementwise};
+
+use super::assemble::{dtype_of, result_types};
+use super::{Instruction, Keep, Operand};
+
+fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+/// The same chain, in which halves are only selected, and cast to and from `f32`.
+pub(super) fn through_floats(chain: Vec<Instruction>) -> Vec<Instruction> {
+    let dtypes = result_types(&chain);
+    let mut widened = Vec::new();
+    let mut push = |op, operands| {
+        widened.push(Instruction { op, operands, keep: Keep::No });
+        Operand::Result(widened.len() - 1)
+    };
+    // Each instruction's result in the new chain, and whether it is kept.
+    let mut results: Vec<(Operand, Keep)> = Vec::new();
+    for (Instruction { op, operands, keep }, &dtype) in chain.into_iter().zip(&dtypes) {
+        let widen = Elementwise::Cast(DType::F32);
+        let is_narrowing = matches!(op, Elementwise::Cast(_))
+            && (is_half(dtype_of(&operands[0], &dtypes))
+                || dtype_of(&operands[0], &dtypes) == DType::F32);
+        let operand = |old: Operand| {
+            let is_widened =
+                is_half(dtype_of(&old, &dtypes)) && op != Elementwise::Select && op != widen;
+            let new = match old {
+                Operand::Result(at) => results[at].0.clone(),
+                view => view,
+            };
+            if is_widened { push(widen, vec![new]) } else { new }
+        };
+        let operands = operands.into_iter().map(operand).collect();
+        let result = match op {
+            _ if !is_half(dtype) || op == Elementwise::Select || is_narrowing => push(op, operands),
+            _ => {
+                let wide = push(if let Elementwise::Cast(_) = op { widen } else { op }, operands);
+                push(Elementwise::Cast(dtype), vec![wide])
+            }
+        };
+        results.push((result, keep));
+    }
+    for (result, keep) in results {
+        let Operand::Result(at) = result else { unreachable!("each is an instruction's result") };
+        widened[at].keep = keep;
+    }
+    widened
+}
