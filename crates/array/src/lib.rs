@@ -100,17 +100,17 @@ pub use targets::c::CFiles;
 pub use targets::export::ExportError;
 pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
-    MappedAxes, case, cond, eval_shape, grad, in_int8, is_jit_enabled, make_graph, scan,
-    scan_in_bulk, scan_reverse, stop_gradient, switch, value_and_grad, value_and_grad_with_aux,
-    vmap, vmap_axes, while_loop, without_jit,
+    MappedAxes, case, cond, custom_vjp, eval_shape, grad, in_int8, is_jit_enabled, jacobian,
+    make_graph, scan, scan_in_bulk, scan_reverse, stop_gradient, switch, value_and_grad,
+    value_and_grad_with_aux, vmap, vmap_axes, while_loop, without_jit,
 };
 pub use tree::Tree;
 
 /// What most array code needs: `use keyfold_array::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        Array, DType, Device, Key, NewAxis, Tree, case, cond, grad, jit, keepdims, random, s, scan,
-        scan_reverse, stop_gradient, switch, tree, value_and_grad, value_and_grad_with_aux, vmap,
-        vmap_axes, where_, while_loop,
+        Array, DType, Device, Key, NewAxis, Tree, case, cond, custom_vjp, grad, jacobian, jit,
+        keepdims, random, s, scan, scan_reverse, stop_gradient, switch, tree, value_and_grad,
+        value_and_grad_with_aux, vmap, vmap_axes, where_, while_loop,
     };
 }

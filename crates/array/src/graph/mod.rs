@@ -81,7 +81,9 @@ impl Graph {
     pub(crate) fn silenced(&self) -> Self {
         let mut graph = self.clone();
         graph.nodes.retain(|node| !matches!(node.primitive, Primitive::DebugPrint(_)));
-        for inner in graph.nodes.iter_mut().flat_map(|node| node.primitive.graphs_mut()) {
+        // A gradient rule keeps its prints, since it did not run the first time.
+        let with_bodies = graph.nodes.iter_mut().filter(|node| !node.primitive.bodies().is_empty());
+        for inner in with_bodies.flat_map(|node| node.primitive.graphs_mut()) {
             *inner = inner.silenced().into();
         }
         graph

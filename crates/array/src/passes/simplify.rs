@@ -15,7 +15,8 @@ const FOLDED_SIZE: usize = 1024;
 /// Computes a primitive's one result from constants.
 pub(crate) type Fold = fn(&Primitive, &[&Constant], &Type) -> Buffer;
 
-/// Folds constants, shares equal nodes, absorbs broadcasts and drops what nothing reads.
+/// Folds constants, shares equal nodes, absorbs broadcasts and drops what nothing reads. It also
+/// drops what only `grad` needs, so the result must not be differentiated.
 pub(crate) fn simplify(graph: &Graph, fold: Fold) -> Graph {
     let graph = drop_unused(graph.clone());
     let mut rewriter =
@@ -52,6 +53,9 @@ struct Rewriter {
 
 impl Rewriter {
     fn add(&mut self, primitive: Primitive, inputs: Vec<Var>, types: &[Type]) -> Vec<Var> {
+        if let Primitive::CustomGradient(custom) = &primitive {
+            return inputs[..custom.results].to_vec();
+        }
         if let [ty] = types
             && let Some(simpler) = self.rewrite(&primitive, &inputs, ty)
         {

@@ -74,6 +74,7 @@ impl Primitive {
             (Self::StandardizeGradient(_), [y, scales, g]) => {
                 scales * (g - mean(g) - y * mean(&(g * y)))
             }
+            (Self::CustomGradient(custom), _) => return operands[..custom.results].to_vec(),
             (Self::Scan(scan), _) => return unrolled(scan, operands),
             (Self::Switch(switch), [index, operands @ ..]) => {
                 return every_branch(switch, index, operands);

@@ -7,6 +7,7 @@
 mod branch;
 mod complex;
 mod convolution;
+mod custom;
 mod decompose;
 mod elementwise;
 mod indexing;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
 pub(crate) use complex::{Imaginary, Pair};
 pub(crate) use convolution::Convolution;
+pub(crate) use custom::CustomGradient;
 pub(crate) use indexing::{Gather, Scatter};
 use keyfold_backend::Elementwise;
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
@@ -36,6 +38,7 @@ pub(crate) use windows::{Overlay, Patches};
 
 use crate::Array;
 use crate::graph::Graph;
+use crate::trace::is_tracing;
 use crate::types::Type;
 
 pub(crate) trait Rules {
@@ -92,16 +95,17 @@ primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
     Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Convolution, Patches,
     Overlay, Standardize, StandardizeGradient, Imaginary, Pair, Scan, While, Switch, StopGradient,
-    DebugPrint
+    CustomGradient, DebugPrint
 );
 
 impl Primitive {
-    /// The graphs of the primitive's bodies or branches.
+    /// The graphs of the primitive's bodies, branches or gradient rule.
     pub fn graphs(&self) -> &[Arc<Graph>] {
         match self {
             Self::Scan(scan) => std::slice::from_ref(&scan.body),
             Self::While(looping) => &looping.graphs,
             Self::Switch(switch) => &switch.branches,
+            Self::CustomGradient(custom) => custom.rule.as_slice(),
             _ => &[],
         }
     }
@@ -111,6 +115,7 @@ impl Primitive {
             Self::Scan(scan) => std::slice::from_mut(&mut scan.body),
             Self::While(looping) => &mut looping.graphs,
             Self::Switch(switch) => &mut switch.branches,
+            Self::CustomGradient(custom) => custom.rule.as_mut_slice(),
             _ => &mut [],
         }
     }
@@ -122,9 +127,14 @@ impl Primitive {
         changed
     }
 
+    /// The graphs that run when the primitive does. A gradient rule runs only under `grad`.
+    pub fn bodies(&self) -> &[Arc<Graph>] {
+        if let Self::CustomGradient(_) = self { &[] } else { self.graphs() }
+    }
+
     /// Whether the primitive has to run even if nothing reads its results.
     pub fn has_effect(&self) -> bool {
-        let mut nodes = self.graphs().iter().flat_map(|graph| &graph.nodes);
+        let mut nodes = self.bodies().iter().flat_map(|graph| &graph.nodes);
         matches!(self, Self::DebugPrint(_)) || nodes.any(|node| node.primitive.has_effect())
     }
 }
@@ -208,5 +218,9 @@ pub(crate) fn bind<const N: usize>(primitive: impl Into<Primitive>, inputs: [Arr
 /// Records or runs a primitive, and returns all of its results.
 #[track_caller]
 pub(crate) fn bind_all(primitive: Primitive, inputs: Vec<Array>) -> Vec<Array> {
-    primitive.apply(inputs)
+    match primitive {
+        // A gradient rule matters only in a trace, and there is nothing to compute.
+        Primitive::CustomGradient(custom) if !is_tracing() => inputs[..custom.results].to_vec(),
+        _ => primitive.apply(inputs),
+    }
 }

@@ -1,10 +1,11 @@
 //! Reverse-mode differentiation.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::panic::Location;
 
 use super::{Traced, trace_tree, types_of};
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Node, Var};
 use crate::primitives::{Backward, Primitive, StopGradient, bind, bind_all};
 use crate::tree::Kind;
 use crate::{Array, Tree, tree, with_default_device};
@@ -61,28 +62,18 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     // A closure cannot panic at its caller's line, so its messages say where it was made.
     let caller = Location::caller();
     move |argument| {
+        let operation = format_args!("grad at {caller}");
         let mut inputs = tree::leaves(&argument);
-        let is_wanted = |kind| matches!(kind, None | Some(Kind::Trained));
-        let mut wanted: Vec<bool> = tree::kinds(&argument).into_iter().map(is_wanted).collect();
-        assert!(
-            inputs.iter().zip(&wanted).all(|(leaf, wanted)| leaf.dtype().is_inexact() || !wanted),
-            "grad at {caller}: only floats have gradients, but the argument is {}; capture the \
-             rest",
-            tree::describe(&argument)
-        );
+        let mut wanted = wanted_leaves(&operation, &argument);
         let Traced { graph, captures, result, device } =
             trace_tree("grad", &argument, types_of(&inputs), &function);
         assert!(
             result.0.ndim() == 0 && result.0.dtype().is_float(),
-            "grad at {caller}: the function must return a float scalar, not {}; sum or average it",
+            "{operation}: the function must return a float scalar, not {}; sum or average it",
             result.0.ty
         );
         wanted.resize(graph.inputs.len(), false);
-        assert!(
-            !passes_through_while(&graph, &wanted, &[true]),
-            "grad at {caller}: a `while_loop` has no gradient, since its number of steps is not \
-             known; use `scan`, or `stop_gradient` on what the loop takes or returns"
-        );
+        check_no_while(&operation, &graph, &wanted);
         inputs.extend(captures);
         with_default_device(device, || {
             let seed = Array::ones_as([], result.0.dtype());
@@ -106,6 +97,28 @@ pub fn stop_gradient<T: Tree>(tree: &T) -> T {
     tree::map(tree, |leaf| bind(StopGradient, [leaf.clone()]))
 }
 
+/// Which leaves of `argument` are differentiated. Panics if any of them is not a float.
+pub(super) fn wanted_leaves<T: Tree>(operation: &dyn Display, argument: &T) -> Vec<bool> {
+    let is_wanted = |kind| matches!(kind, None | Some(Kind::Trained));
+    let wanted: Vec<bool> = tree::kinds(argument).into_iter().map(is_wanted).collect();
+    let leaves = tree::leaves(argument);
+    assert!(
+        leaves.iter().zip(&wanted).all(|(leaf, wanted)| leaf.dtype().is_inexact() || !wanted),
+        "{operation}: only floats have gradients, but the argument is {}; capture the rest",
+        tree::describe(argument)
+    );
+    wanted
+}
+
+/// Refuses a graph whose first output depends on a wanted input through a `while_loop`.
+pub(super) fn check_no_while(operation: &dyn Display, graph: &Graph, wanted: &[bool]) {
+    assert!(
+        !passes_through_while(graph, wanted, &[true]),
+        "{operation}: a `while_loop` has no gradient, since its number of steps is not known; use \
+         `scan`, or `stop_gradient` on what the loop takes or returns"
+    );
+}
+
 /// Like [`pull_back`], for a graph that has run already and must not print again.
 pub(crate) fn pull_back_again(
     graph: &Graph,
@@ -118,17 +131,18 @@ pub(crate) fn pull_back_again(
 
 /// The graph's outputs, and the cotangents of the wanted inputs, given the first outputs'
 /// cotangents.
-fn pull_back(
+pub(super) fn pull_back(
     graph: &Graph,
     inputs: &[Array],
     wanted: &[bool],
     output_cotangents: Vec<Option<Array>>,
 ) -> (Vec<Array>, Vec<Array>) {
     let active = active_vars(graph, wanted);
-    let is_active = |node: &Node| node.outputs.clone().any(|var| active[var]);
+    let seeded: Vec<bool> = output_cotangents.iter().map(Option::is_some).collect();
+    let reached = reached_vars(graph, &active, &seeded);
     let mut results_of = HashMap::new();
     let values = graph.interpret(inputs.to_vec(), |node, operands| {
-        if !is_active(node) {
+        if !reached[node.outputs.clone()].contains(&true) {
             return bind_all(node.primitive.clone(), operands);
         }
         let saving = node.primitive.rules().forward(&operands);
@@ -163,34 +177,52 @@ fn pull_back(
     (values.get(&graph.outputs), found.collect())
 }
 
+/// The operands to which a node hands its results' cotangents.
+fn differentiable_inputs(node: &Node) -> &[Var] {
+    match &node.primitive {
+        Primitive::StopGradient(_) => &[],
+        Primitive::CustomGradient(custom) => &node.inputs[custom.differentiable()],
+        _ => &node.inputs,
+    }
+}
+
 /// Which variables are floats that depend on a wanted input.
 fn active_vars(graph: &Graph, wanted: &[bool]) -> Vec<bool> {
     let mut active = vec![false; graph.types.len()];
     graph.inputs.iter().zip(wanted).for_each(|(&var, &wanted)| active[var] = wanted);
     for node in &graph.nodes {
-        let passes = !matches!(node.primitive, Primitive::StopGradient(_));
-        if passes && node.inputs.iter().any(|&var| active[var]) {
+        if differentiable_inputs(node).iter().any(|&var| active[var]) {
             node.outputs.clone().for_each(|var| active[var] = graph.types[var].dtype.is_inexact());
         }
     }
     active
 }
 
-/// Whether a cotangent of the `seeded` outputs would reach a `while_loop`, at any depth.
-fn passes_through_while(graph: &Graph, wanted: &[bool], seeded: &[bool]) -> bool {
-    let active = active_vars(graph, wanted);
+/// Which `active` variables a cotangent of the `seeded` outputs reaches.
+fn reached_vars(graph: &Graph, active: &[bool], seeded: &[bool]) -> Vec<bool> {
     let mut reached = vec![false; graph.types.len()];
     graph
         .outputs
         .iter()
         .zip(seeded)
         .for_each(|(&var, &seeded)| reached[var] |= seeded && active[var]);
-    graph.nodes.iter().rev().any(|node| {
+    for node in graph.nodes.iter().rev() {
+        if reached[node.outputs.clone()].contains(&true) {
+            differentiable_inputs(node).iter().for_each(|&var| reached[var] = active[var]);
+        }
+    }
+    reached
+}
+
+/// Whether a cotangent of the `seeded` outputs would reach a `while_loop`, at any depth.
+fn passes_through_while(graph: &Graph, wanted: &[bool], seeded: &[bool]) -> bool {
+    let active = active_vars(graph, wanted);
+    let reached = reached_vars(graph, &active, seeded);
+    graph.nodes.iter().any(|node| {
         let mut seeded = reached[node.outputs.clone()].to_vec();
         if !seeded.contains(&true) {
             return false;
         }
-        node.inputs.iter().for_each(|&var| reached[var] = active[var]);
         let mut wanted: Vec<bool> = node.inputs.iter().map(|&var| active[var]).collect();
         match &node.primitive {
             Primitive::While(_) => true,

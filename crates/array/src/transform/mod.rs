@@ -1,19 +1,23 @@
 //! Functions that take a function of arrays.
 
 mod branch;
+mod custom;
 mod dry_run;
 mod grad;
 mod int8;
+mod jacobian;
 mod looping;
 mod mode;
 mod vmap;
 
 pub(crate) use branch::switch_among;
 pub use branch::{case, cond, switch};
+pub use custom::custom_vjp;
 pub use dry_run::{eval_shape, make_graph};
 pub(crate) use grad::pull_back_again;
 pub use grad::{grad, stop_gradient, value_and_grad, value_and_grad_with_aux};
 pub use int8::in_int8;
+pub use jacobian::jacobian;
 pub use looping::{scan, scan_in_bulk, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
 pub(crate) use mode::runs_in_rust;

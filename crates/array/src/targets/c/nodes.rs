@@ -63,6 +63,7 @@ impl Code {
             Iota(_) => self.filled(ty, |at| at[0].clone()),
             Threefry(blocks) => self.threefry(blocks, &x[0], &x[1], ty),
             Elementwise(op) => self.elementwise(*op, x, ty)?,
+            CustomGradient(_) => unreachable!("it has been simplified away"),
             Reshape(_) | StopGradient(_) => self.reshape(&x[0], &ty.shape),
             Transpose(axes) => x[0].transposed(&axes.0),
             Broadcast(_) => x[0].broadcast(&ty.shape),

@@ -146,6 +146,7 @@ fn call(
             let branches = switch.branches.iter().map(|branch| compile(branch)).collect();
             return program.switch(&inputs[0], branches, &inputs[1..], &shapes());
         }
+        CustomGradient(_) => unreachable!("it has been simplified away"),
         StopGradient(_) => inputs[0].clone(),
         DebugPrint(print) => {
             program.inspect(&inputs[0], print.printer());

@@ -73,6 +73,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
             });
             return results;
         }
+        CustomGradient(_) => unreachable!("it has been simplified away"),
         StopGradient(_) => inputs[0].clone(),
         DebugPrint(print) => {
             program.inspect(&inputs[0], print.printer());

@@ -74,6 +74,7 @@ fn lacks(_: &Graph, node: &Node) -> bool {
         | Overlay(_)
         | Standardize(_)
         | StandardizeGradient(_)
+        | CustomGradient(_)
         | Scan(_)
         | Switch(_) => true,
         Elementwise(op) => matches!(
@@ -163,6 +164,7 @@ impl Model {
             | Overlay(_)
             | Standardize(_)
             | StandardizeGradient(_)
+            | CustomGradient(_)
             | Imaginary(_)
             | Pair(_) => {
                 unreachable!("it has been decomposed")

@@ -61,7 +61,7 @@ impl Graph {
 fn check(graph: &Graph) -> Result<(), ExportError> {
     graph.nodes.iter().try_for_each(|node| match node.primitive {
         Primitive::DebugPrint(_) => Err(ExportError::lacks("StableHLO", graph, node)),
-        _ => node.primitive.graphs().iter().try_for_each(|body| check(body)),
+        _ => node.primitive.bodies().iter().try_for_each(|body| check(body)),
     })
 }
 
@@ -73,7 +73,8 @@ fn lacks(graph: &Graph, node: &Node) -> bool {
         | Patches(_)
         | Overlay(_)
         | Standardize(_)
-        | StandardizeGradient(_) => true,
+        | StandardizeGradient(_)
+        | CustomGradient(_) => true,
         Elementwise(op) => *op == self::Elementwise::MulAdd,
         UpdateSlice(window) => window.is_strided(),
         MatMul(_) => graph.types[node.outputs.start].dtype == DType::Bool,
@@ -151,6 +152,7 @@ impl Text {
             | Overlay(_)
             | Standardize(_)
             | StandardizeGradient(_)
+            | CustomGradient(_)
             | DebugPrint(_) => {
                 unreachable!("it has been decomposed or refused")
             }
