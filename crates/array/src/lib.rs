@@ -93,7 +93,7 @@ pub use keyfold_kernels::profile;
 pub use keyfold_kernels::with_threads;
 pub use keyfold_kernels::{KernelTime, Profile, SimdError, SimdLevel};
 pub use operand::Operand;
-pub use ops::{Nested, Padding, where_};
+pub use ops::{Nested, PadMode, Padding, Side, Triangle, where_};
 pub use quantize::Quantized;
 pub use random::Key;
 pub use targets::c::CFiles;
