@@ -23,6 +23,7 @@ const TARGETS: [Target; 3] = [Target::StableHlo, Target::Onnx, Target::C];
 fn reference_cases_pass(target: Target) {
     run_family("array", array::FAMILY, target);
     run_family("numbers", array::FAMILY, target);
+    run_family("functions", array::FAMILY, target);
     // ONNX has no operators for the bits of keys.
     if target != Target::Onnx {
         run_family("random", samplers::FAMILY, target);

@@ -25,6 +25,11 @@ fn complex_and_quantised_cases_pass() {
 }
 
 #[test]
+fn function_cases_pass() {
+    harness::run_family("functions", harness::array::FAMILY);
+}
+
+#[test]
 fn environment_cases_pass() {
     harness::run_family("envs", harness::envs::FAMILY);
 }
@@ -63,6 +68,11 @@ mod on_the_gpu {
     #[test]
     fn complex_and_quantised_cases_pass() {
         with_default_device(gpu(), super::complex_and_quantised_cases_pass);
+    }
+
+    #[test]
+    fn function_cases_pass() {
+        with_default_device(gpu(), super::function_cases_pass);
     }
 
     #[test]

@@ -2,7 +2,7 @@ use keyfold::array::{At, Axes, Index, OutOfBounds, Quantized};
 use keyfold::prelude::*;
 
 use super::value::{Value, dtype_named};
-use super::{Case, Family, Plan};
+use super::{Case, Family, Plan, functions};
 
 pub const FAMILY: Family = Family { plan, evaluate: |call| evaluate(call, &[]) };
 
@@ -27,7 +27,7 @@ fn plan(case: &Case) -> Plan {
 }
 
 /// An expression: a call, a variable or a constant.
-fn evaluate(expression: &Value, variables: &[Array]) -> Value {
+pub(super) fn evaluate(expression: &Value, variables: &[Array]) -> Value {
     if let Some(index) = expression["var"].given() {
         return variables[index.integer::<usize>()].clone().into();
     }
@@ -42,6 +42,11 @@ fn evaluate(expression: &Value, variables: &[Array]) -> Value {
     };
     let args = &each(expression["args"].list())[..];
     let kwargs = &expression["kwargs"];
+    if let Some(result) =
+        functions::transform(op, args, kwargs).or_else(|| functions::apply(op, args, kwargs))
+    {
+        return result;
+    }
     match op {
         "value_and_grad" => {
             let function = |inputs: Vec<Array>| evaluate(&kwargs["fn"], &inputs).array();

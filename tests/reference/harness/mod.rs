@@ -5,6 +5,7 @@ mod critics;
 pub mod envs;
 mod errors;
 pub mod exported;
+mod functions;
 mod layers;
 mod losses;
 pub mod minatar;

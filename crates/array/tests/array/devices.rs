@@ -1,5 +1,7 @@
 use keyfold_array::prelude::*;
-use keyfold_array::{default_device, device_get, device_put, with_default_device};
+use keyfold_array::{
+    PadMode, Side, Triangle, default_device, device_get, device_put, with_default_device,
+};
 
 use crate::errors::panic_message;
 
@@ -17,6 +19,18 @@ fn results_stay_on_the_device_of_their_operands() {
         grad(|x: Array| x.at(x.argmin_axis(0)).set(0).softmax(0).max())(x.clone()),
         vmap(|row: Array| row.dot(&Array::ones([2])))(x.clone()),
         jit(|x: Array| x + Array::eye(2))(x.clone()),
+        Array::einsum("ii,ij->ij", &[&x, &x]).tril(0).triu(0),
+        x.pad([(1, 2)], 0).pad_with([(9, 0)], PadMode::Reflect),
+        x.top_k(0).1,
+        x.ravel().tile([300]).top_k(5).1,
+        x.ravel().tile([300]).top_k(40).0,
+        x.ravel().sort(0).searchsorted(2, Side::Left),
+        x.quantile(0.3) + x.median_axis(0),
+        x.cholesky().solve_triangular(&x, Triangle::Lower),
+        x.solve(&x.get(s![.., ..0])),
+        (x.tile([9, 9]).triu(0)).solve(&x.ravel().pad([(0, 14)], 1)),
+        jacobian(|x: Array| x.solve(&x.cholesky()))(x.clone()),
+        grad(|x: Array| vmap(|row: Array| x.solve(&row))(x.clone()).sum())(x.clone()),
         random::normal_with(device_put(&Key::new(0), OTHER).fresh(), [2, 2], &x, 1.0),
     ];
     for (at, result) in results.iter().enumerate() {

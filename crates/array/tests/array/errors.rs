@@ -2,6 +2,7 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use keyfold_array::prelude::*;
+use keyfold_array::{PadMode, Side, Triangle};
 
 pub fn panic_message<R>(body: impl FnOnce() -> R) -> String {
     let payload = catch_unwind(AssertUnwindSafe(body)).err().expect("there was no panic");
@@ -56,6 +57,57 @@ fn what_a_transformation_cannot_do_is_said_clearly() {
         cond(&x().greater(0), x, x) => "must be a bool scalar, not bool[3]",
     }
     assert_eq!(x() + 1, Array::full([3], 2.0), "a failed trace must not linger");
+}
+
+#[test]
+fn a_mistake_in_subscripts_widths_or_a_system_says_what_would_work() {
+    let x = Array::ones([2, 3]);
+    let square = Array::eye(3);
+    assert_refused! {
+        Array::einsum("ij,jk", &[&x, &x]) => "`j` has lengths 3 and 2 in shapes [2, 3] and [2, 3]; they must be equal, or 1",
+        Array::einsum("...,...", &[&x, &square]) => "an axis of `...` has lengths 2 and 3",
+        Array::einsum("ijk", &[&x]) => "einsum: in \"ijk\", \"ijk\" does not fit shape [2, 3]",
+        Array::einsum("ii", &[&x]) => "`i` takes a diagonal of shape [2, 3]",
+        Array::einsum("ij,jk", &[&x]) => "subscripts for 2 operands, so it takes as many arrays, not 1",
+        Array::einsum("i1", &[&x]) => "no place for '1'; an array takes letters",
+        Array::einsum("...i...", &[&x]) => "at most one `...`",
+        Array::einsum("ij->k", &[&x]) => "the output has `k`, but there is no operand with it",
+        Array::einsum("ij->ii", &[&x]) => "a second `i` in the output",
+        x.pad([(1, 1); 3], 0) => "pad: 3 pairs of widths do not fit shape [2, 3]",
+        x.pad([(1, 1)], &x) => "pad: the value must be a scalar",
+        x.pad([(usize::MAX, 1)], 0) => "is too large",
+        Array::from([1u8]).pad([(1, 1)], -1) => "pad: -1 does not fit u8",
+        Array::ones([0]).pad_with([(1, 0)], PadMode::Wrap) => "pad: there are no elements along axis 0",
+        x.ravel().triu(0) => "triu: shape [6] is no matrix",
+        x.top_k(4) => "top_k: k is 4, but it can be at most 3",
+        Array::complex(&x, 1).top_k(1) => "top_k: complex64 is not a type that it takes",
+        x.searchsorted(1, Side::Left) => "searchsorted: it searches a vector, not shape [2, 3]",
+        x.quantile(&x) => "quantile: q must be a scalar or a vector",
+        Array::ones([2, 0]).median_axis(1) => "median: there are no elements along axes [1] of [2, 0]",
+        x.cholesky() => "cholesky: shape [2, 3] is not square",
+        square.solve(&x) => "solve: shapes [3, 3] and [2, 3] do not fit; the right side must be [3] or [..., 3, k]",
+        square.solve_triangular(&x.sum(), Triangle::Upper) => "solve_triangular: shapes [3, 3] and [] do not fit",
+    }
+}
+
+#[test]
+fn a_mistake_in_a_custom_gradient_or_a_jacobian_says_where_it_was_made() {
+    let x = || Array::ones([3]);
+    let summed = custom_vjp(|x: Array| (x.sum(), ()), |(), cotangent: Array| cotangent);
+    let emptied = custom_vjp(|x: Vec<Array>| (x[0].sum(), ()), |(), _: Array| Vec::new());
+    let capturing = |scale: Array| {
+        custom_vjp(|x: Array| (x * &scale, ()), |(), cotangent: Array| cotangent)(x()).sum()
+    };
+    let halve = |x: Array| while_loop(x, |y| y.sum().greater(1), |y| y / 2);
+    assert!(panic_message(|| grad(&summed)(x())).contains(concat!("custom_vjp at ", file!())));
+    assert!(panic_message(|| jacobian(halve)(x())).contains(concat!("jacobian at ", file!())));
+    assert_refused! {
+        grad(&summed)(x()) => "`backward` returned (f32[]), but the argument is (f32[3])",
+        grad(emptied)(vec![x()]) => "`backward` returned (), but the argument is (0: f32[3])",
+        grad(capturing)(x()) => "`forward` captures a f32[3] that is being differentiated",
+        jacobian(|x: Array| x.argsort(0))(x()) => "must return floats, not i32[3]",
+        jacobian(halve)(x()) => "a `while_loop` has no gradient",
+    }
 }
 
 #[test]

@@ -2,13 +2,16 @@
 //! `tests/reference` at the top of the repository.
 
 mod control_flow;
+mod custom_gradients;
 mod devices;
 mod display;
 mod errors;
 mod files;
+mod functions;
 mod jit;
 mod keys;
 mod layers;
+mod linear_systems;
 mod numbers;
 mod products;
 mod programs;
