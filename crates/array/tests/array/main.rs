@@ -2,15 +2,18 @@
 //! `tests/reference` at the top of the repository.
 
 mod control_flow;
+mod custom_gradients;
 mod devices;
 mod display;
 mod eager;
 mod errors;
 mod files;
+mod functions;
 mod jit;
 mod keys;
 mod large;
 mod layers;
+mod linear_systems;
 mod numbers;
 mod products;
 mod programs;

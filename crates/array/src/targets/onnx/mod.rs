@@ -74,6 +74,7 @@ fn lacks(_: &Graph, node: &Node) -> bool {
         | Overlay(_)
         | Standardize(_)
         | StandardizeGradient(_)
+        | CustomGradient(_)
         | Scan(_)
         | Switch(_) => true,
         Elementwise(op) => matches!(
@@ -164,6 +165,7 @@ impl Model {
             | Overlay(_)
             | Standardize(_)
             | StandardizeGradient(_)
+            | CustomGradient(_)
             | Imaginary(_)
             | Pair(_) => {
                 unreachable!("it has been decomposed")
