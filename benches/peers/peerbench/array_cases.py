@@ -57,6 +57,16 @@ def max_pool(m: Any, images: Any, _: Any) -> Any:
     return m.maximum(rows[:, :, ::2], rows[:, :, 1::2])
 
 
+def top_five(m: Any, x: Any, _: Any) -> Any:
+    """The five greatest of each row. As in ours, their positions are found on the way."""
+    if m is not np:
+        from jax import lax
+
+        return lax.top_k(x, 5)[0]
+    positions = np.argpartition(x, -5, 1)[:, -5:]
+    return np.sort(np.take_along_axis(x, positions, 1))[:, ::-1]
+
+
 def gradient(m: Any, weights: Any, inputs: Any) -> Any:
     """The gradient of `mean(tanh(inputs @ weights) ** 2)`, worked out by hand."""
     y = m.tanh(inputs @ weights)
@@ -77,6 +87,7 @@ def cases_of(side: int) -> dict[str, Case]:
     longs = cells.astype(np.int64)
     z = (x + 1j * y).astype(np.complex64)
     images = generator.standard_normal((4, side // 4, side // 4, 16), np.float32)
+    definite = x @ x.T / side + np.eye(side, dtype=np.float32)
     one = np.float32(1)
     return {
         "add": (x, y, lambda m, x, y: x + y),
@@ -158,6 +169,14 @@ def cases_of(side: int) -> dict[str, Case]:
         "matmul-complex": (z, z.copy(), lambda m, x, y: x @ y),
         "matmul-integer": (cells, cells, lambda m, x, y: x[:16] @ y),
         "gradient": (x, y, gradient),
+        "einsum-rows": (x, y, lambda m, x, y: m.einsum("ij,ij->i", x, y)),
+        "pad": (x, y, lambda m, x, y: m.pad(x, (2, 3))),
+        "tril": (x, y, lambda m, x, y: m.tril(x)),
+        "top-k": (x, y, top_five),
+        "searchsorted": (np.sort(y[0]), x, lambda m, x, y: m.searchsorted(x, y)),
+        "quantile-rows": (x, y, lambda m, x, y: m.quantile(x, 0.3, 1)),
+        "cholesky": (definite, y, lambda m, x, y: m.linalg.cholesky(x)),
+        "solve": (definite, row, lambda m, x, y: m.linalg.solve(x, y)),
     }
 
 

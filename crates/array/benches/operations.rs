@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use keyfold_array::prelude::*;
-use keyfold_array::{Padding, with_threads};
+use keyfold_array::{Padding, Side, with_threads};
 
 /// A case's name, its two operands, and its function.
 type Case<'a> = (&'static str, &'a Array, &'a Array, fn(&Array, &Array) -> Array);
@@ -29,6 +29,9 @@ struct Operands {
     longs: Array,
     complex: Array,
     images: Array,
+    sorted: Array,
+    /// A symmetric, positive definite matrix.
+    definite: Array,
 }
 
 impl Operands {
@@ -49,6 +52,8 @@ impl Operands {
             longs: cells.astype(DType::I64),
             complex: Array::complex(&x, &y),
             images: random::normal(key.fresh(), [4, side / 4, side / 4, 16]),
+            sorted: y.get(0).sort(0),
+            definite: x.matmul(&x.transpose()) / side + Array::eye(side),
             x,
             y,
             cells,
@@ -166,9 +171,30 @@ impl Operands {
         ]
     }
 
+    fn composed(&self) -> Vec<Case<'_>> {
+        let Self { x, y, row, definite, .. } = self;
+        vec![
+            ("einsum-rows", x, y, |x, y| Array::einsum("ij,ij->i", &[x, y])),
+            ("pad", x, y, |x, _| x.pad([(2, 3)], 0)),
+            ("tril", x, y, |x, _| x.tril(0)),
+            ("top-k", x, y, |x, _| x.top_k(5).0),
+            ("searchsorted", &self.sorted, x, |sorted, x| sorted.searchsorted(x, Side::Left)),
+            ("quantile-rows", x, y, |x, _| x.quantile_axis(0.3, 1)),
+            ("cholesky", definite, y, |x, _| x.cholesky()),
+            ("solve", definite, row, |x, row| x.solve(row)),
+        ]
+    }
+
     fn cases(&self) -> Vec<Case<'_>> {
-        [self.elementwise(), self.other_types(), self.reductions(), self.moves(), self.products()]
-            .concat()
+        [
+            self.elementwise(),
+            self.other_types(),
+            self.reductions(),
+            self.moves(),
+            self.products(),
+            self.composed(),
+        ]
+        .concat()
     }
 }
 

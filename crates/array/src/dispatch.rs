@@ -202,28 +202,35 @@ impl Returned for (Array, Array) {
 ///
 /// It takes the function, its arrays and then its other arguments. The plan is made by tracing the
 /// function. This is a macro because a panic inside a closure would not name the caller's line.
+///
+/// For a slice of arrays, the second form takes the slice, all other arguments, and a call.
 macro_rules! return_from_one_plan {
-    ($function:expr, [$($array:expr),+] $(, $setting:expr)*) => {
+    ($function:path, [$($array:expr),+] $(, $setting:expr)*) => {
         let operands: &[&$crate::Array] = &[$($array),+];
-        if let Some(device) = $crate::dispatch::device_for_a_plan(operands) {
+        return_from_one_plan!(operands, ($($setting.clone(),)*), |traced| {
+            let mut traced = traced.iter();
+            let mut next = |_| traced.next().expect("each array has been traced");
+            $function($(next($array)),+ $(, $setting.clone())*)
+        });
+    };
+    ($operands:ident, $settings:expr, |$traced:ident| $call:expr) => {
+        if let Some(device) = $crate::dispatch::device_for_a_plan($operands) {
             #[derive(Clone, PartialEq, Eq, Hash)]
             struct ThisFunction;
 
-            let operation = &(ThisFunction, $($setting.clone()),*);
-            let signature = $crate::targets::cpu::Signature { operation, operands };
+            let operation = &(ThisFunction, $settings);
+            let signature = $crate::targets::cpu::Signature { operation, operands: $operands };
             let plan = match signature.find() {
                 Some(plan) => plan,
                 None => {
                     let recording = $crate::trace::Recording::begin();
-                    let result =
-                        $function($(&recording.input($array.ty.clone())),+ $(, $setting.clone())*);
-                    let results = $crate::dispatch::Returned::into_results(result);
+                    let $traced = Vec::from_iter(signature.types().map(|ty| recording.input(ty.clone())));
+                    let results = $crate::dispatch::Returned::into_results($call);
                     let (graph, captures) = recording.finish(&results);
                     signature.compile(&graph, &captures)
                 }
             };
-            let values = operands.iter().map(|operand| operand.values("run").clone());
-            return $crate::dispatch::Returned::from_results(plan.run(values, device));
+            return $crate::dispatch::Returned::from_results(plan.run(signature.values(), device));
         }
     };
 }

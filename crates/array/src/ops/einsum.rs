@@ -7,6 +7,7 @@ use keyfold_backend::DType;
 
 use crate::Array;
 use crate::axes::listed;
+use crate::dispatch::return_from_one_plan;
 use crate::types::{Shape, Type, check_size};
 
 impl Array {
@@ -30,6 +31,9 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn einsum(subscripts: &str, operands: &[impl Borrow<Self>]) -> Self {
+        return_from_one_plan!(operands, subscripts.to_owned(), |traced| Self::einsum(
+            subscripts, &traced
+        ));
         let shapes: Vec<&[usize]> = operands.iter().map(|it| it.borrow().shape()).collect();
         let equation = match Equation::new(subscripts, &shapes) {
             Ok(equation) => equation,

@@ -3,6 +3,7 @@
 use keyfold_backend::Span;
 
 use crate::axes::around;
+use crate::dispatch::return_from_one_plan;
 use crate::primitives::{Gather, bind};
 use crate::types::{Shape, Type, check_size};
 use crate::{Array, Operand, where_};
@@ -69,6 +70,9 @@ impl Array {
             "pad: the value must be a scalar, not of shape {:?}",
             value.shape()
         );
+        let operands = &[self, &value];
+        return_from_one_plan!(operands, widths.clone(), |traced| traced[0]
+            .pad(&widths, &traced[1]));
         let inside = widths.iter().zip(self.shape());
         let spans: Vec<Span> = inside.map(|(width, &len)| Span::range(width.0, len)).collect();
         value.broadcast_to(shape).with_window(&spans, self)
@@ -88,6 +92,7 @@ impl Array {
     #[track_caller]
     pub fn pad_with(&self, widths: impl AsRef<[(usize, usize)]>, mode: PadMode) -> Self {
         let (widths, shape) = resolve_widths(self, widths.as_ref());
+        return_from_one_plan!(Self::pad_with, [self], widths, mode);
         for (axis, (&len, &padded)) in self.shape().iter().zip(&shape).enumerate() {
             assert!(
                 len > 0 || padded == 0,

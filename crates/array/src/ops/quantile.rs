@@ -2,9 +2,10 @@
 
 use keyfold_backend::DType;
 
+use crate::dispatch::return_from_one_plan;
 use crate::operand::inexact;
 use crate::types::Shape;
-use crate::{Array, Axes, Operand, keepdims, where_};
+use crate::{Array, Axes, Operand, s, where_};
 
 impl Array {
     /// The quantiles `q` along `axes`, interpolated linearly between the two nearest elements.
@@ -24,7 +25,7 @@ impl Array {
     /// If there are no elements along `axes`.
     #[track_caller]
     pub fn quantile_axis(&self, q: impl Into<Operand>, axes: impl Into<Axes>) -> Self {
-        let samples = Samples::new("quantile", self, axes.into());
+        check_ordered("quantile", self);
         let working = inexact(self.dtype()).promote(DType::F32);
         let q = q.into();
         if let Some(q) = q.array() {
@@ -36,6 +37,9 @@ impl Array {
             "quantile: q must be a scalar or a vector, not of shape {:?}",
             q.shape()
         );
+        let axes = axes.into();
+        return_from_one_plan!(Self::quantile_axis, [self, &q], axes);
+        let samples = Samples::new("quantile", self, axes);
         let ranks = q.reshape([1, q.size()]) * (samples.len() - 1);
         let below = ranks.floor();
         let weight = &ranks - &below;
@@ -69,7 +73,9 @@ impl Array {
     /// If there are no elements along `axes`.
     #[track_caller]
     pub fn median_axis(&self, axes: impl Into<Axes>) -> Self {
-        let samples = Samples::new("median", self, axes.into());
+        let axes = axes.into();
+        return_from_one_plan!(Self::median_axis, [self], axes);
+        let samples = Samples::new("median", self, axes);
         let [low, high] = [(samples.len() - 1) / 2, samples.len() / 2]
             .map(|rank| samples.at_ranks(&self.scalar_as(rank, DType::I32).reshape([1, 1])));
         samples.finish((low + high) * 0.5, &[])
@@ -87,11 +93,9 @@ impl Array {
     }
 }
 
-/// An array as one row of floats for each result of a reduction.
+/// An array as one sorted row of floats for each result of a reduction.
 struct Samples {
     rows: Array,
-    /// The positions that sort each row.
-    order: Array,
     result_shape: Shape,
 }
 
@@ -113,7 +117,7 @@ impl Samples {
             array.to_float().permute_dims(others.chain(reduced.clone()).collect::<Vec<_>>());
         let rows = moved.reshape([array.size() / len, len]);
         let result_shape = (0..shape.len()).filter_map(kept_len).collect();
-        Self { order: rows.argsort(1), rows, result_shape }
+        Self { rows: rows.sort(1), result_shape }
     }
 
     fn len(&self) -> usize {
@@ -123,12 +127,12 @@ impl Samples {
     /// The elements, `[rows, count]`, that sorting would put at the positions `ranks`, `[1, count]`.
     #[track_caller]
     fn at_ranks(&self, ranks: &Array) -> Array {
-        self.rows.pick_along(&self.order.pick_along(ranks, 1), 1)
+        self.rows.pick_along(ranks, 1)
     }
 
     /// Brings `statistics`, `[rows, count]`, to the result's type and shape, after `leading` axes.
     fn finish(&self, statistics: Array, leading: &[usize]) -> Array {
-        let has_nan = self.rows.isnan().any_axis(keepdims(1));
+        let has_nan = self.rows.get(s![.., -1..]).isnan();
         let statistics = where_(has_nan, f64::NAN, statistics).astype(self.rows.dtype());
         statistics.transpose().reshape([leading, &self.result_shape].concat())
     }

@@ -3,6 +3,7 @@
 use keyfold_backend::DType;
 
 use super::quantile::check_ordered;
+use crate::dispatch::return_from_one_plan;
 use crate::operand::promote;
 use crate::{Array, Operand, where_};
 
@@ -54,6 +55,7 @@ impl Array {
             self.shape()
         );
         let [sorted, values] = promote(&"searchsorted", [self.into(), values.into()]);
+        return_from_one_plan!(Self::searchsorted, [&sorted, &values], side);
         check_ordered("searchsorted", &sorted);
         let queries = values.ravel();
         // Each query's answer lies in `first..first + candidates`.

@@ -4,6 +4,7 @@ use keyfold_backend::{DType, Span};
 
 use super::quantile::check_ordered;
 use crate::axes::around;
+use crate::dispatch::return_from_one_plan;
 use crate::operand::integer_range;
 use crate::primitives::{Gather, bind};
 use crate::{Array, Operand, Tree, keepdims, scan, stop_gradient, tree, where_};
@@ -33,6 +34,7 @@ impl Array {
     /// If `k` is greater than `n`.
     #[track_caller]
     pub fn top_k(&self, k: usize) -> (Self, Self) {
+        return_from_one_plan!(Self::top_k, [self], k);
         check_ordered("top_k", self);
         let Some((&len, batch)) = self.shape().split_last() else {
             panic!("top_k: shape [] has no last axis; it needs at least a vector")

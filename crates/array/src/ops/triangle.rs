@@ -2,6 +2,7 @@
 
 use keyfold_backend::Span;
 
+use crate::dispatch::return_from_one_plan;
 use crate::{Array, where_};
 
 /// The half of a square matrix that [`Array::solve_triangular`] reads. Each includes the diagonal.
@@ -43,6 +44,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn tril(&self, offset: i32) -> Self {
+        return_from_one_plan!(Self::tril, [self], offset);
         check_matrices("tril", self);
         self.triangle(Triangle::Lower, offset)
     }
@@ -58,6 +60,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn triu(&self, offset: i32) -> Self {
+        return_from_one_plan!(Self::triu, [self], offset);
         check_matrices("triu", self);
         self.triangle(Triangle::Upper, offset)
     }

@@ -5,8 +5,8 @@ use keyfold_kernels::Convolved;
 
 use crate::dispatch::return_from_one_plan;
 use crate::operand::promote;
-use crate::primitives::{Convolution, Patches, bind};
-use crate::{Array, DType, Operand, keepdims, stop_gradient, where_};
+use crate::primitives::{Convolution, Patches, bind, taps};
+use crate::{Array, DType, Operand, custom_vjp, grad, keepdims, stop_gradient, where_};
 
 /// What is added around an image before a window slides over it.
 ///
@@ -81,7 +81,7 @@ impl Array {
                 true => bind(convolution, [images, filters]),
                 false => convolution.by_patches(&images, &filters),
             };
-        result.reshape([&self.shape()[..self.ndim() - 3], &result.shape()[1..]].concat())
+        self.with_batch_axes(&result)
     }
 
     /// Each channel's maximum in a window of `size` that slides over
@@ -96,13 +96,14 @@ impl Array {
     #[track_caller]
     pub fn max_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
         return_from_one_plan!(Self::max_pool, [self], size, stride, padding);
-        let patches =
-            self.to_float().patches("max_pool", size, stride, padding, f64::NEG_INFINITY.into());
-        let values = stop_gradient(&patches);
-        let positions = patches.positions(patches.ndim() - 2);
-        let wins = values.equal(values.max_axis(keepdims(-2))) | values.isnan();
-        let first = where_(wins, &positions, i32::MAX).min_axis(keepdims(-2));
-        where_(positions.equal(first), patches, 0).sum_axis(-2)
+        let fill = f64::NEG_INFINITY.into();
+        let (images, windows) = self.to_float().padded("max_pool", size, stride, padding, fill);
+        // Only the gradient needs to know where each maximum is, which costs more than its value.
+        let forward = |images: Self| (maxima(&images, windows), images);
+        let backward = |images: Self, cotangent: Self| {
+            grad(|images: Self| (first_maxima(&images, windows) * &cotangent).sum())(images)
+        };
+        self.with_batch_axes(&custom_vjp(forward, backward)(images))
     }
 
     /// Like [`Self::max_pool`], for the mean. Padding counts as zeros.
@@ -115,23 +116,14 @@ impl Array {
     #[track_caller]
     pub fn avg_pool(&self, size: [usize; 2], stride: [usize; 2], padding: Padding) -> Self {
         return_from_one_plan!(Self::avg_pool, [self], size, stride, padding);
-        self.to_float().patches("avg_pool", size, stride, padding, 0.into()).mean_axis(-2)
+        let (images, windows) = self.to_float().padded("avg_pool", size, stride, padding, 0.into());
+        self.with_batch_axes(&patches(&images, windows).mean_axis(3))
     }
 
-    /// `[..., down, across, rows * columns, channels]`, with `fill` for the padding.
+    /// `result`, which has a single batch axis, with the batch axes of these images.
     #[track_caller]
-    fn patches(
-        &self,
-        operation: &str,
-        size: [usize; 2],
-        stride: [usize; 2],
-        padding: Padding,
-        fill: Operand,
-    ) -> Self {
-        let (images, windows) = self.padded(operation, size, stride, padding, fill);
-        let batch = &self.shape()[..self.ndim() - 3];
-        let seen = [size[0] * size[1], images.shape()[3]];
-        bind(Patches(windows), [images]).reshape([batch, &windows.places(), &seen].concat())
+    fn with_batch_axes(&self, result: &Self) -> Self {
+        result.reshape([&self.shape()[..self.ndim() - 3], &result.shape()[1..]].concat())
     }
 
     /// The images with a single batch axis and `fill` around them, and the window that slides over
@@ -175,4 +167,33 @@ impl Array {
         }
         (images, windows)
     }
+}
+
+/// `[batch, down, across, rows * columns, channels]`.
+#[track_caller]
+fn patches(images: &Array, windows: Windows) -> Array {
+    let &[batch, .., channels] = images.shape() else { unreachable!() };
+    let [down, across] = windows.places();
+    let pixels = windows.size[0] * windows.size[1];
+    bind(Patches(windows), [images.clone()]).reshape([batch, down, across, pixels, channels])
+}
+
+/// Each window's maximum. A small window is read where it lies, one pixel of it after another.
+fn maxima(images: &Array, windows: Windows) -> Array {
+    if windows.size[0] * windows.size[1] > 16 {
+        return patches(images, windows).max_axis(3);
+    }
+    let &[batch, .., channels] = images.shape() else { unreachable!() };
+    let pixels = taps(windows, batch, channels).map(|spans| images.window(&spans));
+    pixels.reduce(|greatest, pixel| greatest.maximum(pixel)).expect("a window has a pixel")
+}
+
+/// Like [`maxima`], in a form whose gradient goes to the first of equal elements.
+fn first_maxima(images: &Array, windows: Windows) -> Array {
+    let patches = patches(images, windows);
+    let values = stop_gradient(&patches);
+    let positions = patches.positions(3);
+    let wins = values.equal(values.max_axis(keepdims(3))) | values.isnan();
+    let first = where_(wins, &positions, i32::MAX).min_axis(keepdims(3));
+    where_(positions.equal(first), patches, 0).sum_axis(3)
 }

@@ -95,7 +95,11 @@ fn spliced(target: &Array, spans: &[Span], values: &Array, axis: usize) -> Array
 }
 
 /// For each pixel of the window, the slice of the images that it passes over.
-fn taps(windows: Windows, batch: usize, channels: usize) -> impl Iterator<Item = [Span; 4]> {
+pub(crate) fn taps(
+    windows: Windows,
+    batch: usize,
+    channels: usize,
+) -> impl Iterator<Item = [Span; 4]> {
     let span = move |axis: usize, start| Span {
         start,
         step: windows.stride[axis] as isize,

@@ -26,6 +26,7 @@ pub(crate) use branch::{DebugPrint, StopGradient, Switch};
 pub(crate) use complex::{Imaginary, Pair};
 pub(crate) use convolution::Convolution;
 pub(crate) use custom::CustomGradient;
+pub(crate) use decompose::taps;
 pub(crate) use indexing::{Gather, Scatter};
 use keyfold_backend::Elementwise;
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
@@ -212,7 +213,7 @@ impl Batched {
 /// Applies a primitive with one result.
 #[track_caller]
 pub(crate) fn bind<const N: usize>(primitive: impl Into<Primitive>, inputs: [Array; N]) -> Array {
-    primitive.into().apply(inputs).pop().expect("there is one result")
+    primitive.into().apply(inputs).swap_remove(0)
 }
 
 /// Records or runs a primitive, and returns all of its results.

@@ -7,7 +7,7 @@ use super::continuous::{gumbel_as, unit};
 use super::{Key, draw, gumbel, uniform, with_key};
 use crate::axes::{broadcast_shapes, resolve_axis};
 use crate::operand::{check_fits, inexact, integer_range, result_type};
-use crate::{Array, Length, Operand, where_};
+use crate::{Array, Length, Operand, Side, where_};
 
 /// Random `u32`.
 ///
@@ -321,19 +321,11 @@ fn weighted_positions(
         _ if count == 0 => Array::zeros_as(shape, DType::I32),
         Replacement::With => {
             let totals = weights.cumsum(0);
-            first_reaching(&totals, &(totals.get(-1) * (1 - uniform(key, shape))))
+            totals.searchsorted(totals.get(-1) * (1 - uniform(key, shape)), Side::Left)
         }
         Replacement::Without => {
             let scores = gumbel(key, weights.shape()) + weights.log();
             scores.argsort_descending(0).get(..count).reshape(shape)
         }
     }
-}
-
-/// For each target, the first position at which rising `totals` reach it, by binary search.
-fn first_reaching(totals: &Array, targets: &Array) -> Array {
-    let strides = (0..usize::BITS - totals.size().leading_zeros()).rev().map(|bit| 1 << bit);
-    strides.fold(Array::zeros_as(targets.shape(), DType::I32), |below, stride: i32| {
-        where_(totals.get(&below + (stride - 1)).less(targets), &below + stride, below)
-    })
 }

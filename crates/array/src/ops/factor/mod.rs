@@ -15,6 +15,7 @@ use self::lu::Lu;
 use self::substitution::{Diagonal, substitute};
 use super::Triangle;
 use crate::axes::{broadcast_shapes, inverse, listed};
+use crate::dispatch::return_from_one_plan;
 use crate::operand::inexact;
 use crate::primitives::{Gather, bind};
 use crate::types::{Type, check_size};
@@ -37,6 +38,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn cholesky(&self) -> Self {
+        return_from_one_plan!(Self::cholesky, [self]);
         let n = check_square("cholesky", self);
         if self.size() == 0 {
             return self.to_float();
@@ -65,6 +67,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn solve(&self, b: &Self) -> Self {
+        return_from_one_plan!(Self::solve, [self, b]);
         let forward = |(a, b): (Self, Self)| {
             let lu = Lu::new(&a);
             let x = lu.solve(&b);
@@ -88,6 +91,7 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn solve_triangular(&self, b: &Self, triangle: Triangle) -> Self {
+        return_from_one_plan!(Self::solve_triangular, [self, b], triangle);
         let forward = |(a, b): (Self, Self)| {
             let x = substitute(&a, &b, triangle, Diagonal::Stored);
             (x.clone(), (a, x))

@@ -40,8 +40,14 @@ pub(crate) struct Signature<'a, K, A> {
 
 impl<K: Hash + Eq + Clone + 'static, A: Borrow<Array>> Signature<'_, K, A> {
     #[inline]
-    fn types(&self) -> impl Iterator<Item = &Type> {
+    pub fn types(&self) -> impl Iterator<Item = &Type> {
         self.operands.iter().map(|operand| &operand.borrow().ty)
+    }
+
+    /// The operands' values, which stay shared with the caller.
+    #[inline]
+    pub fn values(&self) -> impl Iterator<Item = Buffer> {
+        self.operands.iter().map(|operand| operand.borrow().values("run").clone())
     }
 
     #[inline]
