@@ -87,17 +87,13 @@ impl Axes {
     pub(crate) fn resolve(&self, operation: &str, rank: usize, shape: &[usize]) -> Shape {
         let mut resolved = Shape::new();
         for &axis in &self.axes {
-            let position = if axis < 0 { axis + rank as i64 } else { axis };
+            let position = resolve_one(operation, axis, rank, shape);
             assert!(
-                (0..rank as i64).contains(&position),
-                "{operation}: axis {axis} is out of range for shape {shape:?}"
-            );
-            assert!(
-                !resolved.contains(&(position as usize)),
+                !resolved.contains(&position),
                 "{operation}: axes {:?} name an axis of shape {shape:?} twice",
                 self.axes
             );
-            resolved.push(position as usize);
+            resolved.push(position);
         }
         resolved
     }
@@ -105,7 +101,18 @@ impl Axes {
 
 #[track_caller]
 pub(crate) fn resolve_axis(operation: &str, axis: impl Length, shape: &[usize]) -> usize {
-    Axes::from(axis).resolve(operation, shape.len(), shape)[0]
+    resolve_one(operation, axis.widen(), shape.len(), shape)
+}
+
+#[inline]
+#[track_caller]
+fn resolve_one(operation: &str, axis: i64, rank: usize, shape: &[usize]) -> usize {
+    let position = if axis < 0 { axis + rank as i64 } else { axis };
+    assert!(
+        (0..rank as i64).contains(&position),
+        "{operation}: axis {axis} is out of range for shape {shape:?}"
+    );
+    position as usize
 }
 
 /// The shape that all of `shapes` broadcast to, by NumPy's rule.

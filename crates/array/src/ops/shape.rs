@@ -3,6 +3,7 @@
 use keyfold_backend::Span;
 
 use crate::axes::{resolve_axis, widen};
+use crate::dispatch::return_from_one_plan;
 use crate::primitives::{Broadcast, Reshape, Slice, Transpose, UpdateSlice, bind};
 use crate::types::{Shape, Type, check_size};
 use crate::{Array, Axes, Length};
@@ -169,6 +170,7 @@ impl Array {
     #[track_caller]
     pub fn repeat(&self, count: usize, axis: impl Length) -> Self {
         let axis = resolve_axis("repeat", axis, self.shape());
+        return_from_one_plan!(Self::repeat, [self], count, axis);
         self.stretched(axis, axis + 1, count)
     }
 
@@ -205,8 +207,9 @@ impl Array {
     pub fn roll(&self, shift: impl Length, axis: impl Length) -> Self {
         let axis = resolve_axis("roll", axis, self.shape());
         let len = self.shape()[axis];
-        let mut parts =
-            self.split_at([len - widen(shift).rem_euclid(len.max(1) as i64) as usize], axis);
+        let shift = widen(shift).rem_euclid(len.max(1) as i64) as usize;
+        return_from_one_plan!(Self::roll, [self], shift, axis);
+        let mut parts = self.split_at([len - shift], axis);
         parts.reverse();
         Self::concatenate(&parts, axis)
     }

@@ -11,7 +11,7 @@ mod rewrite;
 mod simplify;
 mod sorts;
 
-pub(crate) use self::complex::without_complex;
+pub(crate) use self::complex::{without_complex, without_complex_for_the_cpu};
 pub(crate) use self::convolutions::{decode_in_convolutions, without_convolutions};
 pub(crate) use self::hoist::hoist;
 pub(crate) use self::lift::{constants, hollow, lift};

@@ -3,16 +3,18 @@
 use super::lookup::Lookup;
 use super::simplify::drop_unused;
 use crate::graph::{Graph, Node};
-use crate::primitives::{Primitive, Sort};
+use crate::primitives::{CpuOnly, Primitive};
 
-/// Replaces each gather of lines by their own `argsort` with a [`Sort`].
+/// Replaces each gather of lines by their own `argsort` with a [`CpuOnly::Sort`].
 pub(crate) fn sort_values(old: Graph) -> Graph {
     if !old.nodes.iter().any(|node| matches!(node.primitive, Primitive::Argsort(_))) {
         return old;
     }
     let lookup = Lookup::new(&old);
     let rewrite = |node: &Node| match is_a_sort(&lookup, node) {
-        true => Node { primitive: Sort.into(), inputs: vec![node.inputs[0]], ..node.clone() },
+        true => {
+            Node { primitive: CpuOnly::Sort.into(), inputs: vec![node.inputs[0]], ..node.clone() }
+        }
         false => node.clone(),
     };
     drop_unused(Graph { nodes: old.nodes.iter().map(rewrite).collect(), ..old.clone() })

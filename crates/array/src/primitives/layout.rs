@@ -10,6 +10,9 @@ use crate::types::{Shape, Type};
 
 /// Undoes broadcasting from `shape`, by summing.
 pub(super) fn sum_to(array: &Array, shape: &[usize]) -> Array {
+    if array.shape() == shape {
+        return array.clone();
+    }
     let added = array.ndim() - shape.len();
     let repeated = |&axis: &usize| axis < added || shape[axis - added] != array.shape()[axis];
     array.sum_axis((0..array.ndim()).filter(repeated).collect::<Vec<_>>()).reshape(shape)

@@ -7,6 +7,7 @@
 mod branch;
 mod complex;
 mod convolution;
+mod cpu_only;
 mod custom;
 mod decompose;
 mod elementwise;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 pub(crate) use branch::{DebugPrint, StopGradient, Switch};
 pub(crate) use complex::{Imaginary, Pair};
 pub(crate) use convolution::Convolution;
+pub(crate) use cpu_only::CpuOnly;
 pub(crate) use custom::CustomGradient;
 pub(crate) use decompose::taps;
 pub(crate) use indexing::{Gather, Scatter};
@@ -32,7 +34,7 @@ use keyfold_backend::Elementwise;
 pub(crate) use layout::{Broadcast, Concatenate, Reshape, Slice, Transpose, UpdateSlice};
 pub(crate) use looping::{Scan, While};
 pub(crate) use matmul::MatMul;
-pub(crate) use reduce::{ArgReduce, Argsort, Cumsum, Reduce, Sort};
+pub(crate) use reduce::{ArgReduce, Argsort, Cumsum, Reduce};
 pub(crate) use source::{Constant, Iota, Threefry};
 pub(crate) use standardize::{Standardize, StandardizeGradient};
 pub(crate) use windows::{Overlay, Patches};
@@ -96,7 +98,7 @@ primitives!(
     Constant, Iota, Threefry, Elementwise, Reshape, Transpose, Broadcast, Slice, UpdateSlice,
     Concatenate, Gather, Scatter, Reduce, ArgReduce, Cumsum, Argsort, MatMul, Convolution, Patches,
     Overlay, Standardize, StandardizeGradient, Imaginary, Pair, Scan, While, Switch, StopGradient,
-    CustomGradient, DebugPrint, Sort
+    CustomGradient, DebugPrint, CpuOnly
 );
 
 impl Primitive {

@@ -125,22 +125,3 @@ impl Rules for Argsort {
         vec![bind(Self, [inputs[0].array.clone()])]
     }
 }
-
-/// Sorts each line of `[lines, len, 1]`, as a gather by [`Argsort`] would. Only the CPU's compiler
-/// makes it, after all transformations.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Sort;
-
-impl Rules for Sort {
-    fn name(&self) -> String {
-        "sort".into()
-    }
-
-    fn types(&self, inputs: &[&Type]) -> Result<Vec<Type>, String> {
-        Ok(vec![inputs[0].clone()])
-    }
-
-    fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
-        vec![inputs[0].array.sort(-2)]
-    }
-}

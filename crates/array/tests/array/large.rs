@@ -34,7 +34,7 @@ fn order_of(row: &[f64]) -> Vec<i32> {
 
 #[test]
 fn sorting_is_stable_to_the_bit_by_each_method() {
-    for shape in [[1, 1], [9, 2], [1, 50], [11, 37], [2, 300], [5, 130], [4, 4100]] {
+    for shape in [[1, 1], [9, 2], [1, 50], [11, 37], [2, 300], [5, 130], [4, 4100], [1, 33_000]] {
         for (dtype, is_special) in real_types().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
             let x = numbers(shape, dtype, is_special);
             let order: Vec<i32> = rows_of(&x).iter().flat_map(|row| order_of(row)).collect();
@@ -136,6 +136,75 @@ fn transposes_flips_and_stacks_put_each_element_in_its_place() {
                 (0..count).for_each(|part| assert_eq!(stacked.get(s![..., part]), &x + part));
             }
         }
+    }
+}
+
+#[test]
+fn wide_columns_are_summed_in_the_order_of_narrow_ones() {
+    let x = random::normal(Key::new(0), [603, 2100]);
+    let narrow = Vec::from_iter(x.split(21, 1).iter().map(|part| part.sum_axis(0)));
+    for _ in 0..2 {
+        assert_eq!(x.sum_axis(0), Array::concatenate(&narrow, 0));
+    }
+}
+
+#[test]
+fn taking_many_rows_or_elements_fills_only_those_out_of_range() {
+    let x = Array::arange(300 * 200).reshape([300, 200]);
+    let positions = random::randint(Key::new(0), [250], -330, 330);
+    let expected = |len: i32, element: fn(i32, i32) -> i32, others: i32| {
+        let line = |&position: &i32| match (-len..len).contains(&position) {
+            true => {
+                Vec::from_iter((0..others).map(|other| element(position.rem_euclid(len), other)))
+            }
+            false => vec![i32::MIN; others as usize],
+        };
+        Array::from(Vec::from_iter(positions.as_slice().iter().map(line)))
+    };
+    for _ in 0..2 {
+        assert_eq!(x.take(&positions, 0), expected(300, |row, column| 200 * row + column, 200));
+        assert_eq!(
+            x.take(&positions, 1).transpose(),
+            expected(200, |column, row| 200 * row + column, 300)
+        );
+    }
+    let is_even = (Array::arange(300) % 2).equal(0).expand_dims(1);
+    assert_eq!(where_(&is_even, &x, 0), &x * &is_even);
+    assert_eq!(x.get(s![1, 0]), Array::from(200), "an operand that is shared must not change");
+}
+
+#[test]
+fn compiled_division_by_a_constant_is_rusts() {
+    let ends = Array::from([0, 1, 6, 7, u32::MAX, 1 << 31, (1 << 31) - 1]);
+    let words = random::bits(Key::new(0), [500]).append(ends);
+    let signed = words.astype(DType::I32);
+    for divisor in [1, 2, 3, 7, 10, 641, 1 << 16, (1 << 31) - 1, 1 << 31, u32::MAX - 6, u32::MAX] {
+        let both = jit(|x: Array| {
+            let divisor = Array::from(divisor).astype(x.dtype());
+            [x.floor_divide(&divisor), x % divisor]
+        });
+        let by_rust = |x: &Array, divisor: i64| {
+            let values = x.astype(DType::I64).to_vec::<i64>();
+            let floor = |&value: &i64| (value * divisor.signum()).div_euclid(divisor.abs());
+            let quotients = Vec::from_iter(values.iter().map(floor));
+            let rests = Vec::from_iter(values.iter().map(|value| value - floor(value) * divisor));
+            [quotients, rests].map(|it| Array::from(it).astype(x.dtype()))
+        };
+        assert_eq!(both(words.clone()), by_rust(&words, divisor.into()), "{divisor}");
+        assert_eq!(both(signed.clone()), by_rust(&signed, (divisor as i32).into()), "{divisor}");
+    }
+}
+
+#[test]
+fn complex_products_and_sums_are_those_of_their_parts() {
+    for dtype in [DType::F32, DType::F64] {
+        let [a, b, c, d] = Key::new(0).split().map(|key| random::normal_as(key, [7, 45], dtype));
+        let [z, w] = [Array::complex(&a, &b), Array::complex(&c, &d)];
+        let product = Array::complex(&a * &c - &b * &d, &a * &d + &b * &c);
+        assert_eq!(&z * &w, product);
+        assert_eq!((&z * w.get(0)).get(0), product.get(0));
+        assert_eq!(jit(|[z, w]: [Array; 2]| z.conj().conj() * w)([z.clone(), w.clone()]), product);
+        assert_eq!(z - w, Array::complex(a - c, b - d));
     }
 }
 

@@ -44,7 +44,14 @@ impl Block {
         total: &Bundle,
         term: &Bundle,
     ) -> Option<Bundle> {
-        self.combine(op.into(), dtype, total, term)
+        if dtype != DType::F32 || !matches!(op, Reduction::Max | Reduction::Min) {
+            return self.combine(op.into(), dtype, total, term);
+        }
+        // A comparison's lane of all ones is a NaN, and is cheaper to merge than to select.
+        let best =
+            self.binary(if op == Reduction::Max { GREATER_OF } else { LESSER_OF }, total, term);
+        let is_nan = self.binary_by(COMPARE, UNORDERED, total, total);
+        Some(self.binary(OR, &best, &is_nan))
     }
 
     fn float_unary(&mut self, op: Unary, x: &Bundle) -> Option<Bundle> {
@@ -128,12 +135,48 @@ impl Block {
             (Binary::Minimum, I32) => MIN_SIGNED,
             (Binary::Maximum, _) => MAX_UNSIGNED,
             (Binary::Minimum, _) => MIN_UNSIGNED,
+            (Binary::Divide, I32 | U32) => return self.divide_by_a_constant(dtype, x, y),
+            (Binary::Remainder, I32 | U32) => {
+                let quotient = self.divide_by_a_constant(dtype, x, y)?;
+                let multiple = self.binary(MULTIPLY_WORDS, &quotient, y);
+                return Some(self.binary(SUBTRACT_WORDS, x, &multiple));
+            }
             (Binary::ShiftLeft, I32 | U32) => SHIFT_LEFT,
             (Binary::ShiftRight, I32) => SHIFT_RIGHT_SIGNED,
             (Binary::ShiftRight, _) => SHIFT_RIGHT,
             _ => return None,
         };
         Some(self.binary(opcode, x, y))
+    }
+
+    /// Divides integers by multiplying with a reciprocal (Granlund and Montgomery 1994, figure 4.1).
+    /// Returns `None` unless `y` is a constant above 1.
+    fn divide_by_a_constant(&mut self, dtype: DType, x: &Bundle, y: &Bundle) -> Option<Bundle> {
+        let is_signed = dtype == DType::I32;
+        let divisor = self.constant_of(y).filter(|&it| it > 1 && (!is_signed || it < SIGN))?;
+        let bits = (divisor - 1).ilog2() + 1;
+        let reciprocal = (((1 << bits) - u64::from(divisor)) << 32) / u64::from(divisor) + 1;
+        let size = if is_signed { self.unary(ABS_SIGNED, x) } else { x.clone() };
+        let high = self.high_halves_of_products(&size, reciprocal as u32);
+        let rest = self.binary(SUBTRACT_WORDS, &size, &high);
+        let half = self.with_word(SHIFT_RIGHT, &rest, 1);
+        let sum = self.binary(ADD_WORDS, &high, &half);
+        let quotient = self.with_word(SHIFT_RIGHT, &sum, bits - 1);
+        if !is_signed {
+            return Some(quotient);
+        }
+        let sign = self.with_word(SHIFT_RIGHT_SIGNED, x, 31);
+        let flipped = self.binary(XOR, &quotient, &sign);
+        Some(self.binary(SUBTRACT_WORDS, &flipped, &sign))
+    }
+
+    /// The upper 32 bits of each unsigned lane times `factor`.
+    fn high_halves_of_products(&mut self, x: &Bundle, factor: u32) -> Bundle {
+        let odd_lanes = self.binary_by(SHUFFLE, 0b11_11_01_01, x, x);
+        let even = self.with_word(MULTIPLY_EVEN_WORDS, x, factor);
+        let odd = self.with_word(MULTIPLY_EVEN_WORDS, &odd_lanes, factor);
+        let high = self.binary_by(SHUFFLE, 0b11_01_11_01, &even, &odd);
+        self.binary_by(SHUFFLE, 0b11_01_10_00, &high, &high)
     }
 
     fn compare(&mut self, op: Comparison, dtype: DType, x: &Bundle, y: &Bundle) -> Option<Bundle> {

@@ -86,6 +86,14 @@ impl Block {
         self.bundle([Op::Constant(word)])
     }
 
+    /// The word in all lanes of `bundle`, if it is a constant.
+    pub fn constant_of(&self, bundle: &Bundle) -> Option<u32> {
+        match (&self.ops[bundle[0]], bundle.len()) {
+            (&Op::Constant(word), 1) => Some(word),
+            _ => None,
+        }
+    }
+
     pub fn float(&mut self, value: f32) -> Bundle {
         self.word(value.to_bits())
     }

@@ -8,7 +8,7 @@ use super::chain::vectors_together;
 use super::opcodes::{PICK_HALVES, SHUFFLE};
 use super::walk::{Point, Points, Walk};
 use crate::number::Number;
-use crate::work::{Fold, GROUP, LINE_LANES};
+use crate::work::{Fold, GROUP, LINE_LANES, is_reduced_by_rows};
 
 const OUTER: usize = 0;
 const TERMS: usize = 1;
@@ -16,6 +16,10 @@ const INNER: usize = 2;
 
 pub(super) fn emit(assembler: &mut Assembler, widest: Width, fold: &Fold) -> Option<()> {
     let [outer, len, inner] = fold.chain.shape[..] else { return None };
+    // The portable kernel reads such an array in the order of its memory.
+    if fold.chain.nodes.len() == 1 && is_reduced_by_rows(len, inner) {
+        return None;
+    }
     let views = (3, fold.chain.views().chain([&fold.result]));
     if inner == 1 && len >= LINE_LANES {
         let mut walk = Walk::new(assembler, Width::Ymm, views, 0)?;

@@ -6,15 +6,12 @@ use std::slice;
 
 use keyfold_backend::{DType, Reduction, with_element};
 
-use super::reduce::reduce_line;
 use crate::number::Number;
 use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{Axes, offsets, paired_axes};
 use crate::view::{Address, Dim};
 use crate::{Program, SimdLevel, View};
 
-/// A contiguous line is reduced in blocks of this length, and only the best block is searched.
-const BLOCK: usize = 256;
 /// The elements that are compared at once.
 const LANES: usize = 32;
 
@@ -163,28 +160,44 @@ unsafe fn search_side_by_side<T: Number, const N: usize>(
     positions
 }
 
+/// Searches a line of at least [`LANES`] elements, a vector at a time.
 #[inline(always)]
 fn search_contiguous<T: Number>(op: Reduction, line: &[T]) -> usize {
-    let mut best = line[0];
-    let mut start = 0;
-    for (at, block) in line.chunks(BLOCK).enumerate() {
-        // SAFETY: the block has that length.
-        let extreme = unsafe { reduce_line(op, block.as_ptr(), block.len()) };
-        if beats(op, extreme, best) {
-            best = extreme;
-            start = at * BLOCK;
+    let is_beyond =
+        |value: T, best: T| if op == Reduction::Max { value > best } else { value < best };
+    // Each lane has its best element, the start of the first chunk that had it, and a flag for NaN.
+    let mut best = [line[0]; LANES];
+    let mut starts = [-(LANES as i32); LANES];
+    let mut nans = [0i32; LANES];
+    // The last chunk overlaps the chunk before it, which avoids a scalar tail.
+    for start in (0..line.len().div_ceil(LANES)).map(|at| (at * LANES).min(line.len() - LANES)) {
+        let values: [T; LANES] = line[start..start + LANES].try_into().expect("it has that length");
+        for lane in 0..LANES {
+            let wins = is_beyond(values[lane], best[lane]);
+            best[lane] = select(wins, values[lane], best[lane]);
+            starts[lane] = select(wins, start as i32, starts[lane]);
+            nans[lane] |= -i32::from(is_nan(values[lane]));
         }
     }
-    let is_best = |value: T| (value == best) | is_nan(value);
-    for chunk in line[start..].as_chunks::<16>().0 {
-        let mut found = 0u32;
-        for (lane, &value) in chunk.iter().enumerate() {
-            found |= u32::from(is_best(value)) << lane;
-        }
-        if found != 0 {
-            return start + found.trailing_zeros() as usize;
-        }
-        start += chunk.len();
+    if across(nans, |x, y| x | y) != 0 {
+        return line.iter().position(|&value| is_nan(value)).unwrap_or(0);
     }
-    start + line[start..].iter().position(|&value| is_best(value)).unwrap_or(0)
+    let extreme = across(best, |x, y| select(is_beyond(x, y), x, y));
+    let mut positions = [0; LANES];
+    for lane in 0..LANES {
+        positions[lane] = select(best[lane] == extreme, starts[lane] + lane as i32, i32::MAX);
+    }
+    // A negative position is that of a lane in which nothing has beaten the first element.
+    across(positions, i32::min).max(0) as usize
+}
+
+/// Combines all lanes, by halves so that it vectorises.
+#[inline(always)]
+fn across<T: Copy>(mut lanes: [T; LANES], combine: impl Fn(T, T) -> T) -> T {
+    for half in [16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
 }

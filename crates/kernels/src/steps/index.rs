@@ -13,7 +13,7 @@ use crate::number::{Number, with_word};
 use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{Axis, copy_line};
 use crate::view::{Address, Dim};
-use crate::{Program, View};
+use crate::{Program, SimdLevel, View};
 
 impl Program {
     /// The rows of `table` at `indices`. An index out of range reads the nearest row.
@@ -81,6 +81,12 @@ impl Rows {
         self.picked.1.map(|dim| dim.len)
     }
 
+    /// Whether each row is one element, and the table and many indices are contiguous.
+    fn has_single_elements(&self) -> bool {
+        let [_, count, width] = self.sizes();
+        width == 1 && count >= 16 && self.table.1[1].stride == 1 && self.indices.1[1].stride == 1
+    }
+
     fn cycles(&self) -> usize {
         let [batch, count, width] = self.sizes();
         batch * count * (3 + width / 4)
@@ -124,11 +130,18 @@ struct Gather {
 
 impl Kernel for Gather {
     unsafe fn run(&self, context: &mut Context) {
+        let level = context.level;
         let [batch, count, _] = self.rows.sizes();
         let task = |pointers: Pointers, range: Range<usize>| {
             let part = if batch > 1 { [range, 0..count] } else { [0..batch, range] };
             // SAFETY: the pointers are the plan's.
-            unsafe { self.pick(pointers, part) };
+            unsafe {
+                match (self.rows.has_single_elements(), self.size) {
+                    (true, 4) => self.pick_elements::<u32>(level, pointers, part),
+                    (true, 8) => self.pick_elements::<u64>(level, pointers, part),
+                    _ => self.pick(pointers, part),
+                }
+            }
         };
         // SAFETY: each picked row is written by one task alone.
         unsafe {
@@ -142,6 +155,41 @@ impl Kernel for Gather {
 }
 
 impl Gather {
+    /// Clamps the indices with vectors first, which leaves only a load and a store for each element.
+    unsafe fn pick_elements<T: Copy>(
+        &self,
+        level: SimdLevel,
+        pointers: Pointers,
+        [batches, rows]: [Range<usize>; 2],
+    ) {
+        const BLOCK: usize = 256;
+        let Rows { table, indices, picked } = self.rows;
+        let last = (table.1[1].len - 1) as i32;
+        level.vectorize(
+            #[inline(always)]
+            // SAFETY: each index is clamped to an element of the table, and the result is contiguous.
+            || unsafe {
+                let mut clamped = [0u32; BLOCK];
+                for batch in batches.map(|batch| batch as isize) {
+                    let elements = pointers.at::<T>(table.0).offset(batch * table.1[0].stride);
+                    let given = pointers.at::<i32>(indices.0).offset(batch * indices.1[0].stride);
+                    let results = pointers.at::<T>(picked.0).offset(batch * picked.1[0].stride);
+                    for start in rows.clone().step_by(BLOCK) {
+                        let len = BLOCK.min(rows.end - start);
+                        for (safe, &index) in
+                            clamped.iter_mut().zip(slice::from_raw_parts(given.add(start), len))
+                        {
+                            *safe = index.min(last).max(0) as u32;
+                        }
+                        for (at, &index) in (start..).zip(&clamped[..len]) {
+                            *results.add(at) = *elements.add(index as usize);
+                        }
+                    }
+                }
+            },
+        );
+    }
+
     unsafe fn pick(&self, pointers: Pointers, part: [Range<usize>; 2]) {
         let [_, rows, width] = self.rows.table.1;
         let line = Axis { len: width.len, from: width.stride, to: 1 };

@@ -1,5 +1,6 @@
 //! The kernels. Each file adds its methods to [`crate::Program`].
 
+mod complex;
 mod control;
 pub(crate) mod convolution;
 pub(crate) mod copy;

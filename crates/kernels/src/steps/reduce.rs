@@ -11,7 +11,7 @@ use keyfold_backend::{DType, Reduction, with_element};
 use crate::number::Number;
 use crate::plan::{Context, Kernel, Pointers};
 use crate::view::Address;
-use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work};
+use crate::work::{Chain, Fold, GROUP, LINE_LANES as LANES, Work, is_reduced_by_rows};
 use crate::{Program, View};
 
 impl View {
@@ -296,6 +296,12 @@ unsafe fn reduce<T: Number>(
                 continue;
             }
             let mut column = columns.start;
+            while is_reduced_by_rows(len, inner) && columns.end - column >= LANES {
+                let chunks = ((columns.end - column) / LANES).min(STRIP);
+                let totals = slice::from_raw_parts_mut(result.add(column).cast(), chunks);
+                reduce_rows(op, source.add(column), len, inner, totals);
+                column += chunks * LANES;
+            }
             macro_rules! by {
                 ($($width:expr),*) => {$(
                     for _ in 0..(columns.end - column) / $width {
@@ -311,7 +317,7 @@ unsafe fn reduce<T: Number>(
 }
 
 #[inline(always)]
-pub(super) unsafe fn reduce_line<T: Number>(op: Reduction, source: *const T, len: usize) -> T {
+unsafe fn reduce_line<T: Number>(op: Reduction, source: *const T, len: usize) -> T {
     let mut total = T::identity(op);
     // SAFETY: the line is `len / LANES` rows of `LANES` elements, and then the rest.
     unsafe {
@@ -334,6 +340,43 @@ fn halve<T: Number, const N: usize, const HALF: usize>(op: Reduction, lanes: [T;
         #[inline(always)]
         |lane| T::combine(op, lanes[lane], lanes[lane + HALF]),
     )
+}
+
+/// The most chunks of columns that [`reduce_rows`] takes.
+const STRIP: usize = 64;
+
+/// Like [`reduce_columns`] for each chunk of `totals`, but it reads a few rows at a time from end to
+/// end.
+#[inline(always)]
+unsafe fn reduce_rows<T: Number>(
+    op: Reduction,
+    source: *const T,
+    rows: usize,
+    stride: usize,
+    totals: &mut [[T; LANES]],
+) {
+    const TOGETHER: usize = 4;
+    let identity = [T::identity(op); LANES];
+    let groups = &mut [identity; STRIP][..totals.len()];
+    totals.fill(identity);
+    for top in (0..rows).step_by(TOGETHER) {
+        let bottom = rows.min(top + TOGETHER);
+        for (chunk, group) in groups.iter_mut().enumerate() {
+            let mut partial = *group;
+            for row in top..bottom {
+                // SAFETY: the caller has `rows` rows of these chunks, `stride` apart.
+                let terms =
+                    unsafe { source.add(row * stride).cast::<[T; LANES]>().add(chunk).read() };
+                absorb(op, &mut partial, terms);
+            }
+            *group = partial;
+        }
+        if bottom.is_multiple_of(GROUP) || bottom == rows {
+            for (total, group) in totals.iter_mut().zip(&mut *groups) {
+                absorb(op, total, std::mem::replace(group, identity));
+            }
+        }
+    }
 }
 
 /// Reduces `N` neighbouring columns from top to bottom.

@@ -78,6 +78,12 @@ pub(crate) struct Fold {
     pub result: View,
 }
 
+/// Whether a block of `[len, inner]` is so large that its columns are better reduced a row at a
+/// time than from top to bottom. The order of each column's terms is the same.
+pub(crate) fn is_reduced_by_rows(len: usize, inner: usize) -> bool {
+    inner >= 256 && len * inner > 1 << 18
+}
+
 /// `[batch, m, k]` times `[batch, k, n]`, of `f32`.
 #[derive(Clone, Debug)]
 pub(crate) struct Product {

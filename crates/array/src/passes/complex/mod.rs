@@ -9,12 +9,21 @@ use keyfold_backend::{Binary, DType, Elementwise, Reduction, Unary};
 use self::functions::Parts;
 use super::rewrite::retrace;
 use crate::graph::{Graph, Node};
-use crate::primitives::{Constant, Gather, Primitive, Reduce, Scatter, bind, bind_all};
+use crate::primitives::{Constant, CpuOnly, Gather, Primitive, Reduce, Scatter, bind, bind_all};
 use crate::types::Type;
 use crate::{Array, scan};
 
 /// Replaces each complex array by floats with a last axis of 2, which have the same bytes.
 pub(crate) fn without_complex(graph: &Graph) -> Cow<'_, Graph> {
+    rewrite(graph, false)
+}
+
+/// Like [`without_complex`], with the CPU's kernel for products of pairs.
+pub(crate) fn without_complex_for_the_cpu(graph: &Graph) -> Cow<'_, Graph> {
+    rewrite(graph, true)
+}
+
+fn rewrite(graph: &Graph, is_for_the_cpu: bool) -> Cow<'_, Graph> {
     let has_complex = |graph: &Graph| graph.types.iter().any(|ty| ty.dtype.is_complex());
     if !has_complex(graph) && !graph.has_node(&|graph, _| has_complex(graph)) {
         return Cow::Borrowed(graph);
@@ -22,7 +31,8 @@ pub(crate) fn without_complex(graph: &Graph) -> Cow<'_, Graph> {
     let types = graph.input_types();
     let real = retrace(types.iter().map(paired).collect(), |inputs| {
         let inputs = inputs.into_iter().zip(&types).map(Value::of).collect();
-        let values = graph.interpret(inputs, |node, operands| apply(graph, node, operands));
+        let values =
+            graph.interpret(inputs, |node, operands| apply(graph, node, operands, is_for_the_cpu));
         values.get(&graph.outputs).into_iter().map(|value| value.array).collect()
     });
     Cow::Owned(real)
@@ -66,11 +76,12 @@ impl From<Parts> for Value {
     }
 }
 
-fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
+fn apply(graph: &Graph, node: &Node, operands: Vec<Value>, is_for_the_cpu: bool) -> Vec<Value> {
     let primitive = &node.primitive;
     let results = &graph.types[node.outputs.clone()];
     let arrays: Vec<Array> = operands.iter().map(|it| it.array.clone()).collect();
     let z: Vec<&Parts> = operands.iter().filter_map(|it| it.parts.as_ref()).collect();
+    let are_paired = operands.iter().all(|it| it.is_paired);
     let of_arrays = |primitive| {
         bind_all(primitive, arrays.clone()).into_iter().zip(results).map(Value::of).collect()
     };
@@ -83,13 +94,21 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>) -> Vec<Value> {
             Parts::real(arrays[0].astype(dtype.real())).into()
         }
         _ if z.is_empty() || !primitive.graphs().is_empty() || results.is_empty() => {
-            return of_arrays(primitive.with_graphs(|body| without_complex(body).into_owned()));
+            return of_arrays(
+                primitive.with_graphs(|body| rewrite(body, is_for_the_cpu).into_owned()),
+            );
         }
         // These treat both parts alike, so pairs need not be taken apart.
         Primitive::Elementwise(
             Elementwise::Unary(Unary::Negative)
             | Elementwise::Binary(Binary::Add | Binary::Subtract),
-        ) if operands.iter().all(|it| it.is_paired) => return of_arrays(primitive.clone()),
+        ) if are_paired => return of_arrays(primitive.clone()),
+        Primitive::Elementwise(Elementwise::Binary(Binary::Multiply))
+            if are_paired && is_for_the_cpu =>
+        {
+            let factors = [0, 1].map(|at| arrays[at].broadcast_to(paired(&results[0]).shape));
+            Value::of((bind(CpuOnly::MultiplyPairs, factors), &results[0]))
+        }
         Primitive::Imaginary(_) => z[0].1.clone().into(),
         Primitive::Elementwise(Elementwise::Unary(op)) => z[0].unary(*op).into(),
         Primitive::Elementwise(Elementwise::Binary(op)) => z[0].binary(*op, z[1]).into(),

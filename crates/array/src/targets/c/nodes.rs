@@ -89,7 +89,7 @@ impl Code {
             }
             ArgReduce(op) => self.position_of(op.0, &x[0], ty),
             Cumsum(axis) => self.cumsum(&x[0], axis.0),
-            Sort(_) => unreachable!("only the CPU's compiler makes it"),
+            CpuOnly(_) => unreachable!("only the CPU's compiler makes it"),
             Argsort(_) => self.argsort(&x[0], ty),
             MatMul(it) => self.matmul(it.epilogue, x, ty, it.lanes == Some(true)),
             Convolution(it) if it.result == Convolved::Features => {

@@ -9,8 +9,10 @@ use keyfold_kernels::{
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{keeps, schedule, squeezed};
-use crate::passes::{decode_in_convolutions, optimize, sort_values, without_complex};
-use crate::primitives::{Constant, Primitive};
+use crate::passes::{
+    decode_in_convolutions, optimize, sort_values, without_complex, without_complex_for_the_cpu,
+};
+use crate::primitives::{self, Constant, Primitive};
 use crate::types::Type;
 
 pub(crate) fn compile(graph: &Graph) -> Plan {
@@ -39,7 +41,7 @@ fn new_program() -> Program {
 
 /// The program, and the views of the graph's outputs.
 fn lower(graph: &Graph) -> (Program, Vec<View>) {
-    let graph = optimize(&without_complex(graph), fold);
+    let graph = optimize(&without_complex_for_the_cpu(graph), fold);
     lower_watching(&sort_values(decode_in_convolutions(graph)), |_, _| {})
 }
 
@@ -118,7 +120,10 @@ fn call(
         ArgReduce(op) => program.position_of(op.0, &inputs[0]),
         Cumsum(axis) => program.accumulate(Reduction::Sum, &inputs[0], axis.0),
         Argsort(_) => program.argsort(&inputs[0]),
-        Sort(_) => {
+        CpuOnly(primitives::CpuOnly::MultiplyPairs) => {
+            program.multiply_pairs(&inputs[0], &inputs[1])
+        }
+        CpuOnly(primitives::CpuOnly::Sort) => {
             let lines = program.reshape(&inputs[0], &results[0].shape[..2]);
             let sorted = program.sort(&lines);
             program.reshape(&sorted, &results[0].shape)

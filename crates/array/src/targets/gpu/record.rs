@@ -45,7 +45,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         Reduce(reduce) => inputs[0].reduce(reduce.op, reduce.axis),
         ArgReduce(op) => inputs[0].position_of(op.0),
         Cumsum(axis) => inputs[0].cumsum(axis.0),
-        Sort(_) => unreachable!("only the CPU's compiler makes it"),
+        CpuOnly(_) => unreachable!("only the CPU's compiler makes it"),
         Argsort(_) => inputs[0].argsort(),
         MatMul(it) => inputs[0].matmul(&inputs[1], it.epilogue.zip(inputs.get(2))),
         Convolution(_) => unreachable!("it has become a product with patches"),

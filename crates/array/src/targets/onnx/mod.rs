@@ -128,7 +128,7 @@ impl Model {
             Scatter(op) => self.scatter(op.0, x)?,
             Reduce(reduce) => self.reduce(reduce.op, reduce.axis, &x[0], ty)?,
             ArgReduce(op) => self.position_of(op.0, &x[0], ty)?,
-            Sort(_) => unreachable!("only the CPU's compiler makes it"),
+            CpuOnly(_) => unreachable!("only the CPU's compiler makes it"),
             Argsort(_) => self.positions("TopK", &x[0], ty, |model| {
                 (
                     vec![model.shape(None, &ty.shape[ty.shape.len() - 1..])],

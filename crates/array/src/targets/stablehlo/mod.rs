@@ -120,7 +120,7 @@ impl Text {
             Scatter(op) => self.scatter(op.0, x),
             Reduce(reduce) => self.reduce(reduce.op, x[0].clone(), reduce.axis),
             Cumsum(axis) => self.cumsum(x[0].clone(), axis.0),
-            Sort(_) => unreachable!("only the CPU's compiler makes it"),
+            CpuOnly(_) => unreachable!("only the CPU's compiler makes it"),
             Argsort(_) => self.argsort(x[0].clone()),
             MatMul(_) => {
                 let batch = ty.shape.len() - 2;

@@ -3,6 +3,7 @@
 
 mod assemble;
 mod halves;
+mod masked_rows;
 mod routines;
 #[cfg(test)]
 mod tests;
@@ -59,6 +60,9 @@ pub enum Keep {
 impl Program {
     /// Runs `chain` over `shape`, and returns a view for each instruction that is kept.
     pub fn map(&mut self, shape: &[usize], chain: Vec<Instruction>) -> Vec<View> {
+        if let Some(result) = self.fill_masked_rows(&chain) {
+            return vec![result];
+        }
         let mut chain = through_floats(chain);
         let order = cheapest_order(shape, &chain);
         let mut copies: Vec<(View, View)> = Vec::new();

@@ -5,10 +5,7 @@
 //! [`Number`], so they cannot disagree. Half precision is only converted here, since a chain
 //! computes it in `f32`.
 
-use half::slice::HalfFloatSliceExt;
-use keyfold_backend::{
-    Binary, Comparison, DType, Element, Elementwise, Unary, bf16, f16, with_element,
-};
+use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, bf16, with_element};
 
 use super::walk::{CHUNK, Call, Routine, Walk};
 use crate::number::{Number, cast, with_word};
@@ -18,7 +15,7 @@ use crate::simd::{Isa, SimdLevel};
 /// The routine for `op`, whose last operand is of `dtype`.
 pub(super) fn select(level: SimdLevel, op: Elementwise, dtype: DType) -> Routine {
     let (op, dtype) = without_idle_signs(op, dtype);
-    let vectorized = of_halves(op, dtype)
+    let vectorized = of_halves(level, op, dtype)
         .or_else(|| for_each_level(level, op, dtype))
         .or_else(|| for_vectors(op, dtype).filter(|_| !matches!(level.0, Isa::Scalar)));
     vectorized.unwrap_or_else(|| match op {
@@ -199,21 +196,42 @@ fn for_vectors(op: Elementwise, dtype: DType) -> Option<Routine> {
     })
 }
 
-/// The conversions of `f16`, for which `half` uses the processor's instructions.
-fn of_halves(op: Elementwise, dtype: DType) -> Option<Routine> {
-    Some(match (dtype, op) {
-        (DType::F16, Elementwise::Cast(DType::F32)) => |call, pointers, start, len| {
-            let widen = |from: &[f16], to: &mut [f32]| from.convert_to_f32_slice(to);
-            // SAFETY: the call's memory is of these types.
-            unsafe { Walk::new(call, pointers, start).in_slices(len, widen) }
-        },
-        (DType::F32, Elementwise::Cast(DType::F16)) => |call, pointers, start, len| {
-            let narrow = |from: &[f32], to: &mut [f16]| to.convert_from_f32_slice(from);
-            // SAFETY: the call's memory is of these types.
-            unsafe { Walk::new(call, pointers, start).in_slices(len, narrow) }
-        },
-        _ => return None,
-    })
+/// The conversions of `f16`, by the instructions that come with AVX2. `half` has them too, but calls
+/// a function for each vector.
+#[cfg(target_arch = "x86_64")]
+fn of_halves(level: SimdLevel, op: Elementwise, dtype: DType) -> Option<Routine> {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+
+    use bytemuck::cast as same_bits;
+    use keyfold_backend::f16;
+
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn widen(call: &Call, pointers: Pointers, start: usize, len: usize) {
+        let eight = |x: [f16; 8]| -> [f32; 8] { same_bits(_mm256_cvtph_ps(same_bits(x))) };
+        // SAFETY: the call's memory is of these types.
+        unsafe { Walk::new(call, pointers, start).in_vectors(len, eight) }
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn narrow(call: &Call, pointers: Pointers, start: usize, len: usize) {
+        let eight = |x: [f32; 8]| -> [f16; 8] {
+            same_bits(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(same_bits(x)))
+        };
+        // SAFETY: the call's memory is of these types.
+        unsafe { Walk::new(call, pointers, start).in_vectors(len, eight) }
+    }
+
+    match (level.0, dtype, op) {
+        (Isa::Scalar, ..) => None,
+        (_, DType::F16, Elementwise::Cast(DType::F32)) => Some(widen),
+        (_, DType::F32, Elementwise::Cast(DType::F16)) => Some(narrow),
+        _ => None,
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn of_halves(_: SimdLevel, _: Elementwise, _: DType) -> Option<Routine> {
+    None
 }
 
 unsafe fn convert<From: Element, To: Element>(

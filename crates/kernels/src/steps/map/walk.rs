@@ -174,16 +174,24 @@ impl Walk<f32, (), (), f32> {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 impl<A: Copy, R: Element> Walk<A, (), (), R> {
-    /// Hands the block to `function` as slices. `A` and `R` must differ in size, since only then is
-    /// the target never the source.
+    /// For a function of eight elements at once. The last few are padded.
     #[inline(always)]
-    pub unsafe fn in_slices(self, len: usize, function: impl Fn(&[A], &mut [R])) {
+    pub unsafe fn in_vectors(self, len: usize, function: impl Fn([A; 8]) -> [R; 8]) {
+        let source = self.sources.0;
+        let step = self.steps[0];
+        let rest = len % 8;
         // SAFETY: the target has `len` elements, and the source as many or else a chunk.
         unsafe {
-            let target = std::slice::from_raw_parts_mut(self.target, len);
-            for part in target.chunks_mut(if self.steps[0] == 0 { CHUNK } else { len.max(1) }) {
-                function(std::slice::from_raw_parts(self.sources.0, part.len()), part);
+            for at in 0..len / 8 {
+                *self.target.cast::<[R; 8]>().add(at) =
+                    function(*source.cast::<[A; 8]>().add(at * step));
+            }
+            if rest > 0 {
+                let last = source.add((len - rest) * step);
+                let results = function(std::array::from_fn(|lane| *last.add(lane.min(rest - 1))));
+                self.target.add(len - rest).copy_from(results.as_ptr(), rest);
             }
         }
     }

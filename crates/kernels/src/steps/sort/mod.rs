@@ -53,7 +53,7 @@ impl Program {
         let sorted = self.allocate(source.dtype, &view.shape());
         let lines = Lines::new(&source, &sorted);
         let network = Network::for_lines(lines.count, lines.len);
-        let spare_lines = if network.is_some() { network::LANES } else { 1 };
+        let spare_lines = network.as_ref().map_or(1, Network::lines);
         self.reserve_scratch(spare_lines * lines.len * source.dtype.size());
         let label = format!("sort {}{:?}", view.dtype, view.shape());
         with_sortable!(source.dtype, T => {
@@ -173,7 +173,7 @@ impl<T: Sortable> Kernel for Sort<T> {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
         let Lines { count, len, .. } = self.lines;
-        let together = if self.network.is_some() { network::LANES } else { 1 };
+        let together = self.network.as_ref().map_or(1, Network::lines);
         let task = |pointers: Pointers, lines: Range<usize>| {
             // SAFETY: a key has the size of its element, and this much scratch was reserved.
             let (source, keys, spare) =
