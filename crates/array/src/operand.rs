@@ -80,6 +80,14 @@ impl Operand {
         }
     }
 
+    /// The value, if this is a weak float.
+    pub(crate) fn float(&self) -> Option<f64> {
+        match self.0 {
+            Strength::Weak(Scalar::Float(value)) => Some(value),
+            _ => None,
+        }
+    }
+
     /// Converts the operand to an array of `dtype`. A scalar is put on `device`.
     #[track_caller]
     pub(crate) fn into_array(self, operation: impl Display, dtype: DType, device: Device) -> Array {
@@ -94,7 +102,7 @@ impl Operand {
     }
 }
 
-fn integer(value: Scalar) -> Option<i128> {
+pub(crate) fn integer(value: Scalar) -> Option<i128> {
     match value {
         Scalar::Signed(value) => Some(value.into()),
         Scalar::Unsigned(value) => Some(value.into()),

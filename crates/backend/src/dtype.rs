@@ -62,11 +62,13 @@ impl DType {
     }
 
     /// Whether this is `f16`, `bf16`, `f32` or `f64`.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, F16 | BF16 | F32 | F64)
     }
 
     /// Whether this is a signed or unsigned integer. `bool` is not.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         !self.is_inexact() && !matches!(self, Bool)
     }
@@ -78,6 +80,7 @@ impl DType {
     }
 
     /// Whether this is a float or complex, and so has gradients.
+    #[inline]
     pub const fn is_inexact(self) -> bool {
         self.is_float() || self.is_complex()
     }
@@ -93,6 +96,7 @@ impl DType {
     }
 
     /// Whether this is an unsigned integer.
+    #[inline]
     pub const fn is_unsigned(self) -> bool {
         matches!(self, U8 | U16 | U32 | U64)
     }

@@ -10,16 +10,23 @@ pub(crate) trait Number: Element + PartialOrd {
 
     fn binary(op: Binary, x: Self, y: Self) -> Self;
 
-    /// Like [`Self::unary`] without branches. It may give NaN for a rare argument instead.
+    /// Like [`Self::unary`] without branches. It may leave a rare result [unknown](Self::is_unknown).
     #[inline(always)]
     fn unary_common(op: Unary, x: Self) -> Self {
         Self::unary(op, x)
     }
 
-    /// Like [`Self::binary`] without branches. It may give NaN for rare arguments instead.
+    /// Like [`Self::binary`] without branches. It may leave a rare result [unknown](Self::is_unknown).
     #[inline(always)]
     fn binary_common(op: Binary, x: Self, y: Self) -> Self {
         Self::binary(op, x, y)
+    }
+
+    /// Whether this may be the mark of a result that a common form has not computed. A float's mark
+    /// is NaN.
+    #[inline(always)]
+    fn is_unknown(self) -> bool {
+        self.partial_cmp(&self).is_none()
     }
 
     /// `x * y + z`; floats round once.
@@ -133,7 +140,7 @@ floats! {
     }
     f64 {
         Exp => doubles::exp, Log => doubles::log, Log1p => doubles::log1p, Tanh => doubles::tanh,
-        Erfinv => math::erfinv_f64, Expm1 => doubles::expm1, Erf => libm::erf;
+        Erfinv => math::erfinv_f64, Expm1 => doubles::expm1, Erf => doubles::erf;
         Sin => doubles::sin_common, libm::sin,
         Cos => doubles::cos_common, libm::cos;
         Power => doubles::power_common, libm::pow,
@@ -141,11 +148,29 @@ floats! {
     }
 }
 
-/// The low 32 bits of `x` rounded towards zero, for a magnitude below 2^51. Unlike `as`, it
-/// vectorises.
+/// An `f64` divides integers below this magnitude exactly, and converts them with [`truncated`].
+const EXACT: u64 = 1 << 51;
+/// The mark of an unknown integer, as wide as any. A true result that equals it is only computed
+/// twice.
+const UNKNOWN: u64 = 0x9bd3_a7c5_e1b9_8dab;
+
+/// `x` rounded towards zero, in two's complement, for a magnitude below [`EXACT`]. Unlike `as`, it
+/// vectorises with AVX2.
 #[inline(always)]
-fn truncated(x: f64) -> u32 {
-    (x.trunc() + doubles::ROUNDER).to_bits() as u32
+fn truncated(x: f64) -> u64 {
+    (x.trunc() + doubles::ROUNDER).to_bits().wrapping_sub(doubles::ROUNDER.to_bits())
+}
+
+/// The inverse of [`truncated`].
+#[inline(always)]
+fn as_float(x: u64) -> f64 {
+    f64::from_bits(x.wrapping_add(doubles::ROUNDER.to_bits())) - doubles::ROUNDER
+}
+
+/// `x as i64`, or else [unknown](Number::is_unknown).
+#[inline(always)]
+pub(crate) fn long_common(x: f64) -> i64 {
+    (if x.abs() < EXACT as f64 { truncated(x) } else { UNKNOWN }) as i64
 }
 
 /// `x` as another type, by the rules of [`Element::from_scalar`], in a form that vectorises.
@@ -154,11 +179,11 @@ pub(crate) fn cast<From: Element, To: Element>(x: From) -> To {
     let end =
         |infinity: f64| f64::from_scalar(To::from_scalar(Scalar::Float(infinity)).to_scalar());
     To::from_scalar(match x.to_scalar() {
-        Scalar::Float(x) if To::DTYPE.is_integer() && size_of::<To>() <= 4 => {
+        Scalar::Float(x) if const { To::DTYPE.is_integer() && size_of::<To>() <= 4 } => {
             let [least, greatest] = [end(f64::NEG_INFINITY), end(f64::INFINITY)];
             let x = if x.is_nan() { 0.0 } else { x };
             let x = if x > least { x } else { least };
-            Scalar::Unsigned(truncated(if x < greatest { x } else { greatest }).into())
+            Scalar::Unsigned(truncated(if x < greatest { x } else { greatest }))
         }
         other => other,
     })
@@ -234,6 +259,32 @@ macro_rules! integers {
                     Binary::ShiftRight => x.unbounded_shr(count),
                     Binary::Arctan2 => unreachable!(),
                 }
+            }
+
+            #[inline(always)]
+            fn binary_common(op: Binary, x: Self, y: Self) -> Self {
+                let is_exact = |value: Self| value.abs_diff(0) as u64 & !(EXACT - 1) == 0;
+                let (is_common, result) = match op {
+                    Binary::Power => {
+                        let step = |(power, square): (Self, Self), bit: u32| {
+                            let factor = if y >> bit & 1 == 1 { square } else { 1 };
+                            (power.wrapping_mul(factor), square.wrapping_mul(square))
+                        };
+                        ((y as $unsigned) < 32, (0..5).fold((1, x), step).0)
+                    }
+                    Binary::Divide | Binary::Remainder => {
+                        let quotient = truncated(as_float(x as u64) / as_float(y as u64)) as Self;
+                        let rest = x.wrapping_sub(quotient.wrapping_mul(y));
+                        (is_exact(x) & is_exact(y) & (y != 0), if op == Binary::Divide { quotient } else { rest })
+                    }
+                    _ => (true, Self::binary(op, x, y)),
+                };
+                if is_common { result } else { UNKNOWN as Self }
+            }
+
+            #[inline(always)]
+            fn is_unknown(self) -> bool {
+                self == UNKNOWN as Self
             }
         }
     )*};

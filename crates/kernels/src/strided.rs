@@ -82,8 +82,7 @@ pub(crate) unsafe fn copy_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) 
     }
 }
 
-/// Like [`copy_line`], and also vectorised for a source that is reversed or has every other
-/// element.
+/// Like [`copy_line`], and also vectorised for a source that is reversed or has a short stride.
 #[inline(always)]
 pub(crate) unsafe fn copy_long_line<T: Copy>(from: *const T, to: *mut T, axis: Axis) {
     let copy_by = |stride: isize| {
@@ -93,8 +92,64 @@ pub(crate) unsafe fn copy_long_line<T: Copy>(from: *const T, to: *mut T, axis: A
     match (axis.from, axis.to) {
         (-1, 1) => copy_by(-1),
         (2, 1) => copy_by(2),
+        (3, 1) => copy_by(3),
+        (4, 1) => copy_by(4),
         // SAFETY: passed on from the caller.
         _ => unsafe { copy_line(from, to, axis) },
+    }
+}
+
+/// Copies contiguous rows of `len` elements and at most 64 bytes. Each takes two moves that may
+/// overlap, since a loop would cost more.
+///
+/// # Safety
+/// As for [`copy_plane`].
+#[inline(always)]
+pub(crate) unsafe fn copy_short_rows<T>(from: *const T, to: *mut T, rows: Axis, len: usize) {
+    let bytes = len * size_of::<T>();
+    macro_rules! by_size {
+        ($($half:literal)*) => {
+            match bytes {
+                $($half.. => for row in 0..rows.len as isize {
+                    for start in [0, bytes - $half] {
+                        // SAFETY: both moves lie inside the row.
+                        unsafe {
+                            let part = *from.offset(row * rows.from).byte_add(start).cast::<[u8; $half]>();
+                            *to.offset(row * rows.to).byte_add(start).cast() = part;
+                        }
+                    }
+                },)*
+                0 => {}
+            }
+        };
+    }
+    by_size!(32 16 8 4 2 1);
+}
+
+/// Joins one to four contiguous columns of `len` elements into contiguous rows.
+///
+/// # Safety
+/// The columns and the target must have that many elements, and must not overlap.
+#[inline(always)]
+pub(crate) unsafe fn interleave<T: Copy>(columns: &[*const T], to: *mut T, len: usize) {
+    #[inline(always)]
+    unsafe fn of<T: Copy, const N: usize>(columns: [*const T; N], to: *mut T, len: usize) {
+        for row in 0..len {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                *to.cast::<[T; N]>().add(row) = std::array::from_fn(|at| *columns[at].add(row))
+            };
+        }
+    }
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match *columns {
+            [a] => of([a], to, len),
+            [a, b] => of([a, b], to, len),
+            [a, b, c] => of([a, b, c], to, len),
+            [a, b, c, d] => of([a, b, c, d], to, len),
+            _ => unreachable!("there are one to four columns"),
+        }
     }
 }
 

@@ -1,15 +1,18 @@
-//! Runs an eager read or update whose index holds arrays as one cached plan.
+//! Runs an eager read or update whose index holds arrays as one cached plan, or as one copy.
 
 use std::mem::discriminant;
 
 use keyfold_backend::{DType, Reduction};
+use keyfold_kernels::read_rows;
 use smallvec::SmallVec;
 
+use super::selection::marked;
 use super::{At, Index, Item, OutOfBounds};
 use crate::Array;
 use crate::dispatch::device_for_a_plan;
 use crate::targets::cpu::Signature;
 use crate::trace::Recording;
+use crate::types::Type;
 
 /// An update's name, how it combines old and new values, and the new values.
 pub(super) type Update = (&'static str, Option<Reduction>, Array);
@@ -18,6 +21,11 @@ impl At {
     /// Reads the part, or applies `update` to it.
     #[track_caller]
     pub(super) fn apply(mut self, update: Option<Update>) -> Array {
+        if update.is_none()
+            && let Some(rows) = self.rows_under_a_mask()
+        {
+            return rows;
+        }
         if !self.suits_a_plan() {
             return self.apply_directly(update);
         }
@@ -47,6 +55,19 @@ impl At {
             }
         };
         plan.run(operands.into_iter().map(Array::into_values), device).swap_remove(0)
+    }
+
+    /// The part, if it is read eagerly and the index is one mask. The result's length changes from
+    /// call to call, so it is copied without a plan.
+    fn rows_under_a_mask(&self) -> Option<Array> {
+        let [Index(Item::Array(mask))] = &self.index[..] else { return None };
+        let is_mask = mask.dtype() == DType::Bool && mask.ndim() > 0;
+        let row_shape = self.array.shape().strip_prefix(mask.shape()).filter(|_| is_mask)?;
+        let device = device_for_a_plan(&[&self.array, mask])?;
+        let positions = marked(mask.as_slice());
+        let ty = Type::new(self.array.dtype(), row_shape);
+        let values = read_rows(self.array.values("index"), mask.size(), &positions);
+        Some(Array::placed(ty.stacked(positions.len()), values, device))
     }
 
     /// Whether the index has arrays, and the result's shape does not depend on their values. If so,

@@ -1,6 +1,7 @@
 //! What an index means for an array of a given shape.
 
 use keyfold_backend::{DType, Reduction, Span};
+use smallvec::SmallVec;
 
 use super::rows::{Rows, from_start, positions};
 use super::{End, Index, Item, OutOfBounds};
@@ -10,7 +11,7 @@ use crate::types::Shape;
 
 /// A window of the array, and perhaps rows picked from that window.
 pub(super) struct Selection {
-    spans: Vec<Span>,
+    spans: SmallVec<[Span; 4]>,
     /// The window's shape, with new axes and without the axes that a position removes.
     window_shape: Shape,
     picks: Option<Picks>,
@@ -37,7 +38,7 @@ impl Selection {
         };
         // If any item is an array or is out of range, every position is treated as an array.
         let has_picks = items.iter().any(is_picked);
-        let mut spans = Vec::new();
+        let mut spans = SmallVec::<[Span; 4]>::new();
         let mut window_shape = Shape::new();
         let mut picked = Vec::new();
         let mut picked_axes = Vec::new();
@@ -144,32 +145,29 @@ impl Array {
 /// One item for each axis, with its length, and with masks turned into positions. New axes and
 /// the ellipsis stay as markers.
 #[track_caller]
-fn expand_index(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
+fn expand_index(array: &Array, index: Vec<Index>) -> SmallVec<[(Item, usize); 6]> {
     let shape = array.shape();
-    let mut items: Vec<Item> = index.into_iter().map(|index| index.0).collect();
-    let axes_taken = |item: &Item| match item {
+    let axes_taken = |Index(item): &Index| match item {
         Item::NewAxis | Item::Ellipsis => 0,
         Item::Array(mask) if mask.dtype() == DType::Bool => mask.ndim(),
         _ => 1,
     };
-    let taken: usize = items.iter().map(axes_taken).sum();
+    let taken: usize = index.iter().map(axes_taken).sum();
     assert!(taken <= shape.len(), "index: {taken} axes are indexed, but the shape is {shape:?}");
-    match items.iter().filter(|item| matches!(item, Item::Ellipsis)).count() {
-        0 => items.push(Item::Ellipsis),
-        count => assert!(count == 1, "index: there are {count} ellipses, and one is the most"),
-    }
+    let ellipses = index.iter().filter(|Index(item)| matches!(item, Item::Ellipsis)).count();
+    assert!(ellipses <= 1, "index: there are {ellipses} ellipses, and one is the most");
+    let implied = (ellipses == 0).then_some(Index::ELLIPSIS);
 
-    let mut expanded_items = Vec::new();
+    let mut expanded_items = SmallVec::new();
     let mut axis = 0;
-    for item in items {
-        let expanded = match item {
-            Item::NewAxis => {
-                expanded_items.push((item, 1));
-                continue;
-            }
+    for Index(item) in index.into_iter().chain(implied) {
+        match item {
+            Item::NewAxis => expanded_items.push((item, 1)),
             Item::Ellipsis => {
                 expanded_items.push((item, 0));
-                vec![Index::from(..).0; shape.len() - taken]
+                let lens = &shape[axis..][..shape.len() - taken];
+                expanded_items.extend(lens.iter().map(|&len| (Index::from(..).0, len)));
+                axis += lens.len();
             }
             Item::Array(mask) if mask.dtype() == DType::Bool => {
                 let covered = &shape[axis..][..mask.ndim()];
@@ -178,13 +176,14 @@ fn expand_index(array: &Array, index: Vec<Index>) -> Vec<(Item, usize)> {
                     "index: a mask of shape {:?} does not fit shape {shape:?} at axis {axis}",
                     mask.shape()
                 );
-                true_positions(&mask).into_iter().map(Item::Array).collect()
+                let positions = true_positions(&mask).into_iter().map(Item::Array);
+                expanded_items.extend(positions.zip(covered.iter().copied()));
+                axis += covered.len();
             }
-            item => vec![item],
-        };
-        for item in expanded {
-            expanded_items.push((item, shape[axis]));
-            axis += 1;
+            item => {
+                expanded_items.push((item, shape[axis]));
+                axis += 1;
+            }
         }
     }
     expanded_items
@@ -199,14 +198,29 @@ fn true_positions(mask: &Array) -> Vec<Array> {
              `where_`, or make the mask outside the transformation"
         )
     };
-    let found: Vec<usize> =
-        (0..).zip(flags.as_slice::<bool>()).filter(|(_, flag)| **flag).map(|(at, _)| at).collect();
+    let found = marked(flags.as_slice());
     let along = |axis: usize| {
-        let [_, len, inner] = around(mask.shape(), axis..axis + 1);
-        let positions: Vec<usize> = found.iter().map(|at| at / inner % len).collect();
-        Array { device: mask.device, ..Array::from(positions) }
+        let [_, len, inner] = around(mask.shape(), axis..axis + 1).map(|len| len as i32);
+        let positions = match mask.ndim() {
+            1 => Array::from_slice(&found, [found.len()]),
+            _ => Array::from(Vec::from_iter(found.iter().map(|at| at / inner % len))),
+        };
+        Array { device: mask.device, ..positions }
     };
     (0..mask.ndim()).map(along).collect()
+}
+
+/// The positions of the true flags. Each position is written, and kept only if its flag is set,
+/// since a branch on random flags would be mispredicted.
+pub(super) fn marked(flags: &[bool]) -> Vec<i32> {
+    let mut positions = vec![0; flags.len() + 1];
+    let mut count = 0;
+    for (position, &flag) in (0..).zip(flags) {
+        positions[count] = position;
+        count += usize::from(flag);
+    }
+    positions.truncate(count);
+    positions
 }
 
 /// The positions of a slice along an axis of `len`, by Python's rules.

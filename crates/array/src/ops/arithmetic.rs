@@ -2,6 +2,7 @@
 
 use keyfold_backend::{Binary, DType, Elementwise};
 
+use super::division::{Part, divide};
 use crate::dispatch::return_from_one_plan;
 use crate::operand::{convert, inexact, promote, result_type};
 use crate::primitives::bind;
@@ -28,22 +29,9 @@ pub(super) fn primitive(op: Binary, operands: [Array; 2]) -> Array {
 #[track_caller]
 pub(super) fn apply(op: Binary, operands: [Array; 2]) -> Array {
     match op {
-        Binary::Remainder => remainder(&operands[0], &operands[1]),
+        Binary::Remainder => divide(&operands[0], &operands[1], Part::Remainder),
         _ => primitive(op, operands),
     }
-}
-
-#[track_caller]
-fn remainder(x: &Array, y: &Array) -> Array {
-    return_from_one_plan!(remainder, [x, y]);
-    let y = if y.dtype().is_integer() { where_(y.equal(0), 1, y) } else { y.clone() };
-    let truncated = primitive(Binary::Remainder, [x.clone(), y.clone()]);
-    where_(was_rounded_up(&truncated, &y), &truncated + y, truncated)
-}
-
-/// Whether a division that leaves `remainder` was rounded up rather than down.
-fn was_rounded_up(remainder: &Array, divisor: &Array) -> Array {
-    remainder.not_equal(0) & remainder.less(0).not_equal(divisor.less(0))
 }
 
 impl Array {
@@ -89,16 +77,11 @@ impl Array {
     #[track_caller]
     pub fn floor_divide(&self, other: impl Into<Operand>) -> Self {
         let [x, y] = operands_of(Binary::Remainder, self.into(), other.into());
-        return_from_one_plan!(Self::floor_divide, [&x, &y]);
-        let remainder = primitive(Binary::Remainder, [x.clone(), y.clone()]);
-        let quotient = match x.dtype().is_float() {
-            true => ((x - &remainder) / &y).round(),
-            false => primitive(Binary::Divide, [x, y.clone()]),
-        };
-        where_(was_rounded_up(&remainder, &y), &quotient - 1, quotient)
+        divide(&x, &y, Part::Quotient)
     }
 
-    /// Each element to the power `exponent`. A Rust integer is applied by multiplying.
+    /// Each element to the power `exponent`. A Rust integer is applied by multiplying, and so is
+    /// a Rust float from -1 to 3 without a fraction. A Rust 0.5 takes the square root.
     ///
     /// ```
     /// # use keyfold_array::prelude::*;
@@ -109,7 +92,13 @@ impl Array {
     pub fn power(&self, exponent: impl Into<Operand>) -> Self {
         let exponent = exponent.into();
         let Some(integer) = exponent.integer() else {
-            return primitive(Binary::Power, operands_of(Binary::Power, self.into(), exponent));
+            let float = exponent.float();
+            let [base, exponent] = operands_of(Binary::Power, self.into(), exponent);
+            return match float {
+                Some(small @ (-1.0 | 0.0 | 1.0 | 2.0 | 3.0)) => base.integer_power(small as i128),
+                Some(0.5) if base.dtype().is_float() => base.half_power(),
+                _ => primitive(Binary::Power, [base, exponent]),
+            };
         };
         assert!(
             integer >= 0 || self.dtype().is_inexact(),
@@ -117,6 +106,12 @@ impl Array {
             self.ty
         );
         self.integer_power(integer)
+    }
+
+    /// Unlike the square root, a power is positive for -0 and for negative infinity.
+    fn half_power(&self) -> Self {
+        return_from_one_plan!(Self::half_power, [self]);
+        where_(self.equal(f64::NEG_INFINITY), f64::INFINITY, (self + 0.0).sqrt())
     }
 
     #[track_caller]

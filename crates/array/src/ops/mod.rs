@@ -5,6 +5,7 @@ mod compare;
 mod complex;
 mod convert;
 mod create;
+mod division;
 mod einsum;
 mod factor;
 mod join;

@@ -112,7 +112,7 @@ impl Block {
     }
 
     fn combine(&mut self, op: Binary, dtype: DType, x: &Bundle, y: &Bundle) -> Option<Bundle> {
-        use DType::{Bool, F32, I32, U32};
+        use DType::{Bool, F32, I32, U8, U32};
         let opcode = match (op, dtype) {
             (Binary::Add, F32) => ADD,
             (Binary::Subtract, F32) => SUBTRACT,
@@ -135,8 +135,8 @@ impl Block {
             (Binary::Minimum, I32) => MIN_SIGNED,
             (Binary::Maximum, _) => MAX_UNSIGNED,
             (Binary::Minimum, _) => MIN_UNSIGNED,
-            (Binary::Divide, I32 | U32) => return self.divide_by_a_constant(dtype, x, y),
-            (Binary::Remainder, I32 | U32) => {
+            (Binary::Divide, I32 | U32 | U8) => return self.divide_by_a_constant(dtype, x, y),
+            (Binary::Remainder, I32 | U32 | U8) => {
                 let quotient = self.divide_by_a_constant(dtype, x, y)?;
                 let multiple = self.binary(MULTIPLY_WORDS, &quotient, y);
                 return Some(self.binary(SUBTRACT_WORDS, x, &multiple));

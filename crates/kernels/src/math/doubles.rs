@@ -3,7 +3,9 @@
 //! A function whose name ends in `_common` has no branches, so that it vectorises. It gives NaN
 //! for the rare arguments that it does not cover, and its caller then asks `libm`.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
+use std::f64::consts::{
+    FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2,
+};
 use std::hint::select_unpredictable as select;
 
 /// Adding this number rounds a float to an integer, which is left in the low bits.
@@ -109,6 +111,36 @@ pub(crate) fn expm1(x: f64) -> f64 {
 pub(crate) fn tanh(x: f64) -> f64 {
     let excess = expm1(2.0 * clamp(x.abs(), 0.0, 20.0));
     (excess / (excess + 2.0)).copysign(x)
+}
+
+/// `erfc(x) exp(x^2)` from 1 to 6, as a polynomial in `(x - 2.5) / (x + 2.5)` that is exact at
+/// Chebyshev's nodes. Its error is below 2e-17.
+#[rustfmt::skip]
+const SCALED_ERFC: [f64; 16] = [
+    0.21080636406114356, -0.3717367339489732, 0.251713193217456, -0.12503305237885554,
+    0.0399225390747838, -0.0039937011641469865, -0.002642365927759658, 0.0008759154019168855,
+    0.00022837955896605415, -0.00012887649615317198, -3.4172229273553035e-5, 1.8609712314617464e-5,
+    7.48480117852628e-6, -2.2842173094341345e-6, -1.5625258507743158e-6, 8.134380709229634e-8,
+];
+
+#[inline(always)]
+pub(crate) fn erf(x: f64) -> f64 {
+    /// The Taylor series of `erf(x) / x - 1` in `x^2`.
+    const NEAR: [f64; 18] = {
+        let mut terms = inverse_odds::<18>(1, -1.0);
+        let factorials = inverse_factorials::<17>(1, 1, 1.0);
+        let mut at = 1;
+        while at < 18 {
+            terms[at] *= FRAC_2_SQRT_PI * factorials[at - 1];
+            at += 1;
+        }
+        terms[0] = FRAC_2_SQRT_PI - 1.0;
+        terms
+    };
+    let size = clamp(x.abs(), 1.0, 6.0);
+    let scaled = series((size - 2.5) / (size + 2.5), SCALED_ERFC);
+    let far = (-scaled).mul_add(exp(-size * size), 1.0).copysign(x);
+    select(x.abs() < 1.0, series(x * x, NEAR).mul_add(x, x), far)
 }
 
 /// `(e, f)` with `x = 2^e (1 + f)` and `1 + f` within a factor of the root of 2 from 1, for a
@@ -329,6 +361,7 @@ mod tests {
         check(Unary::Expm1, libm::expm1, 2);
         check(Unary::Sin, libm::sin, 2);
         check(Unary::Cos, libm::cos, 2);
+        check(Unary::Erf, libm::erf, 3);
         check(Unary::Tanh, libm::tanh, 4);
     }
 

@@ -105,6 +105,21 @@ impl SimdLevel {
             Isa::Neon(simd) => simd.vectorize(body),
         }
     }
+
+    /// Like [`Self::vectorize`] without a version for AVX-512, for a kernel with so many types that
+    /// it would take long to compile.
+    #[inline(always)]
+    pub(crate) fn vectorize_narrowly(self, body: impl FnOnce()) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = match self.0 {
+            Isa::Scalar => None,
+            Isa::Avx2(simd) => Some(simd),
+            Isa::Avx512(wide) => Some(wide.narrow()),
+        } {
+            return simd.vectorize(body);
+        }
+        out_of_line(body);
+    }
 }
 
 /// Keeps the scalar body's stack frame out of the path to the other levels.

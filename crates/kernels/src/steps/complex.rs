@@ -7,7 +7,7 @@ use std::ops::{Add, Mul, Range, Sub};
 use keyfold_backend::DType;
 
 use crate::plan::{Context, Kernel, Pointers};
-use crate::view::Address;
+use crate::view::{Address, Dim};
 use crate::{Program, View};
 
 /// The floats that are multiplied at once.
@@ -17,7 +17,18 @@ impl Program {
     /// The products of two views of `[..., 2]`, whose last axis has the real and the imaginary part.
     pub fn multiply_pairs(&mut self, left: &View, right: &View) -> View {
         assert!(left.shape().last() == Some(&2) && left.shape() == right.shape());
-        let factors = [left, right].map(|view| self.contiguous(view));
+        // A single pair that is repeated needs only one chunk.
+        let is_repeated = |view: &View| {
+            view.len() > CHUNK && view.dims.iter().rev().skip(1).all(|dim| dim.stride == 0)
+        };
+        let steps = [left, right].map(|view| usize::from(!is_repeated(view)));
+        let factors = [left, right].map(|view| match is_repeated(view) {
+            true => {
+                let dims = [Dim::new(CHUNK / 2, 0), view.dims[view.dims.len() - 1]];
+                self.copy(&View { dims: dims[..].into(), ..*view })
+            }
+            false => self.contiguous(view),
+        });
         let product = self.allocate(left.dtype, &left.shape());
         let ends = [&factors[0], &factors[1], &product].map(View::address);
         let len = product.len();
@@ -27,13 +38,13 @@ impl Program {
                 label,
                 &factors,
                 [&product],
-                Pairs::<f32> { ends, len, float: PhantomData },
+                Pairs::<f32> { ends, steps, len, float: PhantomData },
             ),
             (DType::F64, DType::F64) => self.record(
                 label,
                 &factors,
                 [&product],
-                Pairs::<f64> { ends, len, float: PhantomData },
+                Pairs::<f64> { ends, steps, len, float: PhantomData },
             ),
             other => panic!("{other:?} are not the parts of one complex type"),
         };
@@ -48,6 +59,8 @@ impl Float for f64 {}
 
 struct Pairs<T> {
     ends: [Address; 3],
+    /// For each factor 1, or 0 if a chunk stands for all of it.
+    steps: [usize; 2],
     /// The number of floats, which is even.
     len: usize,
     float: PhantomData<T>,
@@ -63,8 +76,8 @@ impl<T: Float> Kernel for Pairs<T> {
                 #[inline(always)]
                 // SAFETY: the three views are contiguous, and the range starts at a pair.
                 || unsafe {
-                    multiply::<T, CHUNK>(ends, range.start..rest);
-                    multiply::<T, 2>(ends, rest..range.end);
+                    multiply::<T, CHUNK>(ends, self.steps, range.start..rest);
+                    multiply::<T, 2>(ends, self.steps, rest..range.end);
                 },
             );
         };
@@ -80,12 +93,14 @@ impl<T: Float> Kernel for Pairs<T> {
 #[inline(always)]
 unsafe fn multiply<T: Float, const N: usize>(
     [left, right, product]: [*mut T; 3],
+    steps: [usize; 2],
     range: Range<usize>,
 ) {
     for start in range.step_by(N) {
         // SAFETY: the caller has `N` floats from each start on.
         unsafe {
-            let [z, w] = [left, right].map(|factor| factor.add(start).cast::<[T; N]>().read());
+            let z = left.add(start * steps[0]).cast::<[T; N]>().read();
+            let w = right.add(start * steps[1]).cast::<[T; N]>().read();
             product.add(start).cast::<[T; N]>().write(array::from_fn(|lane| {
                 let by_real = z[lane] * w[lane & !1];
                 let by_imaginary = z[lane ^ 1] * w[lane | 1];

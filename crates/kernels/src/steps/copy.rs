@@ -3,14 +3,15 @@
 use std::array;
 use std::ops::Range;
 
-use keyfold_backend::{Buffer, Span};
+use keyfold_backend::Span;
 
 use crate::number::with_word;
 use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{
-    Axes, Axis, TILE, copy_long_line, copy_plane, offsets, paired_axes, transpose_in_tiles,
+    Axes, Axis, TILE, copy_long_line, copy_plane, copy_short_rows, interleave, offsets,
+    paired_axes, transpose_in_tiles,
 };
-use crate::view::{Address, Slot};
+use crate::view::Address;
 use crate::work::{Chain, Work};
 use crate::{Program, SimdLevel, View};
 
@@ -34,19 +35,19 @@ impl Program {
         let mut shape = parts[0].shape();
         shape[axis] = parts.iter().map(|part| part.dims[axis].len).sum();
         let joined = self.allocate(parts[0].dtype, &shape);
-        let is_a_column =
-            |part: &View| part.is_contiguous() && part.dims[axis..].iter().all(|dim| dim.len == 1);
+        let is_a_column = |part: &View| part.dims[axis..].iter().all(|dim| dim.len == 1);
         if (2..=4).contains(&parts.len())
             && parts[0].len() >= LONG_COLUMN
             && parts.iter().all(is_a_column)
         {
+            let parts = Vec::from_iter(parts.iter().map(|part| self.contiguous(part)));
             let kernel = Interleave {
                 columns: parts.iter().map(View::address).collect(),
                 target: joined.address(),
                 len: parts[0].len(),
                 size: joined.dtype.size(),
             };
-            self.record(format!("interleave {}{shape:?}", joined.dtype), parts, [&joined], kernel);
+            self.record(format!("interleave {}{shape:?}", joined.dtype), &parts, [&joined], kernel);
             return joined;
         }
         let mut spans: Vec<Span> = shape.iter().map(|&len| Span::range(0, len)).collect();
@@ -126,36 +127,20 @@ struct Interleave {
 
 impl Kernel for Interleave {
     unsafe fn run(&self, context: &mut Context) {
-        // SAFETY: each call has the recorded size and number of columns.
-        with_word!(self.size, T => unsafe {
-            match self.columns.len() {
-                2 => self.join::<T, 2>(context),
-                3 => self.join::<T, 3>(context),
-                _ => self.join::<T, 4>(context),
-            }
+        with_word!(self.size, T => {
+            let start = |at: usize| context.pointers.at::<T>(self.columns[at % self.columns.len()]).cast_const();
+            let starts: [*const T; 4] = array::from_fn(start);
+            let target = context.pointers.at::<T>(self.target);
+            // SAFETY: these are the recorded views.
+            context.level.vectorize_narrowly(#[inline(always)] || unsafe {
+                interleave(&starts[..self.columns.len()], target, self.len);
+            });
         });
     }
 }
 
-impl Interleave {
-    unsafe fn join<T: Copy, const N: usize>(&self, context: &Context) {
-        let columns: [*mut T; N] = array::from_fn(|at| context.pointers.at(self.columns[at]));
-        let target = context.pointers.at::<[T; N]>(self.target);
-        let len = self.len;
-        context.level.vectorize(
-            #[inline(always)]
-            move || {
-                for row in 0..len {
-                    // SAFETY: each column has `len` elements, and the target as many rows.
-                    unsafe { *target.add(row) = array::from_fn(|at| *columns[at].add(row)) };
-                }
-            },
-        );
-    }
-}
-
 /// A copy as a series of matrices.
-struct StridedCopy {
+pub(super) struct StridedCopy {
     ends: [Address; 2],
     size: usize,
     outer: Axes,
@@ -164,24 +149,28 @@ struct StridedCopy {
 }
 
 impl StridedCopy {
-    fn new(from: &View, to: &View) -> Self {
+    pub fn new(from: &View, to: &View) -> Self {
         let mut outer = paired_axes(from, to);
         let columns = outer.pop().expect("there are two axes");
-        // The rows are the source's contiguous axis, if the columns are not.
+        // The rows are the source's contiguous axis, if the columns are not. Beside few columns they
+        // are the longest axis, so that a matrix repays its start.
         let contiguous = outer.iter().position(|axis| axis.from == 1 && axis.len >= 4);
-        let rows = outer.remove(contiguous.unwrap_or(outer.len() - 1));
+        let is_small = columns.len * outer[outer.len() - 1].len < 64;
+        let longest = (0..outer.len()).max_by_key(|&at| outer[at].len).filter(|_| is_small);
+        let rows = outer.remove(contiguous.or(longest).unwrap_or(outer.len() - 1));
         Self { ends: [from.address(), to.address()], size: from.dtype.size(), outer, rows, columns }
     }
 
-    fn planes(&self) -> usize {
-        self.outer.iter().map(|axis| axis.len).product()
+    /// The number of matrices, and of the rows in each.
+    pub fn sizes(&self) -> [usize; 2] {
+        [self.outer.iter().map(|axis| axis.len).product(), self.rows.len]
     }
 
     /// Copies these `rows` of these `planes`.
     ///
     /// # Safety
     /// The pointers must be the starts of the two views, which must not overlap.
-    unsafe fn copy(
+    pub unsafe fn copy(
         &self,
         level: SimdLevel,
         [from, to]: [*mut u8; 2],
@@ -191,7 +180,7 @@ impl StridedCopy {
         let rows = Axis { len: rows.len(), ..self.rows };
         let columns = self.columns;
         let is_transpose = rows.from == 1 && columns.to == 1;
-        with_word!(self.size, T => level.vectorize(#[inline(always)] || {
+        with_word!(self.size, T => level.vectorize_narrowly(#[inline(always)] || {
             for (source, target) in planes.map(|plane| offsets(&self.outer, plane)) {
                 // SAFETY: the axes walk the two views.
                 unsafe {
@@ -199,7 +188,12 @@ impl StridedCopy {
                     let to = to.cast::<T>().offset(target + first * rows.to);
                     if is_transpose && rows.len.min(columns.len) >= TILE {
                         transpose_in_tiles(from, to, rows, columns);
-                    } else if is_transpose || columns.len < 16 {
+                    } else if columns.from == 1 && columns.to == 1 && columns.len * size_of::<T>() <= 64 {
+                        copy_short_rows(from, to, rows, columns.len);
+                    } else if is_transpose && rows.to == columns.len as isize && columns.len <= 4 {
+                        let starts = [0, 1, 2, 3].map(|at| from.wrapping_offset(at * columns.from).cast_const());
+                        interleave(&starts[..columns.len], to, rows.len);
+                    } else if (is_transpose && rows.len > 4) || columns.len < 16 {
                         copy_plane(from, to, rows, columns);
                     } else {
                         for row in 0..rows.len as isize {
@@ -215,7 +209,7 @@ impl StridedCopy {
 impl Kernel for StridedCopy {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
-        let [planes, rows] = [self.planes(), self.rows.len];
+        let [planes, rows] = self.sizes();
         let task = |pointers: Pointers, range: Range<usize>| {
             let part = if planes > 1 { [range, 0..rows] } else { [0..planes, range] };
             // SAFETY: these are the recorded views, which are in different slots.
@@ -227,41 +221,6 @@ impl Kernel for StridedCopy {
     }
 
     fn cycles(&self) -> usize {
-        self.planes() * self.rows.len * self.columns.len / 2
+        self.sizes().iter().product::<usize>() * self.columns.len / 2
     }
-}
-
-/// A copy of the window `spans` of `values`, which are an array of `shape`.
-pub fn read_window(values: &Buffer, shape: &[usize], spans: &[Span]) -> Buffer {
-    let from = View::row_major(Slot::SCRATCH, values.dtype(), shape).slice(spans);
-    let to = View::row_major(Slot::SCRATCH, values.dtype(), &from.shape());
-    let mut window = Buffer::to_overwrite(values.dtype(), to.len());
-    copy_between((values, &from), (&mut window, &to));
-    window
-}
-
-/// `target`, which is an array of `shape`, with `values` in the window `spans`. It is updated in
-/// place if nothing shares it.
-pub fn write_window(target: Buffer, shape: &[usize], spans: &[Span], values: &Buffer) -> Buffer {
-    let mut target = match target.is_unique() {
-        true => target,
-        false => Buffer::from_bytes(target.dtype(), target.bytes()),
-    };
-    let to = View::row_major(Slot::SCRATCH, target.dtype(), shape).slice(spans);
-    let from = View::row_major(Slot::SCRATCH, target.dtype(), &to.shape());
-    copy_between((values, &from), (&mut target, &to));
-    target
-}
-
-fn copy_between((source, from): (&Buffer, &View), (target, to): (&mut Buffer, &View)) {
-    assert!(source.dtype() == target.dtype() && from.fits(source.len()) && to.fits(target.len()));
-    if from.len() == 0 {
-        return;
-    }
-    let copy = StridedCopy::new(from, to);
-    let source = source.bytes().as_ptr().cast_mut().wrapping_add(copy.ends[0].offset);
-    let target = target.bytes_mut().as_mut_ptr().wrapping_add(copy.ends[1].offset);
-    let everything = [0..copy.planes(), 0..copy.rows.len];
-    // SAFETY: both views fit their buffers, and the target's memory is not shared.
-    unsafe { copy.copy(SimdLevel::current_or_scalar(), [source, target], everything) };
 }

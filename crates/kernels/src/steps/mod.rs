@@ -3,7 +3,8 @@
 mod complex;
 mod control;
 pub(crate) mod convolution;
-pub(crate) mod copy;
+mod copy;
+pub(crate) mod direct;
 mod extremes;
 mod index;
 pub(crate) mod map;

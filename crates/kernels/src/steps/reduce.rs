@@ -36,6 +36,11 @@ impl View {
 impl Program {
     /// Reduces `view` along `axis`, which the result lacks.
     pub fn reduce(&mut self, op: Reduction, view: &View, axis: usize) -> View {
+        if view.dtype.is_float() && view.dtype.size() < 4 {
+            let widened = self.widen(view);
+            let result = self.reduce(op, &widened, axis);
+            return self.cast(&result, view.dtype);
+        }
         let mut order = view.reducing_order();
         let source = self.contiguous(&view.transpose(&order));
         let position = order.iter().position(|&other| other == axis).expect("the axis exists");
@@ -157,18 +162,30 @@ struct Sequential<T> {
 
 impl<T: Number> Kernel for Sequential<T> {
     unsafe fn run(&self, context: &mut Context) {
+        let level = context.level;
         let task = |pointers: Pointers, range: Range<usize>| {
             let part = self.lines.part(range);
             // SAFETY: the pointers are the plan's. With a constant operation, the loops vectorise.
-            unsafe {
-                match (self.op, self.running) {
-                    (Reduction::Sum, true) => self.combine(Reduction::Sum, true, pointers, part),
-                    (Reduction::Sum, false) => self.combine(Reduction::Sum, false, pointers, part),
-                    (Reduction::Max, false) => self.combine(Reduction::Max, false, pointers, part),
-                    (Reduction::Min, false) => self.combine(Reduction::Min, false, pointers, part),
-                    (op, running) => self.combine(op, running, pointers, part),
-                }
-            }
+            level.vectorize_narrowly(
+                #[inline(always)]
+                || unsafe {
+                    match (self.op, self.running) {
+                        (Reduction::Sum, true) => {
+                            self.combine(Reduction::Sum, true, pointers, part)
+                        }
+                        (Reduction::Sum, false) => {
+                            self.combine(Reduction::Sum, false, pointers, part)
+                        }
+                        (Reduction::Max, false) => {
+                            self.combine(Reduction::Max, false, pointers, part)
+                        }
+                        (Reduction::Min, false) => {
+                            self.combine(Reduction::Min, false, pointers, part)
+                        }
+                        (op, running) => self.combine(op, running, pointers, part),
+                    }
+                },
+            );
         };
         // SAFETY: each block, and each column, has results of its own.
         unsafe { context.share(self.cycles(), self.lines.cut(), task) };

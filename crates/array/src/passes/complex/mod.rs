@@ -4,12 +4,15 @@ mod functions;
 
 use std::borrow::Cow;
 
-use keyfold_backend::{Binary, DType, Elementwise, Reduction, Unary};
+use keyfold_backend::{Binary, DType, Elementwise, Reduction, Span, Unary};
 
 use self::functions::Parts;
 use super::rewrite::retrace;
 use crate::graph::{Graph, Node};
-use crate::primitives::{Constant, CpuOnly, Gather, Primitive, Reduce, Scatter, bind, bind_all};
+use crate::primitives::{
+    Broadcast, Constant, CpuOnly, Gather, Primitive, Reduce, Reshape, Scatter, Slice, Transpose,
+    UpdateSlice, bind, bind_all,
+};
 use crate::types::Type;
 use crate::{Array, scan};
 
@@ -81,10 +84,13 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>, is_for_the_cpu: bool)
     let results = &graph.types[node.outputs.clone()];
     let arrays: Vec<Array> = operands.iter().map(|it| it.array.clone()).collect();
     let z: Vec<&Parts> = operands.iter().filter_map(|it| it.parts.as_ref()).collect();
-    let are_paired = operands.iter().all(|it| it.is_paired);
+    let are_paired = !z.is_empty() && operands.iter().all(|it| it.is_paired || it.parts.is_none());
     let of_arrays = |primitive| {
         bind_all(primitive, arrays.clone()).into_iter().zip(results).map(Value::of).collect()
     };
+    if are_paired && let Some(primitive) = on_pairs(primitive) {
+        return of_arrays(primitive);
+    }
     vec![match primitive {
         Primitive::Constant(Constant { values, ty }) => {
             return of_arrays(Constant { values: values.clone(), ty: paired(ty) }.into());
@@ -98,16 +104,20 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>, is_for_the_cpu: bool)
                 primitive.with_graphs(|body| rewrite(body, is_for_the_cpu).into_owned()),
             );
         }
-        // These treat both parts alike, so pairs need not be taken apart.
-        Primitive::Elementwise(
-            Elementwise::Unary(Unary::Negative)
-            | Elementwise::Binary(Binary::Add | Binary::Subtract),
-        ) if are_paired => return of_arrays(primitive.clone()),
-        Primitive::Elementwise(Elementwise::Binary(Binary::Multiply))
-            if are_paired && is_for_the_cpu =>
-        {
+        Primitive::Gather(_) if are_paired => {
+            let [batch, rows, width, _] = *arrays[0].shape() else { unreachable!() };
+            let table = arrays[0].reshape([batch, rows, 2 * width]);
+            let picked = bind(Gather, [table, arrays[1].clone()]);
+            Value::of((picked.reshape(paired(&results[0]).shape), &results[0]))
+        }
+        // Every target gets pairs here, since the layout decides the order of any later sum.
+        Primitive::Elementwise(Elementwise::Binary(Binary::Multiply)) if are_paired => {
             let factors = [0, 1].map(|at| arrays[at].broadcast_to(paired(&results[0]).shape));
-            Value::of((bind(CpuOnly::MultiplyPairs, factors), &results[0]))
+            let product = match is_for_the_cpu {
+                true => bind(CpuOnly::MultiplyPairs, factors),
+                false => z[0].times(z[1]).paired(),
+            };
+            Value::of((product, &results[0]))
         }
         Primitive::Imaginary(_) => z[0].1.clone().into(),
         Primitive::Elementwise(Elementwise::Unary(op)) => z[0].unary(*op).into(),
@@ -134,6 +144,25 @@ fn apply(graph: &Graph, node: &Node, operands: Vec<Value>, is_for_the_cpu: bool)
             Parts(part(|z| &z.0), part(|z| &z.1)).into()
         }
     }]
+}
+
+/// What does to pairs what `primitive` does to complex numbers, if it treats both parts alike.
+fn on_pairs(primitive: &Primitive) -> Option<Primitive> {
+    let with = |axes: &[usize], last: usize| axes.iter().copied().chain([last]).collect();
+    let with_both = |spans: &[Span]| [spans, &[Span::range(0, 2)]].concat();
+    Some(match primitive {
+        Primitive::Elementwise(
+            Elementwise::Unary(Unary::Negative)
+            | Elementwise::Binary(Binary::Add | Binary::Subtract),
+        )
+        | Primitive::Concatenate(_) => primitive.clone(),
+        Primitive::Reshape(Reshape(shape)) => Reshape(with(shape, 2)).into(),
+        Primitive::Broadcast(Broadcast(shape)) => Broadcast(with(shape, 2)).into(),
+        Primitive::Transpose(Transpose(axes)) => Transpose(with(axes, axes.len())).into(),
+        Primitive::Slice(Slice(spans)) => Slice(with_both(spans)).into(),
+        Primitive::UpdateSlice(UpdateSlice(spans)) => UpdateSlice(with_both(spans)).into(),
+        _ => return None,
+    })
 }
 
 fn product(factors: &Parts, axis: usize) -> Parts {

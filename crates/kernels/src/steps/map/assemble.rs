@@ -176,7 +176,7 @@ impl<'a> Assembler<'a> {
 }
 
 /// The number of elements after which a view repeats, as a broadcast row does.
-fn period(view: &View) -> Option<usize> {
+pub(super) fn period(view: &View) -> Option<usize> {
     let runs = view.runs();
     (runs.len() > 1 && runs[0].stride == 0)
         .then(|| view.len() / runs[0].len.max(1))

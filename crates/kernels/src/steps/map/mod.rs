@@ -11,9 +11,9 @@ mod walk;
 
 use std::ops::Range;
 
-use keyfold_backend::{DType, Elementwise};
+use keyfold_backend::{Binary, DType, Elementwise};
 
-use self::assemble::Assembler;
+use self::assemble::{Assembler, period};
 use self::halves::through_floats;
 use self::walk::{CHUNK, Call, Routine};
 use crate::number::with_word;
@@ -88,6 +88,24 @@ impl Program {
         results.iter().map(|result| result.untranspose(&order)).collect()
     }
 
+    /// `view` as `dtype`, for a kernel that has few types.
+    pub(super) fn cast(&mut self, view: &View, dtype: DType) -> View {
+        if view.dtype == dtype {
+            return view.clone();
+        }
+        let operands = vec![Operand::View(view.clone())];
+        let cast = Instruction { op: Elementwise::Cast(dtype), operands, keep: Keep::RowMajor };
+        self.map(&view.shape(), vec![cast]).swap_remove(0)
+    }
+
+    /// The same values in a type of at least 32 bits.
+    pub(super) fn widen(&mut self, view: &View) -> View {
+        match view.dtype {
+            dtype if dtype.size() >= 4 => view.clone(),
+            dtype => self.cast(view, if dtype.is_float() { DType::F32 } else { DType::I32 }),
+        }
+    }
+
     fn chain_of(&self, shape: &[usize], instructions: &[Instruction], results: &[View]) -> Chain {
         let mut chain = Chain::new(shape);
         let mut nodes = Vec::new();
@@ -132,8 +150,11 @@ fn is_read_across_memory(view: &View) -> bool {
 
 /// Whether the portable routines are faster than machine code, which widens each byte to a word.
 fn is_of_many_bytes(chain: &Chain) -> bool {
+    let divides = |kind: &Kind| {
+        matches!(kind, Kind::Apply(Elementwise::Binary(Binary::Divide | Binary::Remainder), _))
+    };
     chain.shape.iter().product::<usize>() >= 1024
-        && chain.nodes.iter().all(|node| node.dtype.size() == 1)
+        && chain.nodes.iter().all(|node| node.dtype.size() == 1 && !divides(&node.kind))
         && chain.views().all(|view| view.is_contiguous() || view.is_uniform())
 }
 
@@ -142,6 +163,12 @@ fn cheapest_order(shape: &[usize], chain: &[Instruction]) -> Vec<usize> {
     let len: usize = shape.iter().product();
     let cost = |order: &[usize]| -> usize {
         let reading = |operand: &Operand| match operand {
+            // Wide types run on the portable routines, which load a repeated row only once.
+            Operand::View(view)
+                if view.dtype.size() > 4 && order[0] == 0 && period(view).is_some() =>
+            {
+                0
+            }
             Operand::View(view) if !view.is_uniform() => match view.transpose(order).runs()[..] {
                 [run] if run.stride == 1 => 0,
                 // Starting a line costs about as much as moving eight elements one by one.

@@ -8,7 +8,7 @@
 use keyfold_backend::{Binary, Comparison, DType, Element, Elementwise, Unary, bf16, with_element};
 
 use super::walk::{CHUNK, Call, Routine, Walk};
-use crate::number::{Number, cast, with_word};
+use crate::number::{Number, cast, long_common, with_word};
 use crate::plan::Pointers;
 use crate::simd::{Isa, SimdLevel};
 
@@ -48,7 +48,7 @@ fn without_idle_signs(op: Elementwise, dtype: DType) -> (Elementwise, DType) {
 }
 
 /// A routine for a function of three elements, where `()` stands for an unused element. It may have
-/// a fallback for the elements that the function leaves NaN.
+/// a fallback for the elements that the function leaves unknown.
 macro_rules! routine {
     (#[$features:meta] $walk:ident $chunk:expr, $function:expr $(, $fallback:expr)?) => {{
         #[$features]
@@ -152,34 +152,49 @@ fn for_vectors(op: Elementwise, dtype: DType) -> Option<Routine> {
             }
         };
     }
-    macro_rules! partial {
-        ([$($unary:ident)*] [$($binary:ident)*]) => {
-            match op {
-                $(Elementwise::Unary(Unary::$unary) => Some(of_vectors!(
-                    f64,
-                    |x, (), ()| f64::unary_common(Unary::$unary, x),
-                    |x, (), ()| f64::unary(Unary::$unary, x)
-                )),)*
-                $(Elementwise::Binary(Binary::$binary) => Some(of_vectors!(
-                    f64,
-                    |x, y, ()| f64::binary_common(Binary::$binary, x, y),
-                    |x, y, ()| f64::binary(Binary::$binary, x, y)
-                )),)*
-                Elementwise::MulAdd => Some(of_vectors!(f64, |x, y, z| f64::fused(x, y, z))),
+    macro_rules! with_fallbacks {
+        ($($t:ident: [$($unary:ident)*] [$($binary:ident)*];)*) => {
+            match (op, dtype) {
+                $(
+                    $((Elementwise::Unary(Unary::$unary), $t::DTYPE) => Some(of_vectors!(
+                        $t,
+                        |x, (), ()| $t::unary_common(Unary::$unary, x),
+                        |x, (), ()| $t::unary(Unary::$unary, x)
+                    )),)*
+                    $((Elementwise::Binary(Binary::$binary), $t::DTYPE) => Some(of_vectors!(
+                        $t,
+                        |x, y, ()| $t::binary_common(Binary::$binary, x, y),
+                        |x, y, ()| $t::binary(Binary::$binary, x, y)
+                    )),)*
+                )*
+                (Elementwise::Cast(DType::I64), DType::F32) => Some(of_vectors!(
+                    i64, |x: f32, (), ()| long_common(x.into()), |x: f32, (), ()| x as i64
+                )),
+                (Elementwise::Cast(DType::I64), DType::F64) => Some(of_vectors!(
+                    i64, |x, (), ()| long_common(x), |x: f64, (), ()| x as i64
+                )),
+                (Elementwise::MulAdd, DType::F64) => Some(of_vectors!(f64, |x, y, z| f64::fused(x, y, z))),
                 _ => None,
             }
         };
     }
-    let of_doubles = partial!([Sin Cos] [Remainder Power Arctan2]);
-    if dtype == DType::F64 && of_doubles.is_some() {
-        return of_doubles;
+    let partial = with_fallbacks! {
+        f64: [Sin Cos] [Remainder Power Arctan2];
+        u8: [] [Power];
+        u32: [] [Power];
+        i32: [] [Power];
+        u64: [] [Divide Remainder];
+        i64: [] [Divide Remainder Power];
+    };
+    if partial.is_some() {
+        return partial;
     }
     Some(table! {
-        f32: [] [] [] [bool u8 u16 u32 i8 i16 i32 i64 bf16 f64];
+        f32: [] [] [] [bool u8 u16 u32 i8 i16 i32 bf16 f64];
         bf16: [] [] [] [f32];
-        f64: [Negative Abs Floor Ceil Round Sqrt Relu Exp Expm1 Log Log1p Tanh]
+        f64: [Negative Abs Floor Ceil Round Sqrt Relu Exp Expm1 Log Log1p Tanh Erf]
             [Add Subtract Multiply Divide Maximum Minimum] [Equal NotEqual Less LessEqual]
-            [bool u8 i32 i64 f32];
+            [bool u8 i32 f32];
         bool: [Not] [And Or Xor Add Multiply Maximum Minimum] [Equal NotEqual] [u8 u32 u64 f32 f64];
         u8: [Negative Not] [Add Subtract Multiply Divide Remainder Maximum Minimum And Or Xor ShiftLeft ShiftRight]
             [Equal NotEqual Less LessEqual] [bool u8 u16 u32 u64 f32 f64];
@@ -192,7 +207,7 @@ fn for_vectors(op: Elementwise, dtype: DType) -> Option<Routine> {
         i8: [Abs] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [u16 u32 f32];
         i16: [Abs] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [u32 f32];
         i32: [Abs Relu] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [u64 f32 f64];
-        i64: [Abs] [Divide Remainder Maximum Minimum ShiftRight] [Less LessEqual] [f32 f64];
+        i64: [Abs] [Maximum Minimum ShiftRight] [Less LessEqual] [f32 f64];
     })
 }
 
@@ -234,7 +249,7 @@ fn of_halves(_: SimdLevel, _: Elementwise, _: DType) -> Option<Routine> {
     None
 }
 
-unsafe fn convert<From: Element, To: Element>(
+unsafe fn convert<From: Element, To: Number>(
     call: &Call,
     pointers: Pointers,
     start: usize,

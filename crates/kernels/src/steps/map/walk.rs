@@ -1,8 +1,9 @@
 //! Takes a function through the elements of one block, a chunk at a time.
 
-use keyfold_backend::{Element, Elementwise};
+use keyfold_backend::Elementwise;
 
 use crate::math::erfinv_each;
+use crate::number::Number;
 use crate::plan::Pointers;
 use crate::view::Address;
 
@@ -35,11 +36,11 @@ pub(super) struct Walk<A, B, C, R> {
     sources: (*const A, *const B, *const C),
     steps: [usize; 3],
     target: *mut R,
-    /// Computes the elements for which a chunk's function gives NaN.
+    /// Computes the elements that a chunk's function leaves [unknown](Number::is_unknown).
     pub fallback: Option<fn(A, B, C) -> R>,
 }
 
-impl<A: Copy, B: Copy, C: Copy, R: Element> Walk<A, B, C, R> {
+impl<A: Copy, B: Copy, C: Copy, R: Number> Walk<A, B, C, R> {
     #[inline(always)]
     pub fn new(call: &Call, pointers: Pointers, start: usize) -> Self {
         #[inline(always)]
@@ -131,13 +132,11 @@ impl<A: Copy, B: Copy, C: Copy, R: Element> Walk<A, B, C, R> {
                 for (lane, result) in results.iter_mut().enumerate() {
                     *result = function(chunk.0[lane], chunk.1[lane], chunk.2[lane]);
                 }
-                #[expect(clippy::eq_op, reason = "it finds NaN in any type")]
-                let is_nan = |result: R| result != result;
                 if let Some(fallback) = self.fallback
-                    && results.iter().fold(false, |any, &result| any | is_nan(result))
+                    && results.iter().fold(false, |any, result| any | result.is_unknown())
                 {
                     for (lane, result) in results.iter_mut().enumerate() {
-                        if is_nan(*result) {
+                        if result.is_unknown() {
                             *result = fallback(*a.add(lane), *b.add(lane), *c.add(lane));
                         }
                     }
@@ -175,7 +174,7 @@ impl Walk<f32, (), (), f32> {
 }
 
 #[cfg(target_arch = "x86_64")]
-impl<A: Copy, R: Element> Walk<A, (), (), R> {
+impl<A: Copy, R: Number> Walk<A, (), (), R> {
     /// For a function of eight elements at once. The last few are padded.
     #[inline(always)]
     pub unsafe fn in_vectors(self, len: usize, function: impl Fn([A; 8]) -> [R; 8]) {

@@ -44,7 +44,7 @@ impl Epilogue {
 }
 
 impl View {
-    /// Whether each sum of this view's `f32` product with `columns` columns is split into
+    /// Whether each sum of this view's product with `columns` columns is split into
     /// [`DOT_LANES`](work::DOT_LANES) partial sums.
     pub fn multiplies_in_lanes(&self, columns: usize) -> bool {
         self.dims.last().is_some_and(|row| row.stride == 1 && dots::suits(row.len, columns))
@@ -123,8 +123,8 @@ impl Program {
                 self.describe(Work::Product(product.into()));
             }
             dtype => with_element!(dtype, T => {
-                self.reserve_scratch(plain::scratch_len(&stacks) * size_of::<T>());
-                self.record(label, reads, [&c], Plain::<T> { stacks, element: PhantomData });
+                self.reserve_scratch(plain::scratch_len(&stacks, as_dots) * size_of::<T>());
+                self.record(label, reads, [&c], Plain::<T> { stacks, as_dots, element: PhantomData });
             }),
         };
         let shape = &[batch, m, n][3 - left.dims.len()..];

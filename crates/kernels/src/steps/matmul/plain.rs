@@ -6,12 +6,16 @@ use std::array;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use keyfold_backend::Reduction;
+
 use super::tiles::Matrix;
 use super::{Stack, cycles, share, sizes};
 use crate::SimdLevel;
 use crate::number::Number;
 use crate::plan::{Context, Kernel, Pointers};
+use crate::strided::{Axis, copy_long_line};
 use crate::view::{Address, Slot};
+use crate::work::DOT_LANES;
 
 /// A tile's rows. With two vectors in each, its sums fill most of AVX2's registers.
 const ROWS: usize = 6;
@@ -24,14 +28,20 @@ const WIDTH: usize = 64 * WIDEST;
 /// With fewer rows or columns than this, packing costs more than the product.
 const THIN: usize = 3;
 
-/// The elements of a packed block of the right operand and then of the left.
-pub(super) fn scratch_len(stacks: &[Stack; 3]) -> usize {
+/// The elements of a packed block of the right operand and then of the left, or of one column for
+/// dot products.
+pub(super) fn scratch_len(stacks: &[Stack; 3], as_dots: bool) -> usize {
     let [_, m, k, n] = sizes(stacks);
+    if as_dots {
+        return k;
+    }
     k.min(DEPTH) * (n.min(WIDTH).next_multiple_of(WIDEST) + m.min(HEIGHT).next_multiple_of(ROWS))
 }
 
 pub(super) struct Plain<T> {
     pub stacks: [Stack; 3],
+    /// Whether each sum is split into [`DOT_LANES`] partial sums.
+    pub as_dots: bool,
     pub element: PhantomData<T>,
 }
 
@@ -50,7 +60,7 @@ impl<T: Number> Kernel for Plain<T> {
                     scratch: pointers.at(Address { slot: Slot::SCRATCH, offset: 0 }),
                 };
                 // SAFETY: the matrices are parts of the recorded views, and the scratch was reserved.
-                unsafe { product.run(level) };
+                unsafe { if self.as_dots { product.by_dots(level) } else { product.run(level) } };
             }
         };
         // SAFETY: a task writes only its own part of the result.
@@ -91,11 +101,37 @@ impl<T: Number> Product<T> {
         }
     }
 
+    /// Computes each sum in the order of [`super::dots`], from contiguous rows of `a`.
+    unsafe fn by_dots(self, level: SimdLevel) {
+        let Self { a, b, c, sizes: [m, k, n], scratch } = self;
+        level.vectorize_narrowly(
+            #[inline(always)]
+            // SAFETY: all positions are within the matrices, and the scratch memory holds a column.
+            || unsafe {
+                for column in 0..n {
+                    let weights = if b.row == 1 { b.at(0, column) } else { scratch };
+                    if b.row != 1 {
+                        copy_long_line(
+                            b.at(0, column),
+                            scratch,
+                            Axis { len: k, from: b.row, to: 1 },
+                        );
+                    }
+                    let weights = std::slice::from_raw_parts(weights, k);
+                    for row in 0..m {
+                        *c.at(row, column) =
+                            dot(std::slice::from_raw_parts(a.at(row, 0), k), weights);
+                    }
+                }
+            },
+        );
+    }
+
     /// Multiplies `a` by one column of `b` after another.
     unsafe fn by_columns(self, level: SimdLevel) {
         const TOGETHER: usize = 8;
         let Self { a, b, c, sizes: [m, k, n], .. } = self;
-        level.vectorize(
+        level.vectorize_narrowly(
             #[inline(always)]
             // SAFETY: all positions are within the matrices.
             || unsafe {
@@ -163,6 +199,23 @@ impl<T: Number> Product<T> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn dot<T: Number>(left: &[T], right: &[T]) -> T {
+    let (left, left_rest) = left.as_chunks::<DOT_LANES>();
+    let (right, right_rest) = right.as_chunks::<DOT_LANES>();
+    let mut lanes = [T::default(); DOT_LANES];
+    for (left, right) in left.iter().zip(right) {
+        (0..DOT_LANES).for_each(|at| lanes[at] = T::fused(left[at], right[at], lanes[at]));
+    }
+    // Left to itself, the optimiser would vectorise the loop to suit the sum across the lanes.
+    lanes = std::hint::black_box(lanes);
+    for half in [4, 2, 1] {
+        (0..half)
+            .for_each(|at| lanes[at] = T::combine(Reduction::Sum, lanes[at], lanes[at + half]));
+    }
+    left_rest.iter().zip(right_rest).fold(lanes[0], |sum, (&x, &y)| T::fused(x, y, sum))
 }
 
 /// Copies `matrix` in panels of `N` columns, the last of which is padded with zeros.

@@ -5,6 +5,9 @@ use bytemuck::Pod;
 pub(super) trait Key: Pod + Ord + Send + Sync {
     /// An unsigned integer of the same width and order.
     fn unsigned(self) -> u64;
+
+    /// The lesser and the greater key, in a form that vectorises.
+    fn in_order(x: Self, y: Self) -> [Self; 2];
 }
 
 impl Key for i32 {
@@ -12,12 +15,24 @@ impl Key for i32 {
     fn unsigned(self) -> u64 {
         ((self ^ Self::MIN) as u32).into()
     }
+
+    #[inline(always)]
+    fn in_order(x: Self, y: Self) -> [Self; 2] {
+        [x.min(y), x.max(y)]
+    }
 }
 
 impl Key for i64 {
     #[inline(always)]
     fn unsigned(self) -> u64 {
         (self ^ Self::MIN) as u64
+    }
+
+    /// AVX2 compares 64-bit integers, but has no minimum of them.
+    #[inline(always)]
+    fn in_order(x: Self, y: Self) -> [Self; 2] {
+        let change = (x ^ y) & -Self::from(x > y);
+        [x ^ change, y ^ change]
     }
 }
 

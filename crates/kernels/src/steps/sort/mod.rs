@@ -8,14 +8,14 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice;
 
-use keyfold_backend::{DType, Elementwise};
+use keyfold_backend::DType;
 
 use self::keys::{Key, Sortable};
 use self::network::Network;
 use self::radix::{RADIX_FROM, sort_by_bytes};
 use crate::plan::{Context, Kernel, Pointers};
 use crate::view::{Address, Slot};
-use crate::{Instruction, Keep, Operand, Program, SimdLevel, View};
+use crate::{Program, SimdLevel, View};
 
 /// Evaluates an expression with a type alias bound to the type of a [`Program::sortable`] view.
 macro_rules! with_sortable {
@@ -65,20 +65,8 @@ impl Program {
 
     /// The same values in contiguous memory, in a type of at least 32 bits.
     fn sortable(&mut self, view: &View) -> View {
-        let widened = match view.dtype {
-            dtype if dtype.size() >= 4 => view.clone(),
-            dtype => self.cast(view, if dtype.is_float() { DType::F32 } else { DType::I32 }),
-        };
+        let widened = self.widen(view);
         self.contiguous(&widened)
-    }
-
-    fn cast(&mut self, view: &View, dtype: DType) -> View {
-        if view.dtype == dtype {
-            return view.clone();
-        }
-        let operands = vec![Operand::View(view.clone())];
-        let cast = Instruction { op: Elementwise::Cast(dtype), operands, keep: Keep::RowMajor };
-        self.map(&view.shape(), vec![cast]).swap_remove(0)
     }
 }
 
@@ -147,17 +135,22 @@ impl<T: Sortable> Kernel for Argsort<T> {
 }
 
 fn argsort<T: Sortable>(line: &[T], order: &mut [i32], entries: &mut [u64], spare: &mut [u64]) {
-    order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
-    // An entry is 32 bits of a key and then a place in the order so far. A wide key takes two
-    // rounds.
-    for shift in (0..8 * size_of::<T>()).step_by(32) {
+    // An entry is 32 bits of a key and then a place in the order so far.
+    let sort = |entries: &mut [u64], spare: &mut [u64]| match entries.len() < RADIX_FROM {
+        true => entries.sort_unstable(),
+        false => sort_by_bytes(entries, spare, 4, |entry| entry >> 32),
+    };
+    for ((entry, value), position) in entries.iter_mut().zip(line).zip(0u64..) {
+        *entry = value.key().unsigned() << 32 | position;
+    }
+    sort(entries, spare);
+    order.iter_mut().zip(&*entries).for_each(|(slot, &entry)| *slot = entry as i32);
+    // The upper half of a wide key takes a second round.
+    if size_of::<T>() > 4 {
         for ((entry, &position), place) in entries.iter_mut().zip(&*order).zip(0u64..) {
-            *entry = line[position as usize].key().unsigned() >> shift << 32 | place;
+            *entry = line[position as usize].key().unsigned() >> 32 << 32 | place;
         }
-        match line.len() < RADIX_FROM {
-            true => entries.sort_unstable(),
-            false => sort_by_bytes(entries, spare, 4, |entry| entry >> 32),
-        }
+        sort(entries, spare);
         entries.iter_mut().for_each(|entry| *entry = order[*entry as u32 as usize] as u64);
         order.iter_mut().zip(&*entries).for_each(|(slot, &position)| *slot = position as i32);
     }

@@ -81,9 +81,12 @@ impl Network {
                 copy_plane(lines, rows, along, across);
                 for pair in &self.pairs {
                     let [first, second] = pair.map(|at| rows.cast::<[K; LANES]>().add(at.into()));
-                    let [x, y] = [first.read(), second.read()];
-                    first.write(std::array::from_fn(|lane| x[lane].min(y[lane])));
-                    second.write(std::array::from_fn(|lane| x[lane].max(y[lane])));
+                    let [mut x, mut y] = [first.read(), second.read()];
+                    for lane in 0..LANES {
+                        [x[lane], y[lane]] = K::in_order(x[lane], y[lane]);
+                    }
+                    first.write(x);
+                    second.write(y);
                 }
                 copy_plane(rows, lines, back(across), back(along));
             },
