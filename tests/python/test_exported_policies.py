@@ -31,8 +31,11 @@ class Exports:
             keyfold("export", "seed-0", *file, *options, program=program)
         self.onnx, self.jax = Onnx("policy.onnx"), in_jax("it.mlir")
         # In GNU's dialect, gcc fuses products and sums unless the file forbids it.
-        source, native = Path("policy.c").read_text(), ["-O2", "-march=native", "-std=gnu99"]
-        self.in_c = [compile_c(source, compiler, native) for compiler in ("gcc", "clang")]
+        source = Path("policy.c").read_text()
+        self.in_c = [
+            compile_c(source, "gcc", ["-O2", "-std=gnu99"]),
+            compile_c(source, "clang", ["-O2", "-march=native", "-std=gnu99"]),
+        ]
 
     def check(self, inputs, ours):
         """Asserts that all give `ours` for their first output, and returns C's others."""
@@ -280,8 +283,10 @@ def test_c_keeps_its_bits_or_refuses_to_compile_whatever_the_flags(keyfold, prog
             built = subprocess.run(argv, capture_output=True, text=True)
             assert built.returncode != 0 and "add -fno-fast-math" in built.stderr, argv
         for flags in ("-O3 -ffp-contract=fast", "-O2 -ffast-math -fno-fast-math -w"):
-            call = compile_c(source, compiler, ["-march=native", *flags.split()])
-            assert row_by_row(call, [seen], [ours])[0].tobytes() == ours.tobytes(), flags
+            # Without `-march` the file asks for FMA itself, and a freestanding build never uses it.
+            for target in (["-march=native"], [], ["-ffreestanding"]):
+                call = compile_c(source, compiler, [*target, *flags.split()])
+                assert row_by_row(call, [seen], [ours])[0].tobytes() == ours.tobytes(), flags
 
     Path("main.cpp").write_text(CALLER)
     subprocess.run(["g++", "-Wall", "-Werror", "-O2", "policy.c", "main.cpp"], check=True)

@@ -247,9 +247,10 @@ class Writer:
         episode = EpisodeBuffer(
             observations=from_bytes(own.observations, b"".join(observations), steps + 1),
             actions=from_bytes(own.actions, b"".join(actions), steps),
-            rewards=rewards,
-            terminations=terminated,
-            truncations=[False] * (steps - 1) + [not terminated[-1]],
+            # h5py would look at each item of a list.
+            rewards=np.array(rewards),
+            terminations=np.array(terminated),
+            truncations=(np.arange(steps) == steps - 1) & (not terminated[-1]),
             infos={MASK: flags.reshape(steps + 1, -1)} if masks else {},
         )
         self._storage.update_episodes([episode])

@@ -23,6 +23,9 @@ def nested(items: Sequence[tuple[Sequence[Any], Any]]) -> Any:
 
 
 def mapped(change: Callable[[Any], Any], point: Any) -> Any:
+    # The test for a `Mapping` is slow, so the usual case comes first.
+    if isinstance(point, np.ndarray):
+        return change(point)
     if isinstance(point, Mapping):
         return {key: mapped(change, part) for key, part in point.items()}
     return tuple(mapped(change, it) for it in point) if isinstance(point, tuple) else change(point)

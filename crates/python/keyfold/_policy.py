@@ -81,7 +81,7 @@ class Policy:
         if mask is not None:
             mask = self._action.flags(mask) if self._action else allowed(mask)
         if self._parts and self.frame_stack == 1:
-            parts = self._parts_in(observations)
+            parts = self._parts_in(observations) if self.critic_only else self._parts
             return {part.name: part.pack(observations) for part in parts}, mask
         return dict(observations) if isinstance(observations, Mapping) else {"": observations}, mask
 

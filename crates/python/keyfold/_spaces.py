@@ -113,6 +113,8 @@ class Part:
         self.dtype = DTYPES.get(own.kind, CLASSES)
         self.start = np.reshape(own.start, self.shape) if any(own.start) else None
         self.is_transposed = own.axes != sorted(own.axes)
+        is_moved = self.is_transposed or self.start is not None or tuple(own.layout) != self.shape
+        self._is_plain = not (own.path or is_moved)
         self.bounds = [
             np.reshape([far if end is None else end for end in ends], self.shape)
             for ends, far in zip(own.bounds or (), (-np.inf, np.inf), strict=False)
@@ -137,8 +139,21 @@ class Part:
             return False
         return True
 
+    def _is_ours(self, point: Any) -> bool:
+        """Whether `point` is a single array that needs no translation, as most observations are."""
+        return (
+            self._is_plain
+            and type(point) is np.ndarray
+            and point.shape == self.shape
+            and point.dtype == self.dtype
+            and point.flags.c_contiguous
+        )
+
     def pack(self, point: Any, name: str = "observation") -> NDArray[Any]:
         """This part of Gymnasium's points, with any leading axes, as our array."""
+        if self._is_ours(point):
+            ours: NDArray[Any] = point
+            return ours
         try:
             point = reduce(getitem, self.own.path, point)
         except (LookupError, TypeError):
@@ -175,7 +190,7 @@ class Part:
         elif self.bounds:
             # Our bounds are the nearest 32-bit floats, which may lie outside.
             nearest = points if self.own.dtype.startswith("float") else np.rint(points)
-            points = np.clip(nearest, self.bounds[0], self.bounds[1])
+            points = np.minimum(np.maximum(nearest, self.bounds[0]), self.bounds[1])
         return np.array(points, self.own.dtype)
 
     def flags(self, mask: Any) -> NDArray[np.bool_]:

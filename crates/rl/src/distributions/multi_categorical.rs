@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keyfold_array::{Array, Key, OutOfBounds, Tree, device_put, s, scan, vmap_axes};
+use keyfold_array::{
+    Array, Key, OutOfBounds, Tree, device_put, s, scan, vmap_axes, with_default_device,
+};
 
 use super::Categorical;
 
@@ -54,8 +56,9 @@ impl MultiCategorical {
             let fresh = key.fresh();
             (key, fresh.into_array())
         };
+        // The steps repeat one constant, which lets a rollout make all of its keys beforehand.
         let key = key.into_array();
-        let steps = device_put(&Array::arange(self.count()), key.device());
+        let steps = with_default_device(key.device(), || Array::zeros([self.count()]));
         let words = scan(Key::from_array(key), steps, next).1.transpose();
         self.joined(|parts, group| {
             let keys = Key::from_array(pick(&words, parts).transpose());

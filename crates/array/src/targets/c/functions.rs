@@ -82,7 +82,7 @@ impl Functions {
             let body: String = body.lines().map(indent).collect();
             self.0.push((
                 name.into(),
-                format!("static {return_type} {name}({parameters}) {{\n{body}}}\n\n"),
+                format!("KEYFOLD_LOCAL {return_type} {name}({parameters}) {{\n{body}}}\n\n"),
             ));
         }
     }

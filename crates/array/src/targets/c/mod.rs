@@ -73,7 +73,7 @@ impl Graph {
         let results = code.graph(&settled(&graph), given)?;
         targets.iter().zip(&results).for_each(|(target, result)| code.write(target, result));
 
-        let signature = |names: &[&str]| {
+        let declared = |names: &[&str]| {
             let parameter = |(at, (name, ty)): (usize, (&&str, &Type))| {
                 format!(
                     "{}{} *{name}",
@@ -83,10 +83,7 @@ impl Graph {
             };
             let parameters: Vec<String> =
                 names.iter().zip(&types).enumerate().map(parameter).collect();
-            format!(
-                "void {function}({})",
-                if names.is_empty() { "void".into() } else { parameters.join(", ") }
-            )
+            if names.is_empty() { "void".into() } else { parameters.join(", ") }
         };
         let names = [inputs, outputs].concat();
         let own = own.iter().map(String::as_str).collect::<Vec<_>>();
@@ -96,8 +93,13 @@ impl Graph {
             .map(|(name, ty)| format!(" *   {name}: {:?}\n", ty.shape))
             .collect();
         Ok(CFiles {
-            header: header(function, &signature(&names), &shapes, code.scratch().1),
-            source: source(&code, &signature(&own), &own),
+            header: header(
+                function,
+                &format!("void {function}({})", declared(&names)),
+                &shapes,
+                code.scratch().1,
+            ),
+            source: source(&code, function, &declared(&own), &own),
         })
     }
 }
@@ -124,7 +126,8 @@ fn header(function: &str, signature: &str, shapes: &str, bytes: usize) -> String
     )
 }
 
-fn source(code: &Code, signature: &str, parameters: &[&str]) -> String {
+/// `declared` is the text that declares the `parameters`.
+fn source(code: &Code, function: &str, declared: &str, parameters: &[&str]) -> String {
     let (members, bytes) = code.scratch();
     let storage = if bytes <= MOST_STACK_BYTES { "" } else { "static " };
     let scratch = if members.is_empty() {
@@ -134,12 +137,37 @@ fn source(code: &Code, signature: &str, parameters: &[&str]) -> String {
     };
     let unused = parameters.iter().filter(|name| !code.body.contains(&format!("{name}[")));
     let unused: String = unused.map(|name| format!("    (void){name};\n")).collect();
+    let constants = code.constants();
+    let helpers = code.functions.text();
+    let body = &code.body;
+    let arguments = parameters.join(", ");
     format!(
-        "{OPENING}\n{INCLUDES}\n{PREAMBLE}\n\
-         #ifdef __cplusplus\nextern \"C\"\n#endif\n{signature};\n\n\
-         {}{}{signature} {{\n{scratch}{unused}{}}}\n",
-        code.constants(),
-        code.functions.text(),
-        code.body
+        r#"{OPENING}
+{INCLUDES}
+{PREAMBLE}
+#ifdef __cplusplus
+extern "C"
+#endif
+void {function}({declared});
+
+{constants}{helpers}KEYFOLD_LOCAL void {function}_body({declared}) {{
+{scratch}{unused}{body}}}
+
+#ifdef KEYFOLD_ASKS_FOR_FMA
+__attribute__((target("avx2,fma"))) static void {function}_with_fma({declared}) {{
+    {function}_body({arguments});
+}}
+#endif
+
+void {function}({declared}) {{
+#ifdef KEYFOLD_ASKS_FOR_FMA
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {{
+        {function}_with_fma({arguments});
+        return;
+    }}
+#endif
+    {function}_body({arguments});
+}}
+"#
     )
 }

@@ -16,6 +16,21 @@
 #pragma STDC FP_CONTRACT OFF
 #endif
 
+/* Unless it is told that the processor has FMA, a compiler for x86-64 calls the maths library for
+ * each `fmaf`, which is some thirty times slower. So the function is compiled with and without FMA,
+ * and asks the processor. Both versions give the same bits. */
+#if defined(__x86_64__) && defined(__linux__) && defined(__GNUC__) && __STDC_HOSTED__ && !defined(__FMA__)
+#define KEYFOLD_ASKS_FOR_FMA
+#define KEYFOLD_LOCAL static inline __attribute__((always_inline))
+#else
+#define KEYFOLD_LOCAL static
+#endif
+
+/* Under -O2, gcc vectorises only a loop whose length is a multiple of the vector's. */
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
+#pragma GCC optimize("tree-vectorize", "vect-cost-model=dynamic")
+#endif
+
 /* Clang defines no macro for most parts of -ffast-math. Its optimiser shows them instead: it knows
  * the answers below only if it may break IEEE 754, and only then does the call remain. A compiler
  * without the `error` attribute fails when it links. */
