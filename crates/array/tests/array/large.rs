@@ -210,7 +210,9 @@ fn complex_products_and_sums_are_those_of_their_parts() {
 
 #[test]
 fn large_operations_give_the_same_bits_on_any_number_of_threads() {
-    let functions: [fn(&Array, &Array) -> Array; 14] = [
+    let functions: [fn(&Array, &Array) -> Array; 16] = [
+        |x, _| random::normal(Key::new(2), x.shape()),
+        |_, _| vmap(|key| random::uniform(key, [7]))(Key::new(3).split_batch(9001)),
         |x, _| x.sin(),
         |x, _| x.softmax(1),
         |x, _| x.sort(1),

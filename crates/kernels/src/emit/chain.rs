@@ -114,13 +114,17 @@ pub(super) fn vectors_together(chain: &Chain, registers: usize) -> usize {
 
 impl Block {
     fn read(&mut self, mut vectors: Vec<Lanes>) -> Bundle {
-        // Every other word, as in the parts of complex numbers, is picked from two overlapping
-        // loads of four. Both stay between the first and the last word that is wanted.
-        if vectors.iter().all(Lanes::takes_every_other_word) {
-            let [early, late] = [0, 3].map(|skipped| {
-                self.bundle(vectors.iter().map(|it| Op::Load(it.quads_after(skipped))))
-            });
-            return self.binary_by(SHUFFLE, 0b11_01_10_00, &early, &late);
+        // Words two or three apart, as in complex numbers or the columns of a narrow array, are
+        // picked from two loads of four. Both stay between the first and the last word that is
+        // wanted.
+        for stride in [2, 3] {
+            if vectors.iter().all(|lanes| lanes.has_quads_with_stride(stride)) {
+                let [early, late] = [0, 3 * stride - 3].map(|skipped| {
+                    self.bundle(vectors.iter().map(|it| Op::Load(it.quads_after(skipped))))
+                });
+                let picks = stride << 2 | (3 - stride) << 4 | 3 << 6;
+                return self.binary_by(SHUFFLE, picks as u8, &early, &late);
+            }
         }
         // With a single offset, vectors of any length share one load.
         vectors.iter_mut().filter(|it| it.is_uniform()).for_each(|it| it.offsets.truncate(1));

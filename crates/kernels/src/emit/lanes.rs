@@ -36,9 +36,10 @@ impl Lanes {
         self.size == 4 && self.offsets.len() == width.lanes() && are_consecutive(&self.offsets)
     }
 
-    /// Whether the lanes are groups of four words that each lie two apart.
-    pub fn takes_every_other_word(&self) -> bool {
-        let is_spread = |quad: &[i32]| quad.len() == 4 && quad.is_sorted_by(|x, y| *y == x + 2);
+    /// Whether the lanes are groups of four words that each lie `stride` apart.
+    pub fn has_quads_with_stride(&self, stride: i32) -> bool {
+        let is_spread =
+            |quad: &[i32]| quad.len() == 4 && quad.is_sorted_by(|x, y| *y == x + stride);
         self.size == 4 && self.offsets.chunks(4).all(is_spread)
     }
 

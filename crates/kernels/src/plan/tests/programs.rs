@@ -136,8 +136,11 @@ impl Generator {
         for &axis in &order {
             let len =
                 if style == 2 || (style == 3 && self.below(2) == 0) { 1 } else { shape[axis] };
-            let (margin, step) =
-                if style == 4 { (self.below(3), self.pick(&[1isize, 1, 2, -1])) } else { (0, 1) };
+            let (margin, step) = if style == 4 {
+                (self.below(3), self.pick(&[1isize, 1, 2, 3, -1]))
+            } else {
+                (0, 1)
+            };
             stored_shape.push(margin + len * step.unsigned_abs());
             spans.push(Span { start: if step < 0 { len - 1 } else { margin }, len, step });
         }
