@@ -83,6 +83,13 @@ fn normal(seed: u64, shape: &[usize]) -> Array {
 
 #[test]
 #[ignore = "it needs Python"]
+fn division_by_a_constant_is_exported() {
+    let both = |x: Array| (x.floor_divide(4), x % 3);
+    check(&Runner::new(), &TARGETS, both, Array::from([i32::MIN, -9, -8, -1, 0, 7, i32::MAX]));
+}
+
+#[test]
+#[ignore = "it needs Python"]
 fn loops_branches_maps_and_keys_are_exported() {
     let runner = &Runner::new();
     let weights = normal(1, &[5, 5]);

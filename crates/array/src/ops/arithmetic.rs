@@ -109,6 +109,7 @@ impl Array {
     }
 
     /// Unlike the square root, a power is positive for -0 and for negative infinity.
+    #[track_caller]
     fn half_power(&self) -> Self {
         return_from_one_plan!(Self::half_power, [self]);
         where_(self.equal(f64::NEG_INFINITY), f64::INFINITY, (self + 0.0).sqrt())

@@ -45,16 +45,17 @@ pub(super) fn divide(x: &Array, y: &Array, part: Part) -> Array {
 }
 
 /// The compiler multiplies by a constant's reciprocal, and a known sign leaves less to correct.
+#[track_caller]
 fn divide_by_a_positive_integer(x: &Array, divisor: u64, part: Part) -> Array {
     return_from_one_plan!(divide_by_a_positive_integer, [x], divisor, part);
     let y = x.scalar_as(divisor, x.dtype());
     let quotient = match x.dtype().is_unsigned() {
         true if part == Part::Remainder => return primitive(Binary::Remainder, [x.clone(), y]),
         true => primitive(Binary::Divide, [x.clone(), y.clone()]),
-        // For a negative `x`, `!x` is not negative, and `!(!x / y)` is the quotient rounded down.
+        // For a negative `x`, rounding down is one less than rounding `x + 1` towards zero.
         false => {
-            let sign = x >> (8 * x.dtype().size() - 1);
-            primitive(Binary::Divide, [x ^ &sign, y.clone()]) ^ sign
+            let is_negative = x.less(0).astype(x.dtype());
+            primitive(Binary::Divide, [x + &is_negative, y.clone()]) - is_negative
         }
     };
     if part == Part::Quotient { quotient } else { x - quotient * y }

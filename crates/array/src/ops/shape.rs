@@ -208,7 +208,10 @@ impl Array {
         let axis = resolve_axis("roll", axis, self.shape());
         let len = self.shape()[axis];
         let shift = widen(shift).rem_euclid(len.max(1) as i64) as usize;
-        return_from_one_plan!(Self::roll, [self], shift, axis);
+        // Each shift needs a plan of its own, which costs more than copying a small array twice.
+        if self.size() >= 1 << 16 {
+            return_from_one_plan!(Self::roll, [self], shift, axis);
+        }
         let mut parts = self.split_at([len - shift], axis);
         parts.reverse();
         Self::concatenate(&parts, axis)

@@ -39,7 +39,7 @@ fn keeps_its_bits(node: &Node) -> bool {
     use Primitive::*;
     match &node.primitive {
         Constant(_) | Threefry(_) | Elementwise(_) => true,
-        Reshape(_) | Transpose(_) | Slice(_) | Broadcast(_) | Concatenate(_) => true,
+        Reshape(_) | Slice(_) | Broadcast(_) | Concatenate(_) => true,
         Scan(scan) => scan.body.nodes.iter().all(keeps_its_bits),
         _ => false,
     }

@@ -168,6 +168,8 @@ fn taking_many_rows_or_elements_fills_only_those_out_of_range() {
             expected(200, |column, row| 200 * row + column, 300)
         );
     }
+    let nothing = Array::zeros([0, 0]).take_along_axis(&Array::zeros_as([0, 16], DType::I32), 1);
+    assert_eq!(nothing.shape(), [0, 16]);
     let is_even = (Array::arange(300) % 2).equal(0).expand_dims(1);
     assert_eq!(where_(&is_even, &x, 0), &x * &is_even);
     assert_eq!(x.get(s![1, 0]), Array::from(200), "an operand that is shared must not change");

@@ -221,6 +221,8 @@ impl Kernel for StridedCopy {
     }
 
     fn cycles(&self) -> usize {
-        self.sizes().iter().product::<usize>() * self.columns.len / 2
+        // Memory bounds a copy of contiguous rows, so threads seldom help it.
+        let per_cycle = if self.columns.from.abs() <= 1 && self.columns.to == 1 { 64 } else { 2 };
+        self.sizes().iter().product::<usize>() * self.columns.len / per_cycle
     }
 }

@@ -164,7 +164,7 @@ impl Gather {
     ) {
         const BLOCK: usize = 256;
         let Rows { table, indices, picked } = self.rows;
-        let last = (table.1[1].len - 1) as i32;
+        let last = table.1[1].len as i32 - 1;
         level.vectorize(
             #[inline(always)]
             // SAFETY: each index is clamped to an element of the table, and the result is contiguous.
@@ -265,7 +265,7 @@ impl<T: Number> Kernel for Scatter<T> {
     }
 
     fn cycles(&self) -> usize {
-        self.rows.cycles()
+        if self.rows.sizes()[0] > 1 { self.rows.cycles() } else { 0 }
     }
 }
 

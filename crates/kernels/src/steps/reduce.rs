@@ -192,7 +192,9 @@ impl<T: Number> Kernel for Sequential<T> {
     }
 
     fn cycles(&self) -> usize {
-        self.lines.size() / 2
+        // Only a running result along a line has to wait for each term.
+        let waits = self.running && self.lines.inner == 1;
+        if waits { 3 * self.lines.size() } else { self.lines.size() * size_of::<T>() / 64 }
     }
 }
 

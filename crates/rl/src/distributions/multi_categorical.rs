@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keyfold_array::{
-    Array, Key, OutOfBounds, Tree, device_put, s, scan, vmap_axes, with_default_device,
+    Array, Index, Key, OutOfBounds, Tree, device_put, scan, vmap_axes, with_default_device,
 };
 
 use super::Categorical;
@@ -42,7 +42,9 @@ impl MultiCategorical {
         let group = |(&count, parts): (&usize, &Vec<usize>)| {
             let columns = parts.iter().flat_map(|&part| starts[part]..starts[part + 1]);
             let shape = [&logits.shape()[..logits.ndim() - 1], &[parts.len(), count]].concat();
-            Categorical::new(&pick(logits, &Vec::from_iter(columns)).reshape(shape))
+            Categorical::new(
+                &pick(logits, &Vec::from_iter(columns), logits.ndim() - 1).reshape(shape),
+            )
         };
         Self {
             groups: members.iter().map(group).collect(),
@@ -59,9 +61,9 @@ impl MultiCategorical {
         // The steps repeat one constant, which lets a rollout make all of its keys beforehand.
         let key = key.into_array();
         let steps = with_default_device(key.device(), || Array::zeros([self.count()]));
-        let words = scan(Key::from_array(key), steps, next).1.transpose();
+        let words = scan(Key::from_array(key), steps, next).1;
         self.joined(|parts, group| {
-            let keys = Key::from_array(pick(&words, parts).transpose());
+            let keys = Key::from_array(pick(&words, parts, 0));
             let sample = |(key, part): (Key, Categorical)| part.sample(key);
             vmap_axes(sample, (0, -2), -1)((keys, group.clone()))
         })
@@ -81,7 +83,8 @@ impl MultiCategorical {
             "log_prob: the classes' shape must end in {count}, but is {:?}",
             classes.shape()
         );
-        self.joined(|parts, group| group.log_prob(&pick(classes, parts))).sum_axis(-1)
+        self.joined(|parts, group| group.log_prob(&pick(classes, parts, classes.ndim() - 1)))
+            .sum_axis(-1)
     }
 
     /// `[...]`, in nats.
@@ -99,15 +102,18 @@ impl MultiCategorical {
         let each = self.members.iter().zip(&self.groups).map(|(parts, group)| values(parts, group));
         let mut places = vec![0; self.count()];
         self.members.iter().flatten().enumerate().for_each(|(place, &part)| places[part] = place);
-        pick(&Array::concatenate(&Vec::from_iter(each), -1), &places)
+        let grouped = Array::concatenate(&Vec::from_iter(each), -1);
+        pick(&grouped, &places, grouped.ndim() - 1)
     }
 }
 
-/// The entries at `positions` along the last axis.
-fn pick(array: &Array, positions: &[usize]) -> Array {
+/// The entries at `positions` along `axis`.
+fn pick(array: &Array, positions: &[usize], axis: usize) -> Array {
     if positions.is_sorted_by(|&position, &next| next == position + 1) {
         let start = positions.first().copied().unwrap_or(0);
-        return array.get(s![..., start..start + positions.len()]);
+        let mut index = vec![Index::from(..); axis];
+        index.push((start..start + positions.len()).into());
+        return array.get(index);
     }
-    array.take_with(&device_put(&Array::from(positions), array.device()), -1, OutOfBounds::Clip)
+    array.take_with(&device_put(&Array::from(positions), array.device()), axis, OutOfBounds::Clip)
 }
