@@ -167,9 +167,11 @@ fn fill_across<S: Simd>(simd: S, keys: &[[u32; 2]], starts: &[u32], words: Words
     let mut inputs = [[0; MOST_BLOCKS]; 3];
     let mut results = [0; 2 * MOST_BLOCKS];
     for chunk in out.chunks_mut(TOGETHER * lanes * words.len()) {
-        for block in 0..chunk.len() / words.len() {
-            [inputs[0][block], inputs[1][block]] = keys[key];
-            inputs[2][block] = starts[key].wrapping_add(offset);
+        let [highs, lows, counters] = &mut inputs;
+        let places = highs.iter_mut().zip(lows).zip(counters);
+        for ((high, low), counter) in places.take(chunk.len() / words.len()) {
+            [*high, *low] = keys[key];
+            *counter = starts[key].wrapping_add(offset);
             offset += 1;
             if offset == count {
                 offset = 0;

@@ -233,7 +233,8 @@ impl Kernel for Map {
             Action::Load { .. } => 8,
             Action::Compute(_, call) => 1 + operations_in(call.op),
         });
-        self.len * operations.sum::<usize>() / PER_CYCLE
+        // Reading and writing an element in memory costs about four operations.
+        self.len * (4 + operations.sum::<usize>()) / PER_CYCLE
     }
 }
 
