@@ -51,6 +51,29 @@ fn sorting_is_stable_to_the_bit_by_each_method() {
 }
 
 #[test]
+fn threads_that_share_a_long_line_sort_it_stably() {
+    let len = 70_001;
+    let mostly_zero = numbers([1, len], DType::F32, true).clip(0.0, 0.5).floor();
+    let cases = [
+        numbers([1, len], DType::F32, true),
+        numbers([2, len], DType::F64, true),
+        numbers([1, len], DType::U8, false),
+        numbers([1, len], DType::I64, false),
+        mostly_zero,
+        Array::zeros([1, len]),
+    ];
+    for x in cases {
+        let order: Vec<i32> = rows_of(&x).iter().flat_map(|row| order_of(row)).collect();
+        let sorted = x.take_along_axis(&Array::from(order.clone()).reshape(x.shape()), 1);
+        for threads in [2, 3, 16] {
+            let case = format!("{} on {threads} threads", x.dtype());
+            assert!(with_threads(threads, || x.argsort(1)).as_slice::<i32>() == order, "{case}");
+            assert!(with_threads(threads, || x.sort(1)).as_bytes() == sorted.as_bytes(), "{case}");
+        }
+    }
+}
+
+#[test]
 fn sorting_wide_integers_uses_all_their_bits() {
     let x = random::bits_as(Key::new(0), [6, 200], DType::U64);
     let mut expected = x.to_vec::<u64>();

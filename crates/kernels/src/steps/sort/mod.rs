@@ -1,5 +1,6 @@
 //! Stable sorting along the last axis. NaN comes last, and the two zeros are equal.
 
+mod bands;
 mod keys;
 mod network;
 mod radix;
@@ -10,6 +11,7 @@ use std::slice;
 
 use keyfold_backend::DType;
 
+use self::bands::{BANDED_FROM, BANDS, Bands};
 use self::keys::{Key, Sortable};
 use self::network::Network;
 use self::radix::{RADIX_FROM, sort_by_bytes};
@@ -53,7 +55,9 @@ impl Program {
         let sorted = self.allocate(source.dtype, &view.shape());
         let lines = Lines::new(&source, &sorted);
         let network = Network::for_lines(lines.count, lines.len);
-        let spare_lines = network.as_ref().map_or(1, Network::lines);
+        // A long line needs a second spare line for the elements that its bands pick.
+        let least = if lines.len < BANDED_FROM { 1 } else { 2 };
+        let spare_lines = network.as_ref().map_or(least, Network::lines);
         self.reserve_scratch(spare_lines * lines.len * source.dtype.size());
         let label = format!("sort {}{:?}", view.dtype, view.shape());
         with_sortable!(source.dtype, T => {
@@ -88,45 +92,103 @@ impl Lines {
         10 * self.count * self.len
     }
 
-    /// These `lines` of the operand and of the result, and `spare` elements of scratch memory.
+    /// Shares the lines among threads, in groups of `together`. `whole` gets a range of lines. If
+    /// threads share a long line, `part` gets that line and a range of its bands.
     ///
     /// # Safety
-    /// The types must have the sizes that were recorded, and that much scratch must be reserved.
-    unsafe fn slices<'a, T, R, S>(
+    /// Each call may write only the results of its own lines or bands.
+    unsafe fn share(
         self,
-        pointers: Pointers,
-        lines: Range<usize>,
-        spare: usize,
-    ) -> (&'a [T], &'a mut [R], &'a mut [S]) {
-        let start = lines.start * self.len;
-        let size = lines.len() * self.len;
-        let scratch = pointers.at::<S>(Address { slot: Slot::SCRATCH, offset: 0 });
-        // SAFETY: these are three different slots.
+        context: &Context,
+        together: usize,
+        whole: impl Fn(Pointers, Range<usize>) + Sync,
+        part: impl Fn(Pointers, usize, Range<usize>) + Sync,
+    ) {
+        if self.len < BANDED_FROM {
+            // SAFETY: passed on from the caller.
+            return unsafe { context.share(self.cycles(), [self.count, together], whole) };
+        }
+        let task = |pointers: Pointers, bands: Range<usize>| {
+            for line in bands.start / BANDS..bands.end.div_ceil(BANDS) {
+                let first = line * BANDS;
+                let own = bands.start.saturating_sub(first)..(bands.end - first).min(BANDS);
+                match own.len() == BANDS {
+                    true => whole(pointers, line..line + 1),
+                    false => part(pointers, line, own),
+                }
+            }
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { context.share(self.cycles(), [self.count * BANDS, 1], task) };
+    }
+
+    /// These `lines` of the operand.
+    ///
+    /// # Safety
+    /// `T` must have the size that was recorded.
+    unsafe fn operand<'a, T>(self, pointers: Pointers, lines: Range<usize>) -> &'a [T] {
+        // SAFETY: the lines are contiguous.
         unsafe {
-            (
-                slice::from_raw_parts(pointers.at::<T>(self.ends[0]).add(start), size),
-                slice::from_raw_parts_mut(pointers.at::<R>(self.ends[1]).add(start), size),
-                slice::from_raw_parts_mut(scratch, spare),
-            )
+            let start = pointers.at::<T>(self.ends[0]).add(lines.start * self.len);
+            slice::from_raw_parts(start, lines.len() * self.len)
         }
     }
+
+    /// These `places` of the result, counted from the start of `line`.
+    ///
+    /// # Safety
+    /// `R` must have the size that was recorded, and no other thread may use these places.
+    unsafe fn result<'a, R>(
+        self,
+        pointers: Pointers,
+        line: usize,
+        places: Range<usize>,
+    ) -> &'a mut [R] {
+        // SAFETY: the lines are contiguous.
+        unsafe {
+            let start = pointers.at::<R>(self.ends[1]).add(line * self.len + places.start);
+            slice::from_raw_parts_mut(start, places.len())
+        }
+    }
+}
+
+/// The first `len` elements of this thread's scratch memory.
+///
+/// # Safety
+/// That much must have been reserved.
+unsafe fn scratch<'a, S>(pointers: Pointers, len: usize) -> &'a mut [S] {
+    let start = pointers.at::<S>(Address { slot: Slot::SCRATCH, offset: 0 });
+    // SAFETY: passed on from the caller.
+    unsafe { slice::from_raw_parts_mut(start, len) }
 }
 
 struct Argsort<T>(Lines, PhantomData<T>);
 
 impl<T: Sortable> Kernel for Argsort<T> {
     unsafe fn run(&self, context: &mut Context) {
-        let Lines { count, len, .. } = self.0;
-        let task = |pointers: Pointers, lines: Range<usize>| {
-            // SAFETY: these are the recorded types, and the reserved size.
-            let (source, order, scratch) = unsafe { self.0.slices(pointers, lines, 2 * len) };
-            let (entries, spare) = scratch.split_at_mut(len);
-            for (line, order) in source.chunks(len.max(1)).zip(order.chunks_mut(len.max(1))) {
-                argsort::<T>(line, order, entries, spare);
+        let level = context.level;
+        let len = self.0.len;
+        // SAFETY: these are the recorded types and the reserved size.
+        let whole = |pointers: Pointers, lines: Range<usize>| unsafe {
+            let (entries, spare) = scratch(pointers, 2 * len).split_at_mut(len);
+            for at in lines {
+                let line = self.0.operand::<T>(pointers, at..at + 1);
+                for (position, (entry, &value)) in entries.iter_mut().zip(line).enumerate() {
+                    *entry = first_entry(value, position);
+                }
+                argsort(line, self.0.result(pointers, at, 0..len), entries, spare);
             }
         };
-        // SAFETY: each line has a result of its own.
-        unsafe { context.share(self.cycles(), [count, 1], task) };
+        // SAFETY: these are the recorded types and the reserved size.
+        let part = |pointers: Pointers, at: usize, bands: Range<usize>| unsafe {
+            let (room, spare) = scratch(pointers, 2 * len).split_at_mut(len);
+            let line = self.0.operand::<T>(pointers, at..at + 1);
+            let bands = Bands::new(level, line, bands);
+            let entries = bands.pick(room, first_entry);
+            argsort(line, self.0.result(pointers, at, bands.places), entries, spare);
+        };
+        // SAFETY: each line and each band has places of its own in the result.
+        unsafe { self.0.share(context, 1, whole, part) };
     }
 
     fn cycles(&self) -> usize {
@@ -134,15 +196,19 @@ impl<T: Sortable> Kernel for Argsort<T> {
     }
 }
 
+/// An entry is 32 bits of a key and then a place in the order so far. The first round sorts by the
+/// key's lowest bits.
+#[inline(always)]
+fn first_entry<T: Sortable>(value: T, position: usize) -> u64 {
+    value.key().unsigned() << 32 | position as u64
+}
+
+/// Writes the positions that sort those elements of `line` which have a [`first_entry`] in `entries`.
 fn argsort<T: Sortable>(line: &[T], order: &mut [i32], entries: &mut [u64], spare: &mut [u64]) {
-    // An entry is 32 bits of a key and then a place in the order so far.
     let sort = |entries: &mut [u64], spare: &mut [u64]| match entries.len() < RADIX_FROM {
         true => entries.sort_unstable(),
         false => sort_by_bytes(entries, spare, 4, |entry| entry >> 32),
     };
-    for ((entry, value), position) in entries.iter_mut().zip(line).zip(0u64..) {
-        *entry = value.key().unsigned() << 32 | position;
-    }
     sort(entries, spare);
     order.iter_mut().zip(&*entries).for_each(|(slot, &entry)| *slot = entry as i32);
     // The upper half of a wide key takes a second round.
@@ -165,19 +231,28 @@ struct Sort<T> {
 impl<T: Sortable> Kernel for Sort<T> {
     unsafe fn run(&self, context: &mut Context) {
         let level = context.level;
-        let Lines { count, len, .. } = self.lines;
+        let len = self.lines.len;
         let together = self.network.as_ref().map_or(1, Network::lines);
-        let task = |pointers: Pointers, lines: Range<usize>| {
-            // SAFETY: a key has the size of its element, and this much scratch was reserved.
-            let (source, keys, spare) =
-                unsafe { self.lines.slices(pointers, lines, together * len) };
+        // SAFETY: a key has the size of its element, and this much scratch was reserved.
+        let whole = |pointers: Pointers, lines: Range<usize>| unsafe {
+            let keys = self.lines.result(pointers, lines.start, 0..lines.len() * len);
+            let source = self.lines.operand(pointers, lines);
+            let spare = scratch(pointers, together * len);
             let size = (together * len).max(1);
             for (source, keys) in source.chunks(size).zip(keys.chunks_mut(size)) {
                 self.sort(level, source, keys, spare);
             }
         };
-        // SAFETY: each line has a result of its own.
-        unsafe { context.share(self.cycles(), [count, together], task) };
+        // SAFETY: a key has the size of its element, and a long line has reserved two spare lines.
+        let part = |pointers: Pointers, at: usize, bands: Range<usize>| unsafe {
+            let (room, spare) = scratch::<T>(pointers, 2 * len).split_at_mut(len);
+            let bands = Bands::new(level, self.lines.operand::<T>(pointers, at..at + 1), bands);
+            let source = bands.pick(room, |value, _| value);
+            let keys = self.lines.result(pointers, at, bands.places);
+            self.sort(level, source, keys, bytemuck::cast_slice_mut(spare));
+        };
+        // SAFETY: each line and each band has places of its own in the result.
+        unsafe { self.lines.share(context, together, whole, part) };
     }
 
     fn cycles(&self) -> usize {

@@ -3,6 +3,7 @@
 //! A sorting network compares the same positions whatever the values are, so it has no branches.
 //! This one is Batcher's merge exchange (Knuth, The Art of Computer Programming, 5.2.2 M).
 
+use super::bands::BANDED_FROM;
 use super::keys::Key;
 use crate::SimdLevel;
 use crate::strided::{Axis, copy_plane};
@@ -10,6 +11,8 @@ use crate::strided::{Axis, copy_plane};
 const LANES: usize = 8;
 /// For longer lines a radix sort does less work.
 const LONGEST: usize = 4096;
+// A network has a fixed length, so it could not sort the bands of a line.
+const _: () = assert!(LANES * (LONGEST + 1) <= BANDED_FROM);
 
 pub(super) struct Network {
     /// The length of what each lane sorts.
