@@ -6,7 +6,6 @@ use super::quantile::check_ordered;
 use crate::axes::around;
 use crate::dispatch::return_from_one_plan;
 use crate::operand::integer_range;
-use crate::primitives::{Gather, bind};
 use crate::{Array, Operand, Tree, keepdims, scan, stop_gradient, tree, where_};
 
 /// Up to this many elements are found one at a time. For more, a sort is faster.
@@ -50,8 +49,7 @@ impl Array {
             return (values, self.scalar_as(0, DType::I32).broadcast_to(shape));
         }
         let rows = self.reshape(&around(self.shape(), batch.len()..self.ndim())[..2]);
-        let candidates = Candidates::new(&stop_gradient(&rows));
-        let positions = position(&candidates.narrowed(k).best(k), len);
+        let positions = position(&Candidates::among(&stop_gradient(&rows), k).best(k), len);
         (rows.pick_along(&positions, 1).reshape(&shape), positions.reshape(shape))
     }
 }
@@ -67,7 +65,7 @@ struct Candidates {
     tickets: Array,
 }
 
-/// The ticket of an element that has been taken or that only fills a block. It loses every tie.
+/// The ticket of an element that has been taken. It loses every tie.
 const NO_TICKET: i32 = i32::MAX;
 
 /// The positions that `tickets` stand for, along an axis of `len`.
@@ -76,17 +74,19 @@ fn position(tickets: &Array, len: usize) -> Array {
 }
 
 impl Candidates {
-    fn new(rows: &Array) -> Self {
-        let positions = rows.positions(1);
-        if !rows.dtype().is_float() {
-            let keys =
-                if rows.dtype() == DType::Bool { rows.astype(DType::I32) } else { rows.clone() };
-            return Self { keys, tickets: positions.broadcast_to(rows.shape()) };
+    /// The `elements` that lie at these `positions` along an axis of `len`.
+    fn new(elements: &Array, positions: &Array, len: usize) -> Self {
+        if !elements.dtype().is_float() {
+            let keys = match elements.dtype() {
+                DType::Bool => elements.astype(DType::I32),
+                _ => elements.clone(),
+            };
+            return Self { keys, tickets: positions.broadcast_to(elements.shape()) };
         }
-        let wins_ties = rows.isnan() | (rows.equal(0) & (1 / rows).greater(0));
+        let wins_ties = elements.isnan() | (elements.equal(0) & (1 / elements).greater(0));
         Self {
-            keys: where_(rows.isnan(), f64::INFINITY, rows),
-            tickets: where_(wins_ties, &positions - rows.shape()[1], &positions),
+            keys: where_(elements.isnan(), f64::INFINITY, elements),
+            tickets: where_(wins_ties, positions - len, positions),
         }
     }
 
@@ -97,33 +97,34 @@ impl Candidates {
         }
     }
 
-    /// The best candidate along the last axis, which keeps a length of 1.
+    /// The best candidate along axis 1, which keeps a length of 1.
     fn winner(&self) -> Self {
-        let keys = self.keys.max_axis(keepdims(-1));
+        let keys = self.keys.max_axis(keepdims(1));
         let tied = where_(self.keys.equal(&keys), &self.tickets, NO_TICKET);
-        Self { keys, tickets: tied.min_axis(keepdims(-1)) }
+        Self { keys, tickets: tied.min_axis(keepdims(1)) }
     }
 
-    /// Fewer candidates that still include the best `k` of each row. The rows are cut into blocks,
-    /// and only the `k` blocks with the best winners are kept.
-    fn narrowed(self, k: usize) -> Self {
-        let &[rows, len] = self.keys.shape() else { unreachable!() };
+    /// Candidates that include the best `k` of each row. Long rows are cut into blocks, and only the
+    /// `k` blocks with the best winners are kept, with the few elements that fill no block.
+    fn among(rows: &Array, k: usize) -> Self {
+        let &[count, len] = rows.shape() else { unreachable!() };
         // This length makes the blocks as many as the candidates that are kept.
         let block = (len / k).isqrt();
         if k <= ROUNDS_PER_NARROWING || block < MIN_BLOCK {
-            return self;
+            return Self::new(rows, &rows.positions(1), len);
         }
-        let count = len.div_ceil(block);
-        let widths = [(0, 0), (0, count * block - len)];
-        let blocks = Self {
-            keys: self.keys.pad(widths, self.least_key()).reshape([rows, count, block]),
-            tickets: self.tickets.pad(widths, NO_TICKET).reshape([rows, count, block]),
-        };
-        let winners = tree::map(&blocks.winner(), |leaf| leaf.squeeze_axis(2));
-        let kept = position(&winners.best(k), len).floor_divide(block);
-        tree::map(&blocks, |leaf| {
-            bind(Gather, [leaf.clone(), kept.clone()]).reshape([rows, k * block])
-        })
+        let blocks = len / block;
+        let covered = blocks * block;
+        // A block's elements lie `blocks` apart, so that vectors search many blocks at once.
+        let elements = rows.along(1, Span::range(0, covered)).reshape([count, block, blocks]);
+        let positions = rows.iota(covered).reshape([block, blocks]);
+        let winners = Self::new(&elements, &positions, len).winner();
+        let winners = tree::map(&winners, |leaf| leaf.squeeze_axis(1));
+        let firsts = position(&winners.best(k), len) % blocks;
+        let inside = firsts.reshape([count, k, 1]) + rows.iota(block) * blocks;
+        let rest = (rows.iota(len - covered) + covered).broadcast_to([count, len - covered]);
+        let kept = Array::concatenate(&[&inside.reshape([count, k * block]), &rest], 1);
+        Self::new(&rows.pick_along(&kept, 1), &kept, len)
     }
 
     /// The tickets, `[rows, k]`, of the best `k` candidates of each row in order.
