@@ -26,7 +26,7 @@ pub(crate) trait Number: Element + PartialOrd {
     /// is NaN.
     #[inline(always)]
     fn is_unknown(self) -> bool {
-        self.partial_cmp(&self).is_none()
+        is_nan(self)
     }
 
     /// `x * y + z`; floats round once.
@@ -55,6 +55,12 @@ pub(crate) trait Number: Element + PartialOrd {
     fn identity(op: Reduction) -> Self {
         Self::from_scalar(Scalar::Float(op.identity(Self::DTYPE)))
     }
+}
+
+/// Only a NaN is unordered with itself.
+#[inline(always)]
+pub(crate) fn is_nan<T: Number>(value: T) -> bool {
+    value.partial_cmp(&value).is_none()
 }
 
 /// Each of `Sin`, `Cos`, `Power` and `Arctan2` has a common form and then a form for rare arguments.

@@ -54,8 +54,8 @@ impl Array {
     }
 }
 
-/// Elements in a strict order along their last axis: the greater key wins, and of equal keys the
-/// lower ticket.
+/// Elements in a strict order along axis 1: the greater key wins, and of equal keys the lower
+/// ticket.
 #[derive(Tree)]
 struct Candidates {
     /// The elements, with infinity for NaN.

@@ -6,7 +6,7 @@ use std::slice;
 
 use keyfold_backend::{DType, Reduction};
 
-use crate::number::Number;
+use crate::number::{Number, is_nan};
 use crate::plan::{Context, Kernel, Pointers};
 use crate::strided::{Axes, offsets, paired_axes};
 use crate::view::{Address, Dim};
@@ -146,11 +146,6 @@ impl Extreme {
             }
         }
     }
-}
-
-#[inline(always)]
-fn is_nan<T: Number>(value: T) -> bool {
-    value.partial_cmp(&value).is_none()
 }
 
 #[inline(always)]
