@@ -18,7 +18,7 @@ pack() {
       strip -o "$out/${name%-*}" "$program"
     done
   cp benches/gpu.sh configs/bench/{ppo-cartpole,sac-pendulum-256}.yaml "$out"
-  cp -r tests/reference/{array,numbers,random,rl} "$out/cases"
+  cp -r tests/reference/{array,functions,numbers,random,rl} "$out/cases"
 }
 
 compiled() {

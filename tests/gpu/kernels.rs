@@ -55,6 +55,12 @@ fn products_of_every_tiling_are_the_cpus() {
         [70, 60, 33, 100],
         [2, 20, 3000, 9],
         [1, 3, 0, 2],
+        [40, 50, 3, 37],
+        [9, 128, 1, 64],
+        [3, 5, 9000, 40],
+        [1, 2, 150_000, 3],
+        [1, 70_001, 5, 4],
+        [32, 128, 64, 64],
     ];
     for [batch, m, k, n] in sizes {
         let inputs = [whole(0, &[batch, m, k]), whole(1, &[batch, k, n]), whole(2, &[batch, n, m])];
@@ -75,20 +81,62 @@ fn products_of_every_tiling_are_the_cpus() {
 
 #[test]
 fn a_product_with_each_epilogue_is_the_cpus() {
-    for [m, k] in [[50, 5], [50, 40], [20, 1500]] {
-        let inputs = [whole(0, &[m, k]), whole(1, &[k, 24]), whole(2, &[24]), whole(3, &[m, 24])];
+    for [batch, m, k, n] in [
+        [1, 50, 5, 24],
+        [1, 50, 40, 24],
+        [1, 20, 1500, 24],
+        [50, 4, 40, 24],
+        [3, 70, 900, 2],
+        [130, 33, 4, 24],
+    ] {
+        let shapes = [[batch, m, k], [batch, k, n], [batch, 1, n], [batch, m, n]];
+        let inputs = [0, 1, 2, 3].map(|at| whole(at, &shapes[at as usize]));
         let [ours, theirs] = both(inputs, |[x, weights, bias, y]| {
             // Equal products would be shared, and then take no epilogue.
             let product = |shift: i32| (&x + shift).matmul(&weights);
+            let [reread, twice] = [4, 5].map(product);
             [
                 product(0) + &bias,
                 (product(1) + &bias).relu(),
                 where_(y.greater(0), product(2), 0),
                 product(3) * (1 - &y * &y),
+                (&reread + 1).sum_axis(1) * reread.max_axis(1),
+                (&twice * &twice).greater(product(6)),
+                product(7).reshape([-1, 2]) + y.get(s![0, 0, ..2]),
+                product(8).expand_dims(0) + Array::arange(2).reshape([2, 1, 1, 1]),
+                product(9).swapaxes(1, 2) - y.swapaxes(1, 2),
             ]
         });
-        assert_eq!(ours, theirs, "{m} by {k}");
+        assert_eq!(ours, theirs, "{:?}", [batch, m, k, n]);
     }
+}
+
+#[test]
+fn threads_that_compute_several_elements_stop_at_the_last_one() {
+    for rows in [512, 513, 1031] {
+        let inputs = (whole(0, &[rows, 512]), random::randint(Key::new(1), [rows], 0, 500));
+        let [ours, theirs] = both(inputs, |(x, order)| {
+            let repeated = scan(x.clone(), Array::arange(3), |x, step| (x * 2 + step, ())).0;
+            [
+                x.transpose() + x.get(s![.., 0]),
+                x.flip(1).ravel().get(s![3..]),
+                x.get(&order),
+                repeated,
+            ]
+        });
+        assert!(ours == theirs, "{rows} rows");
+    }
+}
+
+#[test]
+fn a_reshape_of_a_strided_view_keeps_the_order_of_its_elements() {
+    let [ours, theirs] = both(Array::arange(720).reshape([6, 10, 12]), |x| {
+        let repeated = x.get(s![.., ..1]).broadcast_to([6, 5, 12]);
+        let views = [x.get(s![.., ..5]), x.get(s![.., ..;2]), x.get(s![..3]).flip(2), repeated];
+        let shapes = [vec![30, 12], vec![6, 60], vec![2, 3, 5, 4, 3], vec![6, 1, 15, 4], vec![360]];
+        views.map(|view| shapes.clone().map(|shape| view.reshape(shape) + 1))
+    });
+    assert_eq!(ours, theirs);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Whole functions: their waves, memory, loops and branches, and what a call costs.
 
 use keyfold::array::{
-    device_get, device_put, devices, launches, read_back, transfers, with_default_device,
+    Stackable, Stacker, device_get, device_put, devices, launches, read_back, transfers,
+    with_default_device,
 };
 use keyfold::prelude::*;
 use proptest::prelude::ProptestConfig;
@@ -135,6 +136,54 @@ fn independent_operations_share_a_launch() {
 }
 
 #[test]
+fn a_short_chain_shares_the_launch_of_the_product_before_it() {
+    let inputs = [whole(0, &[3, 40, 30]), whole(1, &[3, 30, 20]), whole(2, &[3, 1, 20])];
+    let (_, plain, _) = counted(&inputs, |[x, weights, _]| x.matmul(&weights));
+    let (_, layer, _) = counted(&inputs, |[x, weights, bias]| (x.matmul(&weights) + bias).tanh());
+    assert_eq!(layer, plain);
+}
+
+/// One step of a row of 12 numbers, in several waves.
+fn stir(row: &Array, weights: &Array) -> Array {
+    let turned = row.reshape([3, 4]).transpose().ravel().roll(1, 0);
+    let mixed = Array::concatenate(&[&turned, row], 0).matmul(weights) % 5;
+    mixed.get(mixed.argsort(0)) - mixed.max() + row.get(mixed.argmin())
+}
+
+#[test]
+fn the_small_waves_of_a_loop_over_independent_rows_share_a_launch() {
+    for rows in [1, 6, 101, 640] {
+        let inputs = (whole(0, &[rows, 12]), whole(1, &[rows, 24, 12]));
+        let stirred = |steps: usize| {
+            vmap(move |(row, weights): (Array, Array)| {
+                scan(row, Array::arange(steps), |row, step| (stir(&row, &weights) + step, row))
+            })
+        };
+        let [(_, fewer, _), (ours, more, _)] = [2, 3].map(|steps| counted(&inputs, stirred(steps)));
+        assert_eq!(ours, stirred(3)(inputs), "{rows} rows");
+        // The product's cubes have 32 sums each, so 101 rows leave it a launch of its own.
+        assert!(more - fewer <= 3, "a step of {rows} rows takes {} launches", more - fewer);
+    }
+}
+
+#[test]
+fn rows_that_read_each_other_in_a_loop_wait_for_each_other() {
+    let mixes: [fn(&Array) -> Array; 4] = [
+        |x| x.roll(1, 0),
+        |x| x.flip(0),
+        |x| x.max_axis(0) - x,
+        |x| x.get(x.get(s![.., 0]).abs().astype(DType::I32) * 97),
+    ];
+    for (at, mix) in mixes.into_iter().enumerate() {
+        let [ours, theirs] = both([whole(0, &[512, 12]), whole(1, &[24, 12])], |[x, weights]| {
+            let step = |x: Array, _| (mix(&vmap(|row: Array| stir(&row, &weights))(x)) % 7, ());
+            scan(x, Array::arange(4), step).0
+        });
+        assert_eq!(ours, theirs, "mix {at}");
+    }
+}
+
+#[test]
 fn a_branch_in_a_loop_makes_no_transfer() {
     let walk = |moves: Array| {
         scan(Array::zeros([50]), moves, |x, step: Array| {
@@ -163,6 +212,38 @@ fn arrays_move_only_when_they_have_to() {
         (results.0.as_slice::<f32>()[0], results.1.as_slice::<i32>()[0], moved(start)),
         (1024.0, 10, (1, 1))
     );
+}
+
+#[test]
+fn large_arrays_of_narrow_types_arrive_as_they_were() {
+    let numbers =
+        random::randint(Key::new(0), [LARGE + 3], -40_000, 40_000) * (Array::arange(LARGE + 3) % 3);
+    for dtype in [DType::Bool, DType::U8, DType::I8, DType::U16, DType::I16] {
+        let [ours, theirs] = both(numbers.astype(dtype), |x| [x.astype(DType::I32), x.flip(0)]);
+        assert!(ours == theirs, "{dtype}");
+    }
+}
+
+#[test]
+fn a_stack_that_runs_ahead_answers_from_the_queued_call_unless_a_caller_changes_course() {
+    let doubling = Stackable::new(gpu(), |x: Array| x * 2 + 1);
+    let mut stacker = Stacker::default();
+    let mut advance = |x: Array| {
+        let before = launches().count;
+        let (_, answer) = stacker.run(vec![(0, doubling.begin(x))]).remove(0);
+        let was_queued = launches().count == before;
+        stacker.run_ahead();
+        (doubling.finish(&answer.result.unwrap()), was_queued)
+    };
+    let mut x = Array::from([0, 10]);
+    let mut were_queued = Vec::new();
+    for _ in 0..4 {
+        let was_queued;
+        (x, was_queued) = advance(x);
+        were_queued.push(was_queued);
+    }
+    assert_eq!((&x, &were_queued[..]), (&Array::from([15, 175]), &[false, false, true, true][..]));
+    assert_eq!(advance(x + 1), (Array::from([33, 353]), false));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A kernel as a list of steps. Computing with a [`Value`] appends steps to its kernel.
 //!
-//! Sizes, strides and offsets are arguments, so one compiled kernel serves all shapes of a rank.
+//! Sizes, strides and offsets are arguments, so one compiled kernel serves all shapes of a rank. A
+//! plan [specialises](crate::specialize) the code of a large task for its sizes.
 
 use std::cell::RefCell;
 use std::ops;
@@ -75,6 +76,8 @@ pub(crate) enum Step {
     Store(Area, Id, Id),
     /// Waits for all threads of the cube, whose writes to shared memory can then be read.
     Barrier,
+    /// The same for their writes to buffers.
+    BufferBarrier,
     /// A variable with this initial value.
     Cell(Id),
     Get(Id),
@@ -93,15 +96,18 @@ pub(crate) enum Step {
 pub(crate) enum Area {
     /// An index into the kernel's buffers.
     Buffer(usize),
+    /// The same, where the plan has proved that every index is in range.
+    UncheckedBuffer(usize),
     /// The cube's own memory.
     Shared,
 }
 
 impl Step {
     /// The step as it appears in another kernel, where values and buffers have these new numbers.
-    fn renumbered(self, ids: &[Id], buffers: &[usize]) -> Self {
+    pub fn renumbered(self, ids: &[Id], buffers: &[usize]) -> Self {
         let moved = |area| match area {
             Area::Buffer(buffer) => Area::Buffer(buffers[buffer]),
+            Area::UncheckedBuffer(buffer) => Area::UncheckedBuffer(buffers[buffer]),
             Area::Shared => Area::Shared,
         };
         match self {
@@ -117,7 +123,7 @@ impl Step {
             Self::If(flag) => Self::If(ids[flag]),
             Self::Repeat(count) => Self::Repeat(ids[count]),
             Self::Literal(_) | Self::Argument(_) | Self::Parameter(_) => self,
-            Self::Cube | Self::Unit | Self::Barrier | Self::End => self,
+            Self::Cube | Self::Unit | Self::Barrier | Self::BufferBarrier | Self::End => self,
         }
     }
 }
@@ -145,15 +151,18 @@ pub(crate) struct Access {
     pub slot: usize,
     pub is_read: bool,
     pub is_written: bool,
-    /// Whether the slot has a word for each thread, and no thread touches another's.
+    /// Whether the threads divide the slot's words among them, and no thread touches another's.
     pub is_own: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Argument {
-    pub word: u32,
-    /// The slot whose offset in its buffer is to be added, once that is known.
-    pub base: Option<usize>,
+pub(crate) enum Argument {
+    /// An element of an array.
+    Data(u32),
+    /// A length, a stride or another number that follows from shapes.
+    Size(u32),
+    /// An offset from the start of `slot`, whose place in its buffer is not known yet.
+    Offset { slot: usize, words: u32 },
 }
 
 /// A kernel under construction.
@@ -168,7 +177,7 @@ pub(crate) struct Kernel {
 #[derive(Clone, Copy)]
 pub(crate) struct Value<'k> {
     pub kernel: &'k Kernel,
-    id: Id,
+    pub id: Id,
     kind: Kind,
 }
 
@@ -238,11 +247,11 @@ impl Kernel {
     }
 
     pub fn argument(&self, word: u32) -> Value<'_> {
-        self.take_argument(Argument { word, base: None })
+        self.take_argument(Argument::Data(word))
     }
 
     pub fn count(&self, count: usize) -> Value<'_> {
-        self.argument(count as u32)
+        self.take_argument(Argument::Size(count as u32))
     }
 
     /// The buffer through which to make `access`.
@@ -324,7 +333,13 @@ impl Kernel {
         first: &[Value<'k>],
         next: impl FnOnce(Vec<Value<'k>>, Value<'k>) -> Vec<Value<'k>>,
     ) -> Vec<Value<'k>> {
-        let cells: Vec<_> = first.iter().map(|it| self.push(Step::Cell(it.id), it.kind)).collect();
+        // CubeCL assumes that a cell is the same on all threads until it learns otherwise, and then
+        // analyses the kernel again for each value that depends on the cell, which takes seconds.
+        // A choice between equal values tells it at once, and a GPU's compiler removes the choice.
+        let is_first_unit = self.push(Step::Unit, Kind::Word).equal(0);
+        let cell =
+            |&it: &Value<'k>| self.push(Step::Cell(is_first_unit.select(it, it).id), it.kind);
+        let cells: Vec<_> = first.iter().map(cell).collect();
         let get = || cells.iter().map(|cell| self.push(Step::Get(cell.id), cell.kind)).collect();
         self.repeat(count, |iteration| {
             for (cell, value) in cells.iter().zip(next(get(), iteration)) {
@@ -340,14 +355,21 @@ impl<'k> Value<'k> {
         self.kernel.push(Step::Apply(function, self.id), self.kind)
     }
 
+    /// The value's bits, if it is a literal.
+    pub fn literal(self) -> Option<u32> {
+        match self.kernel.code.borrow().steps[self.id].0 {
+            Step::Literal(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
     fn change(self, function: Function, kind: Kind) -> Self {
-        let own = self.kernel.code.borrow().steps[self.id].0;
-        match (function, own) {
+        match (function, self.literal()) {
             // CubeCL's C++ for the bits of a literal does not compile.
-            (Function::Reinterpret, Step::Literal(bits)) if kind == Kind::Float => {
+            (Function::Reinterpret, Some(bits)) if kind == Kind::Float => {
                 f32::from_bits(bits).of(self.kernel)
             }
-            (Function::Reinterpret, Step::Literal(bits)) => bits.of(self.kernel),
+            (Function::Reinterpret, Some(bits)) => bits.of(self.kernel),
             _ => self.kernel.push(Step::Apply(function, self.id), kind),
         }
     }

@@ -44,6 +44,19 @@ pub(crate) fn combine<'k>(op: Reduction, dtype: DType, x: Value<'k>, y: Value<'k
     binary(op.into(), dtype, x, y)
 }
 
+/// `sum + x * y`.
+pub(crate) fn accumulate<'k>(
+    dtype: DType,
+    sum: Value<'k>,
+    x: Value<'k>,
+    y: Value<'k>,
+) -> Value<'k> {
+    match dtype {
+        DType::F32 => x.float().mul_add(y.float(), sum.float()).word(),
+        _ => combine(Reduction::Sum, dtype, sum, combine(Reduction::Prod, dtype, x, y)),
+    }
+}
+
 /// A word that sorts as the element does, with NaN last and both zeros equal.
 pub(crate) fn rank(dtype: DType, x: Value<'_>) -> Value<'_> {
     match dtype {
@@ -80,7 +93,7 @@ fn split_sign(dtype: DType, x: Value<'_>) -> (Value<'_>, Value<'_>) {
 }
 
 /// Wraps a word into an integer type.
-fn narrow(dtype: DType, x: Value<'_>) -> Value<'_> {
+pub(crate) fn narrow(dtype: DType, x: Value<'_>) -> Value<'_> {
     let sign = if is_signed(dtype) { max_value(dtype) + 1 } else { 0 };
     if bits(dtype) == 32 { x } else { ((x & ((1 << bits(dtype)) - 1)) ^ sign) - sign }
 }

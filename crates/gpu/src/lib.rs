@@ -21,17 +21,21 @@ mod open;
 mod ops;
 mod plan;
 mod program;
+mod ranges;
 mod runtime;
+mod specialize;
 mod task;
 mod tensor;
 #[cfg(any(feature = "cuda", test))]
 mod toolkit;
 mod view;
+mod widen;
 mod window;
 
 pub use counts::{Launches, Transfers, launches, transfers};
 pub use gpu::{DeviceError, Gpu};
-pub use ops::map::{Instruction, Operand};
+pub use ops::chain::{Instruction, Operand};
+pub use ops::matmul::Product;
 pub use plan::Plan;
 pub use program::Program;
 pub use tensor::{Tensor, holds};

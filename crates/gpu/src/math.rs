@@ -3,7 +3,7 @@
 
 use std::f32::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI, SQRT_2};
 
-use keyfold_kernels::math::{ERFINV_CENTRE, ERFINV_TAIL, LN_2};
+use keyfold_kernels::math::{ERFINV_CENTRE, ERFINV_TAIL, LN_2, TANH, TANH_SATURATION};
 
 use crate::code::{Function, Term, Value};
 
@@ -94,9 +94,13 @@ impl<'k> Value<'k> {
         self.magnitude().less(0.29f32.to_bits()).select(self.log1p_series(), (self + 1.0).log())
     }
 
+    /// Uses the CPU's rational function.
     pub fn tanh(self) -> Self {
-        let rise = (self.abs().min(10.0) * 2.0).expm1();
-        self.unless_nan((rise / (rise + 2.0)).signed_as(self))
+        let x = self.abs().min(TANH_SATURATION);
+        let [numerator, denominator] = TANH.map(|terms| (x * x).polynomial(terms));
+        // A shader's division may be off in the last bit, and the result must not pass 1.
+        let size = x.less(TANH_SATURATION).select((x * numerator / denominator).min(1.0), 1.0);
+        self.unless_nan(size.signed_as(self))
     }
 
     pub fn sqrt(self) -> Self {

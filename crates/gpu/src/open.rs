@@ -29,7 +29,7 @@ impl Gpu {
         let call = Arc::default();
         let piece = Piece { source: Source::Word(1), target: &memory, offset: 0, len: 1 };
         gather::copy(&gpu, vec![piece], &call);
-        match gpu.runtime.read(&[(&memory, 0..1)]).and_then(|_| call.check()) {
+        match gpu.runtime.read(&[(&memory, 0..1)], &mut |_, _, _| ()).and_then(|()| call.check()) {
             Ok(()) => Ok(gpu),
             Err(Failure::Memory) => Err("it has no memory free; end what is using it".into()),
             Err(Failure::Driver(cause)) => {
@@ -44,7 +44,7 @@ impl Gpu {
     #[cfg(feature = "cuda")]
     pub fn compile_for_cuda(&self, architecture: &str) -> Result<usize, String> {
         let kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        kernels.keys().try_for_each(|code| crate::cube::cuda::compile(code, architecture))?;
+        kernels.keys().try_for_each(|code| crate::cube::nvrtc::check(code, architecture))?;
         Ok(kernels.len())
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::Gpu;
 use crate::code::{Access, Kernel, Value};
-use crate::task::Task;
+use crate::task::{Element, Task};
 
 /// Records the operations on its views. [`Plan::new`](crate::Plan::new) makes it ready to run.
 #[derive(Clone)]
@@ -134,6 +134,17 @@ impl Program {
     ) {
         if threads > 0 {
             self.push(Recorded::Kernels(vec![Task::on_threads(threads, body)]));
+        }
+    }
+
+    /// Records `body` for `count` elements, as [`Task::on_elements`] does.
+    pub(crate) fn on_elements(
+        &self,
+        count: usize,
+        body: impl for<'k> FnOnce(&'k Kernel, &[Element<'k>]),
+    ) {
+        if count > 0 {
+            self.push(Recorded::Kernels(vec![Task::on_elements(count, body)]));
         }
     }
 

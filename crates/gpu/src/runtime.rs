@@ -7,21 +7,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::code::Code;
 
-/// wgpu allows this many cubes along one axis. A launch of more cubes is rounded up to a rectangle,
-/// and so may have a few too many.
+/// wgpu allows this many cubes along one axis.
 pub(crate) const CUBES_IN_A_ROW: usize = 65_535;
+
+/// The columns and rows of a launch of `cubes`. With several rows it may have a few cubes too many.
+pub(crate) fn grid(cubes: usize) -> [usize; 2] {
+    let rows = cubes.div_ceil(CUBES_IN_A_ROW);
+    [cubes.div_ceil(rows), rows]
+}
 
 /// An allocation of a [`Runtime`].
 pub(crate) type Memory = Arc<dyn Any + Send + Sync>;
 /// A range of words of an allocation.
 pub(crate) type Part<'a> = (&'a Memory, Range<usize>);
+/// Gets each piece of a read: the index of its part, its offset in the allocation, and its words.
+pub(crate) type Receive<'a> = &'a mut dyn FnMut(usize, usize, &[u32]);
 
 /// A GPU's backend. All threads share one queue, and only `read` and `wait` wait for the work.
 pub(crate) trait Runtime: Send + Sync {
     fn allocate(&self, words: usize) -> Memory;
-    fn write(&self, words: &[u32]) -> Memory;
-    fn read(&self, parts: &[Part]) -> Result<Vec<Vec<u32>>, Failure>;
+    /// A new allocation with `bytes`, which are whole words.
+    fn write(&self, bytes: &[u8]) -> Memory;
+    fn read(&self, parts: &[Part], receive: Receive) -> Result<(), Failure>;
     fn wait(&self) -> Result<(), Failure>;
+    /// Lets the backend compile `kernels` side by side, before their first launches.
+    fn prepare(&self, kernels: &[Arc<Built>]);
     fn launch(&self, launch: Launch);
     /// Whether TF32 has been asked for, and there is a kernel for a product of `[batch, m, k, n]`.
     fn has_tf32_product(&self, sizes: [usize; 4]) -> bool;

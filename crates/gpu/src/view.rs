@@ -137,24 +137,33 @@ impl View {
 
     /// The same elements in the same order, copied only if strides cannot express the new shape.
     pub fn reshape(&self, shape: &[usize]) -> Self {
-        let long =
-            |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
-        let strides = if self.strides.iter().all(|&stride| stride == 0) || self.len() == 0 {
-            vec![0; shape.len()]
-        } else if self.is_contiguous() {
-            row_major(shape)
-        } else if long(shape) == long(&self.shape) {
-            let mut own = self
-                .shape
-                .iter()
-                .zip(&self.strides)
-                .filter(|axis| *axis.0 != 1)
-                .map(|axis| *axis.1);
-            shape.iter().map(|&len| if len == 1 { 0 } else { own.next().unwrap_or(0) }).collect()
-        } else {
-            return self.copy().reshape(shape);
-        };
-        self.with_axes(shape.iter().copied().zip(strides))
+        self.reshape_in_place(shape).unwrap_or_else(|| self.copy().reshape(shape))
+    }
+
+    /// The same elements in the same order, if strides can express the new shape.
+    pub(crate) fn reshape_in_place(&self, shape: &[usize]) -> Option<Self> {
+        let mut strides = vec![0; shape.len()];
+        if self.len() > 0 {
+            let old_axes = self.shape.iter().copied().zip(self.strides.iter().copied());
+            let mut old_axes = old_axes.filter(|axis| axis.0 != 1).rev();
+            // These are the evenly spaced elements that no new axis has taken yet.
+            let (mut len, mut stride) = (1, 0);
+            for (axis, &wanted) in shape.iter().enumerate().rev() {
+                while len % wanted != 0 {
+                    let (more, next_stride) = old_axes.next()?;
+                    if len == 1 {
+                        stride = next_stride;
+                    } else if next_stride != stride * len as isize {
+                        return None;
+                    }
+                    len *= more;
+                }
+                strides[axis] = stride;
+                len /= wanted;
+                stride *= wanted as isize;
+            }
+        }
+        Some(self.with_axes(shape.iter().copied().zip(strides)))
     }
 
     pub(crate) fn is_contiguous(&self) -> bool {

@@ -36,13 +36,13 @@ impl<'k> Window<'k> {
 
 impl Kernel {
     pub fn open<'k>(&'k self, view: &View) -> Window<'k> {
-        let stride = |&stride: &isize| (stride != 0).then(|| self.argument(stride as u32));
+        let stride = |&stride: &isize| (stride != 0).then(|| self.count(stride as usize));
         let strides = view.strides.iter().map(stride).collect();
         Window { strides, ..self.open_start(view) }
     }
 
-    /// Opens a contiguous view as a vector, of which each thread takes only the element with its
-    /// number.
+    /// Opens a contiguous view as a vector, of which no thread touches an element of another
+    /// thread.
     pub fn open_flat<'k>(&'k self, view: &View) -> Window<'k> {
         let strides = vec![Some(1.of(self))];
         Window { strides, is_own: view.covered_slot().is_some(), ..self.open_start(view) }
@@ -53,9 +53,11 @@ impl Kernel {
         let start = match view.storage {
             Storage::Uniform(word) => self.argument(word),
             Storage::Slot(_) => {
-                let first = self.take_argument(Argument { word: view.offset as u32, base: slot });
+                let slot = slot.expect("the view has memory");
+                let first =
+                    self.take_argument(Argument::Offset { slot, words: view.offset as u32 });
                 view.loop_strides.iter().fold(first, |start, &(depth, stride)| {
-                    start + self.parameter(FIRST_ITERATION + depth) * self.argument(stride as u32)
+                    start + self.parameter(FIRST_ITERATION + depth) * self.count(stride as usize)
                 })
             }
         };

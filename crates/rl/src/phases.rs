@@ -47,7 +47,8 @@ pub struct Phases {
     pub environment: Duration,
     /// Choosing actions.
     pub acting: Duration,
-    /// Updates, and sampling their batches.
+    /// Updates, and sampling their batches. For a [`TrainerStack`](crate::TrainerStack), this is all
+    /// of its compiled iterations.
     pub learning: Duration,
     /// All else, such as storing steps and normalising them.
     pub rest: Duration,

@@ -19,6 +19,10 @@ use crate::{Array, device_put, read_back, with_default_device};
 /// How many compiled programs a stack keeps.
 const KEPT_PROGRAMS: usize = 16;
 
+/// A stack runs ahead only if its inputs have at most this many bytes. Its callers still hold the
+/// inputs at that time, so the call cannot update them in place and must copy them.
+const MOST_BYTES_AHEAD: usize = 1 << 30;
+
 /// A traced function, ready to be stacked. Callers that trace equal graphs share one.
 pub(super) struct Function {
     traced: Graph,
@@ -124,6 +128,20 @@ fn is_row_of(leaf: &Array, stacked: &Arc<Array>, row: usize) -> bool {
 pub(super) struct Stack {
     pub size: usize,
     programs: Vec<Program>,
+    /// The latest call. It is kept only on a GPU.
+    latest: Option<Latest>,
+}
+
+/// A call of a stack, from which the next call may continue.
+struct Latest {
+    /// The index of the program.
+    program: usize,
+    /// The outputs are weakly held, so that a call which continues from them can overwrite them.
+    outputs: Weak<[Arc<Array>]>,
+    /// Whether the call continued from a call of the same program, as the next one probably will.
+    is_repeated: bool,
+    /// The outputs of that next call, if the stack has run ahead.
+    next_outputs: Option<Vec<Array>>,
 }
 
 struct Program {
@@ -136,7 +154,7 @@ struct Program {
 
 impl Stack {
     pub fn new(size: usize) -> Self {
-        Self { size, programs: Vec::new() }
+        Self { size, programs: Vec::new(), latest: None }
     }
 
     /// Makes `calls`, which are of one family and each come with their row.
@@ -147,23 +165,52 @@ impl Stack {
         let fits = |program: &Program| {
             calls.iter().all(|(row, call)| Arc::ptr_eq(&program.functions[*row], &call.function))
         };
-        let at = self.programs.iter().position(fits).unwrap_or_else(|| {
+        let known = self.programs.iter().position(fits);
+        let at = known.unwrap_or_else(|| {
             self.programs.truncate(KEPT_PROGRAMS - 1);
             let functions = self.by_row(&calls).into_iter().map(|call| call.function.clone());
             self.programs.insert(0, Program::new(functions.collect()));
             0
         });
-        let mut inputs = self.earlier_outputs(&calls).unwrap_or_else(|| self.gather(&mut calls));
-        let program = &self.programs[at];
-        inputs.extend_from_slice(&program.constants);
+        let earlier = self.earlier_outputs(&calls);
+        let repeated = self.latest.take().filter(|latest| {
+            let is_latest = |it: &Arc<[_]>| Weak::ptr_eq(&latest.outputs, &Arc::downgrade(it));
+            known == Some(latest.program) && earlier.as_ref().is_some_and(is_latest)
+        });
+        let inputs = match earlier {
+            Some(outputs) => self.programs[at].inputs_among(&outputs),
+            None => self.gather(&mut calls),
+        };
 
         // Once the calls are dropped, the stacked inputs can be updated in place.
         let places = Vec::from_iter(calls.into_iter().map(|(row, call)| (row, call.signature)));
+        let program = &self.programs[at];
+        let is_repeated = repeated.is_some();
         let outputs =
-            with_default_device(program.functions[0].device, || (program.compiled)(inputs));
+            repeated.and_then(|it| it.next_outputs).unwrap_or_else(|| program.call(inputs));
         let outputs: Arc<[_]> = outputs.into_iter().map(Arc::new).collect();
+        self.latest = (!program.functions[0].device.is_cpu()).then(|| Latest {
+            program: at,
+            outputs: Arc::downgrade(&outputs),
+            is_repeated,
+            next_outputs: None,
+        });
         let result = |(row, signature)| CallResult { outputs: outputs.clone(), row, signature };
         places.into_iter().map(result).collect()
+    }
+
+    /// Queues the call that continues from the latest call, if the callers are likely to make it.
+    pub fn run_ahead(&mut self) {
+        let is_likely = |latest: &&mut Latest| latest.is_repeated && latest.next_outputs.is_none();
+        let Some(latest) = self.latest.as_mut().filter(is_likely) else { return };
+        let Some(outputs) = latest.outputs.upgrade() else { return };
+        let program = &self.programs[latest.program];
+        let inputs = program.inputs_among(&outputs);
+        let bytes: usize = inputs.iter().map(|it| it.size() * it.dtype().size()).sum();
+        let graph = &program.functions[0].simplified;
+        if bytes <= MOST_BYTES_AHEAD && !graph.has_node(&|_, node| node.primitive.has_effect()) {
+            latest.next_outputs = Some(program.call(inputs));
+        }
     }
 
     /// The call of each row. The first call stands in for the masked rows.
@@ -173,8 +220,8 @@ impl Stack {
         by_row
     }
 
-    /// The stacked inputs, if every call continues from its own row of the same outputs.
-    fn earlier_outputs(&self, calls: &[(usize, Call)]) -> Option<Vec<Array>> {
+    /// The outputs from which every call continues, each from its own row.
+    fn earlier_outputs(&self, calls: &[(usize, Call)]) -> Option<Arc<[Arc<Array>]>> {
         let first = &calls[0].1;
         let outputs = &first.continues.as_ref()?.outputs;
         let is_in_place = |(row, call): &(usize, Call)| {
@@ -182,10 +229,8 @@ impl Stack {
                 .as_ref()
                 .is_some_and(|it| Arc::ptr_eq(&it.outputs, outputs) && it.row == *row)
         };
-        let inputs =
-            outputs[..first.function.traced.inputs.len()].iter().map(|it| Array::clone(it));
         (outputs.first()?.shape()[0] == self.size && calls.iter().all(is_in_place))
-            .then(|| inputs.collect())
+            .then(|| outputs.clone())
     }
 
     /// Stacks the inputs. An input goes through the host unless it is stacked already.
@@ -250,6 +295,16 @@ impl Program {
             _ => call_on_rows(&graph, inputs, size),
         });
         Self { functions, compiled: Box::new(compiled), constants }
+    }
+
+    /// The inputs of a call that continues from `outputs`.
+    fn inputs_among(&self, outputs: &[Arc<Array>]) -> Vec<Array> {
+        outputs[..self.functions[0].traced.inputs.len()].iter().map(|it| Array::clone(it)).collect()
+    }
+
+    fn call(&self, mut inputs: Vec<Array>) -> Vec<Array> {
+        inputs.extend_from_slice(&self.constants);
+        with_default_device(self.functions[0].device, || (self.compiled)(inputs))
     }
 }
 

@@ -79,6 +79,15 @@ impl Stacker {
         answers
     }
 
+    /// Keeps a GPU busy while the callers read their answers. If the callers of a stack have just
+    /// repeated a call on its own results, as a training loop does, this queues that call once more.
+    /// The next [`Self::run`] uses the result if the calls are the expected ones, and otherwise drops
+    /// it. No answer changes, and on a CPU nothing happens.
+    pub fn run_ahead(&mut self) {
+        // A failure recurs in the call itself, whose answers then report it.
+        self.stacks.iter_mut().for_each(|it| _ = catch_unwind(AssertUnwindSafe(|| it.run_ahead())));
+    }
+
     fn place_new_callers(&mut self, calls: &[(usize, Call)]) {
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
         for (caller, call) in calls.iter().filter(|(caller, _)| !self.places.contains_key(caller)) {

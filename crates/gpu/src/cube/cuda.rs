@@ -4,18 +4,15 @@ use burn_backend::DType;
 use burn_cubecl::kernel::matmul::{MatmulStrategy, matmul};
 use burn_cubecl::tensor::CubeTensor;
 use burn_cuda::CudaDevice;
-use cubecl::Compiler;
-use cubecl::cuda::{CudaCompiler, CudaRuntime, install};
+use cubecl::cuda::{CudaRuntime, install};
 use cubecl::prelude::ComputeClient;
-use cubecl::server::{ExecutionMode, Handle};
+use cubecl::server::Handle;
 use cudarc::driver::result::{DriverError, device, init};
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
 };
-use cudarc::nvrtc::{CompileError, CompileOptions, compile_ptx_with_opts};
 
-use super::translate::{WORD, translate};
-use crate::code::Code;
+use super::{Extras, nvrtc};
 use crate::runtime::Runtime;
 use crate::toolkit::{check_architecture, check_versions};
 
@@ -60,12 +57,16 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
     check_architecture(card, &supported_architectures([major, minor]), [major, minor])?;
 
     let name = device::get(index.into()).and_then(device::get_name).unwrap_or_default();
-    let runtime = super::start(&CudaDevice::new(index.into()), uses_tf32.then_some(tf32_product))?;
+    let extras = Extras {
+        tf32_product: uses_tf32.then_some(tf32_product),
+        prepare: Some(Box::new(move |kernels| nvrtc::fill_caches(kernels, index, card))),
+    };
+    let runtime = super::start(&CudaDevice::new(index.into()), extras)?;
     Ok((runtime, if uses_tf32 { name + ", with TF32" } else { name }))
 }
 
 #[allow(unsafe_code)]
-fn check_toolkit(uses_tf32: bool) -> Result<(), String> {
+pub(super) fn check_toolkit(uses_tf32: bool) -> Result<(), String> {
     let has =
         |header| install::cuda_path().is_some_and(|it| it.join("include").join(header).is_file());
     // SAFETY: it loads only NVIDIA's own library.
@@ -124,24 +125,4 @@ fn tf32_product(
     let right = tensor(right, k, n);
     let result = tensor(result, m, n);
     matmul(left, right, Some(result), MatmulStrategy::Cube, DType::F32).is_ok()
-}
-
-/// Compiles `code` as a launch on CUDA would. It needs NVRTC and the headers, but no GPU.
-pub fn compile(code: &Code, architecture: &str) -> Result<(), String> {
-    check_toolkit(false)?;
-    let mut options = <CudaCompiler as Compiler>::CompilationOptions::default();
-    options.supports_features.grid_constants = true;
-    let kernel =
-        CudaCompiler::default().compile(translate(code), &options, ExecutionMode::Checked, WORD);
-    let source = kernel.map_err(|error| error.to_string())?.to_string();
-    let options = CompileOptions {
-        include_paths: vec![install::include_path().display().to_string()],
-        // Optimising finds no further fault, and takes most of the time.
-        options: vec![format!("--gpu-architecture={architecture}"), "--Ofast-compile=max".into()],
-        ..CompileOptions::default()
-    };
-    compile_ptx_with_opts(&source, options).map(drop).map_err(|error| match error {
-        CompileError::CompileError { log, .. } => format!("{}\n{source}", log.to_string_lossy()),
-        other => other.to_string(),
-    })
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "cuda")]
+pub mod nvrtc;
 mod translate;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
@@ -22,7 +24,7 @@ use keyfold_backend::panic_message;
 
 use self::translate::{WORD, cube_dim, settings, translate};
 use crate::download::{Piece, diagnose, rounds};
-use crate::runtime::{Built, CUBES_IN_A_ROW, Call, Failure, Launch, Memory, Part, Runtime};
+use crate::runtime::{Built, Call, Failure, Launch, Memory, Part, Receive, Runtime, grid};
 
 /// An allocation of at least this many bytes gets a page of its own size. A pool's page for it
 /// would be up to a quarter of the GPU's memory.
@@ -37,9 +39,17 @@ const WORDS_IN_A_READ: usize = 1 << 23;
 /// sizes.
 type Product<R> = fn(&ComputeClient<R>, [Handle; 3], [usize; 4]) -> bool;
 
+type Prepare = Box<dyn Fn(&[Arc<Built>]) + Send + Sync>;
+
+/// What only some backends can do.
+struct Extras<R: cubecl::Runtime> {
+    tf32_product: Option<Product<R>>,
+    prepare: Option<Prepare>,
+}
+
 struct Cube<R: cubecl::Runtime> {
     client: ComputeClient<R>,
-    tf32_product: Option<Product<R>>,
+    extras: Extras<R>,
     /// The latest sizes of dedicated pages.
     page_sizes: Mutex<VecDeque<usize>>,
     /// The first failure is kept, since CubeCL reports it once and then returns whatever is in
@@ -55,7 +65,7 @@ fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 #[allow(unsafe_code)]
 fn start<R: cubecl::Runtime>(
     device: &R::Device,
-    tf32_product: Option<Product<R>>,
+    extras: Extras<R>,
 ) -> Result<Box<dyn Runtime>, String> {
     let mut client = guarded(|| R::client(device))
         .map_err(|cause| format!("its driver would not start it ({cause})"))?;
@@ -64,7 +74,7 @@ fn start<R: cubecl::Runtime>(
     unsafe { client.set_stream(StreamId::current()) };
     let page_sizes = Mutex::default();
     let driver_failure = Mutex::default();
-    Ok(Box::new(Cube { client, tf32_product, page_sizes, driver_failure }))
+    Ok(Box::new(Cube { client, extras, page_sizes, driver_failure }))
 }
 
 fn handle(memory: &Memory) -> Handle {
@@ -163,23 +173,24 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
         self.reserve(words, || self.client.empty(4 * words))
     }
 
-    fn write(&self, words: &[u32]) -> Memory {
-        self.reserve(words.len(), || self.client.create_from_slice(bytemuck::cast_slice(words)))
+    fn write(&self, bytes: &[u8]) -> Memory {
+        self.reserve(bytes.len() / 4, || self.client.create_from_slice(bytes))
     }
 
-    fn read(&self, parts: &[Part]) -> Result<Vec<Vec<u32>>, Failure> {
-        let mut all: Vec<Vec<u32>> = parts.iter().map(|part| vec![0; part.1.len()]).collect();
+    fn read(&self, parts: &[Part], receive: Receive) -> Result<(), Failure> {
         for round in rounds(parts.iter().map(|part| part.1.clone()), WORDS_IN_A_READ) {
             let handle_of = |piece: &Piece| part(&(parts[piece.part].0, piece.words.clone()));
             let handles = round.iter().map(handle_of).collect();
             let contents = self.settle(async { self.client.read_async(handles).await })?;
             for (piece, bytes) in round.iter().zip(&contents) {
-                let offset = piece.words.start - parts[piece.part].1.start;
-                let target = &mut all[piece.part][offset..][..piece.words.len()];
-                bytemuck::cast_slice_mut::<u32, u8>(target).copy_from_slice(bytes);
+                receive(piece.part, piece.words.start, bytemuck::cast_slice(bytes));
             }
         }
-        Ok(all)
+        Ok(())
+    }
+
+    fn prepare(&self, kernels: &[Arc<Built>]) {
+        self.extras.prepare.as_ref().inspect(|prepare| prepare(kernels));
     }
 
     fn wait(&self) -> Result<(), Failure> {
@@ -196,21 +207,21 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
                 .register_array(unsafe { ArrayArg::from_raw_parts(handle, words) }, WORD.into());
         }
         parameters[..kernel.parameters].iter().for_each(|&word| launcher.register_scalar(word));
-        let rows = cubes.div_ceil(CUBES_IN_A_ROW);
-        let count = CubeCount::Static(cubes.div_ceil(rows) as u32, rows as u32, 1);
+        let [columns, rows] = grid(cubes).map(|len| len as u32);
+        let count = CubeCount::Static(columns, rows, 1);
         launcher.launch(count, Queued(kernel.clone(), call.clone()), &self.client);
     }
 
     fn has_tf32_product(&self, sizes @ [count, m, k, n]: [usize; 4]) -> bool {
         // The only way to find out is to try. Without a kernel, Burn may also panic.
-        self.tf32_product.is_some_and(|product| {
+        self.extras.tf32_product.is_some_and(|product| {
             let operands = [m * k, k * n, m * n].map(|words| handle(&self.allocate(count * words)));
             guarded(|| product(&self.client, operands, sizes)) == Ok(true)
         })
     }
 
     fn tf32_product(&self, operands: [Part; 3], sizes: [usize; 4]) {
-        let product = self.tf32_product.expect("the plan has asked");
+        let product = self.extras.tf32_product.expect("the plan has asked");
         assert!(product(&self.client, operands.each_ref().map(part), sizes));
     }
 

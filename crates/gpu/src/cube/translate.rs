@@ -72,6 +72,10 @@ impl Translation<'_> {
                     scope.register(Synchronization::SyncCube);
                     self.values.push(zero);
                 }
+                Step::BufferBarrier => {
+                    scope.register(Synchronization::SyncStorage);
+                    self.values.push(zero);
+                }
                 Step::If(flag) => {
                     let mut inner = scope.child();
                     self.values.push(zero);
@@ -106,7 +110,7 @@ impl Translation<'_> {
 
     fn list(&self, area: Area) -> Variable {
         match area {
-            Area::Buffer(buffer) => self.buffers[buffer],
+            Area::Buffer(buffer) | Area::UncheckedBuffer(buffer) => self.buffers[buffer],
             Area::Shared => self.shared.expect("the kernel has asked for it"),
         }
     }
@@ -143,7 +147,9 @@ impl Translation<'_> {
                     vector_size: 0,
                     unroll_factor: 1,
                 };
-                (Cube::Index(load).into(), None)
+                let is_checked = !matches!(area, Area::UncheckedBuffer(_));
+                let load = if is_checked { Cube::Index(load) } else { Cube::UncheckedIndex(load) };
+                (load.into(), None)
             }
             Step::Store(area, index, word) => {
                 let store = IndexAssignOperator {
@@ -152,7 +158,11 @@ impl Translation<'_> {
                     vector_size: 0,
                     unroll_factor: 1,
                 };
-                (Cube::IndexAssign(store).into(), Some(self.list(area)))
+                let store = match area {
+                    Area::UncheckedBuffer(_) => Cube::UncheckedIndexAssign(store),
+                    _ => Cube::IndexAssign(store),
+                };
+                (store.into(), Some(self.list(area)))
             }
             // A cell is restricted, since CubeCL would reuse a plain local as soon as it is
             // dropped.
@@ -163,7 +173,7 @@ impl Translation<'_> {
             }
             Step::Get(cell) => (Operation::Copy(values[cell]), None),
             Step::Set { cell, value } => (Operation::Copy(values[value]), Some(values[cell])),
-            Step::If(_) | Step::Repeat(_) | Step::End | Step::Barrier => {
+            Step::If(_) | Step::Repeat(_) | Step::End | Step::Barrier | Step::BufferBarrier => {
                 unreachable!("it has no value")
             }
         };

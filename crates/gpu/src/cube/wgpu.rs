@@ -23,5 +23,6 @@ pub fn connect(index: u8) -> Result<(Box<dyn Runtime>, String), String> {
         "there is no adapter; install your GPU's driver, or on Debian `mesa-vulkan-drivers` and \
          `libvulkan1`"
     })?;
-    Ok((super::start::<WgpuRuntime>(&WgpuDevice::DefaultDevice, None)?, adapter.get_info().name))
+    let extras = super::Extras { tf32_product: None, prepare: None };
+    Ok((super::start::<WgpuRuntime>(&WgpuDevice::DefaultDevice, extras)?, adapter.get_info().name))
 }

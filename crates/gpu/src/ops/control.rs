@@ -198,9 +198,10 @@ fn can_replace(steps: &[(Vec<Access>, bool)], new: usize, old: usize) -> bool {
 /// A version of `step` that does nothing unless `flag` is set.
 fn guarded(step: Recorded, flag: &View) -> Recorded {
     let guard = |task: &Task| {
-        Task::new(task.cubes, |kernel| {
+        let guarded = Task::new(task.cubes, |kernel| {
             kernel.when(!kernel.read(flag, &[]).equal(0), || kernel.inline(task, |_| None));
-        })
+        });
+        Task { threads: task.threads, ..guarded }
     };
     match step {
         Step::Kernels(tasks) => Step::Kernels(tasks.iter().map(guard).collect()),

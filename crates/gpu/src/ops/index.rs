@@ -12,11 +12,18 @@ impl View {
     pub fn gather(&self, indices: &Self) -> Self {
         let result =
             self.program.empty(self.dtype, &[self.shape[0], indices.shape[1], self.shape[2]]);
-        self.program.on_threads(result.len(), |kernel, position| {
-            let at = kernel.coordinates(position, &result.shape);
-            let index = kernel.read(indices, &at[..2]);
-            let row = index.less(SIGN).select(index.min(kernel.count(self.shape[1] - 1)), 0);
-            kernel.write(&result, &at, kernel.read(self, &[at[0], row, at[2]]));
+        self.program.on_elements(result.len(), |kernel, elements| {
+            let [table, indices] = [self, indices].map(|view| kernel.open(view));
+            let last = kernel.count(self.shape[1] - 1);
+            let words = Vec::from_iter(elements.iter().map(|element| {
+                let at = kernel.coordinates(element.position, &result.shape);
+                let index = indices.read(&at[..2]);
+                table.read(&[at[0], index.less(SIGN).select(index.min(last), 0), at[2]])
+            }));
+            let target = kernel.open(&result.reshape(&[result.len()]));
+            for (element, word) in elements.iter().zip(words) {
+                kernel.guard(element.exists, || target.write(&[element.position], word));
+            }
         });
         result
     }

@@ -2,12 +2,13 @@
 
 use keyfold_backend::{DType, Reduction};
 
+use super::lanes::Lanes;
 use super::map::each;
 use crate::View;
-use crate::code::{Area, CUBE_THREADS, Value};
+use crate::code::Value;
 use crate::elements::{combine, identity, rank};
 
-/// The most terms that one thread combines. Longer axes take more threads, and then more passes.
+/// One thread reduces an axis of up to this length. A longer axis takes several [`Lanes`].
 const SHARE: usize = 32;
 
 impl View {
@@ -49,60 +50,22 @@ impl View {
         self.fold_rows(dtype, [identity(op, dtype)], |[total], x, _| [combine(op, dtype, total, x)])
     }
 
-    /// Gives each cube a part of some rows. Several lanes share a row, and then combine in pairs.
     fn reduce_long_rows(&self, op: Reduction) -> Self {
         let (&len, shape) = self.shape.split_last().expect("it has an axis");
         let count = shape.iter().product::<usize>();
-        let dtype = self.dtype;
-        // Neighbouring threads read neighbouring words, whether these are in one row or in several.
-        let is_along = self.strides[shape.len()].unsigned_abs() == 1;
-        let lanes = match is_along {
-            true => (len / 4).next_power_of_two().min(CUBE_THREADS),
-            false => CUBE_THREADS / count.next_power_of_two().min(16),
-        };
-        let width = CUBE_THREADS / lanes;
-        let parts = len.div_ceil(lanes * SHARE);
-        let [lane_step, row_step] = if is_along { [1, lanes] } else { [width, 1] };
-
-        let partial = self.program.empty(dtype, &[count, parts]);
-        self.program.on_cubes(count.div_ceil(width) * parts, |kernel, cube, unit| {
-            kernel.share(CUBE_THREADS);
-            let levels = kernel.count(lanes.ilog2() as usize);
-            let [len, count, lanes, width, parts, lane_step, row_step] =
-                [len, count, lanes, width, parts, lane_step, row_step].map(|it| kernel.count(it));
-            let lane = unit / lane_step % lanes;
-            let part = cube % parts;
-            let row = cube / parts * width + unit / row_step % width;
-            let at = kernel.coordinates(row, shape);
-            let rows = kernel.open(self);
-
-            let start = part * lanes + lane;
-            let stride = parts * lanes;
-            let terms = row.less(count).select((len + stride - start - 1) / stride, 0);
-            let [total] =
-                kernel.fold(terms, [kernel.argument(identity(op, dtype))], |[total], iteration| {
-                    [combine(
-                        op,
-                        dtype,
-                        total,
-                        rows.read(&[&at[..], &[start + iteration * stride]].concat()),
-                    )]
-                });
-            kernel.store(Area::Shared, unit, total);
-            kernel.repeat(levels, |level| {
-                kernel.barrier();
-                let half = lanes >> (level + 1);
-                kernel.when(lane.less(half), || {
-                    let [own, other] =
-                        [unit, unit + half * lane_step].map(|at| kernel.load(Area::Shared, at));
-                    kernel.store(Area::Shared, unit, combine(op, dtype, own, other));
-                });
-            });
-            kernel.when(lane.equal(0) & row.less(count), || {
-                kernel.write(&partial, &[row, part], kernel.load(Area::Shared, unit));
-            });
-        });
-        if parts == 1 { partial } else { partial.reduce(op, 1) }.reshape(shape)
+        let lanes = Lanes::new(count, len, self.strides[shape.len()].unsigned_abs() == 1);
+        let partial = self.program.empty(self.dtype, &[count, lanes.parts]);
+        lanes.fold(
+            &self.program,
+            (op, self.dtype),
+            1,
+            |kernel, [row, position], totals| {
+                let at = [kernel.coordinates(row, shape), vec![position]].concat();
+                vec![combine(op, self.dtype, totals[0], kernel.read(self, &at))]
+            },
+            |kernel, totals| kernel.write(&partial, &[totals.row, totals.part], totals.words[0]),
+        );
+        if lanes.parts == 1 { partial } else { partial.reduce(op, 1) }.reshape(shape)
     }
 
     /// The position along the last axis of the first maximum, minimum or NaN.

@@ -60,7 +60,7 @@ fn merge([ranks, order]: [View; 2], pass: usize) -> [View; 2] {
             let from = is_a.select(a, b);
             let to = [row, first + iteration];
             kernel.write(&merged[0], &to, is_a.select(of_a, of_b));
-            kernel.write(&merged[1], &to, kernel.read(&order, &[row, from]));
+            kernel.write(&merged[1], &to, kernel.read(&order, &[row, from.min(len - 1)]));
             let next = from + 1;
             let of_next = rank_at(from + 1);
             [

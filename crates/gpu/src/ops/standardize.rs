@@ -7,7 +7,7 @@ use crate::View;
 use crate::code::Value;
 
 /// `formula` of the elements of `inputs`, which broadcast to the first.
-fn compute(inputs: &[&View], formula: impl for<'k> FnOnce(&[Value<'k>]) -> Value<'k>) -> View {
+fn compute(inputs: &[&View], formula: impl for<'k> Fn(&[Value<'k>]) -> Value<'k>) -> View {
     let result = inputs[0].program.empty(DType::F32, &inputs[0].shape);
     let inputs: Vec<View> = inputs.iter().map(|input| input.broadcast(&result.shape)).collect();
     each(&inputs.iter().collect::<Vec<_>>(), &[&result], |words| {

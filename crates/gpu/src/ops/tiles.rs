@@ -1,8 +1,10 @@
 //! The product in which each cube computes a tile, from panels of both factors in shared memory.
 
-use super::sums::{Then, accumulate, finish};
+use super::epilogue::{Epilogue, Sum};
 use crate::View;
 use crate::code::{Area, CUBE_THREADS, Kernel, LONGEST_LOOP, Term, Value};
+use crate::elements::accumulate;
+use crate::task::Element;
 use crate::window::Window;
 
 /// A cube's threads are a square with this side.
@@ -13,8 +15,8 @@ const ENOUGH_CUBES: usize = 128;
 const SHORTEST_PART: usize = 256;
 /// The words of shared memory that every GPU has.
 const SHARED: usize = 1 << 12;
-/// A thread's rows or columns lie in runs of up to this many, which take one load. Each line of a
-/// panel is padded by the same number, so that the lines fall in different banks.
+/// In a panel, a thread's rows or columns lie in runs of up to this many, which take one load. Each
+/// line of a panel is padded by the same number, so that the lines fall in different banks.
 const RUN: usize = 4;
 
 /// How a product of `[batch, m, k, n]` is divided among cubes. The sizes alone decide it.
@@ -54,16 +56,16 @@ impl Tiling {
 
     /// How much of the shared axis the panels hold.
     fn depth(self) -> usize {
-        1 << (SHARED / (SIDE * (self.each[0] + self.each[1]) + 2 * RUN)).ilog2()
+        let fitting = 1 << (SHARED / (SIDE * (self.each[0] + self.each[1]) + 2 * RUN)).ilog2();
+        self.sizes[2].next_power_of_two().min(fitting)
     }
 
-    /// The partial products, `[batch, splits, m, n]`. An epilogue needs a single split.
-    pub fn multiply(self, left: &View, right: &View, then: Then) -> View {
-        let [count, m, k, n] = self.sizes;
+    /// Gives `epilogue` the `[batch * splits, m, n]` partial products.
+    pub fn multiply(self, left: &View, right: &View, epilogue: &Epilogue) {
+        let k = self.sizes[2];
         let depth = self.depth();
         let dtype = left.dtype;
         let part = k.div_ceil(self.splits).next_multiple_of(depth);
-        let product = left.program.empty(dtype, &[count, self.splits, m, n]);
         left.program.on_cubes(self.cubes(), |kernel, cube, unit| {
             let [batch, split, down, across] = kernel.coordinates(cube, &self.grid())[..] else {
                 unreachable!()
@@ -75,58 +77,65 @@ impl Tiling {
             let x = unit % SIDE as u32;
 
             let begin = split * kernel.count(part);
-            let end = (begin + kernel.count(part)).min(kernel.count(k));
             let places = [&rows, &columns].map(|panel| panel.places(unit, depth));
             let loads = || {
                 let panels = [&rows, &columns].into_iter().zip(&places);
                 panels.flat_map(|(panel, places)| places.iter().map(move |&place| (panel, place)))
             };
-            let fetch = |from| loads().map(move |(panel, at)| panel.fetch(batch, from, end, at));
+            let fetch = |from| loads().map(move |(panel, place)| panel.fetch(batch, from, place));
+            let share = |fetched: &[Value]| {
+                for ((panel, [line, place]), &word) in loads().zip(fetched) {
+                    kernel.store(Area::Shared, panel.index(line, place), word);
+                }
+                kernel.barrier();
+            };
+            let add_panels = |sums: &[_]| {
+                kernel.fold_all((depth as u32).of(kernel), sums, |sums, line| {
+                    let xs = rows.load(line, y);
+                    let ys = columns.load(line, x);
+                    let pairs = xs.iter().flat_map(|&x| ys.iter().map(move |&y| (x, y)));
+                    pairs.zip(sums).map(|((x, y), sum)| accumulate(dtype, sum, x, y)).collect()
+                })
+            };
 
             // The next panels are fetched while the current panels are multiplied.
             let size = self.each[0] * self.each[1];
             let first: Vec<Value> =
                 vec![kernel.argument(0); size].into_iter().chain(fetch(begin)).collect();
-            let last = kernel.fold_all(kernel.count(part / depth), &first, |state, iteration| {
-                let (sums, fetched) = state.split_at(size);
-                for ((panel, [line, outer]), &word) in loads().zip(fetched) {
-                    kernel.store(Area::Shared, panel.index(line, outer), word);
-                }
-                kernel.barrier();
+            let earlier_panels = kernel.count(part / depth - 1);
+            let state = kernel.fold_all(earlier_panels, &first, |state, iteration| {
+                share(&state[size..]);
                 let next: Vec<Value> = fetch(begin + (iteration + 1) * depth as u32).collect();
-                let sums = kernel.fold_all((depth as u32).of(kernel), sums, |sums, line| {
-                    let xs = rows.load(line, y);
-                    let ys = columns.load(line, x);
-                    let pairs = xs.iter().flat_map(|&x| ys.iter().map(move |&y| (x, y)));
-                    pairs.zip(sums).map(|((x, y), sum)| accumulate(dtype, sum, x, y)).collect()
-                });
+                let sums = add_panels(&state[..size]);
                 kernel.barrier();
                 [sums, next].concat()
             });
+            share(&state[size..]);
+            let words = add_panels(&state[..size]);
 
-            let target = kernel.open(&product);
-            let then = then.map(|(epilogue, operand)| (epilogue, kernel.open(&operand)));
-            let own_rows = rows.positions(y);
+            let batch = batch * kernel.count(self.splits) + split;
             let own_columns = columns.positions(x);
-            for (&row, sums) in own_rows.iter().zip(last.chunks(self.each[1])) {
-                for (&column, &sum) in own_columns.iter().zip(sums) {
-                    let word = then.as_ref().map_or(sum, |(epilogue, operand)| {
-                        finish(*epilogue, sum, operand.read(&[batch, row, column]))
-                    });
-                    let exists = row.less(rows.len) & column.less(columns.len);
-                    kernel.when(exists, || target.write(&[batch, split, row, column], word));
+            let mut sums = Vec::new();
+            for (row, words) in rows.positions(y).into_iter().zip(words.chunks(self.each[1])) {
+                for (column, &word) in own_columns.iter().zip(words) {
+                    let exists = row.exists.zip(column.exists).map(|(x, y)| x & y);
+                    sums.push(Sum { word, at: [batch, row.position, column.position], exists });
                 }
             }
+            epilogue.finish(kernel, &sums);
         });
-        product
     }
 }
 
 /// A cube's part of a factor of `[batch, k, outer]`. In shared memory it has a line for each `k`.
+///
+/// A thread has every 16th position of `outer`, so that neighbouring threads write neighbouring
+/// results. A line holds the positions in another order, in which a thread's own are in runs.
 struct Panel<'k> {
     factor: Window<'k>,
     /// Whether neighbours along `k` are closer in memory than those along `outer`.
     runs_along_k: bool,
+    k: Value<'k>,
     /// The length of `outer`, and where the tile starts on it.
     len: Value<'k>,
     corner: Value<'k>,
@@ -141,6 +150,7 @@ impl<'k> Panel<'k> {
         Self {
             factor: kernel.open(factor),
             runs_along_k: factor.strides[1].abs() == 1,
+            k: kernel.count(factor.shape[1]),
             len: kernel.count(factor.shape[2]),
             corner: tile * (SIDE * each) as u32,
             each,
@@ -152,14 +162,20 @@ impl<'k> Panel<'k> {
         SIDE * self.each + RUN
     }
 
-    fn index(&self, line: Value<'k>, outer: Value<'k>) -> Value<'k> {
-        line * self.pitch() as u32 + outer + self.start as u32
+    fn run(&self) -> u32 {
+        self.each.min(RUN) as u32
     }
 
-    /// For each element that thread `unit` fetches, its line and its place in the line.
+    fn index(&self, line: Value<'k>, place: Value<'k>) -> Value<'k> {
+        line * self.pitch() as u32 + place + self.start as u32
+    }
+
+    /// For each element that thread `unit` fetches, its line and its place in the line. Several
+    /// threads fetch the same element of a panel that has fewer elements than the cube has threads.
     fn places(&self, unit: Value<'k>, depth: usize) -> Vec<[Value<'k>; 2]> {
         let width = (SIDE * self.each) as u32;
         let depth = depth as u32;
+        let unit = unit % (width * depth);
         let place = |first: u32| match self.runs_along_k {
             true => [unit % depth, unit / depth + first / depth],
             false => [unit / width + first / width, unit % width],
@@ -167,33 +183,33 @@ impl<'k> Panel<'k> {
         (0..width * depth).step_by(CUBE_THREADS).map(place).collect()
     }
 
-    /// The element at a place of the panel that starts at `from`, or 0 from `end` on.
-    fn fetch(
-        &self,
-        batch: Value<'k>,
-        from: Value<'k>,
-        end: Value<'k>,
-        [line, outer]: [Value<'k>; 2],
-    ) -> Value<'k> {
+    /// The element at a place of the panel that starts at `from`, or 0 past the end of `k`.
+    fn fetch(&self, batch: Value<'k>, from: Value<'k>, [line, place]: [Value<'k>; 2]) -> Value<'k> {
         let inner = from + line;
-        let outer = (self.corner + outer).min(self.len - 1);
-        inner.less(end).select(self.factor.read(&[batch, inner, outer]), 0)
+        let thread = place / self.run() % SIDE as u32;
+        let number = place / (self.run() * SIDE as u32) * self.run() + place % self.run();
+        let outer = (self.corner + number * SIDE as u32 + thread).min(self.len - 1);
+        inner.less(self.k).select(self.factor.read(&[batch, inner.min(self.k - 1), outer]), 0)
     }
 
-    /// The places in a line that belong to the thread with this number along the cube's side.
-    fn own(&self, thread: Value<'k>) -> impl Iterator<Item = Value<'k>> {
-        let run = self.each.min(RUN);
-        let first = thread * run as u32;
-        (0..self.each).map(move |at| first + (at / run * SIDE * run + at % run) as u32)
+    /// The rows or columns of the product that belong to the thread with this number along the
+    /// cube's side.
+    fn positions(&self, thread: Value<'k>) -> Vec<Element<'k>> {
+        let element = |number: usize| {
+            let position = self.corner + thread + (number * SIDE) as u32;
+            Element { position: position.min(self.len - 1), exists: Some(position.less(self.len)) }
+        };
+        (0..self.each).map(element).collect()
     }
 
-    /// The places of [`Self::own`], as rows or columns of the product.
-    fn positions(&self, thread: Value<'k>) -> Vec<Value<'k>> {
-        self.own(thread).map(|outer| self.corner + outer).collect()
-    }
-
+    /// The elements of a line at the [positions](Self::positions) of `thread`.
     fn load(&self, line: Value<'k>, thread: Value<'k>) -> Vec<Value<'k>> {
-        let load = |outer| line.kernel.load(Area::Shared, self.index(line, outer));
-        self.own(thread).map(load).collect()
+        let run = self.run();
+        let first = self.index(line, thread * run);
+        let load = |number: u32| {
+            line.kernel
+                .load(Area::Shared, first + (number / run * SIDE as u32 * run + number % run))
+        };
+        (0..self.each as u32).map(load).collect()
     }
 }

@@ -3,19 +3,25 @@
 //! For a launch, the table has a record for each task: the number of its code, its first cube, and
 //! its arguments. Then comes a directory, with the offset of a record for each cube.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::place::{Placement, TABLE};
-use crate::Gpu;
-use crate::code::{self, Access, Area, Kernel};
-use crate::program::{Recorded, Step};
-use crate::runtime::{Built, CUBES_IN_A_ROW};
+use crate::code::{self, Access, Area, Argument, Kernel};
+use crate::program::{Control, Recorded, Step};
+use crate::ranges::{Range, Setting};
+use crate::runtime::{Built, CUBES_IN_A_ROW, grid};
+use crate::specialize::specialize;
 use crate::task::{FIRST_ITERATION, Task};
+use crate::{Gpu, launches};
 
+/// From this many cubes on, a task gets code for its own sizes. Smaller tasks take little time in
+/// any case, and share their kernels, so that fewer are compiled.
+const SPECIALIZED: usize = 1 << 7;
 /// A task with more cubes than this fills a GPU, and takes longer than a launch.
 const LARGE: usize = 1 << 10;
 /// The most steps of code in a launch, since compilers slow down on longer kernels.
-const LONGEST: usize = 1 << 13;
+pub(super) const LONGEST: usize = 1 << 13;
 
 pub(super) fn is_large(task: &Task) -> bool {
     task.cubes > LARGE
@@ -71,7 +77,7 @@ impl<'a> Batch<'a> {
 
     fn kernel(&self) -> Kernel {
         let kernel = Kernel::default();
-        let table = Area::Buffer(kernel.buffer(Access::reading(TABLE)));
+        let table = Area::UncheckedBuffer(kernel.buffer(Access::reading(TABLE)));
         let [cube, _] = kernel.cube_and_unit();
         let record = kernel.load(table, kernel.parameter(0) + cube * kernel.parameter(1));
         let field = |at: usize| kernel.load(table, record + at as u32);
@@ -81,9 +87,8 @@ impl<'a> Batch<'a> {
             let bind = |(&access, &slot)| kernel.buffer(Access { slot, ..access });
             let buffers: Vec<usize> = task.accesses.iter().zip(buffers).map(bind).collect();
             kernel.when(chosen.equal(number as u32), || {
-                let arguments: Vec<_> = (0..task.arguments.len()).map(|at| field(2 + at)).collect();
                 kernel.splice(&task.code, &buffers, |step| match step {
-                    code::Step::Argument(at) => Some(arguments[at]),
+                    code::Step::Argument(at) => Some(field(2 + at)),
                     code::Step::Cube => Some(cube),
                     _ => None,
                 });
@@ -95,15 +100,29 @@ impl<'a> Batch<'a> {
 
 /// A plan's table under construction.
 pub(super) struct Table<'a> {
-    pub gpu: &'a Gpu,
-    pub placement: &'a Placement,
+    gpu: &'a Gpu,
+    placement: &'a Placement,
     pub words: Vec<u32>,
+    /// The kernels that no earlier plan has built.
+    pub new_kernels: Vec<Arc<Built>>,
+    /// The lengths of the loops around the steps that are being merged.
+    loops: Vec<usize>,
 }
 
-impl Table<'_> {
+impl<'a> Table<'a> {
+    pub fn new(gpu: &'a Gpu, placement: &'a Placement, constants: Vec<u32>) -> Self {
+        Self { gpu, placement, words: constants, new_kernels: Vec::new(), loops: Vec::new() }
+    }
+
     pub fn merge_all(&mut self, steps: Vec<Recorded>) -> Vec<Step<Vec<Merged>>> {
         let merge = |step| match step {
-            Recorded::Kernels(wave) => Step::Kernels(self.merge(&wave)),
+            Recorded::Kernels(wave) => Step::Kernels(self.launches(wave)),
+            Step::Block(Control::Times(iterations), body) => {
+                self.loops.push(iterations);
+                let body = self.merge_all(body);
+                self.loops.pop();
+                Step::Block(Control::Times(iterations), body)
+            }
             Step::Block(control, body) => Step::Block(control, self.merge_all(body)),
             Step::Inspect(slot, inspector) => Step::Inspect(slot, inspector),
             Step::Tf32Product(slots, sizes) => Step::Tf32Product(slots, sizes),
@@ -111,12 +130,36 @@ impl Table<'_> {
         steps.into_iter().map(merge).collect()
     }
 
+    /// The launches for `wave`, in the order in which they are queued.
+    fn launches(&mut self, mut wave: Vec<Task>) -> Vec<Merged> {
+        // A sequence whose slots are in too many allocations is launched wave by wave after all.
+        if let [task] = &mut wave[..] {
+            let buffers = BTreeSet::from_iter(self.buffers_of(task).into_iter().chain([TABLE]));
+            if !task.waves.is_empty() && buffers.len() > self.gpu.runtime.most_buffers() {
+                return task.waves.drain(..).flat_map(|wave| self.launches(wave)).collect();
+            }
+        }
+        self.merge(&Vec::from_iter(wave.into_iter().map(|task| self.specialized(task))))
+    }
+
+    fn buffers_of(&self, task: &Task) -> Vec<usize> {
+        task.accesses.iter().map(|access| self.placement.regions[access.slot].buffer).collect()
+    }
+
+    fn specialized(&self, task: Task) -> Task {
+        if task.cubes < SPECIALIZED && task.waves.is_empty() {
+            return task;
+        }
+        let cubes = Range::below(grid(task.cubes).iter().product());
+        let setting = Setting { cubes, units: Range::UNITS, loops: &self.loops };
+        specialize(&task, setting, |slot| self.placement.regions[slot].words)
+    }
+
     fn merge(&mut self, wave: &[Task]) -> Vec<Merged> {
         let mut batches = Vec::<Batch>::new();
         let most = self.gpu.runtime.most_buffers();
         for task in wave {
-            let buffer = |access: &Access| self.placement.regions[access.slot].buffer;
-            let buffers: Vec<usize> = task.accesses.iter().map(buffer).collect();
+            let buffers = self.buffers_of(task);
             while !batches.iter_mut().any(|batch| batch.take(task, &buffers, most)) {
                 batches.push(Batch::default());
             }
@@ -132,18 +175,23 @@ impl Table<'_> {
             let entries = if is_alone { 1 } else { task.cubes };
             directory.extend(std::iter::repeat_n(self.words.len() as u32, entries));
             self.words.extend([body as u32, cubes as u32]);
-            self.words.extend(task.arguments.iter().map(|argument| {
-                let base = argument.base.map_or(0, |slot| self.placement.regions[slot].offset);
-                argument.word.wrapping_add(base as u32)
+            self.words.extend(task.arguments.iter().map(|&argument| match argument {
+                Argument::Data(word) | Argument::Size(word) => word,
+                Argument::Offset { slot, words } => {
+                    words.wrapping_add(self.placement.regions[slot].offset as u32)
+                }
             }));
             cubes += task.cubes;
         }
         let start = self.words.len();
         let kernel = batch.kernel();
         self.words.extend(directory);
+        let built_before = launches().kernels_built;
+        let built = self.gpu.build(kernel.code.take());
+        self.new_kernels.extend((launches().kernels_built > built_before).then(|| built.clone()));
         Merged {
             buffers: kernel.accesses.take().iter().map(|access| access.slot).collect(),
-            kernel: self.gpu.build(kernel.code.take()),
+            kernel: built,
             directory: [start as u32, u32::from(!is_alone)],
             cubes,
         }

@@ -3,6 +3,7 @@
 pub(crate) mod gather;
 mod merge;
 mod place;
+pub(crate) mod sequence;
 mod waves;
 
 use std::sync::Arc;
@@ -51,13 +52,16 @@ impl Plan {
 
         let gpu = program.gpu();
         let steps = waves::arrange(&program, program.0.steps.take());
+        let steps = sequence::join(&program, steps, &[]);
         let placement = Placement::new(&program, &steps, &kept);
-        let mut table = Table { gpu, placement: &placement, words: program.0.constants.take() };
+        let mut table = Table::new(gpu, &placement, program.0.constants.take());
         let steps = table.merge_all(steps);
         // A backend has no empty allocation.
         table.words.push(0);
         gpu.checked(table.words.len());
-        Self { gpu, steps, table: gpu.runtime.write(&table.words), placement, outputs }
+        gpu.runtime.prepare(&table.new_kernels);
+        let table = gpu.runtime.write(bytemuck::cast_slice(&table.words));
+        Self { gpu, steps, table, placement, outputs }
     }
 
     /// The indices of the inputs that the plan reads.
@@ -163,7 +167,8 @@ impl Run<'_> {
     }
 
     fn read(&self, slot: usize) -> Vec<u32> {
-        let words = self.plan.gpu.read(&[self.part(slot)]).swap_remove(0);
+        let mut words = Vec::new();
+        self.plan.gpu.read(&[self.part(slot)], &mut |_, _, piece| words.extend_from_slice(piece));
         self.call.check().unwrap_or_else(|failure| self.plan.gpu.report_failure(failure));
         words
     }

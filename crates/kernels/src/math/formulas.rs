@@ -22,9 +22,9 @@ const EXP_SERIES: [f32; 7] =
     [0.001_381_461_3, 0.008_368_71, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
 
 /// The first value at which the ratio of the two polynomials below reaches 1.
-const TANH_SATURATION: f32 = 8.093_031;
+pub const TANH_SATURATION: f32 = 8.093_031;
 /// The numerator and the denominator of `tanh(x) / x`, as polynomials in `x^2`.
-const TANH: [[f32; 5]; 2] = [
+pub const TANH: [[f32; 5]; 2] = [
     [1.471_139_4e-8, 2.155_528_1e-5, 0.003_552_083_4, 0.134_283_53, 1.0],
     [8.321_276e-7, 0.000_337_866_3, 0.026_091_123, 0.467_616_8, 1.0],
 ];

@@ -9,7 +9,9 @@ use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
 
 pub use self::arithmetic::Op;
 use self::arithmetic::{Compute, Value};
-pub use self::formulas::{ERFINV_CENTRE, ERFINV_TAIL, LN_2, LOG1P, LOG1P_NEAR, ROUNDER, formula};
+pub use self::formulas::{
+    ERFINV_CENTRE, ERFINV_TAIL, LN_2, LOG1P, LOG1P_NEAR, ROUNDER, TANH, TANH_SATURATION, formula,
+};
 use crate::SimdLevel;
 
 /// The Taylor series of `(expm1(x) - x) / x^2`, used up to a magnitude of 1/2.

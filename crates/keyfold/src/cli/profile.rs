@@ -85,12 +85,17 @@ fn counts(
     while !stack.is_finished() && (each.is_empty() || timed < seconds as f64) {
         let start = Instant::now();
         let before = so_far(&stack);
-        if let Some((_, error)) = stack.step().pop() {
+        let (mut errors, phases) = Phases::time(|| stack.step());
+        if let Some((_, error)) = errors.pop() {
             return Err(error);
         }
         let after = so_far(&stack);
         let counts = std::array::from_fn(|at| after[at] - before[at]);
-        let span = Span { seconds: start.elapsed().as_secs_f64(), counts };
+        let span = Span {
+            seconds: start.elapsed().as_secs_f64(),
+            seconds_in_calls: (phases.acting + phases.learning).as_secs_f64(),
+            counts,
+        };
         let builds_kernels = each.is_empty() || counts[0] > 0;
         timed += if builds_kernels { 0.0 } else { span.seconds };
         each.push(span);
@@ -100,7 +105,8 @@ fn counts(
         let seconds: f64 = alike.iter().map(|span| span.seconds).sum();
         let [counts @ .., steps] =
             [0, 1, 2, 3, 4].map(|at| alike.iter().map(|span| span.counts[at] as f64).sum::<f64>());
-        let means = [1e3 * seconds]
+        let in_calls: f64 = alike.iter().map(|span| span.seconds_in_calls).sum();
+        let means = [1e3 * seconds, 1e3 * in_calls]
             .into_iter()
             .chain(counts)
             .map(|total| format!("{:.1}", total / alike.len() as f64));
@@ -110,8 +116,16 @@ fn counts(
             .chain([format!("{:.0}", steps / seconds)])
             .collect()
     };
-    let headings =
-        ["Iterations", "ms each", "Kernels built", "Launches", "Uploads", "Downloads", "Steps/s"];
+    let headings = [
+        "Iterations",
+        "ms each",
+        "ms in calls",
+        "Kernels built",
+        "Launches",
+        "Uploads",
+        "Downloads",
+        "Steps/s",
+    ];
     let (first, rest) = each.split_at(1);
     let rows =
         [first].into_iter().chain(rest.chunk_by(|a, b| a.counts[0] + b.counts[0] == 0)).map(row);
@@ -141,5 +155,7 @@ fn so_far(stack: &TrainerStack) -> Counts {
 /// One iteration of all seeds together.
 struct Span {
     seconds: f64,
+    /// The part of `seconds` that went to acting and learning. The rest is the host's own work.
+    seconds_in_calls: f64,
     counts: Counts,
 }

@@ -66,9 +66,12 @@ pub(super) fn worker_thread() -> thread::Builder {
 /// Does the work of all `assignments` as one stack, and concludes each as it ends.
 pub(super) fn advance(assignments: &mut [&mut Assignment<impl Supervisor>], threads: usize) {
     let mut stacker = Stacker::default();
-    let mut compute = |calls| with_threads(threads, || stacker.run(calls));
     if threads < 2 {
-        return keep_books(assignments, 0, compute);
+        return keep_books(assignments, 0, |calls| {
+            let answers = with_threads(threads, || stacker.run(calls));
+            stacker.run_ahead();
+            answers
+        });
     }
     // A trainer cannot move between threads, so each bookkeeper keeps its runs to the end.
     let share = assignments.len().div_ceil(threads.min(MOST_BOOKKEEPERS));
@@ -99,10 +102,11 @@ pub(super) fn advance(assignments: &mut [&mut Assignment<impl Supervisor>], thre
             if waiting.is_empty() {
                 return;
             }
-            let mut answers = compute(all).into_iter();
+            let mut answers = with_threads(threads, || stacker.run(all)).into_iter();
             for (count, send_answers) in waiting {
                 _ = send_answers.send(answers.by_ref().take(count).collect());
             }
+            stacker.run_ahead();
         }
     });
 }

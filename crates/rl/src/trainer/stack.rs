@@ -3,6 +3,7 @@
 use keyfold_array::Stacker;
 
 use super::Trainer;
+use crate::phases::Phase;
 use crate::{Algorithm, AnyAlgorithm, TrainError};
 
 /// Trainers that take their iterations together. [Compiled](Trainer::is_compiled) iterations that
@@ -49,7 +50,7 @@ impl<A: Algorithm> TrainerStack<A> {
                 Err(error) => errors.push((at, error)),
             }
         }
-        for (at, answer) in self.stacker.run(calls) {
+        for (at, answer) in Phase::Learning.run(|| self.stacker.run(calls)) {
             let result = answer.result.unwrap_or_else(|message| panic!("{message}"));
             errors.extend(self.trainers[at].finish_step(&result).err().map(|error| (at, error)));
         }

@@ -15,7 +15,7 @@ use super::cpu::fold;
 use crate::array::Data;
 use crate::graph::{Graph, Var};
 use crate::mirror::Mirror;
-use crate::passes::{optimize, without_complex, without_convolutions};
+use crate::passes::{simplify, without_complex, without_convolutions};
 use crate::primitives::Primitive;
 use crate::types::Type;
 use crate::{Array, Device, transfer};
@@ -38,7 +38,7 @@ impl GpuPlan {
     pub fn new(graph: &Graph, gpu: &'static Gpu) -> Self {
         let types = graph.output_types();
         let program = Program::new(gpu);
-        let graph = optimize(&without_convolutions(&without_complex(graph)), fold);
+        let graph = simplify(&without_convolutions(&without_complex(graph)), fold);
         let input = |&var: &Var| program.input(graph.types[var].dtype, &graph.types[var].shape);
         let recording = Recording::of(&graph, &program, graph.inputs.iter().map(input).collect());
 

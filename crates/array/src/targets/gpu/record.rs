@@ -1,20 +1,21 @@
 //! Records a graph's kernels.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use keyfold_gpu::{Gpu, Instruction, Operand, Program, View, holds};
+use keyfold_gpu::{Gpu, Instruction, Operand, Product, Program, View, holds};
 use keyfold_kernels::Keep;
 
 use crate::graph::{Graph, Var};
 use crate::passes::fuse::{self, Schedule, squeezed};
-use crate::passes::optimize;
+use crate::passes::simplify;
 use crate::primitives::Primitive;
 use crate::targets::cpu::fold;
 use crate::types::Type;
 
 /// Adds the body of a loop or a branch to `program`, and returns its outputs.
 fn record(graph: &Graph, program: &Program, inputs: Vec<View>) -> Vec<View> {
-    let graph = optimize(graph, fold);
+    let graph = simplify(graph, fold);
     let recording = Recording::of(&graph, program, inputs);
     graph.outputs.iter().map(|&var| recording.view(var)).collect()
 }
@@ -47,7 +48,7 @@ fn call(primitive: &Primitive, program: &Program, inputs: &[View], results: &[Ty
         Cumsum(axis) => inputs[0].cumsum(axis.0),
         CpuOnly(_) => unreachable!("only the CPU's compiler makes it"),
         Argsort(_) => inputs[0].argsort(),
-        MatMul(it) => inputs[0].matmul(&inputs[1], it.epilogue.zip(inputs.get(2))),
+        MatMul(_) => unreachable!("a chain may take it over"),
         Convolution(_) => unreachable!("it has become a product with patches"),
         Imaginary(_) | Pair(_) => unreachable!("complex numbers have become their parts"),
         Patches(windows) => inputs[0].patches(windows.0),
@@ -97,14 +98,17 @@ impl<'a> Recording<'a> {
         let schedule = fuse::schedule(graph);
         let keeps = fuse::keeps(graph, &schedule);
         let last_reads = last_reads(graph, &schedule);
+        let only_chains = only_chains(graph, &schedule);
         let mut recording = Self { graph, schedule, views: vec![None; graph.types.len()] };
         recording.define(graph.inputs.iter().copied(), inputs);
+        // A product that only one chain reads waits here, under the index of the chain's group.
+        let mut products = HashMap::new();
 
         for (at, group) in std::mem::take(&mut recording.schedule.groups).iter().enumerate() {
             let first = &graph.nodes[group[0]];
             let inputs: Vec<View> = match &first.primitive {
                 Primitive::Elementwise(_) => {
-                    recording.chain(program, group, &keeps);
+                    recording.chain(program, group, &keeps, products.remove(&at));
                     Vec::new()
                 }
                 _ => first.inputs.iter().map(|&var| recording.view(var)).collect(),
@@ -117,6 +121,15 @@ impl<'a> Recording<'a> {
                 Primitive::Elementwise(_) => continue,
                 // A constant of a type that a GPU does not hold can only be an output.
                 Primitive::Constant(constant) if !holds(constant.values.dtype()) => continue,
+                Primitive::MatMul(_) => {
+                    let product = Product::new(&inputs[0], &inputs[1]);
+                    let result = product.result.clone();
+                    match only_chains[first.outputs.start].map(|chain| products.entry(chain)) {
+                        Some(Entry::Vacant(place)) => _ = place.insert(product),
+                        _ => product.record(),
+                    }
+                    vec![result]
+                }
                 other => call(other, program, &inputs, &graph.types[first.outputs.clone()]),
             };
             recording.define(first.outputs.clone(), results);
@@ -133,7 +146,13 @@ impl<'a> Recording<'a> {
         view.expect("groups are in running order").reshape(&self.graph.types[var].shape)
     }
 
-    fn chain(&mut self, program: &Program, group: &[usize], keeps: &[Keep]) {
+    fn chain(
+        &mut self,
+        program: &Program,
+        group: &[usize],
+        keeps: &[Keep],
+        product: Option<Product>,
+    ) {
         let graph = self.graph;
         let results = group.iter().map(|&node| graph.nodes[node].outputs.start);
         let positions: HashMap<Var, usize> = results.clone().zip(0..).collect();
@@ -150,7 +169,7 @@ impl<'a> Recording<'a> {
             let operands = node.inputs.iter().map(operand).collect();
             Instruction { op, operands, is_kept: keeps[result] != Keep::No }
         });
-        let views = program.map(&shape, &instructions.collect::<Vec<_>>());
+        let views = program.map(&shape, &instructions.collect::<Vec<_>>(), product);
         self.define(results.filter(|&var| keeps[var] != Keep::No), views);
     }
 }
@@ -164,6 +183,31 @@ fn last_reads(graph: &Graph, schedule: &Schedule) -> Vec<usize> {
     }
     graph.outputs.iter().for_each(|&var| last_reads[schedule.origins[var]] = usize::MAX);
     last_reads
+}
+
+/// For each variable, the group of the chain that is its only reader, directly or through reshapes.
+/// The chain reads each element once, and does not repeat the variable by broadcasting it.
+fn only_chains(graph: &Graph, schedule: &Schedule) -> Vec<Option<usize>> {
+    // The outer `None` marks a variable of which no reader has been seen yet.
+    let mut chains = vec![None::<Option<usize>>; graph.types.len()];
+    graph.outputs.iter().for_each(|&var| chains[schedule.origins[var]] = Some(None));
+    for (at, group) in schedule.groups.iter().enumerate().rev() {
+        for node in group.iter().map(|&node| &graph.nodes[node]) {
+            let result = node.outputs.start;
+            for &var in &node.inputs {
+                let chain = match node.primitive {
+                    Primitive::Elementwise(_) => {
+                        Some(at).filter(|_| graph.types[var].size() == graph.types[result].size())
+                    }
+                    Primitive::Reshape(_) => chains[result].flatten(),
+                    _ => None,
+                };
+                let known = &mut chains[schedule.origins[var]];
+                *known = Some(chain.filter(|_| known.is_none_or(|other| other == chain)));
+            }
+        }
+    }
+    chains.into_iter().map(Option::flatten).collect()
 }
 
 fn check_types(graph: &Graph, gpu: &Gpu) {
