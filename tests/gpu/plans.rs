@@ -225,6 +225,14 @@ fn large_arrays_of_narrow_types_arrive_as_they_were() {
 }
 
 #[test]
+fn a_large_array_of_zeros_makes_no_transfer() {
+    let before = transfers().uploads;
+    let zeros = device_put(&Array::from_slice(&vec![0.0f32; LARGE], [LARGE]), gpu());
+    assert_eq!(transfers().uploads, before);
+    assert_eq!(zeros.into_at(5).set(2).sum().item::<f32>(), 2.0);
+}
+
+#[test]
 fn a_stack_that_runs_ahead_answers_from_the_queued_call_unless_a_caller_changes_course() {
     let doubling = Stackable::new(gpu(), |x: Array| x * 2 + 1);
     let mut stacker = Stacker::default();

@@ -182,6 +182,12 @@ impl Buffer {
         self.len == 0
     }
 
+    /// Whether every byte is 0.
+    pub fn is_zero(&self) -> bool {
+        // Comparing blocks is many times as fast as a loop that may stop at any byte.
+        self.bytes().chunks(4096).all(|block| *block == [0; 4096][..block.len()])
+    }
+
     /// Whether the memory is unshared, so that [`Self::bytes_mut`] would not copy it.
     #[inline]
     pub fn is_unique(&self) -> bool {

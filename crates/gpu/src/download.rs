@@ -12,21 +12,23 @@ pub(crate) struct Piece {
     pub words: Range<usize>,
 }
 
-/// Divides `parts`, in order, into rounds of at most `most_words` each.
+/// Divides `parts`, in order, into rounds of at most `round_words` each. No piece has more than
+/// `piece_words`.
 pub(crate) fn rounds(
     parts: impl IntoIterator<Item = Range<usize>>,
-    most_words: usize,
+    piece_words: usize,
+    round_words: usize,
 ) -> Vec<Vec<Piece>> {
     let mut rounds = Vec::new();
     let mut round = Vec::new();
-    let mut room = most_words;
+    let mut room = round_words;
     for (part, mut rest) in parts.into_iter().enumerate() {
         while !rest.is_empty() {
             if room == 0 {
                 rounds.push(std::mem::take(&mut round));
-                room = most_words;
+                room = round_words;
             }
-            let len = rest.len().min(room);
+            let len = rest.len().min(piece_words).min(room);
             round.push(Piece { part, words: rest.start..rest.start + len });
             rest.start += len;
             room -= len;
@@ -63,10 +65,10 @@ mod tests {
         let piece = |part, words| Piece { part, words };
         let expected = [
             vec![piece(0, 5..8), piece(2, 100..107)],
-            vec![piece(2, 107..117)],
+            vec![piece(2, 107..114), piece(2, 114..117)],
             vec![piece(2, 117..121), piece(3, 0..6)],
         ];
-        assert_eq!(rounds([5..8, 9..9, 100..121, 0..6], 10), expected);
+        assert_eq!(rounds([5..8, 9..9, 100..121, 0..6], 7, 10), expected);
     }
 
     #[test]

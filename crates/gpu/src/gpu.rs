@@ -73,7 +73,14 @@ impl Gpu {
         let new = |code: &Code| {
             LAUNCHES.set(Launches { kernels_built: launches().kernels_built + 1, ..launches() });
             let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(code);
-            Built { code: code.clone(), parameters: code.parameters(), id: (number, hash) }.into()
+            let parameters = code.parameters();
+            Built {
+                code: code.clone(),
+                parameters,
+                has_been_launched: false.into(),
+                id: (number, hash),
+            }
+            .into()
         };
         kernels.entry(code).or_insert_with_key(new).clone()
     }

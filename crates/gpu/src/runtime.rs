@@ -48,6 +48,7 @@ pub(crate) trait Runtime: Send + Sync {
 pub(crate) struct Built {
     pub code: Code,
     pub parameters: usize,
+    pub has_been_launched: AtomicBool,
     /// The kernel's number on its GPU, and a hash for caches that outlive the process.
     pub id: (usize, u64),
 }

@@ -114,6 +114,9 @@ impl Gpu {
             } else if let Some(pack) = pack.as_ref().filter(|_| is_packed(buffer)) {
                 end_of_packed += len;
                 stored(pack.clone(), end_of_packed - len)
+            } else if buffer.is_zero() {
+                // An empty replay buffer can have gigabytes, which need not travel.
+                Elements::Uniform(0)
             } else if buffer.dtype().size() == 4 {
                 stored(self.send(buffer.bytes()), 0)
             } else {

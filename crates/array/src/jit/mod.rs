@@ -1,16 +1,18 @@
 //! Handing a traced function to a target, once for each signature.
 
 mod bind;
+mod idle;
 mod stack;
 mod stackable;
 mod stacker;
 mod stepwise;
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use keyfold_kernels::{Plan, Runner};
 
 pub use self::bind::Bindable;
+use self::idle::IdleRunners;
 pub use self::stack::{Call, CallResult};
 pub use self::stackable::{Stackable, jit_on};
 pub use self::stacker::{Answer, Stacker};
@@ -64,8 +66,7 @@ struct Compiled<T, U> {
     plan: Target,
     /// The runners that no call is using. There is one for each thread that has been in the function
     /// at the same time.
-    #[expect(clippy::vec_box, reason = "each call moves a runner out and back")]
-    idle: Mutex<Vec<Box<Runner>>>,
+    idle: IdleRunners,
     next: Link<T, U>,
 }
 
@@ -105,7 +106,7 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
                 true => Target::Cpu(compile(&graph).into()),
                 false => Target::Gpu(GpuPlan::new(&graph, open_gpu(device)).into()),
             },
-            idle: Mutex::default(),
+            idle: IdleRunners::default(),
             next: Link::new(),
         }
     }
@@ -147,12 +148,11 @@ impl<T: Tree, U: Tree> Compiled<T, U> {
     }
 
     fn runner(&self, plan: &Arc<Plan>) -> Box<Runner> {
-        let spare = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        spare.unwrap_or_else(|| Runner::emitting(plan.clone()).into())
+        self.idle.take().unwrap_or_else(|| Runner::emitting(plan.clone()).into())
     }
 
     fn put_back(&self, runner: Box<Runner>) {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(runner);
+        self.idle.put_back(runner);
     }
 
     /// Calls `runner` with the `rest` of the argument, after the leaves that the runner keeps. The

@@ -1,6 +1,7 @@
 //! Calls of graphs that differ at most in their constants, as one `vmap` of a fixed size.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use keyfold_backend::{Buffer, Device};
@@ -260,10 +261,20 @@ impl Stack {
         read_back(&Vec::from_iter(loose.flat_map(column).cloned()));
         let input = |(at, stacked): (usize, Option<Array>)| {
             stacked.unwrap_or_else(|| {
-                stack(&types[at], column(at).map(Array::as_bytes), function.device)
+                stack(&types[at], column(at).map(|it| it.values("stack")), function.device)
             })
         };
         stacked.into_iter().enumerate().map(input).collect()
+    }
+}
+
+/// A process often ends soon after its stack, and should not end in the middle of a launch.
+impl Drop for Stack {
+    fn drop(&mut self) {
+        let unused = self.latest.take().and_then(|latest| latest.next_outputs).unwrap_or_default();
+        _ = catch_unwind(AssertUnwindSafe(|| {
+            unused.iter().for_each(|it| _ = it.block_until_ready())
+        }));
     }
 }
 
@@ -281,9 +292,8 @@ impl Program {
         };
         let are_lifted: Vec<bool> = first.constants.iter().enumerate().map(is_lifted).collect();
         let lifted = first.constants.iter().enumerate().filter(|(at, _)| are_lifted[*at]);
-        let constants: Vec<Array> = lifted
-            .map(|(at, it)| stack(&it.ty, column(at).map(Buffer::bytes), Device::default()))
-            .collect();
+        let constants: Vec<Array> =
+            lifted.map(|(at, it)| stack(&it.ty, column(at), Device::default())).collect();
         let constants = device_put(&constants, first.device);
         let graph = lift(&first.simplified, &mut are_lifted.into_iter());
         let compiled = jit(move |inputs: Vec<Array>| match size {
@@ -308,11 +318,15 @@ impl Program {
     }
 }
 
-fn stack<'a>(row: &Type, rows: impl ExactSizeIterator<Item = &'a [u8]>, device: Device) -> Array {
+fn stack<'a>(row: &Type, rows: impl ExactSizeIterator<Item = &'a Buffer>, device: Device) -> Array {
     let ty = row.stacked(rows.len());
     let values = Buffer::from_fill(ty.dtype, ty.size(), |mut bytes| {
         for own in rows {
-            bytes.split_off_mut(..own.len()).expect("the rows are alike").copy_from_slice(own);
+            let target = bytes.split_off_mut(..own.bytes().len()).expect("the rows are alike");
+            // The system gives no memory to zeros that are never written, such as an empty buffer's.
+            if !own.is_zero() {
+                target.copy_from_slice(own.bytes());
+            }
         }
     });
     Array::placed(ty, values, device)

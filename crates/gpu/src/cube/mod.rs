@@ -10,6 +10,7 @@ pub mod wgpu;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cubecl::future::block_on;
@@ -31,9 +32,11 @@ use crate::runtime::{Built, Call, Failure, Launch, Memory, Part, Receive, Runtim
 const OWN_PAGE: usize = 1 << 28;
 /// How many sizes of dedicated pages are remembered.
 const PAGE_SIZES: usize = 16;
-/// The most words that are read at once, which is 32 MiB. On CUDA a read goes through a pool of
-/// pinned host memory that is never freed, and whose pages grow with the read to many gigabytes.
-const WORDS_IN_A_READ: usize = 1 << 23;
+/// The most words in one piece of a read, which is 32 MiB. On CUDA a piece goes through a pool of
+/// pinned host memory that is never freed, and whose pages grow with the piece to many gigabytes.
+const WORDS_IN_A_PIECE: usize = 1 << 23;
+/// The most words that are read at once. Each further round waits for all that has been queued since.
+const WORDS_IN_A_ROUND: usize = 8 * WORDS_IN_A_PIECE;
 
 /// Runs Burn's product of two factors into a result. Returns false if Burn has no kernel for the
 /// sizes.
@@ -178,7 +181,8 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
     }
 
     fn read(&self, parts: &[Part], receive: Receive) -> Result<(), Failure> {
-        for round in rounds(parts.iter().map(|part| part.1.clone()), WORDS_IN_A_READ) {
+        let ranges = parts.iter().map(|part| part.1.clone());
+        for round in rounds(ranges, WORDS_IN_A_PIECE, WORDS_IN_A_ROUND) {
             let handle_of = |piece: &Piece| part(&(parts[piece.part].0, piece.words.clone()));
             let handles = round.iter().map(handle_of).collect();
             let contents = self.settle(async { self.client.read_async(handles).await })?;
@@ -210,6 +214,11 @@ impl<R: cubecl::Runtime> Runtime for Cube<R> {
         let [columns, rows] = grid(cubes).map(|len| len as u32);
         let count = CubeCount::Static(columns, rows, 1);
         launcher.launch(count, Queued(kernel.clone(), call.clone()), &self.client);
+        // CubeCL compiles a kernel on its own thread, at the first launch. NVRTC crashes if the
+        // process ends meanwhile, as it may if nobody reads the result, so we wait for that thread.
+        if !kernel.has_been_launched.swap(true, Ordering::Relaxed) {
+            _ = self.client.exclusive(|| ());
+        }
     }
 
     fn has_tf32_product(&self, sizes @ [count, m, k, n]: [usize; 4]) -> bool {

@@ -73,8 +73,7 @@ impl Tiling {
             let rows = Panel::new(kernel, &left.transpose(&[0, 2, 1]), self.each[0], down, 0);
             let columns = Panel::new(kernel, right, self.each[1], across, depth * rows.pitch());
             kernel.share(depth * (rows.pitch() + columns.pitch()));
-            let y = unit / SIDE as u32;
-            let x = unit % SIDE as u32;
+            let [y, x] = place_in_square(unit);
 
             let begin = split * kernel.count(part);
             let places = [&rows, &columns].map(|panel| panel.places(unit, depth));
@@ -125,6 +124,16 @@ impl Tiling {
             epilogue.finish(kernel, &sums);
         });
     }
+}
+
+/// The row and the column of thread `unit` in its cube's square.
+///
+/// Each 32 threads take 4 rows of 8 columns, and each 4 threads take 2 rows of 2. Neighbours then
+/// load the same words from both panels, which halves the time of those loads on NVIDIA's GPUs.
+fn place_in_square(unit: Value<'_>) -> [Value<'_>; 2] {
+    let row = unit % 2 + unit / 16 % 2 * 2 + unit / 64 * 4;
+    let column = unit / 2 % 8 + unit / 32 % 2 * 8;
+    [row, column]
 }
 
 /// A cube's part of a factor of `[batch, k, outer]`. In shared memory it has a line for each `k`.

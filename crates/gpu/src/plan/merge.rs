@@ -1,7 +1,8 @@
 //! Makes one launch of the small tasks of a wave. Each cube looks its task up in the plan's table.
 //!
-//! For a launch, the table has a record for each task: the number of its code, its first cube, and
-//! its arguments. Then comes a directory, with the offset of a record for each cube.
+//! For a launch, the table has a record for each task: the number of its code, the offset and the
+//! step that turn a cube of the launch into a cube of the task, and its arguments. Then comes a
+//! directory, with the offset of a record for each cube.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,6 +26,11 @@ pub(super) const LONGEST: usize = 1 << 13;
 
 pub(super) fn is_large(task: &Task) -> bool {
     task.cubes > LARGE
+}
+
+/// The cubes of a launch that has only `task`, with any spare ones.
+fn launched_cubes(task: &Task) -> usize {
+    grid(task.cubes).iter().product()
 }
 
 pub(super) struct Merged {
@@ -82,13 +88,13 @@ impl<'a> Batch<'a> {
         let record = kernel.load(table, kernel.parameter(0) + cube * kernel.parameter(1));
         let field = |at: usize| kernel.load(table, record + at as u32);
         let chosen = field(0);
-        let cube = cube - field(1);
+        let cube = field(1) + cube * field(2);
         for (number, (task, buffers)) in self.bodies.iter().enumerate() {
             let bind = |(&access, &slot)| kernel.buffer(Access { slot, ..access });
             let buffers: Vec<usize> = task.accesses.iter().zip(buffers).map(bind).collect();
             kernel.when(chosen.equal(number as u32), || {
                 kernel.splice(&task.code, &buffers, |step| match step {
-                    code::Step::Argument(at) => Some(field(2 + at)),
+                    code::Step::Argument(at) => Some(field(3 + at)),
                     code::Step::Cube => Some(cube),
                     _ => None,
                 });
@@ -107,11 +113,20 @@ pub(super) struct Table<'a> {
     pub new_kernels: Vec<Arc<Built>>,
     /// The lengths of the loops around the steps that are being merged.
     loops: Vec<usize>,
+    /// The direction of the latest large task.
+    went_backwards: bool,
 }
 
 impl<'a> Table<'a> {
     pub fn new(gpu: &'a Gpu, placement: &'a Placement, constants: Vec<u32>) -> Self {
-        Self { gpu, placement, words: constants, new_kernels: Vec::new(), loops: Vec::new() }
+        Self {
+            gpu,
+            placement,
+            words: constants,
+            new_kernels: Vec::new(),
+            loops: Vec::new(),
+            went_backwards: false,
+        }
     }
 
     pub fn merge_all(&mut self, steps: Vec<Recorded>) -> Vec<Step<Vec<Merged>>> {
@@ -150,7 +165,7 @@ impl<'a> Table<'a> {
         if task.cubes < SPECIALIZED && task.waves.is_empty() {
             return task;
         }
-        let cubes = Range::below(grid(task.cubes).iter().product());
+        let cubes = Range::below(launched_cubes(&task));
         let setting = Setting { cubes, units: Range::UNITS, loops: &self.loops };
         specialize(&task, setting, |slot| self.placement.regions[slot].words)
     }
@@ -174,7 +189,13 @@ impl<'a> Table<'a> {
         for &(task, body) in &batch.tasks {
             let entries = if is_alone { 1 } else { task.cubes };
             directory.extend(std::iter::repeat_n(self.words.len() as u32, entries));
-            self.words.extend([body as u32, cubes as u32]);
+            // Large tasks take turns to go forwards and backwards. Each then starts on the memory
+            // that the last one has just used, which is still in the GPU's cache.
+            self.went_backwards ^= is_large(task);
+            self.words.extend(match is_large(task) && self.went_backwards {
+                true => [body as u32, launched_cubes(task) as u32 - 1, 1u32.wrapping_neg()],
+                false => [body as u32, (cubes as u32).wrapping_neg(), 1],
+            });
             self.words.extend(task.arguments.iter().map(|&argument| match argument {
                 Argument::Data(word) | Argument::Size(word) => word,
                 Argument::Offset { slot, words } => {
