@@ -99,8 +99,9 @@ impl Axes {
     }
 }
 
+/// The position of `axis` in `shape`. A negative axis counts from the end.
 #[track_caller]
-pub(crate) fn resolve_axis(operation: &str, axis: impl Length, shape: &[usize]) -> usize {
+pub fn resolve_axis(operation: &str, axis: impl Length, shape: &[usize]) -> usize {
     resolve_one(operation, axis.widen(), shape.len(), shape)
 }
 
@@ -116,7 +117,7 @@ fn resolve_one(operation: &str, axis: i64, rank: usize, shape: &[usize]) -> usiz
 }
 
 /// The shape that all of `shapes` broadcast to, by NumPy's rule.
-pub(crate) fn broadcast_shapes(shapes: &[&[usize]]) -> Result<Shape, String> {
+pub fn broadcast_shapes(shapes: &[&[usize]]) -> Result<Shape, String> {
     let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
     let mut common = Shape::from_elem(1, rank);
     for shape in shapes {

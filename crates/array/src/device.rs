@@ -69,6 +69,11 @@ pub fn with_default_device<R>(device: Device, body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// Sets this thread's default device and returns the previous default, for a scope that is no closure.
+pub fn replace_default_device(device: Device) -> Device {
+    DEFAULT.replace(device)
+}
+
 /// The one device in `devices`, or the default if there are none. Panics if they differ.
 #[track_caller]
 pub(crate) fn common_device(

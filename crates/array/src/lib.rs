@@ -105,6 +105,15 @@ pub use transform::{
     value_and_grad_with_aux, vmap, vmap_axes, while_loop, without_jit,
 };
 pub use tree::Tree;
+// For the Python package alone.
+#[doc(hidden)]
+pub use {
+    axes::{broadcast_shapes, resolve_axis},
+    device::replace_default_device,
+    operand::{inexact, result_type},
+    trace::is_tracing,
+    transform::replace_jit_enabled,
+};
 
 /// What most array code needs: `use keyfold_array::prelude::*`.
 pub mod prelude {

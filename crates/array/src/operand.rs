@@ -129,7 +129,7 @@ pub(crate) fn check_fits(operation: impl Display, value: Scalar, dtype: DType) {
 }
 
 /// The float type that functions such as `sqrt` give for `dtype`.
-pub(crate) fn inexact(dtype: DType) -> DType {
+pub fn inexact(dtype: DType) -> DType {
     match dtype {
         _ if dtype.is_inexact() => dtype,
         DType::I64 | DType::U64 => DType::F64,
@@ -138,7 +138,7 @@ pub(crate) fn inexact(dtype: DType) -> DType {
 }
 
 /// The type in which an operation on `operands` works.
-pub(crate) fn result_type(operands: &[Operand]) -> DType {
+pub fn result_type(operands: &[Operand]) -> DType {
     let strong = operands.iter().filter_map(Operand::array).map(Array::dtype);
     operands.iter().fold(strong.fold(DType::Bool, DType::promote), |dtype, operand| {
         match operand.0 {

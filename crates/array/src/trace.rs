@@ -32,8 +32,9 @@ thread_local! {
     static TRACES: RefCell<Vec<Trace>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Whether this thread is tracing a function.
 #[inline]
-pub(crate) fn is_tracing() -> bool {
+pub fn is_tracing() -> bool {
     TRACES.with_borrow(|traces| !traces.is_empty())
 }
 

@@ -82,7 +82,8 @@ impl Array {
     }
 
     /// `sqrt(self^2 + other^2)` of floats, with no overflow. Its gradient at 0 is 0.
-    pub(crate) fn hypot(&self, other: &Self) -> Self {
+    #[doc(hidden)]
+    pub fn hypot(&self, other: &Self) -> Self {
         let larger = stop_gradient(&self.abs().maximum(other.abs()));
         let is_zero = larger.equal(0);
         let scale = where_(larger.isfinite() & !&is_zero, larger, 1);

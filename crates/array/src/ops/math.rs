@@ -85,8 +85,10 @@ impl Array {
         self.real().hypot(&self.imag())
     }
 
+    /// The array in the type that functions such as `sqrt` give for it.
+    #[doc(hidden)]
     #[track_caller]
-    pub(crate) fn to_float(&self) -> Self {
+    pub fn to_float(&self) -> Self {
         self.astype(inexact(self.dtype()))
     }
 
@@ -174,9 +176,14 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn debug_print(&self, label: &str) {
-        bind_all(
-            DebugPrint { label: label.into(), ty: self.ty.clone() }.into(),
-            vec![self.clone()],
-        );
+        self.debug_print_between(&format!("{label}: "), "\n");
+    }
+
+    /// Like [`Self::debug_print`], with exactly this text around the array.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn debug_print_between(&self, before: &str, after: &str) {
+        let print = DebugPrint { before: before.into(), after: after.into(), ty: self.ty.clone() };
+        bind_all(print.into(), vec![self.clone()]);
     }
 }

@@ -102,18 +102,19 @@ impl Rules for StopGradient {
     }
 }
 
-/// Prints its operand to standard error, after a label, and has no result.
+/// Prints its operand to standard error, between two texts, and has no result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DebugPrint {
-    pub label: String,
+    pub before: String,
+    pub after: String,
     /// The type to print the operand as. A target may hold a complex array as pairs of floats.
     pub ty: Type,
 }
 
 impl DebugPrint {
     pub fn printer(&self) -> impl Fn(Buffer) + Send + Sync + use<> {
-        let Self { label, ty } = self.clone();
-        move |values| eprintln!("{label}: {}", Array::typed(ty.clone(), values))
+        let Self { before, after, ty } = self.clone();
+        move |values| eprint!("{before}{}{after}", Array::typed(ty.clone(), values))
     }
 }
 
@@ -123,7 +124,7 @@ impl Rules for DebugPrint {
     }
 
     fn details(&self) -> Option<String> {
-        Some(format!("{:?}", self.label))
+        Some(format!("{:?}", self.before.trim_end_matches(": ")))
     }
 
     fn types(&self, _: &[&Type]) -> Result<Vec<Type>, String> {
@@ -131,7 +132,7 @@ impl Rules for DebugPrint {
     }
 
     fn batch(&self, inputs: &[Batched], _: usize) -> Vec<Array> {
-        inputs[0].array.debug_print(&self.label);
+        inputs[0].array.debug_print_between(&self.before, &self.after);
         Vec::new()
     }
 }

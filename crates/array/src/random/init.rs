@@ -8,7 +8,7 @@ use crate::{Array, default_device, keepdims, scan};
 
 /// The number of inputs to each output.
 #[track_caller]
-fn fan_in(operation: &str, shape: &[usize]) -> usize {
+pub fn fan_in(operation: &str, shape: &[usize]) -> usize {
     assert!(shape.len() >= 2, "{operation}: weights have at least two axes, not shape {shape:?}");
     shape[..shape.len() - 1].iter().product()
 }
@@ -21,8 +21,8 @@ fn fan_in(operation: &str, shape: &[usize]) -> usize {
 /// ```
 #[track_caller]
 pub fn he_uniform(key: Key, shape: impl AsRef<[usize]>) -> Array {
-    let variance = (2.0 / fan_in("he_uniform", shape.as_ref()) as f64) as f32;
-    uniform_between(key, shape, -1, 1) * (3.0 * variance).sqrt()
+    let variance = 2.0 / fan_in("he_uniform", shape.as_ref()) as f64;
+    uniform_weights(key, shape, variance as f32)
 }
 
 /// Normal weights of variance `1 / inputs`, truncated at two standard deviations.
@@ -33,9 +33,21 @@ pub fn he_uniform(key: Key, shape: impl AsRef<[usize]>) -> Array {
 /// ```
 #[track_caller]
 pub fn lecun_normal(key: Key, shape: impl AsRef<[usize]>) -> Array {
+    let variance = 1.0 / fan_in("lecun_normal", shape.as_ref()) as f64;
+    truncated_normal_weights(key, shape, variance as f32)
+}
+
+/// Uniform weights of mean 0 and this `variance`.
+#[track_caller]
+pub fn uniform_weights(key: Key, shape: impl AsRef<[usize]>, variance: f32) -> Array {
+    uniform_between(key, shape, -1, 1) * (3.0 * variance).sqrt()
+}
+
+/// Normal weights that have this `variance` after they are truncated at two standard deviations.
+#[track_caller]
+pub fn truncated_normal_weights(key: Key, shape: impl AsRef<[usize]>, variance: f32) -> Array {
     /// The standard deviation of a standard normal that is truncated at 2.
     const TRUNCATED_STD_DEV: f32 = 0.879_625_7;
-    let variance = (1.0 / fan_in("lecun_normal", shape.as_ref()) as f64) as f32;
     truncated_normal(key, shape, -2.0, 2.0) * (variance.sqrt() / TRUNCATED_STD_DEV)
 }
 

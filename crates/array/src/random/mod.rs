@@ -25,6 +25,9 @@ pub use discrete::{
     permutation, randint, randint_as, shuffle, shuffle_independently, weighted_choice,
 };
 pub use generator::KeyRng;
+// For the Python package alone.
+#[doc(hidden)]
+pub use init::{fan_in, truncated_normal_weights, uniform_weights};
 pub use init::{he_uniform, lecun_normal, orthogonal};
 pub use key::{Key, KeyStream};
 /// The generator traits that [`KeyRng`] implements.

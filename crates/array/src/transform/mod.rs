@@ -21,7 +21,7 @@ pub use jacobian::jacobian;
 pub use looping::{scan, scan_in_bulk, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
 pub(crate) use mode::runs_in_rust;
-pub use mode::{is_jit_enabled, without_jit};
+pub use mode::{is_jit_enabled, replace_jit_enabled, without_jit};
 pub use vmap::{MappedAxes, vmap, vmap_axes};
 pub(crate) use vmap::{call_batched, call_on_rows, for_all, mapped_outputs};
 

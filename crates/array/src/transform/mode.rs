@@ -22,6 +22,11 @@ pub fn without_jit<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// Sets [`is_jit_enabled`] and returns its previous value, for a scope that is no closure.
+pub fn replace_jit_enabled(is_enabled: bool) -> bool {
+    ENABLED.replace(is_enabled)
+}
+
 /// Whether this thread is outside [`without_jit`].
 #[inline]
 pub fn is_jit_enabled() -> bool {
