@@ -4,7 +4,7 @@
 >>> run.policy().act([0.0, 0.1, 0.0, -0.2])
 """
 
-from keyfold import _native, envs, random, stablehlo
+from keyfold import _native, array, envs, random, stablehlo
 from keyfold._check import Checkup, check_env
 from keyfold._native import (
     ConfigError,
@@ -39,6 +39,7 @@ __all__ = [
     "RunError",
     "Sample",
     "Score",
+    "array",
     "check_env",
     "envs",
     "random",

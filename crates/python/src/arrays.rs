@@ -1,18 +1,24 @@
 //! Arrays to and from NumPy.
 #![allow(unsafe_code)]
 
+use std::ffi::c_int;
 use std::{ptr, slice};
 
-use keyfold::array::{Array, Complex, DType, f16};
+use keyfold::array::{Array, Complex, DType, f16, read_back};
 use keyfold::rl::replay::RawField;
-use numpy::npyffi::{NPY_ARRAY_C_CONTIGUOUS, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
+use numpy::npyffi::{
+    NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp,
+};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray, dtype};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-fn descriptor(py: Python<'_>, of: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
+use crate::array::Value;
+use crate::array::errors::{guarded, require_values};
+
+pub fn descriptor(py: Python<'_>, of: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     Ok(match of {
         DType::Bool => dtype::<bool>(py),
         DType::U8 => dtype::<u8>(py),
@@ -28,22 +34,37 @@ fn descriptor(py: Python<'_>, of: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
         DType::F64 => dtype::<f64>(py),
         DType::Complex64 => dtype::<Complex<f32>>(py),
         DType::Complex128 => dtype::<Complex<f64>>(py),
+        DType::BF16 => bfloat16(py)?,
         other => return Err(PyTypeError::new_err(format!("NumPy has no {other}"))),
     })
 }
 
-fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
-    let descriptor = array.dtype();
+fn bfloat16(py: Python<'_>) -> PyResult<Bound<'_, PyArrayDescr>> {
+    let problem = "NumPy has no bfloat16 of its own; install the package ml_dtypes";
+    let module = py.import("ml_dtypes").map_err(|_| PyTypeError::new_err(problem))?;
+    PyArrayDescr::new(py, module.getattr("bfloat16")?)
+}
+
+pub fn dtype_of(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     let choices = match descriptor.kind() {
         b'b' => &[DType::Bool][..],
         b'u' => &[DType::U8, DType::U16, DType::U32, DType::U64],
         b'i' => &[DType::I8, DType::I16, DType::I32, DType::I64],
         b'f' => &[DType::F32, DType::F64, DType::F16],
         b'c' => &[DType::Complex64, DType::Complex128],
+        b'V' if descriptor.typeobj().name().is_ok_and(|name| name == "bfloat16") => &[DType::BF16],
         _ => &[],
     };
     let size = descriptor.itemsize();
     choices.iter().copied().find(|dtype| dtype.size() == size)
+}
+
+/// The array's type, if the array is row-major and in this machine's byte order.
+#[inline]
+fn plain_dtype(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
+    let descriptor = array.dtype();
+    let is_plain = array.is_c_contiguous() && descriptor.is_native_byteorder() != Some(false);
+    dtype_of(&descriptor).filter(|_| is_plain)
 }
 
 /// Keeps the memory of a NumPy view alive. It offers no buffer, so the view cannot be made
@@ -53,6 +74,49 @@ struct Memory(Array);
 
 /// A read-only view of the same memory.
 pub fn view(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyAny>> {
+    view_with(py, array, NPY_ARRAY_C_CONTIGUOUS)
+}
+
+/// What `__array__` returns: a view, unless NumPy asks for a copy or for another type.
+pub fn export<'py>(
+    py: Python<'py>,
+    array: &Array,
+    dtype: Option<Bound<'py, PyAny>>,
+    copy: Option<bool>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let view = view(py, array.clone())?;
+    match (dtype, copy) {
+        (dtype, Some(true)) => py.import("numpy")?.call_method1("array", (view, dtype)),
+        (Some(dtype), None) => py.import("numpy")?.call_method1("asarray", (view, dtype)),
+        // NumPy itself refuses a change of type if it may not copy.
+        _ => Ok(view),
+    }
+}
+
+/// A view for NumPy to export through DLPack before version 1, which cannot mark memory as read-only.
+pub fn view_for_old_dlpack(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyAny>> {
+    view_with(py, array, NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_WRITEABLE)
+}
+
+/// The array that `view` shows, if it is one of our views and still shows all of it.
+pub fn viewed(view: &Bound<'_, PyUntypedArray>) -> Option<Array> {
+    // SAFETY: `view` is a live NumPy array, whose base is null or an object that it keeps alive.
+    let (data, base) = unsafe {
+        let fields = &(*view.as_array_ptr()).fields;
+        (fields.data, Bound::from_borrowed_ptr_or_opt(view.py(), fields.base)?)
+    };
+    let array = &base.cast_exact::<Memory>().ok()?.get().0;
+    let is_complete = ptr::addr_eq(data, array.as_bytes().as_ptr())
+        && view.shape() == array.shape()
+        && plain_dtype(view) == Some(array.dtype());
+    is_complete.then(|| array.clone())
+}
+
+fn view_with(py: Python<'_>, array: Array, flags: c_int) -> PyResult<Bound<'_, PyAny>> {
+    require_values(&array, "use the functions of `keyfold.array.numpy` in place of NumPy's")?;
+    if !array.device().is_cpu() {
+        guarded(|| read_back(&array))?;
+    }
     let descriptor = descriptor(py, array.dtype())?;
     let owner = Bound::new(py, Memory(array))?;
     let data = owner.get().0.as_bytes().as_ptr();
@@ -68,7 +132,7 @@ pub fn view(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyAny>> {
             shape.as_ptr().cast::<npy_intp>().cast_mut(),
             ptr::null_mut(),
             data.cast_mut().cast(),
-            NPY_ARRAY_C_CONTIGUOUS,
+            flags,
             ptr::null_mut(),
         );
         let view = Bound::from_owned_ptr_or_err(py, view)?;
@@ -92,14 +156,13 @@ impl<'py> Given<'py> {
     pub fn new(name: &str, value: &Bound<'py, PyAny>, wanted: Option<DType>) -> PyResult<Self> {
         static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let ready = |value: &Bound<'py, PyAny>| {
-            let array = value.cast::<PyUntypedArray>().ok()?;
-            let dtype = dtype_of(array).filter(|&own| wanted.is_none_or(|wanted| wanted == own))?;
-            let is_plain =
-                array.is_c_contiguous() && array.dtype().is_native_byteorder() != Some(false);
-            is_plain.then(|| Self { array: array.clone(), dtype })
+            Self::plain(value).filter(|given| wanted.is_none_or(|wanted| wanted == given.dtype))
         };
         if let Some(given) = ready(value) {
             return Ok(given);
+        }
+        if let Ok(array) = value.cast_exact::<Value>() {
+            return Self::new(name, &view(value.py(), array.get().0.clone())?, wanted);
         }
         let py = value.py();
         let wanted = wanted.map(|wanted| descriptor(value.py(), wanted)).transpose()?;
@@ -108,6 +171,13 @@ impl<'py> Given<'py> {
         let refusal =
             || PyTypeError::new_err(format!("`{name}` is of a type that keyfold's arrays lack"));
         ready(&converted).ok_or_else(refusal)
+    }
+
+    /// `value`, if it is such an array already.
+    #[inline]
+    pub fn plain(value: &Bound<'py, PyAny>) -> Option<Self> {
+        let array = value.cast::<PyUntypedArray>().ok()?;
+        plain_dtype(array).map(|dtype| Self { array: array.clone(), dtype })
     }
 
     /// Python code may have run since `new`, so this checks the array again.

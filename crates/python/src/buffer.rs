@@ -273,7 +273,7 @@ impl ReplayBuffer {
     }
 
     /// Draws `batch_size` records, and uses the key up.
-    fn sample(&self, py: Python<'_>, key: &mut Key, batch_size: usize) -> PyResult<Sample> {
+    fn sample(&self, py: Python<'_>, key: &Key, batch_size: usize) -> PyResult<Sample> {
         let drawn = key.spend(|key| self.lock(py).sample(key, batch_size).map_err(replay_error))?;
         let has_gamma = self.lock(py).gamma().is_some();
         let discounts = has_gamma.then(|| view(py, drawn.discounts)).transpose()?;

@@ -62,6 +62,17 @@ pub fn file_error(error: impl Display) -> PyErr {
 
 /// Rust panics on a caller's mistake, such as a wrong shape. Python expects a `ValueError`.
 pub fn checked<R>(work: impl FnOnce() -> R) -> PyResult<R> {
+    caught(work, |message| value_error(message))
+}
+
+/// Unwinds to the nearest [`caught`], which returns `error` as it is. No panic hook runs.
+pub fn raise<R>(error: PyErr) -> R {
+    panic::resume_unwind(Box::new(error))
+}
+
+/// Runs `work`, and turns the message of a panic into an `exception` without printing it.
+#[inline]
+pub fn caught<R>(work: impl FnOnce() -> R, exception: fn(&str) -> PyErr) -> PyResult<R> {
     thread_local! {
         static IS_EXPECTED: Cell<bool> = const { Cell::new(false) };
     }
@@ -77,5 +88,8 @@ pub fn checked<R>(work: impl FnOnce() -> R) -> PyResult<R> {
     let before = IS_EXPECTED.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     IS_EXPECTED.set(before);
-    result.map_err(|panic| value_error(panic_message(&*panic)))
+    result.map_err(|panic| match panic.downcast::<PyErr>() {
+        Ok(error) => *error,
+        Err(panic) => exception(panic_message(&*panic)),
+    })
 }

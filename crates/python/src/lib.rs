@@ -1,11 +1,13 @@
 //! The native part of the Python package. `keyfold/_native.pyi` has its signatures.
 
+mod array;
 mod arrays;
 mod buffer;
 mod codec;
 mod datasets;
 mod errors;
 mod info;
+mod key_uses;
 mod keys;
 mod own_envs;
 mod package;
@@ -21,6 +23,8 @@ use pyo3::prelude::*;
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::array::define;
     #[pymodule_export]
     use super::buffer::{Handles, ReplayBuffer, Sample};
     #[pymodule_export]

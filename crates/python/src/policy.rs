@@ -174,7 +174,7 @@ impl Policy {
         py: Python<'py>,
         seen: Seen<'py>,
         memory: (Argument<'py>, Argument<'py>),
-        key: Option<&mut Key>,
+        key: Option<&Key>,
     ) -> PyResult<(Bound<'py, PyAny>, Argument<'py>)> {
         if memory.0.is_some() && !self.is_recurrent() {
             return Err(value_error("the policy is not recurrent, so it takes no `state`"));

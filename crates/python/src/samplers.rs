@@ -8,7 +8,7 @@ use crate::arrays::{Given, view};
 use crate::errors::checked;
 use crate::keys::Key;
 
-type Fresh<'py> = PyRefMut<'py, Key>;
+type Fresh<'py> = PyRef<'py, Key>;
 type Value<'py> = Bound<'py, PyAny>;
 type Drawn<'py> = PyResult<Value<'py>>;
 
@@ -27,7 +27,7 @@ impl AsRef<[usize]> for Shape {
     }
 }
 
-fn draw(mut key: Fresh<'_>, sampler: impl FnOnce(array::Key) -> Array) -> Drawn<'_> {
+fn draw(key: Fresh<'_>, sampler: impl FnOnce(array::Key) -> Array) -> Drawn<'_> {
     view(key.py(), key.spend(|key| checked(|| sampler(key)))?)
 }
 
@@ -138,15 +138,14 @@ pub fn categorical<'py>(
     axis: isize,
 ) -> Drawn<'py> {
     let logits = floats("logits", &logits)?;
-    let own = || {
-        let others = logits
-            .shape()
-            .iter()
-            .zip(0..)
-            .filter(|it| it.1 != axis.rem_euclid(logits.ndim() as isize));
-        Shape::Many(others.map(|it| *it.0).collect())
-    };
-    draw(key, |key| random::categorical_with(key, shape.unwrap_or_else(own), &logits, axis))
+    draw(key, |key| draw_classes(key, shape.as_ref().map(Shape::as_ref), &logits, axis as i64))
+}
+
+/// Classes along `axis`. Without a `shape`, there is one for each row of `logits`.
+pub fn draw_classes(key: array::Key, shape: Option<&[usize]>, logits: &Array, axis: i64) -> Array {
+    let mut rows = logits.shape().to_vec();
+    rows.remove(array::resolve_axis("categorical", axis, logits.shape()));
+    random::categorical_with(key, shape.unwrap_or(&rows), logits, axis)
 }
 
 /// The `int32` values below `length`, in a random order.
@@ -190,9 +189,20 @@ pub fn choice<'py>(
         }
     };
     let weights = weights.map(|weights| floats("weights", &weights)).transpose()?;
+    draw(key, |key| draw_items(key, shape.as_ref(), population, weights, replacement))
+}
+
+/// Items of `population`, which are equally probable unless there are `weights`.
+pub fn draw_items(
+    key: array::Key,
+    shape: &[usize],
+    population: Population,
+    weights: Option<Array>,
+    replacement: bool,
+) -> Array {
     let replacement = if replacement { Replacement::With } else { Replacement::Without };
-    draw(key, |key| match weights {
+    match weights {
         Some(weights) => random::weighted_choice(key, shape, population, &weights, replacement),
         None => random::choice(key, shape, population, replacement),
-    })
+    }
 }
