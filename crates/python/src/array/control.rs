@@ -8,9 +8,9 @@ use pyo3::types::{PyFloat, PyInt, PyTuple};
 
 use super::Value;
 use super::arguments::Count;
-use super::convert::{ArrayLike, Term, promoted, to_array_as};
+use super::convert::{ArrayLike, Term, promoted, to_array, to_array_as};
 use super::errors::{guarded, type_error};
-use super::tree::{PyTree, call_in_trace, with_arrays};
+use super::tree::{PyTree, call_in_trace, on_device_of, with_arrays};
 use crate::errors::{KeyReuseError, raise, value_error};
 use crate::key_uses::tentatively;
 
@@ -104,11 +104,14 @@ fn scan<'py>(
     reverse: bool,
 ) -> PyResult<(PyTree, PyTree)> {
     let py = f.py();
-    let rows = PyTree::new(&xs.into_pyobject(py)?)?;
-    if rows.leaves.is_empty() && length.is_none() {
-        return Err(value_error("scan: there are no rows; pass arrays as `xs`, or a `length`"));
-    }
-    scan_rows(init, &rows, length, reverse, |carried, row| pair(f.call1((carried, row))?))
+    let xs = xs.into_pyobject(py)?;
+    on_device_of((init, &xs).into_pyobject(py)?.as_any(), || {
+        let rows = PyTree::new(&xs)?;
+        if rows.leaves.is_empty() && length.is_none() {
+            return Err(value_error("scan: there are no rows; pass arrays as `xs`, or a `length`"));
+        }
+        scan_rows(init, &rows, length, reverse, |carried, row| pair(f.call1((carried, row))?))
+    })
 }
 
 fn scan_rows<'py>(
@@ -177,7 +180,16 @@ fn fori_loop<'py>(
     body_fun: &Object<'py>,
     init_val: &Object<'py>,
 ) -> PyResult<PyTree> {
-    let bounds = guarded(|| promoted(vec![lower, upper]))?;
+    on_device_of(init_val, || {
+        count_up(guarded(|| promoted(vec![lower, upper]))?, body_fun, init_val)
+    })
+}
+
+fn count_up<'py>(
+    bounds: Vec<Array>,
+    body_fun: &Object<'py>,
+    init_val: &Object<'py>,
+) -> PyResult<PyTree> {
     let [lower, upper] = [&bounds[0], &bounds[1]];
     if lower.ndim() + upper.ndim() > 0 || !lower.dtype().is_integer() {
         return Err(type_error("fori_loop: `lower` and `upper` must be integer scalars"));
@@ -196,11 +208,13 @@ fn fori_loop<'py>(
     })
 }
 
-/// Lets `choose` trace the `branches`, each of which may use the same keys.
+/// Lets `choose` pick by the `selector` and trace the `branches`, each of which may use the same
+/// keys.
 fn branch<'py>(
+    selector: &Object<'py>,
     branches: &[Object<'py>],
     operands: &Bound<'py, PyTuple>,
-    choose: impl FnOnce(&dyn Fn(usize) -> PyTree) -> PyTree,
+    choose: impl FnOnce(Array, &dyn Fn(usize) -> PyTree) -> PyTree,
 ) -> PyResult<PyTree> {
     let marks = RefCell::new(Vec::new());
     let run = |index: usize| {
@@ -210,7 +224,10 @@ fn branch<'py>(
         marks.borrow_mut().push(made);
         result
     };
-    let result = guarded(|| choose(&run))?;
+    let result = on_device_of((selector, operands).into_pyobject(selector.py())?.as_any(), || {
+        let selector = to_array(selector)?;
+        guarded(|| choose(selector, &run))
+    })?;
     marks.take().into_iter().for_each(|marks| marks.apply());
     Ok(result)
 }
@@ -221,13 +238,13 @@ fn branch<'py>(
 #[pyfunction]
 #[pyo3(signature = (pred, true_fun, false_fun, *operands))]
 fn cond<'py>(
-    pred: ArrayLike,
+    pred: &Object<'py>,
     true_fun: Object<'py>,
     false_fun: Object<'py>,
     operands: &Bound<'py, PyTuple>,
 ) -> PyResult<PyTree> {
-    branch(&[true_fun, false_fun], operands, |run| {
-        array::cond(&pred.0.astype(DType::Bool), || run(0), || run(1))
+    branch(pred, &[true_fun, false_fun], operands, |pred, run| {
+        array::cond(&pred.astype(DType::Bool), || run(0), || run(1))
     })
 }
 
@@ -235,13 +252,13 @@ fn cond<'py>(
 #[pyfunction]
 #[pyo3(signature = (index, branches, *operands))]
 fn switch<'py>(
-    index: ArrayLike,
+    index: &Object<'py>,
     branches: Vec<Object<'py>>,
     operands: &Bound<'py, PyTuple>,
 ) -> PyResult<PyTree> {
-    branch(&branches, operands, |run| {
+    branch(index, &branches, operands, |index, run| {
         let each = Vec::from_iter((0..branches.len()).map(|index| move || run(index)));
-        array::switch(&index.0, &Vec::from_iter(each.iter().map(|it| it as &dyn Fn() -> PyTree)))
+        array::switch(&index, &Vec::from_iter(each.iter().map(|it| it as &dyn Fn() -> PyTree)))
     })
 }
 

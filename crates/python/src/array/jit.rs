@@ -3,7 +3,9 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use keyfold::array::{self, Array, DType, Device, default_device, is_jit_enabled, is_tracing};
+use keyfold::array::{
+    self, Array, DType, Device, default_device, is_jit_enabled, is_tracing, with_default_device,
+};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -12,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::errors::{guarded, type_error};
 use super::structure::Structure;
-use super::tree::{PyTree, read_leaf, with_arrays};
+use super::tree::{PyTree, device_among, read_leaf, with_arrays};
 use super::value::bind_method;
 use crate::errors::raise;
 use crate::key_uses::{Snapshot, Uses};
@@ -41,7 +43,6 @@ struct Form {
 }
 
 /// The arrays of a call, and the positions and records of its keys.
-#[derive(Default)]
 struct Leaves {
     arrays: Vec<Array>,
     keys: SmallVec<[(usize, Uses); 1]>,
@@ -88,16 +89,19 @@ impl<'py> Arguments<'py> {
 
     #[inline]
     fn read(&self) -> PyResult<(Form, Leaves)> {
-        let mut leaves = Leaves::default();
-        let structure = Structure::of(&self.traced, None, &mut |leaf| {
-            let (array, uses) = read_leaf(leaf)?;
-            leaves.keys.extend(uses.map(|uses| (leaves.arrays.len(), uses)));
-            leaves.arrays.push(array);
-            Ok(())
+        let (structure, objects) = Structure::flatten(&self.traced, None)?;
+        let mut leaves =
+            Leaves { arrays: Vec::with_capacity(objects.len()), keys: SmallVec::new() };
+        let read = with_default_device(device_among(&objects), || {
+            objects.iter().try_for_each(|leaf| {
+                let (array, uses) = read_leaf(leaf)?;
+                leaves.keys.extend(uses.map(|uses| (leaves.arrays.len(), uses)));
+                leaves.arrays.push(array);
+                Ok(())
+            })
         });
         // Reading the tree with its paths is slower, but its error says which leaf is wrong.
-        let structure =
-            structure.map_err(|error| PyTree::new(&self.traced).err().unwrap_or(error))?;
+        read.map_err(|error| PyTree::new(&self.traced).err().unwrap_or(error))?;
         let statics = self.owned_statics();
         let default_device = default_device();
         Ok((Form { structure, has_keywords: self.has_keywords, statics, default_device }, leaves))

@@ -21,6 +21,9 @@ type IsLeaf<'a, 'py> = &'a dyn Fn(&Object<'py>) -> PyResult<bool>;
 /// Containers nest at most this deep, which stops a list that contains itself.
 const MOST_DEPTH: usize = 200;
 
+/// Room for this many nodes spares most calls of a compiled function a second allocation.
+const USUAL_NODES: usize = 24;
+
 enum Node {
     Leaf,
     None,
@@ -136,31 +139,18 @@ impl Node {
 }
 
 /// The nodes of a tree, each before its children.
-pub struct Structure(SmallVec<[Node; 4]>);
+pub struct Structure(Vec<Node>);
 
 impl Structure {
-    /// The structure of `tree`. `visit` gets the leaves in order.
+    /// The structure of `tree`, and its leaves in order.
     #[inline]
-    pub fn of<'py>(
-        tree: &Object<'py>,
-        is_leaf: Option<IsLeaf<'_, 'py>>,
-        visit: &mut dyn FnMut(&Object<'py>) -> PyResult<()>,
-    ) -> PyResult<Self> {
-        let mut structure = Self(SmallVec::new());
-        structure.add(tree, 0, is_leaf, visit)?;
-        Ok(structure)
-    }
-
-    /// The structure of `tree`, and its leaves.
     pub fn flatten<'py>(
         tree: &Object<'py>,
         is_leaf: Option<IsLeaf<'_, 'py>>,
     ) -> PyResult<(Self, Vec<Object<'py>>)> {
-        let mut leaves = Vec::new();
-        let structure = Self::of(tree, is_leaf, &mut |leaf| {
-            leaves.push(leaf.clone());
-            Ok(())
-        })?;
+        let mut structure = Self(Vec::with_capacity(USUAL_NODES));
+        let mut leaves = Vec::with_capacity(USUAL_NODES);
+        structure.add(tree, 0, is_leaf, &mut leaves)?;
         Ok((structure, leaves))
     }
 
@@ -169,7 +159,7 @@ impl Structure {
         tree: &Object<'py>,
         depth: usize,
         is_leaf: Option<IsLeaf<'_, 'py>>,
-        visit: &mut dyn FnMut(&Object<'py>) -> PyResult<()>,
+        leaves: &mut Vec<Object<'py>>,
     ) -> PyResult<()> {
         if depth == MOST_DEPTH {
             return Err(value_error(format!(
@@ -181,10 +171,10 @@ impl Structure {
             _ => Node::open(tree)?,
         };
         if matches!(node, Node::Leaf) {
-            visit(tree)?;
+            leaves.push(tree.clone());
         }
         self.0.push(node);
-        children.iter().try_for_each(|child| self.add(child, depth + 1, is_leaf, visit))
+        children.iter().try_for_each(|child| self.add(child, depth + 1, is_leaf, leaves))
     }
 
     pub fn leaf_count(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keyfold::array::tree::Path;
-use keyfold::array::{self, Array, DType, Tree};
+use keyfold::array::{self, Array, DType, Device, Tree, default_device, with_default_device};
 use pyo3::IntoPyObjectExt;
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyTypeError;
@@ -56,16 +56,32 @@ pub fn read_leaf(leaf: &Object<'_>) -> PyResult<(Array, Option<Uses>)> {
     }
 }
 
+/// The device of the first of our arrays among `leaves`, or else the default device. Numbers and
+/// NumPy's arrays have no device of their own, so they follow it.
+#[inline]
+pub fn device_among<'a, 'py: 'a>(leaves: impl IntoIterator<Item = &'a Object<'py>>) -> Device {
+    let first = leaves.into_iter().find_map(|leaf| leaf.cast_exact::<Value>().ok());
+    first.map_or_else(default_device, |array| array.get().0.device())
+}
+
+/// Runs `work` with [`device_among`] the leaves of `tree` as the default device.
+pub fn on_device_of<R>(tree: &Object<'_>, work: impl FnOnce() -> PyResult<R>) -> PyResult<R> {
+    with_default_device(device_among(&Structure::flatten(tree, None)?.1), work)
+}
+
 impl PyTree {
-    /// Reads `tree`. Its leaves are converted by [`to_array`], and its keys are not used up.
+    /// Reads `tree`. Its leaves are converted by [`to_array`], on the [`device_among`] them. Its
+    /// keys are not used up.
     pub fn new(tree: &Object<'_>) -> PyResult<Self> {
         let py = tree.py();
         let (structure, objects) = Structure::flatten(tree, None)?;
         let paths = structure.paths(py)?;
         let mut leaves = Vec::new();
         let mut keys = Vec::new();
+        let device = device_among(&objects);
         for (object, path) in objects.iter().zip(&paths) {
-            let (leaf, uses) = read_leaf(object).map_err(|error| at_leaf(py, path, error))?;
+            let read = with_default_device(device, || read_leaf(object));
+            let (leaf, uses) = read.map_err(|error| at_leaf(py, path, error))?;
             leaves.push(leaf);
             keys.push(uses.map(|origin| KeyLeaf { uses: origin.snapshot(), origin }));
         }

@@ -1,6 +1,6 @@
 //! The class `keyfold.array.Array`.
 
-use keyfold::array::{Array, Complex, DType};
+use keyfold::array::{Array, Complex, DType, with_default_device};
 use numpy::PyArrayDescr;
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
@@ -40,7 +40,7 @@ impl Value {
         if !other.is_exact_instance_of::<Self>() && !is_array_like(other)? {
             return Ok(py.NotImplemented().into_bound(py));
         }
-        let other = other.extract()?;
+        let other = with_default_device(self.0.device(), || other.extract())?;
         made(|| function(Term::Array(self.0.clone()), other))?.into_bound_py_any(py)
     }
 
