@@ -14,6 +14,7 @@ use numpy::{PyArrayDescr, PyUntypedArray, dtype};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyFloat, PyInt};
 
 use crate::array::Value;
 use crate::array::errors::{guarded, require_values};
@@ -143,6 +144,22 @@ fn view_with(py: Python<'_>, array: Array, flags: c_int) -> PyResult<Bound<'_, P
     }
 }
 
+/// One of Python's own numbers as the usual type of its kind, if it fits. An agent adds several of
+/// these to its buffer at each step, and converting them through NumPy would take microseconds.
+fn plain_number(value: &Bound<'_, PyAny>, wanted: DType) -> Option<Array> {
+    let integer = || value.cast_exact::<PyInt>().ok();
+    Some(match wanted {
+        DType::Bool => Array::from_slice(&[value.cast_exact::<PyBool>().ok()?.is_true()], []),
+        DType::I32 => Array::from_slice(&[integer()?.extract::<i32>().ok()?], []),
+        DType::I64 => Array::from_slice(&[integer()?.extract::<i64>().ok()?], []),
+        DType::F32 => {
+            let rounded = value.cast_exact::<PyFloat>().ok()?.value() as f32;
+            Array::from_slice(&[Some(rounded).filter(|it| it.is_finite())?], [])
+        }
+        _ => return None,
+    })
+}
+
 /// A row-major NumPy array in this machine's byte order.
 pub struct Given<'py> {
     array: Bound<'py, PyUntypedArray>,
@@ -163,6 +180,9 @@ impl<'py> Given<'py> {
         }
         if let Ok(array) = value.cast_exact::<Value>() {
             return Self::new(name, &view(value.py(), array.get().0.clone())?, wanted);
+        }
+        if let Some(number) = wanted.and_then(|wanted| plain_number(value, wanted)) {
+            return Self::new(name, &view(value.py(), number)?, wanted);
         }
         let py = value.py();
         let wanted = wanted.map(|wanted| descriptor(value.py(), wanted)).transpose()?;

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use keyfold_backend::{DType, Reduction};
+use keyfold_backend::{Buffer, DType, Reduction};
 use keyfold_kernels::read_rows;
 use smallvec::SmallVec;
 
@@ -22,7 +22,7 @@ impl At {
     #[track_caller]
     pub(super) fn apply(mut self, update: Option<Update>) -> Array {
         if update.is_none()
-            && let Some(rows) = self.rows_under_a_mask()
+            && let Some(rows) = self.block_at_positions().or_else(|| self.rows_under_a_mask())
         {
             return rows;
         }
@@ -55,6 +55,26 @@ impl At {
             }
         };
         plan.run(operands.into_iter().map(Array::into_values), device).swap_remove(0)
+    }
+
+    /// The part, if it is read eagerly and the index is only positions that are in range. Its
+    /// elements are then adjacent in memory.
+    fn block_at_positions(&self) -> Option<Array> {
+        let (outer, inner) = self.array.shape().split_at_checked(self.index.len())?;
+        let mut block = 0;
+        for (Index(item), &len) in self.index.iter().zip(outer) {
+            let &Item::Position(position) = item else { return None };
+            let from_start = if position < 0 { position + len as i64 } else { position };
+            block = block * len + usize::try_from(from_start).ok().filter(|&at| at < len)?;
+        }
+        let device = device_for_a_plan(&[&self.array])?;
+        let ty = Type::new(self.array.dtype(), inner);
+        let size = ty.size() * ty.dtype.size();
+        let values = match self.array.values("index") {
+            all if all.bytes().len() == size => all.clone(),
+            all => Buffer::from_bytes(ty.dtype, &all.bytes()[block * size..][..size]),
+        };
+        Some(Array::placed(ty, values, device))
     }
 
     /// The part, if it is read eagerly and the index is one mask. The result's length changes from

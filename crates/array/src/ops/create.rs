@@ -2,7 +2,7 @@
 
 use keyfold_backend::{Buffer, DType, Scalar};
 
-use crate::dispatch::return_from_one_plan;
+use crate::dispatch::{device_for_a_plan, return_from_one_plan};
 use crate::operand::{Strength, check_fits, result_type};
 use crate::primitives::{Iota, bind};
 use crate::types::{Type, check_size};
@@ -25,6 +25,9 @@ impl Array {
     /// Zeros of `dtype`.
     #[track_caller]
     pub fn zeros_as(shape: impl AsRef<[usize]>, dtype: DType) -> Self {
+        if device_for_a_plan(&[] as &[Self]).is_some() {
+            return Self::from_fill(shape, dtype, |_| ());
+        }
         Self::full_as(shape, 0, dtype)
     }
 

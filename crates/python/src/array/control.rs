@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use keyfold::array::{self, Array, DType, Tree};
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt, PyTuple};
+use pyo3::types::{PyFloat, PyInt, PyList, PyTuple};
 
 use super::Value;
 use super::arguments::Count;
@@ -76,8 +76,11 @@ impl<'py> State<'py> {
 }
 
 fn pair<'py>(returned: Object<'py>) -> PyResult<(PyTree, PyTree)> {
-    match returned.cast::<PyTuple>() {
-        Ok(pair) if pair.len() == 2 => pair.extract(),
+    let is_sequence = returned.is_instance_of::<PyTuple>() || returned.is_instance_of::<PyList>();
+    match returned.len() {
+        Ok(2) if is_sequence => {
+            Ok((returned.get_item(0)?.extract()?, returned.get_item(1)?.extract()?))
+        }
         _ => Err(type_error(format!(
             "scan: the body must return a pair `(state, output)`, not {returned:.80?}; the output \
              may be None"

@@ -6,7 +6,7 @@ use numpy::prelude::*;
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use super::Value;
 use super::errors::{guarded, type_error};
@@ -111,6 +111,8 @@ pub fn number(value: &Bound<'_, PyAny>) -> PyResult<Option<Operand>> {
     }))
 }
 
+const DEFAULT_ROOM: &str = "32 bits; pass `dtype` to `asarray` to keep 64";
+
 fn too_large(integer: impl std::fmt::Display, room: &str) -> PyErr {
     PyOverflowError::new_err(format!("the integer {integer} does not fit {room}"))
 }
@@ -130,7 +132,9 @@ pub fn to_array_as(value: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<A
     let array = match (value.cast_exact::<Value>(), number(value)?, dtype) {
         (Ok(array), ..) => array.get().0.clone(),
         (_, Some(number), Some(dtype)) => guarded(|| Array::full_as([], number, dtype))?,
-        (_, Some(number), None) => guarded(|| Array::full([], number))?,
+        (_, Some(number), None) => {
+            guarded(|| Array::full([], number)).map_err(|_| too_large(value, DEFAULT_ROOM))?
+        }
         (_, None, _) => foreign_array(value, dtype)?,
     };
     match dtype {
@@ -169,7 +173,17 @@ fn is_sequence(value: &Bound<'_, PyAny>) -> bool {
     value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()
 }
 
+fn no_array(value: &Bound<'_, PyAny>) -> PyErr {
+    let kind = value.get_type().name().map_or_else(|_| "?".into(), |name| name.to_string());
+    type_error(format!("a value of type {kind} is no array of bools or numbers: {value:.80?}"))
+}
+
+/// Whether nested lists hold any of our arrays or keys. It refuses `None`, which NumPy would read
+/// as NaN, and text, which NumPy would parse.
 fn holds_our_arrays(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<bool> {
+    if value.is_none() || value.is_instance_of::<PyString>() || value.is_instance_of::<PyBytes>() {
+        return Err(no_array(value));
+    }
     if !is_sequence(value) {
         return Ok(value.is_exact_instance_of::<Value>() || value.is_exact_instance_of::<Key>());
     }
@@ -216,14 +230,6 @@ pub fn promoted(terms: Vec<Term>) -> Vec<Array> {
 fn through_numpy(value: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Array> {
     static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = value.py();
-    let refusal = || {
-        let kind = value.get_type().name().map_or_else(|_| "?".into(), |name| name.to_string());
-        type_error(format!("a value of type {kind} is no array of bools or numbers: {value:.80?}"))
-    };
-    // NumPy would read `None` as NaN, and parse a string.
-    if value.is_none() || value.is_instance_of::<pyo3::types::PyString>() {
-        return Err(refusal());
-    }
     let as_array = AS_ARRAY.import(py, "numpy", "asarray")?;
     let dtype = dtype.map(|dtype| if dtype == DType::BF16 { DType::F32 } else { dtype });
     let dtype = dtype.map(|dtype| descriptor(py, dtype)).transpose()?;
@@ -232,7 +238,7 @@ fn through_numpy(value: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Arr
         let native = array.dtype().call_method1("newbyteorder", ("=",))?;
         array = as_array.call1((array, native))?.cast_into()?;
     }
-    Given::plain(&array).ok_or_else(refusal)?.copy()
+    Given::plain(&array).ok_or_else(|| no_array(value))?.copy()
 }
 
 /// An array of 64-bit numbers with 32 bits. It is converted on the host, since a trace would record
@@ -243,8 +249,8 @@ fn narrowed(array: Array) -> PyResult<Array> {
         Wide: keyfold::array::Element + std::fmt::Display,
         Narrow: keyfold::array::Element + TryFrom<Wide>,
     {
-        let room = "32 bits; pass `dtype` to `asarray` to keep 64";
-        let narrow = |&wide: &Wide| Narrow::try_from(wide).map_err(|_| too_large(wide, room));
+        let narrow =
+            |&wide: &Wide| Narrow::try_from(wide).map_err(|_| too_large(wide, DEFAULT_ROOM));
         let values: Vec<Narrow> = array.as_slice().iter().map(narrow).collect::<PyResult<_>>()?;
         Ok(Array::from_slice(&values, array.shape()))
     }

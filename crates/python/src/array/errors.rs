@@ -86,6 +86,7 @@ const TYPE_MISTAKES: [&str; 7] = [
 
 fn exception(message: &str) -> PyErr {
     let message = without_location(message).replace("`where_`", "`where`");
+    let message = message.replace("scan `Array::arange(n)`", "pass only `length`");
     if message.contains("has left the function that it was traced in") {
         UnexpectedTracerError::new_err(message)
     } else if message.contains("is traced") {

@@ -8,14 +8,16 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyComplex, PyDict, PyIterator, PyList, PyTuple};
 
-use super::arguments::Integers;
-use super::convert::{Term, is_array_like};
+use super::arguments::{Integers, Out};
+use super::convert::{ArrayLike, Term, is_array_like};
 use super::devices::Device;
+use super::dtypes::ElementType;
 use super::errors::{
     TracerBoolConversionError, guarded, made, made_all, no_values, require_values, type_error,
 };
 use super::index::{Indexer, parse_index};
 use super::numpy::binary::{self, Binary};
+use super::numpy::reduce;
 use crate::arrays::{descriptor, export, view, view_for_old_dlpack};
 use crate::errors::value_error;
 
@@ -145,6 +147,33 @@ impl Value {
         }
         let axes = Integers::variadic(axes)?;
         made(|| self.0.permute_dims(axes.axes()))
+    }
+
+    /// All elements along one axis.
+    fn ravel(&self) -> PyResult<Self> {
+        made(|| self.0.ravel())
+    }
+
+    /// The same as `ravel`, since an immutable array needs no copy.
+    fn flatten(&self) -> PyResult<Self> {
+        self.ravel()
+    }
+
+    /// The array converted to `dtype`. Floats truncate and saturate, and integers wrap.
+    fn astype(&self, dtype: ElementType) -> PyResult<Self> {
+        made(|| self.0.astype(dtype.0))
+    }
+
+    /// The position of the first greatest element along `axis`, or in the flattened array.
+    #[pyo3(signature = (axis = None, out = None, keepdims = false))]
+    fn argmax(&self, axis: Option<Integers>, out: Option<Out>, keepdims: bool) -> PyResult<Self> {
+        reduce::argmax(ArrayLike(self.0.clone()), axis, out, keepdims)
+    }
+
+    /// The position of the first least element along `axis`, or in the flattened array.
+    #[pyo3(signature = (axis = None, out = None, keepdims = false))]
+    fn argmin(&self, axis: Option<Integers>, out: Option<Out>, keepdims: bool) -> PyResult<Self> {
+        reduce::argmin(ArrayLike(self.0.clone()), axis, out, keepdims)
     }
 
     /// Waits until the array has been computed, and returns it.
@@ -478,14 +507,11 @@ pub fn bind_method<'py>(function: &Object<'py>, instance: &Object<'py>) -> PyRes
     BIND.import(instance.py(), "types", "MethodType")?.call1((function, instance))
 }
 
-/// Makes the functions of `numpy` that NumPy also has as methods into methods of arrays.
+/// Makes functions of `numpy` into methods of arrays. Binding costs about 0.1 microseconds, so the
+/// quickest operations are methods of the class itself.
 pub fn add_methods(numpy: &Bound<'_, PyModule>) -> PyResult<()> {
-    let names = "all any argmax argmin argsort astype clip conj copy cumprod cumsum diagonal dot \
-                 max mean min nonzero prod ravel repeat round searchsorted sort squeeze std sum \
-                 swapaxes take trace var";
+    let names = "all any argsort clip conj copy cumprod cumsum diagonal dot max mean min nonzero \
+                 prod repeat round searchsorted sort squeeze std sum swapaxes take trace var";
     let class = numpy.py().get_type::<Value>();
-    let mut methods = names.split(' ').map(|name| (name, name)).chain([("flatten", "ravel")]);
-    methods.try_for_each(|(name, function)| {
-        class.setattr(name, Method(numpy.getattr(function)?.unbind()))
-    })
+    names.split(' ').try_for_each(|name| class.setattr(name, Method(numpy.getattr(name)?.unbind())))
 }

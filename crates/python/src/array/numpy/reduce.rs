@@ -60,7 +60,7 @@ macro_rules! plain {
         $(#[$doc])*
         #[pyfunction]
         #[pyo3(signature = (a, axis = None, out = None, keepdims = false))]
-        fn $name(
+        pub fn $name(
             a: ArrayLike,
             axis: Option<Integers>,
             #[expect(unused_variables)] out: Option<Out>,
