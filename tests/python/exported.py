@@ -57,7 +57,7 @@ class Onnx:
 
 
 @functools.cache
-def _jax_process():
+def jax_process():
     """JAX's threads would endanger the tests that fork."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
@@ -74,7 +74,7 @@ def _run(text, arrays):
 
 def in_jax(path):
     text = Path(path).read_text()
-    return lambda *arrays: _jax_process().submit(_run, text, arrays).result()
+    return lambda *arrays: jax_process().submit(_run, text, arrays).result()
 
 
 def _returns(path):
@@ -84,7 +84,7 @@ def _returns(path):
 
 def trained_in_jax(path):
     """The return of each episode of an exported training."""
-    return _jax_process().submit(_returns, Path(path).resolve()).result()
+    return jax_process().submit(_returns, Path(path).resolve()).result()
 
 
 def row_by_row(call, inputs, like):

@@ -1,8 +1,8 @@
 """Each expression is evaluated with JAX and with `keyfold.array`, and must give the same result."""
 
-import jax
 import numpy as np
 import pytest
+from exported import jax_process
 
 import keyfold.array
 
@@ -109,8 +109,14 @@ def evaluate(library, source, is_compiled):
     return (library.jit(run) if is_compiled else run)(library.device_put(VALUES))
 
 
+def on_jax(source):
+    import jax
+
+    return jax.device_get(evaluate(jax, source, is_compiled=True))
+
+
 def check(source):
-    expected, structure = jax.tree.flatten(evaluate(jax, source, is_compiled=True))
+    expected, structure = keyfold.array.tree.flatten(jax_process().submit(on_jax, source).result())
     for is_compiled in (False, True):
         leaves = structure.flatten_up_to(evaluate(keyfold.array, source, is_compiled))
         for position, (got, want) in enumerate(zip(leaves, expected, strict=True)):

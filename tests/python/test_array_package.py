@@ -15,9 +15,9 @@ import weakref
 from pathlib import Path
 
 import cloudpickle
-import jax as real_jax
 import numpy as np
 import pytest
+from exported import jax_process
 
 import keyfold
 import keyfold.array as jax
@@ -51,9 +51,15 @@ def test_an_array_keeps_its_values_when_its_source_or_its_holder_changes():
         assert array[1] == 1 and other[1] == 2
 
 
+def add_one_in_jax(array):
+    from jax import dlpack
+
+    return jnp.from_dlpack(dlpack.from_dlpack(array) + 1)
+
+
 def test_dlpack_goes_both_ways_with_jax():
-    theirs = real_jax.dlpack.from_dlpack(jnp.arange(100).reshape(10, 10))
-    assert jnp.from_dlpack(theirs + 1).ravel().tolist() == list(range(1, 101))
+    result = jax_process().submit(add_one_in_jax, jnp.arange(100).reshape(10, 10)).result()
+    assert result.shape == (10, 10) and result.ravel().tolist() == list(range(1, 101))
 
 
 def test_numpys_functions_and_pythons_formats_take_arrays():

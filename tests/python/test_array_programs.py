@@ -5,9 +5,9 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import jax as real_jax
 import numpy as np
 import pytest
+from exported import jax_process
 
 import keyfold.array
 
@@ -260,8 +260,14 @@ def vectorised_rollouts(jax, jnp):
     return jax.jit(jax.vmap(rollout))(keys)
 
 
+def on_jax(run):
+    import jax
+
+    return jax.device_get(run(jax, jax.numpy))
+
+
 def assert_same(got, want):
-    want, structure = real_jax.tree.flatten(want)
+    want, structure = keyfold.array.tree.flatten(want)
     for position, (ours, theirs) in enumerate(zip(structure.flatten_up_to(got), want, strict=True)):
         assert isinstance(ours, keyfold.array.Array), f"leaf {position}"
         np.testing.assert_allclose(
@@ -271,7 +277,7 @@ def assert_same(got, want):
 
 @pytest.mark.parametrize("run", PROGRAMS)
 def test_a_jax_program_gives_jaxs_numbers(run):
-    want = run(real_jax, real_jax.numpy)
+    want = jax_process().submit(on_jax, run).result()
     assert_same(run(keyfold.array, keyfold.array.numpy), want)
     assert_same(keyfold.array.jit(lambda: run(keyfold.array, keyfold.array.numpy))(), want)
     with keyfold.array.disable_jit():
