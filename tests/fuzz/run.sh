@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=${CARGO_TARGET_DIR:-$PWD/target}/fuzz
-[ $# -gt 0 ] || set -- overrides numbers zoo checkpoint buffer policy
+[ $# -gt 0 ] || set -- overrides numbers zoo checkpoint buffer policy graph
 
 # The dev profile is optimised here, and checks for overflow.
 cargo fuzz build --dev --sanitizer none --fuzz-dir tests/fuzz --features libfuzzer --target-dir "$work"

@@ -16,6 +16,7 @@ mod exports;
 mod folders;
 mod formats;
 mod frames;
+mod graphs;
 mod hindsight;
 mod host_and_scan;
 mod mixed;

@@ -49,7 +49,7 @@ mod types;
 pub use array::Array;
 pub use axes::{Axes, Length, keepdims};
 pub use device::{default_device, device_name, devices, with_default_device};
-pub use graph::Graph;
+pub use graph::{FunctionError, Graph, TracedFunction};
 pub use index::{At, Index, IntoIndices, NewAxis, OutOfBounds};
 pub use jit::{
     Answer, Bindable, Call, CallResult, Stackable, Stacker, Stepwise, StepwiseLoop, jit, jit_on,

@@ -38,7 +38,7 @@ pub use yaml::ConfigError;
 // For the Python package alone.
 #[doc(hidden)]
 pub use {
-    config::EnvReport,
+    config::{EnvReport, read_network},
     metrics::Goal,
     python::Python,
     report::report,

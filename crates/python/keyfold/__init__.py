@@ -5,16 +5,20 @@
 """
 
 from keyfold import _native, array, envs, random, stablehlo
+from keyfold._array_env import ArrayEnv
 from keyfold._check import Checkup, check_env
 from keyfold._native import (
     ConfigError,
+    Distribution,
     Handles,
     Key,
     KeyReuseError,
     ReplayBuffer,
     RunError,
     Sample,
+    Terms,
 )
+from keyfold._network import Network
 from keyfold._player import Player
 from keyfold._policy import Policy
 from keyfold._progress import Progress
@@ -25,12 +29,15 @@ from keyfold.random import sample_experience
 
 __version__ = _native.VERSION
 __all__ = [
+    "ArrayEnv",
     "Checkup",
     "ConfigError",
+    "Distribution",
     "End",
     "Handles",
     "Key",
     "KeyReuseError",
+    "Network",
     "Player",
     "Policy",
     "Progress",
@@ -39,6 +46,7 @@ __all__ = [
     "RunError",
     "Sample",
     "Score",
+    "Terms",
     "array",
     "check_env",
     "envs",

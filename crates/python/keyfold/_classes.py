@@ -16,6 +16,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorWrapper
 
+from keyfold._array_env import ArrayEnv
 from keyfold._env_settings import EnvSettings
 from keyfold._native import ConfigError
 
@@ -55,7 +56,10 @@ def class_named(name: str, base: type, folder: str | None, home: ModuleType | No
     if isinstance(found, type) and issubclass(found, base):
         return found
     if found is not None:
-        raise ConfigError(f"`{name}` is no subclass of `gymnasium.{base.__name__}`")
+        if base is gymnasium.Env and isinstance(found, type) and issubclass(found, ArrayEnv):
+            raise ConfigError(f"`{name}` is an ArrayEnv, so name it as `array:{name}`")
+        package = base.__module__.partition(".")[0]
+        raise ConfigError(f"`{name}` is no subclass of `{package}.{base.__name__}`")
     close = difflib.get_close_matches(own, dir(module), 1)
     advice = f"did you mean `{close[0]}`?" if close else "name your own as `MODULE:CLASS`"
     raise ConfigError(f"`{getattr(module, '__name__', '')}` has no class `{own}`; {advice}")

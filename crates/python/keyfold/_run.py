@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from keyfold import _native
+from keyfold._array_code import ArrayCode
+from keyfold._network import NetworkSource
 from keyfold._policy import Policy
 from keyfold._progress import Callback, Watcher
 from keyfold._signals import deferring_signals
-from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._source import EnvSource, Loss, Source, VectorSource
 from keyfold._spread import spread
 from keyfold._values import assignments, decode
 
@@ -55,7 +57,8 @@ def _check_episodes(episodes: int) -> None:
 class Run:
     """One seed's folder, as `train` or the command line made it.
 
-    If its environments came from functions, pass those again to resume, evaluate or render it.
+    If its environments came from functions, pass those again to resume, evaluate or render it. A
+    `network` or a `loss` that `train` was given is needed only to resume it.
     """
 
     def __init__(
@@ -65,11 +68,19 @@ class Run:
         env: EnvSource = None,
         vector_env: VectorSource = None,
         eval_env: EnvSource = None,
+        network: NetworkSource = None,
+        loss: Loss = None,
     ) -> None:
         self.path = Path(path)
-        self._source = Source(env, vector_env, eval_env)
+        self._source = Source(env, vector_env, eval_env, network, loss)
         if not (self.path / "manifest.json").is_file():
             raise FileNotFoundError(f"{path} is no run; name one seed's folder, such as seed-0")
+
+    @classmethod
+    def _of(cls, path: Place, source: Source) -> Self:
+        run = cls(path)
+        run._source = dataclasses.replace(source)
+        return run
 
     def resume(
         self,
@@ -94,7 +105,7 @@ class Run:
         return self
 
     def _source_to_resume(self, check_env: bool = True) -> Source:
-        self._source.check_use(self.config["env"])
+        self._source.check_use(self.config)
         expected = self._manifest().get("environment", {})
         if check_env and self._source.eval_env is not None and "eval_env" not in expected:
             raise _native.ConfigError(
@@ -102,7 +113,12 @@ class Run:
             )
         has_failed = (end := self.end) is not None and end.how == "failed"
         return dataclasses.replace(
-            self._source, expected=expected if check_env else {}, is_lenient=has_failed
+            self._source,
+            expected=expected if check_env else {},
+            is_lenient=has_failed,
+            checks_env=check_env,
+            # The user's code may have changed since it was last traced.
+            array_code=ArrayCode(),
         )
 
     def evaluate(
@@ -186,7 +202,7 @@ class Run:
     def _source_to_play(self, overrides: Mapping[str, Any] | None) -> Source:
         if any(key.strip().lower() == "env" for key in overrides or {}):
             return Source()
-        self._source.check_use(self.config["env"])
+        self._source.check_use(self.config)
         return self._source
 
     def _watcher(self) -> Watcher:

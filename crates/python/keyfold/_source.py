@@ -1,4 +1,4 @@
-"""Makes the environments that a config names, or that the user's functions return."""
+"""The user's code for a run: the environments that it makes, and any network and loss."""
 
 import contextlib
 import copy
@@ -6,7 +6,7 @@ import errno
 import inspect
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,17 +15,23 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from keyfold import _native
+from keyfold._array_code import ArrayCode, array_env_name, is_array_env, network_name
+from keyfold._array_env import ArrayEnv
 from keyfold._batches import EnvList
 from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS
 from keyfold._identity import ATTRIBUTES, Description, common, differences, recording_arguments
+from keyfold._network import Network, NetworkCode, NetworkSource
 from keyfold._pool import pool_of_id, reseeded
 from keyfold._scores import RewardLayer
 from keyfold._vectors import VectorBatch, vector_batch
+from keyfold.array import Array
 
-EnvSource = str | Callable[..., gymnasium.Env[Any, Any]] | None
+EnvSource = str | Callable[..., gymnasium.Env[Any, Any]] | ArrayEnv | type[ArrayEnv] | None
 VectorSource = Callable[..., VectorEnv[Any, Any, Any]] | None
+#: From PPO's terms to a scalar, or to a scalar and metrics by name.
+Loss = Callable[[_native.Terms], Array | tuple[Array, Mapping[str, Any]]] | None
 FAMILIES = ("gymnasium:", "python:", "envpool:")
 EVAL = "eval_env"
 #: The system's errors for memory, space or files that have run out.
@@ -34,7 +40,9 @@ EXHAUSTED = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ENFILE)
 
 def _name(source: Any) -> str:
     if isinstance(source, str):
-        return source if source.startswith(FAMILIES) else f"gymnasium:{source}"
+        return source if source.startswith((*FAMILIES, "array:")) else f"gymnasium:{source}"
+    if is_array_env(source):
+        return array_env_name(source)
     return "python:" + (name_of(source) or getattr(source, "__name__", type(source).__name__))
 
 
@@ -52,6 +60,11 @@ class Source:
     env: EnvSource = None
     vector_env: VectorSource = None
     eval_env: EnvSource = None
+    network: NetworkSource = None
+    loss: Loss = None
+    #: Whether a run must continue in the array environment that it began in.
+    checks_env: bool = True
+    array_code: ArrayCode = field(default_factory=ArrayCode)
     #: What the functions made when the run began, if they have to make it again.
     expected: Description = field(default_factory=dict)
     #: Whether anything except the environment's id or class may differ, as after a repair.
@@ -70,7 +83,19 @@ class Source:
     def __post_init__(self) -> None:
         if self.env is not None and self.vector_env is not None:
             raise TypeError("give `env` or `vector_env`, not both")
-        for given in (self.env, self.vector_env, self.eval_env):
+        kind = self.network if isinstance(self.network, type) else type(self.network)
+        if self.network is not None and not issubclass(kind, Network):
+            raise TypeError(
+                f"`network` is {self.network!r}, but must be a `keyfold.Network`; to change the "
+                'built-in network, pass `overrides={"network.hidden": [...]}`'
+            )
+        if self.loss is not None and not callable(self.loss):
+            raise TypeError(f"`loss` is {self.loss!r}, but must be a function of PPO's terms")
+        if is_array_env(self.vector_env) or is_array_env(self.eval_env):
+            raise TypeError(
+                "an ArrayEnv goes in `env`; `eval.env_options` changes it for evaluations"
+            )
+        for given in (None if is_array_env(self.env) else self.env, self.vector_env, self.eval_env):
             is_id = isinstance(given, str) and given is not self.vector_env
             if not (given is None or callable(given) or is_id):
                 raise TypeError(
@@ -83,17 +108,37 @@ class Source:
         given = self.env or self.vector_env
         return _name(given) if given else None
 
-    def check_use(self, env: str) -> None:
-        """Refuses a config whose `env` would leave this source's environment unused."""
+    def overrides(self) -> dict[str, str]:
+        """The settings that name this source's environment and network in a config."""
+        kind = None if self.network is None else network_name(self.network)
+        return {key: it for key, it in {"env": self.name(), "network.kind": kind}.items() if it}
+
+    def check_use(self, config: Mapping[str, Any]) -> None:
+        """Refuses a config that would leave this source's environment or network unused."""
+        kind = config["network"]["kind"]
+        if self.network is not None and not kind.startswith("python:"):
+            raise _native.ConfigError(
+                f"the config's `network.kind` is `{kind}`, so `network` would not be used"
+            )
+        env = config["env"]
         own = self.name()
-        is_function = callable(self.env or self.vector_env)
-        if own and own != env and not (is_function and env.startswith("python:")):
+        if is_array_env(self.env):
+            is_in_its_place = env.startswith("array:") and env.count(":") > 1
+        else:
+            is_in_its_place = callable(self.env or self.vector_env) and env.startswith("python:")
+        if own and own != env and not is_in_its_place:
             raise _native.ConfigError(
                 f"the config's `env` is `{env}`, so `{own}` would not be used"
             )
 
     def registry(self) -> _native.Registry:
-        return _native.Registry(self, self.eval_env is not None)
+        return _native.Registry(self)
+
+    def network_code(self, settings: str) -> NetworkCode:
+        return self.array_code.network(settings, self.network)
+
+    def traced_env(self, settings: str) -> _native.TracedEnv:
+        return self.array_code.env(settings, self.env)
 
     def make(self, text: str, count: int, is_rendered: bool, seed: int) -> EnvList | VectorBatch:
         settings = EnvSettings.parse(text, is_rendered)

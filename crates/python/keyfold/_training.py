@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
 from keyfold import _native
+from keyfold._network import NetworkSource
 from keyfold._progress import Callback
 from keyfold._run import Place, Run
-from keyfold._source import EnvSource, Source, VectorSource
+from keyfold._source import EnvSource, Loss, Source, VectorSource
 from keyfold._spread import Due, check_stack, spread
 from keyfold._values import assignments, to_yaml
 
@@ -18,6 +19,8 @@ Config = Place | Mapping[str, Any]
 class Keywords(TypedDict, total=False):
     vector_env: VectorSource
     eval_env: EnvSource
+    network: NetworkSource
+    loss: Loss
     overrides: Mapping[str, Any] | None
     out: Place | None
     label: str | None
@@ -40,7 +43,7 @@ def create(
     stack: int | None = None,
 ) -> list[Path]:
     """Makes a run's folder for each seed, or for the config's own."""
-    changes = {**({"env": source.name()} if source.name() else {}), **(overrides or {})}
+    changes = {**source.overrides(), **(overrides or {})}
     with source.raising():
         if isinstance(config, Mapping):
             name: Place = "config"
@@ -49,7 +52,7 @@ def create(
             name = config
             checked = source.registry().load(config, assignments(changes))
         settings = json.loads(checked.to_json())
-        source.check_use(settings["env"])
+        source.check_use(settings)
         if stack is not None and stack > 1:
             checked.check_stackable()
         seeds = [settings["seed"]] if seeds is None else list(seeds)
@@ -76,6 +79,8 @@ def train(
     *,
     vector_env: VectorSource = None,
     eval_env: EnvSource = None,
+    network: NetworkSource = None,
+    loss: Loss = None,
     seed: int | None = None,
     seeds: Iterable[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -92,10 +97,13 @@ def train(
 
     Args:
         config: A preset's name, a YAML file or a dictionary.
-        env: In place of the config's `env`: a Gymnasium id, an `Env` class, or a function that
-            makes a new environment at each call. It gets `env_options` as keywords.
+        env: In place of the config's `env`: a Gymnasium id, an `Env` or `ArrayEnv` class, or a
+            function that makes a new environment at each call. It gets `env_options` as keywords.
         vector_env: Or a function from a count to a vector environment, in any autoreset mode.
         eval_env: As `env`, for evaluations. It gets `eval.env_options` alone.
+        network: In place of the config's `network`: a `Network`, or a class of them.
+        loss: In place of PPO's loss: a function from its `Terms` to a scalar, or to a scalar and a
+            dictionary of metrics.
         seed: In place of the config's.
         seeds: Or several, which train side by side. With Python's environments, each has a process.
         overrides: Settings to change, such as `{"ppo.clip": 0.1}`.
@@ -125,12 +133,12 @@ def train(
         raise TypeError(f"`seeds` names each one; write `seeds=range({seeds})`")
     _native.check_device(device)
     check_stack(stack)
-    source = Source(env, vector_env, eval_env)
+    source = Source(env, vector_env, eval_env, network, loss)
     chosen = seeds if seed is None else [seed]
     folders = create(config, source, chosen, overrides, out, label, init_from, stack)
     due: list[Due] = [(folder, None) for folder in folders]
     spread(
         due, source, callback, device, threads, progress, in_workers=seeds is not None, stack=stack
     )
-    runs = [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
+    runs = [Run._of(folder, source) for folder in folders]
     return runs[0] if seeds is None else runs

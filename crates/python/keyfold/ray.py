@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 import ray
 
 from keyfold._native import RunError
+from keyfold._network import NetworkSource
 from keyfold._progress import Counts, View, Watcher
 from keyfold._run import Place, Run
-from keyfold._source import FAMILIES, EnvSource, Source, VectorSource
+from keyfold._source import FAMILIES, EnvSource, Loss, Source, VectorSource
 from keyfold._spread import work_of
 from keyfold._training import Config, create
 from keyfold._workers import Job, Parcel, delegate
@@ -200,6 +201,8 @@ def train(
     seeds: Iterable[int],
     vector_env: VectorSource = None,
     eval_env: EnvSource = None,
+    network: NetworkSource = None,
+    loss: Loss = None,
     overrides: Mapping[str, Any] | None = None,
     out: Place | None = None,
     label: str | None = None,
@@ -207,10 +210,10 @@ def train(
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """As `keyfold.train`, for each of `seeds`. Ray gets `ray_options`, e.g. `{"num_gpus": 1}`."""
-    source = Source(env, vector_env, eval_env)
+    source = Source(env, vector_env, eval_env, network, loss)
     folders = create(config, source, seeds, overrides, out, label)
     _spread(((folder, None, source) for folder in folders), device, ray_options)
-    return [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
+    return [Run._of(folder, source) for folder in folders]
 
 
 def resume(
@@ -219,18 +222,20 @@ def resume(
     *,
     vector_env: VectorSource = None,
     eval_env: EnvSource = None,
+    network: NetworkSource = None,
+    loss: Loss = None,
     device: str | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """Finishes the runs that `train` began in `out`."""
-    source = Source(env, vector_env, eval_env)
+    source = Source(env, vector_env, eval_env, network, loss)
     for manifest in list(Path(out).glob("seed-*/manifest.json")):
         with source.raising():
             source.registry().create_unmade(manifest.parent)
     folders = sorted(Path(out).glob("seed-*"), key=lambda path: (len(path.name), path.name))
     if not folders:
         raise FileNotFoundError(f"{out} has no seed-N folders")
-    runs = [Run(folder, env=env, vector_env=vector_env, eval_env=eval_env) for folder in folders]
+    runs = [Run._of(folder, source) for folder in folders]
     due = ((run.path, None, run._source_to_resume()) for run in runs if not run.is_finished)
     _spread(due, device, ray_options)
     return runs

@@ -1,6 +1,7 @@
 //! The native part of the Python package. `keyfold/_native.pyi` has its signatures.
 
 mod array;
+mod array_envs;
 mod arrays;
 mod buffer;
 mod codec;
@@ -9,6 +10,8 @@ mod errors;
 mod info;
 mod key_uses;
 mod keys;
+mod loss;
+mod networks;
 mod own_envs;
 mod package;
 mod policy;
@@ -26,11 +29,15 @@ mod _native {
     #[pymodule_export]
     use super::array::define;
     #[pymodule_export]
+    use super::array_envs::TracedEnv;
+    #[pymodule_export]
     use super::buffer::{Handles, ReplayBuffer, Sample};
     #[pymodule_export]
     use super::errors::{ConfigError, KeyReuseError, RunError};
     #[pymodule_export]
     use super::keys::Key;
+    #[pymodule_export]
+    use super::loss::{Distribution, Terms};
     #[pymodule_export]
     use super::own_envs::{Envs, list_envs};
     #[pymodule_export]

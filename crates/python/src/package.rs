@@ -4,22 +4,38 @@ use std::path::Path;
 use std::sync::Arc;
 
 use keyfold::array::{Array, Device};
-use keyfold::envs::{EnvFactory, Frame, Interface, Recording, Space};
-use keyfold::rl::{Episodes, Fault};
+use keyfold::envs::{ArrayEnvs, EnvFactory, Frame, Interface, Recording, Space};
+use keyfold::rl::nn::Architecture;
+use keyfold::rl::ppo::Terms;
+use keyfold::rl::{Episodes, Fault, Metrics, PpoConfig};
 use keyfold::{Progress, RunError, Summary, Watcher, Work, export};
 use pyo3::prelude::*;
 use serde_json::Value as Json;
 
+use crate::array_envs::TracedEnv;
 use crate::arrays::view;
-use crate::datasets;
 use crate::errors::value_error;
 use crate::python_envs::{call, factory};
 use crate::runs::Outcome;
+use crate::{datasets, loss, networks};
 
 pub struct Package {
     /// A `Source` of `keyfold/_source.py`.
-    pub source: Arc<Py<PyAny>>,
-    pub has_eval_env: bool,
+    source: Arc<Py<PyAny>>,
+    has_eval_env: bool,
+    has_loss: bool,
+    checks_env: bool,
+}
+
+impl Package {
+    pub fn new(source: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self {
+            has_eval_env: !source.getattr("eval_env")?.is_none(),
+            has_loss: !source.getattr("loss")?.is_none(),
+            checks_env: source.getattr("checks_env")?.extract()?,
+            source: source.unbind().into(),
+        })
+    }
 }
 
 /// What `Background.poll` of `keyfold/_workers.py` gives: any progress, notes, and any outcome.
@@ -32,6 +48,33 @@ impl keyfold::Python for Package {
 
     fn has_eval_env(&self) -> bool {
         self.has_eval_env
+    }
+
+    fn array_envs(&self, settings: &Json) -> Result<ArrayEnvs, Fault> {
+        call(&self.source, |source| {
+            let traced = source.call_method1("traced_env", (settings.to_string(),))?;
+            Ok(traced.cast::<TracedEnv>()?.get().0.clone())
+        })
+    }
+
+    fn checks_array_env(&self) -> bool {
+        self.checks_env
+    }
+
+    fn network(
+        &self,
+        settings: &Json,
+        critic_hidden: Option<Vec<usize>>,
+    ) -> Result<Architecture, Fault> {
+        networks::architecture(&self.source, settings, critic_hidden)
+    }
+
+    fn has_loss(&self) -> bool {
+        self.has_loss
+    }
+
+    fn loss(&self, terms: Terms, config: &PpoConfig) -> Result<(Array, Metrics), Fault> {
+        call(&self.source, |source| loss::loss(&source.getattr("loss")?, terms, config))
     }
 
     fn delegate(

@@ -31,9 +31,8 @@ pub struct Config(keyfold::Config);
 #[pymethods]
 impl Registry {
     #[new]
-    fn new(source: Py<PyAny>, has_eval_env: bool) -> Self {
-        let package = Package { source: source.into(), has_eval_env };
-        Self(keyfold::Registry::new().with_python(Arc::new(package)))
+    fn new(source: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(keyfold::Registry::new().with_python(Arc::new(Package::new(source)?))))
     }
 
     /// Reads the config of a new run from a file or a preset.

@@ -293,7 +293,7 @@ impl Task {
     /// Refuses recurrent networks.
     pub fn require_no_memory(&self) -> Result<(), SettingError> {
         let Some(key) = self.setup.network.recurrent_key() else { return Ok(()) };
-        let problem = "is set, but this algorithm has no memory of earlier steps; use ppo, a2c, \
+        let problem = "makes the network recurrent, but this algorithm has no memory of earlier steps; use ppo, a2c, \
                        reinforce or pqn, or `frame_stack`";
         Err(SettingError::new(key, problem).within("network"))
     }

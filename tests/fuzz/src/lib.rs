@@ -1,6 +1,7 @@
 //! Each reader as a function of bytes, with good samples for a fuzzer to start from. Whatever a
 //! reader accepts is then used, since a bad value may do its harm only later. `run.sh` fuzzes them.
 
+mod graph;
 mod sealed;
 mod stored;
 mod text;
@@ -22,13 +23,14 @@ pub struct Reader {
 }
 
 /// All of them.
-pub static READERS: [Reader; 6] = [
+pub static READERS: [Reader; 7] = [
     Reader { name: "overrides", read: text::overrides, samples: text::override_samples },
     Reader { name: "numbers", read: text::numbers, samples: text::number_samples },
     Reader { name: "zoo", read: text::zoo, samples: text::zoo_samples },
     Reader { name: "checkpoint", read: stored::checkpoint, samples: stored::checkpoint_samples },
     Reader { name: "buffer", read: stored::buffer, samples: stored::buffer_samples },
     Reader { name: "policy", read: stored::policy, samples: stored::policy_samples },
+    Reader { name: "graph", read: graph::graph, samples: graph::samples },
 ];
 
 thread_local! {

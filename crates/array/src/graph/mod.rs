@@ -1,11 +1,17 @@
 //! The record of what a function does to its arrays.
 
+mod function;
+mod operands;
 mod print;
+mod reader;
+mod stored;
+mod writer;
 
 use std::ops::Range;
 
 use keyfold_backend::Buffer;
 
+pub use self::function::{FunctionError, TracedFunction};
 use crate::primitives::Primitive;
 use crate::types::Type;
 

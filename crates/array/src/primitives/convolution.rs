@@ -45,7 +45,17 @@ impl Convolution {
         }
     }
 
-    fn shape(self, x: &[usize], y: &[usize]) -> [usize; 4] {
+    /// The images, the filters and the features, from the two operands and the result.
+    pub fn roles<T>(self, [x, y, result]: [T; 3]) -> [T; 3] {
+        match self.result {
+            Convolved::Features => [x, y, result],
+            Convolved::Filters => [x, result, y],
+            Convolved::Images => [result, y, x],
+        }
+    }
+
+    /// The shape of the result for operands of the shapes `x` and `y`.
+    pub fn shape(self, x: &[usize], y: &[usize]) -> [usize; 4] {
         let [down, across] = self.windows.places();
         let [rows, columns] = self.windows.size;
         match self.result {

@@ -18,6 +18,7 @@ mod numbers;
 mod products;
 mod programs;
 mod properties;
+mod stored;
 
 use keyfold_array::prelude::*;
 

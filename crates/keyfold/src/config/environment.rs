@@ -1,12 +1,12 @@
 //! A config's environments, for training and for evaluation.
 
-use keyfold_envs::{CartPole, EnvError, EnvFactory};
+use keyfold_envs::EnvFactory;
 use serde_json::{Value as Json, json};
 
 use super::{Origin, Settings};
 use crate::Registry;
-use crate::python::INSTALL;
-use crate::registry::EnvChoice;
+use crate::python::{INSTALL, Lazy, lazy};
+use crate::registry::{EnvChoice, failing_factory};
 use crate::yaml::{ConfigError, Node, Section, Value};
 
 /// The keys whose values go to Python as they are written.
@@ -19,9 +19,11 @@ pub(super) struct Environment {
     /// The options with `eval.env_options` applied.
     pub evaluation_options: Json,
     pub is_pythons: bool,
-    pub training: EnvFactory,
+    /// Whether the environment is array code in Python, which needs Python only to be traced.
+    pub is_pythons_arrays: bool,
+    pub training: Lazy<EnvFactory>,
     /// `None` if evaluations use the training factory.
-    pub evaluation: Option<EnvFactory>,
+    pub evaluation: Option<Lazy<EnvFactory>>,
 }
 
 impl Environment {
@@ -37,7 +39,7 @@ impl Environment {
     ) -> Result<Self, ConfigError> {
         let name = choice.id();
         let own_options = root.child("env_options");
-        let (options, built) = choice.choose(&own_options)?;
+        let (options, built) = choice.choose((registry, origin), &own_options)?;
         let eval_options = root.child("eval").child("env_options");
         settings.eval.env_options = eval_options.as_given()?;
         settings.wrappers = wrappers(document.child("wrappers"), "wrappers")?.unwrap_or_default();
@@ -62,12 +64,10 @@ impl Environment {
             }
         }
         let from_python = |options: &Json, wrappers: &[Json], is_evaluation: bool| {
-            let Some(python) = &registry.python else {
-                return EnvFactory::new(|| {
-                    Err::<CartPole, EnvError>(format!("it {INSTALL}").into())
-                });
+            let Some(python) = registry.python.clone() else {
+                return lazy(|| failing_factory(format!("it {INSTALL}")));
             };
-            python.environments(&json!({
+            let settings = json!({
                 "env": name, "options": options, "wrappers": wrappers, "is_evaluation": is_evaluation,
                 "channels": settings.channels,
                 "needs_clear_channels": has_convolutions && !origin.legacy.guesses_channels,
@@ -76,7 +76,8 @@ impl Environment {
                 "scores_innermost_env": origin.legacy.scores_innermost_env,
                 "skips_checks_after_reset": origin.legacy.skips_checks_after_reset,
                 "skips_wrapper_checks": origin.legacy.skips_wrapper_checks,
-            }))
+            });
+            lazy(move || python.environments(&settings))
         };
         let eval_wrappers = eval.wrappers.as_ref().unwrap_or(&settings.wrappers);
         let mut evaluation_options = options.clone();
@@ -85,7 +86,7 @@ impl Environment {
         } else if built.is_none() || !eval.env_options.is_empty() {
             let merged =
                 own_options.under(&eval_options, !origin.legacy.replaces_nested_options)?;
-            let (options, built) = choice.choose(&merged)?;
+            let (options, built) = choice.choose((registry, origin), &merged)?;
             evaluation_options = options.clone();
             Some(built.unwrap_or_else(|| from_python(&options, eval_wrappers, true)))
         } else {
@@ -93,7 +94,16 @@ impl Environment {
         };
         let is_pythons = built.is_none();
         let training = built.unwrap_or_else(|| from_python(&options, &settings.wrappers, false));
-        Ok(Self { name, options, evaluation_options, is_pythons, training, evaluation })
+        let is_pythons_arrays = matches!(choice, EnvChoice::PythonArrays(_));
+        Ok(Self {
+            name,
+            options,
+            evaluation_options,
+            is_pythons,
+            is_pythons_arrays,
+            training,
+            evaluation,
+        })
     }
 }
 

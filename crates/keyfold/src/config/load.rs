@@ -11,7 +11,10 @@ use keyfold_rl::{Algorithm, AnyAlgorithm, SettingError, Task, TrainError, memory
 use serde_json::Value as Json;
 
 use super::environment::AS_GIVEN;
-use super::{AUTO, Config, DatasetFiles, Environment, Idle, Origin, Settings, document_of};
+use super::network::NetworkChoice;
+use super::{
+    AUTO, CodeDigests, Config, DatasetFiles, Environment, Idle, Origin, Settings, document_of,
+};
 use crate::Registry;
 use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, Value, suggestion};
@@ -20,7 +23,7 @@ use crate::yaml::{ConfigError, Node, Section, Value, suggestion};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Check {
     All,
-    /// Only Rust's environments, so that nothing is imported.
+    /// Only Rust's environments and only with Rust's networks, so that nothing is imported.
     Own,
 }
 
@@ -97,12 +100,11 @@ impl Registry {
                 choices.set(assignment, &Json::Null, false)?;
             }
         }
-        let (env, network, algorithm) = self.parts_of(&choices)?;
+        let allows_missing = check == Check::Own || origin.is_for_playing;
+        let (env, network, algorithm) = self.parts_of(&choices, allows_missing)?;
         // The options of a part that an override has replaced would mean nothing to the new part.
         let before = Section::root(&document, &Json::Null);
-        let old_network =
-            before.child("network").choose("kind", false, &self.networks, |part| &part.name);
-        if old_network.is_ok_and(|old| old.name != network.name) {
+        if self.network_of(&document, false).is_ok_and(|old| old.name() != network.name()) {
             document.remove("network");
         }
         if let Ok(old) = before.choose("algorithm", true, &self.algorithms, |part| &part.name)
@@ -114,7 +116,7 @@ impl Registry {
         let options = env.defaults();
         let parts = [
             (&id, &options),
-            (&network.name, &network.defaults),
+            (network.name(), &network.defaults()),
             (&algorithm.name, &algorithm.defaults),
         ];
         let defaults = document_of(&Settings::default(), parts);
@@ -136,7 +138,8 @@ impl Registry {
         }
         let root = Section::root(&document, &defaults);
         root.check_keys(&defaults)?;
-        root.child("network").check_keys(&defaults["network"])?;
+        let network =
+            network.choose((self, origin), &root.child("network"), &defaults["network"])?;
         root.child(&algorithm.name).check_keys(&algorithm.defaults)?;
         let mut typed = document.clone();
         AS_GIVEN.into_iter().for_each(|key| typed.remove(key));
@@ -149,9 +152,8 @@ impl Registry {
         if is_auto {
             settings.normalize = NormalizeConfig::auto();
         }
-        let network = network.choose(&root.child("network"))?;
-        let has_convolutions =
-            network.built.convolves_images() || network.options["conv"].get(0).is_some();
+        let has_convolutions = network.listed().is_some_and(Architecture::convolves_images)
+            || network.options["conv"].get(0).is_some();
         let env = Environment::read(
             self,
             origin,
@@ -162,11 +164,11 @@ impl Registry {
         )?;
         let dataset = dataset_of(origin, &settings, &document)?;
         let is_new_dataset = dataset != origin.dataset;
-        let makes_envs = check == Check::All || !(env.is_pythons || self.has_eval_env());
         let config = Config {
             memory: 0,
             untrained_steps: 0,
             first_observation: None,
+            code: CodeDigests::new(),
             has_own_algorithm: !algorithm.is_built_in(),
             settings,
             env,
@@ -177,12 +179,16 @@ impl Registry {
             registry: self.clone().into(),
         };
         config.settings.check().map_err(|error| config.locate(error, &document))?;
-        if !makes_envs {
+        let python = self.python.as_ref();
+        let needs_other_code = config.names_python()
+            || config.network.listed().is_none()
+            || python.is_some_and(|python| python.has_eval_env() || python.has_loss());
+        if check == Check::Own && needs_other_code {
             return Ok(config);
         }
         let (checked, memory) =
             memory::counting(|| config.check(document.child("env_options").is_some()));
-        let Built { algorithm, task, first_observation } =
+        let Built { algorithm, task, first_observation, code } =
             checked.map_err(|error| config.locate(error, &document))?;
         if let Some(dataset) = task.setup.dataset.as_ref().filter(|_| is_new_dataset) {
             // A fault in any episode is found before a run's folder is made.
@@ -193,17 +199,18 @@ impl Registry {
         let idle = Idle::of(&config, (&algorithm, &task), &document, &defaults);
         let untrained_steps = algorithm.untrained_steps();
         let first_observation = Some(first_observation);
-        Ok(Config { idle, memory, untrained_steps, first_observation, ..config })
+        Ok(Config { idle, memory, untrained_steps, first_observation, code, ..config })
     }
 
     fn parts_of(
         &self,
         document: &Node,
-    ) -> Result<(EnvChoice<'_>, &Part<Architecture>, &Part<AnyConfig>), ConfigError> {
+        allows_missing: bool,
+    ) -> Result<(EnvChoice<'_>, NetworkChoice<'_>, &Part<AnyConfig>), ConfigError> {
         let root = Section::root(document, &Json::Null);
         Ok((
             self.env_of(document)?,
-            root.child("network").choose("kind", false, &self.networks, |part| &part.name)?,
+            self.network_of(document, allows_missing)?,
             root.choose("algorithm", true, &self.algorithms, |part| &part.name)?,
         ))
     }
@@ -254,11 +261,15 @@ struct Built {
     algorithm: AnyAlgorithm,
     task: Task,
     first_observation: Observations,
+    code: CodeDigests,
 }
 
 impl Config {
     /// Finds what would keep a run from starting, with one environment and no initialisation.
     fn check(&self, has_env_options: bool) -> Result<Built, SettingError> {
+        if !self.origin.is_for_playing {
+            self.network.built()?;
+        }
         let name = &self.env.name;
         let options = self.env.options.as_object().filter(|_| has_env_options);
         let task_in = |factory: EnvFactory, is_evaluation: bool| {
@@ -266,7 +277,7 @@ impl Config {
                 let cause = error.cause.to_string();
                 // Python's environments have many other ways to fail.
                 let is_to_blame =
-                    |key: &String| !self.is_pythons() || cause.contains(&format!("'{key}'"));
+                    |key: &String| !self.has_env_in_python() || cause.contains(&format!("'{key}'"));
                 let (key, verb) = match options.is_some_and(|it| it.keys().any(is_to_blame)) {
                     _ if is_evaluation => ("eval", "changes"),
                     true => ("env_options", "went to"),
@@ -305,14 +316,24 @@ impl Config {
                 return Err(SettingError::new("eval.sampled", problem));
             }
         }
-        Ok(Built { algorithm, task, first_observation })
+        let code = match self.origin.is_for_playing {
+            true => CodeDigests::new(),
+            false => {
+                with_default_device(Device::default(), || self.code_digests(&algorithm, &task))?
+            }
+        };
+        Ok(Built { algorithm, task, first_observation, code })
     }
 
-    /// The first observation for the key 0. It makes the environment, if reading the config did not.
-    /// An error names `place`, where the config is stored.
-    pub(crate) fn try_environment(&self, place: &Path) -> Result<Observations, ConfigError> {
-        let built = || self.check(true).map(|built| built.first_observation);
-        self.first_observation.clone().map_or_else(built, Ok).map_err(|error| ConfigError {
+    /// The first observation for the key 0, and the digests of the user's code. It makes the
+    /// environment, if reading the config did not. An error names `place`, where the config is stored.
+    pub(crate) fn try_parts(
+        &self,
+        place: &Path,
+    ) -> Result<(Observations, CodeDigests), ConfigError> {
+        let built = || self.check(true).map(|built| (built.first_observation, built.code));
+        let known = self.first_observation.clone().map(|first| (first, self.code.clone()));
+        known.map_or_else(built, Ok).map_err(|error| ConfigError {
             place: place.display().to_string(),
             problem: error.to_string(),
         })

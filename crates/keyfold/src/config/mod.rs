@@ -1,10 +1,12 @@
 //! An experiment's settings, and how they are read from YAML.
 
 mod checkup;
+mod code;
 mod dataset;
 mod environment;
 mod idle;
 mod load;
+mod network;
 mod origin;
 mod schema;
 mod settings;
@@ -20,10 +22,13 @@ use keyfold_rl::{Algorithm, EvaluationPlan, Setup, Task, TrainError, Trainer};
 use serde_json::Value as Json;
 
 pub use self::checkup::EnvReport;
+pub(crate) use self::code::CodeDigests;
 pub(crate) use self::dataset::DatasetFiles;
 use self::environment::Environment;
 use self::idle::Idle;
 pub(crate) use self::load::Check;
+use self::network::Network;
+pub use self::network::read_network;
 pub(crate) use self::origin::{Legacy, Origin};
 pub(crate) use self::settings::AUTO;
 use self::settings::Settings;
@@ -43,7 +48,7 @@ use crate::{ConfigError, Registry};
 pub struct Config {
     pub(crate) settings: Settings,
     env: Environment,
-    network: Chosen<Architecture>,
+    network: Network,
     algorithm: Chosen<AnyConfig>,
     idle: Idle,
     /// About how many bytes a run needs, if the environment has been made.
@@ -52,6 +57,8 @@ pub struct Config {
     pub(crate) untrained_steps: u64,
     /// The first observation for the key 0, if the environment has been made.
     first_observation: Option<Observations>,
+    /// The digests of the user's code, if the environment has been made.
+    pub(crate) code: CodeDigests,
     /// Whether the algorithm is the user's, which `normalize: auto` leaves alone.
     has_own_algorithm: bool,
     pub(crate) origin: Origin,
@@ -109,6 +116,25 @@ impl Config {
         self.env.is_pythons
     }
 
+    /// Whether the config names code in Python, which checking or training it imports.
+    pub(crate) fn names_python(&self) -> bool {
+        self.has_env_in_python() || self.has_network_in_python()
+    }
+
+    /// Whether the environment's code is in Python, as array code or not.
+    pub(crate) fn has_env_in_python(&self) -> bool {
+        self.env.is_pythons || self.env.is_pythons_arrays
+    }
+
+    pub(crate) fn has_network_in_python(&self) -> bool {
+        self.network.is_pythons()
+    }
+
+    /// The architecture to load the run's policies with. It imports nothing.
+    pub(crate) fn network_for_policies(&self) -> Architecture {
+        self.network.listed_or_empty()
+    }
+
     /// YAML with every default spelt out, which reads back as the same config.
     pub fn to_yaml(&self) -> String {
         to_text(&self.to_json())
@@ -154,6 +180,8 @@ impl Config {
 
     /// A copy with `overrides` that apply to the evaluation environments.
     pub(crate) fn evaluated_with(&self, overrides: &[&str]) -> Result<Self, ConfigError> {
+        let mut flat = self.clone();
+        flat.origin.is_for_playing = true;
         if self.registry.has_eval_env() {
             let own = |text: &&str| match text.trim().to_lowercase().starts_with("eval.") {
                 true => text.to_string(),
@@ -161,9 +189,8 @@ impl Config {
             };
             let overrides: Vec<String> = overrides.iter().map(own).collect();
             let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
-            return self.reread(&overrides, Check::Own);
+            return flat.reread(&overrides, Check::Own);
         }
-        let mut flat = self.clone();
         let eval = &mut flat.settings.eval;
         flat.settings.wrappers = eval.wrappers.take().unwrap_or(flat.settings.wrappers);
         eval.env_options.clear();
@@ -183,7 +210,8 @@ impl Config {
     /// The settings that all algorithms share.
     pub fn setup(&self) -> Setup {
         let mut setup = Setup::new(self.settings.total_steps, self.settings.num_envs);
-        setup.network = self.network.built.clone();
+        let built = (!self.origin.is_for_playing).then(|| self.network.built().ok());
+        setup.network = built.flatten().unwrap_or_else(|| self.network.listed_or_empty());
         setup.normalize = self.settings.normalize;
         if setup.normalize.is_auto() && self.has_own_algorithm {
             setup.normalize = NormalizeConfig::default();
@@ -233,6 +261,7 @@ impl Config {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn trainer(&self, threads: usize) -> Result<Trainer, TrainError> {
+        self.network.built()?;
         let [training, evaluation] =
             [self.env_factory(), self.evaluation_factory()].map(|it| it.with_threads(threads));
         let Settings { seed, eval, .. } = &self.settings;

@@ -14,6 +14,8 @@ pub(crate) struct Origin {
     /// The files that `dataset` has been resolved to.
     pub dataset: Option<DatasetFiles>,
     pub legacy: Legacy,
+    /// Whether the config only serves to play a saved policy, which needs no code of the network.
+    pub is_for_playing: bool,
 }
 
 impl Origin {

@@ -66,7 +66,14 @@ impl Registry {
             network["properties"]["kind"] = json!({ "const": part.name });
             network
         };
-        keys["network"] = json!({ "anyOf": self.networks.iter().map(network).collect::<Vec<_>>() });
+        let in_python = json!({
+            "description": "A subclass of `keyfold.Network`, with the arguments of its constructor.",
+            "type": "object",
+            "properties": { "kind": { "type": "string", "pattern": "^python:" } },
+            "required": ["kind"],
+        });
+        let kinds = self.networks.iter().map(network).chain([in_python]);
+        keys["network"] = json!({ "anyOf": kinds.collect::<Vec<_>>() });
 
         let options = self.envs().map(|env| {
             let options = section(&env.defaults(), &[described(&env.part), schema_of::<Limit>()]);

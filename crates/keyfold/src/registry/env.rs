@@ -69,8 +69,7 @@ impl EnvEntry {
             let made = make(&options).and_then(ArrayEnvs::new).map_err(|error| error.to_string());
             Arc::new(move |limit| match made.clone() {
                 Ok(envs) => EnvFactory::of_arrays(envs.time_limit(limit)),
-                // The error is reported when an environment is made, as for any other entry.
-                Err(error) => EnvFactory::new(move || Err::<CartPole, _>(error.clone().into())),
+                Err(error) => failing_factory(error),
             })
         })
     }
@@ -133,6 +132,11 @@ impl EnvEntry {
         let built = built(limit.max_episode_steps.map_or(u64::MAX, u64::from));
         Ok(Chosen { name, options: joined(&options, &limit), built })
     }
+}
+
+/// A factory that reports `error` when an environment is made, as any other factory would.
+pub(crate) fn failing_factory(error: String) -> EnvFactory {
+    EnvFactory::new(move || Err::<CartPole, _>(error.clone().into()))
 }
 
 fn joined(options: &Json, limit: &Limit) -> Json {

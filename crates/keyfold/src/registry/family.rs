@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use keyfold_envs::EnvFactory;
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
-use super::{EnvEntry, Registry, put};
-use crate::python::PREFIXES;
+use super::{Chosen, EnvEntry, Registry, failing_factory, put};
+use crate::config::Origin;
+use crate::python::{INSTALL, Lazy, PREFIXES, lazy};
 use crate::yaml::{ConfigError, Node, Section, Value};
 
 type Make = dyn Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync;
@@ -24,6 +25,8 @@ pub(crate) enum EnvChoice<'a> {
     Member(&'a Family, String),
     /// The full name of one of Python's environments.
     Python(String),
+    /// The full name of an array environment in Python, `array:MODULE:CLASS`.
+    PythonArrays(String),
 }
 
 impl Registry {
@@ -61,6 +64,10 @@ impl Registry {
             None if PREFIXES.contains(&&*prefix.to_lowercase()) => {
                 Ok(EnvChoice::Python(format!("{}:{}", prefix.to_lowercase(), name.trim())))
             }
+            None if prefix.eq_ignore_ascii_case("array") => match name.contains(':') {
+                true => Ok(EnvChoice::PythonArrays(format!("array:{}", name.trim()))),
+                false => listed.map(EnvChoice::Listed),
+            },
             None if !name.is_empty() && self.python.is_some() => Err(ConfigError {
                 place: document.place_of("env").into(),
                 problem: format!(
@@ -79,7 +86,7 @@ impl EnvChoice<'_> {
         match self {
             Self::Listed(entry) => entry.id().to_owned(),
             Self::Member(family, name) => format!("{}:{name}", family.prefix),
-            Self::Python(id) => id.clone(),
+            Self::Python(id) | Self::PythonArrays(id) => id.clone(),
         }
     }
 
@@ -91,15 +98,34 @@ impl EnvChoice<'_> {
     }
 
     /// The options, and the factory unless Python makes the environments.
-    pub fn choose(&self, section: &Section) -> Result<(Json, Option<EnvFactory>), ConfigError> {
+    pub fn choose(
+        &self,
+        (registry, origin): (&Registry, &Origin),
+        section: &Section,
+    ) -> Result<(Json, Option<Lazy<EnvFactory>>), ConfigError> {
         match self {
-            Self::Listed(entry) => entry.choose(section).map(|it| (it.options, Some(it.built))),
+            Self::Listed(entry) => {
+                let Chosen { options, built, .. } = entry.choose(section)?;
+                Ok((options, Some(lazy(|| built))))
+            }
             Self::Member(family, name) => {
                 let options = section.as_given()?;
                 let factory = (family.make)(name, &options);
-                Ok((options.into(), Some(factory)))
+                Ok((options.into(), Some(lazy(|| factory))))
             }
             Self::Python(_) => Ok((section.as_given()?.into(), None)),
+            Self::PythonArrays(name) => {
+                let options = Json::from(section.as_given()?);
+                let settings = json!({ "name": name, "options": options, "folder": origin.folder });
+                let python = registry.python.clone();
+                let factory =
+                    lazy(move || match python.map(|python| python.array_envs(&settings)) {
+                        Some(Ok(envs)) => EnvFactory::of_arrays(envs),
+                        Some(Err(error)) => failing_factory(error.to_string()),
+                        None => failing_factory(format!("it {INSTALL}")),
+                    });
+                Ok((options, Some(factory)))
+            }
         }
     }
 }

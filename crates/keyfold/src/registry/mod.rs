@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use keyfold_rl::array::Key;
 use keyfold_rl::nn::{Architecture, Body, BodySpec, Shared};
-use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, SettingError, Task, Unused};
+use keyfold_rl::on_policy::OnPolicy;
+use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, PpoConfig, SettingError, Task, Unused};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 pub use self::env::EnvEntry;
-pub(crate) use self::env::Limit;
+pub(crate) use self::env::{Limit, failing_factory};
 pub(crate) use self::family::{EnvChoice, Family};
 use crate::Python;
 use crate::yaml::{ConfigError, Section};
@@ -193,6 +194,26 @@ impl<C: AlgorithmConfig<Algorithm: 'static>> AlgorithmConfig for Erased<C> {
     }
 }
 
+/// PPO with the loss that Python was given.
+struct PpoWithLoss(PpoConfig, Arc<dyn Python>);
+
+impl AlgorithmConfig for PpoWithLoss {
+    type Algorithm = OnPolicy;
+
+    fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
+        let config = self.0;
+        let python = self.1.clone();
+        // The check of the config has traced the loss, so it fails here only if it varies by call.
+        config.build_with(task, move |terms| {
+            python.loss(terms, &config).unwrap_or_else(|error| panic!("`loss` failed: {error}"))
+        })
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        self.0.unused(task)
+    }
+}
+
 fn put<T>(entries: &mut Vec<T>, entry: T, name: impl Fn(&T) -> &str) {
     entries.retain(|other| !name(other).eq_ignore_ascii_case(name(&entry)));
     entries.push(entry);
@@ -250,9 +271,16 @@ impl Registry {
         self
     }
 
-    /// Adds Python's environments.
+    /// Adds Python's environments and networks, and any loss for PPO.
     #[doc(hidden)]
-    pub fn with_python(self, python: Arc<dyn Python>) -> Self {
+    pub fn with_python(mut self, python: Arc<dyn Python>) -> Self {
+        for ppo in self.algorithms.iter_mut().filter(|part| part.name == "ppo" && python.has_loss())
+        {
+            let python = python.clone();
+            let build =
+                move |config| Arc::new(Erased(PpoWithLoss(config, python.clone()))) as AnyConfig;
+            ppo.read = Part::new("ppo", &PpoConfig::default(), build).read;
+        }
         Self { python: Some(python), ..self }
     }
 

@@ -141,8 +141,8 @@ impl Run {
         let like = Manifest::new(&self.config, options);
         let is_alike = (&own.label, &own.init_from, &own.program, own.jit)
             == (&like.label, &like.init_from, &like.program, is_jit_enabled());
-        let has_config = (&own.config_sha256, &own.environment, &own.dataset)
-            == (&like.config_sha256, &like.environment, &like.dataset);
+        let has_config = (&own.config_sha256, &own.environment, &own.code, &own.dataset)
+            == (&like.config_sha256, &like.environment, &like.code, &like.dataset);
         is_alike && has_config && own.end.is_none() && !self.path.join(METRICS).exists()
     }
 }
@@ -174,7 +174,7 @@ fn normalized_like(config: Config, source: Option<&Path>) -> Result<Config, RunE
     };
     // Whatever cannot be read here gets its error from `take_over`.
     let theirs = if source.is_file() {
-        let policy = Policy::load_with(source, &config.setup().network).ok();
+        let policy = Policy::load_with(source, &config.network_for_policies()).ok();
         let encoder = policy.map(|policy| policy.encoder).filter(|it| !it.rescales_everything());
         encoder.map(|it| json!({ "observations": !it.standardizers.is_empty() }))
     } else {
@@ -198,7 +198,8 @@ fn take_over(
         format!("this config's algorithm, networks and normalisers must be its own: {cause}")
     };
     if source.is_file() {
-        let policy = Policy::load_with(source, &config.setup().network).map_err(RunError::Read)?;
+        let policy =
+            Policy::load_with(source, &config.network_for_policies()).map_err(RunError::Read)?;
         let mut trainer = config.trainer(1)?;
         trainer.init_from_policy(&policy).map_err(unfit).map_err(read_error(source))?;
         return Ok(trainer.snapshot()?);

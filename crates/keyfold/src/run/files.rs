@@ -74,7 +74,7 @@ impl Run {
 
     /// The run's latest or best policy.
     pub fn policy(&self, which: PolicyChoice) -> Result<Policy, RunError> {
-        let network = self.config.setup().network;
+        let network = self.config.network_for_policies();
         Policy::load_with(self.policy_file(which)?, &network).map_err(RunError::Read)
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{CONFIG, RunError, RunOptions, read_error, write_file};
-use crate::config::{Check, DatasetFiles, Legacy, Origin};
+use crate::config::{Check, CodeDigests, DatasetFiles, Legacy, Origin};
 use crate::registry::STANDARD;
 use crate::yaml::{Node, to_text};
 use crate::{Config, ConfigError, Registry};
@@ -77,12 +77,15 @@ pub(crate) struct Manifest {
     /// The old behaviours that a new run has inherited, as a trial of an old sweep does.
     #[serde(default, skip_serializing_if = "is_default")]
     legacy: Legacy,
-    /// Where the modules of Python's environments may be.
+    /// Where the modules of Python's environments and networks may be.
     #[serde(default, skip_serializing_if = "is_default")]
     modules: Option<String>,
     /// A description of the environments that functions made, which the config cannot hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: BTreeMap<String, String>,
+    /// The digests of the user's own network, loss and array environment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub code: CodeDigests,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dataset: Option<DatasetFiles>,
     /// About how many bytes the run needs.
@@ -267,7 +270,8 @@ impl Manifest {
             config_sha256: sha256(config.to_yaml().as_bytes()),
             config_version: FORMAT_VERSION,
             legacy: config.origin.legacy,
-            modules: config.origin.folder.clone().filter(|_| config.is_pythons()),
+            modules: config.origin.folder.clone().filter(|_| config.names_python()),
+            code: config.code.clone(),
             environment: options.environment.clone(),
             dataset: config.origin.dataset.clone(),
             ..Self::default()
@@ -282,6 +286,7 @@ impl Manifest {
             device: self.device.clone(),
             jit: self.jit,
             environment: self.environment.clone(),
+            code: self.code.clone(),
             ..Self::new(config, &RunOptions::default())
         }
     }
@@ -332,6 +337,7 @@ impl Manifest {
             folder: self.modules.clone(),
             dataset: self.dataset.clone(),
             legacy: self.legacy,
+            is_for_playing: false,
         };
         let document = Node::open(&folder.join(CONFIG))?;
         read_stored_config(registry, origin, document, self.config_version, Check::Own)

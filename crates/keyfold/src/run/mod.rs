@@ -2,6 +2,7 @@
 
 mod assignment;
 mod checkpoints;
+mod code;
 mod create;
 mod events;
 mod extend;
@@ -279,7 +280,8 @@ impl Run {
     /// decide.
     fn check_environment(&self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
         self.check_eval_env()?;
-        let first = self.config.try_environment(&self.path.join(CONFIG))?;
+        let (first, code) = self.config.try_parts(&self.path.join(CONFIG))?;
+        self.check_code(&code, watcher)?;
         let again = || VecEnv::new(&self.config.env_factory(), 1, Key::new(0));
         if !self.path.join(METRICS).exists()
             && again().is_ok_and(|envs| *envs.observations() != first)

@@ -131,8 +131,10 @@ fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
     let is_as_given = ["env_options.", "wrappers."]
         .iter()
         .any(|it| lowercase.trim_start_matches("eval.").starts_with(it));
-    // An option of a Python environment has no type, so the way that the ends are written counts too.
-    if is_as_given && base.is_pythons() {
+    let is_a_networks = lowercase.starts_with("network.");
+    // An option of a class in Python has no type, so the way that the ends are written counts too.
+    if (is_as_given && base.has_env_in_python()) || (is_a_networks && base.has_network_in_python())
+    {
         return ends.clone().all(Json::is_i64) && base.get(key).is_some_and(|it| it.is_i64());
     }
     let number =
@@ -199,7 +201,7 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         );
     }
 
-    for (key, node) in space.iter().chain(entries(&file, "set")?).filter(|_| base.is_pythons()) {
+    for (key, node) in space.iter().chain(entries(&file, "set")?).filter(|_| base.names_python()) {
         node.check_words(key)?;
     }
 
@@ -280,6 +282,6 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
             .origin
             .folder
             .clone()
-            .filter(|_| base.is_pythons() || base.settings.dataset.is_some()),
+            .filter(|_| base.names_python() || base.settings.dataset.is_some()),
     })
 }

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
+from keyfold._native import Key
 from keyfold.array.typing import ArrayLike, Axes, DTypeLike, KeyLike, Shape
 
 _Function = Callable[..., Any]
@@ -226,6 +227,16 @@ class Compiled:
     ) -> Self: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def clear_cache(self) -> None: ...
+
+@final
+class LayerList:
+    @staticmethod
+    def init(key: Key, shape: Sequence[int], config: str) -> tuple[LayerList, dict[str, Array]]: ...
+    def apply(
+        self, parameters: dict[str, Array], x: ArrayLike, state: ArrayLike | None
+    ) -> tuple[Array, Array | None]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
 
 @final
 class Rule:

@@ -45,6 +45,7 @@ pub mod errors;
 pub mod index;
 mod jit;
 mod lax;
+mod layers;
 mod nn;
 mod numpy;
 mod optim;
@@ -81,6 +82,7 @@ fn define_core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<index::At>()?;
     module.add_class::<index::Indexer>()?;
     module.add_class::<jit::Compiled>()?;
+    module.add_class::<layers::LayerList>()?;
     module.add_class::<optim::Rule>()?;
     module.add_class::<structure::TreeDef>()?;
     let parts = [

@@ -68,7 +68,7 @@ impl Default for PpoConfig {
 }
 
 /// The terms of the loss of equation 9 in the paper. The arrays have a row for each step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Terms {
     /// The clipped objective of equation 7, which is to be raised.
@@ -111,6 +111,13 @@ impl Terms {
             };
         }
         Self { surrogate, value_errors, policy, log_ratio, advantages, clip }
+    }
+
+    /// Terms of zeros for the steps of `policy`, to try a loss on.
+    pub fn zeros(policy: Distribution) -> Self {
+        let zeros = policy.entropy().zeros_like();
+        let [surrogate, value_errors, log_ratio, advantages] = [(); 4].map(|()| zeros.clone());
+        Self { surrogate, value_errors, policy, log_ratio, advantages, clip: 0.0.into() }
     }
 
     /// Each step's estimate of the KL divergence from the old policy.

@@ -1,15 +1,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use keyfold_array::{Array, Key};
+use keyfold_array::{Array, Device, Key, with_default_device};
 
 use super::build::Builder;
 use super::costs::{check_costs, check_limits};
+use super::graph_body::trace_torso;
 use super::{
-    Body, Description, Encoder, Encoding, LayerConfig, Network, NetworkConfig, Part, Plan, Shared,
-    Torso,
+    Activation, Body, Description, Encoder, Encoding, GraphBody, Init, Layer, LayerConfig, Network,
+    NetworkConfig, Part, Plan, Shared, Torso,
 };
-use crate::SettingError;
+use crate::{Fault, SettingError};
 
 /// What a network is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +70,19 @@ pub struct Architecture {
 #[derive(Clone)]
 struct Custom {
     name: String,
-    make: Arc<dyn Fn(Key, BodySpec) -> Torso + Send + Sync>,
+    make: Make,
 }
+
+type MakeGraph = dyn Fn(Key, &BodySpec) -> Result<GraphBody, Fault> + Send + Sync;
+
+#[derive(Clone)]
+enum Make {
+    Body(Arc<dyn Fn(Key, BodySpec) -> Torso + Send + Sync>),
+    Graph { make: Arc<MakeGraph>, is_recurrent: bool },
+}
+
+/// The widths of the layers that combine a graph's features with a critic's action, by default.
+const AFTER_AN_ACTION: [usize; 2] = [64, 64];
 
 impl Architecture {
     /// Networks whose bodies `make` gives. A saved policy records `name`.
@@ -94,11 +106,48 @@ impl Architecture {
         name: &str,
         make: impl Fn(Key, BodySpec) -> B + Send + Sync + 'static,
     ) -> Self {
-        let make = Arc::new(move |key, spec| Torso::new(make(key, spec)));
+        let make = Make::Body(Arc::new(move |key, spec| Torso::new(make(key, spec))));
         Self {
             config: NetworkConfig::with_hidden([]),
             custom: Some(Custom { name: name.into(), make }),
         }
+    }
+
+    /// Networks whose bodies `make` gives as graphs, which take the observation's parts. An error
+    /// from `make` refuses the run. All bodies are recurrent or none is, as `is_recurrent` says.
+    ///
+    /// A critic passes the features through ReLU layers of the widths in `critic_hidden`. If it
+    /// takes an action, the action joins the features there, and the default is two layers of 64.
+    ///
+    /// ```
+    /// # use keyfold_rl::{array::{TracedFunction, prelude::*}, nn::*};
+    /// let waves = Architecture::of_graphs("waves", false, None, |_, spec| {
+    ///     let inputs = [Array::zeros([spec.parts[0].end()])];
+    ///     GraphBody::new(Vec::new(), TracedFunction::new(&inputs, |x| vec![x[0].sin()]))
+    /// });
+    /// assert_eq!(waves.build(Key::new(0), BodySpec::new(Role::Actor, 3), 2).head.weight.shape(), [3, 2]);
+    /// ```
+    pub fn of_graphs(
+        name: &str,
+        is_recurrent: bool,
+        critic_hidden: Option<Vec<usize>>,
+        make: impl Fn(Key, &BodySpec) -> Result<GraphBody, Fault> + Send + Sync + 'static,
+    ) -> Self {
+        let make = Make::Graph { make: Arc::new(make), is_recurrent };
+        let activation = Activation::Relu;
+        Self {
+            config: NetworkConfig { critic_hidden, activation, ..NetworkConfig::with_hidden([]) },
+            custom: Some(Custom { name: name.into(), make }),
+        }
+    }
+
+    /// The networks whose only body is `body`, to be filled from a policy's file.
+    pub(crate) fn of_stored(name: &str, body: GraphBody) -> Self {
+        let is_recurrent = body.state_len() > 0;
+        let mut stored =
+            Self::of_graphs(name, is_recurrent, Some(Vec::new()), move |_, _| Ok(body.clone()));
+        stored.config.init = Init::Uniform;
+        stored
     }
 
     /// With a [`Gru`](super::Gru) of this many units as the last layer. It replaces a config's `gru`,
@@ -138,6 +187,9 @@ impl Architecture {
 
     /// The key of the first recurrent layer, within `network`.
     pub(crate) fn recurrent_key(&self) -> Option<String> {
+        if let Some(Custom { make: Make::Graph { is_recurrent: true, .. }, .. }) = self.custom {
+            return Some("kind".into());
+        }
         let mut entries = self.config.layers_after_parts(Role::Actor).into_iter();
         entries.find(|entry| entry.layer.is_recurrent()).map(|entry| entry.key)
     }
@@ -147,7 +199,32 @@ impl Architecture {
         self.custom.is_none().then_some(&self.config)
     }
 
-    pub(crate) fn name(&self) -> Option<&str> {
+    /// The layers of networks that follow a shared torso. After a custom body they are the defaults.
+    pub(super) fn config_for_sharing(&self) -> NetworkConfig {
+        match &self.custom {
+            None => self.config.clone(),
+            Some(Custom { make: Make::Body(_), .. }) => NetworkConfig::default(),
+            Some(_) => NetworkConfig { hidden: AFTER_AN_ACTION.into(), ..self.config.clone() },
+        }
+    }
+
+    /// Whether the architecture has the Rust code of the custom body `name`.
+    pub(crate) fn has_code_of(&self, name: &str) -> bool {
+        matches!(&self.custom, Some(Custom { name: own, make: Make::Body(_) }) if own == name)
+    }
+
+    /// Bytes that change if a custom network for `spec` computes anything else, as in
+    /// [`TracedFunction::fingerprint`](keyfold_array::TracedFunction::fingerprint). A config
+    /// describes any other network.
+    pub fn fingerprint(&self, spec: BodySpec) -> Option<Vec<u8>> {
+        self.custom.as_ref()?;
+        let inputs = spec.inputs;
+        let (torso, _) =
+            with_default_device(Device::default(), || self.torso(&mut Key::new(0), spec));
+        Some(trace_torso(&torso, inputs).fingerprint())
+    }
+
+    fn name(&self) -> Option<&str> {
         self.custom.as_ref().map(|custom| custom.name.as_str())
     }
 
@@ -167,9 +244,29 @@ impl Architecture {
         let Some(Custom { name, make }) = &self.custom else {
             return Builder { config, key }.torso(&spec);
         };
-        let body = make(key.fresh(), spec.clone());
-        let features = body.forward(Array::zeros([1, spec.inputs])).features.size();
-        let (rest, width) = Builder { config, key }.torso(&BodySpec::new(spec.role, features));
+        let mut config = config.clone();
+        let (body, features) = match make {
+            Make::Body(make) => {
+                let body = make(key.fresh(), spec.clone());
+                let features = body.forward(Array::zeros([1, spec.inputs])).features.size();
+                (body, features)
+            }
+            Make::Graph { make, .. } => {
+                let body =
+                    make(key.fresh(), &spec).unwrap_or_else(|error| panic!("`{name}`: {error}"));
+                let action = spec.inputs - body.inputs();
+                if action > 0 {
+                    config.critic_hidden.get_or_insert(AFTER_AN_ACTION.into());
+                }
+                let features = body.features() + action;
+                (
+                    Torso::of_layers([Layer::Graph(body)], Description::Custom(name.clone())),
+                    features,
+                )
+            }
+        };
+        let (rest, width) =
+            Builder { config: &config, key }.torso(&BodySpec::new(spec.role, features));
         let layers = [body.layers(), rest.layers()].concat();
         (Torso::of_layers(layers, Description::Custom(name.clone())), width)
     }
@@ -187,6 +284,13 @@ impl Architecture {
             let problem =
                 "would let the actor see the parts in `network.critic_only`; set it to `none`";
             return Err(SettingError::new("network.shared", problem));
+        }
+        if let Some(Custom { name, make: Make::Graph { make, .. } }) = &self.custom {
+            with_default_device(Device::default(), || make(Key::new(0), spec)).map_err(
+                |error| {
+                    SettingError::new("network.kind", format!("is `{name}`, which failed: {error}"))
+                },
+            )?;
         }
         let within = |error: SettingError| error.within("network");
         let plan = Plan::new(config, spec).map_err(within)?;

@@ -3,7 +3,9 @@
 use keyfold_array::tree::Path;
 use keyfold_array::{Array, Tree};
 
-use super::{AnyBody, Attention, Body, Cnn, Embedding, Gru, Lstm, Memory, Mlp, Residual, Towers};
+use super::{
+    AnyBody, Attention, Body, Cnn, Embedding, GraphBody, Gru, Lstm, Memory, Mlp, Residual, Towers,
+};
 
 /// One layer with its parameters. The large kinds are boxed, since compiled calls rebuild the list.
 ///
@@ -35,6 +37,8 @@ pub enum Layer {
     Lstm(Box<Lstm>),
     /// A user's own [`Body`].
     Custom(AnyBody),
+    /// A user's own network, as a graph.
+    Graph(GraphBody),
 }
 
 impl Layer {
@@ -43,6 +47,7 @@ impl Layer {
         match self {
             Self::Gru(gru) => gru.units(),
             Self::Lstm(lstm) => 2 * lstm.units(),
+            Self::Graph(body) => body.state_len(),
             _ => 0,
         }
     }
@@ -67,6 +72,7 @@ impl Layer {
             Self::Embedding(embedding) => (embedding.forward(x), None),
             Self::Attention(attention) => (attention.forward(x, present), None),
             Self::Custom(body) => (body.features(x), None),
+            Self::Graph(body) => body.apply(x, memory),
             Self::Gru(gru) => {
                 let state = gru.forward(x, memory.expect(NO_STATE));
                 (state.clone(), Some(state))
@@ -116,4 +122,4 @@ macro_rules! tree_of_variants {
     };
 }
 
-tree_of_variants!(Towers, Dense, Residual, Conv, Embedding, Attention, Gru, Lstm, Custom);
+tree_of_variants!(Towers, Dense, Residual, Conv, Embedding, Attention, Gru, Lstm, Custom, Graph);

@@ -42,7 +42,7 @@ impl Gru {
     /// the axes of `memory.starts`.
     #[track_caller]
     pub fn forward(&self, x: &Array, memory: &Memory) -> Array {
-        unroll(&self.input, x, memory, self.units(), |state, from_input| {
+        unroll_gates(&self.input, x, memory, self.units(), |state, from_input| {
             let from_state = self.recurrent.each_ref().map(|weight| state.matmul(weight));
             let [reset, update] =
                 [0, 1].map(|gate| (&from_input[gate] + &from_state[gate]).sigmoid());
@@ -88,7 +88,7 @@ impl Lstm {
     #[track_caller]
     pub fn forward(&self, x: &Array, memory: &Memory) -> Array {
         let units = self.units();
-        unroll(&self.input, x, memory, 2 * units, |state, from_input| {
+        unroll_gates(&self.input, x, memory, 2 * units, |state, from_input| {
             let output = state.get(s![..., ..units]);
             let cell = state.get(s![..., units..]);
             let [input_gate, forget_gate, candidate, output_gate] =
@@ -106,13 +106,28 @@ fn gates<const N: usize>(key: &mut Key, init: Init, inputs: usize, units: usize)
 /// The state after each step. `advance` maps a state, and what `input` makes of the step's `x`, to
 /// the next state.
 #[track_caller]
-fn unroll<const N: usize>(
+fn unroll_gates<const N: usize>(
     input: &[Linear; N],
     x: &Array,
-    Memory { state, starts }: &Memory,
+    memory: &Memory,
     state_len: usize,
     advance: impl Fn(Array, [Array; N]) -> Array,
 ) -> Array {
+    // The input's share needs no state, so one product serves all steps.
+    let from_input = input.each_ref().map(|layer| layer.forward(x));
+    unroll(x, from_input, memory, state_len, |state, own| (advance(state, own), ())).0
+}
+
+/// The state and the other results of each step. `steps` has the leading axes of `x`, and `advance`
+/// maps a state and a step's share of `steps` to the next state and those results.
+#[track_caller]
+pub(super) fn unroll<X: Tree, Y: Tree>(
+    x: &Array,
+    steps: X,
+    Memory { state, starts }: &Memory,
+    state_len: usize,
+    advance: impl Fn(Array, X) -> (Array, Y),
+) -> (Array, Y) {
     let batch = state.shape().strip_suffix(&[state_len]);
     let is_one_step = batch == Some(starts.shape());
     let is_a_sequence = batch.is_some() && batch == starts.shape().get(1..);
@@ -125,11 +140,10 @@ fn unroll<const N: usize>(
         starts.shape(),
         state.shape(),
     );
-    // The input's share needs no state, so one product serves all steps.
-    let steps = (input.each_ref().map(|layer| layer.forward(x)), starts.clone());
-    let step = |state: Array, (from_input, starts): ([Array; N], Array)| {
-        let next = advance(where_(starts.expand_dims(-1), 0, state), from_input);
-        (next.clone(), next)
+    let steps = (steps, starts.clone());
+    let step = |state: Array, (own, starts): (X, Array)| {
+        let (next, results) = advance(where_(starts.expand_dims(-1), 0, state), own);
+        (next.clone(), (next, results))
     };
     if is_one_step { step(state.clone(), steps).1 } else { scan(state.clone(), steps, step).1 }
 }

@@ -30,8 +30,7 @@ impl NetworkBuilder {
     /// [its own choice](Architecture::with_shared).
     #[track_caller]
     pub fn new(architecture: &Architecture, mut key: Key, spec: BodySpec, usually: Shared) -> Self {
-        // After a custom body, the networks have the default layers.
-        let config = architecture.config().cloned().unwrap_or_default();
+        let config = architecture.config_for_sharing();
         let (of_parts, mut rest) = config.split_after_parts();
         let mut rest_with_action = rest.clone();
         let common = match architecture.shared().unwrap_or(usually) {

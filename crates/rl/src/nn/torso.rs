@@ -70,9 +70,9 @@ impl Torso {
 
     /// `[...batch, state_len]` of zeros, if a layer is recurrent.
     pub fn first_state(&self, batch: &[usize]) -> Option<Array> {
-        let recurrent = self.layers.iter().find(|layer| layer.state_len() > 0)?;
+        self.layers.iter().find(|layer| layer.state_len() > 0)?;
         let zeros = Array::zeros([batch, &[self.state_len()]].concat());
-        Some(device_put(&zeros, tree::leaves(recurrent)[0].device()))
+        Some(device_put(&zeros, tree::leaves(self).first().unwrap_or(&zeros).device()))
     }
 
     /// `inputs` with the torso's `[..., hidden]` features. A recurrent torso also replaces their
@@ -120,6 +120,16 @@ impl Torso {
             [self.layers(), next.layers()].concat(),
             Description::Standard(joined),
         ))
+    }
+
+    /// The layers before a final GRU, and that GRU's units if there is one.
+    pub(crate) fn before_final_gru(&self) -> (Self, Option<usize>) {
+        match self.layers() {
+            [front @ .., Layer::Gru(gru)] => {
+                (Self { layers: front.into(), ..self.clone() }, Some(gru.units()))
+            }
+            _ => (self.clone(), None),
+        }
     }
 
     /// The layers that are `shared` and the remaining layers, if the torso can be split there.

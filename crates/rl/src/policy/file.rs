@@ -6,6 +6,7 @@ use keyfold_array::{Array, Key};
 use keyfold_envs::{Interface, Space};
 use serde::{Deserialize, Serialize};
 
+use super::graphs::{load_graph, save_graph};
 use super::{Critic, Policy};
 use crate::nn::{
     Architecture, BodySpec, Description, Encoder, Encoding, Init, Layer, Network, NetworkConfig,
@@ -15,7 +16,8 @@ use crate::normalize::Standardizer;
 use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
 
-/// Version 1 has no critic, shares nothing and has no interface. Version 2 has no statistics of images.
+/// Version 1 has no critic, shares nothing and has no interface. Version 2 has no statistics of images,
+/// and no graphs.
 const FORMAT: Format = Format("policy", 3);
 const MISFIT: &str = "its tensors do not fit the network that it describes";
 const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
@@ -64,7 +66,7 @@ impl Policy {
             routing: Routing::clone(&self.encoder.routing),
             takes_masks: self.encoder.takes_masks,
             body: describe(&torso),
-            gru: (is_custom && self.is_recurrent()).then(|| torso.state_len()),
+            gru: torso.before_final_gru().1.filter(|_| is_custom),
             classes: match self.actor.action_space() {
                 Space::MultiDiscrete(classes) => Some(classes.clone()),
                 _ => None,
@@ -81,6 +83,12 @@ impl Policy {
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
+        let inputs = BodySpec::after(Role::Actor, &self.encoder).inputs;
+        save_graph(&mut snapshot, "actor.network", &torso, inputs);
+        let inputs = inputs + critics_action_width(self.actor.output, self.actor.action_space());
+        for (at, critic) in self.critic.networks.iter().enumerate() {
+            save_graph(&mut snapshot, &format!("critic.networks.{at}"), &critic.torso, inputs);
+        }
         let mut joined = Self { shared: Torso::default(), ..self.clone() };
         joined.actor.network.torso = torso;
         joined.save_in(&mut snapshot, "");
@@ -95,12 +103,13 @@ impl Policy {
         snapshot.write(path.as_ref(), FORMAT)
     }
 
-    /// Reads what [`Self::save`] wrote, if the network is built in.
+    /// Reads what [`Self::save`] wrote. A custom network is read as a [`GraphBody`](crate::nn::GraphBody).
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         Self::load_with(path, &Architecture::default())
     }
 
-    /// As [`Self::load`], with the `architecture` that a custom network came from.
+    /// As [`Self::load`], but a custom network that came from `architecture` gets its own
+    /// [`Body`](crate::nn::Body) back. A file without graphs, as from version 0.2, needs this.
     pub fn load_with(
         path: impl AsRef<Path>,
         architecture: &Architecture,
@@ -178,7 +187,7 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     if let Some(shape) = log_std {
         actor = if shape.len() == 2 { actor.with_sde(0.0) } else { actor.with_log_std(0.0) };
     }
-    let taken = if Critic::takes_actions(output) { Encoding::of(&actions).width() } else { 0 };
+    let taken = critics_action_width(output, &actions);
     let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
     let critic = |(at, body)| {
         let name = format!("critic.networks.{at}");
@@ -205,6 +214,11 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     let torso = &mut policy.actor.network.torso;
     (policy.shared, *torso) = torso.split(shared).ok_or(MISFIT)?;
     Ok(policy)
+}
+
+/// How many of a critic's inputs are an action.
+fn critics_action_width(output: Output, actions: &Space) -> usize {
+    if Critic::takes_actions(output) { Encoding::of(actions).width() } else { 0 }
 }
 
 fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -> bool {
@@ -241,10 +255,20 @@ fn lay_out(
         Description::Standard(config) => {
             NetworkConfig { init: Init::Uniform, ..config.clone() }.into()
         }
-        Description::Custom(name) if custom.name() == Some(name) => custom.clone(),
-        Description::Custom(name) => {
+        Description::Custom(kind) if custom.has_code_of(kind) => custom.clone(),
+        Description::Custom(kind) => {
             let remedy = "open it with the program that has that, or `Policy::load_with`";
-            return Err(format!("its network is the custom `{name}`; {remedy}").into());
+            let graph = load_graph(snapshot, name)?
+                .ok_or_else(|| format!("its network is the custom `{kind}`; {remedy}"))?;
+            let next = if gru.is_some() { "gru.input.0" } else { "head" };
+            let next_inputs = snapshot.shape(&format!("{name}.{next}.weight"));
+            let next_outputs = gru.unwrap_or(outputs);
+            if graph.inputs() != spec.inputs
+                || next_inputs != Some(&[graph.features(), next_outputs])
+            {
+                return Err(MISFIT.into());
+            }
+            Architecture::of_stored(kind, graph)
         }
     };
     let architecture = architecture.with_gru(gru);

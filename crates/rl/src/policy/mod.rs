@@ -2,6 +2,7 @@
 
 mod estimates;
 mod file;
+mod graphs;
 mod networks;
 mod player;
 
