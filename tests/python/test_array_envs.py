@@ -120,10 +120,10 @@ def test_a_sweep_over_its_options_stacks_the_trials():
     config = {"env": "array:test_array_envs:Countdown", "algorithm": "ppo", "total_steps": 1024}
     Path("config.yaml").write_text(json.dumps(config))
     Path("sweep.yaml").write_text(
-        "{ base: config.yaml, seeds: 1, space: { env_options.pay: [2, 5, 3] } }"
+        "{ base: config.yaml, seeds: 1, space: { env_options.pay: [2.5, 5.5, 3.5] } }"
     )
     best = keyfold.sweep("sweep.yaml", "swept", stack=3, progress=False)["config"]
-    assert "pay: 5" in Path(best).read_text()
+    assert "pay: 5.5" in Path(best).read_text()
     manifests = Path("swept").glob("trial*/**/manifest.json")
     assert {json.loads(path.read_text())["stack"] for path in manifests} == {3}
 

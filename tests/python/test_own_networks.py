@@ -252,7 +252,7 @@ def test_layers_compute_what_their_parameters_say_and_have_gradients():
         ([{"dens": 2}], "dense"),
     ]:
         with pytest.raises(ValueError, match=message):
-            layers.init(jax.random.key(0), x, listed)
+            layers.init(jax.random.key(0), x[0], listed)
     with pytest.raises(ValueError, match=r"made for inputs of shape \[3\]"):
         mlp(x.T)
 

@@ -23,7 +23,8 @@ const FUNCTIONS: [Code; 9] = [
             let features = images.conv2d(&filters, [1, 1], Padding::Valid);
             features.square().max_pool([2, 1], [1, 1], Padding::Valid).sum()
         };
-        tree::leaves(&value_and_grad(loss)((images, x.reshape([2, 2, 2, 3]))))
+        let filters = Array::concatenate(&[x, &x.sin()], 0).reshape([2, 2, 2, 6]);
+        tree::leaves(&value_and_grad(loss)((images, filters)))
     },
     |x| {
         let key = Key::new(0).fold_in(x.argmax());
