@@ -175,7 +175,32 @@ def test_a_config_names_a_class_whose_options_a_sweep_searches():
     assert shapes == {(4, 2), (6, 2)}
     given = short(config, network=Mlp, overrides={"network.activation": "relu"})
     assert given.config["network"]["kind"] == "python:test_own_networks:Mlp"
-    assert given.digest == short(config, network=Mlp(8, "relu")).digest
+    assert given.digest == short(config | {"network": {}}, network=Mlp(8, "relu")).digest
+    with pytest.raises(ConfigError, match="an instance takes no options such as 'width'"):
+        short(config, network=Mlp(16))
+
+
+def test_a_given_network_keeps_the_configs_keys_that_apply_to_it():
+    def with_section(network, **section):
+        config = {"env": "CartPole-v1", "algorithm": "ppo", "network": section}
+        return short(config, network=network)
+
+    shared = short(network=Mlp(8), overrides={"network.shared": "all"}).config["network"]
+    assert with_section(Mlp(8), shared="all", hidden=[3]).config["network"] == shared
+    assert with_section(Mlp, width=8, critic_only=[]).config["network"]["width"] == 8
+    file = tensors(with_section(Mlp(), critic_hidden=[7]).path / "policy.safetensors")
+    assert file["critic.networks.0.head.weight"].shape == (7, 1)
+    with pytest.raises(ConfigError, match=r"cannot have `network\.critic_only`"):
+        with_section(Mlp(), critic_only=["secret"])
+
+
+def test_a_refused_extension_leaves_the_run_finished():
+    run = short(network=Mlp(), loss=penalty(0.5))
+    before = (run.path / "manifest.json").read_text()
+    for keywords in [{"network": Mlp()}, {"network": Mlp(8), "loss": penalty(0.5)}]:
+        with pytest.raises(RunError, match=r"`loss`|`network` has changed"):
+            Run(run.path, **keywords).resume(overrides={"total_steps": 4096})
+    assert (run.path / "manifest.json").read_text() == before
 
 
 def test_it_has_one_digest_on_every_instruction_set():

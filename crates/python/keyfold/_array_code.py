@@ -80,7 +80,10 @@ def _make(
     path = name.partition(":")[2]
     if given is None:
         if path.startswith("_:"):
-            raise _native.ConfigError(f"it was given from Python; pass it again as `{keyword}=`")
+            raise _native.ConfigError(
+                f"the run's `{keyword}` is a `{path[2:]}` that was given from Python; pass it "
+                f"again as `{keyword}=`, as in `keyfold.Run(path, {keyword}=...)`"
+            )
         if ":" not in path:
             raise _native.ConfigError(f"name a class as `{name.partition(':')[0]}:MODULE:CLASS`")
         given = class_named(path, base, folder)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyfold._native import Key
 
@@ -26,13 +26,20 @@ class Network(abc.ABC):
     def init(self, key: Key, observation: Any) -> Any:
         """A tree of new float32 parameters. `observation` is zeros, and shows the shapes."""
 
-    @abc.abstractmethod
-    def apply(self, *arguments: Any, **keywords: Any) -> Any:
-        """`apply(params, observation)` gives the observation's features, as a vector.
+    if TYPE_CHECKING:
+        # A type checker must accept overrides with a state, and overrides without one.
+        @abc.abstractmethod
+        def apply(self, *arguments: Any, **keywords: Any) -> Any: ...
 
-        It is traced once, so it must be pure array code. With an `initial_state`, it is
-        `apply(params, observation, state)`, and gives the features and the next state.
-        """
+    else:
+
+        @abc.abstractmethod
+        def apply(self, params: Any, observation: Any) -> Any:
+            """The observation's features, as a vector.
+
+            It is traced once, so it must be pure array code. With an `initial_state`, it is
+            `apply(params, observation, state)`, and gives the features and the next state.
+            """
 
     def initial_state(self) -> Any:
         """A recurrent network's state when an episode starts, as a tree of float32 arrays."""

@@ -101,7 +101,8 @@ def train(
             function that makes a new environment at each call. It gets `env_options` as keywords.
         vector_env: Or a function from a count to a vector environment, in any autoreset mode.
         eval_env: As `env`, for evaluations. It gets `eval.env_options` alone.
-        network: In place of the config's `network`: a `Network`, or a class of them.
+        network: In place of the config's layers: a `Network`, or a class of them. The config's
+            `network.shared` and `network.critic_hidden` still apply.
         loss: In place of PPO's loss: a function from its `Terms` to a scalar, or to a scalar and a
             dictionary of metrics.
         seed: In place of the config's.

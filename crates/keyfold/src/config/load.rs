@@ -104,8 +104,10 @@ impl Registry {
         let (env, network, algorithm) = self.parts_of(&choices, allows_missing)?;
         // The options of a part that an override has replaced would mean nothing to the new part.
         let before = Section::root(&document, &Json::Null);
-        if self.network_of(&document, false).is_ok_and(|old| old.name() != network.name()) {
-            document.remove("network");
+        if let Ok(old) = self.network_of(&document, false)
+            && old.name() != network.name()
+        {
+            network.replace(&old, &mut document);
         }
         if let Ok(old) = before.choose("algorithm", true, &self.algorithms, |part| &part.name)
             && old.name != algorithm.name

@@ -12,6 +12,7 @@ use crate::registry::{Part, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, Value};
 
 const PYTHON: &str = "python:";
+const CRITIC_ONLY: &str = "critic_only";
 
 /// What a config's `network.kind` names.
 pub(super) enum NetworkChoice<'a> {
@@ -83,6 +84,27 @@ impl NetworkChoice<'_> {
         }
     }
 
+    /// Removes the keys of the `document`'s `network` section that were meant for `old` alone.
+    pub fn replace(&self, old: &Self, document: &mut Node) {
+        let [ours, theirs] = [self, old].map(Self::defaults);
+        let class = |choice: &Self| choice.name().rsplit(':').next().map(str::to_owned);
+        let stays = |key: &str, node: &Node| match (self, old) {
+            _ if key == "kind" => false,
+            // Without this key the actor would see those parts, so a network that lacks it must
+            // refuse it.
+            _ if key == CRITIC_ONLY => names_parts(node),
+            (Self::Python(_), _) if ours.get(key).is_some() => true,
+            (Self::Python(_), Self::Python(_)) => class(self) == class(old),
+            (Self::Python(_), _) => theirs.get(key).is_none(),
+            _ => false,
+        };
+        let section = document.child("network").map(|section| &section.value);
+        let Some(Value::Map(entries)) = section else { return document.remove("network") };
+        let gone = entries.iter().filter(|(key, node)| !stays(&key.to_lowercase(), node));
+        let paths: Vec<String> = gone.map(|(key, _)| format!("network.{key}")).collect();
+        paths.iter().for_each(|path| document.remove(path));
+    }
+
     /// Reads the `network` section, which has these `defaults`.
     pub fn choose(
         &self,
@@ -105,6 +127,12 @@ impl NetworkChoice<'_> {
         if let Self::Missing(_) = self {
             return Ok(Network { name, options: options.into(), source: Source::Missing });
         }
+        if options.contains_key(CRITIC_ONLY) {
+            let problem = "a network in Python cannot have `network.critic_only`, because its actor \
+                           and its critics get the same observation; use `network.layers` and \
+                           `network.parts`, or leave the key out";
+            return Err(ConfigError { place: name, problem: problem.into() });
+        }
         let settings = json!({ "name": name, "options": options, "folder": origin.folder });
         let common: CommonKeys = section.read(&self.defaults())?;
         options.extend(to_mapping(&common).as_object().cloned().unwrap_or_default());
@@ -115,6 +143,14 @@ impl NetworkChoice<'_> {
             Ok(made.map_err(|error| format!("which failed: {error}"))?.with_shared(common.shared))
         });
         Ok(Network { name, options: options.into(), source: Source::Python(architecture) })
+    }
+}
+
+fn names_parts(node: &Node) -> bool {
+    match &node.value {
+        Value::List(parts) => !parts.is_empty(),
+        Value::Null => false,
+        _ => true,
     }
 }
 

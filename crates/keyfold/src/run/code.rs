@@ -15,7 +15,9 @@ impl Run {
         let refuse = |problem: String| Err(read_error(&self.path)(problem));
         match (then.contains_key("loss"), now.contains_key("loss")) {
             (true, false) => {
-                return refuse("it began with a `loss`; pass that again, from Python".into());
+                return refuse(
+                    "it began with a `loss`; open it as `keyfold.Run(path, loss=...)`".into(),
+                );
             }
             (false, true) => return refuse("it began with no `loss`; leave that out".into()),
             _ => {}
