@@ -283,12 +283,8 @@ fn a_registered_network_trains_and_its_policy_opens_again() {
 
     let policy = Run::open(&registry, &folder).unwrap().policy(PolicyChoice::Latest).unwrap();
     assert_eq!(tree::leaves(&policy), tree::leaves(&finished(config.trainer(1).unwrap()).policy()));
-    assert!(
-        Policy::load(folder.join("policy.safetensors"))
-            .unwrap_err()
-            .to_string()
-            .contains("the custom `waves`")
-    );
+    let without_code = Policy::load(folder.join("policy.safetensors")).unwrap();
+    assert_eq!(tree::leaves(&without_code), tree::leaves(&policy));
     assert!(
         config
             .with(&["network.hidden=[8]"])
