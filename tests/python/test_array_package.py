@@ -249,6 +249,7 @@ def test_help_shows_signatures():
 
     assert "sort(a, axis=-1, *, descending=False)" in text(jnp)
     assert "sum(a, axis=None" in text(jax.Array)
+    assert "keyfold._" not in text(keyfold.train).split("Trains")[0].split("train(")[1]
     assert "importable(x)" in text(importable)
 
 

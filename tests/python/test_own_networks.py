@@ -190,8 +190,65 @@ def test_a_given_network_keeps_the_configs_keys_that_apply_to_it():
     assert with_section(Mlp, width=8, critic_only=[]).config["network"]["width"] == 8
     file = tensors(with_section(Mlp(), critic_hidden=[7]).path / "policy.safetensors")
     assert file["critic.networks.0.head.weight"].shape == (7, 1)
-    with pytest.raises(ConfigError, match=r"cannot have `network\.critic_only`"):
+    with pytest.raises(ConfigError, match=r"critic_only` names `secret`"):
         with_section(Mlp(), critic_only=["secret"])
+
+
+class Secretive(gymnasium.Env):
+    observation_space = gymnasium.spaces.Dict(
+        dict.fromkeys(["hidden", "seen"], gymnasium.spaces.Box(-1, 1, (2,)))
+    )
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(None)[0], {}
+
+    def step(self, action):
+        hidden, seen = self.np_random.uniform(-1, 1, (2, 2)).astype(np.float32)
+        return {"hidden": hidden, "seen": seen}, float(hidden[0]), bool(seen[0] > 0.5), False, {}
+
+
+class Joined(Mlp):
+    def init(self, key, observation):
+        return super().init(key, jnp.concatenate(list(observation.values())))
+
+    def apply(self, params, observation):
+        return super().apply(params, jnp.concatenate(list(observation.values())))
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_only_critics_get_the_parts_in_critic_only(algorithm):
+    options = OFF_POLICY if algorithm == "sac" else {"rollout_steps": 16}
+    config = {"algorithm": algorithm, algorithm: options, "network": {"critic_only": ["hidden"]}}
+    run = short(config, Secretive, network=Joined(), overrides={"total_steps": 256})
+    file = tensors(run.path / "policy.safetensors")
+    assert file["actor.network.body.params.0.weight"].shape == (2, 16)
+    assert file["critic.networks.0.body.params.0.weight"].shape == (4, 16)
+    policy = Policy(run.path / "policy.safetensors")
+    seen, hidden = np.random.default_rng(0).uniform(-1, 1, (2, 9, 2)).astype(np.float32)
+    actions = policy.act({"seen": seen})
+    assert len(np.unique(actions)) == 9
+    assert (policy.act({"seen": seen, "hidden": hidden}) == actions).all()
+    values = [policy.value({"seen": seen, "hidden": it}) for it in (hidden, -hidden)]
+    assert (values[0] != values[1]).all()
+    policy.export_onnx("policy.onnx")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    [only] = session.get_inputs()
+    np.testing.assert_allclose(session.run(None, {only.name: seen})[0], actions, atol=1e-5)
+
+
+def test_a_mistake_in_a_network_or_a_loss_is_said_once():
+    class Named(Mlp):
+        def apply(self, params, observation):
+            return observation["prices"]
+
+    with pytest.raises(TypeError, match="no named parts, so 'prices' is no index") as raised:
+        short(network=Named())
+    [note] = raised.value.__notes__
+    assert "`network.kind`" in note and "prices" not in note and "override" not in note
+    with pytest.raises(AttributeError, match=r"no `entropy`; it has loss, surrogate"):
+        short(loss=lambda terms: terms.entropy)
 
 
 def test_a_refused_extension_leaves_the_run_finished():

@@ -44,7 +44,7 @@ pub use math::raise;
 pub use plan::{KernelTime, LoopBody, Plan, Profile, Program, Runner, profile, with_threads};
 pub use simd::{SimdError, SimdLevel};
 pub use steps::convolution::Decoding;
-pub use steps::direct::{read_rows, read_window, write_window};
+pub use steps::direct::{FEW_ELEMENTS, read_rows, read_transposed, read_window, write_window};
 pub use steps::map::{Instruction, Keep, Operand};
 pub use steps::matmul::Epilogue;
 pub use steps::threefry::{Words, threefry, threefry_each};

@@ -1,5 +1,8 @@
 """A run's folder."""
 
+# `help` then shows the short names of the types.
+from __future__ import annotations
+
 import dataclasses
 import json
 from collections.abc import Mapping

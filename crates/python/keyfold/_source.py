@@ -203,6 +203,14 @@ class Source:
         quoted = (error for text, error in reversed(self._errors) if text in (failure or text))
         return next(quoted, None)
 
+    def _without_repeats(self, failure: str) -> str:
+        """`failure` without the exception's own text, or an override that the user never wrote."""
+        for text, _ in self._errors:
+            failure = failure.replace(text, "the exception above")
+        for key, name in self.overrides().items():
+            failure = failure.removeprefix(f'overrides["{key}"] = "{name}": ')
+        return failure
+
     @contextlib.contextmanager
     def raising(self) -> Iterator[None]:
         """Puts an environment's own exception in the place of the error that it caused."""
@@ -213,7 +221,7 @@ class Source:
             if error is None:
                 raise
             if not isinstance(error, _native.ConfigError):
-                error.add_note(f"keyfold: {failure}")
+                error.add_note(f"keyfold: {self._without_repeats(str(failure))}")
             if isinstance(error, TypeError) and "`env_options`" in str(failure):
                 error.add_note('To leave those out, pass `overrides={"env_options": {}}`.')
             raise error from error.__cause__

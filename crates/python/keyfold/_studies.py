@@ -1,5 +1,8 @@
 """Reports and sweeps."""
 
+# `help` then shows the short names of the types.
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike

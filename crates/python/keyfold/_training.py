@@ -1,5 +1,8 @@
 """From a config to new runs."""
 
+# `help` then shows the short names of the types.
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -102,7 +105,7 @@ def train(
         vector_env: Or a function from a count to a vector environment, in any autoreset mode.
         eval_env: As `env`, for evaluations. It gets `eval.env_options` alone.
         network: In place of the config's layers: a `Network`, or a class of them. The config's
-            `network.shared` and `network.critic_hidden` still apply.
+            `network.shared`, `network.critic_hidden` and `network.critic_only` still apply.
         loss: In place of PPO's loss: a function from its `Terms` to a scalar, or to a scalar and a
             dictionary of metrics.
         seed: In place of the config's.

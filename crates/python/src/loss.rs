@@ -4,6 +4,7 @@ use keyfold::array::prelude::*;
 use keyfold::rl::distributions::Distribution as OwnDistribution;
 use keyfold::rl::ppo::Terms as OwnTerms;
 use keyfold::rl::{Metrics, PpoConfig};
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -81,6 +82,13 @@ impl Terms {
     #[getter]
     fn approx_kl(&self) -> PyResult<Value> {
         made(|| self.terms.approx_kl())
+    }
+
+    fn __getattr__(&self, name: &str) -> PyResult<()> {
+        Err(PyAttributeError::new_err(format!(
+            "`Terms` has no `{name}`; it has loss, surrogate, value_errors, policy, log_ratio, \
+             advantages, clip and approx_kl"
+        )))
     }
 }
 

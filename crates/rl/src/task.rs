@@ -7,7 +7,7 @@ use keyfold_envs::{ArrayEnvs, GoalRule, Interface, Observations, Space, VecEnv};
 
 use crate::nn::{
     Architecture, BodySpec, Encoder, Encoding, LayerConfig, Network, NetworkBuilder, Plan, Role,
-    Routing, Shared,
+    Shared,
 };
 use crate::normalize::NormalizeConfig;
 use crate::{Dataset, SettingError, Unused};
@@ -140,10 +140,9 @@ impl Task {
     /// The map from the task's observations to features, before any normalising.
     pub fn encoder(&self) -> Encoder {
         let space = &self.observation_space;
-        let routing = |config| Routing::new(config, space, self.interface.as_deref());
         Encoder {
             takes_masks: self.has_masks,
-            routing: self.setup.network.config().map(routing).unwrap_or_default().into(),
+            routing: self.setup.network.routing(space, self.interface.as_deref()).into(),
             ..Encoder::new(Encoding::of(space))
         }
     }

@@ -19,7 +19,14 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn get(&self, index: impl IntoIndices) -> Self {
-        self.at(index).get()
+        let index = index.into_indices();
+        if let Some(block) = self.block_at_positions(&index) {
+            return block;
+        }
+        match self.copy_of_window(&index) {
+            Some(window) => window,
+            None => self.at(index).get(),
+        }
     }
 
     /// The part at `index`, to read or to update in a new array.

@@ -1,12 +1,12 @@
-//! Runs an eager read or update whose index holds arrays as one cached plan, or as one copy.
+//! Runs an eager read or update as one cached plan, or as one copy.
 
 use std::mem::discriminant;
 
-use keyfold_backend::{Buffer, DType, Reduction};
-use keyfold_kernels::read_rows;
+use keyfold_backend::{Buffer, DType, Reduction, Span};
+use keyfold_kernels::{read_rows, read_window};
 use smallvec::SmallVec;
 
-use super::selection::marked;
+use super::selection::{marked, span};
 use super::{At, Index, Item, OutOfBounds};
 use crate::Array;
 use crate::dispatch::device_for_a_plan;
@@ -22,7 +22,7 @@ impl At {
     #[track_caller]
     pub(super) fn apply(mut self, update: Option<Update>) -> Array {
         if update.is_none()
-            && let Some(rows) = self.block_at_positions().or_else(|| self.rows_under_a_mask())
+            && let Some(rows) = self.rows_under_a_mask()
         {
             return rows;
         }
@@ -55,26 +55,6 @@ impl At {
             }
         };
         plan.run(operands.into_iter().map(Array::into_values), device).swap_remove(0)
-    }
-
-    /// The part, if it is read eagerly and the index is only positions that are in range. Its
-    /// elements are then adjacent in memory.
-    fn block_at_positions(&self) -> Option<Array> {
-        let (outer, inner) = self.array.shape().split_at_checked(self.index.len())?;
-        let mut block = 0;
-        for (Index(item), &len) in self.index.iter().zip(outer) {
-            let &Item::Position(position) = item else { return None };
-            let from_start = if position < 0 { position + len as i64 } else { position };
-            block = block * len + usize::try_from(from_start).ok().filter(|&at| at < len)?;
-        }
-        let device = device_for_a_plan(&[&self.array])?;
-        let ty = Type::new(self.array.dtype(), inner);
-        let size = ty.size() * ty.dtype.size();
-        let values = match self.array.values("index") {
-            all if all.bytes().len() == size => all.clone(),
-            all => Buffer::from_bytes(ty.dtype, &all.bytes()[block * size..][..size]),
-        };
-        Some(Array::placed(ty, values, device))
     }
 
     /// The part, if it is read eagerly and the index is one mask. The result's length changes from
@@ -115,6 +95,66 @@ impl At {
         });
         std::iter::once(&mut self.array).chain(arrays)
     }
+}
+
+impl Array {
+    /// The part at `index`, if it is read eagerly and the index is only positions that are in range.
+    /// Its elements are then adjacent in memory.
+    #[inline]
+    pub(super) fn block_at_positions(&self, index: &[Index]) -> Option<Self> {
+        let (outer, inner) = self.shape().split_at_checked(index.len())?;
+        let mut block = 0;
+        for (Index(item), &len) in index.iter().zip(outer) {
+            let &Item::Position(position) = item else { return None };
+            block = block * len + within(position, len)?;
+        }
+        let device = device_for_a_plan(&[self])?;
+        let ty = Type::new(self.dtype(), inner);
+        let size = ty.size() * ty.dtype.size();
+        let values = match self.values("index") {
+            all if all.bytes().len() == size => all.clone(),
+            all => Buffer::from_bytes(ty.dtype, &all.bytes()[block * size..][..size]),
+        };
+        Some(Self::placed(ty, values, device))
+    }
+
+    /// The part at `index`, if it is read eagerly and the index is only slices and positions that
+    /// are in range.
+    #[inline]
+    #[track_caller]
+    pub(super) fn copy_of_window(&self, index: &[Index]) -> Option<Self> {
+        let shape = self.shape();
+        if index.len() > shape.len() || self.dtype().is_complex() {
+            return None;
+        }
+        let mut spans = SmallVec::<[Span; 4]>::new();
+        let mut ty = Type::new(self.dtype(), &[]);
+        for (axis, &len) in shape.iter().enumerate() {
+            let along = match index.get(axis).map(|Index(item)| item) {
+                Some(&Item::Position(position)) => {
+                    spans.push(Span::range(within(position, len)?, 1));
+                    continue;
+                }
+                Some(&Item::Slice { start, end, step }) => span(start, end, step, len),
+                Some(_) => return None,
+                None => Span::range(0, len),
+            };
+            ty.shape.push(along.len);
+            spans.push(along);
+        }
+        let device = device_for_a_plan(&[self])?;
+        let values = self.values("index");
+        let is_all = ty.size() == self.size() && spans.iter().all(|span| span.step > 0);
+        let values = if is_all { values.clone() } else { read_window(values, shape, &spans) };
+        Some(Self::placed(ty, values, device))
+    }
+}
+
+/// `position` from the start of an axis of `len`, if it is in range.
+#[inline]
+fn within(position: i64, len: usize) -> Option<usize> {
+    let from_start = if position < 0 { position + len as i64 } else { position };
+    usize::try_from(from_start).ok().filter(|&at| at < len)
 }
 
 impl Index {

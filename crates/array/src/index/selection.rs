@@ -224,8 +224,9 @@ pub(super) fn marked(flags: &[bool]) -> Vec<i32> {
 }
 
 /// The positions of a slice along an axis of `len`, by Python's rules.
+#[inline]
 #[track_caller]
-fn span(start: Option<i64>, end: End, step: i64, len: usize) -> Span {
+pub(super) fn span(start: Option<i64>, end: End, step: i64, len: usize) -> Span {
     assert!(step != 0, "index: a slice's step cannot be 0");
     let len = len as i64;
     let step = step.clamp(-(1 << 32), 1 << 32);
@@ -238,7 +239,8 @@ fn span(start: Option<i64>, end: End, step: i64, len: usize) -> Span {
         End::Before(position) => from_start(position),
         End::Through(position) => from_start(position).saturating_add(step.signum()),
     };
-    match (stop.clamp(least, most) - start + step - step.signum()) / step {
+    let distance = stop.clamp(least, most) - start;
+    match if step == 1 { distance } else { (distance + step - step.signum()) / step } {
         ..=0 => Span::range(0, 0),
         1 => Span::range(start as usize, 1),
         count => Span { start: start as usize, step: step as isize, len: count as usize },

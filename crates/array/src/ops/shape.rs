@@ -2,7 +2,10 @@
 
 use keyfold_backend::Span;
 
+use keyfold_kernels::{FEW_ELEMENTS, read_transposed};
+
 use crate::axes::{resolve_axis, widen};
+use crate::dispatch::device_for_a_plan;
 use crate::dispatch::return_from_one_plan;
 use crate::primitives::{Broadcast, Reshape, Slice, Transpose, UpdateSlice, bind};
 use crate::types::{Shape, Type, check_size};
@@ -93,7 +96,9 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn transpose(&self) -> Self {
-        self.permute_dims(&Shape::from_iter((0..self.ndim()).rev())[..])
+        let mut axes = self.ty.shape.clone();
+        axes.iter_mut().rev().enumerate().for_each(|(at, axis)| *axis = at);
+        self.in_order(axes)
     }
 
     /// Puts the axes in the order `axes`.
@@ -105,8 +110,28 @@ impl Array {
             axes.len() == shape.len(),
             "permute_dims: {axes:?} are not all the axes of shape {shape:?}"
         );
+        self.in_order(axes)
+    }
+
+    /// The array with all its axes in the order `axes`.
+    #[inline]
+    #[track_caller]
+    fn in_order(&self, axes: Shape) -> Self {
+        let shape = self.shape();
+        let mut ty = self.ty.clone();
+        ty.shape.iter_mut().zip(&axes).for_each(|(len, &axis)| *len = shape[axis]);
         if axes.iter().filter(|&&axis| shape[axis] != 1).is_sorted() {
-            return self.reshape(axes.iter().map(|&axis| shape[axis]).collect::<Shape>());
+            return self.reshape(ty.shape);
+        }
+        if self.size() <= FEW_ELEMENTS
+            && !ty.dtype.is_complex()
+            && let Some(device) = device_for_a_plan(&[self])
+        {
+            return Self::placed(
+                ty,
+                read_transposed(self.values("transpose"), shape, &axes),
+                device,
+            );
         }
         bind(Transpose(axes), [self.clone()])
     }

@@ -1,19 +1,85 @@
 //! Copies that run at once, without a plan, since their positions change from call to call.
 
 use keyfold_backend::{Buffer, Span};
+use smallvec::SmallVec;
 
 use super::copy::StridedCopy;
 use crate::number::with_word;
-use crate::view::Slot;
+use crate::view::{Dim, Slot};
 use crate::{SimdLevel, View};
 
+/// Up to this many elements, plain loops end sooner than a vectorised copy is set up.
+pub const FEW_ELEMENTS: usize = 128;
+
 /// A copy of the window `spans` of `values`, which are an array of `shape`.
+#[inline]
 pub fn read_window(values: &Buffer, shape: &[usize], spans: &[Span]) -> Buffer {
-    let from = View::row_major(Slot::SCRATCH, values.dtype(), shape).slice(spans);
-    let to = View::row_major(Slot::SCRATCH, values.dtype(), &from.shape());
-    let mut window = Buffer::to_overwrite(values.dtype(), to.len());
-    copy_between((values, &from), (&mut window, &to));
-    window
+    assert_eq!(spans.len(), shape.len());
+    let mut dims = Dims::new();
+    let mut offset = 0;
+    for (axis, span) in spans.iter().enumerate() {
+        let stride = stride(shape, axis);
+        offset += span.start * stride;
+        dims.push(Dim::new(span.len, (stride as isize).wrapping_mul(span.step)));
+    }
+    read_strided(values, offset, dims)
+}
+
+/// A copy of `values`, which are an array of `shape`, with the axes in the order `axes`.
+#[inline]
+pub fn read_transposed(values: &Buffer, shape: &[usize], axes: &[usize]) -> Buffer {
+    let mut dims = Dims::new();
+    for &axis in axes {
+        dims.push(Dim::new(shape[axis], stride(shape, axis) as isize));
+    }
+    read_strided(values, 0, dims)
+}
+
+type Dims = SmallVec<[Dim; 4]>;
+
+#[inline]
+fn stride(shape: &[usize], axis: usize) -> usize {
+    shape[axis + 1..].iter().product()
+}
+
+#[inline]
+fn read_strided(values: &Buffer, offset: usize, dims: Dims) -> Buffer {
+    let dtype = values.dtype();
+    let mut copy = Buffer::to_overwrite(dtype, dims.iter().map(|dim| dim.len).product());
+    match copy.len() {
+        0 => {}
+        1..=FEW_ELEMENTS => with_word!(dtype.size(), T => {
+            let from: &[T] = bytemuck::cast_slice(values.bytes());
+            read_in_loops(from, offset, &dims, bytemuck::cast_slice_mut(copy.bytes_mut()));
+        }),
+        _ => {
+            let from = View { slot: Slot::SCRATCH, dtype, offset, dims };
+            let to = View::row_major(Slot::SCRATCH, dtype, &from.shape());
+            copy_between((values, &from), (&mut copy, &to));
+        }
+    }
+    copy
+}
+
+fn read_in_loops<T: Copy>(from: &[T], start: usize, dims: &[Dim], to: &mut [T]) {
+    let along =
+        |start: usize, dim: &Dim, at: usize| start.wrapping_add_signed(at as isize * dim.stride);
+    let read_line = |start: usize, dim: &Dim, to: &mut [T]| match dim.stride {
+        1 => to.copy_from_slice(&from[start..][..to.len()]),
+        _ => (0..).zip(to).for_each(|(at, element)| *element = from[along(start, dim, at)]),
+    };
+    match dims {
+        [] => to[0] = from[start],
+        [line] => read_line(start, line, to),
+        [rows, line] => (0..rows.len).for_each(|row| {
+            read_line(along(start, rows, row), line, &mut to[row * line.len..][..line.len]);
+        }),
+        [outer, inner @ ..] => {
+            for (at, part) in to.chunks_exact_mut(to.len() / outer.len).enumerate() {
+                read_in_loops(from, along(start, outer, at), inner, part);
+            }
+        }
+    }
 }
 
 /// `target`, which is an array of `shape`, with `values` in the window `spans`. It is updated in

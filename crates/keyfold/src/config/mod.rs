@@ -16,9 +16,8 @@ use std::path::Path;
 
 use keyfold_array::{Device, Key, with_default_device};
 use keyfold_envs::{EnvFactory, Observations, VecEnv};
-use keyfold_rl::nn::Architecture;
 use keyfold_rl::normalize::NormalizeConfig;
-use keyfold_rl::{Algorithm, EvaluationPlan, Setup, Task, TrainError, Trainer};
+use keyfold_rl::{Algorithm, EvaluationPlan, FileError, Policy, Setup, Task, TrainError, Trainer};
 use serde_json::Value as Json;
 
 pub use self::checkup::EnvReport;
@@ -130,9 +129,9 @@ impl Config {
         self.network.is_pythons()
     }
 
-    /// The architecture to load the run's policies with. It imports nothing.
-    pub(crate) fn network_for_policies(&self) -> Architecture {
-        self.network.listed_or_empty()
+    /// Reads a policy of this config's network. It imports nothing.
+    pub(crate) fn load_policy(&self, path: &Path) -> Result<Policy, FileError> {
+        Policy::load_with(path, &self.network.listed_or_empty())
     }
 
     /// YAML with every default spelt out, which reads back as the same config.

@@ -28,6 +28,7 @@ pub(super) enum NetworkChoice<'a> {
 struct CommonKeys {
     shared: Option<Shared>,
     critic_hidden: Option<Vec<usize>>,
+    critic_only: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -127,12 +128,6 @@ impl NetworkChoice<'_> {
         if let Self::Missing(_) = self {
             return Ok(Network { name, options: options.into(), source: Source::Missing });
         }
-        if options.contains_key(CRITIC_ONLY) {
-            let problem = "a network in Python cannot have `network.critic_only`, because its actor \
-                           and its critics get the same observation; use `network.layers` and \
-                           `network.parts`, or leave the key out";
-            return Err(ConfigError { place: name, problem: problem.into() });
-        }
         let settings = json!({ "name": name, "options": options, "folder": origin.folder });
         let common: CommonKeys = section.read(&self.defaults())?;
         options.extend(to_mapping(&common).as_object().cloned().unwrap_or_default());
@@ -140,7 +135,8 @@ impl NetworkChoice<'_> {
         let architecture = lazy(move || {
             let python = python.ok_or(format!("which {INSTALL}"))?;
             let made = python.network(&settings, common.critic_hidden);
-            Ok(made.map_err(|error| format!("which failed: {error}"))?.with_shared(common.shared))
+            let made = made.map_err(|error| format!("which failed: {error}"))?;
+            Ok(made.with_shared(common.shared).with_critic_only(common.critic_only))
         });
         Ok(Network { name, options: options.into(), source: Source::Python(architecture) })
     }

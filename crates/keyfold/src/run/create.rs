@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use keyfold_array::is_jit_enabled;
 use keyfold_backend::rename_with_retries;
-use keyfold_rl::{Output, Policy, Snapshot};
+use keyfold_rl::{Output, Snapshot};
 use serde_json::{Value as Json, json};
 
 use super::folders::is_run;
@@ -174,7 +174,7 @@ fn normalized_like(config: Config, source: Option<&Path>) -> Result<Config, RunE
     };
     // Whatever cannot be read here gets its error from `take_over`.
     let theirs = if source.is_file() {
-        let policy = Policy::load_with(source, &config.network_for_policies()).ok();
+        let policy = config.load_policy(source).ok();
         let encoder = policy.map(|policy| policy.encoder).filter(|it| !it.rescales_everything());
         encoder.map(|it| json!({ "observations": !it.standardizers.is_empty() }))
     } else {
@@ -198,8 +198,7 @@ fn take_over(
         format!("this config's algorithm, networks and normalisers must be its own: {cause}")
     };
     if source.is_file() {
-        let policy =
-            Policy::load_with(source, &config.network_for_policies()).map_err(RunError::Read)?;
+        let policy = config.load_policy(source).map_err(RunError::Read)?;
         let mut trainer = config.trainer(1)?;
         trainer.init_from_policy(&policy).map_err(unfit).map_err(read_error(source))?;
         return Ok(trainer.snapshot()?);

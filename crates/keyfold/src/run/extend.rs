@@ -3,7 +3,7 @@
 use keyfold_rl::Snapshot;
 
 use super::manifest::Extension;
-use super::{CONFIG, Run, RunError, checkpoints, read_error};
+use super::{Run, RunError, checkpoints, read_error};
 use crate::ConfigError;
 
 impl Run {
@@ -39,8 +39,7 @@ impl Run {
             return Err(ConfigError { place: format!("--set {assignment}"), problem }.into());
         }
         // A run that cannot be resumed with this code must keep its end.
-        self.check_eval_env()?;
-        self.check_code(&config.try_parts(&self.path.join(CONFIG))?.1, &mut ())?;
+        self.check_parts(&config, &mut ())?;
 
         let latest = checkpoints::latest(&self.path, &mut (), Snapshot::verify)?;
         let at = latest.map_or(0, |(path, _)| checkpoints::steps_of(&path).unwrap_or(0));

@@ -74,8 +74,7 @@ impl Run {
 
     /// The run's latest or best policy.
     pub fn policy(&self, which: PolicyChoice) -> Result<Policy, RunError> {
-        let network = self.config.network_for_policies();
-        Policy::load_with(self.policy_file(which)?, &network).map_err(RunError::Read)
+        self.config.load_policy(&self.policy_file(which)?).map_err(RunError::Read)
     }
 
     /// The path of a policy's file, after checking that the file exists and is the run's own.

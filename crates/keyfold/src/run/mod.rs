@@ -32,7 +32,7 @@ use std::path::{Path, PathBuf};
 
 use keyfold_array::Key;
 use keyfold_backend::{Device, panic_message, write_atomically};
-use keyfold_envs::VecEnv;
+use keyfold_envs::{Observations, VecEnv};
 use keyfold_rl::{Fault, FileError, TrainError};
 
 pub use self::assignment::{Assignment, Share, Supervisor};
@@ -279,9 +279,7 @@ impl Run {
     /// failure. A run that has yet to start is also checked for randomness that its seed does not
     /// decide.
     fn check_environment(&self, watcher: &mut dyn Watcher) -> Result<(), RunError> {
-        self.check_eval_env()?;
-        let (first, code) = self.config.try_parts(&self.path.join(CONFIG))?;
-        self.check_code(&code, watcher)?;
+        let first = self.check_parts(&self.config, watcher)?;
         let again = || VecEnv::new(&self.config.env_factory(), 1, Key::new(0));
         if !self.path.join(METRICS).exists()
             && again().is_ok_and(|envs| *envs.observations() != first)
@@ -293,6 +291,19 @@ impl Run {
             );
         }
         Ok(())
+    }
+
+    /// Refuses environments, a network or a loss of `config` that the run cannot continue with. It
+    /// gives the first observations.
+    fn check_parts(
+        &self,
+        config: &Config,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Observations, RunError> {
+        self.check_eval_env()?;
+        let (first, code) = config.try_parts(&self.path.join(CONFIG))?;
+        self.check_code(&code, watcher)?;
+        Ok(first)
     }
 
     fn check_eval_env(&self) -> Result<(), RunError> {

@@ -127,9 +127,7 @@ impl Run {
             let acting = device_get(&(policy.encoder.clone(), policy.acting_networks()));
             tree::leaves(&acting).iter().map(|leaf| leaf.as_bytes().to_vec()).collect()
         };
-        let load = || {
-            Policy::load_with(&path, &self.config.network_for_policies()).map_err(RunError::Read)
-        };
+        let load = || self.config.load_policy(&path).map_err(RunError::Read);
         match !path.exists() || bytes(&load()?) == bytes(expected) {
             true => Ok(()),
             false => Err(read_error(&path)(

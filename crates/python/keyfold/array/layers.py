@@ -5,6 +5,9 @@
 (64,)
 """
 
+# `help` then shows the short names of the types.
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -52,6 +55,8 @@ def init(
     init: Literal["orthogonal", "uniform"] = "orthogonal",
 ) -> Layers:
     """New layers for inputs with the shape of `example`.
+
+    The result is a tree of parameters. Call it to get features, or call its `step` with a state.
 
     Args:
         example: One input, with no batch axis. Only its shape counts.

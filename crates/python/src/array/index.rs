@@ -1,50 +1,67 @@
 //! Indexing, and the updates of `x.at[index]`.
 
 use keyfold::array::{self, Array, Index, NewAxis, OutOfBounds};
-use pyo3::intern;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyEllipsis, PyInt, PySlice, PyTuple};
+use pyo3::types::{PyBool, PyEllipsis, PyInt, PySlice, PyString, PyTuple};
 
 use super::Value;
 use super::convert::{Term, to_array};
-use super::errors::{ConcretizationTypeError, made, no_values, type_error};
+use super::errors::{made, require_values, type_error};
 use crate::errors::value_error;
 
 /// The items of what stands between the square brackets.
 #[inline]
 pub fn parse_index(index: &Bound<'_, PyAny>) -> PyResult<Vec<Index>> {
-    match index.cast::<PyTuple>() {
-        Ok(items) => items.iter_borrowed().map(|item| parse_item(&item)).collect(),
-        Err(_) => Ok(vec![parse_item(index)?]),
+    let Ok(items) = index.cast::<PyTuple>() else { return Ok(vec![parse_item(index)?]) };
+    let mut parsed = Vec::with_capacity(items.len());
+    for item in items.iter_borrowed() {
+        parsed.push(parse_item(&item)?);
     }
+    Ok(parsed)
 }
 
+#[inline]
 fn parse_item(item: &Bound<'_, PyAny>) -> PyResult<Index> {
-    let py = item.py();
     Ok(if item.is_instance_of::<PyBool>() {
         return Err(type_error("index: a bool is no index; use an integer or a mask with axes"));
     } else if item.is_instance_of::<PyInt>() {
         item.extract::<i64>()?.into()
-    } else if item.is_instance_of::<PySlice>() {
-        let [start, stop, step] = [intern!(py, "start"), intern!(py, "stop"), intern!(py, "step")]
-            .map(|name| slice_bound(&item.getattr(name)?));
-        Index::slice(start?, stop?, step?.unwrap_or(1))
+    } else if let Ok(slice) = item.cast_exact::<PySlice>() {
+        parse_slice(slice)?
     } else if item.is_none() {
         NewAxis.into()
     } else if item.is_instance_of::<PyEllipsis>() {
         Index::ELLIPSIS
+    } else if item.is_instance_of::<PyString>() {
+        return Err(type_error(format!(
+            "index: an array has no named parts, so {item:?} is no index; use integers, slices or arrays"
+        )));
     } else {
         to_array(item)?.into()
     })
 }
 
-fn slice_bound(bound: &Bound<'_, PyAny>) -> PyResult<Option<i64>> {
-    match bound.cast_exact::<Value>() {
-        Ok(array) if array.get().0.is_traced() => Err(ConcretizationTypeError::new_err(no_values(
-            &array.get().0,
-            "it cannot be a bound of a slice, so use `lax.dynamic_slice`",
-        ))),
-        _ => bound.extract(),
+#[expect(unsafe_code, reason = "reading the three attributes takes longer than the indexing")]
+fn parse_slice(slice: &Bound<'_, PySlice>) -> PyResult<Index> {
+    let [mut start, mut stop, mut step] = [0; 3];
+    // SAFETY: the object is a slice, and the thread is attached to Python.
+    if unsafe { pyo3::ffi::PySlice_Unpack(slice.as_ptr(), &mut start, &mut stop, &mut step) } == 0 {
+        // An open end has become a position beyond that end, which selects the same elements.
+        return Ok(Index::slice(Some(start as i64), Some(stop as i64), step as i64));
+    }
+    let error = PyErr::fetch(slice.py());
+    for name in ["start", "stop", "step"] {
+        if let Ok(bound) = slice.getattr(name)?.cast_exact::<Value>() {
+            let remedy = "it cannot be a bound of a slice, so use `lax.dynamic_slice`";
+            require_values(&bound.get().0, remedy)?;
+        }
+    }
+    // The array core refuses a step of 0 in its own words.
+    if error.is_instance_of::<PyValueError>(slice.py()) {
+        Ok(Index::slice(None, None, 0))
+    } else {
+        Err(error)
     }
 }
 

@@ -13,9 +13,9 @@ use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use super::errors::{guarded, type_error};
+use super::methods::bind_method;
 use super::structure::Structure;
 use super::tree::{PyTree, device_among, read_leaf, with_arrays};
-use super::value::bind_method;
 use crate::errors::raise;
 use crate::key_uses::{Snapshot, Uses};
 

@@ -46,6 +46,7 @@ pub mod index;
 mod jit;
 mod lax;
 mod layers;
+mod methods;
 mod nn;
 mod numpy;
 mod optim;
@@ -68,7 +69,7 @@ pub fn define(py: Python<'_>, name: &str) -> PyResult<()> {
         "keyfold.array._core" => define_core(module),
         "keyfold.array.lax" => control::define(module).and_then(|()| lax::define(module)),
         "keyfold.array.nn" => nn::define(module),
-        "keyfold.array.numpy" => numpy::define(module).and_then(|()| value::add_methods(module)),
+        "keyfold.array.numpy" => numpy::define(module).and_then(|()| methods::add_methods(module)),
         "keyfold.array.numpy.linalg" => numpy::linalg::define(module),
         "keyfold.array.random" => random::define(module),
         _ => Err(value_error(format!("the module {name} has no native part"))),

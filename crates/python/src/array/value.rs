@@ -5,7 +5,6 @@ use numpy::PyArrayDescr;
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyComplex, PyDict, PyIterator, PyList, PyTuple};
 
 use super::arguments::{Integers, Out};
@@ -485,33 +484,4 @@ impl Value {
         let text = py.import("numpy")?.call_method("array2string", (values,), Some(&options))?;
         Ok(format!("Array({text}, dtype={})", self.dtype(py)?))
     }
-}
-
-/// A function of `keyfold.array.numpy` as a method. A native function does not bind by itself.
-#[pyclass(frozen, module = "keyfold.array._core")]
-struct Method(Py<PyAny>);
-
-#[pymethods]
-impl Method {
-    fn __get__<'py>(&self, array: &Object<'py>, _class: &Object<'py>) -> PyResult<Object<'py>> {
-        bind_method(self.0.bind(array.py()), array)
-    }
-}
-
-/// What `__get__` gives for a method: `function` bound to `instance`, unless that is `None`.
-pub fn bind_method<'py>(function: &Object<'py>, instance: &Object<'py>) -> PyResult<Object<'py>> {
-    static BIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    if instance.is_none() {
-        return Ok(function.clone());
-    }
-    BIND.import(instance.py(), "types", "MethodType")?.call1((function, instance))
-}
-
-/// Makes functions of `numpy` into methods of arrays. Binding costs about 0.1 microseconds, so the
-/// quickest operations are methods of the class itself.
-pub fn add_methods(numpy: &Bound<'_, PyModule>) -> PyResult<()> {
-    let names = "all any argsort clip conj copy cumprod cumsum diagonal dot max mean min nonzero \
-                 prod repeat round searchsorted sort squeeze std sum swapaxes take trace var";
-    let class = numpy.py().get_type::<Value>();
-    names.split(' ').try_for_each(|name| class.setattr(name, Method(numpy.getattr(name)?.unbind())))
 }

@@ -2,9 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use keyfold_array::{Array, Device, Key, with_default_device};
+use keyfold_envs::{Interface, Space};
 
 use super::build::Builder;
 use super::costs::{check_costs, check_limits};
+use super::encoder::Routing;
 use super::graph_body::trace_torso;
 use super::{
     Activation, Body, Description, Encoder, Encoding, GraphBody, Init, Layer, LayerConfig, Network,
@@ -168,6 +170,33 @@ impl Architecture {
         self
     }
 
+    /// With these parts of the observation for critics alone, as in [`NetworkConfig::critic_only`].
+    /// The spec of an actor's [graph](Self::of_graphs) lacks them. Panics for a [custom](Self::custom)
+    /// body, which takes all inputs.
+    #[must_use]
+    #[track_caller]
+    pub fn with_critic_only(mut self, parts: Vec<String>) -> Self {
+        let takes_all = matches!(self.custom, Some(Custom { make: Make::Body(_), .. }));
+        assert!(!takes_all, "with_critic_only: a custom body takes all of the observation");
+        self.config.critic_only = parts;
+        self
+    }
+
+    /// What the networks ask of the encoder, in an environment of this `space` and `interface`.
+    pub(crate) fn routing(&self, space: &Space, interface: Option<&Interface>) -> Routing {
+        Routing::new(&self.config, space, interface)
+    }
+
+    /// `spec` with only the parts that its role sees.
+    fn seen(&self, spec: &BodySpec) -> BodySpec {
+        let mut seen = spec.clone();
+        seen.parts.retain(|part| self.config.shows(spec.role, &part.name));
+        if spec.role == Role::Actor {
+            seen.inputs = seen.parts.last().map_or(0, Part::end);
+        }
+        seen
+    }
+
     /// What [`Self::with_shared`] or the config chose.
     pub fn shared(&self) -> Option<Shared> {
         self.config.shared
@@ -244,7 +273,7 @@ impl Architecture {
         let Some(Custom { name, make }) = &self.custom else {
             return Builder { config, key }.torso(&spec);
         };
-        let mut config = config.clone();
+        let mut config = NetworkConfig { critic_only: Vec::new(), ..config.clone() };
         let (body, features) = match make {
             Make::Body(make) => {
                 let body = make(key.fresh(), spec.clone());
@@ -252,9 +281,13 @@ impl Architecture {
                 (body, features)
             }
             Make::Graph { make, .. } => {
-                let body =
-                    make(key.fresh(), &spec).unwrap_or_else(|error| panic!("`{name}`: {error}"));
-                let action = spec.inputs - body.inputs();
+                let seen = self.seen(&spec);
+                let mut body =
+                    make(key.fresh(), &seen).unwrap_or_else(|error| panic!("`{name}`: {error}"));
+                if spec.role == Role::Actor {
+                    body = body.ignoring_further_inputs();
+                }
+                let action = seen.inputs - body.inputs();
                 if action > 0 {
                     config.critic_hidden.get_or_insert(AFTER_AN_ACTION.into());
                 }
@@ -285,15 +318,14 @@ impl Architecture {
                 "would let the actor see the parts in `network.critic_only`; set it to `none`";
             return Err(SettingError::new("network.shared", problem));
         }
-        if let Some(Custom { name, make: Make::Graph { make, .. } }) = &self.custom {
-            with_default_device(Device::default(), || make(Key::new(0), spec)).map_err(
-                |error| {
-                    SettingError::new("network.kind", format!("is `{name}`, which failed: {error}"))
-                },
-            )?;
-        }
         let within = |error: SettingError| error.within("network");
         let plan = Plan::new(config, spec).map_err(within)?;
+        if let Some(Custom { name, make: Make::Graph { make, .. } }) = &self.custom {
+            with_default_device(Device::default(), || make(Key::new(0), &self.seen(spec)))
+                .map_err(|error| {
+                    SettingError::new("network.kind", format!("is `{name}`, which failed: {error}"))
+                })?;
+        }
         check_limits(&plan).map_err(within)?;
         // Each key's memory counts once, and a critic's adds to the actor's only if it differs.
         let is_other = spec.role == Role::Critic && config.critic_hidden.is_some();

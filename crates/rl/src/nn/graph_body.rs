@@ -26,6 +26,8 @@ use crate::Fault;
 pub struct GraphBody {
     parameters: Vec<Array>,
     form: Arc<Form>,
+    /// Whether any further inputs follow the features. An actor ignores them.
+    passes_on: bool,
 }
 
 /// All of a body but its parameters' values.
@@ -67,7 +69,8 @@ impl GraphBody {
             };
         let stored = function.to_bytes()?;
         let form = Form { names, function, stored, inputs, features, state_len };
-        Self { parameters: Vec::new(), form: form.into() }.with_parameters(parameters)
+        Self { parameters: Vec::new(), form: form.into(), passes_on: true }
+            .with_parameters(parameters)
     }
 
     /// The same function with other `parameters`, which must have the same shapes and types.
@@ -89,7 +92,12 @@ impl GraphBody {
                 return Err(format!("its `{name}` is {given}, but must be {dtype}{shape:?}").into());
             }
         }
-        Ok(Self { parameters, form: self.form.clone() })
+        Ok(Self { parameters, form: self.form.clone(), ..*self })
+    }
+
+    /// The body of an actor, whose further inputs are the parts that only critics see.
+    pub(super) fn ignoring_further_inputs(self) -> Self {
+        Self { passes_on: false, ..self }
     }
 
     /// All layers of `torso` as one body, for input vectors of this length. The parameters keep the
@@ -133,7 +141,8 @@ impl GraphBody {
     #[track_caller]
     pub fn apply(&self, x: &Array, memory: Option<&Memory>) -> (Array, Option<Array>) {
         let mut parts = x.split_at([self.inputs()], -1);
-        let passed_on = parts.pop().filter(|rest| rest.shape().last() != Some(&0));
+        let passed_on =
+            parts.pop().filter(|rest| self.passes_on && rest.shape().last() != Some(&0));
         let x = parts.swap_remove(0);
         let (features, state) = match memory.filter(|_| self.state_len() > 0) {
             None => {
@@ -197,11 +206,16 @@ impl Tree for GraphBody {
     }
 
     fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
-        Self { parameters: self.parameters.iter().map(map).collect(), form: self.form.clone() }
+        Self {
+            parameters: self.parameters.iter().map(map).collect(),
+            form: self.form.clone(),
+            ..*self
+        }
     }
 
     fn same_structure(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.form, &other.form) || self.stored() == other.stored()
+        self.passes_on == other.passes_on
+            && (Arc::ptr_eq(&self.form, &other.form) || self.stored() == other.stored())
     }
 }
 

@@ -83,9 +83,11 @@ impl Policy {
         };
         let mut snapshot = Snapshot::default();
         snapshot.about = serde_json::to_value(about).expect("it is plain data");
-        let inputs = BodySpec::after(Role::Actor, &self.encoder).inputs;
-        save_graph(&mut snapshot, "actor.network", &torso, inputs);
-        let inputs = inputs + critics_action_width(self.actor.output, self.actor.action_space());
+        let inputs_after = |encoder| BodySpec::after(Role::Actor, encoder).inputs;
+        let actors_encoder = self.encoder.for_actor();
+        save_graph(&mut snapshot, "actor.network", &torso, inputs_after(&actors_encoder));
+        let inputs = inputs_after(&self.encoder)
+            + critics_action_width(self.actor.output, self.actor.action_space());
         for (at, critic) in self.critic.networks.iter().enumerate() {
             save_graph(&mut snapshot, &format!("critic.networks.{at}"), &critic.torso, inputs);
         }
@@ -151,11 +153,14 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     encoder.image_standardizers = standardizers(snapshot, "image_standardizers", encoder.images())?;
 
     let spec = BodySpec::after(Role::Actor, &encoder);
-    let network = lay_out(snapshot, "actor.network", (&body, gru), spec.clone(), architecture)?;
-    let hidden_parts = match &body {
-        Description::Standard(config) => &config.critic_only[..],
-        Description::Custom(_) => &[],
+    let (actors_spec, hidden_parts) = match &body {
+        Description::Standard(config) => (spec.clone(), &config.critic_only[..]),
+        Description::Custom(kind) if architecture.has_code_of(kind) => (spec.clone(), &[][..]),
+        Description::Custom(_) => {
+            (BodySpec::after(Role::Actor, &encoder.for_actor()), encoder.critic_only())
+        }
     };
+    let network = lay_out(snapshot, "actor.network", (&body, gru), actors_spec, architecture)?;
     if hidden_parts != encoder.critic_only() || (shared.is_some() && !hidden_parts.is_empty()) {
         return Err("its actor takes parts that only critics see".into());
     }
