@@ -31,9 +31,10 @@ use crate::{
 pub struct EnvFactory {
     make: Arc<Make>,
     step_time: Arc<OnceLock<Duration>>,
-    pub(crate) threads: usize,
+    threads: usize,
     /// Whether one batch must hold all of a runner's environments.
     is_batched: bool,
+    is_for_training: bool,
     /// The same environments as array code, as long as every wrapper has that form.
     arrays: Option<ArrayEnvs>,
 }
@@ -78,6 +79,7 @@ impl EnvFactory {
             step_time: Arc::default(),
             threads: 1,
             is_batched: true,
+            is_for_training: false,
             arrays: None,
         }
     }
@@ -109,7 +111,39 @@ impl EnvFactory {
     /// results are the same.
     #[must_use]
     pub fn with_threads(&self, threads: usize) -> Self {
-        Self { threads: if self.is_batched { 1 } else { threads }, ..self.clone() }
+        Self { threads, ..self.clone() }
+    }
+
+    /// How many batches a runner may divide its environments into, each with a thread.
+    pub(crate) fn most_batches(&self) -> usize {
+        if self.is_batched { 1 } else { self.threads }
+    }
+
+    /// The factory of a run's training environments, which last long enough to repay a slow start.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_training(&self) -> Self {
+        Self { is_for_training: true, ..self.clone() }
+    }
+
+    /// Lets `make` give the batch [for training](Self::for_training), unless it gives `None`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_in_processes<B: BatchEnv + 'static>(
+        self,
+        make: impl Fn(BatchSpec) -> Result<Option<B>, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        let usual = self.make.clone();
+        let make = move |spec: BatchSpec| match spec
+            .is_for_training
+            .then(|| make(spec))
+            .transpose()?
+            .flatten()
+        {
+            Some(batch) => WrappedBatch::new(batch, spec.num_envs),
+            None => usual(spec),
+        };
+        Self { make: Arc::new(make), ..self }
     }
 
     /// Truncates each environment's episodes, as a [`TimeLimit`] does.
@@ -218,11 +252,14 @@ impl EnvFactory {
     }
 
     pub(crate) fn make_batch(&self, spec: BatchSpec) -> Result<WrappedBatch, VecEnvError> {
+        let threads = if self.is_batched { self.threads.max(1) } else { 1 };
+        let spec = BatchSpec { threads, is_for_training: self.is_for_training, ..spec };
         catch_panic(|| (self.make)(spec)).map_err(|cause| VecEnvError::blaming(0, cause))
     }
 
     /// The median time of a few steps of a spare environment. An error is left for the run to report.
-    pub(crate) fn step_time(&self) -> Duration {
+    #[doc(hidden)]
+    pub fn step_time(&self) -> Duration {
         let measure = || {
             let mut key = Key::new(0);
             let mut spare = VecEnv::new(&self.with_threads(1), 1, key.fresh())?;

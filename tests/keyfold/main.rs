@@ -23,6 +23,7 @@ mod mixed;
 mod networks;
 mod offline;
 mod pitfalls;
+mod precision;
 mod probes;
 mod rainbow;
 mod rankings;

@@ -95,7 +95,7 @@ MountainCarContinuous-v0: { n_timesteps: 500, ent_coef: auto_0.1, use_sde: true,
     let ppo = json!({
         "ppo.rollout_steps": 7, "ppo.gamma": 0.99, "ppo.learning_rate": { "from": 2e-3, "to": 0.0, "over": 1.0 },
         "ppo.sde": true, "ppo.sde_hold": 0, "ppo.log_std_init": -1.5, "normalize": { "observations": false, "rewards": true, "actions": false },
-        "network": { "kind": "standard", "conv": [], "hidden": [5], "critic_hidden": [6, 7], "gru": null, "parts": {}, "layers": null, "critic_only": [], "shared": null, "activation": "relu", "layer_norm": false, "init": "uniform" },
+        "network": { "kind": "standard", "conv": [], "hidden": [5], "critic_hidden": [6, 7], "gru": null, "parts": {}, "layers": null, "critic_only": [], "shared": null, "activation": "relu", "layer_norm": false, "init": "uniform", "precision": "full" },
     });
     check(file, "ppo", "Pendulum-v1", ppo);
     check(

@@ -100,7 +100,8 @@ pub use targets::c::CFiles;
 pub use targets::export::ExportError;
 pub use transfer::{device_get, device_put, read_back};
 pub use transform::{
-    MappedAxes, case, cond, custom_vjp, eval_shape, grad, in_int8, is_jit_enabled, jacobian,
+    MappedAxes, case, cond, custom_vjp, eval_shape, grad, in_fast_precision,
+    in_fast_precision_after_inputs, in_full_precision, in_int8, is_jit_enabled, jacobian,
     make_graph, scan, scan_in_bulk, scan_reverse, stop_gradient, switch, value_and_grad,
     value_and_grad_with_aux, vmap, vmap_axes, while_loop, without_jit,
 };

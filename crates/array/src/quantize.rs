@@ -3,7 +3,9 @@
 use keyfold_backend::DType;
 
 use crate::axes::resolve_axis;
+use crate::dispatch::return_from_one_plan;
 use crate::operand::integer_range;
+use crate::primitives::Integers;
 use crate::{Array, Tree, where_};
 
 /// Integers that stand for `(values - zero_point) * scale`, as in ONNX.
@@ -178,7 +180,8 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn matmul_integer(&self, other: &Self) -> Self {
+        return_from_one_plan!(Self::matmul_integer, [self, other]);
         check_bytes("matmul_integer", self, other);
-        self.astype(DType::I32).matmul(&other.astype(DType::I32))
+        self.astype(DType::I32).matmul_with(&other.astype(DType::I32), Integers::Allowed)
     }
 }

@@ -19,6 +19,9 @@ class EnvSettings:
     needs_clear_channels: bool = False
     #: Whether episodes are recorded, to be replayed on resuming.
     replays: bool = False
+    #: The config's `env_workers` and `total_steps`.
+    workers: int | Literal["auto"] = 0
+    total_steps: int = 0
     #: Where the environment's modules may be.
     folder: str | None = None
     #: Whether the simulator can be open only once at a time.

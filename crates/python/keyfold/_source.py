@@ -22,6 +22,7 @@ from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS
 from keyfold._identity import ATTRIBUTES, Description, common, differences, recording_arguments
+from keyfold._layers import layers_of
 from keyfold._network import Network, NetworkCode, NetworkSource
 from keyfold._pool import pool_of_id, reseeded
 from keyfold._scores import RewardLayer
@@ -64,6 +65,8 @@ class Source:
     loss: Loss = None
     #: Whether a run must continue in the array environment that it began in.
     checks_env: bool = True
+    #: Whether the run has a callback, which may change what the environments use.
+    has_callback: bool = False
     array_code: ArrayCode = field(default_factory=ArrayCode)
     #: What the functions made when the run began, if they have to make it again.
     expected: Description = field(default_factory=dict)
@@ -75,6 +78,8 @@ class Source:
     #: rewards have to agree with them, and the same wrappers of the latest evaluation environments.
     training_reward_layers: list[RewardLayer] | None = field(default_factory=list, init=False)
     evaluation_reward_layers: list[RewardLayer] = field(default_factory=list, init=False)
+    #: The modules that define the latest plain environments and their wrappers.
+    env_modules: set[str] = field(default_factory=set, init=False)
     #: The environments' latest exceptions, each with the text that an error would quote.
     _errors: deque[tuple[str, BaseException]] = field(
         default_factory=lambda: deque(maxlen=64), init=False
@@ -120,6 +125,11 @@ class Source:
             raise _native.ConfigError(
                 f"the config's `network.kind` is `{kind}`, so `network` would not be used"
             )
+        if self.vector_env is not None and config["env_workers"] not in ("auto", 0):
+            raise _native.ConfigError(
+                "`env_workers` asks for worker processes, but a `vector_env` steps its own "
+                "environments; leave it out, or pass `env`"
+            )
         env = config["env"]
         own = self.name()
         if is_array_env(self.env):
@@ -149,6 +159,8 @@ class Source:
         is_vector = function is not None and not is_other and own is self.vector_env
         with GLOBAL_DRAWS.ignored():
             batch = _batch(name, function, is_vector, settings, count, seed)
+        if isinstance(batch, EnvList):
+            self.env_modules = {type(it).__module__ for it in layers_of(batch.envs[0].env)}
         if not settings.takes_turns:
             batch.make_spare = partial(_batch, name, function, is_vector, settings, 1, seed)
         if settings.is_evaluation:

@@ -91,7 +91,7 @@ def spread(
         return delegate(parcel, sources[at], job, tasks[at].watcher)
 
     # Each run has a source of its own, which keeps the exceptions of that run's environments.
-    sources = [dataclasses.replace(source) for _ in due]
+    sources = [dataclasses.replace(source, has_callback=callback is not None) for _ in due]
     tasks: list[Task] = []
     for at, (folder, until) in enumerate(due):
         lane = bar and bar.lane(os.fspath(folder))

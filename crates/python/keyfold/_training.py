@@ -105,7 +105,7 @@ def train(
         vector_env: Or a function from a count to a vector environment, in any autoreset mode.
         eval_env: As `env`, for evaluations. It gets `eval.env_options` alone.
         network: In place of the config's layers: a `Network`, or a class of them. The config's
-            `network.shared`, `network.critic_hidden` and `network.critic_only` still apply.
+            `shared`, `critic_hidden`, `critic_only` and `precision` still apply.
         loss: In place of PPO's loss: a function from its `Terms` to a scalar, or to a scalar and a
             dictionary of metrics.
         seed: In place of the config's.
@@ -117,7 +117,7 @@ def train(
         callback: Gets the `Progress` after each iteration. If it returns true, the run is saved,
             evaluated and returned, and can be resumed.
         device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.
-        threads: For seeds, large networks, and built-in environments whose steps are costly. The
+        threads: For seeds, large networks, and costly environments that the config names. The
             default is one, or for several seeds all cores.
         stack: The most seeds in array environments that train as one `vmap`. The default is 2,048
             on a GPU, and 1 on a CPU.

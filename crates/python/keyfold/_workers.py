@@ -43,7 +43,7 @@ import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 sys.path[:] = sys.argv[1:]
 del sys.argv[1:]
-from keyfold._workers import serve
+from {module} import serve
 serve()
 """
 #: The signals with which faulty code ends a process. Any other signal comes from outside.
@@ -95,13 +95,17 @@ def _registered() -> list[bytes]:
     return specs
 
 
-def _pickled(source: Source) -> bytes:
+def command_of(module: str) -> list[str]:
+    """The command of a worker that calls the `serve` of `module`."""
+    return [sys.executable, "-c", PROGRAM.format(module=module), *map(str, sys.path)]
+
+
+def _pickled(source: Source, remedy: str = "") -> bytes:
     try:
         return bytes(cloudpickle.dumps(dataclasses.replace(source)))
     except Exception as error:
         raise TypeError(
-            f"the environment's function cannot be sent to a worker process ({error}); with "
-            "`seed=` in place of `seeds=`, a run trains in this one"
+            f"the environment's function cannot be sent to a worker process ({error}); {remedy}"
         ) from error
 
 
@@ -113,8 +117,23 @@ class Parcel(NamedTuple):
     modules: dict[str, State]
 
     @classmethod
-    def of(cls, source: Source) -> Self:
-        return cls(_pickled(source), _registered(), snapshot())
+    def of(
+        cls,
+        source: Source,
+        remedy: str = "with `seed=` in place of `seeds=`, a run trains in this one",
+    ) -> Self:
+        return cls(_pickled(source, remedy), _registered(), snapshot())
+
+    def open(self) -> Source:
+        """Makes this worker like the program that started it, and gives that program's source."""
+        adopt(self.modules)
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        source: Source = pickle.loads(self.source)
+        for spec in self.registered:
+            with contextlib.suppress(ImportError, AttributeError):
+                own = pickle.loads(spec)
+                gymnasium.registry[own.id] = own
+        return source
 
     def is_outdated(self, source: Source) -> bool:
         with contextlib.suppress(TypeError):
@@ -128,7 +147,7 @@ class _Gone(Exception):
 
 def delegate(parcel: Parcel, source: Source, job: Job, watcher: Watcher) -> Outcome:
     """As `Registry.work`."""
-    argv = [sys.executable, "-c", PROGRAM, *map(str, sys.path)]
+    argv = command_of(__name__)
     pipe = subprocess.PIPE
     with tempfile.TemporaryDirectory() as folder:
         crash_log = Path(folder, "crash")
@@ -216,7 +235,7 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
         if kind == "failed":
             failure, cause = contents
             if cause:
-                source.keep(str(failure), _unpickled(*cause))
+                source.keep(str(failure), unpack_exception(*cause))
             raise failure
         if kind == "gone":
             if is_ours_to_stop:
@@ -224,7 +243,7 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
             raise _Gone
 
 
-def _unpickled(error: bytes, text: str) -> BaseException:
+def unpack_exception(error: bytes, text: str) -> BaseException:
     try:
         cause: BaseException = pickle.loads(error)
     except Exception:
@@ -300,28 +319,22 @@ def serve() -> None:
     channel.listen(messenger.hear)
     # An environment's native code may keep the listening thread from ever getting the GIL.
     _native.exit_with_parent()
-    _, (packed, specs, modules), job, messenger.hears_all, crash_log = channel.received.get()
-    adopt(modules)
-    warnings.filterwarnings("ignore", ".*Overriding environment")
+    _, parcel, job, messenger.hears_all, crash_log = channel.received.get()
     ending: Message = "done", None, 0, True
     source = Source()
     try:
-        source = pickle.loads(packed)
-        for spec in specs:
-            with contextlib.suppress(ImportError, AttributeError):
-                own = pickle.loads(spec)
-                gymnasium.registry[own.id] = own
+        source = parcel.open()
         faulthandler.enable(crash_log.open("w"))
         with contextlib.suppress(SystemExit), deferring_signals(messenger.interrupt):
             outcome = source.registry().work(*Job(*job), messenger)
             ending = "done", *outcome, messenger.is_interrupted()
     except (_native.ConfigError, _native.RunError) as failure:
-        ending = "failed", failure, _packed(source.cause_of(str(failure)))
+        ending = "failed", failure, pack_exception(source.cause_of(str(failure)))
     sys.stdout.flush()
     channel.send(*ending)
 
 
-def _packed(error: BaseException | None) -> tuple[bytes, str] | None:
+def pack_exception(error: BaseException | None) -> tuple[bytes, str] | None:
     if error is None:
         return None
     text = "".join(traceback.format_exception(error))

@@ -1,11 +1,13 @@
 //! Reads a step's `info`.
 
-use keyfold::envs::{AnyPoint, Step};
+use std::borrow::Cow;
+
 use numpy::PyUntypedArray;
 use numpy::prelude::*;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyString};
+use serde::{Deserialize, Serialize};
 
 /// These keys are defined in `keyfold/_scores.py`.
 const EARNED: &str = "keyfold.reward";
@@ -21,15 +23,24 @@ pub fn continues(info: &Bound<'_, PyAny>) -> PyResult<bool> {
     Ok(info.contains(key)? && info.get_item(key)?.is_truthy()?)
 }
 
-/// Adds the task's reward, its success and its finite numbers to `step`.
-pub fn read(info: &Bound<'_, PyAny>, step: &mut Step<AnyPoint>) {
-    if let Ok(info) = info.cast::<PyDict>() {
-        step.metrics.reserve(info.len());
-        read_below("", info, step, 1);
-    }
+/// The task's own reward, its success and its finite numbers.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Info {
+    pub task_reward: Option<f32>,
+    pub is_success: Option<bool>,
+    pub metrics: Vec<(Cow<'static, str>, f64)>,
 }
 
-fn read_below(prefix: &str, info: &Bound<'_, PyDict>, step: &mut Step<AnyPoint>, depth: usize) {
+pub fn read(info: &Bound<'_, PyAny>) -> Info {
+    let mut step = Info::default();
+    if let Ok(info) = info.cast::<PyDict>() {
+        step.metrics.reserve(info.len());
+        read_below("", info, &mut step, 1);
+    }
+    step
+}
+
+fn read_below(prefix: &str, info: &Bound<'_, PyDict>, step: &mut Info, depth: usize) {
     for (key, value) in info {
         let Some(key) = key.cast::<PyString>().ok().and_then(|key| key.to_str().ok()) else {
             continue;

@@ -6,6 +6,8 @@ mod arrays;
 mod buffer;
 mod codec;
 mod datasets;
+#[cfg(unix)]
+mod env_workers;
 mod errors;
 mod info;
 mod key_uses;
@@ -32,6 +34,9 @@ mod _native {
     use super::array_envs::TracedEnv;
     #[pymodule_export]
     use super::buffer::{Handles, ReplayBuffer, Sample};
+    #[cfg(unix)]
+    #[pymodule_export]
+    use super::env_workers::serve_envs;
     #[pymodule_export]
     use super::errors::{ConfigError, KeyReuseError, RunError};
     #[pymodule_export]

@@ -161,10 +161,22 @@ pub struct BatchSpec {
     pub is_filmed: bool,
     /// A seed below 2^30, for a simulator that is seeded only when it is made.
     pub seed: u32,
+    /// How many threads the batch may use for its steps, as [`EnvFactory::with_threads`] allows.
+    ///
+    /// [`EnvFactory::with_threads`]: crate::EnvFactory::with_threads
+    pub threads: usize,
+    /// Whether the batch is for training, and is no spare.
+    pub(crate) is_for_training: bool,
 }
 
 impl BatchSpec {
     pub(crate) fn new(num_envs: usize, key: &Key) -> Self {
-        Self { num_envs, is_filmed: false, seed: key.to_words()[0] >> 2 }
+        Self {
+            num_envs,
+            is_filmed: false,
+            seed: key.to_words()[0] >> 2,
+            threads: 1,
+            is_for_training: false,
+        }
     }
 }

@@ -173,7 +173,7 @@ impl VecEnv {
     #[track_caller]
     pub fn new(factory: &EnvFactory, count: usize, key: Key) -> Result<Self, VecEnvError> {
         assert!(count > 0, "VecEnv: there must be at least one environment");
-        let mut threads = factory.threads.clamp(1, count);
+        let mut threads = factory.most_batches().clamp(1, count);
         if threads > 1 {
             let shares = factory.step_time().as_nanos() * count as u128 / WORTH_A_THREAD.as_nanos();
             threads = shares.clamp(1, threads as u128) as usize;

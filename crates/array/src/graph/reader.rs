@@ -143,7 +143,7 @@ impl Reader<'_> {
             Operation::Matmul => MatMul::default().into(),
             Operation::Convolution(result, windows) => {
                 let result = Named::named(&result)?;
-                Convolution { result, windows: windows_of(windows)?, decoding: None }.into()
+                Convolution::new(result, windows_of(windows)?).into()
             }
             Operation::Patches(windows) => Patches(windows_of(windows)?).into(),
             Operation::Overlay(windows) => Overlay(windows_of(windows)?).into(),

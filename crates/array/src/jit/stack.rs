@@ -10,7 +10,7 @@ use super::jit;
 use crate::array::Data;
 use crate::graph::Graph;
 use crate::mirror::Mirror;
-use crate::passes::{constants, hollow, lift, simplify, without_complex};
+use crate::passes::{constants, decode_for_integers, hollow, lift, simplify, without_complex};
 use crate::primitives::Constant;
 use crate::targets::cpu::{fold, settled};
 use crate::transform::{call_on_rows, replay};
@@ -49,7 +49,7 @@ impl Function {
         }
         // On a CPU, settling the order of each sum gives every row the bits that it has alone.
         let simplified = match device.is_cpu() {
-            true => settled(&traced),
+            true => decode_for_integers(&settled(&traced)),
             false => simplify(&without_complex(&traced), fold),
         };
         let family = hollow(&simplified);

@@ -4,7 +4,7 @@ use crate::Array;
 use crate::axes::{broadcast_shapes, listed};
 use crate::dispatch::return_from_one_plan;
 use crate::operand::promote;
-use crate::primitives::{MatMul, bind};
+use crate::primitives::{Integers, MatMul, bind};
 
 impl Array {
     /// `[..., m, k]` times `[..., k, n]` gives `[..., m, n]`; the leading axes broadcast. A vector
@@ -19,6 +19,11 @@ impl Array {
     #[track_caller]
     pub fn matmul(&self, other: &Self) -> Self {
         return_from_one_plan!(Self::matmul, [self, other]);
+        self.matmul_with(other, Integers::Unasked)
+    }
+
+    #[track_caller]
+    pub(crate) fn matmul_with(&self, other: &Self, integers: Integers) -> Self {
         check_inner("matmul", self, other);
         let [left, right] = promote(&"matmul", [self.into(), other.into()]);
         let dtype = left.dtype();
@@ -26,10 +31,10 @@ impl Array {
             return left.widened().matmul(&right.widened()).astype(dtype);
         }
         if right.ndim() == 1 {
-            return left.matmul(&right.expand_dims(1)).squeeze_axis(-1);
+            return left.matmul_with(&right.expand_dims(1), integers).squeeze_axis(-1);
         }
         if left.ndim() == 1 {
-            return left.expand_dims(0).matmul(&right).squeeze_axis(-2);
+            return left.expand_dims(0).matmul_with(&right, integers).squeeze_axis(-2);
         }
         let (left_batch, &[m, k]) = left.shape().split_last_chunk().expect("it has two axes");
         let (right_batch, &[_, n]) = right.shape().split_last_chunk().expect("it has two axes");
@@ -53,7 +58,8 @@ impl Array {
             ],
             false => [stack(&left, m, k), stack(&right, k, n)],
         };
-        bind(MatMul::default(), operands).reshape([&batch[..], &[m, n]].concat())
+        bind(MatMul { integers, ..MatMul::default() }, operands)
+            .reshape([&batch[..], &[m, n]].concat())
     }
 
     /// NumPy's `dot`: the sum over the last axis of `self` and the second to last of `other`.

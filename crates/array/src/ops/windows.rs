@@ -74,7 +74,7 @@ impl Array {
         );
         let (images, windows) = self.padded("conv2d", [rows, columns], stride, padding, 0.into());
         let [images, filters] = promote(&"conv2d", [images.into(), filters.into()]);
-        let convolution = Convolution { result: Convolved::Features, windows, decoding: None };
+        let convolution = Convolution::new(Convolved::Features, windows);
         // A very narrow convolution runs as a product, whose order of summation suits it better.
         let result =
             match images.dtype() == DType::F32 && features.min(rows * columns * channels) > 4 {

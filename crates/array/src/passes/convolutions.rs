@@ -9,7 +9,7 @@ use super::lookup::Lookup;
 use super::rewrite::decompose;
 use super::simplify::drop_unused;
 use crate::graph::{Graph, Node, Var};
-use crate::primitives::{Convolution, Primitive, Reshape};
+use crate::primitives::{Convolution, Integers, Primitive, Reshape};
 use crate::types::Type;
 
 /// Replaces each convolution by a product of patches.
@@ -23,7 +23,21 @@ fn is_convolution(_: &Graph, node: &Node) -> bool {
 
 /// Makes a convolution read bytes directly if its images are bytes that were cast and perhaps
 /// scaled.
-pub(crate) fn decode_in_convolutions(old: Graph) -> Graph {
+pub(crate) fn decode_in_convolutions(graph: Graph) -> Graph {
+    decode_where(graph, |_| true)
+}
+
+/// Like [`decode_in_convolutions`], in loops too, but only where bytes may be multiplied as integers.
+/// That changes the bits, so it must be settled before a batch axis is added.
+pub(crate) fn decode_for_integers(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    for node in &mut graph.nodes {
+        node.primitive = node.primitive.with_graphs(decode_for_integers);
+    }
+    decode_where(graph, |it| matches!(it.integers, Integers::OfBytes | Integers::Allowed))
+}
+
+fn decode_where(old: Graph, is_wanted: fn(&Convolution) -> bool) -> Graph {
     if !old.has_node(&is_convolution) {
         return old;
     }
@@ -33,6 +47,7 @@ pub(crate) fn decode_in_convolutions(old: Graph) -> Graph {
         let mut node = node.clone();
         if let Node { primitive: Primitive::Convolution(convolution), inputs, .. } = &mut node
             && convolution.result != Convolved::Images
+            && is_wanted(convolution)
             && let Some((bytes, decoding)) = bytes_behind(&lookup, inputs[0])
         {
             let ty = Type::new(old.types[bytes].dtype, &old.types[inputs[0]].shape);

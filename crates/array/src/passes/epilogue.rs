@@ -20,9 +20,12 @@ pub(super) fn absorb(old: Graph, rule: for<'a> fn(&Lookup<'a>, Var) -> Option<Fi
         let fit = node.outputs.clone().find(is_float).and_then(|var| rule(&lookup, var));
         let replacement = fit.map(|(product, epilogue, operand)| {
             let operands = vec![product.inputs[0], product.inputs[1], operand];
+            let Primitive::MatMul(plain) = &product.primitive else {
+                unreachable!("it is a product")
+            };
             let ty = old.types[product.outputs.start].clone();
             let inputs = graph
-                .add_node(MatMul { epilogue: Some(epilogue), lanes: None }.into(), operands, [ty])
+                .add_node(MatMul { epilogue: Some(epilogue), ..*plain }.into(), operands, [ty])
                 .collect();
             let shape = old.types[node.outputs.start].shape.clone();
             Node { primitive: Reshape(shape).into(), inputs, outputs: node.outputs.clone() }
@@ -86,6 +89,8 @@ impl<'a> Lookup<'a> {
             node = private(node.inputs[0])?;
         }
         let has_the_rows = types[node.outputs.start].shape.last() == types[result].shape.last();
-        (node.primitive == MatMul { epilogue, lanes: None }.into() && has_the_rows).then_some(node)
+        let is_open = |it: &MatMul| it.epilogue == epilogue && it.lanes.is_none();
+        (matches!(&node.primitive, Primitive::MatMul(it) if is_open(it)) && has_the_rows)
+            .then_some(node)
     }
 }

@@ -12,7 +12,9 @@ mod simplify;
 mod sorts;
 
 pub(crate) use self::complex::{without_complex, without_complex_for_the_cpu};
-pub(crate) use self::convolutions::{decode_in_convolutions, without_convolutions};
+pub(crate) use self::convolutions::{
+    decode_for_integers, decode_in_convolutions, without_convolutions,
+};
 pub(crate) use self::hoist::hoist;
 pub(crate) use self::lift::{constants, hollow, lift};
 pub(crate) use self::rewrite::{decompose, retrace};

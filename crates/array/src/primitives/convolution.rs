@@ -1,11 +1,11 @@
 //! A convolution is linear in its images and in its filters, so its gradients are convolutions too.
 
 use keyfold_backend::{DType, Windows};
-use keyfold_kernels::{Convolved, Decoding};
+use keyfold_kernels::{Convolved, Decoding, convolution_gains_from_rounding};
 
-use super::{Backward, Batched, Overlay, Patches, Rules, bind};
+use super::{Backward, Batched, Integers, Overlay, Patches, Rules, bind};
 use crate::types::Type;
-use crate::{Array, vmap};
+use crate::{Array, scan, vmap};
 
 /// Computes one of a convolution's three `f32` arrays from the other two, as [`Convolved`] says.
 ///
@@ -15,9 +15,28 @@ pub(crate) struct Convolution {
     pub result: Convolved,
     pub windows: Windows,
     pub decoding: Option<Decoding>,
+    pub integers: Integers,
 }
 
 impl Convolution {
+    /// The convolution of floats, in their own precision.
+    pub fn new(result: Convolved, windows: Windows) -> Self {
+        Self { result, windows, decoding: None, integers: Integers::Unasked }
+    }
+
+    /// Whether the CPU computes it through 16-bit integers, for operands of these shapes.
+    pub fn is_in_integers(self, [x, y]: [&[usize]; 2]) -> bool {
+        let is_of_bytes = self.decoding.is_some();
+        let filters = self.roles([x, y, &self.shape(x, y)])[1].to_vec();
+        (self.integers == Integers::Allowed || (self.integers == Integers::OfBytes && is_of_bytes))
+            && convolution_gains_from_rounding(
+                self.result,
+                self.windows,
+                [filters[2], filters[3]],
+                is_of_bytes,
+            )
+    }
+
     fn of(self, result: Convolved, operands: [&Array; 2]) -> Array {
         bind(Self { result, ..self }, operands.map(Array::clone))
     }
@@ -103,6 +122,10 @@ impl Rules for Convolution {
         let y = &inputs[1];
         if self.result == Convolved::Filters || y.is_mapped {
             let both = (x.mapped(size), y.mapped(size));
+            // Patches would be rounded differently from images, and cannot be made from bytes.
+            if self.decoding.is_some() || self.is_in_integers([x.shape(), y.shape()]) {
+                return vec![scan((), both, |(), (x, y)| ((), bind(*self, [x, y]))).1];
+            }
             return vec![vmap(|(x, y): (Array, Array)| self.by_patches(&x, &y))(both)];
         }
         // With one set of filters, a mapped axis only adds images to the batch.

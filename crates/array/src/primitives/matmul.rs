@@ -1,6 +1,7 @@
-use keyfold_kernels::Epilogue;
+use keyfold_backend::DType;
+use keyfold_kernels::{Epilogue, gains_from_packing, gains_from_rounding};
 
-use super::{Backward, Batched, Lanes, Rules, bind};
+use super::{Backward, Batched, Integers, Lanes, Rules, bind};
 use crate::types::Type;
 use crate::{Array, where_};
 
@@ -10,6 +11,21 @@ pub(crate) struct MatMul {
     /// The compiler may add an epilogue, which takes a third operand.
     pub epilogue: Option<Epilogue>,
     pub lanes: Lanes,
+    pub integers: Integers,
+}
+
+impl MatMul {
+    /// Whether the CPU multiplies operands of `dtype` and these shapes through 16-bit integers.
+    pub fn is_in_integers(&self, dtype: DType, [left, right]: [&[usize]; 2]) -> bool {
+        let sizes = [left[left.len() - 2], left[left.len() - 1], right[right.len() - 1]];
+        self.integers == Integers::Allowed
+            && if dtype.is_float() { gains_from_rounding(sizes) } else { gains_from_packing(sizes) }
+    }
+
+    /// The same kind of product, of any arrays that [`Array::matmul`] takes.
+    fn of(&self, left: &Array, right: &Array) -> Array {
+        left.matmul_with(right, self.integers)
+    }
 }
 
 impl Rules for MatMul {
@@ -26,14 +42,14 @@ impl Rules for MatMul {
 
     fn gradient(&self, backward: &Backward) -> Vec<Option<Array>> {
         backward.each(|index, cotangent| match index {
-            0 => cotangent.matmul(&backward.inputs[1].swapaxes(-1, -2)),
-            _ => backward.inputs[0].swapaxes(-1, -2).matmul(cotangent),
+            0 => self.of(cotangent, &backward.inputs[1].swapaxes(-1, -2)),
+            _ => self.of(&backward.inputs[0].swapaxes(-1, -2), cotangent),
         })
     }
 
     fn batch(&self, inputs: &[Batched], size: usize) -> Vec<Array> {
         if self.lanes.is_none() {
-            return vec![inputs[0].array.matmul(&inputs[1].array)];
+            return vec![self.of(&inputs[0].array, &inputs[1].array)];
         }
         let (outer, own) = inputs[0].shape().split_at(inputs[0].shape().len() - 2);
         let count = size * outer.iter().product::<usize>();

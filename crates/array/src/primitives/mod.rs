@@ -227,3 +227,17 @@ pub(crate) fn bind_all(primitive: Primitive, inputs: Vec<Array>) -> Vec<Array> {
         _ => primitive.apply(inputs).into_vec(),
     }
 }
+
+/// Whether the CPU may compute a product or a convolution through 16-bit integers. Other targets
+/// never do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Integers {
+    /// It may not, unless a transformation asks for it later.
+    #[default]
+    Unasked,
+    Never,
+    /// A convolution may, if its images turn out to be bytes.
+    OfBytes,
+    /// It may if the shapes gain from it. Floats are rounded, and integers must fit 16 bits.
+    Allowed,
+}

@@ -8,6 +8,7 @@ mod int8;
 mod jacobian;
 mod looping;
 mod mode;
+mod precision;
 mod vmap;
 
 pub(crate) use branch::switch_among;
@@ -22,6 +23,7 @@ pub use looping::{scan, scan_in_bulk, scan_reverse, while_loop};
 pub(crate) use looping::{scan_over, while_over};
 pub(crate) use mode::runs_in_rust;
 pub use mode::{is_jit_enabled, replace_jit_enabled, without_jit};
+pub use precision::{in_fast_precision, in_fast_precision_after_inputs, in_full_precision};
 pub use vmap::{MappedAxes, vmap, vmap_axes};
 pub(crate) use vmap::{call_batched, call_on_rows, for_all, mapped_outputs};
 

@@ -15,6 +15,7 @@ mod large;
 mod layers;
 mod linear_systems;
 mod numbers;
+mod precision;
 mod products;
 mod programs;
 mod properties;

@@ -41,6 +41,17 @@ impl Width {
         (0..2 * self.lanes() as Vector).filter(|&register| register != SPARE)
     }
 
+    /// Whether the processor has VNNI at this width. A processor with AVX-512 leaves it out of its
+    /// AVX2 level, which stands in for older processors.
+    pub fn has_vnni(self) -> bool {
+        match self {
+            Self::Ymm => {
+                is_x86_feature_detected!("avxvnni") && !is_x86_feature_detected!("avx512f")
+            }
+            Self::Zmm => is_x86_feature_detected!("avx512vnni"),
+        }
+    }
+
     /// The width to use for `len` elements, since wider vectors than they need would only be
     /// slower.
     pub fn for_len(self, len: usize) -> Self {

@@ -5,7 +5,7 @@ use keyfold_backend::DType;
 use super::assembler::{Assembler, Width};
 use super::block::Block;
 use super::chain;
-use super::tile::{TILE_REGISTERS, Tiles, cost, heights};
+use super::tile::{TILE_REGISTERS, Tiles, cost, heights, room};
 use super::walk::{Point, Walk};
 use crate::work::convolution::{ACROSS, CHANNEL, COLUMN, DOWN, FILTER, IMAGE, PIXEL, ROW};
 use crate::work::{Chain, Convolution, Convolved, Kind};
@@ -36,8 +36,10 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, work: &Convolution)
     let views = views.chain(prologue.iter().flat_map(Chain::views));
     let mut walk =
         Walk::new(assembler, widest.for_len(lens[columns]), (lens.len(), views), TILE_REGISTERS)?;
-    let together = match (result, prologue) {
-        (Convolved::Filters, None) => (CACHED / (lens[DOWN] * lens[ACROSS] * lens[FILTER])).max(1),
+    // Sums of integers have other units in each image, so their epilogue adds them to the result.
+    let continues_sums = *result == Convolved::Filters && a.dtype == DType::F32;
+    let together = match (continues_sums, prologue) {
+        (true, None) => (CACHED / (lens[DOWN] * lens[ACROSS] * lens[FILTER])).max(1),
         _ => 1,
     };
     walk.pieces(IMAGE, [lens[IMAGE], together], &mut |walk, images| {
@@ -59,7 +61,7 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, work: &Convolution)
             is_packed: false,
             columns: with_len(columns),
             depth: &depth,
-            start: (*result == Convolved::Filters).then_some(filters),
+            start: continues_sums.then_some(filters),
             epilogue,
             column_sums: None,
         };
@@ -81,7 +83,7 @@ fn run_on_image(walk: &mut Walk, chain: &Chain, len: usize) -> Option<()> {
 
 /// Covers all columns, and the rows at every position of two axes, with the cheapest tiles.
 fn cover(walk: &mut Walk, all: Tiles, [outer, inner]: [(usize, usize); 2]) -> Option<()> {
-    let width = walk.assembler.width;
+    let room = room(walk.assembler.width, all.a.dtype);
     let lanes = walk.lanes();
     let (axis, columns) = all.columns;
     let panel: usize = all.depth.iter().map(|axis| axis.1).product();
@@ -92,7 +94,7 @@ fn cover(walk: &mut Walk, all: Tiles, [outer, inner]: [(usize, usize); 2]) -> Op
         in_pieces(columns.div_ceil(lanes), vectors, &|vectors| {
             let is_cached = panel * vectors * lanes <= CACHED;
             let least = if is_cached { 0 } else { 4 * vectors * lanes / STREAMED_BYTES };
-            in_pieces(outer.1, lines, &|lines| cost(width, [lines * inner.1, vectors], least))
+            in_pieces(outer.1, lines, &|lines| cost(room, [lines * inner.1, vectors], least))
         })
     };
     let bands = 1..=(LONGEST_BAND / inner.1).clamp(1, outer.1);
@@ -105,7 +107,7 @@ fn cover(walk: &mut Walk, all: Tiles, [outer, inner]: [(usize, usize); 2]) -> Op
             let point =
                 |row: usize| walk.point(&[(outer.0, row / inner.1), (inner.0, row % inner.1)]);
             let rows: Vec<Point> = (0..lines * inner.1).map(point).collect();
-            let heights = heights(width, rows.len(), columns.div_ceil(lanes));
+            let heights = heights(room, rows.len(), columns.div_ceil(lanes));
             heights.into_iter().try_for_each(|these @ [start, count, height]| match lines {
                 1 => walk.repeat(inner.0, these, &mut |walk| tiles.emit(walk, &rows[..height])),
                 _ => (rows[start..][..count * height].chunks(height))

@@ -1,9 +1,11 @@
 //! The matrix product, cut into panels that stay in the cache. Each panel is cut into tiles.
 
+use keyfold_backend::DType;
+
 use super::assembler::{Assembler, Width};
 use super::block::Block;
 use super::panel::{BATCH, COLUMNS, DEPTH, ROWS, over, pack};
-use super::tile::{LARGE, TILE_REGISTERS, Tiles, cost, heights};
+use super::tile::{LARGE, TILE_REGISTERS, Tiles, cost, heights, room};
 use super::walk::{Point, Walk};
 use crate::View;
 use crate::work::{BLOCK_HEIGHT, Chain, PANEL_DEPTH, PANEL_WIDTH, Product};
@@ -70,7 +72,7 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
         || (!is_streamed
             && m > FEW_ROWS
             && k.min(PANEL_DEPTH) * stride.unsigned_abs() > WIDEST_SPREAD);
-    let panels = panels(walk.assembler.width, [m.min(BLOCK_HEIGHT), n], is_packed);
+    let panels = panels(walk.assembler.width, product.a.dtype, [m.min(BLOCK_HEIGHT), n], is_packed);
 
     // The first and the last pass differ from the passes between, and the last takes what is left.
     let before = (k - 1) / deepest;
@@ -102,10 +104,10 @@ pub(super) fn emit(assembler: &mut Assembler, widest: Width, product: &Product) 
 }
 
 /// The cheapest cut of the columns into panels of at most three widths, as `[start, count, columns]`.
-fn panels(width: Width, [m, n]: [usize; 2], is_packed: bool) -> Vec<[usize; 3]> {
+fn panels(width: Width, dtype: DType, [m, n]: [usize; 2], is_packed: bool) -> Vec<[usize; 3]> {
     let lanes = width.lanes();
     let vectors = n.div_ceil(width.lanes());
-    let cost = |vectors: usize| cost(width, [m, vectors], 0);
+    let cost = |vectors: usize| cost(room(width, dtype), [m, vectors], 0);
     let widest = if is_packed || m > 1 { PANEL_WIDTH / lanes } else { 12 };
     let cuts = (1..=widest.min(vectors)).flat_map(|usual| {
         // The leftover vectors form a panel, or are split evenly with the last full panel.
@@ -161,7 +163,8 @@ impl Operands {
             epilogue: if pass.is_last { &self.epilogue } else { &stored },
             column_sums: self.column_sums.as_ref().filter(|_| pass.is_last),
         };
-        let heights = heights(walk.assembler.width, rows, columns.div_ceil(walk.lanes()));
+        let heights =
+            heights(room(walk.assembler.width, self.a.dtype), rows, columns.div_ceil(walk.lanes()));
         heights.into_iter().try_for_each(|these @ [.., rows]| {
             let rows: Vec<Point> = (0..rows).map(|row| walk.point(&[(ROWS, row)])).collect();
             walk.repeat(ROWS, these, &mut |walk| tiles.emit(walk, &rows))

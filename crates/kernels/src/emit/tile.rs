@@ -1,9 +1,11 @@
 //! A tile of sums of products, which stay in registers until its epilogue is done with them.
 
-use super::assembler::{SPARE, Source, Vector, Width};
+use keyfold_backend::DType;
+
+use super::assembler::{Assembler, SPARE, Source, Vector, Width};
 use super::block::{Block, Bundle, Op, member};
 use super::chain::vectors_together;
-use super::opcodes::{ADD, FUSED_231};
+use super::opcodes::{ADD, ADD_WORDS, FUSED_231, FUSED_HALVES, MULTIPLY_HALVES, Opcode};
 use super::walk::{Point, Points, Walk};
 use crate::View;
 use crate::view::Slot;
@@ -19,10 +21,21 @@ const SPILLED: usize = 3;
 /// An array with more elements than this does not fit the second-level cache.
 pub(super) const LARGE: usize = 1 << 18;
 
-/// Cuts `rows` into tiles of two heights that differ by one, as `[start, count, rows]`. A tile's
-/// sums fit the registers beside one row of the right operand.
-pub(super) fn heights(width: Width, rows: usize, vectors: usize) -> [[usize; 3]; 2] {
-    let most = (width.registers().count().saturating_sub(vectors) / vectors).clamp(1, 12);
+/// The instruction that multiplies operands of `dtype` and adds to a sum, if there is one.
+fn fused_opcode(width: Width, dtype: DType) -> Option<Opcode> {
+    if dtype == DType::F32 { Some(FUSED_231) } else { width.has_vnni().then_some(FUSED_HALVES) }
+}
+
+/// The registers that a tile has for its sums and for one row of the right operand. Without a fused
+/// instruction, one register holds each product until it is added.
+pub(super) fn room(width: Width, dtype: DType) -> usize {
+    width.registers().count() - usize::from(fused_opcode(width, dtype).is_none())
+}
+
+/// Cuts `rows` into tiles of two heights that differ by one, as `[start, count, rows]`. A tile must
+/// fit the [`room`].
+pub(super) fn heights(room: usize, rows: usize, vectors: usize) -> [[usize; 3]; 2] {
+    let most = (room.saturating_sub(vectors) / vectors).clamp(1, 12);
     let count = rows.div_ceil(most);
     let short = rows / count;
     let tall = rows % count;
@@ -32,12 +45,12 @@ pub(super) fn heights(width: Width, rows: usize, vectors: usize) -> [[usize; 3];
 /// The cost of one step along the shared axis for the tiles of [`heights`], in eighths of a
 /// multiply-add's issue slot. A cycle has two slots and two loads. A tile takes at least `least`
 /// slots.
-pub(super) fn cost(width: Width, [rows, vectors]: [usize; 2], least: usize) -> usize {
+pub(super) fn cost(room: usize, [rows, vectors]: [usize; 2], least: usize) -> usize {
     // A multiply-add has a latency of four cycles, so a tile takes at least eight slots.
     let of_tile = |[_, count, rows]: [usize; 3]| {
         count * (8 * (rows * vectors).max(rows + vectors).max(least).max(8) + rows + vectors)
     };
-    if vectors == 0 { 0 } else { heights(width, rows, vectors).into_iter().map(of_tile).sum() }
+    if vectors == 0 { 0 } else { heights(room, rows, vectors).into_iter().map(of_tile).sum() }
 }
 
 /// What the tiles of a panel have in common. Each axis is a pair of its index and its length.
@@ -119,6 +132,7 @@ impl Tiles<'_> {
         }
         let starts = walk.locate(self.a, rows).offsets;
         let columns = if self.is_packed { vectors * lanes } else { self.columns.1 };
+        let fused = fused_opcode(walk.assembler.width, self.a.dtype);
         let step = |walk: &mut Walk, [a, b]: [isize; 2]| {
             let load = |vector: usize| {
                 let len = lanes.min(columns - vector * lanes);
@@ -134,23 +148,20 @@ impl Tiles<'_> {
             let panel: Vec<Source> = (0..vectors).map(load).collect();
             for (start, sums) in starts.iter().zip(sums.chunks(vectors)) {
                 let element = walk.words_at(left, a + (start - starts[0]) as isize, 1);
-                if let (Width::Zmm, &[Source::Register(factor)]) =
-                    (walk.assembler.width, &panel[..])
+                if let (Width::Zmm, Some(fused), &[Source::Register(factor)]) =
+                    (walk.assembler.width, fused, &panel[..])
                 {
                     let mut element = walk.assembler.address_of(&element);
                     element.is_broadcast = true;
-                    walk.assembler.binary(
-                        FUSED_231,
-                        sums[0],
-                        factor,
-                        Source::Memory(element),
-                        None,
-                    );
+                    walk.assembler.binary(fused, sums[0], factor, Source::Memory(element), None);
                     continue;
                 }
                 walk.assembler.load(SPARE, &element);
-                for (&sum, &factor) in sums.iter().zip(&panel) {
-                    walk.assembler.binary(FUSED_231, sum, SPARE, factor, None);
+                match fused {
+                    Some(fused) => sums.iter().zip(&panel).for_each(|(&sum, &factor)| {
+                        walk.assembler.binary(fused, sum, SPARE, factor, None);
+                    }),
+                    None => add_products(walk.assembler, sums, &panel, others[others.len() - 1]),
                 }
             }
         };
@@ -208,6 +219,21 @@ impl Tiles<'_> {
             block.store(places(view), &totals);
         }
         Some(())
+    }
+}
+
+/// Adds the products of [`SPARE`]'s words with each vector of `panel` to `sums`, without VNNI.
+fn add_products(assembler: &mut Assembler, sums: &[Vector], panel: &[Source], free: Vector) {
+    // The last product may replace its operand. Two products in a row keep the multipliers busier.
+    let alone = sums.len().saturating_sub(2);
+    let groups = (0..alone).map(|at| at..at + 1).chain(std::iter::once(alone..sums.len()));
+    for group in groups {
+        for (&factor, product) in panel[group.clone()].iter().zip([free, SPARE]) {
+            assembler.binary(MULTIPLY_HALVES, product, SPARE, factor, None);
+        }
+        for (&sum, product) in sums[group].iter().zip([free, SPARE]) {
+            assembler.binary(ADD_WORDS, sum, sum, Source::Register(product), None);
+        }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Program {
     homes: Vec<Option<Home>>,
     inputs: Vec<Slot>,
     constants: HashMap<Buffer, Slot>,
+    /// The views that have been rounded to integers, each with its words and its units.
+    pub(crate) rounded: Vec<(View, [View; 2])>,
     steps: Vec<Step>,
     usages: Vec<Usage>,
 }
@@ -32,6 +34,7 @@ impl Program {
             homes: vec![Some(Home::Arena(0))],
             inputs: Vec::new(),
             constants: HashMap::new(),
+            rounded: Vec::new(),
             steps: Vec::new(),
             usages: Vec::new(),
         }

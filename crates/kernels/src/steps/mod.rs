@@ -7,6 +7,7 @@ mod copy;
 pub(crate) mod direct;
 mod extremes;
 mod index;
+pub(crate) mod integer;
 pub(crate) mod map;
 pub(crate) mod matmul;
 mod reduce;

@@ -27,7 +27,8 @@ pub(crate) const FILTER: usize = 6;
 /// An eighth axis, which only the prologue uses: all of an image, in the order of its memory.
 pub(crate) const PIXEL: usize = 7;
 
-/// Each view has all eight axes. An axis that a view does not move along has length 1.
+/// Each view has all eight axes. An axis that a view does not move along has length 1. Operands of
+/// `i32` are words, as in a [`Product`](super::Product).
 #[derive(Clone, Debug)]
 pub(crate) struct Convolution {
     pub result: Convolved,

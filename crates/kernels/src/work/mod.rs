@@ -84,7 +84,8 @@ pub(crate) fn is_reduced_by_rows(len: usize, inner: usize) -> bool {
     inner >= 256 && len * inner > 1 << 18
 }
 
-/// `[batch, m, k]` times `[batch, k, n]`, of `f32`.
+/// `[batch, m, k]` times `[batch, k, n]`, of `f32`. If the operands are `i32`, each of their words
+/// is two 16-bit integers along the shared axis, and the sums are `i32`.
 #[derive(Clone, Debug)]
 pub(crate) struct Product {
     pub a: View,
@@ -106,7 +107,7 @@ impl Chain {
 
     /// The epilogue that only writes the sums to `target`.
     pub fn storing_sums(target: &View) -> Self {
-        let sums = Node { kind: Kind::Sums, dtype: DType::F32, target: Some(target.clone()) };
+        let sums = Node { kind: Kind::Sums, dtype: target.dtype, target: Some(target.clone()) };
         Self { shape: target.shape(), nodes: vec![sums] }
     }
 

@@ -53,6 +53,7 @@ impl Environment {
                 ("wrappers", !settings.wrappers.is_empty()),
                 ("eval.wrappers", !has_function && eval.wrappers.iter().flatten().count() > 0),
                 ("channels", !has_function && settings.channels.is_some()),
+                ("env_workers", settings.env_workers.is_asked_for()),
                 ("checkpoint.replay", !settings.checkpoint.replay),
             ];
             if let Some((key, _)) = given.into_iter().find(|key| key.1) {
@@ -63,6 +64,18 @@ impl Environment {
                 return Err(ConfigError { place: document.place_of(key).into(), problem });
             }
         }
+        let obstacles = [
+            (!cfg!(unix), "they need Linux or macOS"),
+            (name.starts_with("envpool:"), "envpool has threads of its own"),
+            (eval.take_turns, "`eval.take_turns` says that the simulator can be open only once"),
+        ];
+        if let Some((_, reason)) =
+            obstacles.iter().find(|it| it.0 && settings.env_workers.is_asked_for())
+        {
+            let problem =
+                format!("`env_workers` asks for worker processes, but {reason}; leave it out");
+            return Err(ConfigError { place: document.place_of("env_workers").into(), problem });
+        }
         let from_python = |options: &Json, wrappers: &[Json], is_evaluation: bool| {
             let Some(python) = registry.python.clone() else {
                 return lazy(|| failing_factory(format!("it {INSTALL}")));
@@ -72,6 +85,7 @@ impl Environment {
                 "channels": settings.channels,
                 "needs_clear_channels": has_convolutions && !origin.legacy.guesses_channels,
                 "replays": settings.checkpoint.replay && !is_evaluation,
+                "workers": settings.env_workers, "total_steps": settings.total_steps,
                 "folder": origin.folder, "takes_turns": settings.eval.take_turns,
                 "scores_innermost_env": origin.legacy.scores_innermost_env,
                 "skips_checks_after_reset": origin.legacy.skips_checks_after_reset,

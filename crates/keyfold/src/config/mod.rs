@@ -261,8 +261,8 @@ impl Config {
     /// ```
     pub fn trainer(&self, threads: usize) -> Result<Trainer, TrainError> {
         self.network.built()?;
-        let [training, evaluation] =
-            [self.env_factory(), self.evaluation_factory()].map(|it| it.with_threads(threads));
+        let [training, evaluation] = [self.env_factory().for_training(), self.evaluation_factory()]
+            .map(|it| it.with_threads(threads));
         let Settings { seed, eval, .. } = &self.settings;
         Ok(Trainer::new(&training, &self.setup(), *seed, &*self.algorithm.built)?
             .evaluating_in(&evaluation, self.evaluation_plan(), eval.take_turns)

@@ -1,7 +1,7 @@
 //! A config's network, whose code may be Python's, or may not be in this program at all.
 
 use keyfold_rl::SettingError;
-use keyfold_rl::nn::{Architecture, NetworkConfig, Shared};
+use keyfold_rl::nn::{Architecture, NetworkConfig, Precision, Shared};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -29,6 +29,7 @@ struct CommonKeys {
     shared: Option<Shared>,
     critic_hidden: Option<Vec<usize>>,
     critic_only: Vec<String>,
+    precision: Precision,
 }
 
 #[derive(Clone)]
@@ -136,7 +137,10 @@ impl NetworkChoice<'_> {
             let python = python.ok_or(format!("which {INSTALL}"))?;
             let made = python.network(&settings, common.critic_hidden);
             let made = made.map_err(|error| format!("which failed: {error}"))?;
-            Ok(made.with_shared(common.shared).with_critic_only(common.critic_only))
+            Ok(made
+                .with_shared(common.shared)
+                .with_critic_only(common.critic_only)
+                .with_precision(common.precision))
         });
         Ok(Network { name, options: options.into(), source: Source::Python(architecture) })
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::metrics::{FINAL_RETURN, Goal, check_name};
 
-/// The default of `normalize`.
+/// The default of `normalize` and of `env_workers`.
 pub(crate) const AUTO: &str = "auto";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +23,9 @@ pub(crate) struct Settings {
     pub total_steps: u64,
     /// How many environments step together.
     pub num_envs: usize,
+    /// How many processes step Python's training environments. With 0 they step in the run's own.
+    /// With `auto`, costly environments that the config names use the run's spare threads.
+    pub env_workers: EnvWorkers,
     /// How many of the latest observations the agent sees.
     pub frame_stack: usize,
     /// Whether the agent keeps to the environment's action masks, if it has any.
@@ -38,6 +41,53 @@ pub(crate) struct Settings {
     pub checkpoint: Checkpoint,
     /// When a line of metrics is written.
     pub log: Log,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Json", into = "Json")]
+pub(crate) enum EnvWorkers {
+    Auto,
+    Count(u64),
+}
+
+impl EnvWorkers {
+    const MOST: u64 = 1024;
+
+    pub fn is_asked_for(self) -> bool {
+        matches!(self, Self::Count(1..))
+    }
+}
+
+impl TryFrom<Json> for EnvWorkers {
+    type Error = String;
+
+    fn try_from(value: Json) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        match text.parse() {
+            Ok(count @ ..=Self::MOST) => Ok(Self::Count(count)),
+            _ if text.eq_ignore_ascii_case(AUTO) => Ok(Self::Auto),
+            _ => Err(format!(
+                "it is `{text}`, but must be `auto`, or a number of processes from 0 to {}",
+                Self::MOST
+            )),
+        }
+    }
+}
+
+impl From<EnvWorkers> for Json {
+    fn from(workers: EnvWorkers) -> Self {
+        if let EnvWorkers::Count(count) = workers { count.into() } else { AUTO.into() }
+    }
+}
+
+impl JsonSchema for EnvWorkers {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "EnvWorkers".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "anyOf": [{ "const": AUTO }, { "type": "integer", "minimum": 0, "maximum": Self::MOST }] })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -102,6 +152,7 @@ impl Default for Settings {
             seed: 0,
             total_steps: 500_000,
             num_envs: 4,
+            env_workers: EnvWorkers::Auto,
             frame_stack: 1,
             action_masks: true,
             dataset: None,

@@ -8,7 +8,7 @@ mod presets;
 use std::sync::Arc;
 
 use keyfold_rl::array::Key;
-use keyfold_rl::nn::{Architecture, Body, BodySpec, Shared};
+use keyfold_rl::nn::{Architecture, Body, BodySpec, Precision, Shared};
 use keyfold_rl::on_policy::OnPolicy;
 use keyfold_rl::{AlgorithmConfig, AnyAlgorithm, PpoConfig, SettingError, Task, Unused};
 use schemars::JsonSchema;
@@ -155,22 +155,32 @@ impl<T> Part<T> {
     }
 }
 
-/// The key that a custom kind of network has beside its own.
+/// The keys that a custom kind of network has beside its own.
 #[derive(Default, Serialize, Deserialize)]
-struct Sharing {
+#[serde(default)]
+struct CustomKeys {
     shared: Option<Shared>,
+    precision: Precision,
 }
 
 impl Part<Architecture> {
-    fn with_sharing(self) -> Self {
+    /// With a `key` that every custom network has, unless the part has its own of that name.
+    fn with_key(
+        self,
+        (key, default): (&'static str, Json),
+        apply: fn(CustomKeys, Architecture) -> Architecture,
+    ) -> Self {
+        if self.defaults.get(key).is_some() {
+            return self;
+        }
         let mut defaults = self.defaults.clone();
-        defaults["shared"] = Json::Null;
+        defaults[key] = default.clone();
         let name = self.name.clone();
         let read = move |section: &Section, _: &Json| {
             let Chosen { mut options, built, .. } = self.choose(section)?;
-            let Sharing { shared } = section.read(&to_mapping(&Sharing::default()))?;
-            options["shared"] = serde_json::json!(shared);
-            Ok((options, built.with_shared(shared)))
+            let keys: CustomKeys = section.read(&serde_json::json!({ key: default }))?;
+            options[key] = to_mapping(&keys)[key].clone();
+            Ok((options, apply(keys, built)))
         };
         Self { name, defaults, schema: None, read: Arc::new(read) }
     }
@@ -227,7 +237,7 @@ impl Registry {
     }
 
     /// Adds a kind of network, which `network.kind` names. The section's other keys are `O`'s, and
-    /// `shared` unless `O` has a key of that name.
+    /// `shared` and `precision` unless `O` has keys of those names.
     /// [`Architecture::custom`] shows a body. Panics if `O` has a key named `kind`.
     #[track_caller]
     pub fn network<O: Options, B: Body>(
@@ -243,7 +253,11 @@ impl Registry {
         };
         let part = Part::new(kind, &O::default(), build);
         part.refuse_key("kind");
-        let part = if part.defaults.get("shared").is_some() { part } else { part.with_sharing() };
+        let part = part
+            .with_key(("shared", Json::Null), |keys, built| built.with_shared(keys.shared))
+            .with_key(("precision", "full".into()), |keys, built| {
+                built.with_precision(keys.precision)
+            });
         put(&mut self.networks, part, |part| &part.name);
         self
     }

@@ -27,7 +27,7 @@ pub struct ActorPass<'a> {
 impl<'a> ActorPass<'a> {
     #[track_caller]
     pub(super) fn new(actor: &'a Actor, hidden: Inputs) -> Self {
-        Self { actor, outputs: actor.network.head.forward(&hidden.features), hidden }
+        Self { actor, outputs: actor.network.apply_head(&hidden.features), hidden }
     }
 
     /// The best of the choices that any mask allows.

@@ -9,8 +9,8 @@ use super::costs::{check_costs, check_limits};
 use super::encoder::Routing;
 use super::graph_body::trace_torso;
 use super::{
-    Activation, Body, Description, Encoder, Encoding, GraphBody, Init, Layer, LayerConfig, Network,
-    NetworkConfig, Part, Plan, Shared, Torso,
+    Activation, Arithmetic, Body, Description, Encoder, Encoding, GraphBody, Init, Layer,
+    LayerConfig, Network, NetworkConfig, Part, Plan, Precision, Shared, Torso,
 };
 use crate::{Fault, SettingError};
 
@@ -170,6 +170,13 @@ impl Architecture {
         self
     }
 
+    /// With this arithmetic for the networks' products and convolutions.
+    #[must_use]
+    pub fn with_precision(mut self, precision: Precision) -> Self {
+        self.config.precision = precision;
+        self
+    }
+
     /// With these parts of the observation for critics alone, as in [`NetworkConfig::critic_only`].
     /// The spec of an actor's [graph](Self::of_graphs) lacks them. Panics for a [custom](Self::custom)
     /// body, which takes all inputs.
@@ -232,7 +239,9 @@ impl Architecture {
     pub(super) fn config_for_sharing(&self) -> NetworkConfig {
         match &self.custom {
             None => self.config.clone(),
-            Some(Custom { make: Make::Body(_), .. }) => NetworkConfig::default(),
+            Some(Custom { make: Make::Body(_), .. }) => {
+                NetworkConfig { precision: self.config.precision, ..NetworkConfig::default() }
+            }
             Some(_) => NetworkConfig { hidden: AFTER_AN_ACTION.into(), ..self.config.clone() },
         }
     }
@@ -269,6 +278,15 @@ impl Architecture {
     /// A new torso, and the number of its features.
     #[track_caller]
     pub(super) fn torso(&self, key: &mut Key, spec: BodySpec) -> (Torso, usize) {
+        let (mut torso, features) = self.torso_in_full_precision(key, spec);
+        if self.config.precision == Precision::Fast {
+            torso.arithmetic = Arithmetic::FastAfterInputs;
+        }
+        (torso, features)
+    }
+
+    #[track_caller]
+    fn torso_in_full_precision(&self, key: &mut Key, spec: BodySpec) -> (Torso, usize) {
         let config = &self.config;
         let Some(Custom { name, make }) = &self.custom else {
             return Builder { config, key }.torso(&spec);

@@ -44,6 +44,26 @@ pub struct NetworkConfig {
     pub layer_norm: bool,
     /// How the first parameters are drawn.
     pub init: Init,
+    /// The arithmetic of training's products and convolutions.
+    pub precision: Precision,
+}
+
+/// The arithmetic of training's products and convolutions. A [`Policy`](crate::Policy) always acts in
+/// full precision.
+///
+/// ```
+/// # use keyfold_rl::nn::*;
+/// let architecture = Architecture::default().with_precision(Precision::Fast);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Precision {
+    /// 32-bit floats.
+    #[default]
+    Full,
+    /// 16-bit integers where they are faster, except for the first product of a float observation.
+    Fast,
 }
 
 /// One entry of `network.layers`, or of a list in `network.parts`. [`NetworkConfig`] has an example.
@@ -182,6 +202,7 @@ impl NetworkConfig {
             activation: Activation::Tanh,
             layer_norm: false,
             init: Init::Orthogonal,
+            precision: Precision::Full,
         }
     }
 

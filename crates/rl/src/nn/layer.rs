@@ -52,6 +52,19 @@ impl Layer {
         }
     }
 
+    /// Whether all outputs are sure to come from products, so that none has an input's own units.
+    pub(super) fn mixes_inputs(&self) -> bool {
+        match self {
+            Self::Towers(Towers { towers, flat, .. }) => {
+                flat.is_empty() && towers.iter().all(|it| it.layers.iter().any(Self::mixes_inputs))
+            }
+            Self::Dense(mlp) => !mlp.layers.is_empty(),
+            Self::Residual(block) => block.projection.is_some(),
+            Self::Conv(_) | Self::Embedding(_) | Self::Gru(_) | Self::Lstm(_) => true,
+            Self::Attention(_) | Self::Custom(_) | Self::Graph(_) => false,
+        }
+    }
+
     /// The layer's output for `x`, and a recurrent layer's state after each step.
     ///
     /// Attention reads `present`, which is `bool[..., entities]`. A recurrent layer reads `memory`,

@@ -1,6 +1,6 @@
 use keyfold_array::{Array, Tree};
 
-use super::{Body, Inputs, Linear, Torso};
+use super::{Arithmetic, Body, Inputs, Linear, Torso};
 
 /// A torso with a head. [The module](super) has an example.
 #[derive(Clone, Debug, Tree)]
@@ -22,13 +22,22 @@ impl Network {
     /// `[..., inputs]` to `[..., outputs]`.
     #[track_caller]
     pub fn forward(&self, inputs: impl Into<Inputs>) -> Array {
-        self.head.forward(&self.torso.forward(inputs).features)
+        self.apply_head(&self.torso.forward(inputs).features)
     }
 
     /// As [`Self::forward`], in [training](Body::train).
     #[track_caller]
     pub fn train(&mut self, inputs: impl Into<Inputs>) -> Array {
-        self.head.forward(&self.torso.train(inputs).features)
+        let features = self.torso.train(inputs).features;
+        self.apply_head(&features)
+    }
+
+    #[track_caller]
+    pub(crate) fn apply_head(&self, features: &Array) -> Array {
+        match self.torso.arithmetic_after() {
+            Arithmetic::Fast => Arithmetic::Fast.apply(features, |x| self.head.forward(&x)),
+            Arithmetic::Full | Arithmetic::FastAfterInputs => self.head.forward(features),
+        }
     }
 
     /// `[..., inputs]` to `[...]`, for a network with one output.

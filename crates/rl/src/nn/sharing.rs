@@ -60,17 +60,21 @@ impl NetworkBuilder {
     /// A new network from the shared features to `outputs` values.
     #[track_caller]
     pub fn network(&self, key: Key, role: Role, outputs: usize) -> Network {
-        self.rest.build(key, BodySpec { role, ..self.spec.clone() }, outputs)
+        self.after_shared(self.rest.build(key, BodySpec { role, ..self.spec.clone() }, outputs))
     }
 
     /// A new network from the shared features, and then `width` values of an action, to `outputs`.
     #[track_caller]
     pub fn action_critic(&self, key: Key, width: usize, outputs: usize) -> Network {
         let inputs = self.spec.inputs + width;
-        self.rest_with_action.build(
-            key,
-            BodySpec { role: Role::Critic, inputs, ..self.spec.clone() },
-            outputs,
-        )
+        let spec = BodySpec { role: Role::Critic, inputs, ..self.spec.clone() };
+        self.after_shared(self.rest_with_action.build(key, spec, outputs))
+    }
+
+    fn after_shared(&self, mut network: Network) -> Network {
+        if !self.shared.is_empty() {
+            network.torso.arithmetic = self.shared.arithmetic_after();
+        }
+        network
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use keyfold_array::tree::Path;
-use keyfold_array::{Array, Tree, device_put, tree};
+use keyfold_array::{
+    Array, Tree, device_put, in_fast_precision, in_fast_precision_after_inputs, tree,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Body, Inputs, Layer, Memory, NetworkConfig, Shared};
@@ -23,6 +25,28 @@ pub struct Torso {
     /// Clones share the list, since a driver clones its networks at every step.
     pub(super) layers: Arc<[Layer]>,
     pub(crate) description: Arc<Description>,
+    pub(crate) arithmetic: Arithmetic,
+}
+
+/// Which of a torso's products may go through integers. A policy's file does not record it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arithmetic {
+    Full,
+    /// The inputs may hold observations in any units, so their first products stay in `f32`.
+    FastAfterInputs,
+    /// The inputs are the features of earlier layers.
+    Fast,
+}
+
+impl Arithmetic {
+    /// `function` of `inputs`, in this arithmetic.
+    pub fn apply<U: Tree>(self, inputs: &Array, function: impl Fn(Array) -> U) -> U {
+        match self {
+            Self::Full => function(inputs.clone()),
+            Self::FastAfterInputs => in_fast_precision_after_inputs(function)(inputs.clone()),
+            Self::Fast => in_fast_precision(function)(inputs.clone()),
+        }
+    }
 }
 
 /// What a policy's file records of a torso, so that the torso can be built again.
@@ -50,7 +74,25 @@ impl Torso {
         layers: impl IntoIterator<Item = Layer>,
         description: Description,
     ) -> Self {
-        Self { layers: layers.into_iter().collect(), description: description.into() }
+        Self {
+            layers: layers.into_iter().collect(),
+            description: description.into(),
+            arithmetic: Arithmetic::Full,
+        }
+    }
+
+    /// The arithmetic of whatever follows the torso.
+    pub(super) fn arithmetic_after(&self) -> Arithmetic {
+        match self.arithmetic {
+            Arithmetic::FastAfterInputs if self.layers.iter().any(Layer::mixes_inputs) => {
+                Arithmetic::Fast
+            }
+            same => same,
+        }
+    }
+
+    fn in_full_precision(&self) -> Self {
+        Self { arithmetic: Arithmetic::Full, ..self.clone() }
     }
 
     /// The layers, from the input on.
@@ -80,6 +122,11 @@ impl Torso {
     #[track_caller]
     pub fn forward(&self, inputs: impl Into<Inputs>) -> Inputs {
         let inputs = inputs.into();
+        if self.arithmetic != Arithmetic::Full && !self.is_empty() {
+            let forward =
+                |features| self.in_full_precision().forward(Inputs { features, ..inputs.clone() });
+            return self.arithmetic.apply(&inputs.features, forward);
+        }
         let memories = self.memory_of_each_recurrent_layer(&inputs);
         pass(self.layers.iter(), inputs, &memories, |layer, x, memory| layer.apply(x, None, memory))
     }
@@ -88,6 +135,14 @@ impl Torso {
     #[track_caller]
     pub fn train(&mut self, inputs: impl Into<Inputs>) -> Inputs {
         let inputs = inputs.into();
+        if self.arithmetic != Arithmetic::Full && !self.is_empty() {
+            let (outputs, trained) = self.arithmetic.apply(&inputs.features, |features| {
+                let mut torso = self.in_full_precision();
+                (torso.train(Inputs { features, ..inputs.clone() }), torso)
+            });
+            self.layers = trained.layers;
+            return outputs;
+        }
         let memories = self.memory_of_each_recurrent_layer(&inputs);
         pass(Arc::make_mut(&mut self.layers).iter_mut(), inputs, &memories, Layer::train)
     }
@@ -188,11 +243,12 @@ impl Tree for Torso {
 
     fn map_leaves(&self, map: &mut dyn FnMut(&Array) -> Array) -> Self {
         let layers = self.layers.iter().map(|layer| layer.map_leaves(map)).collect();
-        Self { layers, description: self.description.clone() }
+        Self { layers, description: self.description.clone(), arithmetic: self.arithmetic }
     }
 
     fn same_structure(&self, other: &Self) -> bool {
         self.description == other.description
+            && self.arithmetic == other.arithmetic
             && self.layers.len() == other.layers.len()
             && self
                 .layers

@@ -14,7 +14,7 @@ use keyfold_envs::{Interface, Observations, VecEnv};
 pub use self::estimates::Critic;
 pub use self::networks::Networks;
 pub use self::player::Player;
-use crate::nn::{Encoder, Encoding, Memory, Torso};
+use crate::nn::{Arithmetic, Encoder, Encoding, Memory, Torso};
 use crate::{Actor, Fault};
 
 /// A map from an environment's observations to its actions, with all that it needs to act the same
@@ -74,6 +74,15 @@ impl Policy {
             critic: Critic::default(),
             interface: None,
         }
+    }
+
+    /// The policy as its file holds it. Its actions then do not depend on the size of their batch.
+    pub(crate) fn in_full_precision(mut self) -> Self {
+        let networks = self.critic.networks.iter_mut().chain([&mut self.actor.network]);
+        for torso in networks.map(|network| &mut network.torso).chain([&mut self.shared]) {
+            torso.arithmetic = Arithmetic::Full;
+        }
+        self
     }
 
     /// Whether the policy has a recurrent state.

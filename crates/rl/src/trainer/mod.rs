@@ -368,7 +368,7 @@ impl<A: Algorithm> Trainer<A> {
     pub fn policy(&self) -> Policy {
         with_default_device(self.device, || Policy {
             interface: self.envs.interface().cloned(),
-            ..self.algorithm.policy(self.state())
+            ..self.algorithm.policy(self.state()).in_full_precision()
         })
     }
 

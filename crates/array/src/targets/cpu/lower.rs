@@ -128,12 +128,25 @@ fn call(
             let sorted = program.sort(&lines);
             program.reshape(&sorted, &results[0].shape)
         }
+        MatMul(it)
+            if it.is_in_integers(results[0].dtype, [&inputs[0].shape(), &inputs[1].shape()]) =>
+        {
+            match results[0].dtype.is_float() {
+                true => {
+                    program.matmul_rounded(&inputs[0], &inputs[1], it.epilogue.zip(inputs.get(2)))
+                }
+                false => program.matmul_packed(&inputs[0], &inputs[1]),
+            }
+        }
         MatMul(it) => match (it.lanes, it.epilogue.zip(inputs.get(2))) {
             (Some(is_in_lanes), then) => {
                 program.matmul_in(is_in_lanes, [&inputs[0], &inputs[1]], then)
             }
             (None, then) => program.matmul(&inputs[0], &inputs[1], then),
         },
+        Convolution(it) if it.is_in_integers([&inputs[0].shape(), &inputs[1].shape()]) => {
+            program.convolve_rounded(it.result, it.windows, [&inputs[0], &inputs[1]], it.decoding)
+        }
         Convolution(it) => {
             program.convolve(it.result, it.windows, [&inputs[0], &inputs[1]], it.decoding)
         }

@@ -63,7 +63,8 @@ fn machine_code_gives_the_portable_kernels_bits() {
             }
             // The fused portable kernels are what runs where executable memory is refused.
             assert!(portable(level) == expected, "seed {seed}, {level}, fused kernels\n{plan}");
-            steps += plan.steps.len();
+            // Rounding to integers is the same kernel with and without machine code.
+            steps += plan.steps.iter().filter(|step| !step.label.starts_with("round ")).count();
             emitted += count;
             fused += plan.steps.iter().filter(|step| step.kernels.len() > 1).count();
         }

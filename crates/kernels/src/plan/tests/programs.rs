@@ -6,7 +6,7 @@ use keyfold_backend::{
 
 use crate::{
     Convolved, Decoding, Epilogue, Instruction, Keep, Operand, Plan, Program, SimdLevel, View,
-    threefry,
+    convolution_gains_from_rounding, gains_from_packing, threefry,
 };
 
 const DTYPES: [DType; 8] = {
@@ -54,11 +54,11 @@ pub fn random_program(seed: u32, level: SimdLevel) -> (Plan, Vec<Buffer>) {
         has_special_values: seed.is_multiple_of(3),
     };
     for _ in 0..1 + generator.below(5) {
-        match generator.below(11) {
+        match generator.below(12) {
             0..4 => generator.chain(),
             4..6 => generator.reduction(),
             6..9 => generator.product(),
-            9 => generator.convolution(),
+            9..11 => generator.convolution(),
             _ => generator.copies(),
         }
     }
@@ -250,8 +250,8 @@ impl Generator {
 
     fn product(&mut self) {
         let m = self.len(600);
-        let k = self.len(600);
-        let n = self.len((1_000_000 / (m * k)).min(200));
+        let k = self.len(600) * self.pick(&[1, 1, 1, 3]);
+        let n = self.len((1_000_000 / (m * k)).clamp(1, 200)) + self.pick(&[0, 0, 15]);
         let batch = if self.below(6) == 0 { vec![1 + self.below(3)] } else { Vec::new() };
         let mut matrix = |shape: &[usize]| self.operand(DType::F32, &[&batch, shape].concat());
         let a = matrix(&[m, k]);
@@ -264,18 +264,29 @@ impl Generator {
             3 => Some((Epilogue::BiasRelu, &bias)),
             _ => Some((self.pick(&[Epilogue::ReluGradient, Epilogue::TanhGradient]), &y)),
         };
-        let result = self.program.matmul(&a, &b, then);
+        let result = match self.below(4) {
+            0 | 1 if k >= 16 && n >= 16 => self.program.matmul_rounded(&a, &b, then),
+            2 if gains_from_packing([m, k, n]) => {
+                let a = self.operand(DType::I32, &a.shape());
+                let b = self.operand(DType::I32, &b.shape());
+                self.program.matmul_packed(&a, &b)
+            }
+            _ => self.program.matmul(&a, &b, then),
+        };
         self.results.push(result);
     }
 
     fn convolution(&mut self) {
         let [size, stride] = [4, 3].map(|most| [(); 2].map(|()| 1 + self.below(most)));
-        let image = size.map(|size| size + self.len(16) - 1);
+        // Only convolutions of some size go through integers.
+        let is_large = self.below(2) == 0;
+        let extra = |amount: usize| if is_large { amount } else { 0 };
+        let image = [0, 1].map(|axis| size[axis] + self.len(16) - 1 + extra(3 * stride[axis]));
         let windows = Windows { image, size, stride };
         let batch = self.len(4);
-        let channels = self.len(40);
+        let channels = self.len(40) + extra(self.pick(&[0, 15, 15]));
         let [down, across] = windows.places();
-        let count = self.len(2000 / channels.max(25));
+        let count = self.len(2000 / channels.max(25)) + extra(self.pick(&[15, 31]));
         let decoding = (self.below(2) == 0).then(|| Decoding {
             op: self.pick(&[Binary::Multiply, Binary::Divide]),
             bits: self.pick(&[1.0, 255.0f32]).to_bits(),
@@ -290,7 +301,15 @@ impl Generator {
             1 => (Convolved::Filters, [&images, &features], decoding),
             _ => (Convolved::Images, [&features, &filters], None),
         };
-        let result = self.program.convolve(result, windows, operands, decoding);
+        let result = match convolution_gains_from_rounding(
+            result,
+            windows,
+            [channels, count],
+            decoding.is_some(),
+        ) {
+            true => self.program.convolve_rounded(result, windows, operands, decoding),
+            false => self.program.convolve(result, windows, operands, decoding),
+        };
         self.results.push(result);
     }
 

@@ -62,15 +62,7 @@ unsafe fn dots<S: Simd>(simd: S, rows: [*const f32; 4], weights: *const f32, k: 
                     .mul_add_precise(right, *lanes);
             }
         }
-        let mut halves = [f32x4::splat(simd, 0.0); 4];
-        for (half, lanes) in halves.iter_mut().zip(lanes) {
-            let (low, high) = lanes.split();
-            *half = low + high;
-        }
-        let even = halves[0].interleave(halves[2]);
-        let odd = halves[1].interleave(halves[3]);
-        let (low, high) = (even.0 + even.1).interleave(odd.0 + odd.1);
-        let mut sums = low + high;
+        let mut sums = across_lanes(simd, lanes);
         for inner in k / LANES * LANES..k {
             let left = f32x4::load_array(
                 simd,
@@ -85,4 +77,19 @@ unsafe fn dots<S: Simd>(simd: S, rows: [*const f32; 4], weights: *const f32, k: 
         }
         sums
     }
+}
+
+/// The horizontal sum of each of four vectors. It adds lanes that are four apart, then two apart,
+/// then neighbours.
+#[inline(always)]
+pub(crate) fn across_lanes<S: Simd>(simd: S, vectors: [f32x8<S>; 4]) -> f32x4<S> {
+    let mut halves = [f32x4::splat(simd, 0.0); 4];
+    for (half, lanes) in halves.iter_mut().zip(vectors) {
+        let (low, high) = lanes.split();
+        *half = low + high;
+    }
+    let even = halves[0].interleave(halves[2]);
+    let odd = halves[1].interleave(halves[3]);
+    let (low, high) = (even.0 + even.1).interleave(odd.0 + odd.1);
+    low + high
 }

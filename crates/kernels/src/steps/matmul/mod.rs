@@ -11,14 +11,15 @@ mod tiles;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use keyfold_backend::{Binary, Comparison, DType, Elementwise, Unary, with_element};
+use keyfold_backend::{Binary, Buffer, Comparison, DType, Elementwise, Unary, with_element};
 
+pub(super) use self::dots::across_lanes;
 use self::plain::Plain;
 pub(super) use self::tiles::{Matrix, Product, scratch_bytes};
 use crate::plan::{Context, Kernel, Pointers};
 use crate::view::{Address, Dim, Slot, is_narrow};
-use crate::work::{self, Chain, Kind, Work};
-use crate::{Program, View};
+use crate::work::{self, Chain, Kind, Node, Work};
+use crate::{Instruction, Keep, Operand, Program, View};
 
 /// An operation on each sum of an `f32` product while the sum is still in a register. It rounds as
 /// the separate operations would.
@@ -78,14 +79,8 @@ impl Program {
         let [batch, m, k] = a.shape()[..] else { panic!("matmul takes two or three axes") };
         let n = b.dims[2].len;
         assert_eq!((b.dtype, &b.shape()[..]), (a.dtype, &[batch, k, n][..]));
-        let then = then.map(|(epilogue, operand)| {
-            assert!([operand.dtype, a.dtype] == [DType::F32; 2]);
-            assert!(epilogue == Epilogue::Bias || n >= Epilogue::LEAST_COLUMNS);
-            let shape = [batch, m, n];
-            let operand = self.contiguous(operand);
-            let own = if epilogue.takes_a_row() { &shape[2..] } else { &shape };
-            (epilogue, self.reshape(&operand, own).broadcast(&shape))
-        });
+        let then = then.map(|then| self.epilogue_over(then, [batch, m, n]));
+        assert!(then.is_none() || a.dtype == DType::F32);
 
         const SWAP: [usize; 3] = [0, 2, 1];
         let result = match is_narrow(m, n) {
@@ -130,6 +125,45 @@ impl Program {
         let shape = &[batch, m, n][3 - left.dims.len()..];
         result.reshape(shape).expect("dropping an axis of length 1 needs no copy")
     }
+
+    /// The epilogue with its operand in the `shape` of the product.
+    fn epilogue_over(
+        &mut self,
+        (epilogue, operand): (Epilogue, &View),
+        shape: [usize; 3],
+    ) -> (Epilogue, View) {
+        assert!(operand.dtype == DType::F32);
+        assert!(epilogue == Epilogue::Bias || shape[2] >= Epilogue::LEAST_COLUMNS);
+        let operand = self.contiguous(operand);
+        let own = if epilogue.takes_a_row() { &shape[2..] } else { &shape };
+        (epilogue, self.reshape(&operand, own).broadcast(&shape))
+    }
+
+    /// Applies an epilogue to `[batch, m, n]` sums as a separate call, which can join the call that
+    /// made the sums.
+    pub(super) fn apply_epilogue(&mut self, sums: &View, then: (Epilogue, &View)) -> View {
+        let shape = [0, 1, 2].map(|axis| sums.dims[axis].len);
+        let then = self.epilogue_over(then, shape);
+        let mut operands: Vec<Operand> = Vec::new();
+        let mut instructions = Vec::new();
+        for Node { kind, target, .. } in epilogue_chain(Some(&then), sums).nodes {
+            operands.push(match kind {
+                Kind::Sums => Operand::View(sums.clone()),
+                Kind::Read(view) => Operand::View(view),
+                Kind::Constant(bits) => {
+                    let value = Buffer::from_slice(&[f32::from_bits(bits)]);
+                    Operand::View(self.constant(&value, &[]).broadcast(&shape))
+                }
+                Kind::Apply(op, nodes) => {
+                    let keep = if target.is_some() { Keep::RowMajor } else { Keep::No };
+                    let operands = nodes.iter().map(|&at| operands[at].clone()).collect();
+                    instructions.push(Instruction { op, operands, keep });
+                    Operand::Result(instructions.len() - 1)
+                }
+            });
+        }
+        self.map(&shape, instructions).swap_remove(0)
+    }
 }
 
 /// The chain that applies the epilogue to the sums, and stores them in `c`.
@@ -163,15 +197,15 @@ fn epilogue_chain(then: Option<&(Epilogue, View)>, c: &View) -> Chain {
 }
 
 /// A view of `[batch, rows, columns]`.
-struct Stack(Address, [Dim; 3]);
+pub(super) struct Stack(Address, [Dim; 3]);
 
 impl Stack {
-    fn new(view: &View) -> Self {
+    pub fn new(view: &View) -> Self {
         Self(view.address(), [0, 1, 2].map(|axis| view.dims[axis]))
     }
 
     #[inline(always)]
-    fn matrix<T>(&self, pointers: Pointers, index: usize) -> Matrix<T> {
+    pub fn matrix<T>(&self, pointers: Pointers, index: usize) -> Matrix<T> {
         let Self(address, [batch, rows, columns]) = *self;
         let start = pointers.at::<T>(address).wrapping_offset(index as isize * batch.stride);
         Matrix { start, row: rows.stride, column: columns.stride }
