@@ -4,7 +4,7 @@ algorithm: tqc
 total_steps: 150_000
 num_envs: 1
 normalize: {}
-network: { hidden: [256, 256], activation: relu, init: uniform }
+network: { hidden: [256, 256], activation: relu, init: uniform, precision: fast }
 eval: { every: 25_000, episodes: 10 }
 tqc:
   learning_rate: { from: 1.0e-3, to: 1.0e-4, curve: cosine }

@@ -6,8 +6,9 @@
 set -euo pipefail
 kernel=$(realpath "${1:?usage: tests/avx512.sh VMLINUZ}")
 cd "$(dirname "$0")/.."
-program=$(cargo test -p keyfold-kernels --lib --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))/\1/p')
-program=$(realpath "$program")
+# Bochs 2.7 refuses some valid gathers, which only the compiler's own code has.
+program=$(cargo rustc -p keyfold-kernels --lib --profile test --message-format json -- \
+  -C target-feature=+prefer-no-gather | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

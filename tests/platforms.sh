@@ -43,4 +43,19 @@ for stopped in tests/fixtures/stopped-v1/*; do
     expect "$name resumed on $platform" "$resumed" "$($platform resume "$copy" --json | digest)"
   done
 done
+
+# These sizes put products, and each kind of convolution, through integers.
+fast=(--set network.precision=fast --set 'eval={every: 0, episodes: 1}' --threads 1)
+convolutions='network.conv=[{filters: 16}, {filters: 33}]'
+while read -r preset steps change; do
+  arguments=("$preset" "${fast[@]}" --set "total_steps=$steps" --set "$change")
+  expected=$(train native "${arguments[@]}")
+  for platform in no_avx neon; do
+    expect "$preset in fast precision on $platform" "$expected" "$(train $platform "${arguments[@]}")"
+  done
+done <<END
+ppo_cartpole 1024 network.hidden=[70, 33]
+sac_pendulum 1020 network.hidden=[70, 33]
+pqn_breakout 4096 $convolutions
+END
 exit $status

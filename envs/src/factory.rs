@@ -228,7 +228,7 @@ impl EnvFactory {
             }
             let observations = Observations::unpack(&batch.observation_space, &batch.buffers.rows);
             let action = act(&observations, &Array::from([std::mem::take(&mut is_start)]));
-            let action = batch.action_space.to_points(&action);
+            let action = batch.action_space.to_points(action.as_bytes());
             batch.step(&action, &[key.fresh().to_words()]).map_err(|error| error.cause)?;
             has_ended = batch.buffers.reports[0].outcome != Outcome::Running;
         }

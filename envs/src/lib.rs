@@ -61,4 +61,4 @@ pub use point::{AnyPoint, Point};
 pub use recording::Recording;
 pub use space::{Bounds, Space};
 pub use time_limit::TimeLimit;
-pub use vector::{Episode, NonFiniteAction, SavedEnvs, VecEnv, VecEnvError, VecStep};
+pub use vector::{Episode, NonFiniteAction, SavedEnvs, StepRecord, VecEnv, VecEnvError, VecStep};

@@ -60,16 +60,20 @@ impl Space {
     }
 
     /// The bytes of the points that an array of `actions` holds.
-    pub(crate) fn to_points<'a>(&self, actions: &'a Array) -> std::borrow::Cow<'a, [u8]> {
-        let Self::Dict(_) = self else { return actions.as_bytes().into() };
+    pub(crate) fn to_points<'a>(&self, actions: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
+        let Self::Dict(_) = self else { return actions.into() };
         let mut points = Vec::new();
-        for row in actions.as_slice::<f32>().chunks(self.bytes() / 4) {
+        for row in actions.as_chunks().0.chunks(self.bytes() / 4) {
             for (_, part, columns) in self.columns() {
-                points.extend(row[columns].iter().flat_map(|&value| match part {
-                    Self::Box(_) => value.to_ne_bytes(),
-                    // No space has -1, so the environment refuses a fraction.
-                    _ => if value.fract() == 0.0 { value as i32 } else { -1 }.to_ne_bytes(),
-                }));
+                points.extend(
+                    row[columns].iter().map(|&bytes| f32::from_ne_bytes(bytes)).flat_map(|value| {
+                        match part {
+                            Self::Box(_) => value.to_ne_bytes(),
+                            // No space has -1, so the environment refuses a fraction.
+                            _ => if value.fract() == 0.0 { value as i32 } else { -1 }.to_ne_bytes(),
+                        }
+                    }),
+                );
             }
         }
         points.into()

@@ -282,3 +282,26 @@ def test_a_jax_program_gives_jaxs_numbers(run):
     assert_same(keyfold.array.jit(lambda: run(keyfold.array, keyfold.array.numpy))(), want)
     with keyfold.array.disable_jit():
         assert_same(run(keyfold.array, keyfold.array.numpy), want)
+
+
+def test_a_function_in_fast_precision_and_its_gradient_have_the_error_of_rounding():
+    jax = keyfold.array
+    jnp = keyfold.array.numpy
+    x, weights = np.random.default_rng(0).normal(size=(2, 96, 96))
+
+    def error(found, exact):
+        return np.linalg.norm(np.asarray(found) - exact) / np.linalg.norm(exact)
+
+    def product(x, weights, *, order):
+        return x @ weights if order == "xw" else weights @ x
+
+    arrays = jnp.asarray(x), jnp.asarray(weights)
+    fast = jax.in_fast_precision(product)
+    # Each of the 96 integers of a line, whose length is 32,000, is off by 1 / sqrt(12).
+    expected = pytest.approx(np.sqrt(2 * 96 / 12) / 32_000, rel=0.1)
+    assert error(fast(*arrays, order="xw"), x @ weights) == expected
+    gradient = jax.jit(jax.grad(lambda x, w: (fast(x, w, order="xw") * w).sum()))(*arrays)
+    assert error(gradient, weights @ weights.T) > 2e-5
+    assert error(gradient, weights @ weights.T) < 2e-4
+    full = jax.in_fast_precision(jax.in_full_precision(product))
+    assert error(full(*arrays, order="wx"), weights @ x) < 1e-6

@@ -1,5 +1,6 @@
 """Python's environments in worker processes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -55,6 +56,8 @@ class Walk(gymnasium.Env):
     def fail(self):
         if self.fails == "raising":
             raise ArithmeticError("the walk is lost")
+        if self.fails == "hanging":
+            time.sleep(600)
         os.kill(os.getpid(), getattr(signal, self.fails))
 
 
@@ -177,14 +180,29 @@ def started(config):
     return process
 
 
-def test_no_worker_outlives_a_killed_parent():
-    process = started(config_of(total_steps=10**6, options={"seconds": 0.01}, env_workers=2))
-    process.kill()
-    process.wait()
+def wait_for_the_workers_to_end():
     deadline = time.monotonic() + 30
     while any(map(is_running, pids())):
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def test_no_worker_outlives_a_killed_parent():
+    process = started(config_of(total_steps=10**6, options={"seconds": 0.01}, env_workers=2))
+    process.kill()
+    process.wait()
+    wait_for_the_workers_to_end()
+
+
+def test_a_repeated_ctrl_c_ends_a_run_whose_workers_hang():
+    Path("armed").touch()
+    process = started(config_of(options={"fails": "hanging"}, env_workers=2))
+    for _ in range(30):
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(1.2)
+    assert process.poll() is not None
+    wait_for_the_workers_to_end()
 
 
 def test_a_signal_to_every_process_saves_the_episodes_in_the_workers():

@@ -238,6 +238,14 @@ def test_only_critics_get_the_parts_in_critic_only(algorithm):
     np.testing.assert_allclose(session.run(None, {only.name: seen})[0], actions, atol=1e-5)
 
 
+def test_it_trains_in_fast_precision_and_resumes_exactly():
+    keywords = {"network": Mlp(48), "overrides": {"network.precision": "fast"}}
+    whole = short(**keywords)
+    assert whole.digest != short(network=Mlp(48)).digest
+    resumed = Run(stopped(**keywords).path, network=Mlp(48)).resume(progress=False)
+    assert resumed.digest == whole.digest
+
+
 def test_a_mistake_in_a_network_or_a_loss_is_said_once():
     class Named(Mlp):
         def apply(self, params, observation):

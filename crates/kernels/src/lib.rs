@@ -32,10 +32,6 @@ mod simd;
 mod steps;
 mod strided;
 mod view;
-#[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64")),
-    expect(dead_code, reason = "only the emitter reads all of it")
-)]
 mod work;
 
 pub use hints::prefetch;

@@ -1,6 +1,7 @@
 //! Stepping many environments as one.
 
 mod group;
+mod record;
 mod reuse;
 mod saved;
 mod symptoms;
@@ -16,6 +17,7 @@ use keyfold_array::{Array, DType, Key, Tree};
 use serde::{Deserialize, Serialize};
 
 use self::group::{Group, Results};
+pub use self::record::StepRecord;
 pub use self::saved::SavedEnvs;
 use self::symptoms::Symptoms;
 use self::worker::Worker;
@@ -367,25 +369,7 @@ impl VecEnv {
             actions.dtype(),
             actions.shape()
         );
-        if let Some(env) = self.failed {
-            let cause = "an earlier call failed; make a new runner";
-            return Err(VecEnvError::new(env, self.step, cause));
-        }
-        let floats = if actions.dtype() == DType::F32 { actions.as_slice::<f32>() } else { &[] };
-        if let Some(at) = floats.iter().position(|value| !value.is_finite()) {
-            let env = at * count / floats.len();
-            return Err(VecEnvError::new(env, self.step, NonFiniteAction(floats[at])));
-        }
-        self.step_all(&self.action_space.to_points(actions))
-            .inspect_err(|error| self.failed = Some(error.env))?;
-        self.symptoms.watch(&self.results, &self.observation_space, self.step);
-        self.step += 1;
-        for (name, value) in self.results.metrics.drain(..) {
-            let (sum, count) = self.metrics.entry(name).or_default();
-            *sum += value;
-            *count += 1;
-        }
-
+        self.advance(actions.as_bytes())?;
         let Results { next, current, rewards, terminated, truncated, ended, .. } = &self.results;
         let next_observations = Observations::unpack(&self.observation_space, next);
         self.observations = match ended.contains(&true) {
@@ -399,6 +383,32 @@ impl VecEnv {
             terminated: Array::from_slice(terminated, [count]),
             truncated: Array::from_slice(truncated, [count]),
         })
+    }
+
+    /// Takes the step with the bytes of `actions`, and leaves it in `results`.
+    #[inline]
+    #[track_caller]
+    fn advance(&mut self, actions: &[u8]) -> Result<(), VecEnvError> {
+        if let Some(env) = self.failed {
+            let cause = "an earlier call failed; make a new runner";
+            return Err(VecEnvError::new(env, self.step, cause));
+        }
+        let floats = if self.action_type == DType::F32 { actions.as_chunks().0 } else { &[] };
+        let mut values = floats.iter().map(|&bytes| f32::from_ne_bytes(bytes)).enumerate();
+        if let Some((at, value)) = values.find(|(_, value)| !value.is_finite()) {
+            let env = at * self.num_envs() / floats.len();
+            return Err(VecEnvError::new(env, self.step, NonFiniteAction(value)));
+        }
+        self.step_all(&self.action_space.to_points(actions))
+            .inspect_err(|error| self.failed = Some(error.env))?;
+        self.symptoms.watch(&self.results, &self.observation_space, self.step);
+        self.step += 1;
+        for (name, value) in self.results.metrics.drain(..) {
+            let (sum, count) = self.metrics.entry(name).or_default();
+            *sum += value;
+            *count += 1;
+        }
+        Ok(())
     }
 
     #[track_caller]

@@ -95,6 +95,20 @@ impl<P: Tree, X: Tree, T: Tree, U: Tree, Y: Tree> StepwiseLoop<'_, P, X, T, U, Y
         compiled.run_on(late, input, &compiled.result.0)
     }
 
+    /// Like [`Self::take`], from the bytes of the input's leaves to those of the answer's first leaf.
+    /// It makes no arrays. Panics unless [`Self::take`] has taken a compiled step on a CPU.
+    #[doc(hidden)]
+    #[inline]
+    #[track_caller]
+    pub fn take_bytes(&mut self, leaves: &[&[u8]]) -> &[u8] {
+        self.left = self.left.checked_sub(1).expect("Stepwise: no step is left");
+        let Split { compiled, late, first, .. } =
+            &mut **self.split.as_mut().expect("Stepwise: it is not compiled");
+        assert_eq!(leaves.len(), compiled.types.len() - *first);
+        let captures = compiled.captures.iter().map(Array::as_bytes);
+        late.run_on_bytes(leaves.iter().copied().chain(captures))[0].bytes()
+    }
+
     fn take_unsplit(&mut self, input: T) -> U {
         let Stepwise { function, unsplit, .. } = self.of;
         let row = self.rows.next().expect("each step has a row");

@@ -105,26 +105,22 @@ impl Runner {
     /// Drops all inputs, and returns the stacked outputs.
     pub fn release(&mut self) -> Vec<Buffer> {
         self.inputs.clear();
+        self.outputs.clear();
         self.kept = 0;
         std::mem::take(&mut self.rows).stacked
     }
 
     /// Runs the plan on the inputs supplied. Only an output with no input to replace is allocated.
     pub fn run(&mut self) -> impl Iterator<Item = Buffer> {
-        let Self { plan, frame, inputs, outputs, taken, input_pointers, output_pointers, .. } =
-            self;
+        let Self { plan, inputs, outputs, taken, input_pointers, output_pointers, .. } = self;
         let kept = self.kept;
-        let Rows { sliced, stacked, left } = &mut self.rows;
         assert_eq!(inputs.len(), plan.inputs.len());
-        if *sliced + stacked.len() > 0 {
-            *left = left.checked_sub(1).expect("a row is left");
-        }
         for at in kept..inputs.len() {
             input_pointers[at] = start_of(&inputs[at], plan.inputs[at], 1);
         }
         outputs.clear();
         taken.clear();
-        let returned = plan.outputs.len() - stacked.len();
+        let returned = plan.outputs.len() - self.rows.stacked.len();
         for (index, (extent, &donor)) in
             plan.outputs[..returned].iter().zip(&plan.donors).enumerate()
         {
@@ -139,12 +135,56 @@ impl Runner {
             *pointer = output.bytes_mut().as_mut_ptr();
         }
         taken.iter().for_each(|&(input, output)| input_pointers[input] = output_pointers[output]);
+        // SAFETY: the inputs were checked, and the outputs are unshared memory of the plan's extents.
+        unsafe { self.run_on_pointers() };
+        self.inputs.truncate(kept);
+        self.outputs.drain(..)
+    }
+
+    /// Like [`Self::run`], with the bytes of the inputs that are not kept. Nothing is allocated after
+    /// the first call, and the outputs last until the next.
+    #[inline]
+    pub fn run_on_bytes<'a>(&mut self, mut given: impl Iterator<Item = &'a [u8]>) -> &[Buffer] {
+        let Self { plan, outputs, input_pointers, output_pointers, .. } = self;
+        assert_eq!(self.inputs.len(), self.kept);
+        for (pointer, extent) in input_pointers.iter_mut().zip(&plan.inputs).skip(self.kept) {
+            let bytes = given.next().expect("each input has bytes");
+            let is_aligned =
+                bytes.is_empty() || bytes.as_ptr().addr() & (extent.dtype.size() - 1) == 0;
+            assert!(bytes.len() == extent.bytes() && is_aligned);
+            assert!(extent.dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1));
+            *pointer = bytes.as_ptr().cast_mut();
+        }
+        if outputs.is_empty() {
+            let returned = &plan.outputs[..plan.outputs.len() - self.rows.stacked.len()];
+            outputs.extend(returned.iter().map(|extent| Buffer::zeros(extent.dtype, extent.len)));
+        }
+        for (pointer, output) in output_pointers.iter_mut().zip(outputs) {
+            *pointer = output.bytes_mut().as_mut_ptr();
+        }
+        // SAFETY: the inputs were checked, and the outputs are unshared memory of the plan's extents.
+        unsafe { self.run_on_pointers() };
+        &self.outputs
+    }
+
+    /// Runs the plan, and then moves on to the next rows.
+    ///
+    /// # Safety
+    /// The pointers of all inputs that are not kept, and of all outputs that are returned, must be valid.
+    #[inline]
+    unsafe fn run_on_pointers(&mut self) {
+        let Self { plan, frame, input_pointers, output_pointers, .. } = self;
+        let kept = self.kept;
+        let Rows { sliced, stacked, left } = &mut self.rows;
+        let returned = plan.outputs.len() - stacked.len();
+        if *sliced + stacked.len() > 0 {
+            *left = left.checked_sub(1).expect("a row is left");
+        }
         let locate = |port| match port {
             Port::Input(index) => input_pointers[index],
             Port::Output(index) => output_pointers[index],
         };
-        // SAFETY: the inputs were checked, the outputs are unshared memory of the plan's extents,
-        // and only a `LoopBody` writes to its inputs.
+        // SAFETY: the caller vouches for the pointers, and only a `LoopBody` writes to its inputs.
         unsafe { frame.run(plan, locate) };
         for (pointer, row) in
             input_pointers[..kept].iter_mut().zip(&plan.inputs).skip(kept - *sliced)
@@ -154,7 +194,5 @@ impl Runner {
         for (pointer, row) in output_pointers.iter_mut().zip(&plan.outputs).skip(returned) {
             *pointer = pointer.wrapping_add(row.bytes());
         }
-        inputs.truncate(kept);
-        outputs.drain(..)
     }
 }

@@ -7,9 +7,9 @@
 use std::cell::{Cell, RefCell};
 use std::hint::spin_loop;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU8};
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,7 @@ thread_local! {
 }
 
 /// Runs `body`, and lets the compiled functions that it calls on this thread use up to `threads`
-/// threads in all.
+/// threads in all, and no more than there are cores.
 ///
 /// A function with large products shares them among the threads. Any function may run independent
 /// branches side by side while a second core is free. Results stay the same to the bit.
@@ -41,7 +41,11 @@ pub fn with_threads<R>(threads: usize, body: impl FnOnce() -> R) -> R {
         }
     }
 
-    let _restore = Restore(THREADS.replace(threads));
+    // A share whose thread has lost its core would make all the others wait.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let _restore =
+        Restore(THREADS.replace(if threads > 1 { threads.min(*CORES) } else { threads }));
     body()
 }
 

@@ -30,6 +30,7 @@ from keyfold.array._devices import (
     device_put,
     devices,
 )
+from keyfold.array._precision import in_fast_precision, in_full_precision
 from keyfold.array._transforms import (
     ShapeDtypeStruct,
     disable_jit,
@@ -55,6 +56,8 @@ __all__ = [
     "eval_shape",
     "grad",
     "hessian",
+    "in_fast_precision",
+    "in_full_precision",
     "jacfwd",
     "jacobian",
     "jacrev",

@@ -50,6 +50,7 @@ mod methods;
 mod nn;
 mod numpy;
 mod optim;
+mod precision;
 mod random;
 mod structure;
 pub mod tree;
@@ -95,6 +96,7 @@ fn define_core(module: &Bound<'_, PyModule>) -> PyResult<()> {
         structure::define,
         tree::define,
         vmap::define,
+        precision::define,
     ];
     parts.into_iter().try_for_each(|define| define(module))
 }

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use memmap2::MmapRaw;
@@ -35,6 +35,8 @@ const ASLEEP: u8 = 2;
 struct Header {
     /// The state of each side's receiver.
     states: [AtomicU8; 2],
+    /// Whether there are more processes than cores, so that receivers sleep at once.
+    is_crowded: AtomicBool,
     len: AtomicUsize,
 }
 
@@ -70,8 +72,13 @@ impl Link {
     }
 
     fn header(&self) -> &Header {
-        // SAFETY: the mapping starts on a page, and any bytes are valid atomics.
+        // SAFETY: the mapping starts on a page, and holds only zeros and what these atomics have stored.
         unsafe { &*self.memory.as_ptr().cast() }
+    }
+
+    /// Tells both sides whether there are more processes than cores.
+    pub fn set_crowded(&self, is_crowded: bool) {
+        self.header().is_crowded.store(is_crowded, Relaxed);
     }
 
     /// Sends a message. It must be this side's turn.
@@ -93,20 +100,25 @@ impl Link {
         if len > CAPACITY { self.socket.write_all(&self.bytes) } else { Ok(()) }
     }
 
-    /// Waits for the next message, for as long as the other side `is_alive`.
+    /// Waits for the next message, for as long as the caller `keeps_waiting`.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
-        mut is_alive: impl FnMut() -> bool,
+        mut keeps_waiting: impl FnMut() -> bool,
     ) -> io::Result<T> {
         let state = &self.header().states[self.side as usize];
         let start = Instant::now();
-        while state.load(Acquire) != FULL && start.elapsed() < PATIENCE {
+        let patience =
+            if self.header().is_crowded.load(Relaxed) { Duration::ZERO } else { PATIENCE };
+        while state.load(Acquire) != FULL && start.elapsed() < patience {
             std::thread::yield_now();
         }
         if state.compare_exchange(EMPTY, ASLEEP, AcqRel, Acquire).is_ok() {
-            read_all(&self.socket, &mut [0], &mut is_alive)?;
+            read_all(&self.socket, &mut [0], &mut keeps_waiting)?;
         }
-        state.swap(EMPTY, AcqRel);
+        // After a failed wait the state is still asleep, and the mailbox holds an old message.
+        if state.compare_exchange(FULL, EMPTY, AcqRel, Acquire).is_err() {
+            return Err(ErrorKind::NotConnected.into());
+        }
         let len = self.header().len.load(Relaxed);
         self.bytes.resize(len, 0);
         if len <= CAPACITY {
@@ -115,7 +127,7 @@ impl Link {
                 self.bytes.as_mut_ptr().copy_from(self.memory.as_ptr().add(CONTENTS_AT), len)
             };
         } else {
-            read_all(&self.socket, &mut self.bytes, &mut is_alive)?;
+            read_all(&self.socket, &mut self.bytes, &mut keeps_waiting)?;
         }
         let decoded = bincode::serde::decode_from_slice(&self.bytes, bincode::config::legacy());
         decoded.map(|(message, _)| message).map_err(io::Error::other)
@@ -130,7 +142,7 @@ impl Link {
 fn read_all(
     mut socket: &UnixStream,
     mut bytes: &mut [u8],
-    is_alive: &mut impl FnMut() -> bool,
+    keeps_waiting: &mut impl FnMut() -> bool,
 ) -> io::Result<()> {
     let is_pause =
         |error: &io::Error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted);
@@ -138,7 +150,7 @@ fn read_all(
         match socket.read(bytes) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Ok(len) => bytes = &mut bytes[len..],
-            Err(error) if is_pause(&error) && is_alive() => {}
+            Err(error) if is_pause(&error) && keeps_waiting() => {}
             Err(error) => return Err(error),
         }
     }

@@ -63,9 +63,11 @@ impl Worker {
 
     /// The reply to the latest request. An exception is kept as if it had been raised here.
     fn receive<T: DeserializeOwned>(&self) -> Result<T, VecEnvError> {
+        // A second Ctrl-C must end the wait for an environment that hangs.
+        let check = || call(&self.source, |source| source.py().check_signals());
         let reply = self
             .process()
-            .receive()
+            .receive(check)
             .map_err(|death| VecEnvError::new(self.envs.start, 0, death))?;
         reply.or_else(|Failure { env, pickled, traceback }| {
             let raised = call(&self.source, |source| {
@@ -116,9 +118,10 @@ impl WorkerBatch {
     ) -> Result<Self, EnvError> {
         let shares = plan.workers + usize::from(plan.has_own_share);
         let share = |at: usize| at * spec.num_envs / shares..(at + 1) * spec.num_envs / shares;
+        let is_crowded = shares > crate::runs::cores();
         let mut workers = Vec::new();
         for at in shares - plan.workers..shares {
-            let process = Arc::new(Mutex::new(Process::spawn(&plan.argv)?));
+            let process = Arc::new(Mutex::new(Process::spawn(&plan.argv, is_crowded)?));
             workers.push(Worker { process, source: source.clone(), envs: share(at) });
         }
         let make = |worker: &Worker| {

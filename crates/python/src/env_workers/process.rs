@@ -27,10 +27,11 @@ pub struct Process {
 
 impl Process {
     /// Starts the program `argv`, with the path of its mailbox in `KEYFOLD_MAILBOX`.
-    pub fn spawn(argv: &[std::ffi::OsString]) -> io::Result<Self> {
+    pub fn spawn(argv: &[std::ffi::OsString], is_crowded: bool) -> io::Result<Self> {
         let mailbox = new_mailbox()?;
         let (ours, theirs) = UnixStream::pair()?;
         let link = Link::new(mailbox.as_file(), ours, Side::Parent)?;
+        link.set_crowded(is_crowded);
         let mut command = Command::new(&argv[0]);
         command
             .args(&argv[1..])
@@ -46,10 +47,20 @@ impl Process {
         _ = self.link.send(request);
     }
 
-    /// The reply to the latest request. The outer error is the worker's death.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Reply<T>, EnvError> {
+    /// The reply to the latest request. The outer error is the worker's death, or that of `check`, which
+    /// is called now and then while the worker is slow.
+    pub fn receive<T: DeserializeOwned>(
+        &mut self,
+        check: impl Fn() -> Result<(), EnvError>,
+    ) -> Result<Reply<T>, EnvError> {
         let Self { child, link, .. } = self;
-        link.receive(|| matches!(child.try_wait(), Ok(None))).map_err(|_| {
+        let mut checked = Ok(());
+        let reply = link.receive(|| {
+            checked = check();
+            checked.is_ok() && matches!(child.try_wait(), Ok(None))
+        });
+        checked.inspect_err(|_| _ = child.kill())?;
+        reply.map_err(|_| {
             let status = self.end();
             let how =
                 status.map_or_else(|| "an unknown status".to_owned(), |status| status.to_string());

@@ -1,6 +1,6 @@
-use keyfold_array::Stepwise;
 use keyfold_array::prelude::*;
 use keyfold_array::tree::Stack;
+use keyfold_array::{Stepwise, StepwiseLoop, default_device, is_jit_enabled};
 use keyfold_envs::arrays::Scores;
 use keyfold_envs::{Observations, VecEnv, VecEnvError};
 
@@ -8,6 +8,7 @@ use super::frames::{Frames, Numbering};
 use crate::collect::{Environments, TracedEnvs, collect_step, scan_steps};
 use crate::distributions::{Distribution, epsilon_greedy};
 use crate::nn::{Encoder, Memory};
+use crate::phases::Phase;
 use crate::task::stacked_frames;
 use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 
@@ -109,6 +110,38 @@ fn decide(
     (Decision { actions: actor.to_actions(&choices), next_state: pass.next_state() }, outputs)
 }
 
+/// With more bytes of observations in a step than this, arrays cost nothing beside the network.
+const MOST_BYTES: usize = 4096;
+
+/// Whether a step is compiled for the CPU, and its observations are one small array.
+fn suits_bytes(envs: &VecEnv) -> bool {
+    let is_small = |all: &Array| all.size() * all.dtype().size() <= MOST_BYTES;
+    is_jit_enabled()
+        && default_device().is_cpu()
+        && envs.observations().get("").is_some_and(is_small)
+}
+
+/// The steps of [`take_step`] for a policy that needs only its observations, with no arrays between
+/// the policy and the environments.
+fn collect_in_bytes(
+    envs: &mut VecEnv,
+    mut decisions: StepwiseLoop<ActingPolicy, Key, StepInput, Decision, ActorOutputs>,
+    steps: usize,
+) -> Result<Rollout<ActorOutputs>, VecEnvError> {
+    let observations = envs.observations().clone();
+    let leaves = 1 + usize::from(observations.mask.is_some());
+    let first =
+        Phase::Acting.run(|| decisions.take(StepInput { observations, memory: None, sde: None }));
+    let mut record = envs.record();
+    Phase::Environment.run(|| record.step(first.actions.as_bytes()))?;
+    for _ in 1..steps {
+        let actions = Phase::Acting.run(|| decisions.take_bytes(&record.current()[..leaves]));
+        Phase::Environment.run(|| record.step(actions))?;
+    }
+    let (observations, actions, results) = record.finish();
+    Ok(Rollout::new(observations, actions, decisions.finish(), results))
+}
+
 /// Collects one rollout at a time, and carries a recurrent network's state from step to step.
 ///
 /// ```
@@ -165,6 +198,19 @@ impl Collector {
         // This loop keeps the outputs of all steps itself, and gives them when it finishes.
         let mut decisions = self.decide.start(ActingPolicy::of(&policy, epsilon), keys);
         let has_frame_stacks = stacked_frames(envs) > 1;
+        if actor_state.is_none()
+            && !policy.actor.has_sde()
+            && !has_frame_stacks
+            && suits_bytes(envs)
+        {
+            let rollout = collect_in_bytes(envs, decisions, self.steps)?;
+            return Ok(Collected {
+                rollout,
+                frames: Frames::default(),
+                encoder: policy.encoder,
+                actor_state,
+            });
+        }
         let mut numbering = Numbering::new(envs);
         let first_state = actor_state.clone();
         let mut steps = Stack::new(self.steps);

@@ -10,6 +10,8 @@ use self::programs::random_program;
 use crate::simd::Isa;
 use crate::{Runner, SimdLevel};
 
+const USUAL_SEEDS: &str = "0..1500";
+
 /// The bits of `values`, with all NaNs made equal, since the NaN that an operation gives is not
 /// defined.
 pub(super) fn comparable(values: &Buffer) -> Vec<u32> {
@@ -34,7 +36,7 @@ fn vector_levels() -> Vec<SimdLevel> {
 
 #[test]
 fn machine_code_gives_the_portable_kernels_bits() {
-    let seeds = std::env::var("KEYFOLD_PROGRAMS").unwrap_or("0..1500".into());
+    let seeds = std::env::var("KEYFOLD_PROGRAMS").unwrap_or(USUAL_SEEDS.into());
     let (start, end) = seeds.split_once("..").unwrap();
     let vector_levels = vector_levels();
     let mut steps = 0;
@@ -73,7 +75,8 @@ fn machine_code_gives_the_portable_kernels_bits() {
         "{vector_levels:?}: {emitted} of {steps} steps were machine code, and {fused} were fused"
     );
     assert!(emitted > 0, "no machine code was compared");
-    assert!(10 * emitted >= 8 * steps && 30 * fused >= steps);
+    // These shares vary by chance over a few programs, so they are checked for the usual seeds.
+    assert!(seeds != USUAL_SEEDS || (10 * emitted >= 8 * steps && 30 * fused >= steps));
 }
 
 #[test]
