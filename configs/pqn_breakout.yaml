@@ -4,7 +4,7 @@ algorithm: pqn
 total_steps: 4_000_000
 num_envs: 128
 normalize: {}
-network: { conv: [{ filters: 16, kernel: 3 }], hidden: [128], activation: relu, layer_norm: true, precision: fast }
+network: { conv: [{ filters: 16, kernel: 3 }], hidden: [128], activation: relu, layer_norm: true }
 eval: { every: 500_000, episodes: 32 }
 checkpoint: { every: 1_000_000 }
 log: { every: 50_000 }

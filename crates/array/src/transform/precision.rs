@@ -8,7 +8,7 @@ use crate::primitives::{Integers, Primitive};
 use crate::{Tree, tree, with_default_device};
 
 /// Converts `function` to compute its `f32` products and convolutions, and their gradients, through
-/// 16-bit integers. On most x86-64 processors that is 1.4 to 1.9 times as fast.
+/// 16-bit integers. On Zen 3, a large product is then about 1.5 times as fast.
 ///
 /// Each row of a left operand and each column of a right operand is scaled and rounded. The error
 /// of an element of the result is about 0.0002 of a typical element, as with TF32. A small value is
