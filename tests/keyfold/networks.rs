@@ -368,7 +368,7 @@ fn layers_replace_the_shorthand_of_a_preset_but_not_of_the_same_file() {
 #[test]
 fn the_manuals_configs_train() {
     let blocks = Vec::from_iter(include_str!("../../docs/networks.md").split("```yaml\n").skip(1));
-    assert_eq!(blocks.len(), 3);
+    assert_eq!(blocks.len(), 4);
     for yaml in blocks.iter().map(|block| block.split("```").next().unwrap()) {
         let start =
             if yaml.starts_with("env:") { "" } else { "env: host-switch\nalgorithm: ppo\n" };
