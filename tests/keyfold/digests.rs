@@ -1,7 +1,6 @@
 use keyfold::array::SimdLevel;
-use tempfile::tempdir;
 
-use crate::{VARIED, finished, keyfold, results, varied};
+use crate::{VARIED, digest_of_command, finished, varied};
 
 /// These values are pinned from our own output. A change to one means that seeded runs have
 /// changed.
@@ -47,17 +46,7 @@ fn no_digest_depends_on_simd_level_threads_other_seeds_or_watching() {
     ];
     let large = keyfold::Config::load("sac_pendulum", &large).unwrap();
     for config in VARIED.map(varied).into_iter().chain(plain).chain([large]) {
-        let digest = |level: Option<SimdLevel>, arguments: &[&str]| {
-            let folder = tempdir().unwrap();
-            std::fs::write(folder.path().join("config"), config.to_yaml()).unwrap();
-            let mut command = keyfold(folder.path());
-            command
-                .args(["train", "config", "--json"])
-                .args(arguments)
-                .envs(level.map(|level| ("KEYFOLD_SIMD", level.to_string())));
-            results(&mut command).into_iter().find(|result| result["seed"] == 1).unwrap()["digest"]
-                .take()
-        };
+        let digest = |level, arguments: &[&str]| digest_of_command(&config, level, 1, arguments);
         let alone = digest(None, &["--seed=1", "--threads=1", "--set=log.every=0"]);
         for level in SimdLevel::available() {
             assert_eq!(

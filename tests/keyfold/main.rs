@@ -44,6 +44,7 @@ use std::path::Path;
 
 use assert_cmd::Command;
 use keyfold::Config;
+use keyfold::array::SimdLevel;
 use keyfold::prelude::{Observations, ReplayBuffer, Transition};
 use keyfold::rl::{Algorithm, Trainer, off_policy};
 use serde_json::Value;
@@ -128,6 +129,22 @@ fn short_run(folder: &Path, arguments: &[&str]) -> Command {
         ])
         .args(arguments);
     command
+}
+
+/// The digest that `keyfold train` reports for `seed`, with these further arguments.
+fn digest_of_command(
+    config: &Config,
+    level: Option<SimdLevel>,
+    seed: u64,
+    arguments: &[&str],
+) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("config"), config.to_yaml()).unwrap();
+    let mut command = keyfold(folder.path());
+    command.args(["train", "config", "--json"]).args(arguments);
+    command.envs(level.map(|level| ("KEYFOLD_SIMD", level.to_string())));
+    let own = results(&mut command).into_iter().find(|result| result["seed"] == seed).unwrap();
+    own["digest"].as_str().unwrap().to_owned()
 }
 
 fn keyfold(folder: &Path) -> Command {

@@ -6,14 +6,14 @@ use keyfold::rl::Policy;
 use keyfold::{Config, Run, RunOptions};
 use tempfile::tempdir;
 
-use crate::{finished, keyfold, results};
+use crate::{digest_of_command, finished};
 
 /// Each has products that are large enough for integers.
 const CONFIGS: [&str; 6] = [
     "env: 'array:CartPole-v1', algorithm: ppo, ppo: { rollout_steps: 20, minibatches: 2, epochs: 1 },
-     network: { hidden: [37, 50], precision: fast }",
-    "env: Pendulum-v1, algorithm: sac, sac: { REPLAY }, network: { hidden: [48, 33], precision: fast }",
-    "env: Pendulum-v1, algorithm: crossq, crossq: { REPLAY }, network: { hidden: [40, 40], precision: fast }",
+     network: { hidden: [75, 70], precision: fast }",
+    "env: Pendulum-v1, algorithm: sac, sac: { REPLAY }, network: { hidden: [70, 67], precision: fast }",
+    "env: Pendulum-v1, algorithm: crossq, crossq: { REPLAY }, network: { hidden: [72, 72], precision: fast }",
     "env: Taxi-v4, algorithm: ppo, ppo: { rollout_steps: 20, minibatches: 1, epochs: 1 },
      network: { hidden: [40], gru: 40, precision: fast }",
     "env: MinAtar/Breakout-v1, algorithm: dqn, dqn: { REPLAY },
@@ -23,7 +23,7 @@ const CONFIGS: [&str; 6] = [
 ];
 
 fn config(entries: &str) -> Config {
-    let entries = entries.replace("REPLAY", "warmup_steps: 60, batch_size: 45, train_every: 18");
+    let entries = entries.replace("REPLAY", "warmup_steps: 60, batch_size: 75, train_every: 18");
     Config::parse(&format!(
         "{{ {entries}, total_steps: 360, num_envs: 6, eval: {{ episodes: 1 }} }}"
     ))
@@ -33,17 +33,8 @@ fn config(entries: &str) -> Config {
 #[test]
 fn a_run_has_one_digest_on_every_level_with_any_threads_and_in_a_stack() {
     for config in CONFIGS.map(config) {
-        let digest = |level: SimdLevel, arguments: &[&str]| {
-            let folder = tempdir().unwrap();
-            std::fs::write(folder.path().join("config"), config.to_yaml()).unwrap();
-            let mut command = keyfold(folder.path());
-            command
-                .args(["train", "config", "--json"])
-                .args(arguments)
-                .env("KEYFOLD_SIMD", level.to_string());
-            let own = results(&mut command).into_iter().find(|result| result["seed"] == 0).unwrap();
-            own["digest"].as_str().unwrap().to_owned()
-        };
+        let digest =
+            |level, arguments: &[&str]| digest_of_command(&config, Some(level), 0, arguments);
         let alone = finished(config.trainer(1).unwrap()).digest();
         let full = config.with(&["network.precision=full"]).unwrap();
         assert_ne!(finished(full.trainer(1).unwrap()).digest(), alone, "{config:?}");

@@ -239,10 +239,10 @@ def test_only_critics_get_the_parts_in_critic_only(algorithm):
 
 
 def test_it_trains_in_fast_precision_and_resumes_exactly():
-    keywords = {"network": Mlp(48), "overrides": {"network.precision": "fast"}}
+    keywords = {"network": Mlp(80), "overrides": {"network.precision": "fast"}}
     whole = short(**keywords)
-    assert whole.digest != short(network=Mlp(48)).digest
-    resumed = Run(stopped(**keywords).path, network=Mlp(48)).resume(progress=False)
+    assert whole.digest != short(network=Mlp(80)).digest
+    resumed = Run(stopped(**keywords).path, network=Mlp(80)).resume(progress=False)
     assert resumed.digest == whole.digest
 
 

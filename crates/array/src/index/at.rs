@@ -20,12 +20,9 @@ impl Array {
     #[track_caller]
     pub fn get(&self, index: impl IntoIndices) -> Self {
         let index = index.into_indices();
-        if let Some(block) = self.block_at_positions(&index) {
-            return block;
-        }
-        match self.copy_of_window(&index) {
-            Some(window) => window,
-            None => self.at(index).get(),
+        match self.copy_directly(&index) {
+            Some(part) => part,
+            None => self.at(index).apply(None),
         }
     }
 
@@ -87,7 +84,10 @@ impl At {
     /// The part itself.
     #[track_caller]
     pub fn get(self) -> Array {
-        self.apply(None)
+        match self.array.copy_directly(&self.index) {
+            Some(part) => part,
+            None => self.apply(None),
+        }
     }
 
     /// The array with `values` in the part.

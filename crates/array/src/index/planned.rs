@@ -98,10 +98,20 @@ impl At {
 }
 
 impl Array {
+    /// The part at `index`, if it can be copied without a plan.
+    #[inline]
+    #[track_caller]
+    pub(super) fn copy_directly(&self, index: &[Index]) -> Option<Self> {
+        match self.block_at_positions(index) {
+            Some(block) => Some(block),
+            None => self.copy_of_window(index),
+        }
+    }
+
     /// The part at `index`, if it is read eagerly and the index is only positions that are in range.
     /// Its elements are then adjacent in memory.
     #[inline]
-    pub(super) fn block_at_positions(&self, index: &[Index]) -> Option<Self> {
+    fn block_at_positions(&self, index: &[Index]) -> Option<Self> {
         let (outer, inner) = self.shape().split_at_checked(index.len())?;
         let mut block = 0;
         for (Index(item), &len) in index.iter().zip(outer) {
@@ -122,7 +132,7 @@ impl Array {
     /// are in range.
     #[inline]
     #[track_caller]
-    pub(super) fn copy_of_window(&self, index: &[Index]) -> Option<Self> {
+    fn copy_of_window(&self, index: &[Index]) -> Option<Self> {
         let shape = self.shape();
         if index.len() > shape.len() || self.dtype().is_complex() {
             return None;

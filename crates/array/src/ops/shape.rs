@@ -5,8 +5,7 @@ use keyfold_backend::Span;
 use keyfold_kernels::{FEW_ELEMENTS, read_transposed};
 
 use crate::axes::{resolve_axis, widen};
-use crate::dispatch::device_for_a_plan;
-use crate::dispatch::return_from_one_plan;
+use crate::dispatch::{device_for_a_plan, return_from_one_plan};
 use crate::primitives::{Broadcast, Reshape, Slice, Transpose, UpdateSlice, bind};
 use crate::types::{Shape, Type, check_size};
 use crate::{Array, Axes, Length};

@@ -27,14 +27,18 @@ impl Convolution {
     /// Whether the CPU computes it through 16-bit integers, for operands of these shapes.
     pub fn is_in_integers(self, [x, y]: [&[usize]; 2]) -> bool {
         let is_of_bytes = self.decoding.is_some();
+        if !(self.integers == Integers::Allowed
+            || (self.integers == Integers::OfBytes && is_of_bytes))
+        {
+            return false;
+        }
         let filters = self.roles([x, y, &self.shape(x, y)])[1].to_vec();
-        (self.integers == Integers::Allowed || (self.integers == Integers::OfBytes && is_of_bytes))
-            && convolution_gains_from_rounding(
-                self.result,
-                self.windows,
-                [filters[2], filters[3]],
-                is_of_bytes,
-            )
+        convolution_gains_from_rounding(
+            self.result,
+            self.windows,
+            [filters[2], filters[3]],
+            is_of_bytes,
+        )
     }
 
     fn of(self, result: Convolved, operands: [&Array; 2]) -> Array {

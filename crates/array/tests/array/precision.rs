@@ -11,12 +11,12 @@ type Pair = (Array, Array);
 /// Rows, inputs and outputs: ragged, odd, tall, wide, and in several pieces.
 const PRODUCTS: [[usize; 3]; 7] = [
     [128, 64, 64],
-    [33, 301, 50],
+    [67, 301, 51],
     [300, 47, 100],
-    [100, 1500, 37],
+    [130, 1500, 37],
     [41, 33, 1100],
     [257, 256, 129],
-    [32, 40_000, 32],
+    [60, 40_000, 56],
 ];
 
 fn normals(shapes: [&[usize]; 2]) -> Pair {
@@ -77,7 +77,8 @@ fn no_layout_thread_or_batch_changes_a_bit() {
 
 #[test]
 fn each_row_and_column_has_its_own_scale_over_all_of_f32() {
-    let (x, y) = normals([&[64, 48], &[48, 64]]);
+    let (x, y) = normals([&[64, 72], &[72, 64]]);
+    assert_eq!(integer_steps(in_fast_precision(product), (x.clone(), y.clone())), 1);
     let scales = |exponents: Array| Array::from(10.0).power(exponents.astype(DType::F32));
     for (row_scale, column_scale) in [
         (scales(Array::arange(64) / 2 - 16), scales(Array::arange(64) / 4 - 8)),
@@ -89,16 +90,17 @@ fn each_row_and_column_has_its_own_scale_over_all_of_f32() {
         let found =
             jit(in_fast_precision(product))(pair.clone()).astype(DType::F64) / &rows / &columns;
         let error = relative_error(&found, &(product(in_f64(&pair)) / rows / columns));
-        assert!(error < 1.1 * error_of_rounding(48), "{error}");
+        assert!(error < 1.1 * error_of_rounding(72), "{error}");
     }
 }
 
 #[test]
 fn zeros_infinities_and_nan_come_out_as_in_f32() {
-    let (x, y) = normals([&[64, 48], &[48, 64]]);
+    let (x, y) = normals([&[64, 72], &[72, 64]]);
+    assert_eq!(integer_steps(in_fast_precision(product), (x.clone(), y.clone())), 1);
     // No element is so small that it is rounded to 0, which an infinity would turn into NaN.
     let [x, y] = [x, y].map(|it| it.sign() + it);
-    let x = x.at(0).set(0).at(s![1, 5]).set(f32::NAN).at(s![2, 47]).set(f32::INFINITY);
+    let x = x.at(0).set(0).at(s![1, 5]).set(f32::NAN).at(s![2, 71]).set(f32::INFINITY);
     let x = x.at(s![3, 0]).set(f32::NEG_INFINITY).at(4).multiply(5e37);
     let y = y.at(s![.., 0]).set(0).at(s![7, 1]).set(f32::NAN).at(s![.., 2]).set(1e30);
     let x = x.at(4).set(x.get(4).abs());
@@ -111,7 +113,7 @@ fn zeros_infinities_and_nan_come_out_as_in_f32() {
             |sums: Array| if pair.0.get(s![1, 5]).isnan().item() { sums } else { sums.transpose() };
         let found = turn(jit(in_fast_precision(product))(pair.clone()));
         let expected = turn(product(pair.clone()));
-        // In column 2, a sum of 48 integers may be 0 by chance.
+        // In column 2, a sum of 72 integers may be 0 by chance.
         assert_eq!(kinds(found.at(s![5.., 2]).set(0)), kinds(expected.at(s![5.., 2]).set(0)));
     }
 }
@@ -121,7 +123,7 @@ fn the_greatest_sums_do_not_overflow() {
     for k in [16, 17, 512, 40_000] {
         let one_large = Array::zeros([256, k]).at(s![.., 0]).set(-1);
         for x in [Array::ones([256, k]), one_large] {
-            let x = if k > 512 { x.get(s![..40]) } else { x };
+            let x = if k > 512 { x.get(s![..60]) } else { x };
             let pair = (x.clone(), x.transpose());
             assert!(integer_steps(in_fast_precision(product), pair.clone()) > 0);
             let found = jit(in_fast_precision(product))(pair.clone());
@@ -149,7 +151,9 @@ fn gradients_use_integers_and_round_each_operand_once() {
 
 #[test]
 fn only_products_that_are_asked_for_and_gain_use_integers() {
-    for [m, k, n] in [[4, 64, 64], [128, 4, 64], [128, 64, 2], [0, 64, 64], [128, 0, 64]] {
+    for [m, k, n] in
+        [[4, 64, 64], [325, 24, 24], [128, 4, 64], [128, 64, 2], [0, 64, 64], [128, 0, 64]]
+    {
         let pair = normals([&[m, k], &[k, n]]);
         assert_eq!(jit(in_fast_precision(product))(pair.clone()), product(pair));
     }

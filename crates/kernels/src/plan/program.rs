@@ -6,6 +6,7 @@ use super::fuse::fuse;
 use super::place::{Placement, Usage};
 use super::team::LARGE_CALL;
 use super::{Extent, Home, Kernel, LoopBody, Plan, Port, Step};
+use crate::steps::integer::Rounded;
 use crate::view::Slot;
 use crate::work::Work;
 use crate::{SimdLevel, View};
@@ -20,7 +21,7 @@ pub struct Program {
     inputs: Vec<Slot>,
     constants: HashMap<Buffer, Slot>,
     /// The views that have been rounded to integers, each with its words and its units.
-    pub(crate) rounded: Vec<(View, [View; 2])>,
+    pub(crate) rounded: Vec<(View, Rounded)>,
     steps: Vec<Step>,
     usages: Vec<Usage>,
 }

@@ -10,10 +10,11 @@ mod sums;
 
 use keyfold_backend::{Binary, Buffer, DType, Elementwise};
 
+pub(crate) use self::round::Rounded;
 use self::round::SHORTEST_LINE;
 use self::sums::COLUMNS;
 pub(super) use self::sums::{Axes, WordSums};
-use super::matmul::scratch_bytes;
+use super::matmul::{batched, scratch_bytes, shaped_like};
 use crate::view::Dim;
 use crate::work::{Chain, Product, Work};
 use crate::{Epilogue, Instruction, Keep, Operand, Program, View};
@@ -27,8 +28,9 @@ const MOST_PIECES: usize = 64;
 /// rounding of its operands takes.
 pub fn gains_from_rounding([m, k, n]: [usize; 3]) -> bool {
     // These are the costs of the two roundings and of the scaling, as percentages of the saving.
-    let cost = || 1000 / m + 1000 / n + 500 / k;
-    m > 0 && k >= SHORTEST_LINE && n >= COLUMNS && cost() <= 75
+    // They were measured on Zen 3, where the saving is smallest.
+    let cost = || 2400 / m + 2400 / n + 700 / k;
+    m > 0 && k >= SHORTEST_LINE && n >= COLUMNS && cost() <= 85
 }
 
 /// Whether a product of `[m, k]` and `[k, n]` small integers is worth packing into words.
@@ -38,17 +40,7 @@ pub fn gains_from_packing([m, k, n]: [usize; 3]) -> bool {
 
 /// `[batch, rows, k]` views of the left operand's rows and the right operand's columns.
 fn lines_of(left: &View, right: &View) -> [View; 2] {
-    let [left, right] = [left, right].map(|view| match view.shape()[..] {
-        [rows, columns] => view.broadcast(&[1, rows, columns]),
-        _ => view.clone(),
-    });
-    [left, right.transpose(&[0, 2, 1])]
-}
-
-/// `product` without the batch axis, if `operand` has none.
-fn shaped_like(product: &View, operand: &View) -> View {
-    let shape = &product.shape()[3 - operand.dims.len()..];
-    product.reshape(shape).expect("dropping an axis of length 1 needs no copy")
+    [batched(left), batched(right).transpose(&[0, 2, 1])]
 }
 
 impl Program {

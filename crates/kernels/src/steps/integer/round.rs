@@ -34,6 +34,7 @@ const ROWS_TOGETHER: usize = 32;
 const COLUMNS_TOGETHER: usize = 512;
 
 /// `[batch, lines, len]` floats as integers and their units.
+#[derive(Clone)]
 pub(crate) struct Rounded {
     /// `i32[batch, lines, len.div_ceil(2)]`.
     pub words: View,
@@ -44,14 +45,14 @@ pub(crate) struct Rounded {
 impl Program {
     /// Rounds each line of `[batch, lines, len]`. A view is rounded only once in a program.
     pub(crate) fn round_lines(&mut self, lines: &View) -> Rounded {
-        if let Some((_, [words, units])) = self.rounded.iter().find(|(view, _)| view == lines) {
-            return Rounded { words: words.clone(), units: units.clone() };
+        if let Some((_, rounded)) = self.rounded.iter().find(|(view, _)| view == lines) {
+            return rounded.clone();
         }
         let [across, along] = [lines.dims[1], lines.dims[2]];
         let is_direct = along.stride == 1 || (across.stride == 1 && across.len >= LANES);
         let direct = if is_direct { lines.clone() } else { self.copy(lines) };
         let rounded = self.record_rounding(&direct, None);
-        self.rounded.push((lines.clone(), [rounded.words.clone(), rounded.units.clone()]));
+        self.rounded.push((lines.clone(), rounded.clone()));
         rounded
     }
 

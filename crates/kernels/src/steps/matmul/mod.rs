@@ -52,6 +52,20 @@ impl View {
     }
 }
 
+/// `view` with a batch axis of length 1, if it is a single matrix.
+pub(super) fn batched(view: &View) -> View {
+    match view.shape()[..] {
+        [rows, columns] => view.broadcast(&[1, rows, columns]),
+        _ => view.clone(),
+    }
+}
+
+/// `product` without the batch axis, if `operand` has none.
+pub(super) fn shaped_like(product: &View, operand: &View) -> View {
+    let shape = &product.shape()[3 - operand.dims.len()..];
+    product.reshape(shape).expect("dropping an axis of length 1 needs no copy")
+}
+
 impl Program {
     /// Multiplies `[m, k]` by `[k, n]`, or batches of these matrices, and then applies any
     /// epilogue.
@@ -70,10 +84,6 @@ impl Program {
     ) -> View {
         let is_scattered = as_dots && left.dims[left.dims.len() - 1].stride != 1;
         let left = &if is_scattered { self.copy(left) } else { left.clone() };
-        let batched = |view: &View| match view.shape()[..] {
-            [rows, columns] => view.broadcast(&[1, rows, columns]),
-            _ => view.clone(),
-        };
         let mut a = batched(left);
         let mut b = batched(right);
         let [batch, m, k] = a.shape()[..] else { panic!("matmul takes two or three axes") };
@@ -122,8 +132,7 @@ impl Program {
                 self.record(label, reads, [&c], Plain::<T> { stacks, as_dots, element: PhantomData });
             }),
         };
-        let shape = &[batch, m, n][3 - left.dims.len()..];
-        result.reshape(shape).expect("dropping an axis of length 1 needs no copy")
+        shaped_like(&result, left)
     }
 
     /// The epilogue with its operand in the `shape` of the product.
