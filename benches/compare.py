@@ -22,6 +22,10 @@ PEERS_FOLDER = ROOT / "benches/peers"
 CONFIGS = ROOT / "configs/bench"
 
 Result = dict[str, Any]
+#: Our own contenders, each with a function that runs it once.
+Ours = dict[str, Callable[[], Result]]
+
+FAST = "keyfold, fast"
 
 TRAINING_PEERS = {
     "RLtools": ["rltools"],
@@ -91,10 +95,11 @@ def run_ours(argv: list[str]) -> Result:
     return result | {"wall_s": time.perf_counter() - start, "peak_rss_mb": usage.ru_maxrss / 1024}
 
 
-def train_ours(executable: str, workload: str) -> Result:
+def train_ours(executable: str, workload: str, precision: str) -> Result:
     with tempfile.TemporaryDirectory() as out:
         config = str(CONFIGS / f"{workload}.yaml")
-        result = run_ours([executable, "train", config, "--out", out, "--threads", "1", "--json"])
+        options = [f"--out={out}", "--threads=1", "--json", f"--set=network.precision={precision}"]
+        result = run_ours([executable, "train", config, *options])
     return result | {"steps_per_s": result["steps"] / result["wall_s"]}
 
 
@@ -109,24 +114,28 @@ def run_peer(venv: Path, peer: list[str], workload: str) -> Result:
     return result
 
 
-def contest(venv: Path, workload: str) -> tuple[Callable[[], Result], str, dict[str, list[str]]]:
+def contest(venv: Path, workload: str) -> tuple[Ours, str, dict[str, list[str]]]:
     """Builds our side, and returns how to run it, the peers' workload and the peers."""
     if workload in PYTHON_WORKLOADS:
         theirs, peers = PYTHON_WORKLOADS[workload]
         install = ["pip", "install", "--quiet", "--no-deps", "--force-reinstall", str(ROOT)]
         subprocess.run([str(venv / "bin/python"), "-m", *install], check=True)
-        return partial(run_peer, venv, ["keyfold"], theirs), theirs, peers
+        ours: Ours = {"keyfold": partial(run_peer, venv, ["keyfold"], theirs)}
+        if peers is ON_ATARI:
+            ours[FAST] = partial(run_peer, venv, ["keyfold", "--set", "precision=fast"], theirs)
+        return ours, theirs, peers
     if workload in LIBRARY_WORKLOADS:
         bench, peers = LIBRARY_WORKLOADS[workload]
         executable = build("bench", "--no-run", "-pkeyfold", "-pkeyfold-array", "--bench", bench)
-        return partial(run_ours, [executable]), workload, peers
+        return {"keyfold": partial(run_ours, [executable])}, workload, peers
     peers = dict(TRAINING_PEERS)
     # Compilers keep to 256 bits unless they are told, and either build may be the faster.
     if "avx512f" in Path("/proc/cpuinfo").read_text():
         peers["RLtools, 512"] = ["rltools", "--set", "vectors=512"]
     if workload in ONLY_REJAX:
         peers = {name: peer for name, peer in peers.items() if "rejax" in peer}
-    return partial(train_ours, build("build", "--release"), workload), workload, peers
+    train = partial(train_ours, build("build", "--release"), workload)
+    return {"keyfold": partial(train, "full"), FAST: partial(train, "fast")}, workload, peers
 
 
 def measure(venv: Path, workload: str, rounds: int, only: str) -> dict[str, list[Result]]:
@@ -135,10 +144,11 @@ def measure(venv: Path, workload: str, rounds: int, only: str) -> dict[str, list
     peers = {name: peer for name, peer in peers.items() if only.lower() in name.lower()}
     if not peers:
         sys.exit(f"no peer of {workload} has {only!r} in its name")
-    results: dict[str, list[Result]] = {name: [] for name in ["keyfold", *peers]}
+    results: dict[str, list[Result]] = {name: [] for name in [*ours, *peers]}
     for _ in range(rounds):
         for name, peer in peers.items():
-            results["keyfold"].append(ours())
+            for own, run in ours.items():
+                results[own].append(run())
             results[name].append(run_peer(venv, peer, theirs))
     return results
 
@@ -155,9 +165,10 @@ def report(results: dict[str, list[Result]]) -> Iterator[str]:
             continue
         yield f"  {figure}"
         for name, value in medians.items():
-            ratio = medians["keyfold"] / value
-            ratio = ratio if figure.endswith("_per_s") else 1 / ratio
-            verdict = "" if name == "keyfold" else f"  keyfold is {ratio:.2f} times as good"
+            ours = [own for own in ("keyfold", FAST) if own in medians and "keyfold" not in name]
+            ratios = [medians[own] / value for own in ours]
+            ratios = ratios if figure.endswith("_per_s") else [1 / ratio for ratio in ratios]
+            verdict = "".join(f"  {own}: {it:.2f}" for own, it in zip(ours, ratios, strict=True))
             yield f"    {name:<16}{value:>16,.2f}{verdict}"
 
 

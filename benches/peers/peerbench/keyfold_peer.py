@@ -55,6 +55,7 @@ def on_atari(job: Job, algorithm: str, section: dict[str, Any]) -> Result:
         "total_steps": w["steps"] + w.get("envs", 1) * w.get("rollout", 100),
         "num_envs": w.get("envs", 1),
         "eval.episodes": 0,
+        "network.precision": job.options["precision"],
         "env": f"gymnasium:{w['env']}",
         "env_options.repeat_action_probability": 0,
     } | {f"{algorithm}.{key}": value for key, value in section.items()}
