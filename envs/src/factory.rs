@@ -10,8 +10,8 @@ use crate::batch::{EnvList, WrappedBatch, catch_panic};
 use crate::frame_stack::FrameStacks;
 use crate::recording::Recorder;
 use crate::{
-    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, Observations, Outcome, Recording,
-    TimeLimit, VecEnv, VecEnvError,
+    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, LastStep, Observations, Outcome,
+    Recording, TimeLimit, VecEnv, VecEnvError,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
@@ -162,6 +162,12 @@ impl EnvFactory {
     #[must_use]
     pub fn frame_stack(&self, depth: usize) -> Self {
         self.change(move |batch| FrameStacks::wrap(batch, depth))
+    }
+
+    /// Adds the last action or the last reward to each observation. [`LastStep`] has an example.
+    #[must_use]
+    pub fn with_last_step(&self, shown: LastStep) -> Self {
+        if shown.is_empty() { self.clone() } else { self.change(move |batch| shown.wrap(batch)) }
     }
 
     /// Passes each episode to `keep`, once it has ended or been cut off.

@@ -76,14 +76,7 @@ impl Frames {
                     stack.resize(end + self.depth * len, 0);
                     interleave(frame, [self.depth, run], &mut stack[end..]);
                 }
-                _ => {
-                    let words = (0..self.depth).flat_map(|index| frame(index).as_chunks().0);
-                    for (&word, &count) in words.zip(part.classes().iter().cycle()) {
-                        let is_shown =
-                            |class| f32::from(class == i32::from_ne_bytes(word) as usize);
-                        stack.extend((0..count).flat_map(|class| is_shown(class).to_ne_bytes()));
-                    }
-                }
+                _ => (0..self.depth).for_each(|index| part.append_one_hot(frame(index), stack)),
             }
             start += len;
         }
@@ -181,10 +174,10 @@ pub(crate) struct FrameStacks {
 impl FrameStacks {
     pub fn wrap(batch: &mut WrappedBatch, depth: usize) -> Result<(), EnvError> {
         let plain = || Interface::of(&batch.observation_space, &batch.action_space);
-        let interface = batch.interface.as_deref().cloned().unwrap_or_else(plain);
+        let mut interface = batch.interface.as_deref().cloned().unwrap_or_else(plain);
         // An interface cannot describe a stack of stacks, whose layout is not that of one stack.
-        batch.interface = (interface.frame_stack == 1)
-            .then(|| Interface { frame_stack: depth, ..interface }.into());
+        let is_first = std::mem::replace(&mut interface.frame_stack, depth) == 1;
+        batch.interface = is_first.then(|| interface.into());
         let frames = Frames::new(batch.observation_space.clone(), depth);
         batch.observation_space = frames.stacked_space();
         batch.stacked_frames = depth;

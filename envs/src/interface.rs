@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Space;
+use crate::last_step::OWN_PART;
+use crate::{LastStep, Space};
 
 /// What a policy needs to take an environment's own observations, and to give its own actions.
 ///
@@ -26,6 +27,12 @@ pub struct Interface {
     pub action_parts: Vec<Notation>,
     /// How many of the latest observations a network sees.
     pub frame_stack: usize,
+    /// Which of the last parts of `observations` come from the last step.
+    #[serde(default, skip_serializing_if = "LastStep::is_empty")]
+    pub last_step: LastStep,
+    /// Whether the environment's own observation has no parts, although `last_step` gives it some.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_renamed: bool,
 }
 
 /// How another library writes the points of a space that is not a dictionary.
@@ -78,7 +85,32 @@ impl Interface {
             action: Notation::of(("", &actions.flat())),
             action_parts: action_parts.map(Notation::of).collect(),
             frame_stack: 1,
+            last_step: LastStep::default(),
+            is_renamed: false,
         }
+    }
+
+    pub(crate) fn with_last_step(mut self, last_step: LastStep, actions: &Space) -> Self {
+        if let [Notation { path, .. }] = &mut self.observations[..]
+            && path.is_empty()
+        {
+            path.push(OWN_PART.into());
+            self.is_renamed = true;
+        }
+        let added = last_step.parts(actions).map(|(name, part)| Notation::of((name, &part)));
+        self.observations.extend(added);
+        Self { last_step, ..self }
+    }
+
+    /// The interface of the environment's own observations, without the parts of [`LastStep`].
+    #[must_use]
+    pub fn without_last_step(&self) -> Self {
+        let LastStep { action, reward } = self.last_step;
+        let mut observations = self.observations.clone();
+        observations
+            .truncate(observations.len().saturating_sub(usize::from(action) + usize::from(reward)));
+        observations.iter_mut().filter(|_| self.is_renamed).for_each(|own| own.path.clear());
+        Self { observations, last_step: LastStep::default(), is_renamed: false, ..self.clone() }
     }
 
     /// The space of one observation before any stacking, without its bounds.

@@ -73,19 +73,22 @@ impl Recording {
                 .map_err(|cause| format!("at step {at}, {cause}"))?;
             ensure!(reward.is_finite(), "at step {at}, the reward is {reward}");
         }
-        let mut space = interface.observation_space();
+        let own_space = interface.without_last_step().observation_space();
         let mut rows = Rows { count: steps + 1, ..Rows::default() };
         for (at, observation) in self.observations.iter().enumerate() {
             let mask =
-                encode(observation, &space, &mut rows.observations).and_then(|()| mask_at(at));
+                encode(observation, &own_space, &mut rows.observations).and_then(|()| mask_at(at));
             rows.masks.extend(mask.map_err(|cause| format!("at step {at}, {cause}"))?);
+            let last =
+                at.checked_sub(1).map(|last| (&self.actions[last].0[..], self.rewards[last]));
+            interface.last_step.append(actions, last, &mut rows.observations);
         }
+        let mut space = interface.observation_space();
         if interface.frame_stack != 1 {
             let mut frames = Frames::new(space, interface.frame_stack);
-            rows.observations.clear();
-            for (at, observation) in self.observations.iter().enumerate() {
-                frames.push(&observation.0, at == 0, &mut rows.observations);
-            }
+            let mut stacks = Vec::new();
+            (0..rows.count).for_each(|at| frames.push(rows.observation(at), at == 0, &mut stacks));
+            rows.observations = stacks;
             space = frames.stacked_space();
         }
         let points: Vec<&[u8]> = self.actions.iter().map(|action| &action.0[..]).collect();

@@ -245,6 +245,14 @@ impl Space {
             .map_while(move |(name, part)| Some((name, part, bytes.split_off(..part.bytes())?)))
     }
 
+    /// Appends the integers in `point` to `floats`, each as a one-hot vector.
+    pub(crate) fn append_one_hot(&self, point: &[u8], floats: &mut Vec<u8>) {
+        for (&word, &count) in point.as_chunks().0.iter().zip(self.classes()) {
+            let is_shown = |class| f32::from(class == i32::from_ne_bytes(word) as usize);
+            floats.extend((0..count).flat_map(|class| is_shown(class).to_ne_bytes()));
+        }
+    }
+
     /// Refuses spaces that no agent could use.
     pub(crate) fn check(observations: &Self, actions: &Self) -> Result<(), String> {
         for (space, what) in [(observations, "observations"), (actions, "actions")] {

@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use crate::gpu;
 
-/// Each makes one update, or TD3 two so that its actor moves. With plain gradient descent at rate
+/// Each makes one update, or TD3 and XQC two so that their actors move. With plain gradient descent at rate
 /// 1, the change of the parameters is the gradient.
-const ONE_UPDATE: [&str; 8] = [
+const ONE_UPDATE: [&str; 10] = [
     "env: CartPole-v1, algorithm: reinforce, reinforce: { rollout_steps: 16, SGD }",
     "env: Pendulum-v1, algorithm: a2c, a2c: { rollout_steps: 16, sde: true, SGD }",
     "env: Acrobot-v1, algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, target_kl: 1, SGD }",
@@ -24,6 +24,9 @@ const ONE_UPDATE: [&str; 8] = [
     "env: MinAtar/SpaceInvaders-v1, algorithm: pqn, pqn: { rollout_steps: 16, epochs: 1, minibatches: 1, SGD },
      network: { conv: [{ filters: 4, padding: 1, pool: 2 }, { filters: 5, stride: 2 }], hidden: [16], layer_norm: true }",
     "env: Taxi-v4, algorithm: a2c, a2c: { rollout_steps: 16, SGD }, network: { hidden: [16], gru: 8 }",
+    "env: Pendulum-v1, algorithm: xqc, xqc: { train_every: 32, policy_delay: 2, atoms: 11, REPLAY, SGD }",
+    "env: Pendulum-v1, algorithm: sac, sac: { train_every: 64, sequences: { burn_in: 2, length: 4 }, REPLAY, SGD },
+     network: { hidden: [16], gru: 8 }",
 ];
 
 /// The same with iterations that are compiled.

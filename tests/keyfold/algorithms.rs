@@ -306,3 +306,31 @@ fn the_critic_can_have_widths_of_its_own() {
         [5, 7]
     );
 }
+
+#[test]
+fn xqc_keeps_unit_weights_and_scales_its_largest_return_into_its_atoms() {
+    let yaml = "{ env: Pendulum-v1, algorithm: xqc, total_steps: 600, num_envs: 1,
+                  xqc: { batch_size: 16, gamma: 0.9, learning_rate: 0.05, value_limit: 2 } }";
+    let trainer = crate::finished(keyfold::Config::parse(yaml).unwrap().trainer(1).unwrap());
+    let state = state::<keyfold::rl::XqcConfig>(&trainer);
+    let leaves = tree::named_leaves(&state.agent.params);
+    let weights = Vec::from_iter(leaves.iter().filter(|(name, _)| name.ends_with(".weight")));
+    assert_eq!(weights.len(), 3 * 3);
+    for (name, weight) in weights {
+        assert!((weight.square().sum_axis(0) - 1).abs().max().item::<f32>() < 1e-5, "{name}");
+    }
+
+    // Pendulum never terminates, so the discounted sum runs on through its time limits.
+    let rewards =
+        crate::buffer(state).steps(&Vec::from_iter(0..600)).unwrap().reward.to_vec::<f32>();
+    let sums = rewards.into_iter().scan(0.0, |sum, reward| {
+        *sum = 0.9 * *sum + f64::from(reward);
+        Some(sum.abs())
+    });
+    let scale = trainer.policy().critic.reward_scale.unwrap().to_vec::<f32>()[0];
+    assert!((f64::from(scale) * sums.fold(0.0, f64::max) - 0.8 * 2.0).abs() < 1e-5);
+
+    let raw =
+        keyfold::Config::parse("{ env: Pendulum-v1, algorithm: xqc, normalize: {} }").unwrap_err();
+    assert!(raw.problem.contains("`xqc.value_limit` is needed"), "{raw}");
+}

@@ -128,8 +128,8 @@ fn a_bad_network_says_where_what_was_found_and_what_would_work() {
         ),
         (
             "env: dial, algorithm: sac",
-            "layers: [{ dense: 4 }, { lstm: 4 }]",
-            "`network.layers.1.lstm` makes the network recurrent, but this algorithm has no memory",
+            "layers: [{ dense: 4 }, { lstm: 4 }], critic_only: [lamp]",
+            "`network.critic_only` cannot be hidden from the actor",
         ),
         (
             "env: dial, algorithm: sac, sac: { batch_size: 100_000 }",

@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use crate::{finished, varied};
 
 /// Each algorithm that acts, with as many options as go together, for [`compiled`].
-const COMPILED: [&str; 10] = [
+const COMPILED: [&str; 11] = [
     "env: 'array:Acrobot-v1', algorithm: reinforce, reinforce: { rollout_steps: 20 }",
     "env: 'array:Pendulum-v1', algorithm: a2c, a2c: { rollout_steps: 20, sde: true, sde_hold: 3 }",
     "env: 'array:Pendulum-v1', algorithm: ppo, ppo: { rollout_steps: 20, target_kl: 1e-4, clip: { from: 0.2, to: 0 } }",
@@ -25,6 +25,7 @@ const COMPILED: [&str; 10] = [
     "env: 'array:Pendulum-v1', algorithm: td3, td3: { noise: ornstein_uhlenbeck, policy_delay: 3, UNIFORM }",
     "env: 'array:Pendulum-v1', algorithm: tqc, tqc: { critics: 3, quantiles: 5, UNIFORM }",
     "env: 'array:Pendulum-v1', algorithm: crossq, crossq: { renorm_warmup: 40, UNIFORM }",
+    "env: 'array:Pendulum-v1', algorithm: xqc, xqc: { atoms: 11, UNIFORM }",
 ];
 
 fn compiled(entries: &str) -> Config {

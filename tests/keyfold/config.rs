@@ -22,7 +22,7 @@ fn the_documented_config_is_the_default_one() {
 fn the_documented_sections_are_the_default_ones() {
     let blocks: Vec<&str> =
         include_str!("../../docs/algorithms.md").split("```yaml\n").skip(1).collect();
-    assert_eq!(blocks.len(), 9);
+    assert_eq!(blocks.len(), 10);
     for section in blocks.iter().map(|block| block.split("```").next().unwrap()) {
         let name = section.split(':').next().unwrap();
         let least = format!(

@@ -110,6 +110,17 @@ fn a_burst_reports_the_means_of_its_updates() {
 }
 
 #[test]
+fn a_learner_that_does_not_ask_for_sequences_refuses_a_recurrent_network() {
+    let mut setup = Setup::new(100, 1);
+    setup.network = setup.network.with_gru(4);
+    let error = Trainer::new(&pole(), &setup, 0, &counting(false)).unwrap_err().to_string();
+    assert!(
+        error.contains("`network.gru` makes the network recurrent, but this algorithm has no"),
+        "{error}"
+    );
+}
+
+#[test]
 fn a_burst_too_large_for_one_call_has_the_same_means() {
     // Each batch takes 12.5 MiB, so the calls are of 5, 5 and 1.
     let mut learner = counting(false);

@@ -137,7 +137,7 @@ fn a_policy_in_other_units_starts_a_run_that_acts_alike() {
 
 #[test]
 fn the_other_algorithms_refuse_them_and_random_ones_keep_to_the_mask() {
-    for algorithm in ["dqn", "pqn", "sac", "tqc", "crossq", "bc", "iql"] {
+    for algorithm in ["dqn", "pqn", "sac", "tqc", "crossq", "xqc", "bc", "iql"] {
         let error = config(&format!("algorithm: {algorithm}")).unwrap_err().to_string();
         assert!(error.ends_with("use ppo, a2c or reinforce"), "{error}");
     }

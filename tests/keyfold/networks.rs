@@ -133,6 +133,10 @@ fn every_layer_trains_resumes_and_transfers_with_each_algorithm() {
         ("host-dial", "td3", replay, [plain, hidden]),
         ("host-dial", "tqc", replay, [plain, "shared: all"]),
         ("host-dial", "crossq", replay, [plain, hidden]),
+        ("host-dial", "xqc", replay, [plain, hidden]),
+        ("switch", "dqn", replay, [recurrent, "layer_norm: true"]),
+        ("dial", "sac", replay, [recurrent, "critic_hidden: [4]"]),
+        ("host-switch", "ppo", "rollout_steps: 8, epochs: 1", [recurrent, "shared: recurrent"]),
     ];
     for (env, name, options, [layers, rest]) in cases {
         let learner =
@@ -159,9 +163,9 @@ fn every_layer_trains_resumes_and_transfers_with_each_algorithm() {
         assert_eq!(tree::leaves(&loaded), tree::leaves(&policy), "{name}");
         assert_eq!(loaded.value(&seen).unwrap(), policy.value(&seen).unwrap(), "{name}");
         let mut heir = config.with_seed(1).trainer(1).unwrap();
-        // CrossQ's policy has lost the statistics that were folded into its layers.
+        // Such a policy has lost the statistics that were folded into its layers.
         match name {
-            "crossq" => heir.init_from(&first.snapshot().unwrap()).unwrap(),
+            "crossq" | "xqc" => heir.init_from(&first.snapshot().unwrap()).unwrap(),
             _ => heir.init_from_policy(&loaded).unwrap(),
         }
         assert!(distance(&act(heir.policy()), &act(loaded)) < 1e-5, "{name}");

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use keyfold::envs::{CartPole, Recording};
+use keyfold::envs::{CartPole, LastStep, Recording};
 use keyfold::prelude::*;
 use keyfold::rl::nn::NetworkConfig;
 use keyfold::rl::{
@@ -119,16 +119,19 @@ fn both_learn_discrete_actions_and_take_no_step_of_their_own() {
 
 #[test]
 fn a_filled_buffer_has_the_steps_that_acting_would_have_given() {
-    // The agent stacks frames, and the recording is made below that.
+    // The agent sees stacks of frames with the last step, and the recording is made below that.
+    let as_seen = |envs: EnvFactory| {
+        envs.with_last_step(LastStep { action: true, reward: true }).frame_stack(3)
+    };
     let (sender, recorded) = mpsc::channel();
     let short = poles().time_limit(13);
-    let watched = short.recording(move |episode| Ok(sender.send(episode)?)).frame_stack(3);
+    let watched = as_seen(short.recording(move |episode| Ok(sender.send(episode)?)));
     let mut config = DqnConfig::default();
     config.common.n_step = 3;
     config.common.warmup_steps = 1000;
     let acted = trained(&watched, &Setup::new(200, 1), config);
     let setup = setup(recorded.try_iter().collect(), 1, 1);
-    let filled = trained(&short.frame_stack(3), &setup, config);
+    let filled = trained(&as_seen(short), &setup, config);
 
     let count = setup.dataset.unwrap().steps();
     assert_eq!((count > 180, buffer(filled.state()).len()), (true, count + 1));

@@ -9,13 +9,14 @@ use tempfile::tempdir;
 use crate::{digest_of_command, finished};
 
 /// Each has products that are large enough for integers.
-const CONFIGS: [&str; 6] = [
+const CONFIGS: [&str; 7] = [
     "env: 'array:CartPole-v1', algorithm: ppo, ppo: { rollout_steps: 20, minibatches: 2, epochs: 1 },
      network: { hidden: [75, 70], precision: fast }",
     "env: Pendulum-v1, algorithm: sac, sac: { REPLAY }, network: { hidden: [70, 67], precision: fast }",
     "env: Pendulum-v1, algorithm: crossq, crossq: { REPLAY }, network: { hidden: [72, 72], precision: fast }",
+    "env: Pendulum-v1, algorithm: xqc, xqc: { REPLAY }, network: { hidden: [70, 70], precision: fast }",
     "env: Taxi-v4, algorithm: ppo, ppo: { rollout_steps: 20, minibatches: 1, epochs: 1 },
-     network: { hidden: [40], gru: 40, precision: fast }",
+     network: { hidden: [70], gru: 66, precision: fast }",
     "env: MinAtar/Breakout-v1, algorithm: dqn, dqn: { REPLAY },
      network: { conv: [{ filters: 16 }, { filters: 32 }], hidden: [40], precision: fast }",
     "env: 'array:MinAtar/Breakout-v1', algorithm: pqn, pqn: { rollout_steps: 20, minibatches: 2, epochs: 1 },

@@ -115,6 +115,7 @@ const LEARNERS: &[(&str, &str, &str)] = &[
         "crossq",
         "temperature: 0.005, learn_temperature: false, warmup_steps: 500, renorm_warmup: 200",
     ),
+    ("continuous", "xqc", "tau: 0.1, temperature: 0.001, warmup_steps: 500, gradient_steps: 3"),
     ("continuous", "td3", "tau: 0.1, warmup_steps: 500, noise: { gaussian: { std: 0.3 } }"),
 ];
 

@@ -93,7 +93,11 @@ fn a_policy_has_the_means_of_the_quantiles_without_noise_and_a_run_resumes_exact
     let deviations = &params.noise.as_ref().unwrap().deviations;
     assert!(deviations.len() == 4 && deviations[0].weight != Array::full([4, 9], 0.25));
     assert!(
-        second.init_from_policy(&policy).unwrap_err().to_string().contains("name a run's folder")
+        second
+            .init_from_policy(&policy)
+            .unwrap_err()
+            .to_string()
+            .contains("the folder of a run of the same algorithm")
     );
 }
 

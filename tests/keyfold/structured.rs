@@ -306,14 +306,6 @@ fn settings_that_do_not_go_together_say_what_would() {
             "it needs a single integer; use ppo, a2c or reinforce",
         ),
         (
-            "{ env: Taxi-v4, algorithm: dqn, network: { gru: 4 } }",
-            "use ppo, a2c, reinforce or pqn, or `frame_stack`",
-        ),
-        (
-            "{ env: Pendulum-v1, algorithm: sac, network: { gru: 4 } }",
-            "this algorithm has no memory",
-        ),
-        (
             "{ env: Taxi-v4, algorithm: ppo, num_envs: 6, network: { gru: 4 } }",
             "does not divide the 6 sequences",
         ),

@@ -67,7 +67,8 @@ fn walk(algorithm: &str, overrides: &[&str]) -> Config {
 #[test]
 fn every_algorithm_learns_the_same_bits_in_units_that_differ_by_powers_of_two() {
     let units = [[1.0, 1.0], [0.0078125, 1024.0], [1024.0, 0.0001220703125]];
-    for algorithm in ["ppo", "a2c", "reinforce", "pqn", "dqn", "sac", "td3", "tqc", "crossq"] {
+    for algorithm in ["ppo", "a2c", "reinforce", "pqn", "dqn", "sac", "td3", "tqc", "crossq", "xqc"]
+    {
         // A frame stack has the host take each step, with statistics of its own.
         for frames in ["frame_stack=1", "frame_stack=2"] {
             let digests = units.map(|[seen, paid]: [f64; 2]| {
@@ -197,7 +198,7 @@ fn a_run_that_starts_from_another_normalises_as_that_did() {
 /// With a discount of 0, an action's value is its reward: about minus half of `paid_as` here.
 #[test]
 fn q_values_are_logged_in_the_environments_units() {
-    for algorithm in ["dqn", "sac", "td3", "tqc", "crossq"] {
+    for algorithm in ["dqn", "sac", "td3", "tqc", "crossq", "xqc"] {
         let section = format!("{algorithm}={{ gamma: 0, learning_rate: 0.02, train_every: 4 }}");
         let config = walk(algorithm, &[&section, "env_options.paid_as=1000", "total_steps=1200"]);
         let value = finished(config.trainer(1).unwrap()).metrics()["train/q_value"];

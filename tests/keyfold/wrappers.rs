@@ -209,3 +209,25 @@ fn a_step_that_ends_in_both_ways_counts_as_terminated() {
     assert_eq!(step.truncated.to_vec::<bool>(), [false, true, false]);
     assert_eq!(step.ended().to_vec::<bool>(), [true, true, false]);
 }
+
+#[test]
+fn the_last_action_and_reward_are_parts_that_start_each_episode_at_zero() {
+    let shown = keyfold::envs::LastStep { action: true, reward: true };
+    let factory = EnvFactory::new(|| Ok(keyfold::envs::Pendulum::v1())).time_limit(2);
+    let mut envs = VecEnv::new(&factory.with_last_step(shown), 2, Key::new(0)).unwrap();
+    let mut plain = VecEnv::new(&factory, 2, Key::new(0)).unwrap();
+    let parts = |seen: &Observations| {
+        ["observation", "last_action", "last_reward"].map(|it| seen[it].clone())
+    };
+    let at_start = |plain: &VecEnv| {
+        [plain.observations().array().clone(), Array::zeros([2, 1]), Array::zeros([2, 1])]
+    };
+    assert_eq!(parts(envs.observations()), at_start(&plain));
+    for actions in [Array::from([[0.5], [-1.0]]), Array::from([[2.0], [0.25]])] {
+        let [found, step] = [&mut envs, &mut plain].map(|envs| envs.step(&actions).unwrap());
+        let expected =
+            [step.next_observations.array().clone(), actions, step.rewards.expand_dims(1)];
+        assert_eq!(parts(&found.next_observations), expected);
+    }
+    assert_eq!(parts(envs.observations()), at_start(&plain));
+}

@@ -232,3 +232,18 @@ def test_a_file_of_format_3_keeps_its_gamma():
     buffer = ReplayBuffer.load(Path(__file__).parents[1] / "fixtures/replay-v3", example)
     sample = buffer.sample(Key(0), 4)
     assert (sample.batch["reward"].tolist(), sample.discounts.tolist()) == ([2] * 4, [0.5] * 4)
+
+
+def test_sequences_hold_their_windows_and_stay_within_an_episode():
+    buffer = ReplayBuffer(100, STEP, n_step=2, sequences=(2, 3))
+    for episode, step in np.ndindex(4, 7):
+        seen = {"observation": [episode, step], "next_observation": [episode, step + 1]}
+        buffer.add(**STEP | seen | {"truncated": step == 6})
+    sample = buffer.sample_sequences(Key(0), 30)
+    steps, windows = sample.steps, sample.windows.batch
+    assert steps["observation"].shape == (2 + 3 + 1, 10, 2)
+    assert (steps["observation"][..., 0] == steps["observation"][0, :, 0]).all()
+    for name, positions in [("observation", sample.firsts), ("next_observation", sample.lasts)]:
+        np.testing.assert_array_equal(steps[name].reshape(-1, 2)[positions], windows[name])
+    with pytest.raises(ValueError, match="`sequences` was not chosen"):
+        ReplayBuffer(100, STEP).sample_sequences(Key(0), 30)

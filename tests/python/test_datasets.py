@@ -365,3 +365,45 @@ def test_an_interrupted_recording_says_so_and_leaves_nothing():
         recorder.terminate()
         assert b"no dataset was written" in recorder.stderr.read()
     assert recorder.returncode == 130 and not list(Path("data").iterdir())
+
+
+@pytest.mark.parametrize("source", ["bc", "iql"])
+def test_an_offline_run_needs_no_environment_and_starts_online_runs_with_its_actions(source):
+    swings()
+    config = {"algorithm": source, "dataset": "swings-v0", "total_steps": 300}
+    run = keyfold.train(config)
+    assert run.eval_return is None
+    assert run.digest == keyfold.train(config | {"env": "gymnasium:Pendulum-v1"}).digest
+    with pytest.raises(Exception, match="name an environment to play in"):
+        run.evaluate(episodes=1)
+    played = command("eval", run.path, "--episodes=1", "--set=env=gymnasium:Pendulum-v1")
+    assert played.returncode == 0, played.stderr
+
+    seen = np.random.default_rng(0).normal(size=(50, 3))
+    for algorithm in ("sac", "td3", "ppo"):
+        online = {"env": "gymnasium:Pendulum-v1", "algorithm": algorithm, **BRIEF}
+        # The normaliser takes in the first steps, against the 100,000 that it is credited with.
+        still = {f"{algorithm}.learning_rate": 0}
+        heir = keyfold.train(online, init_from=run.path, overrides=still)
+        np.testing.assert_allclose(heir.policy().act(seen), run.policy().act(seen), atol=0.05)
+
+
+def test_what_needs_an_environment_is_refused_without_one():
+    swings()
+    config = {"algorithm": "bc", "dataset": "swings-v0"}
+    for change, problem in [
+        ({"eval": {"episodes": 3}}, "`eval.episodes` needs an environment"),
+        ({"wrappers": ["ClipAction"]}, "`wrappers` needs an environment"),
+        ({"algorithm": "sac"}, "`env` is needed, since `sac` acts"),
+        ({"algorithm": "iql", "iql": {"online": {}}}, "`env` is needed, since `iql` acts"),
+    ]:
+        with pytest.raises(keyfold.ConfigError, match=problem):
+            keyfold.train(config | change)
+
+
+def test_an_offline_run_takes_its_masks_from_the_dataset():
+    taxi = gymnasium.make("Taxi-v4", max_episode_steps=9)
+    collect(taxi, lambda _, info: int(info["action_mask"].argmax()), "rides-v0")
+    config = {"algorithm": "bc", "dataset": "rides-v0", "total_steps": 100, "last_action": True}
+    player = keyfold.Player(keyfold.train(config).policy())
+    assert player.act(7, starts=True, mask=[0, 0, 0, 0, 1, 0]) == 4

@@ -82,6 +82,7 @@ def our_actions(programs, folder, observations):
         ("sac_pendulum", ["sac.sde=true", "normalize.observations=true"], (3,)),
         ("td3_pendulum", [], (3,)),
         ("sac_pendulum", ["algorithm=tqc", "network.activation=elu", "tqc.train_every=9"], (3,)),
+        ("sac_pendulum", ["algorithm=xqc", "normalize=auto"], (3,)),
         ("sac_pendulum", ["algorithm=crossq", "network.activation=silu"], (3,)),
     ],
 )

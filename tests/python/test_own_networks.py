@@ -120,7 +120,7 @@ OFF_POLICY = {"warmup_steps": 64, "batch_size": 16}
         ),
         ("dqn", "CartPole-v1", OFF_POLICY | {"dueling": True}),
         ("dqn", "array:CartPole-v1", OFF_POLICY | {"noisy": True}),
-        *((name, "Pendulum-v1", OFF_POLICY) for name in ("sac", "td3", "tqc", "crossq")),
+        *((name, "Pendulum-v1", OFF_POLICY) for name in ("sac", "td3", "tqc", "crossq", "xqc")),
         ("sac", "array:Pendulum-v1", OFF_POLICY),
     ],
 )
@@ -294,8 +294,10 @@ def test_a_recurrent_network_starts_each_episode_from_its_initial_state():
         _, state = policy.step(np.zeros(4), state=state, starts=starts)
         counts.append(state[0])
     assert counts == [6, 7, 8, 6]
-    with pytest.raises(ConfigError, match="makes the network recurrent"):
-        short("dqn_cartpole", network=Counter())
+    for preset, algorithm in [("dqn_cartpole", "dqn"), ("sac_pendulum", "sac")]:
+        overrides = {"total_steps": 1200, f"{algorithm}.batch_size": 16}
+        policy = short(preset, network=Counter(), overrides=overrides).policy()
+        assert policy.step(np.zeros(4 if algorithm == "dqn" else 3), starts=True)[1][0] == 6
 
 
 def test_a_network_gets_a_dictionary_with_images_and_one_hot_integers():

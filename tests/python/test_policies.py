@@ -148,3 +148,44 @@ def test_a_player_stacks_for_a_built_in_environment_too():
         policy.act(first[0])
     with pytest.raises(ValueError, match="other spaces"):
         keyfold.Policy("runs/config-1/seed-0/policy.safetensors", gymnasium.make("Acrobot-v1"))
+
+
+@pytest.mark.parametrize("frame_stack", [1, 2])
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (WIDE, spaces.Discrete(3, start=-1)),
+        (spaces.Discrete(9, start=5), spaces.Box(5, 35, (2, 1))),
+        (spaces.Dict(a=WIDE, b=spaces.Discrete(2)), spaces.MultiDiscrete([2, 3])),
+        (spaces.Tuple([WIDE, WIDE]), spaces.Dict(force=WIDE, gear=spaces.Discrete(3))),
+    ],
+)
+def test_a_player_shows_the_last_step_as_training_does(observations, actions, frame_stack):
+    played = []
+
+    class Logged(gymnasium.Wrapper):
+        def reset(self, **options):
+            seen, info = super().reset(**options)
+            played.append([seen, True, None])
+            return seen, info
+
+        def step(self, action):
+            seen, _, terminated, truncated, info = super().step(action)
+            reward = float(len(played) % 5)
+            played[-1].append(action)
+            played.append([seen, False, reward])
+            return seen, reward, terminated, truncated, info
+
+    settings = {"last_action": True, "last_reward": True, "frame_stack": frame_stack}
+    settings |= {"network.gru": 4, "eval.num_envs": 1, "checkpoint.replay": False}
+    run = keyfold.train(BRIEF, lambda: Logged(Spaced(observations, actions)), overrides=settings)
+    played.clear()
+    run.evaluate(episodes=3)
+    player = keyfold.Player(keyfold.Policy(run.path / "policy.safetensors"))
+    steps = [step for step in played if len(step) == 4]
+    assert len(steps) > 6
+    for seen, starts, reward, action in steps:
+        ours = player.act(seen, starts, reward=reward)
+        np.testing.assert_allclose(*(spaces.flatten(actions, it) for it in (ours, action)), 1e-5)
+    with pytest.raises(ValueError, match="pass `reward=` too"):
+        player.act(seen)

@@ -16,6 +16,7 @@ from keyfold._native import (
     ReplayBuffer,
     RunError,
     Sample,
+    Sequences,
     Terms,
 )
 from keyfold._network import Network
@@ -45,6 +46,7 @@ __all__ = [
     "Run",
     "RunError",
     "Sample",
+    "Sequences",
     "Score",
     "Terms",
     "array",

@@ -36,14 +36,19 @@ Episode = tuple[list[bytes], list[bytes], list[bytes], list[float], list[bool]]
 DATASET_ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
 
 
-def read(source: Source, folder: str, described: str, layouts: Sequence[Any]) -> Iterator[Episode]:
-    """`layouts` describes the environment's observations and its actions."""
-    interface = Interface(json.loads(described))
+def open_dataset(folder: str) -> tuple[Mapping[str, Any], MinariStorage]:
+    """The metadata and the episodes of the dataset whose files are in `folder`."""
     metadata = MinariStorage.read_raw_metadata(folder)
     # Without the spaces, Minari would run whatever code the dataset names as its environment.
     if {"observation_space", "action_space"} - metadata.keys():
         raise ValueError("its metadata does not have its spaces; save it with a newer Minari")
-    storage = MinariStorage.read(folder)
+    return metadata, MinariStorage.read(folder)
+
+
+def read(source: Source, folder: str, described: str, layouts: Sequence[Any]) -> Iterator[Episode]:
+    """`layouts` describes the environment's observations and its actions."""
+    interface = Interface(json.loads(described))
+    metadata, storage = open_dataset(folder)
     space = storage.observation_space
     key = None
     if isinstance(space, spaces.Dict) and not interface.observations[0].own.path:

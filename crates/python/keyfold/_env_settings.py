@@ -24,6 +24,8 @@ class EnvSettings:
     total_steps: int = 0
     #: Where the environment's modules may be.
     folder: str | None = None
+    #: The folder of the dataset whose spaces stand in for an environment, if there is no other.
+    dataset: str | None = None
     #: Whether the simulator can be open only once at a time.
     takes_turns: bool = False
     #: Old behaviours that a stored run keeps. Rust's `Legacy` describes them.

@@ -64,7 +64,7 @@ def _processes_that_pay(
     is_given = callable(source.env) or source.vector_env is not None
     is_vector = settings.env.startswith("envpool:")
     is_short = settings.total_steps < FEWEST_STEPS
-    if most < 2 or is_given or is_vector or is_short or settings.takes_turns:
+    if most < 2 or is_given or is_vector or is_short or settings.takes_turns or settings.dataset:
         return 1
     modules = snapshot()
     generators = np.random.get_state(), random.getstate()

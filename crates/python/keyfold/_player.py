@@ -1,5 +1,6 @@
 """Policies that remember their episodes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
 from keyfold._masks import mask_in
+from keyfold._points import Interface
 from keyfold._policy import Mask, Observations, Policy
 from keyfold._spaces import Part
 
@@ -20,7 +22,7 @@ def _one_hot(part: Part, frame: NDArray[Any]) -> NDArray[Any]:
 
 
 class Player:
-    """A policy at play in some environments, with its recurrent state and its stack of frames.
+    """A policy at play in some environments, with its recurrent state and latest steps.
 
     >>> player = keyfold.Player(run.policy())
     >>> action = player.act(observation, starts=True)
@@ -32,6 +34,7 @@ class Player:
         self._key = key and key.fold_in(0)
         self._state: NDArray[Any] | None = None
         self._frames: dict[str, list[NDArray[Any]]] = {}
+        self._actions: Any = None
         #: What the policy last saw, as `value` and the like take it.
         self.seen: Any = None
 
@@ -41,13 +44,21 @@ class Player:
         starts: ArrayLike = False,
         *,
         mask: Mask = None,
+        reward: ArrayLike | None = None,
     ) -> Any:
-        """As `Policy.act`, from the latest observations. `starts` marks a new episode's first."""
+        """As `Policy.act`, from the latest observations. `starts` marks a new episode's first.
+
+        A policy that learnt with `last_reward` needs the `reward` of the last step, except at the
+        start of an episode. For `last_action` the player remembers its own actions.
+        """
         policy = self._policy
+        if mask is None and policy._policy.takes_masks:
+            mask = mask_in(observations)
+        own = policy._interface
+        if own and (own.last_action or own.last_reward):
+            observations = self._with_last_step(own, observations, starts, reward)
         self.seen = observations
         if policy.frame_stack > 1:
-            if mask is None and policy._policy.takes_masks:
-                mask = mask_in(observations)
             parts = policy._parts_in(observations)
             stacks = {part.name: self._stack(part, observations, starts) for part in parts}
             self._frames = {name: self._frames[name] for name in stacks}
@@ -56,7 +67,41 @@ class Player:
         actions, self._state = policy.step(
             self.seen, mask=mask, key=key, state=self._state, starts=starts
         )
+        self._actions = actions
         return actions
+
+    def _with_last_step(
+        self, own: Interface, observations: Any, starts: ArrayLike, reward: ArrayLike | None
+    ) -> dict[Any, Any]:
+        """As Rust's `LastStep`."""
+        parts: dict[Any, Any]
+        if own.is_renamed:
+            parts = {"observation": observations}
+        elif isinstance(observations, Mapping):
+            parts = dict(observations)
+        else:
+            parts = dict(enumerate(observations))
+        first = self._policy._parts_in(parts)[0]
+        packed = first.pack(parts)
+        batch = packed.shape[: packed.ndim - len(first.own.layout)]
+        continues = ~np.broadcast_to(np.asarray(starts, bool), batch)[..., None]
+        continues &= self._actions is not None
+        if own.last_action:
+            width = own.observations[-1 - own.last_reward].shape
+            columns = [np.zeros(batch + width, np.float32)]
+            if continues.any():
+                taken = ((part, part.pack(self._actions, "action")) for part in own.actions)
+                columns = [
+                    _one_hot(part, it) if part.own.classes else it.reshape(*batch, -1)
+                    for part, it in taken
+                ]
+            parts["last_action"] = np.where(continues, np.concatenate(columns, -1), 0)
+        if own.last_reward:
+            if reward is None and continues.any():
+                raise ValueError("the policy learnt with `last_reward`, so pass `reward=` too")
+            paid = np.asarray(0 if reward is None else reward, np.float32)
+            parts["last_reward"] = np.where(continues, paid[..., None], 0)
+        return parts
 
     def _stack(self, part: Part, observations: Observations, starts: ArrayLike) -> NDArray[Any]:
         """As Rust's `FrameStack`."""

@@ -106,3 +106,8 @@ class Interface:
         self.action: Part | Mixed = Mixed(parts) if parts else self.actions[0]
         self.action_axes = len(described["action"]["layout"])
         self.frame_stack: int = described["frame_stack"]
+        last_step = described.get("last_step", {})
+        self.last_action: bool = last_step.get("action", False)
+        self.last_reward: bool = last_step.get("reward", False)
+        #: Whether the environment's own observation is the part `observation`.
+        self.is_renamed: bool = described.get("is_renamed", False)

@@ -29,8 +29,9 @@ class Policy:
     trained on, one or with any leading axes. A file of keyfold 0.1.0 does not know those: without
     its `env`, integers count from 0, images have their channels last, and a dictionary is flat.
 
-    With a `frame_stack` it takes complete stacks, which a `Player` makes. Only `value` and
-    `q_values` need the parts of an observation that are in `critic_only`.
+    With a `frame_stack` it takes complete stacks, and with `last_action` or `last_reward` a
+    dictionary that has those parts. A `Player` makes both. Only `value` and `q_values`
+    need the parts of an observation that are in `critic_only`.
     """
 
     def __init__(self, path: str | PathLike[str], env: gymnasium.Env[Any, Any] | None = None):

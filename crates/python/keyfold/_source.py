@@ -249,6 +249,11 @@ def _batch(
     is_to_describe = function is not None
     if family == "gymnasium":
         function = maker_of_id(id, settings.folder)
+    elif family == "dataset" and settings.dataset:
+        # Minari is an extra, which other runs do not import.
+        from keyfold._dataset_spaces import DatasetSpaces
+
+        function = partial(DatasetSpaces, settings.dataset)
     elif family == "python" and function is None:
         if ":" not in id:
             raise _native.ConfigError(

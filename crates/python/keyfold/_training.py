@@ -114,6 +114,7 @@ def train(
         out: The run goes in `out/seed-N`. The default is the next free `runs/<config>-<n>`.
         label: Any text to tell it by.
         init_from: A run's folder or a policy's file, whose networks and normalisers it starts with.
+            It may be of another algorithm.
         callback: Gets the `Progress` after each iteration. If it returns true, the run is saved,
             evaluated and returned, and can be resumed.
         device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use keyfold::array::random::Replacement;
 use keyfold::array::{Array, DType};
-use keyfold::rl::replay::{self, RawField, ReplayConfig, ReplayError, WeightScale};
+use keyfold::rl::replay::{self, RawField, ReplayConfig, ReplayError, SequenceConfig, WeightScale};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
@@ -60,6 +60,19 @@ impl Sample {
     }
 }
 
+/// A batch of `B` windows, and the `S` sequences that they are in.
+#[pyclass(frozen, get_all, module = "keyfold")]
+pub struct Sequences {
+    /// The windows to learn from.
+    windows: Py<Sample>,
+    /// Each field as `[T, S, ...]`, in time order. A short sequence repeats its last step.
+    steps: Py<PyAny>,
+    /// `[B]`: where each window's first step is in `steps`, as `time * S + sequence`.
+    firsts: Py<PyAny>,
+    /// `[B]`: where each window's last step is.
+    lasts: Py<PyAny>,
+}
+
 /// Names the records of a batch, until they are overwritten.
 #[pyclass(frozen, module = "keyfold")]
 pub struct Handles(Vec<replay::Handle>);
@@ -88,6 +101,17 @@ fn option<T>(name: &str, given: Option<T>, default: T, switch: &str, is_on: bool
 }
 
 impl ReplayBuffer {
+    fn sample_of(&self, py: Python<'_>, drawn: replay::Sample<Record>) -> PyResult<Sample> {
+        let has_gamma = self.lock(py).gamma().is_some();
+        let discounts = has_gamma.then(|| view(py, drawn.discounts)).transpose()?;
+        Ok(Sample {
+            batch: self.views(py, drawn.batch.into_values())?.unbind(),
+            discounts: discounts.map(Bound::unbind),
+            weights: view(py, drawn.weights)?.unbind(),
+            handles: Py::new(py, Handles(drawn.handles))?,
+        })
+    }
+
     fn of(
         example: &Bound<'_, PyDict>,
         build: impl FnOnce(&Record) -> Result<replay::ReplayBuffer<Record>, ReplayError> + Send,
@@ -176,6 +200,7 @@ impl ReplayBuffer {
     #[new]
     #[pyo3(signature = (
         capacity, example, *, num_envs = 1, n_step = None, gamma = None, trajectories = None,
+        sequences = None,
         prioritized = false, alpha = None, beta = None, weight_scale = "batch",
         observations_once = false, frame_stack = None, frame_axis = None, replacement = true,
     ))]
@@ -187,6 +212,7 @@ impl ReplayBuffer {
         n_step: Option<usize>,
         gamma: Option<f64>,
         trajectories: Option<usize>,
+        sequences: Option<[usize; 2]>,
         prioritized: bool,
         alpha: Option<f64>,
         beta: Option<f64>,
@@ -218,6 +244,8 @@ impl ReplayBuffer {
             (None, None) => config,
         };
         config = trajectories.into_iter().fold(config, ReplayConfig::trajectories);
+        let sequences = sequences.map(|[burn_in, length]| SequenceConfig::new(burn_in, length));
+        config = sequences.into_iter().fold(config, ReplayConfig::sequences);
         config = if prioritized { config.prioritized(alpha, beta) } else { config };
         config = if observations_once { config.observations_once() } else { config };
         let axis = option("frame_axis", frame_axis, 0, "frame_stack", frame_stack.is_some())?;
@@ -275,13 +303,24 @@ impl ReplayBuffer {
     /// Draws `batch_size` records, and uses the key up.
     fn sample(&self, py: Python<'_>, key: &Key, batch_size: usize) -> PyResult<Sample> {
         let drawn = key.spend(|key| self.lock(py).sample(key, batch_size).map_err(replay_error))?;
-        let has_gamma = self.lock(py).gamma().is_some();
-        let discounts = has_gamma.then(|| view(py, drawn.discounts)).transpose()?;
-        Ok(Sample {
-            batch: self.views(py, drawn.batch.into_values())?.unbind(),
-            discounts: discounts.map(Bound::unbind),
-            weights: view(py, drawn.weights)?.unbind(),
-            handles: Py::new(py, Handles(drawn.handles))?,
+        self.sample_of(py, drawn)
+    }
+
+    /// Draws `batch_size` windows with the steps that led up to them, and uses the key up. The buffer
+    /// needs `sequences=(burn_in, length)`.
+    fn sample_sequences(
+        &self,
+        py: Python<'_>,
+        key: &Key,
+        batch_size: usize,
+    ) -> PyResult<Sequences> {
+        let draw = |key| self.lock(py).sample_sequences(key, batch_size).map_err(replay_error);
+        let drawn = key.spend(draw)?;
+        Ok(Sequences {
+            windows: Py::new(py, self.sample_of(py, drawn.windows)?)?,
+            steps: self.views(py, drawn.steps.into_values())?.unbind(),
+            firsts: view(py, drawn.firsts)?.unbind(),
+            lasts: view(py, drawn.lasts)?.unbind(),
         })
     }
 

@@ -33,7 +33,7 @@ mod _native {
     #[pymodule_export]
     use super::array_envs::TracedEnv;
     #[pymodule_export]
-    use super::buffer::{Handles, ReplayBuffer, Sample};
+    use super::buffer::{Handles, ReplayBuffer, Sample, Sequences};
     #[cfg(unix)]
     #[pymodule_export]
     use super::env_workers::serve_envs;

@@ -126,6 +126,7 @@ impl Policy {
     fn in_terms_of(&self, interface: &str) -> PyResult<Self> {
         let given: Interface = serde_json::from_str(interface).map_err(value_error)?;
         let spaces = |it: &Interface| {
+            let it = it.without_last_step();
             let parts = it.observations.iter().chain([&it.action]).chain(&it.action_parts);
             Vec::from_iter(parts.map(|it| (it.shape.clone(), it.classes.clone(), it.start.clone())))
         };

@@ -108,6 +108,11 @@ pub trait Algorithm {
         envs.steps()
     }
 
+    /// Whether it steps the environments. An offline algorithm does not.
+    fn acts(&self) -> bool {
+        true
+    }
+
     /// Refuses settings with which a run would never make an update.
     fn check_updates(&self) -> Result<(), SettingError> {
         Ok(())
@@ -215,6 +220,10 @@ impl Algorithm for AnyAlgorithm {
         self.0.steps(state, envs)
     }
 
+    fn acts(&self) -> bool {
+        self.0.acts()
+    }
+
     fn check_updates(&self) -> Result<(), SettingError> {
         self.0.check_updates()
     }
@@ -263,6 +272,10 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
                 Err(Box::new(Aborted { error: aborted.error, kept }))
             }
         }
+    }
+
+    fn acts(&self) -> bool {
+        self.0.acts()
     }
 
     fn check_updates(&self) -> Result<(), SettingError> {

@@ -68,8 +68,12 @@ impl Dataset {
             |cause: Fault| SettingError::new("dataset", format!("cannot be used: {cause}"));
         let plain = || Interface::of(&task.observation_space, &task.action_space).into();
         let interface = task.interface.clone().unwrap_or_else(plain);
-        let episodes = (self.read)(&interface, [&task.observation_space, &task.action_space])
-            .map_err(refusal)?;
+        let own = interface.without_last_step();
+        let observations = match &task.observation_space {
+            Space::Dict(parts) => Space::Dict(parts[..own.observations.len()].to_vec()),
+            single => single.clone(),
+        };
+        let episodes = (self.read)(&own, [&observations, &task.action_space]).map_err(refusal)?;
         let declared = self.steps;
         let mut found = 0;
         let steps = move |(at, episode): (usize, Result<Recording, Fault>)| {

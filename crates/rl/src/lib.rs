@@ -64,6 +64,7 @@ pub use algorithms::reinforce::{self, ReinforceConfig};
 pub use algorithms::sac::{self, SacConfig};
 pub use algorithms::td3::{self, Td3Config};
 pub use algorithms::tqc::{self, TqcConfig};
+pub use algorithms::xqc::{self, XqcConfig};
 pub use collect::collect;
 pub use compiled::{CompiledSteps, PendingStep, TracedIteration};
 pub use dataset::{Dataset, Episodes};

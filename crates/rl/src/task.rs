@@ -192,6 +192,9 @@ impl Task {
                     Unused::when(true, key, &["network.critic_hidden", "network.critic_only"]);
                 [critic, Unused::when(shared != Shared::None, key, SHARED)].concat()
             }
+            (None, _) if shared == Shared::Recurrent => {
+                Unused::when(!self.setup.network.is_recurrent(), "network.gru", SHARED)
+            }
             (None, None) => Unused::when(shared == Shared::Conv, "network.kind", SHARED),
             (None, Some(config)) if config.has_layers_for_parts() => Vec::new(),
             (None, Some(_)) if shared == Shared::Conv => Unused::when(true, "network.conv", SHARED),
@@ -292,8 +295,8 @@ impl Task {
     /// Refuses recurrent networks.
     pub fn require_no_memory(&self) -> Result<(), SettingError> {
         let Some(key) = self.setup.network.recurrent_key() else { return Ok(()) };
-        let problem = "makes the network recurrent, but this algorithm has no memory of earlier steps; use ppo, a2c, \
-                       reinforce or pqn, or `frame_stack`";
+        let problem = "makes the network recurrent, but this algorithm has no memory of earlier steps; use \
+                       a built-in algorithm, or `frame_stack`";
         Err(SettingError::new(key, problem).within("network"))
     }
 

@@ -24,6 +24,10 @@ fn a_copy_learns_what_its_original_does() {
     assert_eq!(digest(pole, dqn::DqnConfig::default()), digest(pole, DqnConfig::default()));
     let pendulum = &EnvFactory::new(|| Ok(Pendulum::v1()));
     assert_eq!(digest(pendulum, ppo::PpoConfig::default()), digest(pendulum, PpoConfig::default()));
+    let mut configs = (xqc::XqcConfig::default(), XqcConfig::default());
+    (configs.0.value_limit, configs.1.value_limit) = (Some(1000.0), Some(1000.0));
+    (configs.0.common.batch_size, configs.1.common.batch_size) = (16, 16);
+    assert_eq!(digest(pendulum, configs.0), digest(pendulum, configs.1));
     assert_eq!(
         digest(pendulum, crossq::CrossqConfig::default()),
         digest(pendulum, CrossqConfig::default())

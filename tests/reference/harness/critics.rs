@@ -1,14 +1,12 @@
-//! The losses and gradients of one update of TQC and of CrossQ.
+//! The losses and gradients of one update of TQC, CrossQ and XQC.
 
 use keyfold::prelude::*;
 use keyfold::rl::nn::{Activation, NetworkConfig};
 use keyfold::rl::off_policy::{Batch, Critics, Learner};
 use keyfold::rl::sac::Params;
-use keyfold::rl::{Actor, CrossqConfig, Setup, Task, TqcConfig, crossq, sac, tqc};
+use keyfold::rl::{Actor, CrossqConfig, Setup, Task, TqcConfig, XqcConfig, crossq, sac, tqc, xqc};
 
 use super::value::Value;
-
-type ActorLoss = fn(&mut Actor, &Critics, &Array, &Batch, &Array) -> (Array, Array);
 
 pub fn evaluate(op: &str, kwargs: &Value) -> Value {
     let given = |name: &str| kwargs["batch"][name].array();
@@ -46,6 +44,24 @@ pub fn evaluate(op: &str, kwargs: &Value) -> Value {
             tqc::actor_loss,
         );
     }
+    if op == "xqc" {
+        let mut config = XqcConfig::default();
+        [config.critics, config.atoms] = ["critics", "atoms"].map(count);
+        config.value_limit = Some(kwargs["value_limit"].number());
+        config.norm_momentum = kwargs["norm_momentum"].number();
+        let params = filled(&config.init(Key::new(0), task).0.params);
+        let targets = tree::with_leaves(&params.critics, leaves("targets"));
+        let wanted = xqc::critic_targets(&config, &params, &targets, batch, &noise);
+        return update(
+            kwargs,
+            &params,
+            batch,
+            |it| xqc::critic_loss(&config, it, batch, &wanted).0,
+            |actor, critics, log, batch, noise| {
+                xqc::actor_loss(&config, actor, critics, log, batch, noise)
+            },
+        );
+    }
     let mut config = CrossqConfig::default();
     config.critics = count("critics");
     config.renorm_warmup = count("renorm_warmup") as u32;
@@ -62,7 +78,7 @@ fn update(
     params: &Params,
     batch: &Batch,
     critic_loss: impl Fn(&mut Critics) -> Array,
-    actor_loss: ActorLoss,
+    actor_loss: impl Fn(&mut Actor, &Critics, &Array, &Batch, &Array) -> (Array, Array),
 ) -> Value {
     let of_critics = |mut critics: Critics| (critic_loss(&mut critics), critics);
     let ((critic_loss, after), critic_grads) =

@@ -44,7 +44,7 @@ fn evaluate(call: &Value) -> Value {
             Value::map([("returns", &advantages + values), ("advantages", advantages)])
         }
         op if layers::OPS.contains(&op) => layers::evaluate(op, kwargs),
-        op @ ("tqc" | "crossq") => super::critics::evaluate(op, kwargs),
+        op @ ("tqc" | "crossq" | "xqc") => super::critics::evaluate(op, kwargs),
         "categorical" => {
             let [ours, other] =
                 ["logits", "other_logits"].map(|name| Categorical::new(&array(name)));

@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     /// --out
     #[arg(long, value_name = "I/N", value_parser = Shard::parse, requires = "out")]
     shard: Option<Shard>,
-    /// Start with the networks and normalisers of this run, or with the policy in this file
+    /// Start with the networks and normalisers of this run or policy, which may be of another algorithm
     #[arg(long, value_name = "RUN|FILE")]
     init_from: Option<PathBuf>,
     /// Any text to tell these runs by

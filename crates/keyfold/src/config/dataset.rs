@@ -63,6 +63,12 @@ impl DatasetFiles {
         })
     }
 
+    /// The folder of its files, which is found again if the dataset has moved.
+    pub fn folder(&self) -> PathBuf {
+        let moved = (!self.path.is_dir()).then(|| Self::find(&self.name, None).ok()).flatten();
+        moved.map_or_else(|| self.path.clone(), |moved| moved.path)
+    }
+
     /// The dataset's episodes. A dataset that has moved is found again, and a changed one is refused.
     pub fn episodes(self, python: Option<Arc<dyn Python>>) -> Dataset {
         Dataset::new(self.steps, move |interface, spaces| {

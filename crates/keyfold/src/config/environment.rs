@@ -3,7 +3,7 @@
 use keyfold_envs::EnvFactory;
 use serde_json::{Value as Json, json};
 
-use super::{Origin, Settings};
+use super::{DatasetFiles, Origin, Settings};
 use crate::Registry;
 use crate::python::{INSTALL, Lazy, lazy};
 use crate::registry::{EnvChoice, failing_factory};
@@ -11,6 +11,10 @@ use crate::yaml::{ConfigError, Node, Section, Value};
 
 /// The keys whose values go to Python as they are written.
 pub(super) const AS_GIVEN: [&str; 3] = ["wrappers", "eval.env_options", "eval.wrappers"];
+
+/// The `env` of a config that has a `dataset` and names no environment. It has the dataset's spaces,
+/// and cannot be stepped.
+pub(crate) const SPACES_OF_DATASET: &str = "dataset";
 
 #[derive(Clone)]
 pub(super) struct Environment {
@@ -64,6 +68,22 @@ impl Environment {
                 return Err(ConfigError { place: document.place_of(key).into(), problem });
             }
         }
+        let dataset = origin.dataset.as_ref().filter(|_| name == SPACES_OF_DATASET);
+        if name == SPACES_OF_DATASET {
+            let needing_one = [
+                ("env", dataset.is_none()),
+                ("eval.episodes", eval.episodes > 0 && !has_function),
+                ("env_options", options != json!({})),
+                ("wrappers", !settings.wrappers.is_empty()),
+                ("env_workers", settings.env_workers.is_asked_for()),
+            ];
+            if let Some((key, _)) = needing_one.into_iter().find(|key| key.1) {
+                let problem = format!(
+                    "`{key}` needs an environment, but the config has at most a dataset's spaces; name one in `env`"
+                );
+                return Err(ConfigError { place: document.place_of(key).into(), problem });
+            }
+        }
         let obstacles = [
             (!cfg!(unix), "they need Linux or macOS"),
             (name.starts_with("envpool:"), "envpool has threads of its own"),
@@ -84,7 +104,8 @@ impl Environment {
                 "env": name, "options": options, "wrappers": wrappers, "is_evaluation": is_evaluation,
                 "channels": settings.channels,
                 "needs_clear_channels": has_convolutions && !origin.legacy.guesses_channels,
-                "replays": settings.checkpoint.replay && !is_evaluation,
+                "replays": settings.checkpoint.replay && !is_evaluation && dataset.is_none(),
+                "dataset": dataset.map(DatasetFiles::folder),
                 "workers": settings.env_workers, "total_steps": settings.total_steps,
                 "folder": origin.folder, "takes_turns": settings.eval.take_turns,
                 "scores_innermost_env": origin.legacy.scores_innermost_env,

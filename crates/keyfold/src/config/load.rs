@@ -8,9 +8,9 @@ use keyfold_envs::{EnvFactory, Observations, VecEnv};
 use keyfold_rl::nn::{Architecture, Encoding};
 use keyfold_rl::normalize::NormalizeConfig;
 use keyfold_rl::{Algorithm, AnyAlgorithm, SettingError, Task, TrainError, memory};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use super::environment::AS_GIVEN;
+use super::environment::{AS_GIVEN, SPACES_OF_DATASET};
 use super::network::NetworkChoice;
 use super::{
     AUTO, CodeDigests, Config, DatasetFiles, Environment, Idle, Origin, Settings, document_of,
@@ -96,8 +96,13 @@ impl Registry {
         let mut choices = document.clone();
         for assignment in overrides {
             let key = assignment.split('=').next().unwrap_or_default().trim().to_lowercase();
-            if ["env", "algorithm", "network", "network.kind"].contains(&key.as_str()) {
+            if ["env", "dataset", "algorithm", "network", "network.kind"].contains(&key.as_str()) {
                 choices.set(assignment, &Json::Null, false)?;
+            }
+        }
+        if choices.child("env").is_none() && choices.child("dataset").is_some() {
+            for document in [&mut choices, &mut document] {
+                document.fill_in("env", &SPACES_OF_DATASET.into());
             }
         }
         let allows_missing = check == Check::Own || origin.is_for_playing;
@@ -125,6 +130,10 @@ impl Registry {
         for assignment in overrides {
             refuse_part_of_auto(&document, assignment)?;
             document.set(assignment, &defaults, !origin.legacy.replaces_nested_options)?;
+        }
+
+        if id == SPACES_OF_DATASET {
+            document.fill_in("eval", &json!({ "episodes": 0 }));
         }
 
         let mut others = self.algorithms.iter().filter(|other| other.name != algorithm.name);
@@ -156,16 +165,17 @@ impl Registry {
         }
         let has_convolutions = network.listed().is_some_and(Architecture::convolves_images)
             || network.options["conv"].get(0).is_some();
+        let dataset = dataset_of(origin, &settings, &document)?;
+        let is_new_dataset = dataset != origin.dataset;
+        let origin = Origin { dataset, ..origin.clone() };
         let env = Environment::read(
             self,
-            origin,
+            &origin,
             &env,
             (&document, &root),
             &mut settings,
             has_convolutions,
         )?;
-        let dataset = dataset_of(origin, &settings, &document)?;
-        let is_new_dataset = dataset != origin.dataset;
         let config = Config {
             memory: 0,
             untrained_steps: 0,
@@ -177,7 +187,7 @@ impl Registry {
             network,
             algorithm: algorithm.choose(&root.child(&algorithm.name))?,
             idle: Idle::default(),
-            origin: Origin { dataset, ..origin.clone() },
+            origin,
             registry: self.clone().into(),
         };
         config.settings.check().map_err(|error| config.locate(error, &document))?;
@@ -309,6 +319,13 @@ impl Config {
             }
         }
         let algorithm = self.algorithm.built.build(&task)?;
+        if name == SPACES_OF_DATASET && algorithm.acts() {
+            let problem = format!(
+                "is needed, since `{}` acts as it learns; only `bc` and offline `iql` can do without",
+                self.algorithm.name
+            );
+            return Err(SettingError::new("env", problem));
+        }
         if eval.sampled {
             let state = with_default_device(Device::default(), || algorithm.init(Key::new(0)));
             if state.is_ok_and(|state| !algorithm.policy(&state).actor.is_stochastic()) {
@@ -347,7 +364,7 @@ impl Config {
     }
 
     /// The full path of a `key` that an algorithm names, in its own section or another.
-    pub(super) fn path_of(&self, key: &str) -> String {
+    pub(crate) fn path_of(&self, key: &str) -> String {
         match self.algorithm.options.get(key.split('.').next().unwrap_or_default()) {
             Some(_) => format!("{}.{key}", self.algorithm.name),
             None => key.to_owned(),

@@ -15,7 +15,7 @@ use std::fmt;
 use std::path::Path;
 
 use keyfold_array::{Device, Key, with_default_device};
-use keyfold_envs::{EnvFactory, Observations, VecEnv};
+use keyfold_envs::{EnvFactory, LastStep, Observations, VecEnv};
 use keyfold_rl::normalize::NormalizeConfig;
 use keyfold_rl::{Algorithm, EvaluationPlan, FileError, Policy, Setup, Task, TrainError, Trainer};
 use serde_json::Value as Json;
@@ -24,6 +24,7 @@ pub use self::checkup::EnvReport;
 pub(crate) use self::code::CodeDigests;
 pub(crate) use self::dataset::DatasetFiles;
 use self::environment::Environment;
+pub(crate) use self::environment::SPACES_OF_DATASET;
 use self::idle::Idle;
 pub(crate) use self::load::Check;
 use self::network::Network;
@@ -160,7 +161,7 @@ impl Config {
         self.as_the_agent_sees(self.own_evaluation_factory())
     }
 
-    /// The factory of the evaluation environments, without the frame stack and `action_masks`.
+    /// The factory of the evaluation environments, without what only the agent sees.
     pub(crate) fn own_evaluation_factory(&self) -> &EnvFactory {
         self.env.evaluation.as_ref().unwrap_or(&self.env.training)
     }
@@ -200,6 +201,8 @@ impl Config {
     pub(crate) fn as_the_agent_sees(&self, built: &EnvFactory) -> EnvFactory {
         let factory =
             if self.settings.action_masks { built.clone() } else { built.without_masks() };
+        let Settings { last_action, last_reward, .. } = self.settings;
+        let factory = factory.with_last_step(LastStep { action: last_action, reward: last_reward });
         match self.settings.frame_stack {
             1 => factory,
             depth => factory.frame_stack(depth),
@@ -235,10 +238,10 @@ impl Config {
                 self.env.name
             )
         } else if factory.arrays().is_none() {
-            "`frame_stack` is set; leave it out".into()
+            "`frame_stack`, `last_action` or `last_reward` is set; leave it out".into()
         } else if with_default_device(Device::default(), is_compiled).is_none() {
-            "this algorithm's are not; an off-policy one must have no priorities, hindsight or \
-             dataset, and one of `train_every` and `num_envs` must divide the other"
+            "this algorithm's are not; an off-policy one must have no priorities, hindsight, \
+             dataset or recurrent layer, and one of `train_every` and `num_envs` must divide the other"
                 .into()
         } else {
             return Ok(());

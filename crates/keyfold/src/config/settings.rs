@@ -28,6 +28,10 @@ pub(crate) struct Settings {
     pub env_workers: EnvWorkers,
     /// How many of the latest observations the agent sees.
     pub frame_stack: usize,
+    /// Whether each observation has the last action as a further part.
+    pub last_action: bool,
+    /// Whether each observation has the last reward as a further part.
+    pub last_reward: bool,
     /// Whether the agent keeps to the environment's action masks, if it has any.
     pub action_masks: bool,
     /// A Minari dataset's folder or id. It fills an off-policy algorithm's buffer at the start, and is
@@ -154,6 +158,8 @@ impl Default for Settings {
             num_envs: 4,
             env_workers: EnvWorkers::Auto,
             frame_stack: 1,
+            last_action: false,
+            last_reward: false,
             action_masks: true,
             dataset: None,
             normalize: NormalizeConfig::default(),

@@ -10,7 +10,7 @@ use keyfold_envs::{
 use keyfold_rl::nn::{Architecture, NetworkConfig};
 use keyfold_rl::{
     A2cConfig, AlgorithmConfig, BcConfig, CrossqConfig, DqnConfig, IqlConfig, PpoConfig, PqnConfig,
-    ReinforceConfig, SacConfig, Td3Config, TqcConfig,
+    ReinforceConfig, SacConfig, Td3Config, TqcConfig, XqcConfig,
 };
 use schemars::JsonSchema;
 
@@ -41,8 +41,14 @@ impl Registry {
         .described::<Td3Config>("td3")
         .described::<TqcConfig>("tqc")
         .described::<CrossqConfig>("crossq")
+        .described::<XqcConfig>("xqc")
         .described::<BcConfig>("bc")
         .described::<IqlConfig>("iql")
+    }
+
+    /// Whether the algorithm of this name is the built-in one, and not a program's replacement.
+    pub(crate) fn has_built_in_algorithm(&self, name: &str) -> bool {
+        self.algorithms.iter().any(|it| it.name == name && it.is_built_in())
     }
 
     fn described<C: Options + AlgorithmConfig + JsonSchema>(self, name: &str) -> Self {

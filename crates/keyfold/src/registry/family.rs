@@ -6,7 +6,7 @@ use keyfold_envs::EnvFactory;
 use serde_json::{Map, Value as Json, json};
 
 use super::{Chosen, EnvEntry, Registry, failing_factory, put};
-use crate::config::Origin;
+use crate::config::{Origin, SPACES_OF_DATASET};
 use crate::python::{INSTALL, Lazy, PREFIXES, lazy};
 use crate::yaml::{ConfigError, Node, Section, Value};
 
@@ -58,6 +58,9 @@ impl Registry {
         else {
             return listed.map(EnvChoice::Listed);
         };
+        if id == SPACES_OF_DATASET {
+            return Ok(EnvChoice::Python(id.clone()));
+        }
         let (prefix, name) = id.split_once(':').unwrap_or_default();
         match self.families.iter().find(|family| family.prefix.eq_ignore_ascii_case(prefix)) {
             Some(family) => Ok(EnvChoice::Member(family, name.trim().to_owned())),

@@ -27,7 +27,7 @@ use crate::yaml::{ConfigError, Section};
 pub(crate) const STANDARD: &str = "standard";
 
 /// The keys of every config, beside which an algorithm's section stands.
-const SHARED_KEYS: [&str; 16] = [
+const SHARED_KEYS: [&str; 19] = [
     "env",
     "env_options",
     "wrappers",
@@ -37,7 +37,10 @@ const SHARED_KEYS: [&str; 16] = [
     "seed",
     "total_steps",
     "num_envs",
+    "env_workers",
     "frame_stack",
+    "last_action",
+    "last_reward",
     "action_masks",
     "dataset",
     "normalize",

@@ -10,7 +10,7 @@ pub(super) const PRESETS: &[(&str, &str)] = presets! {
     a2c_acrobot a2c_cartpole
     ppo_acrobot ppo_cartpole ppo_mountain_car ppo_mountain_car_continuous ppo_pendulum
     ppo_cartpole_no_velocity ppo_pendulum_no_velocity
-    pqn_cartpole_no_velocity
+    pqn_cartpole_no_velocity dqn_cartpole_no_velocity sac_pendulum_no_velocity
     pqn_asterix pqn_breakout pqn_freeway pqn_seaquest pqn_space_invaders
     dqn_acrobot dqn_cartpole dqn_cliff_walking dqn_frozen_lake dqn_frozen_lake_8x8 dqn_mountain_car dqn_taxi
     dqn_bit_flip sac_point_goal
@@ -21,4 +21,5 @@ pub(super) const PRESETS: &[(&str, &str)] = presets! {
     sac_half_cheetah sac_hopper sac_walker2d
     tqc_half_cheetah tqc_hopper tqc_walker2d
     crossq_half_cheetah crossq_hopper crossq_walker2d
+    xqc_mujoco
 };

@@ -6,18 +6,13 @@ use std::path::{Path, PathBuf};
 
 use keyfold_array::is_jit_enabled;
 use keyfold_backend::rename_with_retries;
-use keyfold_rl::{Output, Snapshot};
-use serde_json::{Value as Json, json};
 
 use super::folders::is_run;
-use super::progress::Notes;
+use super::init_from::{suited_to, take_over};
 use super::{
-    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, checkpoints, read_error, write_error,
-    write_file,
+    CONFIG, INITIAL, METRICS, Manifest, Run, RunError, read_error, write_error, write_file,
 };
 use crate::Config;
-use crate::config::AUTO;
-use crate::yaml::Node;
 
 /// While a group's folders are being made, a file beside them lists the group's seeds. Its name is
 /// this prefix and the first seed.
@@ -44,7 +39,7 @@ impl Run {
         path: impl AsRef<Path>,
         options: &RunOptions,
     ) -> Result<Self, RunError> {
-        let config = normalized_like(config.for_new_run()?, options.init_from.as_deref())?;
+        let config = suited_to(config.for_new_run()?, options.init_from.as_deref());
         Self::create_as_given(&config, path.as_ref(), options)
     }
 
@@ -88,7 +83,7 @@ impl Run {
         seeds: &[u64],
         options: &RunOptions,
     ) -> Result<Vec<Self>, RunError> {
-        let config = normalized_like(config.for_new_run()?, options.init_from.as_deref())?;
+        let config = suited_to(config.for_new_run()?, options.init_from.as_deref());
         let existing = |&seed: &u64| {
             let path = seed_folder(out, seed);
             let config = config.with_seed(seed);
@@ -164,87 +159,4 @@ fn parent_of(path: &Path) -> Result<&Path, RunError> {
         )),
         None => Ok(parent),
     }
-}
-
-/// `config`, with `normalize: auto` replaced by the settings that the run or the policy in `source`
-/// has learnt with. Its networks would be of no use on inputs of another scale.
-fn normalized_like(config: Config, source: Option<&Path>) -> Result<Config, RunError> {
-    let Some(source) = source.filter(|_| config.settings.normalize.is_auto()) else {
-        return Ok(config);
-    };
-    // Whatever cannot be read here gets its error from `take_over`.
-    let theirs = if source.is_file() {
-        let policy = config.load_policy(source).ok();
-        let encoder = policy.map(|policy| policy.encoder).filter(|it| !it.rescales_everything());
-        encoder.map(|it| json!({ "observations": !it.standardizers.is_empty() }))
-    } else {
-        let theirs =
-            Node::open(&source.join(CONFIG)).ok().map(|it| it.to_json()["normalize"].take());
-        theirs
-            .filter(Json::is_object)
-            .map(|it| json!({ "observations": it["observations"], "rewards": it["rewards"] }))
-    };
-    let changed = theirs.and_then(|theirs| config.with(&[&format!("normalize={theirs}")]).ok());
-    Ok(changed.unwrap_or(config))
-}
-
-/// The first state of a run of `config`, with what the run or the policy in `source` has learnt.
-fn take_over(
-    config: &Config,
-    source: &Path,
-    notes: &mut Vec<String>,
-) -> Result<Snapshot, RunError> {
-    let unfit = |cause| {
-        format!("this config's algorithm, networks and normalisers must be its own: {cause}")
-    };
-    if source.is_file() {
-        let policy = config.load_policy(source).map_err(RunError::Read)?;
-        let mut trainer = config.trainer(1)?;
-        trainer.init_from_policy(&policy).map_err(unfit).map_err(read_error(source))?;
-        return Ok(trainer.snapshot()?);
-    }
-    let latest = checkpoints::latest(source, &mut Notes(notes), |_| Ok(()))?;
-    let (path, latest) = latest
-        .ok_or("it has no checkpoint; name the folder of one run, or a policy's file")
-        .map_err(read_error(source))?;
-    // Weights of the right shapes could still be for another function.
-    let theirs = Node::open(&source.join(CONFIG))?.to_json();
-    for key in ["algorithm", "network.kind", "network.activation", "network.critic_only"] {
-        let own = config.get(key).unwrap_or_default();
-        let theirs = key.split('.').fold(&theirs, |section, part| &section[part]);
-        // A config that was stored before a list had its key has no entries in that list.
-        if own != *theirs && !(theirs.is_null() && own == json!([])) {
-            return Err(read_error(source)(format!(
-                "its `{key}` is {theirs}, and this config's is {own}"
-            )));
-        }
-    }
-    if theirs["normalize"] == AUTO && !config.settings.normalize.is_auto() {
-        return Err(read_error(source)("its `normalize` is `auto`, so this config's must be too"));
-    }
-    let mut trainer = config.trainer(1)?;
-    // A stored config without this key shared nothing.
-    let their_sharing = theirs["network"].get("shared").cloned().unwrap_or("none".into());
-    let own_sharing = config.get("network.shared").unwrap_or("none".into());
-    let could_share =
-        config.get("network.conv.0").is_some() || own_sharing == "all" || their_sharing == "all";
-    let unfit = |cause| match could_share && own_sharing != their_sharing {
-        true => format!(
-            "{}; its `network.shared` is {their_sharing}, and this config's is {own_sharing}",
-            unfit(cause)
-        ),
-        false => unfit(cause),
-    };
-    trainer.init_from(&latest).map_err(unfit).map_err(read_error(path))?;
-    // The source's means may be in other units. A policy records its units, but a checkpoint does
-    // not.
-    let mut policy = trainer.policy();
-    let was_scaled = theirs["normalize"] == AUTO || theirs["normalize"]["actions"] == true;
-    if policy.actor.output.is_clipped() && was_scaled != config.settings.normalize.actions {
-        policy.actor.output = if was_scaled { Output::ScaledMeans } else { Output::Means };
-        if policy.actor.units() != trainer.policy().actor.units() {
-            trainer.init_from_policy(&policy).map_err(read_error(source))?;
-        }
-    }
-    Ok(trainer.snapshot()?)
 }

@@ -40,6 +40,9 @@ pub(crate) fn read_stored_config(
         origin.legacy.replaces_nested_options = true;
         origin.legacy.scores_innermost_env = true;
         origin.legacy.skips_checks_after_reset = true;
+        if document.to_json()["algorithm"] == "iql" && registry.has_built_in_algorithm("iql") {
+            overrides.push("iql.squash_means=false");
+        }
     }
     if version < 2 {
         origin.legacy.guesses_channels = true;

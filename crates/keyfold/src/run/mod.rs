@@ -8,6 +8,7 @@ mod events;
 mod extend;
 mod files;
 mod folders;
+mod init_from;
 mod job;
 mod lock;
 mod log;

@@ -50,6 +50,23 @@ impl Node {
         }
     }
 
+    /// Gives this mapping's `key` a `value`, unless it has one. Of a mapping, it gives each entry.
+    pub fn fill_in(&mut self, key: &str, value: &Json) {
+        let filling = self.of_json(value);
+        let Value::Map(entries) = &mut self.value else { return };
+        match position(entries, key).map(|at| &mut entries[at].1) {
+            None => entries.push((key.to_owned(), filling)),
+            Some(given) if matches!(given.value, Value::Null) => given.replace(filling),
+            Some(given) => {
+                value
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(key, value)| given.fill_in(key, value));
+            }
+        }
+    }
+
     /// The error for a `problem` here.
     pub fn error(&self, problem: impl Into<String>) -> ConfigError {
         ConfigError { place: self.place.clone(), problem: problem.into() }

@@ -1,5 +1,6 @@
 //! Networks that choose actions.
 
+mod conversion;
 mod pass;
 
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub enum Output {
     /// As `Means`, in units that run from -1 to 1 over each action's
     /// [range](keyfold_envs::Bounds::ranges).
     ScaledMeans,
+    /// As `ScaledMeans`, after a `tanh` that keeps the means within the range.
+    TanhMeans,
     /// The means of a Gaussian whose draws are squashed. Unless the actor has a `log_std`, the
     /// logarithms of the standard deviations follow the means, and are clipped to this range.
     Squashed([f64; 2]),
@@ -37,7 +40,12 @@ pub enum Output {
 impl Output {
     /// Whether the choices are a Gaussian's own draws, which their actions clip.
     pub fn is_clipped(self) -> bool {
-        matches!(self, Self::Means | Self::ScaledMeans)
+        matches!(self, Self::Means | Self::ScaledMeans | Self::TanhMeans)
+    }
+
+    /// Whether a greedy continuous choice is the `tanh` of the outputs.
+    pub fn squashes_means(self) -> bool {
+        matches!(self, Self::TanhMeans | Self::Squashed(_) | Self::Tanh)
     }
 }
 
@@ -148,27 +156,6 @@ impl Actor {
     pub fn units(&self) -> Option<[Array; 2]> {
         units(&self.actions, self.output, self.network.head.bias.device())
     }
-
-    /// The same policy with its means in the units of `output`, if both outputs are clipped means.
-    pub(crate) fn converted_to(mut self, output: Output) -> Self {
-        let before = self.units();
-        if self.output == output || !(self.output.is_clipped() && output.is_clipped()) {
-            return self;
-        }
-        self.output = output;
-        if let Some(([old_middle, old_half], [middle, half])) = before.zip(self.units()) {
-            let half = nonzero(&half);
-            let head = &mut self.network.head;
-            let ratio = nonzero(&old_half) / &half;
-            let means = self.actions.choices()..;
-            let weight = head.weight.get(s![.., means.clone()]) * &ratio;
-            let bias = head.bias.get(s![means.clone()]) * &ratio + (old_middle - middle) / half;
-            head.weight = head.weight.at(s![.., means.clone()]).set(weight);
-            head.bias = head.bias.at(s![means]).set(bias);
-            self.log_std = self.log_std.map(|log_std| log_std + ratio.log());
-        }
-        self
-    }
 }
 
 /// A `half` of [`Actor::units`] to divide by: an action with only one value has no units.
@@ -180,7 +167,7 @@ fn units(space: &Space, output: Output, device: Device) -> Option<[Array; 2]> {
     let Some(Space::Box(bounds)) = space.floats() else { return None };
     let ends = match output {
         Output::Means => [-1.0, 1.0].map(|end| vec![end; bounds.low().len()]),
-        Output::ScaledMeans => bounds.ranges(),
+        Output::ScaledMeans | Output::TanhMeans => bounds.ranges(),
         _ => [bounds.low().into(), bounds.high().into()],
     };
     let [low, high] = ends.map(|ends: Vec<f32>| device_put(&Array::from(ends), device));

@@ -37,7 +37,7 @@ impl<'a> ActorPass<'a> {
             Output::Logits | Output::Scores => self.categorical().mode(),
             Output::Means | Output::ScaledMeans => self.outputs.clone(),
             Output::Squashed(_) => self.gaussian().squashed().mode(),
-            Output::Tanh => self.outputs.tanh(),
+            Output::Tanh | Output::TanhMeans => self.outputs.tanh(),
         }
     }
 
@@ -61,8 +61,10 @@ impl<'a> ActorPass<'a> {
     pub fn gaussian(&self) -> Gaussian {
         let hidden = &self.hidden.features;
         match (self.actor.output, &self.actor.log_std) {
-            (Output::Means | Output::ScaledMeans, Some(log_std)) => {
-                Gaussian::new(&self.half(1), &self.spread(log_std, &stop_gradient(hidden)))
+            (output, Some(log_std)) if output.is_clipped() => {
+                let means =
+                    if output.squashes_means() { self.half(1).tanh() } else { self.half(1) };
+                Gaussian::new(&means, &self.spread(log_std, &stop_gradient(hidden)))
             }
             (Output::Squashed(_), Some(log_std)) => {
                 let limit = Actor::SDE_MEAN_LIMIT;

@@ -10,6 +10,7 @@ use crate::off_policy::{
     Batch, HindsightConfig, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
 };
 use crate::optim::{Descent, Optimizer, OptimizerConfig};
+use crate::replay::SequenceConfig;
 use crate::{
     Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
 };
@@ -28,14 +29,16 @@ pub struct BcConfig {
     pub batch_size: usize,
     /// If set, steps are also learnt from as if they had aimed at a goal that their episode achieved.
     pub hindsight: Option<HindsightConfig>,
+    /// The sequences that a recurrent network learns from.
+    pub sequences: SequenceConfig,
 }
 
 impl Default for BcConfig {
     fn default() -> Self {
-        let OffPolicyConfig { optimizer, max_grad_norm, batch_size, hindsight, .. } =
+        let OffPolicyConfig { optimizer, max_grad_norm, batch_size, hindsight, sequences, .. } =
             Default::default();
         let learning_rate = Schedule::cosine(1e-3, 0.0);
-        Self { learning_rate, optimizer, max_grad_norm, batch_size, hindsight }
+        Self { learning_rate, optimizer, max_grad_norm, batch_size, hindsight, sequences }
     }
 }
 
@@ -47,6 +50,7 @@ impl BcConfig {
         common.max_grad_norm = self.max_grad_norm;
         common.batch_size = self.batch_size;
         common.hindsight = self.hindsight;
+        common.sequences = self.sequences;
         common
     }
 }
@@ -87,6 +91,10 @@ impl Learner for BcConfig {
         Networks::new(Torso::default(), agent.params.0.clone(), [])
     }
 
+    fn learns_from_sequences(&self) -> bool {
+        true
+    }
+
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
         let Descent { loss, aux: each, .. } =
             agent.optimizer.descend(&mut agent.params, &update.learning_rate, |actor| {
@@ -108,6 +116,7 @@ impl AlgorithmConfig for BcConfig {
     fn unused(&self, task: &Task) -> Vec<Unused> {
         let normalizers =
             Unused::when(true, "algorithm", &["normalize.actions", "normalize.rewards"]);
-        [normalizers, task.unused_in_network(Some("algorithm"))].concat()
+        [normalizers, self.sequences.unused(task), task.unused_in_network(Some("algorithm"))]
+            .concat()
     }
 }

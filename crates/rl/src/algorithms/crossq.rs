@@ -71,8 +71,7 @@ pub fn critic_loss(
     batch: &Batch,
     noise: &Array,
 ) -> (Array, Array) {
-    let both = Array::concatenate(&[&batch.inputs.features, &batch.next_inputs.features], 0);
-    let features = critics.shared.train(both).features;
+    let features = critics.shared.train(batch.joint_inputs()).features;
     let policy = actor.forward(stop_gradient(&features.split(2, 0)[1])).gaussian().squashed();
     let (next_actions, log_probs) = policy.shift_with_log_prob(noise);
 
@@ -102,7 +101,7 @@ impl Learner for CrossqConfig {
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
         let [actor_key, critic_key, shared_key] = key.split();
-        let builder = task.network_builder(shared_key, Shared::None);
+        let builder = task.network_builder(shared_key, Shared::Recurrent);
         let width = task.action_width();
         let renormed =
             |it: &Network| it.with_batch_renorm(self.renorm_momentum, self.renorm_warmup);
@@ -129,6 +128,10 @@ impl Learner for CrossqConfig {
 
     fn behaviour(&self, agent: &Agent, _: &Task) -> Option<Networks> {
         Some(Networks::new(agent.params.critics.shared.clone(), agent.params.actor.clone(), []))
+    }
+
+    fn learns_from_sequences(&self) -> bool {
+        true
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
@@ -177,6 +180,7 @@ impl AlgorithmConfig for CrossqConfig {
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         let batch_size = self.common.batch_size;
         task.require_bounded_actions("crossq")?;
+        Critics::check_sharing(task)?;
         Critics::check_count(self.critics)?;
         // One row has no variance.
         SettingError::check("batch_size", batch_size, 2..=1 << 23)?;
@@ -193,6 +197,7 @@ impl AlgorithmConfig for CrossqConfig {
     fn unused(&self, task: &Task) -> Vec<Unused> {
         [
             self.common.unused(),
+            self.common.sequences.unused(task),
             task.unused_in_network(None),
             Unused::when(true, "algorithm", &["normalize.actions"]),
             Unused::when(!self.learn_temperature, "learn_temperature", &["target_entropy"]),

@@ -264,6 +264,10 @@ impl Learner for DqnConfig {
         (self.noisy || self.quantiles.is_some()).then(|| params.networks(task))
     }
 
+    fn learns_from_sequences(&self) -> bool {
+        true
+    }
+
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
         let [online_key, target_key, next_key] = update.key.split();
         let mut targets = agent.targets.0.clone();
@@ -321,6 +325,12 @@ impl AlgorithmConfig for DqnConfig {
     fn unused(&self, task: &Task) -> Vec<Unused> {
         let network = task.unused_in_network((!self.dueling).then_some("dueling"));
         let idle = if self.noisy { &["epsilon"] } else { &["noisy_std"] };
-        [self.common.unused(), network, Unused::when(true, "noisy", idle)].concat()
+        [
+            self.common.unused(),
+            self.common.sequences.unused(task),
+            network,
+            Unused::when(true, "noisy", idle),
+        ]
+        .concat()
     }
 }

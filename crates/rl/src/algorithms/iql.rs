@@ -1,7 +1,8 @@
 //! Implicit Q-learning (Kostrikov et al. 2022, arXiv:2110.06169).
 //!
 //! It learns from a dataset, and values no action that is not in it. A state's value is an upper
-//! expectile of its actions' values, and the actor clones the actions that are better than that.
+//! expectile of its actions' values, and the actor clones the actions that are better than that. It
+//! can [continue online](OnlineConfig) with the same update.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use crate::off_policy::{
     Updated,
 };
 use crate::optim::{Optimizer, OptimizerConfig, polyak};
+use crate::replay::SequenceConfig;
 use crate::{
     Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
 };
@@ -32,6 +34,8 @@ pub struct IqlConfig {
     pub batch_size: usize,
     /// If set, steps are also learnt from as if they had aimed at a goal that their episode achieved.
     pub hindsight: Option<HindsightConfig>,
+    /// The sequences that a recurrent network learns from.
+    pub sequences: SequenceConfig,
     /// The discount.
     pub gamma: f64,
     /// How many rewards a target sums before it bootstraps.
@@ -46,6 +50,40 @@ pub struct IqlConfig {
     pub beta: f64,
     /// The limit on that weight.
     pub max_weight: f64,
+    /// Whether the means of continuous actions go through `tanh`. By default they do, unless the run
+    /// starts from a policy whose means do not.
+    pub squash_means: Option<bool>,
+    /// If set, it acts in the environment and learns from those steps too.
+    pub online: Option<OnlineConfig>,
+}
+
+/// The `iql.online` key. Its keys mean what they do for every off-policy algorithm.
+///
+/// ```
+/// # use keyfold_rl::{IqlConfig, iql::OnlineConfig};
+/// let mut config = IqlConfig::default();
+/// config.online = Some(OnlineConfig::default());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping such as `{}` or `{ train_every: 1 }`")]
+#[non_exhaustive]
+pub struct OnlineConfig {
+    /// The steps that the replay buffer holds, the dataset's among them.
+    pub buffer_size: usize,
+    /// The steps before any learning. The policy takes them.
+    pub warmup_steps: u64,
+    /// The steps between bursts of updates.
+    pub train_every: u64,
+    /// The updates in a burst.
+    pub gradient_steps: u64,
+}
+
+impl Default for OnlineConfig {
+    fn default() -> Self {
+        let OffPolicyConfig { buffer_size, warmup_steps, train_every, gradient_steps, .. } =
+            Default::default();
+        Self { buffer_size, warmup_steps, train_every, gradient_steps }
+    }
 }
 
 impl Default for IqlConfig {
@@ -56,6 +94,7 @@ impl Default for IqlConfig {
             max_grad_norm,
             batch_size,
             hindsight,
+            sequences,
             gamma,
             n_step,
             ..
@@ -66,6 +105,7 @@ impl Default for IqlConfig {
             max_grad_norm,
             batch_size,
             hindsight,
+            sequences,
             gamma,
             n_step,
             critics: 2,
@@ -73,6 +113,8 @@ impl Default for IqlConfig {
             expectile: 0.7,
             beta: 3.0,
             max_weight: 100.0,
+            squash_means: None,
+            online: None,
         }
     }
 }
@@ -85,8 +127,16 @@ impl IqlConfig {
         common.max_grad_norm = self.max_grad_norm;
         common.batch_size = self.batch_size;
         common.hindsight = self.hindsight;
+        common.sequences = self.sequences;
         common.gamma = self.gamma;
         common.n_step = self.n_step;
+        if let Some(online) = self.online {
+            common.buffer_size = online.buffer_size;
+            common.warmup_steps = online.warmup_steps;
+            common.random_warmup = Some(false);
+            common.train_every = online.train_every;
+            common.gradient_steps = online.gradient_steps;
+        }
         common
     }
 }
@@ -140,12 +190,14 @@ impl Learner for IqlConfig {
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
         let [actor_key, critic_key, value_key, shared_key] = key.split();
-        let builder = task.network_builder(shared_key, Shared::None);
+        let builder = task.network_builder(shared_key, Shared::Recurrent);
         let width = task.action_width();
         let network = builder.network(actor_key, Role::Actor, width);
         let actions = &task.action_space;
+        let means =
+            if self.squash_means == Some(false) { Output::ScaledMeans } else { Output::TanhMeans };
         let actor = match actions.choices() {
-            0 => Actor::new(network, Output::ScaledMeans, actions).with_log_std(0.0),
+            0 => Actor::new(network, means, actions).with_log_std(0.0),
             _ => Actor::new(network, Output::Logits, actions),
         };
         let critics = Critics::init(critic_key, &builder, width, [self.critics, 1]);
@@ -163,7 +215,15 @@ impl Learner for IqlConfig {
 
     fn networks(&self, agent: &Agent, _: &Task) -> Networks {
         let Params { actor, critics, value } = agent.params.0.clone();
-        Networks::new(critics.shared, actor, [value])
+        let mut networks = Networks::new(critics.shared, actor, [value]);
+        if networks.actor.output.is_clipped() {
+            networks.action_critics = critics.networks;
+        }
+        networks
+    }
+
+    fn learns_from_sequences(&self) -> bool {
+        true
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
@@ -208,17 +268,33 @@ impl AlgorithmConfig for IqlConfig {
     type Algorithm = OffPolicy<Self>;
 
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
+        Critics::check_sharing(task)?;
         Critics::check_count(self.critics)?;
         SettingError::check("tau", self.tau, 0.0..=1.0)?;
         SettingError::check("expectile", self.expectile, 0.001..=0.999)?;
         SettingError::check("beta", self.beta, 0.0..=1e6)?;
         SettingError::check("max_weight", self.max_weight, 1.0..=1e6)?;
         task.check_more_critics(self.critics + 1, self.batch_size)?;
-        OffPolicy::on_dataset(&self.common(), task, *self, "iql")
+        if self.online.is_none() {
+            return OffPolicy::on_dataset(&self.common(), task, *self, "iql");
+        }
+        task.require_plain_actions("iql")?;
+        let online_keys = ["buffer_size", "warmup_steps", "train_every", "gradient_steps"];
+        OffPolicy::new(&self.common(), task, *self).map_err(|error| {
+            match online_keys.contains(&&*error.key) {
+                true => error.within("online"),
+                false => error,
+            }
+        })
     }
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
-        [Unused::when(true, "algorithm", &["normalize.actions"]), task.unused_in_network(None)]
-            .concat()
+        [
+            Unused::when(true, "algorithm", &["normalize.actions"]),
+            Unused::when(task.action_space.choices() > 0, "env", &["squash_means"]),
+            self.sequences.unused(task),
+            task.unused_in_network(None),
+        ]
+        .concat()
     }
 }

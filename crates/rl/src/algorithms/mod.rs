@@ -12,3 +12,4 @@ pub mod reinforce;
 pub mod sac;
 pub mod td3;
 pub mod tqc;
+pub mod xqc;

@@ -163,7 +163,7 @@ impl Agent {
     pub fn new(config: &SacConfig, key: Key, task: &Task, outputs: usize) -> (Self, Sampling) {
         let [actor_key, critic_key, sde_key, shared_key] = key.split();
         let width = task.action_width();
-        let builder = task.network_builder(shared_key, Shared::None);
+        let builder = task.network_builder(shared_key, Shared::Recurrent);
         let network =
             builder.network(actor_key, Role::Actor, if config.sde { width } else { 2 * width });
         let mut actor =
@@ -237,6 +237,10 @@ impl Learner for SacConfig {
         Networks::new(critics.shared, actor, critics.networks)
     }
 
+    fn learns_from_sequences(&self) -> bool {
+        true
+    }
+
     fn update(&self, agent: Agent, update: Update) -> Updated<Agent> {
         let Update { batch, learning_rate, key, .. } = update;
         let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
@@ -276,6 +280,7 @@ impl AlgorithmConfig for SacConfig {
 
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("sac")?;
+        Critics::check_sharing(task)?;
         self.check()?;
         task.check_more_critics(self.critics, self.common.batch_size)?;
         OffPolicy::new(&self.common, task, *self)
@@ -285,6 +290,7 @@ impl AlgorithmConfig for SacConfig {
         let of_temperature = &["target_entropy", "temperature_loss"];
         [
             self.common.unused(),
+            self.common.sequences.unused(task),
             task.unused_in_network(None),
             Unused::when(true, "algorithm", &["normalize.actions"]),
             Unused::when(!self.learn_temperature, "learn_temperature", of_temperature),

@@ -102,7 +102,7 @@ impl Learner for Td3Config {
 
     fn init(&self, key: Key, task: &Task) -> (Agent, AddedNoise) {
         let [actor_key, critic_key, shared_key] = key.split();
-        let builder = task.network_builder(shared_key, Shared::None);
+        let builder = task.network_builder(shared_key, Shared::Recurrent);
         let network = builder.network(actor_key, Role::Actor, task.action_width());
         let actor = Actor::new(network, Output::Tanh, &task.action_space);
         let params =
@@ -119,6 +119,10 @@ impl Learner for Td3Config {
     fn networks(&self, agent: &Agent, _: &Task) -> Networks {
         let Params { actor, critics } = agent.params.0.clone();
         Networks::new(critics.shared, actor, critics.networks)
+    }
+
+    fn learns_from_sequences(&self) -> bool {
+        true
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
@@ -156,6 +160,7 @@ impl AlgorithmConfig for Td3Config {
 
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("td3")?;
+        Critics::check_sharing(task)?;
         SettingError::check("tau", self.tau, 0.0..=1.0)?;
         SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
         self.noise.check().map_err(|error| error.within("noise"))?;
@@ -166,6 +171,12 @@ impl AlgorithmConfig for Td3Config {
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
         let actions = Unused::when(true, "algorithm", &["normalize.actions"]);
-        [self.common.unused(), task.unused_in_network(None), actions].concat()
+        [
+            self.common.unused(),
+            self.common.sequences.unused(task),
+            task.unused_in_network(None),
+            actions,
+        ]
+        .concat()
     }
 }

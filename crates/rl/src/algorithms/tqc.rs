@@ -97,6 +97,10 @@ impl Learner for TqcConfig {
         Some(Networks::new(agent.params.critics.shared.clone(), agent.params.actor.clone(), []))
     }
 
+    fn learns_from_sequences(&self) -> bool {
+        true
+    }
+
     fn update(&self, agent: Agent, update: Update) -> Updated<Agent> {
         let Update { batch, learning_rate, key, .. } = update;
         let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
@@ -120,6 +124,7 @@ impl AlgorithmConfig for TqcConfig {
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         let SacConfig { common, critics, .. } = self.sac;
         task.require_bounded_actions("tqc")?;
+        Critics::check_sharing(task)?;
         self.sac.check()?;
         SettingError::check("quantiles", self.quantiles, 1..=256)?;
         SettingError::check("dropped_quantiles", self.dropped_quantiles, 0..=self.quantiles - 1)?;

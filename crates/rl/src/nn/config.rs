@@ -35,8 +35,8 @@ pub struct NetworkConfig {
     pub layers: Option<Vec<LayerConfig>>,
     /// The parts of the observation that only critics see. A policy acts without them.
     pub critic_only: Vec<String>,
-    /// What an algorithm's networks have in common. By default that is the layers of the parts, or
-    /// nothing if the critics take an action.
+    /// What an algorithm's networks have in common. By default that is the layers of the parts.
+    /// Critics that take an action share only what they need to have a recurrent state.
     pub shared: Option<Shared>,
     /// The function after each convolution and dense layer.
     pub activation: Activation,
@@ -147,6 +147,9 @@ pub enum Shared {
     None,
     /// The convolutions, and all other layers of the observation's parts.
     Conv,
+    /// Every layer up to the last recurrent layer. If no layer follows that, each network gets its
+    /// own copy of the dense layers.
+    Recurrent,
     /// Every layer except the heads and the critic's `critic_hidden`.
     All,
 }
@@ -269,5 +272,22 @@ impl NetworkConfig {
             ..self.clone()
         };
         (front, back)
+    }
+
+    /// This config with only those of its layers after the parts that are not recurrent.
+    pub(super) fn without_recurrent_layers(&self) -> Self {
+        let layers = self.layers_after_parts(Role::Actor).into_iter().map(|it| it.layer);
+        Self { layers: Some(layers.filter(|it| !it.is_recurrent()).collect()), ..self.clone() }
+    }
+
+    /// Two configs: the layers up to the last recurrent layer, and the layers that follow it. It is
+    /// `None` unless a layer is recurrent.
+    pub(super) fn split_after_recurrent(&self) -> Option<(Self, Self)> {
+        let mut layers =
+            Vec::from_iter(self.layers_after_parts(Role::Actor).into_iter().map(|it| it.layer));
+        let later = layers.split_off(layers.iter().rposition(LayerConfig::is_recurrent)? + 1);
+        let (front, back) = self.split_after_parts();
+        let front = Self { layers: Some([self.leading_layers(), &layers].concat()), ..front };
+        Some((front, Self { layers: Some(later), ..back }))
     }
 }

@@ -4,7 +4,7 @@ use keyfold_array::{Array, Key, Tree, random, where_};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchRenorm, Body, Description, Layer, LayerConfig, NetworkConfig, Torso};
+use super::{BatchNorm, BatchRenorm, Body, Description, Layer, LayerConfig, NetworkConfig, Torso};
 
 /// The function after a hidden layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -131,6 +131,8 @@ pub struct Mlp {
     pub norms: Vec<LayerNorm>,
     /// A normalisation of each layer's inputs, and perhaps of the last layer's outputs; or else none.
     pub renorms: Vec<BatchRenorm>,
+    /// A normalisation in place of each layer's bias, or else none.
+    pub batch_norms: Vec<BatchNorm>,
     /// The function after each layer.
     #[tree(static)]
     pub activation: Activation,
@@ -139,7 +141,7 @@ pub struct Mlp {
 impl Mlp {
     /// A body of these layers.
     pub fn new(layers: Vec<Linear>, activation: Activation) -> Self {
-        Self { layers, norms: Vec::new(), renorms: Vec::new(), activation }
+        Self { layers, norms: Vec::new(), renorms: Vec::new(), batch_norms: Vec::new(), activation }
     }
 
     /// With a new [`LayerNorm`] for each layer.
@@ -151,10 +153,20 @@ impl Mlp {
         }
     }
 
-    /// `renorm` gets the input of each layer with its position, and then the output.
-    fn pass(&self, x: &Array, mut renorm: impl FnMut(usize, Array) -> Array) -> Array {
+    /// `renorm` gets the input of each layer with its position, and then the output. `batch_norm`
+    /// gets each layer's product, if the layers have such a normalisation.
+    fn pass(
+        &self,
+        x: &Array,
+        mut renorm: impl FnMut(usize, Array) -> Array,
+        mut batch_norm: impl FnMut(usize, Array) -> Array,
+    ) -> Array {
         let x = self.layers.iter().enumerate().fold(x.clone(), |x, (at, layer)| {
-            let x = layer.forward(&renorm(at, x));
+            let x = renorm(at, x);
+            let x = match self.batch_norms.is_empty() {
+                true => layer.forward(&x),
+                false => batch_norm(at, x.matmul(&layer.weight)),
+            };
             self.activation
                 .apply(&self.norms.get(at).into_iter().fold(x, |x, norm| norm.forward(&x)))
         });
@@ -164,14 +176,23 @@ impl Mlp {
 
 impl Body for Mlp {
     fn features(&self, x: &Array) -> Array {
-        self.pass(x, |at, x| self.renorms.get(at).map_or(x.clone(), |it| it.forward(&x)))
+        self.pass(
+            x,
+            |at, x| self.renorms.get(at).map_or(x.clone(), |it| it.forward(&x)),
+            |at, x| self.batch_norms[at].forward(&x),
+        )
     }
 
     fn train(&mut self, x: &Array) -> Array {
-        let mut renorms = std::mem::take(&mut self.renorms);
-        let features =
-            self.pass(x, |at, x| renorms.get_mut(at).map_or(x.clone(), |it| it.train(&x)));
+        let mut renorms = self.renorms.clone();
+        let mut batch_norms = self.batch_norms.clone();
+        let features = self.pass(
+            x,
+            |at, x| renorms.get_mut(at).map_or(x.clone(), |it| it.train(&x)),
+            |at, x| batch_norms[at].train(&x),
+        );
         self.renorms = renorms;
+        self.batch_norms = batch_norms;
         features
     }
 

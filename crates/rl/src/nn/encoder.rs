@@ -216,6 +216,6 @@ impl Encoder {
             standardizer.apply(&rows).reshape([batch, &[part.width()]].concat())
         };
         let vectors: Vec<Array> = self.parts().map(encode).collect();
-        Inputs { features: Array::concatenate(&vectors, -1), mask: observations.mask, memory: None }
+        Inputs { mask: observations.mask, ..Array::concatenate(&vectors, -1).into() }
     }
 }

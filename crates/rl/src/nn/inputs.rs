@@ -17,6 +17,10 @@ pub struct Inputs {
     pub mask: Option<Array>,
     /// A recurrent network's state.
     pub memory: Option<Memory>,
+    /// `i32[B]`: if set, the features are `[T, S, width]` sequences that each start from a state of
+    /// zeros. A recurrent torso then gives `[B, hidden]` features, for the steps at these positions
+    /// `time * S + sequence`.
+    pub positions: Option<Array>,
 }
 
 /// A recurrent network's state before one step of `[...]`, or before `[T, ...]` steps in time
@@ -62,7 +66,7 @@ impl From<&Array> for Inputs {
 
 impl From<Array> for Inputs {
     fn from(features: Array) -> Self {
-        Self { features, mask: None, memory: None }
+        Self { features, mask: None, memory: None, positions: None }
     }
 }
 

@@ -9,6 +9,7 @@
 
 mod architecture;
 mod attention;
+mod batch_norm;
 mod body;
 mod build;
 mod cnn;
@@ -32,6 +33,7 @@ mod torso;
 
 pub use self::architecture::{Architecture, BodySpec, Role};
 pub use self::attention::{Attention, AttentionConfig};
+pub use self::batch_norm::BatchNorm;
 pub use self::body::{AnyBody, Body};
 pub use self::cnn::{Cnn, Conv, ConvConfig, Pooling, Sides};
 pub use self::config::{LayerConfig, NetworkConfig, Precision, Shared};

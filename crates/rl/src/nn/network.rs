@@ -1,6 +1,6 @@
 use keyfold_array::{Array, Tree};
 
-use super::{Arithmetic, Body, Inputs, Linear, Torso};
+use super::{Arithmetic, Body, Inputs, Layer, Linear, Mlp, Torso};
 
 /// A torso with a head. [The module](super) has an example.
 #[derive(Clone, Debug, Tree)]
@@ -32,8 +32,9 @@ impl Network {
         self.apply_head(&features)
     }
 
+    /// The torso's `[..., hidden]` features to `[..., outputs]`, in the torso's precision.
     #[track_caller]
-    pub(crate) fn apply_head(&self, features: &Array) -> Array {
+    pub fn apply_head(&self, features: &Array) -> Array {
         match self.torso.arithmetic_after() {
             Arithmetic::Fast => Arithmetic::Fast.apply(features, |x| self.head.forward(&x)),
             Arithmetic::Full | Arithmetic::FastAfterInputs => self.head.forward(features),
@@ -49,5 +50,22 @@ impl Network {
     /// The first recurrent state on the way through `shared` and then this network, for `batch`.
     pub fn first_state_after(&self, shared: &Torso, batch: &[usize]) -> Option<Array> {
         shared.first_state(batch).or_else(|| self.torso.first_state(batch))
+    }
+
+    /// This network after `change` has had each [`Mlp`] of the torso, with the linear layer that
+    /// takes its output if there is one. An `Mlp` that is left with nothing to do is dropped.
+    pub(super) fn with_mlps(&self, change: impl Fn(&mut Mlp, Option<&mut Linear>)) -> Self {
+        let mut layers = self.torso.layers().to_vec();
+        let mut head = self.head.clone();
+        let count = layers.len();
+        for (at, layer) in layers.iter_mut().enumerate() {
+            match layer {
+                Layer::Dense(mlp) => change(mlp, (at + 1 == count).then_some(&mut head)),
+                Layer::Residual(block) => change(&mut block.hidden, Some(&mut block.output)),
+                _ => {}
+            }
+        }
+        layers.retain(|it| !matches!(it, Layer::Dense(mlp) if mlp.layers.is_empty() && mlp.renorms.is_empty()));
+        Self { torso: Torso { layers: layers.into(), ..self.torso.clone() }, head }
     }
 }

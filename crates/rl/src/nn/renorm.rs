@@ -1,11 +1,9 @@
-use std::mem::take;
-
 use keyfold_array::prelude::*;
 use keyfold_array::tree::Running;
 
+use super::batch_norm::{EPSILON, line};
 use super::{Activation, Layer, Linear, Mlp, Network, Torso};
 
-const EPSILON: f64 = 1e-3;
 /// The limits on how far a batch's standard deviation and mean are corrected: `r` and `d` in the paper.
 const MOST_RATIO: f64 = 3.0;
 const MOST_SHIFT: f64 = 5.0;
@@ -86,13 +84,11 @@ impl BatchRenorm {
 
     /// The slope and the intercept of [`Self::forward`].
     fn line(&self) -> (Array, Array) {
-        let gain = &self.scale / (&*self.variance + EPSILON).sqrt();
-        let offset = &self.bias - &*self.mean * &gain;
-        (gain, offset)
+        line([&self.scale, &self.bias], [&self.mean, &self.variance])
     }
 
     /// The linear layer that equals [`Self::forward`] followed by `next`.
-    fn before(&self, next: &Linear) -> Linear {
+    pub(super) fn before(&self, next: &Linear) -> Linear {
         let (gain, offset) = self.line();
         Linear { weight: gain.expand_dims(1) * &next.weight, bias: next.forward(&offset) }
     }
@@ -118,39 +114,10 @@ impl Network {
             // An `Mlp` with no layers holds the head's normalisation.
             layers.push(Layer::Dense(Mlp::new(Vec::new(), Activation::Relu)));
         }
-        self.with_layers(layers, |mlp, next| {
+        let torso = Torso { layers: layers.into(), ..self.torso.clone() };
+        Self { torso, head: self.head.clone() }.with_mlps(|mlp, next| {
             let widths = mlp.layers.iter().chain(next.as_deref()).map(|it| it.weight.shape()[0]);
             mlp.renorms = widths.map(|width| BatchRenorm::new(width, momentum, warmup)).collect();
         })
-    }
-
-    /// The plain network that infers the same, with each [`BatchRenorm`] folded into the next layer.
-    #[must_use]
-    pub fn folded(&self) -> Self {
-        self.with_layers(self.torso.layers().to_vec(), |mlp, next| {
-            for (layer, renorm) in mlp.layers.iter_mut().chain(next).zip(take(&mut mlp.renorms)) {
-                *layer = renorm.before(layer);
-            }
-        })
-    }
-
-    /// This network with other `layers`. `change` gets each [`Mlp`] among them, with the linear layer
-    /// that takes its output if there is one.
-    fn with_layers(
-        &self,
-        mut layers: Vec<Layer>,
-        change: impl Fn(&mut Mlp, Option<&mut Linear>),
-    ) -> Self {
-        let mut head = self.head.clone();
-        let count = layers.len();
-        for (at, layer) in layers.iter_mut().enumerate() {
-            match layer {
-                Layer::Dense(mlp) => change(mlp, (at + 1 == count).then_some(&mut head)),
-                Layer::Residual(block) => change(&mut block.hidden, Some(&mut block.output)),
-                _ => {}
-            }
-        }
-        layers.retain(|it| !matches!(it, Layer::Dense(mlp) if mlp.layers.is_empty() && mlp.renorms.is_empty()));
-        Self { torso: Torso { layers: layers.into(), ..self.torso.clone() }, head }
     }
 }

@@ -39,9 +39,21 @@ impl NetworkBuilder {
                 return Self::sharing_nothing(architecture, spec);
             }
             Shared::Conv if config.has_layers_for_parts() => of_parts.into(),
-            Shared::All => {
-                let layers = rest.layers_after_parts(Role::Actor).into_iter().map(|it| it.layer);
-                rest_with_action.layers = Some(layers.filter(|it| !it.is_recurrent()).collect());
+            Shared::Recurrent if architecture.is_recurrent() && architecture.config().is_some() => {
+                let (front, back) = config.split_after_recurrent().expect("a layer is recurrent");
+                rest = match back.layers_after_parts(Role::Actor).is_empty() {
+                    true => rest.without_recurrent_layers(),
+                    false => back,
+                };
+                rest_with_action = rest.clone();
+                front.into()
+            }
+            Shared::Recurrent if !architecture.is_recurrent() => {
+                return Self::sharing_nothing(architecture, spec);
+            }
+            // A custom body cannot be split.
+            Shared::All | Shared::Recurrent => {
+                rest_with_action = rest.without_recurrent_layers();
                 rest.layers = Some(Vec::new());
                 architecture.clone()
             }

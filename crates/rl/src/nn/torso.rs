@@ -149,7 +149,15 @@ impl Torso {
 
     #[track_caller]
     fn memory_of_each_recurrent_layer(&self, inputs: &Inputs) -> Vec<Memory> {
-        let Some(Memory { state, starts }) = &inputs.memory else { return Vec::new() };
+        let first_of_sequences = || {
+            let steps = &inputs.positions.as_ref().and(Some(&inputs.features))?.shape()[..2];
+            let starts = device_put(&Array::full(steps, false), inputs.features.device());
+            Some(Memory::new(self.first_state(&steps[1..])?, starts))
+        };
+        let Some(Memory { state, starts }) = inputs.memory.clone().or_else(first_of_sequences)
+        else {
+            return Vec::new();
+        };
         let mut ends = Vec::new();
         for len in self.layers.iter().map(Layer::state_len).filter(|&len| len > 0) {
             ends.push(ends.last().unwrap_or(&0) + len);
@@ -165,12 +173,19 @@ impl Torso {
         if self.is_empty() || next.is_empty() {
             return Some(if self.is_empty() { next } else { self }.clone());
         }
-        let ([Layer::Towers(_)], Description::Standard(front), Description::Standard(back)) =
-            (self.layers(), &*self.description, &*next.description)
+        let (Description::Standard(front), Description::Standard(back)) =
+            (&*self.description, &*next.description)
         else {
             return None;
         };
-        let joined = NetworkConfig { parts: front.parts.clone(), ..back.clone() };
+        let joined = match self.layers() {
+            [Layer::Towers(_)] => NetworkConfig { parts: front.parts.clone(), ..back.clone() },
+            [.., last] if last.state_len() > 0 && next.state_len() == 0 => {
+                let layers = [front, back].map(|it| it.layers.as_deref().unwrap_or_default());
+                NetworkConfig { layers: Some(layers.concat()), ..front.clone() }
+            }
+            _ => return None,
+        };
         Some(Self::of_layers(
             [self.layers(), next.layers()].concat(),
             Description::Standard(joined),
@@ -201,7 +216,16 @@ impl Torso {
                 let front = Self::of_layers([towers.clone()], Description::Standard(front));
                 Some((front, Self::of_layers(rest.to_vec(), Description::Standard(back))))
             }
-            (Shared::Conv, ..) => None,
+            (Shared::Recurrent, layers, Description::Standard(config)) => {
+                let (front, back) = config.split_after_recurrent()?;
+                let (shared, own) =
+                    layers.split_at(layers.iter().rposition(|it| it.state_len() > 0)? + 1);
+                let part = |layers: &[Layer], config| {
+                    Self::of_layers(layers.to_vec(), Description::Standard(config))
+                };
+                Some((part(shared, front), part(own, back)))
+            }
+            (Shared::Conv | Shared::Recurrent, ..) => None,
         }
     }
 }
@@ -219,6 +243,12 @@ fn pass<L>(
         let (features, state) = apply(layer, &inputs.features, memories.get(states.len()));
         inputs.features = features;
         states.extend(state);
+        // The layers after the last recurrent one need only the steps that are asked for.
+        let has_all_states = !states.is_empty() && states.len() == memories.len();
+        if let Some(positions) = inputs.positions.take_if(|_| has_all_states) {
+            let width = inputs.features.shape()[2];
+            inputs.features = inputs.features.reshape([-1, width as isize]).get(&positions);
+        }
     }
     if let Some(memory) = inputs.memory.as_mut().filter(|_| !states.is_empty()) {
         memory.state = Array::concatenate(&states, -1);

@@ -107,6 +107,13 @@ impl Normalizer {
         Self { moments, images, rewards, encoder, is_auto, scopes: scopes.into() }
     }
 
+    /// Scales any normalised rewards so that the discounted returns just fit within `limit` of 0,
+    /// as a categorical critic needs.
+    #[must_use]
+    pub fn with_value_limit(self, limit: f64) -> Self {
+        Self { rewards: self.rewards.map(|rewards| rewards.within(limit)), ..self }
+    }
+
     /// With its statistics in `f32`, so that it works inside `jit` and on any device.
     #[must_use]
     pub fn in_f32(&self) -> Self {
@@ -141,10 +148,11 @@ impl Normalizer {
         }
     }
 
-    /// Makes the scale allow for `rewards` that no environment has paid, such as hindsight's.
-    pub(crate) fn allow_for(&mut self, rewards: &Array) {
+    /// Makes the scale allow for `rewards` that no environment has paid, such as hindsight's. What
+    /// follows each reward counts for its entry in `discounts`.
+    pub(crate) fn allow_for(&mut self, rewards: &Array, discounts: &Array) {
         if let Some(own) = &mut self.rewards {
-            own.allow_for(rewards.as_slice::<f32>().iter().map(|&reward| reward.into()));
+            own.allow_for_unpaid(rewards.as_slice(), discounts.as_slice());
         }
     }
 
@@ -195,9 +203,11 @@ impl Normalizer {
     }
 
     /// The policy of `networks` that have learnt through it as it is now.
-    pub fn policy(&self, Networks { shared, actor, critics }: Networks) -> Policy {
+    pub fn policy(&self, networks: Networks) -> Policy {
+        let Networks { shared, actor, critics, action_critics, support } = networks;
         let Scaling { encoder, reward_scale, .. } = self.scaling(self.encoder());
-        let critic = Critic { networks: critics, reward_scale };
+        let critic =
+            Critic { networks: critics, action_networks: action_critics, support, reward_scale };
         Policy { encoder, shared, actor, critic, interface: None }
     }
 
@@ -216,6 +226,16 @@ impl Normalizer {
         *self.images = moments_of(&encoder.image_standardizers, &self.scopes.images);
         if is_f32 {
             *self = self.in_f32();
+        }
+    }
+
+    /// Takes over the `f32[1]` scale of rewards that adopted critics have learnt with.
+    pub(crate) fn adopt_reward_scale(&mut self, scale: &Array) {
+        if let Some(rewards) = &mut self.rewards {
+            let given = device_get(&Standardizer::new(scale.zeros_like(), scale.clone()));
+            let moments = given.moments(ASSUMED_COUNT, self.is_auto);
+            *rewards.moments =
+                tree::zip_map(&moments, &*rewards.moments, |it, own| it.astype(own.dtype()));
         }
     }
 

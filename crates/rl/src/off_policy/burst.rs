@@ -6,8 +6,9 @@ use keyfold_array::tree::Stack;
 
 use super::Q_VALUE;
 use super::learner::{Batch, Learner, Update, Updated};
-use super::source::Transitions;
+use super::source::{History, Transitions};
 use crate::Metrics;
+use crate::nn::Inputs;
 use crate::normalize::Scaling;
 
 /// This is added to each priority, so that a step whose error was 0 can still be sampled.
@@ -19,6 +20,7 @@ const MOST_BYTES: usize = 1 << 26;
 #[derive(Tree)]
 pub(super) struct UpdateInput {
     pub transitions: Transitions,
+    pub history: Option<History>,
     pub key: Key,
     /// `bool[]`: whether a delayed update follows this update.
     pub is_delayed: Array,
@@ -129,12 +131,12 @@ impl BurstSettings {
         input: &UpdateInput,
     ) -> (L::Agent, UpdateOutput) {
         let Updated { agent, errors, metrics } =
-            learner.update(agent, self.encode(&input.transitions, input.key.clone()));
+            learner.update(agent, self.encode(input, input.key.clone()));
 
         let same_agent = || tree::map(&agent, Array::clone);
         let delayed = || {
             let key = input.key.clone().fold_in(u32::MAX);
-            learner.delayed_update(same_agent(), self.encode(&input.transitions, key))
+            learner.delayed_update(same_agent(), self.encode(input, key))
         };
         // Both sides of a branch must give the same structure, so a skipped update gives zeros.
         let skipped = || (same_agent(), eval_shape(|()| delayed().1)(()));
@@ -157,12 +159,27 @@ impl BurstSettings {
     }
 
     /// Normalises raw transitions for a learner.
-    fn encode(&self, Transitions { steps, discounts, weights }: &Transitions, key: Key) -> Update {
+    fn encode(&self, input: &UpdateInput, key: Key) -> Update {
+        let Transitions { steps, discounts, weights } = &input.transitions;
+        let encoder = &self.scaling.encoder;
+        let [inputs, next_inputs] = match &input.history {
+            None => [&steps.observation, &steps.next_observation].map(|it| encoder.apply(it)),
+            Some(History { observations, positions, next_positions }) => {
+                let features = encoder.apply(observations).features;
+                [(&steps.observation, positions), (&steps.next_observation, next_positions)].map(
+                    |(own, at)| Inputs {
+                        mask: own.mask.clone(),
+                        positions: Some(at.clone()),
+                        ..(&features).into()
+                    },
+                )
+            }
+        };
         let batch = Batch {
-            inputs: self.scaling.encoder.apply(&steps.observation),
+            inputs,
             actions: steps.action.clone(),
             rewards: self.scaling.rewards(&steps.reward),
-            next_inputs: self.scaling.encoder.apply(&steps.next_observation),
+            next_inputs,
             discounts: discounts.clone(),
             weights: weights.clone(),
         };

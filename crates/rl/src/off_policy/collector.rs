@@ -7,7 +7,7 @@ use keyfold_envs::{Observations, Space, VecEnvError};
 use super::exploration::{Exploration, Turn};
 use crate::actor::to_actions;
 use crate::collect::{Environments, collect_step};
-use crate::nn::Encoder;
+use crate::nn::{Encoder, Memory};
 use crate::normalize::Normalizer;
 use crate::replay::Transition;
 use crate::{Compiled, Networks, Output, Setup, Task};
@@ -26,6 +26,7 @@ fn decision(choices: Array, actions: &Space) -> Decision {
 #[derive(Tree)]
 pub(super) struct ExplorationInput<E> {
     exploration: E,
+    actor_state: Option<Array>,
     encoder: Encoder,
     observations: Observations,
     starts: Array,
@@ -33,11 +34,14 @@ pub(super) struct ExplorationInput<E> {
     key: Key,
 }
 
+/// A step's decision, with the exploration and any recurrent state after that step.
+type Explored<E> = (Decision, (E, Option<Array>));
+
 /// Acts at random during the warm-up, and then as an [`Exploration`] does.
 pub(super) struct Collector<E> {
     setup: Setup,
     act_at_random: Compiled<(Key, Option<Array>), Decision>,
-    explore: Bindable<Networks, ExplorationInput<E>, (Decision, E)>,
+    explore: Bindable<Networks, ExplorationInput<E>, Explored<E>>,
     renew: Compiled<E, E>,
 }
 
@@ -49,10 +53,15 @@ impl<E: Exploration> Collector<E> {
             decision(random_choices(key, &actions, masks, num_envs), &actions)
         };
         let actions = task.action_space.clone();
-        let explore = move |networks, input: ExplorationInput<E>| {
+        let explore = move |networks: Networks, input: ExplorationInput<E>| {
             let ExplorationInput { mut exploration, encoder, starts, progress, key, .. } = input;
-            let turn = Turn { inputs: encoder.apply(input.observations), starts, progress, key };
-            (decision(exploration.choose(&networks, turn), &actions), exploration)
+            let memory = input.actor_state.map(|state| Memory::new(state, starts.clone()));
+            let inputs = encoder.apply(input.observations).with_memory(memory);
+            // The compiler shares this pass with the exploration's own.
+            let next_state =
+                inputs.memory.as_ref().and_then(|_| networks.act(&inputs).next_state());
+            let choices = exploration.choose(&networks, Turn { inputs, starts, progress, key });
+            (decision(choices, &actions), (exploration, next_state))
         };
         let renew = |mut exploration: E| {
             exploration.renew();
@@ -67,7 +76,7 @@ impl<E: Exploration> Collector<E> {
     }
 
     /// The acting policy for [`Self::step`], which serves for as long as `networks` do not change.
-    pub fn bind(&self, networks: Networks) -> impl FnMut(ExplorationInput<E>) -> (Decision, E) {
+    pub fn bind(&self, networks: Networks) -> impl FnMut(ExplorationInput<E>) -> Explored<E> {
         self.explore.bind(networks)
     }
 
@@ -76,8 +85,8 @@ impl<E: Exploration> Collector<E> {
     pub fn step(
         &self,
         envs: &mut impl Environments,
-        policy: Option<impl FnOnce(ExplorationInput<E>) -> (Decision, E)>,
-        exploration: &mut E,
+        policy: Option<impl FnOnce(ExplorationInput<E>) -> Explored<E>>,
+        (exploration, actor_state): (&mut E, &mut Option<Array>),
         normalizer: &mut Normalizer,
         key: Key,
     ) -> Result<Transition<Observations>, VecEnvError> {
@@ -87,8 +96,9 @@ impl<E: Exploration> Collector<E> {
                 return (self.act_at_random)((key, observations.mask.clone()));
             };
             let decision;
-            (decision, *exploration) = policy(ExplorationInput {
+            (decision, (*exploration, *actor_state)) = policy(ExplorationInput {
                 exploration: tree::map(exploration, Array::clone),
+                actor_state: actor_state.take(),
                 encoder: normalizer.encoder(),
                 observations: observations.clone(),
                 starts: starts.clone(),

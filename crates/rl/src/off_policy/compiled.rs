@@ -61,13 +61,15 @@ pub(super) struct CompiledRun<L: Learner> {
 }
 
 impl<L: Learner> CompiledRun<L> {
-    /// Gives `None` unless the environments are array code, sampling is uniform, and the segments
-    /// after the warm-up are all alike.
+    /// Gives `None` unless the environments are array code, sampling is of single steps and uniform,
+    /// and the segments after the warm-up are all alike.
     pub fn new(driver: &Rc<Driver<L>>) -> Result<Option<Self>, SettingError> {
         let Driver { config, task, .. } = &**driver;
         let num_envs = task.setup.num_envs as u64;
-        let is_uniform =
-            !config.prioritized && config.hindsight.is_none() && task.setup.dataset.is_none();
+        let is_uniform = !config.prioritized
+            && config.hindsight.is_none()
+            && task.setup.dataset.is_none()
+            && !task.setup.network.is_recurrent();
         let is_regular = num_envs.is_multiple_of(config.train_every)
             || config.train_every.is_multiple_of(num_envs);
         let Some(envs) = task.arrays.clone().filter(|_| is_uniform && is_regular) else {
@@ -117,6 +119,7 @@ impl<L: Learner> CompiledRun<L> {
             let state = State {
                 agent,
                 exploration: acting.exploration,
+                actor_state: None,
                 source: Box::new(ArraySource::new(acting.buffer, &driver.config, &driver.task)),
                 normalizer: acting.normalizer,
                 key,
@@ -209,7 +212,8 @@ impl<L: Learner> Driver<L> {
         let take_step = |envs: &mut TracedEnvs, acting: &mut Acting<L::Exploration>, key| {
             let policy = (!is_random).then(|| self.collector.bind(networks.clone()));
             let Acting { exploration, buffer, normalizer } = acting;
-            let step = self.collector.step(envs, policy, exploration, normalizer, key)?;
+            let step =
+                self.collector.step(envs, policy, (exploration, &mut None), normalizer, key)?;
             *buffer = buffer.clone().add_batch(&step);
             Ok(())
         };
@@ -256,6 +260,7 @@ impl<L: Learner> Driver<L> {
             let since_delayed = since_delayed + 1;
             let input = UpdateInput {
                 transitions: source.sample_windows(key.fresh(), config.batch_size),
+                history: None,
                 key: key.fresh(),
                 is_delayed: since_delayed.equal(learner.delay().unwrap_or(1)),
             };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::HindsightConfig;
 use crate::optim::{Optimizer, OptimizerConfig};
-use crate::replay::ReplayConfig;
+use crate::replay::{ReplayConfig, SequenceConfig};
 use crate::{Dataset, LearningConfig, Schedule, SettingError, Task, Unused};
 
 /// The keys that every off-policy section has. Intervals count environment steps, summed over the
@@ -25,8 +25,11 @@ pub struct OffPolicyConfig {
     pub batch_size: usize,
     /// The steps that the replay buffer holds.
     pub buffer_size: usize,
-    /// The steps of random actions before any learning.
+    /// The steps before any learning.
     pub warmup_steps: u64,
+    /// Whether those steps have uniformly random actions. By default they do, unless the run starts
+    /// from another run.
+    pub random_warmup: Option<bool>,
     /// The steps between bursts of updates.
     pub train_every: u64,
     /// The updates in a burst.
@@ -41,6 +44,8 @@ pub struct OffPolicyConfig {
     pub priority_beta: Schedule,
     /// If set, steps are also replayed as if their goal had been one that their episode achieved.
     pub hindsight: Option<HindsightConfig>,
+    /// The sequences that a recurrent network learns from. A batch has `batch_size / length` of them.
+    pub sequences: SequenceConfig,
 }
 
 impl Default for OffPolicyConfig {
@@ -53,6 +58,7 @@ impl Default for OffPolicyConfig {
             batch_size: 256,
             buffer_size: 1_000_000,
             warmup_steps: 100,
+            random_warmup: None,
             train_every: 1,
             gradient_steps: 1,
             n_step: 1,
@@ -60,6 +66,7 @@ impl Default for OffPolicyConfig {
             priority_alpha: 0.6,
             priority_beta: Schedule::linear(0.4, 1.0),
             hindsight: None,
+            sequences: SequenceConfig::default(),
         }
     }
 }
@@ -94,6 +101,8 @@ impl OffPolicyConfig {
             1 => plain,
             depth => plain.frame_stack(depth, -1),
         };
+        let plain =
+            if task.setup.network.is_recurrent() { plain.sequences(self.sequences) } else { plain };
         match self.prioritized {
             true => plain.prioritized(self.priority_alpha, self.priority_beta.at(0.0)),
             false => plain,
@@ -126,7 +135,8 @@ impl OffPolicyConfig {
         SettingError::check("priority_alpha", self.priority_alpha, 0.0..=1.0)?;
         self.priority_beta.check("priority_beta", 0.0..=1.0)?;
 
-        task.require_no_memory()?;
+        self.sequences.check()?;
+
         if let Space::Dict(_) = task.action_space {
             return task.require_plain_actions("off-policy");
         }
@@ -151,6 +161,13 @@ impl OffPolicyConfig {
             task.setup.total_steps.saturating_add(given as u64).min(self.buffer_size as u64) as f64;
         SettingError::check_memory("buffer_size", self.buffer_size as f64 * row)?;
         SettingError::check_memory("buffer_size", stored * (row + frame as f64))?;
-        task.check_networks(self.batch_size.max(num_envs))
+        let [time, count] = self.sequences.shape(self.batch_size, self.n_step);
+        match task.setup.network.is_recurrent() {
+            true => task.check_networks_blaming(
+                (time + 1).saturating_mul(count).max(num_envs),
+                "sequences",
+            ),
+            false => task.check_networks(self.batch_size.max(num_envs)),
+        }
     }
 }

@@ -1,8 +1,8 @@
 use keyfold_array::prelude::*;
 
 use super::Batch;
-use crate::SettingError;
-use crate::nn::{Network, NetworkBuilder, Torso};
+use crate::nn::{Network, NetworkBuilder, Shared, Torso};
+use crate::{SettingError, Task};
 
 /// Several estimates of the value of an action, whose least guards against overestimates (Fujimoto
 /// et al. 2018, arXiv:1802.09477, section 4.2).
@@ -44,6 +44,26 @@ impl Critics {
         let networks =
             key.split_vec(count).into_iter().map(|key| builder.action_critic(key, width, outputs));
         Self::new(builder.shared.clone(), networks.collect::<Vec<_>>())
+    }
+
+    /// Refuses a recurrent network whose recurrent layers would not be [shared](Self::shared). A
+    /// critic is asked about actions that were never taken, so its state must not depend on them.
+    pub fn check_sharing(task: &Task) -> Result<(), SettingError> {
+        let network = &task.setup.network;
+        let reason = "critics that take an action share their recurrent layers with the actor";
+        if !network.is_recurrent() {
+            Ok(())
+        } else if matches!(network.shared(), Some(Shared::None | Shared::Conv)) {
+            let problem = format!("must be `recurrent` or `all`, since {reason}");
+            Err(SettingError::new("network.shared", problem))
+        } else if !task.encoder().critic_only().is_empty() {
+            let problem = format!(
+                "cannot be hidden from the actor, since {reason}; use ppo, or `frame_stack`"
+            );
+            Err(SettingError::new("network.critic_only", problem))
+        } else {
+            Ok(())
+        }
     }
 
     /// Refuses a `critics` setting of none, or of more than 64.

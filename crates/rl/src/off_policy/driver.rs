@@ -36,8 +36,15 @@ impl<L: Learner> Driver<L> {
         let OffPolicyConfig { warmup_steps, train_every, gradient_steps, .. } = *config;
         let num_envs = task.setup.num_envs as u64;
         let planned_steps = task.setup.whole_iterations(num_envs)?;
-        let schedule =
-            UpdateSchedule { warmup_steps, train_every, gradient_steps, num_envs, planned_steps };
+        let is_warmup_random = config.random_warmup.unwrap_or(true);
+        let schedule = UpdateSchedule {
+            warmup_steps,
+            is_warmup_random,
+            train_every,
+            gradient_steps,
+            num_envs,
+            planned_steps,
+        };
         let learner = Rc::new(learner);
         let [for_bursts, for_acting, for_targets] = [(); 3].map(|()| learner.clone());
         let own_task = task.clone();
@@ -90,7 +97,7 @@ impl<L: Learner> Driver<L> {
         envs: &mut VecEnv,
         segment: Segment,
     ) -> Result<(), TrainError> {
-        let State { agent, exploration, source, normalizer, key, .. } = state;
+        let State { agent, exploration, actor_state, source, normalizer, key, .. } = state;
         let bind = || Phase::Acting.run(|| self.collector.bind(self.acting_networks(agent)));
         let mut policy = (!segment.is_random).then(bind);
         for _ in 0..segment.steps_each {
@@ -98,7 +105,7 @@ impl<L: Learner> Driver<L> {
             source.add(&self.collector.step(
                 envs,
                 policy,
-                exploration,
+                (exploration, actor_state),
                 normalizer,
                 key.fresh(),
             )?)?;
@@ -153,9 +160,19 @@ impl<L: Learner> Driver<L> {
         let transitions =
             state.source.sample(state.key.fresh(), self.config.batch_size, progress)?;
         if self.config.hindsight.is_some() {
-            state.normalizer.allow_for(&transitions.steps.reward);
+            state.normalizer.allow_for(&transitions.steps.reward, &transitions.discounts);
         }
-        Ok(UpdateInput { transitions, key: state.key.fresh(), is_delayed: is_delayed.into() })
+        let history = state.source.take_history();
+        if history.is_none() && self.task.setup.network.is_recurrent() {
+            let problem = "is recurrent, but this algorithm's source has no `take_history`";
+            return Err(SettingError::new("network", problem).into());
+        }
+        Ok(UpdateInput {
+            transitions,
+            history,
+            key: state.key.fresh(),
+            is_delayed: is_delayed.into(),
+        })
     }
 
     pub fn acting_networks(&self, agent: &L::Agent) -> Networks {

@@ -91,7 +91,9 @@ impl Sampling {
 
 impl Exploration for Sampling {
     fn choose(&mut self, networks: &Networks, turn: Turn) -> Array {
-        networks.act(turn.inputs).sample(turn.key, self.sde.as_ref().map(|sde| &sde.weights))
+        let weights = self.sde.as_ref().map(|sde| &sde.weights);
+        let choices = networks.act(turn.inputs).sample(turn.key, weights);
+        if networks.actor.output.is_clipped() { choices.clip(-1, 1) } else { choices }
     }
 
     fn renew_every(&self) -> Option<u64> {

@@ -62,6 +62,17 @@ impl HindsightConfig {
                 "hindsight",
                 "needs an environment with `compute_reward`, or in Rust `Env::goal_rule`".into(),
             )
+        } else if task.setup.network.is_recurrent() {
+            (
+                "hindsight",
+                "replays single steps, but the network is recurrent; leave one of them out".into(),
+            )
+        } else if task.interface.as_ref().is_some_and(|it| it.last_step.reward) {
+            (
+                "last_reward",
+                "would show the reward of a goal that `hindsight` has replaced; leave it out"
+                    .into(),
+            )
         } else if config.n_step > 1 {
             (
                 "n_step",

@@ -50,10 +50,22 @@ pub trait Learner: 'static {
     /// Makes any targets equal to their networks. It also runs when a run starts from a policy.
     fn sync_targets(&self, _agent: &mut Self::Agent) {}
 
+    /// Whether it can learn with a recurrent network. Its batches then have
+    /// [sequences](Inputs::positions), which must reach a torso as [`Inputs`] and not as bare features.
+    fn learns_from_sequences(&self) -> bool {
+        false
+    }
+
     /// Whether `normalize: auto` scales returns to about 1. Otherwise it scales each reward to
     /// about 1. A temperature, and an actor that follows its critic's slope, are tuned for rewards near 1.
     fn wants_unit_values(&self) -> bool {
         false
+    }
+
+    /// The size that values must stay within, if the critics can express no others. Normalised
+    /// rewards are then scaled to fit, whatever [`Self::wants_unit_values`] says.
+    fn value_limit(&self) -> Option<f64> {
+        None
     }
 }
 
@@ -71,7 +83,8 @@ pub struct Update {
     pub key: Key,
 }
 
-/// Steps to learn from. Every field has a row for each.
+/// Steps to learn from. Every field has a row for each, or with a recurrent network the inputs have
+/// a [position](Inputs::positions) for each.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Batch {
@@ -99,6 +112,19 @@ impl Batch {
         discounts: Array,
     ) -> Self {
         Self { inputs, actions, weights: rewards.ones_like(), rewards, next_inputs, discounts }
+    }
+
+    /// The rows of the inputs followed by the rows of the next inputs, without any masks.
+    pub fn joint_inputs(&self) -> Inputs {
+        let joined = |now: &Array, next: &Array| Array::concatenate(&[now, next], 0);
+        let [now, next] = [&self.inputs, &self.next_inputs];
+        match now.positions.as_ref().zip(next.positions.as_ref()) {
+            // Both are steps of the same sequences.
+            Some(both) => {
+                Inputs { positions: Some(joined(both.0, both.1)), ..(&now.features).into() }
+            }
+            None => joined(&now.features, &next.features).into(),
+        }
     }
 }
 

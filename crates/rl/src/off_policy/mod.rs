@@ -31,12 +31,14 @@ use self::driver::Driver;
 pub use self::exploration::{AddedNoise, EpsilonGreedy, Exploration, Sampling, Turn};
 pub use self::hindsight::{GoalStrategy, Hindsight, HindsightConfig};
 pub use self::learner::{Batch, Learner, Update, Updated};
-pub use self::source::{Replay, Source, Transitions};
+pub use self::source::{History, Replay, Source, Transitions};
 pub use self::state::State;
 use crate::normalize::Normalizer;
-use crate::transfer::adopt_networks;
+use crate::replay::SequenceConfig;
+use crate::transfer;
 use crate::{
-    Algorithm, CompiledSteps, Fault, Metrics, Policy, SettingError, Stepped, Task, TrainError,
+    Algorithm, CompiledSteps, Fault, Metrics, Networks, Policy, SettingError, Stepped, Task,
+    TrainError,
 };
 
 /// The name of the metric for a batch's mean Q-value. A learner gives the value in normalised
@@ -73,6 +75,14 @@ impl<L: Learner> OffPolicy<L> {
     /// `task`, whose actions must be discrete or bounded.
     pub fn new(config: &OffPolicyConfig, task: &Task, learner: L) -> Result<Self, SettingError> {
         config.check(task)?;
+        if !learner.learns_from_sequences() {
+            task.require_no_memory()?;
+            if config.sequences != SequenceConfig::default() {
+                let problem =
+                    "has no effect, since this algorithm takes no recurrent network; leave it out";
+                return Err(SettingError::new("sequences", problem));
+            }
+        }
         SettingError::check("target_every", learner.target_every().unwrap_or(1), 1..=u64::MAX / 2)?;
         SettingError::check("delay", learner.delay().unwrap_or(1), 1..=1 << 20)?;
         let driver = Rc::new(Driver::new(config, task, learner)?);
@@ -154,18 +164,24 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
         let [agent_key, key] = key.split();
         let (agent, exploration) = learner.init(agent_key, task);
         let scales_single_rewards = task.setup.normalize.is_auto() && !learner.wants_unit_values();
+        let normalizer = match learner.value_limit() {
+            Some(limit) => Normalizer::new(task, config.gamma).with_value_limit(limit),
+            None => Normalizer::new(task, if scales_single_rewards { 0.0 } else { config.gamma }),
+        };
         let source: Box<dyn Source> = match self.mode {
             Mode::Compiled(_) => Box::new(ArraySource::empty(config, task)),
             _ => (self.new_source)(config, task)?,
         };
+        let first_state = |Networks { shared, actor, .. }| {
+            actor.network.first_state_after(&shared, &[task.setup.num_envs])
+        };
+        let is_recurrent = task.setup.network.is_recurrent();
         let mut state = State {
+            actor_state: is_recurrent.then(|| learner.networks(&agent, task)).and_then(first_state),
             agent,
             exploration,
             source,
-            normalizer: Normalizer::new(
-                task,
-                if scales_single_rewards { 0.0 } else { config.gamma },
-            ),
+            normalizer,
             key,
             updates: 0,
             has_dataset: false,
@@ -188,6 +204,10 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
 
     fn steps(&self, state: &State<L>, envs: &VecEnv) -> u64 {
         if self.is_offline() { state.updates } else { envs.steps() }
+    }
+
+    fn acts(&self) -> bool {
+        !self.is_offline()
     }
 
     fn check_updates(&self) -> Result<(), SettingError> {
@@ -224,8 +244,8 @@ impl<L: Learner> Algorithm for OffPolicy<L> {
 
     fn adopt(&self, state: &mut State<L>, policy: &Policy) -> Result<(), Fault> {
         let Driver { learner, task, .. } = &*self.driver;
-        state.normalizer.adopt(&policy.encoder);
-        adopt_networks(&mut state.agent, |agent| learner.networks(agent, task), policy)?;
+        let State { agent, normalizer, .. } = state;
+        transfer::adopt(agent, normalizer, |agent| learner.networks(agent, task), policy)?;
         learner.sync_targets(&mut state.agent);
         Ok(())
     }

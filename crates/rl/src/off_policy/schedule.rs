@@ -9,7 +9,7 @@ pub(super) const ITERATION_STEPS: u64 = 100;
 pub(super) struct Segment {
     /// The steps that each environment takes.
     pub steps_each: u64,
-    /// Whether the steps belong to the warm-up.
+    /// Whether the actions are uniformly random.
     pub is_random: bool,
     pub updates: u64,
 }
@@ -18,6 +18,7 @@ pub(super) struct Segment {
 #[derive(Clone, Copy)]
 pub(super) struct UpdateSchedule {
     pub warmup_steps: u64,
+    pub is_warmup_random: bool,
     pub train_every: u64,
     pub gradient_steps: u64,
     pub num_envs: u64,
@@ -36,11 +37,12 @@ impl UpdateSchedule {
     pub fn segment(&self, steps: u64, end: u64) -> Segment {
         let Self { warmup_steps, train_every, gradient_steps, .. } = *self;
         let bursts_by = |steps: u64| steps.max(warmup_steps) / train_every;
-        let is_random = steps < warmup_steps;
+        let is_warmup = steps < warmup_steps;
         let until =
-            if is_random { warmup_steps } else { (steps + 1).next_multiple_of(train_every) };
+            if is_warmup { warmup_steps } else { (steps + 1).next_multiple_of(train_every) };
         let steps_each = (until.min(end) - steps).div_ceil(self.num_envs);
         let bursts = bursts_by(steps + steps_each * self.num_envs) - bursts_by(steps);
+        let is_random = is_warmup && self.is_warmup_random;
         Segment { steps_each, is_random, updates: bursts * gradient_steps }
     }
 

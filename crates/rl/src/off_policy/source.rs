@@ -6,7 +6,7 @@ use keyfold_array::prelude::*;
 use keyfold_envs::{Observations, Space};
 
 use super::OffPolicyConfig;
-use crate::replay::{Handle, ReplayBuffer, Sample, Transition};
+use crate::replay::{Handle, ReplayBuffer, Sample, Sequences, Transition};
 use crate::{Fault, Saved, Schedule, SettingError, Snapshot, Task, TrainError};
 
 /// A source keeps steps and gives batches of them. Its actions are [choices](crate::Actor), and its
@@ -34,6 +34,11 @@ pub trait Source: Saved + Any {
         progress: f64,
     ) -> Result<Transitions, TrainError>;
 
+    /// For a recurrent network, gives the history of the last batch's rows.
+    fn take_history(&mut self) -> Option<History> {
+        None
+    }
+
     /// Whether a batch depends on the errors of the batch before it. Each update is then a call of
     /// its own.
     fn is_prioritized(&self) -> bool {
@@ -60,6 +65,29 @@ pub struct Transitions {
     pub weights: Array,
 }
 
+/// The observations that led up to each row of a batch. [`Replay`] gives them if the network is
+/// recurrent.
+#[derive(Clone, Debug, Tree)]
+pub struct History {
+    /// `[T, S, ...]`: sequences of observations in time order, each from one episode.
+    pub observations: Observations,
+    /// `i32[B]`: where each row's observation is among them, as `time * S + sequence`.
+    pub positions: Array,
+    /// `i32[B]`: where each row's next observation is.
+    pub next_positions: Array,
+}
+
+impl History {
+    fn of(steps: &Transition<Observations>, firsts: Array, lasts: &Array) -> Self {
+        let joined = |own: &Array, next: &Array| Array::concatenate(&[&own.get(s![..1]), next], 0);
+        Self {
+            observations: tree::zip_map(&steps.observation, &steps.next_observation, joined),
+            positions: firsts,
+            next_positions: lasts + steps.reward.shape()[1],
+        }
+    }
+}
+
 /// A replay buffer as a [`Source`], with the n-step sums and the priorities of a config.
 ///
 /// ```
@@ -77,6 +105,9 @@ pub struct Replay {
     beta: Option<Schedule>,
     /// The handles of the last batch.
     pub(super) handles: Vec<Handle>,
+    is_for_recurrent_network: bool,
+    /// The history of the last batch, until it is taken.
+    history: Option<History>,
 }
 
 /// A step of zeros. Its action is a choice, so a continuous action is a vector from -1 to 1.
@@ -95,6 +126,8 @@ impl Replay {
             buffer: config.replay(task).build(&blank_step(task))?,
             beta: config.prioritized.then_some(config.priority_beta),
             handles: Vec::new(),
+            is_for_recurrent_network: task.setup.network.is_recurrent(),
+            history: None,
         })
     }
 }
@@ -137,9 +170,20 @@ impl Source for Replay {
         if let Some(beta) = self.beta {
             self.buffer.set_beta(beta.at(progress))?;
         }
-        let Sample { batch, discounts, weights, handles } = self.buffer.sample(key, batch_size)?;
+        let Sample { batch, discounts, weights, handles } = if self.is_for_recurrent_network {
+            let Sequences { windows, steps, firsts, lasts } =
+                self.buffer.sample_sequences(key, batch_size)?;
+            self.history = Some(History::of(&steps, firsts, &lasts));
+            windows
+        } else {
+            self.buffer.sample(key, batch_size)?
+        };
         self.handles = handles;
         Ok(Transitions { steps: batch, discounts, weights })
+    }
+
+    fn take_history(&mut self) -> Option<History> {
+        self.history.take()
     }
 
     fn is_prioritized(&self) -> bool {

@@ -14,6 +14,8 @@ pub struct State<L: Learner> {
     pub agent: L::Agent,
     /// The noise that the agent acts with.
     pub exploration: L::Exploration,
+    /// `[N, length]`: a recurrent actor's state in each environment.
+    pub actor_state: Option<Array>,
     /// The steps that the agent learns from.
     pub source: Box<dyn Source>,
     /// The running statistics.
@@ -53,6 +55,7 @@ impl<L: Learner> Saved for State<L> {
     fn save_in(&self, snapshot: &mut Snapshot, name: &str) {
         self.agent.save_in(snapshot, &format!("{name}.agent"));
         self.exploration.save_in(snapshot, &format!("{name}.exploration"));
+        self.actor_state.save_in(snapshot, &format!("{name}.actor_state"));
         self.source.save_in(snapshot, &format!("{name}.buffer"));
         self.normalizer.save_in(snapshot, &format!("{name}.normalizer"));
         self.key.save_in(snapshot, &format!("{name}.key"));
@@ -66,6 +69,7 @@ impl<L: Learner> Saved for State<L> {
     fn restore_from(&mut self, snapshot: &Snapshot, name: &str) -> Result<(), Fault> {
         self.agent.restore_from(snapshot, &format!("{name}.agent"))?;
         self.exploration.restore_from(snapshot, &format!("{name}.exploration"))?;
+        self.actor_state.restore_from(snapshot, &format!("{name}.actor_state"))?;
         self.source.restore_from(snapshot, &format!("{name}.buffer"))?;
         self.normalizer.restore_from(snapshot, &format!("{name}.normalizer"))?;
         self.key.restore_from(snapshot, &format!("{name}.key"))?;

@@ -63,7 +63,11 @@ impl<F: Fn(Agent, Iteration) -> (Agent, Metrics) + 'static> WithUpdate<F> {
         let [lows, highs] = bounds.ranges();
         let is_unit = lows.iter().zip(&highs).all(|ends| ends == (&-1.0, &1.0));
         let is_scaled = task.setup.normalize.actions && !is_unit;
-        let output = if is_scaled { Output::ScaledMeans } else { Output::Means };
+        let output = match self.config.squash_means {
+            Some(true) => Output::TanhMeans,
+            _ if is_scaled => Output::ScaledMeans,
+            _ => Output::Means,
+        };
         let with_noise = if self.config.sde { Actor::with_sde } else { Actor::with_log_std };
         with_noise(Actor::new(network, output, &task.action_space), self.config.log_std_init)
     }

@@ -1,4 +1,5 @@
 use keyfold_array::Array;
+use keyfold_envs::Space;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,9 @@ pub struct OnPolicyConfig {
     pub normalize_advantages: bool,
     /// The logarithm of the first standard deviation of continuous actions, in halves of their range.
     pub log_std_init: f64,
+    /// Whether their means go through `tanh`. By default they do only if the run starts from a policy
+    /// whose means do.
+    pub squash_means: Option<bool>,
     /// Whether their noise is a random function of the state (gSDE).
     pub sde: bool,
     /// The steps for which an environment keeps its noise function. With 0, for a rollout.
@@ -49,6 +53,7 @@ impl Default for OnPolicyConfig {
             value_coef: 0.5,
             normalize_advantages: true,
             log_std_init: 0.0,
+            squash_means: None,
             sde: false,
             sde_hold: 0,
             sde_expln: false,
@@ -73,6 +78,12 @@ impl OnPolicyConfig {
                 "is true, but the actions are discrete; set it to false",
             ));
         }
+        let is_bounded = |space| matches!(space, Space::Box(bounds) if bounds.is_limited());
+        if self.squash_means == Some(true) && !task.action_space.floats().is_none_or(is_bounded) {
+            let problem =
+                "is true, but the actions have no finite bounds to squash into; leave it out";
+            return Err(SettingError::new("squash_means", problem));
+        }
         Ok(())
     }
 
@@ -80,7 +91,7 @@ impl OnPolicyConfig {
     pub fn unused(&self, task: &Task) -> Vec<Unused> {
         let is_discrete = task.action_space.floats().is_none();
         let without_sde = Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln"]);
-        let without_std = Unused::when(is_discrete, "env", &["log_std_init"]);
+        let without_std = Unused::when(is_discrete, "env", &["log_std_init", "squash_means"]);
         [without_sde, without_std, task.unused_in_network(None)].concat()
     }
 

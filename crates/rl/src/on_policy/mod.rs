@@ -28,7 +28,7 @@ pub use self::iteration::Iteration;
 pub use self::minibatches::{Loss, Minibatches};
 use crate::normalize::Normalizer;
 use crate::optim::{Descent, Optimizer};
-use crate::transfer::adopt_networks;
+use crate::transfer;
 use crate::{
     Algorithm, CompiledSteps, Fault, LearningConfig, Metrics, Networks, Policy, SettingError,
     Stepped, Task, TrainError,
@@ -189,8 +189,8 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     }
 
     fn adopt(&self, state: &mut State<P>, policy: &Policy) -> Result<(), Fault> {
-        state.normalizer.adopt(&policy.encoder);
-        adopt_networks(&mut state.agent, |agent| self.driver.networks(agent), policy)
+        let State { agent, normalizer, .. } = state;
+        transfer::adopt(agent, normalizer, |agent| self.driver.networks(agent), policy)
     }
 
     fn compiled(&self) -> Option<&dyn CompiledSteps<State<P>>> {

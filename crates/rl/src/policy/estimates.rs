@@ -6,36 +6,44 @@ use keyfold_envs::Observations;
 
 use super::Policy;
 use crate::actor::{nonzero, to_choices};
-use crate::nn::{Encoder, Inputs, Memory, Network, Torso};
+use crate::nn::{BodySpec, Encoder, Inputs, Memory, Network, Role, Torso};
 use crate::{ActorPass, Fault, Output};
 
 /// The networks that estimate a policy's values. Their meaning depends on the actor's [`Output`].
 ///
 /// | Output | Each network gives |
 /// | --- | --- |
-/// | `Logits`, `Means`, `ScaledMeans` | The value of a state |
+/// | `Logits`, `Means`, `ScaledMeans`, `TanhMeans` | The value of a state |
 /// | `Scores` | The value of a state, and the scores are advantages. With no network the scores are Q-values. |
 /// | `Squashed`, `Tanh` | The value of a state and a choice, of which the least counts |
 #[derive(Clone, Debug, Default, Tree)]
 #[non_exhaustive]
 pub struct Critic {
-    /// Each network has one output.
+    /// Each network has one output, or a logit for each atom of the `support`.
     pub networks: Vec<Network>,
+    /// The values of a state and a continuous choice, if `networks` are for states and the policy
+    /// learnt both, as IQL does.
+    pub action_networks: Vec<Network>,
+    /// `f32[atoms]`: the returns that a categorical critic gives probabilities for.
+    pub support: Option<Array>,
     /// `f32[1]`: what rewards were multiplied by, if they were normalised.
     pub reward_scale: Option<Array>,
 }
 
 impl Critic {
     /// Whether the networks of an actor with this `output` take a choice after the features.
-    pub(super) fn takes_actions(output: Output) -> bool {
+    pub(crate) fn takes_actions(output: Output) -> bool {
         matches!(output, Output::Squashed(_) | Output::Tanh)
     }
 
-    fn least(&self, inputs: &Inputs) -> Result<Array, Fault> {
-        let values = self
-            .networks
-            .iter()
-            .map(|network| network.value(from_first_state(&network.torso, inputs)));
+    fn least(&self, networks: &[Network], inputs: &Inputs) -> Result<Array, Fault> {
+        let values = networks.iter().map(|network| {
+            let outputs = network.forward(from_first_state(&network.torso, inputs));
+            match &self.support {
+                Some(support) => (outputs.softmax(-1) * support).sum_axis(-1),
+                None => outputs.squeeze_axis(-1),
+            }
+        });
         let lack = "the policy has no critic: it learnt without one, or was saved by keyfold 0.1.0";
         Ok(values.reduce(|least, values| least.minimum(values)).ok_or(lack)?)
     }
@@ -76,7 +84,7 @@ impl Policy {
             output if Critic::takes_actions(output) => {
                 self.worth(&inputs, &self.pass(&inputs).greedy())?
             }
-            _ => self.critic.least(&inputs)?,
+            _ => self.critic.least(self.state_critics(), &inputs)?,
         };
         Ok(self.critic.in_task_units(values))
     }
@@ -90,16 +98,16 @@ impl Policy {
     ) -> Result<Array, Fault> {
         let inputs = self.inputs(observations.into())?;
         let choices = actions.map(|actions| self.choices(&inputs, actions)).transpose()?;
+        let has_q_values =
+            Critic::takes_actions(self.actor.output) || !self.action_critics().is_empty();
         let values = match (self.actor.output, choices) {
             (Output::Scores, None) => self.scores(&inputs)?,
             (Output::Scores, Some(choices)) => {
                 let is_chosen = choices.one_hot(self.actor.action_space().choices()).greater(0);
                 where_(is_chosen, self.scores(&inputs)?, 0).sum_axis(-1)
             }
-            (output, Some(choices)) if Critic::takes_actions(output) => {
-                self.worth(&inputs, &choices)?
-            }
-            (output, None) if Critic::takes_actions(output) => {
+            (_, Some(choices)) if has_q_values => self.worth(&inputs, &choices)?,
+            (_, None) if has_q_values => {
                 return Err("the actions are continuous, so give those to be valued".into());
             }
             _ => return Err("the policy learnt no Q-values; use `value`".into()),
@@ -144,6 +152,26 @@ impl Policy {
             _ => self.pass(&inputs).distribution().entropy(),
         };
         Ok(entropy + self.log_volume())
+    }
+
+    /// The networks that give the value of a state.
+    pub(crate) fn state_critics(&self) -> &[Network] {
+        if Critic::takes_actions(self.actor.output) { &[] } else { &self.critic.networks }
+    }
+
+    /// The networks that give the value of a state and a choice.
+    pub(crate) fn action_critics(&self) -> &[Network] {
+        let Critic { networks, action_networks, .. } = &self.critic;
+        if Critic::takes_actions(self.actor.output) { networks } else { action_networks }
+    }
+
+    /// The rough size of the values of states, in scaled rewards. It is their root mean square for
+    /// features that are standard normal, as normalised observations nearly are.
+    pub(crate) fn typical_value(&self) -> Option<Array> {
+        let width = BodySpec::after(Role::Actor, &self.encoder).inputs;
+        let features = random::normal(Key::new(0), [64, width]).into();
+        let shared = self.shared.forward(from_first_state(&self.shared, &features));
+        Some(self.critic.least(self.state_critics(), &shared).ok()?.square().mean().sqrt())
     }
 
     /// The shared features of all the parts.
@@ -205,11 +233,14 @@ impl Policy {
         if self.critic.networks.is_empty() {
             return Ok(inputs.masked(&scores));
         }
-        let state = self.critic.least(inputs)?.expand_dims(-1);
+        let state = self.critic.least(self.state_critics(), inputs)?.expand_dims(-1);
         Ok(inputs.masked(&(state + &scores - scores.mean_axis(keepdims(-1)))))
     }
 
     fn worth(&self, inputs: &Inputs, choices: &Array) -> Result<Array, Fault> {
-        self.critic.least(&(&Array::concatenate(&[&inputs.features, choices], -1)).into())
+        self.critic.least(
+            self.action_critics(),
+            &(&Array::concatenate(&[&inputs.features, choices], -1)).into(),
+        )
     }
 }

@@ -17,9 +17,10 @@ use crate::snapshot::Format;
 use crate::{Actor, Fault, FileError, Output, Saved, Snapshot};
 
 /// Version 1 has no critic, shares nothing and has no interface. Version 2 has no statistics of images,
-/// and no graphs.
+/// no graphs and no categorical critics.
 const FORMAT: Format = Format("policy", 3);
 const MISFIT: &str = "its tensors do not fit the network that it describes";
+const CRITICS: [&str; 2] = ["critic.networks", "critic.action_networks"];
 const BOUNDS: [&str; 2] = ["actions.low", "actions.high"];
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +41,8 @@ struct About {
     expln: bool,
     #[serde(default)]
     critics: Vec<Description>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    action_critics: Vec<Description>,
     #[serde(default)]
     interface: Option<Interface>,
     /// Which of the actor's layers the critics follow. The file has all the actor's layers together.
@@ -51,12 +54,13 @@ impl Policy {
     /// Writes a safetensors file, which replaces `path` only once it is complete.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let own = &self.actor.network.torso;
-        let shared = (!self.shared.is_empty()).then_some(if own.is_empty() {
-            Shared::All
-        } else {
-            Shared::Conv
-        });
-        let unknown = "its networks share other layers than those of the observation's parts or the entire torso";
+        let shared = match (self.shared.is_empty(), own.is_empty()) {
+            (true, _) => None,
+            (false, true) => Some(Shared::All),
+            (false, false) if self.shared.state_len() > 0 => Some(Shared::Recurrent),
+            (false, false) => Some(Shared::Conv),
+        };
+        let unknown = "its networks share layers that no value of `network.shared` describes";
         let torso =
             self.shared.followed_by(own).ok_or_else(|| FileError::new(path.as_ref(), unknown))?;
         let describe = |torso: &Torso| Description::clone(&torso.description);
@@ -78,6 +82,12 @@ impl Policy {
             output: self.actor.output,
             expln: self.actor.sde_expln,
             critics: self.critic.networks.iter().map(|critic| describe(&critic.torso)).collect(),
+            action_critics: self
+                .critic
+                .action_networks
+                .iter()
+                .map(|it| describe(&it.torso))
+                .collect(),
             interface: self.interface.as_deref().cloned(),
             shared,
         };
@@ -86,10 +96,13 @@ impl Policy {
         let inputs_after = |encoder| BodySpec::after(Role::Actor, encoder).inputs;
         let actors_encoder = self.encoder.for_actor();
         save_graph(&mut snapshot, "actor.network", &torso, inputs_after(&actors_encoder));
-        let inputs = inputs_after(&self.encoder)
-            + critics_action_width(self.actor.output, self.actor.action_space());
-        for (at, critic) in self.critic.networks.iter().enumerate() {
-            save_graph(&mut snapshot, &format!("critic.networks.{at}"), &critic.torso, inputs);
+        let widths = critics_action_widths(self.actor.output, self.actor.action_space());
+        let critics = [&self.critic.networks, &self.critic.action_networks];
+        for ((name, critics), width) in CRITICS.into_iter().zip(critics).zip(widths) {
+            for (at, critic) in critics.iter().enumerate() {
+                let inputs = inputs_after(&self.encoder) + width;
+                save_graph(&mut snapshot, &format!("{name}.{at}"), &critic.torso, inputs);
+            }
         }
         let mut joined = Self { shared: Torso::default(), ..self.clone() };
         joined.actor.network.torso = torso;
@@ -135,6 +148,7 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         output,
         expln,
         critics,
+        action_critics,
         interface,
         shared,
     } = about;
@@ -168,6 +182,11 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     let spec = match (shared, network.torso.layers()) {
         (Shared::Conv, [Layer::Towers(towers), ..]) => BodySpec::new(Role::Actor, towers.width),
         (Shared::All, [_, ..]) => BodySpec::new(Role::Actor, network.head.weight.shape()[0]),
+        (Shared::Recurrent, layers) => match layers.iter().rfind(|it| it.state_len() > 0) {
+            Some(Layer::Gru(gru)) => BodySpec::new(Role::Actor, gru.units()),
+            Some(Layer::Lstm(lstm)) => BodySpec::new(Role::Actor, lstm.units()),
+            _ => return Err(MISFIT.into()),
+        },
         _ => spec,
     };
     let critics_gru = gru.filter(|_| shared != Shared::All);
@@ -176,14 +195,18 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     let discrete = classes.map_or(Space::Discrete(outputs), Space::MultiDiscrete);
     let fits = discrete.choices() == outputs && !discrete.classes().contains(&0);
     let actions = match (output, log_std) {
-        (Output::Logits, None) | (Output::Means | Output::ScaledMeans, Some(_))
+        (Output::Logits, None)
+        | (Output::Means | Output::ScaledMeans | Output::TanhMeans, Some(_))
             if !parts.is_empty() =>
         {
             mixed(snapshot, parts, outputs, log_std.is_some())?
         }
         (Output::Logits | Output::Scores, None) if fits => discrete,
         (Output::Squashed(_), None) if outputs % 2 == 0 => bounds(snapshot, outputs / 2)?,
-        (Output::Means | Output::ScaledMeans | Output::Squashed(_), Some(_))
+        (
+            Output::Means | Output::ScaledMeans | Output::TanhMeans | Output::Squashed(_),
+            Some(_),
+        )
         | (Output::Tanh, None) => bounds(snapshot, outputs)?,
         _ => return Err(format!("its tensors do not fit its output, {output:?}").into()),
     };
@@ -192,17 +215,25 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     if let Some(shape) = log_std {
         actor = if shape.len() == 2 { actor.with_sde(0.0) } else { actor.with_log_std(0.0) };
     }
-    let taken = critics_action_width(output, &actions);
-    let spec = BodySpec { role: Role::Critic, inputs: spec.inputs + taken, ..spec };
-    let critic = |(at, body)| {
-        let name = format!("critic.networks.{at}");
-        let network = lay_out(snapshot, &name, (body, critics_gru), spec.clone(), architecture)?;
-        (network.head.bias.size() == 1)
-            .then_some(network)
-            .ok_or("its critic has no one value".into())
+    let widths = critics_action_widths(output, &actions);
+    let support = snapshot.shape("critic.support").map(|shape| shape.iter().product::<usize>());
+    let critics_of = |kind: usize, bodies: &[Description]| {
+        let spec =
+            BodySpec { role: Role::Critic, inputs: spec.inputs + widths[kind], ..spec.clone() };
+        let critic = |(at, body)| {
+            let name = format!("{}.{at}", CRITICS[kind]);
+            let network =
+                lay_out(snapshot, &name, (body, critics_gru), spec.clone(), architecture)?;
+            (network.head.bias.size() == support.unwrap_or(1))
+                .then_some(network)
+                .ok_or("its critic has no one value".into())
+        };
+        bodies.iter().enumerate().map(critic).collect::<Result<_, Fault>>()
     };
     let critic = Critic {
-        networks: critics.iter().enumerate().map(critic).collect::<Result<_, Fault>>()?,
+        networks: critics_of(0, &critics)?,
+        action_networks: critics_of(1, &action_critics)?,
+        support: support.map(|atoms| Array::zeros([atoms])),
         reward_scale: snapshot.shape("critic.reward_scale").map(|_| Array::zeros([1])),
     };
     if interface.as_ref().is_some_and(|it| !is_between(it, &encoder.encoding, &actions)) {
@@ -221,9 +252,10 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
     Ok(policy)
 }
 
-/// How many of a critic's inputs are an action.
-fn critics_action_width(output: Output, actions: &Space) -> usize {
-    if Critic::takes_actions(output) { Encoding::of(actions).width() } else { 0 }
+/// How many inputs are an action, for each list of networks in [`CRITICS`].
+fn critics_action_widths(output: Output, actions: &Space) -> [usize; 2] {
+    let width = Encoding::of(actions).width();
+    [if Critic::takes_actions(output) { width } else { 0 }, width]
 }
 
 fn is_between(interface: &Interface, observations: &Encoding, actions: &Space) -> bool {

@@ -78,7 +78,8 @@ impl Policy {
 
     /// The policy as its file holds it. Its actions then do not depend on the size of their batch.
     pub(crate) fn in_full_precision(mut self) -> Self {
-        let networks = self.critic.networks.iter_mut().chain([&mut self.actor.network]);
+        let critics = self.critic.networks.iter_mut().chain(&mut self.critic.action_networks);
+        let networks = critics.chain([&mut self.actor.network]);
         for torso in networks.map(|network| &mut network.torso).chain([&mut self.shared]) {
             torso.arithmetic = Arithmetic::Full;
         }

@@ -1,4 +1,4 @@
-use keyfold_array::Tree;
+use keyfold_array::{Array, Tree};
 
 use crate::nn::{Inputs, Network, Torso};
 use crate::{Actor, ActorPass};
@@ -21,12 +21,29 @@ pub struct Networks {
     pub actor: Actor,
     /// From the shared features to values, as in a [`Critic`](super::Critic).
     pub critics: Vec<Network>,
+    /// From the shared features and a continuous choice to a value, if `critics` give the values of
+    /// states and the algorithm learns both.
+    pub action_critics: Vec<Network>,
+    /// `[atoms]`: the returns that the critics' outputs are the logits of, if they are categorical.
+    pub support: Option<Array>,
 }
 
 impl Networks {
     /// The networks with these fields.
     pub fn new(shared: Torso, actor: Actor, critics: impl IntoIterator<Item = Network>) -> Self {
-        Self { shared, actor, critics: critics.into_iter().collect() }
+        Self {
+            shared,
+            actor,
+            critics: critics.into_iter().collect(),
+            action_critics: Vec::new(),
+            support: None,
+        }
+    }
+
+    /// With critics whose outputs are the logits of the `[atoms]` returns in `support`.
+    #[must_use]
+    pub fn with_support(self, support: Array) -> Self {
+        Self { support: Some(support), ..self }
     }
 
     /// What the actor makes of `[...]` encoded observations.

@@ -270,7 +270,15 @@ impl<R: Tree> ReplayBuffer<R> {
     /// Makes each environment's next step begin a new episode, even if its last step did not end an
     /// episode. The windows that were still incomplete are never drawn.
     pub fn abandon_episodes(&mut self) {
-        self.storage.rings.iter_mut().for_each(|ring| ring.running = 0);
+        for index in 0..self.storage.rings.len() {
+            let stored = self.span(index);
+            let ring = &mut self.storage.rings[index];
+            ring.running = 0;
+            if self.config.sequences.is_some() {
+                ring.breaks.retain(|step| stored.contains(step));
+                ring.breaks.push(stored.end);
+            }
+        }
     }
 
     /// Changes the exponent of the importance weights, which usually rises to 1 over a run.

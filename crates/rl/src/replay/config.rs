@@ -2,7 +2,7 @@ use keyfold_array::Tree;
 use keyfold_array::random::Replacement;
 use serde::{Deserialize, Serialize};
 
-use super::{ReplayBuffer, ReplayError};
+use super::{ReplayBuffer, ReplayError, SequenceConfig};
 use crate::SettingError;
 
 /// The kind of buffer to build. All options combine, except `n_step` with `trajectories`.
@@ -25,6 +25,8 @@ pub struct ReplayConfig {
     /// The discount, unless `n_step` gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) gamma: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) sequences: Option<SequenceConfig>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +73,7 @@ impl ReplayConfig {
             distinct: false,
             frame_stack: None,
             gamma: None,
+            sequences: None,
         }
     }
 
@@ -107,6 +110,13 @@ impl ReplayConfig {
     /// episode is never drawn. It needs a scalar `terminated`.
     pub fn trajectories(self, length: usize) -> Self {
         Self { trajectories: Some(length), ..self }
+    }
+
+    /// Lets [`ReplayBuffer::sample_sequences`] give each window with the steps before it. Unlike
+    /// [`Self::trajectories`], it draws short episodes too, and goes with [`Self::n_step`]. It
+    /// needs a scalar `terminated`.
+    pub fn sequences(self, sequences: SequenceConfig) -> Self {
+        Self { sequences: Some(sequences), ..self }
     }
 
     /// Draws in proportion to `priority^alpha`, with importance weights of `probability^-beta`
@@ -170,7 +180,12 @@ impl ReplayConfig {
 
     /// Whether a step is read together with the steps that follow it.
     pub(super) fn is_ordered(&self) -> bool {
-        self.window() > 1 || self.observations_once || self.frame_stack.is_some()
+        self.follows_episodes() || self.observations_once || self.frame_stack.is_some()
+    }
+
+    /// Whether a sample takes several steps of one episode, and so must know where episodes end.
+    pub(super) fn follows_episodes(&self) -> bool {
+        self.window() > 1 || self.sequences.is_some()
     }
 
     pub(super) fn rings(&self) -> usize {
@@ -190,6 +205,15 @@ impl ReplayConfig {
                  the capacity"
             );
             return Err(SettingError::new(key, problem));
+        }
+        if let Some(sequences) = self.sequences {
+            sequences.check()?;
+            if self.trajectories.is_some() {
+                return Err(SettingError::new(
+                    "sequences",
+                    "cannot go with `trajectories`; choose one",
+                ));
+            }
         }
         if let Some(gamma) = self.discount() {
             SettingError::check("gamma", gamma, 0.0..=1.0)?;

@@ -14,16 +14,20 @@ use super::storage::Successors;
 use super::{ReplayBuffer, ReplayConfig, ReplayError};
 
 const MAGIC: &str = "keyfold replay buffer ";
-/// Version 1 has no frames, and versions 1 and 2 have no `gamma` without `n_step`.
+/// Version 1 has no frames, and versions 1 and 2 have no sequences, and no `gamma` without
+/// `n_step`.
 const FORMAT_VERSION: u32 = 3;
 const CHECKSUM_BYTES: u64 = 32;
-const LONGEST_HEADER: u64 = 1 << 20;
+const LONGEST_HEADER: u64 = 1 << 26;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
     config: ReplayConfig,
     record: String,
     top_mass: f32,
+    /// Each ring that has abandoned episodes, with its [breaks](super::storage::Ring::breaks).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    breaks: Vec<(usize, Vec<u64>)>,
 }
 
 /// Whether a file has the bulk of the steps: rows, frames, and all successors except the newest.
@@ -73,7 +77,9 @@ impl<R: Tree> ReplayBuffer<R> {
             file.write_all(bytes)
         };
         let storage = &self.storage;
+        let breaks = storage.rings.iter().map(|ring| ring.breaks.clone()).enumerate();
         let header = Header {
+            breaks: breaks.filter(|(_, steps)| !steps.is_empty()).collect(),
             config: self.config.clone(),
             record: storage.layout.describe(),
             top_mass: self.top_mass,
@@ -120,6 +126,12 @@ impl<R: Tree> ReplayBuffer<R> {
         buffer.top_mass = header.top_mass;
         for ring in 0..buffer.storage.rings.len() {
             buffer.read_ring(ring, &mut contents, bulk)?;
+        }
+        for (ring, steps) in header.breaks {
+            match buffer.storage.rings.get_mut(ring) {
+                Some(ring) if steps.is_sorted() => ring.breaks = steps,
+                _ => return invalid(INCONSISTENT),
+            }
         }
         if contents.limit() > 0 || !(1.0..f32::INFINITY).contains(&header.top_mass) {
             return invalid(INCONSISTENT);

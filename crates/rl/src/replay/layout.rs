@@ -133,7 +133,9 @@ impl Layout {
             |it: &&Column| it.name == "reward" && (it.dtype, it.bytes) == (DType::F32, 4);
         layout.reward = layout.columns.iter().find(is_reward).map(|column| column.offset);
         layout.flags = layout.columns.iter().filter_map(Flag::of).collect();
-        let needs_endings = config.discount().is_some() || config.trajectories.is_some();
+        let needs_endings = config.discount().is_some()
+            || config.trajectories.is_some()
+            || config.sequences.is_some();
         let lacking = match () {
             () if config.n_step.is_some() && layout.reward.is_none() => "`reward` that is one f32",
             () if needs_endings && !layout.has(Ending::Terminated) => {

@@ -26,6 +26,7 @@ mod file;
 mod layout;
 mod reading;
 mod roles;
+mod sequences;
 mod storage;
 mod sum_tree;
 mod transition;
@@ -39,6 +40,7 @@ pub use self::drawing::Draws;
 pub use self::error::ReplayError;
 pub use self::fields::{Field, FieldMut, Fields, FieldsMut, RawField};
 pub use self::reading::Sample;
+pub use self::sequences::{SequenceConfig, Sequences};
 pub use self::transition::Transition;
 
 /// `batch_size` random rows of `buffer`, with replacement, and the key for later draws.

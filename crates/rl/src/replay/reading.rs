@@ -104,30 +104,32 @@ impl<R: Tree> ReplayBuffer<R> {
             mismatch(format!("there is no step {position} among {}", self.len()))
         };
         let places: Vec<Place> = positions.iter().map(place).collect::<Result<_, _>>()?;
+        Ok(self.records_at(&places, &[places.len()]))
+    }
+
+    /// The steps at `places` as they were added, with fields of `[...leading, ...]`.
+    pub(super) fn records_at(&self, places: &[Place], leading: &[usize]) -> R {
+        let storage = &self.storage;
         let field = |column: &Column| {
-            Array::from_fill([&[places.len()], &column.shape[..]].concat(), column.dtype, |bytes| {
+            Array::from_fill([leading, &column.shape[..]].concat(), column.dtype, |bytes| {
                 for (&place, value) in places.iter().zip(bytes.chunks_exact_mut(column.bytes)) {
                     storage.read(column, place, value);
                 }
             })
         };
-        Ok(tree::with_leaves(
+        tree::with_leaves(
             &self.example,
             storage.layout.columns.iter().map(field).collect::<Vec<_>>(),
-        ))
+        )
     }
 
     fn rows_in(&self, batch_size: usize) -> usize {
         batch_size.saturating_mul(self.config.trajectories.unwrap_or(1))
     }
 
-    fn read_arrays(
-        &self,
-        batch_size: usize,
-        choose: impl FnOnce(&mut Draws),
-    ) -> Result<Sample<R>, ReplayError> {
+    /// Refuses a batch of `rows` records that arrays or the memory could not hold.
+    pub(super) fn check_size(&self, rows: usize) -> Result<(), ReplayError> {
         let layout = &self.storage.layout;
-        let rows = self.rows_in(batch_size);
         let record_bytes = layout.columns.iter().map(|column| column.bytes).sum();
         let is_an_array = |column: &Column| {
             rows.saturating_mul(column.bytes / column.dtype.size()) <= i32::MAX as usize
@@ -140,6 +142,16 @@ impl<R: Tree> ReplayBuffer<R> {
         {
             return Err(ReplayError::OutOfMemory { count: rows, record_bytes });
         }
+        Ok(())
+    }
+
+    pub(super) fn read_arrays(
+        &self,
+        batch_size: usize,
+        choose: impl FnOnce(&mut Draws),
+    ) -> Result<Sample<R>, ReplayError> {
+        self.check_size(self.rows_in(batch_size))?;
+        let layout = &self.storage.layout;
         let leading = [&[batch_size], self.config.trajectories.as_slice()].concat();
         let mut filled = NewArrays { columns: &layout.columns, leading, arrays: Vec::new() };
         let mut draws = Draws::new(batch_size);
@@ -254,7 +266,7 @@ impl<R: Tree> ReplayBuffer<R> {
     }
 
     /// The weights are `(N P)^-beta` over its largest value. In that ratio only the masses remain.
-    fn weigh(&self, Draws { firsts, weights, .. }: &mut Draws) {
+    pub(super) fn weigh(&self, Draws { firsts, weights, .. }: &mut Draws) {
         weights.clear();
         let (Some(tree), Some(exponents)) = (&self.tree, self.config.exponents) else {
             return weights.resize(firsts.len(), 1.0);

@@ -82,7 +82,7 @@ impl Layout {
         if let Some(Column { name, .. }) = find(&|it| it.name == "terminated" && !it.is_scalar()) {
             return refuse(format!("`{name}` must be one flag, since a step has one discount"));
         }
-        if config.window() == 1 {
+        if !config.follows_episodes() {
             return Ok(());
         }
         let may_end_episodes = |it: &Column| match Ending::named(&it.name) {

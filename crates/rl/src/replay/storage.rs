@@ -28,6 +28,8 @@ pub(super) struct Ring {
     pub cursor: usize,
     /// The steps since an episode last ended.
     pub running: u64,
+    /// In a buffer of sequences, the steps that followed an abandoned episode, in rising order.
+    pub breaks: Vec<u64>,
     pub successors: Successors,
     pub reels: Vec<Reel>,
 }

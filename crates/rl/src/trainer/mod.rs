@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use self::evaluator::Evaluator;
 pub use self::stack::TrainerStack;
 use crate::compiled::all_finite;
-use crate::transfer::check_alike;
+use crate::transfer::converted;
 use crate::{
     Algorithm, AlgorithmConfig, AnyAlgorithm, Compiled, Evaluation, Fault, Metrics, PendingStep,
     Policy, Saved, SettingError, Setup, Snapshot, Task, TracedIteration, TrainError, memory,
@@ -333,13 +333,22 @@ impl<A: Algorithm> Trainer<A> {
         })
     }
 
-    /// Takes over the network of `policy` and its statistics of observations, and copies the
-    /// network to any target. The networks must have the same layers.
+    /// Takes over the actor of `policy` and its statistics of observations, and copies the actor
+    /// to any target. The policy may be another algorithm's, but must have the same layers. Its
+    /// critics come too, if they are like this algorithm's.
+    ///
+    /// ```
+    /// # use keyfold_rl::{*, array::Array, envs::*};
+    /// let (factory, setup) = (EnvFactory::new(|| Ok(Pendulum::v1())), Setup::new(1000, 1));
+    /// let source = Trainer::new(&factory, &setup, 0, &Td3Config::default())?.policy();
+    /// let mut sac = Trainer::new(&factory, &setup, 1, &SacConfig::default())?;
+    /// sac.init_from_policy(&source)?;
+    /// assert_eq!(sac.policy().act(Array::ones([3])), source.act(Array::ones([3])));
+    /// # Ok::<(), Fault>(())
+    /// ```
     pub fn init_from_policy(&mut self, policy: &Policy) -> Result<(), Fault> {
         let own = self.policy();
-        let given =
-            Policy { actor: policy.actor.clone().converted_to(own.actor.output), ..policy.clone() };
-        check_alike(&own, &given)?;
+        let given = with_default_device(Device::default(), || converted(policy, &own))?;
         let state = self.state.as_mut().expect(FAILED);
         with_default_device(self.device, || self.algorithm.adopt(state, &given))
     }

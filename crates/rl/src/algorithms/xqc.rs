@@ -1,0 +1,321 @@
+//! XQC (Palenicek et al. 2025, arXiv:2509.25174).
+//!
+//! It is [SAC](crate::sac) with three changes that keep the critics' optimisation well conditioned:
+//! [batch normalisation](crate::nn::BatchNorm), [weights of unit length](Network::with_unit_weights),
+//! and critics that give a distribution of returns and learn by cross-entropy.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::array::prelude::*;
+use crate::array::tree::{Target, Trained};
+use crate::nn::{Network, Role, Shared};
+use crate::off_policy::{
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
+};
+use crate::optim::{Descent, Optimizer, polyak};
+use crate::sac::{Params, q_value};
+use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
+
+/// The `xqc` section of a config.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct XqcConfig {
+    /// The keys of every off-policy algorithm.
+    #[serde(flatten)]
+    pub common: OffPolicyConfig,
+    /// How many critics there are.
+    pub critics: usize,
+    /// How many evenly spaced returns a critic gives a probability for.
+    pub atoms: usize,
+    /// The atoms run from minus this to this. Normalised rewards are scaled to fit, and then it is 5
+    /// by default. Without normalised rewards it must be given.
+    pub value_limit: Option<f64>,
+    /// The share of the way that the target critics move at each update.
+    pub tau: f64,
+    /// The critics' updates for each of the actor's.
+    pub policy_delay: u64,
+    /// The first weight of entropy.
+    pub temperature: f64,
+    /// The target of the entropy. By default it is minus half the number of values in an action.
+    pub target_entropy: Option<f64>,
+    /// The share of the way that each batch moves the running statistics.
+    pub norm_momentum: f64,
+}
+
+impl Default for XqcConfig {
+    fn default() -> Self {
+        Self {
+            common: OffPolicyConfig::default(),
+            critics: 2,
+            atoms: 101,
+            value_limit: None,
+            tau: 0.005,
+            policy_delay: 3,
+            temperature: 0.01,
+            target_entropy: None,
+            norm_momentum: 0.01,
+        }
+    }
+}
+
+impl XqcConfig {
+    fn limit(&self) -> f64 {
+        self.value_limit.unwrap_or(5.0)
+    }
+
+    /// `[atoms]`: the returns that the critics' outputs are the logits of.
+    pub fn support(&self) -> Array {
+        Array::linspace(-self.limit(), self.limit(), self.atoms)
+    }
+}
+
+/// `[B, atoms]`: the distribution that has `probs` at `returns`, moved onto evenly spaced atoms from
+/// `-limit` to `limit`. Each probability is split between the two nearest atoms (Bellemare et al.
+/// 2017, arXiv:1707.06887, equation 7).
+///
+/// ```
+/// # use keyfold_rl::{array::Array, xqc::project};
+/// let projected = project(&Array::from([[0.5, 0.25, 0.25]]), &Array::from([[-0.5, 0.0, 9.0]]), 1.0);
+/// assert_eq!(projected, Array::from([[0.25, 0.5, 0.25]]));
+/// ```
+pub fn project(probs: &Array, returns: &Array, limit: f64) -> Array {
+    let [rows, atoms] = [0, 1].map(|axis| probs.shape()[axis]);
+    let last = (atoms - 1) as f64;
+    let positions = ((returns + limit) * (last / (2.0 * limit))).clip(0, last);
+    let below = positions.floor().minimum(last - 1.0);
+    let upper_share = probs * (positions - &below);
+    let places = below.astype(DType::I32) + (Array::arange(rows) * atoms).expand_dims(1);
+    let sums = Array::zeros([rows * atoms]).at(&places).add(probs - &upper_share);
+    sums.at(places + 1).add(upper_share).reshape([rows, atoms])
+}
+
+/// The probabilities `[B, atoms]` and the mean `[B]` of the critic whose mean is least, in each row.
+fn most_pessimistic(logits: &[Array], support: &Array) -> (Array, Array) {
+    let estimates = logits.iter().map(|logits| {
+        let probs = logits.softmax(-1);
+        let mean = (&probs * support).sum_axis(-1);
+        (probs, mean)
+    });
+    let lesser = |(probs, mean): (Array, Array), (other_probs, other): (Array, Array)| {
+        (where_(other.less(&mean).expand_dims(1), other_probs, probs), mean.minimum(other))
+    };
+    estimates.reduce(lesser).expect("there is a critic")
+}
+
+/// Each critic's `[B, atoms]` for the batch (`half` is 0) or for its successors (1). Both go through
+/// the critics in one pass, so that they have the same statistics.
+fn logits_of_half(
+    critics: &mut Critics,
+    batch: &Batch,
+    next_actions: &Array,
+    half: usize,
+) -> Vec<Array> {
+    let features = critics.shared.train(batch.joint_inputs()).features;
+    let actions = Array::concatenate(&[&batch.actions, next_actions], 0);
+    let inputs = Array::concatenate(&[features, actions], -1);
+    let logits = |critic: &mut Network| {
+        let hidden = critic.torso.train(&inputs).features;
+        critic.apply_head(&hidden.split(2, 0)[half])
+    };
+    critics.networks.iter_mut().map(logits).collect()
+}
+
+/// `[B, atoms]`: the distribution that the critics should give, and the next actions that standard
+/// normal `noise` draws.
+pub fn critic_targets(
+    config: &XqcConfig,
+    params: &Params,
+    targets: &Critics,
+    batch: &Batch,
+    noise: &Array,
+) -> (Array, Array) {
+    let next = &batch.next_inputs;
+    let policy = params.actor.forward(params.critics.shared.forward(next)).gaussian().squashed();
+    let (actions, log_probs) = policy.shift_with_log_prob(noise);
+    let logits = logits_of_half(&mut targets.clone(), batch, &actions, 1);
+    let support = config.support();
+    let (probs, _) = most_pessimistic(&logits, &support);
+    let soft_rewards = &batch.rewards - &batch.discounts * params.log_temperature.exp() * log_probs;
+    let returns = soft_rewards.expand_dims(1) + batch.discounts.expand_dims(1) * support;
+    (project(&probs, &returns, config.limit()), actions)
+}
+
+/// The sum of the critics' weighted mean cross-entropies, and each row's mean error of the value.
+pub fn critic_loss(
+    config: &XqcConfig,
+    critics: &mut Critics,
+    batch: &Batch,
+    (targets, next_actions): &(Array, Array),
+) -> (Array, Array) {
+    let logits = logits_of_half(critics, batch, next_actions, 0);
+    let sum_over_critics = |of: &dyn Fn(&Array) -> Array| {
+        logits.iter().map(of).reduce(|sum, term| sum + term).expect("there is a critic")
+    };
+    let losses = sum_over_critics(&|it| it.logsumexp_axis(-1) - (targets * it).sum_axis(-1));
+    let error = |logits: &Array| ((logits.softmax(-1) - targets) * config.support()).sum_axis(-1);
+    let errors = sum_over_critics(&|logits| error(logits).abs()) / logits.len();
+    ((&batch.weights * losses).mean(), errors)
+}
+
+/// SAC's loss for the actor, with the least of the critics' means, and the log-densities of the
+/// actions that standard normal `noise` draws.
+pub fn actor_loss(
+    config: &XqcConfig,
+    actor: &mut Actor,
+    critics: &Critics,
+    log_temperature: &Array,
+    batch: &Batch,
+    noise: &Array,
+) -> (Array, Array) {
+    let features = critics.shared.forward(&batch.inputs).features;
+    let (actions, log_probs) =
+        actor.train(&features).gaussian().squashed().shift_with_log_prob(noise);
+    let (_, values) = most_pessimistic(&critics.outputs(&features, &actions), &config.support());
+    ((log_temperature.exp() * &log_probs - values).mean(), log_probs)
+}
+
+/// All of XQC that is learnt.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Agent {
+    /// The networks, with their statistics, and the temperature.
+    pub params: Trained<Params>,
+    /// The critics' slow copies.
+    pub targets: Target<Critics>,
+    actor_optimizer: Optimizer<Actor>,
+    critic_optimizer: Optimizer<Critics>,
+    temperature_optimizer: Optimizer<Array>,
+}
+
+impl Learner for XqcConfig {
+    type Agent = Agent;
+    type Exploration = Sampling;
+
+    fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
+        let [actor_key, critic_key, shared_key] = key.split();
+        let builder = task.network_builder(shared_key, Shared::Recurrent);
+        let width = task.action_width();
+        let normalized = |it: &Network| it.with_batch_norm(self.norm_momentum).with_unit_weights();
+        let network = normalized(&builder.network(actor_key, Role::Actor, 2 * width));
+        let actor = Actor::new(network, Output::Squashed([-10.0, 2.0]), &task.action_space);
+        let mut critics = Critics::init(critic_key, &builder, width, [self.critics, self.atoms]);
+        critics.networks = critics.networks.iter().map(normalized).collect();
+
+        let params = Params::new(actor, critics, libm::log(self.temperature).into());
+        let agent = Agent {
+            targets: Target(params.critics.clone()),
+            actor_optimizer: self.common.optimizer_for(&params.actor),
+            critic_optimizer: self.common.optimizer_for(&params.critics),
+            temperature_optimizer: self.common.optimizer_for(&params.log_temperature),
+            params: Trained(params),
+        };
+        (agent, Sampling::default())
+    }
+
+    fn networks(&self, agent: &Agent, _: &Task) -> Networks {
+        let Params { mut actor, critics, .. } = agent.params.0.clone();
+        actor.network = actor.network.folded();
+        Networks::new(critics.shared, actor, critics.networks.iter().map(Network::folded))
+            .with_support(self.support())
+    }
+
+    fn behaviour(&self, agent: &Agent, _: &Task) -> Option<Networks> {
+        Some(Networks::new(agent.params.critics.shared.clone(), agent.params.actor.clone(), []))
+    }
+
+    fn learns_from_sequences(&self) -> bool {
+        true
+    }
+
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate, key, .. } = update;
+        let noise = random::normal_like(key, &batch.actions);
+        let targets = critic_targets(self, &agent.params, &agent.targets, &batch, &noise);
+        let critics = &mut agent.params.critics;
+        let Descent { loss, aux: errors, .. } =
+            agent.critic_optimizer.descend(critics, &learning_rate, |critics| {
+                critic_loss(self, critics, &batch, &targets)
+            });
+        critics.networks = critics.networks.iter().map(Network::with_unit_weights).collect();
+        *agent.targets = polyak(&agent.targets, critics, self.tau);
+        Updated::new(agent, errors, Metrics::new().with_loss("train/critic_loss", loss))
+    }
+
+    fn delay(&self) -> Option<u64> {
+        Some(self.policy_delay)
+    }
+
+    fn delayed_update(&self, mut agent: Agent, update: Update) -> (Agent, Metrics) {
+        let Update { batch, learning_rate: rate, key, .. } = update;
+        let noise = random::normal_like(key, &batch.actions);
+        let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
+        let Descent { loss, aux: log_probs, .. } =
+            agent.actor_optimizer.descend(actor, &rate, |actor| {
+                actor_loss(self, actor, critics, log_temperature, &batch, &noise)
+            });
+        actor.network = actor.network.with_unit_weights();
+        let q_value = q_value(&loss, log_temperature, &log_probs);
+        let target_entropy = self.target_entropy.unwrap_or(-0.5 * noise.shape()[1] as f64);
+        let shortfall = log_probs.mean() + target_entropy;
+        agent
+            .temperature_optimizer
+            .descend(log_temperature, &rate, |log| (-log.exp() * &shortfall, ()));
+        let metrics = Metrics::new()
+            .with_loss("train/actor_loss", loss)
+            .with(Q_VALUE, q_value)
+            .with("train/entropy", -log_probs)
+            .with("train/ent_coef", log_temperature.exp());
+        (agent, metrics)
+    }
+
+    fn sync_targets(&self, agent: &mut Agent) {
+        *agent.targets = agent.params.critics.clone();
+    }
+
+    fn value_limit(&self) -> Option<f64> {
+        Some(self.limit())
+    }
+}
+
+impl AlgorithmConfig for XqcConfig {
+    type Algorithm = OffPolicy<Self>;
+
+    fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
+        let batch_size = self.common.batch_size;
+        task.require_bounded_actions("xqc")?;
+        Critics::check_sharing(task)?;
+        Critics::check_count(self.critics)?;
+        SettingError::check("atoms", self.atoms, 2..=4096)?;
+        // One row has no variance.
+        SettingError::check("batch_size", batch_size, 2..=((1 << 30) / self.atoms).min(1 << 23))?;
+        SettingError::check_memory(
+            "atoms",
+            32.0 * (self.critics * self.atoms * batch_size) as f64,
+        )?;
+        if self.value_limit.is_none() && !task.setup.normalize.rewards {
+            let problem = "is needed, since rewards are not normalised; set it above the size of \
+                           any discounted return, or use `normalize: auto`";
+            return Err(SettingError::new("value_limit", problem));
+        }
+        SettingError::check_positive("value_limit", self.limit())?;
+        SettingError::check("tau", self.tau, 0.0..=1.0)?;
+        SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
+        SettingError::check_positive("temperature", self.temperature)?;
+        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
+        SettingError::check("norm_momentum", self.norm_momentum, 1e-6..=1.0)?;
+        // Each takes twice the rows.
+        task.check_more_critics(2 * self.critics, batch_size)?;
+        OffPolicy::new(&self.common, task, *self)
+    }
+
+    fn unused(&self, task: &Task) -> Vec<Unused> {
+        [
+            self.common.unused(),
+            self.common.sequences.unused(task),
+            task.unused_in_network(None),
+            Unused::when(true, "algorithm", &["normalize.actions"]),
+        ]
+        .concat()
+    }
+}
