@@ -131,7 +131,8 @@ fn the_source_policy_takes_the_steps_of_the_warm_up() {
 fn a_refusal_of_other_layers_names_a_setting_that_works() {
     let images =
         ["network={ conv: [{ filters: 2 }], hidden: [5], activation: relu, layer_norm: true }"];
-    let cases: [(&str, &str, &[&str], &str); 4] = [
+    let cases: [(&str, &str, &[&str], &str); 5] = [
+        ("CartPole-v1", "ppo", &["network.gru=4"], "dqn"),
         ("MinAtar/Breakout-v1", "ppo", &images, "dqn"),
         ("Pendulum-v1", "ppo", &["network.gru=4"], "sac"),
         ("Pendulum-v1", "sac", &["network.gru=4"], "ppo"),
@@ -145,8 +146,29 @@ fn a_refusal_of_other_layers_names_a_setting_that_works() {
         finished(heir(&config(env, to, &[setting]), &folder, "source").unwrap());
     }
     let (folder, _) = source(&config("Pendulum-v1", "sac", &[]));
-    let refusal = heir(&config("Pendulum-v1", "xqc", &[]), &folder, "source").unwrap_err();
+    let refusal = heir(&config("Pendulum-v1", "xqc", &["network.hidden=[3]"]), &folder, "source")
+        .unwrap_err();
     assert!(refusal.contains("`keyfold record`") && refusal.contains("`dataset`"), "{refusal}");
+}
+
+#[test]
+fn a_folder_is_refused_by_the_key_that_would_change_the_meaning_of_its_networks() {
+    let (folder, _) = source(&config("Pendulum-v1", "xqc", &["last_action=true"]));
+    for (changes, key) in [
+        (&[][..], "`last_action`"),
+        (&["last_action=true", "xqc.value_limit=9"], "`xqc.value_limit`"),
+    ] {
+        let refusal = heir(&config("Pendulum-v1", "xqc", changes), &folder, "source").unwrap_err();
+        assert!(refusal.contains(key), "{refusal}");
+    }
+}
+
+#[test]
+fn errors_of_online_iql_name_their_keys_in_full() {
+    let late = config("Pendulum-v1", "iql", &["iql.online.warmup_steps=1000"]).for_new_run();
+    assert!(late.unwrap_err().problem.starts_with("`iql.online.warmup_steps` is 1000"));
+    let never = config("Pendulum-v1", "iql", &[]).with(&["iql.online.train_every=0"]);
+    assert!(never.unwrap_err().problem.starts_with("`iql.online.train_every` is 0"));
 }
 
 #[test]

@@ -372,9 +372,9 @@ def test_an_offline_run_needs_no_environment_and_starts_online_runs_with_its_act
     swings()
     config = {"algorithm": source, "dataset": "swings-v0", "total_steps": 300}
     run = keyfold.train(config)
-    assert run.eval_return is None
+    assert not any("eval/mean_reward" in line for line in run.metrics)
     assert run.digest == keyfold.train(config | {"env": "gymnasium:Pendulum-v1"}).digest
-    with pytest.raises(Exception, match="name an environment to play in"):
+    with pytest.raises(ValueError, match="name an environment to play in"):
         run.evaluate(episodes=1)
     played = command("eval", run.path, "--episodes=1", "--set=env=gymnasium:Pendulum-v1")
     assert played.returncode == 0, played.stderr
@@ -388,12 +388,26 @@ def test_an_offline_run_needs_no_environment_and_starts_online_runs_with_its_act
         np.testing.assert_allclose(heir.policy().act(seen), run.policy().act(seen), atol=0.05)
 
 
+@pytest.mark.filterwarnings("error::UserWarning:keyfold")
+def test_a_run_without_an_environment_is_checked_resumes_exactly_and_takes_an_eval_env():
+    swings()
+    config = {"algorithm": "iql", "dataset": "swings-v0", "total_steps": 300}
+    Path("logs.yaml").write_text(json.dumps(config))
+    assert "no environment to check" in command("check", "logs.yaml").stdout
+    whole = keyfold.train(config, eval_env="Pendulum-v1")
+    assert whole.eval_return < 0
+    resumed = keyfold.train(config, callback=lambda _: True).resume()
+    assert resumed.digest == whole.digest
+    assert json.loads((resumed.path / "manifest.json").read_text())["inexact_resumes"] == []
+
+
 def test_what_needs_an_environment_is_refused_without_one():
     swings()
     config = {"algorithm": "bc", "dataset": "swings-v0"}
     for change, problem in [
         ({"eval": {"episodes": 3}}, "`eval.episodes` needs an environment"),
         ({"wrappers": ["ClipAction"]}, "`wrappers` needs an environment"),
+        ({"eval": {"env_options": {"g": 1}}}, "`eval.env_options` needs an environment"),
         ({"algorithm": "sac"}, "`env` is needed, since `sac` acts"),
         ({"algorithm": "iql", "iql": {"online": {}}}, "`env` is needed, since `iql` acts"),
     ]:

@@ -177,7 +177,7 @@ def test_a_player_shows_the_last_step_as_training_does(observations, actions, fr
             return seen, reward, terminated, truncated, info
 
     settings = {"last_action": True, "last_reward": True, "frame_stack": frame_stack}
-    settings |= {"network.gru": 4, "eval.num_envs": 1, "checkpoint.replay": False}
+    settings |= {"network.gru": 4, "num_envs": 4, "eval.num_envs": 1, "checkpoint.replay": False}
     run = keyfold.train(BRIEF, lambda: Logged(Spaced(observations, actions)), overrides=settings)
     played.clear()
     run.evaluate(episodes=3)
@@ -187,5 +187,7 @@ def test_a_player_shows_the_last_step_as_training_does(observations, actions, fr
     for seen, starts, reward, action in steps:
         ours = player.act(seen, starts, reward=reward)
         np.testing.assert_allclose(*(spaces.flatten(actions, it) for it in (ours, action)), 1e-5)
+        if isinstance(ours, np.ndarray) and ours.flags.writeable:
+            ours *= 0
     with pytest.raises(ValueError, match="pass `reward=` too"):
         player.act(seen)

@@ -1,9 +1,11 @@
 """What stands in for the environment of an offline run that has only a dataset."""
 
+from pathlib import Path
 from typing import Any, NoReturn
 
 import gymnasium
 
+from keyfold import _native
 from keyfold._datasets import open_dataset
 from keyfold._masks import MASK, mask_in
 from keyfold._points import mapped
@@ -12,7 +14,11 @@ from keyfold._points import mapped
 class DatasetSpaces(gymnasium.Env[Any, Any]):
     """Has the spaces of a Minari dataset, and starts with its first observation and mask."""
 
-    def __init__(self, folder: str, render_mode: str | None = None) -> None:
+    def __init__(self, folder: str) -> None:
+        if not Path(folder).is_dir():
+            raise _native.ConfigError(
+                f"the run takes its spaces from the dataset in {folder}, which is gone; put it back"
+            )
         _, storage = open_dataset(folder)
         self.observation_space = storage.observation_space
         self.action_space = storage.action_space
@@ -30,7 +36,4 @@ class DatasetSpaces(gymnasium.Env[Any, Any]):
         return self._observation, self._info
 
     def step(self, action: Any) -> NoReturn:
-        raise ValueError(
-            "the run has only its dataset's spaces, so name an environment to play in, as with "
-            "`--set env=gymnasium:ID`"
-        )
+        raise ValueError("a dataset cannot be played in; name an environment in `env`")

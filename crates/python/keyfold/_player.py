@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from keyfold import _native
-from keyfold._masks import mask_in
-from keyfold._points import Interface
+from keyfold._masks import MASK, mask_in
+from keyfold._points import Interface, mapped
 from keyfold._policy import Mask, Observations, Policy
 from keyfold._spaces import Part
+
+OTHER_NUMBER = "the number of environments has changed; make another `Player`"
 
 
 def _one_hot(part: Part, frame: NDArray[Any]) -> NDArray[Any]:
@@ -34,7 +36,9 @@ class Player:
         self._key = key and key.fold_in(0)
         self._state: NDArray[Any] | None = None
         self._frames: dict[str, list[NDArray[Any]]] = {}
+        #: The last actions, or without `last_action` only whether there have been any.
         self._actions: Any = None
+        self._batch: tuple[int, ...] | None = None
         #: What the policy last saw, as `value` and the like take it.
         self.seen: Any = None
 
@@ -62,12 +66,14 @@ class Player:
             parts = policy._parts_in(observations)
             stacks = {part.name: self._stack(part, observations, starts) for part in parts}
             self._frames = {name: self._frames[name] for name in stacks}
-            self.seen = stacks.get("", stacks)
+            own_mask = {} if mask_in(observations) is None else {MASK: mask_in(observations)}
+            self.seen = stacks.get("", stacks | own_mask)
         key = self._key and self._key.fresh()
         actions, self._state = policy.step(
             self.seen, mask=mask, key=key, state=self._state, starts=starts
         )
-        self._actions = actions
+        # The caller may change the actions in place.
+        self._actions = mapped(np.array, actions) if own and own.last_action else True
         return actions
 
     def _with_last_step(
@@ -84,6 +90,9 @@ class Player:
         first = self._policy._parts_in(parts)[0]
         packed = first.pack(parts)
         batch = packed.shape[: packed.ndim - len(first.own.layout)]
+        if self._batch not in (None, batch):
+            raise ValueError(OTHER_NUMBER)
+        self._batch = batch
         continues = ~np.broadcast_to(np.asarray(starts, bool), batch)[..., None]
         continues &= self._actions is not None
         if own.last_action:
@@ -100,6 +109,8 @@ class Player:
             if reward is None and continues.any():
                 raise ValueError("the policy learnt with `last_reward`, so pass `reward=` too")
             paid = np.asarray(0 if reward is None else reward, np.float32)
+            if paid.shape not in ((), batch):
+                raise ValueError(f"`reward` has the shape {paid.shape}, but must have {batch}")
             parts["last_reward"] = np.where(continues, paid[..., None], 0)
         return parts
 
@@ -113,7 +124,7 @@ class Player:
         is_new = np.asarray(starts, bool)[(..., *[None] * axes)]
         before = self._frames.get(part.name, [frame] * self._policy.frame_stack)
         if before[0].shape != frame.shape:
-            raise ValueError("the number of environments has changed; make another `Player`")
+            raise ValueError(OTHER_NUMBER)
         frames = self._frames[part.name] = [
             *(np.where(is_new, frame, it) for it in before[1:]),
             frame,

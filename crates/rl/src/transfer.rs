@@ -16,7 +16,7 @@ pub(crate) fn converted(given: &Policy, own: &Policy) -> Result<Policy, Fault> {
     let critic = critic_like(&own, &given).unwrap_or_default();
     let converted = Policy { actor, critic, ..given };
     check_layers(&own, &converted)
-        .map_err(|problem| format!("{problem}; {}", remedy(&converted)))?;
+        .map_err(|problem| format!("{problem}; {}", remedy(&own, &converted)))?;
     Ok(converted)
 }
 
@@ -87,7 +87,7 @@ fn check_spaces(own: &Policy, given: &Policy) -> Result<(), Fault> {
     }
     if own.encoder.routing != given.encoder.routing {
         let problem = "it takes other parts or values as codes for `embed`, or as `present`";
-        return Err(format!("{problem}; {}", remedy(given)).into());
+        return Err(format!("{problem}; {}", remedy(own, given)).into());
     }
     if own.encoder.image_standardizers.len() != given.encoder.image_standardizers.len() {
         let verb = if given.encoder.image_standardizers.is_empty() { "must not" } else { "must" };
@@ -118,8 +118,8 @@ fn check_layers(own: &Policy, given: &Policy) -> Result<(), String> {
     }
 }
 
-/// The setting that gives a run the layers of `policy`.
-fn remedy(policy: &Policy) -> String {
+/// The setting that gives the run of `own` the layers of `policy`.
+fn remedy(own: &Policy, policy: &Policy) -> String {
     let Networks { shared, actor, .. } = acting_layers(policy);
     let torso = if shared.is_empty() { actor.network.torso } else { shared };
     let mut config = match &*torso.description {
@@ -135,7 +135,8 @@ fn remedy(policy: &Policy) -> String {
         "activation": config.activation, "layer_norm": config.layer_norm,
     });
     // Otherwise an actor whose critics take actions would get further layers after that one.
-    if layers.last().is_some_and(LayerConfig::is_recurrent) {
+    let shares_its_state = !own.action_critics().is_empty() || own.shared.state_len() > 0;
+    if shares_its_state && layers.last().is_some_and(LayerConfig::is_recurrent) {
         network["shared"] = "all".into();
     }
     format!("use its layers, with `--set 'network={network}'`")

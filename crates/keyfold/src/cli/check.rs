@@ -24,6 +24,14 @@ pub(super) fn run(registry: &Registry, arguments: &Arguments) -> Result<(), Fail
     let overrides: Vec<&str> = arguments.overrides.iter().map(String::as_str).collect();
     let config = registry.load(&arguments.config, &overrides).and_then(|it| it.for_new_run());
     let config = config.map_err(Failure::bad_input)?;
+    if config.lacks_env() {
+        let verdict = "The config and its dataset are valid. It has no environment to check.";
+        return if arguments.json {
+            print(serde_json::json!({ "notes": [verdict] }))
+        } else {
+            print(verdict)
+        };
+    }
     let name = config.env_name();
     let report = config
         .check_env(arguments.steps)

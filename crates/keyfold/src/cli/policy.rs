@@ -111,8 +111,8 @@ pub(super) struct ExportArguments {
     /// Write an iteration of training as StableHLO, with its first state. RUN may then be a config
     #[arg(long, conflicts_with_all = ["best", "batch", "quantize"])]
     training: bool,
-    /// Change a setting of that training, such as env=array:CartPole-v1; may be repeated
-    #[arg(long = "set", value_name = "KEY=VALUE", requires = "training")]
+    /// Change a setting of that training, or the environment of the scores; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
 
@@ -216,6 +216,11 @@ pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result
     if *training {
         return export_training(registry, arguments);
     }
+    if quantize.is_none() && !arguments.overrides.is_empty() {
+        return Err(Failure::bad_input(
+            "`--set` has no effect without `--training` or `--quantize`",
+        ));
+    }
     let run = Run::open(registry, only_run(&source.run)?)?;
     let policy = run.policy(source.choice())?;
     run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));
@@ -230,7 +235,7 @@ pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result
         policy: source.choice(),
         is_sampled: Some(false),
         seed: 0,
-        overrides: Vec::new(),
+        overrides: arguments.overrides.clone(),
         device: Default::default(),
     };
     for (name, greedy) in [("f32", Greedy::from(&policy)), ("int8", Greedy::in_int8(&policy))] {

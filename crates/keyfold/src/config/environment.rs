@@ -70,16 +70,22 @@ impl Environment {
         }
         let dataset = origin.dataset.as_ref().filter(|_| name == SPACES_OF_DATASET);
         if name == SPACES_OF_DATASET {
+            if dataset.is_none() {
+                let problem =
+                    "a config needs an `env`, or for an offline algorithm a `dataset`".into();
+                return Err(ConfigError { place: document.place_of("dataset").into(), problem });
+            }
             let needing_one = [
-                ("env", dataset.is_none()),
                 ("eval.episodes", eval.episodes > 0 && !has_function),
+                ("eval.env_options", !eval.env_options.is_empty() && !has_function),
+                ("eval.wrappers", eval.wrappers.is_some() && !has_function),
                 ("env_options", options != json!({})),
                 ("wrappers", !settings.wrappers.is_empty()),
                 ("env_workers", settings.env_workers.is_asked_for()),
             ];
             if let Some((key, _)) = needing_one.into_iter().find(|key| key.1) {
                 let problem = format!(
-                    "`{key}` needs an environment, but the config has at most a dataset's spaces; name one in `env`"
+                    "`{key}` needs an environment, but the config has only a dataset's spaces; name one in `env`"
                 );
                 return Err(ConfigError { place: document.place_of(key).into(), problem });
             }

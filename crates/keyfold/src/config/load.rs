@@ -16,7 +16,7 @@ use super::{
     AUTO, CodeDigests, Config, DatasetFiles, Environment, Idle, Origin, Settings, document_of,
 };
 use crate::Registry;
-use crate::registry::{AnyConfig, EnvChoice, Part, to_mapping};
+use crate::registry::{AnyConfig, Chosen, EnvChoice, Part, to_mapping};
 use crate::yaml::{ConfigError, Node, Section, Value, suggestion};
 
 /// Which environments are made to check a config against.
@@ -132,7 +132,7 @@ impl Registry {
             document.set(assignment, &defaults, !origin.legacy.replaces_nested_options)?;
         }
 
-        if id == SPACES_OF_DATASET {
+        if id == SPACES_OF_DATASET && !self.has_eval_env() {
             document.fill_in("eval", &json!({ "episodes": 0 }));
         }
 
@@ -365,8 +365,12 @@ impl Config {
 
     /// The full path of a `key` that an algorithm names, in its own section or another.
     pub(crate) fn path_of(&self, key: &str) -> String {
-        match self.algorithm.options.get(key.split('.').next().unwrap_or_default()) {
-            Some(_) => format!("{}.{key}", self.algorithm.name),
+        let Chosen { name, options, .. } = &self.algorithm;
+        let first = key.split('.').next().unwrap_or_default();
+        match options.get(first) {
+            Some(_) => format!("{name}.{key}"),
+            // The driver's keys of an offline algorithm are one level further down.
+            None if options["online"].get(first).is_some() => format!("{name}.online.{key}"),
             None => key.to_owned(),
         }
     }

@@ -111,6 +111,11 @@ impl Config {
         &self.env.name
     }
 
+    /// Whether the config has only a dataset's spaces, and no environment to play in.
+    pub(crate) fn lacks_env(&self) -> bool {
+        self.env.name == SPACES_OF_DATASET && !self.registry.has_eval_env()
+    }
+
     /// Whether Python makes the environments.
     pub(crate) fn is_pythons(&self) -> bool {
         self.env.is_pythons

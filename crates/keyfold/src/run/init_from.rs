@@ -115,15 +115,18 @@ fn from_checkpoint(
     let unfit = |cause| {
         format!(
             "this config's networks and normalisers must be its own: {cause}; copy them from its \
-             {CONFIG}, or name its policy's file to take over only what fits"
+             {CONFIG}"
         )
     };
     // Weights of the right shapes could still be for another function.
-    for key in ["network.kind", "network.activation", "network.critic_only"] {
+    let value_limit = config.path_of("value_limit");
+    let keys =
+        ["network.kind", "network.activation", "network.critic_only", "last_action", "last_reward"];
+    for key in keys.into_iter().chain([&*value_limit]) {
         let own = config.get(key).unwrap_or_default();
         let theirs = key.split('.').fold(theirs, |section, part| &section[part]);
-        // A config that was stored before a list had its key has no entries in that list.
-        if own != *theirs && !(theirs.is_null() && own == json!([])) {
+        // A config that was stored before a key existed had that key empty or false.
+        if own != *theirs && !(theirs.is_null() && (own == json!([]) || own == false)) {
             return Err(read_error(source)(format!(
                 "its `{key}` is {theirs}, and this config's is {own}; make them the same"
             )));

@@ -236,6 +236,10 @@ impl Run {
         }
         if !overrides.iter().any(|text| key_of(text) == "env") {
             self.check_eval_env()?;
+            if self.config.lacks_env() {
+                let problem = "it has only its dataset's spaces; name an environment to play in, with `--set env=...`";
+                return refuse(self.path.display().to_string(), problem.into());
+            }
         }
         let run = self.path.display().to_string();
         let is_sampled = options.is_sampled.unwrap_or(self.config.settings.eval.sampled);

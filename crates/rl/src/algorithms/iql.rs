@@ -279,13 +279,7 @@ impl AlgorithmConfig for IqlConfig {
             return OffPolicy::on_dataset(&self.common(), task, *self, "iql");
         }
         task.require_plain_actions("iql")?;
-        let online_keys = ["buffer_size", "warmup_steps", "train_every", "gradient_steps"];
-        OffPolicy::new(&self.common(), task, *self).map_err(|error| {
-            match online_keys.contains(&&*error.key) {
-                true => error.within("online"),
-                false => error,
-            }
-        })
+        OffPolicy::new(&self.common(), task, *self)
     }
 
     fn unused(&self, task: &Task) -> Vec<Unused> {

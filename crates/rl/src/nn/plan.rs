@@ -122,7 +122,8 @@ fn check_names(config: &NetworkConfig, spec: &BodySpec) -> Result<(), SettingErr
     }
     if has_leading_layers && !(is_single && config.parts.is_empty()) {
         let problem = "has a convolution, `embed` or `attention`, but the observation has named \
-                       parts; move such layers to `network.parts`, under their part's name";
+                       parts; move such layers to `network.parts`, under their part's name. With `last_action` or `last_reward`, a single \
+                       observation is the part `observation`";
         return Err(SettingError::new("layers", problem));
     }
     for name in &config.critic_only {

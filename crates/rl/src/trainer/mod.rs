@@ -318,7 +318,7 @@ impl<A: Algorithm> Trainer<A> {
         if !is_exact {
             self.abandon_episodes();
         }
-        Ok(is_exact && self.unrestored().is_empty())
+        Ok(!self.algorithm.acts() || (is_exact && self.unrestored().is_empty()))
     }
 
     /// Takes over the networks and the normalisers' statistics from the snapshot of another run,
@@ -348,7 +348,14 @@ impl<A: Algorithm> Trainer<A> {
     /// ```
     pub fn init_from_policy(&mut self, policy: &Policy) -> Result<(), Fault> {
         let own = self.policy();
-        let given = with_default_device(Device::default(), || converted(policy, &own))?;
+        let given = with_default_device(Device::default(), || converted(policy, &own));
+        // Advice on other layers would mislead if the algorithm takes no policy, not even its own.
+        let given = given.or_else(|problem| {
+            with_default_device(self.device, || {
+                self.algorithm.adopt(&mut self.algorithm.init(Key::new(0))?, &own)
+            })?;
+            Err(problem)
+        })?;
         let state = self.state.as_mut().expect(FAILED);
         with_default_device(self.device, || self.algorithm.adopt(state, &given))
     }
