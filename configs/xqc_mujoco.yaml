@@ -4,7 +4,8 @@ env: gymnasium:HalfCheetah-v5
 algorithm: xqc
 total_steps: 500_000
 num_envs: 1
-normalize: { observations: true, rewards: true }
+# XQC normalises its inputs itself.
+normalize: { rewards: true }
 network: { hidden: [96, 96, 96], activation: relu, precision: fast }
 eval: { every: 50_000, episodes: 10 }
 xqc:

@@ -17,7 +17,7 @@ Variables = dict[str, Any]
 
 
 class Network(nn.Module):
-    """Each hidden layer is a product with no bias, batch normalisation and a ReLU."""
+    """Normalises its inputs. Each hidden layer is a product, batch normalisation and a ReLU."""
 
     hidden: list[int]
     outputs: int
@@ -25,10 +25,11 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, is_training: bool) -> jax.Array:
+        norm = partial(nn.BatchNorm, not is_training, momentum=1 - self.momentum, epsilon=1e-3)
+        x = norm(name="norm0")(x)
         for at, width in enumerate(self.hidden):
             x = nn.Dense(width, use_bias=False, name=f"dense{at}")(x)
-            norm = nn.BatchNorm(momentum=1 - self.momentum, epsilon=1e-3, name=f"norm{at}")
-            x = nn.relu(norm(x, use_running_average=not is_training))
+            x = nn.relu(norm(name=f"norm{at + 1}")(x))
         return nn.Dense(self.outputs, name="head")(x)
 
     def random_variables(self, s: Suite, inputs: int) -> Variables:
@@ -47,7 +48,7 @@ def leaves(variables: Variables) -> list[np.ndarray]:
     """In keyfold's order. A hidden layer keeps a bias of zeros, which it does not use."""
     params, statistics = variables["params"], variables["batch_stats"]
     ordered = []
-    for at in range(len(statistics)):
+    for at in range(len(statistics) - 1):
         kernel = params[f"dense{at}"]["kernel"]
         ordered += [kernel, np.zeros(kernel.shape[1])]
     for at in range(len(statistics)):

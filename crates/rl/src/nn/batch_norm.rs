@@ -1,11 +1,12 @@
-//! Batch normalisation between a dense layer and its activation, and weights of unit length.
+//! Batch normalisation of dense layers, and weights of unit length.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use keyfold_array::prelude::*;
 use keyfold_array::tree::Running;
 
-use super::{Linear, Network};
+use super::{Layer, Linear, Network};
 
 /// This is added to a variance before its root is taken.
 pub(super) const EPSILON: f64 = 1e-3;
@@ -65,29 +66,50 @@ impl BatchNorm {
     /// Normalises `[rows, width]` by the rows' own statistics.
     #[track_caller]
     pub fn train(&mut self, x: &Array) -> Array {
+        let (mean, variance) = self.observe(x);
+        let (gain, offset) = line([&self.scale, &self.bias], [&mean, &variance]);
+        x * gain + offset
+    }
+
+    /// The product of [`Self::train`] with `weight`. The scale goes into the weight, so that its
+    /// gradient needs no product with the weight's transpose.
+    pub(super) fn train_before(&mut self, x: &Array, weight: &Array) -> Array {
+        let (mean, variance) = self.observe(x);
+        let standardized = (x - mean) * (1 / (variance + EPSILON).sqrt());
+        standardized.matmul(&(self.scale.expand_dims(1) * weight)) + self.bias.matmul(weight)
+    }
+
+    /// The mean and the variance of `[rows, width]`, which the running statistics move towards.
+    #[track_caller]
+    fn observe(&mut self, x: &Array) -> (Array, Array) {
         let mean = x.mean_axis(0);
         // The variance has no slope in the mean, so stopping that gradient saves a pass over `x`.
         let variance = (x - stop_gradient(&mean)).square().mean_axis(0);
-        let (gain, offset) = line([&self.scale, &self.bias], [&mean, &variance]);
-        *self.mean = &*self.mean + self.momentum * (mean - &*self.mean);
-        *self.variance = &*self.variance + self.momentum * (variance - &*self.variance);
-        x * gain + offset
+        *self.mean = &*self.mean + self.momentum * (&mean - &*self.mean);
+        *self.variance = &*self.variance + self.momentum * (&variance - &*self.variance);
+        (mean, variance)
     }
 
     fn running_line(&self) -> (Array, Array) {
         line([&self.scale, &self.bias], [&self.mean, &self.variance])
     }
 
-    /// The linear layer that equals a product with `weight` followed by [`Self::forward`].
-    fn after(&self, weight: &Array) -> Linear {
-        let (gain, bias) = self.running_line();
-        Linear { weight: weight * gain, bias }
+    /// The linear layer that equals `layer` followed by [`Self::forward`].
+    fn after(&self, layer: &Linear) -> Linear {
+        let (gain, offset) = self.running_line();
+        Linear { weight: &layer.weight * &gain, bias: &layer.bias * gain + offset }
     }
+}
+
+/// The linear layer that equals the map of this slope and intercept, followed by `next`.
+pub(super) fn before((gain, offset): (Array, Array), next: &Linear) -> Linear {
+    Linear { weight: gain.expand_dims(1) * &next.weight, bias: next.forward(&offset) }
 }
 
 impl Network {
     /// With a [`BatchNorm`] in place of the bias of each dense layer that follows the observation's
-    /// parts, in residual blocks too. A custom body stays as it is, unless it is an [`Mlp`](super::Mlp).
+    /// parts, in residual blocks too. If the first of those layers is dense, its inputs get one as
+    /// well. A custom body stays as it is, unless it is an [`Mlp`](super::Mlp).
     ///
     /// ```
     /// # use keyfold_rl::{array::prelude::*, nn::*};
@@ -99,10 +121,18 @@ impl Network {
     /// ```
     #[must_use]
     pub fn with_batch_norm(&self, momentum: f64) -> Self {
-        self.with_mlps(|mlp, _| {
+        let mut network = self.with_mlps(|mlp, _| {
             let new = |layer: &Linear| BatchNorm::new(layer.bias.size(), momentum);
             mlp.batch_norms = mlp.layers.iter().map(new).collect();
-        })
+        });
+        let mut layers = Arc::make_mut(&mut network.torso.layers).iter_mut();
+        if let Some(Layer::Dense(mlp)) =
+            layers.find(|it| matches!(it, Layer::Dense(_) | Layer::Residual(_)))
+        {
+            mlp.input_norm =
+                mlp.layers.first().map(|it| BatchNorm::new(it.weight.shape()[0], momentum));
+        }
+        network
     }
 
     /// With each unit's weights scaled to a length of 1, in the head and in each layer that has a
@@ -134,10 +164,14 @@ impl Network {
     pub fn folded(&self) -> Self {
         self.with_mlps(|mlp, next| {
             for (layer, norm) in mlp.layers.iter_mut().zip(take(&mut mlp.batch_norms)) {
-                *layer = norm.after(&layer.weight);
+                layer.bias = layer.bias.zeros_like();
+                if let Some(input_norm) = mlp.input_norm.take() {
+                    *layer = before(input_norm.running_line(), layer);
+                }
+                *layer = norm.after(layer);
             }
             for (layer, renorm) in mlp.layers.iter_mut().chain(next).zip(take(&mut mlp.renorms)) {
-                *layer = renorm.before(layer);
+                *layer = before(renorm.line(), layer);
             }
         })
     }

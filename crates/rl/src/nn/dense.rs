@@ -131,6 +131,8 @@ pub struct Mlp {
     pub norms: Vec<LayerNorm>,
     /// A normalisation of each layer's inputs, and perhaps of the last layer's outputs; or else none.
     pub renorms: Vec<BatchRenorm>,
+    /// A normalisation of the first layer's inputs, if the layers have `batch_norms`.
+    pub input_norm: Option<BatchNorm>,
     /// A normalisation in place of each layer's bias, or else none.
     pub batch_norms: Vec<BatchNorm>,
     /// The function after each layer.
@@ -141,7 +143,14 @@ pub struct Mlp {
 impl Mlp {
     /// A body of these layers.
     pub fn new(layers: Vec<Linear>, activation: Activation) -> Self {
-        Self { layers, norms: Vec::new(), renorms: Vec::new(), batch_norms: Vec::new(), activation }
+        Self {
+            layers,
+            norms: Vec::new(),
+            renorms: Vec::new(),
+            input_norm: None,
+            batch_norms: Vec::new(),
+            activation,
+        }
     }
 
     /// With a new [`LayerNorm`] for each layer.
@@ -153,8 +162,8 @@ impl Mlp {
         }
     }
 
-    /// `renorm` gets the input of each layer with its position, and then the output. `batch_norm`
-    /// gets each layer's product, if the layers have such a normalisation.
+    /// `renorm` gets the input of each layer with its position, and then the output. If the layers have
+    /// `batch_norms`, then `batch_norm` gives each layer's normalised product with its input.
     fn pass(
         &self,
         x: &Array,
@@ -165,7 +174,7 @@ impl Mlp {
             let x = renorm(at, x);
             let x = match self.batch_norms.is_empty() {
                 true => layer.forward(&x),
-                false => batch_norm(at, x.matmul(&layer.weight)),
+                false => batch_norm(at, x),
             };
             self.activation
                 .apply(&self.norms.get(at).into_iter().fold(x, |x, norm| norm.forward(&x)))
@@ -179,19 +188,31 @@ impl Body for Mlp {
         self.pass(
             x,
             |at, x| self.renorms.get(at).map_or(x.clone(), |it| it.forward(&x)),
-            |at, x| self.batch_norms[at].forward(&x),
+            |at, x| {
+                let x =
+                    self.input_norm.iter().filter(|_| at == 0).fold(x, |x, norm| norm.forward(&x));
+                self.batch_norms[at].forward(&x.matmul(&self.layers[at].weight))
+            },
         )
     }
 
     fn train(&mut self, x: &Array) -> Array {
         let mut renorms = self.renorms.clone();
+        let mut input_norm = self.input_norm.clone();
         let mut batch_norms = self.batch_norms.clone();
         let features = self.pass(
             x,
             |at, x| renorms.get_mut(at).map_or(x.clone(), |it| it.train(&x)),
-            |at, x| batch_norms[at].train(&x),
+            |at, x| {
+                let weight = &self.layers[at].weight;
+                batch_norms[at].train(&match input_norm.as_mut().filter(|_| at == 0) {
+                    Some(norm) => norm.train_before(&x, weight),
+                    None => x.matmul(weight),
+                })
+            },
         );
         self.renorms = renorms;
+        self.input_norm = input_norm;
         self.batch_norms = batch_norms;
         features
     }

@@ -2,7 +2,7 @@ use keyfold_array::prelude::*;
 use keyfold_array::tree::Running;
 
 use super::batch_norm::{EPSILON, line};
-use super::{Activation, Layer, Linear, Mlp, Network, Torso};
+use super::{Activation, Layer, Mlp, Network, Torso};
 
 /// The limits on how far a batch's standard deviation and mean are corrected: `r` and `d` in the paper.
 const MOST_RATIO: f64 = 3.0;
@@ -83,14 +83,8 @@ impl BatchRenorm {
     }
 
     /// The slope and the intercept of [`Self::forward`].
-    fn line(&self) -> (Array, Array) {
+    pub(super) fn line(&self) -> (Array, Array) {
         line([&self.scale, &self.bias], [&self.mean, &self.variance])
-    }
-
-    /// The linear layer that equals [`Self::forward`] followed by `next`.
-    pub(super) fn before(&self, next: &Linear) -> Linear {
-        let (gain, offset) = self.line();
-        Linear { weight: gain.expand_dims(1) * &next.weight, bias: next.forward(&offset) }
     }
 }
 
