@@ -129,8 +129,10 @@ impl Network {
         if let Some(Layer::Dense(mlp)) =
             layers.find(|it| matches!(it, Layer::Dense(_) | Layer::Residual(_)))
         {
-            mlp.input_norm =
-                mlp.layers.first().map(|it| BatchNorm::new(it.weight.shape()[0], momentum));
+            mlp.input_norm = mlp
+                .layers
+                .first()
+                .map(|it| Box::new(BatchNorm::new(it.weight.shape()[0], momentum)));
         }
         network
     }

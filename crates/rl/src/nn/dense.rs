@@ -132,7 +132,7 @@ pub struct Mlp {
     /// A normalisation of each layer's inputs, and perhaps of the last layer's outputs; or else none.
     pub renorms: Vec<BatchRenorm>,
     /// A normalisation of the first layer's inputs, if the layers have `batch_norms`.
-    pub input_norm: Option<BatchNorm>,
+    pub input_norm: Option<Box<BatchNorm>>,
     /// A normalisation in place of each layer's bias, or else none.
     pub batch_norms: Vec<BatchNorm>,
     /// The function after each layer.
