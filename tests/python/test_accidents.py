@@ -1,5 +1,6 @@
 """What a run from Python keeps when its environment fails or a signal comes."""
 
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -111,3 +112,17 @@ def test_sigterm_saves_though_it_comes_twice_and_nohup_is_heeded(nohup):
         finally:
             child.kill()
     assert keyfold.Run("seed-0").end is None and list(Path("seed-0").glob("checkpoint-*"))
+
+
+def test_a_process_that_was_forked_in_training_does_not_keep_the_run_locked():
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+
+    def fork_once(_):
+        if child.pid is None:
+            child.start()
+
+    try:
+        run = keyfold.train(SMALL, Counter, callback=fork_once)
+        assert run.resume(overrides={"total_steps": 320}).steps == 320
+    finally:
+        child.kill()

@@ -53,6 +53,8 @@ impl Lock {
                 libc::mmap(anywhere, 1, libc::PROT_NONE, libc::MAP_PRIVATE, descriptor, 0)
             };
             if mapping != libc::MAP_FAILED {
+                // SAFETY: this only keeps the new mapping, and so the lock, out of child processes.
+                unsafe { libc::madvise(mapping, 1, libc::MADV_DONTFORK) };
                 self.mapping = Some(mapping);
                 self.file = None;
             }
@@ -60,10 +62,14 @@ impl Lock {
     }
 }
 
-#[cfg(target_os = "linux")]
 impl Drop for Lock {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
+        // Closing the file is not enough, because a forked process holds a copy of its descriptor.
+        if let Some(file) = &self.file {
+            _ = file.unlock();
+        }
+        #[cfg(target_os = "linux")]
         if let Some(mapping) = self.mapping {
             // SAFETY: `close_file` made this mapping, and nothing refers to it.
             unsafe { libc::munmap(mapping, 1) };
