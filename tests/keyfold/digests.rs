@@ -21,7 +21,8 @@ fn short_runs_have_their_pinned_digests() {
             "4311688a6e3e2f65",
             "2fd9a7cd4168d3be",
             "24cd81c84af92baa",
-            "239b7d587d21095e"
+            "239b7d587d21095e",
+            "fcee7d37ec430d76"
         ]
     );
     let in_own_units = [VARIED[1], VARIED[2]].map(|yaml| {

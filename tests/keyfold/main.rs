@@ -52,7 +52,7 @@ use keyfold::rl::{Algorithm, Trainer, off_policy};
 use serde_json::Value;
 
 /// Each algorithm with as many of its options as go together, for [`varied`].
-const VARIED: [&str; 11] = [
+const VARIED: [&str; 12] = [
     "env: Acrobot-v1, algorithm: reinforce, reinforce: { rollout_steps: 20, optimizer: { sgd: { momentum: 0.9 } } }",
     "env: Pendulum-v1, algorithm: a2c, frame_stack: 2, a2c: { rollout_steps: 20, sde: true, sde_hold: 3 }",
     "env: Pendulum-v1, algorithm: ppo, ppo: { rollout_steps: 20, target_kl: 1e-4, clip: { from: 0.2, to: 0 } }",
@@ -69,6 +69,7 @@ const VARIED: [&str; 11] = [
      crossq: { renorm_warmup: 40, learning_rate: { from: 1e-3, steps: [{ at: 0.5, to: 1e-4 }] }, REPLAY }",
     "env: BitFlip-v0, algorithm: dqn,
      dqn: { hindsight: {}, prioritized: true, buffer_size: 900, warmup_steps: 50, batch_size: 19, train_every: 7 }",
+    "env: Pendulum-v1, algorithm: xqc, xqc: { critics: 3, atoms: 11, policy_delay: 2, REPLAY }",
 ];
 
 /// A short run with awkward sizes, normalisers, n-step sums and priorities.

@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
 use crate::array::tree::Trained;
-use crate::nn::{Network, Role, Shared};
 use crate::off_policy::{
-    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
 };
-use crate::optim::{AdamConfig, Descent, Optimizer, OptimizerConfig};
-use crate::sac::{Params, actor_loss, q_value};
+use crate::optim::{AdamConfig, Descent, OptimizerConfig};
+use crate::sac::{Optimizers, Params, actor_loss, actor_metrics, q_value};
 use crate::{
     Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
 };
@@ -90,9 +89,8 @@ pub fn critic_loss(
 pub struct Agent {
     /// The networks, with their statistics, and the temperature.
     pub params: Trained<Params>,
-    actor_optimizer: Optimizer<Actor>,
-    critic_optimizer: Optimizer<Critics>,
-    temperature_optimizer: Optimizer<Array>,
+    #[tree(flatten)]
+    optimizers: Optimizers,
 }
 
 impl Learner for CrossqConfig {
@@ -100,34 +98,22 @@ impl Learner for CrossqConfig {
     type Exploration = Sampling;
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
-        let [actor_key, critic_key, shared_key] = key.split();
-        let builder = task.network_builder(shared_key, Shared::Recurrent);
-        let width = task.action_width();
-        let renormed =
-            |it: &Network| it.with_batch_renorm(self.renorm_momentum, self.renorm_warmup);
-        let network = renormed(&builder.network(actor_key, Role::Actor, 2 * width));
-        let actor = Actor::new(network, Output::Squashed([-20.0, 2.0]), &task.action_space);
-        let mut critics = Critics::init(critic_key, &builder, width, [self.critics, 1]);
-        critics.networks = critics.networks.iter().map(renormed).collect();
-
-        let params = Params::new(actor, critics, libm::log(self.temperature).into());
-        let agent = Agent {
-            actor_optimizer: self.common.optimizer_for(&params.actor),
-            critic_optimizer: self.common.optimizer_for(&params.critics),
-            temperature_optimizer: self.common.optimizer_for(&params.log_temperature),
-            params: Trained(params),
-        };
+        let outputs = (Output::Squashed([-20.0, 2.0]), [self.critics, 1]);
+        let params =
+            Params::with_normalized_networks(key, task, outputs, self.temperature, |network| {
+                network.with_batch_renorm(self.renorm_momentum, self.renorm_warmup)
+            });
+        let agent =
+            Agent { optimizers: Optimizers::new(&self.common, &params), params: Trained(params) };
         (agent, Sampling::default())
     }
 
     fn networks(&self, agent: &Agent, _: &Task) -> Networks {
-        let Params { mut actor, critics, .. } = agent.params.0.clone();
-        actor.network = actor.network.folded();
-        Networks::new(critics.shared, actor, critics.networks.iter().map(Network::folded))
+        agent.params.folded()
     }
 
     fn behaviour(&self, agent: &Agent, _: &Task) -> Option<Networks> {
-        Some(Networks::new(agent.params.critics.shared.clone(), agent.params.actor.clone(), []))
+        Some(agent.params.behaviour())
     }
 
     fn learns_from_sequences(&self) -> bool {
@@ -139,7 +125,7 @@ impl Learner for CrossqConfig {
         let noise = random::normal_like(key, &batch.actions);
         let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
         let Descent { loss, aux: errors, .. } =
-            agent.critic_optimizer.descend(critics, &learning_rate, |critics| {
+            agent.optimizers.critics.descend(critics, &learning_rate, |critics| {
                 critic_loss(critics, actor, log_temperature, &batch, &noise)
             });
         Updated::new(agent, errors, Metrics::new().with_loss("train/critic_loss", loss))
@@ -154,7 +140,7 @@ impl Learner for CrossqConfig {
         let noise = random::normal_like(key, &batch.actions);
         let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
         let Descent { loss, aux: log_probs, .. } =
-            agent.actor_optimizer.descend(actor, &rate, |actor| {
+            agent.optimizers.actor.descend(actor, &rate, |actor| {
                 actor_loss(actor, critics, log_temperature, &batch, &noise)
             });
         let q_value = q_value(&loss, log_temperature, &log_probs);
@@ -162,14 +148,11 @@ impl Learner for CrossqConfig {
             let shortfall =
                 log_probs.mean() + self.target_entropy.unwrap_or(-(noise.shape()[1] as f64));
             agent
-                .temperature_optimizer
+                .optimizers
+                .temperature
                 .descend(log_temperature, &rate, |log| (-&*log * &shortfall, ()));
         }
-        let metrics = Metrics::new()
-            .with_loss("train/actor_loss", loss)
-            .with(Q_VALUE, q_value)
-            .with("train/entropy", -log_probs)
-            .with("train/ent_coef", log_temperature.exp());
+        let metrics = actor_metrics(loss, q_value, &log_probs, log_temperature);
         (agent, metrics)
     }
 }
@@ -196,10 +179,7 @@ impl AlgorithmConfig for CrossqConfig {
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
         [
-            self.common.unused(),
-            self.common.sequences.unused(task),
-            task.unused_in_network(None),
-            Unused::when(true, "algorithm", &["normalize.actions"]),
+            self.common.unused_with_critics(task),
             Unused::when(!self.learn_temperature, "learn_temperature", &["target_entropy"]),
         ]
         .concat()

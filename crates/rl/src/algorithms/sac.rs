@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
-use crate::nn::{Role, Shared};
+use crate::nn::{Network, Role, Shared};
 use crate::off_policy::{
     Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
 };
@@ -95,6 +95,40 @@ impl Params {
         Self { actor, critics, log_temperature }
     }
 
+    /// New parameters in which `normalized` has given each network a kind of batch normalisation.
+    /// `critics` are their number and the outputs of each.
+    pub fn with_normalized_networks(
+        key: Key,
+        task: &Task,
+        (output, critics): (Output, [usize; 2]),
+        temperature: f64,
+        normalized: impl Fn(&Network) -> Network,
+    ) -> Self {
+        let [actor_key, critic_key, shared_key] = key.split();
+        let builder = task.network_builder(shared_key, Shared::Recurrent);
+        let width = task.action_width();
+        let network = normalized(&builder.network(actor_key, Role::Actor, 2 * width));
+        let mut critics = Critics::init(critic_key, &builder, width, critics);
+        critics.networks = critics.networks.iter().map(normalized).collect();
+        Self::new(
+            Actor::new(network, output, &task.action_space),
+            critics,
+            libm::log(temperature).into(),
+        )
+    }
+
+    /// The networks, with any batch normalisation [folded](Network::folded) into their layers.
+    pub fn folded(&self) -> Networks {
+        let Self { mut actor, critics, .. } = self.clone();
+        actor.network = actor.network.folded();
+        Networks::new(critics.shared, actor, critics.networks.iter().map(Network::folded))
+    }
+
+    /// The networks that act, as they are. Folding them at every step would cost more than acting.
+    pub fn behaviour(&self) -> Networks {
+        Networks::new(self.critics.shared.clone(), self.actor.clone(), [])
+    }
+
     /// What the critics should output: equations 3 and 5 in the paper. `noise` is standard normal.
     pub fn critic_targets(&self, target_critics: &Critics, batch: &Batch, noise: &Array) -> Array {
         let next = &batch.next_inputs;
@@ -131,6 +165,20 @@ pub fn q_value(loss: &Array, log_temperature: &Array, log_probs: &Array) -> Arra
     log_temperature.exp() * log_probs.mean() - loss
 }
 
+/// The metrics of an update of the actor and the temperature.
+pub fn actor_metrics(
+    loss: Array,
+    q_value: Array,
+    log_probs: &Array,
+    log_temperature: &Array,
+) -> Metrics {
+    Metrics::new()
+        .with_loss("train/actor_loss", loss)
+        .with(Q_VALUE, q_value)
+        .with("train/entropy", -log_probs)
+        .with("train/ent_coef", log_temperature.exp())
+}
+
 /// The loss of equation 18, from the log-densities of actions of `width` values.
 pub fn temperature_loss(
     config: &SacConfig,
@@ -145,6 +193,32 @@ pub fn temperature_loss(
     }
 }
 
+/// The optimisers of [`Params`].
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Optimizers {
+    /// The actor's.
+    #[tree(rename = "actor_optimizer")]
+    pub actor: Optimizer<Actor>,
+    /// The critics'.
+    #[tree(rename = "critic_optimizer")]
+    pub critics: Optimizer<Critics>,
+    /// The temperature's.
+    #[tree(rename = "temperature_optimizer")]
+    pub temperature: Optimizer<Array>,
+}
+
+impl Optimizers {
+    /// The optimisers before their first steps on `params`.
+    pub fn new(config: &OffPolicyConfig, params: &Params) -> Self {
+        Self {
+            actor: config.optimizer_for(&params.actor),
+            critics: config.optimizer_for(&params.critics),
+            temperature: config.optimizer_for(&params.log_temperature),
+        }
+    }
+}
+
 /// All of SAC that is learnt.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
@@ -153,9 +227,8 @@ pub struct Agent {
     pub params: Trained<Params>,
     /// The critics' slow copies.
     pub targets: Target<Critics>,
-    actor_optimizer: Optimizer<Actor>,
-    critic_optimizer: Optimizer<Critics>,
-    temperature_optimizer: Optimizer<Array>,
+    #[tree(flatten)]
+    optimizers: Optimizers,
 }
 
 impl Agent {
@@ -182,9 +255,7 @@ impl Agent {
         let params = Params::new(actor, critics, libm::log(config.temperature).into());
         let agent = Self {
             targets: Target(params.critics.clone()),
-            actor_optimizer: config.common.optimizer_for(&params.actor),
-            critic_optimizer: config.common.optimizer_for(&params.critics),
-            temperature_optimizer: config.common.optimizer_for(&params.log_temperature),
+            optimizers: Optimizers::new(&config.common, &params),
             params: Trained(params),
         };
         (agent, exploration)
@@ -200,26 +271,23 @@ impl Agent {
         actor_loss: impl Fn(&mut Actor, &Critics, &Array) -> (Array, Array),
     ) -> Updated<Self> {
         let Params { actor, critics, log_temperature } = &mut *self.params;
-        let of_critics = self.critic_optimizer.descend(critics, rate, critic_loss);
+        let of_critics = self.optimizers.critics.descend(critics, rate, critic_loss);
         let of_actor = self
-            .actor_optimizer
+            .optimizers
+            .actor
             .descend(actor, rate, |actor| actor_loss(actor, critics, log_temperature));
         let log_probs = of_actor.aux;
         let width = actor.action_space().shape().iter().product();
         let q_value = q_value(&of_actor.loss, log_temperature, &log_probs);
         if config.learn_temperature {
-            self.temperature_optimizer.descend(log_temperature, rate, |log_temperature| {
+            self.optimizers.temperature.descend(log_temperature, rate, |log_temperature| {
                 (temperature_loss(config, log_temperature, &log_probs, width), ())
             });
         }
         *self.targets = polyak(&self.targets, critics, config.tau);
 
-        let metrics = Metrics::new()
-            .with_loss("train/critic_loss", of_critics.loss)
-            .with_loss("train/actor_loss", of_actor.loss)
-            .with(Q_VALUE, q_value)
-            .with("train/entropy", -log_probs)
-            .with("train/ent_coef", log_temperature.exp());
+        let metrics = actor_metrics(of_actor.loss, q_value, &log_probs, log_temperature)
+            .with_loss("train/critic_loss", of_critics.loss);
         Updated::new(self, of_critics.aux, metrics)
     }
 }
@@ -289,10 +357,7 @@ impl AlgorithmConfig for SacConfig {
     fn unused(&self, task: &Task) -> Vec<Unused> {
         let of_temperature = &["target_entropy", "temperature_loss"];
         [
-            self.common.unused(),
-            self.common.sequences.unused(task),
-            task.unused_in_network(None),
-            Unused::when(true, "algorithm", &["normalize.actions"]),
+            self.common.unused_with_critics(task),
             Unused::when(!self.learn_temperature, "learn_temperature", of_temperature),
             Unused::when(!self.sde, "sde", &["sde_hold", "sde_expln", "log_std_init"]),
             Unused::when(self.sde, "sde", &["log_std_range"]),

@@ -170,13 +170,6 @@ impl AlgorithmConfig for Td3Config {
     }
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
-        let actions = Unused::when(true, "algorithm", &["normalize.actions"]);
-        [
-            self.common.unused(),
-            self.common.sequences.unused(task),
-            task.unused_in_network(None),
-            actions,
-        ]
-        .concat()
+        self.common.unused_with_critics(task)
     }
 }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::prelude::*;
 use crate::array::tree::{Target, Trained};
-use crate::nn::{Network, Role, Shared};
+use crate::nn::Network;
 use crate::off_policy::{
-    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
+    Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
 };
-use crate::optim::{Descent, Optimizer, polyak};
-use crate::sac::{Params, q_value};
+use crate::optim::{Descent, polyak};
+use crate::sac::{Optimizers, Params, actor_metrics, q_value};
 use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
 
 /// The `xqc` section of a config.
@@ -183,9 +183,8 @@ pub struct Agent {
     pub params: Trained<Params>,
     /// The critics' slow copies.
     pub targets: Target<Critics>,
-    actor_optimizer: Optimizer<Actor>,
-    critic_optimizer: Optimizer<Critics>,
-    temperature_optimizer: Optimizer<Array>,
+    #[tree(flatten)]
+    optimizers: Optimizers,
 }
 
 impl Learner for XqcConfig {
@@ -193,35 +192,25 @@ impl Learner for XqcConfig {
     type Exploration = Sampling;
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
-        let [actor_key, critic_key, shared_key] = key.split();
-        let builder = task.network_builder(shared_key, Shared::Recurrent);
-        let width = task.action_width();
-        let normalized = |it: &Network| it.with_batch_norm(self.norm_momentum).with_unit_weights();
-        let network = normalized(&builder.network(actor_key, Role::Actor, 2 * width));
-        let actor = Actor::new(network, Output::Squashed([-10.0, 2.0]), &task.action_space);
-        let mut critics = Critics::init(critic_key, &builder, width, [self.critics, self.atoms]);
-        critics.networks = critics.networks.iter().map(normalized).collect();
-
-        let params = Params::new(actor, critics, libm::log(self.temperature).into());
+        let outputs = (Output::Squashed([-10.0, 2.0]), [self.critics, self.atoms]);
+        let params =
+            Params::with_normalized_networks(key, task, outputs, self.temperature, |network| {
+                network.with_batch_norm(self.norm_momentum).with_unit_weights()
+            });
         let agent = Agent {
             targets: Target(params.critics.clone()),
-            actor_optimizer: self.common.optimizer_for(&params.actor),
-            critic_optimizer: self.common.optimizer_for(&params.critics),
-            temperature_optimizer: self.common.optimizer_for(&params.log_temperature),
+            optimizers: Optimizers::new(&self.common, &params),
             params: Trained(params),
         };
         (agent, Sampling::default())
     }
 
     fn networks(&self, agent: &Agent, _: &Task) -> Networks {
-        let Params { mut actor, critics, .. } = agent.params.0.clone();
-        actor.network = actor.network.folded();
-        Networks::new(critics.shared, actor, critics.networks.iter().map(Network::folded))
-            .with_support(self.support())
+        agent.params.folded().with_support(self.support())
     }
 
     fn behaviour(&self, agent: &Agent, _: &Task) -> Option<Networks> {
-        Some(Networks::new(agent.params.critics.shared.clone(), agent.params.actor.clone(), []))
+        Some(agent.params.behaviour())
     }
 
     fn learns_from_sequences(&self) -> bool {
@@ -234,7 +223,7 @@ impl Learner for XqcConfig {
         let targets = critic_targets(self, &agent.params, &agent.targets, &batch, &noise);
         let critics = &mut agent.params.critics;
         let Descent { loss, aux: errors, .. } =
-            agent.critic_optimizer.descend(critics, &learning_rate, |critics| {
+            agent.optimizers.critics.descend(critics, &learning_rate, |critics| {
                 critic_loss(self, critics, &batch, &targets)
             });
         critics.networks = critics.networks.iter().map(Network::with_unit_weights).collect();
@@ -251,7 +240,7 @@ impl Learner for XqcConfig {
         let noise = random::normal_like(key, &batch.actions);
         let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
         let Descent { loss, aux: log_probs, .. } =
-            agent.actor_optimizer.descend(actor, &rate, |actor| {
+            agent.optimizers.actor.descend(actor, &rate, |actor| {
                 actor_loss(self, actor, critics, log_temperature, &batch, &noise)
             });
         actor.network = actor.network.with_unit_weights();
@@ -259,13 +248,10 @@ impl Learner for XqcConfig {
         let target_entropy = self.target_entropy.unwrap_or(-0.5 * noise.shape()[1] as f64);
         let shortfall = log_probs.mean() + target_entropy;
         agent
-            .temperature_optimizer
+            .optimizers
+            .temperature
             .descend(log_temperature, &rate, |log| (-log.exp() * &shortfall, ()));
-        let metrics = Metrics::new()
-            .with_loss("train/actor_loss", loss)
-            .with(Q_VALUE, q_value)
-            .with("train/entropy", -log_probs)
-            .with("train/ent_coef", log_temperature.exp());
+        let metrics = actor_metrics(loss, q_value, &log_probs, log_temperature);
         (agent, metrics)
     }
 
@@ -310,12 +296,6 @@ impl AlgorithmConfig for XqcConfig {
     }
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
-        [
-            self.common.unused(),
-            self.common.sequences.unused(task),
-            task.unused_in_network(None),
-            Unused::when(true, "algorithm", &["normalize.actions"]),
-        ]
-        .concat()
+        self.common.unused_with_critics(task)
     }
 }

@@ -89,6 +89,13 @@ impl OffPolicyConfig {
         Unused::when(!self.prioritized, "prioritized", &["priority_alpha", "priority_beta"])
     }
 
+    /// As [`Self::unused`], with the keys of other sections that mean nothing to an algorithm whose
+    /// critics take its bounded actions.
+    pub fn unused_with_critics(&self, task: &Task) -> Vec<Unused> {
+        let actions = Unused::when(true, "algorithm", &["normalize.actions"]);
+        [self.unused(), self.sequences.unused(task), task.unused_in_network(None), actions].concat()
+    }
+
     pub(super) fn replay(&self, task: &Task) -> ReplayConfig {
         let plain = ReplayConfig::new(self.buffer_size)
             .num_envs(task.setup.num_envs)
