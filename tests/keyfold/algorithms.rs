@@ -334,3 +334,32 @@ fn xqc_keeps_unit_weights_and_scales_its_largest_return_into_its_atoms() {
         keyfold::Config::parse("{ env: Pendulum-v1, algorithm: xqc, normalize: {} }").unwrap_err();
     assert!(raw.problem.contains("`xqc.value_limit` is needed"), "{raw}");
 }
+
+#[test]
+fn muon_maps_each_singular_value_by_its_polynomial_and_leaves_vectors_to_adam() {
+    use keyfold::rl::optim::{MuonConfig, Optimizer, OptimizerConfig};
+
+    // A diagonal gradient's singular values are its entries.
+    let values = Vec::from_iter((1..=16).map(f64::from));
+    let length = values.iter().map(|value| value * value).sum::<f64>().sqrt();
+    let step = |x: f64| 3.4445 * x - 4.775 * x.powi(3) + 2.0315 * x.powi(5);
+    let mapped = values.iter().map(|value| (0..5).fold(value / length, |x, _| step(x)));
+    let diagonal = |entries: Vec<f64>| {
+        Array::arange(16).one_hot(25) * Array::from(entries).astype(DType::F32).expand_dims(1)
+    };
+    let gradient = diagonal(values.clone());
+    let expected = diagonal(mapped.collect()) * (-0.5 * 0.2 * 25f64.sqrt());
+
+    let gradients =
+        [gradient.clone(), gradient.transpose().reshape([5, 5, 1, 16]), Array::from([3.0, -7.0])];
+    let params = tree::map(&gradients, Array::zeros_like);
+    let muon = Optimizer::new(OptimizerConfig::Muon(MuonConfig::default()), &params);
+    let ([wide, filters, vector], _) = muon.update(&params, &gradients, &0.5.into());
+    for (got, expected) in [
+        (wide, expected.clone()),
+        (filters.reshape([25, 16]).transpose(), expected),
+        (vector, Array::from([-0.5, 0.5])),
+    ] {
+        assert!((got - expected).abs().max().item::<f32>() < 1e-4);
+    }
+}

@@ -15,6 +15,8 @@ pub enum OptimizerConfig {
     RmsProp(RmsPropConfig),
     /// Stochastic gradient descent.
     Sgd(SgdConfig),
+    /// Muon (Jordan et al. 2024) for matrices and filters, and Adam for the other parameters.
+    Muon(MuonConfig),
 }
 
 /// The constants of Adam.
@@ -58,6 +60,23 @@ pub struct SgdConfig {
     pub nesterov: bool,
 }
 
+/// The constants of Muon.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct MuonConfig {
+    /// The decay of the gradients' mean: 0.95.
+    pub momentum: f64,
+    /// The root mean square of a matrix's change, over the learning rate: 0.2, which is near Adam's.
+    pub step_size: f64,
+}
+
+impl Default for MuonConfig {
+    fn default() -> Self {
+        Self { momentum: 0.95, step_size: 0.2 }
+    }
+}
+
 impl Default for AdamConfig {
     fn default() -> Self {
         Self { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, weight_decay: 0.0 }
@@ -97,6 +116,10 @@ impl OptimizerConfig {
                 SettingError::check_positive("rmsprop.epsilon", epsilon)
             }
             Self::Sgd(SgdConfig { momentum, .. }) => check_decay("sgd.momentum", momentum),
+            Self::Muon(MuonConfig { momentum, step_size }) => {
+                check_decay("muon.momentum", momentum)?;
+                SettingError::check_positive("muon.step_size", step_size)
+            }
         }
     }
 }

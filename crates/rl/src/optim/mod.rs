@@ -7,7 +7,10 @@ use keyfold_array::{
     Array, DType, Tree, default_device, device_put, tree, value_and_grad_with_aux,
 };
 
-pub use self::config::{AdamConfig, OptimizerConfig, RmsPropConfig, SgdConfig};
+pub use self::config::{AdamConfig, MuonConfig, OptimizerConfig, RmsPropConfig, SgdConfig};
+
+/// Muon is meant for hidden layers, so it leaves thinner matrices, such as most heads, to Adam.
+const LEAST_SIDE_FOR_MUON: usize = 16;
 
 /// The length of all of a tree's elements as one vector.
 pub fn global_norm<T: Tree>(gradients: &T) -> Array {
@@ -83,7 +86,7 @@ impl<P: Tree> Optimizer<P> {
     /// The optimiser before its first step on `params`.
     pub fn new(config: OptimizerConfig, params: &P) -> Self {
         let needs = match config {
-            OptimizerConfig::Adam(_) => [true, true],
+            OptimizerConfig::Adam(_) | OptimizerConfig::Muon(_) => [true, true],
             OptimizerConfig::RmsProp(config) => [config.centered, true],
             OptimizerConfig::Sgd(config) => [config.momentum > 0.0, false],
         };
@@ -155,6 +158,7 @@ impl<P: Tree> Optimizer<P> {
             OptimizerConfig::Adam(config) => self.adam(config, params, &gradients, learning_rate),
             OptimizerConfig::RmsProp(config) => self.rmsprop(config, &gradients, learning_rate),
             OptimizerConfig::Sgd(config) => self.sgd(config, gradients, learning_rate),
+            OptimizerConfig::Muon(config) => self.muon(config, params, &gradients, learning_rate),
         };
         tree::zip_map(params, &changes, |param, change| (param - change).astype(param.dtype()))
     }
@@ -177,6 +181,26 @@ impl<P: Tree> Optimizer<P> {
             return changes;
         }
         tree::zip_map(&changes, params, |change, param| change + weight_decay * rate * param)
+    }
+
+    fn muon(&mut self, config: MuonConfig, params: &P, gradients: &P, rate: &Array) -> P {
+        let MuonConfig { momentum, step_size } = config;
+        let adam = AdamConfig { beta1: momentum, ..AdamConfig::default() };
+        let of_adam = self.adam(adam, params, gradients, rate);
+        let means = tree::leaves(self.mean.as_ref().expect(HAS_MEANS));
+        let leaves = tree::leaves(&of_adam).into_iter().zip(means).zip(tree::leaves(gradients));
+        let change = |((of_adam, mean), gradient): ((Array, Array), Array)| {
+            let columns = gradient.shape().last().copied().unwrap_or(1);
+            let rows = gradient.size() / columns.max(1);
+            if rows.min(columns) < LEAST_SIDE_FOR_MUON {
+                return of_adam;
+            }
+            let nesterov = momentum * mean + (1.0 - momentum) * &gradient;
+            let direction = orthogonalized(&nesterov.reshape([rows, columns]));
+            let scale = step_size * libm::sqrt(rows.max(columns) as f64);
+            direction.reshape(gradient.shape()) * (scale * rate)
+        };
+        tree::with_leaves(params, leaves.map(change))
     }
 
     fn rmsprop(&mut self, config: RmsPropConfig, gradients: &P, rate: &Array) -> P {
@@ -206,6 +230,18 @@ impl<P: Tree> Optimizer<P> {
             if nesterov { (g + momentum * velocity) * rate } else { velocity * rate }
         })
     }
+}
+
+/// `matrix` with its singular values brought near 1, by five steps of a Newton-Schulz iteration.
+fn orthogonalized(matrix: &Array) -> Array {
+    let is_wide = matrix.shape()[0] < matrix.shape()[1];
+    let mut x: Array = matrix / (matrix.square().sum().sqrt() + 1e-12);
+    for _ in 0..5 {
+        let gram = if is_wide { x.matmul(&x.transpose()) } else { x.transpose().matmul(&x) };
+        let factor: Array = -4.775 * &gram + 2.0315 * gram.matmul(&gram);
+        x = 3.4445 * &x + if is_wide { factor.matmul(&x) } else { x.matmul(&factor) };
+    }
+    x
 }
 
 /// `params` with these running statistics, which no rule's step may change.
