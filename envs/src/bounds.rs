@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use crate::Space;
+use crate::{Agents, Space};
 
 /// One value of an observation that is outside its bounds.
 #[derive(Clone, Debug)]
 pub(crate) struct Outlier {
+    agent: Option<String>,
     part: String,
     element: usize,
     value: f32,
@@ -42,15 +43,36 @@ impl Outlier {
                 }
                 _ => return None,
             };
-            Some(Self { part: name.to_owned(), element, value, low, high })
+            Some(Self { agent: None, part: name.to_owned(), element, value, low, high })
         })
+    }
+
+    /// As [`Self::find`], in a joint observation if there are several `agents`.
+    pub fn among(
+        agents: Option<&Agents>,
+        space: &Space,
+        observation: &[u8],
+        margin: f32,
+    ) -> Option<Self> {
+        match agents {
+            Some(agents) => agents.outlier(observation, margin),
+            None => Self::find(space, observation, margin),
+        }
+    }
+
+    pub fn of_agent(self, name: &str) -> Self {
+        Self { agent: Some(name.into()), ..self }
     }
 }
 
 impl fmt::Display for Outlier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { part, element, value, low, high } = self;
+        let Self { agent, part, element, value, low, high } = self;
         let whose = if part.is_empty() { "the observation".into() } else { format!("`{part}`") };
-        write!(f, "element {element} of {whose} is {value}, but its space is from {low} to {high}")
+        let agent = agent.as_ref().map(|name| format!(" of `{name}`")).unwrap_or_default();
+        write!(
+            f,
+            "element {element} of {whose}{agent} is {value}, but its space is from {low} to {high}"
+        )
     }
 }

@@ -1,13 +1,15 @@
 //! Finding the usual mistakes in an environment.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keyfold_array::{Array, Key, tree};
 
 use crate::bounds::Outlier;
 use crate::{
-    EnvError, EnvFactory, Episode, Observations, SavedEnvs, Space, VecEnv, VecEnvError, VecStep,
+    Agents, EnvError, EnvFactory, Episode, Observations, SavedEnvs, Space, VecEnv, VecEnvError,
+    VecStep,
 };
 
 const STEPS: u64 = 2_000;
@@ -72,6 +74,8 @@ pub struct Checkup {
     pub action_space: Space,
     /// Whether the environment has action masks.
     pub has_masks: bool,
+    /// The agents, if there are several. The two spaces are then joint ones.
+    pub agents: Option<Arc<Agents>>,
     /// The number of steps that were taken.
     pub steps: u64,
     /// The time that the steps took, with their resets.
@@ -157,6 +161,7 @@ impl Checkup {
             observation_space: envs.observation_space().clone(),
             action_space: envs.action_space().clone(),
             has_masks: envs.observations().mask.is_some(),
+            agents: envs.agents().cloned(),
             steps: envs.steps(),
             time,
             episodes,
@@ -221,5 +226,7 @@ fn hash(values: &impl keyfold_array::Tree) -> u64 {
 fn outlier_in(envs: &VecEnv, seen: &Observations) -> Option<String> {
     let space = envs.observation_space();
     let bytes = Vec::from_iter(space.parts().flat_map(|(name, _)| seen[name].as_bytes()).copied());
-    Outlier::find(space, &bytes, 0.0).as_ref().map(Outlier::to_string)
+    Outlier::among(envs.agents().map(Arc::as_ref), space, &bytes, 0.0)
+        .as_ref()
+        .map(Outlier::to_string)
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use keyfold_array::{Array, Key};
 
+use crate::agents::AgentEnvList;
 use crate::batch::{EnvList, WrappedBatch, catch_panic};
 use crate::frame_stack::FrameStacks;
 use crate::recording::Recorder;
 use crate::{
-    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, LastStep, Observations, Outcome,
-    Recording, TimeLimit, VecEnv, VecEnvError,
+    AnyEnv, ArrayEnvs, BatchEnv, BatchSpec, Env, EnvError, Frame, LastStep, MultiAgentEnv,
+    Observations, Outcome, Recording, VecEnv, VecEnvError,
 };
 
 /// Makes environments of one kind, on whichever thread needs them.
@@ -46,8 +47,22 @@ impl EnvFactory {
     pub fn new<E: Env + 'static>(
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        let list = move |spec: BatchSpec| EnvList::new(&make, spec.num_envs);
-        Self { is_batched: false, ..Self::batched(list) }
+        Self::batched_on_threads(move |spec| EnvList::new(&make, spec.num_envs))
+    }
+
+    /// As [`Self::new`], for environments with several agents. [`MultiAgentEnv`] has an example.
+    pub fn of_agents<E: MultiAgentEnv + 'static>(
+        make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::batched_on_threads(move |spec| AgentEnvList::new(&make, spec.num_envs))
+    }
+
+    /// As [`Self::batched`], but a runner may call `make` on each of several threads, for a share of
+    /// its environments. An environment must not depend on the others in its batch.
+    pub(crate) fn batched_on_threads<B: BatchEnv + 'static>(
+        make: impl Fn(BatchSpec) -> Result<B, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_batched: false, ..Self::batched(make) }
     }
 
     /// A factory that calls `make` once for all of a runner's environments, on the runner's thread.
@@ -146,28 +161,48 @@ impl EnvFactory {
         Self { make: Arc::new(make), ..self }
     }
 
-    /// Truncates each environment's episodes, as a [`TimeLimit`] does.
+    /// Truncates each environment's episodes, as a [`TimeLimit`](crate::TimeLimit) does.
     #[must_use]
     pub fn time_limit(&self, steps: u64) -> Self {
         let arrays = self.arrays.clone().map(|envs| envs.time_limit(steps));
         let limited = self.change(move |batch| {
-            batch.time_limit = batch.time_limit.min(steps);
-            batch.wrappers.push(Box::new(vec![TimeLimit::new((), steps); batch.count]));
+            batch.limit_time(steps);
             Ok(())
         });
         Self { arrays, ..limited }
     }
 
+    /// Truncates episodes at the [limit](BatchEnv::max_episode_steps) that each batch states.
+    pub(crate) fn with_own_time_limit(&self) -> Self {
+        self.change(|batch| {
+            batch.inner.max_episode_steps().inspect(|&steps| batch.limit_time(steps));
+            Ok(())
+        })
+    }
+
     /// Stacks each environment's observations, as a [`FrameStack`](crate::FrameStack) does.
     #[must_use]
     pub fn frame_stack(&self, depth: usize) -> Self {
-        self.change(move |batch| FrameStacks::wrap(batch, depth))
+        self.change(move |batch| {
+            batch.require_one_agent("`frame_stack`")?;
+            FrameStacks::wrap(batch, depth)
+        })
     }
 
     /// Adds the last action or the last reward to each observation. [`LastStep`] has an example.
     #[must_use]
     pub fn with_last_step(&self, shown: LastStep) -> Self {
-        if shown.is_empty() { self.clone() } else { self.change(move |batch| shown.wrap(batch)) }
+        if shown.is_empty() {
+            return self.clone();
+        }
+        self.change(move |batch| {
+            batch.require_one_agent(if shown.action {
+                "`last_action`"
+            } else {
+                "`last_reward`"
+            })?;
+            shown.wrap(batch)
+        })
     }
 
     /// Passes each episode to `keep`, once it has ended or been cut off.
@@ -179,6 +214,7 @@ impl EnvFactory {
     ) -> Self {
         let keep = Arc::new(keep);
         let recorded = self.change(move |batch| {
+            batch.require_one_agent("recording")?;
             let episodes = vec![Recording::default(); batch.count];
             let records_masks = !batch.ignores_masks;
             batch.wrappers.push(Box::new(Recorder { keep: keep.clone(), records_masks, episodes }));
@@ -193,6 +229,7 @@ impl EnvFactory {
     pub fn without_masks(&self) -> Self {
         let unmasked = self.change(|batch| {
             batch.ignores_masks = true;
+            batch.agents = batch.agents.as_ref().map(|agents| agents.without_masks().into());
             Ok(())
         });
         Self { arrays: self.arrays.clone().map(ArrayEnvs::without_masks), ..unmasked }
@@ -254,7 +291,9 @@ impl EnvFactory {
 
     /// One environment, which does not reset by itself.
     pub fn make(&self) -> Result<AnyEnv, EnvError> {
-        self.make_batch(BatchSpec::new(1, &Key::new(0))).map(AnyEnv).map_err(|error| error.cause)
+        let batch =
+            self.make_batch(BatchSpec::new(1, &Key::new(0))).map_err(|error| error.cause)?;
+        batch.require_one_agent("`EnvFactory::make`").map(|()| AnyEnv(batch))
     }
 
     pub(crate) fn make_batch(&self, spec: BatchSpec) -> Result<WrappedBatch, VecEnvError> {

@@ -90,6 +90,11 @@ impl Interface {
         }
     }
 
+    /// As [`Self::of`], if the actions have parts, which a policy could not otherwise tell apart.
+    pub(crate) fn if_needed(observations: &Space, actions: &Space) -> Option<Self> {
+        matches!(actions, Space::Dict(_)).then(|| Self::of(observations, actions))
+    }
+
     pub(crate) fn with_last_step(mut self, last_step: LastStep, actions: &Space) -> Self {
         if let [Notation { path, .. }] = &mut self.observations[..]
             && path.is_empty()

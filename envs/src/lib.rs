@@ -16,9 +16,11 @@
 #[macro_use]
 mod macros;
 
+mod agents;
 pub mod arrays;
 mod batch;
 mod bounds;
+mod c;
 mod check;
 mod classic;
 mod env;
@@ -26,6 +28,7 @@ mod erased;
 mod factory;
 mod frame;
 mod frame_stack;
+pub mod games;
 mod goal;
 pub mod goals;
 mod hide;
@@ -41,6 +44,7 @@ pub mod tabular;
 mod time_limit;
 mod vector;
 
+pub use agents::{AgentGroup, AgentSpec, Agents, JointRow, MultiAgentEnv, Status};
 pub use arrays::{ArrayEnv, ArrayEnvs, ArrayStep};
 pub use batch::{BatchEnv, BatchSpec, SavedBatch, StepBuffers};
 pub use check::{CheckError, Checkup, check_env};

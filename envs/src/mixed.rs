@@ -64,19 +64,22 @@ impl Space {
         let Self::Dict(_) = self else { return actions.into() };
         let mut points = Vec::new();
         for row in actions.as_chunks().0.chunks(self.bytes() / 4) {
-            for (_, part, columns) in self.columns() {
-                points.extend(
-                    row[columns].iter().map(|&bytes| f32::from_ne_bytes(bytes)).flat_map(|value| {
-                        match part {
-                            Self::Box(_) => value.to_ne_bytes(),
-                            // No space has -1, so the environment refuses a fraction.
-                            _ => if value.fract() == 0.0 { value as i32 } else { -1 }.to_ne_bytes(),
-                        }
-                    }),
-                );
-            }
+            self.append_point(row, &mut points);
         }
         points.into()
+    }
+
+    /// Appends the bytes of the point whose integers, and then whose floats, are the `f32`s in `row`.
+    pub(crate) fn append_point(&self, row: &[[u8; 4]], points: &mut Vec<u8>) {
+        for (_, part, columns) in self.columns() {
+            for value in row[columns].iter().map(|&bytes| f32::from_ne_bytes(bytes)) {
+                points.extend(match part {
+                    Self::Box(_) => value.to_ne_bytes(),
+                    // No space has -1, so the environment refuses a fraction.
+                    _ => if value.fract() == 0.0 { value as i32 } else { -1 }.to_ne_bytes(),
+                });
+            }
+        }
     }
 
     /// The array of the actions in the bytes `points`.

@@ -68,7 +68,7 @@ pub struct AnyPoint(pub Vec<u8>);
 
 impl Sealed for AnyPoint {
     fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
-        check_bytes(space, &self.0).map(|()| bytes.extend_from_slice(&self.0))
+        PointBytes(&self.0).write(space, bytes)
     }
 
     fn read(space: &Space, bytes: &[u8]) -> Result<Self, String> {
@@ -76,7 +76,17 @@ impl Sealed for AnyPoint {
     }
 }
 
-fn check_bytes(space: &Space, bytes: &[u8]) -> Result<(), String> {
+/// An observation's bytes, where another language has written them.
+pub(crate) struct PointBytes<'a>(pub &'a [u8]);
+
+impl Sealed for PointBytes<'_> {
+    #[inline]
+    fn write(&self, space: &Space, bytes: &mut Vec<u8>) -> Result<(), String> {
+        check_bytes(space, self.0).map(|()| bytes.extend_from_slice(self.0))
+    }
+}
+
+pub(crate) fn check_bytes(space: &Space, bytes: &[u8]) -> Result<(), String> {
     ensure!(bytes.len() == space.bytes(), "{} bytes do not fit {space}", bytes.len());
     space.split(bytes).try_for_each(|(name, part, bytes)| {
         let words = bytes.as_chunks().0.iter().copied();

@@ -4,6 +4,8 @@ mod buffers;
 mod list;
 mod wrapped;
 
+use std::sync::Arc;
+
 use keyfold_array::Key;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +13,7 @@ pub use self::buffers::StepBuffers;
 pub(crate) use self::buffers::{Metrics, Report, Rows};
 pub(crate) use self::list::EnvList;
 pub(crate) use self::wrapped::{WrappedBatch, Wrapper, catch_panic};
-use crate::{AnyPoint, EnvError, Frame, GoalRule, Interface, Space, Step};
+use crate::{Agents, AnyPoint, EnvError, Frame, GoalRule, Interface, Space, Step};
 
 /// Several environments behind one call, as a simulator or another language may offer them.
 ///
@@ -27,6 +29,12 @@ pub trait BatchEnv {
 
     /// One environment's actions.
     fn action_space(&self) -> Space;
+
+    /// The agents, if each environment has several. The two spaces are then
+    /// [the joint ones](Agents::observation_space), and a [`JointRow`](crate::JointRow) makes each result.
+    fn agents(&self) -> Option<Arc<Agents>> {
+        None
+    }
 
     /// Starts an episode in one environment, and leaves the others alone.
     fn reset(&mut self, _env: usize, _key: Key) -> Result<AnyPoint, EnvError> {

@@ -7,7 +7,7 @@ use keyfold_array::Key;
 use keyfold_backend::panic_message;
 
 use super::{BatchEnv, Rows, StepBuffers};
-use crate::{EnvError, Interface, Outcome, Space, VecEnvError};
+use crate::{Agents, EnvError, Interface, Outcome, Space, TimeLimit, VecEnvError};
 
 /// Reads or changes a batch's results in the buffers. Each wrapper keeps every environment's state.
 pub(crate) trait Wrapper {
@@ -43,6 +43,7 @@ pub(crate) struct WrappedBatch {
     pub observation_space: Space,
     pub action_space: Space,
     pub interface: Option<Arc<Interface>>,
+    pub agents: Option<Arc<Agents>>,
     pub stacked_frames: usize,
     /// The shortest time limit among the wrappers, or `u64::MAX`.
     pub time_limit: u64,
@@ -51,13 +52,15 @@ pub(crate) struct WrappedBatch {
 
 impl WrappedBatch {
     pub fn new(inner: impl BatchEnv + 'static, count: usize) -> Result<Self, EnvError> {
+        let agents = inner.agents();
+        agents.as_deref().map_or(Ok(()), Agents::check)?;
         let observation_space = inner.observation_space();
         let action_space = inner.action_space();
         Space::check(&observation_space, &action_space)?;
-        let is_mixed = matches!(action_space, Space::Dict(_));
-        let own_interface = || is_mixed.then(|| Interface::of(&observation_space, &action_space));
+        let own_interface = || Interface::if_needed(&observation_space, &action_space);
         Ok(Self {
             interface: inner.interface().or_else(own_interface).map(Arc::new),
+            agents,
             stacked_frames: inner.stacked_frames(),
             inner: Box::new(inner),
             wrappers: Vec::new(),
@@ -77,6 +80,9 @@ impl WrappedBatch {
         let rows = &mut self.buffers.rows;
         ensure!(rows.count == 1, "a reset gave {} observations", rows.count);
         self.wrappers.iter_mut().try_for_each(|wrapper| wrapper.after_reset(env, rows))?;
+        if let Some(agents) = &self.agents {
+            agents.check_row(&mut rows.observations, Outcome::Running)?;
+        }
         if self.ignores_masks {
             rows.masks.clear();
         } else if let Some((_, error)) = self.buffers.mask_errors.pop() {
@@ -97,6 +103,14 @@ impl WrappedBatch {
             wrappers.iter_mut().try_for_each(|wrapper| wrapper.after_step(actions, buffers))
         });
         stepped.map_err(|cause| VecEnvError::blaming(buffers.reports.len() % *count, cause))?;
+        if let Some(agents) = &self.agents {
+            let rows = buffers.rows.observations.chunks_mut(self.observation_space.bytes());
+            for (env, (row, report)) in rows.zip(&buffers.reports).enumerate() {
+                agents
+                    .check_row(row, report.outcome)
+                    .map_err(|cause| VecEnvError::new(env, 0, cause))?;
+            }
+        }
         if self.ignores_masks {
             buffers.rows.masks.clear();
             return Ok(());
@@ -105,6 +119,20 @@ impl WrappedBatch {
         let Some(at) = buffers.mask_errors.iter().position(continues) else { return Ok(()) };
         let (env, cause) = buffers.mask_errors.swap_remove(at);
         Err(VecEnvError::new(env, 0, cause))
+    }
+
+    pub fn limit_time(&mut self, steps: u64) {
+        self.time_limit = self.time_limit.min(steps);
+        self.wrappers.push(Box::new(vec![TimeLimit::new((), steps); self.count]));
+    }
+
+    /// Refuses `what`, which treats an observation as one agent's, if there are several agents.
+    pub fn require_one_agent(&self, what: &str) -> Result<(), EnvError> {
+        ensure!(
+            self.agents.is_none(),
+            "it has several agents, and {what} is only for environments with one"
+        );
+        Ok(())
     }
 
     pub fn spaces(&self) -> [Space; 2] {

@@ -23,7 +23,9 @@ use self::symptoms::Symptoms;
 use self::worker::Worker;
 use crate::arrays::Scores;
 use crate::batch::Rows;
-use crate::{ArrayEnvs, BatchEnv, EnvError, EnvFactory, GoalRule, Interface, Observations, Space};
+use crate::{
+    Agents, ArrayEnvs, BatchEnv, EnvError, EnvFactory, GoalRule, Interface, Observations, Space,
+};
 
 /// The least work in a step that pays for waking a thread.
 const WORTH_A_THREAD: Duration = Duration::from_micros(100);
@@ -144,6 +146,7 @@ pub struct VecEnv {
     closed: Option<SavedEnvs>,
     key: Key,
     interface: Option<Arc<Interface>>,
+    agents: Option<Arc<Agents>>,
     goal_rule: Option<GoalRule>,
     arrays: Option<ArrayEnvs>,
     observation_space: Space,
@@ -200,6 +203,7 @@ impl VecEnv {
         let flat_actions = batch.action_space.flat();
         let mut envs = Self {
             interface: batch.interface.clone(),
+            agents: batch.agents.clone(),
             goal_rule: batch.inner.goal_rule(),
             arrays: factory.arrays().cloned(),
             observation_space: batch.observation_space.clone(),
@@ -290,6 +294,12 @@ impl VecEnv {
         &self.action_space
     }
 
+    /// The agents, if each environment has several. Observations and actions are then joint ones,
+    /// which an [`AgentGroup`](crate::AgentGroup) reads and writes.
+    pub fn agents(&self) -> Option<&Arc<Agents>> {
+        self.agents.as_ref()
+    }
+
     /// `[N, ...]`: the observations that the next actions respond to.
     pub fn observations(&self) -> &Observations {
         &self.observations
@@ -302,9 +312,10 @@ impl VecEnv {
 
     /// `[N, ...]`: uniformly random actions among those that the masks allow.
     pub(crate) fn random_actions(&self, key: Key) -> Array {
-        match &self.observations.mask {
-            Some(masks) => self.action_space.sample_allowed(key, masks),
-            None => self.action_space.sample(key, self.num_envs()),
+        match (&self.agents, &self.observations.mask) {
+            (Some(agents), _) => agents.random_actions(key, &self.observations),
+            (None, Some(masks)) => self.action_space.sample_allowed(key, masks),
+            (None, None) => self.action_space.sample(key, self.num_envs()),
         }
     }
 
@@ -401,7 +412,12 @@ impl VecEnv {
         }
         self.step_all(&self.action_space.to_points(actions))
             .inspect_err(|error| self.failed = Some(error.env))?;
-        self.symptoms.watch(&self.results, &self.observation_space, self.step);
+        self.symptoms.watch(
+            &self.results,
+            self.agents.as_deref(),
+            &self.observation_space,
+            self.step,
+        );
         self.step += 1;
         for (name, value) in self.results.metrics.drain(..) {
             let (sum, count) = self.metrics.entry(name).or_default();

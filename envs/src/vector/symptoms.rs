@@ -2,8 +2,8 @@
 
 use super::VecEnv;
 use super::group::Results;
-use crate::Space;
 use crate::bounds::Outlier;
+use crate::{Agents, Space};
 
 /// Observations are compared with their bounds once in this many steps. It is a prime, so that it
 /// does not keep falling on the same step of an episode.
@@ -28,12 +28,18 @@ impl Symptoms {
     pub fn watch(
         &mut self,
         Results { next, current, rewards, .. }: &Results,
+        agents: Option<&Agents>,
         space: &Space,
         step: u64,
     ) {
         let mut envs = 0..rewards.len();
         self.steps += envs.len() as u64;
         self.have_paid = self.have_paid || rewards.iter().any(|&reward| reward != 0.0);
+        // The rewards of opponents cancel in their mean.
+        if let Some(agents) = agents.filter(|_| !self.have_paid) {
+            let is_paid = |row| (0..agents.count()).any(|agent| agents.reward(row, agent) != 0.0);
+            self.have_paid = envs.clone().any(|env| is_paid(next.observation(env)));
+        }
         if !self.have_varied {
             let first = || (next.observation(0).into(), next.mask(0).into());
             let (observation, mask) = self.first.get_or_insert_with(first);
@@ -43,7 +49,8 @@ impl Symptoms {
             });
         }
         if self.outlier.is_none() && (step < BOUNDS_AT_FIRST || step.is_multiple_of(BOUNDS_EVERY)) {
-            self.outlier = envs.find_map(|env| Outlier::find(space, next.observation(env), 1.0));
+            self.outlier =
+                envs.find_map(|env| Outlier::among(agents, space, next.observation(env), 1.0));
         }
     }
 
