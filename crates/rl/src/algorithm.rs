@@ -3,6 +3,7 @@ use std::any::Any;
 use keyfold_array::{Array, Call, Key};
 use keyfold_envs::{VecEnv, VecEnvError};
 
+use crate::agents::{Team, Teammate};
 use crate::{
     CompiledSteps, Fault, Metrics, PendingStep, Policy, Saved, SettingError, Snapshot, Task,
     TracedIteration, TrainError,
@@ -25,6 +26,12 @@ pub trait AlgorithmConfig {
     /// unless it has its default.
     fn unused(&self, _task: &Task) -> Vec<Unused> {
         Vec::new()
+    }
+
+    /// Whether it builds an algorithm for a task with several [agents](Task::agents), as
+    /// [`MultiAgentConfig`](crate::agents::MultiAgentConfig) does.
+    fn takes_several_agents(&self) -> bool {
+        false
     }
 }
 
@@ -130,8 +137,19 @@ pub trait Algorithm {
     /// Where the clock stands when the run ends.
     fn planned_steps(&self) -> u64;
 
-    /// The policy that the state has learnt.
+    /// The policy that the state has learnt. Of a [team](Self::team) it is the first policy.
     fn policy(&self, state: &Self::State) -> Policy;
+
+    /// The policies that the state has learnt, if the algorithm trains several agents.
+    fn team(&self, _state: &Self::State) -> Option<Team> {
+        None
+    }
+
+    /// Gives `Some` if the algorithm can be one of several learners in a run.
+    #[doc(hidden)]
+    fn teammate(&self) -> Option<Teammate> {
+        None
+    }
 
     /// Changes a first state so that its policy acts as `policy`, which has the same layers.
     fn adopt(&self, _state: &mut Self::State, _policy: &Policy) -> Result<(), Fault> {
@@ -244,6 +262,14 @@ impl Algorithm for AnyAlgorithm {
         self.0.policy(state)
     }
 
+    fn team(&self, state: &AnyState) -> Option<Team> {
+        self.0.team(state)
+    }
+
+    fn teammate(&self) -> Option<Teammate> {
+        self.0.teammate()
+    }
+
     fn adopt(&self, state: &mut AnyState, policy: &Policy) -> Result<(), Fault> {
         self.0.adopt(state, policy)
     }
@@ -296,6 +322,14 @@ impl<A: Algorithm + 'static> Algorithm for Erased<A> {
 
     fn policy(&self, state: &AnyState) -> Policy {
         self.0.policy(state.downcast_ref().expect(FOREIGN))
+    }
+
+    fn team(&self, state: &AnyState) -> Option<Team> {
+        self.0.team(state.downcast_ref().expect(FOREIGN))
+    }
+
+    fn teammate(&self) -> Option<Teammate> {
+        self.0.teammate()
     }
 
     fn adopt(&self, state: &mut AnyState, policy: &Policy) -> Result<(), Fault> {

@@ -16,11 +16,13 @@ pub struct Evaluation {
     pub cut: usize,
     /// The mean of each metric that the environments reported in them.
     pub metrics: BTreeMap<String, f64>,
+    /// Each agent's return in each episode, if there are several agents.
+    pub agent_returns: Vec<Vec<f64>>,
 }
 
 impl Evaluation {
     pub(crate) fn of(episodes: Vec<Episode>) -> Self {
-        Self { episodes, cut: 0, metrics: BTreeMap::new() }
+        Self { episodes, cut: 0, metrics: BTreeMap::new(), agent_returns: Vec::new() }
     }
 
     /// The share of the episodes that met their goal, if any said whether it did.
@@ -106,11 +108,13 @@ impl EvaluationPlan {
         self.play_in(&mut self.open(factory, key)?, act)
     }
 
-    pub(crate) fn open(self, factory: &EnvFactory, key: Key) -> Result<VecEnv, VecEnvError> {
+    /// New environments, as many as the plan plays at once.
+    pub fn open(self, factory: &EnvFactory, key: Key) -> Result<VecEnv, VecEnvError> {
         VecEnv::new(factory, self.episodes.min(self.num_envs).max(1), key)
     }
 
-    pub(crate) fn play_in(
+    /// As [`Self::play`], in environments that are at the start of their episodes.
+    pub fn play_in(
         self,
         envs: &mut VecEnv,
         mut act: impl FnMut(&Observations, &Array) -> Option<Array>,
@@ -122,10 +126,17 @@ impl EvaluationPlan {
         let mut owed: Vec<usize> =
             (0..count).map(|env| (self.episodes + count - 1 - env) / count).collect();
         let mut lengths = vec![0; count];
+        let agents = envs.agents().cloned();
+        let mut agent_returns = vec![vec![0.0; agents.as_ref().map_or(0, |it| it.count())]; count];
         let mut played = Evaluation::of(Vec::new());
         while played.episodes.len() < self.episodes {
             let Some(actions) = act(envs.observations(), envs.starts()) else { return Ok(None) };
-            envs.step(&actions)?;
+            let step = envs.step(&actions)?;
+            if let Some(agents) = &agents {
+                let joint = step.next_observations.array().as_bytes();
+                let rows = joint.chunks(joint.len() / count).zip(&mut agent_returns);
+                rows.for_each(|(row, returns)| agents.add_rewards(row, returns));
+            }
             lengths.iter_mut().for_each(|length| *length += 1);
             let mut ended = envs.take_episodes();
             ended.iter().for_each(|episode| lengths[episode.env] = 0);
@@ -141,6 +152,10 @@ impl EvaluationPlan {
                 if owed[episode.env] > 0 {
                     owed[episode.env] -= 1;
                     played.episodes.push(episode);
+                    played
+                        .agent_returns
+                        .extend(agents.is_some().then(|| agent_returns[episode.env].clone()));
+                    agent_returns[episode.env].fill(0.0);
                     if owed[episode.env] == 0 {
                         envs.mute(episode.env)?;
                     }

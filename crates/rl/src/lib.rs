@@ -18,6 +18,7 @@
 compile_error!("keyfold's digests and files are little-endian");
 
 mod actor;
+pub mod agents;
 mod algorithm;
 mod algorithms;
 mod collect;

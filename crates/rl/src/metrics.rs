@@ -29,6 +29,11 @@ struct Label {
     is_delayed: bool,
 }
 
+/// The name under which a metric of one policy or one agent is logged.
+pub(crate) fn named_for(metric: &str, owner: &str) -> String {
+    format!("{metric}/{owner}")
+}
+
 impl Metrics {
     /// An empty set of metrics.
     pub fn new() -> Self {
@@ -65,6 +70,15 @@ impl Metrics {
             self.insert(&label, value);
         }
         self
+    }
+
+    /// The same metrics, as those of the policy `owner`.
+    pub(crate) fn named_for(self, owner: &str) -> Self {
+        let mut own = Self::new();
+        for (label, value) in self.labels.iter().zip(self.values) {
+            own.insert(&Label { name: named_for(&label.name, owner), ..label.clone() }, value);
+        }
+        own
     }
 
     /// The array under `name`, which compiled code can use too.

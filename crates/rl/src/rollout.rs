@@ -1,8 +1,28 @@
-use keyfold_array::{Array, DType, Tree, cond, scan, tree, vmap};
+use keyfold_array::{Array, DType, Tree, cond, scan, tree, vmap, where_};
 use keyfold_envs::{Observations, VecStep};
 
 /// About how many rows go through a network together without leaving the processor's cache.
 const PIECE: usize = 512;
+
+/// Of `count` positions that are spread evenly over the set flags of `exists`, those at `indices`.
+fn evenly(exists: &Array, indices: &Array, count: &Array) -> Array {
+    let existing = exists.astype(DType::I32).sum();
+    let ranks =
+        indices.astype(DType::F32) * (existing.astype(DType::F32) / count.astype(DType::F32));
+    (!exists)
+        .astype(DType::I32)
+        .argsort(0)
+        .get(ranks.astype(DType::I32).clip(0, (existing - 1).maximum(0)))
+}
+
+/// For each of the flags `exists`, in their shape: its own flat position if it is set, and otherwise
+/// the position of a set flag that stands in for it. The stand-ins are spread evenly.
+pub(crate) fn with_stand_ins(exists: &Array) -> Array {
+    let flat = exists.ravel();
+    let missing = (!&flat).astype(DType::I32);
+    let stand_ins = evenly(&flat, &(missing.cumsum(0) - 1), &missing.sum().maximum(1));
+    where_(&flat, Array::arange(flat.size()), stand_ins).reshape(exists.shape())
+}
 
 /// `T` consecutive steps of `N` agents, which joins collecting to learning. The leaves are
 /// `[T, N, ...]`, with the agents of each environment side by side. [`collect`](crate::collect()) has an
@@ -26,12 +46,24 @@ pub struct Rollout<X> {
     /// The number of agents in each environment.
     #[tree(static)]
     pub agents: usize,
+    /// Whether at most one agent of each environment acts in a step.
+    #[tree(static)]
+    pub take_turns: bool,
 }
 
 impl<X> Rollout<X> {
     /// The steps of environments that have one agent each, which acts at every step.
     pub fn new(observations: Observations, actions: Array, extras: X, results: VecStep) -> Self {
-        Self { observations, actions, extras, results, exists: None, actor_state: None, agents: 1 }
+        Self {
+            observations,
+            actions,
+            extras,
+            results,
+            exists: None,
+            actor_state: None,
+            agents: 1,
+            take_turns: false,
+        }
     }
 
     /// Gives a tree's `[T, N, ...]` leaves their agent axis, as `[T, envs, agents, ...]`.
@@ -75,14 +107,13 @@ impl<X> Rollout<X> {
         Self { actor_state, ..packed }
     }
 
-    /// `i32[T * N]`: the positions of the rows that [exist](Self::exists), unless all do. Positions are
-    /// repeated evenly to fill the array, so that a batch of them keeps its shape.
+    /// The positions of the rows that [exist](Self::exists), unless all do. They are `i32[T * N]`, or
+    /// one for each step of each environment if the agents take turns. Positions are repeated evenly
+    /// to fill the array, so that a batch of them keeps its shape.
     pub fn existing_rows(&self) -> Option<Array> {
         let exists = self.exists.as_ref()?.ravel();
-        let share = exists.astype(DType::F32).mean();
-        let ranks = (Array::arange(exists.size()).astype(DType::F32) * share).astype(DType::I32);
-        let last = (exists.astype(DType::I32).sum() - 1).maximum(0);
-        Some((!exists).astype(DType::I32).argsort(0).get(ranks.minimum(last)))
+        let count = exists.size() / if self.take_turns { self.agents } else { 1 };
+        Some(evenly(&exists, &Array::arange(count), &(count as f64).into()))
     }
 
     /// Merges the first two axes of a tree's `[T, N, ...]` leaves, so that each step has a row.

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use keyfold_array::{Array, DType, Key, tree};
-use keyfold_envs::{ArrayEnvs, GoalRule, Interface, Observations, Space, VecEnv};
+use keyfold_envs::{
+    AgentGroup, Agents, ArrayEnvs, GoalRule, Interface, Observations, Space, VecEnv,
+};
 
+use crate::agents::{AgentsConfig, SelfPlayConfig};
 use crate::nn::{
     Architecture, BodySpec, Encoder, Encoding, LayerConfig, Network, NetworkBuilder, Plan, Role,
     Shared,
@@ -33,6 +36,10 @@ pub struct Setup {
     pub normalize: NormalizeConfig,
     /// Episodes that an off-policy algorithm starts with, or that an offline algorithm learns from.
     pub dataset: Option<Dataset>,
+    /// Which agents share a policy and what their critics see, if there are several agents.
+    pub agents: AgentsConfig,
+    /// If set, several agents are rivals, and also play against their own past policies.
+    pub self_play: Option<SelfPlayConfig>,
 }
 
 impl Setup {
@@ -45,6 +52,8 @@ impl Setup {
             network: Architecture::default(),
             normalize: NormalizeConfig::default(),
             dataset: None,
+            agents: AgentsConfig::default(),
+            self_play: None,
         }
     }
 
@@ -93,13 +102,28 @@ pub struct Task {
     pub arrays: Option<ArrayEnvs>,
     /// The run's settings.
     pub setup: Setup,
+    /// As [`VecEnv::agents`]. Each group of agents has a task of its own, in which this is `None`.
+    pub agents: Option<Arc<Agents>>,
+    /// How many agents of each environment the task's policy acts for.
+    agents_per_env: usize,
+    /// Whether at most one of them acts in each step.
+    take_turns: bool,
 }
 
 impl Task {
     /// The task of learning in `envs`.
     pub fn of(envs: &VecEnv, setup: &Setup) -> Result<Self, SettingError> {
-        let task = Self::new(envs.observation_space(), envs.action_space(), setup)?;
+        // Joint observations are bytes, so only the task of a group can tell what to normalise.
+        let normalize =
+            if envs.agents().is_some() { NormalizeConfig::default() } else { setup.normalize };
+        let task = Self::new(
+            envs.observation_space(),
+            envs.action_space(),
+            &Setup { normalize, ..setup.clone() },
+        )?;
         Ok(Self {
+            setup: setup.clone(),
+            agents: envs.agents().cloned(),
             has_masks: envs.observations().mask.is_some(),
             stacked_frames: stacked_frames(envs),
             goal_rule: envs.goal_rule().cloned(),
@@ -107,6 +131,25 @@ impl Task {
             arrays: envs.arrays().cloned(),
             ..task
         })
+    }
+
+    /// The task of one group of this task's agents.
+    pub(crate) fn of_group(&self, group: &AgentGroup) -> Result<Self, SettingError> {
+        let mut setup = self.setup.clone();
+        setup.network.hide_from_actor(group.state_parts())?;
+        let spec = group.spec();
+        Ok(Self {
+            has_masks: spec.has_masks,
+            interface: spec.interface.clone(),
+            agents_per_env: group.members().len(),
+            take_turns: group.agents().take_turns(),
+            ..Self::new(group.observation_space(), &spec.action_space, &setup)?
+        })
+    }
+
+    /// The columns of a rollout: one for each agent of each environment.
+    pub fn columns(&self) -> usize {
+        self.setup.num_envs * self.agents_per_env
     }
 
     /// A task with no masks. Refuses empty spaces, and settings that no algorithm could use with them.
@@ -126,6 +169,9 @@ impl Task {
             interface: None,
             arrays: None,
             setup: setup.clone(),
+            agents: None,
+            agents_per_env: 1,
+            take_turns: false,
         };
         let is_asked_for = setup.normalize.observations && !setup.normalize.is_auto();
         if is_asked_for && task.encoder().boxes().next().is_none() {
@@ -278,18 +324,19 @@ impl Task {
         SettingError::check_memory("critics", count.saturating_sub(2) as f64 * each)
     }
 
-    /// The steps of a rollout in which each environment takes `rollout_steps`, unless there are
-    /// too many.
+    /// The steps that are learnt from if each environment takes `rollout_steps`, unless there are
+    /// too many. Agents that act at once each have a step of their own.
     pub fn check_rollout(&self, rollout_steps: usize) -> Result<usize, SettingError> {
         let leaves = tree::leaves(&self.blank_observation());
         let largest = leaves.iter().map(Array::size).max().unwrap_or(1);
-        let most = (1 << 24).min(i32::MAX as usize / largest) / self.setup.num_envs;
+        let most = (1 << 24).min(i32::MAX as usize / largest) / self.columns();
         SettingError::check("rollout_steps", rollout_steps, 1..=most)?;
-        let steps = rollout_steps * self.setup.num_envs;
+        let steps = rollout_steps * self.columns();
         // A step keeps an observation and its successor, or else a frame before and after stacking.
         let [images, others] = self.observation_bytes();
         let bytes = 2 * (images / self.stacked_frames + others);
-        SettingError::check_memory("rollout_steps", steps as f64 * bytes as f64).map(|()| steps)
+        SettingError::check_memory("rollout_steps", steps as f64 * bytes as f64)?;
+        Ok(if self.take_turns { steps / self.agents_per_env } else { steps })
     }
 
     /// Refuses recurrent networks.

@@ -189,6 +189,21 @@ impl Architecture {
         self
     }
 
+    /// Adds the `parts` of a central critic to [`NetworkConfig::critic_only`].
+    pub(crate) fn hide_from_actor<'a>(
+        &mut self,
+        parts: impl Iterator<Item = &'a str>,
+    ) -> Result<(), SettingError> {
+        for part in parts {
+            if matches!(self.custom, Some(Custom { make: Make::Body(_), .. })) {
+                let problem = "is `central`, but a custom body takes all of the observation, so its actor would see the state too";
+                return Err(SettingError::new("agents.critic", problem));
+            }
+            self.config.critic_only.push(part.into());
+        }
+        Ok(())
+    }
+
     /// What the networks ask of the encoder, in an environment of this `space` and `interface`.
     pub(crate) fn routing(&self, space: &Space, interface: Option<&Interface>) -> Routing {
         Routing::new(&self.config, space, interface)

@@ -129,7 +129,11 @@ impl Encoder {
         let mut encoder = self.clone();
         if let (Encoding::Dict(parts), [_, ..]) = (&*self.encoding, self.critic_only()) {
             let seen = parts.iter().filter(|(name, _)| !self.routing.is_critic_only(name));
-            encoder.encoding = Encoding::Dict(seen.cloned().collect()).into();
+            encoder.encoding = Arc::new(match Vec::from_iter(seen.cloned()) {
+                // A central critic's parts stand beside an observation that has no parts of its own.
+                lone if lone.len() == 1 && lone[0].0.is_empty() => lone[0].1.clone(),
+                parts => Encoding::Dict(parts),
+            });
             Arc::make_mut(&mut encoder.routing).critic_only.clear();
             encoder.standardizers.truncate(encoder.boxes().count());
             encoder.image_standardizers.truncate(encoder.images().count());

@@ -19,7 +19,7 @@ pub use self::moments::{RunningMoments, Standardizer};
 pub use self::returns::RunningReturns;
 use self::scope::{Scope, Scopes};
 use crate::nn::{Encoder, Encoding};
-use crate::{Critic, Networks, Policy, Task};
+use crate::{Critic, Networks, Policy, Rollout, Task};
 
 /// The weight of the first guess, of mean 0 and variance 1. Under `auto` there is no guess.
 const PRIOR_COUNT: f64 = 1e-4;
@@ -96,7 +96,7 @@ impl Normalizer {
             false => RunningMoments::new(width, PRIOR_COUNT),
         };
         let rewards =
-            rewards.then(|| RunningReturns::new(first(1), task.setup.num_envs, gamma, is_auto));
+            rewards.then(|| RunningReturns::new(first(1), task.columns(), gamma, is_auto));
         let encoder = task.encoder();
         let scopes = Scopes::new(&encoder, &task.setup.network);
         let first_of = |scopes: &[Scope], is_on: bool| {
@@ -125,7 +125,23 @@ impl Normalizer {
     pub fn observe(&mut self, observations: &Observations, results: &VecStep) {
         self.observe_values(observations, &results.next_observations);
         if let Some(rewards) = &mut self.rewards {
-            rewards.update(results);
+            rewards.update(results, None);
+        }
+    }
+
+    /// As [`Self::observe`], for the rows of `rollout` that exist.
+    pub(crate) fn observe_rollout<X>(&mut self, rollout: &Rollout<X>) {
+        let Rollout { observations, results, exists, .. } = rollout;
+        if exists.is_none() {
+            return self.observe(observations, results);
+        }
+        let has_statistics = !self.moments.is_empty() || !self.images.is_empty();
+        if let Some(rows) = has_statistics.then(|| rollout.existing_rows()).flatten() {
+            let existing = tree::map(&rollout.as_rows(observations), |leaf| leaf.get(&rows));
+            self.observe_values(&existing, &existing);
+        }
+        if let Some(rewards) = &mut self.rewards {
+            rewards.update(results, exists.as_ref());
         }
     }
 

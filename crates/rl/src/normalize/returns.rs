@@ -117,7 +117,8 @@ impl RunningReturns {
         std::mem::replace(&mut self.returns, zeros)
     }
 
-    pub(super) fn update(&mut self, results: &VecStep) {
+    /// Takes in `results`, or only their rows that `exist`. Compiled code has every row.
+    pub(super) fn update(&mut self, results: &VecStep, exist: Option<&Array>) {
         if self.returns.dtype() == DType::F32 {
             let ended =
                 if self.limit.is_some() { results.terminated.clone() } else { results.ended() };
@@ -136,7 +137,9 @@ impl RunningReturns {
         let mut seen = Vec::new();
         let [terminated, truncated] =
             [&results.terminated, &results.truncated].map(Array::to_vec::<bool>);
-        for (at, &reward) in results.rewards.as_slice::<f32>().iter().enumerate() {
+        let exist = exist.map(Array::as_slice::<bool>);
+        let rewards = results.rewards.as_slice::<f32>().iter().enumerate();
+        for (at, &reward) in rewards.filter(|(at, _)| exist.is_none_or(|exist| exist[*at])) {
             let sum = &mut returns[at % self.returns.size()];
             let ended = terminated[at] || (truncated[at] && self.limit.is_none());
             let total;

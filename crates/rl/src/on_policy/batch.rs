@@ -5,6 +5,7 @@ use keyfold_envs::Observations;
 
 use super::frames::Frames;
 use crate::nn::{Encoder, Inputs, Memory, Network};
+use crate::rollout::with_stand_ins;
 use crate::{Networks, Output};
 
 /// `[N, length]`: the recurrent states that actions and values come from. The two are equal if the
@@ -41,12 +42,28 @@ pub(super) struct RawInputs {
     pub recurrent_states: RecurrentStates,
     /// `bool[T, N]`: the first steps of episodes, if the networks are recurrent.
     pub starts: Option<Array>,
+    /// `bool[T, N]`: the rows that exist, if the networks are recurrent and some rows may be missing.
+    /// Each missing row then stands for another row, which the networks pick after their recurrent
+    /// layers.
+    pub exists: Option<Array>,
+}
+
+/// The rows of a tree's `[T, N, ...]` leaves at these flat `positions`.
+fn rows_at<T: Tree>(steps: &T, positions: &Array) -> T {
+    tree::map(steps, |leaf| {
+        leaf.reshape([&[positions.size()], &leaf.shape()[2..]].concat()).get(positions)
+    })
 }
 
 impl RawInputs {
     pub fn inputs(&self) -> Inputs {
         let inputs = self.encoder.apply(self.frames.shown_by(&self.observations));
-        inputs.with_memory(self.memory(&self.recurrent_states.actor))
+        let mut inputs = inputs.with_memory(self.memory(&self.recurrent_states.actor));
+        if let Some(positions) = self.exists.as_ref().map(with_stand_ins) {
+            inputs.mask = rows_at(&inputs.mask, &positions);
+            inputs.positions = Some(positions);
+        }
+        inputs
     }
 
     pub fn critic_memory(&self) -> Option<Memory> {
@@ -93,6 +110,7 @@ impl Batch {
             frames: Frames::default(),
             recurrent_states: RecurrentStates::default(),
             starts: None,
+            exists: None,
         };
         Self { raw_inputs, actions, old_log_probs, old_values, advantages, returns }
     }
@@ -113,7 +131,11 @@ impl Batch {
             None => leaf.get(parts),
         });
         selected.raw_inputs.recurrent_states = recurrent_states;
-        selected
+        let Some(positions) = selected.raw_inputs.exists.as_ref().map(with_stand_ins) else {
+            return selected;
+        };
+        let filled = selected.map_steps(|leaf| rows_at(leaf, &positions));
+        Self { raw_inputs: selected.raw_inputs, ..filled }
     }
 
     /// The batch with `change` applied to each array whose leading axes are the steps.
@@ -122,6 +144,7 @@ impl Batch {
             raw_inputs: RawInputs {
                 observations: tree::map(&self.raw_inputs.observations, &change),
                 starts: self.raw_inputs.starts.as_ref().map(&change),
+                exists: self.raw_inputs.exists.as_ref().map(&change),
                 ..self.raw_inputs.clone()
             },
             actions: change(&self.actions),
@@ -134,7 +157,9 @@ impl Batch {
 
     /// The observations as the environments gave them.
     pub fn observations(&self) -> Observations {
-        self.raw_inputs.frames.shown_by(&self.raw_inputs.observations)
+        let RawInputs { frames, observations, exists, .. } = &self.raw_inputs;
+        let filled = exists.as_ref().map(|exists| rows_at(observations, &with_stand_ins(exists)));
+        frames.shown_by(filled.as_ref().unwrap_or(observations))
     }
 
     /// The encoded observations, with the actor's recurrent state.

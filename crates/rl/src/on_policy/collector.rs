@@ -1,6 +1,6 @@
 use keyfold_array::prelude::*;
 use keyfold_array::tree::Stack;
-use keyfold_array::{Stepwise, StepwiseLoop, default_device, is_jit_enabled};
+use keyfold_array::{Stepwise, StepwiseLoop, default_device, eval_shape, is_jit_enabled};
 use keyfold_envs::arrays::Scores;
 use keyfold_envs::{Observations, VecEnv, VecEnvError};
 
@@ -10,11 +10,11 @@ use crate::distributions::{Distribution, epsilon_greedy};
 use crate::nn::{Encoder, Memory};
 use crate::phases::Phase;
 use crate::task::stacked_frames;
-use crate::{Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
+use crate::{Actor, Metrics, Networks, Output, Policy, Rollout, Schedule, SettingError};
 
 /// What an actor gave at a step, besides its action.
 #[derive(Clone, Debug, Tree)]
-pub(super) struct ActorOutputs {
+pub(crate) struct ActorOutputs {
     /// Continuous choices before they were clipped. Discrete choices are the actions themselves.
     pub unclipped: Option<Array>,
     /// The distribution of the choices, if the actor is stochastic.
@@ -27,14 +27,21 @@ pub(super) struct ActorOutputs {
 }
 
 /// A rollout, with what its learner needs to know of how it was collected.
-pub(super) struct Collected {
+pub(crate) struct Collected {
     pub rollout: Rollout<ActorOutputs>,
     /// The images that the rollout's observations refer to, if they are stacks of frames.
-    pub frames: Frames,
+    pub(super) frames: Frames,
     /// The encoder through which the actor saw the observations.
     pub encoder: Encoder,
     /// A recurrent actor's state after the last step.
     pub actor_state: Option<Array>,
+}
+
+impl Collected {
+    /// A rollout without frame indices, whose collector keeps any recurrent state itself.
+    pub fn of(rollout: Rollout<ActorOutputs>, encoder: Encoder) -> Self {
+        Self { rollout, frames: Frames::default(), encoder, actor_state: None }
+    }
 }
 
 /// The policy that acts throughout a rollout.
@@ -67,19 +74,49 @@ struct Decision {
     next_state: Option<Array>,
 }
 
+/// A policy as it acts through one rollout on the host. It keeps the outputs of all steps, and gives
+/// them when it finishes.
+pub(crate) struct Acting<'a> {
+    decisions: StepwiseLoop<'a, ActingPolicy, Key, StepInput, Decision, ActorOutputs>,
+    actor: Actor,
+    columns: usize,
+    /// For each step, a key if it draws new weights for state-dependent noise.
+    sde_keys: std::vec::IntoIter<Option<Key>>,
+    sde: Option<Array>,
+}
+
+impl Acting<'_> {
+    /// The next step's actions, and a recurrent actor's next state.
+    pub fn take(
+        &mut self,
+        observations: Observations,
+        memory: Option<Memory>,
+    ) -> (Array, Option<Array>) {
+        if let Some(key) = self.sde_keys.next().flatten() {
+            self.sde = self.actor.draw_sde(key, self.columns);
+        }
+        let decision =
+            self.decisions.take(StepInput { observations, memory, sde: self.sde.clone() });
+        (decision.actions, decision.next_state)
+    }
+
+    /// The `[T, N, ...]` outputs of all steps.
+    pub fn finish(self) -> ActorOutputs {
+        self.decisions.finish()
+    }
+}
+
 /// Takes a step in each environment as `decide` says, and advances a recurrent `actor_state`.
 fn take_step<X: Tree>(
     envs: &mut impl Environments,
     actor_state: &mut Option<Array>,
-    sde: Option<Array>,
-    decide: impl FnOnce(StepInput) -> (Decision, X),
+    decide: impl FnOnce(Observations, Option<Memory>) -> ((Array, Option<Array>), X),
 ) -> Result<Rollout<X>, VecEnvError> {
     collect_step(envs, |observations, starts| {
         let memory = actor_state.take().map(|state| Memory::new(state, starts.clone()));
-        let (decision, outputs) =
-            decide(StepInput { observations: observations.clone(), memory, sde });
-        *actor_state = decision.next_state;
-        (decision.actions, outputs)
+        let ((actions, next_state), outputs) = decide(observations.clone(), memory);
+        *actor_state = next_state;
+        (actions, outputs)
     })
 }
 
@@ -178,6 +215,51 @@ impl Collector {
         self.steps
     }
 
+    /// Has `policy` begin to act for `columns` agents, when the share `progress` of the run is done.
+    pub(crate) fn start(
+        &self,
+        policy: Policy,
+        columns: usize,
+        key: &mut Key,
+        progress: f64,
+    ) -> Acting<'_> {
+        let epsilon = self.epsilon.map(|epsilon| epsilon.at(progress).into());
+        let keys_of = |step: u64| {
+            let renews_sde = policy.actor.has_sde() && step.is_multiple_of(self.sde_hold);
+            (renews_sde.then(|| key.fresh()), key.fresh())
+        };
+        let (sde_keys, keys): (Vec<_>, Vec<_>) = (0..self.steps as u64).map(keys_of).unzip();
+        let decisions = self.decide.start(ActingPolicy::of(&policy, epsilon), keys);
+        Acting {
+            decisions,
+            actor: policy.actor,
+            columns,
+            sde_keys: sde_keys.into_iter(),
+            sde: None,
+        }
+    }
+
+    /// Zeros in the shapes of the actions and the outputs of one step for `columns` agents.
+    pub(crate) fn blank_decision(
+        &self,
+        policy: &Policy,
+        observations: &Observations,
+        columns: usize,
+    ) -> (Array, ActorOutputs) {
+        let memory = policy
+            .first_state(&[columns])
+            .map(|state| Memory::new(state, Array::full([columns], false)));
+        let input = StepInput {
+            observations: observations.clone(),
+            memory,
+            sde: policy.actor.draw_sde(Key::new(0), columns),
+        };
+        let acting = ActingPolicy::of(policy, self.epsilon.map(|_| 0.0.into()));
+        let (decision, outputs) =
+            eval_shape(|(acting, input)| decide(acting, Key::new(0), input))((acting, input));
+        (decision.actions, outputs)
+    }
+
     /// Collects a rollout of `policy` on the host. The rollout stores frame indices in place of
     /// stacked images, so `observe_frame_stacks` is shown those images as they come.
     pub(super) fn collect(
@@ -189,48 +271,32 @@ impl Collector {
         progress: f64,
         mut observe_frame_stacks: impl FnMut(&Observations),
     ) -> Result<Collected, VecEnvError> {
-        let epsilon = self.epsilon.map(|epsilon| epsilon.at(progress).into());
-        let keys_of = |step: u64| {
-            let renews_sde = policy.actor.has_sde() && step.is_multiple_of(self.sde_hold);
-            (renews_sde.then(|| key.fresh()), key.fresh())
-        };
-        let (sde_keys, keys): (Vec<_>, Vec<_>) = (0..self.steps as u64).map(keys_of).unzip();
-        // This loop keeps the outputs of all steps itself, and gives them when it finishes.
-        let mut decisions = self.decide.start(ActingPolicy::of(&policy, epsilon), keys);
+        let mut acting = self.start(policy.clone(), envs.num_envs(), key, progress);
         let has_frame_stacks = stacked_frames(envs) > 1;
         if actor_state.is_none()
             && !policy.actor.has_sde()
             && !has_frame_stacks
             && suits_bytes(envs)
         {
-            let rollout = collect_in_bytes(envs, decisions, self.steps)?;
-            return Ok(Collected {
-                rollout,
-                frames: Frames::default(),
-                encoder: policy.encoder,
-                actor_state,
-            });
+            let rollout = collect_in_bytes(envs, acting.decisions, self.steps)?;
+            return Ok(Collected::of(rollout, policy.encoder));
         }
         let mut numbering = Numbering::new(envs);
         let first_state = actor_state.clone();
         let mut steps = Stack::new(self.steps);
-        let mut sde = None;
-        for sde_key in sde_keys {
+        for _ in 0..self.steps {
             if has_frame_stacks {
                 observe_frame_stacks(envs.observations());
             }
-            if let Some(key) = sde_key {
-                sde = policy.actor.draw_sde(key, envs.num_envs());
-            }
-            let mut step = take_step(envs, &mut actor_state, sde.clone(), |input| {
-                (decisions.take(input), ())
+            let mut step = take_step(envs, &mut actor_state, |observations, memory| {
+                (acting.take(observations, memory), ())
             })?;
             numbering.number(&mut step.observations);
             numbering.number(&mut step.results.next_observations);
             steps.push(step);
         }
         let Rollout { observations, actions, results, .. } = steps.finish();
-        let mut rollout = Rollout::new(observations, actions, decisions.finish(), results);
+        let mut rollout = Rollout::new(observations, actions, acting.finish(), results);
         rollout.actor_state = first_state;
         let frames = numbering.finish(self.steps);
         Ok(Collected { rollout, frames, encoder: policy.encoder, actor_state })
@@ -255,7 +321,11 @@ impl Collector {
         let [action_keys, env_keys] = vmap(Key::split)(key.fresh().split_batch(self.steps));
         let step = |envs: &mut TracedEnvs, actor_state: &mut _, (key, sde_index): (Key, Array)| {
             let sde = all_sde.as_ref().map(|all| all.get(&sde_index));
-            take_step(envs, actor_state, sde, |input| decide(acting.clone(), key, input))
+            take_step(envs, actor_state, |observations, memory| {
+                let (decision, outputs) =
+                    decide(acting.clone(), key, StepInput { observations, memory, sde });
+                ((decision.actions, decision.next_state), outputs)
+            })
         };
         let first_state = actor_state.clone();
         let (actor_state, mut rollout, scores) =
@@ -266,7 +336,7 @@ impl Collector {
     }
 
     /// Adds the exploration rate to `metrics`, for when the share `progress` of the run was done.
-    pub(super) fn add_metrics(&self, progress: f64, metrics: Metrics) -> Metrics {
+    pub(crate) fn add_metrics(&self, progress: f64, metrics: Metrics) -> Metrics {
         match self.epsilon {
             Some(epsilon) => metrics.with("rollout/exploration_rate", epsilon.at(progress)),
             None => metrics,

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use keyfold_array::Call;
 use keyfold_array::prelude::*;
+use keyfold_array::tree::Trained;
 use keyfold_envs::arrays::Scores;
 use keyfold_envs::{ArrayEnvs, VecEnv};
 
@@ -13,11 +14,11 @@ use super::frames::Frames;
 use super::{Agent, Collector, Iteration, Learner, State};
 use crate::collect::{Environments, TracedEnvs};
 use crate::compiled::CompiledIteration;
-use crate::normalize::Scaling;
+use crate::normalize::{Normalizer, Scaling};
 use crate::phases::Phase;
 use crate::{
-    Aborted, Compiled, CompiledSteps, LearningConfig, Metrics, Networks, PendingStep, Policy,
-    Rollout, Stepped, Task, TracedIteration,
+    Aborted, Compiled, CompiledSteps, Fault, LearningConfig, Metrics, Networks, PendingStep,
+    Policy, Rollout, Stepped, Task, TracedIteration, transfer,
 };
 
 /// An [`Iteration`] without its networks. Those are taken from the agent inside the compiled call, so
@@ -36,7 +37,7 @@ struct UpdateInput {
 /// The agent after an update, the metrics, and a recurrent critic's state after the rollout.
 type UpdateOutput<P> = (Agent<P>, Metrics, Option<Array>);
 
-pub(super) struct Driver<P> {
+pub(crate) struct Driver<P> {
     pub collector: Collector,
     pub learner: Rc<dyn Learner<Params = P>>,
     pub config: LearningConfig,
@@ -65,11 +66,31 @@ impl<P: Tree + 'static> Driver<P> {
                 learning_rate: input.learning_rate,
                 key: input.key,
             };
-            let critic_state = iteration.critic_states().map(|states| states.get(-1));
+            let critic_state = iteration.last_critic_state();
             let (agent, metrics) = own_learner.update(agent, iteration);
             (agent, metrics, critic_state)
         });
         Self { collector, learner, config, task: task.clone(), update: Box::new(update) }
+    }
+
+    pub fn init(&self, key: Key) -> State<P> {
+        let Self { learner, config, task, .. } = self;
+        let (params, mut key) = learner.init(key, task);
+        let agent = Agent { optimizer: config.optimizer_for(&params), params: Trained(params) };
+        let mut normalizer = Normalizer::new(task, config.gamma);
+        let envs = task.arrays.as_ref().map(|envs| {
+            let states = envs.reset(key.fresh(), task.setup.num_envs);
+            normalizer.prime(&envs.observe(&states));
+            normalizer = normalizer.in_f32();
+            states
+        });
+        let recurrent_states = RecurrentStates::first(&self.networks(&agent), task.columns());
+        State { agent, normalizer, key, recurrent_states, envs }
+    }
+
+    pub fn adopt(&self, state: &mut State<P>, policy: &Policy) -> Result<(), Fault> {
+        let State { agent, normalizer, .. } = state;
+        transfer::adopt(agent, normalizer, |agent| self.networks(agent), policy)
     }
 
     pub fn networks(&self, agent: &Agent<P>) -> Networks {
@@ -120,14 +141,14 @@ impl<P: Tree + 'static> Driver<P> {
         (state, metrics, scores)
     }
 
-    fn learn(
+    pub fn learn(
         &self,
         State { agent, mut normalizer, mut key, recurrent_states, envs }: State<P>,
         Collected { rollout, frames, encoder, actor_state }: Collected,
         progress: Array,
         learning_rate: Array,
     ) -> (State<P>, Metrics) {
-        normalizer.observe(&rollout.observations, &rollout.results);
+        normalizer.observe_rollout(&rollout);
         let input = UpdateInput {
             rollout,
             frames,
@@ -139,7 +160,8 @@ impl<P: Tree + 'static> Driver<P> {
             key: key.fresh(),
         };
         let (agent, metrics, critic_state) = Phase::Learning.run(|| (self.update)((agent, input)));
-        let recurrent_states = RecurrentStates { actor: actor_state, critic: critic_state };
+        let recurrent_states =
+            RecurrentStates { actor: actor_state.or(recurrent_states.actor), critic: critic_state };
         (State { agent, normalizer, key, recurrent_states, envs }, metrics)
     }
 }

@@ -9,6 +9,7 @@ use super::frames::Frames;
 use crate::nn::{Inputs, Memory};
 use crate::normalize::Scaling;
 use crate::returns::{ValuedSteps, explained_variance};
+use crate::rollout::with_stand_ins;
 use crate::{Metrics, Networks, Output, Rollout};
 
 /// A rollout, with all that is needed to learn from it.
@@ -60,11 +61,13 @@ impl Iteration {
             None => values.zeros_like(),
         };
         let returns = &advantages + &values;
-        let batch =
+        let mut batch =
             Batch { raw_inputs, actions, old_log_probs, old_values: values, advantages, returns };
         if outputs.starts.is_some() {
-            assert!(self.rollout.exists.is_none(), "a recurrent network needs every row to exist");
-            return batch;
+            let Some(exists) = &self.rollout.exists else { return batch };
+            batch.raw_inputs.exists = Some(exists.clone());
+            // No minibatch may be made only of agents that have no rows.
+            return batch.select(&with_stand_ins(&exists.any_axis(0)));
         }
         let batch = batch.map_steps(|leaf| self.rollout.as_rows(leaf));
         self.rollout.existing_rows().map_or_else(|| batch.clone(), |rows| batch.select(&rows))
@@ -77,8 +80,18 @@ impl Iteration {
             .with("train/learning_rate", self.learning_rate.clone())
     }
 
+    /// `[N, length]`: the recurrent state of the values after each column's last row.
+    pub(super) fn last_critic_state(&self) -> Option<Array> {
+        let states = self.critic_states()?;
+        let Some(exists) = &self.rollout.exists else { return Some(states.get(-1)) };
+        let from_the_first =
+            Array::concatenate(&[self.critic_state.as_ref()?.expand_dims(0), states], 0);
+        let rows = exists.astype(DType::I32).sum_axis(0);
+        Some(from_the_first.get(s![&rows, Array::arange(rows.size())]))
+    }
+
     /// `[T, N, length]`: the recurrent state of the values after each step, if they have a state.
-    pub(super) fn critic_states(&self) -> Option<Array> {
+    fn critic_states(&self) -> Option<Array> {
         let raw_inputs = self.raw_inputs();
         let memory = raw_inputs.critic_memory()?;
         let shared = self.networks.shared.forward(raw_inputs.inputs().with_memory(memory));
@@ -106,6 +119,7 @@ impl Iteration {
                 critic: self.critic_state.clone(),
             },
             starts: self.rollout.extras.starts.clone(),
+            exists: None,
         }
     }
 }

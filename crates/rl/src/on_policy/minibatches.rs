@@ -76,7 +76,7 @@ impl Minibatches {
             ),
             false => (1, "steps of a rollout (`num_envs` x `rollout_steps`)"),
         };
-        let parts = steps / each;
+        let parts = if task.setup.network.is_recurrent() { task.columns() } else { steps };
         let size = match minibatch_size {
             Some(size) if !size.is_multiple_of(each) => {
                 let problem = format!(

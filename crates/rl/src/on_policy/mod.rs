@@ -22,13 +22,15 @@ pub use self::actor_critic::ActorCritic;
 pub use self::batch::Batch;
 use self::batch::RecurrentStates;
 pub use self::collector::Collector;
+pub(crate) use self::collector::{Acting, ActorOutputs, Collected};
 pub use self::config::OnPolicyConfig;
-use self::driver::{CompiledRun, Driver};
+use self::driver::CompiledRun;
+pub(crate) use self::driver::Driver;
 pub use self::iteration::Iteration;
 pub use self::minibatches::{Loss, Minibatches};
+use crate::agents::Teammate;
 use crate::normalize::Normalizer;
 use crate::optim::{Descent, Optimizer};
-use crate::transfer;
 use crate::{
     Algorithm, CompiledSteps, Fault, LearningConfig, Metrics, Networks, Policy, SettingError,
     Stepped, Task, TrainError,
@@ -127,17 +129,22 @@ impl<P: Tree + 'static> OnPolicy<P> {
         }
         let rows = task.check_rollout(collector.steps())?;
         // A recurrent network values the whole rollout at once.
-        let share = if task.setup.network.is_recurrent() { 1 } else { minibatches.max(1) };
+        let at_once = if task.setup.network.is_recurrent() {
+            collector.steps() * task.columns()
+        } else {
+            rows / minibatches.max(1)
+        };
         let num_envs = task.setup.num_envs;
         let rows_key = if collector.steps() > num_envs { "rollout_steps" } else { "num_envs" };
-        task.check_networks_blaming((rows / share).max(num_envs), rows_key)?;
+        task.check_networks_blaming(at_once.max(task.columns()), rows_key)?;
 
         if task.arrays.is_some() {
             task.setup.check_countable(num_envs)?;
         }
+        let planned_steps = task.setup.whole_iterations((collector.steps() * num_envs) as u64)?;
         let driver = Rc::new(Driver::new(collector, learner, config, task));
         let compiled = task.arrays.clone().map(|envs| CompiledRun::new(&driver, envs));
-        Ok(Self { driver, planned_steps: task.setup.whole_iterations(rows as u64)?, compiled })
+        Ok(Self { driver, planned_steps, compiled })
     }
 }
 
@@ -145,19 +152,7 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     type State = State<P>;
 
     fn init(&self, key: Key) -> Result<State<P>, TrainError> {
-        let Driver { learner, config, task, .. } = &*self.driver;
-        let (params, mut key) = learner.init(key, task);
-        let agent = Agent { optimizer: config.optimizer_for(&params), params: Trained(params) };
-        let mut normalizer = Normalizer::new(task, config.gamma);
-        let envs = task.arrays.as_ref().map(|envs| {
-            let states = envs.reset(key.fresh(), task.setup.num_envs);
-            normalizer.prime(&envs.observe(&states));
-            normalizer = normalizer.in_f32();
-            states
-        });
-        let recurrent_states =
-            RecurrentStates::first(&self.driver.networks(&agent), task.setup.num_envs);
-        Ok(State { agent, normalizer, key, recurrent_states, envs })
+        Ok(self.driver.init(key))
     }
 
     fn step(&self, state: State<P>, envs: &mut VecEnv) -> Stepped<State<P>> {
@@ -189,8 +184,11 @@ impl<P: Tree + 'static> Algorithm for OnPolicy<P> {
     }
 
     fn adopt(&self, state: &mut State<P>, policy: &Policy) -> Result<(), Fault> {
-        let State { agent, normalizer, .. } = state;
-        transfer::adopt(agent, normalizer, |agent| self.driver.networks(agent), policy)
+        self.driver.adopt(state, policy)
+    }
+
+    fn teammate(&self) -> Option<Teammate> {
+        Some(Teammate::new(self.driver.clone()))
     }
 
     fn compiled(&self) -> Option<&dyn CompiledSteps<State<P>>> {

@@ -236,7 +236,11 @@ fn rebuild(snapshot: &Snapshot, architecture: &Architecture) -> Result<Policy, F
         support: support.map(|atoms| Array::zeros([atoms])),
         reward_scale: snapshot.shape("critic.reward_scale").map(|_| Array::zeros([1])),
     };
-    if interface.as_ref().is_some_and(|it| !is_between(it, &encoder.encoding, &actions)) {
+    // An agent's interface does not describe the parts that a central critic adds.
+    let fits = |it: &Interface| {
+        [&encoder, &encoder.for_actor()].iter().any(|seen| is_between(it, &seen.encoding, &actions))
+    };
+    if !interface.as_ref().is_none_or(fits) {
         return Err("its interface does not fit its observations and actions".into());
     }
     let mut policy = Policy {

@@ -9,7 +9,7 @@ mod player;
 use std::sync::{Arc, LazyLock};
 
 use keyfold_array::{Array, DType, Key, Tree, device_put, jit};
-use keyfold_envs::{Interface, Observations, VecEnv};
+use keyfold_envs::{Interface, Observations, Space, VecEnv};
 
 pub use self::estimates::Critic;
 pub use self::networks::Networks;
@@ -104,10 +104,23 @@ impl Policy {
     /// Whether the policy was made for the spaces of `envs`, and for their masks if they have any.
     /// They may lack the parts that only critics see.
     pub fn fits(&self, envs: &VecEnv) -> bool {
-        let given = Encoding::of(envs.observation_space());
+        self.fits_spaces(
+            envs.observation_space(),
+            envs.action_space(),
+            envs.observations().mask.is_some(),
+        )
+    }
+
+    pub(crate) fn fits_spaces(
+        &self,
+        observations: &Space,
+        actions: &Space,
+        has_masks: bool,
+    ) -> bool {
+        let given = Encoding::of(observations);
         (given == *self.encoder.encoding || given == *self.encoder.for_actor().encoding)
-            && self.actor.action_space() == envs.action_space()
-            && self.encoder.takes_masks == envs.observations().mask.is_some()
+            && self.actor.action_space() == actions
+            && self.encoder.takes_masks == has_masks
     }
 
     /// The greedy actions for raw observations with any leading axes. Panics if [`Self::check`]

@@ -122,13 +122,17 @@ impl<A: Algorithm> Trainer<A> {
         envs: &mut VecEnv,
         mut continues: impl FnMut() -> bool,
     ) -> Result<Option<Evaluation>, TrainError> {
-        let mut player = Player::new(self.policy());
-        if plan.is_sampled {
-            // The environments derive their keys from this key by their indices, which are lower.
-            player = player.sampling(self.evaluator.keys.get(self.steps()).fold_in(u32::MAX));
-        }
-        EvaluationPlan { longest_seen: self.longest_episode(), ..plan }
-            .play_in(envs, |seen, starts| continues().then(|| player.act(seen, starts)))
-            .map_err(|error| self.blame(error.into()))
+        // The environments derive their keys from this key by their indices, which are lower.
+        let key = self.evaluator.keys.get(self.steps()).fold_in(u32::MAX);
+        let plan = EvaluationPlan { longest_seen: self.longest_episode(), ..plan };
+        let played = match self.team() {
+            Some(team) => team.evaluate(plan, envs, key, continues),
+            None => {
+                let greedy = Player::new(self.policy());
+                let mut player = if plan.is_sampled { greedy.sampling(key) } else { greedy };
+                plan.play_in(envs, |seen, starts| continues().then(|| player.act(seen, starts)))
+            }
+        };
+        played.map_err(|error| self.blame(error.into()))
     }
 }

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use self::evaluator::Evaluator;
 pub use self::stack::TrainerStack;
+use crate::agents::Team;
 use crate::compiled::all_finite;
 use crate::transfer::converted;
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// The training return is a mean over this many of the latest episodes.
-const RECENT_EPISODES: usize = 100;
+pub(crate) const RECENT_EPISODES: usize = 100;
 /// After this many steps, observations and rewards that have not changed yet are worth a note.
 const STEPS_TO_JUDGE: u64 = 10_000;
 
@@ -110,6 +111,10 @@ impl<A: Algorithm> Trainer<A> {
         let [env_key, evaluation_key] = device_get(&[env_key, evaluation_key]);
         let envs = VecEnv::new(factory, setup.num_envs, env_key)?;
         let task = Task::of(&envs, setup)?;
+        if task.agents.is_some() && !config.takes_several_agents() {
+            let problem = "has several agents, so the algorithm's settings must be wrapped in a `MultiAgentConfig`";
+            return Err(SettingError::new("env", problem).into());
+        }
         let algorithm = memory::counting(|| config.build(&task)).0?;
         let device =
             if algorithm.compiled().is_some() { Device::default() } else { default_device() };
@@ -380,12 +385,20 @@ impl<A: Algorithm> Trainer<A> {
         self.state.as_ref().expect(FAILED)
     }
 
-    /// The policy as it is now, with its critic.
+    /// The policy as it is now, with its critic. Of a [team](Self::team) it is the first policy.
     pub fn policy(&self) -> Policy {
-        with_default_device(self.device, || Policy {
-            interface: self.envs.interface().cloned(),
-            ..self.algorithm.policy(self.state()).in_full_precision()
-        })
+        let mut policy = with_default_device(self.device, || {
+            self.algorithm.policy(self.state()).in_full_precision()
+        });
+        if self.envs.agents().is_none() {
+            policy.interface = self.envs.interface().cloned();
+        }
+        policy
+    }
+
+    /// The policies as they are now, if there are several agents.
+    pub fn team(&self) -> Option<Team> {
+        with_default_device(self.device, || self.algorithm.team(self.state()))
     }
 
     /// The steps of the longest training episode that has ended.
