@@ -222,7 +222,7 @@ fn every_preset_is_listed_and_valid_and_every_command_has_help() {
     }
     assert!(list.contains("Box([3]) -> Box([1]), at most 200 steps"));
     assert!(print(&["completions", "bash"]).contains("--init-from"));
-    for command in ["train", "resume", "reproduce", "eval", "render", "record", "export"] {
+    for command in ["train", "resume", "reproduce", "eval", "match", "render", "record", "export"] {
         assert!(print(&[command, "--help"]).contains(&format!("  keyfold {command} ")));
     }
 }

@@ -1,9 +1,11 @@
 //! Training, from the library and from the command line.
 
 mod accidents;
+mod agents;
 mod algorithms;
 mod bad_networks;
 mod batches;
+mod c_libraries;
 mod checkpoints;
 mod cli;
 mod compiled;

@@ -79,9 +79,16 @@ fn every_built_in_environment_passes_the_check_and_draws() {
     for env in Registry::new().envs() {
         let factory = env.factory().unwrap();
         check_env(&factory).unwrap_or_else(|fault| panic!("{}: {fault}", env.id()));
-        check_env(&factory.frame_stack(2)).unwrap_or_else(|fault| panic!("{}: {fault}", env.id()));
-        let actions = VecEnv::new(&factory, 1, Key::new(0)).unwrap().action_space().clone();
-        let frames = factory.film(Key::new(0), 2, |_, _| actions.sample(Key::new(1), 1)).unwrap();
+        let envs = VecEnv::new(&factory, 1, Key::new(0)).unwrap();
+        if envs.agents().is_none() {
+            check_env(&factory.frame_stack(2))
+                .unwrap_or_else(|fault| panic!("{}: {fault}", env.id()));
+        }
+        let act = |seen: &Observations, _: &Array| match envs.agents() {
+            Some(agents) => agents.random_actions(Key::new(1), seen),
+            None => envs.action_space().sample(Key::new(1), 1),
+        };
+        let frames = factory.film(Key::new(0), 2, act).unwrap();
         assert!(keyfold::export::to_gif(&frames).unwrap().starts_with(b"GIF89a"));
     }
 }

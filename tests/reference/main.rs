@@ -45,6 +45,11 @@ fn minatar_cases_pass() {
 }
 
 #[test]
+fn game_cases_pass() {
+    harness::run_family("games", harness::games::FAMILY);
+}
+
+#[test]
 fn rl_cases_pass() {
     harness::run_family("rl", harness::rl::FAMILY);
 }

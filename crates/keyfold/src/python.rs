@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use crate::{RunError, Summary, Watcher, Work};
 
 /// The families of environments that the package makes.
-pub(crate) const PREFIXES: [&str; 3] = ["gymnasium", "python", "envpool"];
+pub(crate) const PREFIXES: [&str; 4] = ["gymnasium", "python", "envpool", "pettingzoo"];
 pub(crate) const INSTALL: &str = "needs Python; `pip install` keyfold's repository, and use the `keyfold` command that comes with that";
 
 /// A part of a config that is made when it is first used. Making one of Python's parts imports the

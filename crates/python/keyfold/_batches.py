@@ -1,6 +1,7 @@
 """Gymnasium's environments as batches that step together, and reset separately."""
 
 import contextlib
+import dataclasses
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +17,8 @@ from keyfold._generators import GLOBAL_DRAWS
 from keyfold._goals import Judged
 from keyfold._identity import Description
 from keyfold._managed import ManagedEnv
-from keyfold._native import ConfigError
+from keyfold._native import ConfigError, JointCodec
+from keyfold._pettingzoo import JointEnv
 from keyfold._points import mapped
 from keyfold._scores import RewardLayer
 
@@ -43,6 +45,8 @@ class EnvBatch(ABC):
     #: The wrappers that change the environments' rewards, the innermost first.
     reward_layers: list[RewardLayer]
     has_goal_rule = False
+    #: What describes the agents, if each environment has several.
+    joint_codec: JointCodec | None = None
     #: The names of what the latest `restore` could not bring back.
     unrestored: Sequence[str] = ()
     #: Makes a batch of one more environment, unless the simulator can be open only once.
@@ -104,6 +108,10 @@ class EnvList(EnvBatch):
                 cleanup.callback(env.close)
                 self.envs.append(ManagedEnv(env, settings))
             first = self.envs[0]
+            if isinstance(first.env, JointEnv):
+                self.joint_codec = first.env.joint_codec
+                # That key describes the agents' images, and not the joint observation.
+                settings = dataclasses.replace(settings, channels=None)
             self.codec = Codec(first.observation_space, first.action_space, settings)
             cleanup.pop_all()
         self.time_limit = first.keyfold_limit

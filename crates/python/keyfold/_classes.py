@@ -14,11 +14,12 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorWrapper
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from keyfold._array_env import ArrayEnv
 from keyfold._env_settings import EnvSettings
 from keyfold._native import ConfigError
+from keyfold._pettingzoo import pettingzoo_types
 
 #: The folders that have been added to the path.
 _ADDED: set[str] = set()
@@ -48,7 +49,9 @@ def module_named(name: str, folder: str | None) -> ModuleType:
     return module
 
 
-def class_named(name: str, base: type, folder: str | None, home: ModuleType | None = None) -> Any:
+def class_named(
+    name: str, base: type | tuple[type, ...], folder: str | None, home: ModuleType | None = None
+) -> Any:
     """`name` is `MODULE:CLASS`, or else a class in `home`."""
     path, _, own = (part.strip() for part in name.rpartition(":"))
     module = module_named(path, folder) if path else home
@@ -56,18 +59,40 @@ def class_named(name: str, base: type, folder: str | None, home: ModuleType | No
     if isinstance(found, type) and issubclass(found, base):
         return found
     if found is not None:
-        if base is gymnasium.Env and isinstance(found, type) and issubclass(found, ArrayEnv):
+        first = base[0] if isinstance(base, tuple) else base
+        if first is gymnasium.Env and isinstance(found, type) and issubclass(found, ArrayEnv):
             raise ConfigError(f"`{name}` is an ArrayEnv, so name it as `array:{name}`")
-        package = base.__module__.partition(".")[0]
-        raise ConfigError(f"`{name}` is no subclass of `{package}.{base.__name__}`")
+        package = first.__module__.partition(".")[0]
+        raise ConfigError(f"`{name}` is no subclass of `{package}.{first.__name__}`")
     close = difflib.get_close_matches(own, dir(module), 1)
     advice = f"did you mean `{close[0]}`?" if close else "name your own as `MODULE:CLASS`"
     raise ConfigError(f"`{getattr(module, '__name__', '')}` has no class `{own}`; {advice}")
 
 
+def _env_types() -> tuple[type, ...]:
+    return gymnasium.Env, VectorEnv, *pettingzoo_types()
+
+
+def env_class_named(name: str, folder: str | None) -> Any:
+    """The class `MODULE:CLASS` of a plain, a vector or a PettingZoo environment."""
+    # PettingZoo's classes are known only once the user's module has imported them.
+    if path := name.rpartition(":")[0].strip():
+        module_named(path, folder)
+    return class_named(name, _env_types(), folder)
+
+
+def maker_in_module(name: str, folder: str | None) -> Any:
+    """The function of a PettingZoo module that makes its environments."""
+    module = module_named(name, folder)
+    make = getattr(module, "parallel_env", None) or getattr(module, "env", None)
+    if not callable(make):
+        raise ConfigError(f"the module `{name}` has no function `parallel_env` or `env`")
+    return make
+
+
 def name_of(kind: Any) -> str | None:
     """The name by which `class_named` finds the class, in another process too."""
-    if not (isinstance(kind, type) and issubclass(kind, gymnasium.Env)):
+    if not (isinstance(kind, type) and issubclass(kind, _env_types())):
         return None
     module = sys.modules.get(kind.__module__)
     is_found = kind.__module__ != "__main__" and getattr(module, kind.__name__, None) is kind
@@ -83,10 +108,15 @@ def maker_of_id(name: str, folder: str | None) -> Callable[..., gymnasium.Env[An
     return partial(gymnasium.make, id)
 
 
-def wrappers_of(settings: EnvSettings, is_vector: bool) -> Callable[[Any], Any]:
-    """A function that puts an environment in the config's wrappers."""
-    base = VectorWrapper if is_vector else gymnasium.Wrapper
-    home = importlib.import_module("gymnasium.wrappers" + ".vector" * is_vector)
+def wrappers_of(settings: EnvSettings, family: str) -> Callable[[Any], Any]:
+    """A function that puts an environment of this `family` in the config's wrappers."""
+    base: Any
+    base, home_name = {
+        "plain": (gymnasium.Wrapper, "gymnasium.wrappers"),
+        "vector": (VectorWrapper, "gymnasium.wrappers.vector"),
+        "pettingzoo": (pettingzoo_types(), "pettingzoo.utils.wrappers"),
+    }[family]
+    home = importlib.import_module(home_name)
     wrappers = []
     for entry in settings.wrappers:
         [(name, options)] = entry.items() if isinstance(entry, dict) else [(entry, None)]

@@ -17,6 +17,8 @@ class EnvSettings:
     channels: Literal["first", "last"] | None = None
     #: Whether an image's channel axis must be evident or given, as convolutions need.
     needs_clear_channels: bool = False
+    #: Whether the critics of several agents see the state, or all observations.
+    has_central_critic: bool = False
     #: Whether episodes are recorded, to be replayed on resuming.
     replays: bool = False
     #: The config's `env_workers` and `total_steps`.

@@ -75,7 +75,7 @@ def _processes_that_pay(
         np.random.set_state(generators[0])
         random.setstate(generators[1])
     processes = min(int(seconds * count / LEAST_SHARE), most)
-    if processes < 2 or seconds * settings.total_steps < LEAST_TOTAL:
+    if source.steps_its_own_envs or processes < 2 or seconds * settings.total_steps < LEAST_TOTAL:
         return 1
     # Environments that share a generator or a module's variables would not share them any longer.
     after = snapshot()

@@ -30,7 +30,11 @@ class Progress:
     @property
     def policy(self) -> Policy:
         """Its policy as it is now. With several seeds at once, ask before the callback returns."""
-        return Policy._of(self._policy())
+        return Policy._of(self._policy(None))
+
+    def policy_of(self, agent: str | int) -> Policy:
+        """As `policy`, for one agent of a run that has several policies."""
+        return Policy._of(self._policy(str(agent)))
 
     def log(self, name: str, value: float) -> None:
         """Has the log's next line show `value` under `name`."""
@@ -44,7 +48,7 @@ Callback = Callable[[Progress], bool | None]
 #: The steps, the planned steps and the recent return.
 Counts = tuple[int, int, float | None]
 #: The metrics, whether it has just been evaluated, and what gives its policy.
-View = tuple[dict[str, float], bool, Callable[[], _native.Policy]]
+View = tuple[dict[str, float], bool, Callable[[str | None], _native.Policy]]
 
 
 class Watcher:

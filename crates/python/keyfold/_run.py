@@ -284,10 +284,14 @@ class Run:
         lines = log.read_text("utf-8").splitlines(keepends=True) if log.exists() else []
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
-    def policy(self, *, best: bool = False) -> Policy:
-        """Its latest policy, or the one that scored `best`."""
+    def policy(self, *, best: bool = False, agent: str | int | None = None) -> Policy:
+        """Its latest policy, or the one that scored `best`.
+
+        If the run has several policies, `agent` is the name of an agent or of a policy.
+        """
+        name = None if agent is None else str(agent)
         with self._source.raising():
-            return Policy._of(self._source.registry().policy_of(self.path, best))
+            return Policy._of(self._source.registry().policy_of(self.path, best, name))
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

@@ -18,22 +18,24 @@ from keyfold import _native
 from keyfold._array_code import ArrayCode, array_env_name, is_array_env, network_name
 from keyfold._array_env import ArrayEnv
 from keyfold._batches import EnvList
-from keyfold._classes import class_named, maker_of_id, name_of, wrappers_of
+from keyfold._classes import env_class_named, maker_in_module, maker_of_id, name_of, wrappers_of
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS
 from keyfold._identity import ATTRIBUTES, Description, common, differences, recording_arguments
 from keyfold._layers import layers_of
 from keyfold._network import Network, NetworkCode, NetworkSource
+from keyfold._pettingzoo import JointEnv, joint_env, pettingzoo_types
 from keyfold._pool import pool_of_id, reseeded
 from keyfold._scores import RewardLayer
 from keyfold._vectors import VectorBatch, vector_batch
 from keyfold.array import Array
 
-EnvSource = str | Callable[..., gymnasium.Env[Any, Any]] | ArrayEnv | type[ArrayEnv] | None
+#: A function may give one of Gymnasium's environments, or one of PettingZoo's.
+EnvSource = str | Callable[..., Any] | ArrayEnv | type[ArrayEnv] | None
 VectorSource = Callable[..., VectorEnv[Any, Any, Any]] | None
 #: From PPO's terms to a scalar, or to a scalar and metrics by name.
 Loss = Callable[[_native.Terms], Array | tuple[Array, Mapping[str, Any]]] | None
-FAMILIES = ("gymnasium:", "python:", "envpool:")
+FAMILIES = ("gymnasium:", "python:", "envpool:", "pettingzoo:")
 EVAL = "eval_env"
 #: The system's errors for memory, space or files that have run out.
 EXHAUSTED = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ENFILE)
@@ -41,7 +43,7 @@ EXHAUSTED = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ENFILE)
 
 def _name(source: Any) -> str:
     if isinstance(source, str):
-        return source if source.startswith((*FAMILIES, "array:")) else f"gymnasium:{source}"
+        return source if source.startswith((*FAMILIES, "array:", "c:")) else f"gymnasium:{source}"
     if is_array_env(source):
         return array_env_name(source)
     return "python:" + (name_of(source) or getattr(source, "__name__", type(source).__name__))
@@ -80,6 +82,8 @@ class Source:
     evaluation_reward_layers: list[RewardLayer] = field(default_factory=list, init=False)
     #: The modules that define the latest plain environments and their wrappers.
     env_modules: set[str] = field(default_factory=set, init=False)
+    #: Whether the latest environments were a vector, which cannot be divided among workers.
+    steps_its_own_envs: bool = field(default=False, init=False)
     #: The environments' latest exceptions, each with the text that an error would quote.
     _errors: deque[tuple[str, BaseException]] = field(
         default_factory=lambda: deque(maxlen=64), init=False
@@ -159,8 +163,11 @@ class Source:
         is_vector = function is not None and not is_other and own is self.vector_env
         with GLOBAL_DRAWS.ignored():
             batch = _batch(name, function, is_vector, settings, count, seed)
+        self.steps_its_own_envs = not isinstance(batch, EnvList)
         if isinstance(batch, EnvList):
-            self.env_modules = {type(it).__module__ for it in layers_of(batch.envs[0].env)}
+            env = batch.envs[0].env
+            layers = [env.game.unwrapped] if isinstance(env, JointEnv) else layers_of(env)
+            self.env_modules = {type(it).__module__ for it in layers}
         if not settings.takes_turns:
             batch.make_spare = partial(_batch, name, function, is_vector, settings, 1, seed)
         if settings.is_evaluation:
@@ -249,6 +256,8 @@ def _batch(
     is_to_describe = function is not None
     if family == "gymnasium":
         function = maker_of_id(id, settings.folder)
+    elif family == "pettingzoo":
+        function = maker_in_module(id, settings.folder)
     elif family == "dataset" and settings.dataset:
         # Minari is an extra, which other runs do not import.
         from keyfold._dataset_spaces import DatasetSpaces
@@ -261,8 +270,14 @@ def _batch(
                 "Python. The command can evaluate with `--set env=gymnasium:ID`, and a config can "
                 "name a class as `python:MODULE:CLASS`"
             )
-        function = class_named(id, gymnasium.Env, settings.folder)
-    wrap = wrappers_of(settings, is_vector or family == "envpool")
+        function = env_class_named(id, settings.folder)
+    is_vector_class = isinstance(function, type) and issubclass(function, VectorEnv)
+    is_vector = is_vector or is_vector_class or family == "envpool"
+    if is_vector and settings.workers not in ("auto", 0):
+        raise _native.ConfigError(
+            f"`env_workers` asks for worker processes, but `{name}` steps its own environments; "
+            "leave it out"
+        )
     options = settings.options
     if settings.is_rendered and (
         family != "python" or "render_mode" in inspect.signature(function).parameters
@@ -278,11 +293,14 @@ def _batch(
 
     def single() -> Any:
         env = call()
+        if isinstance(env, pettingzoo_types()):
+            return joint_env(wrappers_of(settings, "pettingzoo")(env), settings)
         if not isinstance(env, gymnasium.Env) or isinstance(env, VectorEnv):
             raise TypeError(f"`env` gave {env}, not an Env; a VectorEnv goes in `vector_env`")
-        return wrap(env)
+        return wrappers_of(settings, "plain")(env)
 
     def vector(size: int) -> Any:
+        wrap = wrappers_of(settings, "vector")
         if family == "envpool":
             return wrap(pool_of_id(id, size, seed, options))
         envs = call(size)
@@ -290,6 +308,6 @@ def _batch(
             raise TypeError(f"`vector_env({size})` must give a VectorEnv of {size}, not {envs}")
         return wrap(reseeded(envs, seed))
 
-    if is_vector or family == "envpool":
+    if is_vector:
         return vector_batch(vector, count, settings)
     return EnvList(single, count, settings)

@@ -1,5 +1,6 @@
 //! The native part of the Python package. `keyfold/_native.pyi` has its signatures.
 
+mod agents;
 mod array;
 mod array_envs;
 mod arrays;
@@ -28,6 +29,8 @@ use pyo3::prelude::*;
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::agents::JointCodec;
     #[pymodule_export]
     use super::array::define;
     #[pymodule_export]

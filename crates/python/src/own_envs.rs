@@ -11,11 +11,12 @@ use crate::errors::{config_error, value_error};
 use crate::package::pixels;
 use crate::spaces::{Part, to_parts};
 
-/// Each environment's id, time limit and reward threshold.
+/// The id, the time limit and the reward threshold of each environment that Gymnasium can describe.
 #[pyfunction]
 pub fn list_envs() -> Vec<(String, Option<u64>, Option<f64>)> {
     Registry::new()
         .envs()
+        .filter(|env| !env.has_several_agents())
         .map(|env| (env.id().into(), env.max_episode_steps(), env.reward_threshold()))
         .collect()
 }

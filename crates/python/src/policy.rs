@@ -67,7 +67,10 @@ impl Policy {
             }
             arrays.insert(name, array);
         }
-        let seen = arrays.remove("").map_or_else(|| Observations::dict(arrays), Observations::from);
+        let seen = match arrays.get("").filter(|_| arrays.len() == 1) {
+            Some(lone) => Observations::from(lone),
+            None => Observations::dict(arrays),
+        };
         let seen = seen.with_mask(copied("mask", mask, DType::Bool)?);
         match (self.0.check(&seen).map(drop), &self.0.interface) {
             (Err(problem), Some(own)) if own.frame_stack > 1 => Err(value_error(format!(

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use keyfold::array::{Array, Key};
 use keyfold::envs::{
-    AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, GoalRule, Interface, Outcome,
-    SavedBatch, Space, Step, StepBuffers,
+    Agents, AnyPoint, BatchEnv, BatchSpec, EnvError, EnvFactory, Frame, GoalRule, Interface,
+    Outcome, SavedBatch, Space, Step, StepBuffers,
 };
 use pyo3::call::PyCallArgs;
 use pyo3::intern;
 use pyo3::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::agents::JointCodec;
 use crate::codec::Codec;
 use crate::errors::ConfigError;
 use crate::info;
@@ -208,6 +209,11 @@ impl Envs {
             observations: self.codec.observations.clone(),
             actions: self.codec.actions.clone(),
             interface: self.codec.interface.clone(),
+            agents: batch
+                .getattr("joint_codec")?
+                .cast::<JointCodec>()
+                .ok()
+                .map(|it| it.get().agents.clone()),
             time_limit: batch.getattr("time_limit")?.extract().unwrap_or(None),
             stacked_frames: batch.getattr("stacked_frames")?.extract().unwrap_or(1),
             has_goal_rule: batch.getattr("has_goal_rule")?.is_truthy()?,
@@ -221,6 +227,7 @@ pub struct Traits {
     pub observations: Space,
     pub actions: Space,
     pub interface: Interface,
+    pub agents: Option<Arc<Agents>>,
     pub time_limit: Option<u64>,
     pub stacked_frames: usize,
     pub has_goal_rule: bool,
@@ -293,6 +300,10 @@ impl BatchEnv for PythonBatch {
 
     fn action_space(&self) -> Space {
         self.traits.actions.clone()
+    }
+
+    fn agents(&self) -> Option<Arc<Agents>> {
+        self.traits.agents.clone()
     }
 
     fn reset_into(&mut self, env: usize, key: Key, out: &mut StepBuffers) -> Result<(), EnvError> {

@@ -126,12 +126,14 @@ impl Registry {
     }
 
     /// A run's policy, in its environment's terms.
-    fn policy_of(&self, folder: PathBuf, best: bool) -> PyResult<Policy> {
+    fn policy_of(&self, folder: PathBuf, best: bool, agent: Option<&str>) -> PyResult<Policy> {
         let run = Run::open(&self.0, folder).map_err(run_error)?;
-        let mut policy = run.policy(choice(best)).map_err(run_error)?;
+        let mut policy = run.policy_of(choice(best), agent).map_err(run_error)?;
         let config = run.config();
         // An old policy file has no interface, and only the environment can supply it.
-        let is_from_family = config.get("env").is_some_and(|env| env.to_string().contains(':'));
+        let env = config.get("env").unwrap_or_default();
+        let is_from_family =
+            env.as_str().is_some_and(|env| env.contains(':') && !env.starts_with("c:"));
         if policy.interface.is_none()
             && (is_from_family || config.get("frame_stack") != Some(1.into()))
         {

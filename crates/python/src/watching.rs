@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use keyfold::rl::agents::PolicyGroup;
 use keyfold::{Progress, View, Watcher, cli};
 use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
+use crate::errors::value_error;
 use crate::errors::{RunError, checked, run_error};
 use crate::policy::Policy;
 
@@ -83,10 +85,18 @@ impl Relay {
         if run.is_some() || self.heard.elapsed() > PATIENCE {
             answer = self.ask(|watcher| {
                 let view = |run: &View| {
-                    let policy = run.policy();
+                    let (first, team) = (run.policy(), run.team());
                     let policy =
-                        PyCFunction::new_closure(watcher.py(), None, None, move |_, _| {
-                            Policy(policy.clone())
+                        PyCFunction::new_closure(watcher.py(), None, None, move |arguments, _| {
+                            let (agent,): (Option<String>,) = arguments.extract()?;
+                            let groups = team.as_ref().map_or(&[][..], |team| &team.groups);
+                            let position = PolicyGroup::choose(groups, agent.as_deref())
+                                .map_err(value_error)?;
+                            PyResult::Ok(Policy(
+                                team.as_ref()
+                                    .map_or(&first, |team| &team.policies[position])
+                                    .clone(),
+                            ))
                         })?;
                     PyResult::Ok((run.metrics(), run.is_evaluated(), policy))
                 };

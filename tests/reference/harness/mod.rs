@@ -6,6 +6,7 @@ pub mod envs;
 mod errors;
 pub mod exported;
 mod functions;
+pub mod games;
 mod layers;
 mod losses;
 pub mod minatar;

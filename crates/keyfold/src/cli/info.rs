@@ -13,7 +13,10 @@ use crate::{EnvEntry, Registry};
 fn describe(env: &EnvEntry) -> String {
     let made = env.factory().ok().and_then(|factory| VecEnv::new(&factory, 1, Key::new(0)).ok());
     let facts = [
-        made.map(|envs| format!("{} -> {}", envs.observation_space(), envs.action_space())),
+        made.map(|envs| match envs.agents() {
+            Some(agents) => agents.to_string(),
+            None => format!("{} -> {}", envs.observation_space(), envs.action_space()),
+        }),
         env.max_episode_steps().map(|steps| format!("at most {steps} steps")),
         env.reward_threshold().map(|score| format!("solved at {score}")),
     ];
@@ -32,7 +35,11 @@ pub(super) fn list(registry: &Registry) -> String {
             registry
                 .envs()
                 .map(describe)
-                .chain(registry.prefixes().map(|prefix| format!("{prefix}:ID")))
+                .chain(registry.prefixes().map(|prefix| match prefix {
+                    "c" => "c:PATH".into(),
+                    "pettingzoo" => "pettingzoo:MODULE".into(),
+                    _ => format!("{prefix}:ID"),
+                }))
                 .collect(),
         ),
         ("Algorithms", registry.algorithms.iter().map(|part| part.name.clone()).collect()),

@@ -70,6 +70,11 @@ Examples:
         after_help = "Example:\n  keyfold eval runs/sac_pendulum-1 --episodes 500 --set env_options.g=12"
     )]
     Eval(policy::EvalArguments),
+    /// Play two runs of a game against each other, with drawn actions
+    #[command(
+        after_help = "Example:\n  keyfold match runs/ppo_connect_four-1 runs/ppo_connect_four-2"
+    )]
+    Match(policy::MatchArguments),
     /// Draw an episode of a run's policy as a GIF or an MP4
     #[command(
         after_help = "Example:\n  keyfold render runs/ppo_cartpole-1/seed-0 --out cartpole.gif"
@@ -213,6 +218,7 @@ fn run(command: Command, registry: &Registry, program: &Path) -> Result<(), Fail
         Command::Resume(arguments) => resume::resume(registry, &arguments),
         Command::Reproduce(arguments) => resume::reproduce(registry, &arguments),
         Command::Eval(arguments) => policy::eval(registry, &arguments),
+        Command::Match(arguments) => policy::play_match(registry, &arguments),
         Command::Render(arguments) => policy::render(registry, &arguments),
         Command::Record(arguments) => policy::record(registry, &arguments),
         Command::Export(arguments) => policy::export(registry, &arguments),

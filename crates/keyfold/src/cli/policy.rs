@@ -1,4 +1,4 @@
-//! `keyfold eval`, `render`, `record` and `export`.
+//! `keyfold eval`, `match`, `render`, `record` and `export`.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ struct Play {
     /// Draw actions from the policy's distribution, instead of acting greedily
     #[arg(long)]
     sampled: bool,
-    /// Act greedily, although the run has eval.sampled
+    /// Act greedily, although the run has eval.sampled or is in a match
     #[arg(long, conflicts_with = "sampled")]
     greedy: bool,
     /// Decides the episodes, whatever the run's seed
@@ -50,6 +50,22 @@ pub(super) struct EvalArguments {
     #[command(flatten)]
     play: Play,
     /// Print each run's result as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct MatchArguments {
+    #[command(flatten)]
+    source: Source,
+    /// The folder of the run that plays all other seats
+    opponent: PathBuf,
+    /// How many games to play
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    episodes: u32,
+    #[command(flatten)]
+    play: Play,
+    /// Print the result as one line of JSON
     #[arg(long)]
     json: bool,
 }
@@ -99,6 +115,9 @@ pub(super) struct ExportArguments {
     /// Where to write it
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// The agent whose policy to write, if the run has several policies
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// The rows of a StableHLO module [default: 1]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
@@ -109,7 +128,7 @@ pub(super) struct ExportArguments {
     #[arg(long, value_name = "N", default_value_t = 100, requires = "quantize", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     episodes: u32,
     /// Write an iteration of training as StableHLO, with its first state. RUN may then be a config
-    #[arg(long, conflicts_with_all = ["best", "batch", "quantize"])]
+    #[arg(long, conflicts_with_all = ["best", "agent", "batch", "quantize"])]
     training: bool,
     /// Change a setting of that training, or the environment of the scores; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
@@ -155,6 +174,15 @@ pub(super) fn eval(registry: &Registry, arguments: &EvalArguments) -> Result<(),
         if *json { print(serde_json::json!(score)) } else { print(score) }
     };
     with_runs(registry, &find(&source.run)?, |runs| runs.iter().try_for_each(score))
+}
+
+pub(super) fn play_match(registry: &Registry, arguments: &MatchArguments) -> Result<(), Failure> {
+    let MatchArguments { source, opponent, episodes, play, json } = arguments;
+    let run = Run::open(registry, only_run(&source.run)?)?;
+    let opponent = Run::open(registry, only_run(opponent)?)?;
+    let watcher = &mut Bar::hidden().lane_of(&run);
+    let result = run.play_against(&opponent, *episodes as usize, &play.options(source), watcher)?;
+    if *json { print(serde_json::json!(result)) } else { print(result) }
 }
 
 pub(super) fn render(registry: &Registry, arguments: &RenderArguments) -> Result<(), Failure> {
@@ -222,7 +250,7 @@ pub(super) fn export(registry: &Registry, arguments: &ExportArguments) -> Result
         ));
     }
     let run = Run::open(registry, only_run(&source.run)?)?;
-    let policy = run.policy(source.choice())?;
+    let policy = run.policy_of(source.choice(), arguments.agent.as_deref())?;
     run.caveat().inspect(|caveat| tell(format!("note: {}: {caveat}", run.path().display())));
     let options = ExportOptions { format: *format, batch: *batch, is_int8: quantize.is_some() };
     for file in export::write(&policy, out, options)? {

@@ -19,6 +19,9 @@ pub struct EnvReport {
     observations: String,
     actions: String,
     has_masks: bool,
+    /// Each agent's spaces, if there are several agents. The spaces above are then joint ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agents: Option<String>,
     steps: u64,
     episodes: usize,
     mean_return: Option<f64>,
@@ -39,6 +42,7 @@ impl Config {
             observations: found.observation_space.to_string(),
             actions: found.action_space.to_string(),
             has_masks: found.has_masks,
+            agents: found.agents.map(|agents| agents.to_string()),
             steps: found.steps,
             episodes,
             mean_return: (episodes > 0).then(|| total / episodes as f64),
@@ -62,9 +66,14 @@ impl fmt::Display for EnvReport {
             score.unwrap_or_default()
         );
         let resuming = if self.resumes_exactly { "exact" } else { "not exact" };
+        let spaces = match &self.agents {
+            Some(agents) => vec![("Agents", agents.clone())],
+            None => vec![
+                ("Observations", self.observations.clone()),
+                ("Actions", format!("{}{masks}", self.actions)),
+            ],
+        };
         let rows = [
-            ("Observations", self.observations.clone()),
-            ("Actions", format!("{}{masks}", self.actions)),
             ("Random play", play),
             (
                 "Speed",
@@ -72,7 +81,9 @@ impl fmt::Display for EnvReport {
             ),
             ("Resuming", resuming.into()),
         ];
-        f.write_str(&table(&rows.map(|(name, value)| vec![name.into(), value])))?;
+        f.write_str(&table(&Vec::from_iter(
+            spaces.into_iter().chain(rows).map(|(name, value)| vec![name.into(), value]),
+        )))?;
         self.faults.iter().try_for_each(|fault| write!(f, "\nfault: {fault}"))?;
         self.notes.iter().try_for_each(|note| write!(f, "\nnote: {note}"))
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use keyfold_array::prelude::*;
 use keyfold_array::{TracedFunction, eval_shape};
 use keyfold_envs::ArrayEnvs;
+use keyfold_rl::agents::MultiAgent;
 use keyfold_rl::nn::{Inputs, Memory, Role};
 use keyfold_rl::ppo::Terms;
 use keyfold_rl::{Algorithm, AnyAlgorithm, PpoConfig, SettingError, Task};
@@ -16,6 +17,9 @@ use crate::run::sha256;
 /// The SHA-256 of what each of a custom `network`, `loss` and `env` computes.
 pub(crate) type CodeDigests = BTreeMap<String, String>;
 
+/// The key of the digest of a C library's file.
+pub(crate) const LIBRARY: &str = "library";
+
 impl Config {
     /// Traces the user's code, and so finds its mistakes before a run begins.
     pub(super) fn code_digests(
@@ -23,6 +27,9 @@ impl Config {
         algorithm: &AnyAlgorithm,
         task: &Task,
     ) -> Result<CodeDigests, SettingError> {
+        // The tasks of several policies are alike enough that the first shows any change of the code.
+        let first_group = MultiAgent::tasks(task).ok().and_then(|tasks| tasks.into_iter().next());
+        let task = first_group.as_ref().unwrap_or(task);
         let of_role = |role| task.setup.network.fingerprint(task.body_spec(role));
         let network =
             of_role(Role::Actor).zip(of_role(Role::Critic)).map(|(it, other)| [it, other].concat());
@@ -33,7 +40,9 @@ impl Config {
             .as_ref()
             .filter(|_| self.env.is_pythons_arrays)
             .map(|envs| trace_env(envs, task));
-        let all = [("network", network), ("loss", loss), ("env", env)].into_iter();
+        let library = self.env.library.as_ref().and_then(|path| std::fs::read(path).ok());
+        let all =
+            [("network", network), ("loss", loss), ("env", env), (LIBRARY, library)].into_iter();
         Ok(all.filter_map(|(part, bytes)| Some((part.to_owned(), sha256(&bytes?)))).collect())
     }
 
@@ -57,7 +66,11 @@ impl Config {
 
         // The loss gets the shapes of a real minibatch, in case it counts on them.
         let rollout_steps = config.common.rollout_steps;
-        let steps = rollout_steps * task.setup.num_envs;
+        let steps = if policy.is_recurrent() {
+            rollout_steps * task.columns()
+        } else {
+            task.check_rollout(rollout_steps)?
+        };
         let rows = config.minibatch_size.map_or(steps / config.minibatches, |size| size.min(steps));
         let batch = if policy.is_recurrent() {
             vec![rollout_steps, rows / rollout_steps]

@@ -1,6 +1,9 @@
 //! A config's environments, for training and for evaluation.
 
+use std::path::PathBuf;
+
 use keyfold_envs::EnvFactory;
+use keyfold_rl::agents::CriticView;
 use serde_json::{Value as Json, json};
 
 use super::{DatasetFiles, Origin, Settings};
@@ -25,6 +28,8 @@ pub(super) struct Environment {
     pub is_pythons: bool,
     /// Whether the environment is array code in Python, which needs Python only to be traced.
     pub is_pythons_arrays: bool,
+    /// The file of the shared library that has the environment, if there is one.
+    pub library: Option<PathBuf>,
     pub training: Lazy<EnvFactory>,
     /// `None` if evaluations use the training factory.
     pub evaluation: Option<Lazy<EnvFactory>>,
@@ -109,6 +114,7 @@ impl Environment {
             let settings = json!({
                 "env": name, "options": options, "wrappers": wrappers, "is_evaluation": is_evaluation,
                 "channels": settings.channels,
+                "has_central_critic": settings.agents.critic == CriticView::Central,
                 "needs_clear_channels": has_convolutions && !origin.legacy.guesses_channels,
                 "replays": settings.checkpoint.replay && !is_evaluation && dataset.is_none(),
                 "dataset": dataset.map(DatasetFiles::folder),
@@ -142,6 +148,7 @@ impl Environment {
             evaluation_options,
             is_pythons,
             is_pythons_arrays,
+            library: choice.library(origin),
             training,
             evaluation,
         })

@@ -23,7 +23,7 @@ use crate::yaml::{ConfigError, Node, Section, Value, suggestion};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Check {
     All,
-    /// Only Rust's environments and only with Rust's networks, so that nothing is imported.
+    /// Only Rust's environments and only with Rust's networks, so that no other code is loaded.
     Own,
 }
 
@@ -192,7 +192,7 @@ impl Registry {
         };
         config.settings.check().map_err(|error| config.locate(error, &document))?;
         let python = self.python.as_ref();
-        let needs_other_code = config.names_python()
+        let needs_other_code = config.names_code()
             || config.network.listed().is_none()
             || python.is_some_and(|python| python.has_eval_env() || python.has_loss());
         if check == Check::Own && needs_other_code {
@@ -306,6 +306,12 @@ impl Config {
             let [ours, theirs] = [&task, &other].map(|task| {
                 (Encoding::of(&task.observation_space), &task.action_space, task.has_masks)
             });
+            if task.agents != other.agents {
+                let [ours, theirs] = [&task, &other]
+                    .map(|task| task.agents.as_ref().map_or("one".into(), ToString::to_string));
+                let problem = format!("has other agents than training: {theirs}, and not {ours}");
+                return Err(SettingError::new("eval", problem));
+            }
             if ours != theirs {
                 let problem = format!(
                     "has environments of {} -> {}, but a policy needs the spaces, bounds and masks \

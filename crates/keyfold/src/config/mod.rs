@@ -21,7 +21,7 @@ use keyfold_rl::{Algorithm, EvaluationPlan, FileError, Policy, Setup, Task, Trai
 use serde_json::Value as Json;
 
 pub use self::checkup::EnvReport;
-pub(crate) use self::code::CodeDigests;
+pub(crate) use self::code::{CodeDigests, LIBRARY};
 pub(crate) use self::dataset::DatasetFiles;
 use self::environment::Environment;
 pub(crate) use self::environment::SPACES_OF_DATASET;
@@ -121,9 +121,9 @@ impl Config {
         self.env.is_pythons
     }
 
-    /// Whether the config names code in Python, which checking or training it imports.
-    pub(crate) fn names_python(&self) -> bool {
-        self.has_env_in_python() || self.has_network_in_python()
+    /// Whether the config names code in Python or a C library, which checking or training it loads.
+    pub(crate) fn names_code(&self) -> bool {
+        self.has_env_in_python() || self.has_network_in_python() || self.env.library.is_some()
     }
 
     /// Whether the environment's code is in Python, as array code or not.
@@ -223,6 +223,8 @@ impl Config {
         if setup.normalize.is_auto() && self.has_own_algorithm {
             setup.normalize = NormalizeConfig::default();
         }
+        setup.agents = self.settings.agents.clone();
+        setup.self_play = self.settings.self_play;
         let python = self.registry.python.clone();
         setup.dataset = self.origin.dataset.clone().map(|data| data.episodes(python));
         setup

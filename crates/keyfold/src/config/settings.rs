@@ -1,6 +1,7 @@
 //! The keys that do not depend on the environment, the network or the algorithm.
 
 use keyfold_rl::SettingError;
+use keyfold_rl::agents::{AgentsConfig, SelfPlayConfig};
 use keyfold_rl::normalize::NormalizeConfig;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,10 @@ pub(crate) struct Settings {
     /// A Minari dataset's folder or id. It fills an off-policy algorithm's buffer at the start, and is
     /// all that `bc` and `iql` learn from.
     pub dataset: Option<String>,
+    /// With several agents: which of them share a policy, and what their critics see.
+    pub agents: AgentsConfig,
+    /// If set, several agents are rivals, and also play against their own past policies.
+    pub self_play: Option<SelfPlayConfig>,
     /// What is rescaled: `auto` for everything, whatever its units, or else a mapping.
     pub normalize: NormalizeConfig,
     /// When and for how long the policy is scored.
@@ -162,6 +167,8 @@ impl Default for Settings {
             last_reward: false,
             action_masks: true,
             dataset: None,
+            agents: AgentsConfig::default(),
+            self_play: None,
             normalize: NormalizeConfig::default(),
             eval: Eval::default(),
             checkpoint: Checkpoint::default(),

@@ -1,3 +1,4 @@
+use keyfold_envs::games::{InARow, Spread, SpreadOptions};
 use keyfold_envs::goals::{BitFlip, PointGoal};
 use keyfold_envs::minatar::{Asterix, Breakout, Freeway, Game, MinAtar, Seaquest, SpaceInvaders};
 use keyfold_envs::tabular::{
@@ -89,6 +90,16 @@ fn minatar<G: Game + 'static>(name: &str) -> [EnvEntry; 2] {
     })
 }
 
+fn games() -> [EnvEntry; 3] {
+    let mut spread = EnvEntry::of_agents("Spread-v0", Spread::new);
+    spread.part.schema = Some(schema_of::<SpreadOptions>);
+    [
+        spread.with_max_episode_steps(Spread::TIME_LIMIT),
+        EnvEntry::of_agents("TicTacToe-v0", |()| Ok(InARow::tic_tac_toe())),
+        EnvEntry::of_agents("ConnectFour-v0", |()| Ok(InARow::connect_four())),
+    ]
+}
+
 fn envs() -> Vec<EnvEntry> {
     let mut envs = vec![
         entry("CartPole-v1", |options| Ok(CartPole::new(options)))
@@ -124,6 +135,7 @@ fn envs() -> Vec<EnvEntry> {
         entry("BitFlip-v0", BitFlip::new).with_max_episode_steps(BitFlip::TIME_LIMIT),
         entry("PointGoal-v0", PointGoal::new).with_max_episode_steps(PointGoal::TIME_LIMIT),
     ];
+    envs.extend(games());
     envs.extend(minatar::<Asterix>("Asterix"));
     envs.extend(minatar::<Breakout>("Breakout"));
     envs.extend(minatar::<Freeway>("Freeway"));

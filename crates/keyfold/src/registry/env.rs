@@ -1,7 +1,9 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use keyfold_envs::{ArrayEnv, ArrayEnvs, CartPole, Env, EnvError, EnvFactory, TimeLimit};
+use keyfold_envs::{
+    ArrayEnv, ArrayEnvs, CartPole, Env, EnvError, EnvFactory, MultiAgentEnv, TimeLimit,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -16,6 +18,7 @@ pub struct EnvEntry {
     pub(crate) part: Part<WithLimit>,
     limit: Limit,
     reward_threshold: Option<f64>,
+    has_several_agents: bool,
 }
 
 impl std::fmt::Debug for EnvEntry {
@@ -52,6 +55,27 @@ impl EnvEntry {
         Self::of(id, build)
     }
 
+    /// As [`Self::new`] for environments with several agents.
+    ///
+    /// ```
+    /// # use keyfold::{*, envs::games::InARow};
+    /// let registry = Registry::new().env(EnvEntry::of_agents("Noughts-v0", |()| Ok(InARow::tic_tac_toe())));
+    /// assert!(registry.parse("{ env: Noughts-v0, algorithm: ppo, self_play: {} }").is_ok());
+    /// ```
+    #[track_caller]
+    pub fn of_agents<O: Options, E: MultiAgentEnv + 'static>(
+        id: &str,
+        make: impl Fn(&O) -> Result<E, EnvError> + Send + Sync + 'static,
+    ) -> Self {
+        let make = Arc::new(make);
+        let entry = Self::of(id, move |options: O| -> WithLimit {
+            let make = make.clone();
+            let factory = EnvFactory::of_agents(move || make(&options));
+            Arc::new(move |limit| factory.time_limit(limit))
+        });
+        Self { has_several_agents: true, ..entry }
+    }
+
     /// As [`Self::new`] for array code, which the built-in algorithms compile into their iterations.
     ///
     /// ```
@@ -79,7 +103,7 @@ impl EnvEntry {
         let limit = Limit { max_episode_steps: None };
         let part = Part::new(id, &O::default(), build);
         part.refuse_key("max_episode_steps");
-        Self { part, limit, reward_threshold: None }
+        Self { part, limit, reward_threshold: None, has_several_agents: false }
     }
 
     /// Takes the defaults, the time limit and the threshold of `twin`, which has the same options.
@@ -104,6 +128,11 @@ impl EnvEntry {
     /// The name that `env:` takes.
     pub fn id(&self) -> &str {
         &self.part.name
+    }
+
+    /// Whether it was made by [`Self::of_agents`].
+    pub fn has_several_agents(&self) -> bool {
+        self.has_several_agents
     }
 
     /// What [`Self::with_max_episode_steps`] set.

@@ -1,5 +1,6 @@
 //! Environments that are not known until a config names them.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use keyfold_envs::EnvFactory;
@@ -9,6 +10,9 @@ use super::{Chosen, EnvEntry, Registry, failing_factory, put};
 use crate::config::{Origin, SPACES_OF_DATASET};
 use crate::python::{INSTALL, Lazy, PREFIXES, lazy};
 use crate::yaml::{ConfigError, Node, Section, Value};
+
+/// The prefix of a shared library's path.
+pub(super) const C_PREFIX: &str = "c";
 
 type Make = dyn Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync;
 
@@ -27,6 +31,8 @@ pub(crate) enum EnvChoice<'a> {
     Python(String),
     /// The full name of an array environment in Python, `array:MODULE:CLASS`.
     PythonArrays(String),
+    /// The path of a shared library, as it follows `c:`.
+    Library(String),
 }
 
 impl Registry {
@@ -67,6 +73,9 @@ impl Registry {
             None if PREFIXES.contains(&&*prefix.to_lowercase()) => {
                 Ok(EnvChoice::Python(format!("{}:{}", prefix.to_lowercase(), name.trim())))
             }
+            None if prefix.eq_ignore_ascii_case(C_PREFIX) => {
+                Ok(EnvChoice::Library(name.trim().to_owned()))
+            }
             None if prefix.eq_ignore_ascii_case("array") => match name.contains(':') {
                 true => Ok(EnvChoice::PythonArrays(format!("array:{}", name.trim()))),
                 false => listed.map(EnvChoice::Listed),
@@ -89,8 +98,15 @@ impl EnvChoice<'_> {
         match self {
             Self::Listed(entry) => entry.id().to_owned(),
             Self::Member(family, name) => format!("{}:{name}", family.prefix),
+            Self::Library(path) => format!("{C_PREFIX}:{path}"),
             Self::Python(id) | Self::PythonArrays(id) => id.clone(),
         }
+    }
+
+    /// The file of a shared library. A relative path starts at the config's folder.
+    pub fn library(&self, origin: &Origin) -> Option<PathBuf> {
+        let Self::Library(path) = self else { return None };
+        Some(Path::new(origin.folder.as_deref().unwrap_or_default()).join(path))
     }
 
     pub fn defaults(&self) -> Json {
@@ -114,6 +130,12 @@ impl EnvChoice<'_> {
             Self::Member(family, name) => {
                 let options = section.as_given()?;
                 let factory = (family.make)(name, &options);
+                Ok((options.into(), Some(lazy(|| factory))))
+            }
+            Self::Library(_) => {
+                let options = section.as_given()?;
+                let factory =
+                    EnvFactory::of_library(&self.library(origin).unwrap_or_default(), &options);
                 Ok((options.into(), Some(lazy(|| factory))))
             }
             Self::Python(_) => Ok((section.as_given()?.into(), None)),

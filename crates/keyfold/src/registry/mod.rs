@@ -7,6 +7,7 @@ mod presets;
 
 use std::sync::Arc;
 
+use keyfold_rl::agents::MultiAgent;
 use keyfold_rl::array::Key;
 use keyfold_rl::nn::{Architecture, Body, BodySpec, Precision, Shared};
 use keyfold_rl::on_policy::OnPolicy;
@@ -27,7 +28,7 @@ use crate::yaml::{ConfigError, Section};
 pub(crate) const STANDARD: &str = "standard";
 
 /// The keys of every config, beside which an algorithm's section stands.
-const SHARED_KEYS: [&str; 19] = [
+const SHARED_KEYS: [&str; 21] = [
     "env",
     "env_options",
     "wrappers",
@@ -43,6 +44,8 @@ const SHARED_KEYS: [&str; 19] = [
     "last_reward",
     "action_masks",
     "dataset",
+    "agents",
+    "self_play",
     "normalize",
     "eval",
     "checkpoint",
@@ -192,18 +195,36 @@ impl Part<Architecture> {
 /// An algorithm's settings, whatever their type.
 pub(crate) type AnyConfig = Arc<dyn AlgorithmConfig<Algorithm = AnyAlgorithm> + Send + Sync>;
 
-/// Options that hide the type of their algorithm.
-struct Erased<C>(C);
+/// Options that hide the type of their algorithm, and give several agents a copy for each policy.
+struct Erased<C> {
+    name: String,
+    config: C,
+}
 
 impl<C: AlgorithmConfig<Algorithm: 'static>> AlgorithmConfig for Erased<C> {
     type Algorithm = AnyAlgorithm;
 
     fn build(&self, task: &Task) -> Result<AnyAlgorithm, SettingError> {
-        self.0.build(task).map(AnyAlgorithm::new)
+        match task.agents.is_some() && !self.config.takes_several_agents() {
+            true => MultiAgent::new(&self.config, &self.name, task).map(AnyAlgorithm::new),
+            false => self.config.build(task).map(AnyAlgorithm::new),
+        }
     }
 
     fn unused(&self, task: &Task) -> Vec<Unused> {
-        self.0.unused(task)
+        if task.agents.is_some() && !self.config.takes_several_agents() {
+            return MultiAgent::unused(&self.config, task);
+        }
+        let of_agents = Unused::when(
+            task.agents.is_none(),
+            "env",
+            &["agents.policies", "agents.critic", "self_play"],
+        );
+        [self.config.unused(task), of_agents].concat()
+    }
+
+    fn takes_several_agents(&self) -> bool {
+        true
     }
 }
 
@@ -277,7 +298,9 @@ impl Registry {
     pub fn algorithm<C: Options + AlgorithmConfig>(mut self, name: &str) -> Self {
         let is_taken = SHARED_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name));
         assert!(!is_taken, "`{name}` is a key of every config, so no algorithm can have that name");
-        let build = |config: C| Arc::new(Erased(config)) as AnyConfig;
+        let own_name = name.to_owned();
+        let build =
+            move |config: C| Arc::new(Erased { name: own_name.clone(), config }) as AnyConfig;
         put(&mut self.algorithms, Part::new(name, &C::default(), build), |part| &part.name);
         self
     }
@@ -294,8 +317,10 @@ impl Registry {
         for ppo in self.algorithms.iter_mut().filter(|part| part.name == "ppo" && python.has_loss())
         {
             let python = python.clone();
-            let build =
-                move |config| Arc::new(Erased(PpoWithLoss(config, python.clone()))) as AnyConfig;
+            let build = move |config| {
+                Arc::new(Erased { name: "ppo".into(), config: PpoWithLoss(config, python.clone()) })
+                    as AnyConfig
+            };
             ppo.read = Part::new("ppo", &PpoConfig::default(), build).read;
         }
         Self { python: Some(python), ..self }
@@ -309,7 +334,11 @@ impl Registry {
     /// The prefixes of the environments that are not listed.
     pub(crate) fn prefixes(&self) -> impl Iterator<Item = &str> {
         let pythons = crate::python::PREFIXES.into_iter().filter(|_| self.python.is_some());
-        self.families.iter().map(|family| family.prefix.as_str()).chain(pythons)
+        self.families
+            .iter()
+            .map(|family| family.prefix.as_str())
+            .chain(pythons)
+            .chain([family::C_PREFIX])
     }
 
     /// The environments.

@@ -17,9 +17,8 @@ pub(super) const PRESETS: &[(&str, &str)] = presets! {
     dqn_atari ppo_atari pqn_atari
     sac_mountain_car_continuous sac_pendulum
     td3_mountain_car_continuous td3_pendulum
-    ppo_ant ppo_half_cheetah ppo_hopper ppo_humanoid ppo_walker2d
-    sac_half_cheetah sac_hopper sac_walker2d
-    tqc_half_cheetah tqc_hopper tqc_walker2d
+    ppo_ant ppo_half_cheetah ppo_hopper ppo_walker2d
     crossq_half_cheetah crossq_hopper crossq_walker2d
     xqc_mujoco
+    ppo_spread ppo_tic_tac_toe ppo_connect_four
 };

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use keyfold_rl::{Fault, Policy, Snapshot, Stream, WrittenParts, part_number};
+use keyfold_rl::{Fault, Snapshot, Stream, WrittenParts, part_number};
 
+use super::policies::Policies;
 use super::{PolicyChoice, Run, RunError, Watcher, read_error, write_error};
 
 const LOG: &str = "metrics";
@@ -35,14 +36,14 @@ pub(super) fn latest_steps(folder: &Path) -> Result<u64, RunError> {
 /// All that a checkpoint writes.
 pub(super) struct Checkpoint {
     pub steps: u64,
-    pub policy: Policy,
+    pub policies: Policies,
     pub snapshot: Snapshot,
 }
 
 impl Checkpoint {
     /// Writes the checkpoint. Older checkpoints stay until they are [tidied](tidy).
     pub fn write(&self, run: &Run) -> Result<(), RunError> {
-        self.policy.save(run.path.join(PolicyChoice::Latest.file())).map_err(RunError::Write)?;
+        self.policies.save(&run.path, PolicyChoice::Latest)?;
         // After a kill between the two files, the run resumes from the older checkpoint and writes both again.
         let name = format!("checkpoint-{}.safetensors", self.steps);
         self.snapshot.save(run.path.join(name)).map_err(RunError::Write)

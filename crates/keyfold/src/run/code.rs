@@ -2,7 +2,7 @@
 
 use super::manifest::Program;
 use super::{Run, RunError, Watcher, read_error};
-use crate::config::CodeDigests;
+use crate::config::{CodeDigests, LIBRARY};
 
 impl Run {
     /// Compares the digests of the user's code `now` with those in the manifest.
@@ -24,8 +24,13 @@ impl Run {
         }
         let checks_env =
             self.config.registry.python.as_ref().is_none_or(|it| it.checks_array_env());
+        // A library's bytes change with every repair and every compiler, so a change is only noted.
+        if then.get(LIBRARY).is_some_and(|digest| now.get(LIBRARY) != Some(digest)) {
+            watcher
+                .note("its C library has changed since the run began, so the run may not repeat");
+        }
         let is_changed = |(part, digest): &(&String, &String)| {
-            now.get(*part) != Some(digest) && (checks_env || *part != "env")
+            now.get(*part) != Some(digest) && (checks_env || *part != "env") && *part != LIBRARY
         };
         let Some((part, _)) = then.iter().find(is_changed) else { return Ok(()) };
         let began_in = &self.manifest.program.version;

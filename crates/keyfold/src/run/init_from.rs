@@ -6,7 +6,7 @@ use keyfold_rl::{FileError, Output, Policy, Snapshot};
 use serde_json::{Value as Json, json};
 
 use super::progress::Notes;
-use super::{CONFIG, PolicyChoice, RunError, checkpoints, read_error};
+use super::{CONFIG, Manifest, PolicyChoice, RunError, checkpoints, read_error};
 use crate::Config;
 use crate::config::AUTO;
 use crate::yaml::Node;
@@ -31,10 +31,15 @@ pub(super) fn suited_to(config: Config, source: Option<&Path>) -> Config {
 }
 
 fn policy_in(config: &Config, source: &Path) -> Result<Policy, FileError> {
-    match source.is_file() {
-        true => config.load_policy(source),
-        false => config.load_policy(&source.join(PolicyChoice::Latest.file())),
+    if source.is_file() {
+        return config.load_policy(source);
     }
+    if Manifest::read(source).is_ok_and(|manifest| manifest.policies.len() > 1) {
+        let problem = "it has several policies, which only a run of the same algorithm and `agents` takes over together; \
+                       for a run with one policy, name one policy's file";
+        return Err(FileError::new(source, problem));
+    }
+    config.load_policy(&source.join(PolicyChoice::Latest.file(None)))
 }
 
 /// The `normalize` that `source` has learnt with, unless `auto` will do. Its networks would be of

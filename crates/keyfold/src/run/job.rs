@@ -136,6 +136,7 @@ impl Job {
         }
         let restored = Restored::of(run, self.threads, watcher)?;
         self.step = restored.trainer.trainer.steps();
+        run.record_policies(&restored.trainer.trainer)?;
         run.record_resume(self.step, restored.inexactness(), watcher)?;
         Ok(Box::new(Training::new(restored, self.is_stacked)?))
     }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use std::{env, fmt, fs};
 
 use keyfold_rl::Fault;
+use keyfold_rl::agents::PolicyGroup;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -80,17 +81,20 @@ pub(crate) struct Manifest {
     /// The old behaviours that a new run has inherited, as a trial of an old sweep does.
     #[serde(default, skip_serializing_if = "is_default")]
     legacy: Legacy,
-    /// Where the modules of Python's environments and networks may be.
+    /// Where the modules of Python's environments and networks, or a C library, may be.
     #[serde(default, skip_serializing_if = "is_default")]
     modules: Option<String>,
     /// A description of the environments that functions made, which the config cannot hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: BTreeMap<String, String>,
-    /// The digests of the user's own network, loss and array environment.
+    /// The digests of the user's own network, loss, array environment and C library.
     #[serde(default, skip_serializing_if = "is_default")]
     pub code: CodeDigests,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dataset: Option<DatasetFiles>,
+    /// The agents of each policy, if there are several agents. It is recorded when training starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policies: Vec<PolicyGroup>,
     /// About how many bytes the run needs.
     #[serde(default)]
     pub memory: u64,
@@ -273,7 +277,7 @@ impl Manifest {
             config_sha256: sha256(config.to_yaml().as_bytes()),
             config_version: FORMAT_VERSION,
             legacy: config.origin.legacy,
-            modules: config.origin.folder.clone().filter(|_| config.names_python()),
+            modules: config.origin.folder.clone().filter(|_| config.names_code()),
             code: config.code.clone(),
             environment: options.environment.clone(),
             dataset: config.origin.dataset.clone(),
@@ -314,6 +318,13 @@ impl Manifest {
                     .into();
             }
             let manifest: Self = serde_json::from_value(json).map_err(damaged)?;
+            if let Some(group) =
+                manifest.policies.iter().find(|it| !PolicyGroup::is_valid_name(&it.name))
+            {
+                return Err(
+                    format!("it is damaged: no policy can be named `{}`", group.name).into()
+                );
+            }
             let manifest =
                 if manifest.format_version == 1 { manifest.migrated(folder) } else { manifest };
             Ok(Self { format_version: FORMAT_VERSION, ..manifest })

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use keyfold_array::{Device, Key, device_put};
 use keyfold_envs::VecEnv;
+use keyfold_rl::agents::Team;
 use keyfold_rl::{Evaluation, Player, TrainError, Trainer};
 use serde::Serialize;
 
@@ -35,6 +36,17 @@ pub struct PlayOptions {
     pub overrides: Vec<String>,
     /// Where it computes.
     pub device: Device,
+}
+
+/// What plays for a run.
+pub(super) enum Players {
+    One(Box<Player>),
+    /// The policies of several agents. `key` decides any random actions.
+    Team {
+        team: Team,
+        key: Key,
+        is_sampled: bool,
+    },
 }
 
 /// What `keyfold eval` prints.
@@ -79,7 +91,20 @@ impl fmt::Display for Score {
                  {std:.2}, over {episodes} episodes of {length:.1} steps{cut}"
             ),
         }?;
-        self.success_rate.map_or(Ok(()), |rate| write!(f, ", success rate {rate:.2}"))
+        self.success_rate.map_or(Ok(()), |rate| write!(f, ", success rate {rate:.2}"))?;
+        let rates = ["win_rate", "draw_rate", "loss_rate"]
+            .map(|name| self.metrics.get(name).map(|rate| 100.0 * rate));
+        if let [Some(won), Some(drawn), Some(lost)] = rates {
+            write!(
+                f,
+                "\n  against random moves: {won:.1}% won, {drawn:.1}% drawn, {lost:.1}% lost"
+            )?;
+        }
+        let mut parts = self
+            .metrics
+            .iter()
+            .filter_map(|(name, mean)| Some((name.strip_prefix("mean_reward/")?, mean)));
+        parts.try_for_each(|(name, mean)| write!(f, "\n  {name}: mean return {mean:.2}"))
     }
 }
 
@@ -141,19 +166,35 @@ impl Run {
         watcher: &mut dyn Watcher,
     ) -> Result<Score, RunError> {
         let can_change = [&PLAYED[..], &["eval.max_steps", "eval.num_envs"]].concat();
-        let (config, key, mut player) = self.prepare(options, &can_change, watcher)?;
+        let (config, key, players) = self.prepare(options, &can_change, watcher)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut plan = config.evaluation_plan();
         let mut continues = patiently(watcher);
         plan.episodes = episodes;
         plan.longest_seen = self.longest_episode();
         let factory = config.evaluation_factory().with_threads(cores);
-        let mut export = export.map(Greedy::player);
-        let played = plan.play(&factory, key, |seen, starts| {
-            continues().then(|| {
-                export.as_mut().map_or_else(|| player.act(seen, starts), |act| act(seen, starts))
-            })
-        });
+        let mut envs = plan.open(&factory, key).map_err(TrainError::from)?;
+        let played = match (players, export) {
+            (Players::Team { .. }, Some(_)) => {
+                let problem =
+                    "an export is one agent's policy, and the run has several agents".into();
+                return Err(ConfigError { place: self.path.display().to_string(), problem }.into());
+            }
+            (Players::Team { team, key, is_sampled }, None) => {
+                plan.is_sampled = is_sampled;
+                team.evaluate(plan, &mut envs, key, continues)
+            }
+            (Players::One(mut player), export) => {
+                let mut export = export.map(Greedy::player);
+                plan.play_in(&mut envs, |seen, starts| {
+                    continues().then(|| {
+                        export
+                            .as_mut()
+                            .map_or_else(|| player.act(seen, starts), |act| act(seen, starts))
+                    })
+                })
+            }
+        };
         let played = played.map_err(TrainError::from)?.ok_or(RunError::Stopped(0))?;
         let mean = played.mean_return();
         let std = played.std_return();
@@ -193,9 +234,20 @@ impl Run {
                 return Err(refusal(format!("a film is a .gif or an .mp4, not a .{kind}")).into());
             }
         };
-        let (config, key, mut player) = self.prepare(options, &PLAYED, watcher)?;
-        let frames =
-            config.evaluation_factory().film(key, steps, |seen, starts| player.act(seen, starts));
+        let (config, key, players) = self.prepare(options, &PLAYED, watcher)?;
+        let factory = config.evaluation_factory();
+        let frames = match players {
+            Players::One(mut player) => {
+                factory.film(key, steps, |seen, starts| player.act(seen, starts))
+            }
+            Players::Team { team, key: action_key, is_sampled } => {
+                let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(TrainError::from)?;
+                let greedy = team.player(&envs).expect("`prepare` has checked the agents");
+                drop(envs);
+                let mut player = if is_sampled { greedy.sampling(action_key) } else { greedy };
+                factory.film(key, steps, |seen, starts| player.act(seen, starts))
+            }
+        };
         let film = frames
             .and_then(|frames| encoder.map_or_else(|| to_gif(&frames), |it| it.to_mp4(&frames)));
         write_file(
@@ -211,8 +263,11 @@ impl Run {
         options: &PlayOptions,
         can_change: &[&str],
         watcher: &mut dyn Watcher,
-    ) -> Result<(Config, Key, Player), RunError> {
-        let policy = self.policy(options.policy)?;
+    ) -> Result<(Config, Key, Players), RunError> {
+        let team = self.team(options.policy)?;
+        let policy = team
+            .as_ref()
+            .map_or_else(|| self.policy(options.policy), |team| Ok(team.policies[0].clone()))?;
         self.caveat().inspect(|caveat| watcher.note(caveat));
         self.check_config()?;
         let refuse = |place: String, problem: String| Err(ConfigError { place, problem }.into());
@@ -252,6 +307,21 @@ impl Run {
         let config = self.config.evaluated_with(&overrides)?;
         let envs =
             VecEnv::new(&config.evaluation_factory(), 1, Key::new(0)).map_err(TrainError::from)?;
+        // Training splits its seed in three, so these are episodes that no run has seen.
+        let [.., key, action_key] = Key::new(options.seed).split::<5>();
+        if let Some(mut team) = team {
+            team.policies = device_put(&team.policies, options.device);
+            return match team.player(&envs) {
+                Ok(_) => Ok((config, key, Players::Team { team, key: action_key, is_sampled })),
+                Err(problem) => refuse(run, problem.to_string()),
+            };
+        }
+        if let Some(agents) = envs.agents() {
+            return refuse(
+                run,
+                format!("its policy is for one agent, but the environment has several: {agents}"),
+            );
+        }
         if !policy.fits(&envs) {
             let observations = envs.observation_space();
             let actions = envs.action_space();
@@ -262,8 +332,7 @@ impl Run {
             );
         }
         let player = Player::new(device_put(&policy, options.device));
-        // Training splits its seed in three, so these are episodes that no run has seen.
-        let [.., key, action_key] = Key::new(options.seed).split::<5>();
-        Ok((config, key, if is_sampled { player.sampling(action_key) } else { player }))
+        let player = if is_sampled { player.sampling(action_key) } else { player };
+        Ok((config, key, Players::One(Box::new(player))))
     }
 }

@@ -79,7 +79,12 @@ impl View<'_> {
         self.is_evaluated
     }
 
-    /// Its policy as it is now.
+    /// Its policies as they are now, if it has several agents.
+    pub fn team(&self) -> Option<keyfold_rl::agents::Team> {
+        self.trainer.team()
+    }
+
+    /// Its policy as it is now, or the first policy of its [team](Self::team).
     pub fn policy(&self) -> Policy {
         self.trainer.policy()
     }

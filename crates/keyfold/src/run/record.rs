@@ -8,7 +8,7 @@ use keyfold_envs::{Interface, Observations, VecEnv};
 use keyfold_rl::TrainError;
 use serde_json::json;
 
-use super::play::{PLAYED, patiently};
+use super::play::{PLAYED, Players, patiently};
 use super::{PlayOptions, Run, RunError, Watcher, write_error};
 use crate::ConfigError;
 use crate::python::INSTALL;
@@ -33,7 +33,14 @@ impl Run {
             );
         }
         let can_change = [&PLAYED[..], &["eval.max_steps"]].concat();
-        let (config, key, mut player) = self.prepare(options, &can_change, watcher)?;
+        let (config, key, Players::One(mut player)) =
+            self.prepare(options, &can_change, watcher)?
+        else {
+            return Err(refusal(
+                "a dataset holds one agent's episodes, and the run has several agents".into(),
+            )
+            .into());
+        };
         let own = config.own_evaluation_factory();
         let envs = VecEnv::new(own, 1, Key::new(0)).map_err(TrainError::from)?;
         let [observations, actions] =

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::manifest::Outcome;
 use super::play::evaluate;
+use super::policies::Policies;
 use super::run_loop::{Failure, Next, RunLoop};
 use super::trainer::RunTrainer;
 use super::{Ending, PolicyChoice, Progress, Run, RunError, Watcher, read_error, write_error};
@@ -55,7 +56,9 @@ impl RunLoop for Reproduction {
             let same_until = earlier.next_back().map_or(0, |(&step, _)| step);
             return Err(RunError::Mismatch { step: outcome.steps, same_until });
         }
-        run.check_policy(&trainer.policy())?;
+        Policies::of(&trainer)
+            .files(PolicyChoice::Latest)
+            .try_for_each(|(file, policy)| run.check_policy(&file, policy))?;
         let played = outcome.eval_return.map(|_| evaluate(&mut trainer, watcher)).transpose()?;
         let outcome = Outcome {
             seconds: self.began.elapsed().as_secs_f64(),
@@ -121,8 +124,8 @@ impl Run {
     }
 
     /// Refuses a policy's file that is not `expected`.
-    fn check_policy(&self, expected: &Policy) -> Result<(), RunError> {
-        let path = self.path.join(PolicyChoice::Latest.file());
+    fn check_policy(&self, file: &str, expected: &Policy) -> Result<(), RunError> {
+        let path = self.path.join(file);
         let bytes = |policy: &Policy| -> Vec<Vec<u8>> {
             let acting = device_get(&(policy.encoder.clone(), policy.acting_networks()));
             tree::leaves(&acting).iter().map(|leaf| leaf.as_bytes().to_vec()).collect()

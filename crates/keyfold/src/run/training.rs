@@ -13,6 +13,7 @@ use super::log::Log;
 use super::manifest::{Outcome, sha256};
 use super::notes::Notebook;
 use super::play::{evaluate, evaluate_sampled};
+use super::policies::Policies;
 use super::run_loop::{Failure, Next, RunLoop};
 use super::state::{Due, LastEvaluation, LoopState, Restored};
 use super::trainer::RunTrainer;
@@ -319,10 +320,16 @@ impl Training {
         self.sample(watcher)?;
         let sampled_return = self.sampled_return();
         self.log.sync()?;
-        let hashed =
-            |name: &str| Some((name.into(), sha256(&fs::read(self.run.path.join(name)).ok()?)));
-        let policies =
-            PolicyChoice::ALL.map(PolicyChoice::file).into_iter().filter_map(hashed).collect();
+        let hashed = |(name, _): (String, _)| {
+            let digest = sha256(&fs::read(self.run.path.join(&name)).ok()?);
+            Some((name, digest))
+        };
+        let own = Policies::of(&self.current.trainer);
+        let policies = PolicyChoice::ALL
+            .into_iter()
+            .flat_map(|which| own.files(which))
+            .filter_map(hashed)
+            .collect();
         let seconds = self.seconds();
         let trainer = &self.current.trainer;
         let state = self.state;
@@ -349,8 +356,7 @@ impl Training {
     }
 
     fn save_best(&self) -> Result<(), RunError> {
-        let path = self.run.path.join(PolicyChoice::Best.file());
-        self.current.trainer.policy().save(path).map_err(RunError::Write)
+        Policies::of(&self.current.trainer).save(&self.run.path, PolicyChoice::Best)
     }
 
     /// Writes the checkpoint's parts, but not yet its file.
@@ -360,7 +366,7 @@ impl Training {
         snapshot.put_data("run", &self.state);
         checkpoints::put_log(&mut snapshot, &self.log.text, &self.log_parts);
         let trainer = &self.current.trainer;
-        Ok(Checkpoint { steps: trainer.steps(), policy: trainer.policy(), snapshot })
+        Ok(Checkpoint { steps: trainer.steps(), policies: Policies::of(trainer), snapshot })
     }
 
     fn save(&mut self) -> Result<(), RunError> {

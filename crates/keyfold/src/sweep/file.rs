@@ -201,7 +201,7 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         );
     }
 
-    for (key, node) in space.iter().chain(entries(&file, "set")?).filter(|_| base.names_python()) {
+    for (key, node) in space.iter().chain(entries(&file, "set")?).filter(|_| base.names_code()) {
         node.check_words(key)?;
     }
 
@@ -282,6 +282,6 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
             .origin
             .folder
             .clone()
-            .filter(|_| base.names_python() || base.settings.dataset.is_some()),
+            .filter(|_| base.names_code() || base.settings.dataset.is_some()),
     })
 }

@@ -14,7 +14,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use keyfold::array::Key;
 use keyfold::envs::{
-    BatchEnv, BatchSpec, EnvError, GoalRule, Interface, SavedBatch, Space, StepBuffers, VecEnvError,
+    Agents, BatchEnv, BatchSpec, EnvError, GoalRule, Interface, SavedBatch, Space, StepBuffers,
+    VecEnvError,
 };
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
@@ -167,6 +168,10 @@ impl BatchEnv for WorkerBatch {
 
     fn action_space(&self) -> Space {
         self.traits.actions.clone()
+    }
+
+    fn agents(&self) -> Option<Arc<Agents>> {
+        self.traits.agents.clone()
     }
 
     fn reset_into(&mut self, env: usize, key: Key, out: &mut StepBuffers) -> Result<(), EnvError> {
