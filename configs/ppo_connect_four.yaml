@@ -1,18 +1,20 @@
 env: ConnectFour-v0
 algorithm: ppo
-total_steps: 16_000_000
+total_steps: 10_000_000
 num_envs: 256
 normalize: {}
-network: { hidden: [256, 128], activation: relu, shared: all }
+# Every line of four fits in a 4 x 4 filter.
+network: { conv: [{ filters: 64, kernel: 4 }], hidden: [96], activation: relu, shared: all, precision: fast }
 self_play: { pool: 16, every: 200_000 }
 eval: { every: 2_000_000, episodes: 200 }
-checkpoint: { every: 4_000_000 }
-log: { every: 200_000 }
+checkpoint: { every: 2_000_000 }
+log: { every: 50_000 }
 ppo:
-  learning_rate: { from: 1.0e-3, to: 0 }
+  learning_rate: { from: 5.0e-3, to: 0 }
+  optimizer: muon
   rollout_steps: 16
-  epochs: 1
+  epochs: 2
   minibatches: 4
   gamma: 1
   gae_lambda: 0.7
-  entropy_coef: 0.05
+  entropy_coef: 0.12

@@ -1,6 +1,6 @@
 env: Spread-v0
 algorithm: ppo
-total_steps: 6_000_000
+total_steps: 4_000_000
 num_envs: 64
 normalize: { observations: true, rewards: true }
 eval: { every: 500_000, episodes: 100 }

@@ -3,6 +3,7 @@
  * Build the functions at the end of this file into a shared library, and name it in a config as
  * `env: c:./libsim.so`. keyfold opens several batches at once, and steps them on different threads.
  * So keep all state in the batch, and take all randomness from the seed of each reset.
+ * In C++, catch every exception and report it as an error, because one that escapes ends the process.
  */
 #ifndef KEYFOLD_ENV_H
 #define KEYFOLD_ENV_H
@@ -25,7 +26,7 @@ extern "C" {
 
 /* The kinds of space. */
 enum {
-    KEYFOLD_DISCRETE = 0, /* `rank` int32_t values, each below its entry in `sizes` */
+    KEYFOLD_DISCRETE = 0, /* int32_t choices: `rank` is their number, and `sizes` has the options of each */
     KEYFOLD_BOX = 1,      /* floats in the shape `sizes` */
     KEYFOLD_IMAGE = 2     /* uint8_t values in the shape `sizes`: height, width and channels */
 };
@@ -69,11 +70,12 @@ typedef struct {
 } KeyfoldSpec;
 
 /* The batch's buffers, which keyfold owns. Each has a row for each environment. In a row the agents,
- * and the parts of each agent, follow one another with no padding. The buffers keep their addresses
+ * and the parts of each agent, follow one another with no padding. So if an image's size is not a
+ * multiple of 4, write the floats and integers after it with `memcpy`. The buffers keep their addresses
  * and their contents from call to call, except as noted here. */
 typedef struct {
     const void *actions; /* The entry of an agent that is not acting means nothing. */
-    void *observations;
+    void *observations;  /* Keep those of waiting agents current too, since a time limit may value them. */
     float *rewards;      /* One for each agent. They are zeros when a call begins. */
     uint8_t *statuses;   /* One for each agent. A reset begins with every agent acting. */
     uint8_t *masks;      /* For each agent that has masks, 1 for each allowed choice and 0 for the others. */
@@ -126,8 +128,9 @@ KEYFOLD_EXPORT int32_t keyfold_env_step(void *batch, const KeyfoldBuffers *buffe
 
 KEYFOLD_EXPORT void keyfold_env_close(void *batch);
 
-/* Optional, together with `keyfold_env_restore`. With these two, a run resumes exactly. It returns the
- * size of one environment's state, and writes the state to `out` if `capacity` is enough. */
+/* Optional, together with `keyfold_env_restore`. With these two, a run resumes exactly. It always returns
+ * the size of one environment's state, and writes the state to `out` if `capacity` is enough. The
+ * first call has a capacity of 0, to ask for the size. */
 KEYFOLD_EXPORT size_t keyfold_env_save(void *batch, int32_t env, void *out, size_t capacity);
 
 /* Restores a saved state, which may be from another batch. keyfold restores the environment's rows

@@ -14,7 +14,7 @@ use crate::gpu;
 
 /// Each makes one update, or TD3 and XQC two so that their actors move. With plain gradient descent at rate
 /// 1, the change of the parameters is the gradient.
-const ONE_UPDATE: [&str; 10] = [
+const ONE_UPDATE: [&str; 11] = [
     "env: CartPole-v1, algorithm: reinforce, reinforce: { rollout_steps: 16, SGD }",
     "env: Pendulum-v1, algorithm: a2c, a2c: { rollout_steps: 16, sde: true, SGD }",
     "env: Acrobot-v1, algorithm: ppo, ppo: { rollout_steps: 16, epochs: 1, minibatches: 1, target_kl: 1, SGD }",
@@ -27,6 +27,7 @@ const ONE_UPDATE: [&str; 10] = [
     "env: Pendulum-v1, algorithm: xqc, xqc: { train_every: 32, policy_delay: 2, atoms: 11, REPLAY, SGD }",
     "env: Pendulum-v1, algorithm: sac, sac: { train_every: 64, sequences: { burn_in: 2, length: 4 }, REPLAY, SGD },
      network: { hidden: [16], gru: 8 }",
+    "env: TicTacToe-v0, algorithm: a2c, a2c: { rollout_steps: 16, SGD }, self_play: {}, agents: { critic: central }",
 ];
 
 /// The same with iterations that are compiled.

@@ -232,6 +232,28 @@ fn a_contest_gives_each_seat_its_turn() {
 }
 
 #[test]
+fn equal_players_share_the_points_among_three_agents_too() {
+    let mut envs = VecEnv::new(&scripted(LIVES, false), 2, Key::new(0)).unwrap();
+    let [first, second] =
+        Key::new(0).split().map(|key| TeamPlayer::random(envs.agents().unwrap(), key));
+    let played = Contest::new(first, second)
+        .play(EvaluationPlan::new(6), &mut envs, || true)
+        .unwrap()
+        .unwrap();
+    assert_eq!((played.metrics["win_rate"], Contest::points(&played)), (1.0 / 3.0, 0.5));
+}
+
+#[test]
+fn self_play_scores_the_seat_that_meets_the_pool() {
+    // The pool plays in the last two of five environments, whose seats are 3 % 2 and 4 % 2.
+    let mut setup = Setup::new(30, 5);
+    setup.self_play = Some(Default::default());
+    let config = MultiAgentConfig(keyfold::rl::A2cConfig::default());
+    let trainer = finished(Trainer::new(&scripted(GAME, true), &setup, 0, &config).unwrap());
+    assert_eq!(trainer.recent_return(), Some((4.0 + 4.5) / 2.0));
+}
+
+#[test]
 fn agents_that_break_their_own_rules_are_named() {
     let problem =
         |rows, take_turns| check_env(&scripted(rows, take_turns)).unwrap_err().to_string();
@@ -411,6 +433,10 @@ fn what_several_agents_cannot_do_is_refused_by_name() {
         (
             "algorithm: pqn, agents: { critic: central }",
             "`agents.critic` is `central`, but `pqn` has no critic",
+        ),
+        (
+            "algorithm: ppo, agents: { critic: central }, network: { shared: all }",
+            "set `network.shared: none`",
         ),
         ("algorithm: ppo, frame_stack: 2", "`frame_stack` is only for environments with one"),
         ("algorithm: ppo, self_play: {}", "`num_envs` is 4, but self-play needs at least 6"),

@@ -79,6 +79,7 @@ fn the_example_learns_resumes_exactly_and_exports_without_its_library() {
     assert!(first[0]["eval_return"].as_f64().unwrap() > 100.0);
     exit(&mut command("resume runs --set total_steps=22000"), 0);
     exit(&mut command("reproduce runs/seed-0"), 0);
+    exit(&mut command("check runs/seed-0/config.yaml"), 0);
 
     build(CARTPOLE, &project.join("libcartpole.so"), &["-O0"]);
     assert!(

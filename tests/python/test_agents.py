@@ -10,7 +10,7 @@ import pytest
 import yaml
 from gymnasium import spaces
 from mpe2 import simple_spread_v4
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.classic import tictactoe_v3
 from toy_envs import command
 
@@ -32,7 +32,7 @@ ENVS = {
     "mpe2.simple_tag_v4": {"network": {"gru": 8}},
     "pettingzoo.classic.tictactoe_v3": {"self_play": {"every": 128}},
     "pettingzoo.classic.connect_four_v3": {"agents": {"policies": "separate", "critic": "central"}},
-    "pettingzoo.classic.rps_v2": {"self_play": {}},
+    "pettingzoo.classic.rps_v2": {"self_play": {}, "agents": {"critic": "central"}},
     # Knights and archers die.
     "pettingzoo.butterfly.knights_archers_zombies_v11": {"env_options": {"spawn_delay": 2}},
 }
@@ -75,6 +75,9 @@ def test_policies_act_on_their_agents_own_observations_and_export():
     actions = {name: run.policy(agent=name).act(it) for name, it in observations.items()}
     assert all(env.action_space(name).contains(it) for name, it in actions.items())
     assert seen[-1].act(observations["agent_0"]) == actions["agent_0"]
+
+    inputs = {"observation": observations["agent_0"], "global_state": env.state()}
+    assert np.isfinite(run.policy(agent="agent_0").value(inputs))
 
     run.policy(agent="adversary").export_onnx("adversary.onnx")
     session = onnxruntime.InferenceSession("adversary.onnx")
@@ -141,6 +144,89 @@ def test_agents_may_join_and_die_and_have_masks_in_their_info():
     assert run.policy(agent=1).act(2, mask=[0, 0, 1]) == 7
     with pytest.raises(ValueError, match="the agent 2 is not in `possible_agents`"):
         keyfold.train(BRIEF, lambda: Relay(stranger=True))
+
+
+class Curriculum(Relay):
+    """Pays less in each episode, which shows in no observation."""
+
+    def __init__(self, size=1.0):
+        super().__init__()
+        self.size, self.episodes = size, 0
+
+    def reset(self, seed=None, options=None):
+        self.episodes += 1
+        return super().reset()
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, dict.fromkeys(rewards, self.size * (self.episodes < 30)), *rest
+
+
+def test_an_environments_own_counters_and_arguments_are_kept_with_its_run():
+    whole = keyfold.train(BRIEF, lambda: Curriculum())
+    stopped = keyfold.train(BRIEF, lambda: Curriculum(), callback=lambda it: it.steps >= 192)
+    with pytest.raises(keyfold.ConfigError, match="`arguments.size` was 1.0 and is 2.0"):
+        keyfold.Run(stopped.path, env=lambda: Curriculum(2.0)).resume()
+    assert stopped.resume().digest == whole.digest
+    assert keyfold.check_env(Curriculum()).agents == "0 to 1: Discrete(4) -> Discrete(3) with masks"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda env, results: results[:4], "must give 5 dictionaries"),
+        (lambda env, results: (results[0], 1.0, *results[2:]), "gave 1.0 as its rewards"),
+        (lambda env, results: (results[0], {0: [1, 2]}, *results[2:]), "reward of 0 is"),
+        (lambda env, results: (*results[:4], {}), "`0` has no action mask now"),
+        (lambda env, results: ({}, *results[1:3], {0: True}, {}), "0 has no observation"),
+        (lambda env, results: env.agents.append(0) or results, "0 has ended, but is still in"),
+    ],
+)
+def test_a_parallel_environments_mistakes_are_named(change, message):
+    class Mistaken(Relay):
+        def step(self, actions):
+            return change(self, super().step(actions))
+
+    with pytest.raises(ValueError, match=message):
+        keyfold.train(BRIEF, Mistaken)
+
+
+class Duel(AECEnv):
+    """Each player moves once. Its `rewards` are never cleared, so only `last` tells the truth."""
+
+    metadata: ClassVar = {"name": "duel"}
+    possible_agents = ("x", "o")
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        return 0
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection = ["x", "o"], "x"
+        self.rewards, self._cumulative_rewards = ({"x": 0, "o": 0} for _ in range(2))
+        self.terminations, self.truncations = ({"x": False, "o": False} for _ in range(2))
+        self.infos = {agent: {"action_masks": [False, True]} for agent in self.agents}
+
+    def step(self, action):
+        agent, self.agent_selection = self.agent_selection, "xo"[self.agent_selection == "x"]
+        if action is None:
+            self.agents.remove(agent)
+            return
+        assert action == 1
+        self._cumulative_rewards[agent] = 0
+        self.rewards = {"x": 1, "o": 2} if agent == "x" else {"x": 4, "o": 8}
+        self.terminations = dict.fromkeys(self.agents, agent == "o")
+        self._accumulate_rewards()
+
+
+def test_an_agent_that_takes_turns_is_paid_what_last_gives():
+    metrics = keyfold.train(BRIEF | {"agents": {"policies": "separate"}}, Duel).metrics[-1]
+    assert [metrics[f"eval/env/mean_reward/{name}"] for name in "xo"] == [1 + 4, 2 + 8]
 
 
 def test_workers_functions_and_wrappers_give_the_same_run(tmp_path):

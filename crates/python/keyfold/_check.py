@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 
+from keyfold._pettingzoo import pettingzoo_types
 from keyfold._source import EnvSource, Source, VectorSource
 from keyfold._values import assignments, to_yaml
 
@@ -33,6 +34,8 @@ class Checkup:
     faults: list[str]
     #: Behaviour that may be intended, but can keep a run from learning.
     notes: list[str]
+    #: Each agent's spaces, if there are several agents. The spaces above are then joint ones.
+    agents: str | None = None
 
 
 def check_env(
@@ -58,10 +61,9 @@ def check_env(
     """
     if not 1 <= steps <= 1_000_000:
         raise ValueError(f"`steps` is {steps}, but must be from 1 to 1,000,000")
-    given = env
-    source = Source(
-        (lambda: copy.deepcopy(given)) if isinstance(given, gymnasium.Env) else given, vector_env
-    )
+    given: Any = env
+    is_made = isinstance(given, (gymnasium.Env, *pettingzoo_types()))
+    source = Source((lambda: copy.deepcopy(given)) if is_made else given, vector_env)
     if source.name() is None:
         raise TypeError("give `env` or `vector_env`")
     # PPO takes every kind of space.

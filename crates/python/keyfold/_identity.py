@@ -21,6 +21,7 @@ from gymnasium.vector import VectorEnv
 from keyfold._bytecode import assignments_of
 from keyfold._generators import GENERATORS
 from keyfold._layers import is_one_of
+from keyfold._pettingzoo import pettingzoo_types
 from keyfold._variables import SCALARS, checksum, variables_of
 
 Description = dict[str, str]
@@ -88,7 +89,9 @@ def recording_arguments(make: Callable[[], Any]) -> Any:
         if event == "call" and frame.f_code.co_name == "__init__" and frame.f_code.co_argcount:
             names, rest, keywords, values = inspect.getargvalues(frame)
             layer = values[names[0]]
-            if issubclass(type(layer), Env | VectorEnv) and ARGUMENTS not in vars(layer):
+            if issubclass(
+                type(layer), (Env, VectorEnv, *pettingzoo_types())
+            ) and ARGUMENTS not in vars(layer):
                 given = {name: values[name] for name in [*names[1:], rest] if name in values}
                 given |= values[keywords] if keywords else {}
                 vars(layer)[ARGUMENTS] = _entries(
@@ -122,6 +125,10 @@ def describe(layers: list[Any]) -> Description:
     base, *wrappers = layers
     if hasattr(base, "keyfold_description"):
         inner = base.keyfold_description
+    elif isinstance(base, pettingzoo_types()):
+        # PettingZoo's own classes are all named `raw_env`.
+        name = f"{type(base).__module__}:{type(base).__name__}".removeprefix("__main__:")
+        inner = {"env": name} | _under("arguments", vars(base).get(ARGUMENTS, {}))
     elif spec := getattr(base, "spec", None):
         inner = named(f"gymnasium:{spec.id}", spec.kwargs)
     else:

@@ -29,6 +29,7 @@ from keyfold._layers import (
     stacked_frames,
 )
 from keyfold._masks import MASK, other_mask_source
+from keyfold._pettingzoo import users_layers
 from keyfold._points import mapped
 from keyfold._scores import (
     CONTINUES,
@@ -81,8 +82,8 @@ class ManagedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         if settings.is_rendered:
             enable_rendering(self._base)
         self._add_listeners()
-        self._lasting = LastingState(layers)
-        self._attributes = Attributes(layers)
+        self._lasting = LastingState(users_layers(layers))
+        self._attributes = Attributes(users_layers(layers))
         self._first = self._start()
         #: The spaces, until the first reset has been checked against them.
         self._declared: DeclaredSpaces | None = DeclaredSpaces(env)
@@ -120,7 +121,7 @@ class ManagedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
     def keyfold_describe(self) -> Description:
-        return describe(self._layers)
+        return describe(users_layers(self._layers))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         if self._base._np_random is None and seed is not None:

@@ -75,6 +75,14 @@ class Policy:
         ]
 
     def _seen(self, observations: Any, mask: Any) -> tuple[dict[str, Any], Any]:
+        if self.critic_only and isinstance(observations, Mapping):
+            names = (name for name in self.critic_only if name.startswith("global_state"))
+            if state := {name: observations[name] for name in names if name in observations}:
+                # A central critic's parts stand beside the agent's own observation.
+                own = {name: it for name, it in observations.items() if name not in state}
+                is_plain = self._policy.has_unnamed_part and "observation" in own
+                parts, mask = self._seen(own["observation"] if is_plain else own, mask)
+                return parts | state, mask
         if mask is None and self._policy.takes_masks:
             mask = mask_in(observations)
             if mask is None and isinstance(observations, Mapping):

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -24,7 +25,7 @@ from keyfold._generators import GLOBAL_DRAWS
 from keyfold._identity import ATTRIBUTES, Description, common, differences, recording_arguments
 from keyfold._layers import layers_of
 from keyfold._network import Network, NetworkCode, NetworkSource
-from keyfold._pettingzoo import JointEnv, joint_env, pettingzoo_types
+from keyfold._pettingzoo import joint_env, pettingzoo_types, users_layers
 from keyfold._pool import pool_of_id, reseeded
 from keyfold._scores import RewardLayer
 from keyfold._vectors import VectorBatch, vector_batch
@@ -109,7 +110,8 @@ class Source:
             if not (given is None or callable(given) or is_id):
                 raise TypeError(
                     f"{given} is no id or function; keyfold makes several environments, so pass "
-                    "`env=lambda: gymnasium.make(...)`, or `vector_env=lambda count: ...`"
+                    "a function such as `env=lambda: gymnasium.make(...)`, or "
+                    "`vector_env=lambda count: ...`"
                 )
 
     def name(self) -> str | None:
@@ -138,6 +140,9 @@ class Source:
         own = self.name()
         if is_array_env(self.env):
             is_in_its_place = env.startswith("array:") and env.count(":") > 1
+        elif own and own.startswith("c:"):
+            # The config has the library's absolute path.
+            is_in_its_place = env.startswith("c:") and Path(env).name == Path(own[2:]).name
         else:
             is_in_its_place = callable(self.env or self.vector_env) and env.startswith("python:")
         if own and own != env and not is_in_its_place:
@@ -165,8 +170,7 @@ class Source:
             batch = _batch(name, function, is_vector, settings, count, seed)
         self.steps_its_own_envs = not isinstance(batch, EnvList)
         if isinstance(batch, EnvList):
-            env = batch.envs[0].env
-            layers = [env.game.unwrapped] if isinstance(env, JointEnv) else layers_of(env)
+            layers = users_layers(layers_of(batch.envs[0].env))
             self.env_modules = {type(it).__module__ for it in layers}
         if not settings.takes_turns:
             batch.make_spare = partial(_batch, name, function, is_vector, settings, 1, seed)

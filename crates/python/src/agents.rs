@@ -82,12 +82,17 @@ impl JointCodec {
                 self.codecs[agent].observation(&observation, &info).inspect_err(|error| {
                     _ = error.add_note(py, format!("This is about the observation of `{name}`."));
                 })?;
-            let choices = spec.action_space.choices();
             let mask = match (spec.has_masks, mask) {
-                (true, mask) => Some(mask.unwrap_or_else(|| vec![true; choices])),
-                (false, Some(_)) if choices > 0 => {
+                (true, None) if status == Status::Acting as u8 => {
                     return Err(value_error(format!(
-                        "`{name}` has an action mask now, but no agent had one at the first reset; give one always"
+                        "`{name}` has no action mask now, but it or an agent like it had one at the first reset; give one always"
+                    )));
+                }
+                (true, mask) => mask,
+                (false, Some(_)) if spec.action_space.choices() > 0 => {
+                    return Err(value_error(format!(
+                        "`{name}` has an action mask now, but the first reset showed none for it; give one \
+                         always, as the part `action_mask` of its observation space"
                     )));
                 }
                 (false, _) => None,

@@ -84,7 +84,11 @@ fn observation<'py>(py: Python<'py>, parts: &[Part], inputs: &Array) -> PyResult
         return Value(only.of(inputs)).into_bound_py_any(py);
     }
     let named = PyDict::new(py);
-    parts.iter().try_for_each(|part| named.set_item(&part.name, Value(part.of(inputs))))?;
+    for part in parts {
+        // Beside a central critic's parts, an observation without parts needs a name.
+        let name = if part.name.is_empty() { "observation" } else { &part.name };
+        named.set_item(name, Value(part.of(inputs)))?;
+    }
     Ok(named.into_any())
 }
 

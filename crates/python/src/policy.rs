@@ -113,6 +113,12 @@ impl Policy {
         self.0.encoder.critic_only().to_vec()
     }
 
+    /// Whether the actor's observation is one array.
+    #[getter]
+    fn has_unnamed_part(&self) -> bool {
+        self.0.encoder.encoding.parts()[0].0.is_empty()
+    }
+
     #[getter]
     fn takes_masks(&self) -> bool {
         self.0.encoder.takes_masks

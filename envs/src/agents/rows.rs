@@ -76,7 +76,7 @@ impl<'a> JointRow<'a> {
         let Self { agents, bytes } = self;
         let all = 0..agents.count();
         let is_any = |status| all.clone().any(|agent| agents.status(&bytes, agent) == status);
-        let outcome = if is_any(Status::Acting) || is_any(Status::Waiting) {
+        let outcome = if agents.have_any_present(&bytes) {
             Outcome::Running
         } else if is_any(Status::Truncated) {
             Outcome::Truncated
@@ -92,6 +92,12 @@ impl Agents {
     /// An agent's status in the bytes of one joint observation.
     pub fn status(&self, row: &[u8], agent: usize) -> Status {
         Status::from_code(row[agent]).expect("the runner has checked each status")
+    }
+
+    /// Whether any agent is acting or waiting, so that the episode continues.
+    pub(crate) fn have_any_present(&self, row: &[u8]) -> bool {
+        (0..self.count())
+            .any(|agent| matches!(self.status(row, agent), Status::Acting | Status::Waiting))
     }
 
     /// What an agent was paid by the step that led to one joint observation.

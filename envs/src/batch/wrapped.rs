@@ -82,6 +82,10 @@ impl WrappedBatch {
         self.wrappers.iter_mut().try_for_each(|wrapper| wrapper.after_reset(env, rows))?;
         if let Some(agents) = &self.agents {
             agents.check_row(&mut rows.observations, Outcome::Running)?;
+            ensure!(
+                agents.have_any_present(&rows.observations),
+                "after a reset, no agent is acting or waiting"
+            );
         }
         if self.ignores_masks {
             rows.masks.clear();

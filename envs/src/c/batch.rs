@@ -197,6 +197,10 @@ impl BatchEnv for LibraryBatch {
             return out.write_reset(&self.joint_step(env)?.observation, None);
         }
         let (step, mask) = self.lone_step(env)?;
+        ensure!(
+            step.outcome == Outcome::Running,
+            "a reset has ended its own episode; leave the status as it is"
+        );
         out.write_reset(&step.observation, mask.as_deref())
     }
 

@@ -219,10 +219,9 @@ impl Handle {
             unsafe { self.render?(self.batch, env as i32, &raw mut width, &raw mut height) };
         let len = 3 * usize::from(width) * usize::from(height);
         // SAFETY: the library has promised three bytes for each pixel.
-        (!pixels.is_null()).then(|| {
-            Frame::new(width, height)
-                .pixels(unsafe { std::slice::from_raw_parts(pixels, len) }.into())
-        })
+        let rgb =
+            (!pixels.is_null()).then(|| unsafe { std::slice::from_raw_parts(pixels, len) })?;
+        Some(Frame::new(width, height).pixels(rgb.into()))
     }
 }
 

@@ -125,9 +125,8 @@ impl MultiAgentEnv for InARow {
             self.is_over = true;
             return Ok(());
         }
-        let below = (action..self.cells.len()).step_by(self.rules.columns);
-        let lowest =
-            below.filter(|&cell| self.rules.has_gravity && self.cells[cell] == 0).next_back();
+        let mut below = (action..self.cells.len()).step_by(self.rules.columns);
+        let lowest = below.rfind(|&cell| self.rules.has_gravity && self.cells[cell] == 0);
         let cell = lowest.unwrap_or(action);
         self.cells[cell] = 1 + player as u8;
         let has_won = self.completes_a_line(cell);

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::{DatasetFiles, Origin, Settings};
 use crate::Registry;
 use crate::python::{INSTALL, Lazy, lazy};
-use crate::registry::{EnvChoice, failing_factory};
+use crate::registry::{C_PREFIX, EnvChoice, failing_factory};
 use crate::yaml::{ConfigError, Node, Section, Value};
 
 /// The keys whose values go to Python as they are written.
@@ -46,7 +46,11 @@ impl Environment {
         settings: &mut Settings,
         has_convolutions: bool,
     ) -> Result<Self, ConfigError> {
-        let name = choice.id();
+        let library = choice.library(origin);
+        // With the absolute path, a run's or a sweep's copy of the config finds the library too.
+        let name = library
+            .as_ref()
+            .map_or_else(|| choice.id(), |path| format!("{C_PREFIX}:{}", path.display()));
         let own_options = root.child("env_options");
         let (options, built) = choice.choose((registry, origin), &own_options)?;
         let eval_options = root.child("eval").child("env_options");
@@ -148,7 +152,7 @@ impl Environment {
             evaluation_options,
             is_pythons,
             is_pythons_arrays,
-            library: choice.library(origin),
+            library,
             training,
             evaluation,
         })

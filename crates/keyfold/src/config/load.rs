@@ -287,9 +287,14 @@ impl Config {
         let task_in = |factory: EnvFactory, is_evaluation: bool| {
             let envs = VecEnv::new(&factory, 1, Key::new(0)).map_err(|error| {
                 let cause = error.cause.to_string();
-                // Python's environments have many other ways to fail.
-                let is_to_blame =
-                    |key: &String| !self.has_env_in_python() || cause.contains(&format!("'{key}'"));
+                // Python's environments and C libraries have many other ways to fail.
+                let is_built_in = !self.has_env_in_python() && self.env.library.is_none();
+                let is_to_blame = |key: &String| {
+                    is_built_in
+                        || [format!("'{key}'"), format!("`{key}`")]
+                            .iter()
+                            .any(|quoted| cause.contains(quoted))
+                };
                 let (key, verb) = match options.is_some_and(|it| it.keys().any(is_to_blame)) {
                     _ if is_evaluation => ("eval", "changes"),
                     true => ("env_options", "went to"),

@@ -12,7 +12,7 @@ use crate::python::{INSTALL, Lazy, PREFIXES, lazy};
 use crate::yaml::{ConfigError, Node, Section, Value};
 
 /// The prefix of a shared library's path.
-pub(super) const C_PREFIX: &str = "c";
+pub(crate) const C_PREFIX: &str = "c";
 
 type Make = dyn Fn(&str, &Map<String, Json>) -> EnvFactory + Send + Sync;
 
@@ -80,6 +80,14 @@ impl Registry {
                 true => Ok(EnvChoice::PythonArrays(format!("array:{}", name.trim()))),
                 false => listed.map(EnvChoice::Listed),
             },
+            None if [".so", ".dylib", ".dll"].iter().any(|ending| id.ends_with(ending)) => {
+                Err(ConfigError {
+                    place: document.place_of("env").into(),
+                    problem: format!(
+                        "`env` is `{id}`; write a library's path as `{C_PREFIX}:{id}`"
+                    ),
+                })
+            }
             None if !name.is_empty() && self.python.is_some() => Err(ConfigError {
                 place: document.place_of("env").into(),
                 problem: format!(
@@ -103,10 +111,12 @@ impl EnvChoice<'_> {
         }
     }
 
-    /// The file of a shared library. A relative path starts at the config's folder.
+    /// The absolute path of a shared library, which may be beside the config or in the current folder.
     pub fn library(&self, origin: &Origin) -> Option<PathBuf> {
         let Self::Library(path) = self else { return None };
-        Some(Path::new(origin.folder.as_deref().unwrap_or_default()).join(path))
+        let beside = Path::new(origin.folder.as_deref().unwrap_or_default()).join(path);
+        let found = if !beside.exists() && Path::new(path).exists() { path.into() } else { beside };
+        Some(std::path::absolute(&found).unwrap_or(found))
     }
 
     pub fn defaults(&self) -> Json {

@@ -20,7 +20,7 @@ use serde_json::Value as Json;
 
 pub use self::env::EnvEntry;
 pub(crate) use self::env::{Limit, failing_factory};
-pub(crate) use self::family::{EnvChoice, Family};
+pub(crate) use self::family::{C_PREFIX, EnvChoice, Family};
 use crate::Python;
 use crate::yaml::{ConfigError, Section};
 
@@ -334,11 +334,7 @@ impl Registry {
     /// The prefixes of the environments that are not listed.
     pub(crate) fn prefixes(&self) -> impl Iterator<Item = &str> {
         let pythons = crate::python::PREFIXES.into_iter().filter(|_| self.python.is_some());
-        self.families
-            .iter()
-            .map(|family| family.prefix.as_str())
-            .chain(pythons)
-            .chain([family::C_PREFIX])
+        self.families.iter().map(|family| family.prefix.as_str()).chain(pythons).chain([C_PREFIX])
     }
 
     /// The environments.

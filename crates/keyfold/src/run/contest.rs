@@ -20,7 +20,7 @@ pub struct MatchResult {
     wins: usize,
     draws: usize,
     losses: usize,
-    /// The share of the points, of which a draw gives half.
+    /// As [`Contest::points`].
     points: f64,
     interval: [f64; 2],
     mean_return: f64,

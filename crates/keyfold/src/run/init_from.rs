@@ -137,6 +137,13 @@ fn from_checkpoint(
             )));
         }
     }
+    let own_agents = config.get("agents").unwrap_or_default();
+    if theirs.get("agents").is_some_and(|agents| *agents != own_agents) {
+        return Err(read_error(source)(format!(
+            "its `agents` is {}, and this config's is {own_agents}; make them the same, or name one policy's file",
+            theirs["agents"]
+        )));
+    }
     if theirs["normalize"] == AUTO && !config.settings.normalize.is_auto() {
         return Err(read_error(source)("its `normalize` is `auto`, so this config's must be too"));
     }

@@ -81,7 +81,7 @@ pub(crate) struct Manifest {
     /// The old behaviours that a new run has inherited, as a trial of an old sweep does.
     #[serde(default, skip_serializing_if = "is_default")]
     legacy: Legacy,
-    /// Where the modules of Python's environments and networks, or a C library, may be.
+    /// Where the modules of Python's environments and networks may be.
     #[serde(default, skip_serializing_if = "is_default")]
     modules: Option<String>,
     /// A description of the environments that functions made, which the config cannot hold.

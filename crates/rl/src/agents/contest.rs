@@ -33,7 +33,7 @@ impl Contest {
     ///
     /// An episode's return is the first player's. It wins if that is above every other agent's, and
     /// draws if it equals the best of them. The metrics have `win_rate`, `draw_rate`, `loss_rate`,
-    /// and `mean_reward/NAME` for each seat.
+    /// [`points`](Self::points), and `mean_reward/NAME` for each seat.
     pub fn play(
         mut self,
         plan: EvaluationPlan,
@@ -61,12 +61,17 @@ impl Contest {
         let mut ended = vec![0; num_envs];
         let mut returns_by_seat = vec![Vec::new(); agents.count()];
         let mut margins = Vec::new();
+        let mut points = 0.0;
         for (episode, returns) in played.episodes.iter_mut().zip(&played.agent_returns) {
             let own = seat(episode.env, ended[episode.env]);
             ended[episode.env] += 1;
             episode.total_reward = returns[own];
             returns_by_seat[own].push(returns[own]);
             let others = returns[..own].iter().chain(&returns[own + 1..]);
+            let against = |other: &f64| {
+                (f64::from(returns[own] > *other) + f64::from(returns[own] >= *other)) / 2.0
+            };
+            points += others.clone().map(against).sum::<f64>() / (returns.len() - 1).max(1) as f64;
             margins.push(returns[own] - others.copied().fold(f64::NEG_INFINITY, f64::max));
         }
         for (name, returns) in
@@ -83,12 +88,15 @@ impl Contest {
         played.metrics.insert("win_rate".into(), share(|margin| margin > 0.0));
         played.metrics.insert("draw_rate".into(), share(|margin| margin == 0.0));
         played.metrics.insert("loss_rate".into(), share(|margin| margin < 0.0));
+        played.metrics.insert("points".into(), points / margins.len() as f64);
         Ok(Some(played))
     }
 
-    /// The first player's share of the points in what [`Self::play`] gave. A draw is half a point.
+    /// The first player's share of the points in what [`Self::play`] gave. It gets a point for each
+    /// agent whose return is below its own, and half a point for an equal return. So equal players
+    /// share the points evenly, however many agents there are.
     pub fn points(played: &Evaluation) -> f64 {
-        played.metrics["win_rate"] + played.metrics["draw_rate"] / 2.0
+        played.metrics["points"]
     }
 
     /// The difference in Elo rating at which a player expects this share of the points.

@@ -14,6 +14,7 @@ use super::self_play::{Opponent, Pool, Seating};
 use super::transitions::{AgentSteps, Moves, OpenTransitions, transitions};
 use super::{CriticView, PolicyGroup, SelfPlayConfig, Team, TeamPlayer};
 use crate::collect::collect_step;
+use crate::nn::Shared;
 use crate::on_policy::{Acting, ActorOutputs, Collected};
 use crate::phases::Phase;
 use crate::{
@@ -185,6 +186,11 @@ impl MultiAgent {
         name: &str,
         task: &Task,
     ) -> Result<Self, SettingError> {
+        let shares = task.setup.network.shared().is_some_and(|shared| shared != Shared::None);
+        if shares && task.setup.agents.critic == CriticView::Central {
+            let problem = "is `central`, so the actor and the critic can share no layers; set `network.shared: none`";
+            return Err(SettingError::new("agents.critic", problem));
+        }
         let groups = Group::all_of(task)?;
         let agents = groups[0].agents.agents().clone();
         let setup = task.setup.clone();
@@ -367,7 +373,7 @@ impl MultiAgent {
     /// The scores of one episode in `env`: the seat's against the pool, or else each policy's if there are several.
     fn scores_of(&self, env: usize, returns: &[f64]) -> Vec<(&str, f64)> {
         if let Some((_, seating)) = self.self_play {
-            return Vec::from_iter(seating.seat(env).map(|seat| ("against_pool", returns[seat])));
+            return Vec::from_iter(seating.seat(env).map(|seat| ("", returns[seat])));
         }
         let groups = self.groups.iter().filter(|_| self.groups.len() > 1);
         let mean = |members: &[usize]| {

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Metrics;
 use crate::metrics::named_for;
-use crate::trainer::RECENT_EPISODES;
+use crate::trainer::{RECENT_EPISODES, RECENT_RETURN};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Scores {
     /// Each agent's return so far, in each environment.
     returns: Vec<Vec<f64>>,
-    /// The latest returns under each name.
+    /// The latest returns under each policy's name. Those under the empty name replace the team's.
     recent: BTreeMap<String, VecDeque<f64>>,
 }
 
@@ -55,7 +55,7 @@ impl Scores {
     pub fn metrics(&self) -> Metrics {
         self.recent.iter().fold(Metrics::new(), |metrics, (name, recent)| {
             metrics.with(
-                named_for("rollout/ep_rew_mean", name),
+                if name.is_empty() { RECENT_RETURN.into() } else { named_for(RECENT_RETURN, name) },
                 recent.iter().sum::<f64>() / recent.len() as f64,
             )
         })

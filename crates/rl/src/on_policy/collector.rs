@@ -20,8 +20,11 @@ pub(crate) struct ActorOutputs {
     /// The distribution of the choices, if the actor is stochastic.
     pub policy: Option<Distribution>,
     /// The values, if they cost little more than acting: the actor's best scores, or the outputs of
-    /// a critic that is only a head.
+    /// a critic that is only a head or that follows the actor's recurrent layers.
     pub values: Option<Array>,
+    /// The recurrent state after the step, if the values come from it. The learner then needs no
+    /// pass over the sequences to find the values.
+    pub value_states: Option<Array>,
     /// Whether each episode had just begun, if the actor is recurrent.
     pub starts: Option<Array>,
 }
@@ -133,18 +136,25 @@ fn decide(
         None => pass.sample(key, sde.as_ref()),
     };
     let actor = &networks.actor;
+    let next_state = pass.next_state();
+    let values = match networks.critics.first() {
+        None => (actor.output == Output::Scores).then(|| pass.scores().max_axis(-1)),
+        Some(critic) => {
+            let is_cheap = match next_state {
+                Some(_) => critic.torso.state_len() + actor.network.torso.state_len() == 0,
+                None => critic.torso.is_empty(),
+            };
+            is_cheap.then(|| critic.value(&shared))
+        }
+    };
     let outputs = ActorOutputs {
         unclipped: actor.output.is_clipped().then(|| choices.clone()),
         policy: actor.is_stochastic().then(|| pass.distribution()),
-        values: match networks.critics.first() {
-            None => (actor.output == Output::Scores).then(|| pass.scores().max_axis(-1)),
-            Some(critic) => {
-                (critic.torso.is_empty() && starts.is_none()).then(|| critic.value(&shared))
-            }
-        },
+        value_states: next_state.clone().filter(|_| values.is_some()),
+        values,
         starts,
     };
-    (Decision { actions: actor.to_actions(&choices), next_state: pass.next_state() }, outputs)
+    (Decision { actions: actor.to_actions(&choices), next_state }, outputs)
 }
 
 /// With more bytes of observations in a step than this, arrays cost nothing beside the network.

@@ -92,6 +92,9 @@ impl Iteration {
 
     /// `[T, N, length]`: the recurrent state of the values after each step, if they have a state.
     fn critic_states(&self) -> Option<Array> {
+        if let Some(noted) = &self.rollout.extras.value_states {
+            return Some(noted.clone());
+        }
         let raw_inputs = self.raw_inputs();
         let memory = raw_inputs.critic_memory()?;
         let shared = self.networks.shared.forward(raw_inputs.inputs().with_memory(memory));

@@ -24,6 +24,8 @@ use crate::{
 
 /// The training return is a mean over this many of the latest episodes.
 pub(crate) const RECENT_EPISODES: usize = 100;
+/// The name of that mean. An algorithm that knows a better measure, as self-play does, logs it itself.
+pub(crate) const RECENT_RETURN: &str = "rollout/ep_rew_mean";
 /// After this many steps, observations and rewards that have not changed yet are worth a note.
 const STEPS_TO_JUDGE: u64 = 10_000;
 
@@ -414,7 +416,7 @@ impl<A: Algorithm> Trainer<A> {
         let mut metrics: BTreeMap<String, f64> =
             learning.map(|(name, &bits)| (name.clone(), f32::from_bits(bits).into())).collect();
         if let Some(recent) = self.recent_episodes() {
-            metrics.insert("rollout/ep_rew_mean".into(), recent.mean_return());
+            metrics.entry(RECENT_RETURN.into()).or_insert(recent.mean_return());
             metrics.insert("rollout/ep_len_mean".into(), recent.mean_length());
             if self.record.is_shaped {
                 metrics.insert("rollout/ep_learner_rew_mean".into(), recent.mean_learner_return());
@@ -459,6 +461,9 @@ impl<A: Algorithm> Trainer<A> {
 
     /// The mean return of the last 100 training episodes, once one has ended.
     pub fn recent_return(&self) -> Option<f64> {
+        if let Some(&own) = self.record.learning.get(RECENT_RETURN) {
+            return Some(f32::from_bits(own).into());
+        }
         let recent = &self.record.recent;
         let sum: f64 = recent.iter().map(|episode| episode.total_reward).sum();
         (!recent.is_empty()).then(|| sum / recent.len() as f64)
