@@ -86,6 +86,19 @@ def test_policies_act_on_their_agents_own_observations_and_export():
     assert exported[0] == actions["adversary_1"]
 
 
+def test_a_callback_gets_each_agents_policy_from_a_worker():
+    seen = []
+
+    def watch(progress):
+        with pytest.raises(ValueError, match="3 policies; choose one"):
+            _ = progress.policy
+        seen.append(progress.policy_of("agent_2"))
+
+    config = BRIEF | {"env": "pettingzoo:mpe2.simple_spread_v4", "total_steps": 64}
+    [run] = keyfold.train(config | {"agents": {"policies": "separate"}}, seeds=[0], callback=watch)
+    assert seen[-1].value(np.ones(18)) == run.policy(agent="agent_2").value(np.ones(18))
+
+
 def test_a_policy_of_the_built_in_game_plays_pettingzoos():
     run = keyfold.train("ppo_tic_tac_toe", overrides={"total_steps": 4096})
     policy, env = run.policy(), tictactoe_v3.env()

@@ -81,8 +81,8 @@ class Policy:
                 # A central critic's parts stand beside the agent's own observation.
                 own = {name: it for name, it in observations.items() if name not in state}
                 is_plain = self._policy.has_unnamed_part and "observation" in own
-                parts, mask = self._seen(own["observation"] if is_plain else own, mask)
-                return parts | state, mask
+                packed, mask = self._seen(own["observation"] if is_plain else own, mask)
+                return packed | state, mask
         if mask is None and self._policy.takes_masks:
             mask = mask_in(observations)
             if mask is None and isinstance(observations, Mapping):

@@ -192,11 +192,14 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
     raised: BaseException | None = None
     is_told = False
 
-    def policy() -> Any:
+    def policy(agent: str | None) -> Any:
         if not is_waiting:
             raise RuntimeError("the run has gone on; take `progress.policy` in the callback")
-        channel.send("policy")
-        return channel.received.get()[1]
+        channel.send("policy", agent)
+        reply = channel.received.get()[1]
+        if isinstance(reply, ValueError):
+            raise reply
+        return reply
 
     while True:
         if not is_told and (raised or watcher.is_interrupted()):
@@ -303,7 +306,10 @@ class Messenger(Watcher):
             kind, *contents = self.channel.received.get()
             if kind == "answer":
                 return contents[0][0], contents[0][1]
-            self.channel.send("policy", view[2]())
+            try:
+                self.channel.send("policy", view[2](contents[0]))
+            except ValueError as error:
+                self.channel.send("policy", error)
         return False, {}
 
     def note(self, text: str) -> None:
