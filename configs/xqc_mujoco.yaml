@@ -10,7 +10,9 @@ network: { hidden: [96, 96, 96], activation: relu, precision: fast }
 eval: { every: 50_000, episodes: 10 }
 xqc:
   learning_rate: { from: 1.0e-3, to: 1.0e-5 }
-  warmup_steps: 5_000
+  # With fewer random steps, some seeds learn to run on their backs, or to dive forwards.
+  warmup_steps: 25_000
+  n_step: 3
   batch_size: 128
   # Bursts keep the simulator and the networks from evicting each other from the cache.
   train_every: 12
