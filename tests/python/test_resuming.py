@@ -181,3 +181,11 @@ def test_a_run_of_version_1_goes_on_as_it_began():
 def test_a_run_of_version_2_replays_its_episodes():
     run = keyfold.Run(shutil.copytree(FIXTURES / "python-v2", "run")).resume()
     assert run.digest == keyfold.train(run.config).digest
+
+
+@pytest.mark.filterwarnings("ignore:.*another")
+def test_an_offline_run_of_version_2_ends_as_its_release_did():
+    shutil.copytree(FIXTURES / "iql-v2", ".", dirs_exist_ok=True)
+    # This is a pinned digest. The release that wrote the run gave it for all 300 steps.
+    whole = "3b938482f9013a006c2792390635659f1ad21158e2364b47a40fa38c5eeae119"
+    assert keyfold.Run("run").resume().digest == whole
