@@ -34,20 +34,24 @@ def measure(executable: str, preset: str) -> str:
     return f"| `{preset}` | {steps:,} | {seconds:.1f} | {value} | {low} to {high} | {least} |"
 
 
+def scores_table() -> str:
+    """The section of the docs that this script measures. Other presets are scored in other ways."""
+    return PAGE.read_text().split("\n## Scores\n")[1].split("\n## ")[0]
+
+
 def main() -> None:
-    presets = (ROOT / "configs").glob("*.yaml")
-    # Python's take hours, and the command that this builds cannot run them.
-    known = sorted(path.stem for path in presets if "env: gymnasium:" not in path.read_text())
+    known = re.findall(r"^\| `(\w+)` \|", scores_table(), flags=re.MULTILINE)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=known, help="default: all")
     chosen, executable = parser.parse_args().presets, build("build", "--release")
     for preset in chosen:
         row = measure(executable, preset)
         print(row, flush=True)
-        page, rows = re.subn(rf"^\| `{preset}` \|.*$", row, PAGE.read_text(), flags=re.MULTILINE)
+        table = scores_table()
+        rewritten, rows = re.subn(rf"^\| `{preset}` \|.*$", row, table, flags=re.MULTILINE)
         if rows != 1:
             parser.error(f"{PAGE} needs one row for {preset}")
-        PAGE.write_text(page)
+        PAGE.write_text(PAGE.read_text().replace(table, rewritten))
 
 
 if __name__ == "__main__":
