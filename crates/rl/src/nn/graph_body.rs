@@ -154,7 +154,7 @@ impl GraphBody {
             }
             Some(memory) => {
                 let (state, features) =
-                    unroll(&x, x.clone(), memory, self.state_len(), |state, x| {
+                    unroll(&x, x.clone(), memory, self.state_len(), Array::clone, |state, x| {
                         let mut results = self.call_on_rows(vec![x, state]);
                         (results.swap_remove(1), results.swap_remove(0))
                     });

@@ -91,8 +91,8 @@ impl Layer {
                 (state.clone(), Some(state))
             }
             Self::Lstm(lstm) => {
-                let state = lstm.forward(x, memory.expect(NO_STATE));
-                (state.split(2, -1).swap_remove(0), Some(state))
+                let halves = lstm.outputs_and_cells(x, memory.expect(NO_STATE));
+                (halves[0].clone(), Some(Array::concatenate(&halves, -1)))
             }
         }
     }

@@ -42,7 +42,7 @@ impl Gru {
     /// the axes of `memory.starts`.
     #[track_caller]
     pub fn forward(&self, x: &Array, memory: &Memory) -> Array {
-        unroll_gates(&self.input, x, memory, self.units(), |state, from_input| {
+        unroll_gates(&self.input, x, memory, self.units(), Array::clone, |state, from_input| {
             let from_state = self.recurrent.each_ref().map(|weight| state.matmul(weight));
             let [reset, update] =
                 [0, 1].map(|gate| (&from_input[gate] + &from_state[gate]).sigmoid());
@@ -87,14 +87,20 @@ impl Lstm {
     /// are the axes of `memory.starts`.
     #[track_caller]
     pub fn forward(&self, x: &Array, memory: &Memory) -> Array {
+        Array::concatenate(&self.outputs_and_cells(x, memory), -1)
+    }
+
+    /// The two halves of [`Self::forward`]. The steps carry them apart, because joining them would
+    /// copy the whole state in each step, and again for its gradient.
+    #[track_caller]
+    pub(super) fn outputs_and_cells(&self, x: &Array, memory: &Memory) -> [Array; 2] {
         let units = self.units();
-        unroll_gates(&self.input, x, memory, 2 * units, |state, from_input| {
-            let output = state.get(s![..., ..units]);
-            let cell = state.get(s![..., units..]);
+        let halves = |state: &Array| [state.get(s![..., ..units]), state.get(s![..., units..])];
+        unroll_gates(&self.input, x, memory, 2 * units, halves, |[output, cell], from_input| {
             let [input_gate, forget_gate, candidate, output_gate] =
                 [0, 1, 2, 3].map(|gate| &from_input[gate] + output.matmul(&self.recurrent[gate]));
             let cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh();
-            Array::concatenate(&[output_gate.sigmoid() * cell.tanh(), cell], -1)
+            [output_gate.sigmoid() * cell.tanh(), cell]
         })
     }
 }
@@ -104,30 +110,33 @@ fn gates<const N: usize>(key: &mut Key, init: Init, inputs: usize, units: usize)
 }
 
 /// The state after each step. `advance` maps a state, and what `input` makes of the step's `x`, to
-/// the next state.
+/// the next state. [`unroll`] describes `unpack`.
 #[track_caller]
-fn unroll_gates<const N: usize>(
+fn unroll_gates<const N: usize, S: Tree + Clone>(
     input: &[Linear; N],
     x: &Array,
     memory: &Memory,
     state_len: usize,
-    advance: impl Fn(Array, [Array; N]) -> Array,
-) -> Array {
+    unpack: impl Fn(&Array) -> S,
+    advance: impl Fn(S, [Array; N]) -> S,
+) -> S {
     // The input's share needs no state, so one product serves all steps.
     let from_input = input.each_ref().map(|layer| layer.forward(x));
-    unroll(x, from_input, memory, state_len, |state, own| (advance(state, own), ())).0
+    unroll(x, from_input, memory, state_len, unpack, |state, own| (advance(state, own), ())).0
 }
 
 /// The state and the other results of each step. `steps` has the leading axes of `x`, and `advance`
-/// maps a state and a step's share of `steps` to the next state and those results.
+/// maps a state and a step's share of `steps` to the next state and those results. `unpack` gives
+/// the memory's state the form in which the steps carry it.
 #[track_caller]
-pub(super) fn unroll<X: Tree, Y: Tree>(
+pub(super) fn unroll<S: Tree + Clone, X: Tree, Y: Tree>(
     x: &Array,
     steps: X,
     Memory { state, starts }: &Memory,
     state_len: usize,
-    advance: impl Fn(Array, X) -> (Array, Y),
-) -> (Array, Y) {
+    unpack: impl Fn(&Array) -> S,
+    advance: impl Fn(S, X) -> (S, Y),
+) -> (S, Y) {
     let batch = state.shape().strip_suffix(&[state_len]);
     let is_one_step = batch == Some(starts.shape());
     let is_a_sequence = batch.is_some() && batch == starts.shape().get(1..);
@@ -141,9 +150,10 @@ pub(super) fn unroll<X: Tree, Y: Tree>(
         state.shape(),
     );
     let steps = (steps, starts.clone());
-    let step = |state: Array, (own, starts): (X, Array)| {
-        let (next, results) = advance(where_(starts.expand_dims(-1), 0, state), own);
+    let step = |state: S, (own, starts): (X, Array)| {
+        let starts = starts.expand_dims(-1);
+        let (next, results) = advance(tree::map(&state, |part| where_(&starts, 0, part)), own);
         (next.clone(), (next, results))
     };
-    if is_one_step { step(state.clone(), steps).1 } else { scan(state.clone(), steps, step).1 }
+    if is_one_step { step(unpack(state), steps).1 } else { scan(unpack(state), steps, step).1 }
 }
