@@ -131,11 +131,6 @@ class Source:
             raise _native.ConfigError(
                 f"the config's `network.kind` is `{kind}`, so `network` would not be used"
             )
-        if self.vector_env is not None and config["env_workers"] not in ("auto", 0):
-            raise _native.ConfigError(
-                "`env_workers` asks for worker processes, but a `vector_env` steps its own "
-                "environments; leave it out, or pass `env`"
-            )
         env = config["env"]
         own = self.name()
         if is_array_env(self.env):
@@ -276,12 +271,17 @@ def _batch(
             )
         function = env_class_named(id, settings.folder)
     is_vector_class = isinstance(function, type) and issubclass(function, VectorEnv)
+    subject = "a `vector_env`" if is_vector else f"`{name}`"
     is_vector = is_vector or is_vector_class or family == "envpool"
     if is_vector and settings.workers not in ("auto", 0):
         raise _native.ConfigError(
-            f"`env_workers` asks for worker processes, but `{name}` steps its own environments; "
+            f"`env_workers` asks for worker processes, but {subject} steps its own environments; "
             "leave it out"
         )
+    is_plain_class = isinstance(function, type) and issubclass(function, gymnasium.Env)
+    if not is_vector and (family == "gymnasium" or is_plain_class):
+        # The kind of environment is known, so a wrong wrapper is refused before one is made.
+        wrappers_of(settings, "plain")
     options = settings.options
     if settings.is_rendered and (
         family != "python" or "render_mode" in inspect.signature(function).parameters
