@@ -13,8 +13,12 @@ from compare import ROOT, build
 PAGE = ROOT / "docs/algorithms.md"
 SETTINGS = ["--set=eval={every: 0, episodes: 200}", "--json"]
 GAMES = ["asterix", "breakout", "freeway", "seaquest", "space_invaders"]
-RECURRENT = ["sac_pendulum_no_velocity", "dqn_cartpole_no_velocity"]
-SLOW = [*(f"pqn_{game}" for game in GAMES), "dqn_bit_flip", "sac_point_goal", *RECURRENT]
+SLOW = [
+    *(f"pqn_{game}" for game in GAMES),
+    "dqn_bit_flip",
+    "sac_point_goal",
+    "sac_pendulum_no_velocity",
+]
 FEWER_SEEDS = dict.fromkeys(SLOW, "1000..1005")
 
 
