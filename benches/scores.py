@@ -12,7 +12,7 @@ from compare import ROOT, build
 
 PAGE = ROOT / "docs/algorithms.md"
 SETTINGS = ["--set=eval={every: 0, episodes: 200}", "--json"]
-GAMES = ["asterix", "breakout", "freeway", "seaquest", "space_invaders"]
+GAMES = ["asterix", "freeway", "seaquest", "space_invaders"]
 SLOW = [
     *(f"pqn_{game}" for game in GAMES),
     "dqn_bit_flip",
