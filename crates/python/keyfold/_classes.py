@@ -108,14 +108,14 @@ def maker_of_id(name: str, folder: str | None) -> Callable[..., gymnasium.Env[An
     return partial(gymnasium.make, id)
 
 
-def wrappers_of(settings: EnvSettings, family: str) -> Callable[[Any], Any]:
-    """A function that puts an environment of this `family` in the config's wrappers."""
+def wrappers_of(settings: EnvSettings, env_kind: str) -> Callable[[Any], Any]:
+    """A function that puts an environment of this kind in the config's wrappers."""
     base: Any
     base, home_name = {
         "plain": (gymnasium.Wrapper, "gymnasium.wrappers"),
         "vector": (VectorWrapper, "gymnasium.wrappers.vector"),
         "pettingzoo": (pettingzoo_types(), "pettingzoo.utils.wrappers"),
-    }[family]
+    }[env_kind]
     home = importlib.import_module(home_name)
     wrappers = []
     for entry in settings.wrappers:

@@ -8,7 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -278,10 +278,11 @@ def _batch(
             f"`env_workers` asks for worker processes, but {subject} steps its own environments; "
             "leave it out"
         )
+    wrappers_for = cache(partial(wrappers_of, settings))
     is_plain_class = isinstance(function, type) and issubclass(function, gymnasium.Env)
     if not is_vector and (family == "gymnasium" or is_plain_class):
         # The kind of environment is known, so a wrong wrapper is refused before one is made.
-        wrappers_of(settings, "plain")
+        wrappers_for("plain")
     options = settings.options
     if settings.is_rendered and (
         family != "python" or "render_mode" in inspect.signature(function).parameters
@@ -298,13 +299,13 @@ def _batch(
     def single() -> Any:
         env = call()
         if isinstance(env, pettingzoo_types()):
-            return joint_env(wrappers_of(settings, "pettingzoo")(env), settings)
+            return joint_env(wrappers_for("pettingzoo")(env), settings)
         if not isinstance(env, gymnasium.Env) or isinstance(env, VectorEnv):
             raise TypeError(f"`env` gave {env}, not an Env; a VectorEnv goes in `vector_env`")
-        return wrappers_of(settings, "plain")(env)
+        return wrappers_for("plain")(env)
 
     def vector(size: int) -> Any:
-        wrap = wrappers_of(settings, "vector")
+        wrap = wrappers_for("vector")
         if family == "envpool":
             return wrap(pool_of_id(id, size, seed, options))
         envs = call(size)
