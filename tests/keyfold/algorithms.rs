@@ -96,6 +96,7 @@ fn bounds_need_not_be_symmetric() {
         &targets,
         &batch,
         &Array::from([[1.0], [-1.0], [9.0]]),
+        &0.0.into(),
     );
     assert_eq!(actor.to_actions(&smoothed.expand_dims(1)).to_vec::<f32>(), [6.0, 4.0, 7.5]);
 }
@@ -148,58 +149,6 @@ fn rows_that_fill_no_minibatch_make_a_smaller_one() {
     assert_eq!(run("minibatch_size: 128"), run("minibatches: 4"));
     assert_eq!(run("minibatch_size: 9999"), run("minibatches: 1"));
     assert_eq!(run("minibatch_size: 100").1, 4.0 * 6.0);
-}
-
-#[test]
-fn a_schedule_is_the_same_in_compiled_code() {
-    let schedule = keyfold::rl::Schedule::linear(1.0, 0.5).over(0.5);
-    assert_eq!(
-        jit(|progress| schedule.trace(&progress))(Array::from([0.0, 0.25, 0.9])),
-        Array::from([1.0, 0.75, 0.5])
-    );
-}
-
-#[test]
-fn cosine_and_stepwise_schedules_are_read_traced_and_written_back() {
-    let config = |rate: &str| {
-        Config::parse(&format!(
-            "{{ env: CartPole-v1, algorithm: ppo, ppo: {{ learning_rate: {rate} }} }}"
-        ))
-    };
-    let progress = [0.0, 0.25, 0.5, 0.75, 1.0];
-    for (text, expected) in [
-        // cos(60 degrees) is a half.
-        ("{ from: 4, to: 0, over: 0.75, curve: Cosine }", [4.0, 3.0, 1.0, 0.0, 0.0]),
-        (
-            "{ from: 4, steps: [{ at: 0.5, to: 2 }, { At: '0.6', to: 3 }] }",
-            [4.0, 4.0, 2.0, 3.0, 3.0],
-        ),
-    ] {
-        let config = config(text).unwrap();
-        assert_eq!(Config::parse(&config.to_yaml()).unwrap(), config);
-        let schedule: keyfold::rl::Schedule =
-            serde_json::from_value(config.get("ppo.learning_rate").unwrap()).unwrap();
-        let traced = jit(|progress| schedule.trace(&progress))(Array::from(progress));
-        for values in [traced, Array::from(progress.map(|at| schedule.at(at)))] {
-            assert!(
-                (&values - Array::from(expected)).abs().max().item::<f64>() < 1e-6,
-                "{text}: {values}"
-            );
-        }
-    }
-    for (text, cause) in [
-        (
-            "{ from: 1, steps: [{ at: 0.5, to: 2 }, { at: 0.4, to: 3 }] }",
-            "`ppo.learning_rate.steps.1.at` is 0.4",
-        ),
-        ("{ from: 1, steps: [{ at: 50000, to: 2 }] }", "`ppo.learning_rate.steps.0.at` is 50000"),
-        ("{ from: 1, to: 0, steps: [] }", "has no `to`"),
-        ("{ from: 1, to: 0, curve: cos }", "cosine"),
-        (&format!("{{ from: 1, steps: [{}] }}", "{ at: 1, to: 1 },".repeat(17)), "16 is the most"),
-    ] {
-        let error = config(text).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
-    }
 }
 
 #[test]

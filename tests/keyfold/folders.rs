@@ -127,7 +127,7 @@ fn a_label_leaves_the_charts_well_formed() {
         fs::read_dir(folder.path().join("report")).unwrap().map(|file| file.unwrap().path());
     let charts: Vec<_> =
         files.filter(|file| file.extension().is_some_and(|it| it == "svg")).collect();
-    assert_eq!(charts.len(), 3);
+    assert_eq!(charts.len(), 4);
     for chart in charts {
         assert!(!fs::read_to_string(chart).unwrap().contains(['\u{fffe}', '\u{ffff}']));
     }

@@ -32,6 +32,7 @@ mod rankings;
 mod replay;
 mod replay_model;
 mod runs;
+mod schedules;
 mod sequences;
 mod sharing;
 mod sizes;

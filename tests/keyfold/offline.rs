@@ -87,7 +87,7 @@ fn bc_learns_the_mean_action_and_iql_the_better_one_and_its_expectile() {
     let mut config = IqlConfig::default();
     config.learning_rate = Schedule::cosine(3e-3, 0.0);
     config.gamma = 0.5;
-    config.tau = 0.05;
+    config.tau = 0.05.into();
     let policy = trained(&factory, &setup, config).policy();
     // Rewards of 1.1 and 1.9 have the 0.7 expectile 1.66, and weights in the ratio exp(3 * 0.8).
     let values = policy.value(&states).unwrap();
@@ -102,7 +102,7 @@ fn bc_learns_the_mean_action_and_iql_the_better_one_and_its_expectile() {
 
 #[test]
 fn an_expectile_weighs_errors_by_their_sign() {
-    let loss = iql::value_loss(&IqlConfig::default(), &Array::from([2.0, -1.0]));
+    let loss = iql::value_loss(&IqlConfig::default(), &Array::from([2.0, -1.0]), &0.0.into());
     assert!((loss.item::<f32>() - (0.7 * 4.0 + 0.3) / 2.0).abs() < 1e-6);
 }
 

@@ -195,7 +195,7 @@ fn a_diverged_run_is_the_worst_in_the_metrics_own_direction() {
 
     said(folder.path(), "report runs/sound --out page", 0);
     let page = fs::read_to_string(folder.path().join("page/report.html")).unwrap();
-    assert!(page.contains("IQM of train/value_loss") && page.contains("IQM of train/approx_kl"));
+    assert!(["Value loss", "Entropy", "KL divergence"].iter().all(|label| page.contains(label)));
 }
 
 /// An algorithm that panics while `HAS_NO_MEMORY` is set, as an allocation does.

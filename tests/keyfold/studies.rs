@@ -208,6 +208,63 @@ fn a_sweep_that_is_killed_or_sharded_ends_as_an_unbroken_one() {
     );
 }
 
+const TPE: &str = "
+base: ppo_cartpole
+set: { total_steps: 2048, eval: { every: 1024, episodes: 2 } }
+search: tpe
+trials: 9
+tpe: { random_trials: 3, batch: 2 }
+seeds: 1
+fresh_seeds: 1
+space:
+  ppo.learning_rate: { log_range: [1e-5, 1e-1] }
+  ppo.epochs: { range: [1, 4] }
+  network.activation: [tanh, relu]
+halving: { rungs: 2 }
+";
+
+#[test]
+fn an_adaptive_sweep_that_is_killed_or_sharded_ends_as_an_unbroken_one() {
+    let [whole, killed, sharded] = [(); 3].map(|()| with_sweep(TPE));
+    let expected = sweep(whole.path(), &["--threads=1"]);
+    assert_eq!(expected[0]["trials"].as_array().unwrap().len(), 9);
+
+    for sign in ["trial-1/seed-0/metrics.jsonl", "batch-3.json", "batch-7.json"] {
+        let mut child = spawn(killed.path(), &["sweep", "sweep.yaml"]);
+        wait_for(&killed.path().join("runs/sweep-1").join(sign));
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+    assert_eq!(results(keyfold(killed.path()).args(["resume", "runs", "--json"])), expected);
+    let shards = ["1/2", "0/2"]
+        .map(|shard| sweep(sharded.path(), &["--out=runs/sweep-1", "--shard", shard]));
+    assert_eq!(shards, [vec![], expected]);
+
+    // The report has a row for each of three settings of all nine trials, although halving stopped four.
+    printed(keyfold(whole.path()).args(["report", "runs", "--out=report"]));
+    let settings = fs::read_to_string(whole.path().join("report/settings.csv")).unwrap();
+    assert_eq!(settings.lines().count(), 1 + 9 * 3);
+
+    let batch = whole.path().join("runs/sweep-1/batch-5.json");
+    let damaged = fs::read_to_string(&batch).unwrap().replacen("      0.", "      7.", 1);
+    fs::write(&batch, damaged).unwrap();
+    let said = exit(keyfold(whole.path()).args(["sweep", "sweep.yaml"]), 2);
+    assert!(said.contains("batch-5.json: it is not this sweep's"), "{said}");
+}
+
+#[test]
+fn an_adaptive_sweep_repeats_no_trial_while_its_space_has_others() {
+    let folder = with_sweep(
+        "{ base: ppo_cartpole, set: { total_steps: 512 }, search: tpe, trials: 7, seeds: 1, fresh_seeds: 1,
+           tpe: { random_trials: 1, batch: 2 }, space: { ppo.epochs: [1, 2, 3], ppo.clip: [0.1, 0.2] } }",
+    );
+    let result = sweep(folder.path(), &[]).remove(0);
+    let trials = result["trials"].as_array().unwrap().iter().filter(|it| it["trial"] != 6);
+    let settings =
+        std::collections::BTreeSet::from_iter(trials.map(|it| it["settings"].to_string()));
+    assert_eq!(settings.len(), 6);
+}
+
 #[test]
 fn a_sweep_scores_by_its_objective_and_writes_the_winner() {
     for objective in [
@@ -289,6 +346,8 @@ fn a_bad_sweep_is_refused_before_anything_is_written() {
         ("space: { ppo.clip: [0.1] }\nhalving: { rungs: 4 }", "`set` it to 18750 or less"),
         ("space: { ppo.clip: [0.1] }\nseeds: 0", "sweep.yaml:3: `seeds` is 0"),
         ("space: { ppo.clip: [0.1] }\nset:\n  ppo.gamma: 2", "sweep.yaml:4: `ppo.gamma` is 2"),
+        ("search: tpe\ntrials: 10\nspace: { ppo.clip: [0.1] }", "the first 10 trials are random"),
+        ("tpe: { batch: 2 }\nspace: { ppo.clip: [0.1] }", "no effect without `search: tpe`"),
         ("spaces: {}", "did you mean `space`?"),
     ] {
         let folder = with_sweep(&format!("base: ppo_cartpole\n{lines}"));

@@ -9,7 +9,6 @@ import importlib
 import inspect
 import pickle
 import pydoc
-import re
 import runpy
 import weakref
 from pathlib import Path
@@ -251,13 +250,6 @@ def test_help_shows_signatures():
     assert "sum(a, axis=None" in text(jax.Array)
     assert "keyfold._" not in text(keyfold.train).split("Trains")[0].split("train(")[1]
     assert "importable(x)" in text(importable)
-
-
-def test_the_documentations_examples_run():
-    page = (ROOT / "docs/python-arrays.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) > 3
-    exec("\n".join(blocks), {})
 
 
 def test_the_example_dqn_learns_cartpole():

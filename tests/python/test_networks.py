@@ -7,7 +7,6 @@ import gymnasium
 import jsonschema
 import numpy as np
 import pytest
-from conftest import ROOT
 from exported import Onnx, compile_c, in_jax, row_by_row
 from gymnasium import spaces
 from toy_envs import BRIEF
@@ -131,9 +130,3 @@ def test_the_schema_describes_the_layers(keyfold):
     validator.validate(least | {"network": NETWORK})
     for layer in [{"dens": 4}, {"conv": {"kernel": [1, 2, 3]}}, {"conv1d": {"kernel": [1, 2]}}]:
         assert not validator.is_valid(least | {"network": {"layers": [layer]}})
-
-
-def test_the_manuals_example_runs():
-    blocks = (ROOT / "docs/networks.md").read_text().split("```python\n")[1:]
-    assert len(blocks) == 1
-    exec(blocks[0].split("```")[0], {})

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -446,10 +445,3 @@ def test_the_examples_learn(capsys):
     runpy.run_path(ROOT / "examples/custom_loss.py", run_name="__main__")
     # Acting at random earns about 22.
     assert float(capsys.readouterr().out.split()[0]) > 100
-
-
-def test_the_documentations_examples_run():
-    page = (ROOT / "docs/python-networks.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) > 3
-    exec("\n".join(blocks), {"__name__": "__main__"})

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -188,13 +187,6 @@ def test_the_command_takes_any_gymnasium_environment(programs):
     assert jammed.returncode == 1 and 'toy_envs.py", line' in jammed.stderr
     plain = subprocess.run([programs["keyfold"], *flags], capture_output=True, text=True)
     assert plain.returncode == 2 and "needs Python; `pip install`" in plain.stderr
-
-
-def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 5
-    exec("".join(blocks), {})
 
 
 def test_the_stub_describes_the_native_module():

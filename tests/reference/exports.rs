@@ -267,8 +267,8 @@ fn update(
         None,
     )
     .unwrap();
-    let batch =
-        iteration.batch(|steps| returns::gae(steps, config.common.gamma, config.gae_lambda));
+    let batch = iteration
+        .batch(|steps| returns::gae(steps, config.common.gamma, config.gae_lambda.at(0.0)));
     minibatches.descend(agent, &batch, &iteration, |params, minibatch| {
         Loss::from(Terms::new(config, params, minibatch, &iteration.progress).loss(config))
     })

@@ -41,12 +41,13 @@ pub use {
     config::{EnvReport, read_network},
     metrics::Goal,
     python::Python,
-    report::report,
+    report::{Figure, report},
     run::{
         Assignment, MOST_STACKED, PlayOptions, Share, Supervisor, Work, WorkResult,
         check_not_a_runs_file, runs_at_once, schedule,
     },
-    sweep::sweep,
+    sweep::{SweepSource, sweep, sweep_from},
+    zoo::translate_sb3,
 };
 
 /// What most programs need: `use keyfold::prelude::*`.

@@ -23,6 +23,28 @@ pub(crate) const ALWAYS_LOGGED: [&str; 6] = [
     ELAPSED,
 ];
 
+/// What a plot's axis calls the metric `name`.
+pub(crate) fn title_of(name: &str) -> &str {
+    match name {
+        FINAL_RETURN => "Evaluation return",
+        TRAINING_RETURN => "Training return",
+        SUCCESS_RATE => "Success rate",
+        "rollout/success_rate" => "Success rate in training",
+        "eval/mean_ep_length" => "Episode length",
+        "rollout/ep_len_mean" => "Episode length in training",
+        "train/loss" => "Loss",
+        "train/policy_gradient_loss" | "train/policy_loss" => "Policy loss",
+        "train/actor_loss" => "Actor loss",
+        "train/value_loss" => "Value loss",
+        "train/critic_loss" => "Critic loss",
+        "train/q_value" => "Q-value",
+        "train/explained_variance" => "Explained variance",
+        "train/entropy" => "Entropy",
+        "train/approx_kl" => "KL divergence",
+        other => other,
+    }
+}
+
 /// If `name` is a success rate, the return of the same episodes.
 pub(crate) fn beside_success(name: &str) -> Option<&'static str> {
     match name {

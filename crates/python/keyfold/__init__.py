@@ -7,6 +7,7 @@
 from keyfold import _native, array, envs, random, stablehlo
 from keyfold._array_env import ArrayEnv
 from keyfold._check import Checkup, check_env
+from keyfold._logs import make_dataset
 from keyfold._native import (
     ConfigError,
     Distribution,
@@ -24,9 +25,11 @@ from keyfold._player import Player
 from keyfold._policy import Policy
 from keyfold._progress import Progress
 from keyfold._run import End, Run, Score
+from keyfold._schedules import schedule
 from keyfold._studies import report, sweep
 from keyfold._training import train
 from keyfold.random import sample_experience
+from keyfold.sb3 import config_from_sb3
 
 __version__ = _native.VERSION
 __all__ = [
@@ -51,10 +54,13 @@ __all__ = [
     "Terms",
     "array",
     "check_env",
+    "config_from_sb3",
     "envs",
+    "make_dataset",
     "random",
     "report",
     "sample_experience",
+    "schedule",
     "stablehlo",
     "sweep",
     "train",

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env
 
+from keyfold._calls import Reply, Request
 from keyfold._codec import Codec
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS
@@ -52,6 +53,8 @@ class EnvBatch(ABC):
     #: Makes a batch of one more environment, unless the simulator can be open only once.
     make_spare: Callable[[], "EnvBatch"] | None = None
     _spare: "EnvBatch | None" = None
+    #: Gets the batch when the batch is closed.
+    on_close: Callable[["EnvBatch"], None] | None = None
 
     @abstractmethod
     def describe(self) -> Description: ...
@@ -62,6 +65,10 @@ class EnvBatch(ABC):
     @abstractmethod
     def call_first(self, method: str, *arguments: Any) -> Any:
         """Calls a method of the first environment's `ManagedEnv`."""
+
+    @abstractmethod
+    def call_each(self, request: Request) -> list[Reply]:
+        """Passes a callback's call to every environment."""
 
     @abstractmethod
     def close_envs(self) -> None: ...
@@ -86,6 +93,9 @@ class EnvBatch(ABC):
         return judged
 
     def close(self) -> None:
+        if on_close := self.on_close:
+            self.on_close = None
+            on_close(self)
         if self._spare:
             self._spare.close()
         self.close_envs()
@@ -125,6 +135,9 @@ class EnvList(EnvBatch):
 
     def call_first(self, method: str, *arguments: Any) -> Any:
         return getattr(self.envs[0], method)(*arguments)
+
+    def call_each(self, request: Request) -> list[Reply]:
+        return [env.keyfold_call(request) for env in self.envs]
 
     def notes(self) -> list[str]:
         return self.envs[0].keyfold_notes()

@@ -16,25 +16,32 @@ from keyfold._values import assignments, to_yaml
 
 @dataclass(frozen=True)
 class Checkup:
-    """What `check_env` found."""
+    """What `check_env` found.
+
+    Attributes:
+        observations: The space of observations, as text.
+        actions: The space of actions, as text.
+        has_masks: Whether the environment gives action masks.
+        steps: The number of random steps that were taken.
+        episodes: The number of episodes that ended in those steps.
+        mean_return: The mean return of those episodes, if there were any.
+        steps_per_second: The speed of one environment, including its resets.
+        resumes_exactly: Whether a resumed run would continue the same episodes.
+        faults: Mistakes in the environment.
+        notes: Behaviour that may be intended, but that can keep a run from learning.
+        agents: Each agent's spaces, if there are several agents.
+    """
 
     observations: str
     actions: str
     has_masks: bool
-    #: The random steps that were taken, and the episodes that ended in them.
     steps: int
     episodes: int
-    #: The mean return of those episodes, if there were any.
     mean_return: float | None
-    #: The speed of one environment, with its resets.
     steps_per_second: float
-    #: Whether a resumed run continues the same episodes.
     resumes_exactly: bool
-    #: Mistakes in the environment.
     faults: list[str]
-    #: Behaviour that may be intended, but can keep a run from learning.
     notes: list[str]
-    #: Each agent's spaces, if there are several agents. The spaces above are then joint ones.
     agents: str | None = None
 
 

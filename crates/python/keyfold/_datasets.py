@@ -216,27 +216,36 @@ def _id_of(out: Path) -> str:
     return id
 
 
+def new_storage(
+    folder: str | Path,
+    out: Path,
+    own_spaces: tuple[Space[Any], Space[Any]],
+    spec: Any,
+    metadata: Mapping[str, Any],
+) -> MinariStorage:
+    """An empty dataset in `folder`, which will be moved into `out`."""
+    identity = {"dataset_id": _id_of(out), "minari_version": minari.__version__}
+    storage = MinariStorage.new(folder, *own_spaces, spec, jpeg_encoding=False)
+    storage.update_metadata(identity | dict(metadata))
+    return storage
+
+
 class Writer:
     def __init__(
         self, source: Source, folder: str, described: str, layouts: Sequence[Any], about: str
     ) -> None:
         self._interface = own = Interface(json.loads(described))
         out, config, random = (json.loads(about)[key] for key in ("out", "config", "random"))
-        id = _id_of(Path(out))
         name, options, wrappers = _played_in(source, config)
         spec = _spec_of(name, options, wrappers, config["eval"]["max_steps"])
         observations, actions = map(_nested_space, [own.observations, own.actions], layouts)
-        self._storage = MinariStorage.new(folder, observations, actions, spec, jpeg_encoding=False)
         share = f", and at random in {random:.0%} of the episodes" if random else ""
-        self._storage.update_metadata(
-            {
-                "dataset_id": id,
-                "minari_version": minari.__version__,
-                "algorithm_name": config["algorithm"],
-                "description": f"{name}, played by a policy of keyfold{share}.",
-                **recorded_under(source.evaluation_reward_layers),
-            }
-        )
+        metadata = {
+            "algorithm_name": config["algorithm"],
+            "description": f"{name}, played by a policy of keyfold{share}.",
+            **recorded_under(source.evaluation_reward_layers),
+        }
+        self._storage = new_storage(folder, Path(out), (observations, actions), spec, metadata)
 
     def add(
         self,

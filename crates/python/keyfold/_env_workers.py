@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keyfold import _native
+from keyfold._calls import pack_exception, unpack_exception
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS, global_checksum
 from keyfold._modules import is_installed, snapshot
 from keyfold._source import Source
-from keyfold._workers import Parcel, command_of, pack_exception, unpack_exception
+from keyfold._workers import Parcel, command_of
 
 __all__ = ["pack_exception", "unpack_exception"]
 

@@ -43,6 +43,8 @@ class Journal:
         #: The step, seed and options of each reset. Later resets continue the task's episode.
         self.resets: list[Any] = []
         self.actions: list[Any] = []
+        #: A callback's calls, each with the number of resets and steps that came before it.
+        self.calls: list[Any] = []
         #: The checksum of the global generators after the first reset, if resets move them.
         self.global_checksum: int | None = None
         self._waiting: list[tuple[bytes, Any]] = []

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import pickle
+from collections import deque
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +14,7 @@ from gymnasium.wrappers import TimeLimit
 from numpy import ndarray
 
 from keyfold._attributes import Attributes, Copies
+from keyfold._calls import Call, Reply, Request, reply_with
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS, global_checksum, set_state, state_of
 from keyfold._goals import GoalRule, Judged
@@ -29,6 +32,7 @@ from keyfold._layers import (
     stacked_frames,
 )
 from keyfold._masks import MASK, other_mask_source
+from keyfold._native import ConfigError
 from keyfold._pettingzoo import users_layers
 from keyfold._points import mapped
 from keyfold._scores import (
@@ -208,6 +212,20 @@ class ManagedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             return info
         return {**info, MASK: copy.deepcopy(self._masks(observation, info))}
 
+    def keyfold_call(self, request: Request) -> Reply:
+        return reply_with(lambda: self._call(pickle.loads(request)))
+
+    def _call(self, call: Call) -> Any:
+        """A call may change how the episode continues, so a replay has to repeat it."""
+        if journal := self._journal:
+            try:
+                stored = encode(list(call), "call")
+                journal.calls.append([len(journal.resets) + len(journal.actions), stored])
+            except ConfigError:
+                self._journal = None
+        inner = getattr(self._base, "keyfold_layers_to_call", None)
+        return call.on(inner or users_layers(self._layers))
+
     def keyfold_attributes(self) -> Copies:
         return self._attributes.copies()
 
@@ -259,6 +277,7 @@ class ManagedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             checksums = np.array(journal.checksums(), np.uint32)
             record = [journal.start.generator, journal.resets, actions, checksums]
             saved["episode"] = [encode(record, "episode"), journal.start.lasting]
+            saved["calls"] = journal.calls
             if GLOBAL_DRAWS.count() > self._global_draws:
                 saved["global_checksums"] = [journal.global_checksum, global_checksum()]
         return saved
@@ -293,11 +312,19 @@ class ManagedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         # A checkpoint may hold only the last checksum.
         expected = np.ravel(checksums).tolist()
         expected = [None] * (len(resets) + len(actions) - len(expected)) + expected
-        remaining = iter(expected)
+        remaining = enumerate(expected, 1)
+        calls = deque(saved.get("calls", []))
 
         def is_the_same() -> bool:
-            checksum = next(remaining)
-            return self._journal is not None and checksum in (None, self._journal.checksums()[-1])
+            """Checks the latest reset or step, and then repeats the calls that followed it."""
+            events, checksum = next(remaining)
+            if self._journal is None or checksum not in (None, self._journal.checksums()[-1]):
+                return False
+            while calls and calls[0][0] == events:
+                # A call that raised an exception at first may raise it again.
+                with contextlib.suppress(Exception):
+                    self._call(Call(*decode(calls.popleft()[1])))
+            return True
 
         # The first episode has begun already, with the reset that every new environment gets.
         journal = self._journal

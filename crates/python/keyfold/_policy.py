@@ -42,6 +42,32 @@ class Policy:
         self.__setstate__(policy)
 
     @classmethod
+    def from_sb3(
+        cls, model: Any, vec_normalize: Any = None, *, env: gymnasium.Env[Any, Any] | None = None
+    ) -> Self:
+        """Converts a model of Stable-Baselines3, with its critics and its normaliser.
+
+        >>> policy = keyfold.Policy.from_sb3(PPO.load("model.zip"))
+        >>> policy.save("policy.safetensors")
+
+        Args:
+            model: A loaded PPO, A2C, DQN, SAC or TD3 model.
+            vec_normalize: The `VecNormalize` that the model was trained with. A model's zip file
+                does not hold it. The default is the one around the model's environment, if any.
+            env: One of the model's environments, without vector wrappers. It is needed only for a
+                model that was loaded without an environment, and whose images were transposed or
+                whose frames were stacked. The policy then takes this environment's observations.
+
+        Raises:
+            ConfigError: If a part of the model has no counterpart. The message names the part.
+        """
+        # These modules build on this one.
+        from keyfold.sb3._model import Model
+        from keyfold.sb3._weights import policy_of
+
+        return cls._of(policy_of(Model(model, vec_normalize, env)))
+
+    @classmethod
     def _of(cls, policy: _native.Policy) -> Self:
         own = cls.__new__(cls)
         own.__setstate__(policy)

@@ -6,38 +6,67 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
+
 from keyfold import _native
+from keyfold._calls import Call, Reply, Request, result_of
 from keyfold._generators import GLOBAL_DRAWS
 from keyfold._policy import Policy
 
 
+def _no_envs(request: Request) -> list[Reply]:
+    raise RuntimeError("the run has gone on; use `progress.call_envs` only inside the callback")
+
+
 @dataclass(frozen=True)
 class Progress:
-    """A run after one of its iterations."""
+    """The state of a run after one of its iterations. A callback gets it.
+
+    Attributes:
+        steps: The environment steps so far.
+        planned_steps: The steps that the run will end at.
+        recent_return: The mean return of the last 100 training episodes, once one has ended.
+        seed: The run's seed.
+        metrics: The latest value of each metric.
+        is_evaluated: Whether the run has just been evaluated, so that the `eval/` metrics are new.
+    """
 
     steps: int
     planned_steps: int
-    #: The mean return of the last 100 training episodes, once one has ended.
     recent_return: float | None
     seed: int = 0
-    #: The latest value of each metric.
     metrics: dict[str, float] = field(default_factory=dict, repr=False)
-    #: Whether it has just been evaluated, so that the metrics under `eval/` are new.
     is_evaluated: bool = False
     _policy: Any = field(default=None, repr=False, compare=False)
     _logged: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
+    _call_envs: Callable[[Request], list[Reply]] = field(
+        default=_no_envs, repr=False, compare=False
+    )
 
     @property
     def policy(self) -> Policy:
-        """Its policy as it is now. With several seeds at once, ask before the callback returns."""
+        """The run's current policy. With several seeds, read it before the callback returns."""
         return Policy._of(self._policy(None))
 
     def policy_of(self, agent: str | int) -> Policy:
-        """As `policy`, for one agent of a run that has several policies."""
+        """The current policy of one agent, in a run that has several policies."""
         return Policy._of(self._policy(str(agent)))
 
+    def call_envs(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Calls a method of each training environment, and returns their results in order.
+
+        >>> progress.call_envs("set_level", 3)
+
+        The method may belong to the environment or to one of its wrappers. If `name` is an
+        attribute that is not a method, its values are returned. The environments may be in other
+        processes, so the arguments and the results are always copies. The environments that
+        evaluations use are not called.
+        """
+        request = cloudpickle.dumps(Call(name, arguments, keywords))
+        return [result_of(reply) for reply in self._call_envs(request)]
+
     def log(self, name: str, value: float) -> None:
-        """Has the log's next line show `value` under `name`."""
+        """Adds a metric of your own to the next line of the run's log."""
         if not isinstance(name, str) or name in ("", "step") or name.startswith(OURS):
             raise ValueError(f"{name!r} is not free; a name such as 'task/level' would be")
         self._logged[name] = float(value)
@@ -69,6 +98,7 @@ class Watcher:
         #: Hears the summary of a run that has a result.
         self.conclude = conclude
         self.hears_all = callback is not None
+        self.call_envs: Callable[[Request], list[Reply]] = _no_envs
         self._is_interrupted = False
 
     def watch(self, counts: Counts, view: View | None) -> tuple[bool, dict[str, float]]:
@@ -77,9 +107,18 @@ class Watcher:
             print(line, file=sys.stderr)
         if self.callback is None or view is None:
             return False, {}
-        progress = Progress(*counts, self.seed, *view)
-        with GLOBAL_DRAWS.ignored():
-            return bool(self.callback(progress)), progress._logged
+        is_in_callback = True
+
+        def call_envs(request: Request) -> list[Reply]:
+            # Once the callback has returned, another thread may be stepping the environments.
+            return (self.call_envs if is_in_callback else _no_envs)(request)
+
+        progress = Progress(*counts, self.seed, *view, _call_envs=call_envs)
+        try:
+            with GLOBAL_DRAWS.ignored():
+                return bool(self.callback(progress)), progress._logged
+        finally:
+            is_in_callback = False
 
     def note(self, text: str) -> None:
         if not self._is_quiet:

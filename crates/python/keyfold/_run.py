@@ -26,29 +26,41 @@ Place = str | PathLike[str]
 
 @dataclass(frozen=True)
 class End:
-    """How a run ended. A run that `stopped` early or `failed` can be resumed."""
+    """How a run ended. A run that `stopped` early or `failed` can be resumed.
+
+    Attributes:
+        how: `"finished"`, `"stopped"`, `"diverged"` or `"failed"`.
+        step: The step at which the run ended.
+        cause: The error, if the run diverged or failed.
+    """
 
     how: Literal["finished", "stopped", "diverged", "failed"]
     step: int
-    #: If it diverged or failed, the error.
     cause: str | None
 
 
 @dataclass(frozen=True)
 class Score:
-    """What `Run.evaluate` found."""
+    """What `Run.evaluate` found.
+
+    Attributes:
+        episodes: The number of episodes that were played.
+        eval_return: Their mean return.
+        std: The standard deviation of their returns.
+        interval: The 95% confidence interval of the mean.
+        mean_length: The mean number of steps in an episode.
+        cut_episodes: The number of episodes that were cut off at `eval.max_steps`.
+        success_rate: The share of successful episodes, if the environment reports success.
+        metrics: The mean of each number in the environment's `info`.
+    """
 
     episodes: int
-    #: The mean return.
     eval_return: float
     std: float
-    #: The mean's 95% interval.
     interval: tuple[float, float]
     mean_length: float
     cut_episodes: int
-    #: If the environment reports success.
     success_rate: float | None
-    #: The mean of each number in `info`.
     metrics: dict[str, float]
 
 
@@ -145,9 +157,9 @@ class Run:
             overrides: Of `env`, `env_options`, `wrappers`, `eval.max_steps` or `eval.num_envs`.
         """
         _check_episodes(episodes)
-        play = (best, sampled, seed, assignments(overrides), device)
+        source, changes = self._to_play(overrides)
+        play = (best, sampled, seed, changes, device)
         watcher = self._watcher()
-        source = self._source_to_play(overrides)
         with deferring_signals(watcher.interrupt), source.raising():
             text = source.registry().score(self.path, episodes, play, watcher)
         score = json.loads(text)
@@ -170,8 +182,8 @@ class Run:
         Returns the file, which without a `path` is `episode.gif` in the run's folder.
         """
         out = self.path / "episode.gif" if path is None else Path(path)
-        play = best, sampled, seed, assignments(overrides), device
-        source = self._source_to_play(overrides)
+        source, changes = self._to_play(overrides)
+        play = best, sampled, seed, changes, device
         with source.raising():
             source.registry().render(self.path, out, steps, play, self._watcher())
         return out
@@ -195,18 +207,23 @@ class Run:
         _check_episodes(episodes)
         if not 0 <= random <= 1:
             raise ValueError(f"`random` is {random}, but must be from 0 to 1")
-        play = (best, sampled, seed, assignments(overrides), device)
+        source, changes = self._to_play(overrides)
+        play = (best, sampled, seed, changes, device)
         watcher = self._watcher()
-        source = self._source_to_play(overrides)
         with deferring_signals(watcher.interrupt), source.raising():
             source.registry().record(self.path, path, (episodes, random), play, watcher)
         return Path(path)
 
-    def _source_to_play(self, overrides: Mapping[str, Any] | None) -> Source:
+    def _to_play(self, overrides: Mapping[str, Any] | None) -> tuple[Source, list[str]]:
+        """The code and the overrides that a policy plays with."""
         if any(key.strip().lower() == "env" for key in overrides or {}):
-            return Source()
-        self._source.check_use(self.config)
-        return self._source
+            return Source(), assignments(overrides)
+        config = self.config
+        if config["env"] == "dataset" and (name := self._source.name()):
+            # An offline run has no environment of its own for this one to differ from.
+            return self._source, assignments({"env": name, **(overrides or {})})
+        self._source.check_use(config)
+        return self._source, assignments(overrides)
 
     def _watcher(self) -> Watcher:
         """A watcher that warns if the run has no result."""

@@ -6,7 +6,7 @@ import errno
 import inspect
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -18,7 +18,8 @@ from gymnasium.vector import VectorEnv
 from keyfold import _native
 from keyfold._array_code import ArrayCode, array_env_name, is_array_env, network_name
 from keyfold._array_env import ArrayEnv
-from keyfold._batches import EnvList
+from keyfold._batches import EnvBatch, EnvList
+from keyfold._calls import Reply, Request
 from keyfold._classes import env_class_named, maker_in_module, maker_of_id, name_of, wrappers_of
 from keyfold._env_settings import EnvSettings
 from keyfold._generators import GLOBAL_DRAWS
@@ -85,6 +86,10 @@ class Source:
     env_modules: set[str] = field(default_factory=set, init=False)
     #: Whether the latest environments were a vector, which cannot be divided among workers.
     steps_its_own_envs: bool = field(default=False, init=False)
+    #: The training environments that have been made in this process, and for each worker process
+    #: a function that calls the worker's environments.
+    _training_batches: list[EnvBatch] = field(default_factory=list, init=False)
+    worker_shares: Sequence[Callable[[Request], list[Reply]]] = field(default=(), init=False)
     #: The environments' latest exceptions, each with the text that an error would quote.
     _errors: deque[tuple[str, BaseException]] = field(
         default_factory=lambda: deque(maxlen=64), init=False
@@ -181,7 +186,20 @@ class Source:
             except _native.ConfigError:
                 batch.close()
                 raise
+        if not settings.is_evaluation:
+            batch.on_close = self._training_batches.remove
+            self._training_batches.append(batch)
         return batch
+
+    def call_envs(self, request: Request) -> list[Reply]:
+        """The reply of each training environment. This process has the first share of them."""
+        shares = [*(batch.call_each for batch in self._training_batches), *self.worker_shares]
+        if not shares:
+            raise ValueError(
+                "`call_envs` needs environments that are written in Python, and this run's are "
+                "built in or compiled"
+            )
+        return [reply for share in shares for reply in share(request)]
 
     def _note(self, text: str, is_other: bool, made: Description) -> None:
         if is_other:

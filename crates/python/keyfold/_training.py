@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from keyfold import _native
 from keyfold._network import NetworkSource
+from keyfold._policy import Policy
 from keyfold._progress import Callback
 from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Loss, Source, VectorSource
@@ -46,6 +47,11 @@ def create(
     stack: int | None = None,
 ) -> list[Path]:
     """Makes a run's folder for each seed, or for the config's own."""
+    if isinstance(init_from, Policy | Run):
+        remedy = "pass its `path`" if isinstance(init_from, Run) else "`save` it, and pass the file"
+        raise TypeError(
+            f"`init_from` is a {type(init_from).__name__}, but must be a path; {remedy}"
+        )
     changes = {**source.overrides(), **(overrides or {})}
     with source.raising():
         if isinstance(config, Mapping):

@@ -52,6 +52,11 @@ def encode(value: Any, path: str, is_config: bool = False) -> Any:
     if isinstance(value, list | tuple):
         items = [inner(*item) for item in enumerate(value)]
         return {"$tuple": items} if isinstance(value, tuple) and is_exact else items
+    if callable(value) and not is_exact:
+        raise ConfigError(
+            f"`{path}` is {value!r}, but a config holds only plain values. For a schedule, pass "
+            "`keyfold.schedule(function)`, whose function gets the share of the run that is done"
+        )
     if not isinstance(value, Mapping):
         raise ConfigError(
             f"`{path}` is {value!r}, but must be made of numbers, text, paths, lists, tuples, "
@@ -97,6 +102,23 @@ def to_yaml(value: Any, path: str = "") -> str:
             "path of a file instead"
         )
     return text
+
+
+def sweep_to_yaml(sweep: Mapping[str, Any]) -> str:
+    """A sweep's settings are encoded as they would be at their own places in a config."""
+
+    def values(key: str, axis: Any) -> Any:
+        if isinstance(axis, list | tuple | range | np.ndarray):
+            listed = axis.tolist() if isinstance(axis, np.ndarray) else axis
+            return [encode(choice, key, is_config=True) for choice in listed]
+        return encode(axis, f"space.{key}", is_config=True)
+
+    def section(name: str, value: Any) -> Any:
+        if name == "space" and isinstance(value, Mapping):
+            return {key: values(key, axis) for key, axis in value.items()}
+        return encode(value, "" if name in ("base", "set") else name, is_config=True)
+
+    return json.dumps({name: section(name, it) for name, it in sweep.items()}, ensure_ascii=False)
 
 
 def _largest(encoded: Any, path: str) -> str:

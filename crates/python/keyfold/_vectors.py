@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -21,6 +22,7 @@ from gymnasium.vector.utils import iterate
 
 from keyfold._ale import MARK, start_without_aids
 from keyfold._batches import EnvBatch, EnvList, Frame, ResetResult, StepResult, to_frame
+from keyfold._calls import Reply, Request, reply_with
 from keyfold._codec import Codec
 from keyfold._env_settings import EnvSettings
 from keyfold._identity import Description, describe, recording_arguments, with_wrappers
@@ -215,6 +217,12 @@ class VectorBatch(EnvBatch):
     def call_first(self, method: str, *arguments: Any) -> Any:
         return self.base.call(method, *arguments)[0]
 
+    def call_each(self, request: Request) -> list[Reply]:
+        if self.vector.is_managed:
+            return list(self.base.call("keyfold_call", request))
+        # This kind of vector has no separate environments, so the vector itself is called.
+        return [reply_with(lambda: pickle.loads(request).on(self.vector.layers))]
+
     def notes(self) -> list[str]:
         return self.vector.notes()
 
@@ -287,6 +295,7 @@ class VectorOfOne(Env[Any, Any]):
         self.action_space = envs.single_action_space
         self.metadata = envs.metadata
         self.keyfold_description = vector.describe()
+        self.keyfold_layers_to_call = vector.layers
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
         return self.vector.reset(seed)[0]

@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import traceback
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -29,6 +28,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from keyfold import _native
+from keyfold._calls import Reply, Request, pack_exception, unpack_exception
 from keyfold._modules import State, adopt, snapshot
 from keyfold._progress import Counts, View, Watcher
 from keyfold._signals import deferring_signals
@@ -192,15 +192,25 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
     raised: BaseException | None = None
     is_told = False
 
-    def policy(agent: str | None) -> Any:
+    def ask(kind: str, question: Any) -> Any:
         if not is_waiting:
-            raise RuntimeError("the run has gone on; take `progress.policy` in the callback")
-        channel.send("policy", agent)
-        reply = channel.received.get()[1]
-        if isinstance(reply, ValueError):
-            raise reply
-        return reply
+            raise RuntimeError("the run has gone on; use `progress` only inside the callback")
+        channel.send(kind, question)
+        message = channel.received.get()
+        if message[0] == "gone":
+            channel.received.put(message)
+            raise _native.RunError("the run's worker process has ended")
+        if isinstance(message[1], Exception):
+            raise message[1]
+        return message[1]
 
+    def policy(agent: str | None) -> Any:
+        return ask("policy", agent)
+
+    def call_envs(request: Request) -> list[Reply]:
+        return list(ask("call", request))
+
+    watcher.call_envs = call_envs
     while True:
         if not is_told and (raised or watcher.is_interrupted()):
             is_told = True
@@ -244,18 +254,6 @@ def _follow(worker: Any, channel: Channel, source: Source, watcher: Watcher) -> 
             if is_ours_to_stop:
                 return None, 0
             raise _Gone
-
-
-def unpack_exception(error: bytes, text: str) -> BaseException:
-    try:
-        cause: BaseException = pickle.loads(error)
-    except Exception:
-        cause = RuntimeError(text.splitlines()[-1])
-    if not isinstance(cause, Exception):
-        # An environment's `sys.exit` must not end the program that started the worker.
-        cause = _native.RunError(f"the environment raised {cause!r}")
-    cause.add_note(f"In a worker process:\n{text}")
-    return cause
 
 
 class Background(Watcher):
@@ -306,10 +304,11 @@ class Messenger(Watcher):
             kind, *contents = self.channel.received.get()
             if kind == "answer":
                 return contents[0][0], contents[0][1]
+            answer: Callable[[Any], Any] = view[2] if kind == "policy" else self.call_envs
             try:
-                self.channel.send("policy", view[2](contents[0]))
-            except ValueError as error:
-                self.channel.send("policy", error)
+                self.channel.send(kind, answer(contents[0]))
+            except (ValueError, _native.RunError) as error:
+                self.channel.send(kind, error)
         return False, {}
 
     def note(self, text: str) -> None:
@@ -330,6 +329,7 @@ def serve() -> None:
     source = Source()
     try:
         source = parcel.open()
+        messenger.call_envs = source.call_envs
         faulthandler.enable(crash_log.open("w"))
         with contextlib.suppress(SystemExit), deferring_signals(messenger.interrupt):
             outcome = source.registry().work(*Job(*job), messenger)
@@ -338,12 +338,3 @@ def serve() -> None:
         ending = "failed", failure, pack_exception(source.cause_of(str(failure)))
     sys.stdout.flush()
     channel.send(*ending)
-
-
-def pack_exception(error: BaseException | None) -> tuple[bytes, str] | None:
-    if error is None:
-        return None
-    text = "".join(traceback.format_exception(error))
-    with contextlib.suppress(Exception):
-        return cloudpickle.dumps(error), text
-    return b"", text

@@ -24,6 +24,7 @@ from keyfold._progress import Counts, View, Watcher
 from keyfold._run import Place, Run
 from keyfold._source import FAMILIES, EnvSource, Loss, Source, VectorSource
 from keyfold._spread import work_of
+from keyfold._studies import search
 from keyfold._training import Config, create
 from keyfold._workers import Job, Parcel, delegate
 
@@ -242,16 +243,15 @@ def resume(
 
 
 def sweep(
-    file: Place,
+    file: Place | Mapping[str, Any],
     out: Place,
     *,
+    env: EnvSource = None,
     device: str | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """As `keyfold sweep FILE --out OUT --json`. Calling it again resumes after an interruption."""
-    source = Source()
-    with source.raising():
-        result = source.registry().sweep(
-            file, out, lambda due: _spread([(*run, source) for run in due], device, ray_options)
-        )
-    return dict(json.loads(result))
+    """Runs `keyfold.sweep` on the cluster. After an interruption, the same call continues it."""
+    source = Source(env)
+    return search(
+        file, source, out, lambda due: _spread([(*run, source) for run in due], device, ray_options)
+    )

@@ -35,6 +35,9 @@ pub fn located_error(keyfold::ConfigError { place, problem, .. }: keyfold::Confi
         Some(("env", _)) => problem,
         Some((key, value)) => format!("overrides[{key:?}] = {value:.60}: {problem}"),
         None if place.starts_with("config:") => format!("config: {problem}"),
+        None if place.starts_with("sweep:") => {
+            format!("sweep: {}", problem.replace("sweep:1: ", ""))
+        }
         None => format!("{place}: {problem}"),
     })
 }

@@ -53,6 +53,7 @@ mod _native {
     #[pymodule_export]
     use super::runs::{
         Config, Registry, check_device, cores, end_of, exit_with_parent, next_folder, report,
+        translate_sb3,
     };
     #[pymodule_export]
     use super::samplers::{

@@ -72,6 +72,12 @@ impl Terms {
         Value(self.terms.advantages.clone())
     }
 
+    /// The share of the run that is done, a scalar from 0 to 1.
+    #[getter]
+    fn progress(&self) -> Value {
+        Value(self.terms.progress.clone())
+    }
+
     /// The value of `ppo.clip` at this point of the run, a scalar.
     #[getter]
     fn clip(&self) -> Value {
@@ -87,7 +93,7 @@ impl Terms {
     fn __getattr__(&self, name: &str) -> PyResult<()> {
         Err(PyAttributeError::new_err(format!(
             "`Terms` has no `{name}`; it has loss, surrogate, value_errors, policy, log_ratio, \
-             advantages, clip and approx_kl"
+             advantages, clip, progress and approx_kl"
         )))
     }
 }

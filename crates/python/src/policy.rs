@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use keyfold::array::{Array, DType};
+use keyfold::array::{Array, DType, tree};
 use keyfold::envs::{Interface, Observations};
 use keyfold::export::{self, ExportOptions, Format};
 use keyfold::rl;
@@ -144,6 +144,31 @@ impl Policy {
             true => Ok(Self(policy)),
             false => Err(value_error("`env` has other spaces than the policy was trained on")),
         }
+    }
+
+    /// The names and the values of its arrays.
+    fn leaves<'py>(&self, py: Python<'py>) -> PyResult<Vec<(String, Bound<'py, PyAny>)>> {
+        let named = tree::named_leaves(&self.0).into_iter();
+        named.map(|(name, leaf)| Ok((name, view(py, leaf)?))).collect()
+    }
+
+    /// A policy with these values for its arrays. It has no critic unless `values` have the critic's.
+    fn with_leaves(&self, values: BTreeMap<String, Bound<'_, PyAny>>) -> PyResult<Self> {
+        let mut policy = self.0.clone();
+        if !values.keys().any(|name| name.starts_with("critic."))
+            && policy.actor.output != rl::Output::Scores
+        {
+            policy.critic = rl::Critic::default();
+        }
+        let replaced = |(name, leaf): (String, Array)| {
+            let given = copied(&name, values.get(&name).cloned(), leaf.dtype())?;
+            given.filter(|given| given.shape() == leaf.shape()).ok_or_else(|| {
+                value_error(format!("the policy needs `{name}`, of the shape {:?}", leaf.shape()))
+            })
+        };
+        let leaves: Vec<Array> =
+            tree::named_leaves(&policy).into_iter().map(replaced).collect::<PyResult<_>>()?;
+        Ok(Self(tree::with_leaves(&policy, leaves)))
     }
 
     fn value<'py>(&self, py: Python<'py>, seen: Seen<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -156,16 +156,21 @@ impl Registry {
         Run::open(&self.0, folder).and_then(|run| run.create_unmade()).map(drop).map_err(run_error)
     }
 
-    /// The JSON of `keyfold sweep`. `train` gets a list of folders, each with the steps to reach.
+    /// The JSON of `keyfold sweep`. `source` has the fields of a [`keyfold::SweepSource`]. `train` gets
+    /// a list of folders, each with the steps to reach.
     fn sweep(
         &self,
         py: Python<'_>,
-        file: PathBuf,
+        source: (PathBuf, Option<String>, Vec<String>),
         folder: Option<PathBuf>,
+        describe: Py<PyAny>,
         train: Py<PyAny>,
     ) -> PyResult<String> {
+        let (file, text, overrides) = source;
+        let source = keyfold::SweepSource { file, text, overrides };
+        let describe = || Ok(Python::attach(|py| describe.call0(py)?.extract(py))?);
         let train = |due| Ok(Python::attach(|py| train.call1(py, (due,)).map(drop))?);
-        let result = py.detach(|| keyfold::sweep(&self.0, file, folder, train));
+        let result = py.detach(|| keyfold::sweep_from(&self.0, &source, folder, describe, train));
         result.map(|json| json.to_string()).map_err(|error| match error.downcast::<PyErr>() {
             Ok(raised) => *raised,
             Err(error) if error.is::<keyfold::ConfigError>() => config_error(error),
@@ -185,6 +190,11 @@ impl Registry {
 impl Config {
     fn to_json(&self) -> String {
         self.0.to_json().to_string()
+    }
+
+    /// The policy that a run of the config would start with.
+    fn first_policy(&self) -> PyResult<Policy> {
+        Ok(Policy(self.0.trainer(1).map_err(|error| run_error(error.into()))?.policy()))
     }
 
     /// Refuses a config whose runs cannot be stacked.
@@ -240,12 +250,23 @@ pub fn report(
     goal: Option<&str>,
     scales: Vec<(String, f64, f64)>,
     out: Option<PathBuf>,
+    figure: &str,
 ) -> PyResult<String> {
+    let figure = serde_json::from_str(figure)
+        .map_err(|error| value_error(format!("in `figure`, {error}")))?;
     let scales = scales.into_iter().map(|(env, low, high)| (env, low..high)).collect();
     let goal = serde_json::from_value(goal.into());
     let goal = goal.map_err(|_| value_error("`goal` must be \"max\" or \"min\""))?;
-    let report = py.detach(|| keyfold::report(folders, metric, goal, scales, out.as_deref()));
+    let report =
+        py.detach(|| keyfold::report(folders, metric, goal, scales, out.as_deref(), &figure));
     report.map(|json| json.to_string()).map_err(run_error)
+}
+
+/// A config's JSON, from the JSON of a model's keywords in Stable-Baselines3.
+#[pyfunction]
+pub fn translate_sb3(algorithm: &str, keywords: &str) -> PyResult<String> {
+    let config = keyfold::translate_sb3(algorithm, keywords);
+    config.map(|json| json.to_string()).map_err(|error| config_error(error.problem))
 }
 
 /// Ends this process once its parent has, whatever its other threads are doing.

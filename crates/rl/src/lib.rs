@@ -79,7 +79,7 @@ pub use noise::ActionNoise;
 pub use phases::Phases;
 pub use policy::{Critic, Networks, Player, Policy};
 pub use rollout::Rollout;
-pub use schedule::Schedule;
+pub use schedule::{Coefficient, Schedule};
 pub use snapshot::{Saved, Snapshot};
 #[doc(hidden)]
 pub use snapshot::{Stream, WrittenParts, part_number};

@@ -2,6 +2,7 @@
 
 use keyfold_array::{Array, device_put, scan_reverse, where_};
 
+use crate::Coefficient;
 use crate::real::Real;
 
 /// Steps in time order with a critic's values. Every field is `[T, ...]`.
@@ -31,7 +32,7 @@ pub struct ValuedSteps<'a> {
 /// assert_eq!(gae(steps, 0.5, 0.5), Array::from([3.0, 8.0]));
 /// ```
 #[track_caller]
-pub fn gae(steps: ValuedSteps<'_>, gamma: f64, lambda: f64) -> Array {
+pub fn gae(steps: ValuedSteps<'_>, gamma: f64, lambda: impl Into<Coefficient>) -> Array {
     let shapes =
         [steps.rewards, steps.values, steps.next_values, steps.terminated, steps.truncated]
             .map(Array::shape);
@@ -41,7 +42,8 @@ pub fn gae(steps: ValuedSteps<'_>, gamma: f64, lambda: f64) -> Array {
     );
     let td_errors =
         steps.rewards + where_(steps.terminated, 0, gamma * steps.next_values) - steps.values;
-    let decays = where_(steps.terminated | steps.truncated, 0, td_errors.full_like(gamma * lambda));
+    let decay = td_errors.full_like(lambda.into().times(gamma));
+    let decays = where_(steps.terminated | steps.truncated, 0, decay);
     let beyond_the_end =
         device_put(&Array::zeros_as(&shapes[0][1..], td_errors.dtype()), td_errors.device());
     let (_, advantages) =

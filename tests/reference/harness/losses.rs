@@ -98,7 +98,7 @@ fn on_policy(kwargs: &Value, loss: impl Fn(&mut ActorCritic, &Batch) -> (Array, 
 fn ppo(kwargs: &Value) -> Value {
     let mut config = PpoConfig::default();
     [config.common.value_coef, config.common.entropy_coef] =
-        ["value_coef", "entropy_coef"].map(|name| kwargs[name].number());
+        ["value_coef", "entropy_coef"].map(|name| kwargs[name].number().into());
     config.common.normalize_advantages = kwargs["normalize_advantages"].flag();
     config.clip = Schedule::constant(kwargs["clip"].number());
     config.value_clip = kwargs["value_clip"].given().map(Value::number).map(Schedule::constant);
@@ -117,14 +117,14 @@ fn reinforce(kwargs: &Value) -> Value {
     let mut config = ReinforceConfig::default();
     let mut other = A2cConfig::default();
     [config.common.value_coef, config.common.entropy_coef] =
-        ["value_coef", "entropy_coef"].map(|name| kwargs[name].number());
+        ["value_coef", "entropy_coef"].map(|name| kwargs[name].number().into());
     config.common.normalize_advantages = false;
     other.common = config.common;
     on_policy(kwargs, |params, batch| {
         let mut given = batch.clone();
         given.advantages = stop_gradient(&(&batch.returns - params.train(batch).1));
-        let (loss, metrics) = reinforce::loss(&config, params, batch);
-        (0.5 * (loss + a2c::loss(&other, params, &given).0), metrics)
+        let (loss, metrics) = reinforce::loss(&config, params, batch, &0.0.into());
+        (0.5 * (loss + a2c::loss(&other, params, &given, &0.0.into()).0), metrics)
     })
 }
 
@@ -204,9 +204,9 @@ fn sac(kwargs: &Value) -> Value {
     let temperature = |form| {
         let mut config = SacConfig::default();
         config.temperature_loss = form;
-        config.target_entropy = Some(kwargs["target_entropy"].number());
+        config.target_entropy = Some(kwargs["target_entropy"].number().into());
         let (loss, gradient) =
-            value_and_grad(|log| sac::temperature_loss(&config, &log, &log_probs, 0))(
+            value_and_grad(|log| sac::temperature_loss(&config, &log, &log_probs, 0, &0.0.into()))(
                 params.log_temperature.clone(),
             );
         Value::map([("loss", loss), ("grads", gradient)])
@@ -240,7 +240,7 @@ fn td3(kwargs: &Value) -> Value {
     let batch = transitions(kwargs);
     let mut config = Td3Config::default();
     [config.target_noise, config.target_noise_clip] =
-        ["noise_std", "noise_clip"].map(|name| kwargs[name].number());
+        ["noise_std", "noise_clip"].map(|name| kwargs[name].number().into());
     let [actor, target_actor] =
         ["actor", "target_actor"].map(|name| actor(kwargs, &kwargs[name], Output::Tanh));
     let targets = td3::critic_targets(
@@ -248,6 +248,7 @@ fn td3(kwargs: &Value) -> Value {
         &td3::Params::new(target_actor, target_critics),
         &batch,
         &kwargs["next_noise"].array(),
+        &0.0.into(),
     );
     let (loss, gradients) =
         value_and_grad(|mut actor| td3::actor_loss(&mut actor, &critics, &batch))(actor.clone());

@@ -10,7 +10,7 @@ use super::value::Value;
 pub fn evaluate(kwargs: &Value) -> Value {
     let mut config = PpoConfig::default();
     [config.common.value_coef, config.common.entropy_coef] =
-        ["value_coef", "entropy_coef"].map(|name| kwargs[name].number());
+        ["value_coef", "entropy_coef"].map(|name| kwargs[name].number().into());
     let given = |name: &str| kwargs["batch"][name].array();
     let task = task(kwargs, given("observations").shape());
 

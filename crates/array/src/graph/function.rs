@@ -65,7 +65,7 @@ impl TracedFunction {
         vars.iter().map(|&var| (self.0.types[var].dtype, &self.0.types[var].shape[..])).collect()
     }
 
-    /// The function in the format that `docs/runs.md` describes, without its debug prints and
+    /// The function in the format that `docs/formats.md` describes, without its debug prints and
     /// custom gradients. It is an error if the function has a `while_loop`, or passes that format's
     /// limits.
     pub fn to_bytes(&self) -> Result<Vec<u8>, FunctionError> {

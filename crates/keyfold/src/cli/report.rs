@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{Failure, print, tell};
-use crate::report::{Report, ReportRequest};
+use crate::report::{Figure, Report, ReportRequest};
 use crate::{Goal, Run};
 
 #[derive(clap::Args)]
@@ -27,6 +27,8 @@ pub(super) struct Arguments {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    figure: Figure,
 }
 
 fn parse_scale(text: &str) -> Result<(String, Range<f64>), &'static str> {
@@ -51,6 +53,7 @@ fn split_name(argument: &Path) -> (Option<String>, PathBuf) {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
+    arguments.figure.check().map_err(Failure::BadInput)?;
     let folders = arguments.folders.iter().map(|argument| split_name(argument));
     let found = ReportRequest::of(folders, |note| tell(format!("note: {note}")))?;
     let request = ReportRequest {
@@ -66,7 +69,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
         report.to_text()
     })?;
     let Some(out) = &arguments.out else { return Ok(()) };
-    report.write(out)?;
+    report.write(out, &arguments.figure)?;
     tell(format!("wrote {} and the files beside it", out.join("report.html").display()));
     Ok(())
 }

@@ -82,7 +82,7 @@ pub(super) fn resume(
         )));
     }
     for sweep in sweeps {
-        super::sweep::advance(&Sweep::open(registry, &sweep)?, pool, Shard::ALL)?;
+        super::sweep::advance(Sweep::open(registry, &sweep)?, pool, Shard::ALL)?;
     }
     with_runs(registry, &folders, |runs| {
         let unmade: Result<Vec<_>, _> = runs.iter().map(Run::create_unmade).collect();

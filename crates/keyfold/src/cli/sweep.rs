@@ -6,7 +6,7 @@ use super::pool::{PoolArguments, Shard};
 use super::{Failure, print, tell};
 use crate::report::{figure, table};
 use crate::sweep::{Conclusion, Fresh, Standing, Sweep};
-use crate::{Registry, Run, Work};
+use crate::{Registry, Run, RunError, Work};
 
 const ROWS_SHOWN: usize = 20;
 
@@ -28,18 +28,19 @@ pub(super) fn run(
     registry: &Registry,
     Arguments { file, out, shard, pool }: &Arguments,
 ) -> Result<(), Failure> {
-    let sweep = Sweep::begin(registry, file, out.clone()).map_err(Failure::bad_input)?;
-    advance(&sweep, pool, shard.unwrap_or(Shard::ALL))
+    let no_functions = || Ok::<_, RunError>(Default::default());
+    let sweep = Sweep::begin(registry, &file.as_path().into(), out.clone(), no_functions);
+    advance(sweep.map_err(Failure::bad_input)?, pool, shard.unwrap_or(Shard::ALL))
 }
 
 /// Takes a sweep as far as this process can. The shard divides only the first rung.
-pub(super) fn advance(sweep: &Sweep, pool: &PoolArguments, shard: Shard) -> Result<(), Failure> {
-    let climb = |runs: &mut [Run], rung| {
+pub(super) fn advance(mut sweep: Sweep, pool: &PoolArguments, shard: Shard) -> Result<(), Failure> {
+    let climb = |sweep: &Sweep, runs: &mut [Run], rung| {
         pool.work_on(runs, |run| Work::Trial(sweep.target(run.config(), rung)))
     };
     match sweep.search(|trial| shard.has(trial), climb, tell)? {
         Some(conclusion) if pool.json => print(sweep.describe(&conclusion)),
-        Some(conclusion) => print_table(sweep, conclusion),
+        Some(conclusion) => print_table(&sweep, conclusion),
         None => {
             tell("this share is done; the process that finishes last goes on with the sweep");
             Ok(())
@@ -58,7 +59,7 @@ fn print_table(sweep: &Sweep, conclusion: Conclusion) -> Result<(), Failure> {
             None if lost > 0 => format!("{lost} diverged or failed"),
             None => "none".into(),
         };
-        vec![trial.to_string(), (rung + 1).to_string(), score, plan.trials[trial].join(", ")]
+        vec![trial.to_string(), (rung + 1).to_string(), score, sweep.trials[trial].join(", ")]
     };
     let headings = ["Trial", "Rungs", "IQM", "Settings"].map(String::from).to_vec();
     let rows: Vec<_> =

@@ -6,10 +6,13 @@ use std::path::Path;
 use html_escape::encode_text;
 use keyfold_rl::Fault;
 
-use super::Report;
+use super::groups::printable;
+use super::settings::{self, key_and_value};
+use super::{Figure, Report};
 use crate::RunError;
 use crate::run::{read_error, sha256, write_error, write_file};
 use crate::stats::Estimate;
+use crate::sweep::FirstRung;
 
 /// This file lists the SHA-256 of each file that a report wrote, which the next report may replace.
 const WRITTEN: &str = ".keyfold-report";
@@ -44,6 +47,22 @@ fn csv(headings: &str, rows: impl Iterator<Item = Vec<String>>) -> Result<Vec<u8
     writer.write_record(headings.split(' '))?;
     rows.into_iter().try_for_each(|row| writer.write_record(row))?;
     Ok(writer.into_inner()?)
+}
+
+/// A row for each setting of each of a sweep's trials.
+fn settings_rows(sweep: &FirstRung) -> impl Iterator<Item = Vec<String>> {
+    sweep.trials.iter().enumerate().flat_map(|(trial, (overrides, score))| {
+        overrides.iter().map(move |text| {
+            let (key, value) = key_and_value(text);
+            let value = if value.parse::<f64>().is_ok() { value.to_owned() } else { inert(value) };
+            vec![
+                trial.to_string(),
+                inert(key),
+                value,
+                score.map_or(String::new(), |it| it.to_string()),
+            ]
+        })
+    })
 }
 
 fn html_table(rows: &[Vec<String>]) -> String {
@@ -83,7 +102,11 @@ pub(crate) fn write_files(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<
 
 impl Report {
     /// The name and the contents of each file.
-    pub fn files(&self) -> Result<Vec<(String, Vec<u8>)>, Fault> {
+    pub(super) fn files(
+        &self,
+        sweeps: &[(&Path, FirstRung)],
+        figure: &Figure,
+    ) -> Result<Vec<(String, Vec<u8>)>, Fault> {
         let groups = || self.groups.iter().map(|group| (inert(&group.name), group));
         let summary = groups().map(|(name, group)| {
             [name, group.runs.len().to_string()]
@@ -112,9 +135,10 @@ impl Report {
                     .collect()
             })
         });
-        let plots = self.plots()?;
+        // The page has its own copies of the figures, since a size for print is too small for it.
+        let page = self.page(sweeps, &Figure { size: None, ..figure.clone() })?;
         let mut files = vec![
-            ("report.html".into(), self.page(plots.each_ref().map(|plot| &*plot.1))?.into_bytes()),
+            ("report.html".into(), page.into_bytes()),
             (
                 "summary.csv".into(),
                 csv(
@@ -126,15 +150,47 @@ impl Report {
             ("runs.csv".into(), csv("group run env seed score end", runs)?),
             ("curves.csv".into(), csv("group step iqm iqm_low iqm_high", curves)?),
         ];
+        let plots = [
+            ("curves", self.curves(figure)?),
+            ("diagnostics", self.diagnostics(figure)?),
+            ("intervals", self.intervals(figure)?),
+            ("profiles", self.profiles(figure)?),
+        ];
         files.extend(plots.map(|(name, svg)| (format!("{name}.svg"), svg.into_bytes())));
+        for (number, (_, sweep)) in (1..).zip(sweeps) {
+            let name =
+                if sweeps.len() > 1 { format!("settings-{number}") } else { "settings".into() };
+            files.push((format!("{name}.svg"), settings::plot(sweep, figure)?.into_bytes()));
+            files
+                .push((format!("{name}.csv"), csv("trial key value score", settings_rows(sweep))?));
+        }
         Ok(files)
     }
 
-    fn page(&self, [curves, intervals, profiles]: [&str; 3]) -> Result<String, Fault> {
+    fn page(&self, sweeps: &[(&Path, FirstRung)], figure: &Figure) -> Result<String, Fault> {
+        let curves = self.curves(figure)?;
+        let diagnostics = self.diagnostics(figure)?;
+        let intervals = self.intervals(figure)?;
+        let profiles = self.profiles(figure)?;
+        let sweep_section = |(folder, sweep): &(&Path, FirstRung)| {
+            let [folder, objective] =
+                [&folder.display().to_string(), &sweep.objective].map(|it| printable(it));
+            Ok(format!(
+                "<h2>The settings of {}</h2>\n<p>Each dot is a trial. Its score is the IQM over its seeds of \
+                 the objective: {}. A cross is a trial that diverged or failed.</p>\n{}\n",
+                encode_text(&folder),
+                encode_text(&objective),
+                settings::plot(sweep, figure)?
+            ))
+        };
+        let sweeps = sweeps.iter().map(sweep_section).collect::<Result<String, Fault>>()?;
         let metric = encode_text(&self.metric);
         let scores = html_table(&self.score_rows());
-        let caveats: String =
-            self.caveats().map(|caveat| format!("<li>{}</li>\n", encode_text(&caveat))).collect();
+        let caveats: String = self
+            .lettered_names()
+            .chain(self.caveats())
+            .map(|caveat| format!("<li>{}</li>\n", encode_text(&caveat)))
+            .collect();
         let comparisons = match self.comparisons.is_empty() {
             true => String::new(),
             false => format!(
@@ -142,18 +198,16 @@ impl Report {
                 html_table(&self.comparison_rows())
             ),
         };
-        let diagnostics = match &self.diagnostic_plots()?[..] {
-            [] => String::new(),
-            plots => format!("<h2>Losses and other diagnostics</h2>\n{}\n", plots.join("\n")),
-        };
         Ok(format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width\">\n\
              <title>Final {metric}</title>\n<style>{STYLE}</style>\n<h1>Final {metric}</h1>\n\
              <p>The IQM is the mean of the middle half of the runs. Brackets and bands are 95% \
              stratified-bootstrap intervals. The plots show up to eight groups.</p>\n\
-             {scores}\n<ul>\n{caveats}</ul>\n{intervals}\n\
-             <h2>Learning curves</h2>\n{curves}\n{diagnostics}\
+             {scores}\n<ul>\n{caveats}</ul>\n\
+             <p>Below, a line is a group's IQM, a bar is its interval, and a dot is one run.</p>\n\
+             {intervals}\n{sweeps}<h2>Learning curves</h2>\n{curves}\n\
+             <h2>Losses and other diagnostics</h2>\n{diagnostics}\n\
              <h2>Performance profiles</h2>\n{profiles}\n{comparisons}\n</html>\n"
         ))
     }

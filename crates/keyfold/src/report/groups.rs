@@ -8,6 +8,8 @@ type Traits = BTreeMap<String, String>;
 
 pub(super) struct Group {
     pub name: String,
+    /// The name with its keys as short as they can be.
+    pub short_name: String,
     /// The runs are sorted by task and seed, and each pair of those comes once.
     pub runs: Vec<Record>,
 }
@@ -30,7 +32,9 @@ pub(super) fn gather(
     let unnamed: Vec<Traits> = positions.into_keys().filter_map(Result::err).collect();
     let telling = telling_keys(&unnamed);
     let group = |(name, mut runs): (Option<String>, Vec<Record>)| {
-        let name = printable(&name.unwrap_or_else(|| name_of(&runs[0].traits, &telling)));
+        let [name, short_name] = [false, true].map(|is_short| {
+            printable(&name.clone().unwrap_or_else(|| name_of(&runs[0].traits, &telling, is_short)))
+        });
         runs.sort_by(|a, b| (&a.task, a.seed).cmp(&(&b.task, b.seed)));
         runs.dedup_by(|later, first| {
             let is_repeat = (&later.task, later.seed) == (&first.task, first.seed);
@@ -49,7 +53,7 @@ pub(super) fn gather(
         {
             notes.push(format!("{name} pools runs whose configs, labels or builds differ, or their environments or datasets"));
         }
-        Group { name, runs }
+        Group { name, short_name, runs }
     };
     members.into_iter().map(group).collect()
 }
@@ -73,11 +77,16 @@ fn telling_keys(groups: &[Traits]) -> Vec<String> {
     candidates.into_iter().filter(differs).map(str::to_owned).collect()
 }
 
-fn name_of(traits: &Traits, keys: &[String]) -> String {
+fn name_of(traits: &Traits, keys: &[String], is_short: bool) -> String {
+    let last_word = |key: &str| key.rsplit('.').next().unwrap_or(key).to_owned();
+    let is_clear =
+        |key: &str| keys.iter().filter(|other| last_word(other) == last_word(key)).count() == 1;
     let part = |key: &str| {
         let value = traits.get(key)?;
         Some(if ["label", "env", "algorithm"].contains(&key) {
             value.clone()
+        } else if is_short && is_clear(key) {
+            format!("{}={value}", last_word(key))
         } else {
             format!("{key}={value}")
         })

@@ -1,9 +1,12 @@
 //! Statistics over groups of runs. `docs/studies.md` says what each means.
 
+mod drawing;
+mod figure;
 mod files;
 mod groups;
 mod plots;
 mod record;
+mod settings;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +16,7 @@ use std::path::{Path, PathBuf};
 use keyfold_array::Key;
 use serde::Serialize;
 
+pub use self::figure::Figure;
 use self::files::write_files;
 use self::groups::{Group, printable};
 use self::record::{DIAGNOSTICS, Record};
@@ -20,6 +24,7 @@ pub(crate) use self::record::{Series, series};
 pub(crate) use self::text::{figure, table};
 use crate::metrics::{FINAL_RETURN, Goal, TRAINING_RETURN, beside_success};
 use crate::stats::{Estimate, Scores};
+use crate::sweep::{FirstRung, Sweep};
 use crate::{Ending, Run, RunError};
 
 const RESAMPLES: usize = 10_000;
@@ -28,6 +33,8 @@ const BAND_RESAMPLES: usize = 500;
 const CURVE_POINTS: usize = 80;
 /// With more groups than this, each group is compared only with the best.
 const MOST_PAIRED: usize = 8;
+/// If any group has a longer name, tables give the groups letters and list their names apart.
+const LONGEST_NAME: usize = 32;
 
 /// What to report on.
 #[derive(Default)]
@@ -68,7 +75,9 @@ pub fn report(
     goal: Option<Goal>,
     scales: Vec<(String, Range<f64>)>,
     out: Option<&Path>,
+    figure: &Figure,
 ) -> Result<serde_json::Value, RunError> {
+    figure.check().map_err(RunError::Other)?;
     let mut notes = Vec::new();
     let request = ReportRequest {
         metric,
@@ -78,7 +87,7 @@ pub fn report(
     };
     let mut report = Report::new(&request).map_err(RunError::Other)?;
     report.notes.extend(notes);
-    out.map_or(Ok(()), |out| report.write(out))?;
+    out.map_or(Ok(()), |out| report.write(out, figure))?;
     Ok(serde_json::json!(report))
 }
 
@@ -91,11 +100,23 @@ pub(crate) struct Report {
     comparisons: Vec<Comparison>,
     unfinished: Vec<String>,
     notes: Vec<String>,
+    /// Whether the scores were put on a common scale.
+    #[serde(skip)]
+    is_scaled: bool,
+    /// The folders of the sweeps that the runs belong to.
+    #[serde(skip)]
+    sweeps: BTreeSet<PathBuf>,
 }
 
 #[derive(Serialize)]
 struct Summary {
     name: String,
+    /// What tables call the group: its short name, or its letters if any name is long.
+    #[serde(skip)]
+    tag: String,
+    /// What legends call the group.
+    #[serde(skip)]
+    legend: String,
     runs: Vec<Score>,
     /// How many of the runs diverged, and how many failed.
     diverged: usize,
@@ -134,6 +155,9 @@ struct Comparison {
     group: String,
     over: String,
     probability: Estimate,
+    /// The positions of the two groups.
+    #[serde(skip)]
+    positions: [usize; 2],
 }
 
 /// The key is fixed, so that the same runs always give the same intervals.
@@ -189,7 +213,7 @@ impl Group {
         self.curve(|run| &run.diagnostics[at], line)
     }
 
-    fn summarize(&self, range: &Range<f64>) -> Summary {
+    fn summarize(&self, range: &Range<f64>, letters: Option<String>) -> Summary {
         let scores = self.scores();
         let median = if self.tasks().count() == 1 { Scores::median_run } else { Scores::median };
         let [iqm, mean, median] = [Scores::iqm, Scores::mean, median]
@@ -214,6 +238,10 @@ impl Group {
             .map(|how| self.runs.iter().filter(|run| run.end.how == how).count());
         Summary {
             name: self.name.clone(),
+            legend: letters
+                .as_ref()
+                .map_or(self.short_name.clone(), |it| format!("{it}: {}", self.short_name)),
+            tag: letters.unwrap_or(self.short_name.clone()),
             runs,
             diverged,
             failed,
@@ -227,6 +255,12 @@ impl Group {
             profile,
         }
     }
+}
+
+/// A, B and so on to Z, and then AA. Numbers would be mistaken for a sweep's trials.
+fn letters(position: usize) -> String {
+    let earlier = (position / 26).checked_sub(1).map_or(String::new(), letters);
+    format!("{earlier}{}", char::from(b'A' + (position % 26) as u8))
 }
 
 /// The span of `values`, with a margin, and never empty.
@@ -243,8 +277,13 @@ fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
 
 impl Report {
     /// Writes its page, plots and tables into `out`.
-    pub fn write(&self, out: &Path) -> Result<(), RunError> {
-        write_files(out, &self.files().map_err(|error| RunError::Other(error.to_string()))?)
+    pub fn write(&self, out: &Path, figure: &Figure) -> Result<(), RunError> {
+        let mut sweeps = Vec::new();
+        for folder in &self.sweeps {
+            sweeps.extend(FirstRung::read(folder)?.map(|rung| (folder.as_path(), rung)));
+        }
+        let files = self.files(&sweeps, figure);
+        write_files(out, &files.map_err(|error| RunError::Other(error.to_string()))?)
     }
 
     /// If no run can be counted, the error says why.
@@ -318,13 +357,22 @@ impl Report {
             );
         }
         let range = span(groups.iter().flat_map(|group| &group.runs).map(Record::score));
-        let summaries: Vec<Summary> = groups.iter().map(|group| group.summarize(&range)).collect();
+        let has_long_names =
+            groups.iter().any(|group| group.short_name.chars().count() > LONGEST_NAME);
+        let summary = |(at, group): (usize, &Group)| {
+            group.summarize(&range, has_long_names.then(|| letters(at)))
+        };
+        let summaries: Vec<Summary> = groups.iter().enumerate().map(summary).collect();
+        let two_above = request.runs.iter().filter_map(|(_, run)| run.parent()?.parent());
+        let sweeps = BTreeSet::from_iter(two_above).into_iter().filter(|it| Sweep::is_kept_in(it));
         Ok(Self {
             metric: printable(metric),
             goal,
             curve_metric: printable(curve_metric),
             comparisons: compare(&groups, &summaries, goal),
             groups: summaries,
+            is_scaled: !request.scales.is_empty(),
+            sweeps: sweeps.map(Path::to_owned).collect(),
             unfinished,
             notes: notes.iter().map(|note| printable(note)).collect(),
         })
@@ -402,8 +450,8 @@ fn compare(groups: &[Group], summaries: &[Summary], goal: Goal) -> Vec<Compariso
     for (rank, &worse) in order.iter().enumerate() {
         let rivals = order[..rank].iter().filter(|&&better| tasks(better).eq(tasks(worse)));
         for &better in rivals.take(if groups.len() > MOST_PAIRED { 1 } else { rank }) {
-            let better = &groups[better];
-            let worse = &groups[worse];
+            let positions = [better, worse];
+            let [better, worse] = positions.map(|at| &groups[at]);
             let [higher, lower] = if goal == Goal::Max { [better, worse] } else { [worse, better] };
             let probability =
                 higher.scores().estimate_improvement(&lower.scores(), key(), RESAMPLES / 5);
@@ -411,6 +459,7 @@ fn compare(groups: &[Group], summaries: &[Summary], goal: Goal) -> Vec<Compariso
                 group: better.name.clone(),
                 over: worse.name.clone(),
                 probability,
+                positions,
             });
         }
     }

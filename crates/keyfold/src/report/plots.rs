@@ -1,59 +1,22 @@
-//! A report's figures, as SVG.
-
-use std::ops::Range;
+//! The figures that compare a report's groups, as SVG.
 
 use keyfold_rl::Fault;
-use plotters::coord::Shift;
 use plotters::prelude::*;
-use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{DIAGNOSTICS, Point, Report, Summary, span};
+use super::drawing::{
+    Area, Axis, COLORS, FONT, GRID, LINE_HEIGHT, Legend, Shapes, axes, svg, tick, wrapped,
+};
+use super::groups::printable;
+use super::{DIAGNOSTICS, Figure, Point, Report, Summary, span};
+use crate::metrics::title_of;
 
-type Drawn = Result<(), Fault>;
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+const STEPS: &str = "Environment steps";
+/// The height of each of several small plots in one figure.
+pub(super) const PANEL_HEIGHT: u32 = 220;
 
-const WIDTH: u32 = 760;
-const PLOT_HEIGHT: u32 = 380;
-const ROW_HEIGHT: u32 = 24;
-const FONT: (&str, u32) = ("sans-serif", 16);
-const GRID: RGBColor = RGBColor(232, 232, 232);
-/// Okabe and Ito's colours stay distinct for colour-blind readers. Grey replaces their yellow.
-const COLORS: [RGBColor; 8] = [
-    RGBColor(0, 114, 178),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(86, 180, 233),
-    RGBColor(0, 0, 0),
-    RGBColor(150, 150, 150),
-];
-
-fn svg(height: u32, draw: impl FnOnce(&Area) -> Drawn) -> Result<String, Fault> {
-    let mut text = String::new();
-    let area = SVGBackend::with_string(&mut text, (WIDTH, height)).into_drawing_area();
-    area.fill(&WHITE)?;
-    draw(&area)?;
-    area.present()?;
-    drop(area);
-    Ok(text)
-}
-
-fn tick(&value: &f64) -> String {
-    let (scaled, unit) = match value.abs() {
-        1e6.. => (value / 1e6, "M"),
-        1e3.. => (value / 1e3, "k"),
-        _ => (value, ""),
-    };
-    format!("{}{unit}", (scaled * 1e9).round() / 1e9 + 0.0)
-}
-
-fn shortened(name: &str, most: usize) -> String {
-    if name.chars().count() <= most {
-        name.to_owned()
-    } else {
-        name.chars().take(most - 1).chain(['…']).collect()
-    }
+/// The number of small plots that fit side by side in `width` pixels.
+pub(super) fn panels_across(width: u32) -> usize {
+    (width / 330).max(1) as usize
 }
 
 impl Report {
@@ -69,132 +32,159 @@ impl Report {
         shown
     }
 
-    /// A plot of each of the diagnostics that some group has logged.
-    pub(super) fn diagnostic_plots(&self) -> Result<Vec<String>, Fault> {
-        let shown = self.shown();
-        let plot = |(at, name): (usize, &&str)| {
-            let points = || shown.iter().flat_map(|group| &group.diagnostics[at]);
-            let steps = 0.0..points().map(|point| point.at).reduce(f64::max)?.max(1.0);
-            let values = span(points().map(|point| point.estimate.value));
-            let axes = [(steps, "Environment steps"), (values, &format!("IQM of {name}"))];
-            Some(lines(&shown, axes, |group| &group.diagnostics[at]))
-        };
-        DIAGNOSTICS.iter().enumerate().filter_map(plot).collect()
+    /// What an axis calls `metric`.
+    fn label(&self, metric: &str) -> String {
+        format!("{}{}", title_of(metric), if self.is_scaled { ", normalised" } else { "" })
     }
 
-    /// The name and the contents of each plot.
-    pub(super) fn plots(&self) -> Result<[(&'static str, String); 3], Fault> {
+    /// The learning curves.
+    pub(super) fn curves(&self, figure: &Figure) -> Result<String, Fault> {
         let shown = self.shown();
         let points = || shown.iter().flat_map(|group| &group.curve);
         let steps = 0.0..points().map(|point| point.at).fold(1.0, f64::max);
-        let values = span(points().flat_map(|point| [point.estimate.low, point.estimate.high]));
-        let curves =
-            [(steps, "Environment steps"), (values, &format!("IQM of {}", self.curve_metric))];
+        let steps = figure.xlim.map_or(steps, |[low, high]| low..high);
+        let visible = points().filter(|point| (steps.start..=steps.end).contains(&point.at));
+        let values = span(visible.flat_map(|point| [point.estimate.low, point.estimate.high]));
+        let [title, xlabel, ylabel] = [&figure.title, &figure.xlabel, &figure.ylabel]
+            .map(|text| text.as_deref().map(printable));
+        let ylabel = ylabel.unwrap_or(format!("{} (IQM)", self.label(&self.curve_metric)));
+        let x = Axis { range: steps, label: xlabel.as_deref().unwrap_or(STEPS) };
+        let y = Axis { range: figure.ylim.map_or(values, |[low, high]| low..high), label: &ylabel };
+        over_a_legend(figure, &shown, None, |area| {
+            lines(area, &shown, [&x, &y], title.as_deref(), |group| &group.curve)
+        })
+    }
 
+    /// The performance profiles.
+    pub(super) fn profiles(&self, figure: &Figure) -> Result<String, Fault> {
+        let shown = self.shown();
         let ends = &shown[0].profile;
-        let score = format!("Final {}", self.metric);
-        let profiles = [
-            (ends[0].at..ends[ends.len() - 1].at, &*score),
-            (-0.02..1.02, "Share of runs above it"),
-        ];
-        Ok([
-            ("curves", lines(&shown, curves, |group| &group.curve)?),
-            ("intervals", intervals(&shown, &score)?),
-            ("profiles", lines(&shown, profiles, |group| &group.profile)?),
-        ])
+        let x =
+            Axis { range: ends[0].at..ends[ends.len() - 1].at, label: &self.label(&self.metric) };
+        let y = Axis { range: -0.02..1.02, label: "Share of runs above" };
+        over_a_legend(figure, &shown, None, |area| {
+            lines(area, &shown, [&x, &y], None, |group| &group.profile)
+        })
+    }
+
+    /// A small plot of the learning curve, and of each of the diagnostics that some group has logged.
+    pub(super) fn diagnostics(&self, figure: &Figure) -> Result<String, Fault> {
+        let shown = self.shown();
+        let is_logged = |&at: &usize| shown.iter().any(|group| !group.diagnostics[at].is_empty());
+        let logged = (0..DIAGNOSTICS.len()).filter(is_logged).map(Some);
+        let panels = Vec::from_iter([None].into_iter().chain(logged));
+        let across = panels_across(figure.pixels().0);
+        let down = panels.len().div_ceil(across);
+        let last_step =
+            shown.iter().flat_map(|group| &group.curve).map(|point| point.at).fold(1.0, f64::max);
+        let draw = |(area, &diagnostic): (Area, &Option<usize>)| {
+            let points = shown.iter().flat_map(|group| group.series(diagnostic));
+            let range = span(points.flat_map(|point| [point.estimate.low, point.estimate.high]));
+            let label = diagnostic
+                .map_or(self.label(&self.curve_metric), |at| title_of(DIAGNOSTICS[at]).into());
+            let x = Axis { range: 0.0..last_step, label: STEPS };
+            lines(&area, &shown, [&x, &Axis { range, label: &label }], None, |group| {
+                group.series(diagnostic)
+            })
+        };
+        over_a_legend(figure, &shown, Some(PANEL_HEIGHT * down as u32), |area| {
+            area.split_evenly((down, across)).into_iter().zip(&panels).map(draw).collect()
+        })
+    }
+
+    /// For each group, its IQM in its interval and a dot for each run, under its name.
+    pub(super) fn intervals(&self, figure: &Figure) -> Result<String, Fault> {
+        let groups = self.shown();
+        let width = figure.pixels().0;
+        let names = Vec::from_iter(groups.iter().map(|group| wrapped(&group.legend, width - 56)));
+        let row_height = |name: &Vec<String>| f64::from(LINE_HEIGHT * name.len() as u32 + 28);
+        let height: f64 = names.iter().map(row_height).sum();
+        let scores = span(groups.iter().flat_map(|group| &group.runs).map(|run| run.score));
+        let size = (width, height as u32 + 58);
+        let drawn = svg(size, |area| {
+            let mut builder = ChartBuilder::on(area);
+            builder.margin(8).margin_right(28).margin_left(28).x_label_area_size(42);
+            let mut chart = builder.build_cartesian_2d(scores.clone(), -height..0.0)?;
+            let mut mesh = chart.configure_mesh();
+            mesh.x_desc(self.label(&self.metric))
+                .x_labels((width / 90).max(3) as usize)
+                .x_label_formatter(&tick);
+            mesh.disable_y_mesh()
+                .label_style(FONT)
+                .max_light_lines(0)
+                .bold_line_style(GRID)
+                .draw()?;
+            let mut top = 0.0;
+            for ((group, name), color) in groups.iter().zip(&names).zip(COLORS) {
+                let line = |(row, text): (u32, &String)| {
+                    Text::new(
+                        text.clone(),
+                        (scores.start, top - f64::from(row * LINE_HEIGHT + 3)),
+                        FONT,
+                    )
+                };
+                chart.draw_series((0..).zip(name).map(line))?;
+                top -= row_height(name);
+                let (y, iqm) = (top + 15.0, group.iqm);
+                let interval = [(iqm.low, y - 8.0), (iqm.high, y + 8.0)];
+                chart.draw_series([Rectangle::new(interval, color.mix(0.3).filled())])?;
+                let dot = |score| Circle::new((score, y), 3, color.mix(0.6).filled());
+                chart.draw_series(group.runs.iter().map(|run| dot(run.score)))?;
+                let mark = [(iqm.value, y - 11.0), (iqm.value, y + 11.0)];
+                chart.draw_series([PathElement::new(mark, color.stroke_width(3))])?;
+            }
+            Ok(String::new())
+        });
+        Ok(figure.in_inches(drawn?, size))
     }
 }
 
-/// A line in a band for each group, over a legend.
-fn lines(
-    groups: &[&Summary],
-    [x, y]: [(Range<f64>, &str); 2],
-    points: impl Fn(&Summary) -> &[Point],
-) -> Result<String, Fault> {
-    svg(PLOT_HEIGHT + ROW_HEIGHT * groups.len() as u32 + 8, |area| {
-        let (plot, legend) = area.split_vertically(PLOT_HEIGHT);
-        let mut chart = ChartBuilder::on(&plot)
-            .margin(12)
-            .margin_right(28)
-            .x_label_area_size(48)
-            .y_label_area_size(72)
-            .build_cartesian_2d(x.0, y.0)?;
-        let mut mesh = chart.configure_mesh();
-        mesh.x_desc(x.1)
-            .y_desc(y.1)
-            .x_labels(8)
-            .y_labels(7)
-            .x_label_formatter(&tick)
-            .y_label_formatter(&tick);
-        mesh.label_style(FONT).max_light_lines(0).bold_line_style(GRID).draw()?;
-
-        let edge = |group, of: fn(&Point) -> f64| {
-            points(group).iter().map(move |point| (point.at, of(point)))
-        };
-        // Many bands on top of each other would hide the lines.
-        let opacity = (0.48 / groups.len() as f64).min(0.16);
-        for (group, color) in groups.iter().zip(COLORS) {
-            let outline = edge(group, |point| point.estimate.low)
-                .chain(edge(group, |point| point.estimate.high).rev());
-            chart.draw_series([Polygon::new(outline.collect::<Vec<_>>(), color.mix(opacity))])?;
-        }
-        for (row, (group, color)) in (0..).zip(groups.iter().zip(COLORS)) {
-            let line: Vec<_> = edge(group, |point| point.estimate.value).collect();
-            if let [only] = line[..] {
-                chart.draw_series([Circle::new(only, 4, color.filled())])?;
-            }
-            chart.draw_series([PathElement::new(line, color.stroke_width(2))])?;
-            let middle = ROW_HEIGHT as i32 * row + 12;
-            legend.draw(&PathElement::new([(84, middle), (112, middle)], color.stroke_width(3)))?;
-            legend.draw_text(
-                &shortened(&group.name, 90),
-                &TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center)),
-                (120, middle),
-            )?;
-        }
-        Ok(())
-    })
+impl Summary {
+    /// One of the [`DIAGNOSTICS`], or else the learning curve.
+    fn series(&self, diagnostic: Option<usize>) -> &[Point] {
+        diagnostic.map_or(&self.curve, |at| &self.diagnostics[at])
+    }
 }
 
-/// For each group, its IQM in its interval and a dot for each run, under its name.
-fn intervals(groups: &[&Summary], score: &str) -> Result<String, Fault> {
-    let rows = groups.len() as f64;
-    let scores = span(groups.iter().flat_map(|group| &group.runs).map(|run| run.score));
-    svg(2 * ROW_HEIGHT * groups.len() as u32 + 72, |area| {
-        let mut chart = ChartBuilder::on(area)
-            .margin(12)
-            .margin_right(28)
-            .margin_left(28)
-            .x_label_area_size(48)
-            .build_cartesian_2d(scores.clone(), -rows..0.0)?;
-        let mut mesh = chart.configure_mesh();
-        mesh.x_desc(format!("{score}: the IQM, its interval, and each run"))
-            .x_labels(8)
-            .x_label_formatter(&tick);
-        mesh.disable_y_mesh().label_style(FONT).max_light_lines(0).bold_line_style(GRID).draw()?;
-        for (row, (group, color)) in groups.iter().zip(COLORS).enumerate() {
-            let y = -0.68 - row as f64;
-            let iqm = group.iqm;
-            chart.draw_series([Text::new(
-                shortened(&group.name, 100),
-                (scores.start, y + 0.6),
-                FONT,
-            )])?;
-            chart.draw_series([Rectangle::new(
-                [(iqm.low, y - 0.17), (iqm.high, y + 0.17)],
-                color.mix(0.3).filled(),
-            )])?;
-            chart.draw_series(
-                group
-                    .runs
-                    .iter()
-                    .map(|run| Circle::new((run.score, y), 3, color.mix(0.6).filled())),
-            )?;
-            chart.draw_series([PathElement::new(
-                [(iqm.value, y - 0.24), (iqm.value, y + 0.24)],
-                color.stroke_width(3),
-            )])?;
-        }
-        Ok(())
-    })
+/// A figure whose plots are above a legend of `groups`. Unless the plots have a `height` of their
+/// own, the legend takes up to a third of the figure, and a longer legend makes the figure taller.
+fn over_a_legend(
+    figure: &Figure,
+    groups: &[&Summary],
+    height: Option<u32>,
+    draw: impl FnOnce(&Area) -> Result<String, Fault>,
+) -> Result<String, Fault> {
+    let (width, whole) = figure.pixels();
+    let legend = Legend::new(&Vec::from_iter(groups.iter().map(|it| it.legend.clone())), width);
+    let height = height.unwrap_or(whole - legend.height.min(whole / 3));
+    let size = (width, height + legend.height);
+    let drawn = svg(size, |area| {
+        let (plots, below) = area.split_vertically(height);
+        legend.draw(&below)?;
+        draw(&plots)
+    });
+    Ok(figure.in_inches(drawn?, size))
+}
+
+/// Draws axes in `area`, and returns a line in a band for each group.
+fn lines(
+    area: &Area,
+    groups: &[&Summary],
+    [x, y]: [&Axis; 2],
+    title: Option<&str>,
+    points: impl Fn(&Summary) -> &[Point],
+) -> Result<String, Fault> {
+    let mut shapes = Shapes::new(&axes(area, [x, y], title, &tick)?);
+    let edge =
+        |group, of: fn(&Point) -> f64| points(group).iter().map(move |point| (point.at, of(point)));
+    // Many bands on top of each other would hide the lines.
+    let opacity = (0.48 / groups.len() as f64).min(0.16);
+    for (group, color) in groups.iter().zip(COLORS) {
+        let [low, high] = [edge(group, |it| it.estimate.low), edge(group, |it| it.estimate.high)];
+        shapes.band(low.chain(high.rev()), color, opacity);
+    }
+    for (group, color) in groups.iter().zip(COLORS) {
+        shapes.line(&Vec::from_iter(edge(group, |point| point.estimate.value)), color);
+    }
+    Ok(shapes.to_svg())
 }

@@ -17,14 +17,16 @@ pub(super) const DIAGNOSTICS: [&str; 10] = [
     "train/loss",
     "train/policy_gradient_loss",
     "train/policy_loss",
+    "train/actor_loss",
     "train/value_loss",
     "train/critic_loss",
     "train/q_value",
     "train/explained_variance",
     "train/entropy",
-    "train/entropy_loss",
     "train/approx_kl",
 ];
+
+const ENTROPY_LOSS: &str = "train/entropy_loss";
 
 /// A metric's values with their steps, in order.
 pub(crate) type Series = Vec<(u64, f64)>;
@@ -141,8 +143,14 @@ impl Record {
             None => [metric, curve].map(if_logged),
         };
         let is_logged = |name: &str| log.contains(&format!("\"{name}\""));
-        let diagnostics =
-            DIAGNOSTICS.map(|name| if is_logged(name) { if_logged(name) } else { Series::new() });
+        let diagnostics = DIAGNOSTICS.map(|name| match name {
+            _ if is_logged(name) => if_logged(name),
+            // The on-policy algorithms log minus the entropy, as Stable-Baselines3 does.
+            "train/entropy" if is_logged(ENTROPY_LOSS) => {
+                if_logged(ENTROPY_LOSS).into_iter().map(|(step, loss)| (step, -loss)).collect()
+            }
+            _ => Series::new(),
+        });
         let goal = Goal::deserialize(&config["eval"]["goal"])
             .ok()
             .filter(|_| config["eval"]["metric"] == metric);

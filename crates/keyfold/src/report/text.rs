@@ -45,7 +45,7 @@ impl Report {
             ];
             let ends =
                 ends.iter().filter(|end| end.0 > 0).map(|(count, how)| format!(", {count} {how}"));
-            [group.name.clone(), group.runs.len().to_string() + &ends.collect::<String>()]
+            [group.tag.clone(), group.runs.len().to_string() + &ends.collect::<String>()]
                 .into_iter()
                 .chain(estimates)
                 .collect()
@@ -59,7 +59,8 @@ impl Report {
     /// The table of comparisons, with a row of headings.
     pub(super) fn comparison_rows(&self) -> Vec<Vec<String>> {
         let rows = self.comparisons.iter().map(|pair| {
-            vec![pair.group.clone(), pair.over.clone(), with_interval(pair.probability)]
+            let [better, worse] = pair.positions.map(|at| self.groups[at].tag.clone());
+            vec![better, worse, with_interval(pair.probability)]
         });
         let verb =
             if self.goal == Goal::Max { "scores above one of" } else { "scores below one of" };
@@ -67,6 +68,12 @@ impl Report {
             .into_iter()
             .chain(rows)
             .collect()
+    }
+
+    /// Each group's letters and name, if the tables have only the letters.
+    pub(super) fn lettered_names(&self) -> impl Iterator<Item = String> {
+        let lettered = self.groups.iter().filter(|group| group.tag != group.legend);
+        lettered.map(|group| format!("{}: {}", group.tag, group.name))
     }
 
     pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
@@ -83,6 +90,7 @@ impl Report {
     pub fn to_text(&self) -> String {
         let mut parts =
             vec![format!("Final {}, with 95% intervals", self.metric), table(&self.score_rows())];
+        parts.extend(self.lettered_names().reduce(|all, line| all + "\n" + &line));
         parts.extend((!self.comparisons.is_empty()).then(|| table(&self.comparison_rows())));
         parts.extend(
             self.caveats()

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keyfold_rl::{FileError, Output, Policy, Snapshot};
+use keyfold_rl::{FileError, Output, Policy, Snapshot, Trainer};
 use serde_json::{Value as Json, json};
 
 use super::progress::Notes;
@@ -63,37 +63,36 @@ pub(super) fn take_over(
     notes: &mut Vec<String>,
 ) -> Result<Snapshot, RunError> {
     if source.is_file() {
-        return from_policy(config, source, notes);
+        let policy = policy_in(config, source).map_err(RunError::Read)?;
+        return from_policy(config.trainer(1)?, &policy, source, notes);
     }
     let latest = checkpoints::latest(source, &mut Notes(notes), |_| Ok(()))?;
     let latest = latest
         .ok_or("it has no checkpoint; name the folder of one run, or a policy's file")
         .map_err(read_error(source))?;
     let theirs = Node::open(&source.join(CONFIG))?.to_json();
-    // Older runs have no key for this, so it is read from the policies.
-    let squashes_alike = || {
-        let own = config.trainer(1).ok()?.policy().actor.output;
-        Some(policy_in(config, source).ok()?.actor.output.squashes_means() == own.squashes_means())
-    };
-    let may_squash = config.get(&config.path_of("squash_means")).is_some();
-    match config.get("algorithm").as_ref() == Some(&theirs["algorithm"])
-        && !(may_squash && squashes_alike() == Some(false))
-    {
-        true => from_checkpoint(config, source, &theirs, latest),
-        false => from_policy(config, source, notes),
+    let trainer = config.trainer(1)?;
+    let policy = policy_in(config, source);
+    // Older runs have no `squash_means`, so the policies are compared instead.
+    let squashes = |policy: &Policy| policy.actor.output.squashes_means();
+    let squashes_alike = config.get(&config.path_of("squash_means")).is_none()
+        || policy.as_ref().ok().is_none_or(|it| squashes(it) == squashes(&trainer.policy()));
+    if squashes_alike && config.get("algorithm").as_ref() == Some(&theirs["algorithm"]) {
+        from_checkpoint(config, trainer, source, &theirs, latest)
+    } else {
+        from_policy(trainer, &policy.map_err(RunError::Read)?, source, notes)
     }
 }
 
 fn from_policy(
-    config: &Config,
+    mut trainer: Trainer,
+    policy: &Policy,
     source: &Path,
     notes: &mut Vec<String>,
 ) -> Result<Snapshot, RunError> {
-    let policy = policy_in(config, source).map_err(RunError::Read)?;
-    let mut trainer = config.trainer(1)?;
     let before = trainer.policy();
     let unfit = |cause| format!("this config cannot start from it: {cause}");
-    trainer.init_from_policy(&policy).map_err(unfit).map_err(read_error(source))?;
+    trainer.init_from_policy(policy).map_err(unfit).map_err(read_error(source))?;
     let after = trainer.policy();
     if policy.actor.output.squashes_means() != after.actor.output.squashes_means() {
         notes.push(
@@ -113,6 +112,7 @@ fn from_policy(
 /// `theirs` is the config of the run in `source`, and `latest` is its checkpoint with that file's path.
 fn from_checkpoint(
     config: &Config,
+    mut trainer: Trainer,
     source: &Path,
     theirs: &Json,
     (path, latest): (std::path::PathBuf, Snapshot),
@@ -147,7 +147,6 @@ fn from_checkpoint(
     if theirs["normalize"] == AUTO && !config.settings.normalize.is_auto() {
         return Err(read_error(source)("its `normalize` is `auto`, so this config's must be too"));
     }
-    let mut trainer = config.trainer(1)?;
     // A stored config without this key shared nothing.
     let their_sharing = theirs["network"].get("shared").cloned().unwrap_or("none".into());
     let own_sharing = config.get("network.shared").unwrap_or("none".into());

@@ -1,4 +1,4 @@
-//! One seed in one folder, from its start to its end. `docs/runs.md` describes the files.
+//! One seed in one folder, from its start to its end. `docs/formats.md` describes the files.
 
 mod assignment;
 mod checkpoints;

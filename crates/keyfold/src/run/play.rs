@@ -1,4 +1,4 @@
-//! A run's policy at play: its scores, and films of it.
+//! A run's policy at play: its scores, and videos of it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -87,8 +87,8 @@ impl fmt::Display for Score {
             1 => write!(f, "{run}: return {mean:.2}{cut} in one episode of {length} steps"),
             _ => write!(
                 f,
-                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), deviation \
-                 {std:.2}, over {episodes} episodes of {length:.1} steps{cut}"
+                "{run}: mean return {mean:.2} (95% interval {low:.2} to {high:.2}), standard \
+                 deviation {std:.2}, over {episodes} episodes of {length:.1} steps{cut}"
             ),
         }?;
         self.success_rate.map_or(Ok(()), |rate| write!(f, ", success rate {rate:.2}"))?;
@@ -231,7 +231,7 @@ impl Run {
                 return Err(refusal(format!("an MP4 {INSTALL}; or name a .gif")).into());
             }
             (Some(kind), _) => {
-                return Err(refusal(format!("a film is a .gif or an .mp4, not a .{kind}")).into());
+                return Err(refusal(format!("a video is a .gif or an .mp4, not a .{kind}")).into());
             }
         };
         let (config, key, players) = self.prepare(options, &PLAYED, watcher)?;
@@ -248,11 +248,11 @@ impl Run {
                 factory.film(key, steps, |seen, starts| player.act(seen, starts))
             }
         };
-        let film = frames
+        let video = frames
             .and_then(|frames| encoder.map_or_else(|| to_gif(&frames), |it| it.to_mp4(&frames)));
         write_file(
             out,
-            film.map_err(|cause| RunError::Other(format!("{}: {cause}", config.env_name())))?,
+            video.map_err(|cause| RunError::Other(format!("{}: {cause}", config.env_name())))?,
         )
     }
 

@@ -141,13 +141,22 @@ impl<'a> Until<'a> {
     pub fn new(steps: u64, watcher: &'a mut dyn Watcher) -> Self {
         Self { steps, watcher, has_reached: false }
     }
+
+    fn stop_if_reached(&mut self, progress: Progress) -> ControlFlow<()> {
+        self.has_reached = progress.steps >= self.steps;
+        if self.has_reached { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
 }
 
 impl Watcher for Until<'_> {
     fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
         self.watcher.progress(progress)?;
-        self.has_reached = progress.steps >= self.steps;
-        if self.has_reached { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        self.stop_if_reached(progress)
+    }
+
+    fn watch(&mut self, run: &mut View) -> ControlFlow<()> {
+        self.watcher.watch(run)?;
+        self.stop_if_reached(run.progress())
     }
 
     fn is_interrupted(&mut self) -> bool {

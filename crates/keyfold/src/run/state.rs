@@ -36,6 +36,10 @@ pub(super) struct LoopState {
     /// that fails or hangs loses nothing.
     #[serde(default)]
     pub due: Option<Due>,
+    /// Whether the watcher has yet to hear of this step. A callback may steer the environments, so
+    /// a resumed run must neither skip its call nor repeat it.
+    #[serde(default)]
+    pub awaits_watcher: bool,
     #[serde(default)]
     pub evaluated: LastEvaluation,
 }

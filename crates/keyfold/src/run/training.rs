@@ -36,6 +36,8 @@ struct LastCheckpoint {
     step: u64,
     /// The length of the log's text that the checkpoint has.
     log_len: usize,
+    /// Whether it was written before the watcher heard of its step.
+    awaits_watcher: bool,
 }
 
 pub(super) struct Training {
@@ -66,7 +68,7 @@ impl RunLoop for Training {
     }
 
     fn before_step(mut self: Box<Self>, watcher: &mut dyn Watcher) -> Result<Next, RunError> {
-        let has_progressed = self.step_before.is_some() || self.state.due.is_some();
+        let has_progressed = self.state.awaits_watcher || self.state.due.is_some();
         let stops = has_progressed && self.do_what_is_due(watcher)?;
         if self.current.is_finished() {
             return Ok(Break((Ending::Finished, self.outcome(watcher)?)));
@@ -101,6 +103,7 @@ impl RunLoop for Training {
             true => Some(Due::Evaluation),
             false => is_due(settings.log.every).then_some(Due::Metrics),
         };
+        self.state.awaits_watcher = true;
         let minutes = settings.checkpoint.minutes;
         let since_saving = self.last_checkpoint.written_at.elapsed();
         let is_time = minutes > 0.0 && since_saving.as_secs_f64() >= 60.0 * minutes;
@@ -134,6 +137,7 @@ impl Training {
                 written_at: Instant::now(),
                 step,
                 log_len: log.text.len(),
+                awaits_watcher: state.awaits_watcher,
             },
             run,
             current,
@@ -179,6 +183,7 @@ impl Training {
             logged: &mut self.state.logged,
             is_evaluated,
         });
+        self.state.awaits_watcher = false;
         if self.state.due.take().is_some() {
             self.add_line(line)?;
         }
@@ -261,8 +266,8 @@ impl Training {
     /// the run resumes as if it had never stopped.
     fn stop(mut self, watcher: &mut dyn Watcher) -> Result<Outcome, RunError> {
         let steps = self.current.trainer.steps();
-        if self.last_checkpoint.step != steps || self.last_checkpoint.log_len != self.log.text.len()
-        {
+        let last = &self.last_checkpoint;
+        if last.step != steps || last.log_len != self.log.text.len() || last.awaits_watcher {
             self.save()?;
         }
         if watcher.is_interrupted() {
@@ -378,6 +383,7 @@ impl Training {
             written_at: Instant::now(),
             step: checkpoint.steps,
             log_len: self.log.text.len(),
+            awaits_watcher: self.state.awaits_watcher,
         };
         Ok(())
     }

@@ -1,15 +1,16 @@
 //! From a sweep's YAML to its trials.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use keyfold_array::Key;
 use keyfold_rl::SettingError;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::adaptive::Adaptive;
 use super::folder::FORMAT_VERSION;
 use super::objective::Objective;
-use super::{Halving, Plan};
+use super::space::{Axis, Space};
+use super::{GivenCode, Halving, Plan};
 use crate::config::{Check, Origin};
 use crate::registry::to_mapping;
 use crate::yaml::{Node, Section, Value};
@@ -17,6 +18,23 @@ use crate::{Config, ConfigError, Registry};
 
 const MOST_TRIALS: usize = 10_000;
 const MOST_RUNS: u64 = 100_000;
+
+/// Where a sweep is described, and what replaces parts of that description.
+#[derive(Clone, Debug, Default)]
+pub struct SweepSource {
+    /// The sweep's file. With `text`, this is only a name for errors and for the sweep's folder.
+    pub file: PathBuf,
+    /// The YAML, if it is not in a file.
+    pub text: Option<String>,
+    /// Overrides of the base config, which apply before the sweep's own `set`.
+    pub overrides: Vec<String>,
+}
+
+impl From<&Path> for SweepSource {
+    fn from(file: &Path) -> Self {
+        Self { file: file.to_owned(), ..Self::default() }
+    }
+}
 
 /// The keys besides `base`, `set` and `space`.
 #[derive(Serialize, Deserialize)]
@@ -28,6 +46,21 @@ struct Settings {
     fresh_seeds: u64,
     objective: Objective,
     halving: Halving,
+    tpe: Tpe,
+}
+
+/// The options of `search: tpe`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(default)]
+struct Tpe {
+    random_trials: usize,
+    batch: usize,
+}
+
+impl Default for Tpe {
+    fn default() -> Self {
+        Self { random_trials: 10, batch: 4 }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -35,11 +68,12 @@ struct Settings {
 enum Search {
     Grid,
     Random,
+    Tpe,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (objective, halving) = Default::default();
+        let (objective, halving, tpe) = Default::default();
         Self {
             search: Search::Grid,
             trials: 20,
@@ -48,6 +82,7 @@ impl Default for Settings {
             fresh_seeds: 10,
             objective,
             halving,
+            tpe,
         }
     }
 }
@@ -59,89 +94,19 @@ impl Settings {
         SettingError::check("fresh_seeds", self.fresh_seeds, 1..=MOST_RUNS)?;
         SettingError::check("halving.rungs", self.halving.rungs, 1..=10)?;
         SettingError::check("halving.factor", self.halving.factor, 2..=10)?;
+        if self.search == Search::Tpe {
+            SettingError::check("tpe.batch", self.tpe.batch, 1..=MOST_TRIALS)?;
+            SettingError::check("tpe.random_trials", self.tpe.random_trials, 1..=MOST_TRIALS)?;
+            if self.trials <= self.tpe.random_trials {
+                let problem = format!(
+                    "is {}, but the first {} trials are random; raise it, or lower `tpe.random_trials`",
+                    self.trials, self.tpe.random_trials
+                );
+                return Err(SettingError::new("trials", problem));
+            }
+        }
         self.objective.check()
     }
-}
-
-/// The values that one key may take.
-enum Axis {
-    Choices(Vec<Json>),
-    Range { ends: [f64; 2], is_log: bool, is_integer: bool },
-}
-
-impl Axis {
-    fn read(key: &str, node: &Node, base: &Config) -> Result<Self, ConfigError> {
-        let range = ["range", "log_range"]
-            .into_iter()
-            .find_map(|kind| Some((kind == "log_range", node.child(kind)?)));
-        match (&node.value, range) {
-            (Value::List(choices), _) if !choices.is_empty() => {
-                Ok(Self::Choices(choices.iter().map(Node::to_json).collect()))
-            }
-            (Value::Map(entries), Some((is_log, ends))) if entries.len() == 1 => {
-                let end = |at| ends.with(ends.child(at)?.value.number()?).to_json().as_f64();
-                match (end("0"), end("1"), ends.child("2")) {
-                    (Some(low), Some(high), None) if low < high && (low > 0.0 || !is_log) => {
-                        let is_integer = takes_integers(key, ends, base);
-                        Ok(Self::Range { ends: [low, high], is_log, is_integer })
-                    }
-                    _ => Err(node.error(format!(
-                        "the range of `{key}` must be two rising numbers, and above 0 for \
-                         `log_range`"
-                    ))),
-                }
-            }
-            (value, _) => Err(node.error(format!(
-                "`space.{key}` is {value}, but must be a list of choices, `{{ range: [A, B] }}` \
-                 or `{{ log_range: [A, B] }}`"
-            ))),
-        }
-    }
-
-    /// The value at `share`, which is from 0 up to 1.
-    fn at(&self, share: f64) -> Json {
-        match *self {
-            Self::Choices(ref choices) => choices[(share * choices.len() as f64) as usize].clone(),
-            Self::Range { ends: [low, high], is_log, is_integer } => {
-                let top = high + f64::from(is_integer);
-                let value = if is_log {
-                    low * libm::pow(top / low, share)
-                } else {
-                    low + (top - low) * share
-                };
-                // Short figures make a tidier config, but a narrow range needs more digits.
-                let narrowness = libm::log10(low.abs().max(high.abs()) / (high - low)) as usize;
-                let digits = if narrowness < 2 { 3 } else { 3 + narrowness };
-                let short = format!("{value:.digits$e}").parse().unwrap_or(value);
-                if is_integer {
-                    (value.floor() as i64).into()
-                } else {
-                    short.clamp(low, high).into()
-                }
-            }
-        }
-    }
-}
-
-/// Whether a range of `key` is of integers, which a checked config writes without a fraction.
-fn takes_integers(key: &str, ends: &Node, base: &Config) -> bool {
-    let lowercase = key.to_lowercase();
-    let ends = ends.to_json();
-    let ends = ends.as_array().into_iter().flatten();
-    let is_as_given = ["env_options.", "wrappers."]
-        .iter()
-        .any(|it| lowercase.trim_start_matches("eval.").starts_with(it));
-    let is_a_networks = lowercase.starts_with("network.");
-    // An option of a class in Python has no type, so the way that the ends are written counts too.
-    if (is_as_given && base.has_env_in_python()) || (is_a_networks && base.has_network_in_python())
-    {
-        return ends.clone().all(Json::is_i64) && base.get(key).is_some_and(|it| it.is_i64());
-    }
-    let number =
-        |config: &Config| config.get(key).or(config.get(&lowercase)).filter(Json::is_number);
-    // A key that is unset in the base shows its type once it has a value.
-    let mut tried = ends.filter_map(|end| number(&base.with(&[&format!("{key}={end}")]).ok()?));
-    number(base).or_else(|| tried.next()).is_some_and(|value| !value.is_f64())
 }
 
 fn entries<'a>(file: &'a Node, key: &str) -> Result<&'a [(String, Node)], ConfigError> {
@@ -155,14 +120,13 @@ fn entries<'a>(file: &'a Node, key: &str) -> Result<&'a [(String, Node)], Config
 }
 
 /// A file beside the sweep's, a preset, or a config in place, with `set` applied.
-fn base(registry: &Registry, path: &Path, file: &Node) -> Result<Config, ConfigError> {
+fn base(registry: &Registry, source: &SweepSource, file: &Node) -> Result<Config, ConfigError> {
+    let path = &source.file;
     let node = file
         .child("base")
         .ok_or_else(|| file.error("`base` is missing; name a config file or a preset"))?;
-    let overrides: Vec<String> = entries(file, "set")?
-        .iter()
-        .map(|(key, node)| format!("{key}={}", node.to_json()))
-        .collect();
+    let set = entries(file, "set")?.iter().map(|(key, node)| format!("{key}={}", node.to_json()));
+    let overrides: Vec<String> = source.overrides.iter().cloned().chain(set).collect();
     let overrides: Vec<&str> = overrides.iter().map(String::as_str).collect();
     let config = match &node.value {
         Value::Text(name) => {
@@ -171,8 +135,7 @@ fn base(registry: &Registry, path: &Path, file: &Node) -> Result<Config, ConfigE
             let origin = Origin::beside(if source.is_file() { source } else { path });
             registry.open(&origin, source, &overrides)
         }
-        _ => (registry.read_document(&Origin::beside(path), node.clone(), &[], Check::All))
-            .and_then(|config| config.with(&overrides)),
+        _ => registry.read_document(&Origin::beside(path), node.clone(), &overrides, Check::All),
     };
     config.map_err(|error| {
         match error
@@ -186,14 +149,17 @@ fn base(registry: &Registry, path: &Path, file: &Node) -> Result<Config, ConfigE
     })
 }
 
-pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError> {
-    let file = Node::open(path)?;
+pub(super) fn read(registry: &Registry, source: &SweepSource) -> Result<Plan, ConfigError> {
+    let file = match &source.text {
+        Some(text) => Node::read(&source.file.display().to_string(), text.as_bytes())?,
+        None => Node::open(&source.file)?,
+    };
     let defaults = to_mapping(&Settings::default());
     let mut keys = defaults.clone();
     ["base", "set", "space"].into_iter().for_each(|key| keys[key] = Json::Null);
     let root = Section::root(&file, &keys);
     root.check_keys(&keys)?;
-    let (settings, base): (Settings, _) = (root.read(&defaults)?, base(registry, path, &file)?);
+    let (settings, base): (Settings, _) = (root.read(&defaults)?, base(registry, source, &file)?);
     let space = entries(&file, "space")?;
     if space.is_empty() {
         return Err(
@@ -205,8 +171,17 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         node.check_words(key)?;
     }
 
+    for (key, node) in space.iter().chain(entries(&file, "set")?) {
+        let is_given =
+            |given: &String| given.split('=').next().is_some_and(|it| it.eq_ignore_ascii_case(key));
+        if source.overrides.iter().any(is_given) {
+            return Err(
+                node.error(format!("`{key}` is also given from Python; leave one of the two out"))
+            );
+        }
+    }
+
     let mut axes = Vec::new();
-    let mut grid = 1usize;
     for (key, node) in space {
         if key.eq_ignore_ascii_case("seed") {
             return Err(node.error(
@@ -214,19 +189,22 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
             ));
         }
         let axis = Axis::read(key, node, &base)?;
-        match (&axis, settings.search) {
-            (Axis::Choices(choices), Search::Grid) => grid = grid.saturating_mul(choices.len()),
-            (_, Search::Grid) => {
-                return Err(node.error(format!("`{key}` is a range, which needs `search: random`")));
-            }
-            _ => {}
+        if settings.search == Search::Grid && axis.choices().is_none() {
+            return Err(node.error(format!(
+                "`{key}` is a range, which needs `search: random` or `search: tpe`"
+            )));
         }
-        axes.push(axis);
+        axes.push((key.clone(), axis));
     }
+    let space = Space(axes);
+    let grid = space.grid_size();
     if let Some(node) = file.child("seed").filter(|_| settings.search == Search::Grid) {
         return Err(node.error(
             "`seed` draws the trials of `search: random`; for the runs' first seed, use `set: { seed: N }`",
         ));
+    }
+    if let Some(node) = file.child("tpe").filter(|_| settings.search != Search::Tpe) {
+        return Err(node.error("`tpe` has no effect without `search: tpe`"));
     }
     let factor = file.child("halving").and_then(|halving| halving.child("factor"));
     if let Some(node) = factor.filter(|_| settings.halving.rungs == 1) {
@@ -235,7 +213,7 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         );
     }
     let count = match (settings.search, file.child("trials")) {
-        (Search::Random, _) => settings.trials,
+        (Search::Random | Search::Tpe, _) => settings.trials,
         (Search::Grid, Some(node)) => {
             return Err(node.error("`trials` needs `search: random`; a grid tries everything"));
         }
@@ -251,25 +229,13 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         problem: error.to_string(),
     })?;
 
-    let keys = Key::new(settings.seed).into_stream();
-    let trial = |index: usize| {
-        let mut rng = keys.get(index as u64).into_rng();
-        let mut stride = grid;
-        let value = |axis: &Axis| match (axis, settings.search) {
-            (Axis::Choices(choices), Search::Grid) => {
-                stride /= choices.len();
-                choices[index / stride % choices.len()].clone()
-            }
-            _ => axis.at(f64::from(rng.next_u32()) / 2f64.powi(32)),
-        };
-        space
-            .iter()
-            .zip(axes.iter().map(value))
-            .map(|((key, _), value)| format!("{key}={value}"))
-            .collect()
+    let Settings { search, seed, seeds, fresh_seeds, halving, tpe, .. } = settings;
+    let trial = |trial: usize| match search {
+        Search::Grid => space.overrides(&space.grid_trial(trial)),
+        _ => space.overrides(&space.random_trial(seed, trial)),
     };
-    let Settings { seeds, fresh_seeds, halving, .. } = settings;
-    let trials = (0..count).map(trial).collect();
+    let is_adaptive = search == Search::Tpe;
+    let trials = (0..if is_adaptive { tpe.random_trials } else { count }).map(trial).collect();
     Ok(Plan {
         format_version: FORMAT_VERSION,
         base: base.to_json(),
@@ -278,6 +244,8 @@ pub(super) fn read(registry: &Registry, path: &Path) -> Result<Plan, ConfigError
         fresh_seeds,
         objective: settings.objective,
         halving,
+        adaptive: is_adaptive.then_some(Adaptive { space, seed, trials: count, batch: tpe.batch }),
+        given_code: GivenCode::default(),
         modules: base
             .origin
             .folder

@@ -1,4 +1,4 @@
-//! A sweep's own files: its plan, its rankings and its winner.
+//! A sweep's own files: its plan, its later trials, its rankings and its winner.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::space::Point;
 use super::{Halving, Plan, Standing, Sweep};
 use crate::config::{AUTO, Check, Origin};
 use crate::registry::{STANDARD, to_mapping};
@@ -26,6 +27,53 @@ const MOST_RUNGS: u32 = 10;
 struct Ranking {
     plan_sha256: String,
     standings: Vec<Standing>,
+}
+
+/// Trials that an adaptive search has chosen together.
+#[derive(Serialize, Deserialize)]
+struct Batch {
+    plan_sha256: String,
+    points: Vec<Point>,
+}
+
+/// The one rung at which all of a sweep's trials have been scored.
+pub(crate) struct FirstRung {
+    /// What the scores are, in words.
+    pub objective: String,
+    /// Each trial's overrides, and its score unless a seed has none.
+    pub trials: Vec<(Vec<String>, Option<f64>)>,
+}
+
+impl FirstRung {
+    /// The first rung of the sweep in `folder`, once it has been judged. No config is checked, so
+    /// any program's sweep can be read.
+    pub fn read(folder: &Path) -> Result<Option<Self>, RunError> {
+        let plan = Plan::read(folder)?;
+        let mut trials = plan.trials.clone();
+        if let Some(search) = &plan.adaptive {
+            let later = plan.points_from(folder, trials.len())?;
+            trials.extend(later.iter().map(|point| search.space.overrides(point)));
+        }
+        let Some(mut standings) = plan.standings(folder, 0, trials.len())? else { return Ok(None) };
+        standings.sort_by_key(|standing| standing.trial);
+        let scored = |it: &Standing| (trials[it.trial].clone(), it.score.map(|score| score[0]));
+        let when = if plan.halving.rungs > 1 { ", at the first rung" } else { "" };
+        let objective = format!("{}{when}", plan.objective.describe());
+        Ok(Some(Self { objective, trials: standings.iter().map(scored).collect() }))
+    }
+}
+
+/// Users count rungs from 1.
+fn rung_file(folder: &Path, rung: u32) -> PathBuf {
+    folder.join(format!("rung-{}.json", rung + 1))
+}
+
+fn batch_file(folder: &Path, first_trial: usize) -> PathBuf {
+    folder.join(format!("batch-{first_trial}.json"))
+}
+
+fn foreign(path: PathBuf) -> RunError {
+    read_error(path)("it is not this sweep's; move it away, or choose another folder")
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, RunError> {
@@ -51,7 +99,11 @@ impl Plan {
             )));
         }
         let plan: Self = serde_json::from_value(plan).map_err(read_error(&path))?;
-        let is_sound = matches!(plan.halving, Halving { rungs: 1..=MOST_RUNGS, factor: 2..=10 });
+        let is_sound = matches!(plan.halving, Halving { rungs: 1..=MOST_RUNGS, factor: 2..=10 })
+            && plan
+                .adaptive
+                .as_ref()
+                .is_none_or(|it| it.batch > 0 && it.space.has(&it.space.random_trial(0, 0)));
         match is_sound && !plan.trials.is_empty() && plan.seeds > 0 && plan.fresh_seeds > 0 {
             true => Ok(plan),
             false => Err(read_error(path)("it is damaged")),
@@ -78,8 +130,12 @@ impl Plan {
     }
 
     /// The config of one trial, in today's terms.
-    pub(super) fn trial_config(&self, base: &Config, trial: usize) -> Result<Config, ConfigError> {
-        let config = base.with(&Vec::from_iter(self.trials[trial].iter().map(String::as_str)))?;
+    pub(super) fn trial_config(
+        &self,
+        base: &Config,
+        overrides: &[String],
+    ) -> Result<Config, ConfigError> {
+        let config = base.with(&Vec::from_iter(overrides.iter().map(String::as_str)))?;
         // Version 1 allowed keys that have no effect. It shared no layers, even in a trial that
         // changes to the standard network.
         let is_standard = config.get("network.kind").is_some_and(|kind| kind == STANDARD);
@@ -88,6 +144,47 @@ impl Plan {
             1 => Ok(config),
             _ => config.for_new_run(),
         }
+    }
+
+    /// In an adaptive search, the points of the trials that the plan lists.
+    pub(super) fn first_points(&self) -> Vec<Point> {
+        let Some(search) = &self.adaptive else { return Vec::new() };
+        (0..self.trials.len()).map(|trial| search.space.random_trial(search.seed, trial)).collect()
+    }
+
+    /// The points that an adaptive search has stored in `folder`, from `first_trial` on.
+    fn points_from(&self, folder: &Path, first_trial: usize) -> Result<Vec<Point>, RunError> {
+        let mut points = Vec::new();
+        while let Some(search) = &self.adaptive
+            && let path = batch_file(folder, first_trial + points.len())
+            && let Some(batch) = read_json::<Batch>(&path)?
+        {
+            let fits =
+                !batch.points.is_empty() && batch.points.iter().all(|it| search.space.has(it));
+            if !fits || batch.plan_sha256 != self.sha256() {
+                return Err(foreign(path));
+            }
+            points.extend(batch.points);
+        }
+        Ok(points)
+    }
+
+    /// The standings at `rung` of a sweep that has this many `trials`, if the rung has been judged.
+    fn standings(
+        &self,
+        folder: &Path,
+        rung: u32,
+        trials: usize,
+    ) -> Result<Option<Vec<Standing>>, RunError> {
+        let path = rung_file(folder, rung);
+        let Some(json) = read_json::<Json>(&path)? else { return Ok(None) };
+        let standings = match Ranking::deserialize(&json) {
+            Ok(ranking) => (ranking.plan_sha256 == self.sha256()).then_some(ranking.standings),
+            Err(_) => Vec::deserialize(&json).ok().filter(|_| self.format_version == 1),
+        };
+        let fits =
+            |all: &Vec<Standing>| !all.is_empty() && all.iter().all(|one| one.trial < trials);
+        standings.filter(fits).map(Some).ok_or_else(|| foreign(path))
     }
 
     fn sha256(&self) -> String {
@@ -101,7 +198,8 @@ impl Sweep {
     /// The sweep that `folder` holds.
     pub fn open(registry: &Registry, folder: &Path) -> Result<Self, RunError> {
         let sweep = Self::new(registry, Plan::read(folder)?, &folder.join(PLAN))?;
-        Ok(Self { folder: folder.to_owned(), ..sweep })
+        let mut sweep = Self { folder: folder.to_owned(), ..sweep };
+        sweep.read_batches().map(|()| sweep)
     }
 
     /// Whether `folder` holds any sweep.
@@ -111,7 +209,8 @@ impl Sweep {
 
     /// Whether a sweep in `folder` has a file of this `name`, or may come to.
     pub fn keeps(folder: &Path, name: &str) -> bool {
-        Self::is_kept_in(folder) && ([PLAN, WINNER].contains(&name) || name.starts_with("rung-"))
+        let is_numbered = ["rung-", "batch-"].iter().any(|start| name.starts_with(start));
+        Self::is_kept_in(folder) && ([PLAN, WINNER].contains(&name) || is_numbered)
     }
 
     /// Whether `folder` holds this very sweep.
@@ -139,13 +238,14 @@ impl Sweep {
         })
     }
 
-    /// Takes a folder that holds this sweep or no sweep. Until a rung is judged, the objective can change.
+    /// Takes a folder that holds this sweep or no sweep. The objective can change until it has
+    /// decided something.
     pub fn settle(&mut self, folder: PathBuf) -> Result<(), RunError> {
         fs::create_dir_all(&folder).map_err(write_error(&folder))?;
         self.folder = folder.clone();
-        let rankings =
-            (0..MOST_RUNGS).map(|rung| self.rung_file(rung)).filter(|path| path.exists());
-        let rankings = rankings.count();
+        let rankings = (0..MOST_RUNGS).map(|rung| rung_file(&folder, rung));
+        let first_batch = batch_file(&folder, self.plan.trials.len());
+        let rankings = rankings.chain([first_batch]).filter(|path| path.exists()).count();
         let winner = folder.join(WINNER);
         let is_taken = winner.exists() && rankings == 0;
         if !Self::is_kept_in(&folder) {
@@ -169,31 +269,29 @@ impl Sweep {
         if stored.format_version != FORMAT_VERSION {
             *self = Self::open(&self.registry, &folder)?;
         }
-        Ok(())
+        self.read_batches()
     }
 
-    /// Users count rungs from 1.
-    fn rung_file(&self, rung: u32) -> PathBuf {
-        self.folder.join(format!("rung-{}.json", rung + 1))
+    /// Adds the trials that an adaptive search has stored since the last call.
+    pub(super) fn read_batches(&mut self) -> Result<(), RunError> {
+        let Some(search) = self.plan.adaptive.clone() else { return Ok(()) };
+        let points = self.plan.points_from(&self.folder, self.trials.len())?;
+        Ok(points.into_iter().try_for_each(|point| self.add_point(&search.space, point))?)
+    }
+
+    /// Stores the trials from `first_trial` on.
+    pub(super) fn write_batch(&self, first_trial: usize) -> Result<(), RunError> {
+        let points = self.points[first_trial..].to_vec();
+        write_json(
+            &batch_file(&self.folder, first_trial),
+            &Batch { plan_sha256: self.plan.sha256(), points },
+        )
     }
 
     /// The standings at `rung`, the best first, if the rung has been judged.
     pub fn standings(&self, rung: u32) -> Result<Option<Vec<Standing>>, RunError> {
-        let path = self.rung_file(rung);
-        let Some(json) = read_json::<Json>(&path)? else { return Ok(None) };
-        let standings = match Ranking::deserialize(&json) {
-            Ok(ranking) => (ranking.plan_sha256 == self.plan.sha256()).then_some(ranking.standings),
-            Err(_) => Vec::deserialize(&json).ok().filter(|_| self.plan.format_version == 1),
-        };
-        let fits = |all: &Vec<Standing>| {
-            !all.is_empty() && all.iter().all(|one| one.trial < self.configs.len())
-        };
-        match standings.filter(fits) {
-            None => Err(read_error(path)(
-                "it is not this sweep's; move it away, or choose another folder",
-            )),
-            standings => Ok(standings),
-        }
+        let trials = self.plan.adaptive.as_ref().map_or(self.trials.len(), |search| search.trials);
+        self.plan.standings(&self.folder, rung, trials)
     }
 
     pub(super) fn write_standings(
@@ -202,7 +300,7 @@ impl Sweep {
         standings: Vec<Standing>,
     ) -> Result<Vec<Standing>, RunError> {
         let ranking = Ranking { plan_sha256: self.plan.sha256(), standings };
-        write_json(&self.rung_file(rung), &ranking).map(|()| ranking.standings)
+        write_json(&rung_file(&self.folder, rung), &ranking).map(|()| ranking.standings)
     }
 
     /// Writes a trial's config as the sweep's result, and returns its path. An existing file is left

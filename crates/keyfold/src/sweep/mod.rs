@@ -1,45 +1,64 @@
 //! Searching settings. A sweep's folder has all of its state, so that any process can continue it.
 
+mod adaptive;
 mod file;
 mod folder;
 mod objective;
 mod search;
+mod space;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use self::adaptive::Adaptive;
+pub use self::file::SweepSource;
+pub(crate) use self::folder::FirstRung;
 use self::objective::Objective;
-pub use self::search::sweep;
 pub(crate) use self::search::{Conclusion, Fresh};
+pub use self::search::{sweep, sweep_from};
+use self::space::{Point, Space};
+use crate::config::CodeDigests;
 use crate::report::{Series, series};
 use crate::run::read_error;
 use crate::stats::Scores;
 use crate::{Config, ConfigError, End, Ending, Registry, Run, RunError, RunOptions};
 
-/// A sweep with nothing left to look up or draw.
+/// A sweep with nothing left to look up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Plan {
     format_version: u32,
     base: Json,
-    /// Each trial's overrides.
-    pub trials: Vec<Vec<String>>,
+    /// Each trial's overrides. An adaptive search has only its first, random trials here.
+    trials: Vec<Vec<String>>,
     seeds: u64,
     fresh_seeds: u64,
     pub objective: Objective,
     pub halving: Halving,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    adaptive: Option<Adaptive>,
+    #[serde(default, skip_serializing_if = "GivenCode::is_empty")]
+    given_code: GivenCode,
     /// Where the modules of Python's environments may be. Sweeps that differ only in this are the
     /// same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     modules: Option<String>,
 }
 
-impl Plan {
-    /// How an error names a trial of the sweep in `source`.
-    fn place_of(&self, trial: usize, source: &Path) -> String {
-        format!("{}, trial {trial} ({})", source.display(), self.trials[trial].join(", "))
+/// What identifies the functions and objects that Python gave a sweep, since their names do not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct GivenCode {
+    /// What the environment's function makes, as far as all trials agree.
+    environment: BTreeMap<String, String>,
+    digests: CodeDigests,
+}
+
+impl GivenCode {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -72,49 +91,75 @@ pub(crate) struct Standing {
 pub(crate) struct Sweep {
     pub folder: PathBuf,
     pub plan: Plan,
+    /// The overrides of each trial that has been chosen so far.
+    pub trials: Vec<Vec<String>>,
+    /// In an adaptive search, where those trials are in its space.
+    points: Vec<Point>,
+    base: Config,
     configs: Vec<Config>,
+    /// The file that errors name.
+    source: PathBuf,
     registry: Registry,
 }
 
 impl Sweep {
-    /// Reads a sweep file and checks every trial. It has no folder yet.
-    pub fn load(registry: &Registry, path: &Path) -> Result<Self, ConfigError> {
-        Self::new(registry, file::read(registry, path)?, path)
+    /// Checks the trials of `plan`. The sweep has no folder yet.
+    fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
+        let mut sweep = Self {
+            folder: PathBuf::new(),
+            trials: Vec::new(),
+            points: plan.first_points(),
+            base: plan.base_config(registry)?,
+            configs: Vec::new(),
+            source: source.to_owned(),
+            registry: registry.clone(),
+            plan,
+        };
+        sweep.plan.trials.clone().into_iter().try_for_each(|trial| sweep.add_trial(trial))?;
+        Ok(sweep)
     }
 
-    fn new(registry: &Registry, plan: Plan, source: &Path) -> Result<Self, ConfigError> {
-        let base = plan.base_config(registry)?;
-        let mut sweep =
-            Self { folder: PathBuf::new(), plan, configs: Vec::new(), registry: registry.clone() };
-        for trial in 0..sweep.plan.trials.len() {
-            let place = sweep.plan.place_of(trial, source);
-            let config = sweep.plan.trial_config(&base, trial);
-            let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
+    /// How an error names a trial.
+    fn place_of(&self, trial: usize, overrides: &[String]) -> String {
+        format!("{}, trial {trial} ({})", self.source.display(), overrides.join(", "))
+    }
 
-            let metric = &sweep.plan.objective.metric;
-            if metric.starts_with("eval/") && config.settings.eval.episodes == 0 {
-                let problem = format!(
-                    "`eval.episodes` is 0, so there is no `{metric}`; change `objective.metric`"
-                );
-                return Err(ConfigError { place, problem });
-            }
-            let (key, every) = sweep.interval(&config);
-            let first = sweep.share(&config, 0);
-            if sweep.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
-                let problem = format!(
-                    "`{key}` is {every}, so there is no score at the first rung; `set` it to \
-                     {first} or less"
-                );
-                return Err(ConfigError { place, problem });
-            }
-            sweep.configs.push(config);
+    fn add_point(&mut self, space: &Space, point: Point) -> Result<(), ConfigError> {
+        self.add_trial(space.overrides(&point))?;
+        self.points.push(point);
+        Ok(())
+    }
+
+    /// Adds a trial, if its config is valid and logs the objective in time.
+    fn add_trial(&mut self, overrides: Vec<String>) -> Result<(), ConfigError> {
+        let place = self.place_of(self.trials.len(), &overrides);
+        let config = self.plan.trial_config(&self.base, &overrides);
+        let config = config.map_err(|error| ConfigError { place: place.clone(), ..error })?;
+
+        let metric = &self.plan.objective.metric;
+        if metric.starts_with("eval/") && config.settings.eval.episodes == 0 {
+            let problem = format!(
+                "`eval.episodes` is 0, so there is no `{metric}`; change `objective.metric`"
+            );
+            return Err(ConfigError { place, problem });
         }
-        Ok(sweep)
+        let (key, every) = self.interval(&config);
+        let first = self.share(&config, 0);
+        if self.plan.halving.rungs > 1 && !(1..=first).contains(&every) {
+            let problem = format!(
+                "`{key}` is {every}, so there is no score at the first rung; `set` it to \
+                 {first} or less"
+            );
+            return Err(ConfigError { place, problem });
+        }
+        self.trials.push(overrides);
+        self.configs.push(config);
+        Ok(())
     }
 
     /// Refuses a first rung at which a trial has hardly learnt, since luck would then pick the
     /// survivors.
-    fn check_first_rung(&self, source: &Path) -> Result<(), ConfigError> {
+    fn check_first_rung(&self) -> Result<(), ConfigError> {
         for (trial, config) in self.configs.iter().enumerate() {
             let rung = self.target(config, 0);
             let untrained = config.untrained_steps;
@@ -124,7 +169,10 @@ impl Sweep {
                      step {untrained}, so halving would judge trials that have not learnt; use fewer \
                      `halving.rungs`, more `total_steps` or a shorter warm-up"
                 );
-                return Err(ConfigError { place: self.plan.place_of(trial, source), problem });
+                return Err(ConfigError {
+                    place: self.place_of(trial, &self.trials[trial]),
+                    problem,
+                });
             }
         }
         Ok(())
@@ -176,7 +224,9 @@ impl Sweep {
         label: Option<&str>,
         seeds: Range<u64>,
     ) -> Result<Vec<Run>, RunError> {
-        let options = RunOptions { label: label.map(str::to_owned), ..RunOptions::default() };
+        let environment = self.plan.given_code.environment.clone();
+        let options =
+            RunOptions { label: label.map(str::to_owned), environment, ..RunOptions::default() };
         let name = options.label.clone().unwrap_or(format!("trial-{trial}"));
         let run = |offset: u64| {
             let config = self.configs[trial]
@@ -238,6 +288,17 @@ impl Sweep {
 
     /// Judges `rung`, once all the runs of `trials` have reached it.
     pub fn judge(&self, rung: u32, trials: &[usize]) -> Result<Option<Vec<Standing>>, RunError> {
+        let ranked = self.rank(rung, trials);
+        // Another process may have judged the rung and continued, so that the runs changed as they
+        // were read.
+        if let Some(standings) = self.standings(rung)? {
+            return Ok(Some(standings));
+        }
+        ranked?.map(|standings| self.write_standings(rung, standings)).transpose()
+    }
+
+    /// The standings of `trials` at `rung`, the best first, once all their runs have reached it.
+    fn rank(&self, rung: u32, trials: &[usize]) -> Result<Option<Vec<Standing>>, RunError> {
         let mut lack = String::new();
         let standing = |&trial: &usize| {
             let mut scores = Vec::new();
@@ -259,11 +320,6 @@ impl Sweep {
             }))
         };
         let judged: Result<Option<Vec<Standing>>, RunError> = trials.iter().map(standing).collect();
-        // Another process may have judged the rung and continued, so that the runs changed as they
-        // were read.
-        if let Some(standings) = self.standings(rung)? {
-            return Ok(Some(standings));
-        }
         let Some(mut standings) = judged? else { return Ok(None) };
         if standings.iter().all(|standing| standing.score.is_none()) {
             return Err(read_error(&self.folder)(format!("no trial has a score; for one, {lack}")));
@@ -276,7 +332,7 @@ impl Sweep {
                 .unwrap_or(std::cmp::Ordering::Equal)
                 .then((a.lost, a.trial).cmp(&(b.lost, b.trial)))
         });
-        self.write_standings(rung, standings).map(Some)
+        Ok(Some(standings))
     }
 }
 

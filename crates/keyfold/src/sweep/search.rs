@@ -1,5 +1,6 @@
 //! Taking a sweep from rung to rung, whoever trains its runs.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use keyfold_array::Key;
@@ -7,7 +8,7 @@ use keyfold_rl::Fault;
 use serde_json::{Value as Json, json};
 
 use super::objective::By;
-use super::{Standing, Sweep};
+use super::{GivenCode, Standing, Sweep, SweepSource, file};
 use crate::report::series;
 use crate::run::{claim_folder, read_error};
 use crate::stats::{Estimate, Scores};
@@ -37,33 +38,74 @@ pub(crate) struct Fresh {
 }
 
 impl Sweep {
-    /// The sweep that `file` describes, in `folder`. Without a folder, it continues the same sweep
-    /// under `runs`, or takes the next free folder there.
-    pub fn begin(
+    /// The sweep that `source` describes, in `folder`. Without a folder, it continues the same sweep
+    /// under `runs`, or takes the next free folder there. `environment` is what any function from
+    /// Python has made for the trials' checks.
+    pub fn begin<E: From<RunError>>(
         registry: &Registry,
-        file: &Path,
+        source: &SweepSource,
         folder: Option<PathBuf>,
-    ) -> Result<Self, RunError> {
-        let mut sweep = Self::load(registry, file)?;
+        environment: impl FnOnce() -> Result<BTreeMap<String, String>, E>,
+    ) -> Result<Self, E> {
+        let checked =
+            file::read(registry, source).and_then(|plan| Self::new(registry, plan, &source.file));
+        let mut sweep = checked.map_err(RunError::from)?;
+        let mut digests = sweep.configs[0].code.clone();
+        digests.retain(|part, _| part == "loss" || !source.overrides.is_empty());
+        sweep.plan.given_code = GivenCode { environment: environment()?, digests };
         // A sweep that an earlier version began continues as it is.
         if !folder.as_ref().is_some_and(|folder| sweep.is_in(folder)) {
-            sweep.check_first_rung(file)?;
+            sweep.check_first_rung().map_err(RunError::from)?;
         }
-        let folder = folder.map_or_else(|| claim_folder(file, |folder| sweep.is_in(folder)), Ok)?;
-        sweep.settle(folder).map(|()| sweep)
+        let folder =
+            folder.map_or_else(|| claim_folder(&source.file, |folder| sweep.is_in(folder)), Ok)?;
+        sweep.settle(folder)?;
+        Ok(sweep)
+    }
+
+    /// Trains the trials that are known at the start and in this process's `share`, and then any that
+    /// an adaptive search adds. Returns false if the search has to wait for other processes.
+    fn climb_first_rung<E: From<RunError>>(
+        &mut self,
+        share: impl Fn(usize) -> bool,
+        climb: &mut impl FnMut(&Self, &mut [Run], u32) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let mut own = (0..self.trials.len()).filter(|&trial| share(trial));
+        let mut is_in_doubt = self.plan.objective.is_in_doubt();
+        while is_in_doubt && let Some(trial) = own.next() {
+            let mut runs = self.trial_runs(trial)?;
+            climb(self, &mut self.due(&mut runs, 0, true)?, 0)?;
+            is_in_doubt = !self.have_the_metric(&mut runs)?;
+        }
+        climb(self, &mut self.due_of(own, 0)?, 0)?;
+        while self.lacks_trials() {
+            let known = self.trials.len();
+            if !self.add_batch()? {
+                return Ok(false);
+            }
+            climb(self, &mut self.due_of(known..self.trials.len(), 0)?, 0)?;
+        }
+        Ok(true)
+    }
+
+    /// The runs of `trials` that have yet to reach `rung`, or have failed.
+    fn due_of(&self, trials: impl Iterator<Item = usize>, rung: u32) -> Result<Vec<Run>, RunError> {
+        let runs: Result<Vec<_>, _> = trials.map(|trial| self.trial_runs(trial)).collect();
+        self.due(&mut runs?.concat(), rung, true)
     }
 
     /// Takes the sweep to its end, unless other processes have some of its runs. `climb` trains
     /// runs up to a rung. At the first rung it gets only the trials in this process's `share`.
     pub fn search<E: From<RunError>>(
-        &self,
+        &mut self,
         share: impl Fn(usize) -> bool,
-        mut climb: impl FnMut(&mut [Run], u32) -> Result<(), E>,
+        mut climb: impl FnMut(&Self, &mut [Run], u32) -> Result<(), E>,
         announce: impl Fn(String),
     ) -> Result<Option<Conclusion>, E> {
         let halving = self.plan.halving;
         let mut ranking = Vec::new();
-        let mut trials: Vec<usize> = (0..self.plan.trials.len()).collect();
+        let count = self.plan.adaptive.as_ref().map_or(self.trials.len(), |search| search.trials);
+        let mut trials: Vec<usize> = (0..count).collect();
         for rung in 0..halving.rungs {
             if self.standings(rung)?.is_none() {
                 let folder = self.folder.display();
@@ -73,15 +115,16 @@ impl Sweep {
                     rung + 1,
                     halving.rungs
                 ));
-                let mut own = trials.iter().filter(|&&trial| rung > 0 || share(trial));
-                let mut is_in_doubt = rung == 0 && self.plan.objective.is_in_doubt();
-                while is_in_doubt && let Some(&trial) = own.next() {
-                    let mut runs = self.trial_runs(trial)?;
-                    climb(&mut self.due(&mut runs, rung, true)?, rung)?;
-                    is_in_doubt = !self.have_the_metric(&mut runs)?;
+                if rung > 0 {
+                    climb(self, &mut self.due_of(trials.iter().copied(), rung)?, rung)?;
+                } else if !self.climb_first_rung(&share, &mut climb)? {
+                    return Ok(None);
                 }
-                let runs: Result<Vec<_>, _> = own.map(|&trial| self.trial_runs(trial)).collect();
-                climb(&mut self.due(&mut runs?.concat(), rung, true)?, rung)?;
+            }
+            self.read_batches()?;
+            if self.lacks_trials() {
+                let problem = "a `batch-N.json` of the sweep is missing; put it back";
+                return Err(read_error(&self.folder)(problem).into());
             }
             let Some(standings) = self.judge(rung, &trials)? else { return Ok(None) };
             let kept = standings.len().div_ceil(halving.factor as usize);
@@ -93,7 +136,7 @@ impl Sweep {
 
         let mut fresh = self.fresh_runs(trials[0])?;
         let last = halving.rungs - 1;
-        climb(&mut self.due(&mut fresh, last, false)?, last)?;
+        climb(self, &mut self.due(&mut fresh, last, false)?, last)?;
         if !self.due(&mut fresh, last, false)?.is_empty() {
             return Ok(None);
         }
@@ -169,7 +212,7 @@ impl Sweep {
     /// What `--json` prints.
     pub fn describe(&self, Conclusion { ranking, config, fresh, .. }: &Conclusion) -> Json {
         let trial = |&(Standing { trial, score, lost }, rung): &(Standing, u32)| {
-            let settings = &self.plan.trials[trial];
+            let settings = &self.trials[trial];
             let score = score.map(|score| score[0]);
             json!({
                 "trial": trial, "settings": settings, "rungs": rung + 1, "score": score,
@@ -209,10 +252,21 @@ pub fn sweep(
     registry: &Registry,
     file: impl AsRef<Path>,
     folder: Option<PathBuf>,
+    train: impl FnMut(Vec<(PathBuf, u64)>) -> Result<(), Fault>,
+) -> Result<Json, Fault> {
+    sweep_from(registry, &file.as_ref().into(), folder, || Ok(BTreeMap::new()), train)
+}
+
+/// As [`sweep`], for a sweep that Python describes. `environment` describes what its functions make.
+pub fn sweep_from(
+    registry: &Registry,
+    source: &SweepSource,
+    folder: Option<PathBuf>,
+    environment: impl FnOnce() -> Result<BTreeMap<String, String>, Fault>,
     mut train: impl FnMut(Vec<(PathBuf, u64)>) -> Result<(), Fault>,
 ) -> Result<Json, Fault> {
-    let sweep = Sweep::begin(registry, file.as_ref(), folder)?;
-    let climb = |runs: &mut [Run], rung| {
+    let mut sweep = Sweep::begin(registry, source, folder, environment)?;
+    let climb = |sweep: &Sweep, runs: &mut [Run], rung| {
         train(
             runs.iter()
                 .map(|run| (run.path().to_owned(), sweep.target(run.config(), rung)))

@@ -87,6 +87,12 @@ pub(crate) fn import(
     ))
 }
 
+/// The config for a model of Stable-Baselines3 whose `keywords` are written as an entry of the Zoo.
+pub fn translate_sb3(algorithm: &str, keywords: &str) -> Result<Json, ConfigError> {
+    let node = Node::read("model", keywords.as_bytes())?;
+    translate(Entry::of("model", &node)?, &node, algorithm, "")
+}
+
 fn translate(
     mut entry: Entry,
     node: &Node,

@@ -19,13 +19,14 @@ use keyfold::envs::{
 };
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyCFunction};
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
 use self::messages::{Failure, Request};
 use self::process::Process;
 pub use self::serve::serve_envs;
+use crate::errors::RunError;
 use crate::python_envs::{PythonBatch, Start, Stepped, Traits, call, goal_rule, seed_of};
 
 const MODULE: &str = "keyfold._env_workers";
@@ -86,6 +87,16 @@ impl Worker {
         self.receive().map_err(|error| error.cause)
     }
 
+    /// A function for `Source.call_envs`, which passes a pickled call to the worker's `call_each`.
+    fn caller<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCFunction>> {
+        let worker = self.clone();
+        PyCFunction::new_closure(py, None, None, move |arguments, _| {
+            let (request,): (Vec<u8>,) = arguments.extract()?;
+            let replies = worker.call::<Vec<Vec<u8>>>("call_each", (request,));
+            replies.map_err(|error| RunError::new_err(error.to_string()))
+        })
+    }
+
     /// Calls a method of the worker's Python batch.
     fn call<R: for<'a, 'py> FromPyObject<'a, 'py>>(
         &self,
@@ -142,6 +153,10 @@ impl WorkerBatch {
         let own = plan.has_own_share.then_some(own);
         workers.iter().filter(|_| !plan.has_own_share).for_each(make);
         workers.iter().try_for_each(Worker::receive::<()>)?;
+        call(source, |source| {
+            let callers = workers.iter().map(|worker| worker.caller(source.py()));
+            source.setattr("worker_shares", callers.collect::<PyResult<Vec<_>>>()?)
+        })?;
         let continues = vec![false; spec.num_envs];
         Ok(Self { source: source.clone(), traits, own, workers, continues, unrestored: Vec::new() })
     }
@@ -276,6 +291,7 @@ impl BatchEnv for WorkerBatch {
 impl Drop for WorkerBatch {
     /// All workers close their environments at once.
     fn drop(&mut self) {
+        Python::try_attach(|py| self.source.setattr(py, "worker_shares", ()));
         self.workers.iter().for_each(|worker| worker.process().dismiss());
         self.own = None;
         self.workers.iter().for_each(|worker| _ = worker.process().end());

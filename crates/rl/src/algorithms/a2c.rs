@@ -19,7 +19,7 @@ pub struct A2cConfig {
     #[serde(flatten)]
     pub common: OnPolicyConfig,
     /// How far advantages look ahead: 0 is one step, and 1 the entire rollout.
-    pub gae_lambda: f64,
+    pub gae_lambda: Schedule,
 }
 
 impl Default for A2cConfig {
@@ -28,19 +28,24 @@ impl Default for A2cConfig {
         common.learning_rate = Schedule::constant(7e-4);
         common.optimizer = OptimizerConfig::RmsProp(RmsPropConfig::default());
         common.rollout_steps = 5;
-        common.entropy_coef = 0.0;
+        common.entropy_coef = 0.0.into();
         common.normalize_advantages = false;
-        Self { common, gae_lambda: 1.0 }
+        Self { common, gae_lambda: 1.0.into() }
     }
 }
 
 /// Raises the log-probability of each action by its advantage, and fits the critic.
-pub fn loss(config: &A2cConfig, params: &mut ActorCritic, batch: &Batch) -> (Array, Metrics) {
+pub fn loss(
+    config: &A2cConfig,
+    params: &mut ActorCritic,
+    batch: &Batch,
+    progress: &Array,
+) -> (Array, Metrics) {
     let (policy, values) = params.train(batch);
     let objective =
         policy.log_prob(&batch.actions) * config.common.prepare_advantages(&batch.advantages);
     let value_errors = (values - &batch.returns).square();
-    config.common.loss(&objective, &value_errors, &policy)
+    config.common.loss(&objective, &value_errors, &policy, progress)
 }
 
 impl AlgorithmConfig for A2cConfig {
@@ -48,11 +53,13 @@ impl AlgorithmConfig for A2cConfig {
 
     fn build(&self, task: &Task) -> Result<OnPolicy, SettingError> {
         let config @ Self { common, gae_lambda } = *self;
-        SettingError::check("gae_lambda", gae_lambda, 0.0..=1.0)?;
+        gae_lambda.check("gae_lambda", 0.0..=1.0)?;
         OnPolicy::new(&common, task, 1, move |agent, iteration| {
-            let batch = iteration.batch(|steps| gae(steps, common.gamma, gae_lambda));
-            let (agent, metrics) =
-                agent.descend(&iteration.learning_rate, |params| loss(&config, params, &batch));
+            let lambda = gae_lambda.coefficient(&iteration.progress);
+            let batch = iteration.batch(|steps| gae(steps, common.gamma, lambda));
+            let (agent, metrics) = agent.descend(&iteration.learning_rate, |params| {
+                loss(&config, params, &batch, &iteration.progress)
+            });
             (agent, iteration.report(&batch, metrics))
         })
     }

@@ -13,7 +13,7 @@ use crate::off_policy::{
     Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Sampling, Update, Updated,
 };
 use crate::optim::{AdamConfig, Descent, OptimizerConfig};
-use crate::sac::{Optimizers, Params, actor_loss, actor_metrics, q_value};
+use crate::sac::{Optimizers, Params, actor_loss, actor_metrics, check_temperature, q_value};
 use crate::{
     Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
 };
@@ -29,12 +29,12 @@ pub struct CrossqConfig {
     pub critics: usize,
     /// The critics' updates for each of the actor's.
     pub policy_delay: u64,
-    /// The weight of entropy, at least at first.
-    pub temperature: f64,
+    /// The weight of entropy. If it is learnt, this is its first value and takes no schedule.
+    pub temperature: Schedule,
     /// Whether it is adjusted to keep the entropy at its target.
     pub learn_temperature: bool,
     /// The target of the entropy. By default it is minus the number of values in an action.
-    pub target_entropy: Option<f64>,
+    pub target_entropy: Option<Schedule>,
     /// The share of the way that each batch moves the running statistics.
     pub renorm_momentum: f64,
     /// The number of updates in which a network normalises a batch by that batch's statistics alone.
@@ -52,7 +52,7 @@ impl Default for CrossqConfig {
             common,
             critics: 2,
             policy_delay: 3,
-            temperature: 1.0,
+            temperature: 1.0.into(),
             learn_temperature: true,
             target_entropy: None,
             renorm_momentum: 0.01,
@@ -99,10 +99,13 @@ impl Learner for CrossqConfig {
 
     fn init(&self, key: Key, task: &Task) -> (Agent, Sampling) {
         let outputs = (Output::Squashed([-20.0, 2.0]), [self.critics, 1]);
-        let params =
-            Params::with_normalized_networks(key, task, outputs, self.temperature, |network| {
-                network.with_batch_renorm(self.renorm_momentum, self.renorm_warmup)
-            });
+        let params = Params::with_normalized_networks(
+            key,
+            task,
+            outputs,
+            self.temperature.at(0.0),
+            |network| network.with_batch_renorm(self.renorm_momentum, self.renorm_warmup),
+        );
         let agent =
             Agent { optimizers: Optimizers::new(&self.common, &params), params: Trained(params) };
         (agent, Sampling::default())
@@ -121,7 +124,8 @@ impl Learner for CrossqConfig {
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { batch, learning_rate, key, .. } = update;
+        let Update { batch, learning_rate, progress, key, .. } = update;
+        agent.params.follow_temperature(&self.temperature, &progress);
         let noise = random::normal_like(key, &batch.actions);
         let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
         let Descent { loss, aux: errors, .. } =
@@ -136,7 +140,7 @@ impl Learner for CrossqConfig {
     }
 
     fn delayed_update(&self, mut agent: Agent, update: Update) -> (Agent, Metrics) {
-        let Update { batch, learning_rate: rate, key, .. } = update;
+        let Update { batch, learning_rate: rate, progress, key, .. } = update;
         let noise = random::normal_like(key, &batch.actions);
         let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
         let Descent { loss, aux: log_probs, .. } =
@@ -145,8 +149,8 @@ impl Learner for CrossqConfig {
             });
         let q_value = q_value(&loss, log_temperature, &log_probs);
         if self.learn_temperature {
-            let shortfall =
-                log_probs.mean() + self.target_entropy.unwrap_or(-(noise.shape()[1] as f64));
+            let target = self.target_entropy.unwrap_or((-(noise.shape()[1] as f64)).into());
+            let shortfall = log_probs.mean() + target.coefficient(&progress);
             agent
                 .optimizers
                 .temperature
@@ -168,8 +172,8 @@ impl AlgorithmConfig for CrossqConfig {
         // One row has no variance.
         SettingError::check("batch_size", batch_size, 2..=1 << 23)?;
         SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
-        SettingError::check_positive("temperature", self.temperature)?;
-        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
+        check_temperature(&self.temperature, self.learn_temperature)?;
+        self.target_entropy.map_or(Ok(()), |it| it.check("target_entropy", -1e6..=1e6))?;
         SettingError::check("renorm_momentum", self.renorm_momentum, 1e-6..=1.0)?;
         SettingError::check("renorm_warmup", self.renorm_warmup, 0..=16_000_000)?;
         // Each takes twice the rows.

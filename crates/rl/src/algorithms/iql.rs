@@ -43,11 +43,11 @@ pub struct IqlConfig {
     /// How many critics there are.
     pub critics: usize,
     /// The share of the way that the target critics move at each update.
-    pub tau: f64,
+    pub tau: Schedule,
     /// Which of its actions' values is a state's: 0.5 is their mean, and 1 their best.
-    pub expectile: f64,
+    pub expectile: Schedule,
     /// An action's weight in cloning is `exp(beta * advantage)`.
-    pub beta: f64,
+    pub beta: Schedule,
     /// The limit on that weight.
     pub max_weight: f64,
     /// Whether the means of continuous actions go through `tanh`. By default they do, unless the run
@@ -109,9 +109,9 @@ impl Default for IqlConfig {
             gamma,
             n_step,
             critics: 2,
-            tau: 0.005,
-            expectile: 0.7,
-            beta: 3.0,
+            tau: 0.005.into(),
+            expectile: 0.7.into(),
+            beta: 3.0.into(),
             max_weight: 100.0,
             squash_means: None,
             online: None,
@@ -142,8 +142,9 @@ impl IqlConfig {
 }
 
 /// Equation 5 in the paper, from how far each action's value is above its state's.
-pub fn value_loss(config: &IqlConfig, advantages: &Array) -> Array {
-    let weights = where_(advantages.less(0), 1.0 - config.expectile, config.expectile);
+pub fn value_loss(config: &IqlConfig, advantages: &Array, progress: &Array) -> Array {
+    let expectile = config.expectile.coefficient(progress);
+    let weights = where_(advantages.less(0), expectile.complement(), expectile);
     (weights * advantages.square()).mean()
 }
 
@@ -154,8 +155,9 @@ pub fn actor_loss(
     inputs: &Inputs,
     actions: &Array,
     advantages: &Array,
+    progress: &Array,
 ) -> Array {
-    let weights = (config.beta * advantages).exp().minimum(config.max_weight);
+    let weights = (advantages * config.beta.coefficient(progress)).exp().minimum(config.max_weight);
     -(weights * actor.train(inputs).distribution().log_prob(actions)).mean()
 }
 
@@ -227,7 +229,7 @@ impl Learner for IqlConfig {
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { mut batch, learning_rate: rate, .. } = update;
+        let Update { mut batch, learning_rate: rate, progress, .. } = update;
         let Params { actor, critics, value } = &mut *agent.params;
         let targets = &agent.targets;
         let actions = batch.actions.clone();
@@ -239,17 +241,17 @@ impl Learner for IqlConfig {
         let [now, next] = [&batch.inputs, &batch.next_inputs].map(|it| critics.shared.forward(it));
 
         let of_value = agent.value_optimizer.descend(value, &rate, |value| {
-            (value_loss(self, &(&worth - value.train(&now).squeeze_axis(-1))), ())
+            (value_loss(self, &(&worth - value.train(&now).squeeze_axis(-1)), &progress), ())
         });
         let advantages = &worth - value.value(&now);
         let of_actor = agent.actor_optimizer.descend(actor, &rate, |actor| {
-            (actor_loss(self, actor, &now, &actions, &advantages), ())
+            (actor_loss(self, actor, &now, &actions, &advantages, &progress), ())
         });
         // Equation 6.
         let returns = &batch.rewards + &batch.discounts * value.value(next);
         let of_critics =
             agent.critic_optimizer.descend(critics, &rate, |it| it.loss(&batch, &returns));
-        *agent.targets = polyak(targets, critics, self.tau);
+        *agent.targets = polyak(targets, critics, self.tau.coefficient(&progress));
 
         let metrics = Metrics::new()
             .with_loss("train/value_loss", of_value.loss)
@@ -270,9 +272,9 @@ impl AlgorithmConfig for IqlConfig {
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         Critics::check_sharing(task)?;
         Critics::check_count(self.critics)?;
-        SettingError::check("tau", self.tau, 0.0..=1.0)?;
-        SettingError::check("expectile", self.expectile, 0.001..=0.999)?;
-        SettingError::check("beta", self.beta, 0.0..=1e6)?;
+        self.tau.check("tau", 0.0..=1.0)?;
+        self.expectile.check("expectile", 0.001..=0.999)?;
+        self.beta.check("beta", 0.0..=1e6)?;
         SettingError::check("max_weight", self.max_weight, 1.0..=1e6)?;
         task.check_more_critics(self.critics + 1, self.batch_size)?;
         if self.online.is_none() {

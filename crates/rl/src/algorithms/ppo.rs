@@ -29,7 +29,7 @@ pub struct PpoConfig {
     /// recurrent layers it must be a multiple of `rollout_steps`.
     pub minibatch_size: Option<usize>,
     /// How far advantages look ahead: 0 is one step, and 1 the entire episode.
-    pub gae_lambda: f64,
+    pub gae_lambda: Schedule,
     /// How far the ratio of an action's probabilities may move from 1 before the loss clips it.
     pub clip: Schedule,
     /// How far a value may move from the rollout's before the loss stops rewarding it, if limited.
@@ -58,7 +58,7 @@ impl Default for PpoConfig {
             epochs: 4,
             minibatches: 4,
             minibatch_size: None,
-            gae_lambda: 0.95,
+            gae_lambda: 0.95.into(),
             clip: Schedule::constant(0.2),
             value_clip: None,
             value_clip_style: ValueClipStyle::Max,
@@ -83,6 +83,8 @@ pub struct Terms {
     pub advantages: Array,
     /// The clip at this point of the run: a scalar.
     pub clip: Array,
+    /// The share of the run that is done: a scalar.
+    pub progress: Array,
 }
 
 impl Terms {
@@ -110,14 +112,16 @@ impl Terms {
                 ValueClipStyle::Only => clipped,
             };
         }
-        Self { surrogate, value_errors, policy, log_ratio, advantages, clip }
+        let progress = progress.clone();
+        Self { surrogate, value_errors, policy, log_ratio, advantages, clip, progress }
     }
 
     /// Terms of zeros for the steps of `policy`, to try a loss on.
     pub fn zeros(policy: Distribution) -> Self {
         let zeros = policy.entropy().zeros_like();
         let [surrogate, value_errors, log_ratio, advantages] = [(); 4].map(|()| zeros.clone());
-        Self { surrogate, value_errors, policy, log_ratio, advantages, clip: 0.0.into() }
+        let [clip, progress] = [0.0; 2].map(Array::from);
+        Self { surrogate, value_errors, policy, log_ratio, advantages, clip, progress }
     }
 
     /// Each step's estimate of the KL divergence from the old policy.
@@ -127,7 +131,8 @@ impl Terms {
 
     /// Their weighted sum, with its parts as metrics.
     pub fn loss(&self, config: &PpoConfig) -> (Array, Metrics) {
-        let (loss, metrics) = config.common.loss(&self.surrogate, &self.value_errors, &self.policy);
+        let (loss, metrics) =
+            config.common.loss(&self.surrogate, &self.value_errors, &self.policy, &self.progress);
         let change = self.log_ratio.exp() - 1;
         let metrics = metrics
             .renamed("train/policy_loss", "train/policy_gradient_loss")
@@ -145,7 +150,8 @@ fn update(
     iteration: Iteration,
 ) -> (Agent, Metrics) {
     // Compute the advantage estimates.
-    let batch = iteration.batch(|steps| gae(steps, config.common.gamma, config.gae_lambda));
+    let lambda = config.gae_lambda.coefficient(&iteration.progress);
+    let batch = iteration.batch(|steps| gae(steps, config.common.gamma, lambda));
 
     // Optimise the surrogate, with `K` epochs and minibatches of `M` steps.
     let (agent, metrics) = minibatches.descend(agent, &batch, &iteration, |params, minibatch| {
@@ -177,7 +183,7 @@ impl PpoConfig {
         loss: impl Fn(Terms) -> (Array, Metrics) + 'static,
     ) -> Result<OnPolicy, SettingError> {
         let config @ Self { common, epochs, minibatches, minibatch_size, target_kl, .. } = *self;
-        SettingError::check("gae_lambda", self.gae_lambda, 0.0..=1.0)?;
+        self.gae_lambda.check("gae_lambda", 0.0..=1.0)?;
         self.clip.check("clip", 0.0..=f64::MAX)?;
         self.value_clip.map_or(Ok(()), |clip| clip.check("value_clip", 0.0..=f64::MAX))?;
         SettingError::check_positive("target_kl", target_kl.unwrap_or(1.0))?;

@@ -37,7 +37,7 @@ pub struct PqnConfig {
     /// The discount.
     pub gamma: f64,
     /// How far returns look ahead: 0 is one step, and 1 the entire rollout.
-    pub lambda: f64,
+    pub lambda: Schedule,
     /// The probability of a random action.
     pub epsilon: Schedule,
 }
@@ -52,7 +52,7 @@ impl Default for PqnConfig {
             epochs: 2,
             minibatches: 4,
             gamma: 0.99,
-            lambda: 0.65,
+            lambda: 0.65.into(),
             epsilon: Schedule::linear(1.0, 0.05).over(0.1),
         }
     }
@@ -84,8 +84,9 @@ impl Learner for Pqn {
     }
 
     fn update(&self, agent: Agent<Network>, iteration: Iteration) -> (Agent<Network>, Metrics) {
+        let lambda = self.config.lambda.coefficient(&iteration.progress);
         // With the best action's value for the state's, the returns are Peng's Q(lambda).
-        let batch = iteration.batch(|steps| gae(steps, self.config.gamma, self.config.lambda));
+        let batch = iteration.batch(|steps| gae(steps, self.config.gamma, lambda));
         let loss = |network: &mut Network, minibatch: &Batch| loss(network, minibatch).into();
         let (agent, metrics) = self.minibatches.descend(agent, &batch, &iteration, loss);
         (agent, iteration.report(&batch, metrics))
@@ -98,7 +99,7 @@ impl AlgorithmConfig for PqnConfig {
     fn build(&self, task: &Task) -> Result<OnPolicy<Network>, SettingError> {
         task.require_discrete_actions("pqn")?;
         task.require_no_critic_only("pqn")?;
-        SettingError::check("lambda", self.lambda, 0.0..=1.0)?;
+        self.lambda.check("lambda", 0.0..=1.0)?;
         let config @ Self { learning_rate, optimizer, max_grad_norm, gamma, .. } = *self;
         let learning = LearningConfig { learning_rate, optimizer, max_grad_norm, gamma };
         let collector = Collector::epsilon_greedy(self.rollout_steps, self.epsilon)?;

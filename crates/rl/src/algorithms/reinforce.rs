@@ -28,19 +28,24 @@ impl Default for ReinforceConfig {
         let mut common = OnPolicyConfig::default();
         common.learning_rate = Schedule::linear(5e-3, 0.0);
         common.rollout_steps = 512;
-        common.entropy_coef = 0.0;
+        common.entropy_coef = 0.0.into();
         Self { common, baseline: true }
     }
 }
 
 /// Raises the log-probability of each action by its return less the baseline, and fits that.
-pub fn loss(config: &ReinforceConfig, params: &mut ActorCritic, batch: &Batch) -> (Array, Metrics) {
+pub fn loss(
+    config: &ReinforceConfig,
+    params: &mut ActorCritic,
+    batch: &Batch,
+    progress: &Array,
+) -> (Array, Metrics) {
     let (policy, values) = params.train(batch);
     let surprises = &batch.returns - values;
     let objective = policy.log_prob(&batch.actions)
         * config.common.prepare_advantages(&stop_gradient(&surprises));
     let value_errors = if config.baseline { surprises.square() } else { surprises.zeros_like() };
-    config.common.loss(&objective, &value_errors, &policy)
+    config.common.loss(&objective, &value_errors, &policy, progress)
 }
 
 impl AlgorithmConfig for ReinforceConfig {
@@ -52,8 +57,9 @@ impl AlgorithmConfig for ReinforceConfig {
         new(&common, task, 1, move |agent: Agent, iteration: Iteration| {
             let batch =
                 iteration.batch(|steps| discounted_returns(steps, common.gamma) - steps.values);
-            let (agent, metrics) =
-                agent.descend(&iteration.learning_rate, |params| loss(&config, params, &batch));
+            let (agent, metrics) = agent.descend(&iteration.learning_rate, |params| {
+                loss(&config, params, &batch, &iteration.progress)
+            });
             (agent, iteration.report(&batch, metrics))
         })
     }

@@ -14,7 +14,9 @@ use crate::off_policy::{
     Batch, Critics, Learner, OffPolicy, OffPolicyConfig, Q_VALUE, Sampling, Update, Updated,
 };
 use crate::optim::{Optimizer, polyak};
-use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
+use crate::{
+    Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
+};
 
 /// The `sac` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,13 +28,13 @@ pub struct SacConfig {
     /// How many critics there are.
     pub critics: usize,
     /// The share of the way that the target critics move at each update.
-    pub tau: f64,
-    /// The weight of entropy, at least at first.
-    pub temperature: f64,
+    pub tau: Schedule,
+    /// The weight of entropy. If it is learnt, this is its first value and takes no schedule.
+    pub temperature: Schedule,
     /// Whether it is adjusted to keep the entropy at its target.
     pub learn_temperature: bool,
     /// The target of the entropy. By default it is minus the number of values in an action.
-    pub target_entropy: Option<f64>,
+    pub target_entropy: Option<Schedule>,
     /// What the temperature's loss is proportional to.
     pub temperature_loss: TemperatureLoss,
     /// The least and the greatest logarithm of a standard deviation that the actor outputs.
@@ -63,8 +65,8 @@ impl Default for SacConfig {
         Self {
             common: OffPolicyConfig::default(),
             critics: 2,
-            tau: 0.005,
-            temperature: 1.0,
+            tau: 0.005.into(),
+            temperature: 1.0.into(),
             learn_temperature: true,
             target_entropy: None,
             temperature_loss: TemperatureLoss::Log,
@@ -129,6 +131,13 @@ impl Params {
         Networks::new(self.critics.shared.clone(), self.actor.clone(), [])
     }
 
+    /// Sets the temperature from its schedule, unless that is constant.
+    pub fn follow_temperature(&mut self, temperature: &Schedule, progress: &Array) {
+        if temperature.as_constant().is_none() {
+            self.log_temperature = temperature.trace(progress).log();
+        }
+    }
+
     /// What the critics should output: equations 3 and 5 in the paper. `noise` is standard normal.
     pub fn critic_targets(&self, target_critics: &Critics, batch: &Batch, noise: &Array) -> Array {
         let next = &batch.next_inputs;
@@ -185,11 +194,26 @@ pub fn temperature_loss(
     log_temperature: &Array,
     log_probs: &Array,
     width: usize,
+    progress: &Array,
 ) -> Array {
-    let entropy_shortfall = log_probs.mean() + config.target_entropy.unwrap_or(-(width as f64));
+    let target = config.target_entropy.unwrap_or((-(width as f64)).into());
+    let entropy_shortfall = log_probs.mean() + target.coefficient(progress);
     match config.temperature_loss {
         TemperatureLoss::Log => -log_temperature * entropy_shortfall,
         TemperatureLoss::Linear => -log_temperature.exp() * entropy_shortfall,
+    }
+}
+
+/// Refuses a temperature that is not positive, and a schedule for a temperature that is learnt.
+pub fn check_temperature(temperature: &Schedule, is_learnt: bool) -> Result<(), SettingError> {
+    match temperature.as_constant() {
+        Some(value) => SettingError::check_positive("temperature", value),
+        None if is_learnt => Err(SettingError::new(
+            "temperature",
+            "is a schedule, but the temperature is learnt; set `learn_temperature: false`, or give \
+             `target_entropy` the schedule",
+        )),
+        None => temperature.check("temperature", 1e-30..=1e30),
     }
 }
 
@@ -252,7 +276,7 @@ impl Agent {
         let exploration = Sampling::holding_sde(&actor, sde_key, task, held_for);
 
         let critics = Critics::init(critic_key, &builder, width, [config.critics, outputs]);
-        let params = Params::new(actor, critics, libm::log(config.temperature).into());
+        let params = Params::new(actor, critics, libm::log(config.temperature.at(0.0)).into());
         let agent = Self {
             targets: Target(params.critics.clone()),
             optimizers: Optimizers::new(&config.common, &params),
@@ -262,11 +286,11 @@ impl Agent {
     }
 
     /// One step each for the critics, the actor, the temperature and the targets. The losses are as
-    /// [`critic_loss`] and [`actor_loss`].
+    /// [`critic_loss`] and [`actor_loss`], and `rate` and `progress` come from the [`Update`].
     pub fn descend(
         mut self,
         config: &SacConfig,
-        rate: &Array,
+        (rate, progress): (&Array, &Array),
         critic_loss: impl Fn(&mut Critics) -> (Array, Array),
         actor_loss: impl Fn(&mut Actor, &Critics, &Array) -> (Array, Array),
     ) -> Updated<Self> {
@@ -281,10 +305,10 @@ impl Agent {
         let q_value = q_value(&of_actor.loss, log_temperature, &log_probs);
         if config.learn_temperature {
             self.optimizers.temperature.descend(log_temperature, rate, |log_temperature| {
-                (temperature_loss(config, log_temperature, &log_probs, width), ())
+                (temperature_loss(config, log_temperature, &log_probs, width, progress), ())
             });
         }
-        *self.targets = polyak(&self.targets, critics, config.tau);
+        *self.targets = polyak(&self.targets, critics, config.tau.coefficient(progress));
 
         let metrics = actor_metrics(of_actor.loss, q_value, &log_probs, log_temperature)
             .with_loss("train/critic_loss", of_critics.loss);
@@ -309,13 +333,14 @@ impl Learner for SacConfig {
         true
     }
 
-    fn update(&self, agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { batch, learning_rate, key, .. } = update;
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate, progress, key, .. } = update;
+        agent.params.follow_temperature(&self.temperature, &progress);
         let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
         let td_targets = agent.params.critic_targets(&agent.targets, &batch, &next_noise);
         agent.descend(
             self,
-            &learning_rate,
+            (&learning_rate, &progress),
             |critics| critic_loss(critics, &batch, &td_targets),
             |actor, critics, log_temperature| {
                 actor_loss(actor, critics, log_temperature, &batch, &noise)
@@ -332,9 +357,9 @@ impl SacConfig {
     /// Refuses values of SAC's own keys that cannot work.
     pub fn check(&self) -> Result<(), SettingError> {
         Critics::check_count(self.critics)?;
-        SettingError::check("tau", self.tau, 0.0..=1.0)?;
-        SettingError::check_positive("temperature", self.temperature)?;
-        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
+        self.tau.check("tau", 0.0..=1.0)?;
+        check_temperature(&self.temperature, self.learn_temperature)?;
+        self.target_entropy.map_or(Ok(()), |it| it.check("target_entropy", -1e6..=1e6))?;
         let [least, most] = self.log_std_range;
         SettingError::check("log_std_range.0", least, -40.0..=20.0)?;
         SettingError::check("log_std_range.1", most, least..=20.0)?;

@@ -26,15 +26,15 @@ pub struct Td3Config {
     #[serde(flatten)]
     pub common: OffPolicyConfig,
     /// The share of the way that the targets move at each update of the actor.
-    pub tau: f64,
+    pub tau: Schedule,
     /// The critics' updates for each of the actor's.
     pub policy_delay: u64,
     /// What is added to actions to explore.
     pub noise: ActionNoise,
     /// The standard deviation of the noise that smooths the target action.
-    pub target_noise: f64,
+    pub target_noise: Schedule,
     /// The limit on that noise.
-    pub target_noise_clip: f64,
+    pub target_noise_clip: Schedule,
 }
 
 impl Default for Td3Config {
@@ -43,11 +43,11 @@ impl Default for Td3Config {
         common.learning_rate = Schedule::constant(1e-3);
         Self {
             common,
-            tau: 0.005,
+            tau: 0.005.into(),
             policy_delay: 2,
             noise: ActionNoise::gaussian(0.1),
-            target_noise: 0.2,
-            target_noise_clip: 0.5,
+            target_noise: 0.2.into(),
+            target_noise_clip: 0.5.into(),
         }
     }
 }
@@ -70,10 +70,17 @@ impl Params {
 }
 
 /// What the critics should output: equation 14 in the paper. `noise` is standard normal.
-pub fn critic_targets(config: &Td3Config, targets: &Params, batch: &Batch, noise: &Array) -> Array {
+pub fn critic_targets(
+    config: &Td3Config,
+    targets: &Params,
+    batch: &Batch,
+    noise: &Array,
+    progress: &Array,
+) -> Array {
     let features = targets.critics.shared.forward(&batch.next_inputs).features;
-    let limit = config.target_noise_clip;
-    let smoothing = (config.target_noise * noise).clip(-limit, limit);
+    let limit = config.target_noise_clip.coefficient(progress);
+    let smoothing =
+        (noise * config.target_noise.coefficient(progress)).clip(limit.times(-1.0), limit);
     let actions = (targets.actor.forward(&features).greedy() + smoothing).clip(-1, 1);
     &batch.rewards + &batch.discounts * targets.critics.least(&features, &actions)
 }
@@ -126,9 +133,9 @@ impl Learner for Td3Config {
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { batch, learning_rate, key, .. } = update;
+        let Update { batch, learning_rate, progress, key, .. } = update;
         let noise = random::normal_like(key, &batch.actions);
-        let targets = critic_targets(self, &agent.targets, &batch, &noise);
+        let targets = critic_targets(self, &agent.targets, &batch, &noise, &progress);
         let Descent { loss, aux: errors, .. } =
             agent.critic_optimizer.descend(&mut agent.params.critics, &learning_rate, |critics| {
                 critics.loss(&batch, &targets)
@@ -146,7 +153,8 @@ impl Learner for Td3Config {
             agent.actor_optimizer.descend(actor, &update.learning_rate, |actor| {
                 (actor_loss(actor, critics, &update.batch), ())
             });
-        *agent.targets = polyak(&agent.targets, &agent.params, self.tau);
+        let tau = self.tau.coefficient(&update.progress);
+        *agent.targets = polyak(&agent.targets, &agent.params, tau);
         (agent, Metrics::new().with(Q_VALUE, -&loss).with_loss("train/actor_loss", loss))
     }
 
@@ -161,11 +169,11 @@ impl AlgorithmConfig for Td3Config {
     fn build(&self, task: &Task) -> Result<OffPolicy<Self>, SettingError> {
         task.require_bounded_actions("td3")?;
         Critics::check_sharing(task)?;
-        SettingError::check("tau", self.tau, 0.0..=1.0)?;
+        self.tau.check("tau", 0.0..=1.0)?;
         SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
         self.noise.check().map_err(|error| error.within("noise"))?;
-        SettingError::check("target_noise", self.target_noise, 0.0..=f64::MAX)?;
-        SettingError::check("target_noise_clip", self.target_noise_clip, 0.0..=f64::MAX)?;
+        self.target_noise.check("target_noise", 0.0..=f64::MAX)?;
+        self.target_noise_clip.check("target_noise_clip", 0.0..=f64::MAX)?;
         OffPolicy::new(&self.common, task, *self)
     }
 

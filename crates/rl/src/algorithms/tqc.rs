@@ -101,13 +101,14 @@ impl Learner for TqcConfig {
         true
     }
 
-    fn update(&self, agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { batch, learning_rate, key, .. } = update;
+    fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
+        let Update { batch, learning_rate, progress, key, .. } = update;
+        agent.params.follow_temperature(&self.sac.temperature, &progress);
         let [noise, next_noise] = key.split().map(|key| random::normal_like(key, &batch.actions));
         let targets = critic_targets(self, &agent.params, &agent.targets, &batch, &next_noise);
         agent.descend(
             &self.sac,
-            &learning_rate,
+            (&learning_rate, &progress),
             |critics| critic_loss(critics, &batch, &targets),
             |actor, critics, log| actor_loss(actor, critics, log, &batch, &noise),
         )

@@ -15,7 +15,9 @@ use crate::off_policy::{
 };
 use crate::optim::{Descent, polyak};
 use crate::sac::{Optimizers, Params, actor_metrics, q_value};
-use crate::{Actor, AlgorithmConfig, Metrics, Networks, Output, SettingError, Task, Unused};
+use crate::{
+    Actor, AlgorithmConfig, Metrics, Networks, Output, Schedule, SettingError, Task, Unused,
+};
 
 /// The `xqc` section of a config.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,13 +34,13 @@ pub struct XqcConfig {
     /// by default. Without normalised rewards it must be given.
     pub value_limit: Option<f64>,
     /// The share of the way that the target critics move at each update.
-    pub tau: f64,
+    pub tau: Schedule,
     /// The critics' updates for each of the actor's.
     pub policy_delay: u64,
     /// The first weight of entropy.
     pub temperature: f64,
     /// The target of the entropy. By default it is minus half the number of values in an action.
-    pub target_entropy: Option<f64>,
+    pub target_entropy: Option<Schedule>,
     /// The share of the way that each batch moves the running statistics.
     pub norm_momentum: f64,
 }
@@ -50,7 +52,7 @@ impl Default for XqcConfig {
             critics: 2,
             atoms: 101,
             value_limit: None,
-            tau: 0.005,
+            tau: 0.005.into(),
             policy_delay: 3,
             temperature: 0.01,
             target_entropy: None,
@@ -218,7 +220,7 @@ impl Learner for XqcConfig {
     }
 
     fn update(&self, mut agent: Agent, update: Update) -> Updated<Agent> {
-        let Update { batch, learning_rate, key, .. } = update;
+        let Update { batch, learning_rate, progress, key, .. } = update;
         let noise = random::normal_like(key, &batch.actions);
         let targets = critic_targets(self, &agent.params, &agent.targets, &batch, &noise);
         let critics = &mut agent.params.critics;
@@ -227,7 +229,7 @@ impl Learner for XqcConfig {
                 critic_loss(self, critics, &batch, &targets)
             });
         critics.networks = critics.networks.iter().map(Network::with_unit_weights).collect();
-        *agent.targets = polyak(&agent.targets, critics, self.tau);
+        *agent.targets = polyak(&agent.targets, critics, self.tau.coefficient(&progress));
         Updated::new(agent, errors, Metrics::new().with_loss("train/critic_loss", loss))
     }
 
@@ -236,7 +238,7 @@ impl Learner for XqcConfig {
     }
 
     fn delayed_update(&self, mut agent: Agent, update: Update) -> (Agent, Metrics) {
-        let Update { batch, learning_rate: rate, key, .. } = update;
+        let Update { batch, learning_rate: rate, progress, key, .. } = update;
         let noise = random::normal_like(key, &batch.actions);
         let Params { actor, critics, log_temperature, .. } = &mut *agent.params;
         let Descent { loss, aux: log_probs, .. } =
@@ -245,8 +247,8 @@ impl Learner for XqcConfig {
             });
         actor.network = actor.network.with_unit_weights();
         let q_value = q_value(&loss, log_temperature, &log_probs);
-        let target_entropy = self.target_entropy.unwrap_or(-0.5 * noise.shape()[1] as f64);
-        let shortfall = log_probs.mean() + target_entropy;
+        let target = self.target_entropy.unwrap_or((-0.5 * noise.shape()[1] as f64).into());
+        let shortfall = log_probs.mean() + target.coefficient(&progress);
         agent
             .optimizers
             .temperature
@@ -285,10 +287,10 @@ impl AlgorithmConfig for XqcConfig {
             return Err(SettingError::new("value_limit", problem));
         }
         SettingError::check_positive("value_limit", self.limit())?;
-        SettingError::check("tau", self.tau, 0.0..=1.0)?;
+        self.tau.check("tau", 0.0..=1.0)?;
         SettingError::check("policy_delay", self.policy_delay, 1..=1 << 20)?;
         SettingError::check_positive("temperature", self.temperature)?;
-        SettingError::check("target_entropy", self.target_entropy.unwrap_or(0.0), -1e6..=1e6)?;
+        self.target_entropy.map_or(Ok(()), |it| it.check("target_entropy", -1e6..=1e6))?;
         SettingError::check("norm_momentum", self.norm_momentum, 1e-6..=1.0)?;
         // Each takes twice the rows.
         task.check_more_critics(2 * self.critics, batch_size)?;

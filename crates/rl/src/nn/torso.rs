@@ -257,7 +257,7 @@ fn pass<L>(
 }
 
 impl Tree for Torso {
-    /// Policies and checkpoints store the leaves under these names, which `docs/runs.md` lists.
+    /// Policies and checkpoints store the leaves under these names, which `docs/formats.md` lists.
     fn visit_leaves(&self, path: &Path<'_>, visit: &mut dyn FnMut(&Path<'_>, &Array)) {
         let body = path.field("body");
         for (at, layer) in self.layers.iter().enumerate() {

@@ -126,7 +126,7 @@ impl AddedNoise {
 impl Exploration for AddedNoise {
     fn choose(&mut self, networks: &Networks, turn: Turn) -> Array {
         let previous = where_(turn.starts.expand_dims(1), 0, &self.noise);
-        self.noise = self.kind.next(&previous, turn.key);
+        self.noise = self.kind.next(&previous, &turn.progress, turn.key);
         (networks.act(turn.inputs).greedy() + &self.noise).clip(-1, 1)
     }
 }

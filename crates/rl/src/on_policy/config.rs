@@ -23,9 +23,9 @@ pub struct OnPolicyConfig {
     /// The discount.
     pub gamma: f64,
     /// The weight of the entropy bonus.
-    pub entropy_coef: f64,
+    pub entropy_coef: Schedule,
     /// The weight of the critic's mean squared error.
-    pub value_coef: f64,
+    pub value_coef: Schedule,
     /// Whether each update's advantages are standardised.
     pub normalize_advantages: bool,
     /// The logarithm of the first standard deviation of continuous actions, in halves of their range.
@@ -49,8 +49,8 @@ impl Default for OnPolicyConfig {
             max_grad_norm: Some(0.5),
             rollout_steps: 128,
             gamma: 0.99,
-            entropy_coef: 0.01,
-            value_coef: 0.5,
+            entropy_coef: 0.01.into(),
+            value_coef: 0.5.into(),
             normalize_advantages: true,
             log_std_init: 0.0,
             squash_means: None,
@@ -69,8 +69,8 @@ impl OnPolicyConfig {
     }
 
     pub(super) fn check(&self, task: &Task) -> Result<(), SettingError> {
-        SettingError::check("entropy_coef", self.entropy_coef, 0.0..=f64::MAX)?;
-        SettingError::check("value_coef", self.value_coef, 0.0..=f64::MAX)?;
+        self.entropy_coef.check("entropy_coef", 0.0..=f64::MAX)?;
+        self.value_coef.check("value_coef", 0.0..=f64::MAX)?;
         SettingError::check("log_std_init", self.log_std_init, -20.0..=20.0)?;
         if self.sde && task.action_space.floats().is_none() {
             return Err(SettingError::new(
@@ -105,18 +105,20 @@ impl OnPolicyConfig {
     }
 
     /// The mean of `value_coef * value_errors - objective - entropy_coef * entropy`, with its parts
-    /// as metrics. The arrays have a row for each step.
+    /// as metrics, when the share `progress` of the run is done. The arrays have a row for each step.
     pub fn loss(
         &self,
         objective: &Array,
         value_errors: &Array,
         policy: &Distribution,
+        progress: &Array,
     ) -> (Array, Metrics) {
         let policy_loss = -objective.mean();
         let value_loss = value_errors.mean();
         let entropy_loss = -policy.entropy().mean();
-        let total =
-            &policy_loss + self.value_coef * &value_loss + self.entropy_coef * &entropy_loss;
+        let total = &policy_loss
+            + &value_loss * self.value_coef.coefficient(progress)
+            + &entropy_loss * self.entropy_coef.coefficient(progress);
         let metrics = Metrics::new()
             .with_loss("train/policy_loss", policy_loss)
             .with_loss("train/value_loss", value_loss)

@@ -8,6 +8,7 @@ use keyfold_array::{
 };
 
 pub use self::config::{AdamConfig, MuonConfig, OptimizerConfig, RmsPropConfig, SgdConfig};
+use crate::Coefficient;
 
 /// Muon is meant for hidden layers, so it leaves thinner matrices, such as most heads, to Adam.
 const LEAST_SIDE_FOR_MUON: usize = 16;
@@ -37,8 +38,9 @@ pub fn clip_by_global_norm<T: Tree>(gradients: &T, limit: f64) -> T {
 /// assert_eq!(polyak(&Array::from(0.0), &Array::from(8.0), 0.25), Array::from(2.0));
 /// ```
 #[track_caller]
-pub fn polyak<T: Tree>(targets: &T, params: &T, tau: f64) -> T {
-    tree::zip_map(targets, params, |target, param| (1.0 - tau) * target + tau * param)
+pub fn polyak<T: Tree>(targets: &T, params: &T, tau: impl Into<Coefficient>) -> T {
+    let tau = tau.into();
+    tree::zip_map(targets, params, |target, param| target * tau.complement() + param * tau.clone())
 }
 
 /// An optimiser with its state for parameters `P`.

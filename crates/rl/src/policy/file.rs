@@ -1,4 +1,4 @@
-//! A policy's file. `docs/runs.md` describes the format.
+//! A policy's file. `docs/formats.md` describes the format.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! A buffer's file. `docs/replay.md` describes the format.
+//! A buffer's file. `docs/formats.md` describes the format.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};

@@ -290,8 +290,16 @@ impl Snapshot {
     }
 
     fn parse(bytes: &[u8], Format(format, version): Format) -> Result<Self, Fault> {
+        if bytes.starts_with(b"PK\x03\x04") {
+            return Err(format!(
+                "it is a zip archive, and not a keyfold {format}. If it is a model of \
+                 Stable-Baselines3, load it there, and convert it in Python with \
+                 `keyfold.Policy.from_sb3(model).save(\"policy.safetensors\")`"
+            )
+            .into());
+        }
         let damaged = |error| {
-            format!("it is cut off or damaged: it is not a whole safetensors file ({error})")
+            format!("it is cut off or damaged: it is not a complete safetensors file ({error})")
         };
         let (_, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
         let header = metadata.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));

@@ -1,7 +1,7 @@
 //! Bytes that grow at one end and expire at the other, such as a buffer's steps or a log.
 //!
 //! Each byte is written once, to [parts](super::parts) beside the checkpoints, and a checkpoint
-//! lists the parts that it needs. `docs/runs.md` describes the format.
+//! lists the parts that it needs. `docs/formats.md` describes the format.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -1,7 +1,8 @@
-"""The Python package, and our files against the programs that read them: `pytest tests/python`."""
+"""Builds the package for `pytest tests/python`, and for `pytest tests/sb3`, which needs PyTorch."""
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PROGRAMS = pytest.StashKey[dict]()
 
 
@@ -28,7 +29,7 @@ def pytest_configure(config):
     shutil.copytree(ROOT / "crates/python/keyfold", Path(site, "keyfold"))
     shutil.copy(library, Path(site, "keyfold/_native.abi3.so"))
     sys.path.insert(0, site)
-    os.environ["PYTHONPATH"] = os.pathsep.join([site, str(Path(__file__).parent)])
+    os.environ["PYTHONPATH"] = os.pathsep.join([site, str(ROOT / "tests/python")])
     # A shell starts its background jobs with Ctrl-C ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
@@ -51,5 +52,19 @@ def keyfold(programs):
 
     def run(*arguments, program="keyfold"):
         return subprocess.check_output([programs[program], *map(str, arguments)])
+
+    return run
+
+
+@pytest.fixture
+def run_page():
+    """Runs the `python` blocks of a page as one script, and returns its variables."""
+
+    def run(page):
+        blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+        assert blocks
+        variables = {"__name__": "__main__"}
+        exec(compile("\n".join(blocks), page, "exec"), variables)
+        return variables
 
     return run
