@@ -3,7 +3,6 @@
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -11,7 +10,7 @@ use keyfold::prelude::*;
 use keyfold::{Config, Ending, EnvEntry, Progress, Registry, Run, RunError, RunOptions, Watcher};
 use tempfile::{TempDir, tempdir};
 
-use crate::runs::{Notes, checkpoints, contents, signal, spawn, stop_at, wait_for};
+use crate::runs::{Notes, checkpoints, contents, stop_at};
 use crate::{VARIED, exit, keyfold, results, short_run, varied};
 
 pub fn created(config: &Config) -> (TempDir, Run) {
@@ -229,50 +228,6 @@ fn after_an_extension_schedules_follow_the_new_total_and_reproduce_repeats_it() 
     assert_eq!(run.reproduce(1, &mut ()).unwrap().digest, digest);
 }
 
-const ENDLESS: [&str; 5] =
-    ["train", "ppo_cartpole", "--out=.", "--set=total_steps=1e12", "--set=log.every=1"];
-
-/// Waits until the run in `folder` has logged something more.
-fn wait_for_progress(folder: &Path) {
-    let log = folder.join("seed-0/metrics.jsonl");
-    wait_for(&log);
-    let length = || fs::metadata(&log).unwrap().len();
-    let start = std::time::Instant::now();
-    let before = length();
-    while length() < before + 4000 {
-        assert!(start.elapsed().as_secs() < 120, "the run does not go on");
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
-}
-
-#[cfg(unix)]
-#[test]
-fn a_signal_that_comes_twice_counts_once() {
-    let folder = tempdir().unwrap();
-    // An iteration outlasts the two signals.
-    let slow = [&ENDLESS[..], &["--set=ppo.rollout_steps=4096"]].concat();
-    let mut child = spawn(folder.path(), &slow);
-    wait_for(&folder.path().join("seed-0/metrics.jsonl"));
-    signal(&child, &["TERM", "INT"]);
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-    assert_eq!(checkpoints(&folder.path().join("seed-0")).len(), 1);
-    assert!(exit(keyfold(folder.path()).args(["eval", "."]), 0).contains("is unfinished"));
-}
-
-#[cfg(unix)]
-#[test]
-fn under_nohup_a_hang_up_changes_nothing() {
-    let folder = tempdir().unwrap();
-    let mut command = Command::new("nohup");
-    command.arg(env!("CARGO_BIN_EXE_keyfold")).args(ENDLESS).current_dir(folder.path());
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    wait_for_progress(folder.path());
-    signal(&child, &["HUP"]);
-    wait_for_progress(folder.path());
-    signal(&child, &["TERM"]);
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-}
-
 #[test]
 fn resume_makes_the_seeds_that_a_kill_kept_from_being_made() {
     let folder = tempdir().unwrap();
@@ -295,7 +250,7 @@ fn a_limit_on_memory_is_an_error_and_no_abort() {
     let folder = tempdir().unwrap();
     let script = "ulimit -v 300000; exec \"$0\" train ppo_cartpole --threads=1 --set num_envs=8192 \
                   --set ppo.rollout_steps=128 --set total_steps=1e6";
-    let mut command = Command::new("sh");
+    let mut command = std::process::Command::new("sh");
     command.args(["-c", script, env!("CARGO_BIN_EXE_keyfold")]).current_dir(folder.path());
     let output = command.output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);

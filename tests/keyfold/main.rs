@@ -35,6 +35,7 @@ mod runs;
 mod schedules;
 mod sequences;
 mod sharing;
+mod signals;
 mod sizes;
 mod stacks;
 mod structured;

@@ -44,6 +44,7 @@ pub fn spawn(folder: &Path, arguments: &[&str]) -> Child {
 }
 
 /// Sends the signals with these `names`, one after another.
+#[cfg(unix)]
 pub fn signal(child: &Child, names: &[&str]) {
     let script: String = names.iter().map(|name| format!("kill -{name} {};", child.id())).collect();
     assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());

@@ -32,7 +32,7 @@ def test_the_troubleshooting_guide_finds_its_two_mistakes(run_page):
     with pytest.warns() as warned:
         run_page("docs/troubleshooting.md")
     said = " ".join(str(warning.message) for warning in warned)
-    assert "outside" in said and "seed" in said
+    assert "its space is from -1 to 1" in said and "seed" in said
 
 
 def test_both_trackers_get_every_evaluation(run_page, monkeypatch, tmp_path):

@@ -59,7 +59,7 @@ pub fn write(
         let [observations, actions] =
             [observations, actions].map(|all| all.into_iter().map(|it| it.0).collect());
         let masks =
-            masks.iter().map(|mask| mask.iter().map(|&flag| flag.into()).collect()).collect();
+            masks.iter().map(|mask| mask.iter().map(|&flag| u8::from(flag)).collect()).collect();
         let episode: Episode<Vec<u8>> = (observations, masks, actions, rewards, terminated);
         attempt(|py| writer.call_method1(py, "add", episode).map(drop))
     })
