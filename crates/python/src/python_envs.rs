@@ -260,6 +260,7 @@ impl PythonBatch {
         })
     }
 
+    #[cfg(unix)]
     pub fn traits(&self) -> &Traits {
         &self.traits
     }
