@@ -12,7 +12,6 @@ xqc:
   learning_rate: { from: 1.0e-3, to: 1.0e-5 }
   # With fewer random steps, some seeds learn to run on their backs, or to dive forwards.
   warmup_steps: 25_000
-  n_step: 3
   batch_size: 128
   # Bursts keep the simulator and the networks from evicting each other from the cache.
   train_every: 12
