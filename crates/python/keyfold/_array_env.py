@@ -45,7 +45,10 @@ class ArrayEnv(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: Any, action: Array, key: Key) -> tuple[Any, Any, Any]:
-        """The next state, of the same shapes and types, the reward, and whether it terminated."""
+        """Returns the next state, the reward, and whether the episode terminated.
+
+        The next state must have the same shapes and types as `state`.
+        """
 
     @abc.abstractmethod
     def observe(self, state: Any) -> Any:

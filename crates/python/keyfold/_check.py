@@ -58,13 +58,14 @@ def check_env(
     []
 
     Args:
-        env: As for `train`, or an environment, whose copies are tested.
+        env: As for `train`. It may also be an environment object, and copies of it are then tested.
         vector_env: As for `train`.
         overrides: Settings such as `env_options` and `wrappers`.
         steps: The most steps to take. The check also stops after ten seconds.
 
-    Each fault and note is also a warning. Whatever would keep `train` from starting or continuing,
-    such as a reward that is not a number, is raised as it is in `train`.
+    Each fault and each note is also issued as a warning. Some problems would keep `train` from
+    starting or continuing, such as a reward that is not a number. Those problems raise the same
+    exception as they do in `train`.
     """
     if not 1 <= steps <= 1_000_000:
         raise ValueError(f"`steps` is {steps}, but must be from 1 to 1,000,000")

@@ -44,9 +44,9 @@ def make_dataset(
     ...     action_space=gymnasium.spaces.Box(0, 1, (1,)),
     ... )
 
-    Each argument has one row for each step, in the order of time. It may be an array, a list, or
-    one or more columns of a data frame. For a `Dict` space, give a dictionary of those. This needs
-    the package's `data` extra.
+    Each data argument has one row for each step, in time order. It may be an array, a list, or one
+    or more columns of a data frame. For a `Dict` space, give a dictionary with an entry for each
+    part. This function needs the package's `data` extra.
 
     Args:
         path: The dataset's folder, which must not exist yet.
@@ -62,8 +62,8 @@ def make_dataset(
             observation is used. The last row of an episode that was cut off then gives only its
             observation, since nothing shows where its action led.
         action_masks: For each row, a flag for each discrete action that was allowed.
-        observation_space: The default is an unbounded `Box`, or an image for bytes with two or
-            three axes.
+        observation_space: The space of the observations. The default is an unbounded `Box`. If an
+            observation consists of bytes and has two or three axes, the default is an image.
         action_space: The space of the actions. The logs cannot show its bounds, so it is required.
 
     Raises:

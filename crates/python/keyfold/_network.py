@@ -18,13 +18,14 @@ class Network(abc.ABC):
     ...         return params(observation)
     >>> keyfold.train("ppo_cartpole", network=Mlp())
 
-    Both methods get one observation, with no batch axis. It is float32 and normalised, and a
-    dictionary if the space is. An image is `(height, width, channels)`, and an integer is one-hot.
+    `init` and `apply` get one observation, with no batch axis. The observation is float32 and
+    normalised. For a `Dict` space it is a dictionary. An image has the shape
+    `(height, width, channels)`, and a discrete observation is one-hot.
     """
 
     @abc.abstractmethod
     def init(self, key: Key, observation: Any) -> Any:
-        """A tree of new float32 parameters. `observation` is zeros, and shows the shapes."""
+        """Returns a tree of new float32 parameters. `observation` is zeros of the right shape."""
 
     if TYPE_CHECKING:
         # A type checker must accept overrides with a state, and overrides without one.
@@ -37,8 +38,9 @@ class Network(abc.ABC):
         def apply(self, params: Any, observation: Any) -> Any:
             """The observation's features, as a vector.
 
-            It is traced once, so it must be pure array code. With an `initial_state`, it is
-            `apply(params, observation, state)`, and gives the features and the next state.
+            This method is traced once, so it must be pure array code. If the network has an
+            `initial_state`, the signature is `apply(params, observation, state)`, and the method
+            returns the features and the next state.
             """
 
     def initial_state(self) -> Any:

@@ -24,7 +24,7 @@ def _one_hot(part: Part, frame: NDArray[Any]) -> NDArray[Any]:
 
 
 class Player:
-    """A policy at play in some environments, with its recurrent state and latest steps.
+    """Acts with a policy, and remembers each environment's recurrent state and latest steps.
 
     >>> player = keyfold.Player(run.policy())
     >>> action = player.act(observation, starts=True)
@@ -50,10 +50,12 @@ class Player:
         mask: Mask = None,
         reward: ArrayLike | None = None,
     ) -> Any:
-        """As `Policy.act`, from the latest observations. `starts` marks a new episode's first.
+        """Like `Policy.act`, but takes only the latest observations.
 
-        A policy that learnt with `last_reward` needs the `reward` of the last step, except at the
-        start of an episode. For `last_action` the player remembers its own actions.
+        `starts` marks each observation that is the first of an episode.
+
+        A policy that was trained with `last_reward` needs the previous step's `reward`, except at
+        the start of an episode. For `last_action`, the player remembers its own actions.
         """
         policy = self._policy
         if mask is None and policy._policy.takes_masks:

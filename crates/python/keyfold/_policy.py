@@ -23,15 +23,18 @@ Values = NDArray[np.float32]
 
 
 class Policy:
-    """A map from raw observations to actions, with its normaliser inside.
+    """A trained policy, which maps raw observations to actions. It includes its normaliser.
 
-    It is read from a `policy.safetensors`, and takes and gives points of the spaces that it was
-    trained on, one or with any leading axes. A file of keyfold 0.1.0 does not know those: without
-    its `env`, integers count from 0, images have their channels last, and a dictionary is flat.
+    `path` is a `policy.safetensors` file. The policy takes observations and gives actions in the
+    spaces that it was trained on. Pass a single observation, or a batch with any leading axes.
 
-    With a `frame_stack` it takes complete stacks, and with `last_action` or `last_reward` a
-    dictionary that has those parts. A `Player` makes both. Only `value` and `q_values`
-    need the parts of an observation that are in `critic_only`.
+    A file from keyfold 0.1.0 does not record those spaces, so pass the environment as `env`.
+    Without `env`, integers count from 0, images have their channels last, and a dictionary is flat.
+
+    A policy that was trained with `frame_stack` takes complete stacks of frames. A policy that was
+    trained with `last_action` or `last_reward` takes a dictionary that has those parts. A `Player`
+    builds both kinds of input for you. Only `value` and `q_values` need the parts of an observation
+    that are in `critic_only`.
     """
 
     def __init__(self, path: str | PathLike[str], env: gymnasium.Env[Any, Any] | None = None):
@@ -89,7 +92,7 @@ class Policy:
 
     @property
     def is_recurrent(self) -> bool:
-        """Whether it has a recurrent state, and so acts through a `Player` or `step`."""
+        """Whether the policy has a recurrent state. If so, act through a `Player` or `step`."""
         return self._policy.is_recurrent
 
     def _parts_in(self, observations: Any) -> list[Part]:
@@ -127,10 +130,10 @@ class Policy:
         mask: Mask = None,
         key: _native.Key | None = None,
     ) -> Any:
-        """The action for one observation, or an array of them for any leading axes.
+        """Returns the action for one observation, or the actions for a batch with any leading axes.
 
-        It is greedy unless there is a `key` to draw with. `mask` is `info["action_mask"]` or
-        `env.action_masks()`, which a policy that learnt with masks needs.
+        The action is greedy, unless you pass a `key` to sample with. A policy that was trained with
+        action masks needs `mask`, which is `info["action_mask"]` or `env.action_masks()`.
         """
         if self.is_recurrent:
             raise ValueError("the policy is recurrent, so act through `keyfold.Player(policy)`")
@@ -145,9 +148,10 @@ class Policy:
         state: ArrayLike | None = None,
         starts: ArrayLike | None = None,
     ) -> tuple[Any, NDArray[Any] | None]:
-        """As `act`, with a recurrent policy's next state too.
+        """Like `act`, but also returns a recurrent policy's next state.
 
-        The `state` is zeros if it is left out, and wherever `starts` marks a new episode.
+        The default `state` is zeros. The state is also reset to zeros wherever `starts` marks a new
+        episode.
         """
         actions, after = self._policy.step(self._seen(observations, mask), (state, starts), key)
         if own := self._interface:
@@ -159,9 +163,12 @@ class Policy:
         return self._action.pack(actions, "actions") if self._action else actions
 
     def value(self, observations: Observations, *, mask: Mask = None) -> Values:
-        """The discounted return that it expects, in the learner's rewards before any normalising.
+        """The discounted return that the policy expects from each observation.
 
-        Here and below, a recurrent policy takes the first axis for time, from an episode's start.
+        The return is in the units of the learner's rewards, before any normalisation.
+
+        For a recurrent policy, the first axis is time, and begins at the start of an episode. The
+        same holds in `q_values`, `log_prob` and `entropy`.
         """
         return self._policy.value(self._seen(observations, mask))
 
@@ -172,7 +179,10 @@ class Policy:
         *,
         mask: Mask = None,
     ) -> Values:
-        """The values of `actions`, or without them `[..., choices]`: those of all actions."""
+        """The Q-values of `actions`.
+
+        Without `actions`, it returns the Q-values of all actions, with the shape `[..., choices]`.
+        """
         given = None if actions is None else self._packed(actions)
         return self._policy.q_values(self._seen(observations, mask), given)
 
@@ -187,17 +197,17 @@ class Policy:
         return self._policy.entropy(self._seen(observations, mask))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes it as safetensors."""
+        """Writes the policy as a safetensors file."""
         self._policy.save(path)
 
     def export_onnx(self, path: str | PathLike[str], *, int8: bool = False) -> None:
-        """Writes it as `keyfold export` does, and with `int8` as `--quantize int8` does."""
+        """Writes the policy as ONNX, as `keyfold export` does. `int8` means `--quantize int8`."""
         self._policy.export(path, "onnx", None, int8)
 
     def export_stablehlo(self, path: str | PathLike[str], batch: int = 1) -> None:
-        """Writes it for `batch` rows, as text that `keyfold.stablehlo.load` runs."""
+        """Writes the policy as StableHLO text for `batch` rows, for `keyfold.stablehlo.load`."""
         self._policy.export(path, "stablehlo", batch, False)
 
     def export_c(self, path: str | PathLike[str], *, int8: bool = False) -> None:
-        """Writes it as C, with a header beside it."""
+        """Writes the policy as a C file, with a header beside it."""
         self._policy.export(path, "c", None, int8)

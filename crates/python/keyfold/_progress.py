@@ -24,8 +24,8 @@ class Progress:
 
     Attributes:
         steps: The environment steps so far.
-        planned_steps: The steps that the run will end at.
-        recent_return: The mean return of the last 100 training episodes, once one has ended.
+        planned_steps: The number of steps at which the run will end.
+        recent_return: The mean return of the last 100 training episodes, if any has ended.
         seed: The run's seed.
         metrics: The latest value of each metric.
         is_evaluated: Whether the run has just been evaluated, so that the `eval/` metrics are new.

@@ -70,10 +70,11 @@ def _check_episodes(episodes: int) -> None:
 
 
 class Run:
-    """One seed's folder, as `train` or the command line made it.
+    """One seed's run, in the folder that `train` or the command line created.
 
-    If its environments came from functions, pass those again to resume, evaluate or render it. A
-    `network` or a `loss` that `train` was given is needed only to resume it.
+    If the run's environments came from functions, pass the same functions here in order to resume,
+    evaluate or render the run. If `train` was given a `network` or a `loss`, you need to pass it
+    again only in order to resume.
     """
 
     def __init__(
@@ -109,8 +110,9 @@ class Run:
     ) -> Self:
         """Trains from the latest checkpoint to the end. The keywords are as for `train`.
 
-        The one override is `{"total_steps": n}`, which extends the run, finished or not. With
-        `check_env`, a function that makes another environment than at the start is refused.
+        The only allowed override is `{"total_steps": n}`, which extends the run, whether or not it
+        has finished. With `check_env`, resuming is refused if your function makes a different
+        environment from the one that the run started with.
         """
         source = self._source_to_resume(check_env)
         if overrides:
@@ -146,15 +148,17 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
     ) -> Score:
-        """Plays new episodes as `keyfold eval` does, in the environments of its evaluations.
+        """Plays new episodes in the run's evaluation environments, as `keyfold eval` does.
 
         >>> run.evaluate(50, overrides={"env_options.g": 12}).eval_return
 
         Args:
-            best: Take the policy that scored highest, not the latest.
-            sampled: Whether to draw the actions or act greedily. The default is `eval.sampled`.
-            seed: Decides the episodes, whatever the run's seed.
-            overrides: Of `env`, `env_options`, `wrappers`, `eval.max_steps` or `eval.num_envs`.
+            best: Whether to use the policy that scored highest, instead of the latest policy.
+            sampled: Whether to sample the actions instead of acting greedily. The default is
+                `eval.sampled`.
+            seed: The seed of the episodes. The run's own seed does not affect them.
+            overrides: Settings to change. Only `env`, `env_options`, `wrappers`, `eval.max_steps`
+                and `eval.num_envs` may be changed.
         """
         _check_episodes(episodes)
         source, changes = self._to_play(overrides)
@@ -177,9 +181,10 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
     ) -> Path:
-        """Records up to `steps` of an episode as a `.gif` or an `.mp4`. See also `evaluate`.
+        """Records up to `steps` steps of an episode as a `.gif` or an `.mp4`, and returns the path.
 
-        Returns the file, which without a `path` is `episode.gif` in the run's folder.
+        The default `path` is `episode.gif` in the run's folder. The other keywords are as for
+        `evaluate`.
         """
         out = self.path / "episode.gif" if path is None else Path(path)
         source, changes = self._to_play(overrides)
@@ -200,9 +205,10 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
     ) -> Path:
-        """Writes new episodes as a Minari dataset, in the new folder `path`, which it returns.
+        """Writes new episodes as a Minari dataset in the new folder `path`, and returns that path.
 
-        The share `random` of them have random actions. The rest is as for `evaluate`.
+        `random` is the fraction of the episodes that are played with random actions. The other
+        keywords are as for `evaluate`.
         """
         _check_episodes(episodes)
         if not 0 <= random <= 1:
@@ -244,26 +250,26 @@ class Run:
 
     @property
     def end(self) -> End | None:
-        """How it ended, unless it is under way or was interrupted.
+        """How the run ended, or `None` if it is still training or was interrupted.
 
-        If it finished or was stopped early, it has `steps`, `seconds`, `eval_return` and `digest`.
+        A run that finished or was stopped early has `steps`, `seconds`, `eval_return` and `digest`.
         """
         end = json.loads(_native.end_of(self.path))
         return End(**end) if end else None
 
     @property
     def is_finished(self) -> bool:
-        """Whether it has taken all its steps."""
+        """Whether the run has taken all its steps."""
         return (end := self.end) is not None and end.how == "finished"
 
     @property
     def steps(self) -> int:
-        """The environment steps taken."""
+        """The number of environment steps that the run took."""
         return int(self._result()["steps"])
 
     @property
     def seconds(self) -> float:
-        """The time taken, with evaluation."""
+        """The time that the run took, including its evaluations."""
         return float(self._result()["seconds"])
 
     @property
@@ -275,7 +281,7 @@ class Run:
 
     @property
     def sampled_return(self) -> float | None:
-        """Its mean return with sampled actions, if that is clearly not the greedy `eval_return`."""
+        """The mean return with sampled actions, if it clearly differs from the greedy return."""
         score = self._result().get("sampled_return")
         return None if score is None else float(score)
 
@@ -291,18 +297,18 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        """Its config, with every default spelt out."""
+        """The run's config, with every default filled in."""
         return dict(decode(json.loads(self._source.registry().config_of(self.path).to_json())))
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """The lines of its log so far: `step`, and metrics by name."""
+        """The lines of the run's log so far. Each line holds `step`, and the metrics by name."""
         log = self.path / "metrics.jsonl"
         lines = log.read_text("utf-8").splitlines(keepends=True) if log.exists() else []
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
     def policy(self, *, best: bool = False, agent: str | int | None = None) -> Policy:
-        """Its latest policy, or the one that scored `best`.
+        """The run's latest policy. With `best`, it is the policy that scored highest.
 
         If the run has several policies, `agent` is the name of an agent or of a policy.
         """

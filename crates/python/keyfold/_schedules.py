@@ -27,10 +27,11 @@ def schedule(function: Callable[[float], float]) -> float | dict[str, Any]:
     >>> rate = keyfold.schedule(lambda done: 3e-4 * (1 - done) ** 2)
     >>> keyfold.train("ppo_cartpole", overrides={"ppo.learning_rate": rate})
 
-    The function gets the share of the run that is done, from 0 to 1. (A schedule of
-    Stable-Baselines3 gets the share that remains.) It is sampled at 10,001 points, and is not
+    The function gets the fraction of the run that is done, from 0 to 1. (A Stable-Baselines3
+    schedule gets the fraction that remains.) The function is sampled at 10,001 points, and is not
     called during training. Straight lines, half cosines, exponentials and steps are recognised. Any
-    other function becomes up to 32 straight lines, which must be within 1% of its largest value.
+    other function is approximated by up to 32 straight lines. Their error must be within 1% of the
+    function's largest value.
     """
     values = np.array([float(function(done)) for done in SAMPLES.tolist()])
     if not np.isfinite(values).all():

@@ -47,9 +47,11 @@ def report(
     >>> keyfold.report({"ours": runs, "baseline": "runs/ppo-1"}, out="report")["groups"]
 
     Args:
-        runs: Runs, folders with runs below them, lists of those, or a dictionary of named groups.
+        runs: Runs, folders that contain runs, lists of runs or folders, or a dictionary of named
+            groups.
         metric: The metric that scores the runs. The default is `eval/mean_reward`.
-        goal: Which way the metric is better. For a return it is `max`, and for a loss `min`.
+        goal: `max` if higher values of the metric are better, as for a return. `min` if lower
+            values are better, as for a loss.
         scales: For each environment, the scores that count as 0 and as 1.
         out: A folder for the HTML page, the figures and the tables.
         title: A title above the learning curves.

@@ -102,41 +102,49 @@ def train(
     stack: int | None = None,
     progress: bool = True,
 ) -> Run | list[Run]:
-    """Trains, and returns the run, or with `seeds` a list. Other threads can use Python meanwhile.
+    """Trains an agent, and returns its `Run`. With `seeds`, it returns a list of runs.
+
+    Other Python threads can run during training.
 
     Args:
         config: A preset's name, a YAML file or a dictionary.
-        env: In place of the config's `env`: a Gymnasium id, an `Env` or `ArrayEnv` class, or a
+        env: Replaces the config's `env`. It is a Gymnasium id, an `Env` or `ArrayEnv` class, or a
             function that makes a new environment at each call. It gets `env_options` as keywords.
-        vector_env: Or a function from a count to a vector environment, in any autoreset mode.
-        eval_env: As `env`, for evaluations. It gets `eval.env_options` alone.
-        network: In place of the config's layers: a `Network`, or a class of them. The config's
-            `shared`, `critic_hidden`, `critic_only` and `precision` still apply.
-        loss: In place of PPO's loss: a function from its `Terms` to a scalar, or to a scalar and a
-            dictionary of metrics.
-        seed: In place of the config's.
-        seeds: Or several, which train side by side. With Python's environments, each has a process.
+        vector_env: An alternative to `env`: a function that takes a number of environments, and
+            returns a vector environment. Any autoreset mode works.
+        eval_env: Like `env`, but for evaluations. It gets only `eval.env_options` as keywords.
+        network: Replaces the config's layers. It is a `Network`, or a subclass of `Network`. The
+            config's `shared`, `critic_hidden`, `critic_only` and `precision` still apply.
+        loss: Replaces PPO's loss. It is a function that takes the `Terms`, and returns a scalar, or
+            a scalar and a dictionary of metrics.
+        seed: Replaces the config's seed.
+        seeds: An alternative to `seed`: several seeds, which train in parallel. With a Python
+            environment, each seed has its own process.
         overrides: Settings to change, such as `{"ppo.clip": 0.1}`.
         out: The run goes in `out/seed-N`. The default is the next free `runs/<config>-<n>`.
-        label: Any text to tell it by.
-        init_from: A run's folder or a policy's file, whose networks and normalisers it starts with.
-            It may be of another algorithm.
-        callback: Gets the `Progress` after each iteration. If it returns true, the run is saved,
-            evaluated and returned, and can be resumed.
-        device: `"cpu"`, or in a build that has them, `"cuda"` or `"wgpu"`.
-        threads: For seeds, large networks, and costly environments that the config names. The
-            default is one, or for several seeds all cores.
-        stack: The most seeds in array environments that train as one `vmap`. The default is 2,048
-            on a GPU, and 1 on a CPU.
-        progress: Whether to show a bar on a terminal, or else a line every 30 s, and the result.
+        label: Any text that helps you recognise the run.
+        init_from: A run's folder or a policy's file. The new run starts with the networks and
+            normalisers from there, which may come from another algorithm.
+        callback: A function that gets the `Progress` after each iteration. If it returns true, the
+            run is saved, evaluated and returned, and can be resumed.
+        device: `"cpu"`, or `"cuda"` or `"wgpu"` if the package was built with that back end.
+        threads: The number of threads. They are used for parallel seeds, for large networks, and
+            for costly environments that the config names. The default is 1 for a single seed, and
+            all cores for several seeds.
+        stack: In an array environment, the greatest number of seeds that train as one `vmap`. The
+            default is 2,048 on a GPU, and 1 on a CPU.
+        progress: Whether to print the progress and the result. Progress is a bar on a terminal, and
+            otherwise a line every 30 s.
 
     Raises:
-        ConfigError: Before anything is written.
+        ConfigError: If the config cannot be used. Nothing has been written at that point.
         RunError: If training diverges, or a file cannot be written.
         KeyboardInterrupt: After Ctrl-C, once the run is saved.
-        SystemExit: Likewise after SIGTERM or SIGHUP, with the code 128 plus the signal's number.
+        SystemExit: After SIGTERM or SIGHUP, once the run is saved. The exit code is 128 plus the
+            signal's number.
 
-    An environment's exception is raised as it is, with a note of the step, once the run is saved.
+    If an environment raises an exception, the run is saved. The same exception is then raised
+    again, with a note that gives the step.
     """
     if seed is not None and seeds is not None:
         raise TypeError("give `seed` or `seeds`, not both")

@@ -19,18 +19,20 @@ STICKINESS = "repeat_action_probability"
 
 
 class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
-    """One of ale-py's games as Mnih et al. (2015) showed it to their agent: small, grey and slow.
+    """Preprocesses an ale-py game as Mnih et al. (2015) did: small grey images, and frame skipping.
 
-    The game needs `frameskip=1`. Its own observations are not used, so `obs_type="ram"` saves time.
-    Its sticky actions are drawn here, from `np_random`, so that a new seed does not have to load
-    the game again, which takes as long as hundreds of steps.
+    Create the game with `frameskip=1`. The wrapper does not use the game's own observations, so
+    `obs_type="ram"` saves time. The wrapper draws the sticky actions itself, from `np_random`.
+    Otherwise a new seed would have to load the game again, which takes as long as hundreds of
+    steps.
 
     Args:
-        frame_skip: The frames that an action lasts. A pixel is its brightest in the last two.
+        frame_skip: The number of frames for which an action is repeated. Each observed pixel is
+            the maximum over the last two frames.
         noop_max: A game starts with up to this many frames of doing nothing.
-        screen_size: The side of the square observation.
+        screen_size: The width and height of the observation, in pixels.
         lives: Whether a lost life ends an episode. The next episode continues the same game.
-        fire: Whether each episode starts by pressing the button, in games that have one.
+        fire: Whether each episode starts by pressing FIRE, in games that have that action.
     """
 
     def __init__(

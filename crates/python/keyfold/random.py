@@ -1,4 +1,4 @@
-"""Random numbers from keys, as read-only arrays with the bits of JAX's.
+"""Random numbers from keys, as read-only arrays. The numbers match JAX's bit for bit.
 
 >>> key, subkey = keyfold.Key(42).split()
 >>> rows = keyfold.random.normal(subkey, (100, 8))
@@ -56,9 +56,10 @@ def sample_experience(
 @overload
 def sample_experience(key: Key, buffer: ArrayLike, batch_size: int) -> tuple[NDArray[Any], Key]: ...
 def sample_experience(key: Key, buffer: Any, batch_size: int) -> tuple[Any, Key]:
-    """`batch_size` random rows of an array or a dictionary of them, and the next key.
+    """Returns `batch_size` random rows of `buffer`, and the next key.
 
-    The rows are the same as Rust's `sample_experience` draws, and only they are copied.
+    `buffer` is an array, or a dictionary of arrays. Rust's `sample_experience` draws the same rows.
+    Only the sampled rows are copied.
     """
     named = buffer if isinstance(buffer, Mapping) else {"": buffer}
     arrays = {name: np.asarray(array) for name, array in named.items()}

@@ -1,7 +1,7 @@
 """Seeds and sweeps on a Ray cluster: `pip install "keyfold[ray]"`.
 
-Each run is a task. Its folder travels there, and each of its checkpoints travels back, so no file
-system has to be shared. Call `ray.init` first, or Ray starts locally.
+Each run is a Ray task. The run's folder is sent to the task, and each checkpoint is sent back, so
+no shared file system is needed. Call `ray.init` first. Otherwise Ray starts on the local machine.
 """
 
 import json
@@ -210,7 +210,10 @@ def train(
     device: str | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
-    """As `keyfold.train`, for each of `seeds`. Ray gets `ray_options`, e.g. `{"num_gpus": 1}`."""
+    """Like `keyfold.train`, but trains each of `seeds` on the cluster.
+
+    `ray_options`, such as `{"num_gpus": 1}`, are passed to Ray.
+    """
     source = Source(env, vector_env, eval_env, network, loss)
     folders = create(config, source, seeds, overrides, out, label)
     _spread(((folder, None, source) for folder in folders), device, ray_options)

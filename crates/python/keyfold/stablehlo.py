@@ -18,7 +18,7 @@ __all__ = ["load", "loads", "train"]
 
 
 def load(path: str | PathLike[str]) -> Callable[..., list[Any]]:
-    """Compiles a file, as `loads` does text."""
+    """Reads StableHLO text from a file, and compiles it as `loads` does."""
     return loads(Path(path).read_text())
 
 
@@ -52,7 +52,9 @@ def loads(text: str) -> Callable[..., list[Any]]:
 
 
 def train(path: str | PathLike[str]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Loops what `keyfold export --training` wrote, and yields each iteration's state and metrics.
+    """Runs the training loop that `keyfold export --training` wrote.
+
+    It yields the state and the metrics after each iteration.
 
     >>> for state, metrics in keyfold.stablehlo.train("ppo.mlir"):
     ...     print(metrics["returns"][metrics["lengths"] > 0])

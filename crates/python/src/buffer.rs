@@ -19,7 +19,8 @@ use crate::keys::Key;
 
 type Record = BTreeMap<String, Array>;
 
-/// The latest records that were added, to draw batches from. Only one thread uses it at a time.
+/// A replay buffer, which stores the latest records and samples batches of them. Threads that share
+/// a buffer use it one at a time.
 #[pyclass(frozen, module = "keyfold")]
 pub struct ReplayBuffer {
     buffer: Mutex<replay::ReplayBuffer<Record>>,
@@ -40,7 +41,7 @@ pub struct Sample {
     /// `[B]`: the importance weights.
     #[pyo3(get)]
     weights: Py<PyAny>,
-    /// For `update_priorities`.
+    /// The handles of the sampled records, to pass to `update_priorities`.
     #[pyo3(get)]
     handles: Py<Handles>,
 }
@@ -60,7 +61,7 @@ impl Sample {
     }
 }
 
-/// A batch of `B` windows, and the `S` sequences that they are in.
+/// A batch of `B` windows to learn from, and the `S` sequences of steps that contain them.
 #[pyclass(frozen, get_all, module = "keyfold")]
 pub struct Sequences {
     /// The windows to learn from.
@@ -73,7 +74,7 @@ pub struct Sequences {
     lasts: Py<PyAny>,
 }
 
-/// Names the records of a batch, until they are overwritten.
+/// Identifies the records of a sampled batch, until those records are overwritten in the buffer.
 #[pyclass(frozen, module = "keyfold")]
 pub struct Handles(Vec<replay::Handle>);
 
@@ -254,7 +255,7 @@ impl ReplayBuffer {
         Self::of(example, |example| config.build(example))
     }
 
-    /// Reads what `save` wrote, for records like `example`.
+    /// Loads a buffer that `save` wrote. `example` is a record with the buffer's fields.
     #[staticmethod]
     fn load(path: PathBuf, example: &Bound<'_, PyDict>) -> PyResult<Self> {
         Self::of(example, |example| replay::ReplayBuffer::load(path, example))
@@ -277,7 +278,8 @@ impl ReplayBuffer {
         py.detach(save).map_err(replay_error)
     }
 
-    /// Adds one step of the only environment. It overwrites the oldest step if the buffer is full.
+    /// Adds one step to a buffer that has a single environment. If the buffer is full, the oldest
+    /// step is overwritten.
     #[pyo3(signature = (**fields))]
     fn add(&self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add(raw))
@@ -289,25 +291,26 @@ impl ReplayBuffer {
         self.write(fields, |buffer, raw| buffer.add_to(env, raw))
     }
 
-    /// Adds fields of `[num_envs, ...]`, or of any length if no step is read together with another.
+    /// Adds one step of each environment, from fields of shape `[num_envs, ...]`. A buffer that
+    /// samples only single steps takes any number of rows.
     #[pyo3(signature = (**fields))]
     fn add_batch(&self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add_batch(raw))
     }
 
-    /// Whether there is enough to draw `batch_size` records.
+    /// Whether the buffer holds enough steps to sample `batch_size` records.
     fn can_sample(&self, py: Python<'_>, batch_size: usize) -> bool {
         self.lock(py).can_sample(batch_size)
     }
 
-    /// Draws `batch_size` records, and uses the key up.
+    /// Samples `batch_size` records, and consumes the key.
     fn sample(&self, py: Python<'_>, key: &Key, batch_size: usize) -> PyResult<Sample> {
         let drawn = key.spend(|key| self.lock(py).sample(key, batch_size).map_err(replay_error))?;
         self.sample_of(py, drawn)
     }
 
-    /// Draws `batch_size` windows with the steps that led up to them, and uses the key up. The buffer
-    /// needs `sequences=(burn_in, length)`.
+    /// Samples `batch_size` windows, each with the steps that led up to it, and consumes the key.
+    /// The buffer needs `sequences=(burn_in, length)`.
     fn sample_sequences(
         &self,
         py: Python<'_>,
@@ -324,8 +327,8 @@ impl ReplayBuffer {
         })
     }
 
-    /// Sets each record's priority, usually to the size of its error. An overwritten record is
-    /// skipped.
+    /// Sets each record's priority, which is usually its absolute TD error. A record that has been
+    /// overwritten since it was sampled is skipped.
     fn update_priorities(
         &self,
         py: Python<'_>,
@@ -363,7 +366,7 @@ impl ReplayBuffer {
         self.views(py, steps.into_values().map(|field| if is_one { field.get(0) } else { field }))
     }
 
-    /// The most steps that it stores.
+    /// The greatest number of steps that the buffer stores.
     #[getter]
     fn capacity(&self, py: Python<'_>) -> usize {
         self.lock(py).capacity()

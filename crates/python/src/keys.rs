@@ -14,7 +14,8 @@ use crate::key_uses::{Use, Uses};
 
 const MOST_KEYS: usize = 1 << 24;
 
-/// A source of random numbers, with the bits of JAX's. Drawing from it or splitting it uses it up.
+/// A random key, whose numbers match JAX's bit for bit. Drawing from a key or splitting it consumes
+/// the key.
 ///
 /// `keyfold.array.random.split` gives a batch of keys, which can be indexed and unpacked.
 #[pyclass(module = "keyfold")]
@@ -88,7 +89,7 @@ impl Key {
         }))
     }
 
-    /// `count` new keys in place of this key.
+    /// Returns `count` new keys, and consumes this key.
     #[pyo3(signature = (count = 2))]
     fn split(&self, count: usize) -> PyResult<Vec<Self>> {
         if count > MOST_KEYS {
@@ -98,19 +99,19 @@ impl Key {
         Ok(keys.into_iter().map(Self::from).collect())
     }
 
-    /// The key for `index`, in place of this key.
+    /// Returns the key that is derived from this key and `index`, and consumes this key.
     fn fold_in(&self, index: u32) -> PyResult<Self> {
         self.use_as(Use::Spent, |key| guarded(|| key.fold_in(index).into()))
     }
 
-    /// A new key. This key moves on, and can still be used.
+    /// Returns a new key. This key advances to a new value, and can still be used.
     fn fresh(&mut self) -> PyResult<Self> {
         let [next, fresh] = self.use_as(Use::Spent, |key| guarded(|| key.split()))?;
         *self = next.into();
         Ok(fresh.into())
     }
 
-    /// Its two 32-bit words, as in `jax.random.key_data`.
+    /// The key's two 32-bit words, as in `jax.random.key_data`.
     #[getter]
     fn words(&self) -> PyResult<(u32, u32)> {
         self.check_plain()?;

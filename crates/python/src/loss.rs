@@ -13,10 +13,10 @@ use crate::array::convert::{ArrayLike, to_array};
 use crate::array::errors::{guarded, made, type_error};
 use crate::errors::value_error;
 
-/// The terms of PPO's loss for one minibatch, which `loss=` gets.
+/// The terms of PPO's loss for one minibatch. The function that you pass as `loss=` gets them.
 ///
-/// Each array has an element for each step: its shape is `(steps,)`, or with a recurrent network
-/// `(time, envs)`. To change how the usual loss is made, assign to `surrogate` or `value_errors`
+/// Each array has an element for each step. Its shape is `(steps,)`, or `(time, envs)` with a
+/// recurrent network. To change one term of the usual loss, assign to `surrogate` or `value_errors`
 /// and then read `loss`.
 #[pyclass(module = "keyfold")]
 pub struct Terms {
@@ -32,7 +32,7 @@ impl Terms {
         made(|| self.terms.loss(&self.config).0)
     }
 
-    /// The clipped objective, which training raises.
+    /// The clipped objective, which training maximises.
     #[getter]
     fn surrogate(&self) -> Value {
         Value(self.terms.surrogate.clone())
@@ -54,13 +54,14 @@ impl Terms {
         replace("value_errors", &mut self.terms.value_errors, value.0)
     }
 
-    /// The policy's distribution of actions at each step, as it is now.
+    /// The current policy's distribution of actions at each step.
     #[getter]
     fn policy(&self) -> Distribution {
         Distribution(self.terms.policy.clone())
     }
 
-    /// The logarithm of each action's probability now, over its probability in the rollout.
+    /// Each action's log-probability under the current policy, minus its log-probability in the
+    /// rollout.
     #[getter]
     fn log_ratio(&self) -> Value {
         Value(self.terms.log_ratio.clone())
@@ -72,7 +73,7 @@ impl Terms {
         Value(self.terms.advantages.clone())
     }
 
-    /// The share of the run that is done, a scalar from 0 to 1.
+    /// The fraction of the run that is done, a scalar from 0 to 1.
     #[getter]
     fn progress(&self) -> Value {
         Value(self.terms.progress.clone())
@@ -112,8 +113,8 @@ fn replace(name: &str, term: &mut Array, value: Array) -> PyResult<()> {
 
 /// A policy's distribution of actions at each step of a minibatch.
 ///
-/// Continuous actions are in the policy's own units, which run from -1 to 1 between the bounds if
-/// actions are normalised.
+/// Continuous actions are in the policy's own units. If actions are normalised, -1 and 1 stand for
+/// the bounds of the action space.
 #[pyclass(frozen, module = "keyfold")]
 pub struct Distribution(OwnDistribution);
 
@@ -124,7 +125,7 @@ impl Distribution {
         made(|| self.0.entropy())
     }
 
-    /// Each step's log-probability or log-density of its element of `actions`.
+    /// The log-probability or log-density of each step's action in `actions`.
     fn log_prob(&self, actions: ArrayLike) -> PyResult<Value> {
         made(|| self.0.log_prob(&actions.0))
     }

@@ -54,15 +54,16 @@ of_a_shape! {
     exponential;
     /// Standard Gumbel `float32` values.
     gumbel;
-    /// Uniform weights of `[..., inputs, outputs]`, with a variance of 2 over the fan-in.
+    /// Uniform weights of shape `[..., inputs, outputs]`, with a variance of `2 / fan_in`.
     he_uniform;
-    /// Truncated normal weights of `[..., inputs, outputs]`, with a variance of 1 over the fan-in.
+    /// Truncated normal weights of shape `[..., inputs, outputs]`, with a variance of `1 / fan_in`.
     lecun_normal;
     /// `uint32` values with every bit random.
     bits;
 }
 
-/// `float32` values from `low` up to `high`, which are 0 and 1 or broadcast to `shape`.
+/// Uniform `float32` values from `low` up to `high`. The bounds default to 0 and 1, and broadcast
+/// to `shape`.
 #[pyfunction]
 #[pyo3(signature = (key, shape, low = None, high = None))]
 pub fn uniform<'py>(
@@ -76,7 +77,7 @@ pub fn uniform<'py>(
     draw(key, |key| random::uniform_between(key, shape, low, high))
 }
 
-/// Normal `float32` values. `mean` and `std` are 0 and 1, or broadcast to `shape`.
+/// Normal `float32` values. `mean` and `std` default to 0 and 1, and broadcast to `shape`.
 #[pyfunction]
 #[pyo3(signature = (key, shape, mean = None, std = None))]
 pub fn normal<'py>(
@@ -99,14 +100,15 @@ pub fn truncated_normal(key: Fresh<'_>, shape: Shape, low: f32, high: f32) -> Dr
     draw(key, |key| random::truncated_normal(key, shape, low, high))
 }
 
-/// Weights whose rows or columns, whichever are fewer, are orthogonal and of length `scale`.
+/// Orthogonal weights. The rows or the columns, whichever are fewer, are orthogonal and have the
+/// length `scale`.
 #[pyfunction]
 #[pyo3(signature = (key, shape, scale = 1.0))]
 pub fn orthogonal(key: Fresh<'_>, shape: Shape, scale: f64) -> Drawn<'_> {
     draw(key, |key| random::orthogonal(key, shape, scale))
 }
 
-/// `int32` values from `low` up to but not including `high`, which broadcast to `shape`.
+/// `int32` values from `low` up to but not including `high`. The bounds broadcast to `shape`.
 #[pyfunction]
 pub fn randint<'py>(
     key: Fresh<'py>,
@@ -154,7 +156,8 @@ pub fn permutation(key: Fresh<'_>, length: usize) -> Drawn<'_> {
     draw(key, |key| random::permutation(key, length))
 }
 
-/// `array` in a random order along `axis`. With `independently`, each line has an order of its own.
+/// `array` in a random order along `axis`. With `independently`, each line along that axis is
+/// shuffled separately.
 #[pyfunction]
 #[pyo3(signature = (key, array, axis = 0, *, independently = false))]
 pub fn shuffle<'py>(
@@ -168,7 +171,8 @@ pub fn shuffle<'py>(
     draw(key, |key| shuffle(key, &array, axis))
 }
 
-/// `shape` draws from the rows of `population`, or from the integers below it.
+/// Draws rows of `population` at random, in an array of `shape` draws. If `population` is an
+/// integer, it draws from the integers below `population`.
 #[pyfunction]
 #[pyo3(signature = (key, shape, population, *, weights = None, replacement = true))]
 pub fn choice<'py>(

@@ -170,7 +170,7 @@ class Extractor(Network):
         self.steps = steps
 
     def init(self, key: Key, observation: Any) -> list[Array]:
-        """Weights are drawn as in PyTorch's `Linear`. Biases start at 0, and gains at 1."""
+        """Draws new weights as PyTorch's `Linear` does. Biases start at 0, and gains at 1."""
 
         def first(key: Key, shape: list[int], is_gain: bool) -> Array:
             if len(shape) < 2:

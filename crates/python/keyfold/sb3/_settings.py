@@ -32,15 +32,15 @@ FIXED = {"dqn": {"tau": 1.0}, "sac": {"target_update_interval": 1, "action_noise
 def config_from_sb3(
     model: Any, vec_normalize: Any = None, *, env: gymnasium.Env[Any, Any] | None = None
 ) -> dict[str, Any]:
-    """Returns the config that trains as a model of Stable-Baselines3 does.
+    """Returns a config that trains in the same way as a Stable-Baselines3 model.
 
     >>> model = PPO.load("model.zip")
     >>> config = keyfold.config_from_sb3(model)
     >>> keyfold.train(config, MyEnv)
 
     The config has the model's hyperparameters, schedules, optimiser and network. It names no
-    environment. Its `total_steps` are those of the model's last `learn`. A warning names each way
-    in which a run will train differently. The arguments are those of `Policy.from_sb3`.
+    environment. Its `total_steps` comes from the model's last call of `learn`. A warning names each
+    way in which a run will train differently. The arguments are as for `Policy.from_sb3`.
 
     Raises:
         ConfigError: If a setting has no counterpart. The message names the setting.
