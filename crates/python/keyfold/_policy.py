@@ -28,7 +28,7 @@ class Policy:
     `path` is a `policy.safetensors` file. The policy takes observations and gives actions in the
     spaces that it was trained on. Pass a single observation, or a batch with any leading axes.
 
-    A file from keyfold 0.1.0 does not record those spaces, so pass the environment as `env`.
+    A file in format version 1 does not record those spaces, so pass the environment as `env`.
     Without `env`, integers count from 0, images have their channels last, and a dictionary is flat.
 
     A policy that was trained with `frame_stack` takes complete stacks of frames. A policy that was

@@ -26,7 +26,10 @@ KEYWORDS = {
     "td3": f"{OFF_POLICY} tau policy_delay target_policy_noise target_noise_clip",
 }
 #: The keywords that keyfold supports with only one value.
-FIXED = {"dqn": {"tau": 1.0}, "sac": {"target_update_interval": 1, "action_noise": None}}
+FIXED: dict[str, dict[str, Any]] = {
+    "dqn": {"tau": 1.0},
+    "sac": {"target_update_interval": 1, "action_noise": None},
+}
 
 
 def config_from_sb3(

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{ReplayBuffer, ReplayError, SequenceConfig};
 use crate::SettingError;
 
-/// The kind of buffer to build. All options combine, except `n_step` with `trajectories`.
+/// The kind of buffer to build. You can combine any options, except `trajectories` with `n_step`
+/// or with `sequences`.
 ///
 /// Some options need fields of certain names in the record, all of which
 /// [`Transition`](super::Transition) has. The [module's page](super) has an example.
