@@ -161,6 +161,15 @@ class Hop(gymnasium.Env):
         return 1.0 if achieved[0] == desired[0] else 0.0
 
 
+def test_a_reward_method_that_asserts_a_single_goal_is_called_with_single_goals():
+    class Strict(Hop):
+        def compute_reward(self, achieved, desired, info):
+            assert achieved.shape == (1,)
+            return super().compute_reward(achieved, desired, info)
+
+    assert keyfold.train(SHORT, Strict).digest == keyfold.train(SHORT, Hop).digest
+
+
 @pytest.mark.parametrize("factor", [10, -1, 0])
 def test_a_wrapper_that_changes_only_the_rare_reward_is_refused(factor):
     assert keyfold.train(SHORT, Hop).is_finished

@@ -41,8 +41,9 @@ class GoalRule:
             rows = rows[:count]
         try:
             rewards = self._reward(achieved[rows], desired[rows], np.array([{}] * len(rows)))
-        except (ValueError, TypeError, IndexError, AttributeError):
-            # An `if` on an array raises. An error of any other cause comes again for single goals.
+        except Exception:
+            # A method for single goals may raise anything on a batch. If the error has another
+            # cause, the method raises it again when it is called with single goals.
             rewards = None
         self._takes_batches = np.shape(rewards) == rows.shape
         return rewards[:count] if self._takes_batches else None
