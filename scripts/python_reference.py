@@ -20,7 +20,7 @@ SECTIONS = {
     "Training": "train Run End Score Progress schedule check_env Checkup",
     "Policies": "Policy Player",
     "Studies": "report sweep",
-    "Models and logs from elsewhere": "config_from_sb3 sb3.Extractor make_dataset",
+    "Models and logs from elsewhere": "config_from_sb3 sb3.RecordedNetwork make_dataset",
     "Your own array code": "Network ArrayEnv Terms Distribution",
     "Keys and buffers": "Key sample_experience ReplayBuffer Sample Sequences Handles random",
     "Clusters, Atari and StableHLO": "ray atari.Preprocessing stablehlo.load stablehlo.train",

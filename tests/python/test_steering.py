@@ -186,3 +186,18 @@ def test_a_report_takes_the_figures_options():
     assert json.dumps(keyfold.report("sweep"))
     with pytest.raises(keyfold.RunError, match="`ylim` is 1 to 1"):
         keyfold.report("sweep", out="report", ylim=(1, 1))
+
+
+@pytest.mark.parametrize(("callback", "advice"), [([print], "any"), (object(), "from-sb3.md")])
+def test_a_callback_that_is_no_function_is_refused_before_the_run_is_made(callback, advice):
+    with pytest.raises(TypeError, match=advice):
+        keyfold.train("ppo_cartpole", callback=callback)
+    assert not Path("runs").exists()
+
+
+def test_the_summary_says_that_the_callback_stopped_the_run(capsys):
+    config = {"env": "CartPole-v1", "algorithm": "ppo", "total_steps": 1024}
+    keyfold.train(config, callback=lambda progress: True)
+    assert "the callback stopped it before step 1,024" in capsys.readouterr().err
+    keyfold.train(config, callback=lambda progress: progress.steps == 1024)
+    assert "stopped" not in capsys.readouterr().err

@@ -117,6 +117,7 @@ def assert_starts_a_run(model, policy, observations, env_space):
     tolerance = 1e-2 if config["normalize"]["observations"] else 1e-5
     found, expected = run.policy().act(observations), policy.act(observations)
     assert np.isclose(found, expected, rtol=0, atol=tolerance).mean() > (1 - 5 * tolerance)
+    return run.policy()
 
 
 @pytest.mark.parametrize("space", [VECTOR, IMAGE, MIXED], ids=["mlp", "cnn", "multi_input"])
@@ -223,7 +224,7 @@ def test_a_normaliser_may_be_below_or_above_the_stack():
 
 
 class Own(BaseFeaturesExtractor):
-    def __init__(self, space, last=nn.Identity):
+    def __init__(self, space):
         super().__init__(space, 12)
         self.picture = nn.Sequential(
             nn.Conv2d(3, 4, (5, 3), stride=(3, 2), padding=1),
@@ -234,7 +235,7 @@ class Own(BaseFeaturesExtractor):
             nn.Flatten(),
         )
         self.prices = nn.Sequential(nn.Conv1d(1, 3, 2), nn.ReLU(True), nn.MaxPool1d(2))
-        self.joined = nn.Sequential(nn.Linear(67, 12), nn.LayerNorm(12), nn.SiLU(), last())
+        self.joined = nn.Sequential(nn.Linear(67, 12), nn.LayerNorm(12), nn.SiLU())
         self.register_buffer("offset", torch.tensor([0.5, -1.0, 2.0]))
 
     def forward(self, seen):
@@ -245,15 +246,85 @@ class Own(BaseFeaturesExtractor):
 
 
 @pytest.mark.parametrize("algorithm", ACTIONS)
-def test_a_feature_extractor_of_ones_own_comes_along(algorithm):
-    keywords = {"features_extractor_class": Own, "net_arch": [16]}
+def test_a_feature_extractor_of_ones_own_comes_along_with_its_critics(algorithm):
+    layers = [16] if algorithm is DQN else {"pi": [16], "vf": [7, 5], "qf": [7, 5]}
+    keywords = {"features_extractor_class": Own, "net_arch": layers}
     model = model_of(algorithm, MIXED, policy_kwargs=keywords)
     observations = batch_of(MIXED)
-    if algorithm in (SAC, TD3):
-        policy = assert_acts_alike(model, observations)[0]
-    else:
-        policy = assert_values_alike(model, observations)
-    assert_starts_a_run(model, policy, observations, MIXED)
+    policy = assert_values_alike(model, observations)
+    heir = assert_starts_a_run(model, policy, observations, MIXED)
+    np.testing.assert_allclose(heir.value(observations), policy.value(observations), atol=1e-5)
+    with pytest.raises(keyfold.ConfigError, match="`network.hidden`.*policy_kwargs"):
+        overrides = {"network.hidden": [8]}
+        keyfold.train(keyfold.config_from_sb3(model), "Pendulum-v1", overrides=overrides)
+
+
+def test_critics_that_cannot_come_along_get_a_warning():
+    model = model_of(SAC, VECTOR, policy_kwargs={"activation_fn": nn.GELU})
+    with pytest.warns(match="critics.*start untrained"):
+        assert_acts_alike(model, batch_of(VECTOR))
+
+
+def applying(layer, forward):
+    """A model whose extractor is `forward(layer, observations)`, for observations of `[6, 4]`."""
+
+    class Applied(BaseFeaturesExtractor):
+        def __init__(self, space):
+            super().__init__(space, forward(layer, torch.zeros(2, 6, 4))[0].numel())
+            self.layer = layer
+
+        def forward(self, seen):
+            return forward(self.layer, seen).flatten(1)
+
+    keywords = {"features_extractor_class": Applied}
+    return model_of(PPO, spaces.Box(-3, 7, (6, 4)), policy_kwargs=keywords)
+
+
+@pytest.mark.parametrize(
+    ("layer", "forward"),
+    [
+        (nn.Linear(4, 3), lambda f, x: f(x).max(1).values - f(x).min(1)[0] + f(x).amin(1)),
+        (nn.Linear(4, 3), lambda f, x: torch.stack([f(x).std(1), f(x).var(1, unbiased=False)], 1)),
+        (nn.Linear(4, 3), lambda f, x: f(x[:, [0, 3]])),
+        (nn.Linear(4, 4), lambda f, x: torch.maximum(*f(x).chunk(2, -1))),
+        (nn.Linear(4, 3), lambda f, x: torch.where(x[..., :1] > 2, f(x), 0) * (x[..., 1:] < 5)),
+        (nn.Embedding(4, 3), lambda f, x: f(x.argmax(-1))),
+        (nn.Embedding(8, 3), lambda f, x: f(x[:, 0].abs().long())),
+        (nn.BatchNorm1d(6), lambda f, x: f(x)),
+        (nn.GRU(4, 3, batch_first=True), lambda f, x: f(x)[0][:, -1]),
+        (nn.LSTM(4, 3, batch_first=True), lambda f, x: f(x)[0][:, -1]),
+        (nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), lambda f, x: f(x).mean(1)),
+    ],
+    ids=lambda it: type(it).__name__,
+)
+def test_the_usual_operations_are_recorded_and_exported(layer, forward):
+    model = applying(layer, forward)
+    observations = batch_of(model.observation_space)
+    model.policy.set_training_mode(False)
+    policy = assert_values_alike(model, observations)
+    assert_starts_a_run(model, policy, observations, model.observation_space)
+    policy.export_onnx("policy.onnx")
+    [found] = onnxruntime.InferenceSession("policy.onnx").run(None, {"observations": observations})
+    np.testing.assert_allclose(found, policy.act(observations), atol=1e-5)
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.GELU], ids=["built_in", "recorded"])
+def test_observations_far_from_zero_act_alike(activation):
+    # In float32, a mean of this size is off by up to 1/700 of the standard deviation.
+    pascals = spaces.Box(101_320, 101_330, (5,))
+    model = model_of(PPO, pascals, wrap=VecNormalize, policy_kwargs={"activation_fn": activation})
+    model.get_vec_normalize_env().obs_rms.mean[:] = 101_325.003
+    model.get_vec_normalize_env().obs_rms.var[:] = 8
+    assert_values_alike(model, batch_of(pascals))
+
+
+def test_evaluate_policy_scores_an_imported_policy_as_it_scores_the_model():
+    model = model_of(PPO, gymnasium.make("CartPole-v1").observation_space, spaces.Discrete(2))
+    expected, found = (
+        evaluate_policy(it, make_vec_env("CartPole-v1", 3, seed=0), return_episode_rewards=True)
+        for it in (model, keyfold.Policy.from_sb3(model))
+    )
+    assert found == expected
 
 
 def test_a_saved_model_exports_and_its_zip_gets_advice():
@@ -341,13 +412,9 @@ class Contrary(ActorCriticPolicy):
 
 
 def test_what_has_no_counterpart_is_refused_by_name():
-    def own(last):
-        keywords = {"features_extractor_class": Own, "features_extractor_kwargs": {"last": last}}
-        return model_of(PPO, MIXED, policy_kwargs=keywords)
-
     unclipped = lambda envs: VecNormalize(envs, clip_obs=np.inf)  # noqa: E731
     for model, name in [
-        (own(lambda: nn.BatchNorm1d(12)), "BatchNorm1d"),
+        (applying(nn.Identity(), lambda _, x: x.sort(1)[0]), r"`sort`.*test_import.py:\d+"),
         (model_of(PPO, VECTOR, wrap=unclipped), "clip_obs=inf"),
         (model_of(PPO, VECTOR, kind=Contrary), "Contrary"),
     ]:

@@ -205,7 +205,7 @@ class Config:
         label: str | None,
         init_from: _Place | None,
         environment: Mapping[str, str],
-    ) -> list[Path]: ...
+    ) -> list[tuple[Path, list[str]]]: ...
 
 @final
 class TracedEnv:

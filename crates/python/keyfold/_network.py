@@ -47,6 +47,10 @@ class Network(abc.ABC):
         """A recurrent network's state when an episode starts, as a tree of float32 arrays."""
         return None
 
+    def for_critic(self) -> "Network":
+        """The network of each critic that does not share the actor's. The default is this one."""
+        return self
+
 
 #: A network, or a class of them, which gets the config's other keys in `network` as keywords.
 NetworkSource = Network | type[Network] | None
@@ -55,9 +59,17 @@ NetworkSource = Network | type[Network] | None
 class NetworkCode:
     """A network, as the native code calls it."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, is_critics: bool = False) -> None:
         self.init = network.init
         self.apply: Callable[..., Any] = network.apply
         self.initial_state = network.initial_state()
         #: The traced `apply`, for each layout of the observation.
         self.traces: dict[str, object] = {}
+        other = network if is_critics else network.for_critic()
+        if not isinstance(other, Network):
+            raise TypeError(f"`for_critic` gave {other!r}, but must give a `keyfold.Network`")
+        #: The code of the critics.
+        self.critic: NetworkCode = self if other is network else NetworkCode(other, True)
+        is_recurrent = self.initial_state is not None or self.critic.initial_state is not None
+        if other is not network and is_recurrent:
+            raise TypeError("`for_critic` gave another network, so neither may be recurrent")

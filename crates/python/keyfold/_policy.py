@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium
 import numpy as np
@@ -15,6 +15,9 @@ from keyfold._env_settings import EnvSettings
 from keyfold._masks import MASKS, allowed, mask_in
 from keyfold._points import Interface, mapped
 from keyfold._spaces import Part
+
+if TYPE_CHECKING:
+    from keyfold._player import Player
 
 Observations = ArrayLike | Mapping[str, Any] | tuple[Any, ...]
 Actions = Observations
@@ -158,6 +161,28 @@ class Policy:
             actions = own.action.unpack(actions, actions.shape[: actions.ndim - own.action_axes])
         # Gymnasium's tabular environments cannot look an array up.
         return mapped(lambda it: it if it.dtype.kind == "f" else it[()], actions), after
+
+    def predict(
+        self,
+        observation: Observations,
+        state: "Player | None" = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> "tuple[Any, Player]":
+        """Acts greedily, with the signature of Stable-Baselines3's `predict`.
+
+        >>> evaluate_policy(policy, MyEnv())
+
+        It takes raw observations, one step at a time, and returns the actions and a state to pass
+        to the next call.
+        """
+        # That module builds on this one.
+        from keyfold._player import Player
+
+        if not deterministic:
+            raise ValueError("sampling needs a key; use `policy.act(observation, key=key)`")
+        player = state or Player(self)
+        return player.act(observation, False if episode_start is None else episode_start), player
 
     def _packed(self, actions: Actions) -> Any:
         return self._action.pack(actions, "actions") if self._action else actions

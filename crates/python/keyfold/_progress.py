@@ -25,7 +25,8 @@ class Progress:
     Attributes:
         steps: The environment steps so far.
         planned_steps: The number of steps at which the run will end.
-        recent_return: The mean return of the last 100 training episodes, if any has ended.
+        recent_return: The mean return of the last 100 training episodes. It is `None` until an
+            episode has ended.
         seed: The run's seed.
         metrics: The latest value of each metric.
         is_evaluated: Whether the run has just been evaluated, so that the `eval/` metrics are new.
@@ -80,6 +81,19 @@ Counts = tuple[int, int, float | None]
 View = tuple[dict[str, float], bool, Callable[[str | None], _native.Policy]]
 
 
+def check_callback(callback: object) -> None:
+    if isinstance(callback, list | tuple):
+        raise TypeError(
+            "`callback` is a list, but must be one function; to call several, pass "
+            "`lambda progress: any([each(progress) for each in callbacks])`"
+        )
+    if callback is not None and not callable(callback):
+        raise TypeError(
+            f"`callback` is a {type(callback).__name__}, but must be a function that takes a "
+            "`keyfold.Progress`; docs/from-sb3.md shows how to convert an SB3 callback"
+        )
+
+
 class Watcher:
     """Hears from the native code after an iteration, and says whether to save and stop."""
 
@@ -89,14 +103,15 @@ class Watcher:
         seed: int = 0,
         lane: _native.Lane | None = None,
         is_quiet: bool = False,
-        conclude: Callable[[str], None] | None = None,
+        show: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.callback = callback
         self.seed = seed
         self.lane = lane
         self._is_quiet = is_quiet
-        #: Hears the summary of a run that has a result.
-        self.conclude = conclude
+        self._show = show
+        #: What the run's summary must add if the callback stopped the run early.
+        self._remark = ""
         self.hears_all = callback is not None
         self.call_envs: Callable[[Request], list[Reply]] = _no_envs
         self._is_interrupted = False
@@ -116,9 +131,16 @@ class Watcher:
         progress = Progress(*counts, self.seed, *view, _call_envs=call_envs)
         try:
             with GLOBAL_DRAWS.ignored():
-                return bool(self.callback(progress)), progress._logged
+                stops = bool(self.callback(progress))
         finally:
             is_in_callback = False
+        if stops and progress.steps < progress.planned_steps:
+            self._remark = f"; the callback stopped it before step {progress.planned_steps:,}"
+        return stops, progress._logged
+
+    def conclude(self, summary: str) -> None:
+        """Shows the summary of a run that has a result."""
+        self._show(summary + self._remark)
 
     def note(self, text: str) -> None:
         if not self._is_quiet:

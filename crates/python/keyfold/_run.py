@@ -15,7 +15,7 @@ from keyfold import _native
 from keyfold._array_code import ArrayCode
 from keyfold._network import NetworkSource
 from keyfold._policy import Policy
-from keyfold._progress import Callback, Watcher
+from keyfold._progress import Callback, Watcher, check_callback
 from keyfold._signals import deferring_signals
 from keyfold._source import EnvSource, Loss, Source, VectorSource
 from keyfold._spread import spread
@@ -114,6 +114,7 @@ class Run:
         has finished. With `check_env`, resuming is refused if your function makes a different
         environment from the one that the run started with.
         """
+        check_callback(callback)
         source = self._source_to_resume(check_env)
         if overrides:
             with source.raising():
@@ -264,7 +265,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """The number of environment steps that the run took."""
+        """The number of environment steps that the run took, once it has finished or stopped."""
         return int(self._result()["steps"])
 
     @property

@@ -95,7 +95,7 @@ def spread(
     tasks: list[Task] = []
     for at, (folder, until) in enumerate(due):
         lane = bar and bar.lane(os.fspath(folder))
-        watcher = Watcher(callback and one_at_a_time, configs[at]["seed"], lane, conclude=show)
+        watcher = Watcher(callback and one_at_a_time, configs[at]["seed"], lane, show=show)
         watcher.call_envs = sources[at].call_envs
         worker = functools.partial(in_worker, at, parcel) if parcel and in_a_worker[at] else None
         tasks.append(Task(sources[at].registry(), folder, work_of(until), watcher, worker))

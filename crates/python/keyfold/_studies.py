@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from keyfold import _native
 from keyfold._network import NetworkSource
-from keyfold._progress import Callback, Progress
+from keyfold._progress import Callback, Progress, check_callback
 from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Loss, Source, VectorSource
 from keyfold._spread import check_stack, spread
@@ -119,6 +119,7 @@ def sweep(
         raise TypeError(f"`out` is {out!r}, but must be a folder; pass an environment as `env=`")
     _native.check_device(device)
     check_stack(stack)
+    check_callback(callback)
     source = Source(env, vector_env, eval_env, network, loss)
 
     def watch(progress: Progress) -> None:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
@@ -11,7 +12,7 @@ from typing import Any, TypedDict, Unpack, overload
 from keyfold import _native
 from keyfold._network import NetworkSource
 from keyfold._policy import Policy
-from keyfold._progress import Callback
+from keyfold._progress import Callback, check_callback
 from keyfold._run import Place, Run
 from keyfold._source import EnvSource, Loss, Source, VectorSource
 from keyfold._spread import Due, check_stack, spread
@@ -71,7 +72,10 @@ def create(
             raise _native.ConfigError(f"seeds must differ, and be from 0 to 2**64 - 1: {seeds}")
         description = source.description()
         out = _native.next_folder(name) if out is None else out
-        return checked.create(out, seeds, label, init_from, description)
+        created = checked.create(out, seeds, label, init_from, description)
+    for note in dict.fromkeys(note for _, notes in created for note in notes):
+        warnings.warn(note, stacklevel=3)
+    return [folder for folder, _ in created]
 
 
 @overload
@@ -152,6 +156,7 @@ def train(
         raise TypeError(f"`seeds` names each one; write `seeds=range({seeds})`")
     _native.check_device(device)
     check_stack(stack)
+    check_callback(callback)
     source = Source(env, vector_env, eval_env, network, loss)
     chosen = seeds if seed is None else [seed]
     folders = create(config, source, chosen, overrides, out, label, init_from, stack)

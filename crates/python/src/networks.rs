@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keyfold::array::prelude::*;
 use keyfold::array::{TracedFunction, default_device, device_put};
 use keyfold::rl::Fault;
-use keyfold::rl::nn::{Architecture, BodySpec, GraphBody, Part};
+use keyfold::rl::nn::{Architecture, BodySpec, GraphBody, Part, Role};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -37,8 +37,15 @@ pub fn architecture(
         Ok((code.unbind(), is_recurrent))
     })?;
     let source = source.clone();
-    let make =
-        move |key, spec: &BodySpec| call(&source, |source| body(code.bind(source.py()), key, spec));
+    let make = move |key, spec: &BodySpec| {
+        call(&source, |source| {
+            let code = code.bind(source.py());
+            match spec.role {
+                Role::Critic => body(&code.getattr("critic")?, key, spec),
+                _ => body(code, key, spec),
+            }
+        })
+    };
     let name = settings["name"].as_str().unwrap_or_default();
     Ok(Architecture::of_graphs(name, is_recurrent, critic_hidden, make))
 }

@@ -210,7 +210,7 @@ impl Config {
             .map_err(|it| RunError::new_err(it.to_string()))
     }
 
-    /// Makes a run's folder in `out` for each seed.
+    /// Makes a run's folder in `out` for each seed. Each folder comes with the notes about its start.
     fn create(
         &self,
         out: PathBuf,
@@ -218,13 +218,13 @@ impl Config {
         label: Option<String>,
         init_from: Option<PathBuf>,
         environment: BTreeMap<String, String>,
-    ) -> PyResult<Vec<PathBuf>> {
+    ) -> PyResult<Vec<(PathBuf, Vec<String>)>> {
         let mut options = RunOptions::default();
         options.label = label;
         options.init_from = init_from;
         options.environment = environment;
         let runs = Run::create_seeds(&self.0, &out, &seeds, &options).map_err(run_error)?;
-        Ok(runs.iter().map(|run| run.path().to_owned()).collect())
+        Ok(runs.into_iter().map(|mut run| (run.path().to_owned(), run.take_notes())).collect())
     }
 }
 

@@ -3,7 +3,7 @@
 use keyfold_array::{Array, DType, Tree, device_get, device_put, tree};
 use serde_json::json;
 
-use crate::nn::{Description, LayerConfig, Network, Torso};
+use crate::nn::{BodySpec, Description, Encoding, GraphBody, LayerConfig, Network, Role, Torso};
 use crate::normalize::Normalizer;
 use crate::{Critic, Fault, Networks, Output, Policy};
 
@@ -124,7 +124,9 @@ fn remedy(own: &Policy, policy: &Policy) -> String {
     let torso = if shared.is_empty() { actor.network.torso } else { shared };
     let mut config = match &*torso.description {
         Description::Custom(kind) => {
-            return format!("use its network, `{kind}`, with the same options");
+            return format!(
+                "use its network, `{kind}`, with the same options, as in the config that it came with"
+            );
         }
         Description::Standard(config) => config.clone(),
     };
@@ -158,17 +160,34 @@ fn is_alike<T: Tree>(ours: &T, theirs: &T) -> bool {
     ours.same_structure(theirs) && shapes(ours) == shapes(theirs)
 }
 
+/// Whether two critics, of `inputs` values, have the same layers. A policy's file stores all
+/// the layers of a custom network as one graph, so such networks are compared in that form.
+fn are_alike_critics(ours: &Network, theirs: &Network, inputs: usize) -> bool {
+    let as_graph = |it: &Network| match *it.torso.description {
+        Description::Custom(_) => {
+            Some((GraphBody::of_torso(&it.torso, inputs).ok()?, it.head.clone()))
+        }
+        Description::Standard(_) => None,
+    };
+    is_alike(ours, theirs)
+        || as_graph(ours).zip(as_graph(theirs)).is_some_and(|(a, b)| is_alike(&a, &b))
+}
+
 /// The critics of `given` that can replace all the critics of `own`, in `own`'s kind of units.
 fn critic_like(own: &Policy, given: &Policy) -> Option<Critic> {
     let [own_has_scores, has_scores] = [own, given].map(|it| it.actor.output == Output::Scores);
     if own_has_scores != has_scores || !is_alike(&own.shared, &given.shared) {
         return None;
     }
-    let first_like = |ours: &[Network], theirs: &[Network]| {
-        Some(theirs.get(..ours.len())?.to_vec()).filter(|theirs| is_alike(&ours.to_vec(), theirs))
+    let first_like = |ours: &[Network], theirs: &[Network], inputs| {
+        let theirs = theirs.get(..ours.len())?;
+        let mut pairs = ours.iter().zip(theirs);
+        pairs.all(|(ours, theirs)| are_alike_critics(ours, theirs, inputs)).then(|| theirs.to_vec())
     };
-    let mut of_states = first_like(own.state_critics(), given.state_critics())?;
-    let mut of_actions = first_like(own.action_critics(), given.action_critics())?;
+    let inputs = BodySpec::after(Role::Critic, &own.encoder).inputs;
+    let action = Encoding::of(own.actor.action_space()).width();
+    let mut of_states = first_like(own.state_critics(), given.state_critics(), inputs)?;
+    let mut of_actions = first_like(own.action_critics(), given.action_critics(), inputs + action)?;
     if of_states.is_empty() && of_actions.is_empty() && !has_scores {
         return None;
     }

@@ -72,6 +72,10 @@ impl Run {
         path: &Path,
         note: impl FnMut(String),
     ) -> Result<Vec<PathBuf>, RunError> {
+        if path.is_file() {
+            let problem = "it is a file, but must be a run's folder, such as runs/NAME/seed-0";
+            return Err(read_error(path)(problem));
+        }
         let mut search = Search::default();
         search.try_visit(path, 0).map_err(read_error(path))?;
         while let Some((link, depth)) = search.links.pop_front() {

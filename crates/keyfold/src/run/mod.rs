@@ -223,6 +223,12 @@ impl Run {
         Ok(())
     }
 
+    /// Takes the notes that its next watcher would hear, for a caller that will open the run anew.
+    #[doc(hidden)]
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
     /// Its folder.
     pub fn path(&self) -> &Path {
         &self.path

@@ -46,6 +46,14 @@ class Part:
     statistics: tuple[NDArray[Any], NDArray[Any]] | None = None
 
     @property
+    def offset(self) -> NDArray[Any]:
+        """What keyfold's features lack, because a policy stores the means as float32."""
+        if self.statistics is None:
+            return np.zeros(len(self.order))
+        mean, scale = self.statistics
+        return np.asarray((mean.astype(np.float32) - mean) * scale)
+
+    @property
     def is_bytes(self) -> bool:
         """Whether keyfold takes the part for an image."""
         is_small = isinstance(self.space, spaces.Box) and self.space.dtype in (np.uint8, bool)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from keyfold.sb3._model import Model, Part, refuse
+from keyfold.sb3._recorded import Steps
 from keyfold.sb3._tracing import trace
 
 ACTIVATIONS = {"Tanh": "tanh", "ReLU": "relu", "ELU": "elu", "SiLU": "silu"}
@@ -32,6 +33,8 @@ class Networks:
     arrays: dict[str, Arrays]
     #: How a run of the config will train differently from the model.
     differences: list[str] = field(default_factory=list)
+    #: Why the model's critics are not in `arrays`, if they are not.
+    without_critics: str | None = None
 
 
 def array_of(parameter: Any) -> NDArray[Any]:
@@ -142,7 +145,9 @@ def _built_in_arrays(own: Model, stack: Stack) -> tuple[Arrays, Arrays]:
             of_parts += _cnn_arrays(cnn, part)
             start += cnn.features_dim
         else:
-            rest[0][start : start + len(part.order)] = rest[0][start + part.order] * part.factor
+            weight = rest[0][start + part.order] * part.factor
+            rest[0][start : start + len(part.order)] = weight
+            rest[1] = rest[1] + part.offset @ weight
             start += len(part.order)
     return of_parts, rest
 
@@ -170,43 +175,55 @@ def _built_in(own: Model, actor: Stack, critics: list[Stack], activation: str) -
     return Networks(config, arrays)
 
 
-def _traced(own: Model, actor: Stack, critics: list[Stack]) -> Networks:
-    """Keyfold gives a network from Python the same layers in the actor and in every critic."""
-    options, body = trace(own, actor.extractor, actor.hidden)
-    config = {"kind": "python:keyfold.sb3:Extractor", **options}
+def _add_action_critics(own: Model, networks: Networks, critics: list[Stack]) -> Steps:
+    """Gives each critic its own copy of the extractor, and returns that extractor's steps."""
+    steps, body = trace(own, critics[0].extractor, [])
+    networks.config["critic_hidden"] = _widths(critics[0])
+    if [_kind(it) for it in critics[0].hidden] != ["Linear", "ReLU"] * len(_widths(critics[0])):
+        networks.without_critics = "the critics' hidden layers use ReLU, so they start untrained"
+        return steps
+    for at, critic in enumerate(critics):
+        hidden = [array for layer in critic.hidden[::2] for array in _linear(layer)]
+        networks.arrays[f"critic.networks.{at}"] = body + hidden + critic.head
+    return steps
+
+
+def _recorded(own: Model, actor: Stack, critics: list[Stack]) -> Networks:
+    steps, body = trace(own, actor.extractor, actor.hidden)
+    config = {"kind": "python:keyfold.sb3:RecordedNetwork", "steps": steps}
     networks = Networks(config, {"actor.network": body + actor.head})
-    if any(_kind(it).startswith("Dropout") and it.p for it in actor.extractor.modules()):
+    modules = list(actor.extractor.modules())
+    if any(_kind(it).startswith("Dropout") and it.p for it in modules):
         networks.differences.append("the feature extractor's dropout is left out")
+    if any(_kind(it).startswith("BatchNorm") for it in modules):
+        networks.differences.append("batch normalisation keeps the statistics that it has now")
     if not critics:
         return networks
     critic = critics[0]
     is_shared = critic.extractor is actor.extractor
-    if not own.is_on_policy:
-        config["critic_hidden"] = _widths(critic)
-        networks.differences.append(
-            "the critics take the action after all of the actor's hidden layers, so they start anew"
-        )
-    elif is_shared and not (actor.hidden or critic.hidden):
+    if own.is_on_policy and is_shared and not (actor.hidden or critic.hidden):
         config["shared"] = "all"
         networks.arrays = {"shared": body, "actor.network": actor.head}
         networks.arrays["critic.networks.0"] = critic.head
+        return networks
+    if own.is_on_policy:
+        critic_steps, critic_body = trace(own, critic.extractor, critic.hidden)
+        networks.arrays["critic.networks.0"] = critic_body + critic.head
     else:
-        critic_options, critic_body = trace(own, critic.extractor, critic.hidden)
-        if critic_options == options:
-            networks.arrays["critic.networks.0"] = critic_body + critic.head
-        else:
-            networks.differences.append("the critic gets the actor's `net_arch`, and starts anew")
-        if is_shared and any(True for _ in actor.extractor.parameters()):
-            networks.differences.append(
-                "the actor and the critic each train their own copy of the feature extractor"
-            )
+        critic_steps = _add_action_critics(own, networks, critics)
+    if critic_steps != steps:
+        config["critic_steps"] = critic_steps
+    if (is_shared or len(critics) > 1) and any(True for _ in critic.extractor.parameters()):
+        networks.differences.append(
+            "the actor and each critic train their own copy of the feature extractor"
+        )
     return networks
 
 
 def networks_of(own: Model) -> Networks:
-    """Keyfold's built-in layers where they can express the networks, and otherwise a trace."""
+    """Keyfold's built-in layers where they can express the networks, or else a recording."""
     actor, critics = _stacks(own)
     activation = _activation(own, [actor, *critics])
     if activation is None:
-        return _traced(own, actor, critics)
+        return _recorded(own, actor, critics)
     return _built_in(own, actor, critics, activation)

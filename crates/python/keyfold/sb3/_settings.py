@@ -70,6 +70,8 @@ def config_from_sb3(
         config["total_steps"] = int(model._total_timesteps)
     if model.seed is not None:
         config["seed"] = int(model.seed)
+    if networks.without_critics:
+        networks.differences.append(networks.without_critics)
     if section.get("squash_means"):
         networks.differences.append("`squash_output` adds its noise after the `tanh`, not before")
     for difference in networks.differences + _normalizer_differences(own):

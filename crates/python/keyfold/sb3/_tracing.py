@@ -1,21 +1,32 @@
-"""Records a PyTorch feature extractor as the options of an `Extractor`."""
+"""Records a PyTorch feature extractor as the steps of a `RecordedNetwork`."""
 
 import copy
 import operator
+import re
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keyfold._native import ConfigError
-from keyfold.sb3._extractor import OPERATIONS
 from keyfold.sb3._model import Model, Part, refuse
+from keyfold.sb3._operations import OPERATIONS
+from keyfold.sb3._recorded import Steps
 
 #: PyTorch's operations that only change an array's shape, or copy it.
 RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze", "clone", "alias", "detach")
 #: Its operations whose first result is the one that matters.
-WITH_EXTRA_RESULTS = ("max_pool2d_with_indices", "native_layer_norm")
+WITH_EXTRA_RESULTS = (
+    "_native_batch_norm_legit_no_training",
+    "max",
+    "max_pool2d_with_indices",
+    "min",
+    "native_layer_norm",
+)
+#: Its keywords that say only where and how an array is stored.
+STORAGE = ("device", "dtype", "layout", "memory_format", "pin_memory")
 
 
 def _input(part: Part, shape: list[int]) -> dict[str, Any]:
@@ -55,7 +66,10 @@ def _exported(own: Model, extractor: Any, hidden: list[Any]) -> tuple[Any, list[
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(Body().cpu().eval(), tuple(inputs))
-            return program.run_decompositions(), inputs
+            table = torch.export.default_decompositions()
+            # Attention's softmax would otherwise become a search for rows that are all masked.
+            table.pop(torch.ops.aten._safe_softmax.default)
+            return program.run_decompositions(table), inputs
     except Exception as error:
         raise ConfigError(
             f"`torch.export` cannot record `{type(extractor).__name__}`; its `forward` must not "
@@ -63,19 +77,24 @@ def _exported(own: Model, extractor: Any, hidden: list[Any]) -> tuple[Any, list[
         ) from error
 
 
-def _refuse_node(node: Any, name: str) -> None:
+def _name_of(node: Any) -> str:
+    return str(node.target.__name__.partition(".")[0])
+
+
+def _refuse_node(node: Any, what: str) -> None:
     modules = list(node.meta.get("nn_module_stack", {}).values())
     inside = f", in `{modules[-1][1].rpartition('.')[2]}`" if modules else ""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    users = [f" ({path}:{line})" for path, line in frames if "torch" not in Path(path).parts]
     refuse(
-        f"PyTorch's `{name}`{inside}",
-        "write the network as a `keyfold.Network`, and train it on the model's episodes with `bc`",
+        f"{what}{inside}{users[-1] if users else ''}",
+        "rewrite that line with the operations that docs/from-sb3.md lists, and load the same "
+        "weights",
     )
 
 
-def trace(
-    own: Model, extractor: Any, hidden: list[Any]
-) -> tuple[dict[str, Any], list[NDArray[Any]]]:
-    """The options of an `Extractor` for these layers, and the values of its parameters."""
+def trace(own: Model, extractor: Any, hidden: list[Any]) -> tuple[Steps, list[NDArray[Any]]]:
+    """The steps of a `RecordedNetwork` for these layers, and the values of its parameters."""
     import torch
 
     program, examples = _exported(own, extractor, hidden)
@@ -87,7 +106,7 @@ def trace(
         | signature.inputs_to_lifted_tensor_constants
     )
     inputs = iter(zip(own.parts, examples, strict=True))
-    steps: list[dict[str, Any]] = []
+    steps: Steps = []
     parameters: list[NDArray[Any]] = []
     positions: dict[Any, int] = {}
 
@@ -99,7 +118,13 @@ def trace(
     def placeholder(node: Any) -> dict[str, Any]:
         if node.name not in stored:
             part, example = next(inputs)
-            return {"input": _input(part, list(example.shape))}
+            form = _input(part, list(example.shape))
+            if part.statistics:
+                # The offset is a parameter, so that the steps do not depend on the statistics.
+                parameters.append(part.offset)
+                steps.append({"parameter": {"shape": [part.offset.size], "is_gain": False}})
+                form["offset"] = {"step": len(steps) - 1}
+            return {"input": form}
         tensor = tensors[stored[node.name]]
         values = tensor.detach().float().numpy()
         if not tensor.requires_grad:
@@ -108,28 +133,40 @@ def trace(
         is_gain = values.ndim == 1 and not stored[node.name].endswith("bias")
         return {"parameter": {"shape": list(values.shape), "is_gain": is_gain}}
 
+    def result(node: Any, at: int, shape: list[int]) -> list[Any]:
+        """The call that gives one of an operation's several results."""
+        if _name_of(node) == "split_with_sizes":
+            whole, sizes, *axis = node.args
+            start = sum(sizes[:at])
+            return ["slice", plain(whole), *(axis or [0]), start, start + sizes[at]]
+        if at != 0 or _name_of(node) not in WITH_EXTRA_RESULTS:
+            _refuse_node(node, f"result {at} of PyTorch's `{_name_of(node)}`")
+        return ["reshape", plain(node), shape]
+
     def operation(node: Any) -> dict[str, Any]:
-        name = node.target.__name__.partition(".")[0]
-        first: Any = node.args[0] if node.args else None
+        name = _name_of(node)
+        value = node.meta["val"]
         if node.target is operator.getitem:
-            if (
-                node.args[1] != 0
-                or first.target.__name__.partition(".")[0] not in WITH_EXTRA_RESULTS
-            ):
-                _refuse_node(first, first.target.__name__)
-            name = "alias"
-        is_float = getattr(node.meta["val"], "dtype", torch.float32) == torch.float32
-        if name in RESHAPES or (name == "_to_copy" and is_float):
-            return {"call": ["reshape", plain(first), list(node.meta["val"].shape)]}
+            return {"call": result(*node.args, list(value.shape))}
+        if name in RESHAPES:
+            return {"call": ["reshape", plain(node.args[0]), list(value.shape)]}
+        if name == "_to_copy":
+            integer = "bool" if value.dtype == torch.bool else "int32"
+            dtype = "float32" if value.dtype.is_floating_point else integer
+            return {"call": ["to", plain(node.args[0]), dtype]}
         if name not in OPERATIONS:
-            _refuse_node(node, name)
-        keywords = {key: plain(it) for key, it in node.kwargs.items() if it is not None}
+            _refuse_node(node, f"PyTorch's `{name}`")
+        given = {key: it for key, it in node.kwargs.items() if key not in STORAGE}
+        keywords = {key: plain(it) for key, it in given.items() if it is not None}
         return {"call": [name, *plain(node.args)], **({"keywords": keywords} if keywords else {})}
 
-    # These nodes only assert the types of tensors.
-    *nodes, output = (it for it in program.graph.nodes if "_assert_" not in str(it.target))
+    # Assertions compute nothing, and each piece of a split becomes a slice.
+    skipped = ("_assert_", "split_with_sizes")
+    *nodes, output = (
+        it for it in program.graph.nodes if not any(part in str(it.target) for part in skipped)
+    )
     for node in nodes:
         steps.append(placeholder(node) if node.op == "placeholder" else operation(node))
         positions[node] = len(steps) - 1
     steps.append({"call": ["reshape", plain(output.args[0][-1]), [-1]]})
-    return {"steps": steps}, parameters
+    return steps, parameters

@@ -1,6 +1,7 @@
 """A model's weights as a policy."""
 
 import copy
+import warnings
 from typing import Any, NoReturn
 
 import gymnasium
@@ -51,7 +52,10 @@ def policy_of(own: Model) -> _native.Policy:
     critics = [name for name in arrays if name.startswith("critic.")]
     if own.algorithm == "td3" and len(critics) != 2:
         arrays = {name: it for name, it in arrays.items() if name not in critics}
+        networks.without_critics = "TD3 has two critics, so the model's critics are left out"
         critics = []
+    if networks.without_critics:
+        warnings.warn(f"in keyfold, {networks.without_critics}", stacklevel=3)
     values: dict[str, NDArray[Any]] = {}
     for start, own_arrays in arrays.items():
         names = [name for name in shapes if name.startswith(f"{start}.")]

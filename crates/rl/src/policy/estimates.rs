@@ -44,7 +44,8 @@ impl Critic {
                 None => outputs.squeeze_axis(-1),
             }
         });
-        let lack = "the policy has no critic: it learnt without one, or was saved by keyfold 0.1.0";
+        let lack = "the policy has no critic: it learnt or was imported without one, or its file is \
+                    of format version 1";
         Ok(values.reduce(|least, values| least.minimum(values)).ok_or(lack)?)
     }
 

@@ -1,4 +1,4 @@
-"""Runs a recorded PyTorch feature extractor as array code."""
+"""PyTorch's core operations as array code."""
 
 import functools
 import itertools
@@ -8,8 +8,6 @@ from typing import Any
 
 import keyfold.array as jax
 import keyfold.array.numpy as jnp
-from keyfold._native import Key
-from keyfold._network import Network
 from keyfold.array import Array
 from keyfold.sb3._model import refuse
 
@@ -93,6 +91,31 @@ def _layer_norm(
     return y if bias is None else y + bias
 
 
+def _batch_norm(
+    x: Array,
+    gain: Array | None,
+    bias: Array | None,
+    mean: Array,
+    variance: Array,
+    _momentum: float,
+    epsilon: float,
+) -> Array:
+    # Broadcasting needs the channels last.
+    y: Array = (x.swapaxes(1, -1) - mean) / jnp.sqrt(variance + epsilon)
+    y = y if gain is None else y * gain
+    return (y if bias is None else y + bias).swapaxes(1, -1)
+
+
+def _variance(
+    x: Array, axes: Sides | None = None, correction: float = 1, keepdim: bool = False
+) -> Array:
+    return jnp.var(x, tuple(axes) if axes else None, ddof=int(correction), keepdims=keepdim)
+
+
+def _index(x: Array, indices: Sequence[Array | None]) -> Array:
+    return x[tuple(slice(None) if it is None else it.astype(jnp.int32) for it in indices)]
+
+
 def _slice(
     x: Array, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Array:
@@ -101,8 +124,9 @@ def _slice(
 
 
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
-    def reduce(x: Array, axes: Sides | None = None, keepdim: bool = False) -> Array:
-        return function(x, tuple(axes) if axes else None, keepdims=keepdim)
+    def reduce(x: Array, axes: Sides | int | None = None, keepdim: bool = False) -> Array:
+        own = axes if isinstance(axes, int) else tuple(axes or ()) or None
+        return function(x, own, keepdims=keepdim)
 
     return reduce
 
@@ -114,11 +138,16 @@ def _expand(x: Array, shape: Sides) -> Array:
 #: PyTorch's core operations, with their arguments in its order.
 OPERATIONS: dict[str, Callable[..., Array]] = {
     "_adaptive_avg_pool2d": _adaptive_average_pool,
+    "_native_batch_norm_legit_no_training": _batch_norm,
+    "_safe_softmax": jax.nn.softmax,
     "_softmax": lambda x, axis, _: jax.nn.softmax(x, axis),
     "abs": jnp.abs,
     "add": lambda x, y, alpha=1: x + (y if alpha == 1 else alpha * y),
     "addmm": lambda bias, x, weight: x @ weight + bias,
     "amax": _reduction(jnp.max),
+    "amin": _reduction(jnp.min),
+    "argmax": _reduction(jnp.argmax),
+    "argmin": _reduction(jnp.argmin),
     "avg_pool2d": _average_pool,
     "bmm": jnp.matmul,
     "cat": lambda parts, axis=0: jnp.concatenate(parts, axis),
@@ -129,23 +158,39 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "elu": lambda x, alpha=1, scale=1, input_scale=1: (
         scale * jnp.where(x > 0, x, jax.nn.elu(input_scale * x, alpha))
     ),
+    "embedding": lambda table, codes: _index(table, [codes]),
+    "eq": jnp.equal,
     "exp": jnp.exp,
     "expand": _expand,
+    "full": lambda shape, value: jnp.full(shape, value, jnp.float32),
+    "ge": jnp.greater_equal,
     "gelu": lambda x, approximate="none": jax.nn.gelu(x, approximate=approximate == "tanh"),
+    "gt": jnp.greater,
     "hardtanh": lambda x, low=-1, high=1: jnp.clip(x, low, high),
+    "index": _index,
+    "le": jnp.less_equal,
     "leaky_relu": lambda x, slope=0.01: jax.nn.leaky_relu(x, slope),
     "log": jnp.log,
     "log1p": jnp.log1p,
+    "lt": jnp.less,
+    "max": _reduction(jnp.max),
     "max_pool2d_with_indices": _max_pool,
+    "maximum": jnp.maximum,
     "mean": _reduction(jnp.mean),
+    "min": _reduction(jnp.min),
+    "minimum": jnp.minimum,
     "mm": jnp.matmul,
     "mul": jnp.multiply,
     "native_layer_norm": _layer_norm,
+    "ne": jnp.not_equal,
     "neg": jnp.negative,
     "permute": jnp.transpose,
     "pow": jnp.power,
+    "reciprocal": lambda x: 1 / x,
     "relu": jax.nn.relu,
     "reshape": jnp.reshape,
+    "rsqrt": lambda x: 1 / jnp.sqrt(x),
+    "scalar_tensor": lambda value: jnp.array(value, jnp.float32),
     "select": lambda x, axis, index: x[(slice(None),) * (axis % x.ndim) + (index,)],
     "sigmoid": jax.nn.sigmoid,
     "sin": jnp.sin,
@@ -154,55 +199,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "sub": lambda x, y, alpha=1: x - (y if alpha == 1 else alpha * y),
     "sum": _reduction(jnp.sum),
     "tanh": jnp.tanh,
+    "to": lambda x, dtype: x.astype(dtype),
+    "var": _variance,
+    "where": jnp.where,
 }
-
-
-class Extractor(Network):
-    """A PyTorch feature extractor and the dense layers after it, as `config_from_sb3` records them.
-
-    A config names it as `python:keyfold.sb3:Extractor`. It needs no PyTorch to train or to act.
-
-    Args:
-        steps: The recorded inputs, parameters, constants and operations, in order.
-    """
-
-    def __init__(self, steps: list[dict[str, Any]]) -> None:
-        self.steps = steps
-
-    def init(self, key: Key, observation: Any) -> list[Array]:
-        """Draws new weights as PyTorch's `Linear` does. Biases start at 0, and gains at 1."""
-
-        def first(key: Key, shape: list[int], is_gain: bool) -> Array:
-            if len(shape) < 2:
-                return jnp.full(shape, float(is_gain))
-            bound = math.prod(shape[1:]) ** -0.5
-            return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
-
-        parameters = [step["parameter"] for step in self.steps if "parameter" in step]
-        return [first(key.fresh(), **parameter) for parameter in parameters]
-
-    def apply(self, params: list[Array], observation: Any) -> Array:
-        """The features of one observation."""
-        results: list[Array] = []
-        remaining = iter(params)
-
-        def value_of(given: Any) -> Any:
-            if isinstance(given, list):
-                return [value_of(item) for item in given]
-            return results[given["step"]] if isinstance(given, dict) else given
-
-        for step in self.steps:
-            match step:
-                case {"input": {"part": name, "sides": sides, "axes": axes} as form}:
-                    part = (observation[name] if name else observation).reshape(sides)
-                    results.append(part.transpose(axes).reshape(form["shape"]) * form["factor"])
-                case {"parameter": _}:
-                    results.append(next(remaining))
-                case {"constant": values}:
-                    results.append(jnp.array(values, jnp.float32))
-                case {"call": [name, *arguments]} if name in OPERATIONS:
-                    keywords = {key: value_of(it) for key, it in step.get("keywords", {}).items()}
-                    results.append(OPERATIONS[name](*value_of(arguments), **keywords))
-                case _:
-                    raise ValueError(f"`network.steps` has {step}, which is no recorded step")
-        return results[-1]
