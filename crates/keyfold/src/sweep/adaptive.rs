@@ -6,7 +6,7 @@
 
 use keyfold_array::Key;
 use serde::{Deserialize, Serialize};
-use tpe::{TpeOptimizer, histogram_estimator, parzen_estimator};
+use tpe::{TpeOptimizerBuilder, histogram_estimator, parzen_estimator};
 
 use super::Sweep;
 use super::space::{Point, Space, share_of_choice};
@@ -17,6 +17,11 @@ use crate::run::read_error;
 const MOST_ATTEMPTS: u64 = 64;
 /// The estimator may propose nothing new in a small space, so later attempts are uniformly random.
 const ATTEMPTS_BY_ESTIMATOR: u64 = 16;
+/// The share of the trials that count as good.
+const GOOD_SHARE: f64 = 0.2;
+/// A proposal is the most promising of this many draws. With the crate's default of 24, a batch's
+/// trials crowd around the best early trial, and a short search does little better than chance.
+const CANDIDATES: usize = 4;
 
 /// What a sweep needs to choose its later trials.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,7 +41,9 @@ fn propose(space: &Space, ranked: &[&Point], key: Key) -> Point {
         let estimator = choices.map_or_else(parzen_estimator, |_| histogram_estimator());
         let length = choices.unwrap_or(1) as f64;
         let range = tpe::range(0.0, length).expect("an axis has a length");
-        let mut optimizer = TpeOptimizer::new(estimator, range);
+        let mut builder = TpeOptimizerBuilder::new();
+        builder.gamma(GOOD_SHARE).candidates(CANDIDATES);
+        let mut optimizer = builder.build(estimator, range).expect("the constants are valid");
         for (rank, point) in ranked.iter().enumerate() {
             optimizer.tell(point[at] * length, rank as f64).expect("the point is in the space");
         }
@@ -106,20 +113,31 @@ mod tests {
     use super::super::space::Axis;
     use super::*;
 
-    /// The least squared distance from a point of five dimensions, after 60 trials.
-    fn least_distance(seed: u64, random_trials: usize) -> f64 {
-        let axis = Axis::Range { ends: [0.0, 1.0], is_log: false, is_integer: false };
-        let space = Space(vec![(String::new(), axis); 5]);
+    type Function = fn(&[f64]) -> f64;
+
+    fn squared_distance(point: &[f64]) -> f64 {
         let best = [0.1, 0.8, 0.3, 0.95, 0.6];
-        let distance = |point: &Point| -> f64 {
-            point.iter().zip(best).map(|(share, best)| (share - best) * (share - best)).sum()
-        };
+        point.iter().zip(best).map(|(share, best)| (share - best).powi(2)).sum()
+    }
+
+    /// Branin's function on its usual domain. It has three minima, in a curved valley.
+    fn branin(point: &[f64]) -> f64 {
+        use std::f64::consts::PI;
+        let (x, y) = (15.0 * point[0] - 5.0, 15.0 * point[1]);
+        let valley = y - 5.1 / (4.0 * PI * PI) * x * x + 5.0 / PI * x - 6.0;
+        valley.powi(2) + 10.0 * (1.0 - 1.0 / (8.0 * PI)) * x.cos() + 10.0
+    }
+
+    /// The least value that 40 trials find.
+    fn least(function: Function, axes: usize, seed: u64, random_trials: usize) -> f64 {
+        let axis = Axis::Range { ends: [0.0, 1.0], is_log: false, is_integer: false };
+        let space = Space(vec![(String::new(), axis); axes]);
         let mut points = Vec::from_iter((0..random_trials).map(|at| space.random_trial(seed, at)));
         let mut key = Key::new(seed);
         loop {
-            points.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
-            if points.len() == 60 {
-                return distance(&points[0]);
+            points.sort_by(|a, b| function(a).total_cmp(&function(b)));
+            if points.len() == 40 {
+                return function(&points[0]);
             }
             let ranked = Vec::from_iter(&points);
             let batch = [(); 4].map(|()| propose(&space, &ranked, key.fresh()));
@@ -129,8 +147,13 @@ mod tests {
 
     #[test]
     fn the_estimator_comes_nearer_to_a_minimum_than_as_many_random_trials() {
-        let wins = (0..100).filter(|&seed| least_distance(seed, 12) < least_distance(seed, 60));
-        // Two equal methods would win 65 of 100 less than once in 500 tries.
-        assert!(wins.count() >= 65);
+        for (function, axes) in [(squared_distance as Function, 5), (branin, 2)] {
+            let wins =
+                |&seed: &u64| least(function, axes, seed, 12) < least(function, axes, seed, 40);
+            let count = (0..200).filter(wins).count();
+            println!("TPE won {count} of 200 searches in {axes} dimensions");
+            // Two equal methods would win 121 of 200 less than once in 500 tries.
+            assert!(count >= 121, "{count}");
+        }
     }
 }
