@@ -147,7 +147,7 @@ def trace(own: Model, extractor: Any, hidden: list[Any]) -> tuple[Steps, list[ND
         name = _name_of(node)
         value = node.meta["val"]
         if node.target is operator.getitem:
-            return {"call": result(*node.args, list(value.shape))}
+            return {"call": result(node.args[0], node.args[1], list(value.shape))}
         if name in RESHAPES:
             return {"call": ["reshape", plain(node.args[0]), list(value.shape)]}
         if name == "_to_copy":
