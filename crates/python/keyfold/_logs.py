@@ -59,8 +59,8 @@ def make_dataset(
         episodes: A label for each row, such as its date. An episode is cut off where the label
             changes, and at the last row.
         next_observations: What was observed after each action. Without it, the next row's
-            observation is used. The last row of an episode that was cut off then gives only its
-            observation, since nothing shows where its action led.
+            observation is used. If an episode was cut off, its last row then has no next
+            observation. So that row's observation is kept, but its action and reward are dropped.
         action_masks: For each row, a flag for each discrete action that was allowed.
         observation_space: The space of the observations. The default is an unbounded `Box`. If an
             observation consists of bytes and has two or three axes, the default is an image.

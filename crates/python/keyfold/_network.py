@@ -48,7 +48,7 @@ class Network(abc.ABC):
         return None
 
     def for_critic(self) -> "Network":
-        """The network of each critic that does not share the actor's. The default is this one."""
+        """Returns the network for critics that do not share the actor's. The default is `self`."""
         return self
 
 

@@ -190,7 +190,8 @@ class Policy:
     def value(self, observations: Observations, *, mask: Mask = None) -> Values:
         """The discounted return that the policy expects from each observation.
 
-        The return is in the units of the learner's rewards, before any normalisation.
+        The return is in the units of the rewards that the agent was trained on, before any
+        normalisation.
 
         For a recurrent policy, the first axis is time, and begins at the start of an episode. The
         same holds in `q_values`, `log_prob` and `entropy`.
@@ -214,7 +215,10 @@ class Policy:
     def log_prob(
         self, observations: Observations, actions: Actions, *, mask: Mask = None
     ) -> Values:
-        """The log-probability of `actions`, or their log-density before any clipping."""
+        """The log-probability of `actions`.
+
+        For continuous actions, it is the log-density under the policy's unclipped distribution.
+        """
         return self._policy.log_prob(self._seen(observations, mask), self._packed(actions))
 
     def entropy(self, observations: Observations, *, mask: Mask = None) -> Values:

@@ -23,8 +23,8 @@ class Preprocessing(gymnasium.Wrapper[NDArray[np.uint8], Any, Any, Any]):
 
     Create the game with `frameskip=1`. The wrapper does not use the game's own observations, so
     `obs_type="ram"` saves time. The wrapper draws the sticky actions itself, from `np_random`.
-    Otherwise a new seed would have to load the game again, which takes as long as hundreds of
-    steps.
+    If ale-py drew them, setting a new seed would mean loading the game again, which takes as long
+    as hundreds of steps.
 
     Args:
         frame_skip: The number of frames for which an action is repeated. Each observed pixel is

@@ -171,7 +171,7 @@ pub fn shuffle<'py>(
     draw(key, |key| shuffle(key, &array, axis))
 }
 
-/// Draws rows of `population` at random, in an array of `shape` draws. If `population` is an
+/// Draws a random row of `population` for each position in `shape`. If `population` is an
 /// integer, it draws from the integers below `population`.
 #[pyfunction]
 #[pyo3(signature = (key, shape, population, *, weights = None, replacement = true))]
