@@ -23,7 +23,9 @@ SECTIONS = {
     "Models and logs from elsewhere": "config_from_sb3 sb3.RecordedNetwork make_dataset",
     "Your own array code": "Network ArrayEnv Terms Distribution",
     "Keys and buffers": "Key sample_experience ReplayBuffer Sample Sequences Handles random",
-    "Clusters, Atari and StableHLO": "ray atari.Preprocessing stablehlo.load stablehlo.train",
+    "Clusters, Atari and StableHLO": (
+        "ray atari.Preprocessing stablehlo.load stablehlo.loads stablehlo.train"
+    ),
     "Errors": "ConfigError RunError KeyReuseError",
 }
 HEADINGS = {"Args:": "", "Attributes:": "Attributes:\n\n", "Raises:": "Raises:\n\n"}
