@@ -22,8 +22,8 @@ WORKLOADS: dict[str, tuple[str, list[str]]] = {
     **{path.stem: (f"bench/{path.name}", []) for path in sorted(CONFIGS.glob("bench/*.yaml"))},
     "sac-pendulum-256": ("bench/sac-pendulum-256.yaml", ["total_steps=1000"]),
     "ppo-breakout": ("bench/ppo-breakout.yaml", ["total_steps=32768"]),
-    "ppo-pong": ("ppo_atari.yaml", [*PONG, "total_steps=3072"]),
-    "dqn-pong": ("dqn_atari.yaml", [*PONG, "total_steps=1500", "dqn.warmup_steps=100"]),
+    "ppo-pong": ("../examples/atari/ppo.yaml", [*PONG, "total_steps=3072"]),
+    "dqn-pong": ("../examples/atari/dqn.yaml", [*PONG, "total_steps=1500", "dqn.warmup_steps=100"]),
 }
 
 

@@ -13,6 +13,7 @@ from toy_envs import command
 import keyfold
 from keyfold.atari import Preprocessing
 
+EXAMPLES = Path(__file__).parents[2] / "examples/atari"
 #: A small network on small pictures of a game whose lives are short.
 SMALL = {
     "env": "gymnasium:ALE/Breakout-v5",
@@ -96,20 +97,23 @@ def test_scores_are_of_whole_games_with_their_own_points():
         "total_steps": 2000,
         "eval.max_steps": None,
     }
-    run = keyfold.train("ppo_atari", overrides=SMALL | SECTIONS["ppo"] | settings)
+    run = keyfold.train(EXAMPLES / "ppo.yaml", overrides=SMALL | SECTIONS["ppo"] | settings)
     # An invader is worth at least 5, and a game of three lives lasts hundreds of steps.
     last = run.metrics[-1]
     assert last["rollout/ep_rew_mean"] > 40 and last["rollout/ep_len_mean"] > 270
     assert run.eval_return % 5 == 0 and last["eval/mean_ep_length"] > 270
 
 
-@pytest.mark.parametrize("algorithm", SECTIONS)
-def test_a_preset_resumes_exactly_with_sticky_actions(algorithm):
+@pytest.mark.parametrize(
+    ("preset", "algorithm"),
+    [("fast_atari", "dqn"), *((EXAMPLES / f"{name}.yaml", name) for name in SECTIONS)],
+)
+def test_a_config_resumes_exactly_with_sticky_actions(preset, algorithm):
     def interrupt(progress):
         if progress.steps % 200 == 0 and progress.steps < 600:
             raise InterruptedError
 
-    preset, settings = f"{algorithm}_atari", SMALL | SECTIONS[algorithm]
+    settings = SMALL | SECTIONS[algorithm] | {"env_options.repeat_action_probability": 0.25}
     unbroken = keyfold.train(preset, overrides=settings)
     with pytest.raises(InterruptedError):
         keyfold.train(preset, overrides=settings, callback=interrupt, out=".")
@@ -172,7 +176,7 @@ def test_the_zoos_atari_entries_import_and_train(algorithm, line, env):
     Path("zoo.yml").write_text(ENTRY.format(line))
     text = command("import-zoo", "zoo.yml", "--algorithm", algorithm, "--env", env).stdout
     config = yaml.safe_load(text)
-    preset = yaml.safe_load((Path(__file__).parents[2] / "configs/ppo_atari.yaml").read_text())
+    preset = yaml.safe_load((EXAMPLES / "ppo.yaml").read_text())
     for ours, theirs in zip(config["network"]["conv"], preset["network"]["conv"], strict=True):
         assert theirs.items() <= ours.items()
     assert config["wrappers"][0]["keyfold.atari:Preprocessing"]["noop_max"] == 9

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def dqn(job: Job) -> Result:
 
 
 def on_atari(job: Job, algorithm: str, section: dict[str, Any]) -> Result:
-    """A preset with the workload's settings, timed as Stable-Baselines3 is."""
+    """An example's config with the workload's settings, timed as Stable-Baselines3 is."""
     w, skip, clock = job.workload, untimed_steps(job.workload), []
     overrides = {
         "total_steps": w["steps"] + w.get("envs", 1) * w.get("rollout", 100),
@@ -59,7 +60,7 @@ def on_atari(job: Job, algorithm: str, section: dict[str, Any]) -> Result:
         "env": f"gymnasium:{w['env']}",
         "env_options.repeat_action_probability": 0,
     } | {f"{algorithm}.{key}": value for key, value in section.items()}
-    config: Any = f"{algorithm}_atari"
+    config: Any = Path(__file__).parents[3] / f"examples/atari/{algorithm}.yaml"
 
     def note(progress: keyfold.Progress) -> bool:
         clock.extend([(progress.steps, time.perf_counter())] * (progress.steps >= skip))

@@ -14,7 +14,7 @@ pub(super) const PRESETS: &[(&str, &str)] = presets! {
     pqn_asterix pqn_breakout pqn_freeway pqn_seaquest pqn_space_invaders
     dqn_acrobot dqn_cartpole dqn_cliff_walking dqn_frozen_lake dqn_frozen_lake_8x8 dqn_mountain_car dqn_taxi
     dqn_bit_flip sac_point_goal
-    dqn_atari ppo_atari pqn_atari
+    fast_atari
     sac_mountain_car_continuous sac_pendulum
     td3_mountain_car_continuous td3_pendulum
     ppo_ant ppo_half_cheetah ppo_hopper ppo_walker2d

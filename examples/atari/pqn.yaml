@@ -1,3 +1,4 @@
+# PQN with the standard Atari network. It has never been trained to its end, which takes hours.
 # Needs the Python package with its `atari` extra. Choose a game with
 # `--set env=gymnasium:ALE/Breakout-v5`.
 env: gymnasium:ALE/Pong-v5

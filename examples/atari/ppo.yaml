@@ -1,3 +1,4 @@
+# PPO with the standard Atari network. It has never been trained to its end, which takes hours.
 # Needs the Python package with its `atari` extra. Choose a game with
 # `--set env=gymnasium:ALE/Breakout-v5`.
 env: gymnasium:ALE/Pong-v5
@@ -6,9 +7,9 @@ wrappers:
   - keyfold.atari:Preprocessing
   - ClipReward: { min_reward: -1, max_reward: 1 }
 frame_stack: 4
-algorithm: dqn
+algorithm: ppo
 total_steps: 10_000_000
-num_envs: 1
+num_envs: 16
 normalize: {}
 network:
   conv:
@@ -17,14 +18,19 @@ network:
     - { filters: 64, kernel: 3 }
   hidden: [512]
   activation: relu
-  init: uniform
+  shared: all
 eval: { every: 500_000, episodes: 10 }
 log: { every: 20_000 }
-dqn:
-  learning_rate: 1.0e-4
-  batch_size: 32
-  buffer_size: 1_000_000
-  warmup_steps: 80_000
-  train_every: 4
-  target_every: 1_000
-  epsilon: { from: 1, to: 0.01, over: 0.1 }
+ppo:
+  learning_rate: { from: 2.5e-4, to: 0 }
+  optimizer: { adam: { epsilon: 1.0e-5 } }
+  rollout_steps: 128
+  epochs: 3
+  minibatches: 8
+  gamma: 0.99
+  gae_lambda: 0.95
+  clip: 0.2
+  value_clip: 0.2
+  entropy_coef: 0.01
+  value_coef: 0.25
+  max_grad_norm: 0.5
