@@ -32,7 +32,8 @@ class Policy:
     spaces that it was trained on. Pass a single observation, or a batch with any leading axes.
 
     A file in format version 1 does not record those spaces, so pass the environment as `env`.
-    Without `env`, integers count from 0, images have their channels last, and a dictionary is flat.
+    Without `env`, integers count from 0 and images have their channels last. A nested dictionary
+    must then be passed as a flat one, with dotted keys such as `robot.arm`.
 
     A policy that was trained with `frame_stack` takes complete stacks of frames. A policy that was
     trained with `last_action` or `last_reward` takes a dictionary that has those parts. A `Player`

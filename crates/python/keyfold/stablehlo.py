@@ -23,9 +23,10 @@ def load(path: str | PathLike[str]) -> Callable[..., list[Any]]:
 
 
 def loads(text: str) -> Callable[..., list[Any]]:
-    """Compiles a module's `main`, which takes one array for each input and gives a list of them.
+    """Compiles the `main` function of a StableHLO module, and returns it as a Python function.
 
-    The results are JAX's arrays, and stay on the device until they are read.
+    That function takes one array for each input, and returns a list of results. The results are
+    JAX's arrays, and stay on the device until they are read.
     """
     import jax
     from jax.extend.backend import get_compile_options

@@ -35,7 +35,7 @@ class RecordedNetwork(Network):
         self.critic_steps = critic_steps
 
     def for_critic(self) -> Self:
-        """The network of `critic_steps`, if there are any."""
+        """Returns the network that `critic_steps` describes, or `self` if that is `None`."""
         return self if self.critic_steps is None else type(self)(self.critic_steps)
 
     def init(self, key: Key, observation: Any) -> list[Array]:
