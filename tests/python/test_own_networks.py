@@ -145,22 +145,25 @@ def test_a_policys_file_starts_a_run_with_its_parameters():
         short(network=Mlp(activation="relu"), init_from=source)
 
 
-class WithWiderCritics(Mlp):
+class WithOtherCritics(Mlp):
+    def __init__(self, critic_width=24):
+        super().__init__()
+        self.critic_width = critic_width
+
     def for_critic(self):
-        return Mlp(width=24)
+        return Mlp(self.critic_width)
 
 
 def test_critics_have_a_network_of_their_own_and_carry_over_from_a_policys_file():
     config = {"env": "Pendulum-v1", "algorithm": "sac", "total_steps": 200, "eval": {"episodes": 1}}
-    source = train(config, network=WithWiderCritics()).path / "policy.safetensors"
+    config |= {"sac": {"learning_rate": 0}, "normalize": {}}
+    source = train(config, network=WithOtherCritics()).path / "policy.safetensors"
     shapes = [it.shape for name, it in tensors(source).items() if name.endswith("params.1.weight")]
     assert sorted(shapes) == [(16, 16), (24, 24), (24, 24)]
-    frozen = {"sac.learning_rate": 0, "normalize": {}}
-    source = train(config, network=WithWiderCritics(), overrides=frozen).path / source.name
-    heir = train(config, network=WithWiderCritics(), overrides=frozen, init_from=source, seed=5)
-    assert heir.policy().q_values(np.ones(3), [1]) == Policy(source).q_values(np.ones(3), [1])
+    heir = train(config, network=WithOtherCritics(), init_from=source, seed=5).policy()
+    assert heir.q_values(np.ones(3), [1]) == Policy(source).q_values(np.ones(3), [1])
     with pytest.warns(match="the critics are new"):
-        train(config, network=Mlp(), overrides=frozen, init_from=source)
+        train(config, network=WithOtherCritics(8), init_from=source)
 
 
 def test_seeds_in_a_stack_or_in_workers_have_the_digests_that_they_have_alone():

@@ -291,8 +291,10 @@ impl ReplayBuffer {
         self.write(fields, |buffer, raw| buffer.add_to(env, raw))
     }
 
-    /// Adds one step of each environment, from fields of shape `[num_envs, ...]`. A buffer that
-    /// samples only single steps takes any number of rows.
+    /// Adds one step of each environment, from fields of shape `[num_envs, ...]`.
+    ///
+    /// The first axis may have any length if the buffer uses none of `n_step`, `trajectories`,
+    /// `sequences`, `observations_once` and `frame_stack`.
     #[pyo3(signature = (**fields))]
     fn add_batch(&self, fields: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         self.write(fields, |buffer, raw| buffer.add_batch(raw))
