@@ -48,7 +48,10 @@ class Network(abc.ABC):
         return None
 
     def for_critic(self) -> "Network":
-        """Returns the network for critics that do not share the actor's. The default is `self`."""
+        """Returns the critics' network, for when they do not share the actor's network.
+
+        The default is `self`.
+        """
         return self
 
 
