@@ -154,7 +154,7 @@ class Run:
         >>> run.evaluate(50, overrides={"env_options.g": 12}).eval_return
 
         Args:
-            best: Whether to use the policy that scored highest, instead of the latest policy.
+            best: Whether to use the policy that scored best, instead of the latest policy.
             sampled: Whether to sample the actions instead of acting greedily. The default is
                 `eval.sampled`.
             seed: The seed of the episodes. The run's own seed does not affect them.
@@ -309,7 +309,7 @@ class Run:
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
     def policy(self, *, best: bool = False, agent: str | int | None = None) -> Policy:
-        """The run's latest policy. With `best`, it is the policy that scored highest.
+        """The run's latest policy. With `best`, it is the policy that scored best.
 
         If the run has several policies, `agent` is the name of an agent or of a policy.
         """

@@ -61,14 +61,16 @@ impl Sample {
     }
 }
 
-/// A batch of `B` windows to learn from, and the `S` sequences of steps that contain them.
+/// What `sample_sequences` returns: a batch of `B` windows to learn from, and `S` sequences of
+/// steps. Each window lies inside one of the sequences.
 #[pyclass(frozen, get_all, module = "keyfold")]
 pub struct Sequences {
     /// The windows to learn from.
     windows: Py<Sample>,
     /// Each field as `[T, S, ...]`, in time order. A short sequence repeats its last step.
     steps: Py<PyAny>,
-    /// `[B]`: where each window's first step is in `steps`, as `time * S + sequence`.
+    /// `[B]`: the index of each window's first step in `steps`, once the first two axes of `steps`
+    /// are flattened. That index is `time * S + sequence`.
     firsts: Py<PyAny>,
     /// `[B]`: where each window's last step is.
     lasts: Py<PyAny>,
@@ -311,7 +313,8 @@ impl ReplayBuffer {
         self.sample_of(py, drawn)
     }
 
-    /// Samples `batch_size` windows, each with the steps that led up to it, and consumes the key.
+    /// Samples `batch_size` windows, and consumes the key. A window is one step, or several steps
+    /// with `n_step`. The result also holds the steps that led up to each window.
     /// The buffer needs `sequences=(burn_in, length)`.
     fn sample_sequences(
         &self,
