@@ -32,8 +32,9 @@ class Policy:
     spaces that it was trained on. Pass a single observation, or a batch with any leading axes.
 
     A file in format version 1 does not record those spaces, so pass the environment as `env`.
-    Without `env`, integers count from 0 and images have their channels last. A nested dictionary
-    must then be passed as a flat one, with dotted keys such as `robot.arm`.
+    If you open a version 1 file without `env`, the policy counts discrete values from 0, and takes
+    images with their channels last. A nested dictionary must then be passed as a flat one, with
+    dotted keys such as `robot.arm`.
 
     A policy that was trained with `frame_stack` takes complete stacks of frames. A policy that was
     trained with `last_action` or `last_reward` takes a dictionary that has those parts. A `Player`
@@ -235,7 +236,10 @@ class Policy:
         self._policy.export(path, "onnx", None, int8)
 
     def export_stablehlo(self, path: str | PathLike[str], batch: int = 1) -> None:
-        """Writes the policy as StableHLO text for `batch` rows, for `keyfold.stablehlo.load`."""
+        """Writes the policy as StableHLO text, which `keyfold.stablehlo.load` reads.
+
+        The exported function takes `batch` observations at a time.
+        """
         self._policy.export(path, "stablehlo", batch, False)
 
     def export_c(self, path: str | PathLike[str], *, int8: bool = False) -> None:

@@ -133,9 +133,9 @@ def train(
             run is saved, evaluated and returned, and can be resumed.
         device: `"cpu"`, or `"cuda"` or `"wgpu"` if the package was built with that back end.
         threads: The number of threads. They are used for parallel seeds and for large networks.
-            They also step a costly environment, but only one that is named in the config, not one
-            that is passed as a function or a class. The default is 1 for a single seed, and all
-            cores for several seeds.
+            They also step a costly environment if the config names it, but not if you pass it as
+            a function or a class. The default is 1 for a single seed, and all cores for several
+            seeds.
         stack: In an array environment, the greatest number of seeds that train as one `vmap`. The
             default is 2,048 on a GPU, and 1 on a CPU.
         progress: Whether to print the progress and the result. Progress is a bar on a terminal, and
