@@ -6,8 +6,8 @@ wrappers:
   - keyfold.atari:Preprocessing: { screen_size: 42 }
   - ClipReward: { min_reward: -1, max_reward: 1 }
 frame_stack: 4
-algorithm: dqn
-total_steps: 1_000_000
+algorithm: ppo
+total_steps: 2_400_000
 num_envs: 16
 normalize: {}
 network:
@@ -17,17 +17,14 @@ network:
     - { filters: 32, kernel: 3, stride: 2 }
   hidden: [256]
   activation: relu
+  shared: all
   precision: fast
-eval: { every: 200_000, episodes: 10 }
+eval: { every: 400_000, episodes: 10 }
 log: { every: 20_000 }
-dqn:
-  learning_rate: { from: 5.0e-4, to: 1.0e-4 }
+ppo:
+  learning_rate: { from: 1.0e-3, to: 0 }
   optimizer: muon
-  # Muon's cost does not depend on the batch, so a few large updates are cheaper than many small ones.
-  batch_size: 128
-  train_every: 32
-  buffer_size: 200_000
-  warmup_steps: 10_000
-  target_every: 2_000
-  n_step: 5
-  epsilon: { from: 1, to: 0.01, over: 0.05 }
+  rollout_steps: 64
+  epochs: 3
+  minibatches: 4
+  value_coef: 0.25

@@ -106,7 +106,7 @@ def test_scores_are_of_whole_games_with_their_own_points():
 
 @pytest.mark.parametrize(
     ("preset", "algorithm"),
-    [("fast_atari", "dqn"), *((EXAMPLES / f"{name}.yaml", name) for name in SECTIONS)],
+    [("fast_atari", "ppo"), *((EXAMPLES / f"{name}.yaml", name) for name in SECTIONS)],
 )
 def test_a_config_resumes_exactly_with_sticky_actions(preset, algorithm):
     def interrupt(progress):
