@@ -116,7 +116,8 @@ def train(
             function that makes a new environment at each call. It gets `env_options` as keywords.
         vector_env: An alternative to `env`: a function that takes a number of environments, and
             returns a vector environment. Any autoreset mode works.
-        eval_env: Like `env`, but for evaluations. It gets only `eval.env_options` as keywords.
+        eval_env: The environment for evaluations, in any form that `env` takes. Its keywords come
+            from `eval.env_options` alone.
         network: Replaces the config's layers. It is a `Network`, or a subclass of `Network`. The
             config's `shared`, `critic_hidden`, `critic_only` and `precision` still apply.
         loss: Replaces PPO's loss. It is a function that takes the `Terms`, and returns a scalar, or

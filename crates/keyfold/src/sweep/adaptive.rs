@@ -152,8 +152,8 @@ mod tests {
                 |&seed: &u64| least(function, axes, seed, 12) < least(function, axes, seed, 40);
             let count = (0..200).filter(wins).count();
             println!("TPE won {count} of 200 searches in {axes} dimensions");
-            // Two equal methods would win 121 of 200 less than once in 500 tries.
-            assert!(count >= 121, "{count}");
+            // Two equal methods would win 130 of 200 less than once in 50,000 tries.
+            assert!(count >= 130, "{count}");
         }
     }
 }

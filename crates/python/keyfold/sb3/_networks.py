@@ -93,6 +93,11 @@ def _widths(stack: Stack) -> list[int]:
     return [layer.out_features for layer in stack.hidden if _kind(layer) == "Linear"]
 
 
+def _dense_arrays(stack: Stack) -> Arrays:
+    """The arrays of the hidden layers, which alternate with activations, and of the last layer."""
+    return [array for layer in stack.hidden[::2] for array in _linear(layer)] + stack.head
+
+
 def _cnn_of(extractor: Any, part: Part) -> Any:
     own = extractor.extractors[part.name] if part.name else extractor
     return own if _kind(own) == "NatureCNN" else None
@@ -137,7 +142,7 @@ def _cnn_arrays(cnn: Any, part: Part) -> Arrays:
 def _built_in_arrays(own: Model, stack: Stack) -> tuple[Arrays, Arrays]:
     """The arrays of a network's convolutional parts, and of the rest of it."""
     of_parts: Arrays = []
-    rest = [array for layer in stack.hidden[::2] for array in _linear(layer)] + stack.head
+    rest = _dense_arrays(stack)
     rest[0] = rest[0].copy()
     start = 0
     for part in own.parts:
@@ -183,8 +188,7 @@ def _add_action_critics(own: Model, networks: Networks, critics: list[Stack]) ->
         networks.without_critics = "the critics' hidden layers use ReLU, so they start untrained"
         return steps
     for at, critic in enumerate(critics):
-        hidden = [array for layer in critic.hidden[::2] for array in _linear(layer)]
-        networks.arrays[f"critic.networks.{at}"] = body + hidden + critic.head
+        networks.arrays[f"critic.networks.{at}"] = body + _dense_arrays(critic)
     return steps
 
 
